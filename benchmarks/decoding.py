@@ -32,7 +32,9 @@ class ProductClock(TorchDispatchMode):
 
 def main() -> None:
     torch.manual_seed(0)
-    built = ReportModel.build(load_settings("paper").model, Vocabulary([str(word) for word in range(WORDS)]))
+    built = ReportModel.build(
+        load_settings("paper", "glve-cedt").model, Vocabulary([str(word) for word in range(WORDS)])
+    )
     model = built.network.transformer.eval()
     model.logits.bias.data[END] = -100  # every report takes all 60 tokens
     features = torch.rand(STUDIES, CELLS, built.network.extractor.width)

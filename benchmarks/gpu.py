@@ -39,7 +39,7 @@ def main(name: str = "auto", preset: str = "paper") -> None:
         print("Skipped: there is no GPU.")
         return
     with tempfile.TemporaryDirectory() as folder:
-        job = training_job(load_settings(preset), Path(folder), STUDIES, WORDS, device)
+        job = training_job(load_settings(preset, "glve-cedt"), Path(folder), STUDIES, WORDS, device)
         writing = STUDIES / seconds(lambda: generate(job.model, job.features, job.training))
         print(f"Writing reports: {writing:.1f} studies a second")
         plain = training_rate(job, "float32")

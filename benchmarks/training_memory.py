@@ -22,7 +22,7 @@ CHANGES = [f"extractor.resize={SIDE}", "pretrain.epochs=1", "train.epochs=1", "t
 
 def peak_megabytes(count: int) -> float:
     """Of an epoch of pretraining and one of report training, on random pixels."""
-    settings, random = load_settings("tiny", overrides=CHANGES), np.random.default_rng(0)
+    settings, random = load_settings("tiny", "glve-cedt", overrides=CHANGES), np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         pixels = Pixels(folder / "pixels", SIDE)

@@ -36,7 +36,7 @@ def step_seconds(model, loss, precision: str, fused: bool = True) -> float:
 
 def against_plain(preset: str) -> None:
     """Both get the same batch, so what batches of like length save is not counted."""
-    network = random_model(load_settings(preset)).network
+    network = random_model(load_settings(preset, "glve-cedt")).network
     features = torch.rand(STUDIES, CELLS, network.extractor.width)
     mask = torch.ones(STUDIES, CELLS, dtype=torch.bool)
     tokens = torch.randint(len(WORDS), (STUDIES, LONGEST + 1))
@@ -55,7 +55,7 @@ def against_plain(preset: str) -> None:
 
 
 def waiting(frozen: bool) -> None:
-    settings = load_settings("cpu", overrides=[f"train.freeze_extractor={frozen}"])
+    settings = load_settings("cpu", "glve-cedt", overrides=[f"train.freeze_extractor={frozen}"])
     with tempfile.TemporaryDirectory() as folder:
         job = training_job(settings, Path(folder), STUDIES, MEAN, CPU)
 

@@ -101,7 +101,7 @@ class Workers:
                 labelled=data.labelled,
                 parent_run=parent.id,
                 code=session.code,
-                fresh=list(session.steps.fresh),
+                fresh=[kind for kind in session.steps.fresh if kind in DELEGATED],
                 threads=cluster.threads or shared_out,
             )
             self.pending[parent.id, seed] = self.runner.submit(work, {"order": order})

@@ -7,20 +7,23 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.data.manifest import read_studies
-from glve_cedt.components.data.pixels import cache_pixels
+from glve_cedt.components.data.pixels import Pixels, cache_pixels
+from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.evaluation import Evaluation
 from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.lineage import Lineage, score_tags
 from glve_cedt.components.release.packaging import register_model
-from glve_cedt.components.training import report_training
+from glve_cedt.components.training import guidance, report_training
 from glve_cedt.components.training.extractor import starting_weights_id
 from glve_cedt.components.training.report_training import Training
 from glve_cedt.components.training.tensors import choose_device
 from glve_cedt.flows.extractor_tasks import Extractor, recorder
+from glve_cedt.flows.finding_tasks import fine_tuning_step
 from glve_cedt.flows.session import Data, Session
 from glve_cedt.infra.configuration import flatten
 from glve_cedt.infra.ledger import Ledger
 from glve_cedt.infra.registry import Version
+from glve_cedt.infra.settings import FindingSettings
 from glve_cedt.infra.steps import Step
 from glve_cedt.infra.tracking import Run
 
@@ -35,17 +38,22 @@ class Model:
 @task(task_run_name="train seed {seed}", cache_policy=NO_CACHE)
 def train(session: Session, run: Run, data: Data, extractor: Extractor | None, seed: int) -> tuple[Model, Training]:
     settings = session.settings
+    # Training goes by the default `findings`, so that other ones need only the last step again.
+    architecture = settings.model.model_copy(update={"findings": FindingSettings(enabled=settings.findings.enabled)})
+    tuned = fine_tuning_step(session, run, data, extractor) if settings.findings.enabled else None
 
-    def compute(step: Step) -> dict[str, object]:
+    def studies_and_pixels() -> tuple[list[Study], Pixels]:
         studies = [study for study in read_studies(data.reports) if study.split != "test"]
         images = (image for study in studies for image in study.images)
+        return studies, cache_pixels(images, settings.extractor.resize, session.workspace)
+
+    def compute(step: Step) -> dict[str, object]:
         training = report_training.train(
-            studies,
-            cache_pixels(images, settings.extractor.resize, session.workspace),
-            settings.model,
+            *studies_and_pixels(),
+            architecture,
             settings.train,
             seed=seed,
-            pretrained=extractor.folder if extractor else None,
+            pretrained=tuned.output if tuned else extractor.folder if extractor else None,
             synthetic=data.synthetic,
             device=choose_device(settings.device),
             cache=session.workspace.cache,
@@ -55,13 +63,31 @@ def train(session: Session, run: Run, data: Data, extractor: Extractor | None, s
         )
         return asdict(training)
 
-    recipe = {**settings.model.model_dump(), "train": settings.train.model_dump(), "seed": seed}
-    run.log_params(flatten({"variant": settings.variant, "preset": settings.preset, **recipe}))
+    def guide(step: Step) -> None:
+        assert tuned
+        guidance.guide(
+            trained.output,
+            tuned.output,
+            *studies_and_pixels(),
+            settings.findings,
+            seed=seed,
+            device=choose_device(settings.device),
+            cache=session.workspace.cache,
+            output=step.output,
+        )
+
+    recipe = {**architecture.model_dump(), "train": settings.train.model_dump(), "seed": seed}
+    findings = settings.findings.model_dump()
+    run.log_params(flatten({"variant": settings.variant, "preset": settings.preset, **recipe, "findings": findings}))
     start = extractor.version.tags["identity"] if extractor else starting_weights_id(settings.extractor)
-    depends_on = (data.reports.fingerprint, data.synthetic, recipe, start)
-    step = session.steps.run("train", "components.training.report_training", depends_on, compute)
-    training = Training(**step.result)
-    run.tag(reused=run.tags.get("reused", step.reused))
+    depends_on = (data.reports.fingerprint, data.synthetic, recipe, tuned.output_digest if tuned else start)
+    step = trained = session.steps.run("train", "components.training.report_training", depends_on, compute)
+    if tuned:
+        step = session.steps.run(
+            "train", "components.training.guidance", (trained.folder.name, trained.output_digest, findings), guide
+        )
+    training = Training(**trained.result)
+    run.tag(reused=run.tags.get("reused", trained.reused))
     run.log_curves(training.history)
     losses = {"val_loss": training.best["val_loss"], "val_loss_shuffled": training.val_loss_shuffled}
     weights = {

@@ -13,6 +13,7 @@ from glve_cedt.components.release.promotion import Decision
 from glve_cedt.flows.data_tasks import given_or_demo, ingest_sources, validate
 from glve_cedt.flows.extractor_tasks import Extractor, pretrain
 from glve_cedt.flows.fan_out import Workers, fan_out
+from glve_cedt.flows.finding_tasks import fine_tune, with_learnable_findings
 from glve_cedt.flows.model_tasks import register, train
 from glve_cedt.flows.outcome import Outcome, SeedOutcome
 from glve_cedt.flows.plan import Seeds, Sources, check_releasable, plan_training
@@ -59,6 +60,9 @@ def train_glve_cedt(
 
 
 def train_seeds(session: Session, parent: Run, data: Data, extractor: Extractor | None) -> Outcome:
+    session = with_learnable_findings(session, data)
+    if session.settings.findings.enabled:
+        fine_tune(session, parent, data, extractor)
     with fan_out(session) as workers:
         workers.submit(session, parent, data, extractor)
         return finish_seeds(session, parent, data, extractor, workers)

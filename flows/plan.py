@@ -7,7 +7,7 @@ from pathlib import Path
 
 from glve_cedt.infra.configuration import load_settings, one_of, read_changes
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.presets import DEFAULT_VARIANT, VARIANTS
+from glve_cedt.infra.presets import PAPER_MODEL, PAPER_VARIANTS, RELEASABLE
 from glve_cedt.infra.settings import Settings
 from glve_cedt.infra.steps import STEPS
 from glve_cedt.infra.storage import is_s3
@@ -121,17 +121,18 @@ def fresh_steps(names: Sequence[str] | None) -> list[str]:
 
 
 def check_releasable(settings: Settings) -> None:
-    if settings.variant != DEFAULT_VARIANT:
-        raise InputError(f"The variant {settings.variant} is an ablation. Only {DEFAULT_VARIANT} can be promoted.")
+    if settings.variant not in RELEASABLE:
+        only = " and ".join(RELEASABLE)
+        raise InputError(f"The variant {settings.variant} is an ablation. Only {only} can be promoted.")
 
 
 def plan_reproduction(
     sources: Sources, preset: str | None, seeds: Seeds, config: str | None, overrides: Sequence[str] | None
 ) -> dict[str, Settings]:
     """Each variant's settings."""
-    if clash := set(read_changes(config, overrides or ())) & set(VARIANTS[DEFAULT_VARIANT]):
+    if clash := set(read_changes(config, overrides or ())) & set(PAPER_VARIANTS[PAPER_MODEL]):
         raise InputError(f"The variants differ in {min(clash)}, so it can't be set for all of them. Leave it out.")
     if sources and not sources.chestxray14:
         raise InputError("Four of the paper's variants are pretrained on ChestX-ray14. Pass --chestxray14 SRC.")
-    preset = plan_training(sources, preset, DEFAULT_VARIANT, seeds, config, overrides).preset
-    return {variant: load_settings(preset, variant, seeds, config, overrides or ()) for variant in VARIANTS}
+    preset = plan_training(sources, preset, PAPER_MODEL, seeds, config, overrides).preset
+    return {variant: load_settings(preset, variant, seeds, config, overrides or ()) for variant in PAPER_VARIANTS}

@@ -20,7 +20,7 @@ from glve_cedt.flows.plan import Seeds, Sources, plan_reproduction
 from glve_cedt.flows.session import Data, Session
 from glve_cedt.flows.supervision import supervised
 from glve_cedt.infra.files import atomic
-from glve_cedt.infra.presets import DEFAULT_VARIANT
+from glve_cedt.infra.presets import PAPER_MODEL
 from glve_cedt.infra.settings import Settings
 from glve_cedt.infra.tracking import Run
 
@@ -52,7 +52,7 @@ def reproduce(
     with supervised():
         sources = Sources(iu_xray, chestxray14, studies, split, chestxray14_split)
         plans = plan_reproduction(sources, preset, seeds, config, overrides)
-        session = Session(plans[DEFAULT_VARIANT], fresh, prefix="reproduce")
+        session = Session(plans[PAPER_MODEL], fresh, prefix="reproduce")
         data = ingest_sources(session, given_or_demo(session, sources))
         with session.run("reproduce", data) as parent:
             validate(session, parent, data)

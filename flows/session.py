@@ -14,7 +14,7 @@ from glve_cedt.components.evaluation.lexicon import load_lexicon
 from glve_cedt.flows.plan import Sources, fresh_steps
 from glve_cedt.infra.configuration import flatten
 from glve_cedt.infra.files import digest
-from glve_cedt.infra.presets import DEFAULT_VARIANT
+from glve_cedt.infra.presets import RELEASABLE
 from glve_cedt.infra.provenance import git_commit, source_digest
 from glve_cedt.infra.registry import DEMO_SUFFIX, EXTRACTOR, MODEL, Registry
 from glve_cedt.infra.settings import Settings
@@ -47,7 +47,7 @@ class Session:
     def __init__(self, settings: Settings, fresh: Sequence[str] | None = None, prefix: str | None = None) -> None:
         """With a `prefix`, models are registered under names that are never released."""
         self.settings = settings
-        self.prefix = prefix or (None if settings.variant == DEFAULT_VARIANT else "ablation")
+        self.prefix = prefix or (None if settings.variant in RELEASABLE else "ablation")
         self.lexicon = load_lexicon(Path(settings.evaluate.lexicon) if settings.evaluate.lexicon else None)
         self.workspace = Workspace.current()
         self.steps = Steps(self.workspace, settings.storage.uri, fresh_steps(fresh))

@@ -11,7 +11,7 @@ import yaml
 from pydantic import ValidationError
 
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.presets import DEFAULT_VARIANT, PRESETS, VARIANTS
+from glve_cedt.infra.presets import DEFAULT_VARIANT, PAPER_MODEL, PRESETS, VARIANTS
 from glve_cedt.infra.settings import Settings
 
 MAX_FILE_BYTES = 100_000
@@ -44,7 +44,7 @@ def load_settings(
     named = {"preset": preset, "variant": variant, "seeds": seeds}
     changes |= {key: _value(key, value) for key, value in named.items() if value is not None}
     preset = changes["preset"] = one_of(changes.get("preset") or _default_preset(), PRESETS, "preset")
-    variant = changes["variant"] = one_of(changes.get("variant") or DEFAULT_VARIANT, VARIANTS, "variant")
+    variant = changes["variant"] = one_of(changes.get("variant") or _default_variant(changes), VARIANTS, "variant")
     nested: dict[str, Any] = {}
     for key, value in (PRESETS[preset] | VARIANTS[variant] | changes).items():
         section, _, name = key.rpartition(".")
@@ -57,6 +57,12 @@ def load_settings(
         given = "" if isinstance(problem["input"], dict) else f" (given: {problem['input']!r})"
         source = f" with {config}" if config else ""
         raise InputError(f"Bad setting {key}{source}: {problem['msg'].removeprefix('Value error, ')}{given}.") from None
+
+
+def _default_variant(changes: Mapping[str, Any]) -> str:
+    """The paper's model, where the settings ask for an extractor that `guided` can't have."""
+    unfrozen = str(changes.get("train.freeze_extractor")).lower() in ("false", "no", "off", "n", "f", "0")
+    return PAPER_MODEL if unfrozen or changes.get("extractor.branches") == "local" else DEFAULT_VARIANT
 
 
 def read_changes(config: str | Path | None, overrides: Sequence[str]) -> dict[str, Any]:

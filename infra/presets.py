@@ -22,6 +22,11 @@ PRESETS: dict[str, dict[str, Any]] = {
         "pretrain.decay_every": 8,
         "pretrain.precision": "float32",
         "pretrain.flip": False,
+        "finetune.epochs": 4,
+        "finetune.batch_size": 16,
+        "finetune.learning_rate": 1e-2,
+        "finetune.extractor_learning_rate": 5e-3,
+        "finetune.precision": "float32",
         "train.epochs": 12,
         "train.learning_rate": 3e-3,
         "train.decay_every": 9,
@@ -46,6 +51,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "pretrain.decay_every": 3,
         "pretrain.last_stage_only": True,
         "pretrain.flip": False,
+        "finetune.epochs": 6,
+        "finetune.extractor_learning_rate": 1e-3,
         "train.epochs": 6,
         "train.patience": 5,
         "train.learning_rate": 2e-3,
@@ -65,7 +72,7 @@ def _architecture(branches: str, pretrained: bool, levels: str) -> dict[str, Any
     return {"extractor.branches": branches, "extractor.pretrained": pretrained, "transformer.levels": levels}
 
 
-VARIANTS = {
+PAPER_VARIANTS = {
     "r2gen": _architecture("global", pretrained=False, levels="last"),
     "glve-unpretrained": _architecture("both", pretrained=False, levels="last"),
     "glve": _architecture("both", pretrained=True, levels="last"),
@@ -74,4 +81,14 @@ VARIANTS = {
     "gove": _architecture("global", pretrained=True, levels="last"),
     "love": _architecture("local", pretrained=True, levels="last"),
 }
-DEFAULT_VARIANT = "glve-cedt"
+PAPER_MODEL = "glve-cedt"
+GUIDED = {
+    "findings.enabled": True,
+    "train.freeze_extractor": True,
+    "train.standardise_features": True,
+    "train.select_by": "loss",
+    "train.decay": 1.0,  # its rates fall steadily
+}
+VARIANTS = PAPER_VARIANTS | {"guided": PAPER_VARIANTS[PAPER_MODEL] | GUIDED}
+DEFAULT_VARIANT = "guided"
+RELEASABLE = (DEFAULT_VARIANT, PAPER_MODEL)  # the others are ablations

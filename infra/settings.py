@@ -107,6 +107,17 @@ class DecodeSettings(Section):
     """Reports are ranked by log-probability / length to this power. Higher favours longer ones."""
 
 
+class FindingSettings(Section):
+    enabled: bool = False
+    """Fine-tune the extractor to tell findings, and prompt the decoder with them. This is what makes `guided`."""
+    rate: Annotated[float, Field(ge=0, le=10)] = 1.0
+    """How often each finding is stated, as a multiple of how often the validation reports state it."""
+    min_auroc: Fraction = 0.7
+    """A finding with a lower validation AUROC is never stated."""
+    consensus: bool = True
+    """Edit the decoder's draft: just the predicted findings, and the rest in the wording that most reports share."""
+
+
 class LoopSettings(Section):
     epochs: PositiveInt = 100
     """The most epochs."""
@@ -141,6 +152,23 @@ class PretrainSettings(LoopSettings):
     """Train only the last stage of each CNN."""
     seed: Seed = 0
     """Pretraining runs once, with this seed, and all training seeds share it."""
+
+
+class FinetuneSettings(LoopSettings):
+    epochs: PositiveInt = 20
+    """The epochs. The rates rise over the first twentieth of them, and fall to 0 by the end."""
+    batch_size: PositiveInt = 32
+    """Images in a batch."""
+    learning_rate: PositiveFloat = 2e-3
+    """Adam's rate for the finding classifier."""
+    weight_decay: NonNegativeFloat = 0.0
+    """Adam's weight decay."""
+    flip: bool = False
+    """Mirror half of the training images."""
+    chestxray14_share: NonNegativeFloat = 0.25
+    """The ChestX-ray14 images in each epoch, for each image of the studies."""
+    seed: Seed = 0
+    """Fine-tuning runs once, with this seed, and all training seeds share it."""
 
 
 class TrainSettings(LoopSettings):
@@ -216,6 +244,7 @@ class ModelSettings(Section):
     transformer: TransformerSettings = TransformerSettings()
     text: TextSettings = TextSettings()
     decode: DecodeSettings = DecodeSettings()
+    findings: FindingSettings = FindingSettings()
 
 
 class Settings(ModelSettings):
@@ -228,6 +257,7 @@ class Settings(ModelSettings):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     """`auto` takes CUDA, then Apple's GPU, then the CPU."""
     pretrain: PretrainSettings = PretrainSettings()
+    finetune: FinetuneSettings = FinetuneSettings()
     train: TrainSettings = TrainSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
     gate: GateSettings = GateSettings()
@@ -239,6 +269,12 @@ class Settings(ModelSettings):
     def _distinct_seeds(self) -> Self:
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds must differ from each other")
+        return self
+
+    @model_validator(mode="after")
+    def _classifier_stays_true(self) -> Self:
+        if self.findings.enabled and (self.extractor.branches == "local" or not self.train.freeze_extractor):
+            raise ValueError("findings.enabled needs the global branch, and train.freeze_extractor")
         return self
 
     @property

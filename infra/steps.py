@@ -18,7 +18,7 @@ from glve_cedt.infra.provenance import source_digest
 from glve_cedt.infra.workspace import Workspace
 
 FORMAT_VERSION = 1
-STEPS = ("pretrain", "train", "generate", "score")
+STEPS = ("pretrain", "finetune", "train", "generate", "score")
 RECORD = "step.json"
 
 log = logging.getLogger(__name__)

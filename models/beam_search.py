@@ -20,6 +20,7 @@ def beam_search(
     max_tokens: int,
     length_penalty: float,
     min_tokens: int = 1,
+    prompt: Tensor | None = None,
 ) -> list[list[int]]:
     """Each study's best tokens, without START and END: at least `min_tokens`, and never UNKNOWN.
 
@@ -28,7 +29,7 @@ def beam_search(
     """
     device = features.device
     count = len(features)
-    state = model.encode(features, mask)
+    state = model.encode(features, mask, prompt)
     studies = torch.arange(count, device=device)  # those still open
     tokens = torch.full((count, 1), START, device=device)  # [open studies × beams, length]
     scores = torch.zeros(count, 1, device=device)  # [open studies, beams]

@@ -17,6 +17,8 @@ from glve_cedt.models.attention import Attention, KeysValues
 from glve_cedt.models.dropout import Dropout
 from glve_cedt.models.memory import ConditionalLayerNorm, NormCorrections, RelationalMemory
 
+PROMPT_SCALE = 4  # makes a finding's embedding about as large as a word's
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -39,9 +41,13 @@ class DecoderState:
     memory: Tensor  # [N, slots, width]
     words: Sequence[KeysValues | None]  # by decoder layer, N rows, filled up to `position`
     position: int = 0
+    prompt: Tensor | None = None  # [N, 1, width]: added to every word
 
     def with_rows(self, rows: Tensor) -> "DecoderState":
-        return replace(self, memory=self.memory[rows], words=[past and past.rows(rows) for past in self.words])
+        words = [past and past.rows(rows) for past in self.words]
+        return replace(
+            self, memory=self.memory[rows], words=words, prompt=None if self.prompt is None else self.prompt[rows]
+        )
 
     def with_studies(self, studies: Tensor) -> "DecoderState":
         image = [[level.rows(studies) for level in layer] for layer in self.image]
@@ -168,6 +174,7 @@ class Cedt(nn.Module):
         all_levels: bool,
         level_weights: Sequence[float] | None = None,
         share_level_attention: bool = False,
+        findings: int = 0,
     ) -> None:
         """`level_weights` fixes α, β and γ. Without it, each decoder layer learns its own."""
         super().__init__()
@@ -189,17 +196,27 @@ class Cedt(nn.Module):
         self.decoder = nn.ModuleList(DecoderLayer(sizes, cross) for cross in self.cross_attentions)
         self.decoder_norm = nn.LayerNorm(sizes.width)
         self.logits = nn.Linear(sizes.width, vocabulary_size)
+        if findings:
+            self.embed_findings = nn.Linear(findings, sizes.width, bias=False)
         for module in self.modules():
             if isinstance(module, nn.Linear | nn.Embedding):
                 nn.init.xavier_uniform_(module.weight)
 
-    def forward(self, features: Tensor, mask: Tensor, tokens: Tensor) -> Tensor:
+    def forward(self, features: Tensor, mask: Tensor, tokens: Tensor, prompt: Tensor | None = None) -> Tensor:
         """Logits [B, T, vocabulary] for the word after each of `tokens` [B, T]."""
-        return self.decode(tokens, self.encode(features, mask))[0]
+        return self.decode(tokens, self.encode(features, mask, prompt))[0]
 
-    def encode(self, features: Tensor, mask: Tensor) -> DecoderState:
-        """`features` is [B, cells, feature width]. `mask` [B, cells] is false for the cells of a missing view."""
-        return self.first_state(self.encoder_levels(features, mask), mask)
+    def encode(self, features: Tensor, mask: Tensor, prompt: Tensor | None = None) -> DecoderState:
+        """`features` is [B, cells, feature width]. `mask` [B, cells] is false for the cells of a missing view.
+
+        `prompt` [B, findings] is true for the findings that the report should state.
+        """
+        state = self.first_state(self.encoder_levels(features, mask), mask)
+        return (
+            state
+            if prompt is None
+            else replace(state, prompt=PROMPT_SCALE * self.embed_findings(prompt.float().unsqueeze(1)))
+        )
 
     def encoder_levels(self, features: Tensor, mask: Tensor) -> list[Tensor]:
         x = self.embed_features(self.standardise(features))
@@ -221,7 +238,7 @@ class Cedt(nn.Module):
         """`tokens` is [N, T]: any number of words from a new state, then one at a time. It uses `state` up."""
         length, width = tokens.shape[1], self.embed_words.embedding_dim
         x = self.embed_words(tokens) * math.sqrt(width) + sinusoids(state.position, length, width, tokens.device)
-        x = self.dropout(x)
+        x = self.dropout(x if state.prompt is None else x + state.prompt)
         with torch.autocast(x.device.type, enabled=False):  # many small products, which bfloat16 slows down
             memories = self.memory(x, state.memory)
         corrections = self.corrections(memories)

@@ -115,10 +115,18 @@ class Glve(nn.Module):
         local = self.local_cnn(self._normalise(crops))
         return Extraction([whole, local] if self.use_global else [local], heat, boxes)
 
+    def global_cells(self, images: Tensor) -> Tensor:
+        """The global CNN's grid alone, as [N, cells, width]."""
+        return self.global_cnn(self._normalise(images)).flatten(2).transpose(1, 2)
+
     def sequence(self, grids: list[Tensor]) -> Tensor:
         """The encoder's input, [N, cells, width]."""
         cells = [grid.flatten(2).transpose(1, 2) for grid in grids]
         return torch.cat(cells, dim=2 if self.join_channels else 1)
+
+    def global_part(self, sequence: Tensor) -> Tensor:
+        """The global CNN's cells in what `sequence` gave."""
+        return sequence.chunk(self.branches, dim=-1 if self.join_channels else -2)[0]
 
     def train_last_stage_only(self) -> None:
         for name, parameter in self.named_parameters():

@@ -9,7 +9,7 @@ from filelock import FileLock
 from torch import Tensor
 
 from glve_cedt.components.data.pixels import Pixels
-from glve_cedt.components.data.records import VIEWS, Study
+from glve_cedt.components.data.records import Study
 from glve_cedt.components.training import inputs
 from glve_cedt.components.training.report_model import ReportModel
 from glve_cedt.components.training.tensors import tensors_digest
@@ -42,8 +42,7 @@ class Features:
             grids = self.extractor(inputs.augmented(images, self.size, self.flip, self.device)).grids
         else:
             grids = self._extract(hashes)
-        present = [[any(image.view == view for image in study.images) for view in VIEWS] for study in studies]
-        return join_views(self.extractor.sequence(grids), torch.tensor(present, device=self.device))
+        return join_views(self.extractor.sequence(grids), inputs.views_present(studies, self.device))
 
     @torch.no_grad()
     def prepare(self, studies: Sequence[Study]) -> None:

@@ -8,7 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from glve_cedt.components.data.records import VIEWS, Study
+
 T = TypeVar("T")
+MEAN_CUT = 0.88  # the share of an image's side that `distorted` keeps
 
 
 def whole(images: Sequence[np.ndarray], size: int, device: torch.device) -> Tensor:
@@ -22,6 +25,27 @@ def augmented(images: Sequence[np.ndarray], size: int, flip: bool, device: torch
     mirrored = (torch.rand(len(images)) < 0.5).tolist()
     crops = [image[top : top + size, left : left + size] for image, (top, left) in zip(images, corners, strict=True)]
     return _stacked([c[:, ::-1] if flip and m else c for c, m in zip(crops, mirrored, strict=True)]).to(device)
+
+
+def distorted(images: Sequence[np.ndarray], size: int, flip: bool, device: torch.device) -> Tensor:
+    """Each turned by up to 8°, cut to between 76 % and all of its side, and with its greys changed."""
+    count = len(images)
+    angle, zoom, across, down, gamma, contrast, mirrored = 2 * torch.rand(7, count) - 1
+    side = MEAN_CUT + 0.12 * zoom
+    cos, sin = side * (0.14 * angle).cos(), side * (0.14 * angle).sin()
+    way = mirrored.sign() if flip else 1
+    room = 1.04 - side
+    affine = torch.stack([way * cos, -sin, room * across, way * sin, cos, room * down], dim=1).view(count, 2, 3)
+    grid = F.affine_grid(affine.to(device), [count, 1, size, size], align_corners=False)
+    cut = F.grid_sample(_stacked(images).to(device), grid, align_corners=False)
+    gamma, contrast = (change.view(count, 1, 1, 1).to(device) for change in (gamma, contrast))
+    return (cut ** (0.3 * gamma).exp() - 0.5) * (1 + 0.2 * contrast) + 0.5
+
+
+def views_present(studies: Sequence[Study], device: torch.device) -> Tensor:
+    """[studies, views], true where the study has the view."""
+    present = [[any(image.view == view for image in study.images) for view in VIEWS] for study in studies]
+    return torch.tensor(present, device=device)
 
 
 def in_batches(items: Sequence[T], size: int) -> list[Sequence[T]]:

@@ -26,9 +26,9 @@ class Job(Protocol):
     name: str
     trained: nn.Module  # its child `extractor`, if it has one, gets the extractor's learning rate
 
-    def batches(self, random: np.random.Generator) -> Sequence[Any]: ...
+    def batches(self, random: np.random.Generator, epoch: int) -> Sequence[Any]: ...
 
-    def loss(self, batch: Any) -> Tensor: ...
+    def loss(self, batch: Any, /) -> Tensor: ...
 
     def validate(self) -> dict[str, float]: ...
 
@@ -43,8 +43,19 @@ def best_epoch(history: History, select_by: str) -> int:
     return 1 + max(range(len(history)), key=lambda index: merit(history[index], select_by))
 
 
-def fit(job: Job, settings: LoopSettings, seed: int, select_by: str, checkpoints: Path, on_epoch: OnEpoch) -> History:
-    """Train from the last checkpoint, if there is one, and leave `job.trained` with the best epoch's weights."""
+def fit(
+    job: Job,
+    settings: LoopSettings,
+    seed: int,
+    select_by: str,
+    checkpoints: Path,
+    on_epoch: OnEpoch,
+    anneal: bool = False,
+) -> History:
+    """Train from the last checkpoint, if there is one, and leave `job.trained` with the best epoch's weights.
+
+    With `anneal`, the rates also rise over the first twentieth of all steps, and fall to 0 by the last.
+    """
     optimiser = _adam(job.trained, settings)
     history: History = []
     best: dict[str, Tensor] = {}
@@ -60,7 +71,7 @@ def fit(job: Job, settings: LoopSettings, seed: int, select_by: str, checkpoints
             log.info("%s: stopping early, with no gain in %d epochs", job.name, settings.patience)
             break
         started = time.monotonic()
-        figures = {"train_loss": _train_epoch(job, optimiser, settings, seed, epoch)}
+        figures = {"train_loss": _train_epoch(job, optimiser, settings, seed, epoch, anneal)}
         job.trained.eval()
         with torch.no_grad():
             figures |= job.validate()
@@ -80,16 +91,20 @@ def fit(job: Job, settings: LoopSettings, seed: int, select_by: str, checkpoints
     return history
 
 
-def _train_epoch(job: Job, optimiser: torch.optim.Adam, settings: LoopSettings, seed: int, epoch: int) -> float:
+def _train_epoch(
+    job: Job, optimiser: torch.optim.Adam, settings: LoopSettings, seed: int, epoch: int, anneal: bool
+) -> float:
     random = np.random.default_rng([seed, epoch])
     torch.manual_seed(int(random.integers(2**63)))
-    for group in optimiser.param_groups:
-        group["lr"] = group["initial_lr"] * settings.decay ** ((epoch - 1) // settings.decay_every)
+    decayed = settings.decay ** ((epoch - 1) // settings.decay_every)
     job.trained.train()
-    batches = job.batches(random)
+    batches = job.batches(random, epoch)
     device = next(job.trained.parameters()).device
     total = 0.0
-    for batch in track(batches, f"{job.name}, epoch {epoch}", len(batches)):
+    for step, batch in enumerate(track(batches, f"{job.name}, epoch {epoch}", len(batches))):
+        done = (epoch - 1 + (step + 0.5) / len(batches)) / settings.epochs
+        for group in optimiser.param_groups:
+            group["lr"] = group["initial_lr"] * decayed * (min(20 * done, 1 - done) if anneal else 1)
         optimiser.zero_grad()
         with mixed_precision(device, settings.precision):
             loss = job.loss(batch)

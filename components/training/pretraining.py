@@ -97,7 +97,7 @@ class Pretraining:
         self.size = size
         self.settings = settings
 
-    def batches(self, random: np.random.Generator) -> list[Sequence[LabelledImage]]:
+    def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[LabelledImage]]:
         shuffled = [self.training[index] for index in random.permutation(len(self.training))]
         return inputs.in_batches(shuffled, self.settings.batch_size)
 

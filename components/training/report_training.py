@@ -14,13 +14,16 @@ from glve_cedt.components.data.pixels import Pixels
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.bleu import corpus_bleu
 from glve_cedt.components.evaluation.protocol import Protocol
+from glve_cedt.components.training import calibration
 from glve_cedt.components.training.checkpoints import History
-from glve_cedt.components.training.extractor import load_pretrained_weights, load_starting_weights
+from glve_cedt.components.training.extractor import WEIGHTS_FILE, load_pretrained_weights, load_starting_weights
 from glve_cedt.components.training.features import Features
+from glve_cedt.components.training.finding_record import FindingRecord
 from glve_cedt.components.training.generation import generate
 from glve_cedt.components.training.inputs import in_batches
 from glve_cedt.components.training.loop import OnEpoch, best_epoch, fit
 from glve_cedt.components.training.report_model import ReportModel
+from glve_cedt.components.training.tensors import read_tensors
 from glve_cedt.components.training.tokeniser import Vocabulary
 from glve_cedt.infra.settings import ModelSettings, TrainSettings
 from glve_cedt.models.beam_search import PAD
@@ -56,11 +59,21 @@ def train(
     checkpoints: Path,
     on_epoch: OnEpoch,
 ) -> Training:
-    """Write the model of the best epoch on validation to the folder `output`."""
+    """Write the model of the best epoch on validation to the folder `output`.
+
+    `pretrained` is the output of pretraining or, with `findings.enabled`, of fine-tuning.
+    """
     torch.manual_seed(seed)
     reports = [study.report for study in studies if study.split == "train"]
-    model = ReportModel.build(architecture, Vocabulary.of(reports, architecture.text.min_count), synthetic)
-    if pretrained:
+    record = FindingRecord.load(pretrained) if pretrained and architecture.findings.enabled else None
+    vocabulary = Vocabulary.of(reports, architecture.text.min_count)
+    model = ReportModel.build(architecture, vocabulary, synthetic, list(record.prevalences) if record else ())
+    if pretrained and record:
+        thresholds = calibration.thresholds(record, architecture.findings)
+        model.network.load_state_dict(
+            read_tensors(pretrained / WEIGHTS_FILE) | {"thresholds": thresholds}, strict=False
+        )
+    elif pretrained:
         load_pretrained_weights(model.network.extractor, pretrained)
     else:
         load_starting_weights(model.network.extractor, architecture.extractor)
@@ -70,7 +83,7 @@ def train(
     features.prepare([*job.training, *job.validation])
     if settings.standardise_features:
         job.standardise_features()
-    history = fit(job, settings, seed, settings.select_by, checkpoints, on_epoch)
+    history = fit(job, settings, seed, settings.select_by, checkpoints, on_epoch, anneal=bool(record))
     model.save(output)
     order = [job.validation[index] for index in np.random.default_rng(0).permutation(len(job.validation))]
     shuffled = job.mean_loss(order, images_of=order[1:] + order[:1])
@@ -103,7 +116,7 @@ class ReportTraining:
         batches = map(self.features, in_batches(sample, self.batch_size))
         self.model.network.transformer.standardise.fit(features[mask] for features, mask in batches)
 
-    def batches(self, random: np.random.Generator) -> list[Sequence[Study]]:
+    def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[Study]]:
         shuffled = [self.training[index] for index in random.permutation(len(self.training))]
         batches = [
             batch
@@ -113,7 +126,8 @@ class ReportTraining:
         return [batches[index] for index in random.permutation(len(batches))]
 
     def loss(self, batch: Sequence[Study]) -> Tensor:
-        return self._word_losses(batch, *self.features(batch, augment=True)).mean()
+        prompt = self.model.prompt(batch) if self.model.findings else None
+        return self._word_losses(batch, *self.features(batch, augment=True), prompt).mean()
 
     def validate(self) -> dict[str, float]:
         reports = generate(self.model, self.features, self.validation)
@@ -128,8 +142,13 @@ class ReportTraining:
         pairs = zip(in_batches(studies, self.batch_size), in_batches(images_of, self.batch_size), strict=True)
         return torch.cat([self._word_losses(batch, *self.features(shown)) for batch, shown in pairs]).mean().item()
 
-    def _word_losses(self, batch: Sequence[Study], features: Tensor, mask: Tensor) -> Tensor:
+    def _word_losses(
+        self, batch: Sequence[Study], features: Tensor, mask: Tensor, prompt: Tensor | None = None
+    ) -> Tensor:
+        """Unless given a prompt, `guided` has to find it in the images."""
+        if self.model.findings and prompt is None:
+            _, prompt = self.model.network.classify(features, mask)
         rows = [torch.tensor(self.tokens[study.id]) for study in batch]
         tokens = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=PAD).to(features.device)
-        logits, targets = self.model.network.transformer(features, mask, tokens[:, :-1]), tokens[:, 1:]
+        logits, targets = self.model.network.transformer(features, mask, tokens[:, :-1], prompt), tokens[:, 1:]
         return F.cross_entropy(logits[targets != PAD], targets[targets != PAD], reduction="none")

@@ -44,8 +44,11 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self._tokens)
 
+    def ids(self, report: str) -> list[int]:
+        return [self._ids.get(token, UNKNOWN) for token in tokenise(report)]
+
     def encode(self, report: str, max_tokens: int) -> list[int]:
-        return [START, *(self._ids.get(token, UNKNOWN) for token in tokenise(report)[:max_tokens]), END]
+        return [START, *self.ids(report)[:max_tokens], END]
 
     def decode(self, ids: Iterable[int]) -> str:
         return detokenise(self._tokens[index] for index in ids)

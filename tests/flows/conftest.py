@@ -26,6 +26,7 @@ with patch.dict(os.environ, PREFECT_HOME=PREFECT_HOME.name):
 
 QUICK = [
     "pretrain.epochs=2",
+    "finetune.epochs=2",
     "train.epochs=2",
     "text.max_tokens=12",
     "evaluate.metrics=bleu,clinical,diversity",

@@ -10,12 +10,11 @@ from glve_cedt.components.evaluation.labeller import stated
 from glve_cedt.infra.workspace import Workspace
 
 
-def test_the_demo_model_names_the_findings_of_unseen_phantoms(demo):
+@pytest.mark.parametrize("views", [("frontal", "lateral"), ("frontal",)])
+def test_the_demo_model_names_the_findings_of_unseen_phantoms(demo, views):
     model, random = glve_cedt.load(demo.exported), np.random.default_rng(2026)
     cases = [set(some) for count in range(4) for some in itertools.combinations(PHANTOM_FINDINGS, count)] * 5
-    reports = [
-        model.report(*(draw_phantom(random, case, view, 128) for view in ("frontal", "lateral"))) for case in cases
-    ]
+    reports = [model.report(*(draw_phantom(random, case, view, 128) for view in views)) for case in cases]
     for finding in PHANTOM_FINDINGS:
         right = [(finding in stated(report)) == (finding in case) for case, report in zip(cases, reports, strict=True)]
         assert np.mean(right) >= 0.9, finding
@@ -38,10 +37,10 @@ def test_the_summary_is_over_seeds_and_beside_the_baselines(demo):
 def test_mlflow_holds_the_whole_run(demo, registry_of, all_runs):
     registry = registry_of(Workspace(demo.home))
     runs = {run.info.run_name: run for run in all_runs(registry)}
-    parent = runs.pop("train glve-cedt (synthetic)")
+    parent = runs.pop("train guided (synthetic)")
     assert parent.info.run_id == demo.result["run_id"]
     assert {name: run.data.tags["mlflow.parentRunId"] for name, run in runs.items()} == dict.fromkeys(
-        ["pretrain", "seed 0", "seed 1"], parent.info.run_id
+        ["pretrain", "finetune", "seed 0", "seed 1"], parent.info.run_id
     )
     assert parent.data.params["preset"] == "tiny" and glve_cedt.__version__ in parent.data.tags["code"]
     assert {one.dataset.name for one in parent.inputs.dataset_inputs} == {"iu-xray", "chestxray14"}

@@ -59,7 +59,7 @@ def test_two_local_workers_give_the_sequential_result_though_one_is_killed(
     registry = registry_of(workspace)
     identities = [version.tags["identity"] for version in registry.versions("glve-cedt-demo")]
     assert identities == [seed.model.identity for seed in sequential.seeds]
-    assert [run.info.status for run in all_runs(registry)] == ["FINISHED"] * 4
+    assert [run.info.status for run in all_runs(registry)] == ["FINISHED"] * 5
     assert not psutil.wait_procs(started, timeout=30)[1]
 
 

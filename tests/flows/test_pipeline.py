@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from glve_cedt.components.training.finding_labels import asserted
 from glve_cedt.flows import stages
 from glve_cedt.flows.pipeline import train_glve_cedt
 from glve_cedt.flows.reproduce import reproduce
 from glve_cedt.infra import storage
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.presets import VARIANTS
+from glve_cedt.infra.presets import PAPER_VARIANTS
 from glve_cedt.infra.pruning import prune
 from glve_cedt.infra.workspace import Workspace
 
@@ -41,9 +42,14 @@ def test_only_what_a_change_bears_on_runs_again(job, workspace, registry_of, all
     assert steps(workspace, "pretrain") == pretrained and steps(workspace, "train") != trained
     assert len(registry.versions("glve-cedt-demo")) == 1, "the same seed gives the same weights, so the same version"
 
+    decoders = {path: path.stat().st_mtime_ns for path in workspace.steps.glob("*/checkpoints")}
+    silent = train_glve_cedt(**with_settings(job, "findings.rate=0", "evaluate.test=false"))
+    assert not any(map(asserted, silent.best.reports["val"].values()))
+    assert {path: path.stat().st_mtime_ns for path in workspace.steps.glob("*/checkpoints")} == decoders
+
     ablation = train_glve_cedt(**job.parameters, variant="gove")
     assert str(ablation.best.version) == "ablation-gove-demo/1" and steps(workspace, "pretrain") == pretrained
-    assert registry.aliases("glve-cedt-demo") == {"candidate": 1}
+    assert registry.aliases("glve-cedt-demo") == {"candidate": 2}
 
 
 def test_each_stage_is_a_flow_of_its_own(job, workspace):
@@ -72,12 +78,12 @@ def test_failed_validation_stops_the_flow_and_is_logged(job, workspace, registry
 
 def test_reproduce_shares_pretraining_and_releases_nothing(job, workspace, registry_of):
     result = reproduce(**with_settings(job, "train.epochs=1", "evaluate.gallery=0", "train.freeze_extractor=true"))
-    assert list(result.variants) == list(VARIANTS)
+    assert list(result.variants) == list(PAPER_VARIANTS)
     assert (len(steps(workspace, "pretrain")), len(steps(workspace, "train"))) == (1, 7)
     assert len(list((workspace.cache / "features").iterdir())) == 4  # two branches, pretrained or not
     assert {path.suffix for path in result.tables} == {".md", ".csv", ".tex"}
     markdown = "".join(path.read_text() for path in result.tables if path.suffix == ".md")
-    assert all(word in markdown for word in (*VARIANTS, "5064", "synthetic", "Together they beat R2Gen"))
+    assert all(word in markdown for word in (*PAPER_VARIANTS, "5064", "synthetic", "Together they beat R2Gen"))
     registry = registry_of(workspace)
     assert not registry.versions("glve-cedt-demo") and not registry.versions("glve-extractor-demo")
 
@@ -93,7 +99,7 @@ def test_the_whole_flow_runs_from_and_to_s3(job, bucket, workspace, registry_of,
         assert any(part in uri for uri in stored), part
 
     # Another worker, which shares only MLflow and S3, finds the training cut off after its first epoch.
-    remote = f"{bucket}/work/steps/{first.best.model.folder.parent.name}"
+    remote = f"{bucket}/work/steps/{next(workspace.steps.glob('train-*/checkpoints')).parent.name}"
     for lost in ("step.json", "output/", "checkpoints/epoch-00002/"):
         storage.delete(f"{remote}/{lost}")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", registry_of(workspace).tracker.uri)

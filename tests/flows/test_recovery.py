@@ -71,7 +71,7 @@ def test_a_run_that_is_killed_in_every_stage_ends_as_an_unbroken_one(
     assert registry.aliases("glve-cedt-demo") == {"candidate": 1} and "test_bleu_4" in version.tags
 
     runs = all_runs(registry)
-    assert [run.info.status for run in runs] == ["FINISHED"] * 3
+    assert [run.info.status for run in runs] == ["FINISHED"] * 4
     for run in runs:
         for name in run.data.metrics:
             points = [point.step for point in registry.client.get_metric_history(run.info.run_id, name)]

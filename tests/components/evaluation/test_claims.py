@@ -5,7 +5,7 @@ from scipy import stats
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.claims import claims_markdown, gap_and_margin, judge_claims
 from glve_cedt.components.evaluation.scorer import Scorer
-from glve_cedt.infra.presets import VARIANTS
+from glve_cedt.infra.presets import PAPER_VARIANTS
 
 TEXTS = ("The heart is enlarged and the lungs are clear.", "There is a small left pleural effusion at the base.")
 
@@ -14,7 +14,7 @@ def test_a_claim_holds_fails_or_is_undecided():
     studies = [Study(str(id), str(id), "test", (), TEXTS[id % 2]) for id in range(40)]
     right = {study.id: study.report for study in studies}
     blind = dict.fromkeys(right, TEXTS[0])
-    reports = {variant: [blind, blind] for variant in VARIANTS} | {"glve": [right, right], "gove": [right, blind]}
+    reports = {variant: [blind, blind] for variant in PAPER_VARIANTS} | {"glve": [right, right], "gove": [right, blind]}
     judgements = judge_claims(reports, Scorer(studies, "test", "full", ("bleu", "clinical"), None), 200)
     verdicts = {(one.better, one.worse): one.verdict for one in judgements if one.metric == "bleu_1"}
     assert verdicts["glve", "r2gen"] == "holds" and verdicts["glve-cedt", "glve"] == "fails"

@@ -24,11 +24,12 @@ SETTINGS = load_settings("tiny")
 
 
 def never_says_enlarged(model):
-    model.network.transformer.logits.bias.data[model.vocabulary.encode("enlarged cardiomegaly", 9)[1:-1]] = -1e4
+    model.network.head.bias.data[model.findings.index("cardiomegaly")] = -1e4
 
 
 def blind(model):
     model.network.transformer.embed_features[0].weight.data.zero_()
+    model.network.head.weight.data.zero_()
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ class Scripted:
         self.trained.weight.data.zero_()
         self.losses = iter(losses)
 
-    def batches(self, random):
+    def batches(self, random, epoch):
         return [None]
 
     def loss(self, batch):
@@ -41,6 +41,12 @@ def test_patience_and_the_best_weights_survive_a_restart(tmp_path):
     job = Scripted([4, 1])
     assert len(run(job, tmp_path, patience=2)) == 4
     assert job.trained.weight.item() == pytest.approx(-2)
+
+
+def test_an_annealed_rate_falls_towards_0(tmp_path):
+    job = Scripted([4, 3, 2, 1])
+    fit(job, LoopSettings(epochs=4, learning_rate=1, weight_decay=0), 0, "loss", tmp_path, print, anneal=True)
+    assert job.trained.weight.item() == pytest.approx(-(7 + 5 + 3 + 1) / 8)
 
 
 def test_the_learning_rate_falls_in_steps(tmp_path):

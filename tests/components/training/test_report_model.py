@@ -1,15 +1,19 @@
 import json
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
+import glve_cedt
+from glve_cedt.components.data.phantoms import draw_phantom
 from glve_cedt.components.training.extractor import build_extractor, load_starting_weights
 from glve_cedt.components.training.report_model import ReportModel
 from glve_cedt.components.training.tensors import write_tensors
 from glve_cedt.components.training.tokeniser import Vocabulary
 from glve_cedt.infra.configuration import load_settings
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.presets import VARIANTS
+from glve_cedt.infra.presets import PAPER_VARIANTS
 from glve_cedt.models.generator import join_views
 
 R2GEN_PARAMETERS = 78_473_529
@@ -30,7 +34,7 @@ def loss_of(model, present):
     return torch.nn.functional.cross_entropy(logits.transpose(1, 2), tokens[:, 1:])
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", PAPER_VARIANTS)
 def test_every_part_of_a_variant_learns(variant):
     model = build("tiny", variant)
     loss = loss_of(model, [[True, True], [True, False]])
@@ -80,12 +84,32 @@ def test_a_model_comes_back_whole_with_each_open_choice(choice, tmp_path):
     assert losses[0] == losses[1]
 
 
+def test_a_model_of_format_1_writes_what_it_wrote_then():
+    model = glve_cedt.load(Path(__file__).with_name("model-format-1"))
+    image = draw_phantom(np.random.default_rng(0), (), "frontal", 128)
+    assert model.report(image) == "Clear clear clear clear clear no clear clear."
+
+
+@pytest.mark.parametrize("choice", ["concatenate=sequence", "concatenate=channels", "branches=global"])
+def test_the_classifier_reads_the_global_cnn_of_the_views_that_a_study_has(choice):
+    settings = load_settings("tiny", "guided", overrides=[f"extractor.{choice}"])
+    network = ReportModel.build(settings.model, Vocabulary(["."]), findings=["a", "b"]).network.eval()
+    torch.nn.init.normal_(network.head.weight)
+    network.thresholds[0] = -torch.inf
+    images, present = torch.rand(3, 1, 64, 64), torch.tensor([[True, True], [True, False]])
+    features = network.extractor.sequence(network.extractor(images).grids)
+    logits, stated = network.classify(*join_views(features, present))
+    frontal, lateral, alone = network.head(network.extractor.global_cells(images))
+    torch.testing.assert_close(logits, torch.stack([(2 * frontal + lateral) / 3, alone]))
+    assert stated.tolist() == [[False, False], [True, True]]
+
+
 def test_a_damaged_or_later_model_is_named(tmp_path):
     build("tiny", "r2gen").save(tmp_path / "model")
     (tmp_path / "model/weights.safetensors").write_bytes(b"cut")
     with pytest.raises(InputError, match=r"weights\.safetensors is damaged"):
         ReportModel.load(tmp_path / "model")
-    (tmp_path / "model/model.json").write_text(json.dumps({"format_version": 2}))
+    (tmp_path / "model/model.json").write_text(json.dumps({"format_version": 3}))
     with pytest.raises(InputError, match="later release"):
         ReportModel.load(tmp_path / "model")
 

@@ -1,0 +1,30 @@
+"""From how likely a finding is to whether a report states it."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from glve_cedt.components.training.finding_record import FindingRecord, auroc
+from glve_cedt.infra.settings import FindingSettings
+from glve_cedt.models.findings import across_views
+from glve_cedt.models.generator import VIEW_SETS
+
+
+def thresholds(record: FindingRecord, settings: FindingSettings) -> Tensor:
+    """[view sets, findings]: the logit above which lie `rate` times as many validation studies as have the finding.
+
+    Validation has too few positives to find each best F1 in, and this is far steadier. One view's logits spread more
+    than the mean of two, so each set of views has its own thresholds.
+    """
+    rows = []
+    for views in map(torch.tensor, VIEW_SETS):
+        have = (record.present | ~views).all(dim=1)
+        if have.any():
+            logits, truth = across_views(record.logits[have], views[None]), record.truth[have]
+        else:
+            logits, truth = across_views(record.logits, record.present), record.truth
+        shares = settings.rate * truth.mean(dim=0)
+        seen = (auroc(logits, truth) >= settings.min_auroc) & (shares > 0)
+        rows.append(logits.quantile(1 - shares.clamp(max=1), dim=0).diagonal().where(seen, math.inf))
+    return torch.stack(rows)

@@ -1,0 +1,127 @@
+"""Minimum-Bayes-risk editing of the decoder's draft.
+
+The draft's sentences on the predicted findings stay. The rest are chosen, and all are ordered, for the greatest
+expected overlap with a stock of reports that the decoder once wrote. The stock is the same for every study, so two
+reports differ only where their images do.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+from glve_cedt.components.evaluation.protocol import words
+from glve_cedt.components.training.expected_overlap import ExpectedOverlap
+from glve_cedt.components.training.sentences import Sentence, repeats_itself, sentences
+from glve_cedt.components.training.tokeniser import Vocabulary
+
+FILLERS = 60  # the stock's commonest sentences that state no finding
+STARTS = 24  # of the search for the normal report
+LENGTH_STEP = 4
+
+Report = tuple[Sentence, ...]
+
+
+@dataclass(frozen=True)
+class Stock:
+    """What a model stores for editing: the decoder's output, which whoever has the weights could draw again."""
+
+    reports: Sequence[str]
+    wordings: Sequence[str]  # more reports, each prompted with one finding, so that rare findings have sentences too
+    length: Sequence[float]  # a report's words with no finding, and for each expected finding
+    normal: str = ""  # where every search starts
+
+    def to_json(self, vocabulary: Vocabulary) -> dict[str, Any]:
+        return {
+            "reports": [*map(vocabulary.ids, self.reports)],
+            "wordings": [*map(vocabulary.ids, self.wordings)],
+            "length": self.length,
+            "normal": vocabulary.ids(self.normal),
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any], vocabulary: Vocabulary) -> "Stock":
+        reports, wordings = ([*map(vocabulary.decode, stored[part])] for part in ("reports", "wordings"))
+        return cls(reports, wordings, stored["length"], vocabulary.decode(stored["normal"]))
+
+
+class Editor:
+    def __init__(self, stock: Stock) -> None:
+        self.stock = stock
+        self._search = lru_cache(maxsize=4_096)(self._best_from)
+
+    def edit(self, draft: str, findings: frozenset[str], expected_findings: float) -> str:
+        stated = self._sentences_on(findings, sentences(draft))
+        length = LENGTH_STEP * round((self.stock.length[0] + self.stock.length[1] * expected_findings) / LENGTH_STEP)
+        return _text(self._search(tuple(sentences(self.stock.normal)), stated, findings, length)) or draft
+
+    def best_normal_report(self) -> str:
+        """A search ends at the nearest peak, so this one starts from several of the stock's reports."""
+        score = partial(self._score, length=self._overlap.length)
+        starts = {tuple(one for one in sentences(report) if one in self._fillers): 0 for report in self.stock.reports}
+        best_starts = sorted((start for start in starts if not repeats_itself(start)), key=score)[-STARTS:] or [()]
+        return _text(
+            max((self._best_from(start, (), frozenset(), self._overlap.length) for start in best_starts), key=score)
+        )
+
+    @cached_property
+    def _overlap(self) -> ExpectedOverlap:
+        return ExpectedOverlap([words(report) for report in self.stock.reports])
+
+    @cached_property
+    def _fillers(self) -> list[Sentence]:
+        return [sentence for sentence in _commonest(self.stock.reports) if sentence.fits(())][:FILLERS]
+
+    @cached_property
+    def _spare(self) -> list[Sentence]:
+        return [sentence for sentence in _commonest([*self.stock.reports, *self.stock.wordings]) if sentence.asserts]
+
+    def _sentences_on(self, findings: frozenset[str], draft: Sequence[Sentence]) -> Report:
+        """The draft's where it has them, and else the stock's commonest."""
+        chosen: Report = ()
+        missing = set(findings)
+        for sentence in (*draft, *self._spare):
+            if sentence.asserts & missing and sentence.fits(findings) and not repeats_itself((*chosen, sentence)):
+                chosen += (sentence,)
+                missing -= sentence.asserts
+        return chosen
+
+    def _best_from(self, start: Report, stated: Report, findings: frozenset[str], length: float) -> Report:
+        score = partial(self._score, length=length)
+        report = stated
+        for sentence in start:
+            if sentence.fits(findings) and not repeats_itself((*report, sentence)):
+                report += (sentence,)
+        fillers = [sentence for sentence in self._fillers if sentence.fits(findings)]
+        while (best := max([report, *_neighbours(report, fillers)], key=score)) is not report:
+            report = best
+        return report
+
+    def _score(self, report: Report, length: float) -> float:
+        return self._overlap([word for sentence in report for word in sentence.words], length)
+
+
+def _neighbours(report: Report, fillers: Sequence[Sentence]) -> Iterator[Report]:
+    """With one sentence moved, or one filler dropped, replaced or added."""
+    for index, sentence in enumerate(report):
+        rest = report[:index] + report[index + 1 :]
+        yield from _insertions(rest, sentence)
+        if not sentence.asserts:
+            yield rest
+            yield from ((*rest[:index], new, *rest[index:]) for new in fillers if not repeats_itself((*rest, new)))
+    for new in fillers:
+        if not repeats_itself((*report, new)):
+            yield from _insertions(report, new)
+
+
+def _insertions(report: Report, sentence: Sentence) -> Iterator[Report]:
+    return ((*report[:place], sentence, *report[place:]) for place in range(len(report) + 1))
+
+
+def _commonest(reports: Sequence[str]) -> list[Sentence]:
+    return [sentence for sentence, _ in Counter(one for report in reports for one in sentences(report)).most_common()]
+
+
+def _text(report: Report) -> str:
+    return " ".join(sentence.text for sentence in report)

@@ -1,0 +1,74 @@
+from dataclasses import replace
+from statistics import fmean
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from glve_cedt.components.evaluation.overlap import Text, rouge_l
+from glve_cedt.components.training.consensus import Editor, Stock
+from glve_cedt.components.training.expected_overlap import ExpectedOverlap
+from glve_cedt.components.training.finding_labels import asserted
+from glve_cedt.components.training.sentences import repeats_itself, sentences
+from glve_cedt.components.training.tokeniser import Vocabulary
+
+USUAL = "The heart size is normal. The lungs are clear. There is no pleural effusion or pneumothorax."
+REPORTS = [
+    *[USUAL] * 5,
+    "Normal cardiomediastinal silhouette. Lungs are clear. No pneumothorax. No acute bony abnormality.",
+    "The heart is enlarged. The lungs are clear. There is no pleural effusion or pneumothorax.",
+    "The heart size is normal. There is a small left pleural effusion. No pneumothorax.",
+]
+WORDINGS = ["Stable right basilar opacity.", "There is a patchy opacity in the right lower lobe."]
+SEEN = ["cardiomegaly", "lung_opacity", "pleural_effusion"]
+
+
+@pytest.fixture(scope="module")
+def editor():
+    stock = Stock(REPORTS, WORDINGS, length=(18, 4))
+    return Editor(replace(stock, normal=Editor(stock).best_normal_report()))
+
+
+def test_a_normal_study_gets_the_wording_that_most_reports_share(editor):
+    assert editor.stock.normal == USUAL
+    assert editor.edit("Heart is normal. Heart is normal. There is a granuloma.", frozenset(), -0.5) == USUAL
+
+
+def test_the_drafts_own_sentence_on_a_finding_stays(editor):
+    report = editor.edit("Moderate cardiomegaly. The heart size is normal.", frozenset({"cardiomegaly"}), 1)
+    assert "Moderate cardiomegaly." in report and "heart size is normal" not in report
+    assert "cardiomediastinal" not in report
+
+
+def test_a_finding_that_the_draft_misses_gets_a_sentence_that_needs_no_earlier_study(editor):
+    report = editor.edit("The lungs are clear. Unchanged XXXX opacity.", frozenset({"lung_opacity"}), 1)
+    assert WORDINGS[1] in report and "clear" not in report and "XXXX" not in report
+
+
+def test_more_expected_findings_make_a_longer_report(editor):
+    assert len(editor.edit("", frozenset(), 3)) > len(editor.edit("", frozenset(), 0))
+
+
+@given(st.frozensets(st.sampled_from(SEEN)), st.lists(st.sampled_from(REPORTS + WORDINGS), max_size=3), st.floats(0, 5))
+def test_any_draft_ends_up_stating_just_the_findings_once(editor, findings, drafts, expected):
+    report = editor.edit(" ".join(drafts), findings, expected)
+    assert asserted(report) == findings
+    assert all(sentence.fits(findings) for sentence in sentences(report)) and not repeats_itself(sentences(report))
+
+
+def test_the_draft_stays_where_the_stock_has_nothing_to_say():
+    assert Editor(Stock(["Befund."], [], (5, 0))).edit("Kein Befund.", frozenset(), 0) == "Kein Befund."
+
+
+def test_a_stock_is_stored_as_the_models_own_tokens(editor):
+    vocabulary = Vocabulary.of(REPORTS + WORDINGS, min_count=1)
+    assert Stock.from_json(editor.stock.to_json(vocabulary), vocabulary) == editor.stock
+
+
+texts = st.lists(st.sampled_from("abcd"), min_size=6, max_size=6)
+
+
+@given(texts, st.lists(texts, min_size=1, max_size=5))
+def test_the_common_subsequences_of_all_references_at_once_are_rouges(words, references):
+    each = [rouge_l(Text("", " ".join(words)), Text("", " ".join(reference))) for reference in references]
+    assert ExpectedOverlap(references).common(words) == pytest.approx(6 * fmean(each))
