@@ -1,10 +1,9 @@
 """The newest `guided` run against a system with its classifier and no decoder.
 
-That system takes the constant baseline's report, drops what contradicts a predicted finding, and adds the training
-reports' commonest sentence on each. It is scored on the last split that the run scored.
+That system takes the constant baseline's report, drops what contradicts a predicted finding, and adds a plain sentence
+on each. It is scored on the last split that the run scored.
 """
 
-from collections import Counter
 from pathlib import Path
 
 from baseline.guided_runs import guided_runs
@@ -15,14 +14,15 @@ from glve_cedt.components.evaluation.bootstrap import Difference
 from glve_cedt.components.evaluation.report_files import read_reports
 from glve_cedt.components.evaluation.scorer import ALL_METRICS, Scorer
 from glve_cedt.components.training.finding_labels import asserted
-from glve_cedt.components.training.sentences import Sentence, sentences
+from glve_cedt.components.training.plain_sentences import PLAIN
+from glve_cedt.components.training.sentences import sentences
 
 
-def with_findings(fixed: str, findings: frozenset[str], commonest: list[Sentence]) -> str:
+def with_findings(fixed: str, findings: frozenset[str]) -> str:
     report = [sentence for sentence in sentences(fixed) if sentence.fits(findings)]
     for finding in sorted(findings):
         if not any(finding in sentence.asserts for sentence in report):
-            report += [one for one in commonest if finding in one.asserts and one.fits(findings)][:1]
+            report += sentences(PLAIN.get(finding, ""))
     return " ".join(sentence.text for sentence in report)
 
 
@@ -35,16 +35,15 @@ def main() -> None:
     studies = read_studies(read_manifest(Path(run.data.tags["manifest"])))
     scorer = Scorer(studies, split, "r2gen", ALL_METRICS, None)
     ours = [read_reports(seed.data.tags[f"{split}_reports"]) for seed in seeds]
-    counts = Counter(one for study in studies if study.split == "train" for one in sentences(study.report))
-    commonest = [sentence for sentence, _ in counts.most_common() if sentence.asserts]
     fixed = constant_study(studies, scorer.protocol).report
-    plain = [{id: with_findings(fixed, asserted(text), commonest) for id, text in one.items()} for one in ours]
+    plain = [{id: with_findings(fixed, asserted(text)) for id, text in one.items()} for one in ours]
 
     first, second = (scorer.draws([*map(scorer.align, system)], 1000) for system in (ours, plain))
     print(f"On the {split} split, over {len(seeds)} seeds: guided, the fixed report with findings, and the difference")
     for name in first:
         gap = Difference.of(first[name], second[name])
-        print(f"{name:<18} {gap.a:.4f}  {gap.b:.4f}  {gap.difference:+.4f} ({gap.low:+.4f} to {gap.high:+.4f})")
+        interval = f"{gap.interval.low:+.4f} to {gap.interval.high:+.4f}"
+        print(f"{name:<18} {gap.a:.4f}  {gap.b:.4f}  {gap.difference:+.4f} ({interval})")
     print("distinct_reports  ", *(sum(len({*one.values()}) for one in system) / len(seeds) for system in (ours, plain)))
 
 

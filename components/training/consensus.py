@@ -5,7 +5,6 @@ expected overlap with a stock of reports that the decoder once wrote. The stock 
 reports differ only where their images do.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -13,10 +12,10 @@ from typing import Any
 
 from glve_cedt.components.evaluation.protocol import words
 from glve_cedt.components.training.expected_overlap import ExpectedOverlap
+from glve_cedt.components.training.plain_sentences import PLAIN
 from glve_cedt.components.training.sentences import Sentence, repeats_itself, sentences
 from glve_cedt.components.training.tokeniser import Vocabulary
 
-FILLERS = 60  # the stock's commonest sentences that state no finding
 STARTS = 24  # of the search for the normal report
 LENGTH_STEP = 4
 
@@ -25,25 +24,25 @@ Report = tuple[Sentence, ...]
 
 @dataclass(frozen=True)
 class Stock:
-    """What a model stores for editing: the decoder's output, which whoever has the weights could draw again."""
+    """What a model stores for editing."""
 
-    reports: Sequence[str]
-    wordings: Sequence[str]  # more reports, each prompted with one finding, so that rare findings have sentences too
+    reports: Sequence[str]  # the decoder's output, which whoever has the weights could draw again
+    fillers: Sequence[str]  # sentences that state no finding, and that many training reports share
     length: Sequence[float]  # a report's words with no finding, and for each expected finding
     normal: str = ""  # where every search starts
 
     def to_json(self, vocabulary: Vocabulary) -> dict[str, Any]:
         return {
             "reports": [*map(vocabulary.ids, self.reports)],
-            "wordings": [*map(vocabulary.ids, self.wordings)],
+            "fillers": [*map(vocabulary.ids, self.fillers)],
             "length": self.length,
             "normal": vocabulary.ids(self.normal),
         }
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], vocabulary: Vocabulary) -> "Stock":
-        reports, wordings = ([*map(vocabulary.decode, stored[part])] for part in ("reports", "wordings"))
-        return cls(reports, wordings, stored["length"], vocabulary.decode(stored["normal"]))
+        reports, fillers = ([*map(vocabulary.decode, stored[part])] for part in ("reports", "fillers"))
+        return cls(reports, fillers, stored["length"], vocabulary.decode(stored["normal"]))
 
 
 class Editor:
@@ -71,17 +70,13 @@ class Editor:
 
     @cached_property
     def _fillers(self) -> list[Sentence]:
-        return [sentence for sentence in _commonest(self.stock.reports) if sentence.fits(())][:FILLERS]
-
-    @cached_property
-    def _spare(self) -> list[Sentence]:
-        return [sentence for sentence in _commonest([*self.stock.reports, *self.stock.wordings]) if sentence.asserts]
+        return sentences(" ".join(self.stock.fillers))
 
     def _sentences_on(self, findings: frozenset[str], draft: Sequence[Sentence]) -> Report:
-        """The draft's where it has them, and else the stock's commonest."""
+        """The draft's where it has them, and else plain ones."""
         chosen: Report = ()
         missing = set(findings)
-        for sentence in (*draft, *self._spare):
+        for sentence in (*draft, *sentences(" ".join(PLAIN.get(finding, "") for finding in sorted(findings)))):
             if sentence.asserts & missing and sentence.fits(findings) and not repeats_itself((*chosen, sentence)):
                 chosen += (sentence,)
                 missing -= sentence.asserts
@@ -117,10 +112,6 @@ def _neighbours(report: Report, fillers: Sequence[Sentence]) -> Iterator[Report]
 
 def _insertions(report: Report, sentence: Sentence) -> Iterator[Report]:
     return ((*report[:place], sentence, *report[place:]) for place in range(len(report) + 1))
-
-
-def _commonest(reports: Sequence[str]) -> list[Sentence]:
-    return [sentence for sentence, _ in Counter(one for report in reports for one in sentences(report)).most_common()]
 
 
 def _text(report: Report) -> str:

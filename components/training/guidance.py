@@ -3,13 +3,13 @@
 It trains nothing, so another `findings.rate` costs no training.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from glve_cedt.components.data.pixels import Pixels
 from glve_cedt.components.data.records import Study
@@ -21,12 +21,14 @@ from glve_cedt.components.training.finding_record import FindingRecord
 from glve_cedt.components.training.generation import BATCH
 from glve_cedt.components.training.inputs import in_batches
 from glve_cedt.components.training.report_model import ReportModel
+from glve_cedt.components.training.sentences import sentences
+from glve_cedt.components.training.tokeniser import detokenise, tokenise
 from glve_cedt.infra.settings import FindingSettings
 from glve_cedt.models.findings import across_views
 from glve_cedt.models.sampling import sample
 
 STOCK_REPORTS = 512
-REPORTS_PER_FINDING = 12
+FILLERS = 60
 
 
 def guide(
@@ -50,25 +52,33 @@ def guide(
 
 
 def _stock(model: ReportModel, features: Features, studies: Sequence[Study], record: FindingRecord, seed: int) -> Stock:
-    def draw(shown: Sequence[Study], prompts: Tensor) -> list[str]:
-        return [
-            model.vocabulary.decode(tokens)
-            for batch, prompt in zip(in_batches(shown, BATCH), prompts.split(BATCH), strict=True)
-            for tokens in sample(model.network.transformer, *features(batch), prompt, max_tokens=limit, temperature=1)
-        ]
-
-    torch.manual_seed(seed)
-    limit = model.settings.text.max_tokens
     training = [study for study in studies if study.split == "train"]
-    shown = [training[index] for index in torch.randperm(len(training))[:STOCK_REPORTS]]
-    features.prepare(shown)
-    stated = model.network.thresholds.isfinite().any(dim=0)
-    alone = stated.diag()[stated].repeat(REPORTS_PER_FINDING, 1)
+    limit = model.settings.text.max_tokens
     lengths = [min(limit, len(words(study.report))) for study in studies if study.split == "val"]
     expected = across_views(record.logits, record.present).sigmoid().sum(dim=1).numpy()
     stock = Stock(
-        reports=draw(shown, model.prompt(shown).roll(1, dims=0)),  # with another's findings, it describes no patient
-        wordings=draw([shown[index % len(shown)] for index in range(len(alone))], alone) if stated.any() else [],
+        reports=_drawn_reports(model, features, training, seed),
+        fillers=_fillers(model, training),
         length=np.linalg.lstsq(np.vander(expected, 2, increasing=True), lengths)[0].tolist(),
     )
     return replace(stock, normal=Editor(stock).best_normal_report())
+
+
+def _drawn_reports(model: ReportModel, features: Features, training: Sequence[Study], seed: int) -> list[str]:
+    """Each from one study's images and another's findings, so that it describes no patient."""
+    torch.manual_seed(seed)
+    shown = [training[index] for index in torch.randperm(len(training))[:STOCK_REPORTS]]
+    features.prepare(shown)
+    prompts, limit = model.prompt(shown).roll(1, dims=0), model.settings.text.max_tokens
+    return [
+        model.vocabulary.decode(tokens)
+        for batch, prompt in zip(in_batches(shown, BATCH), prompts.split(BATCH), strict=True)
+        for tokens in sample(model.network.transformer, *features(batch), prompt, max_tokens=limit, temperature=1)
+    ]
+
+
+def _fillers(model: ReportModel, training: Sequence[Study]) -> list[str]:
+    """From real reports, since the decoder's rarer sentences can be garbled."""
+    reports = (sentences(detokenise(tokenise(study.report))) for study in training)
+    counts = Counter(sentence for report in reports for sentence in dict.fromkeys(report) if sentence.fits(()))
+    return [sentence.text for sentence, count in counts.most_common(FILLERS) if count >= model.settings.text.min_count]

@@ -44,7 +44,7 @@ class Sentence(NamedTuple):
 
 
 def sentences(report: str) -> list[Sentence]:
-    return [_sentence(text) for text in BREAK.split(report) if text]
+    return [_sentence(text) for text in BREAK.split(report.strip()) if text]
 
 
 def repeats_itself(report: Sequence[Sentence]) -> bool:

@@ -9,6 +9,7 @@ from glve_cedt.components.evaluation.overlap import Text, rouge_l
 from glve_cedt.components.training.consensus import Editor, Stock
 from glve_cedt.components.training.expected_overlap import ExpectedOverlap
 from glve_cedt.components.training.finding_labels import asserted
+from glve_cedt.components.training.plain_sentences import PLAIN
 from glve_cedt.components.training.sentences import repeats_itself, sentences
 from glve_cedt.components.training.tokeniser import Vocabulary
 
@@ -19,13 +20,14 @@ REPORTS = [
     "The heart is enlarged. The lungs are clear. There is no pleural effusion or pneumothorax.",
     "The heart size is normal. There is a small left pleural effusion. No pneumothorax.",
 ]
-WORDINGS = ["Stable right basilar opacity.", "There is a patchy opacity in the right lower lobe."]
+DRAFTS = [*REPORTS, "Stable right basilar opacity.", "There is a patchy opacity in the right lower lobe."]
+FILLERS = sorted({sentence.text for report in REPORTS for sentence in sentences(report) if not sentence.asserts})
 SEEN = ["cardiomegaly", "lung_opacity", "pleural_effusion"]
 
 
 @pytest.fixture(scope="module")
 def editor():
-    stock = Stock(REPORTS, WORDINGS, length=(18, 4))
+    stock = Stock(REPORTS, FILLERS, length=(18, 4))
     return Editor(replace(stock, normal=Editor(stock).best_normal_report()))
 
 
@@ -42,14 +44,20 @@ def test_the_drafts_own_sentence_on_a_finding_stays(editor):
 
 def test_a_finding_that_the_draft_misses_gets_a_sentence_that_needs_no_earlier_study(editor):
     report = editor.edit("The lungs are clear. Unchanged XXXX opacity.", frozenset({"lung_opacity"}), 1)
-    assert WORDINGS[1] in report and "clear" not in report and "XXXX" not in report
+    assert PLAIN["lung_opacity"] in report and "clear" not in report and "XXXX" not in report
+
+
+@pytest.mark.parametrize("finding", PLAIN)
+def test_a_plain_sentence_states_its_finding_alone(finding):
+    [sentence] = sentences(PLAIN[finding])
+    assert sentence.asserts == {finding} and sentence.fits({finding})
 
 
 def test_more_expected_findings_make_a_longer_report(editor):
     assert len(editor.edit("", frozenset(), 3)) > len(editor.edit("", frozenset(), 0))
 
 
-@given(st.frozensets(st.sampled_from(SEEN)), st.lists(st.sampled_from(REPORTS + WORDINGS), max_size=3), st.floats(0, 5))
+@given(st.frozensets(st.sampled_from(SEEN)), st.lists(st.sampled_from(DRAFTS), max_size=3), st.floats(0, 5))
 def test_any_draft_ends_up_stating_just_the_findings_once(editor, findings, drafts, expected):
     report = editor.edit(" ".join(drafts), findings, expected)
     assert asserted(report) == findings
@@ -61,7 +69,7 @@ def test_the_draft_stays_where_the_stock_has_nothing_to_say():
 
 
 def test_a_stock_is_stored_as_the_models_own_tokens(editor):
-    vocabulary = Vocabulary.of(REPORTS + WORDINGS, min_count=1)
+    vocabulary = Vocabulary.of(REPORTS, min_count=1)
     assert Stock.from_json(editor.stock.to_json(vocabulary), vocabulary) == editor.stock
 
 
