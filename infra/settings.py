@@ -112,8 +112,8 @@ class FindingSettings(Section):
     """Fine-tune the extractor to tell findings, and prompt the decoder with them. This is what makes `guided`."""
     rate: Annotated[float, Field(ge=0, le=10)] = 1.0
     """How often each finding is stated, as a multiple of how often the validation reports state it."""
-    min_auroc: Fraction = 0.7
-    """A finding with a lower validation AUROC is never stated."""
+    min_kappa: Annotated[float, Field(ge=-1, le=1)] = 0.25
+    """A finding is never stated if classifier and validation reports agree less on it. 0 is chance, and 1 perfect."""
     consensus: bool = True
     """Edit the decoder's draft: just the predicted findings, and the rest in the wording that most reports share."""
 

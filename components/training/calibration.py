@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from glve_cedt.components.training.finding_record import FindingRecord, auroc
+from glve_cedt.components.training.finding_record import FindingRecord
 from glve_cedt.infra.settings import FindingSettings
 from glve_cedt.models.findings import across_views
 from glve_cedt.models.generator import VIEW_SETS
@@ -25,6 +25,17 @@ def thresholds(record: FindingRecord, settings: FindingSettings) -> Tensor:
         else:
             logits, truth = across_views(record.logits, record.present), record.truth
         shares = settings.rate * truth.mean(dim=0)
-        seen = (auroc(logits, truth) >= settings.min_auroc) & (shares > 0)
-        rows.append(logits.quantile(1 - shares.clamp(max=1), dim=0).diagonal().where(seen, math.inf))
+        seen = (_kappa(logits, truth) >= settings.min_kappa) & (shares > 0)
+        rows.append(_exceeded_by(shares, logits).where(seen, math.inf))
     return torch.stack(rows)
+
+
+def _exceeded_by(shares: Tensor, logits: Tensor) -> Tensor:
+    return logits.quantile(1 - shares.clamp(max=1), dim=0).diagonal()
+
+
+def _kappa(logits: Tensor, truth: Tensor) -> Tensor:
+    """Cohen's, at a rate of 1. A rare finding can have a good AUROC and still be wrong nearly whenever it is stated."""
+    prevalence = truth.mean(dim=0)
+    recall = ((logits > _exceeded_by(prevalence, logits)) * truth).mean(dim=0) / prevalence
+    return (recall - prevalence) / (1 - prevalence)

@@ -8,6 +8,7 @@ reports differ only where their images do.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
+from itertools import combinations
 from typing import Any
 
 from glve_cedt.components.evaluation.protocol import words
@@ -16,7 +17,7 @@ from glve_cedt.components.training.plain_sentences import PLAIN
 from glve_cedt.components.training.sentences import Sentence, repeats_itself, sentences
 from glve_cedt.components.training.tokeniser import Vocabulary
 
-STARTS = 24  # of the search for the normal report
+STARTS = 12  # of the search for the normal report
 LENGTH_STEP = 4
 
 Report = tuple[Sentence, ...]
@@ -56,13 +57,16 @@ class Editor:
         return _text(self._search(tuple(sentences(self.stock.normal)), stated, findings, length)) or draft
 
     def best_normal_report(self) -> str:
-        """A search ends at the nearest peak, so this one starts from several of the stock's reports."""
-        score = partial(self._score, length=self._overlap.length)
-        starts = {tuple(one for one in sentences(report) if one in self._fillers): 0 for report in self.stock.reports}
-        best_starts = sorted((start for start in starts if not repeats_itself(start)), key=score)[-STARTS:] or [()]
-        return _text(
-            max((self._best_from(start, (), frozenset(), self._overlap.length) for start in best_starts), key=score)
-        )
+        """A search ends at the nearest peak. So this one starts again, with two sentences less, while that helps."""
+        length = self._overlap.length
+        starts: list[Report] = [tuple(sentences(report)) for report in self.stock.reports[:STARTS]]
+        best: Report = ()
+        while True:
+            known = (tuple(sentence for sentence in start if sentence in self._fillers) for start in starts)
+            peaks = [self._search(start, (), frozenset(), length) for start in known]
+            if (peak := max([best, *peaks], key=partial(self._score, length=length))) == best:
+                return _text(best)
+            best, starts = peak, list(combinations(peak, max(0, len(peak) - 2)))
 
     @cached_property
     def _overlap(self) -> ExpectedOverlap:
@@ -70,7 +74,7 @@ class Editor:
 
     @cached_property
     def _fillers(self) -> list[Sentence]:
-        return sentences(" ".join(self.stock.fillers))
+        return list(dict.fromkeys(sentences(" ".join([*self.stock.fillers, self.stock.normal]))))
 
     def _sentences_on(self, findings: frozenset[str], draft: Sequence[Sentence]) -> Report:
         """The draft's where it has them, and else plain ones."""

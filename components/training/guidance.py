@@ -27,8 +27,9 @@ from glve_cedt.infra.settings import FindingSettings
 from glve_cedt.models.findings import across_views
 from glve_cedt.models.sampling import sample
 
-STOCK_REPORTS = 512
-FILLERS = 60
+STOCK_REPORTS = 2_048
+FILLERS = 150  # for the normal report
+KEPT_FILLERS = 60  # for each study's, which a user waits for
 
 
 def guide(
@@ -61,7 +62,7 @@ def _stock(model: ReportModel, features: Features, studies: Sequence[Study], rec
         fillers=_fillers(model, training),
         length=np.linalg.lstsq(np.vander(expected, 2, increasing=True), lengths)[0].tolist(),
     )
-    return replace(stock, normal=Editor(stock).best_normal_report())
+    return replace(stock, normal=Editor(stock).best_normal_report(), fillers=stock.fillers[:KEPT_FILLERS])
 
 
 def _drawn_reports(model: ReportModel, features: Features, training: Sequence[Study], seed: int) -> list[str]:
