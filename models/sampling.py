@@ -10,14 +10,12 @@ from glve_cedt.models.cedt import Cedt
 
 
 @torch.no_grad()
-def sample(
-    model: Cedt, features: Tensor, mask: Tensor, prompt: Tensor, *, max_tokens: int, temperature: float
-) -> list[list[int]]:
+def sample(model: Cedt, features: Tensor, mask: Tensor, prompt: Tensor, *, max_tokens: int) -> list[list[int]]:
     """A report for each study, from torch's generator, without START and END."""
     state = model.encode(features, mask, prompt)
     tokens = torch.full((len(features), 1), START, device=features.device)
     while tokens.shape[1] <= max_tokens and not (tokens == END).any(dim=1).all():
         logits, state = model.decode(tokens[:, -1:], state)
         logits[:, 0, [PAD, START, UNKNOWN]] = -math.inf
-        tokens = torch.cat([tokens, (logits[:, 0] / temperature).softmax(dim=1).multinomial(1)], dim=1)
+        tokens = torch.cat([tokens, logits[:, 0].softmax(dim=1).multinomial(1)], dim=1)
     return [row[1 : [*row, END].index(END)] for row in tokens.tolist()]

@@ -1,49 +1,23 @@
 """Minimum-Bayes-risk editing of the decoder's draft.
 
 The draft's sentences on the predicted findings stay. The rest are chosen, and all are ordered, for the greatest
-expected overlap with a stock of reports that the decoder once wrote. The stock is the same for every study, so two
-reports differ only where their images do.
+expected overlap with the true report. Nothing is random, so two reports differ only where their images do.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache, partial
 from itertools import combinations
-from typing import Any
 
 from glve_cedt.components.evaluation.protocol import words
 from glve_cedt.components.training.expected_overlap import ExpectedOverlap
 from glve_cedt.components.training.plain_sentences import PLAIN
 from glve_cedt.components.training.sentences import Sentence, repeats_itself, sentences
-from glve_cedt.components.training.tokeniser import Vocabulary
+from glve_cedt.components.training.stock import Stock
 
 STARTS = 12  # of the search for the normal report
 LENGTH_STEP = 4
 
 Report = tuple[Sentence, ...]
-
-
-@dataclass(frozen=True)
-class Stock:
-    """What a model stores for editing."""
-
-    reports: Sequence[str]  # the decoder's output, which whoever has the weights could draw again
-    fillers: Sequence[str]  # sentences that state no finding, and that many training reports share
-    length: Sequence[float]  # a report's words with no finding, and for each expected finding
-    normal: str = ""  # where every search starts
-
-    def to_json(self, vocabulary: Vocabulary) -> dict[str, Any]:
-        return {
-            "reports": [*map(vocabulary.ids, self.reports)],
-            "fillers": [*map(vocabulary.ids, self.fillers)],
-            "length": self.length,
-            "normal": vocabulary.ids(self.normal),
-        }
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any], vocabulary: Vocabulary) -> "Stock":
-        reports, fillers = ([*map(vocabulary.decode, stored[part])] for part in ("reports", "fillers"))
-        return cls(reports, fillers, stored["length"], vocabulary.decode(stored["normal"]))
 
 
 class Editor:
@@ -56,9 +30,8 @@ class Editor:
         length = LENGTH_STEP * round((self.stock.length[0] + self.stock.length[1] * expected_findings) / LENGTH_STEP)
         return _text(self._search(tuple(sentences(self.stock.normal)), stated, findings, length)) or draft
 
-    def best_normal_report(self) -> str:
+    def best_normal_report(self, length: float) -> str:
         """A search ends at the nearest peak. So this one starts again, with two sentences less, while that helps."""
-        length = self._overlap.length
         starts: list[Report] = [tuple(sentences(report)) for report in self.stock.reports[:STARTS]]
         best: Report = ()
         while True:
@@ -70,17 +43,18 @@ class Editor:
 
     @cached_property
     def _overlap(self) -> ExpectedOverlap:
-        return ExpectedOverlap([words(report) for report in self.stock.reports])
+        return ExpectedOverlap(self.stock.phrases, [words(report) for report in self.stock.reports])
 
     @cached_property
     def _fillers(self) -> list[Sentence]:
         return list(dict.fromkeys(sentences(" ".join([*self.stock.fillers, self.stock.normal]))))
 
     def _sentences_on(self, findings: frozenset[str], draft: Sequence[Sentence]) -> Report:
-        """The draft's where it has them, and else plain ones."""
+        """The draft's where real reports have them too, since its other ones can be garbled. Else plain ones."""
+        sound = [sentence for sentence in draft if sentence.text in self.stock.wordings]
         chosen: Report = ()
         missing = set(findings)
-        for sentence in (*draft, *sentences(" ".join(PLAIN.get(finding, "") for finding in sorted(findings)))):
+        for sentence in (*sound, *sentences(" ".join(PLAIN.get(finding, "") for finding in sorted(findings)))):
             if sentence.asserts & missing and sentence.fits(findings) and not repeats_itself((*chosen, sentence)):
                 chosen += (sentence,)
                 missing -= sentence.asserts

@@ -1,25 +1,34 @@
-"""How well a text would score against many reports at once, quickly enough to try thousands of texts."""
+"""How well a text would score against a report yet to be seen, quickly enough to try thousands of texts."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from glve_cedt.components.evaluation.overlap import ORDERS, ROUGE_BETA
 
-ORDERED = 256  # the references that ROUGE-L goes by: its cost grows with their number, and BLEU's doesn't
 WEIGHT_OF_BLEU_1 = 3
+MIN_SHARE = 0.005
+
+Phrase = tuple[tuple[str, ...], int]  # an n-gram, and how often it came before: BLEU's clipping is then a look-up
+
+
+def common_phrases(reports: Sequence[Sequence[str]], min_count: int) -> dict[Phrase, float]:
+    """Each with the share of the reports that have it."""
+    counts = Counter(phrase for words in reports for order in ORDERS for phrase in _phrases(words, order))
+    least = max(min_count, MIN_SHARE * len(reports))
+    return {phrase: count / len(reports) for phrase, count in counts.items() if count >= least}
 
 
 class ExpectedOverlap:
-    def __init__(self, references: Sequence[Sequence[str]]) -> None:
+    def __init__(self, phrases: Mapping[Phrase, float], references: Sequence[Sequence[str]]) -> None:
+        """BLEU goes by the `phrases`, and ROUGE-L, which needs whole texts, by the `references`."""
+        self.phrases = phrases
         self.count = len(references)
         self.length = sum(map(len, references)) / self.count
-        self.ordered = references[:ORDERED]
-        self.holders = [Counter(gram for words in references for gram in _grams(words, order)) for order in ORDERS]
         # All the references in one integer, a bit for each word. The zero after each stops carries into the next.
         self.positions: Counter[str] = Counter()
         self.everywhere = place = 0
-        for words in self.ordered:
+        for words in references:
             for word in words:
                 self.positions[word] |= 1 << place
                 self.everywhere |= 1 << place
@@ -27,12 +36,12 @@ class ExpectedOverlap:
             place += 1
 
     def __call__(self, words: Sequence[str], length: float) -> float:
-        """The product of BLEU-1, BLEU-4 and ROUGE-L, as if the true report had `length` words."""
+        """A product of BLEU-1, BLEU-4 and ROUGE-L, as if the true report had `length` words."""
         if len(words) < len(ORDERS):
             return 0.0
         precisions = [
-            (1 + sum(filter(None, map(holders.get, _grams(words, order))))) / self.count / (len(words) - order + 1)
-            for order, holders in zip(ORDERS, self.holders, strict=True)
+            (MIN_SHARE + sum(filter(None, map(self.phrases.get, _phrases(words, order))))) / (len(words) - order + 1)
+            for order in ORDERS
         ]
         brevity = math.exp(min(0, 1 - length / len(words)))
         rouge = (1 + ROUGE_BETA**2) * self.common(words) / (len(words) + ROUGE_BETA**2 * self.length)
@@ -45,11 +54,10 @@ class ExpectedOverlap:
         for word in words:
             matched = row & self.positions[word]
             row = ((row + matched) | (row ^ matched)) & self.everywhere
-        return (self.everywhere ^ row).bit_count() / len(self.ordered)
+        return (self.everywhere ^ row).bit_count() / self.count
 
 
-def _grams(words: Sequence[str], order: int) -> Iterator[tuple[tuple[str, ...], int]]:
-    """Each n-gram with the number of times that it came before, so that BLEU's clipping is a look-up."""
+def _phrases(words: Sequence[str], order: int) -> Iterator[Phrase]:
     seen: dict[tuple[str, ...], int] = {}
     for gram in zip(*(words[start:] for start in range(order)), strict=False):
         before = seen[gram] = seen.get(gram, -1) + 1

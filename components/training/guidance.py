@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -15,19 +16,21 @@ from glve_cedt.components.data.pixels import Pixels
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.protocol import words
 from glve_cedt.components.training.calibration import thresholds
-from glve_cedt.components.training.consensus import Editor, Stock
+from glve_cedt.components.training.consensus import Editor
+from glve_cedt.components.training.expected_overlap import common_phrases
 from glve_cedt.components.training.features import Features
 from glve_cedt.components.training.finding_record import FindingRecord
 from glve_cedt.components.training.generation import BATCH
 from glve_cedt.components.training.inputs import in_batches
 from glve_cedt.components.training.report_model import ReportModel
-from glve_cedt.components.training.sentences import sentences
+from glve_cedt.components.training.sentences import Sentence, sentences
+from glve_cedt.components.training.stock import Stock
 from glve_cedt.components.training.tokeniser import detokenise, tokenise
 from glve_cedt.infra.settings import FindingSettings
 from glve_cedt.models.findings import across_views
 from glve_cedt.models.sampling import sample
 
-STOCK_REPORTS = 2_048
+STOCK_REPORTS = 256
 FILLERS = 150  # for the normal report
 KEPT_FILLERS = 60  # for each study's, which a user waits for
 
@@ -54,15 +57,19 @@ def guide(
 
 def _stock(model: ReportModel, features: Features, studies: Sequence[Study], record: FindingRecord, seed: int) -> Stock:
     training = [study for study in studies if study.split == "train"]
-    limit = model.settings.text.max_tokens
+    limit, min_count = model.settings.text.max_tokens, model.settings.text.min_count
+    shared = _shared_sentences(training, min_count)
     lengths = [min(limit, len(words(study.report))) for study in studies if study.split == "val"]
     expected = across_views(record.logits, record.present).sigmoid().sum(dim=1).numpy()
     stock = Stock(
+        phrases=common_phrases([words(study.report)[:limit] for study in training], min_count),
         reports=_drawn_reports(model, features, training, seed),
-        fillers=_fillers(model, training),
+        fillers=[sentence.text for sentence in shared if sentence.fits(())][:FILLERS],
+        wordings=[sentence.text for sentence in shared if sentence.asserts and sentence.fits(sentence.asserts)],
         length=np.linalg.lstsq(np.vander(expected, 2, increasing=True), lengths)[0].tolist(),
     )
-    return replace(stock, normal=Editor(stock).best_normal_report(), fillers=stock.fillers[:KEPT_FILLERS])
+    normal = Editor(stock).best_normal_report(fmean(lengths))
+    return replace(stock, normal=normal, fillers=stock.fillers[:KEPT_FILLERS])
 
 
 def _drawn_reports(model: ReportModel, features: Features, training: Sequence[Study], seed: int) -> list[str]:
@@ -74,12 +81,12 @@ def _drawn_reports(model: ReportModel, features: Features, training: Sequence[St
     return [
         model.vocabulary.decode(tokens)
         for batch, prompt in zip(in_batches(shown, BATCH), prompts.split(BATCH), strict=True)
-        for tokens in sample(model.network.transformer, *features(batch), prompt, max_tokens=limit, temperature=1)
+        for tokens in sample(model.network.transformer, *features(batch), prompt, max_tokens=limit)
     ]
 
 
-def _fillers(model: ReportModel, training: Sequence[Study]) -> list[str]:
-    """From real reports, since the decoder's rarer sentences can be garbled."""
+def _shared_sentences(training: Sequence[Study], min_count: int) -> list[Sentence]:
+    """The commonest first."""
     reports = (sentences(detokenise(tokenise(study.report))) for study in training)
-    counts = Counter(sentence for report in reports for sentence in dict.fromkeys(report) if sentence.fits(()))
-    return [sentence.text for sentence, count in counts.most_common(FILLERS) if count >= model.settings.text.min_count]
+    counts = Counter(sentence for report in reports for sentence in dict.fromkeys(report))
+    return [sentence for sentence, count in counts.most_common() if count >= min_count]

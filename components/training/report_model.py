@@ -11,8 +11,9 @@ from torch import Tensor
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.training import finding_labels
-from glve_cedt.components.training.consensus import Editor, Stock
+from glve_cedt.components.training.consensus import Editor
 from glve_cedt.components.training.extractor import WEIGHTS_FILE, build_extractor
+from glve_cedt.components.training.stock import Stock
 from glve_cedt.components.training.tensors import read_tensors, write_tensors
 from glve_cedt.components.training.tokeniser import Vocabulary
 from glve_cedt.infra.errors import InputError

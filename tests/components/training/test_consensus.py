@@ -6,11 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glve_cedt.components.evaluation.overlap import Text, rouge_l
-from glve_cedt.components.training.consensus import Editor, Stock
-from glve_cedt.components.training.expected_overlap import ExpectedOverlap
+from glve_cedt.components.evaluation.protocol import words
+from glve_cedt.components.training.consensus import Editor
+from glve_cedt.components.training.expected_overlap import ExpectedOverlap, common_phrases
 from glve_cedt.components.training.finding_labels import asserted
 from glve_cedt.components.training.plain_sentences import PLAIN
 from glve_cedt.components.training.sentences import repeats_itself, sentences
+from glve_cedt.components.training.stock import Stock
 from glve_cedt.components.training.tokeniser import Vocabulary
 
 USUAL = "The heart size is normal. The lungs are clear. There is no pleural effusion or pneumothorax."
@@ -27,8 +29,8 @@ SEEN = ["cardiomegaly", "lung_opacity", "pleural_effusion"]
 
 @pytest.fixture(scope="module")
 def editor():
-    stock = Stock(REPORTS, FILLERS, length=(18, 4))
-    return Editor(replace(stock, normal=Editor(stock).best_normal_report()))
+    stock = Stock(common_phrases([*map(words, REPORTS)], 1), REPORTS, FILLERS, ["Moderate cardiomegaly."], (18, 4))
+    return Editor(replace(stock, normal=Editor(stock).best_normal_report(19)))
 
 
 def test_a_normal_study_gets_the_wording_that_most_reports_share(editor):
@@ -40,6 +42,15 @@ def test_the_drafts_own_sentence_on_a_finding_stays(editor):
     report = editor.edit("Moderate cardiomegaly. The heart size is normal.", frozenset({"cardiomegaly"}), 1)
     assert "Moderate cardiomegaly." in report and "heart size is normal" not in report
     assert "cardiomediastinal" not in report
+
+
+def test_a_sentence_that_no_real_report_has_is_replaced(editor):
+    report = editor.edit("There is a small large pleural effusion.", frozenset({"pleural_effusion"}), 1)
+    assert PLAIN["pleural_effusion"] in report and "small" not in report
+
+
+def test_a_rare_phrase_is_not_stored():
+    assert {gram for gram, _ in common_phrases([["a", "b"], ["a", "c"]], min_count=2)} == {("a",)}
 
 
 def test_a_finding_that_the_draft_misses_gets_a_sentence_that_needs_no_earlier_study(editor):
@@ -65,11 +76,11 @@ def test_any_draft_ends_up_stating_just_the_findings_once(editor, findings, draf
 
 
 def test_the_draft_stays_where_the_stock_has_nothing_to_say():
-    assert Editor(Stock(["Befund."], [], (5, 0))).edit("Kein Befund.", frozenset(), 0) == "Kein Befund."
+    assert Editor(Stock({}, ["Befund."], [], [], (5, 0))).edit("Kein Befund.", frozenset(), 0) == "Kein Befund."
 
 
 def test_a_stock_is_stored_as_the_models_own_tokens(editor):
-    vocabulary = Vocabulary.of(REPORTS, min_count=1)
+    vocabulary = Vocabulary.of([*REPORTS, *editor.stock.wordings], min_count=1)
     assert Stock.from_json(editor.stock.to_json(vocabulary), vocabulary) == editor.stock
 
 
@@ -77,6 +88,6 @@ texts = st.lists(st.sampled_from("abcd"), min_size=6, max_size=6)
 
 
 @given(texts, st.lists(texts, min_size=1, max_size=5))
-def test_the_common_subsequences_of_all_references_at_once_are_rouges(words, references):
-    each = [rouge_l(Text("", " ".join(words)), Text("", " ".join(reference))) for reference in references]
-    assert ExpectedOverlap(references).common(words) == pytest.approx(6 * fmean(each))
+def test_the_common_subsequences_of_all_references_at_once_are_rouges(text, references):
+    each = [rouge_l(Text("", " ".join(text)), Text("", " ".join(reference))) for reference in references]
+    assert ExpectedOverlap({}, references).common(text) == pytest.approx(6 * fmean(each))
