@@ -1,6 +1,7 @@
 """Fine-tuning the extractor on the reports' findings, once for all of `guided`'s seeds."""
 
 import logging
+from itertools import compress
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -9,6 +10,7 @@ from glve_cedt.components.data.manifest import read_labelled_images, read_studie
 from glve_cedt.components.data.pixels import cache_pixels
 from glve_cedt.components.evaluation.lexicon import load_lexicon
 from glve_cedt.components.training import fine_tuning
+from glve_cedt.components.training.calibration import thresholds
 from glve_cedt.components.training.checkpoints import History
 from glve_cedt.components.training.extractor import starting_weights_id
 from glve_cedt.components.training.finding_labels import prevalences
@@ -41,9 +43,13 @@ def fine_tune(session: Session, parent: Run, data: Data, extractor: Extractor | 
         run.log_params(flatten({"finetune": session.settings.finetune.model_dump()}))
         step = fine_tuning_step(session, run, data, extractor)
         run.log_curves(step.result)
-        aurocs = {f"val_auroc_{name}": value for name, value in FindingRecord.load(step.output).aurocs().items()}
+        record = FindingRecord.load(step.output)
+        aurocs = {f"val_auroc_{name}": value for name, value in record.aurocs().items()}
         run.log_metrics({"best_epoch": best_epoch(step.result, "auroc"), **aurocs})
-        run.tag(reused=step.reused)
+        seen = thresholds(record, session.settings.findings).isfinite().any(dim=0).tolist()
+        stated = ", ".join(compress(record.prevalences, seen)) or "none"
+        log.info("The findings that the model will be able to state: %s.", stated)
+        run.tag(reused=step.reused, findings=stated)
 
 
 def fine_tuning_step(session: Session, run: Run, data: Data, extractor: Extractor | None) -> Step:

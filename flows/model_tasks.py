@@ -42,14 +42,9 @@ def train(session: Session, run: Run, data: Data, extractor: Extractor | None, s
     architecture = settings.model.model_copy(update={"findings": FindingSettings(enabled=settings.findings.enabled)})
     tuned = fine_tuning_step(session, run, data, extractor) if settings.findings.enabled else None
 
-    def studies_and_pixels() -> tuple[list[Study], Pixels]:
-        studies = [study for study in read_studies(data.reports) if study.split != "test"]
-        images = (image for study in studies for image in study.images)
-        return studies, cache_pixels(images, settings.extractor.resize, session.workspace)
-
     def compute(step: Step) -> dict[str, object]:
         training = report_training.train(
-            *studies_and_pixels(),
+            *_training_data(session, data),
             architecture,
             settings.train,
             seed=seed,
@@ -63,29 +58,13 @@ def train(session: Session, run: Run, data: Data, extractor: Extractor | None, s
         )
         return asdict(training)
 
-    def guide(step: Step) -> None:
-        assert tuned
-        guidance.guide(
-            trained.output,
-            tuned.output,
-            *studies_and_pixels(),
-            settings.findings,
-            seed=seed,
-            device=choose_device(settings.device),
-            cache=session.workspace.cache,
-            output=step.output,
-        )
-
     recipe = {**architecture.model_dump(), "train": settings.train.model_dump(), "seed": seed}
     findings = settings.findings.model_dump()
     run.log_params(flatten({"variant": settings.variant, "preset": settings.preset, **recipe, "findings": findings}))
     start = extractor.version.tags["identity"] if extractor else starting_weights_id(settings.extractor)
     depends_on = (data.reports.fingerprint, data.synthetic, recipe, tuned.output_digest if tuned else start)
-    step = trained = session.steps.run("train", "components.training.report_training", depends_on, compute)
-    if tuned:
-        step = session.steps.run(
-            "train", "components.training.guidance", (trained.folder.name, trained.output_digest, findings), guide
-        )
+    trained = session.steps.run("train", "components.training.report_training", depends_on, compute)
+    step = _guide(session, data, trained, tuned, seed) if tuned else trained
     training = Training(**trained.result)
     run.tag(reused=run.tags.get("reused", trained.reused))
     run.log_curves(training.history)
@@ -97,6 +76,29 @@ def train(session: Session, run: Run, data: Data, extractor: Extractor | None, s
     }
     run.log_metrics({"best_epoch": training.best_epoch, **losses, **weights})
     return Model(step.output, step.output_digest, settings.train.freeze_extractor), training
+
+
+def _guide(session: Session, data: Data, trained: Step, tuned: Step, seed: int) -> Step:
+    def compute(step: Step) -> None:
+        guidance.guide(
+            trained.output,
+            tuned.output,
+            *_training_data(session, data),
+            session.settings.findings,
+            seed=seed,
+            device=choose_device(session.settings.device),
+            cache=session.workspace.cache,
+            output=step.output,
+        )
+
+    depends_on = (trained.folder.name, trained.output_digest, session.settings.findings.model_dump())
+    return session.steps.run("train", "components.training.guidance", depends_on, compute)
+
+
+def _training_data(session: Session, data: Data) -> tuple[list[Study], Pixels]:
+    studies = [study for study in read_studies(data.reports) if study.split != "test"]
+    images = (image for study in studies for image in study.images)
+    return studies, cache_pixels(images, session.settings.extractor.resize, session.workspace)
 
 
 @task(task_run_name="register seed {seed}", cache_policy=NO_CACHE)

@@ -12,8 +12,9 @@ USE = (
 )
 LIMITS = (
     "It knows only the patients, machines and wording of its training data. It misses findings and invents others, "
-    "and it sees no earlier study, whatever its reports say of change. Clinical scores come from this project's "
-    "rule-based labeller, not from radiologists. Validation scores are optimistic: that split chose the epoch."
+    "and it sees no earlier study, whatever its reports say of change. A normal sentence is its default, and rules "
+    "nothing out. Clinical scores come from this project's rule-based labeller, not from radiologists. Validation "
+    "scores are optimistic: that split chose the epoch and any thresholds."
 )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.training.finding_labels import asserted
 from glve_cedt.flows import stages
 from glve_cedt.flows.pipeline import train_glve_cedt
@@ -63,6 +64,15 @@ def test_each_stage_is_a_flow_of_its_own(job, workspace):
     prune(workspace, 0, None, dry_run=False)
     assert stages.evaluate(overrides=given["overrides"]).metrics == trained.best.evaluations["test"].metrics
     assert stages.promote(return_state=True).name == "Refused"
+
+
+def test_reports_that_the_labeller_cant_read_still_train_a_model(job, workspace, tmp_path):
+    studies = read_studies(stages.ingest(job.parameters["iu_xray"])[0])
+    rows = [f"{study.id},{study.images[0].uri},Herz und Lunge ohne Befund {study.id}." for study in studies]
+    (tmp_path / "studies.csv").write_text("\n".join(["id,frontal,report", *rows]))
+    sources = {"iu_xray": None, "chestxray14": None, "studies": str(tmp_path / "studies.csv")}
+    outcome = train_glve_cedt(**with_settings(job, "extractor.pretrained=false", "evaluate.test=false", **sources))
+    assert all(outcome.best.reports["val"].values()) and not steps(workspace, "finetune")
 
 
 def test_failed_validation_stops_the_flow_and_is_logged(job, workspace, registry_of, all_runs, tmp_path):

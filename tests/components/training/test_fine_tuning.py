@@ -12,9 +12,12 @@ from glve_cedt.infra.configuration import load_settings
 
 @pytest.fixture
 def fine_tune_in(phantom_studies, tmp_path):
-    def run(name, change=lambda study: study, on_epoch=lambda history: None):
+    def run(name, change=lambda study: study, on_epoch=lambda history: None, precision="float32"):
         studies, pixels = phantom_studies
-        settings, folder = load_settings("tiny", overrides=["finetune.epochs=3"]), tmp_path / name
+        settings, folder = (
+            load_settings("tiny", overrides=["finetune.epochs=3", f"finetune.precision={precision}"]),
+            tmp_path / name,
+        )
         places = {"output": folder / "output", "checkpoints": folder / "checkpoints", "device": torch.device("cpu")}
         given = (list(map(change, studies)), [], pixels, settings.extractor, settings.finetune)
         fine_tune(*given, pretrained=None, on_epoch=on_epoch, **places)
@@ -23,13 +26,14 @@ def fine_tune_in(phantom_studies, tmp_path):
     return run
 
 
-def test_an_interrupted_fine_tuning_ends_as_an_unbroken_one(fine_tune_in):
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_an_interrupted_fine_tuning_ends_as_an_unbroken_one(fine_tune_in, precision):
     def interrupt(history):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        fine_tune_in("broken", on_epoch=interrupt)
-    assert fine_tune_in("broken") == fine_tune_in("whole")
+        fine_tune_in("broken", on_epoch=interrupt, precision=precision)
+    assert fine_tune_in("broken", precision=precision) == fine_tune_in("whole", precision=precision)
 
 
 def test_neither_mesh_codes_nor_the_test_split_reach_it(fine_tune_in):
