@@ -1,7 +1,7 @@
 """Minimum-Bayes-risk editing of the decoder's draft.
 
-The draft's sentences on the predicted findings stay. The rest are chosen, and all are ordered, for the greatest
-expected overlap with the true report. Nothing is random, so two reports differ only where their images do.
+Each predicted finding gets the draft's sentence or a plain one. That choice, the other sentences and their order give
+the greatest expected overlap with the true report. Nothing is random, so two reports differ only where their images do.
 """
 
 from collections.abc import Iterator, Sequence
@@ -54,7 +54,7 @@ class Editor:
         sound = [sentence for sentence in draft if sentence.text in self.stock.wordings]
         chosen: Report = ()
         missing = set(findings)
-        for sentence in (*sound, *sentences(" ".join(PLAIN.get(finding, "") for finding in sorted(findings)))):
+        for sentence in (*sound, *_plain(findings)):
             if sentence.asserts & missing and sentence.fits(findings) and not repeats_itself((*chosen, sentence)):
                 chosen += (sentence,)
                 missing -= sentence.asserts
@@ -76,16 +76,24 @@ class Editor:
 
 
 def _neighbours(report: Report, fillers: Sequence[Sentence]) -> Iterator[Report]:
-    """With one sentence moved, or one filler dropped, replaced or added."""
+    """With one sentence moved or made plain, or one filler dropped, replaced or added."""
     for index, sentence in enumerate(report):
         rest = report[:index] + report[index + 1 :]
         yield from _insertions(rest, sentence)
-        if not sentence.asserts:
+        if sentence.asserts:
+            plain = (*rest[:index], *_plain(sentence.asserts), *rest[index:])
+            if sentence.asserts <= PLAIN.keys() and not repeats_itself(plain):
+                yield plain
+        else:
             yield rest
             yield from ((*rest[:index], new, *rest[index:]) for new in fillers if not repeats_itself((*rest, new)))
     for new in fillers:
         if not repeats_itself((*report, new)):
             yield from _insertions(report, new)
+
+
+def _plain(findings: frozenset[str]) -> list[Sentence]:
+    return sentences(" ".join(PLAIN.get(finding, "") for finding in sorted(findings)))
 
 
 def _insertions(report: Report, sentence: Sentence) -> Iterator[Report]:

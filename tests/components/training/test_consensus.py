@@ -16,11 +16,12 @@ from glve_cedt.components.training.stock import Stock
 from glve_cedt.components.training.tokeniser import Vocabulary
 
 USUAL = "The heart size is normal. The lungs are clear. There is no pleural effusion or pneumothorax."
+EFFUSION = "There is a small left pleural effusion."
 REPORTS = [
     *[USUAL] * 5,
     "Normal cardiomediastinal silhouette. Lungs are clear. No pneumothorax. No acute bony abnormality.",
     "The heart is enlarged. The lungs are clear. There is no pleural effusion or pneumothorax.",
-    "The heart size is normal. There is a small left pleural effusion. No pneumothorax.",
+    *[f"The heart size is normal. {EFFUSION} No pneumothorax."] * 3,
 ]
 DRAFTS = [*REPORTS, "Stable right basilar opacity.", "There is a patchy opacity in the right lower lobe."]
 FILLERS = sorted({sentence.text for report in REPORTS for sentence in sentences(report) if not sentence.asserts})
@@ -29,7 +30,9 @@ SEEN = ["cardiomegaly", "lung_opacity", "pleural_effusion"]
 
 @pytest.fixture(scope="module")
 def editor():
-    stock = Stock(common_phrases([*map(words, REPORTS)], 1), REPORTS, FILLERS, ["Moderate cardiomegaly."], (18, 4))
+    stock = Stock(
+        common_phrases([*map(words, REPORTS)], 1), REPORTS, FILLERS, ["Moderate cardiomegaly.", EFFUSION], (18, 4)
+    )
     return Editor(replace(stock, normal=Editor(stock).best_normal_report(19)))
 
 
@@ -38,10 +41,14 @@ def test_a_normal_study_gets_the_wording_that_most_reports_share(editor):
     assert editor.edit("Heart is normal. Heart is normal. There is a granuloma.", frozenset(), -0.5) == USUAL
 
 
-def test_the_drafts_own_sentence_on_a_finding_stays(editor):
-    report = editor.edit("Moderate cardiomegaly. The heart size is normal.", frozenset({"cardiomegaly"}), 1)
-    assert "Moderate cardiomegaly." in report and "heart size is normal" not in report
-    assert "cardiomediastinal" not in report
+def test_the_drafts_own_sentence_on_a_finding_stays_where_reports_often_have_it(editor):
+    report = editor.edit(f"{EFFUSION} No pleural effusion.", frozenset({"pleural_effusion"}), 1.5)
+    assert EFFUSION in report and "no pleural effusion" not in report.lower()
+
+
+def test_a_plain_sentence_replaces_the_drafts_where_it_is_the_likelier(editor):
+    report = editor.edit("Moderate cardiomegaly. The heart size is normal.", frozenset({"cardiomegaly"}), 0)
+    assert "The heart is enlarged." in report and "normal" not in report.lower()
 
 
 def test_a_sentence_that_no_real_report_has_is_replaced(editor):
