@@ -15,7 +15,7 @@ PANELS = {"val_bleu_1": "BLEU-1", "val_bleu_4": "BLEU-4", "val_rouge_l": "ROUGE-
 
 def main() -> None:
     def recipe(params: dict[str, str]) -> dict[str, str]:
-        return {key: value for key, value in params.items() if key not in (RATE, "seeds", "evaluate.test")}
+        return {key: value for key, value in params.items() if not key.startswith((RATE, "seeds", "evaluate."))}
 
     runs = guided_runs()
     by_rate = {

@@ -4,8 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from glve_cedt.components.evaluation.overlap import ORDERS, ROUGE_BETA
-
+# As in `evaluation.overlap`, whose libraries a served model should not need.
+ORDERS = (1, 2, 3, 4)
+ROUGE_BETA = 1.2
 WEIGHT_OF_BLEU_1 = 3
 MIN_SHARE = 0.005
 

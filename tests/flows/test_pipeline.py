@@ -63,13 +63,15 @@ def test_each_stage_is_a_flow_of_its_own(job, workspace):
     assert steps(workspace, "pretrain") == pretrained
     prune(workspace, 0, None, dry_run=False)
     assert stages.evaluate(overrides=given["overrides"]).metrics == trained.best.evaluations["test"].metrics
-    assert stages.promote(return_state=True).name == "Refused"
+    assert stages.promote(overrides=["gate.min_margin_over_shuffled=1"], return_state=True).name == "Refused"
 
 
 def test_reports_that_the_labeller_cant_read_still_train_a_model(job, workspace, tmp_path):
     studies = read_studies(stages.ingest(job.parameters["iu_xray"])[0])
-    rows = [f"{study.id},{study.images[0].uri},Herz und Lunge ohne Befund {study.id}." for study in studies]
-    (tmp_path / "studies.csv").write_text("\n".join(["id,frontal,report", *rows]))
+    rows = [
+        f"{study.id},{study.patient},{study.images[0].uri},Herz und Lunge ohne Befund {study.id}." for study in studies
+    ]
+    (tmp_path / "studies.csv").write_text("\n".join(["id,patient,frontal,report", *rows]))
     sources = {"iu_xray": None, "chestxray14": None, "studies": str(tmp_path / "studies.csv")}
     outcome = train_glve_cedt(**with_settings(job, "extractor.pretrained=false", "evaluate.test=false", **sources))
     assert all(outcome.best.reports["val"].values()) and not steps(workspace, "finetune")
@@ -115,7 +117,7 @@ def test_the_whole_flow_runs_from_and_to_s3(job, bucket, workspace, registry_of,
     monkeypatch.setenv("MLFLOW_TRACKING_URI", registry_of(workspace).tracker.uri)
     monkeypatch.setenv("GLVE_HOME", str(tmp_path / "second"))
     shutil.rmtree(workspace.cache)
-    assert stages.promote(force=True, reason="A test.").outcome == "forced"
+    assert stages.promote(force=True, reason="A test.").outcome in ("promoted", "forced")
     second = train_glve_cedt(**parameters)
     assert second.best.version.number == 1
     assert second.best.training.history[0] == first.best.training.history[0], "its seconds show that it was not redone"

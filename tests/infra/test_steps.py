@@ -39,7 +39,8 @@ def test_a_step_depends_on_the_code_that_it_runs_and_no_other():
     pretraining = source_files("components.training.pretraining")
     assert {"glve_cedt.models.glve", "glve_cedt.components.training.inputs"} <= set(pretraining)
     assert "glve_cedt.models.cedt" not in pretraining
-    assert not any("labeller" in name for name in source_files("components.training.report_training"))
+    assert not any("labeller" in name for name in pretraining)
+    assert "glve_cedt.components.training.consensus" not in source_files("components.training.fine_tuning")
 
 
 def test_a_workspace_of_a_later_release_is_refused(workspace):
