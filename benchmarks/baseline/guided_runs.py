@@ -9,7 +9,7 @@ FINISHED = "attributes.status = 'FINISHED' and tags.data = 'real'"
 
 
 def guided_runs() -> list[tuple[Any, list[Any]]]:
-    """Each with its seeds' runs, the newest first."""
+    """Each with its seeds' runs. The newest comes first, but frozen recipes, which scored the test split, before all."""
     workspace = Workspace.current()
     if not workspace.mlflow.exists():
         return []
@@ -18,6 +18,6 @@ def guided_runs() -> list[tuple[Any, list[Any]]]:
     seeds = [run for run in runs if "seed" in run.data.params]
     return [
         (run, [seed for seed in seeds if seed.data.tags["mlflow.parentRunId"] == run.info.run_id])
-        for run in runs
+        for run in sorted(runs, key=lambda run: "test_reports" not in run.data.tags)
         if run.data.tags.get("flow") == "train" and run.data.params["variant"] == "guided"
     ]
