@@ -9,7 +9,7 @@ FINISHED = "attributes.status = 'FINISHED' and tags.data = 'real'"
 
 
 def guided_runs() -> list[tuple[Any, list[Any]]]:
-    """Each with its seeds' runs. The newest comes first, but frozen recipes, which scored the test split, before all."""
+    """Each with its seeds' runs. Those that scored the test split come first, and then the newest."""
     workspace = Workspace.current()
     if not workspace.mlflow.exists():
         return []
