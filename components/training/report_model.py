@@ -98,7 +98,8 @@ class ReportModel:
         if not self.findings:
             return self._draft(features, mask, None)
         logits, predicted = self.network.classify(features, mask)
-        drafts = self._draft(features, mask, predicted)
+        unneeded = self.stock and self.stock.normal and not predicted.any()  # editing keeps only sentences on findings
+        drafts = [""] * len(features) if unneeded else self._draft(features, mask, predicted)
         if not self._editor:
             return drafts
         return [
