@@ -34,6 +34,11 @@ class Extractor:
     scores: ExtractorScores | None = None
 
 
+def weights_identity(session: Session, extractor: Extractor | None) -> str:
+    """Of what the CNNs start from: the pretrained extractor if there is one."""
+    return extractor.version.tags["identity"] if extractor else starting_weights_id(session.settings.extractor)
+
+
 def recorder(step: Step, run: Run) -> OnEpoch:
     def record(history: History) -> None:
         step.share_checkpoints()

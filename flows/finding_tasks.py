@@ -12,12 +12,11 @@ from glve_cedt.components.evaluation.lexicon import load_lexicon
 from glve_cedt.components.training import fine_tuning
 from glve_cedt.components.training.calibration import thresholds
 from glve_cedt.components.training.checkpoints import History
-from glve_cedt.components.training.extractor import starting_weights_id
 from glve_cedt.components.training.finding_labels import prevalences
 from glve_cedt.components.training.finding_record import FindingRecord
 from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.components.training.tensors import choose_device
-from glve_cedt.flows.extractor_tasks import Extractor, recorder
+from glve_cedt.flows.extractor_tasks import Extractor, recorder, weights_identity
 from glve_cedt.flows.session import Data, Session
 from glve_cedt.infra.configuration import flatten
 from glve_cedt.infra.settings import FindingSettings
@@ -30,8 +29,9 @@ log = logging.getLogger(__name__)
 def with_learnable_findings(session: Session, data: Data) -> Session:
     """Reports that the labeller can't read, as in another language, still train a model."""
     settings = session.settings
-    training = [study.report for study in read_studies(data.reports) if study.split == "train"]
-    if not settings.findings.enabled or prevalences(training):
+    if not settings.findings.enabled:
+        return session
+    if prevalences([study.report for study in read_studies(data.reports) if study.split == "train"]):
         return session
     log.warning("The labeller sees no finding in the training reports, so the model gets no finding classifier.")
     return session.with_settings(settings.model_copy(update={"findings": FindingSettings(enabled=False)}))
@@ -74,7 +74,7 @@ def fine_tuning_step(session: Session, run: Run, data: Data, extractor: Extracto
             on_epoch=recorder(step, run),
         )
 
-    start = extractor.version.tags["identity"] if extractor else starting_weights_id(settings.extractor)
+    start = weights_identity(session, extractor)
     recipe = settings.model_dump(include={"extractor", "finetune"})
     depends_on = (
         data.reports.fingerprint,

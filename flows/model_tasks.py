@@ -14,10 +14,9 @@ from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.lineage import Lineage, score_tags
 from glve_cedt.components.release.packaging import register_model
 from glve_cedt.components.training import guidance, report_training
-from glve_cedt.components.training.extractor import starting_weights_id
 from glve_cedt.components.training.report_training import Training
 from glve_cedt.components.training.tensors import choose_device
-from glve_cedt.flows.extractor_tasks import Extractor, recorder
+from glve_cedt.flows.extractor_tasks import Extractor, recorder, weights_identity
 from glve_cedt.flows.finding_tasks import fine_tuning_step
 from glve_cedt.flows.session import Data, Session
 from glve_cedt.infra.configuration import flatten
@@ -61,8 +60,8 @@ def train(session: Session, run: Run, data: Data, extractor: Extractor | None, s
     recipe = {**architecture.model_dump(), "train": settings.train.model_dump(), "seed": seed}
     findings = settings.findings.model_dump()
     run.log_params(flatten({"variant": settings.variant, "preset": settings.preset, **recipe, "findings": findings}))
-    start = extractor.version.tags["identity"] if extractor else starting_weights_id(settings.extractor)
-    depends_on = (data.reports.fingerprint, data.synthetic, recipe, tuned.output_digest if tuned else start)
+    start = tuned.output_digest if tuned else weights_identity(session, extractor)
+    depends_on = (data.reports.fingerprint, data.synthetic, recipe, start)
     trained = session.steps.run("train", "components.training.report_training", depends_on, compute)
     step = _guide(session, data, trained, tuned, seed) if tuned else trained
     training = Training(**trained.result)

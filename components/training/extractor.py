@@ -52,9 +52,12 @@ def load_starting_weights(extractor: Glve, settings: ExtractorSettings) -> None:
             raise InputError(f"{settings.weights} doesn't hold the weights of timm's {settings.backbone}.") from None
 
 
-def load_pretrained_weights(extractor: Glve, folder: Path) -> None:
-    """From a pretraining's output, of which a one-branch variant takes only its part."""
-    weights = read_tensors(folder / WEIGHTS_FILE)
+def load_weights(extractor: Glve, settings: ExtractorSettings, pretrained: Path | None) -> None:
+    """From a pretraining's output, of which a one-branch variant takes only its part. Else the starting weights."""
+    if not pretrained:
+        load_starting_weights(extractor, settings)
+        return
+    weights = read_tensors(pretrained / WEIGHTS_FILE)
     extractor.load_state_dict({name: weights[f"extractor.{name}"] for name in extractor.state_dict()})
 
 

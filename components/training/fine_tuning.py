@@ -15,12 +15,7 @@ from glve_cedt.components.data.pixels import Pixels
 from glve_cedt.components.data.records import LabelledImage, Study
 from glve_cedt.components.training import finding_labels, inputs
 from glve_cedt.components.training.checkpoints import History
-from glve_cedt.components.training.extractor import (
-    WEIGHTS_FILE,
-    build_extractor,
-    load_pretrained_weights,
-    load_starting_weights,
-)
+from glve_cedt.components.training.extractor import WEIGHTS_FILE, build_extractor, load_weights
 from glve_cedt.components.training.finding_record import FindingRecord
 from glve_cedt.components.training.loop import OnEpoch, fit
 from glve_cedt.components.training.tensors import write_tensors
@@ -56,10 +51,7 @@ def fine_tune(
     """Write the extractor, its finding classifier and how that did on validation to the folder `output`."""
     torch.manual_seed(settings.seed)
     extractor = build_extractor(architecture)
-    if pretrained:
-        load_pretrained_weights(extractor, pretrained)
-    else:
-        load_starting_weights(extractor, architecture)
+    load_weights(extractor, architecture, pretrained)
     job = FineTuning(extractor.to(device), studies, labelled, pixels, architecture.image_size, settings)
     history = fit(job, settings, settings.seed, "auroc", checkpoints, on_epoch, anneal=True)
     with atomic(output) as partial:
@@ -116,7 +108,7 @@ class FineTuning:
             self.tuned.nih_shift.data = (shares.logit(eps=1e-3) - self.head.bias.data).nan_to_num()
 
     def batches(self, random: np.random.Generator, epoch: int) -> list[tuple[Sequence[Example], int]]:
-        """Each with the side of its images. The first epochs learn as much from small ones, which are quicker."""
+        """Each with the side of its images. The first epochs take small ones, which are quicker."""
         progress = min(1, epoch / math.ceil(0.8 * self.settings.epochs))
         side = SIDE_STEP * max(2, round(self.size * inputs.MEAN_CUT * (1 + progress) / 2 / SIDE_STEP))
         drawn = random.permutation(len(self.nih))[: math.ceil(self.settings.chestxray14_share * len(self.own))]

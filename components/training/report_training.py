@@ -16,7 +16,7 @@ from glve_cedt.components.evaluation.bleu import corpus_bleu
 from glve_cedt.components.evaluation.protocol import Protocol
 from glve_cedt.components.training import calibration
 from glve_cedt.components.training.checkpoints import History
-from glve_cedt.components.training.extractor import WEIGHTS_FILE, load_pretrained_weights, load_starting_weights
+from glve_cedt.components.training.extractor import WEIGHTS_FILE, load_weights
 from glve_cedt.components.training.features import Features
 from glve_cedt.components.training.finding_record import FindingRecord
 from glve_cedt.components.training.generation import generate
@@ -73,10 +73,8 @@ def train(
         model.network.load_state_dict(
             read_tensors(pretrained / WEIGHTS_FILE) | {"thresholds": thresholds}, strict=False
         )
-    elif pretrained:
-        load_pretrained_weights(model.network.extractor, pretrained)
     else:
-        load_starting_weights(model.network.extractor, architecture.extractor)
+        load_weights(model.network.extractor, architecture.extractor, pretrained)
     model.network.to(device).eval()
     features = Features(model, pixels, cache if settings.freeze_extractor else None, settings.flip)
     job = ReportTraining(f"Seed {seed}", model, features, studies, settings)
