@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from torch import Tensor
 
 from glve_cedt.components.data.pixels import Pixels
@@ -19,6 +19,7 @@ from glve_cedt.infra.provenance import source_digest
 from glve_cedt.models.generator import join_views
 
 CACHE_BATCH = 8
+PORTION = 64  # images that a worker takes at a time
 
 
 class Features:
@@ -44,17 +45,24 @@ class Features:
             grids = self._extract(hashes)
         return join_views(self.extractor.sequence(grids), inputs.views_present(studies, self.device))
 
-    @torch.no_grad()
     def prepare(self, studies: Sequence[Study]) -> None:
-        """Fill the cache, if there is one. Workers that need the same files at the same time take turns."""
+        """Fill the cache, if there is one. Workers that need the same files at the same time share the work."""
         hashes = sorted({image.sha256 for study in studies for image in study.images})
-        if not any(map(self._is_missing, hashes)):
-            return
+        portions = [one for one in inputs.in_batches(hashes, PORTION) if any(map(self._is_missing, one))]
+        taken = []
+        for portion in track(portions, "Extracting features", len(portions)) if portions else ():
+            try:
+                self._fill(portion, wait=False)
+            except Timeout:
+                taken.append(portion)
+        for portion in taken:  # the worker that took it may have died, or filled only its own branch
+            self._fill(portion, wait=True)
+
+    @torch.no_grad()
+    def _fill(self, portion: Sequence[str], wait: bool) -> None:
         self.extractor.eval()
-        self.folders[0].mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folders[0] / "lock"):
-            batches = inputs.in_batches(list(filter(self._is_missing, hashes)), CACHE_BATCH)
-            for batch in track(batches, "Extracting features", len(batches)):
+        with FileLock(self.folders[0] / f"{portion[0]}.lock", blocking=wait):
+            for batch in inputs.in_batches(list(filter(self._is_missing, portion)), CACHE_BATCH):
                 # Rounding depends on the batch's size, so a short one is filled up: a resumed run gets the same bits.
                 grids = self._extract([*batch, *[batch[0]] * (CACHE_BATCH - len(batch))])
                 for folder, grid in zip(self.folders, grids, strict=True):
