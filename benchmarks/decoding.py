@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from glve_cedt.components.training.report_model import ReportModel
 from glve_cedt.components.training.tokeniser import Vocabulary
-from glve_cedt.infra.configuration import load_settings
+from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.models.beam_search import END, beam_search
 
 STUDIES, CELLS, WORDS = 16, 196, 757

@@ -14,7 +14,7 @@ from baseline.timing import seconds
 from glve_cedt.components.training.generation import generate
 from glve_cedt.components.training.report_training import ReportTraining
 from glve_cedt.components.training.tensors import choose_device, mixed_precision
-from glve_cedt.infra.configuration import load_settings
+from glve_cedt.infra.config.loading import load_settings
 
 STUDIES, WORDS = 16, 59
 

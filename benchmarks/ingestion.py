@@ -22,7 +22,7 @@ from glve_cedt.components.data.manifest import read_labelled_images
 from glve_cedt.components.data.pixels import cache_pixels
 from glve_cedt.components.data.records import NIH_LABELS
 from glve_cedt.components.data.validation import validate
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.workspace import Workspace
 
 FULL_SIZE = 112_120
 REAL_COPIES = 600

@@ -20,7 +20,7 @@ from glve_cedt.components.data.records import SPLITS, Study
 from glve_cedt.components.evaluation.labeller import label
 from glve_cedt.components.evaluation.lexicon import load_lexicon
 from glve_cedt.components.evaluation.mesh import MESH_FINDINGS, mesh_findings
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.workspace import Workspace
 
 AVERAGED = (
     "cardiomegaly",

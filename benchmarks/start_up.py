@@ -13,7 +13,7 @@ from baseline.timing import seconds
 import glve_cedt
 from glve_cedt.components.data.phantoms import draw_phantom
 from glve_cedt.components.data.records import VIEWS
-from glve_cedt.infra.configuration import load_settings
+from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.models.beam_search import END
 
 SIDE = 1024

@@ -13,7 +13,7 @@ from glve_cedt.components.data.pixels import Pixels
 from glve_cedt.components.data.records import ImageRef, LabelledImage, Study
 from glve_cedt.components.training.pretraining import pretrain
 from glve_cedt.components.training.report_training import train
-from glve_cedt.infra.configuration import load_settings
+from glve_cedt.infra.config.loading import load_settings
 
 SIDE = 256
 COUNTS = (1_000, 10_000)

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from glve_cedt.components.training import inputs
 from glve_cedt.components.training.tensors import mixed_precision
-from glve_cedt.infra.configuration import load_settings
+from glve_cedt.infra.config.loading import load_settings
 
 STUDIES, CELLS = 16, 196
 LONGEST, MEAN = 60, 37  # tokens in IU X-ray's reports

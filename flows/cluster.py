@@ -12,10 +12,10 @@ from distributed.security import Security
 from prefect_dask import DaskTaskRunner
 
 from glve_cedt.components.training.tensors import choose_device
+from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import GlveError, InputError
-from glve_cedt.infra.servers import HOST
-from glve_cedt.infra.settings import Settings
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.servers.local import HOST
+from glve_cedt.infra.storage.workspace import Workspace
 
 LOCAL_CONFIG = {
     "distributed.nanny.pre-spawn-environ": {},  # Dask's own gives PyTorch one thread and a slow allocator

@@ -12,8 +12,8 @@ from glve_cedt.components.data.manifest import excluded_path
 from glve_cedt.components.data.records import Manifest
 from glve_cedt.flows.plan import Sources
 from glve_cedt.flows.session import Data, Session
-from glve_cedt.infra.liveness import exclusive
-from glve_cedt.infra.tracking import Run
+from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.storage.locks import exclusive
 
 DEMO_STUDIES = 400
 DEMO_LABELLED_IMAGES = 600

@@ -17,11 +17,11 @@ from glve_cedt.components.training.extractor_scores import ExtractorScores, scor
 from glve_cedt.components.training.loop import OnEpoch, best_epoch
 from glve_cedt.components.training.tensors import choose_device
 from glve_cedt.flows.session import Data, Session
-from glve_cedt.infra.configuration import flatten
-from glve_cedt.infra.files import digest
-from glve_cedt.infra.registry import Version
-from glve_cedt.infra.steps import Step
-from glve_cedt.infra.tracking import Run
+from glve_cedt.infra.config.loading import flatten
+from glve_cedt.infra.mlflow.registry import Version
+from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.steps.runner import Step
+from glve_cedt.infra.storage.files import digest
 
 log = logging.getLogger(__name__)
 

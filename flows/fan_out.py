@@ -24,10 +24,10 @@ from glve_cedt.flows.plan import Sources
 from glve_cedt.flows.scoring_tasks import generate
 from glve_cedt.flows.session import Data, Session
 from glve_cedt.flows.supervision import close_task_runs, worker_log
+from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import GlveError
-from glve_cedt.infra.registry import Version
-from glve_cedt.infra.settings import Settings
-from glve_cedt.infra.tracking import Run
+from glve_cedt.infra.mlflow.registry import Version
+from glve_cedt.infra.mlflow.tracking import Run
 
 if TYPE_CHECKING:
     from prefect_dask import DaskTaskRunner

@@ -18,10 +18,10 @@ from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.components.training.tensors import choose_device
 from glve_cedt.flows.extractor_tasks import Extractor, recorder, weights_identity
 from glve_cedt.flows.session import Data, Session
-from glve_cedt.infra.configuration import flatten
-from glve_cedt.infra.settings import FindingSettings
-from glve_cedt.infra.steps import Step
-from glve_cedt.infra.tracking import Run
+from glve_cedt.infra.config.loading import flatten
+from glve_cedt.infra.config.settings import FindingSettings
+from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.steps.runner import Step
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from glve_cedt.infra.errors import GlveError
-from glve_cedt.infra.mlflow_client import without_password
-from glve_cedt.infra.servers import configure_prefect, prefect_api
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.mlflow.client import without_password
+from glve_cedt.infra.servers.local import configure_prefect, prefect_api
+from glve_cedt.infra.storage.workspace import Workspace
 
 RECORDING_SECONDS = 15
 

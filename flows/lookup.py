@@ -8,9 +8,9 @@ from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.evaluation.report_files import read_reports
 from glve_cedt.components.release.references import find_version, open_registry
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow_client import has_store
-from glve_cedt.infra.storage import local_copy
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.mlflow.client import has_store
+from glve_cedt.infra.storage.s3 import local_copy
+from glve_cedt.infra.storage.workspace import Workspace
 
 RUN_ID = re.compile(r"[0-9a-f]{32}")
 

@@ -19,12 +19,12 @@ from glve_cedt.components.training.tensors import choose_device
 from glve_cedt.flows.extractor_tasks import Extractor, recorder, weights_identity
 from glve_cedt.flows.finding_tasks import fine_tuning_step
 from glve_cedt.flows.session import Data, Session
-from glve_cedt.infra.configuration import flatten
-from glve_cedt.infra.ledger import Ledger
-from glve_cedt.infra.registry import Version
-from glve_cedt.infra.settings import FindingSettings
-from glve_cedt.infra.steps import Step
-from glve_cedt.infra.tracking import Run
+from glve_cedt.infra.config.loading import flatten
+from glve_cedt.infra.config.settings import FindingSettings
+from glve_cedt.infra.mlflow.ledger import Ledger
+from glve_cedt.infra.mlflow.registry import Version
+from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.steps.runner import Step
 
 
 @dataclass(frozen=True)

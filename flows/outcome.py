@@ -9,8 +9,8 @@ from glve_cedt.components.evaluation.summary import Summary
 from glve_cedt.components.release.promotion import Decision
 from glve_cedt.components.training.report_training import Training
 from glve_cedt.flows.model_tasks import Model
-from glve_cedt.infra.registry import Version
-from glve_cedt.infra.tracking import Run
+from glve_cedt.infra.mlflow.registry import Version
+from glve_cedt.infra.mlflow.tracking import Run
 
 
 @dataclass(frozen=True)

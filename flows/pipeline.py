@@ -21,8 +21,8 @@ from glve_cedt.flows.scoring_tasks import generate, score
 from glve_cedt.flows.session import Data, Session
 from glve_cedt.flows.summary_tasks import summarise
 from glve_cedt.flows.supervision import supervised
-from glve_cedt.infra.registry import Version
-from glve_cedt.infra.tracking import Run
+from glve_cedt.infra.mlflow.registry import Version
+from glve_cedt.infra.mlflow.tracking import Run
 
 log = logging.getLogger(__name__)
 

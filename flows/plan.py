@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from glve_cedt.infra.configuration import load_settings, one_of, read_changes
+from glve_cedt.infra.config.loading import load_settings, one_of, read_changes
+from glve_cedt.infra.config.presets import PAPER_MODEL, PAPER_VARIANTS, RELEASABLE
+from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.presets import PAPER_MODEL, PAPER_VARIANTS, RELEASABLE
-from glve_cedt.infra.settings import Settings
-from glve_cedt.infra.steps import STEPS
-from glve_cedt.infra.storage import is_s3
+from glve_cedt.infra.steps.runner import STEPS
+from glve_cedt.infra.storage.s3 import is_s3
 
 TEAM_SERVERS = ("MLFLOW_TRACKING_URI", "PREFECT_API_URL")
 

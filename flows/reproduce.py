@@ -19,10 +19,10 @@ from glve_cedt.flows.pipeline import finish_seeds
 from glve_cedt.flows.plan import Seeds, Sources, plan_reproduction
 from glve_cedt.flows.session import Data, Session
 from glve_cedt.flows.supervision import supervised
-from glve_cedt.infra.files import atomic
-from glve_cedt.infra.presets import PAPER_MODEL
-from glve_cedt.infra.settings import Settings
-from glve_cedt.infra.tracking import Run
+from glve_cedt.infra.config.presets import PAPER_MODEL
+from glve_cedt.infra.config.settings import Settings
+from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.storage.files import atomic
 
 CLAIMS = "claims.md"
 

@@ -16,9 +16,9 @@ from glve_cedt.flows.plan import Seeds, Sources, check_releasable, needs_chestxr
 from glve_cedt.flows.session import Data, Session
 from glve_cedt.flows.supervision import supervised
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.liveness import exclusive
-from glve_cedt.infra.storage import local_copy
-from glve_cedt.infra.tracking import Run
+from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.storage.locks import exclusive
+from glve_cedt.infra.storage.s3 import local_copy
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from glve_cedt.components.training.report_model import ReportModel
 from glve_cedt.components.training.tensors import choose_device
 from glve_cedt.flows.model_tasks import Model
 from glve_cedt.flows.session import Session
-from glve_cedt.infra.steps import Step
-from glve_cedt.infra.tracking import Run
+from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.steps.runner import Step
 
 REPORTS = "reports.csv"
 

@@ -12,15 +12,15 @@ from glve_cedt import __version__
 from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.evaluation.lexicon import load_lexicon
 from glve_cedt.flows.plan import Sources, fresh_steps
-from glve_cedt.infra.configuration import flatten
-from glve_cedt.infra.files import digest
-from glve_cedt.infra.presets import RELEASABLE
-from glve_cedt.infra.provenance import git_commit, source_digest
-from glve_cedt.infra.registry import DEMO_SUFFIX, EXTRACTOR, MODEL, Registry
-from glve_cedt.infra.settings import Settings
-from glve_cedt.infra.steps import Steps
-from glve_cedt.infra.tracking import Run, Tracker
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.config.loading import flatten
+from glve_cedt.infra.config.presets import RELEASABLE
+from glve_cedt.infra.config.settings import Settings
+from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, EXTRACTOR, MODEL, Registry
+from glve_cedt.infra.mlflow.tracking import Run, Tracker
+from glve_cedt.infra.steps.provenance import git_commit, source_digest
+from glve_cedt.infra.steps.runner import Steps
+from glve_cedt.infra.storage.files import digest
+from glve_cedt.infra.storage.workspace import Workspace
 
 
 @dataclass(frozen=True)

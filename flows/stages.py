@@ -24,9 +24,9 @@ from glve_cedt.flows.scoring_tasks import generate, score
 from glve_cedt.flows.session import Session
 from glve_cedt.flows.summary_tasks import gallery, publish_page
 from glve_cedt.flows.supervision import supervised
-from glve_cedt.infra.configuration import one_of
+from glve_cedt.infra.config.loading import one_of
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.registry import Version
+from glve_cedt.infra.mlflow.registry import Version
 
 log = logging.getLogger(__name__)
 

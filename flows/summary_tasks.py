@@ -22,8 +22,8 @@ from glve_cedt.flows.model_tasks import Model
 from glve_cedt.flows.outcome import Example, Outcome, SeedOutcome
 from glve_cedt.flows.scoring_tasks import baseline_metrics
 from glve_cedt.flows.session import Data, Session
-from glve_cedt.infra.files import atomic
-from glve_cedt.infra.tracking import Run
+from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.storage.files import atomic
 
 PAGE = "report.html"
 

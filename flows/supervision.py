@@ -12,8 +12,8 @@ from prefect.logging.handlers import APILogHandler
 from prefect.runtime import flow_run
 from prefect.states import Crashed
 
-from glve_cedt.infra.liveness import abandoned, under_way
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.locks import abandoned, under_way
+from glve_cedt.infra.storage.workspace import Workspace
 
 KILLED = "Its process was killed. The same command goes on from the last checkpoint."
 STARTED_HERE: list[UUID] = []

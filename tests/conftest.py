@@ -12,7 +12,7 @@ from hypothesis import settings
 from moto.server import ThreadedMotoServer
 
 import glve_cedt  # noqa: F401  (turns telemetry off before any library is imported)
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.workspace import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

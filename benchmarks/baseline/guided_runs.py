@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from glve_cedt.infra.tracking import Tracker
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.mlflow.tracking import Tracker
+from glve_cedt.infra.storage.workspace import Workspace
 
 FINISHED = "attributes.status = 'FINISHED' and tags.data = 'real'"
 

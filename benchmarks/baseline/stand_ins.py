@@ -11,7 +11,7 @@ from glve_cedt.components.training.features import Features
 from glve_cedt.components.training.report_model import ReportModel
 from glve_cedt.components.training.report_training import ReportTraining
 from glve_cedt.components.training.tokeniser import Vocabulary
-from glve_cedt.infra.settings import Settings
+from glve_cedt.infra.config.settings import Settings
 
 WORDS = [f"word{number}" for number in range(757)]  # as many as IU X-ray has
 

@@ -18,8 +18,8 @@ from typing import IO, Any
 from filelock import FileLock
 
 from glve_cedt.infra.errors import GlveError, InputError
-from glve_cedt.infra.files import PARTIAL, atomic, digest, remove, write_json
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.files import PARTIAL, atomic, digest, remove, write_json
+from glve_cedt.infra.storage.workspace import Workspace
 
 FORMAT_VERSION = 1
 SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")

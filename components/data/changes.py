@@ -11,7 +11,7 @@ from glve_cedt.components.data.manifest import read_labelled_images, read_studie
 from glve_cedt.components.data.records import NIH_LABELS, ImageRef, Manifest
 from glve_cedt.components.data.scan import ImageFacts, scan_images
 from glve_cedt.components.evaluation.labeller import stated
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.workspace import Workspace
 
 FORMAT_VERSION = 1
 IDS_SHOWN = 3

@@ -12,8 +12,8 @@ from glve_cedt.components.data.records import NIH_LABELS, Box
 from glve_cedt.components.data.sources import Source, best_copy, image_stem
 from glve_cedt.components.data.splits import hash_split, patient_id, read_split_table
 from glve_cedt.components.data.tables import read_table, read_text
-from glve_cedt.infra.downloads import NIH_FOLDER, NOT_INCLUDED
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.downloads import NIH_FOLDER, NOT_INCLUDED
 
 OFFICIAL = "official"
 OFFICIAL_LISTS = ("train_val_list.txt", "test_list.txt")

@@ -12,8 +12,8 @@ from glve_cedt.components.data.chestxray14 import BOX_GRID
 from glve_cedt.components.data.phantoms import PHANTOM_FINDINGS, draw_phantom, draw_phantom_with_bounds, phantom_report
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.data.sources import SYNTHETIC_MARKER
-from glve_cedt.infra.files import atomic
 from glve_cedt.infra.progress import track
+from glve_cedt.infra.storage.files import atomic
 
 SIZE = 128
 PREVALENCE = 0.35

@@ -25,8 +25,8 @@ from glve_cedt.components.data.sources import open_source
 from glve_cedt.components.data.studies import read_study_table
 from glve_cedt.components.data.views import choose_views
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.storage import local_copy
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.s3 import local_copy
+from glve_cedt.infra.storage.workspace import Workspace
 
 DATASETS = ("iu-xray", "chestxray14", "studies")
 

@@ -21,8 +21,8 @@ from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.data.sources import Source, best_copy, image_stem
 from glve_cedt.components.data.splits import hash_split, read_split_table
 from glve_cedt.components.data.tables import read_table
-from glve_cedt.infra.downloads import NOT_INCLUDED
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.downloads import NOT_INCLUDED
 
 PROJECTION_COLUMNS = {"filename": (), "projection": ("view",)}
 

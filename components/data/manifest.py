@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 
 from glve_cedt.components.data.records import SPLITS, Box, Exclusion, ImageRef, LabelledImage, Manifest, Study
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.files import atomic, digest
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.files import atomic, digest
+from glve_cedt.infra.storage.workspace import Workspace
 
 FORMAT_VERSION = 1
 METADATA_KEY = b"glve"

@@ -11,8 +11,8 @@ from glve_cedt.components.data.images import load_image, read_image_bytes, to_sq
 from glve_cedt.components.data.parallel import map_in_threads
 from glve_cedt.components.data.records import ImageRef
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.files import atomic
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.files import atomic
+from glve_cedt.infra.storage.workspace import Workspace
 
 FORMAT_VERSION = 1  # raise it when the loader or the resizing gives other pixels
 

@@ -15,8 +15,8 @@ from glve_cedt.components.data import views
 from glve_cedt.components.data.images import MAX_PIXELS, is_dicom, load_image, read_image_bytes
 from glve_cedt.components.data.parallel import map_in_threads
 from glve_cedt.infra.errors import GlveError, InputError
-from glve_cedt.infra.files import digest
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.files import digest
+from glve_cedt.infra.storage.workspace import Workspace
 
 FORMAT_VERSION = 1  # raise it when the loader gives other pixels
 SAVE_EVERY = 1024

@@ -10,9 +10,9 @@ from glve_cedt.components.data.archives import is_archive, is_unpacked_among, un
 from glve_cedt.components.data.images import SUFFIXES
 from glve_cedt.components.data.tables import has_columns
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.files import sha256
-from glve_cedt.infra.storage import local_copy
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.files import sha256
+from glve_cedt.infra.storage.s3 import local_copy
+from glve_cedt.infra.storage.workspace import Workspace
 
 SYNTHETIC_MARKER = "SYNTHETIC.json"
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")

@@ -13,8 +13,8 @@ from glve_cedt.components.data.sources import SYNTHETIC_MARKER, open_source
 from glve_cedt.components.data.splits import hash_split, patient_id, read_split_table, split_named
 from glve_cedt.components.data.tables import read_table
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.storage import SCHEME, exists, is_s3, local_copy
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.s3 import SCHEME, exists, is_s3, local_copy
+from glve_cedt.infra.storage.workspace import Workspace
 
 COLUMNS = {
     "id": ("study id", "study", "uid", "accession", "accession number"),

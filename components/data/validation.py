@@ -22,7 +22,7 @@ from glve_cedt.components.data.manifest import schema_of
 from glve_cedt.components.data.records import NIH_LABELS, SPLITS, VIEWS, Manifest
 from glve_cedt.components.data.scan import scan_images
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.workspace import Workspace
 
 FORMAT_VERSION = 1
 EXAMPLES = 5

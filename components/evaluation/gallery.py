@@ -9,7 +9,7 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.clinical import NO_FINDING
 from glve_cedt.components.evaluation.labeller import mentions, stated
 from glve_cedt.components.evaluation.lexicon import Lexicon
-from glve_cedt.infra.files import digest
+from glve_cedt.infra.storage.files import digest
 
 OUTCOMES = ("matched", "missed", "invented")
 

@@ -11,7 +11,7 @@ import yaml
 
 from glve_cedt.components.evaluation.lexicon_phrases import spell_out, tokens
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.files import digest
+from glve_cedt.infra.storage.files import digest
 
 VERSION = 1
 BUILT_IN = Path(__file__).with_name("lexicon.yaml")

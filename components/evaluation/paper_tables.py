@@ -8,7 +8,7 @@ from typing import NamedTuple
 from glve_cedt.components.evaluation.report_files import write_csv
 from glve_cedt.components.evaluation.summary import ONE_SEED, Summary
 from glve_cedt.components.evaluation.terminal import LABELLER_NOTE, LABELS, number
-from glve_cedt.infra.files import atomic
+from glve_cedt.infra.storage.files import atomic
 
 METRICS = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "meteor", "rouge_l", "clinical_macro_f1", "clinical_micro_f1")
 # The IU X-ray test split, in the order of METRICS. The paper quotes the first two from earlier work.

@@ -12,7 +12,7 @@ from glve_cedt.components.data.records import MAX_REPORT_CHARACTERS, Study
 from glve_cedt.components.data.splits import SPELLINGS as SPLIT_NAMES
 from glve_cedt.components.data.tables import read_table, read_text
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.files import atomic, write_json
+from glve_cedt.infra.storage.files import atomic, write_json
 
 IDS_SHOWN = 10
 UNSPLIT = "all"  # the split of references that name none

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from glve_cedt.components.release.lineage import Lineage, decisions, scores
-from glve_cedt.infra.registry import Registry, Version
+from glve_cedt.infra.mlflow.registry import Registry, Version
 
 USE = (
     "Writes the findings section of a chest X-ray report from a frontal image and, optionally, a lateral one. "

@@ -9,7 +9,7 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.compare import compare
 from glve_cedt.components.evaluation.evaluation import evaluate
 from glve_cedt.components.evaluation.lexicon import load_lexicon
-from glve_cedt.infra.settings import EvaluateSettings, GateSettings
+from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
 
 SPLIT = "val"
 CLINICAL = "clinical_micro_f1"

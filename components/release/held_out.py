@@ -10,9 +10,9 @@ from glve_cedt.components.data.records import Manifest, Study
 from glve_cedt.components.release.gate import SPLIT
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.registry import Version
-from glve_cedt.infra.storage import local_copy
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.mlflow.registry import Version
+from glve_cedt.infra.storage.s3 import local_copy
+from glve_cedt.infra.storage.workspace import Workspace
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.registry import Version
+from glve_cedt.infra.mlflow.registry import Version
 
 FORMAT_VERSION = 1
 DECISION = "decision_"

@@ -7,11 +7,11 @@ from glve_cedt.components.release.card import model_card
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.components.release.references import find_version, is_folder, open_registry
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.files import atomic, remove
-from glve_cedt.infra.mlflow_model import save_mlflow_model
-from glve_cedt.infra.registry import Registry, Version
-from glve_cedt.infra.tracking import Run
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.mlflow.model import save_mlflow_model
+from glve_cedt.infra.mlflow.registry import Registry, Version
+from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.storage.files import atomic, remove
+from glve_cedt.infra.storage.workspace import Workspace
 
 
 def register_model(registry: Registry, name: str, run: Run, model: Path, identity: str, lineage: Lineage) -> Version:

@@ -15,11 +15,11 @@ from glve_cedt.components.release.reporter import Reporter
 from glve_cedt.components.training.features import Features
 from glve_cedt.components.training.generation import generate
 from glve_cedt.components.training.tensors import choose_device
+from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.ledger import Ledger
-from glve_cedt.infra.mlflow_client import MISSING, TrackingError
-from glve_cedt.infra.registry import DEMO_SUFFIX, MODEL, Registry, Version
-from glve_cedt.infra.settings import Settings
+from glve_cedt.infra.mlflow.client import MISSING, TrackingError
+from glve_cedt.infra.mlflow.ledger import Ledger
+from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL, Registry, Version
 
 MAX_REASON = 1000
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow_client import has_store
-from glve_cedt.infra.registry import ALIASES, DEMO_SUFFIX, MODEL, Registry, Version
-from glve_cedt.infra.tracking import Tracker
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.mlflow.client import has_store
+from glve_cedt.infra.mlflow.registry import ALIASES, DEMO_SUFFIX, MODEL, Registry, Version
+from glve_cedt.infra.mlflow.tracking import Tracker
+from glve_cedt.infra.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from glve_cedt.components.release.reporter import Reporter

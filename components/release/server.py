@@ -22,7 +22,7 @@ from glve_cedt.components.data.images import load_image
 from glve_cedt.components.release.reporter import Reporter
 from glve_cedt.components.release.server_uploads import MAX_REQUEST_BYTES, TOO_LARGE, read_uploads
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.servers import HOST
+from glve_cedt.infra.servers.local import HOST
 
 PREVIEW_SIDE = 768
 POLICY = "default-src 'none'; connect-src 'self'; img-src data:; style-src 'unsafe-inline'; script-src 'nonce-{}'"

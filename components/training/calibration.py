@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from glve_cedt.components.training.finding_record import FindingRecord
-from glve_cedt.infra.settings import FindingSettings
+from glve_cedt.infra.config.settings import FindingSettings
 from glve_cedt.models.findings import across_views
 from glve_cedt.models.generator import VIEW_SETS
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from torch import Tensor
 
 from glve_cedt.components.training.tensors import read_tensors
+from glve_cedt.infra.config.settings import ExtractorSettings
 from glve_cedt.infra.errors import GlveError, InputError
-from glve_cedt.infra.files import sha256
-from glve_cedt.infra.settings import ExtractorSettings
+from glve_cedt.infra.storage.files import sha256
 from glve_cedt.models.backbones import backbone
 from glve_cedt.models.glve import Glve
 

@@ -13,9 +13,9 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.training import inputs
 from glve_cedt.components.training.report_model import ReportModel
 from glve_cedt.components.training.tensors import tensors_digest
-from glve_cedt.infra.files import atomic, digest
 from glve_cedt.infra.progress import track
-from glve_cedt.infra.provenance import source_digest
+from glve_cedt.infra.steps.provenance import source_digest
+from glve_cedt.infra.storage.files import atomic, digest
 from glve_cedt.models.generator import join_views
 
 CACHE_BATCH = 8

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from glve_cedt.components.training.tensors import read_tensors, write_tensors
-from glve_cedt.infra.files import write_json
+from glve_cedt.infra.storage.files import write_json
 from glve_cedt.models.findings import across_views
 
 FINDINGS_FILE = "findings.json"

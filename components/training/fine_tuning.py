@@ -19,8 +19,8 @@ from glve_cedt.components.training.extractor import WEIGHTS_FILE, build_extracto
 from glve_cedt.components.training.finding_record import FindingRecord
 from glve_cedt.components.training.loop import OnEpoch, fit
 from glve_cedt.components.training.tensors import write_tensors
-from glve_cedt.infra.files import atomic
-from glve_cedt.infra.settings import ExtractorSettings, FinetuneSettings
+from glve_cedt.infra.config.settings import ExtractorSettings, FinetuneSettings
+from glve_cedt.infra.storage.files import atomic
 from glve_cedt.models.findings import FindingHead, across_views
 from glve_cedt.models.generator import join_views
 from glve_cedt.models.glve import Glve

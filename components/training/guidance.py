@@ -26,7 +26,7 @@ from glve_cedt.components.training.report_model import ReportModel
 from glve_cedt.components.training.sentences import Sentence, sentences
 from glve_cedt.components.training.stock import Stock
 from glve_cedt.components.training.tokeniser import detokenise, tokenise
-from glve_cedt.infra.settings import FindingSettings
+from glve_cedt.infra.config.settings import FindingSettings
 from glve_cedt.models.findings import across_views
 from glve_cedt.models.sampling import sample
 

@@ -16,10 +16,10 @@ from glve_cedt.components.training.checkpoints import History
 from glve_cedt.components.training.extractor import WEIGHTS_FILE, build_extractor, load_starting_weights
 from glve_cedt.components.training.loop import OnEpoch, fit
 from glve_cedt.components.training.tensors import read_tensors, write_tensors
+from glve_cedt.infra.config.settings import ExtractorSettings, PretrainSettings
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.files import atomic, write_json
 from glve_cedt.infra.progress import track
-from glve_cedt.infra.settings import ExtractorSettings, PretrainSettings
+from glve_cedt.infra.storage.files import atomic, write_json
 from glve_cedt.models.glve import Extraction, GlveClassifier
 
 FORMAT_VERSION = 1

@@ -16,9 +16,9 @@ from glve_cedt.components.training.extractor import WEIGHTS_FILE, build_extracto
 from glve_cedt.components.training.stock import Stock
 from glve_cedt.components.training.tensors import read_tensors, write_tensors
 from glve_cedt.components.training.tokeniser import Vocabulary
+from glve_cedt.infra.config.settings import ModelSettings
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.files import atomic, write_json
-from glve_cedt.infra.settings import ModelSettings
+from glve_cedt.infra.storage.files import atomic, write_json
 from glve_cedt.models.beam_search import beam_search
 from glve_cedt.models.cedt import Cedt, Sizes
 from glve_cedt.models.generator import ReportGenerator

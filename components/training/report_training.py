@@ -25,7 +25,7 @@ from glve_cedt.components.training.loop import OnEpoch, best_epoch, fit
 from glve_cedt.components.training.report_model import ReportModel
 from glve_cedt.components.training.tensors import read_tensors
 from glve_cedt.components.training.tokeniser import Vocabulary
-from glve_cedt.infra.settings import ModelSettings, TrainSettings
+from glve_cedt.infra.config.settings import ModelSettings, TrainSettings
 from glve_cedt.models.beam_search import PAD
 
 BATCHES_SORTED_TOGETHER = 8  # reports of like length waste less padding, and this few keeps the batches random

@@ -32,7 +32,7 @@ def download(
     as_json: JsonOption = False,
 ) -> None:
     """Fetch a data set's official archives. Run it again to resume."""
-    from glve_cedt.infra.downloads import LICENCES, NOT_INCLUDED, bytes_left, fetch, official_files
+    from glve_cedt.infra.storage.downloads import LICENCES, NOT_INCLUDED, bytes_left, fetch, official_files
 
     files = official_files(dataset)
     names = [file.name for file in files]

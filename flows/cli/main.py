@@ -9,7 +9,7 @@ import typer
 
 from glve_cedt.flows.cli import download, operating, predicting, releasing, scoring, training
 from glve_cedt.infra.errors import GlveError
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.workspace import Workspace
 
 app = typer.Typer(
     help="Train, compare and release chest X-ray report generators. Research software, not a medical device.",

@@ -45,11 +45,11 @@ def up(
     """Start Prefect, a worker and MLflow's UI on this machine."""
     from glve_cedt.flows.in_process import prefect_client
     from glve_cedt.flows.plan import Sources, plan_settings
-    from glve_cedt.infra import servers
-    from glve_cedt.infra.liveness import alive
-    from glve_cedt.infra.mlflow_client import without_password
-    from glve_cedt.infra.tracking import Tracker
-    from glve_cedt.infra.workspace import Workspace
+    from glve_cedt.infra.mlflow.client import without_password
+    from glve_cedt.infra.mlflow.tracking import Tracker
+    from glve_cedt.infra.servers import local
+    from glve_cedt.infra.storage.locks import alive
+    from glve_cedt.infra.storage.workspace import Workspace
 
     sources = Sources(iu_xray, chestxray14, studies, split, chestxray14_split)
     plan_settings(sources, preset, variant, seeds, config, overrides)
@@ -57,23 +57,23 @@ def up(
     workspace = Workspace.current()
     if alive(workspace, "up"):
         raise InputError(f"`glve up` is running already for {workspace.root}. Stop that one first.")
-    servers.free_port(prefect_port, "--prefect-port")
+    local.free_port(prefect_port, "--prefect-port")
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         tracker = Tracker(workspace)
         tracker.close_abandoned_runs()
-        ui = None if tracker.uri.startswith("http") else stack.enter_context(servers.mlflow_ui(workspace, mlflow_port))
-        prefect = stack.enter_context(servers.prefect_server(workspace, prefect_port, ui=True))
+        ui = None if tracker.uri.startswith("http") else stack.enter_context(local.mlflow_ui(workspace, mlflow_port))
+        prefect = stack.enter_context(local.prefect_server(workspace, prefect_port, ui=True))
         api = f"{prefect.url}/api"
-        stack.enter_context(servers.announced(workspace, api))
+        stack.enter_context(local.announced(workspace, api))
         with prefect_client(api):
             from glve_cedt.flows.deployments import apply_deployments
             from glve_cedt.flows.supervision import close_abandoned_flow_runs
 
             close_abandoned_flow_runs(workspace)
             apply_deployments(LOCAL_POOL, defaults, cron)
-        worker = stack.enter_context(servers.prefect_worker(workspace, api, LOCAL_POOL))
+        worker = stack.enter_context(local.prefect_worker(workspace, api, LOCAL_POOL))
         if ui:
             ui.wait_for("/health")
         typer.echo(
@@ -112,7 +112,7 @@ def deploy(
     """Put the deployments on your team's Prefect server."""
     from glve_cedt.flows.in_process import prefect_client
     from glve_cedt.flows.plan import Sources
-    from glve_cedt.infra.configuration import load_settings
+    from glve_cedt.infra.config.loading import load_settings
 
     if not (url := os.environ.get("PREFECT_API_URL")):
         raise InputError("PREFECT_API_URL is not set. Set it to your team's server, or use `glve up` on this machine.")
@@ -138,8 +138,8 @@ def prune(
     as_json: JsonOption = False,
 ) -> None:
     """Delete old checkpoints and caches. Models and results stay."""
-    from glve_cedt.infra import pruning
-    from glve_cedt.infra.workspace import Workspace
+    from glve_cedt.infra.steps import pruning
+    from glve_cedt.infra.storage.workspace import Workspace
 
     freed = pruning.prune(Workspace.current(), days, storage, dry_run)
     sizes = ", ".join(f"{size / 1e6:,.1f} MB of {kind}" for kind, size in freed.items())
@@ -158,7 +158,7 @@ def _defaults(
 ) -> dict[str, Any]:
     """Flow parameters that mean the same on a worker: paths are absolute, and the settings file is read here."""
     from glve_cedt.flows.plan import absolute, fresh_steps
-    from glve_cedt.infra.configuration import PATHS, as_overrides, read_changes
+    from glve_cedt.infra.config.loading import PATHS, as_overrides, read_changes
 
     changes = read_changes(config, overrides or ())
     changes |= {key: absolute(changes[key]) for key in PATHS if changes.get(key)}

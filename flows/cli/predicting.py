@@ -58,7 +58,7 @@ def serve(
 ) -> None:
     """Serve a model: a REST route, and a page to try a study."""
     from glve_cedt.components.release.references import load
-    from glve_cedt.infra.servers import free_port
+    from glve_cedt.infra.servers.local import free_port
 
     port = free_port(port, "--port")  # before the slow imports, so that a busy port is said at once
 

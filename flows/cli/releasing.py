@@ -9,7 +9,7 @@ import typer
 from glve_cedt.flows.cli import options
 from glve_cedt.flows.cli.output import JsonOption, emit
 from glve_cedt.infra.errors import Refused
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.workspace import Workspace
 
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It is recorded with the decision.")]
 
@@ -26,8 +26,8 @@ def models(
     from glve_cedt.components.release.card import model_card
     from glve_cedt.components.release.lineage import Lineage, decisions, scores
     from glve_cedt.components.release.references import NO_MODEL, find_version, open_registry
-    from glve_cedt.infra.mlflow_client import has_store
-    from glve_cedt.infra.registry import DEMO_SUFFIX, MODEL
+    from glve_cedt.infra.mlflow.client import has_store
+    from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL
 
     workspace = Workspace.current()
     if not version and not has_store(workspace):

@@ -65,8 +65,8 @@ def ingest(
     """Write a data set's manifest, and validate it."""
     from glve_cedt.components.data import ingest as ingestion
     from glve_cedt.components.data.manifest import excluded_path
-    from glve_cedt.infra.configuration import one_of
-    from glve_cedt.infra.workspace import Workspace
+    from glve_cedt.infra.config.loading import one_of
+    from glve_cedt.infra.storage.workspace import Workspace
 
     workspace = Workspace.current()
     manifest = ingestion.ingest(one_of(dataset, ingestion.DATASETS, "data set"), source, workspace, split)

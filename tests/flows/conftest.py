@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 from glve_cedt.components.data.demo import write_demo_data
-from glve_cedt.infra.registry import Registry
-from glve_cedt.infra.tracking import Tracker
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.mlflow.registry import Registry
+from glve_cedt.infra.mlflow.tracking import Tracker
+from glve_cedt.infra.storage.workspace import Workspace
 
 # Prefect settles its home when it is imported. The tests' must not be the developer's.
 PREFECT_HOME = tempfile.TemporaryDirectory()

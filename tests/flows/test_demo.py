@@ -7,7 +7,7 @@ import pytest
 import glve_cedt
 from glve_cedt.components.data.phantoms import PHANTOM_FINDINGS, draw_phantom
 from glve_cedt.components.evaluation.labeller import stated
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.workspace import Workspace
 
 
 @pytest.mark.parametrize("views", [("frontal", "lateral"), ("frontal",)])

@@ -9,9 +9,9 @@ import pytest
 from typer.testing import CliRunner
 
 from glve_cedt.flows.cli.download import app
-from glve_cedt.infra import downloads
-from glve_cedt.infra.downloads import RemoteFile, fetch
 from glve_cedt.infra.errors import GlveError, InputError
+from glve_cedt.infra.storage import downloads
+from glve_cedt.infra.storage.downloads import RemoteFile, fetch
 
 CONTENT = random.Random(0).randbytes(30_000)
 

@@ -13,9 +13,9 @@ import pytest
 import torch
 
 from glve_cedt.flows.pipeline import train_glve_cedt
-from glve_cedt.infra import storage
-from glve_cedt.infra.servers import free_port
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.servers.local import free_port
+from glve_cedt.infra.storage import s3
+from glve_cedt.infra.storage.workspace import Workspace
 
 TWO_SEEDS = ["--seeds=0,1", "--set=train.epochs=4", "--set=cluster.threads=1", "--json"]
 
@@ -68,7 +68,7 @@ def test_a_schedulers_workers_need_only_s3_and_mlflow(
 ):
     sources = {name: f"{bucket}/{name}" for name in ("iu_xray", "chestxray14")}
     for name, uri in sources.items():
-        storage.upload(Path(job.parameters[name]), uri)
+        s3.upload(Path(job.parameters[name]), uri)
     env = up.env | {"MLFLOW_TRACKING_URI": registry_of(workspace).tracker.uri, "OMP_NUM_THREADS": "1"}
     port = free_port(0, "")
     address = f"tcp://127.0.0.1:{port}"

@@ -10,11 +10,11 @@ from glve_cedt.components.training.finding_labels import asserted
 from glve_cedt.flows import stages
 from glve_cedt.flows.pipeline import train_glve_cedt
 from glve_cedt.flows.reproduce import reproduce
-from glve_cedt.infra import storage
+from glve_cedt.infra.config.presets import PAPER_VARIANTS
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.presets import PAPER_VARIANTS
-from glve_cedt.infra.pruning import prune
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.steps.pruning import prune
+from glve_cedt.infra.storage import s3
+from glve_cedt.infra.storage.workspace import Workspace
 
 pytestmark = pytest.mark.usefixtures("prefect")
 
@@ -103,17 +103,17 @@ def test_reproduce_shares_pretraining_and_releases_nothing(job, workspace, regis
 def test_the_whole_flow_runs_from_and_to_s3(job, bucket, workspace, registry_of, monkeypatch, tmp_path):
     sources = {name: f"{bucket}/{name}" for name in ("iu_xray", "chestxray14")}
     for name, uri in sources.items():
-        storage.upload(Path(job.parameters[name]), uri)
+        s3.upload(Path(job.parameters[name]), uri)
     parameters = with_settings(job, f"storage.uri={bucket}/work", **sources)
     first = train_glve_cedt(**parameters)
-    stored = [item.uri for item in storage.list_objects(f"{bucket}/work")]
+    stored = [item.uri for item in s3.list_objects(f"{bucket}/work")]
     for part in ("/manifests/iu-xray-", "/checkpoints/epoch-00002/", "/artifacts/model/MLmodel", "/report.html"):
         assert any(part in uri for uri in stored), part
 
     # Another worker, which shares only MLflow and S3, finds the training cut off after its first epoch.
     remote = f"{bucket}/work/steps/{next(workspace.steps.glob('train-*/checkpoints')).parent.name}"
     for lost in ("step.json", "output/", "checkpoints/epoch-00002/"):
-        storage.delete(f"{remote}/{lost}")
+        s3.delete(f"{remote}/{lost}")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", registry_of(workspace).tracker.uri)
     monkeypatch.setenv("GLVE_HOME", str(tmp_path / "second"))
     shutil.rmtree(workspace.cache)
@@ -122,4 +122,4 @@ def test_the_whole_flow_runs_from_and_to_s3(job, bucket, workspace, registry_of,
     assert second.best.version.number == 1
     assert second.best.training.history[0] == first.best.training.history[0], "its seconds show that it was not redone"
     assert prune(Workspace.current(), 0, f"{bucket}/work", dry_run=False)["checkpoints on S3"] > 0
-    assert storage.exists(f"{remote}/output") and not storage.exists(f"{remote}/checkpoints")
+    assert s3.exists(f"{remote}/output") and not s3.exists(f"{remote}/checkpoints")

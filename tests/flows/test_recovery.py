@@ -9,10 +9,10 @@ from collections import Counter
 import pytest
 
 from glve_cedt.flows.pipeline import train_glve_cedt
-from glve_cedt.infra.mlflow_client import TrackingError
-from glve_cedt.infra.servers import free_port, mlflow_ui
-from glve_cedt.infra.tracking import Tracker
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.mlflow.client import TrackingError
+from glve_cedt.infra.mlflow.tracking import Tracker
+from glve_cedt.infra.servers.local import free_port, mlflow_ui
+from glve_cedt.infra.storage.workspace import Workspace
 
 # Runs `glve`, and sends it SIGKILL when the named function has returned so many times.
 KILLING = """

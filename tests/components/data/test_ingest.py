@@ -13,12 +13,12 @@ from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import read_excluded, read_manifest, read_studies
 from glve_cedt.components.data.pixels import cache_pixels
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.workspace import Workspace
 
 KILLED_INGESTION = """
 import os, signal, sys
 from glve_cedt.components.data.ingest import ingest
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.workspace import Workspace
 source, fatal_event, fatal_path = sys.argv[1:]
 def die(event, arguments):
     if event == fatal_event and fatal_path in f"{arguments[:2]}":

@@ -12,12 +12,12 @@ from glve_cedt.components.release.held_out import gate_studies, manifest_of
 from glve_cedt.components.release.lineage import Lineage, decisions
 from glve_cedt.components.release.promotion import promote, rollback
 from glve_cedt.components.release.reporter import Reporter
-from glve_cedt.infra.configuration import load_settings
+from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.ledger import Ledger
-from glve_cedt.infra.registry import Registry
-from glve_cedt.infra.tracking import Tracker
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.mlflow.ledger import Ledger
+from glve_cedt.infra.mlflow.registry import Registry
+from glve_cedt.infra.mlflow.tracking import Tracker
+from glve_cedt.infra.storage.workspace import Workspace
 
 NAME = "glve-cedt-demo"
 SETTINGS = load_settings("tiny")

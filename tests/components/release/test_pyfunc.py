@@ -18,7 +18,7 @@ import glve_cedt
 from glve_cedt.components.data.phantoms import draw_phantom
 from glve_cedt.components.release.pyfunc import REQUIREMENTS, StudyTable
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.servers import HOST, Service, free_port
+from glve_cedt.infra.servers.local import HOST, Service, free_port
 
 # Run under -S, which skips the .pth file of an editable install.
 WITHOUT_THE_PACKAGE = """

@@ -6,8 +6,8 @@ from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.pixels import cache_pixels
 from glve_cedt.components.training.report_training import train
-from glve_cedt.infra.configuration import load_settings
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.infra.storage.workspace import Workspace
 
 
 @pytest.fixture(scope="package")

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from glve_cedt.components.training.calibration import thresholds
 from glve_cedt.components.training.finding_record import FindingRecord, auroc
-from glve_cedt.infra.settings import FindingSettings
+from glve_cedt.infra.config.settings import FindingSettings
 
 STUDIES = 100
 

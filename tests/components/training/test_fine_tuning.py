@@ -7,7 +7,7 @@ import torch
 from glve_cedt.components.data.records import NIH_LABELS, LabelledImage
 from glve_cedt.components.training import finding_labels
 from glve_cedt.components.training.fine_tuning import fine_tune
-from glve_cedt.infra.configuration import load_settings
+from glve_cedt.infra.config.loading import load_settings
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from glve_cedt.components.training.loop import best_epoch, fit
-from glve_cedt.infra.settings import LoopSettings
+from glve_cedt.infra.config.settings import LoopSettings
 
 
 class Scripted:

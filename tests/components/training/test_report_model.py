@@ -11,9 +11,9 @@ from glve_cedt.components.training.extractor import build_extractor, load_starti
 from glve_cedt.components.training.report_model import ReportModel
 from glve_cedt.components.training.tensors import write_tensors
 from glve_cedt.components.training.tokeniser import Vocabulary
-from glve_cedt.infra.configuration import load_settings
+from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.infra.config.presets import PAPER_VARIANTS
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.presets import PAPER_VARIANTS
 from glve_cedt.models.generator import join_views
 
 R2GEN_PARAMETERS = 78_473_529

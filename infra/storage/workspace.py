@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.files import write_json
+from glve_cedt.infra.storage.files import write_json
 
 FORMAT_VERSION = 1
 

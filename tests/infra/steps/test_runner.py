@@ -3,10 +3,10 @@ import time
 import pytest
 
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.liveness import under_way
-from glve_cedt.infra.provenance import source_files
-from glve_cedt.infra.pruning import prune
-from glve_cedt.infra.steps import Steps
+from glve_cedt.infra.steps.provenance import source_files
+from glve_cedt.infra.steps.pruning import prune
+from glve_cedt.infra.steps.runner import Steps
+from glve_cedt.infra.storage.locks import under_way
 
 MODULE = "components.training.loop"
 

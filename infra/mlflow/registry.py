@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from glve_cedt.infra.files import atomic, digest
-from glve_cedt.infra.liveness import exclusive
-from glve_cedt.infra.mlflow_client import MISSING, TAKEN, unless
-from glve_cedt.infra.tracking import Run, Tracker
+from glve_cedt.infra.mlflow.client import MISSING, TAKEN, unless
+from glve_cedt.infra.mlflow.tracking import Run, Tracker
+from glve_cedt.infra.storage.files import atomic, digest
+from glve_cedt.infra.storage.locks import exclusive
 
 MODEL = "glve-cedt"
 EXTRACTOR = "glve-extractor"

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from glve_cedt.infra.errors import GlveError, InputError
-from glve_cedt.infra.liveness import alive, exclusive, under_way
-from glve_cedt.infra.mlflow_client import tracking_uri
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.mlflow.client import tracking_uri
+from glve_cedt.infra.storage.locks import alive, exclusive, under_way
+from glve_cedt.infra.storage.workspace import Workspace
 
 HOST = "127.0.0.1"
 START_SECONDS = 300
@@ -146,7 +146,7 @@ def _start(
     with (
         log.open("ab") as output,
         subprocess.Popen(
-            [sys.executable, "-m", "glve_cedt.infra.tether", sys.executable, "-m", *module],
+            [sys.executable, "-m", "glve_cedt.infra.servers.stop_with_parent", sys.executable, "-m", *module],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=subprocess.STDOUT,

@@ -8,8 +8,8 @@ from moto.s3.models import s3_backends
 
 from glve_cedt.components.data.demo import write_demo_data
 from glve_cedt.components.data.ingest import ingest
-from glve_cedt.infra import storage
 from glve_cedt.infra.errors import GlveError, InputError
+from glve_cedt.infra.storage import s3
 
 
 @pytest.fixture
@@ -21,14 +21,14 @@ def put(bucket):
 def test_round_trip(bucket, tmp_path):
     (tmp_path / "a é.txt").write_text("content")
     uri = f"{bucket}/folder/a é.txt"
-    storage.upload(tmp_path / "a é.txt", uri)
-    storage.download(uri, tmp_path / "back" / "b.txt")
+    s3.upload(tmp_path / "a é.txt", uri)
+    s3.download(uri, tmp_path / "back" / "b.txt")
     assert (tmp_path / "back" / "b.txt").read_text() == "content"
-    assert [storage.exists(f"{bucket}/{key}") for key in ("folder", "fold")] == [True, False]
-    storage.delete(f"{bucket}/folder")
-    assert storage.exists(uri)
-    storage.delete(f"{bucket}/folder/")
-    assert not storage.exists(uri)
+    assert [s3.exists(f"{bucket}/{key}") for key in ("folder", "fold")] == [True, False]
+    s3.delete(f"{bucket}/folder")
+    assert s3.exists(uri)
+    s3.delete(f"{bucket}/folder/")
+    assert not s3.exists(uri)
 
 
 def test_a_listing_goes_past_one_page(bucket):
@@ -36,18 +36,18 @@ def test_a_listing_goes_past_one_page(bucket):
     for key in [*keys, "data/", "data-other/x"]:
         # Straight into the server's store: a thousand requests would take ten seconds.
         s3_backends[DEFAULT_ACCOUNT_ID]["aws"].put_object(bucket.removeprefix("s3://"), key, b"")
-    assert [item.uri for item in storage.list_objects(f"{bucket}/data")] == [f"{bucket}/{key}" for key in keys]
+    assert [item.uri for item in s3.list_objects(f"{bucket}/data")] == [f"{bucket}/{key}" for key in keys]
 
 
 def test_the_local_copy_follows_the_bucket_and_fetches_only_changes(bucket, put, workspace):
     for key in ("same", "deep/edited", "removed"):
         put(f"data/{key}", "old")
-    folder = storage.local_copy(f"{bucket}/data", workspace)
+    folder = s3.local_copy(f"{bucket}/data", workspace)
     fetched = (folder / "same").stat().st_mtime_ns
     put("data/deep/edited", "new")
-    storage.delete(f"{bucket}/data/removed")
-    assert storage.local_copy(f"{bucket}/data/", workspace) == folder
-    assert storage.local_copy(f"{bucket}/data/same", workspace).stat().st_mtime_ns == fetched
+    s3.delete(f"{bucket}/data/removed")
+    assert s3.local_copy(f"{bucket}/data/", workspace) == folder
+    assert s3.local_copy(f"{bucket}/data/same", workspace).stat().st_mtime_ns == fetched
     assert (folder / "deep" / "edited").read_text() == "new"
     assert not (folder / "removed").exists()
 
@@ -55,12 +55,12 @@ def test_the_local_copy_follows_the_bucket_and_fetches_only_changes(bucket, put,
 def test_a_key_can_not_leave_the_cache(bucket, put, workspace):
     put("data/../../../../x")
     with pytest.raises(InputError, match="leave the cache"):
-        storage.local_copy(f"{bucket}/data", workspace)
+        s3.local_copy(f"{bucket}/data", workspace)
 
 
 def test_data_sets_and_tables_are_ingested_from_s3(bucket, put, workspace, tmp_path):
     iu, _ = write_demo_data(tmp_path, studies=5, labelled=0, seed=0)
-    storage.upload(iu, f"{bucket}/iu")
+    s3.upload(iu, f"{bucket}/iu")
     assert ingest("iu-xray", f"{bucket}/iu", workspace).fingerprint == ingest("iu-xray", iu, workspace).fingerprint
     first, second, *_ = (Path("iu") / path.relative_to(iu) for path in iu.rglob("*.png"))
     put("t/s.csv", f"id,patient,images,report\na,1,../{first},Ok\nb,2,{bucket}/{second},Ok\nc,3,x.png,Ok")
@@ -71,7 +71,7 @@ def test_data_sets_and_tables_are_ingested_from_s3(bucket, put, workspace, tmp_p
 def test_wrong_addresses_get_one_message(bucket, workspace):
     for uri in (f"{bucket}/nothing", "s3://no-such-bucket/x", "s3://", "s3://bad name/x"):
         with pytest.raises(InputError, match=uri):
-            storage.local_copy(uri, workspace)
+            s3.local_copy(uri, workspace)
 
 
 def test_a_server_that_is_away_is_retried_and_then_reported(bucket, monkeypatch, caplog):
@@ -81,5 +81,5 @@ def test_a_server_that_is_away_is_retried_and_then_reported(bucket, monkeypatch,
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
         monkeypatch.setenv("AWS_MAX_ATTEMPTS", "2")
         with pytest.raises(GlveError, match="couldn't be reached"):
-            storage.list_objects(bucket)
+            s3.list_objects(bucket)
     assert "Retry needed" in caplog.text

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from glve_cedt.infra import storage
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.files import PARTIAL, digest, remove, sha256, write_json
-from glve_cedt.infra.liveness import exclusive
-from glve_cedt.infra.provenance import source_digest
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.steps.provenance import source_digest
+from glve_cedt.infra.storage import s3
+from glve_cedt.infra.storage.files import PARTIAL, digest, remove, sha256, write_json
+from glve_cedt.infra.storage.locks import exclusive
+from glve_cedt.infra.storage.workspace import Workspace
 
 FORMAT_VERSION = 1
 STEPS = ("pretrain", "finetune", "train", "generate", "score")
@@ -51,11 +51,11 @@ class Step:
             return
         local = set(self.checkpoints.glob("epoch-*"))
         for checkpoint in sorted(local - self._shared):
-            storage.upload(checkpoint, f"{self.remote}/checkpoints/{checkpoint.name}")
+            s3.upload(checkpoint, f"{self.remote}/checkpoints/{checkpoint.name}")
         self._shared = local
-        for item in storage.list_objects(f"{self.remote}/checkpoints"):
+        for item in s3.list_objects(f"{self.remote}/checkpoints"):
             if not (self.folder / item.uri.removeprefix(f"{self.remote}/")).exists():
-                storage.delete(item.uri)
+                s3.delete(item.uri)
 
     def load(self) -> bool:
         """Take up the recorded result, if the step finished and its output is whole."""
@@ -80,17 +80,17 @@ class Step:
         """The record goes last: where it is, the output is."""
         if self.remote:
             if self.output.exists():
-                storage.upload(self.output, self.output_uri)
-            storage.upload(self.folder / RECORD, f"{self.remote}/{RECORD}")
+                s3.upload(self.output, self.output_uri)
+            s3.upload(self.folder / RECORD, f"{self.remote}/{RECORD}")
 
     def fetch(self) -> None:
         """Copy a finished step's output from S3, or an unfinished one's checkpoints."""
         if not self.remote:
             return
-        names = [item.uri.removeprefix(f"{self.remote}/") for item in storage.list_objects(self.remote)]
+        names = [item.uri.removeprefix(f"{self.remote}/") for item in s3.list_objects(self.remote)]
         for name in names:
             if ".." not in Path(name).parts and not (RECORD in names and name.startswith("checkpoints/")):
-                storage.download(f"{self.remote}/{name}", self.folder / name)
+                s3.download(f"{self.remote}/{name}", self.folder / name)
 
     def _output_digest(self) -> str:
         return digest({path.name: sha256(path) for path in self.output.glob("*")})
@@ -114,7 +114,7 @@ class Steps:
                 if step.remote or kind not in self.delegated:
                     remove(step.folder)
                 if step.remote and kind not in self.delegated:
-                    storage.delete(f"{step.remote}/")
+                    s3.delete(f"{step.remote}/")
             step.reused = step.load()
             if not step.reused and step.remote:
                 step.fetch()
@@ -125,7 +125,7 @@ class Steps:
                 step.finish(compute(step))
             elif kind not in self.delegated:
                 log.info("Reusing the finished step %s.", name)
-            if step.remote and not (step.reused and storage.exists(f"{step.remote}/{RECORD}")):
+            if step.remote and not (step.reused and s3.exists(f"{step.remote}/{RECORD}")):
                 step.publish()
         return step
 
@@ -135,6 +135,6 @@ class Steps:
             return str(files[-1])
         for path in files:
             uri = f"{self.storage_uri}/{path.relative_to(self.workspace.root).as_posix()}"
-            if not storage.exists(uri):
-                storage.upload(path, uri)
+            if not s3.exists(uri):
+                s3.upload(path, uri)
         return uri

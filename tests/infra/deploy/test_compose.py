@@ -14,9 +14,9 @@ import yaml
 
 from glve_cedt.infra.privacy import QUIET
 
-ROOT = Path(__file__).resolve().parents[2]
-FILE = ROOT / "infra" / "compose.yaml"
-EXAMPLE = ROOT / "infra" / "compose.env.example"
+ROOT = Path(__file__).resolve().parents[3]
+FILE = ROOT / "infra" / "deploy" / "compose.yaml"
+EXAMPLE = ROOT / "infra" / "deploy" / "compose.env.example"
 SERVICES = yaml.safe_load(FILE.read_bytes())["services"]
 PASSWORDS = dict(line.split("=") for line in EXAMPLE.read_text().splitlines() if not line.startswith("#"))
 
@@ -109,7 +109,7 @@ def test_the_image_is_built_from_the_package_and_nothing_else():
     kept = {rule[1:] for rule in rules if rule.startswith("!")}
     assert rules[0] == "*"
     assert kept == {*folders, "pyproject.toml", "constraints.txt", "README.md"}
-    assert rules.index("**/.*") > rules.index("!infra")  # infra/.env
+    assert rules.index("**/.*") > rules.index("!infra")  # infra/deploy/.env
 
 
 @pytest.fixture(scope="module")
@@ -129,7 +129,9 @@ def test_compose_accepts_the_file(config):
     assert (done.returncode, done.stderr) == (0, "")
     worker = json.loads(done.stdout)["services"]["worker"]
     assert worker["environment"]["AWS_SECRET_ACCESS_KEY"] == "S3_PASSWORD-value"
-    assert Path(worker["build"]["context"], worker["build"]["dockerfile"]).samefile(ROOT / "infra" / "Dockerfile")
+    assert Path(worker["build"]["context"], worker["build"]["dockerfile"]).samefile(
+        ROOT / "infra" / "deploy" / "Dockerfile"
+    )
 
 
 @pytest.mark.parametrize("empty", PASSWORDS)

@@ -12,9 +12,9 @@ from typing import Any
 from filelock import FileLock
 
 from glve_cedt.infra.errors import GlveError, InputError
-from glve_cedt.infra.files import atomic, digest
 from glve_cedt.infra.progress import track
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.files import atomic, digest
+from glve_cedt.infra.storage.workspace import Workspace
 
 SCHEME = "s3://"
 ATTEMPTS = 8  # with boto3's back-off this outlasts about half a minute; AWS_MAX_ATTEMPTS overrides it

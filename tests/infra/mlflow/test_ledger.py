@@ -2,10 +2,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from glve_cedt.infra.ledger import Ledger
-from glve_cedt.infra.registry import Registry
-from glve_cedt.infra.tracking import Tracker
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.mlflow.ledger import Ledger
+from glve_cedt.infra.mlflow.registry import Registry
+from glve_cedt.infra.mlflow.tracking import Tracker
+from glve_cedt.infra.storage.workspace import Workspace
 
 
 @pytest.fixture(scope="module")

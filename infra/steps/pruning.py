@@ -4,12 +4,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from glve_cedt.infra import storage
 from glve_cedt.infra.errors import GlveError
-from glve_cedt.infra.files import remove
-from glve_cedt.infra.liveness import alive
-from glve_cedt.infra.steps import RECORD
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.steps.runner import RECORD
+from glve_cedt.infra.storage import s3
+from glve_cedt.infra.storage.files import remove
+from glve_cedt.infra.storage.locks import alive
+from glve_cedt.infra.storage.workspace import Workspace
 
 DAY = 24 * 60 * 60
 
@@ -32,7 +32,7 @@ def prune(workspace: Workspace, days: float, storage_uri: str | None, dry_run: b
         for item in _spent_checkpoints(storage_uri):
             freed["checkpoints on S3"] += item.size
             if not dry_run:
-                storage.delete(item.uri)
+                s3.delete(item.uri)
     return freed
 
 
@@ -40,9 +40,9 @@ def _discard(path: Path) -> None:
     remove(path.rename(path.with_name(f".{path.name}.pruned")))
 
 
-def _spent_checkpoints(storage_uri: str) -> Iterator[storage.StoredObject]:
+def _spent_checkpoints(storage_uri: str) -> Iterator[s3.StoredObject]:
     """Those of finished steps. Another worker may be at work on the rest."""
-    items = storage.list_objects(f"{storage_uri.rstrip('/')}/steps")
+    items = s3.list_objects(f"{storage_uri.rstrip('/')}/steps")
     uris = {item.uri for item in items}
     for item in items:
         step, is_checkpoint, _ = item.uri.rpartition("/checkpoints/")

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glve_cedt.infra.configuration import KEYS, as_overrides, load_settings, read_changes
+from glve_cedt.infra.config.loading import KEYS, as_overrides, load_settings, read_changes
+from glve_cedt.infra.config.presets import PRESETS, VARIANTS
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.presets import PRESETS, VARIANTS
 
 CLEAN = "seeds: [3, 4]\ntrain:\n  epochs: 7\n  learning_rate: 0.0001\nevaluate:\n  test: false\n"
 
@@ -99,5 +99,5 @@ def test_any_value_is_a_setting_or_one_message_and_survives_deployment(key, valu
 
 
 def test_the_manual_lists_every_setting():
-    manual = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs" / "settings.md").read_text()
     assert [key for key in KEYS if f"`{key}`" not in manual] == []

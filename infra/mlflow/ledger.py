@@ -10,8 +10,8 @@ import uuid
 from dataclasses import dataclass
 
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow_client import INVALID, MISSING, TAKEN, TrackingError, unless
-from glve_cedt.infra.registry import Registry
+from glve_cedt.infra.mlflow.client import INVALID, MISSING, TAKEN, TrackingError, unless
+from glve_cedt.infra.mlflow.registry import Registry
 
 FORMAT_VERSION = 1
 EXPERIMENT = "glve-cedt-releases"

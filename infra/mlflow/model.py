@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from glve_cedt.infra.files import digest
-from glve_cedt.infra.provenance import PACKAGE, source_files
+from glve_cedt.infra.steps.provenance import PACKAGE, source_files
+from glve_cedt.infra.storage.files import digest
 
 
 def save_mlflow_model(target: Path, data: Path, loader: str, requirements: Sequence[str]) -> None:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
 
 from glve_cedt.infra.errors import GlveError
-from glve_cedt.infra.liveness import exclusive
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.locks import exclusive
+from glve_cedt.infra.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -10,9 +10,9 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from glve_cedt.infra.config.presets import DEFAULT_VARIANT, PAPER_MODEL, PRESETS, VARIANTS
+from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.presets import DEFAULT_VARIANT, PAPER_MODEL, PRESETS, VARIANTS
-from glve_cedt.infra.settings import Settings
 
 MAX_FILE_BYTES = 100_000
 LISTS = ("seeds", "evaluate.metrics", "transformer.level_weights")

@@ -6,7 +6,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from glve_cedt.infra.files import digest, sha256
+from glve_cedt.infra.storage.files import digest, sha256
 
 PACKAGE = "glve_cedt"
 
@@ -38,7 +38,7 @@ def source_digest(*modules: str) -> str:
 
 def git_commit() -> str | None:
     """The checkout's commit, with `-dirty` after it if it has changes. None for an installed wheel."""
-    root = Path(__file__).resolve().parents[1]
+    root = Path(__file__).resolve().parents[2]
     if not (root / ".git").exists():
         return None
     command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]

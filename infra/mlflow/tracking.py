@@ -8,9 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from glve_cedt.infra.files import digest
-from glve_cedt.infra.liveness import abandoned, exclusive, under_way
-from glve_cedt.infra.mlflow_client import (
+from glve_cedt.infra.mlflow.client import (
     MISSING,
     TAKEN,
     TrackingError,
@@ -19,7 +17,9 @@ from glve_cedt.infra.mlflow_client import (
     tracking_uri,
     unless,
 )
-from glve_cedt.infra.workspace import Workspace
+from glve_cedt.infra.storage.files import digest
+from glve_cedt.infra.storage.locks import abandoned, exclusive, under_way
+from glve_cedt.infra.storage.workspace import Workspace
 
 
 class Tracker:

@@ -1,0 +1,1 @@
+"""Prefect and MLflow as child processes on this machine."""

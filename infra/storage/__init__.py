@@ -1,0 +1,1 @@
+"""Files in the workspace, on S3 and on the web."""

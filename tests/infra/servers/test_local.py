@@ -1,0 +1,35 @@
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.mlflow.client import without_password
+from glve_cedt.infra.servers.local import free_port
+
+
+def test_a_server_and_its_children_end_when_the_pipe_closes():
+    command = [
+        sys.executable,
+        "-m",
+        "glve_cedt.infra.servers.stop_with_parent",
+        "sh",
+        "-c",
+        "sleep 600 & echo started; wait",
+    ]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as wrapper:
+        assert wrapper.stdout.readline() == b"started\n"
+        assert len(psutil.Process(wrapper.pid).children(recursive=True)) == 2
+        wrapper.stdin.close()
+        assert wrapper.stdout.read() == b"", "the output ends only when every process that holds it has"
+
+
+def test_a_busy_port_is_named_with_the_way_out():
+    with socket.create_server(("127.0.0.1", 0)) as busy, pytest.raises(InputError, match=r"in use\. Pass --port"):
+        free_port(busy.getsockname()[1], "--port")
+
+
+def test_messages_leave_out_a_database_password():
+    assert without_password("postgresql://mlflow:secret@db:5432/mlflow") == "postgresql://db:5432/mlflow"
