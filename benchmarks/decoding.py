@@ -7,10 +7,11 @@ from baseline.plain_search import plain_search
 from baseline.timing import seconds
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from glve_cedt.components.training.report_model import ReportModel
-from glve_cedt.components.training.tokeniser import Vocabulary
+from glve_cedt.components.text.tokeniser import Vocabulary
+from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.infra.config.loading import load_settings
-from glve_cedt.models.beam_search import END, beam_search
+from glve_cedt.models.beam_search import beam_search
+from glve_cedt.models.tokens import END
 
 STUDIES, CELLS, WORDS = 16, 196, 757
 OPTIONS = {"beams": 3, "max_tokens": 60, "length_penalty": 0.0}

@@ -11,10 +11,11 @@ import torch
 from baseline.stand_ins import training_job
 from baseline.timing import seconds
 
-from glve_cedt.components.training.generation import generate
-from glve_cedt.components.training.report_training import ReportTraining
-from glve_cedt.components.training.tensors import choose_device, mixed_precision
+from glve_cedt.components.training.precision import mixed_precision
+from glve_cedt.components.writer.generation import generate
+from glve_cedt.components.writer.training import ReportTraining
 from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.infra.devices import choose_device
 
 STUDIES, WORDS = 16, 59
 

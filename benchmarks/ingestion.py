@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import read_labelled_images
-from glve_cedt.components.data.pixels import cache_pixels
 from glve_cedt.components.data.records import NIH_LABELS
 from glve_cedt.components.data.validation import validate
 from glve_cedt.infra.storage.workspace import Workspace

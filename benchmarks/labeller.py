@@ -13,13 +13,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
 
+from glve_cedt.components.data.datasets.iu_reports import read_xml
 from glve_cedt.components.data.ingest import ingest
-from glve_cedt.components.data.iu_reports import read_xml
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.records import SPLITS, Study
-from glve_cedt.components.evaluation.labeller import label
-from glve_cedt.components.evaluation.lexicon import load_lexicon
-from glve_cedt.components.evaluation.mesh import MESH_FINDINGS, mesh_findings
+from glve_cedt.components.evaluation.metrics.mesh import MESH_FINDINGS, mesh_findings
+from glve_cedt.components.text.labeller.labels import label
+from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.infra.storage.workspace import Workspace
 
 AVERAGED = (

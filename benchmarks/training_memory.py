@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from glve_cedt.components.data.pixels import Pixels
+from glve_cedt.components.data.images.pixels import Pixels
 from glve_cedt.components.data.records import ImageRef, LabelledImage, Study
-from glve_cedt.components.training.pretraining import pretrain
-from glve_cedt.components.training.report_training import train
+from glve_cedt.components.reader.pretraining import pretrain
+from glve_cedt.components.writer.training import train
 from glve_cedt.infra.config.loading import load_settings
 
 SIDE = 256

@@ -10,8 +10,8 @@ from baseline.stand_ins import WORDS, random_model, training_job
 from baseline.timing import seconds
 from torch.nn import functional as F
 
-from glve_cedt.components.training import inputs
-from glve_cedt.components.training.tensors import mixed_precision
+from glve_cedt.components.training.augmentation import augmented
+from glve_cedt.components.training.precision import mixed_precision
 from glve_cedt.infra.config.loading import load_settings
 
 STUDIES, CELLS = 16, 196
@@ -61,7 +61,7 @@ def waiting(frozen: bool) -> None:
 
         def read_and_augment() -> None:
             images = [job.features.pixels[image.sha256] for study in job.training for image in study.images]
-            inputs.augmented(images, settings.extractor.image_size, True, CPU)
+            augmented(images, settings.extractor.image_size, True, CPU)
 
         fetch = seconds((lambda: job.features(job.training)) if frozen else read_and_augment)
         whole = step_seconds(job.trained, lambda: job.loss(job.training), "auto")

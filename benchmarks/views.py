@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from glve_cedt.components.data import views
-from glve_cedt.components.data.images import load_image
-from glve_cedt.components.data.iu_reports import read_annotation, study_number
-from glve_cedt.components.data.phantoms import PHANTOM_FINDINGS, draw_phantom
+from glve_cedt.components.data.datasets.iu_reports import read_annotation, study_number
+from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom
+from glve_cedt.components.data.images import views
+from glve_cedt.components.data.images.loading import load_image
 from glve_cedt.components.data.records import VIEWS
-from glve_cedt.components.data.sources import image_stem
+from glve_cedt.components.data.sources.listing import image_stem
+from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.components.data.splits import hash_split
-from glve_cedt.components.data.tables import read_table
 
 Example = tuple[np.ndarray, bool]  # a thumbnail, and whether it is lateral
 

@@ -11,8 +11,8 @@ from distributed import Nanny, Scheduler, SpecCluster
 from distributed.security import Security
 from prefect_dask import DaskTaskRunner
 
-from glve_cedt.components.training.tensors import choose_device
 from glve_cedt.infra.config.settings import Settings
+from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.servers.local import HOST
 from glve_cedt.infra.storage.workspace import Workspace

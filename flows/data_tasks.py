@@ -6,7 +6,7 @@ from dataclasses import asdict
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from glve_cedt.components.data.demo import write_demo_data
+from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import excluded_path
 from glve_cedt.components.data.records import Manifest

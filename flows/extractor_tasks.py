@@ -7,17 +7,17 @@ from pathlib import Path
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.manifest import read_labelled_images
-from glve_cedt.components.data.pixels import cache_pixels
 from glve_cedt.components.data.records import Manifest
-from glve_cedt.components.training import pretraining
+from glve_cedt.components.reader import pretraining
+from glve_cedt.components.reader.extractor import for_pretraining, starting_weights_id
+from glve_cedt.components.reader.pretraining_scores import ExtractorScores, score_extractor
 from glve_cedt.components.training.checkpoints import History
-from glve_cedt.components.training.extractor import for_pretraining, starting_weights_id
-from glve_cedt.components.training.extractor_scores import ExtractorScores, score_extractor
 from glve_cedt.components.training.loop import OnEpoch, best_epoch
-from glve_cedt.components.training.tensors import choose_device
 from glve_cedt.flows.session import Data, Session
 from glve_cedt.infra.config.loading import flatten
+from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.runner import Step
@@ -69,7 +69,7 @@ def pretrain(session: Session, parent: Run, data: Data) -> Extractor:
     with parent.child("pretrain") as run:
         run.log_params(flatten({"extractor": architecture.model_dump(), "pretrain": settings.pretrain.model_dump()}))
         depends_on = (labelled.fingerprint, _recipe(session))
-        step = session.steps.run("pretrain", "components.training.pretraining", depends_on, compute)
+        step = session.steps.run("pretrain", "components.reader.pretraining", depends_on, compute)
         run.log_curves(step.result)
         run.log_metrics({"best_epoch": best_epoch(step.result, "loss")})
         for split in session.splits:
@@ -106,5 +106,5 @@ def _score(session: Session, pretrained: Step, labelled: Manifest, split: str) -
         return asdict(score_extractor(pretrained.output, images, pixels, choose_device(session.settings.device)))
 
     depends_on = (pretrained.output_digest, labelled.fingerprint, split)
-    step = session.steps.run("score", "components.training.extractor_scores", depends_on, compute)
+    step = session.steps.run("score", "components.reader.pretraining_scores", depends_on, compute)
     return ExtractorScores(**step.result)

@@ -6,20 +6,20 @@ from itertools import compress
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.manifest import read_labelled_images, read_studies
-from glve_cedt.components.data.pixels import cache_pixels
-from glve_cedt.components.evaluation.lexicon import load_lexicon
-from glve_cedt.components.training import fine_tuning
-from glve_cedt.components.training.calibration import thresholds
+from glve_cedt.components.reader import fine_tuning
+from glve_cedt.components.reader.calibration import thresholds
+from glve_cedt.components.reader.labels import prevalences
+from glve_cedt.components.reader.validation import FindingRecord
+from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.components.training.checkpoints import History
-from glve_cedt.components.training.finding_labels import prevalences
-from glve_cedt.components.training.finding_record import FindingRecord
 from glve_cedt.components.training.loop import best_epoch
-from glve_cedt.components.training.tensors import choose_device
 from glve_cedt.flows.extractor_tasks import Extractor, recorder, weights_identity
 from glve_cedt.flows.session import Data, Session
 from glve_cedt.infra.config.loading import flatten
 from glve_cedt.infra.config.settings import FindingSettings
+from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.runner import Step
 
@@ -83,4 +83,4 @@ def fine_tuning_step(session: Session, run: Run, data: Data, extractor: Extracto
         start,
         load_lexicon().fingerprint,
     )
-    return session.steps.run("finetune", "components.training.fine_tuning", depends_on, compute)
+    return session.steps.run("finetune", "components.reader.fine_tuning", depends_on, compute)

@@ -6,21 +6,22 @@ from pathlib import Path
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from glve_cedt.components.data.images.pixels import Pixels, cache_pixels
 from glve_cedt.components.data.manifest import read_studies
-from glve_cedt.components.data.pixels import Pixels, cache_pixels
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.evaluation import Evaluation
 from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.lineage import Lineage, score_tags
 from glve_cedt.components.release.packaging import register_model
-from glve_cedt.components.training import guidance, report_training
-from glve_cedt.components.training.report_training import Training
-from glve_cedt.components.training.tensors import choose_device
+from glve_cedt.components.writer import assembly as guidance
+from glve_cedt.components.writer import training as report_training
+from glve_cedt.components.writer.training import Training
 from glve_cedt.flows.extractor_tasks import Extractor, recorder, weights_identity
 from glve_cedt.flows.finding_tasks import fine_tuning_step
 from glve_cedt.flows.session import Data, Session
 from glve_cedt.infra.config.loading import flatten
 from glve_cedt.infra.config.settings import FindingSettings
+from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.mlflow.ledger import Ledger
 from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
@@ -62,7 +63,7 @@ def train(session: Session, run: Run, data: Data, extractor: Extractor | None, s
     run.log_params(flatten({"variant": settings.variant, "preset": settings.preset, **recipe, "findings": findings}))
     start = tuned.output_digest if tuned else weights_identity(session, extractor)
     depends_on = (data.reports.fingerprint, data.synthetic, recipe, start)
-    trained = session.steps.run("train", "components.training.report_training", depends_on, compute)
+    trained = session.steps.run("train", "components.writer.training", depends_on, compute)
     step = _guide(session, data, trained, tuned, seed) if tuned else trained
     training = Training(**trained.result)
     run.tag(reused=run.tags.get("reused", trained.reused))
@@ -91,7 +92,7 @@ def _guide(session: Session, data: Data, trained: Step, tuned: Step, seed: int) 
         )
 
     depends_on = (trained.folder.name, trained.output_digest, session.settings.findings.model_dump())
-    return session.steps.run("train", "components.training.guidance", depends_on, compute)
+    return session.steps.run("train", "components.writer.assembly", depends_on, compute)
 
 
 def _training_data(session: Session, data: Data) -> tuple[list[Study], Pixels]:

@@ -7,7 +7,7 @@ from typing import Any
 from glve_cedt.components.evaluation.evaluation import Evaluation
 from glve_cedt.components.evaluation.summary import Summary
 from glve_cedt.components.release.promotion import Decision
-from glve_cedt.components.training.report_training import Training
+from glve_cedt.components.writer.training import Training
 from glve_cedt.flows.model_tasks import Model
 from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run

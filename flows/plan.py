@@ -107,7 +107,7 @@ def needs_chestxray14(settings: Settings) -> InputError:
 
 def _check_files(settings: Settings) -> None:
     """Hours of training must not end in a mistyped name."""
-    from glve_cedt.components.evaluation.lexicon import load_lexicon
+    from glve_cedt.components.text.labeller.lexicon import load_lexicon
 
     Sources(studies=settings.gate.studies).check()
     if settings.evaluate.lexicon:

@@ -8,9 +8,10 @@ from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.data.manifest import read_studies
-from glve_cedt.components.evaluation.claims import Judgement, claims_markdown, judge_claims
-from glve_cedt.components.evaluation.paper_tables import write_tables
+from glve_cedt.components.evaluation.claims import Judgement, judge_claims
 from glve_cedt.components.evaluation.scorer import Scorer
+from glve_cedt.components.reporting.claims import claims_markdown
+from glve_cedt.components.reporting.tables import write_tables
 from glve_cedt.flows.data_tasks import given_or_demo, ingest_sources, validate
 from glve_cedt.flows.extractor_tasks import Extractor, pretrain
 from glve_cedt.flows.fan_out import fan_out

@@ -5,17 +5,17 @@ import shutil
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.manifest import read_studies
-from glve_cedt.components.data.pixels import cache_pixels
 from glve_cedt.components.data.records import Manifest
+from glve_cedt.components.data.report_files import read_reports, write_reports
 from glve_cedt.components.evaluation.evaluation import Evaluation, evaluate
-from glve_cedt.components.evaluation.report_files import read_reports, write_reports
-from glve_cedt.components.training import generation
-from glve_cedt.components.training.features import Features
-from glve_cedt.components.training.report_model import ReportModel
-from glve_cedt.components.training.tensors import choose_device
+from glve_cedt.components.writer import generation
+from glve_cedt.components.writer.features import Features
+from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.flows.model_tasks import Model
 from glve_cedt.flows.session import Session
+from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.runner import Step
 
@@ -34,7 +34,7 @@ def generate(session: Session, run: Run, manifest: Manifest, model: Model, split
         write_reports(step.output / REPORTS, generation.generate(loaded, features, studies))
 
     depends_on = (model.identity, manifest.fingerprint, split)
-    step = session.steps.run("generate", "components.training.generation", depends_on, compute)
+    step = session.steps.run("generate", "components.writer.generation", depends_on, compute)
     run.tag(**{f"{split}_reports": f"{step.output_uri}/{REPORTS}"})
     if session.may_log_patient_data:
         run.log_text(f"reports-{split}.csv", (step.output / REPORTS).read_text(encoding="utf-8"))

@@ -10,7 +10,7 @@ from prefect.runtime import flow_run
 
 from glve_cedt import __version__
 from glve_cedt.components.data.records import Manifest
-from glve_cedt.components.evaluation.lexicon import load_lexicon
+from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.flows.plan import Sources, fresh_steps
 from glve_cedt.infra.config.loading import flatten
 from glve_cedt.infra.config.presets import RELEASABLE

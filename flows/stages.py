@@ -9,12 +9,12 @@ from prefect.client.schemas.objects import State
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.evaluation.evaluation import Evaluation
-from glve_cedt.components.evaluation.page_records import RunPage, SeedResult
 from glve_cedt.components.evaluation.summary import summarise
 from glve_cedt.components.release.held_out import manifest_of
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.components.release.references import find_version
-from glve_cedt.components.release.reporter import model_folder
+from glve_cedt.components.reporting.page.records import RunPage, SeedResult
+from glve_cedt.components.serving.reporter import model_folder
 from glve_cedt.flows.data_tasks import given_or_demo, ingest_sources, validate
 from glve_cedt.flows.extractor_tasks import pretrain
 from glve_cedt.flows.model_tasks import Model

@@ -9,13 +9,13 @@ from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.records import Manifest
-from glve_cedt.components.evaluation import page_records as records
 from glve_cedt.components.evaluation import summary
-from glve_cedt.components.evaluation.gallery import choose_gallery
-from glve_cedt.components.evaluation.page import render_page
-from glve_cedt.components.release.reporter import Reporter
+from glve_cedt.components.reader.pretraining_scores import COVERED_SHARE
+from glve_cedt.components.reporting.page import records
+from glve_cedt.components.reporting.page.gallery import choose_gallery
+from glve_cedt.components.reporting.page.render import render_page
+from glve_cedt.components.serving.reporter import Reporter
 from glve_cedt.components.training.checkpoints import History
-from glve_cedt.components.training.extractor_scores import COVERED_SHARE
 from glve_cedt.components.training.loop import merit
 from glve_cedt.flows.extractor_tasks import Extractor
 from glve_cedt.flows.model_tasks import Model

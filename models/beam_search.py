@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from glve_cedt.models.cedt import Cedt
-
-PAD, START, END, UNKNOWN = range(4)
+from glve_cedt.models.tokens import END, PAD, START, UNKNOWN
 
 
 @torch.no_grad()

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from glve_cedt.models.cedt import Cedt
-from glve_cedt.models.findings import VIEW_WEIGHTS, FindingHead, across_views
 from glve_cedt.models.glve import Glve
+from glve_cedt.models.reader import VIEW_WEIGHTS, FindingHead, across_views
 
 VIEW_SETS = ((True, False), (False, True), (True, True))  # frontal alone, lateral alone, both
 

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from glve_cedt.models.beam_search import END, PAD, START, UNKNOWN
 from glve_cedt.models.cedt import Cedt
+from glve_cedt.models.tokens import END, PAD, START, UNKNOWN
 
 
 @torch.no_grad()

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from glve_cedt.components.data.pixels import Pixels
+from glve_cedt.components.data.images.pixels import Pixels
 from glve_cedt.components.data.records import VIEWS, ImageRef, Study
-from glve_cedt.components.training.features import Features
-from glve_cedt.components.training.report_model import ReportModel
-from glve_cedt.components.training.report_training import ReportTraining
-from glve_cedt.components.training.tokeniser import Vocabulary
+from glve_cedt.components.text.tokeniser import Vocabulary
+from glve_cedt.components.writer.features import Features
+from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.writer.training import ReportTraining
 from glve_cedt.infra.config.settings import Settings
 
 WORDS = [f"word{number}" for number in range(757)]  # as many as IU X-ray has

@@ -7,10 +7,10 @@ from itertools import compress
 from statistics import fmean
 from typing import Any
 
+from glve_cedt.components.data.images.scan import ImageFacts, scan_images
 from glve_cedt.components.data.manifest import read_labelled_images, read_studies
 from glve_cedt.components.data.records import NIH_LABELS, ImageRef, Manifest
-from glve_cedt.components.data.scan import ImageFacts, scan_images
-from glve_cedt.components.evaluation.labeller import stated
+from glve_cedt.components.text.labeller.labels import stated
 from glve_cedt.infra.storage.workspace import Workspace
 
 FORMAT_VERSION = 1

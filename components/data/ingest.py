@@ -7,10 +7,13 @@ import unicodedata
 from collections import Counter
 from dataclasses import replace
 
-from glve_cedt.components.data.chestxray14 import OFFICIAL, read_chestxray14
-from glve_cedt.components.data.drafts import Draft, ImageFile, Reading
-from glve_cedt.components.data.iu_xray import read_iu_xray
+from glve_cedt.components.data.datasets.chestxray14 import OFFICIAL, read_chestxray14
+from glve_cedt.components.data.datasets.iu_xray import read_iu_xray
+from glve_cedt.components.data.datasets.studies import read_study_table
+from glve_cedt.components.data.images.scan import ImageFacts, scan_images
+from glve_cedt.components.data.images.views import choose_views
 from glve_cedt.components.data.manifest import write_manifest
+from glve_cedt.components.data.parsed import Draft, ImageFile, Reading
 from glve_cedt.components.data.records import (
     MAX_REPORT_CHARACTERS,
     SPLITS,
@@ -20,10 +23,7 @@ from glve_cedt.components.data.records import (
     Manifest,
     Study,
 )
-from glve_cedt.components.data.scan import ImageFacts, scan_images
-from glve_cedt.components.data.sources import open_source
-from glve_cedt.components.data.studies import read_study_table
-from glve_cedt.components.data.views import choose_views
+from glve_cedt.components.data.sources.listing import open_source
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.s3 import local_copy
 from glve_cedt.infra.storage.workspace import Workspace

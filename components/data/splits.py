@@ -4,7 +4,7 @@ import hashlib
 import re
 from pathlib import Path
 
-from glve_cedt.components.data.tables import read_table
+from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.infra.errors import InputError
 
 # With this salt even patients 1 to 10 fill all three splits. Changing it would move test patients into training.

@@ -18,9 +18,9 @@ from great_expectations.data_context.types.base import (
     ProgressBarsConfig,
 )
 
+from glve_cedt.components.data.images.scan import scan_images
 from glve_cedt.components.data.manifest import schema_of
 from glve_cedt.components.data.records import NIH_LABELS, SPLITS, VIEWS, Manifest
-from glve_cedt.components.data.scan import scan_images
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.workspace import Workspace
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.overlap import Bleu, Text
-from glve_cedt.components.evaluation.protocol import Protocol
+from glve_cedt.components.evaluation.metrics.overlap import Bleu, Text
+from glve_cedt.components.text.protocols import Protocol
 
 SHUFFLES = 10
 SEED = 1

@@ -7,9 +7,8 @@ import numpy as np
 from scipy import stats
 
 from glve_cedt.components.evaluation.bootstrap import DIGITS
-from glve_cedt.components.evaluation.paper_tables import published
+from glve_cedt.components.evaluation.published import published
 from glve_cedt.components.evaluation.scorer import Scorer
-from glve_cedt.components.evaluation.terminal import LABELS
 
 # What the paper says, and the two variants that it compares to show it.
 CLAIMS = (
@@ -23,13 +22,6 @@ CLAIMS = (
     ("Both branches beat the local one", "glve", "love"),
 )
 METRICS = ("bleu_1", "bleu_4", "clinical_micro_f1")
-METHOD = (
-    "Each figure is a difference of means over seeds, with its 95 % interval. A claim holds if the interval is above "
-    "0, fails if it is below, and is undecided if it includes 0. The paper's own figures support all eight claims on "
-    "BLEU-1, and only some on BLEU-4. The variance is that of a paired bootstrap over studies plus that between seeds, "
-    "and the interval is Welch's."
-)
-ONE_SEED = "With one seed, the intervals leave out the luck of training, which is usually the larger part."
 
 
 @dataclass(frozen=True)
@@ -68,16 +60,3 @@ def gap_and_margin(a: np.ndarray, b: np.ndarray) -> tuple[float, float]:
     variance = gaps.var() + sum(part for part, _ in by_seeds)
     doubt = sum(part**2 / freedom for part, freedom in by_seeds)
     return float(gaps[0]), float(stats.t.ppf(0.975, variance**2 / doubt if doubt else np.inf) * variance**0.5)
-
-
-def claims_markdown(judgements: Sequence[Judgement], seeds: int, note: str) -> str:
-    metrics = list(dict.fromkeys(one.metric for one in judgements))
-    rows: dict[str, list[str]] = {}
-    for one in judgements:
-        paper = "" if one.published is None else f"; paper {one.published:+.3f}"
-        cell = f"**{one.verdict}**: {one.difference:+.3f} ({one.low:+.3f} to {one.high:+.3f}){paper}"
-        rows.setdefault(f"{one.claim}: {one.better} − {one.worse}", []).append(cell)
-    lines = [["Claim", *(LABELS[metric] for metric in metrics)], ["---"] * (1 + len(metrics))]
-    lines += [[claim, *cells] for claim, cells in rows.items()]
-    caption = " ".join([note, METHOD, *[ONE_SEED] * (seeds == 1)])
-    return "\n".join(["## The paper's claims", "", *(f"| {' | '.join(line)} |" for line in lines), "", caption, ""])

@@ -6,10 +6,10 @@ from typing import Any
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.bootstrap import Difference
-from glve_cedt.components.evaluation.diversity import diversity
 from glve_cedt.components.evaluation.evaluation import RESAMPLES
-from glve_cedt.components.evaluation.lexicon import Lexicon
+from glve_cedt.components.evaluation.metrics.diversity import diversity
 from glve_cedt.components.evaluation.scorer import ALL_METRICS, Scorer
+from glve_cedt.components.text.labeller.lexicon import Lexicon
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from typing import Any
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.baselines import constant_study, shuffles
 from glve_cedt.components.evaluation.bootstrap import Difference, Interval
-from glve_cedt.components.evaluation.clinical import FindingScore
-from glve_cedt.components.evaluation.diversity import diversity
-from glve_cedt.components.evaluation.lexicon import Lexicon
-from glve_cedt.components.evaluation.overlap import coco_scores
+from glve_cedt.components.evaluation.metrics.clinical import FindingScore
+from glve_cedt.components.evaluation.metrics.diversity import diversity
+from glve_cedt.components.evaluation.metrics.overlap import coco_scores
 from glve_cedt.components.evaluation.scorer import ALL_METRICS, Scorer
 from glve_cedt.components.evaluation.verdict import reads_image, verdict
+from glve_cedt.components.text.labeller.lexicon import Lexicon
 from glve_cedt.infra.errors import InputError
 
 FORMAT_VERSION = 1

@@ -8,15 +8,15 @@ from functools import cache
 import numpy as np
 
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.report_files import some_ids
 from glve_cedt.components.evaluation.bootstrap import resampled_totals
-from glve_cedt.components.evaluation.clinical import FindingF1, TermF1
-from glve_cedt.components.evaluation.labeller import FINDINGS, stated
-from glve_cedt.components.evaluation.lexicon import Lexicon
-from glve_cedt.components.evaluation.mesh import MESH_FINDINGS, mesh_findings
-from glve_cedt.components.evaluation.meteor import NO_JAVA, Meteor
-from glve_cedt.components.evaluation.overlap import Bleu, Cider, Rouge, Text
-from glve_cedt.components.evaluation.protocol import PROTOCOLS, Protocol
-from glve_cedt.components.evaluation.report_files import some_ids
+from glve_cedt.components.evaluation.metrics.clinical import FindingF1, TermF1
+from glve_cedt.components.evaluation.metrics.mesh import MESH_FINDINGS, mesh_findings
+from glve_cedt.components.evaluation.metrics.meteor import NO_JAVA, Meteor
+from glve_cedt.components.evaluation.metrics.overlap import Bleu, Cider, Rouge, Text
+from glve_cedt.components.text.labeller.labels import FINDINGS, stated
+from glve_cedt.components.text.labeller.lexicon import Lexicon
+from glve_cedt.components.text.protocols import PROTOCOLS, Protocol
 from glve_cedt.infra.errors import InputError
 
 ALL_METRICS = ("bleu", "meteor", "rouge", "cider", "clinical", "diversity")

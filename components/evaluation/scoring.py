@@ -7,11 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.splits import split_named
-from glve_cedt.components.evaluation.evaluation import Evaluation, evaluate
-from glve_cedt.components.evaluation.lexicon import load_lexicon
-from glve_cedt.components.evaluation.protocol import words
-from glve_cedt.components.evaluation.report_files import (
+from glve_cedt.components.data.report_files import (
     UNSPLIT,
     checked_reports,
     read_references,
@@ -19,7 +15,11 @@ from glve_cedt.components.evaluation.report_files import (
     some_ids,
     unsplit_studies,
 )
+from glve_cedt.components.data.splits import split_named
+from glve_cedt.components.evaluation.evaluation import Evaluation, evaluate
 from glve_cedt.components.evaluation.scorer import ALL_METRICS, check_choices, id_mismatch
+from glve_cedt.components.text.labeller.lexicon import load_lexicon
+from glve_cedt.components.text.protocols import words
 from glve_cedt.infra.errors import InputError
 
 Reports = str | PathLike[str] | Mapping[Any, str] | Iterable[str]

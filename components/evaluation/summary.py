@@ -4,10 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from statistics import fmean, stdev
 
-from glve_cedt.components.evaluation import terminal
 from glve_cedt.components.evaluation.evaluation import Evaluation
-
-ONE_SEED = "One seed has no standard deviation."
 
 
 @dataclass(frozen=True)
@@ -15,10 +12,6 @@ class Spread:
     mean: float
     std: float | None  # the sample standard deviation; None for one seed
     best: float  # the validation-best seed's score, which need not be the highest
-
-    def text(self, metric: str) -> str:
-        mean = terminal.number(metric, self.mean)
-        return mean if self.std is None else f"{mean} ± {terminal.number(metric, self.std)}"
 
 
 @dataclass(frozen=True)
@@ -32,30 +25,6 @@ class Summary:
 
     def to_json(self) -> dict[str, dict[str, float | None]]:
         return {metric: asdict(spread) for metric, spread in self.metrics.items()}
-
-    def text(self) -> str:
-        several = len(self.seeds) > 1
-        rows = [
-            [
-                terminal.LABELS[metric],
-                spread.text(metric) if several else "",
-                terminal.number(metric, spread.best),
-                *terminal.baseline_cells(metric, self.baselines),
-            ]
-            for metric, spread in self.metrics.items()
-        ]
-        header = ["", f"mean ± sd of {len(self.seeds)}", f"seed {self.best_seed}", "constant", "shuffled"]
-        return terminal.paragraphs(
-            terminal.heading(self.best.n, self.best.split, self.best.protocol),
-            terminal.table(header, rows),
-            (
-                f"Seed {self.best_seed} was best on validation. The baselines are means over the seeds."
-                if several
-                else ONE_SEED
-            )
-            + f"\n{terminal.notes(self.best)}",
-            terminal.wrap(self.verdict),
-        )
 
 
 def summarise(evaluations: Mapping[int, Evaluation], best_seed: int) -> Summary:

@@ -1,1 +1,1 @@
-"""Using, gating and serving trained models."""
+"""Model versions: their packaging, lineage and cards, the gate, promotion and rollback."""

@@ -8,7 +8,7 @@ from typing import Any
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.compare import compare
 from glve_cedt.components.evaluation.evaluation import evaluate
-from glve_cedt.components.evaluation.lexicon import load_lexicon
+from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
 
 SPLIT = "val"

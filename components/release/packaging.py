@@ -15,13 +15,13 @@ from glve_cedt.infra.storage.workspace import Workspace
 
 
 def register_model(registry: Registry, name: str, run: Run, model: Path, identity: str, lineage: Lineage) -> Version:
-    from glve_cedt.components.release.pyfunc import REQUIREMENTS
+    from glve_cedt.components.serving.pyfunc import REQUIREMENTS
 
     staging = registry.tracker.workspace.cache / "packages" / f"{run.id}-{identity}"
 
     def package() -> Path:
         with atomic(staging) as partial:
-            save_mlflow_model(partial, model, "components.release.pyfunc", REQUIREMENTS)
+            save_mlflow_model(partial, model, "components.serving.pyfunc", REQUIREMENTS)
         return staging
 
     try:
@@ -32,7 +32,7 @@ def register_model(registry: Registry, name: str, run: Run, model: Path, identit
 
 def export(ref: str, target: Path, workspace: Workspace) -> str:
     """Returns the name of what was exported."""
-    from glve_cedt.components.release.reporter import CARD_FILE, Reporter
+    from glve_cedt.components.serving.reporter import CARD_FILE, Reporter
 
     target = target.expanduser().resolve()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):

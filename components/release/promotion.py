@@ -6,16 +6,16 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from glve_cedt.components.data.pixels import cache_pixels
+from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.gate import Check, checks
 from glve_cedt.components.release.held_out import GateStudies, gate_studies
 from glve_cedt.components.release.lineage import DECISION, FORMAT_VERSION
-from glve_cedt.components.release.reporter import Reporter
-from glve_cedt.components.training.features import Features
-from glve_cedt.components.training.generation import generate
-from glve_cedt.components.training.tensors import choose_device
+from glve_cedt.components.serving.reporter import Reporter
+from glve_cedt.components.writer.features import Features
+from glve_cedt.components.writer.generation import generate
 from glve_cedt.infra.config.settings import Settings
+from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.client import MISSING, TrackingError
 from glve_cedt.infra.mlflow.ledger import Ledger

@@ -12,7 +12,7 @@ from glve_cedt.infra.mlflow.tracking import Tracker
 from glve_cedt.infra.storage.workspace import Workspace
 
 if TYPE_CHECKING:
-    from glve_cedt.components.release.reporter import Reporter
+    from glve_cedt.components.serving.reporter import Reporter
 
 REFERENCE = re.compile(r"(?:models:/)?(?:(?P<name>[\w-]+)[/@])?@?(?:v?(?P<number>\d{1,9})|(?P<alias>[\w-]+))", re.ASCII)
 NO_MODEL = "No model is registered yet. Train one with `glve run` or `glve demo`, or name an exported folder."
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def load(ref: str | int | Path = "champion") -> "Reporter":
-    from glve_cedt.components.release.reporter import Reporter
+    from glve_cedt.components.serving.reporter import Reporter
 
     if is_folder(ref):
         reporter = Reporter(Path(ref if isinstance(ref, Path) else str(ref)).expanduser())

@@ -1,1 +1,1 @@
-"""Pretraining, report training and generation. Imports without Prefect, MLflow or Great Expectations."""
+"""What every training shares: the loop, its checkpoints, augmentation and mixed precision."""

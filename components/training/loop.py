@@ -12,10 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from glve_cedt.components.training.checkpoints import Checkpoint, History, latest_checkpoint, save_checkpoint
-from glve_cedt.components.training.tensors import mixed_precision, snapshot
+from glve_cedt.components.training.precision import mixed_precision
 from glve_cedt.infra.config.settings import LoopSettings
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.progress import time_left, track
+from glve_cedt.infra.storage.tensors import snapshot
 
 OnEpoch = Callable[[History], None]  # called once each epoch's checkpoint is on disk
 

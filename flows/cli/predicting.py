@@ -27,7 +27,7 @@ def predict(
 ) -> None:
     """Write the report for a study, or for a table of them."""
     from glve_cedt.components.release.references import load
-    from glve_cedt.components.release.study_list import check_images, read_study_list
+    from glve_cedt.components.serving.study_list import check_images, read_study_list
     from glve_cedt.infra.progress import track
 
     if bool(images) == bool(studies):
@@ -62,6 +62,6 @@ def serve(
 
     port = free_port(port, "--port")  # before the slow imports, so that a busy port is said at once
 
-    from glve_cedt.components.release.server import run_server
+    from glve_cedt.components.serving.server import run_server
 
     run_server(load(model), port)

@@ -22,10 +22,10 @@ def models(
     as_json: JsonOption = False,
 ) -> None:
     """List the versions, with their aliases, scores and lineage."""
-    from glve_cedt.components.evaluation.terminal import table
     from glve_cedt.components.release.card import model_card
     from glve_cedt.components.release.lineage import Lineage, decisions, scores
     from glve_cedt.components.release.references import NO_MODEL, find_version, open_registry
+    from glve_cedt.components.reporting.terminal import table
     from glve_cedt.infra.mlflow.client import has_store
     from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL
 

@@ -40,7 +40,7 @@ def score(
 ) -> None:
     """Score any system's reports, beside two baselines that never see the image."""
     from glve_cedt.components.evaluation.scoring import evaluate_reports, score_document
-    from glve_cedt.components.evaluation.terminal import evaluation_text, paragraphs
+    from glve_cedt.components.reporting.terminal import evaluation_text, paragraphs
 
     evaluation, pairing = evaluate_reports(predictions, references, on, protocol, metrics, lexicon, partial)
     emit(as_json, score_document(evaluation, pairing), paragraphs(pairing.note(), evaluation_text(evaluation)))
@@ -53,13 +53,13 @@ def label(
     as_json: JsonOption = False,
 ) -> None:
     """List the findings that each report states as present, absent or uncertain."""
-    from glve_cedt.components.evaluation import labeller
-    from glve_cedt.components.evaluation.lexicon import load_lexicon
-    from glve_cedt.components.evaluation.report_files import read_reports
-    from glve_cedt.components.evaluation.terminal import findings_line
+    from glve_cedt.components.data.report_files import read_reports
+    from glve_cedt.components.reporting.terminal import findings_line
+    from glve_cedt.components.text.labeller.labels import label as label_report
+    from glve_cedt.components.text.labeller.lexicon import load_lexicon
 
     phrases = load_lexicon(lexicon)
-    labels = {id: labeller.label(report, phrases) for id, report in read_reports(reports).items()}
+    labels = {id: label_report(report, phrases) for id, report in read_reports(reports).items()}
     emit(
         as_json,
         [{"id": id, "findings": findings} for id, findings in labels.items()],
@@ -82,12 +82,12 @@ def compare(
     as_json: JsonOption = False,
 ) -> None:
     """Give each score of A minus that of B, with a paired bootstrap interval."""
+    from glve_cedt.components.data.report_files import read_references
     from glve_cedt.components.data.splits import split_named
     from glve_cedt.components.evaluation.compare import compare as compare_reports
-    from glve_cedt.components.evaluation.lexicon import load_lexicon
-    from glve_cedt.components.evaluation.report_files import read_references
     from glve_cedt.components.evaluation.scoring import choices, pair
-    from glve_cedt.components.evaluation.terminal import comparison_text, paragraphs
+    from glve_cedt.components.reporting.terminal import comparison_text, paragraphs
+    from glve_cedt.components.text.labeller.lexicon import load_lexicon
 
     protocol, chosen = choices(protocol, metrics)
     phrases = load_lexicon(lexicon)
@@ -112,7 +112,7 @@ def compare(
 
 def _system(ref: str, split: str) -> tuple[str, dict[str, str], Path | None]:
     """A system's name, its reports and, for a logged one, the manifest that it was scored on."""
-    from glve_cedt.components.evaluation.report_files import read_reports
+    from glve_cedt.components.data.report_files import read_reports
 
     # A mistyped file name gets "no such file", not a search of the registry.
     if Path(ref).is_file() or Path(ref).suffix.lower() in FILE_SUFFIXES:

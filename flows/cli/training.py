@@ -157,10 +157,12 @@ def _train(
 
 
 def _text(outcome: "Outcome") -> str:
+    from glve_cedt.components.reporting.terminal import summary_text
+
     def wrapped(label: str, text: str) -> str:
         return textwrap.fill(text, 100, initial_indent=f"  {label:<11}", subsequent_indent=" " * 13)
 
-    parts = [outcome.summary.text()]
+    parts = [summary_text(outcome.summary)]
     if outcome.synthetic:
         parts.insert(0, "SYNTHETIC DATA: these scores are for drawn phantoms, and say nothing about real X-rays.")
         parts += [

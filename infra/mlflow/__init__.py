@@ -1,1 +1,1 @@
-"""Runs, model versions and the champion's history in MLflow. Nothing outside this package imports MLflow."""
+"""Runs, model versions and the champion's history in MLflow."""

@@ -1,4 +1,4 @@
-"""`python -m glve_cedt.infra.servers.stop_with_parent COMMAND...` runs a command until stdin closes, and then stops all that it started.
+"""Runs the command in its arguments until stdin closes, and then stops it and all its child processes.
 
 The system closes the pipe however the parent ends, so no server outlives even a `kill -9`.
 """

@@ -13,7 +13,7 @@ from unittest.mock import patch
 import psutil
 import pytest
 
-from glve_cedt.components.data.demo import write_demo_data
+from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.infra.mlflow.registry import Registry
 from glve_cedt.infra.mlflow.tracking import Tracker
 from glve_cedt.infra.storage.workspace import Workspace

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import glve_cedt
-from glve_cedt.components.data.phantoms import PHANTOM_FINDINGS, draw_phantom
-from glve_cedt.components.evaluation.labeller import stated
+from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom
+from glve_cedt.components.text.labeller.labels import stated
 from glve_cedt.infra.storage.workspace import Workspace
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from glve_cedt.components.data.manifest import read_studies
-from glve_cedt.components.training.finding_labels import asserted
+from glve_cedt.components.text.labeller.labels import asserted
 from glve_cedt.flows import stages
 from glve_cedt.flows.pipeline import train_glve_cedt
 from glve_cedt.flows.reproduce import reproduce

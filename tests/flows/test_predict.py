@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import glve_cedt
-from glve_cedt.components.data.phantoms import draw_phantom
+from glve_cedt.components.data.datasets.phantoms import draw_phantom
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from glve_cedt.components.data.demo import write_demo_data
+from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.flows import stages
 from glve_cedt.flows.retrain import retrain
 from glve_cedt.infra.errors import InputError

@@ -5,7 +5,8 @@ from baseline.plain_search import plain_search
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from glve_cedt.models.beam_search import END, START, UNKNOWN, beam_search
+from glve_cedt.models.beam_search import beam_search
+from glve_cedt.models.tokens import END, START, UNKNOWN
 
 
 def next_words(model, features, mask, prefix):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from glve_cedt.components.data.demo import write_demo_data
-from glve_cedt.components.data.phantoms import draw_phantom
+from glve_cedt.components.data.datasets.demo import write_demo_data
+from glve_cedt.components.data.datasets.phantoms import draw_phantom
 
 
 @pytest.fixture

@@ -8,10 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from glve_cedt.components.data import manifest as manifests
-from glve_cedt.components.data.images import load_image, to_square
+from glve_cedt.components.data.images.loading import load_image, to_square
+from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import read_excluded, read_manifest, read_studies
-from glve_cedt.components.data.pixels import cache_pixels
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.workspace import Workspace
 

@@ -3,8 +3,9 @@ import pytest
 from scipy import stats
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.claims import claims_markdown, gap_and_margin, judge_claims
+from glve_cedt.components.evaluation.claims import gap_and_margin, judge_claims
 from glve_cedt.components.evaluation.scorer import Scorer
+from glve_cedt.components.reporting.claims import claims_markdown
 from glve_cedt.infra.config.presets import PAPER_VARIANTS
 
 TEXTS = ("The heart is enlarged and the lungs are clear.", "There is a small left pleural effusion at the base.")

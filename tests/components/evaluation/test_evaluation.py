@@ -6,12 +6,13 @@ import pytest
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.baselines import constant_study, shuffles
-from glve_cedt.components.evaluation.bleu import corpus_bleu
 from glve_cedt.components.evaluation.compare import compare
 from glve_cedt.components.evaluation.evaluation import Evaluation
-from glve_cedt.components.evaluation.protocol import Protocol
 from glve_cedt.components.evaluation.summary import summarise
 from glve_cedt.components.evaluation.verdict import headline
+from glve_cedt.components.reporting.terminal import summary_text
+from glve_cedt.components.text.bleu import corpus_bleu
+from glve_cedt.components.text.protocols import Protocol
 from glve_cedt.infra.errors import InputError
 
 NORMAL = "The heart size is normal. The lungs are clear."
@@ -171,11 +172,11 @@ def test_summary_keeps_the_validation_best_seed(scored, perfect, flawed):
     expected = {"mean": np.mean(values), "std": np.std(values, ddof=1), "best": values[1]}
     assert summary.to_json()["bleu_4"] == pytest.approx(expected)
     assert summary.baselines["constant"] == pytest.approx(high.baselines["constant"])
-    assert "2 of the 2 seeds" in " ".join(summary.text().split())
+    assert "2 of the 2 seeds" in " ".join(summary_text(summary).split())
 
 
 def test_one_seed_has_no_standard_deviation(scored, flawed):
     summary = summarise({3: scored(flawed)}, best_seed=3)
     assert summary.to_json()["bleu_4"]["std"] is None
-    assert "no standard deviation" in summary.text()
-    assert "±" not in summary.text()
+    assert "no standard deviation" in summary_text(summary)
+    assert "±" not in summary_text(summary)

@@ -11,7 +11,7 @@ from glve_cedt.components.release.card import model_card
 from glve_cedt.components.release.held_out import gate_studies, manifest_of
 from glve_cedt.components.release.lineage import Lineage, decisions
 from glve_cedt.components.release.promotion import promote, rollback
-from glve_cedt.components.release.reporter import Reporter
+from glve_cedt.components.serving.reporter import Reporter
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.ledger import Ledger

@@ -36,11 +36,11 @@ def test_a_damaged_output_is_made_again(workspace):
 
 
 def test_a_step_depends_on_the_code_that_it_runs_and_no_other():
-    pretraining = source_files("components.training.pretraining")
-    assert {"glve_cedt.models.glve", "glve_cedt.components.training.inputs"} <= set(pretraining)
+    pretraining = source_files("components.reader.pretraining")
+    assert {"glve_cedt.models.glve", "glve_cedt.components.data.batches"} <= set(pretraining)
     assert "glve_cedt.models.cedt" not in pretraining
     assert not any("labeller" in name for name in pretraining)
-    assert "glve_cedt.components.training.consensus" not in source_files("components.training.fine_tuning")
+    assert "glve_cedt.components.writer.editor" not in source_files("components.reader.fine_tuning")
 
 
 def test_a_workspace_of_a_later_release_is_refused(workspace):

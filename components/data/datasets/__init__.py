@@ -1,0 +1,1 @@
+"""The layouts of the data sets, and the synthetic phantoms that imitate them."""

@@ -1,0 +1,103 @@
+"""ChestX-ray14: NIH's label table, boxes, official lists and images, in any arrangement of folders."""
+
+import math
+from collections import defaultdict
+from dataclasses import astuple
+from functools import lru_cache
+from pathlib import Path
+
+from glve_cedt.components.data.images.loading import SUFFIXES
+from glve_cedt.components.data.parsed import Draft, ImageFile, Reading
+from glve_cedt.components.data.records import NIH_LABELS, Box
+from glve_cedt.components.data.sources.listing import Source, best_copy, image_stem
+from glve_cedt.components.data.sources.tables import read_table, read_text
+from glve_cedt.components.data.splits import hash_split, patient_id, read_split_table
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.downloads import NIH_FOLDER, NOT_INCLUDED
+
+OFFICIAL = "official"
+OFFICIAL_LISTS = ("train_val_list.txt", "test_list.txt")
+BOX_GRID = 1024  # boxes are in pixels of the original images, whatever the size of this copy
+LABEL_COLUMNS = {"Image Index": (), "Finding Labels": (), "Patient ID": ()}
+BOX_COLUMNS = {"Image Index": (), "Finding Label": (), "x": ("Bbox [x",), "y": (), "w": (), "h": ()}
+LABELS = {label.lower(): label for label in NIH_LABELS} | {"infiltrate": "Infiltration"}
+
+
+def read_chestxray14(source: Source, split: Path | str | None) -> Reading:
+    """`split` is None for 7:1:2 by patient, "official" or one of NIH's two lists for those, or a table."""
+    table = source.table(LABEL_COLUMNS, names=["Data_Entry_2017_v2020", "Data_Entry_2017"])
+    if not table:
+        raise InputError(f"{source.name} holds no ChestX-ray14 label table. {NOT_INCLUDED['chestxray14']}")
+    copies = defaultdict(list)
+    for path in source.ending_in(*SUFFIXES):
+        copies[image_stem(path.name)].append(path)
+    if not copies:
+        raise InputError(
+            f"{source.name} holds the label table but no images. `glve download chestxray14 DIR` gets them."
+        )
+    listed = _read_split(source, split) if split else {}
+    boxes = _read_boxes(source)
+
+    reading = Reading(published_split=bool(split), synthetic=source.synthetic)
+    for row in read_table(table, LABEL_COLUMNS):
+        stem = image_stem(row["Image Index"])
+        name = f"{stem}.png"
+        patient = patient_id(row["Patient ID"] or stem.partition("_")[0])
+        labels = _parse_labels(row["Finding Labels"])
+        if stem not in copies:
+            reading.exclude(name, "image missing")
+        elif labels is None:
+            reading.exclude(name, "unknown label", row["Finding Labels"])
+        elif split and stem not in listed:
+            reading.exclude(name, "not in the split")
+        else:
+            part = listed[stem] or hash_split(patient, test=0) if split else hash_split(patient)
+            images = (ImageFile(str(best_copy(copies[stem])), "frontal"),)
+            reading.drafts.append(Draft(name, patient, part, images, labels=labels, boxes=boxes.get(stem, ())))
+    return reading
+
+
+def _label(word: str) -> str | None:
+    return LABELS.get("_".join(word.lower().split()))
+
+
+@lru_cache(maxsize=4096)
+def _parse_labels(cell: str) -> tuple[int, ...] | None:
+    if cell.lower().replace("_", " ").split() == ["no", "finding"]:
+        return (0,) * len(NIH_LABELS)
+    named = {_label(word) for word in cell.split("|")}
+    return None if None in named else tuple(int(label in named) for label in NIH_LABELS)
+
+
+def _read_split(source: Source, split: Path | str) -> dict[str, str]:
+    """Each listed image's split. It is "" on NIH's joint list, whose patients go 7:1 to training and validation."""
+    if isinstance(split, Path) and split.name.lower() not in OFFICIAL_LISTS:
+        return {image_stem(name): part for name, part in read_split_table(split).items()}
+    holder = Source(str(split.parent), list(split.parent.iterdir())) if isinstance(split, Path) else source
+    listed: dict[str, str] = {}
+    for name, part in zip(OFFICIAL_LISTS, ("", "test"), strict=True):
+        path = holder.only([path for path in holder.files if path.name.lower() == name])
+        if not path:
+            raise InputError(f"{holder.name} lacks {name}, which the official split needs. It is at {NIH_FOLDER}.")
+        listed |= {image_stem(image): part for image in read_text(path).split()}
+    return listed
+
+
+def _read_boxes(source: Source) -> dict[str, tuple[Box, ...]]:
+    table = source.table(BOX_COLUMNS, names=["BBox_List_2017"])
+    boxes = defaultdict(set)
+    for row in read_table(table, BOX_COLUMNS) if table else ():
+        try:
+            x, y, width, height = (float(row[side].replace(",", ".")) / BOX_GRID for side in "xywh")
+        except ValueError:
+            x = y = width = height = math.nan
+        label = _label(row["Finding Label"])
+        if not (label and -0.1 < x < x + width < 1.1 and -0.1 < y < y + height < 1.1):
+            raise InputError(
+                f"{table}: the box of {row['Image Index']} needs one of the 14 labels and x, y, w, h in pixels of a "
+                f"{BOX_GRID} × {BOX_GRID} image. Correct the row, or remove the file: boxes are optional."
+            )
+        # Rounded, because a spreadsheet drops the last digits.
+        sides = (round(min(max(side, 0.0), 1.0), 5) for side in (x, y, x + width, y + height))
+        boxes[image_stem(row["Image Index"])].add(Box(label, *sides))
+    return {stem: tuple(sorted(found, key=astuple)) for stem, found in boxes.items()}

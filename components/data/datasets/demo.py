@@ -1,0 +1,99 @@
+"""The demo's data: phantoms written in the layouts of Open-i and of NIH, and marked as synthetic."""
+
+import io
+import json
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+import numpy as np
+from PIL import Image
+
+from glve_cedt.components.data.datasets.chestxray14 import BOX_GRID
+from glve_cedt.components.data.datasets.phantoms import (
+    PHANTOM_FINDINGS,
+    draw_phantom,
+    draw_phantom_with_bounds,
+    phantom_report,
+)
+from glve_cedt.components.data.records import VIEWS
+from glve_cedt.components.data.sources.listing import SYNTHETIC_MARKER
+from glve_cedt.infra.progress import track
+from glve_cedt.infra.storage.files import atomic
+
+SIZE = 128
+PREVALENCE = 0.35
+WITH_LATERAL = 0.85
+MESH = {"cardiomegaly": "Cardiomegaly", "pleural_effusion": "Pleural Effusion", "lung_lesion": "Nodule/lung"}
+NIH = {"cardiomegaly": "Cardiomegaly", "pleural_effusion": "Effusion", "lung_lesion": "Nodule"}
+
+
+def write_demo_data(folder: Path, studies: int, labelled: int, seed: int) -> tuple[Path, Path]:
+    """Write both data sets. Item i depends on (seed, i) alone, so a larger count only adds items."""
+    iu, nih = folder / "iu-xray", folder / "chestxray14"
+    _write_files(iu, _open_i_files(studies, seed))
+    _write_files(nih, _nih_files(labelled, seed))
+    return iu, nih
+
+
+def _open_i_files(count: int, seed: int) -> dict[str, bytes]:
+    files = {}
+    for number in track(range(1, count + 1), "Drawing synthetic studies", count):
+        rng = np.random.default_rng([seed, 0, number])
+        findings = _pick_findings(rng)
+        root = Element("eCitation")
+        SubElement(root, "uId", id=f"CXR{number}")
+        abstract = SubElement(SubElement(SubElement(root, "MedlineCitation"), "Article"), "Abstract")
+        SubElement(abstract, "AbstractText", Label="FINDINGS").text = phantom_report(rng, findings)
+        SubElement(abstract, "AbstractText", Label="IMPRESSION").text = "Synthetic phantom."
+        mesh = SubElement(root, "MeSH")
+        for code in [MESH[name] for name in findings] or ["normal"]:
+            SubElement(mesh, "major").text = code
+        # As in the real data, a name doesn't give the view away.
+        views = rng.permutation(VIEWS) if rng.random() < WITH_LATERAL else VIEWS[:1]
+        for index, view in enumerate(views, start=1):
+            name = f"CXR{number}_IM-{number:04}-{index}001"
+            SubElement(root, "parentImage", id=name)
+            files[f"NLMCXR_png/{name}.png"] = _png(draw_phantom(rng, findings, view, SIZE))
+        files[f"ecgen-radiology/{number}.xml"] = tostring(root, encoding="utf-8", xml_declaration=True)
+    return files
+
+
+def _nih_files(count: int, seed: int) -> dict[str, bytes]:
+    files = {}
+    table = ["Image Index,Finding Labels,Follow-up #,Patient ID,View Position"]
+    boxes = ["Image Index,Finding Label,Bbox [x,y,w,h],,,"]
+    for number in track(range(1, count + 1), "Drawing synthetic labelled images", count):
+        rng = np.random.default_rng([seed, 1, number])
+        image, bounds = draw_phantom_with_bounds(rng, _pick_findings(rng), "frontal", SIZE)
+        name = f"{number:08}_000.png"
+        files[f"images/{name}"] = _png(image)
+        table.append(f"{name},{'|'.join(NIH[finding] for finding in bounds) or 'No Finding'},0,{number},PA")
+        for finding, (left, top, right, bottom) in bounds.items():
+            sides = (f"{side * BOX_GRID:.1f}" for side in (left, top, right - left, bottom - top))
+            boxes.append(",".join([name, NIH[finding], *sides]))
+    tables = {"Data_Entry_2017_v2020.csv": table, "BBox_List_2017.csv": boxes}
+    return files | {name: "\n".join([*lines, ""]).encode() for name, lines in tables.items()}
+
+
+def _pick_findings(rng: np.random.Generator) -> list[str]:
+    return [name for name in PHANTOM_FINDINGS if rng.random() < PREVALENCE]
+
+
+def _png(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+def _write_files(folder: Path, files: dict[str, bytes]) -> None:
+    """Touch only what differs, so that a second run finds its images unchanged. The marker lists what is ours."""
+    marker = folder / SYNTHETIC_MARKER
+    earlier = json.loads(marker.read_text())["files"] if marker.exists() else []
+    for name in set(earlier) - set(files):
+        (folder / name).unlink(missing_ok=True)
+    note = {"note": "Drawn by glve demo. These are not patients.", "files": sorted(files)}
+    for name, content in {SYNTHETIC_MARKER: json.dumps(note).encode(), **files}.items():
+        path = folder / name
+        if not path.exists() or path.read_bytes() != content:
+            with atomic(path) as partial:
+                partial.write_bytes(content)

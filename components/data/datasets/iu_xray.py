@@ -1,0 +1,151 @@
+"""IU X-ray in any of its layouts. Reports, images, views and the split are each taken from whatever has them."""
+
+import logging
+import re
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+from glve_cedt.components.data.datasets.iu_reports import (
+    KAGGLE_COLUMNS,
+    KAGGLE_OPTIONAL,
+    Report,
+    read_annotation,
+    read_kaggle,
+    read_xml,
+    study_number,
+)
+from glve_cedt.components.data.images.loading import SUFFIXES
+from glve_cedt.components.data.parsed import Draft, ImageFile, Reading
+from glve_cedt.components.data.records import VIEWS
+from glve_cedt.components.data.sources.listing import Source, best_copy, image_stem
+from glve_cedt.components.data.sources.tables import read_table
+from glve_cedt.components.data.splits import hash_split, read_split_table
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.downloads import NOT_INCLUDED
+
+PROJECTION_COLUMNS = {"filename": (), "projection": ("view",)}
+
+log = logging.getLogger(__name__)
+
+
+def read_iu_xray(source: Source, split_file: Path | None) -> Reading:
+    annotation = _find_annotation(source, split_file)
+    listed = _read_split(split_file) if split_file else annotation
+    reading = Reading(published_split=bool(listed), synthetic=source.synthetic)
+    reports = _gather_reports(source, annotation, reading)
+    if not reports and not reading.excluded:
+        reports = {number: report for number, report in listed.items() if report.findings}
+    if not reports and not reading.excluded:
+        raise InputError(
+            f"{source.name} holds no IU X-ray reports: no Open-i XML files (NLMCXR_reports.tgz), indiana_reports.csv "
+            "or annotation.json. Name the folder with both reports and images; `glve download iu-xray DIR` gets them."
+        )
+    images = _gather_images(source, reports)
+    if not listed and not source.synthetic:
+        log.warning("Studies are split by hash. %s", NOT_INCLUDED["iu-xray"])
+    if absent := listed.keys() - reports.keys():
+        log.warning(
+            "%d studies of the split have no report in %s, such as CXR%d.", len(absent), source.name, min(absent)
+        )
+
+    for number, report in reports.items():
+        entry = listed.get(number)
+        name = entry.id if entry and entry.id else f"CXR{number}"
+        if listed and not entry:
+            reading.exclude(name, "not in the split")
+        elif number not in images:
+            reading.exclude(name, "image missing" if report.images else "no image")
+        else:
+            split = entry.split if entry else hash_split(str(number))
+            text = (report.findings, report.impression, report.mesh)
+            reading.drafts.append(Draft(name, str(number), split, images[number], *text))
+    return reading
+
+
+def _read_split(path: Path) -> dict[int, Report]:
+    if path.suffix.lower() == ".json":
+        return read_annotation(path)
+    listed = {}
+    for name, split in read_split_table(path).items():
+        if (number := study_number(name)) is None:
+            raise InputError(f"{path} has the id {name!r}. It must hold the study's number, as in CXR123.")
+        listed[number] = Report(number, "", id=name, split=split)
+    return listed
+
+
+def _find_annotation(source: Source, split_file: Path | None) -> dict[int, Report]:
+    files = source.ending_in(".json")
+    if split_file in files:
+        return read_annotation(split_file)
+    if named := source.only([path for path in files if path.name.lower() == "annotation.json"]):
+        return read_annotation(named)
+    # Under another name it must look the part, or a stray file of predictions would set the split.
+    lookalikes = {}
+    for path in files:
+        with suppress(InputError):
+            annotation = read_annotation(path)
+            if all(entry.images for entry in annotation.values()) and any(
+                e.split == "train" for e in annotation.values()
+            ):
+                lookalikes[path] = annotation
+    found = source.only(list(lookalikes))
+    return lookalikes[found] if found else {}
+
+
+def _gather_reports(source: Source, annotation: dict[int, Report], reading: Reading) -> dict[int, Report]:
+    """Each study's report from the fullest form that has it: the XML, then Kaggle's table, then the annotation."""
+    table = source.table(KAGGLE_COLUMNS, KAGGLE_OPTIONAL, names=["indiana_reports"])
+    from_xml, refused = [], {}
+    for path in source.ending_in(".xml"):
+        try:
+            if report := read_xml(path):
+                from_xml.append(report)
+        except (InputError, OSError) as error:
+            number = study_number(path.stem)
+            refused[path.name if number is None else f"CXR{number}"] = ("unreadable report", str(error))
+
+    reports = dict(annotation)
+    for form in (read_kaggle(table) if table else [], from_xml):
+        seen: dict[int, Report] = {}
+        for report in form:
+            if seen.setdefault(report.number, report) != report:
+                refused[f"CXR{report.number}"] = ("conflicting reports", "The source has two different ones.")
+        reports |= seen
+    for name, (reason, detail) in refused.items():
+        reading.exclude(name, reason, detail)
+    return {number: report for number, report in reports.items() if f"CXR{number}" not in refused}
+
+
+def _gather_images(source: Source, reports: dict[int, Report]) -> dict[int, tuple[ImageFile, ...]]:
+    """Each study's images in order of name. A file goes to the report that lists it, or by its number."""
+    owners = {}
+    for report in reports.values():
+        for name in report.images:
+            folder, _, file = name.rpartition("/")
+            owners[folder.rpartition("/")[2].lower(), _image_key(file)] = report.number
+    copies: dict[int, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
+    for path in source.ending_in(*SUFFIXES):
+        folder, key = path.parent.name.lower(), _image_key(path.name)
+        clues = [owners.get((folder, key)), owners.get(("", key))]
+        clues += [study_number(name) for name in (image_stem(path.name), folder) if not name.isdigit()]
+        if (number := next((clue for clue in clues if clue is not None), None)) is not None:
+            copies[number][key].append(path)
+    if not copies:
+        raise InputError(
+            f"{source.name} holds IU X-ray reports but none of their images. Put NLMCXR_png.tgz or its files in the "
+            "same folder and name that; `glve download iu-xray DIR` gets them."
+        )
+
+    table = source.table(PROJECTION_COLUMNS, names=["indiana_projections"])
+    rows = read_table(table, PROJECTION_COLUMNS) if table else []
+    views = {_image_key(row["filename"]): view for row in rows if (view := row["projection"].lower()) in VIEWS}
+    return {
+        number: tuple(ImageFile(str(best_copy(paths)), views.get(key, "")) for key, paths in sorted(found.items()))
+        for number, found in copies.items()
+    }
+
+
+def _image_key(name: str) -> str:
+    """The same for Open-i's CXR1_1_IM-0001-3001.png and Kaggle's 1_IM-0001-3001.dcm.png."""
+    return re.sub(r"^(?:cxr)?(\d+)_(?:\d+_)?im-", r"\1_im-", image_stem(name))

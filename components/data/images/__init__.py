@@ -1,0 +1,1 @@
+"""Decoding image files, telling their view, and caching their pixels."""

@@ -1,0 +1,51 @@
+"""Images decoded and resized once, kept on disk as raw bytes: a file per image, named by its SHA-256."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from glve_cedt.components.data.images.loading import load_image, read_image_bytes, to_square
+from glve_cedt.components.data.parallel import map_in_threads
+from glve_cedt.components.data.records import ImageRef
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.files import atomic
+from glve_cedt.infra.storage.workspace import Workspace
+
+FORMAT_VERSION = 1  # raise it when the loader or the resizing gives other pixels
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """pixels[sha256] is uint8 [size, size]. It holds nothing in memory, so loader processes can share it."""
+
+    folder: Path
+    size: int
+
+    def path(self, sha256: str) -> Path:
+        return self.folder / sha256[:2] / sha256
+
+    def __contains__(self, sha256: str) -> bool:
+        path = self.path(sha256)
+        return path.exists() and path.stat().st_size == self.size**2
+
+    def __getitem__(self, sha256: str) -> np.ndarray:
+        return np.fromfile(self.path(sha256), np.uint8).reshape(self.size, self.size)
+
+
+def cache_pixels(images: Iterable[ImageRef], size: int, workspace: Workspace) -> Pixels:
+    pixels = Pixels(workspace.cache / "pixels" / f"v{FORMAT_VERSION}-{size}", size)
+
+    def store(image: ImageRef) -> None:
+        data = read_image_bytes(Path(image.uri))
+        if hashlib.sha256(data).hexdigest() != image.sha256:
+            raise InputError(f"{image.uri} has changed since it was ingested. Ingest the data again.")
+        with atomic(pixels.path(image.sha256)) as partial:
+            partial.write_bytes(to_square(load_image(data, image.uri), size).tobytes())
+
+    missing = {image.sha256: image for image in images if image.sha256 not in pixels}
+    for _ in map_in_threads(store, list(missing.values()), "Resizing images"):
+        pass
+    return pixels

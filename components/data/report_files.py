@@ -1,0 +1,216 @@
+"""Files of reports, each with an id: CSV, TSV, JSON and JSON Lines, an annotation.json, or a manifest."""
+
+import csv
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from glve_cedt.components.data.records import MAX_REPORT_CHARACTERS, Study
+from glve_cedt.components.data.sources.tables import read_table, read_text
+from glve_cedt.components.data.splits import SPELLINGS as SPLIT_NAMES
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.files import atomic, write_json
+
+IDS_SHOWN = 10
+UNSPLIT = "all"  # the split of references that name none
+
+ID_NAMES = ("id", "study_id", "dicom_id", "image_id", "uid", "study")
+REPORT_NAMES = ("report", "report_text", "findings", "text", "caption")
+# A file may hold both sides. Then each reader takes the column that is named for its own.
+PREDICTION_NAMES = (
+    "prediction",
+    "predicted",
+    "generated",
+    "predicted_report",
+    "generated_report",
+    "hypothesis",
+    "pred",
+)
+REFERENCE_NAMES = ("reference", "reference_report", "ground_truth", "gt", "target")
+# A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
+FORMULA = re.compile(r"'*[=+\-@]")
+
+
+class Row(NamedTuple):
+    id: Any  # any JSON value, like the report, until `checked_reports` has passed them
+    report: Any
+    split: str
+
+
+def read_reports(path: Path | str) -> dict[str, str]:
+    """Each id's report, in the order of the file."""
+    path = Path(path)
+    if path.suffix.lower() == ".parquet":
+        return {study.id: study.report for study in read_references(path)}
+    return {row.id: row.report for row in _read(path, PREDICTION_NAMES, with_split=False)}
+
+
+def read_references(path: Path | str) -> list[Study]:
+    """The studies of every split. Where the file has no splits, they are all in UNSPLIT."""
+    path = Path(path)
+    if path.suffix.lower() == ".parquet":
+        from glve_cedt.components.data.manifest import read_manifest, read_studies  # pyarrow is slow to import
+
+        return read_studies(read_manifest(path))
+    rows = _read(path, REFERENCE_NAMES, with_split=True)
+    if not any(row.split for row in rows):
+        return unsplit_studies({row.id: row.report for row in rows})
+    if strays := [f"{row.id} ({row.split!r})" for row in rows if row.split.lower() not in SPLIT_NAMES]:
+        raise InputError(f"{path} has an unknown split for {some_ids(strays)}. Use train, val or test.")
+    return [Study(row.id, row.id, SPLIT_NAMES[row.split.lower()], (), row.report) for row in rows]
+
+
+def unsplit_studies(reports: Mapping[str, str]) -> list[Study]:
+    return [Study(id, id, UNSPLIT, (), report) for id, report in reports.items()]
+
+
+def write_reports(path: Path, reports: Mapping[str, str]) -> None:
+    if path.suffix.lower() == ".json":
+        write_json(path, [{"id": id, "report": report} for id, report in reports.items()])
+    elif path.suffix.lower() == ".csv":
+        write_csv(path, [("id", "report"), *reports.items()])
+    else:
+        raise InputError(f"{path}: reports are written as .csv or .json. Change the name's ending.")
+
+
+def write_csv(path: Path, rows: Iterable[Sequence[str]]) -> None:
+    """Every cell is quoted, and none can run as a formula."""
+    with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        cells = ([f"'{cell}" if FORMULA.match(cell) else cell for cell in map(str.strip, row)] for row in rows)
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerows(cells)
+
+
+def checked_reports(source: Path | str, pairs: Iterable[tuple[Any, Any]]) -> dict[str, str]:
+    """(id, report) pairs from JSON or Python as text, with each id once and each report within the limit."""
+    reports = []
+    for place, (id, report) in enumerate(pairs, start=1):
+        id = _id(source, place, id)
+        reports.append((id, _report(source, id, report)))
+    if not reports:
+        raise InputError(f"{source} holds no reports. Give at least one, with its id.")
+    _refuse_repeats(source, [id for id, _ in reports], "ids")
+    return dict(reports)
+
+
+def some_ids(ids: Iterable[str]) -> str:
+    listed = sorted(ids)
+    rest = len(listed) - IDS_SHOWN
+    return ", ".join(listed[:IDS_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def _read(path: Path, own_names: Sequence[str], with_split: bool) -> list[Row]:
+    is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
+    rows = list(_json_rows(path, own_names)) if is_json else _table_rows(path, own_names, with_split)
+    reports = checked_reports(path, [(row.id, row.report) for row in rows])
+    return [Row(id, report, row.split) for (id, report), row in zip(reports.items(), rows, strict=True)]
+
+
+def _table_rows(path: Path, own_names: Sequence[str], with_split: bool) -> list[Row]:
+    own = own_names[0]
+    columns = {"id": ID_NAMES, "report": (*own_names, *REPORT_NAMES), own: own_names}
+    rows = read_table(path, columns, optional=[own, "split"] if with_split else [own])
+    column = own if any(row[own] for row in rows) else "report"
+    return [Row(_unescaped(row["id"]), _unescaped(row[column]), row.get("split", "")) for row in rows]
+
+
+def _unescaped(cell: str) -> str:
+    return cell.removeprefix("'") if FORMULA.match(cell) else cell
+
+
+def _json_rows(path: Path, own_names: Sequence[str]) -> Iterator[Row]:
+    names = (*own_names, *REPORT_NAMES)
+    for place, (record, key, group) in enumerate(_records(path, names), start=1):
+        if not isinstance(record, dict) or _field(record, names) is ...:
+            raise InputError(f'{path}: entry {place} has no report. Write each as {{"id": "...", "report": "..."}}.')
+        split = _field(record, ["split"], "") if group is None else group
+        yield Row(_field(record, ID_NAMES, key), _field(record, names), str(split or "").strip())
+
+
+def _records(path: Path, report_names: Sequence[str]) -> Iterator[tuple[Any, str | None, str | None]]:
+    """Each record, with the id and the split that the structure around it gives."""
+    for value in _json_values(path):
+        if not isinstance(value, dict):
+            yield from ((record, None, None) for record in (value if isinstance(value, list) else [value]))
+        elif _field(value, ID_NAMES) is not ... or isinstance(_field(value, report_names), str):
+            yield value, None, None
+        elif groups := {key: group for key, group in value.items() if _is_records(group)}:
+            # An annotation.json, or a list of records inside a wrapper with other keys.
+            splits = {key: group for key, group in groups.items() if key.lower() in SPLIT_NAMES}
+            for key, group in (splits or groups).items():
+                yield from ((record, None, key if splits else None) for record in group)
+        else:
+            yield from (
+                (item if isinstance(item, dict) else {"report": item}, key, None) for key, item in value.items()
+            )
+
+
+def _is_records(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)
+
+
+def _json_values(path: Path) -> Iterator[Any]:
+    """One value for JSON, and one for each line of JSON Lines."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        mapping = dict(pairs)
+        if len(mapping) < len(pairs):
+            _refuse_repeats(path, [key for key, _ in pairs], "keys")
+        return mapping
+
+    text, end = read_text(path), 0
+    # NaN is how pandas writes an empty report.
+    decoder = json.JSONDecoder(object_pairs_hook=unique, parse_constant=lambda _: None, strict=False)
+    while start := re.compile(r"\S").search(text, end):
+        try:
+            value, end = decoder.raw_decode(text, start.start())
+        except InputError:
+            raise
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path} is not valid JSON ({error}). Correct it; a table needs a .csv name.") from None
+        yield value
+
+
+def _field(record: Mapping[str, Any], names: Sequence[str], default: Any = ...) -> Any:
+    """The value under the first of `names` that the record has, in any spelling. None is a value: JSON's null."""
+    values = {_plain(key): value for key, value in record.items()}
+    return next((values[name] for name in map(_plain, names) if name in values), default)
+
+
+def _plain(key: str) -> str:
+    return key.lower().replace("_", "").replace(" ", "").replace("-", "")
+
+
+def _id(source: Path | str, place: int, id: Any) -> str:
+    if isinstance(id, float) and id.is_integer():
+        id = int(id)
+    if id is None or isinstance(id, dict | list) or not str(id).strip():
+        raise InputError(f"{source}: entry {place} has no id. Give each report its study's id.")
+    return _encodable(str(id).strip())
+
+
+def _report(source: Path | str, id: str, report: Any) -> str:
+    if isinstance(report, list) and len(report) == 1:  # pycocoevalcap's own form
+        report = report[0]
+    if report is None or report != report:
+        return ""
+    if not isinstance(report, str):
+        raise InputError(f"{source}: the report of {id} is a {type(report).__name__}. Give one text for each study.")
+    if len(report) > MAX_REPORT_CHARACTERS:
+        raise InputError(
+            f"{source}: the report of {id} has {len(report):,} characters, over the limit of "
+            f"{MAX_REPORT_CHARACTERS:,}. Look for an unmatched quote, or shorten it."
+        )
+    return _encodable(report)
+
+
+def _encodable(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which no output could hold."""
+    return text.encode(errors="replace").decode()
+
+
+def _refuse_repeats(source: Path | str, names: Sequence[str], what: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{source} has repeated {what}: {some_ids(repeated)}. Keep one report for each study.")

@@ -1,0 +1,1 @@
+"""Finding and opening what a user names: folders, archives and tables."""

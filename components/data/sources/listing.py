@@ -1,0 +1,98 @@
+"""A source as a flat list of local files, wherever it lies and however it is packed."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from glve_cedt.components.data.images.loading import SUFFIXES
+from glve_cedt.components.data.sources.archives import is_archive, is_unpacked_among, unpack
+from glve_cedt.components.data.sources.tables import has_columns
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.files import sha256
+from glve_cedt.infra.storage.s3 import local_copy
+from glve_cedt.infra.storage.workspace import Workspace
+
+SYNTHETIC_MARKER = "SYNTHETIC.json"
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # as the user gave it
+    files: list[Path]
+
+    @property
+    def synthetic(self) -> bool:
+        return any(path.name == SYNTHETIC_MARKER for path in self.files)
+
+    def ending_in(self, *suffixes: str) -> list[Path]:
+        return [path for path in self.files if path.name.lower().endswith(suffixes)]
+
+    def table(
+        self, columns: Mapping[str, Sequence[str]], optional: Sequence[str] = (), names: Sequence[str] = ()
+    ) -> Path | None:
+        """The table with the first of the usual `names`, or else the one that has these columns."""
+        tables = self.ending_in(*TABLE_SUFFIXES)
+        for name in names:
+            if named := [path for path in tables if path.stem.lower() == name.lower()]:
+                return self.only(named)
+        return self.only([path for path in tables if has_columns(path, columns, optional)])
+
+    def only(self, candidates: Sequence[Path]) -> Path | None:
+        """The one file among `candidates`. Identical copies count as one."""
+        distinct = list({sha256(path): path for path in reversed(candidates)}.values())
+        if len(distinct) > 1:
+            raise InputError(f"{self.name} holds both {distinct[0]} and {distinct[1]}, which differ. Remove one.")
+        return distinct[0] if distinct else None
+
+
+def open_source(source: str, workspace: Workspace) -> Source:
+    root = local_copy(source, workspace)
+    if root.is_file() and not is_archive(root):
+        raise InputError(f"{source} is not a folder or an archive. Name the folder that holds the whole data set.")
+    files: list[Path] = []
+    archives: list[Path] = []
+    for path in [root] if root.is_file() else _walk(root, workspace):
+        (archives if is_archive(path) else files).append(path)
+    loose = defaultdict(list)
+    for path in files if archives else ():
+        loose[path.name].append(path)
+    for archive in archives:
+        if not is_unpacked_among(archive, loose, workspace):
+            files += _walk(unpack(archive, workspace), workspace)
+    if not files:
+        raise InputError(f"{source} is empty. Name the folder that holds the data set.")
+    return Source(source, files)
+
+
+def image_stem(name: str) -> str:
+    """What an image is matched by: its file name in lower case, without extensions such as .png or .dcm.png."""
+    stem = name.replace("\\", "/").rpartition("/")[2].lower()
+    while stem.endswith(SUFFIXES):
+        stem = stem.rpartition(".")[0]
+    return stem
+
+
+def best_copy(copies: Sequence[Path]) -> Path:
+    """Of several files for one image, the largest: an original beats its thumbnail."""
+    return copies[0] if len(copies) == 1 else max(copies, key=lambda path: path.stat().st_size)
+
+
+def _walk(root: Path, workspace: Workspace) -> Iterator[Path]:
+    """Files at any depth, through links, without hidden ones and without the workspace."""
+    seen = {os.path.realpath(workspace.cache), os.path.realpath(workspace.root)} - {os.path.realpath(root)}
+
+    def refuse(error: OSError) -> None:
+        if Path(error.filename).name != "lost+found":
+            raise InputError(f"{error.filename} can't be read: {error.strerror}. Check its permissions.") from error
+
+    for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
+        if os.path.realpath(folder) in seen:
+            folders.clear()
+            continue
+        seen.add(os.path.realpath(folder))
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        parent = Path(folder)
+        yield from filter(Path.is_file, (parent / name for name in sorted(names) if not name.startswith((".", "~$"))))

@@ -1,0 +1,1 @@
+"""Each metric, as statistics for each study that a bootstrap can resample."""

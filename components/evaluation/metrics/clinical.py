@@ -1,0 +1,94 @@
+"""Scores for what reports say: the findings that they state, and their (term, state) facts."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from glve_cedt.components.evaluation.metrics.overlap import Text
+from glve_cedt.components.evaluation.metrics.terms import term_f1
+from glve_cedt.components.text.labeller.lexicon import Lexicon
+
+NO_FINDING = "no_finding"
+MACRO_MIN_SUPPORT = 10
+
+
+@dataclass(frozen=True)
+class FindingScore:
+    support: int  # studies that have the finding, by their reference or their codes
+    predicted: int
+    matched: int
+    f1: float | None  # None without support
+    in_macro: bool
+
+
+class FindingF1:
+    """The findings that predictions state, against each study's true ones. A study with None has no known truth."""
+
+    def __init__(
+        self,
+        prefix: str,
+        findings: Sequence[str],
+        truths: Sequence[Collection[str] | None],
+        stated: Callable[[Text], Collection[str]],
+    ) -> None:
+        self.prefix = prefix
+        self.findings = findings
+        self.stated = stated
+        self.known = np.array([[truth is not None] for truth in truths])
+        self.truth = self._table([truth or () for truth in truths])
+        self.in_micro = np.array([finding != NO_FINDING for finding in findings])
+        # Chosen once on all the studies, so that every resample and baseline averages the same findings.
+        self.in_macro = self.in_micro & (self.truth.sum(axis=0) >= MACRO_MIN_SUPPORT)
+
+        self.unavailable = {}
+        if not self.in_macro.any():
+            self.unavailable[f"{prefix}_macro_f1"] = f"No finding is present in {MACRO_MIN_SUPPORT} or more references."
+        if not self.truth[:, self.in_micro].any():
+            self.unavailable[f"{prefix}_micro_f1"] = "No finding is present in any reference."
+
+    def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
+        """[study, 3 × finding]: true, predicted, both."""
+        predicted = self._table([self.stated(text) for text in predictions]) & self.known
+        return np.hstack([self.truth, predicted, self.truth & predicted])
+
+    def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
+        counts = np.split(totals, 3, axis=1)
+        scores = {
+            f"{self.prefix}_macro_f1": _f1(*counts)[:, self.in_macro].sum(axis=1) / max(self.in_macro.sum(), 1),
+            f"{self.prefix}_micro_f1": _f1(*(count[:, self.in_micro].sum(axis=1) for count in counts)),
+        }
+        return {name: values for name, values in scores.items() if name not in self.unavailable}
+
+    def per_finding(self, predictions: Sequence[Text]) -> dict[str, FindingScore]:
+        counts = np.split(self.statistics(predictions).sum(axis=0), 3)
+        return {
+            finding: FindingScore(
+                int(support), int(predicted), int(matched), float(f1) if support else None, bool(macro)
+            )
+            for finding, support, predicted, matched, f1, macro in zip(
+                self.findings, *counts, _f1(*counts), self.in_macro, strict=True
+            )
+        }
+
+    def _table(self, studies: Sequence[Collection[str]]) -> np.ndarray:
+        return np.array([[finding in present for finding in self.findings] for present in studies])
+
+
+def _f1(support: np.ndarray, predicted: np.ndarray, matched: np.ndarray) -> np.ndarray:
+    return 2 * matched / np.maximum(support + predicted, 1e-9)
+
+
+class TermF1:
+    def __init__(self, references: Sequence[Text], lexicon: Lexicon | None) -> None:
+        self.references = references
+        self.lexicon = lexicon
+
+    def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
+        pairs = zip(predictions, self.references, strict=True)
+        return np.array(
+            [[term_f1(text.raw, reference.raw, self.lexicon) if text.words else 0] for text, reference in pairs]
+        )
+
+    def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
+        return {"term_f1": totals[:, 0] / len(self.references)}

@@ -1,0 +1,152 @@
+"""BLEU, ROUGE-L and CIDEr as statistics for each study.
+
+A system's own scores come from pycocoevalcap (`coco_scores`). Baselines and intervals need a dozen more pairings and a
+thousand resamples, for which it is too slow; they use the classes here, which the tests hold to the same values.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+import numpy as np
+from pycocoevalcap.cider.cider import Cider as CocoCider
+from pycocoevalcap.rouge.rouge import Rouge as CocoRouge
+
+from glve_cedt.components.text.bleu import corpus_bleu
+
+ORDERS = (1, 2, 3, 4)
+BLEU_NAMES = tuple(f"bleu_{order}" for order in ORDERS)
+ROUGE_BETA = 1.2
+CIDER_SIGMA = 6.0
+
+Gram = tuple[str, ...]
+
+
+class Text:
+    """A report as written and as a protocol cleaned it, with what the metrics derive from it, computed once."""
+
+    def __init__(self, raw: str, cleaned: str) -> None:
+        self.raw = raw
+        self.cleaned = cleaned
+        self.words = cleaned.split()
+
+    @cached_property
+    def counts(self) -> list[Counter[Gram]]:
+        return [Counter(zip(*(self.words[start:] for start in range(order)), strict=False)) for order in ORDERS]
+
+    @cached_property
+    def occurrences(self) -> list[set[object]]:
+        """N-grams with their repeats numbered, so that BLEU's clipped count is the size of an intersection."""
+        return [
+            {*counts, *((gram, repeat) for gram, count in counts.items() if count > 1 for repeat in range(1, count))}
+            for counts in self.counts
+        ]
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """For each word, a bit for each place where it stands."""
+        bits: dict[str, int] = {}
+        for place, word in enumerate(self.words):
+            bits[word] = bits.get(word, 0) | 1 << place
+        return bits
+
+
+def coco_scores(predictions: Sequence[Text], references: Sequence[Text], metrics: Collection[str]) -> dict[str, float]:
+    predicted, expected = [text.cleaned for text in predictions], [text.cleaned for text in references]
+    keyed = [{index: [text] for index, text in enumerate(texts)} for texts in (expected, predicted)]
+    scores: dict[str, float] = {}
+    if "bleu_4" in metrics:
+        scores.update(zip(BLEU_NAMES, corpus_bleu(predicted, expected), strict=True))
+    if "rouge_l" in metrics:
+        scores["rouge_l"] = float(CocoRouge().compute_score(*keyed)[0])
+    if "cider" in metrics:
+        scores["cider"] = float(CocoCider().compute_score(*keyed)[0])
+    return scores
+
+
+class Bleu:
+    def __init__(self, references: Sequence[Text]) -> None:
+        self.references = references
+
+    def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
+        """[study, 9]: matched n-grams of each order, written n-grams of each order, the reference's length."""
+        return np.array(
+            [
+                [
+                    *(len(ours & theirs) for ours, theirs in zip(text.occurrences, reference.occurrences, strict=True)),
+                    *map(len, text.occurrences),
+                    len(reference.words),
+                ]
+                for text, reference in zip(predictions, self.references, strict=True)
+            ]
+        )
+
+    @staticmethod
+    def scores(totals: np.ndarray) -> dict[str, np.ndarray]:
+        # The small constants are pycocoevalcap's.
+        precisions = (totals[:, :4] + 1e-15) / (totals[:, 4:8] + 1e-9)
+        brevity = np.exp(np.minimum(0, 1 - (totals[:, 8] + 1e-9) / (totals[:, 4] + 1e-15)))
+        means = np.cumprod(precisions, axis=1) ** (1 / np.array(ORDERS))
+        return dict(zip(BLEU_NAMES, means.T * brevity, strict=True))
+
+
+class Rouge:
+    def __init__(self, references: Sequence[Text]) -> None:
+        self.references = references
+
+    def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
+        return np.array([[rouge_l(*pair)] for pair in zip(predictions, self.references, strict=True)])
+
+    def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
+        return {"rouge_l": totals[:, 0] / len(self.references)}
+
+
+def rouge_l(prediction: Text, reference: Text) -> float:
+    # The longest common subsequence, one table row at a time in the bits of an integer (Hyyrö, 2004).
+    everywhere = row = (1 << len(reference.words)) - 1
+    positions = reference.positions
+    for word in prediction.words:
+        matched = row & positions.get(word, 0)
+        row = ((row + matched) | (row - matched)) & everywhere
+    common = len(reference.words) - row.bit_count()
+    if not common:
+        return 0.0
+    precision, recall = common / len(prediction.words), common / len(reference.words)
+    return (1 + ROUGE_BETA**2) * precision * recall / (recall + ROUGE_BETA**2 * precision)
+
+
+class Cider:
+    """Document frequencies come from all the references, and stay the same in every resample."""
+
+    def __init__(self, references: Sequence[Text]) -> None:
+        self.references = references
+        frequency = Counter(gram for text in references for counts in text.counts for gram in counts)
+        self.rarity = {gram: math.log(len(references) / count) for gram, count in frequency.items()}
+        self.vectors: dict[Text, list[tuple[dict[Gram, float], float]]] = {}
+
+    def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
+        return np.array([[self._similarity(*pair)] for pair in zip(predictions, self.references, strict=True)])
+
+    def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
+        return {"cider": totals[:, 0] / len(self.references)}
+
+    def _similarity(self, prediction: Text, reference: Text) -> float:
+        total = 0.0
+        for (ours, our_norm), (theirs, their_norm) in zip(
+            self._tf_idf(prediction), self._tf_idf(reference), strict=True
+        ):
+            shared = math.fsum(min(ours[gram], theirs[gram]) * theirs[gram] for gram in ours.keys() & theirs.keys())
+            total += shared / (our_norm * their_norm) if shared else 0
+        bigram_gap = len(prediction.occurrences[1]) - len(reference.occurrences[1])
+        return 10 * total / len(ORDERS) * math.exp(-(bigram_gap**2) / (2 * CIDER_SIGMA**2))
+
+    def _tf_idf(self, text: Text) -> list[tuple[dict[Gram, float], float]]:
+        """For each order, the weight of each n-gram and the norm of those weights."""
+        if text not in self.vectors:
+            unseen = math.log(len(self.references))
+            weights = [
+                {gram: n * self.rarity.get(gram, unseen) for gram, n in counts.items()} for counts in text.counts
+            ]
+            self.vectors[text] = [(vector, math.hypot(*vector.values())) for vector in weights]
+        return self.vectors[text]

@@ -1,0 +1,1 @@
+"""The reader decides what is in an image: pretraining, fine-tuning on findings, and calibration."""

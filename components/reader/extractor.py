@@ -1,0 +1,74 @@
+"""Building GLVE from settings, and the weights that it starts from."""
+
+from pathlib import Path
+
+from torch import Tensor
+
+from glve_cedt.infra.config.settings import ExtractorSettings
+from glve_cedt.infra.errors import GlveError, InputError
+from glve_cedt.infra.storage.files import sha256
+from glve_cedt.infra.storage.tensors import read_tensors
+from glve_cedt.models.backbones import backbone
+from glve_cedt.models.glve import Glve
+
+WEIGHTS_FILE = "weights.safetensors"
+IMAGENET_TAG = "a1_in1k"
+
+
+def build_extractor(settings: ExtractorSettings) -> Glve:
+    """With random weights."""
+    global_cnn = backbone(settings.backbone)
+    local_cnn = None
+    if settings.branches != "global":
+        local_cnn = global_cnn if settings.shared else backbone(settings.backbone)
+    return Glve(
+        global_cnn,
+        local_cnn,
+        use_global=settings.branches != "local",
+        tau=settings.tau,
+        scale_heat_map=settings.scale_heat_map,
+        min_crop=settings.min_crop,
+        join_channels=settings.concatenate == "channels",
+    )
+
+
+def for_pretraining(settings: ExtractorSettings) -> ExtractorSettings:
+    """Pretraining trains both branches, so every variant shares one run of it."""
+    return settings.model_copy(update={"branches": "both", "pretrained": True, "concatenate": "sequence"})
+
+
+def starting_weights_id(settings: ExtractorSettings) -> str:
+    return settings.weights if settings.weights in ("imagenet", "random") else sha256(Path(settings.weights))
+
+
+def load_starting_weights(extractor: Glve, settings: ExtractorSettings) -> None:
+    if settings.weights == "random":
+        return
+    weights = _imagenet(settings.backbone) if settings.weights == "imagenet" else read_tensors(Path(settings.weights))
+    for cnn in filter(None, (extractor.global_cnn, extractor.local_cnn)):
+        try:
+            cnn.load_state_dict({name: value for name, value in weights.items() if not name.startswith("fc.")})
+        except RuntimeError:
+            raise InputError(f"{settings.weights} doesn't hold the weights of timm's {settings.backbone}.") from None
+
+
+def load_weights(extractor: Glve, settings: ExtractorSettings, pretrained: Path | None) -> None:
+    """From a pretraining's output, of which a one-branch variant takes only its part. Else the starting weights."""
+    if not pretrained:
+        load_starting_weights(extractor, settings)
+        return
+    weights = read_tensors(pretrained / WEIGHTS_FILE)
+    extractor.load_state_dict({name: weights[f"extractor.{name}"] for name in extractor.state_dict()})
+
+
+def _imagenet(name: str) -> dict[str, Tensor]:
+    from huggingface_hub import hf_hub_download
+
+    repository = f"timm/{name}.{IMAGENET_TAG}"
+    try:
+        return read_tensors(Path(hf_hub_download(repository, "model.safetensors")))
+    except Exception as error:  # the hub's client raises whatever its HTTP library does
+        raise GlveError(
+            f"Couldn't download the ImageNet weights {repository} from Hugging Face ({type(error).__name__}). "
+            "Check the connection, or fetch its model.safetensors elsewhere and pass --set extractor.weights=FILE."
+        ) from error

@@ -1,0 +1,148 @@
+"""Fine-tuning GLVE's global CNN to tell the findings that the training reports state."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from glve_cedt.components.data.batches import in_batches, views_present, whole
+from glve_cedt.components.data.images.pixels import Pixels
+from glve_cedt.components.data.records import LabelledImage, Study
+from glve_cedt.components.reader import labels
+from glve_cedt.components.reader.extractor import WEIGHTS_FILE, build_extractor, load_weights
+from glve_cedt.components.reader.validation import FindingRecord
+from glve_cedt.components.training.augmentation import MEAN_CUT, distorted
+from glve_cedt.components.training.checkpoints import History
+from glve_cedt.components.training.loop import OnEpoch, fit
+from glve_cedt.infra.config.settings import ExtractorSettings, FinetuneSettings
+from glve_cedt.infra.storage.files import atomic
+from glve_cedt.infra.storage.tensors import write_tensors
+from glve_cedt.models.generator import join_views
+from glve_cedt.models.glve import Glve
+from glve_cedt.models.reader import FindingHead, across_views
+
+INFERENCE_BATCH = 8
+SIDE_STEP = 32  # a ResNet's stride
+
+
+class Example(NamedTuple):
+    image: str  # its SHA-256
+    targets: list[float]  # NaN where the label is unknown
+    from_nih: bool
+
+
+def fine_tune(
+    studies: Sequence[Study],
+    labelled: Sequence[LabelledImage],
+    pixels: Pixels,
+    architecture: ExtractorSettings,
+    settings: FinetuneSettings,
+    *,
+    pretrained: Path | None,
+    device: torch.device,
+    output: Path,
+    checkpoints: Path,
+    on_epoch: OnEpoch,
+) -> History:
+    """Write the extractor, its finding classifier and how that did on validation to the folder `output`."""
+    torch.manual_seed(settings.seed)
+    extractor = build_extractor(architecture)
+    load_weights(extractor, architecture, pretrained)
+    job = FineTuning(extractor.to(device), studies, labelled, pixels, architecture.image_size, settings)
+    history = fit(job, settings, settings.seed, "auroc", checkpoints, on_epoch, anneal=True)
+    with atomic(output) as partial:
+        job.record().save(partial)
+        write_tensors(partial / WEIGHTS_FILE, nn.ModuleDict({"extractor": extractor, "head": job.head}).state_dict())
+    return history
+
+
+class Tuned(nn.Module):
+    """What fine-tuning changes. ChestX-ray14 is far richer in disease, so its images get a bias of their own."""
+
+    def __init__(self, cnn: nn.Module, head: FindingHead) -> None:
+        super().__init__()
+        self.extractor = cnn
+        self.head = head
+        self.nih_shift = nn.Parameter(torch.zeros_like(head.bias))
+
+
+class FineTuning:
+    name = "Fine-tuning"
+
+    def __init__(
+        self,
+        extractor: Glve,
+        studies: Sequence[Study],
+        labelled: Sequence[LabelledImage],
+        pixels: Pixels,
+        size: int,
+        settings: FinetuneSettings,
+    ) -> None:
+        self.extractor, self.pixels, self.size, self.settings = extractor, pixels, size, settings
+        self.device = extractor.mean.device
+        training = [study for study in studies if study.split == "train"]
+        self.validation = [study for study in studies if study.split == "val"]
+        self.prevalences = labels.prevalences([study.report for study in training])
+        names = list(self.prevalences)
+        self.own = [
+            Example(image.sha256, labels.of_report(study.report, names), from_nih=False)
+            for study in training
+            for image in study.images
+        ]
+        self.nih = [
+            Example(one.image.sha256, labels.of_nih_image(one, names), from_nih=True)
+            for one in labelled
+            if one.split == "train"
+        ]
+        self.truth = self._tensor([labels.of_report(study.report, names) for study in self.validation])
+        self.head = FindingHead(extractor.cnn_width, len(names)).to(self.device)
+        self.tuned = Tuned(extractor.global_cnn, self.head)
+        self.trained: nn.Module = self.tuned
+        self.head.bias.data = self._tensor(list(self.prevalences.values())).logit(eps=1e-3)
+        if self.nih:
+            shares = self._tensor([one.targets for one in self.nih]).mean(dim=0)
+            self.tuned.nih_shift.data = (shares.logit(eps=1e-3) - self.head.bias.data).nan_to_num()
+
+    def batches(self, random: np.random.Generator, epoch: int) -> list[tuple[Sequence[Example], int]]:
+        """Each with the side of its images. The first epochs take small ones, which are quicker."""
+        progress = min(1, epoch / math.ceil(0.8 * self.settings.epochs))
+        side = SIDE_STEP * max(2, round(self.size * MEAN_CUT * (1 + progress) / 2 / SIDE_STEP))
+        drawn = random.permutation(len(self.nih))[: math.ceil(self.settings.chestxray14_share * len(self.own))]
+        examples = [*self.own, *(self.nih[index] for index in drawn)]
+        shuffled = [examples[index] for index in random.permutation(len(examples))]
+        return [(batch, side) for batch in in_batches(shuffled, self.settings.batch_size)]
+
+    def loss(self, sized: tuple[Sequence[Example], int]) -> Tensor:
+        batch, side = sized
+        with torch.autocast(self.device.type, enabled=False):  # bfloat16 can't tell neighbouring pixels apart
+            images = distorted([self.pixels[one.image] for one in batch], side, self.settings.flip, self.device)
+        logits = self.head(self.extractor.global_cells(images))
+        logits = logits + self._tensor([[one.from_nih] for one in batch]) * self.tuned.nih_shift
+        targets = self._tensor([one.targets for one in batch])
+        known = ~targets.isnan()
+        return F.binary_cross_entropy_with_logits(logits[known], targets[known])
+
+    def validate(self) -> dict[str, float]:
+        record = self.record()
+        aurocs = record.aurocs()
+        loss = F.binary_cross_entropy_with_logits(across_views(record.logits, record.present), record.truth)
+        weights = [self.prevalences[name] for name in aurocs]  # a rare finding's AUROC is mostly noise
+        return {"val_loss": loss.item(), "val_auroc": fmean(aurocs.values(), weights) if aurocs else 0.5}
+
+    @torch.no_grad()
+    def record(self) -> FindingRecord:
+        hashes = [image.sha256 for study in self.validation for image in study.images]
+        batches = ([self.pixels[one] for one in batch] for batch in in_batches(hashes, INFERENCE_BATCH))
+        cells = (self.extractor.global_cells(whole(batch, self.size, self.device)) for batch in batches)
+        logits = torch.cat([self.head(batch) for batch in cells]).unsqueeze(1)
+        by_view, present = join_views(logits, views_present(self.validation, self.device))
+        return FindingRecord(self.prevalences, by_view, present, self.truth)
+
+    def _tensor(self, values: Sequence[object]) -> Tensor:
+        return torch.tensor(values, dtype=torch.float, device=self.device)

@@ -1,0 +1,115 @@
+"""Pretraining GLVE to predict ChestX-ray14's labels."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from glve_cedt.components.data.batches import in_batches, whole
+from glve_cedt.components.data.images.pixels import Pixels
+from glve_cedt.components.data.records import NIH_LABELS, LabelledImage
+from glve_cedt.components.reader.extractor import WEIGHTS_FILE, build_extractor, load_starting_weights
+from glve_cedt.components.training.augmentation import augmented
+from glve_cedt.components.training.checkpoints import History
+from glve_cedt.components.training.loop import OnEpoch, fit
+from glve_cedt.infra.config.settings import ExtractorSettings, PretrainSettings
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.progress import track
+from glve_cedt.infra.storage.files import atomic, write_json
+from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
+from glve_cedt.models.glve import Extraction, GlveClassifier
+
+FORMAT_VERSION = 1
+DESCRIPTION_FILE = "extractor.json"
+INFERENCE_BATCH = 16
+
+
+def pretrain(
+    images: Sequence[LabelledImage],
+    pixels: Pixels,
+    extractor: ExtractorSettings,
+    settings: PretrainSettings,
+    *,
+    device: torch.device,
+    output: Path,
+    checkpoints: Path,
+    on_epoch: OnEpoch,
+) -> History:
+    """Write the classifier of the epoch with the lowest validation loss to the folder `output`."""
+    torch.manual_seed(settings.seed)
+    classifier = GlveClassifier(build_extractor(extractor), len(NIH_LABELS))
+    load_starting_weights(classifier.extractor, extractor)
+    if settings.last_stage_only:
+        classifier.extractor.train_last_stage_only()
+    job = Pretraining(classifier.to(device), images, pixels, extractor.image_size, settings)
+    # Starting at each label's prevalence spares the first epoch from learning that most labels are rare.
+    classifier.head.bias.data = job.targets(job.training).mean(dim=0).logit(eps=1e-3)
+    history = fit(job, settings, settings.seed, "loss", checkpoints, on_epoch)
+    with atomic(output) as partial:
+        description = {"format_version": FORMAT_VERSION, "extractor": extractor.model_dump(), "labels": NIH_LABELS}
+        write_json(partial / DESCRIPTION_FILE, description)
+        write_tensors(partial / WEIGHTS_FILE, classifier.state_dict())
+    return history
+
+
+def pretrained_settings(folder: Path) -> ExtractorSettings:
+    description = json.loads((folder / DESCRIPTION_FILE).read_bytes())
+    if description["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{folder} was written by a later release of glve-cedt. Upgrade it.")
+    return ExtractorSettings(**description["extractor"])
+
+
+def load_classifier(folder: Path) -> GlveClassifier:
+    classifier = GlveClassifier(build_extractor(pretrained_settings(folder)), len(NIH_LABELS))
+    classifier.load_state_dict(read_tensors(folder / WEIGHTS_FILE))
+    return classifier.eval()
+
+
+@torch.no_grad()
+def classify(
+    classifier: GlveClassifier, images: Sequence[LabelledImage], pixels: Pixels, size: int
+) -> Iterator[tuple[Tensor, Extraction]]:
+    batches = in_batches(images, INFERENCE_BATCH)
+    for batch in track(batches, "Classifying held-out images", len(batches)):
+        yield classifier(whole([pixels[one.image.sha256] for one in batch], size, classifier.head.weight.device))
+
+
+class Pretraining:
+    name = "Pretraining"
+
+    def __init__(
+        self,
+        classifier: GlveClassifier,
+        images: Sequence[LabelledImage],
+        pixels: Pixels,
+        size: int,
+        settings: PretrainSettings,
+    ) -> None:
+        self.trained: nn.Module = classifier
+        self.classifier = classifier
+        self.device = classifier.head.weight.device
+        self.training = [image for image in images if image.split == "train"]
+        self.validation = [image for image in images if image.split == "val"]
+        self.pixels = pixels
+        self.size = size
+        self.settings = settings
+
+    def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[LabelledImage]]:
+        shuffled = [self.training[index] for index in random.permutation(len(self.training))]
+        return in_batches(shuffled, self.settings.batch_size)
+
+    def loss(self, batch: Sequence[LabelledImage]) -> Tensor:
+        images = [self.pixels[one.image.sha256] for one in batch]
+        logits, _ = self.classifier(augmented(images, self.size, self.settings.flip, self.device))
+        return F.binary_cross_entropy_with_logits(logits, self.targets(batch))
+
+    def validate(self) -> dict[str, float]:
+        logits = torch.cat([one for one, _ in classify(self.classifier, self.validation, self.pixels, self.size)])
+        return {"val_loss": F.binary_cross_entropy_with_logits(logits, self.targets(self.validation)).item()}
+
+    def targets(self, images: Sequence[LabelledImage]) -> Tensor:
+        return torch.tensor([image.labels for image in images], dtype=torch.float, device=self.device)

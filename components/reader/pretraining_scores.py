@@ -1,0 +1,68 @@
+"""How well a pretrained GLVE tells ChestX-ray14's labels, and whether its crop goes where the findings are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import torch
+from sklearn.metrics import roc_auc_score
+
+from glve_cedt.components.data.images.pixels import Pixels
+from glve_cedt.components.data.records import NIH_LABELS, Box, LabelledImage
+from glve_cedt.components.reader.pretraining import classify, load_classifier, pretrained_settings
+
+COVERED_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class ExtractorScores:
+    auroc: dict[str, float | None]  # None where the split has only one class
+    positives: dict[str, int]
+    boxes: int
+    crop_coverage: float | None
+    centre_coverage: float | None
+
+    def metrics(self) -> dict[str, float]:
+        known = {f"auroc_{label.lower()}": value for label, value in self.auroc.items() if value is not None}
+        mean = {"auroc_mean": fmean(known.values())} if known else {}
+        coverage = {"crop_coverage": self.crop_coverage, "centre_coverage": self.centre_coverage}
+        return known | mean | {name: value for name, value in coverage.items() if value is not None}
+
+
+def score_extractor(
+    folder: Path, images: Sequence[LabelledImage], pixels: Pixels, device: torch.device
+) -> ExtractorScores:
+    logits: list[list[float]] = []
+    crops: list[list[float]] = []
+    size = pretrained_settings(folder).image_size
+    for batch, extraction in classify(load_classifier(folder).to(device), images, pixels, size):
+        assert extraction.boxes is not None
+        logits += batch.tolist()
+        crops += extraction.boxes.tolist()
+    truths = dict(zip(NIH_LABELS, np.array([image.labels for image in images]).T, strict=True))
+    auroc = {
+        label: float(roc_auc_score(truth, guess)) if 0 < truth.sum() < len(truth) else None
+        for (label, truth), guess in zip(truths.items(), np.array(logits).T, strict=True)
+    }
+    pairs = [(crop, box) for image, crop in zip(images, crops, strict=True) for box in image.boxes]
+    return ExtractorScores(
+        auroc,
+        positives={label: int(truth.sum()) for label, truth in truths.items()},
+        boxes=len(pairs),
+        crop_coverage=fmean(covers(crop, box) for crop, box in pairs) if pairs else None,
+        centre_coverage=fmean(covers(centred(crop), box) for crop, box in pairs) if pairs else None,
+    )
+
+
+def covers(crop: Sequence[float], box: Box) -> bool:
+    left, top, right, bottom = crop
+    width = max(0, min(right, box.right) - max(left, box.left))
+    height = max(0, min(bottom, box.bottom) - max(top, box.top))
+    return width * height >= COVERED_SHARE * (box.right - box.left) * (box.bottom - box.top)
+
+
+def centred(crop: Sequence[float]) -> tuple[float, float, float, float]:
+    width, height = crop[2] - crop[0], crop[3] - crop[1]
+    return (1 - width) / 2, (1 - height) / 2, (1 + width) / 2, (1 + height) / 2

@@ -1,0 +1,61 @@
+"""Which studies a report page shows, and which of their words it highlights."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby, zip_longest
+from typing import NamedTuple
+
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.evaluation.metrics.clinical import NO_FINDING
+from glve_cedt.components.text.labeller.labels import mentions, stated
+from glve_cedt.components.text.labeller.lexicon import Lexicon
+from glve_cedt.infra.storage.files import digest
+
+OUTCOMES = ("matched", "missed", "invented")
+
+
+class Passage(NamedTuple):
+    text: str
+    finding: str  # empty for plain text
+    outcome: str
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """For each finding that either report states: is it matched, missed or invented?"""
+
+    outcomes: dict[str, str]
+    lexicon: Lexicon | None
+
+    @classmethod
+    def of(cls, generated: str, reference: str, lexicon: Lexicon | None) -> "Agreement":
+        ours, theirs = (stated(text, lexicon) - {NO_FINDING} for text in (generated, reference))
+        groups = zip(OUTCOMES, (ours & theirs, theirs - ours, ours - theirs), strict=True)
+        return cls({finding: outcome for outcome, findings in groups for finding in sorted(findings)}, lexicon)
+
+    def passages(self, text: str) -> list[Passage]:
+        """One of the two reports, cut at its stated findings. Where mentions overlap, an error shows over a match."""
+        owners = [""] * len(text)
+        stating = [mention for mention in mentions(text, self.lexicon) if mention.state != "absent"]
+        for mention in sorted(stating, key=lambda mention: OUTCOMES.index(self.outcomes[mention.finding])):
+            owners[mention.start : mention.end] = [mention.finding] * (mention.end - mention.start)
+        return [
+            Passage("".join(character for character, _ in run), finding, self.outcomes.get(finding, ""))
+            for finding, run in groupby(zip(text, owners, strict=True), key=lambda pair: pair[1])
+        ]
+
+
+def choose_gallery(
+    predictions: Mapping[str, str], studies: Sequence[Study], count: int, lexicon: Lexicon | None = None
+) -> list[str]:
+    """Ids taken in turn from studies with a matched, a missed, an invented and no finding.
+
+    Within each kind the order is a hash of the id, so that nothing is picked for looking good.
+    """
+    kinds: dict[str, list[str]] = {kind: [] for kind in (*OUTCOMES, "normal")}
+    for study in sorted((study for study in studies if study.id in predictions), key=lambda study: digest(study.id)):
+        outcomes = Agreement.of(predictions[study.id], study.report, lexicon).outcomes
+        for kind in set(outcomes.values()) or {"normal"}:
+            kinds[kind].append(study.id)
+    in_turn = (id for turn in zip_longest(*kinds.values()) for id in turn if id is not None)
+    return list(dict.fromkeys(in_turn))[:count]

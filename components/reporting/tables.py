@@ -1,0 +1,146 @@
+"""Tables 1 to 3 of Lee et al. (Sensors 22(4):1429, 2022), with our results beside the published ones."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from glve_cedt.components.data.report_files import write_csv
+from glve_cedt.components.evaluation.published import METRICS, PUBLISHED, QUOTED, published
+from glve_cedt.components.evaluation.summary import Summary
+from glve_cedt.components.reporting.terminal import LABELLER_NOTE, LABELS, ONE_SEED, mean_and_deviation, number
+from glve_cedt.infra.storage.files import atomic
+
+CONSTANT = "constant baseline"
+NOT_AVAILABLE = "n/a"
+HEADER = ("Model", "Result", *(LABELS[metric] for metric in METRICS))
+LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{character: f"${character}$" for character in "<>|"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+}
+
+
+class Table(NamedTuple):
+    number: int
+    subject: str
+    models: tuple[str, ...]
+
+
+def write_tables(results: Mapping[str, Summary], folder: Path, note: str) -> list[Path]:
+    """Write table1 to table3 as .md, .csv and .tex. `note` says what was run, and goes with each table."""
+    ours = tuple(variant for variant in results if variant not in PUBLISHED)
+    tables = (
+        Table(1, "Pretraining on ChestX-ray14", ("glve-unpretrained", "glve")),
+        Table(2, "Main results", (*QUOTED, "r2gen", "glve", "cedt", "glve-cedt", *ours)),
+        Table(3, "Global and local branches", ("gove", "love", "glve")),
+    )
+    constant = next((one.baselines["constant"] for one in results.values() if "constant" in one.baselines), {})
+    caption = _caption(results, note)
+
+    paths = []
+    for table in tables:
+        groups = [_lines(model, results.get(model)) for model in table.models]
+        groups.append([[CONSTANT, "no image", *_cells(constant)]])
+        markdown, csv, latex = (folder / f"table{table.number}.{suffix}" for suffix in ("md", "csv", "tex"))
+        for path, render in ((markdown, _markdown), (latex, _latex)):
+            with atomic(path) as partial:
+                partial.write_text(render(table, groups, caption), encoding="utf-8")
+        write_csv(csv, _csv_rows(table, results, constant, note))
+        paths += [markdown, csv, latex]
+    return paths
+
+
+def _cells(scores: Mapping[str, float | None]) -> list[str]:
+    return [number(metric, scores.get(metric)) or NOT_AVAILABLE for metric in METRICS]
+
+
+def _lines(model: str, summary: Summary | None) -> list[list[str]]:
+    """A model's row, as up to three lines: side by side, its 24 values would fit no page."""
+    lines = []
+    if model in QUOTED:
+        lines.append(["quoted", *(cell.removesuffix("0") for cell in _cells(published(model)))])  # three decimals
+    elif model in PUBLISHED:
+        lines.append(["published", *_cells(published(model))])
+    if summary:
+        spreads = summary.metrics
+        means = [
+            mean_and_deviation(metric, spreads[metric]) if metric in spreads else NOT_AVAILABLE for metric in METRICS
+        ]
+        lines.append([f"mean ± sd of {len(summary.seeds)}" if len(summary.seeds) > 1 else "mean of 1", *means])
+        lines.append([f"best seed ({summary.best_seed})", *_cells({name: one.best for name, one in spreads.items()})])
+    elif model not in QUOTED:
+        lines.append(["not run", *_cells({})])
+    return [["" if index else model, *line] for index, line in enumerate(lines)]
+
+
+def _caption(results: Mapping[str, Summary], note: str) -> str:
+    sentences = [
+        note,
+        "Published values are the best of up to five seeds on the IU X-ray test split (Lee et al., 2022).",
+        "Our best seed is chosen on validation.",
+        ONE_SEED if any(len(summary.seeds) == 1 for summary in results.values()) else "",
+        "The constant baseline gives one training report to every study.",
+        LABELLER_NOTE,
+        f"{NOT_AVAILABLE}: not published, or not computed.",
+    ]
+    return " ".join(" ".join(sentences).split())
+
+
+def _csv_rows(
+    table: Table, results: Mapping[str, Summary], constant: Mapping[str, float], note: str
+) -> list[list[str]]:
+    """A line for each model, and a column for each number."""
+    columns = [f"{metric}_{kind}" for metric in METRICS for kind in ("published", "mean", "std", "best")]
+    rows = [["model", "seeds", "best_seed", *columns, "note"]]
+    for model in (*table.models, CONSTANT):
+        values = {f"{metric}_published": value for metric, value in published(model).items()}
+        seeds = ["", ""]
+        if model == CONSTANT:
+            values |= {f"{metric}_{kind}": value for metric, value in constant.items() for kind in ("mean", "best")}
+        elif summary := results.get(model):
+            seeds = [str(len(summary.seeds)), str(summary.best_seed)]
+            for metric, spread in summary.to_json().items():
+                values |= {f"{metric}_{kind}": value for kind, value in spread.items()}
+        rows.append([model, *seeds, *(number(column, values.get(column)) for column in columns), note])
+    return rows
+
+
+def _markdown(table: Table, groups: Sequence[Sequence[Sequence[str]]], caption: str) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"[\\`*_\[\]|#]", r"\\\g<0>", text.replace("&", "&amp;").replace("<", "&lt;"))
+
+    rule = ["---", "---", *["---:"] * len(METRICS)]
+    lines = [
+        f"| {' | '.join(map(escaped, line))} |"
+        for line in (HEADER, rule, *(line for group in groups for line in group))
+    ]
+    return "\n".join([f"## Table {table.number}. {table.subject}", "", *lines, "", escaped(caption), ""])
+
+
+def _latex(table: Table, groups: Sequence[Sequence[Sequence[str]]], caption: str) -> str:
+    def escaped(text: str) -> str:
+        return text.translate(str.maketrans(LATEX))
+
+    body = []
+    for group in ([HEADER], *groups):
+        body += [*(" & ".join(map(escaped, line)) + r" \\" for line in group), r"\hline"]
+    return "\n".join(
+        [
+            r"% Needs \usepackage{graphicx}.",
+            r"\begin{table*}",
+            rf"\caption{{{escaped(f'{table.subject}. {caption}')}}}",
+            rf"\label{{tab:glve-cedt-{table.number}}}",
+            r"\resizebox{\textwidth}{!}{%",
+            rf"\begin{{tabular}}{{ll{'r' * len(METRICS)}}}",
+            r"\hline",
+            *body,
+            r"\end{tabular}}",
+            r"\end{table*}",
+            "",
+        ]
+    )

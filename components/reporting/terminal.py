@@ -1,0 +1,173 @@
+"""Scores as plain text."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+
+from glve_cedt.components.evaluation.bootstrap import Interval
+from glve_cedt.components.evaluation.compare import Comparison
+from glve_cedt.components.evaluation.evaluation import Evaluation
+from glve_cedt.components.evaluation.summary import Spread, Summary
+
+WIDTH = 100
+LABELS = {
+    "bleu_1": "BLEU-1",
+    "bleu_2": "BLEU-2",
+    "bleu_3": "BLEU-3",
+    "bleu_4": "BLEU-4",
+    "meteor": "METEOR",
+    "rouge_l": "ROUGE-L",
+    "cider": "CIDEr",
+    "clinical_macro_f1": "Clinical macro F1",
+    "clinical_micro_f1": "Clinical micro F1",
+    "mesh_macro_f1": "MeSH macro F1",
+    "mesh_micro_f1": "MeSH micro F1",
+    "term_f1": "Term F1",
+    "distinct_reports": "Distinct reports",
+    "commonest_report_share": "Share of the commonest report",
+    "repeated_sentence_share": "Share with a repeated sentence",
+    "copied_from_training_share": "Share copied from training",
+    "empty_reports": "Empty reports",
+    "constant_baseline": "Constant baseline",
+    "shuffled_baseline": "Shuffled control",
+    "intervals": "Intervals",
+}
+PROTOCOL_NOTES = {
+    "r2gen": "protocol r2gen",
+    "full": "protocol full (whole references: not comparable with published IU X-ray scores)",
+}
+LABELLER_NOTE = "Findings come from glve-cedt's own rule-based labeller, not from CheXbert."
+ONE_SEED = "One seed has no standard deviation."
+
+
+def number(metric: str, value: float | None, sign: str = "") -> str:
+    if value is None:
+        return ""
+    if metric.endswith("_reports"):
+        return f"{value:{sign}.1f}".removesuffix(".0")
+    return f"{value:{sign}.1%}" if metric.endswith("_share") else f"{value:{sign}.4f}"
+
+
+def mean_and_deviation(metric: str, spread: Spread) -> str:
+    mean = number(metric, spread.mean)
+    return mean if spread.std is None else f"{mean} ± {number(metric, spread.std)}"
+
+
+def bounds(interval: Interval | None, sign: str = "") -> str:
+    return f"{interval.low:{sign}.4f} to {interval.high:{sign}.4f}" if interval else ""
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """The first column is aligned left and the others right. A column with no values is left out."""
+    columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
+    padded = [
+        [(cell.rjust if index else cell.ljust)(max(map(len, column))) for cell in column]
+        for index, column in enumerate(columns)
+    ]
+    return "\n".join("   ".join(line).rstrip() for line in zip(*padded, strict=True))
+
+
+def paragraphs(*blocks: str) -> str:
+    return "\n\n".join(filter(None, blocks))
+
+
+def wrap(text: str) -> str:
+    return textwrap.fill(text, WIDTH, break_on_hyphens=False)
+
+
+def unavailable_lines(unavailable: Mapping[str, str]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for metric, reason in unavailable.items():
+        names.setdefault(reason, []).append(LABELS[metric])
+    return [f"{' and '.join(labels)}: unavailable. {reason}" for reason, labels in names.items()]
+
+
+def macro_note(evaluation: Evaluation) -> str:
+    averaged = [finding for finding, score in evaluation.per_finding.items() if score.in_macro]
+    return f"Clinical macro F1 averages {', '.join(averaged)}." if averaged else ""
+
+
+def notes(evaluation: Evaluation) -> str:
+    lines = unavailable_lines(evaluation.unavailable)
+    if evaluation.constant_study:
+        lines.append(f"Constant: the report of training study {evaluation.constant_study}, for every study.")
+    if "shuffled" in evaluation.baselines:
+        lines.append("Shuffled: the system's own reports, dealt to the wrong studies.")
+    if evaluation.per_finding:
+        lines += [macro_note(evaluation), LABELLER_NOTE]
+    return "\n".join(wrap(line) for line in lines if line)
+
+
+def baseline_cells(metric: str, baselines: Mapping[str, Mapping[str, float]]) -> list[str]:
+    return [number(metric, baselines.get(name, {}).get(metric)) for name in ("constant", "shuffled")]
+
+
+def evaluation_text(evaluation: Evaluation) -> str:
+    scores = [
+        [
+            LABELS[metric],
+            number(metric, value),
+            bounds(evaluation.intervals.get(metric)),
+            *baseline_cells(metric, evaluation.baselines),
+        ]
+        for metric, value in evaluation.metrics.items()
+    ]
+    findings = [
+        [finding, str(score.support), str(score.predicted), str(score.matched), number("f1", score.f1) or "n/a"]
+        for finding, score in evaluation.per_finding.items()
+        if score.support or score.predicted
+    ]
+    return paragraphs(
+        heading(evaluation.n, evaluation.split, evaluation.protocol),
+        table(["", "score", "95% interval", "constant", "shuffled"], scores),
+        table(["", "in references", "in predictions", "in both", "F1"], findings),
+        notes(evaluation),
+        wrap(evaluation.verdict),
+    )
+
+
+def summary_text(summary: Summary) -> str:
+    best, several = summary.best, len(summary.seeds) > 1
+    rows = [
+        [
+            LABELS[metric],
+            mean_and_deviation(metric, spread) if several else "",
+            number(metric, spread.best),
+            *baseline_cells(metric, summary.baselines),
+        ]
+        for metric, spread in summary.metrics.items()
+    ]
+    header = ["", f"mean ± sd of {len(summary.seeds)}", f"seed {summary.best_seed}", "constant", "shuffled"]
+    chosen = f"Seed {summary.best_seed} was best on validation. The baselines are means over the seeds."
+    return paragraphs(
+        heading(best.n, best.split, best.protocol),
+        table(header, rows),
+        f"{chosen if several else ONE_SEED}\n{notes(best)}",
+        wrap(summary.verdict),
+    )
+
+
+def comparison_text(comparison: Comparison, a: str, b: str) -> str:
+    rows = []
+    for metric, gap in comparison.metrics.items():
+        interval = gap.interval
+        better = "" if not interval else "A" if interval.low > 0 else "B" if interval.high < 0 else "unclear"
+        values = [number(metric, gap.a), number(metric, gap.b), number(metric, gap.difference, "+")]
+        rows.append([LABELS[metric], *values, bounds(interval, "+"), better])
+    return paragraphs(
+        f"A: {a}\nB: {b}\n{heading(comparison.n, comparison.split, comparison.protocol)}",
+        table(["", "A", "B", "A - B", "95% interval", "better"], rows),
+        "\n".join(map(wrap, unavailable_lines(comparison.unavailable))),
+        "Intervals are from a paired bootstrap over studies. They leave out the spread between training seeds.",
+    )
+
+
+def heading(studies: int, split: str, protocol: str) -> str:
+    return f"{studies} {'study' if studies == 1 else 'studies'} ({split}), {PROTOCOL_NOTES[protocol]}"
+
+
+def findings_line(findings: Mapping[str, str]) -> str:
+    groups = {
+        state: [finding for finding in findings if findings[finding] == state]
+        for state in ("present", "uncertain", "absent")
+    }
+    return "; ".join(f"{state}: {', '.join(names)}" for state, names in groups.items() if names) or "nothing stated"

@@ -1,0 +1,52 @@
+"""What `mlflow.pyfunc.load_model` and `mlflow models serve` run. It travels inside each model version."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from PIL import Image
+
+from glve_cedt.components.data.images.loading import load_image
+from glve_cedt.components.data.records import VIEWS
+from glve_cedt.components.serving.reporter import Reporter
+from glve_cedt.infra.errors import InputError
+
+REQUIREMENTS = (
+    "huggingface_hub",
+    "numpy",
+    "pandas",
+    "pillow",
+    "pydantic",
+    "pydicom",
+    "pyyaml",
+    "safetensors",
+    "scipy",
+    "timm",
+    "torch",
+    "torchvision",
+)
+
+
+class StudyTable:
+    def __init__(self, reporter: Reporter) -> None:
+        self.reporter = reporter
+
+    def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
+        """A row is a study, with its files' bytes. The reports keep the rows' index."""
+        studies = model_input.reindex(columns=list(VIEWS)).iterrows()
+        reports = [self.reporter.report(*_images(row, cells)) for row, cells in studies]
+        return pd.DataFrame({"report": reports}, index=model_input.index)
+
+
+def _images(row: object, cells: pd.Series) -> list[Image.Image]:
+    given = {view: cell for view, cell in cells.dropna().items() if cell not in ("", b"")}
+    if not given:
+        raise InputError(f"Row {row} has no image. Put a file's bytes in its `frontal` column.")
+    for view, cell in given.items():
+        if not isinstance(cell, bytes | bytearray):  # not even a path: a server would open it for any caller
+            raise InputError(f"Row {row}: `{view}` takes a file's bytes, as from Path(...).read_bytes().")
+    return [load_image(bytes(cell), f"Row {row}: the {view} file") for view, cell in given.items()]
+
+
+def _load_pyfunc(data_path: str) -> StudyTable:
+    return StudyTable(Reporter(Path(data_path)))

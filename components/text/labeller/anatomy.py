@@ -1,0 +1,103 @@
+"""Which quality is said of which part: "normal heart size", "the heart and mediastinum are not enlarged"."""
+
+from collections.abc import Sequence
+
+from glve_cedt.components.text.labeller.lexicon import UNLISTED, Meaning
+from glve_cedt.components.text.labeller.scope import BREAKS, JOINERS, PHRASE_ENDS
+
+NEAR = 5  # terms from a quality to the part after it: "enlargement of the left atrium"
+FAR = 12  # terms from a part to the quality after it
+LONGEST_LIST = 8
+
+
+def descriptions(sentence: Sequence[Meaning]) -> dict[int, int]:
+    """For each part of the anatomy, the quality that is said of it, both by position."""
+    said: dict[int, int] = {}
+    subjects: list[int] = []  # the latest list of parts, which waits for its quality
+    for index, term in enumerate(sentence):
+        if term.anatomy and index not in said and not _is_place(sentence, index):
+            subjects = (
+                [*subjects[-LONGEST_LIST:], index] if subjects and _listed(sentence, subjects[-1], index) else [index]
+            )
+        elif term.findings:
+            subjects = []
+        elif term.qualities and not _is_called_normal(sentence, index):
+            if subjects and _is_predicate(sentence, subjects[-1], index):
+                said |= dict.fromkeys(_sharing(sentence, subjects, term), index)
+            else:
+                said |= dict.fromkeys(_parts_after(sentence, index), index)
+            subjects = []
+    return said
+
+
+def _has(terms: Sequence[Meaning], *cues: str) -> bool:
+    return any(not term.cues.isdisjoint(cues) for term in terms)
+
+
+def _is_place(sentence: Sequence[Meaning], part: int) -> bool:
+    """Whether the part only says where something is: "behind the heart"."""
+    for term in reversed(sentence[max(part - 3, 0) : part]):
+        if not (term.sides or "article" in term.cues):
+            return "place" in term.cues
+    return False
+
+
+def _is_called_normal(sentence: Sequence[Meaning], quality: int) -> bool:
+    """Whether the quality only names what was looked at: "vascular engorgement is within normal limits"."""
+    after = sentence[quality + 1 : quality + 3]
+    return len(after) == 2 and "verb" in after[0].cues and "normal" in after[1].qualities
+
+
+def _listed(sentence: Sequence[Meaning], part: int, following: int) -> bool:
+    """Whether two parts stand in one list, with nothing said of the first."""
+    if following - part > NEAR:
+        return False
+    between = sentence[part + 1 : following]
+    return not _has(between, "verb", "turn", "place", "persistence", "negation_before") and not any(
+        term.findings or term.qualities for term in between
+    )
+
+
+def _sharing(sentence: Sequence[Meaning], subjects: list[int], quality: Meaning) -> list[int]:
+    """The subjects that a quality covers. In "stable mediastinum, heart enlarged" it is only the last."""
+    if "normal" in quality.qualities or _has(sentence[subjects[0] : subjects[-1]], "and", "or"):
+        return subjects
+    return subjects[-1:]
+
+
+def _is_predicate(sentence: Sequence[Meaning], part: int, quality: int) -> bool:
+    if quality - part > FAR:
+        return False
+    between, after = sentence[part + 1 : quality], _phrase_after(sentence, quality)
+    describes_next = any(term.findings or term.anatomy for term in after)
+    if _has(between, *BREAKS):  # "the heart is stable but enlarged", and not "stable heart, enlarged thyroid"
+        return not describes_next and (not after or after[0] != UNLISTED)
+    if "prominent" in sentence[quality].qualities:  # not "the heart is obscured by a large effusion"
+        return between.count(UNLISTED) <= 1 and not (describes_next and not _has(between[-2:], "verb"))
+    return True
+
+
+def _phrase_after(sentence: Sequence[Meaning], index: int) -> Sequence[Meaning]:
+    after = sentence[index + 1 : index + 1 + NEAR]
+    ends = (place for place, term in enumerate(after) if term.cues & PHRASE_ENDS)
+    return after[: next(ends, NEAR)]
+
+
+def _parts_after(sentence: Sequence[Meaning], quality: int) -> list[int]:
+    """The parts that a quality stands before: "normal heart size and mediastinal contours"."""
+    parts: list[int] = []
+    stops = ["turn", "place", "negation_before", "sentence_end"]
+    if "normal" not in sentence[quality].qualities:
+        stops.append("comma")
+    for index in range(quality + 1, min(quality + FAR, len(sentence))):
+        term = sentence[index]
+        if term.findings or term.qualities or _has([term], "verb", "persistence"):
+            # The last part belongs to this term instead, as in "large hilar mass" or "clear lungs, heart is enlarged".
+            if parts and parts[-1] == index - 1 and (term.findings or len(parts) > 1):
+                parts.pop()
+            break
+        if _has([term], *stops) or (_has([term], "opener") if parts else _has([term], *JOINERS)):
+            break
+        if term.anatomy and (parts or index - quality <= NEAR):
+            parts.append(index)
+    return parts

@@ -1,0 +1,67 @@
+"""The 14 CheXpert findings that a report states, by rules and a lexicon. This is not CheXbert."""
+
+from typing import NamedTuple
+
+from glve_cedt.components.text.labeller.facts import facts
+from glve_cedt.components.text.labeller.lexicon import Lexicon, load_lexicon
+from glve_cedt.components.text.labeller.scope import State
+
+FINDINGS = (
+    "enlarged_cardiomediastinum",
+    "cardiomegaly",
+    "lung_opacity",
+    "lung_lesion",
+    "edema",
+    "consolidation",
+    "pneumonia",
+    "atelectasis",
+    "pneumothorax",
+    "pleural_effusion",
+    "pleural_other",
+    "fracture",
+    "support_devices",
+    "no_finding",
+)
+PRECEDENCE = (State.ABSENT, State.UNCERTAIN, State.PRESENT)  # "no left effusion, small right effusion" is present
+
+
+class Mention(NamedTuple):
+    """`text[start:end]` speaks of `finding`. Mentions may overlap: "hydropneumothorax" is two."""
+
+    finding: str
+    state: str
+    start: int
+    end: int
+
+
+def mentions(text: str, lexicon: Lexicon | None = None) -> list[Mention]:
+    """Every mention of a finding, in the order of the text. `no_finding` has none."""
+    found = facts(text, lexicon or load_lexicon())
+    return [Mention(fact.subject, fact.state.value, fact.start, fact.end) for fact in found if fact.subject in FINDINGS]
+
+
+def label(text: str, lexicon: Lexicon | None = None) -> dict[str, str]:
+    """Each mentioned finding as present, absent or uncertain.
+
+    `no_finding` is present where the text has words and states no abnormality, devices aside.
+    """
+    found = sorted(facts(text, lexicon or load_lexicon()), key=lambda fact: PRECEDENCE.index(fact.state))
+    labels = {fact.subject: fact.state for fact in found}
+    abnormal = {subject for subject, state in labels.items() if state != State.ABSENT} - {"support_devices"}
+    if not abnormal and any(map(str.isalpha, text)):
+        labels["no_finding"] = State.PRESENT
+    return {finding: labels[finding].value for finding in FINDINGS if finding in labels}
+
+
+def stated(text: str, lexicon: Lexicon | None = None) -> frozenset[str]:
+    """The findings that are present or uncertain."""
+    return frozenset(finding for finding, state in label(text, lexicon).items() if state != State.ABSENT)
+
+
+def asserted(text: str) -> frozenset[str]:
+    """All that a text calls present or uncertain: the 14 scored findings, and others such as a tortuous aorta."""
+    return frozenset(fact.subject for fact in facts(text, load_lexicon()) if fact.state != State.ABSENT)
+
+
+def denied(text: str) -> frozenset[str]:
+    return frozenset(fact.subject for fact in facts(text, load_lexicon()) if fact.state == State.ABSENT)

@@ -1,0 +1,197 @@
+"""How far each negation, hedge and mention of history reaches in a sentence."""
+
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from glve_cedt.components.text.labeller.lexicon import Meaning, Term
+
+
+class State(StrEnum):
+    """In rising order of force: "no opacity to suggest pneumonia" denies pneumonia in spite of the hedge."""
+
+    PRESENT = "present"
+    UNCERTAIN = "uncertain"
+    ABSENT = "absent"
+    UNSTATED = "unstated"
+
+
+FORCE = list(State).index
+BEFORE = {
+    "history": State.UNSTATED,
+    "negation_before": State.ABSENT,
+    "resolution": State.ABSENT,
+    "hedge_before": State.UNCERTAIN,
+}
+JOINERS = frozenset({"comma", "and", "or"})
+BREAKS = JOINERS | {"turn"}
+PHRASE_ENDS = BREAKS | {"sentence_end", "verb", "place", "negation_before"}
+END = Meaning(cues=frozenset({"turn"}))  # stands in for the terms before and after a sentence
+
+
+def sentences(terms: Sequence[Term]) -> Iterator[list[Term]]:
+    """The sentences, less the history sections. Where no heading ends such a section, its first sentence does."""
+    last_heading = max((term.start for term in terms if "report_heading" in term.meaning.cues), default=-1)
+    sentence: list[Term] = []
+    skipping = False
+    for term in terms:
+        cues = term.meaning.cues
+        if not skipping:
+            sentence.append(term)
+        if cues & {"history_heading", "report_heading", "sentence_end"}:
+            yield sentence
+            sentence = []
+            in_history = skipping and "sentence_end" in cues and term.start < last_heading
+            skipping = in_history or "history_heading" in cues
+    yield sentence
+
+
+def states(sentence: Sequence[Meaning]) -> list[State]:
+    """The state that the sentence gives to each of its terms."""
+    looks_back = [_looks_back(*terms) for terms in _with_neighbours(sentence)]
+    result = list(_forwards(sentence, looks_back))
+    for index, state in _backwards(sentence, looks_back):
+        result[index] = max(result[index], state, key=FORCE)
+    return result
+
+
+def _with_neighbours(sentence: Sequence[Meaning]) -> Iterator[tuple[Meaning, Meaning, Meaning]]:
+    return zip([END, *sentence], sentence, [*sentence[1:], END], strict=False)
+
+
+def _looks_back(previous: Meaning, term: Meaning, following: Meaning) -> State | None:
+    """The state that a cue gives to the finding before it, if it speaks of that one."""
+    one_sided = term.cues.isdisjoint(BEFORE)
+    last = bool(following.cues & PHRASE_ENDS)
+    if "negation_after" in term.cues and (one_sided or last or previous.findings or "verb" in previous.cues):
+        return State.ABSENT
+    if "hedge_after" in term.cues and (one_sided or last):
+        return State.UNCERTAIN
+    return None
+
+
+def _is_claim(previous: Meaning, term: Meaning, following: Meaning) -> bool:
+    """Whether the term says of a finding before it that it is there, or may be."""
+    predicate = "verb" in previous.cues or bool(following.cues & PHRASE_ENDS)
+    return predicate and bool(term.cues & {"persistence", "hedge_after"})
+
+
+def _ahead(sentence: Sequence[Meaning], wanted: Sequence[bool], stops: Set[str]) -> list[bool]:
+    """For each term, whether a wanted one follows it before any of the cues in `stops`."""
+    result, seen = [], False
+    for term, is_wanted in zip(reversed(sentence), reversed(wanted), strict=True):
+        result.append(seen)
+        seen = is_wanted or (seen and not term.cues & stops)
+    return result[::-1]
+
+
+@dataclass
+class _Scope:
+    """The reach of a cue that stands before its findings, as far as it has been read."""
+
+    state: State = State.PRESENT
+    resolution: bool = False  # "removal of the tube and the left line": articles and sides don't end such a list
+    named: bool = False  # it has had a finding
+    last_item: bool = False  # and then "or"
+    closed: bool = False  # and then the list's last finding
+    complete: bool = False  # it has had a finding and a verb: "no effusion is seen"
+
+    def read(self, term: Meaning) -> None:
+        self.complete |= self.named and "verb" in term.cues
+        self.closed = self.last_item and _is_noun(term)
+        self.last_item = (self.named and "or" in term.cues) or (self.last_item and not _is_noun(term))
+        self.named |= bool(term.findings or term.qualities)
+
+
+class _Outlook(NamedTuple):
+    """What follows a term."""
+
+    serial_or: bool  # in its list: "no edema, small effusion, or pneumothorax"
+    any_or: bool
+    verb: bool  # in its own phrase: "no pneumothorax and atelectasis is present"
+    claim: bool  # likewise: "no pneumothorax, effusion unchanged"
+
+
+def _outlooks(sentence: Sequence[Meaning]) -> Iterator[_Outlook]:
+    terms = list(_with_neighbours(sentence))
+    list_ends, phrase_ends = {"turn", "verb", *BEFORE}, {*BREAKS, *BEFORE}
+    return map(
+        _Outlook,
+        _ahead(sentence, ["comma" in previous.cues and "or" in term.cues for previous, term, _ in terms], list_ends),
+        _ahead(sentence, ["or" in term.cues for term in sentence], list_ends),
+        _ahead(sentence, ["verb" in term.cues for term in sentence], phrase_ends),
+        _ahead(sentence, [_is_claim(*neighbours) for neighbours in terms], phrase_ends),
+    )
+
+
+def _begins_statement(previous: Meaning, term: Meaning, following: Meaning, scope: _Scope, ahead: _Outlook) -> bool:
+    """Whether the term begins a statement of its own, instead of going on with the scope's list."""
+    joined = bool(previous.cues & {"comma", "and"})
+    abuts = _is_noun(previous) or "abnormal" in previous.qualities  # as in text without punctuation
+    after_verb = scope.complete and "verb" in previous.cues
+    if ahead.serial_or or not (joined or abuts or after_verb):
+        return False
+    if scope.resolution and not ahead.verb:
+        return "opener" in term.cues and not term.sizes
+    if term.cues & {"opener", "article", "negation_before"}:
+        return True
+    if ahead.any_or or "or" in term.cues:
+        return False
+    if term.sides or (term.anatomy and (following.qualities or following.cues & {"verb", "colon"})):
+        return True
+    if joined:
+        return bool(term.sizes) or scope.complete or ahead.claim or ("and" in previous.cues and ahead.verb)
+    if term.findings:
+        return scope.closed or after_verb or ahead.claim
+    return bool(term.sizes and following.sides)
+
+
+def _is_noun(term: Meaning) -> bool:
+    return bool(term.findings) and "adjective" not in term.cues
+
+
+def _forwards(sentence: Sequence[Meaning], looks_back: Sequence[State | None]) -> Iterator[State]:
+    """Each cue reaches along its list, up to a turn or to where a new statement begins."""
+    scope = _Scope()
+    for neighbours, ahead, back in zip(_with_neighbours(sentence), _outlooks(sentence), looks_back, strict=True):
+        term = neighbours[1]
+        if "turn" in term.cues or "normal" in term.qualities or _begins_statement(*neighbours, scope, ahead):
+            scope = _Scope()
+        yield scope.state
+        scope.read(term)
+        if term.cues & BEFORE.keys() and not back:
+            cued = (BEFORE[cue] for cue in term.cues & BEFORE.keys())
+            scope = _Scope(max(scope.state, *cued, key=FORCE), resolution="resolution" in term.cues)
+
+
+def _backwards(sentence: Sequence[Meaning], looks_back: Sequence[State | None]) -> Iterator[tuple[int, State]]:
+    """Each cue that follows its finding reaches that one, and the list that it ends."""
+    listed: list[int] = []  # the latest findings with only joiners between them
+    link: Set[str] = set()  # the cues between the last two of those
+    since: set[str] = set()  # the cues since the last
+    for index, (previous, term, following) in enumerate(_with_neighbours(sentence)):
+        if term.findings or "enlarged" in term.qualities:
+            if not since & JOINERS or since & {"turn", "verb", "opener", *BEFORE}:
+                listed = []
+            if "or" in following.cues or (listed and "or" in sentence[listed[-1] + 1].cues):
+                yield index, State.UNCERTAIN  # "atelectasis or pneumonia": only one of them
+            listed.append(index)
+            link, since = since, set()
+        elif state := looks_back[index]:
+            is_list = "or" in link or ("and" in link and "singular" not in since)
+            yield from ((found, state) for found in (listed if is_list else listed[-1:]))
+            listed = []
+        elif "negation_before" in term.cues and "colon" in previous.cues and listed[-1:] == [index - 2]:
+            yield index - 2, State.ABSENT  # a form: "Pneumothorax: no"
+        else:
+            if _changes_subject(previous, term, since):
+                listed = []
+            since |= term.cues
+
+
+def _changes_subject(previous: Meaning, term: Meaning, since: Set[str]) -> bool:
+    """Whether a clause about something else begins: "the nodule is new and CT should be considered"."""
+    if "turn" in previous.cues or (previous.cues & JOINERS and "verb" in since):
+        return not term.cues & {"verb", "pronoun", *BREAKS}
+    return "comma" in previous.cues and "article" in term.cues

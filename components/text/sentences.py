@@ -1,0 +1,63 @@
+"""A report's sentences, and which of them may stand in a report of given findings."""
+
+import re
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from glve_cedt.components.text.labeller.labels import asserted, denied
+from glve_cedt.components.text.protocols import words
+
+BREAK = re.compile(r"(?<=\.)\s+")
+# The mark of a removed word, and words that point to another sentence or to an earlier study.
+UNFOUNDED = re.compile(
+    r"\b(xxxx|again|stable|unchanged|prior|previous\w*|interval|compar\w+|persist\w+|redemonstrat\w+|remains?|new"
+    r"|improv\w+|worsen\w+|resol\w+|since|similar|these|this)\b",
+    re.IGNORECASE,
+)
+ACUTE = {"atelectasis", "consolidation", "edema", "lung_opacity", "pneumonia"}
+# What can't be called normal or absent beside each of these findings. The labeller keeps such subjects apart.
+RULED_OUT_BY = {
+    "lungs": {*ACUTE, "interstitial_markings", "lung_lesion"},
+    "chest": {"consolidation", "edema", "lung_opacity", "pleural_effusion", "pneumonia", "pneumothorax"},
+    "pleura": {"blunted_angle", "pleural_effusion", "pleural_other", "pneumothorax"},
+    "enlarged_cardiomediastinum": {"cardiomegaly"},
+    "lung_opacity": {"consolidation", "pneumonia"},
+    "vessels": {"edema"},
+    "aorta": {"atherosclerosis", "tortuous_aorta"},
+    "diaphragm": {"flat_diaphragm", "raised_diaphragm"},
+    "bones": {"fracture"},
+}
+
+
+class Sentence(NamedTuple):
+    text: str
+    words: tuple[str, ...]
+    asserts: frozenset[str]
+    denies: frozenset[str]
+
+    def fits(self, findings: Collection[str]) -> bool:
+        """It says something, states no other finding, contradicts none of these, and has no unfounded word."""
+        contradicts = any(finding in {one, *RULED_OUT_BY.get(one, ())} for one in self.denies for finding in findings)
+        says_something = bool(self.asserts or self.denies)
+        return says_something and self.asserts <= set(findings) and not contradicts and not UNFOUNDED.search(self.text)
+
+
+def sentences(report: str) -> list[Sentence]:
+    return [_sentence(text) for text in BREAK.split(report.strip()) if text]
+
+
+def repeats_itself(report: Sequence[Sentence]) -> bool:
+    """Whether some sentence speaks only of what the others do."""
+    once: set[str] = set()
+    again: set[str] = set()
+    for sentence in report:
+        subjects = sentence.asserts | sentence.denies
+        again |= once & subjects
+        once |= subjects
+    return any(sentence.asserts <= again and sentence.denies <= again for sentence in report)
+
+
+@lru_cache(maxsize=8_192)
+def _sentence(text: str) -> Sentence:
+    return Sentence(text, tuple(words(text)), asserted(text), denied(text))

@@ -1,0 +1,54 @@
+"""The model's own words. Unlike the scoring protocol, it keeps decimals and commas, and writes sentences back."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from glve_cedt.models.tokens import END, START, UNKNOWN
+
+SPECIAL = ("<pad>", "<start>", "<end>", "<unk>")
+TOKEN = re.compile(r"\d+\.\d+|[^\W_]+(?:[-'/][^\W_]+)*|[.,%]")
+LIST_NUMBER = re.compile(r"(^|[.:]\s|\n)\s*\d{1,2}[.)]\s")
+SENTENCE_START = re.compile(r"(?:^|\. )\w")
+ANONYMISED = re.compile(r"\bxxxx\b")  # IU X-ray's mark for a removed word
+
+
+def tokenise(text: str) -> list[str]:
+    """Lower-case words and marks. A text with any word ends in one full stop."""
+    tokens: list[str] = []
+    for token in [*TOKEN.findall(LIST_NUMBER.sub(". ", text.lower())), "."]:
+        if token not in ".," or (tokens and tokens[-1] not in ".,"):
+            tokens.append(token)
+        elif tokens and token == ".":
+            tokens[-1] = "."
+    return tokens
+
+
+def detokenise(tokens: Iterable[str]) -> str:
+    text = re.sub(r" ([.,%])", r"\1", " ".join(tokens)).strip(" ,")
+    text = ANONYMISED.sub("XXXX", text if text.endswith(".") else f"{text}.")
+    return SENTENCE_START.sub(lambda start: start[0].upper(), text)
+
+
+class Vocabulary:
+    def __init__(self, words: Sequence[str]) -> None:
+        self.words = tuple(words)
+        self._tokens = (*SPECIAL, *words)
+        self._ids = {token: index for index, token in enumerate(self._tokens)}
+
+    @classmethod
+    def of(cls, reports: Iterable[str], min_count: int) -> "Vocabulary":
+        counts = Counter(token for report in reports for token in tokenise(report))
+        return cls(sorted({"."} | {word for word, count in counts.items() if count >= min_count}))
+
+    def __len__(self) -> int:
+        return len(self._tokens)
+
+    def ids(self, report: str) -> list[int]:
+        return [self._ids.get(token, UNKNOWN) for token in tokenise(report)]
+
+    def encode(self, report: str, max_tokens: int) -> list[int]:
+        return [START, *self.ids(report)[:max_tokens], END]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return detokenise(self._tokens[index] for index in ids)

@@ -1,0 +1,125 @@
+import base64
+import io
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from playwright.sync_api import sync_playwright
+
+from glve_cedt.components.data.datasets.phantoms import draw_phantom
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.evaluation.summary import summarise
+from glve_cedt.components.reporting.page.figures import pictures
+from glve_cedt.components.reporting.page.gallery import Agreement, choose_gallery
+from glve_cedt.components.reporting.page.records import (
+    BoxCoverage,
+    GalleryItem,
+    GalleryView,
+    LabelAuroc,
+    Pretraining,
+    RunPage,
+    SeedResult,
+)
+from glve_cedt.components.reporting.page.render import render_page
+
+MARKUP = "<script>document.title = 'ran'</script> {{ 7 * 7 }} <img src=x>"
+
+
+@pytest.fixture(scope="module")
+def run(scored, perfect, flawed):
+    random = np.random.default_rng(0)
+    evaluations = {0: scored(flawed), 1: scored(perfect)}
+    curves = {"train_loss": [3, 2, 1], "val_loss": [3, float("nan"), 2], "val_bleu_4": [0.1, 0.2, 0.3]}
+    views = [
+        GalleryView(view, np.asarray(draw_phantom(random, [], view, 64)), random.random((4, 4)), (0.25, 0.5, 0.75, 1))
+        for view in ("frontal", "lateral")
+    ]
+    item = GalleryItem("s1<b>", views, "Cardiomegaly. A nodule. No edema.", f"Cardiomegaly. Pneumothorax. {MARKUP}")
+    auroc = {"Cardiomegaly": LabelAuroc(0.812, 31), "Hernia": LabelAuroc(None, 0)}
+    return RunPage(
+        title="A run",
+        variant="glve-cedt",
+        preset="tiny",
+        synthetic=True,
+        split="test",
+        published_split=False,
+        best_seed=0,
+        seeds={seed: SeedResult(one, curves, 1.5, 1.75, [[0.2, 0.3, 0.567]] * 2) for seed, one in evaluations.items()},
+        summary=summarise(evaluations, 0),
+        gallery=[item],
+        pretraining=Pretraining(auroc, {"val_loss": [0.4, 0.3]}, BoxCoverage(40, 0.625, 0.45)),
+    )
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_in_a_browser(run, tmp_path):
+    path = tmp_path / "report.html"
+    path.write_text(render_page(run), encoding="utf-8")
+    requests, messages = [], []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: messages.append(message.text))
+        page.goto(path.as_uri())
+
+        assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+        assert messages == []
+        assert page.title() == "A run (synthetic data)"
+        assert page.inner_text("h2") == "On findings, the model beats the blind baselines"
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 10
+        assert page.locator(".report").all_inner_texts() == [run.gallery[0].reference, run.gallery[0].generated]
+        marked = [
+            page.locator(f".report .{outcome}").all_inner_texts() for outcome in ("matched", "missed", "invented")
+        ]
+        assert marked == [["Cardiomegaly"] * 2, ["nodule"], ["Pneumothorax"]]
+        assert "0.567" in page.inner_text("#levels")
+        assert all(figure in page.inner_text("#pretraining") for figure in ("0.812", "n/a", "62.5%", "45.0%"))
+
+        frame, box = (page.locator(selector).first.bounding_box() for selector in (".frame", ".box"))
+        assert (box["x"] - frame["x"], box["y"] - frame["y"], box["width"]) == pytest.approx(
+            (frame["width"] / 4, frame["height"] / 2, frame["width"] / 2), abs=1
+        )
+        page.set_viewport_size({"width": 360, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_bare_run_says_what_it_lacks(run, scored):
+    evaluation = scored({"0": "Clear lungs."}, [Study("0", "0", "test", (), "Clear lungs.")])
+    seeds, summary = {0: SeedResult(evaluation)}, summarise({0: evaluation}, 0)
+    html = render_page(replace(run, synthetic=False, seeds=seeds, summary=summary, gallery=[], pretraining=None))
+    for said in ("no standard deviation", "CIDEr: unavailable", "Not comparable", "last encoder level", "no images"):
+        assert said in html
+    assert not any(word in html for word in ("<img", "Clear lungs", "None", "Synthetic"))
+
+
+def test_the_crop_and_the_heat_follow_the_spot():
+    image, heat = np.zeros((40, 80), np.uint8), np.zeros((2, 2))
+    image[:20, 40:], heat[1, 0] = 255, 9
+
+    def decoded(uri):
+        return np.asarray(Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2]))).convert("L"))
+
+    shown = pictures(GalleryView("frontal", image, heat, (0.5, 0, 1, 0.5)))
+    assert decoded(shown.crop).mean() > 240
+    assert decoded(shown.heat_map)[-1, 0] > 100 > decoded(shown.heat_map)[0, 0]
+
+
+def test_the_gallery_takes_each_kind_in_turn():
+    kinds = {"matched": ("Edema.", "Edema."), "missed": ("Clear.", "Edema."), "invented": ("Edema.", "Clear.")}
+    pairs = {f"normal{index}": ("Clear.", "Clear.") for index in range(50)}
+    pairs |= {f"{kind}{index}": pair for kind, pair in kinds.items() for index in range(2)}
+    studies = [Study(id, id, "test", (), reference) for id, (_, reference) in pairs.items()]
+    chosen = choose_gallery({id: generated for id, (generated, _) in pairs.items()}, studies, 10)
+    assert [id.rstrip("0123456789") for id in chosen] == [*kinds, "normal"] * 2 + ["normal"] * 2
+
+
+@given(
+    st.lists(st.sampled_from(["no ", "hydropneumothorax ", "İ", "heart ", "enlarged", ". ", "<", "\n"])).map("".join)
+)
+def test_highlighting_keeps_the_text(text):
+    passages = Agreement.of(text, "Pneumothorax.", None).passages(text)
+    assert "".join(passage.text for passage in passages) == text

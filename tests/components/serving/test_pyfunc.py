@@ -1,0 +1,130 @@
+import base64
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+import sysconfig
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import requests
+
+import glve_cedt
+from glve_cedt.components.data.datasets.phantoms import draw_phantom
+from glve_cedt.components.serving.pyfunc import REQUIREMENTS, StudyTable
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.servers.local import HOST, Service, free_port
+
+# Run under -S, which skips the .pth file of an editable install.
+WITHOUT_THE_PACKAGE = """
+import ast, importlib.util, json, pathlib, sys
+import mlflow.pyfunc, pandas
+
+installed = importlib.util.find_spec("glve_cedt") is not None
+model = mlflow.pyfunc.load_model(sys.argv[1])
+reports = model.predict(pandas.DataFrame(ast.literal_eval(sys.stdin.read())))["report"].tolist()
+files = [module.__file__ for name, module in sys.modules.items() if name.startswith("glve_cedt")]
+nodes = [node for file in files for node in ast.walk(ast.parse(pathlib.Path(file).read_bytes()))]
+imports = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+imports += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+print(json.dumps({"installed": installed, "reports": reports, "files": files, "imports": imports}))
+"""
+
+
+def png(view, finding):
+    file = io.BytesIO()
+    draw_phantom(np.random.default_rng(702), [finding], view, 192).save(file, "PNG")
+    return file.getvalue()
+
+
+ROWS = [
+    {"frontal": png("frontal", "cardiomegaly"), "lateral": png("lateral", "cardiomegaly")},
+    {"frontal": png("lateral", "cardiomegaly"), "lateral": png("frontal", "cardiomegaly")},
+    {"frontal": png("frontal", "pleural_effusion")},
+]
+
+
+@pytest.fixture(scope="module")
+def reporter(demo):
+    return glve_cedt.load(demo.exported)
+
+
+@pytest.fixture(scope="module")
+def expected(reporter):
+    reports = [reporter.report(*row.values()) for row in ROWS]
+    assert reports[0] == reports[1] != reports[2]
+    return reports
+
+
+def test_a_version_loads_where_the_package_is_not_installed(demo, expected, tmp_path):
+    done = subprocess.run(
+        [sys.executable, "-S", "-B", "-c", WITHOUT_THE_PACKAGE, demo.exported],
+        input=repr(ROWS),
+        env={**os.environ, "PYTHONPATH": sysconfig.get_path("purelib")},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    seen = json.loads(done.stdout)
+
+    assert not seen["installed"]
+    assert seen["reports"] == expected
+    assert {Path(file) for file in seen["files"]} == set((demo.exported / "code").rglob("*.py"))
+    libraries = {name.partition(".")[0] for name in seen["imports"]} - sys.stdlib_module_names
+    libraries -= {package.name for package in (demo.exported / "code").iterdir()}
+    providers = packages_distributions()
+    assert {providers[library][0].lower().replace("-", "_") for library in libraries} <= set(REQUIREMENTS)
+    pinned = {line.partition("==")[0] for line in (demo.exported / "requirements.txt").read_text().split()}
+    assert pinned == {"mlflow", *REQUIREMENTS}
+
+
+def test_mlflow_models_serve_gives_the_same_reports(demo, expected, tmp_path):
+    port, log = free_port(0, ""), tmp_path / "log"
+    command = [sys.executable, "-m", "mlflow", "models", "serve", "--model-uri", demo.exported]
+    command += ["--env-manager", "local", "--host", HOST, "--port", str(port)]
+    env = {**os.environ, "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])}
+    env["PYTHONDONTWRITEBYTECODE"] = "1"  # other tests share the exported folder
+    client = requests.Session()
+    client.trust_env = False
+
+    def reports(rows):
+        answer = client.post(f"{server.url}/invocations", json={"dataframe_records": rows})
+        assert answer.ok, answer.text
+        return [row["report"] for row in answer.json()["predictions"]]
+
+    with log.open("wb") as output:
+        process = subprocess.Popen(command, env=env, cwd=tmp_path, stdout=output, stderr=output, start_new_session=True)
+    try:
+        server = Service("model server", process, log, f"http://{HOST}:{port}")
+        server.wait_for("/ping")
+        rows = [{view: base64.b64encode(file).decode() for view, file in row.items()} for row in ROWS]
+        assert reports([{"lateral": "", **row} for row in rows]) == expected
+        assert reports(rows[2:]) == expected[2:]
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@pytest.mark.parametrize("missing", [None, np.nan, pd.NA, b"", ""])
+def test_rows_may_lack_a_lateral_image_and_keep_their_index(reporter, expected, missing):
+    table = pd.DataFrame([ROWS[0], {**ROWS[2], "lateral": missing}], index=["x", "y"])
+    assert StudyTable(reporter).predict(table)["report"].to_dict() == {"x": expected[0], "y": expected[2]}
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({**ROWS[2], "lateral": "lateral.png"}, "Row 1: `lateral` takes a file's bytes"),
+        ({"frontal": b"text"}, "Row 1: the frontal file is not an image"),
+        ({"frontal": None}, "Row 1 has no image"),
+    ],
+)
+def test_a_bad_row_is_named(reporter, row, cause):
+    with pytest.raises(InputError, match=cause):
+        StudyTable(reporter).predict(pd.DataFrame([ROWS[0], row]))

@@ -1,0 +1,271 @@
+"""One real `glve serve` answers every test here, over HTTP and through a browser."""
+
+import io
+import os
+import re
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
+from itertools import product
+from threading import Barrier
+from urllib.parse import urlsplit
+
+import numpy as np
+import pytest
+import requests
+from playwright.sync_api import expect, sync_playwright
+from pydicom.dataset import Dataset
+from pydicom.uid import SecondaryCaptureImageStorage
+
+import glve_cedt
+from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom
+from glve_cedt.components.serving.uploads import MAX_REQUEST_BYTES
+
+MARKUP = "<img src=x onerror=alert(1)> {{ 7 * 7 }}"
+MULTIPART = {"Content-Type": "multipart/form-data; boundary=b"}
+DROP = """([selector, files]) => {
+    const dataTransfer = new DataTransfer();
+    for (const [name, bytes] of files) dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+    document.querySelector(selector).dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
+}"""
+
+
+def phantom(view, *findings, size=128):
+    return draw_phantom(np.random.default_rng(703), findings, view, size)
+
+
+def png(view, *findings):
+    file = io.BytesIO()
+    phantom(view, *findings).save(file, "PNG")
+    return file.getvalue()
+
+
+def dicom(image):
+    file, data = io.BytesIO(), Dataset()
+    data.PatientName, data.SOPClassUID = "Private^Name", SecondaryCaptureImageStorage
+    data.set_pixel_data(255 - np.asarray(image), "MONOCHROME1", 8)
+    data.save_as(file, enforce_file_format=True)
+    return file.getvalue()
+
+
+def part(field):
+    return f'--b\r\nContent-Disposition: form-data; name="{field}"; filename="private.png"\r\n\r\n'.encode()
+
+
+def post(url, **options):
+    return requests.post(f"{url}/predict", proxies={"http": ""}, timeout=300, **options)
+
+
+FRONTAL, LATERAL = png("frontal", "cardiomegaly"), png("lateral", "cardiomegaly")
+
+
+@pytest.fixture(scope="module")
+def model(demo, tmp_path_factory):
+    return shutil.copytree(demo.exported, tmp_path_factory.mktemp("model") / MARKUP)
+
+
+@pytest.fixture(scope="module")
+def reporter(model):
+    return glve_cedt.load(model)
+
+
+@pytest.fixture(scope="module")
+def url(model, tmp_path_factory):
+    """The server can write no large file. At the end it must stop cleanly, having logged and kept nothing."""
+
+    def restrict():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**19, 2**19))
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job inherits it as ignored
+
+    home = tmp_path_factory.mktemp("server")
+    command = [sys.executable, "-B", "-m", "glve_cedt", "serve", "--model", model, "--port", "0"]
+    with subprocess.Popen(
+        command, cwd=home, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, preexec_fn=restrict
+    ) as server:
+        try:
+            yield next(found[0] for line in server.stdout if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
+            os.kill(server.pid, signal.SIGINT)
+            assert server.communicate(timeout=60)[0] == ""
+            assert server.returncode == 0
+            assert list(home.iterdir()) == []
+        finally:
+            server.kill()
+
+
+def test_health_names_the_version(url, reporter):
+    health = requests.get(f"{url}/health", proxies={"http": ""}).json()
+    assert health == {"status": "ok", "model": reporter.name, "synthetic": True}
+
+
+@pytest.mark.parametrize("images", [(FRONTAL, LATERAL), (LATERAL, FRONTAL), (FRONTAL,)], ids=["both", "swapped", "one"])
+def test_the_answer_is_that_of_the_python_interface(url, reporter, images):
+    files = dict(zip(("frontal", "lateral"), images, strict=False))
+    answer, reading = post(url, files=files).json(), reporter.read(*images)
+
+    assert (answer["report"], answer["findings"], answer["model"]) == (reading.report, reading.findings, reporter.name)
+    assert [view["crop"] for view in answer["views"]] == [list(seen.crop) for seen in reading.views]
+    assert files[answer["views"][0]["source"]] == FRONTAL
+    assert answer["warnings"] == []
+
+
+def test_eight_clients_at_once_get_their_own_reports(url, reporter):
+    cases = [np.compress(chosen, PHANTOM_FINDINGS) for chosen in product((0, 1), repeat=3)]
+    studies = [{view: png(view, *findings) for view in ("frontal", "lateral")} for findings in cases]
+    expected = [reporter.report(*study.values()) for study in studies]
+    start = Barrier(8)
+
+    def client(study):
+        start.wait()
+        return [post(url, files=study).json()["report"] for _ in range(2)]
+
+    assert len(set(expected)) >= 6  # or answers could be mixed up unseen
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(client, studies)) == [[report, report] for report in expected]
+
+
+def test_an_unread_image_is_said(url):
+    answer = post(url, files={"lateral": png("frontal"), "frontal": FRONTAL}).json()
+    assert [view["source"] for view in answer["views"]] == ["frontal"]
+    assert answer["warnings"] == ["Both images look like frontal views, so only the first was read."]
+
+
+def test_a_large_dicom_file_is_read_without_the_disk(url, reporter):
+    image = phantom("frontal", "pleural_effusion", size=1200)
+    answer = post(url, files={"frontal": dicom(image)})
+    assert answer.json()["report"] == reporter.report(image)
+    assert "Private" not in answer.text
+
+
+@pytest.mark.parametrize(
+    ("request_", "status", "cause"),
+    [
+        ({"files": {"frontal": b"private text"}}, 422, "The frontal file is not an image"),
+        ({"files": {"frontal": FRONTAL, "lateral": LATERAL[:500]}}, 422, "The lateral file is damaged"),
+        ({"files": {"frontal": FRONTAL, "lateral": b""}}, 422, "The lateral file is not an image"),
+        ({"files": {"lateral": LATERAL}}, 422, "no frontal image"),
+        ({"files": {"frontal": FRONTAL, "Lateral": LATERAL}}, 422, "unknown or repeated field"),
+        ({"files": [("frontal", FRONTAL), ("frontal", LATERAL)]}, 422, "unknown or repeated field"),
+        ({"files": {"frontal": (None, "private.png")}}, 422, "holds text and not a file"),
+        ({"json": {"frontal": "private.png"}}, 415, "not multipart"),
+        ({"data": b"private", "headers": MULTIPART}, 400, "Invalid multipart"),
+        ({"data": part("frontal") + FRONTAL + b"\r\n" + part("lateral"), "headers": MULTIPART}, 400, "cut short"),
+        ({"files": {"frontal": FRONTAL}, "headers": {"Host": "other.example"}}, 400, "Invalid host"),
+    ],
+)
+def test_a_bad_request_is_told_the_cause(url, request_, status, cause):
+    answer = post(url, **request_)
+    assert answer.status_code == status
+    assert cause in answer.text
+    assert "private" not in answer.text
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_oversized_body_is_refused_before_its_end(url, chunked):
+    connection = HTTPConnection(urlsplit(url).netloc, timeout=60)
+    length = {"Transfer-Encoding": "chunked"} if chunked else {"Content-Length": str(MAX_REQUEST_BYTES + 1)}
+    connection.request("POST", "/predict", headers=MULTIPART | length)
+    for chunk in [part("frontal"), *[bytes(2**20)] * (MAX_REQUEST_BYTES // 2**20)] if chunked else []:
+        connection.send(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+    answer = connection.getresponse()
+    assert answer.status == 413
+    assert b"limit of 100 MB" in answer.read()
+    connection.close()
+
+
+def test_a_client_that_leaves_does_no_harm(url):
+    connection = HTTPConnection(urlsplit(url).netloc)
+    connection.request("POST", "/predict", part("frontal"), MULTIPART | {"Content-Length": "5000"})
+    connection.close()
+    assert post(url, files={"frontal": FRONTAL}).ok
+
+
+def test_a_busy_port_is_one_message(url, glve, tmp_path):
+    port = urlsplit(url).port
+    assert f"Can't listen on port {port}" in glve("serve", "--port", port, home=tmp_path, status=2).stderr
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def page(browser, url):
+    page, addresses, errors = browser.new_page(), [], []
+    page.on("request", lambda request: addresses.append(request.url))
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("filechooser", lambda _: None)  # listening starts late otherwise, and can miss a key press
+    page.goto(url)
+    yield page
+    page.close()
+    assert [address for address in addresses if not address.startswith((url, "data:"))] == []
+    assert errors == []
+
+
+def shown_report(page):
+    page.locator("#result").wait_for()
+    return page.inner_text("#report")
+
+
+def test_the_page_works_by_keyboard_and_shows_report_findings_and_crop(page, reporter):
+    assert page.inner_text("#model") == reporter.name
+    assert "For research only" in page.inner_text("header")
+    assert "Synthetic model" in page.inner_text("header")
+    page.keyboard.press("Tab")
+    with page.expect_file_chooser() as chooser:
+        page.keyboard.press("Space")
+    file = dicom(phantom("frontal", "cardiomegaly"))
+    chooser.value.set_files({"name": MARKUP, "mimeType": "application/dicom", "buffer": file})
+    for key in ("Tab", "Tab", "Tab", "Enter"):
+        page.keyboard.press(key)
+
+    reading = reporter.read(FRONTAL)
+    assert shown_report(page) == reading.report
+    assert page.locator("#findings .present").all_inner_texts() == ["Cardiomegaly: present"]
+    assert page.inner_text("figcaption") == f"Frontal view and its crop: {MARKUP}"
+    image, box = (page.locator(selector).bounding_box() for selector in ("img", ".box"))
+    left, top = (box["x"] - image["x"]) / image["width"], (box["y"] - image["y"]) / image["height"]
+    drawn = (left, top, left + box["width"] / image["width"], top + box["height"] / image["height"])
+    assert drawn == pytest.approx(reading.views[0].crop, abs=0.01)
+
+
+def test_dropped_files_on_a_narrow_page(page, reporter):
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.evaluate(DROP, ["body", [["side.png", list(LATERAL)], ["front.png", list(FRONTAL)]]])
+    page.click("form > button")
+    assert shown_report(page) == reporter.report(FRONTAL, LATERAL)
+    captions = page.locator("figcaption").all_inner_texts()
+    assert captions == ["Frontal view and its crop: front.png", "Lateral view and its crop: side.png"]
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+    page.evaluate(DROP, ["[for=frontal]", [["other.png", list(png("frontal"))]]])
+    expect(page.locator("#result")).to_be_hidden()
+    page.click("form > button")
+    assert shown_report(page) == reporter.report(png("frontal"))
+    assert "only the first was read" in page.inner_text("#warnings")
+
+
+def test_the_page_shows_an_image_that_has_no_crop(page, url):
+    answer = post(url, params={"previews": True}, files={"frontal": FRONTAL}).json()
+    answer["views"][0]["crop"] = None  # as from a variant without a local CNN
+    page.route("**/predict?*", lambda route: route.fulfill(json=answer))
+    page.evaluate(DROP, ["body", [["front.png", list(FRONTAL)]]])
+    page.click("form > button")
+    assert shown_report(page) == answer["report"]
+    assert [page.is_visible(selector) for selector in ("img", ".box", "canvas")] == [True, False, False]
+
+
+def test_the_page_says_what_is_wrong(page):
+    page.click("form > button")
+    assert page.inner_text("#error") == "Add a frontal image first."
+    page.evaluate(DROP, ["body", [["notes.txt", list(b"text")]]])
+    page.click("form > button")
+    expect(page.locator("#error")).to_contain_text("The frontal file is not an image", timeout=30_000)
+    page.get_by_label("Remove the frontal image").click()
+    assert page.inner_text("#error") == ""
+    assert "notes.txt" not in page.inner_text("form")

@@ -1,0 +1,61 @@
+import csv
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from glve_cedt.components.serving.study_list import read_study_list
+from glve_cedt.infra.errors import InputError
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("studies")
+    (folder / "images").mkdir()
+    for name in "abc":
+        Image.new("L", (8, 8)).save(folder / "images" / f"{name}.png")
+    return folder
+
+
+def read(folder, text):
+    (folder / "studies.csv").write_text(text, encoding="utf-8")
+    return read_study_list(folder / "studies.csv")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,frontal,lateral\n007,images/a.png,images/b.png\n2,images/c.png,\n",
+        "Ward 3\n\nStudy ID;Frontal image;LATERAL\n007;images\\a.png;images\\b.png\n;;\n2;images\\c.png\n",
+        "lateral\tnote\tfrontal\tid\nimages/b.png\tx\timages/a.png\t007\n\t\t images/c.png \t2\n",
+        "id,frontal,lateral\n007,images/a.png,images/b.png\n2,images/c.png,NA\n",
+    ],
+)
+def test_paths_are_relative_to_the_table_however_it_is_saved(folder, text):
+    a, b, c = (folder / "images" / f"{name}.png" for name in "abc")
+    assert read(folder, text) == {"007": [a, b], "2": [c]}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("id,frontal\n", "no studies"),
+        ("id,lateral\n1,images/a.png\n", "no column for frontal"),
+        ("id,frontal\n1,images/a.png\n1,images/b.png\n", "id 1 twice"),
+        ("id,frontal\n,images/a.png\n", "without an id"),
+        ("id,frontal\n1,\n", "study 1: .* 0 were given"),
+        ("id,frontal,lateral\n1,images/a.png,images/gone.png\n", "study 1: .*gone.png can't be read"),
+        ("id,frontal\n1,studies.csv\n", "study 1: .* is not an image"),
+    ],
+)
+def test_a_bad_table_is_refused_with_its_cause(folder, text, cause):
+    with pytest.raises(InputError, match=rf"studies\.csv.*{cause}"):
+        read(folder, text)
+
+
+@given(st.lists(st.text('ab01é,;" =', min_size=1).map(str.strip).filter(bool), min_size=1, unique=True))
+def test_ids_keep_their_text_and_order(folder, ids):
+    with (folder / "ids.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("id", "frontal"), *((id, "images/a.png") for id in ids)])
+    assert list(read_study_list(folder / "ids.csv")) == ids

@@ -1,0 +1,120 @@
+import json
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from filelock import FileLock
+
+from glve_cedt.components.writer.features import Features
+from glve_cedt.components.writer.generation import generate
+from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.infra.errors import GlveError, InputError
+
+
+class Stopped(Exception):
+    pass
+
+
+def stop_after(epoch):
+    def on_epoch(history):
+        if len(history) == epoch:
+            raise Stopped
+
+    return on_epoch
+
+
+def test_the_seed_decides_the_weights(train_in):
+    short = "train.epochs=1"
+    assert train_in("first", short)[1] == train_in("again", short)[1] != train_in("other", short, seed=1)[1]
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(train_in, frozen):
+    setting = f"train.freeze_extractor={frozen}", f"train.standardise_features={frozen}"
+    with pytest.raises(Stopped):
+        train_in("broken", *setting, on_epoch=stop_after(1))
+    epochs = []
+    _, weights = train_in("broken", *setting, on_epoch=lambda history: epochs.append(len(history)))
+    assert epochs == [2, 3]
+    assert weights == train_in("unbroken", *setting)[1]
+
+
+def test_a_cut_off_checkpoint_costs_one_epoch(train_in, tmp_path):
+    _, unbroken = train_in("run")
+    assert [path.name for path in sorted((tmp_path / "run/checkpoints").iterdir())] == ["epoch-00002", "epoch-00003"]
+    last = tmp_path / "run/checkpoints/epoch-00003/optimiser.safetensors"
+    last.write_bytes(last.read_bytes()[:1000])
+    epochs = []
+    assert train_in("run", on_epoch=lambda history: epochs.append(len(history)))[1] == unbroken
+    assert epochs == [3]
+
+
+def test_a_checkpoint_of_a_later_release_is_refused_and_kept(train_in, tmp_path):
+    train_in("run", "train.epochs=1")
+    state = tmp_path / "run/checkpoints/epoch-00001/state.json"
+    state.write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(InputError, match="later release"):
+        train_in("run", "train.epochs=1")
+    assert state.exists()
+
+
+def test_a_loss_that_is_not_a_number_stops_training_with_advice(train_in):
+    with pytest.raises(GlveError, match=r"loss became (nan|inf) in epoch 1.*lower learning_rate"):
+        train_in("run", "train.learning_rate=1e30")
+
+
+def test_cached_features_give_the_reports_of_the_extractor(train_in, phantom_studies, tmp_path):
+    studies, pixels = phantom_studies
+    train_in("run", "train.freeze_extractor=true", "train.epochs=1")
+    model = ReportModel.load(tmp_path / "run/output")
+    cached, direct = Features(model, pixels, tmp_path / "run/cache"), Features(model, pixels)
+    assert all(folder.is_dir() for folder in cached.folders), "the saved extractor must have filled the cache"
+    cached.prepare(studies)
+    for ours, theirs in zip(cached(studies), direct(studies), strict=True):
+        assert torch.allclose(ours.float(), theirs.float(), atol=1e-5)
+    assert generate(model, cached, studies) == generate(model, direct, studies)
+
+
+def test_a_worker_extracts_what_no_other_has_taken_and_then_what_the_other_left(
+    train_in, phantom_studies, tmp_path, monkeypatch
+):
+    studies, pixels = phantom_studies
+    train_in("run", "train.freeze_extractor=true", "train.epochs=1")
+    model = ReportModel.load(tmp_path / "run/output")
+    alone, shared = Features(model, pixels, tmp_path / "alone"), Features(model, pixels, tmp_path / "shared")
+    alone.prepare(studies)
+    monkeypatch.setattr("glve_cedt.components.writer.features.PORTION", 5)
+    hashes = sorted({image.sha256 for study in studies for image in study.images})
+    folder = shared.folders[-1]
+    with ThreadPoolExecutor() as pool:
+        with FileLock(shared.folders[0] / f"{hashes[0]}.lock"):
+            worker = pool.submit(shared.prepare, studies)
+            deadline = time.monotonic() + 60
+            while not (folder / f"{hashes[-1]}.npy").exists() and time.monotonic() < deadline:
+                time.sleep(0.05)
+            assert sorted(path.stem for path in folder.glob("*.npy")) == hashes[5:]
+            assert not worker.done()
+        worker.result()
+    assert torch.equal(shared(studies)[0], alone(studies)[0])
+
+
+def test_a_saved_model_standardises_by_the_views_that_its_training_studies_have(train_in, phantom_studies, tmp_path):
+    studies, pixels = phantom_studies
+    train_in("run", "train.freeze_extractor=true", "train.standardise_features=true", "train.epochs=1")
+    model = ReportModel.load(tmp_path / "run/output")
+    features, mask = Features(model, pixels)([study for study in studies if study.split == "train"])
+    assert not mask.all()
+    cells = model.network.transformer.standardise(features)[mask]
+    assert cells.mean(dim=0).abs().max() < 1e-3
+    assert 0.8 < cells.std(dim=0).max() < 1
+
+
+def test_training_imports_no_pipeline_library():
+    script = (
+        "import sys, glve_cedt.components.writer.training, glve_cedt.components.reader.pretraining;"
+        "print([name for name in ('prefect', 'mlflow', 'great_expectations', 'boto3') if name in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
