@@ -1,0 +1,58 @@
+"""What users stored with a release opens whole, and gives the answers that it gave then."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from glve_cedt.components.data.manifest import read_labelled_images, read_manifest, read_studies
+from glve_cedt.components.reader.pretraining import load_classifier
+from glve_cedt.flows.cli.main import app
+from glve_cedt.infra.mlflow.registry import Registry
+from glve_cedt.infra.mlflow.tracking import Tracker
+from glve_cedt.infra.storage.workspace import Workspace
+
+FREE_TO_CHANGE = {"at", "summary", "text"}  # the time of a decision, and its wording
+
+
+def answer(command):
+    done = CliRunner().invoke(app, [*command.split(), "--json"], catch_exceptions=False)
+    return json.loads(done.stdout)
+
+
+def assert_holds(actual, expected, where):
+    """A later release may add keys, and round differently."""
+    if isinstance(expected, dict):
+        for key in expected.keys() - FREE_TO_CHANGE:
+            assert_holds(actual[key], expected[key], f"{where}.{key}")
+    elif isinstance(expected, list):
+        assert len(actual) == len(expected), where
+        for index, pair in enumerate(zip(actual, expected, strict=True)):
+            assert_holds(*pair, f"{where}[{index}]")
+    else:
+        assert actual == (pytest.approx(expected, abs=1e-6) if isinstance(expected, float) else expected), where
+
+
+def test_its_models_are_listed_used_compared_promoted_and_rolled_back_as_by_its_release(released):
+    for name, recorded in released.answers.items():
+        assert_holds(answer(recorded["command"]), recorded["output"], name)
+    history = [[decision["outcome"] for decision in version["decisions"]] for version in answer("models")]
+    assert history == [["promoted", "restored"], ["forced", "restored", "rolled back"], ["forced", "rolled back"]]
+
+
+@pytest.mark.parametrize(("version", "model_format"), [(1, 1), (2, 2)])
+def test_a_model_of_each_format_is_exported_and_writes_the_same_reports(released, version, model_format):
+    answer(f"export exported --model={version}")
+    [description] = released.root.glob("exported/data/*/model.json")
+    assert json.loads(description.read_text())["format_version"] == model_format
+    reports = [study["report"] for study in answer("predict --studies=studies.csv --model=exported")]
+    assert reports == [study["report"] for study in released.answers[f"predict {version}"]["output"]]
+
+
+def test_its_manifests_and_extractors_open(released):
+    paths = sorted(path for path in released.root.glob("workspace/manifests/*") if "excluded" not in path.name)
+    labelled, studies = map(read_manifest, paths)
+    assert (len(read_labelled_images(labelled)), len(read_studies(studies))) == (30, 100)
+    registry = Registry(Tracker(Workspace.current()))
+    extractors = [load_classifier(registry.download(one)) for one in registry.versions("glve-extractor-demo")]
+    assert {extractor.head.out_features for extractor in extractors} == {14}
