@@ -11,7 +11,7 @@ from glve_cedt.components.data.manifest import read_labelled_images, read_studie
 from glve_cedt.components.reader import fine_tuning
 from glve_cedt.components.reader.calibration import thresholds
 from glve_cedt.components.reader.labels import prevalences
-from glve_cedt.components.reader.validation import FindingRecord
+from glve_cedt.components.reader.validation import ValidationLogits
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.components.training.checkpoints import History
 from glve_cedt.components.training.loop import best_epoch
@@ -43,7 +43,7 @@ def fine_tune(session: Session, parent: Run, data: Data, extractor: Extractor | 
         run.log_params(flatten({"finetune": session.settings.finetune.model_dump()}))
         step = fine_tuning_step(session, run, data, extractor)
         run.log_curves(step.result)
-        record = FindingRecord.load(step.output)
+        record = ValidationLogits.load(step.output)
         aurocs = {f"val_auroc_{name}": value for name, value in record.aurocs().items()}
         run.log_metrics({"best_epoch": best_epoch(step.result, "auroc"), **aurocs})
         seen = thresholds(record, session.settings.findings).isfinite().any(dim=0).tolist()

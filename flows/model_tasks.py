@@ -15,7 +15,7 @@ from glve_cedt.components.release.lineage import Lineage, score_tags
 from glve_cedt.components.release.packaging import register_model
 from glve_cedt.components.writer import assembly as guidance
 from glve_cedt.components.writer import training as report_training
-from glve_cedt.components.writer.training import Training
+from glve_cedt.components.writer.training import TrainingResult
 from glve_cedt.flows.extractor_tasks import Extractor, recorder, weights_identity
 from glve_cedt.flows.finding_tasks import fine_tuning_step
 from glve_cedt.flows.session import Data, Session
@@ -36,7 +36,9 @@ class Model:
 
 
 @task(task_run_name="train seed {seed}", cache_policy=NO_CACHE)
-def train(session: Session, run: Run, data: Data, extractor: Extractor | None, seed: int) -> tuple[Model, Training]:
+def train(
+    session: Session, run: Run, data: Data, extractor: Extractor | None, seed: int
+) -> tuple[Model, TrainingResult]:
     settings = session.settings
     # Training goes by the default `findings`, so that other ones need only the last step again.
     architecture = settings.model.model_copy(update={"findings": FindingSettings(enabled=settings.findings.enabled)})
@@ -65,7 +67,7 @@ def train(session: Session, run: Run, data: Data, extractor: Extractor | None, s
     depends_on = (data.reports.fingerprint, data.synthetic, recipe, start)
     trained = session.steps.run("train", "components.writer.training", depends_on, compute)
     step = _guide(session, data, trained, tuned, seed) if tuned else trained
-    training = Training(**trained.result)
+    training = TrainingResult(**trained.result)
     run.tag(reused=run.tags.get("reused", trained.reused))
     run.log_curves(training.history)
     losses = {"val_loss": training.best["val_loss"], "val_loss_shuffled": training.val_loss_shuffled}

@@ -7,7 +7,7 @@ from typing import Any
 from glve_cedt.components.evaluation.evaluation import Evaluation
 from glve_cedt.components.evaluation.summary import Summary
 from glve_cedt.components.release.promotion import Decision
-from glve_cedt.components.writer.training import Training
+from glve_cedt.components.writer.training import TrainingResult
 from glve_cedt.flows.model_tasks import Model
 from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
@@ -19,7 +19,7 @@ class SeedOutcome:
     run: Run
     model: Model
     version: Version
-    training: Training
+    training: TrainingResult
     reports: dict[str, dict[str, str]]  # by split and study
     evaluations: dict[str, Evaluation]  # by split
 

@@ -16,7 +16,7 @@ from glve_cedt.components.reporting.page.gallery import choose_gallery
 from glve_cedt.components.reporting.page.render import render_page
 from glve_cedt.components.serving.reporter import Reporter
 from glve_cedt.components.training.checkpoints import History
-from glve_cedt.components.training.loop import merit
+from glve_cedt.components.training.loop import validation_rank
 from glve_cedt.flows.extractor_tasks import Extractor
 from glve_cedt.flows.model_tasks import Model
 from glve_cedt.flows.outcome import Example, Outcome, SeedOutcome
@@ -31,7 +31,7 @@ PAGE = "report.html"
 @task(cache_policy=NO_CACHE)
 def summarise(session: Session, run: Run, data: Data, extractor: Extractor | None, seeds: list[SeedOutcome]) -> Outcome:
     settings, shown = session.settings, session.splits[-1]
-    best = max(seeds, key=lambda seed: merit(seed.training.best, settings.train.select_by))
+    best = max(seeds, key=lambda seed: validation_rank(seed.training.best, settings.train.select_by))
     summaries = {
         split: summary.summarise({seed.seed: seed.evaluations[split] for seed in seeds}, best.seed)
         for split in session.splits

@@ -31,7 +31,7 @@ class KeysValues(NamedTuple):
         return KeysValues(self.keys.contiguous(), self.values.contiguous())
 
 
-def spelled_out(
+def unfused_attention(
     queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, dropout: float, causal: bool
 ) -> Tensor:
     """What `scaled_dot_product_attention` computes, as two products and a softmax."""
@@ -61,7 +61,7 @@ class Attention(nn.Module):
         queries = self._split(self.query(x))
         dropout = self.dropout if self.training else 0.0
         # A CPU's fused kernel is the quicker one in float32, and three times the slower in bfloat16.
-        attend = spelled_out if x.is_cpu and queries.dtype == torch.bfloat16 else F.scaled_dot_product_attention
+        attend = unfused_attention if x.is_cpu and queries.dtype == torch.bfloat16 else F.scaled_dot_product_attention
         attended = attend(queries, source.keys, source.values, mask, dropout, causal)
         return self.out(attended.transpose(1, 2).flatten(2))
 

@@ -4,7 +4,7 @@ import copy
 
 from torch import Tensor, nn
 
-from glve_cedt.models.attention import Attention, KeysValues, spelled_out
+from glve_cedt.models.attention import Attention, KeysValues, unfused_attention
 from glve_cedt.models.cedt import Cedt
 from glve_cedt.models.dropout import Dropout
 from glve_cedt.models.memory import NormCorrections
@@ -13,7 +13,7 @@ from glve_cedt.models.memory import NormCorrections
 class PlainAttention(Attention):
     def forward(self, x: Tensor, source: KeysValues, mask: Tensor | None = None, causal: bool = False) -> Tensor:
         dropout = self.dropout if self.training else 0.0
-        attended = spelled_out(self._split(self.query(x)), *source, mask, dropout, causal)
+        attended = unfused_attention(self._split(self.query(x)), *source, mask, dropout, causal)
         return self.out(attended.transpose(1, 2).flatten(2))
 
 

@@ -1,4 +1,4 @@
-"""What the reader of a data set hands to ingestion: its items, before any image has been opened."""
+"""What a data set's parser hands to ingestion: its entries, before any image has been opened."""
 
 from dataclasses import dataclass, field
 
@@ -12,7 +12,7 @@ class ImageFile:
 
 
 @dataclass(frozen=True, slots=True)
-class Draft:
+class Entry:
     """A study with its report, or a labelled image with its labels."""
 
     id: str
@@ -27,8 +27,8 @@ class Draft:
 
 
 @dataclass
-class Reading:
-    drafts: list[Draft] = field(default_factory=list)
+class ParsedSource:
+    entries: list[Entry] = field(default_factory=list)
     excluded: list[Exclusion] = field(default_factory=list)
     published_split: bool = False
     synthetic: bool = False

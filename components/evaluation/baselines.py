@@ -7,13 +7,13 @@ import numpy as np
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.metrics.overlap import Bleu, Text
-from glve_cedt.components.text.protocols import Protocol
+from glve_cedt.components.text.protocols import ScoringProtocol
 
 SHUFFLES = 10
 SEED = 1
 
 
-def constant_study(studies: Sequence[Study], protocol: Protocol) -> Study | None:
+def constant_study(studies: Sequence[Study], protocol: ScoringProtocol) -> Study | None:
     """The training study whose report has the best BLEU-4 on validation, or on training if there is no validation."""
     training = sorted((study for study in studies if study.split == "train"), key=lambda study: study.id)
     judges = [study for study in studies if study.split == "val"] or training
@@ -39,10 +39,10 @@ def constant_study(studies: Sequence[Study], protocol: Protocol) -> Study | None
 
 
 def shuffles(reports: Sequence[Text]) -> list[list[Text]]:
-    """Several deals of the reports, in none of which a study keeps its own."""
+    """Several shufflings of the reports, in none of which a study keeps its own."""
     random = np.random.default_rng(SEED)
-    deals = []
+    shufflings = []
     for _ in range(SHUFFLES):
         ring = random.permutation(len(reports))
-        deals.append([reports[giver] for giver in np.roll(ring, 1)[ring.argsort()]])
-    return deals
+        shufflings.append([reports[giver] for giver in np.roll(ring, 1)[ring.argsort()]])
+    return shufflings

@@ -1,9 +1,9 @@
 """The references of one split, ready to score any number of systems with the same resamples."""
 
 import shutil
-import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
+from typing import Protocol
 
 import numpy as np
 
@@ -16,13 +16,13 @@ from glve_cedt.components.evaluation.metrics.meteor import NO_JAVA, Meteor
 from glve_cedt.components.evaluation.metrics.overlap import Bleu, Cider, Rouge, Text
 from glve_cedt.components.text.labeller.labels import FINDINGS, stated
 from glve_cedt.components.text.labeller.lexicon import Lexicon
-from glve_cedt.components.text.protocols import PROTOCOLS, Protocol
+from glve_cedt.components.text.protocols import PROTOCOLS, ScoringProtocol
 from glve_cedt.infra.errors import InputError
 
 ALL_METRICS = ("bleu", "meteor", "rouge", "cider", "clinical", "diversity")
 
 
-class Metric(typing.Protocol):
+class Metric(Protocol):
     def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
         """[study, column]: numbers whose sums over studies decide the score."""
 
@@ -48,7 +48,7 @@ class Scorer:
         if not self.studies:
             raise InputError(f"There is no study in the {split} split to score.")
         training = [study.report for study in studies if study.split == "train"]
-        self.protocol = Protocol.r2gen(training) if protocol == "r2gen" and training else Protocol.full()
+        self.protocol = ScoringProtocol.r2gen(training) if protocol == "r2gen" and training else ScoringProtocol.full()
         self.text = cache(lambda report: Text(report, self.protocol.prediction(report)))
         reference = cache(lambda report: Text(report, self.protocol.reference(report)))
         self.references = [reference(study.report) for study in self.studies]
@@ -94,11 +94,11 @@ class Scorer:
             raise InputError(f"The predictions don't match the {self.studies[0].split} split: {mismatch}.")
         return [self.text(predictions[study.id]) for study in self.studies]
 
-    def draws(self, deals: Sequence[Sequence[Text]], resamples: int) -> dict[str, np.ndarray]:
-        """Each score on all the studies, then on each resample. Several deals of reports are averaged."""
+    def draws(self, shufflings: Sequence[Sequence[Text]], resamples: int) -> dict[str, np.ndarray]:
+        """Each score on all the studies, then on each resample. Several shufflings of reports are averaged."""
         if not self.metrics:
             return {}
-        blocks = [np.mean([metric.statistics(deal) for deal in deals], axis=0) for metric in self.metrics]
+        blocks = [np.mean([metric.statistics(deal) for deal in shufflings], axis=0) for metric in self.metrics]
         edges = np.cumsum([block.shape[1] for block in blocks])[:-1]
         totals = np.split(resampled_totals(np.hstack(blocks), resamples), edges, axis=1)
         return {

@@ -5,13 +5,13 @@ import math
 import torch
 from torch import Tensor
 
-from glve_cedt.components.reader.validation import FindingRecord
+from glve_cedt.components.reader.validation import ValidationLogits
 from glve_cedt.infra.config.settings import FindingSettings
 from glve_cedt.models.generator import VIEW_SETS
 from glve_cedt.models.reader import across_views
 
 
-def thresholds(record: FindingRecord, settings: FindingSettings) -> Tensor:
+def thresholds(record: ValidationLogits, settings: FindingSettings) -> Tensor:
     """[view sets, findings]: the logit above which lie `rate` times as many validation studies as have the finding.
 
     Validation has too few positives to find each best F1 in, and this is far steadier. One view's logits spread more

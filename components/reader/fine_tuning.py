@@ -16,8 +16,8 @@ from glve_cedt.components.data.images.pixels import Pixels
 from glve_cedt.components.data.records import LabelledImage, Study
 from glve_cedt.components.reader import labels
 from glve_cedt.components.reader.extractor import WEIGHTS_FILE, build_extractor, load_weights
-from glve_cedt.components.reader.validation import FindingRecord
-from glve_cedt.components.training.augmentation import MEAN_CUT, distorted
+from glve_cedt.components.reader.validation import ValidationLogits
+from glve_cedt.components.training.augmentation import MEAN_CROP, distorted
 from glve_cedt.components.training.checkpoints import History
 from glve_cedt.components.training.loop import OnEpoch, fit
 from glve_cedt.infra.config.settings import ExtractorSettings, FinetuneSettings
@@ -31,7 +31,7 @@ INFERENCE_BATCH = 8
 SIDE_STEP = 32  # a ResNet's stride
 
 
-class Example(NamedTuple):
+class TrainingImage(NamedTuple):
     image: str  # its SHA-256
     targets: list[float]  # NaN where the label is unknown
     from_nih: bool
@@ -62,7 +62,7 @@ def fine_tune(
     return history
 
 
-class Tuned(nn.Module):
+class FindingClassifier(nn.Module):
     """What fine-tuning changes. ChestX-ray14 is far richer in disease, so its images get a bias of their own."""
 
     def __init__(self, cnn: nn.Module, head: FindingHead) -> None:
@@ -91,39 +91,39 @@ class FineTuning:
         self.prevalences = labels.prevalences([study.report for study in training])
         names = list(self.prevalences)
         self.own = [
-            Example(image.sha256, labels.of_report(study.report, names), from_nih=False)
+            TrainingImage(image.sha256, labels.of_report(study.report, names), from_nih=False)
             for study in training
             for image in study.images
         ]
         self.nih = [
-            Example(one.image.sha256, labels.of_nih_image(one, names), from_nih=True)
+            TrainingImage(one.image.sha256, labels.of_nih_image(one, names), from_nih=True)
             for one in labelled
             if one.split == "train"
         ]
         self.truth = self._tensor([labels.of_report(study.report, names) for study in self.validation])
         self.head = FindingHead(extractor.cnn_width, len(names)).to(self.device)
-        self.tuned = Tuned(extractor.global_cnn, self.head)
-        self.trained: nn.Module = self.tuned
+        self.classifier = FindingClassifier(extractor.global_cnn, self.head)
+        self.trained: nn.Module = self.classifier
         self.head.bias.data = self._tensor(list(self.prevalences.values())).logit(eps=1e-3)
         if self.nih:
             shares = self._tensor([one.targets for one in self.nih]).mean(dim=0)
-            self.tuned.nih_shift.data = (shares.logit(eps=1e-3) - self.head.bias.data).nan_to_num()
+            self.classifier.nih_shift.data = (shares.logit(eps=1e-3) - self.head.bias.data).nan_to_num()
 
-    def batches(self, random: np.random.Generator, epoch: int) -> list[tuple[Sequence[Example], int]]:
+    def batches(self, random: np.random.Generator, epoch: int) -> list[tuple[Sequence[TrainingImage], int]]:
         """Each with the side of its images. The first epochs take small ones, which are quicker."""
         progress = min(1, epoch / math.ceil(0.8 * self.settings.epochs))
-        side = SIDE_STEP * max(2, round(self.size * MEAN_CUT * (1 + progress) / 2 / SIDE_STEP))
+        side = SIDE_STEP * max(2, round(self.size * MEAN_CROP * (1 + progress) / 2 / SIDE_STEP))
         drawn = random.permutation(len(self.nih))[: math.ceil(self.settings.chestxray14_share * len(self.own))]
         examples = [*self.own, *(self.nih[index] for index in drawn)]
         shuffled = [examples[index] for index in random.permutation(len(examples))]
         return [(batch, side) for batch in in_batches(shuffled, self.settings.batch_size)]
 
-    def loss(self, sized: tuple[Sequence[Example], int]) -> Tensor:
+    def loss(self, sized: tuple[Sequence[TrainingImage], int]) -> Tensor:
         batch, side = sized
         with torch.autocast(self.device.type, enabled=False):  # bfloat16 can't tell neighbouring pixels apart
             images = distorted([self.pixels[one.image] for one in batch], side, self.settings.flip, self.device)
         logits = self.head(self.extractor.global_cells(images))
-        logits = logits + self._tensor([[one.from_nih] for one in batch]) * self.tuned.nih_shift
+        logits = logits + self._tensor([[one.from_nih] for one in batch]) * self.classifier.nih_shift
         targets = self._tensor([one.targets for one in batch])
         known = ~targets.isnan()
         return F.binary_cross_entropy_with_logits(logits[known], targets[known])
@@ -136,13 +136,13 @@ class FineTuning:
         return {"val_loss": loss.item(), "val_auroc": fmean(aurocs.values(), weights) if aurocs else 0.5}
 
     @torch.no_grad()
-    def record(self) -> FindingRecord:
+    def record(self) -> ValidationLogits:
         hashes = [image.sha256 for study in self.validation for image in study.images]
         batches = ([self.pixels[one] for one in batch] for batch in in_batches(hashes, INFERENCE_BATCH))
         cells = (self.extractor.global_cells(whole(batch, self.size, self.device)) for batch in batches)
         logits = torch.cat([self.head(batch) for batch in cells]).unsqueeze(1)
         by_view, present = join_views(logits, views_present(self.validation, self.device))
-        return FindingRecord(self.prevalences, by_view, present, self.truth)
+        return ValidationLogits(self.prevalences, by_view, present, self.truth)
 
     def _tensor(self, values: Sequence[object]) -> Tensor:
         return torch.tensor(values, dtype=torch.float, device=self.device)

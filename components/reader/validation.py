@@ -17,7 +17,7 @@ ANSWERS_FILE = "validation.safetensors"
 
 
 @dataclass(frozen=True)
-class FindingRecord:
+class ValidationLogits:
     prevalences: dict[str, float]  # in the training reports
     logits: Tensor  # [studies, views, findings]
     present: Tensor  # [studies, views]
@@ -33,7 +33,7 @@ class FindingRecord:
         write_tensors(folder / ANSWERS_FILE, {"logits": self.logits, "present": self.present, "truth": self.truth})
 
     @classmethod
-    def load(cls, folder: Path) -> "FindingRecord":
+    def load(cls, folder: Path) -> "ValidationLogits":
         return cls(dict(json.loads((folder / FINDINGS_FILE).read_bytes())), **read_tensors(folder / ANSWERS_FILE))
 
 

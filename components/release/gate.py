@@ -16,7 +16,7 @@ CLINICAL = "clinical_micro_f1"
 
 
 @dataclass(frozen=True)
-class Check:
+class GateCheck:
     name: str
     passed: bool
     figure: float | None  # None where there is nothing to measure, or it couldn't be measured
@@ -30,7 +30,7 @@ def checks(
     studies: Sequence[Study],
     settings: GateSettings,
     scoring: EvaluateSettings,
-) -> list[Check]:
+) -> list[GateCheck]:
     """Judges on the studies of SPLIT. Those of the training split give the protocol its vocabulary."""
     lexicon = load_lexicon(Path(scoring.lexicon) if scoring.lexicon else None)
     shared: dict[str, Any] = {"protocol": scoring.protocol, "lexicon": lexicon, "resamples": scoring.resamples}
@@ -82,8 +82,8 @@ def checks(
     ]
 
 
-def _check(name: str, subject: str, figure: float | None, rule: str, threshold: float) -> Check:
+def _check(name: str, subject: str, figure: float | None, rule: str, threshold: float) -> GateCheck:
     if figure is None:
-        return Check(name, False, None, threshold, f"{subject} can't be measured: too few studies, or no findings")
+        return GateCheck(name, False, None, threshold, f"{subject} can't be measured: too few studies, or no findings")
     passed = {"above": figure > threshold, "at least": figure >= threshold, "at most": figure <= threshold}[rule]
-    return Check(name, passed, figure, threshold, f"{subject} is {figure:.3f}, and must be {rule} {threshold:g}")
+    return GateCheck(name, passed, figure, threshold, f"{subject} is {figure:.3f}, and must be {rule} {threshold:g}")

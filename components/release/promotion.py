@@ -8,7 +8,7 @@ from typing import Any
 
 from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.release.card import annotate
-from glve_cedt.components.release.gate import Check, checks
+from glve_cedt.components.release.gate import GateCheck, checks
 from glve_cedt.components.release.held_out import GateStudies, gate_studies
 from glve_cedt.components.release.lineage import DECISION, FORMAT_VERSION
 from glve_cedt.components.serving.reporter import Reporter
@@ -34,7 +34,7 @@ class Decision:
     champion: str | None = None  # the one that it was judged against
     reason: str | None = None
     studies: dict[str, Any] = field(default_factory=dict)
-    checks: list[Check] = field(default_factory=list)
+    checks: list[GateCheck] = field(default_factory=list)
     at: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="microseconds"))
 
     def to_json(self) -> dict[str, Any]:
@@ -56,13 +56,13 @@ def promote(
         raise InputError(f"{candidate} is an ablation or an extractor. Only versions of {MODEL} are released.")
     ledger = Ledger(registry, candidate.name)
     while True:
-        standing = ledger.read()
-        if standing.champion == candidate.number:
+        history = ledger.read()
+        if history.champion == candidate.number:
             return Decision(str(candidate), "unchanged", f"{candidate} is the champion already.")
-        champion = registry.version(candidate.name, standing.champion) if standing.champion else None
+        champion = registry.version(candidate.name, history.champion) if history.champion else None
         # The decision is stored first, so that no crash leaves a champion without its record.
         decision = _store(registry, candidate, _judge(registry, candidate, champion, settings, force, reason))
-        if decision.outcome == "refused" or ledger.write(standing, (*standing.line, candidate.number)):
+        if decision.outcome == "refused" or ledger.write(history, (*history.champions, candidate.number)):
             return decision
         overtaken = f"The champion changed before {candidate} could take its place, so it is judged again."
         log.info(_store(registry, candidate, Decision(str(candidate), "overtaken", overtaken)).summary)
@@ -72,17 +72,17 @@ def rollback(registry: Registry, name: str, reason: str | None = None) -> Decisi
     """Each rollback goes one champion further back. Only the gate brings a rolled-back version in again."""
     check_reason(False, reason)
     ledger = Ledger(registry, name)
-    standing = ledger.read()
-    earlier = [version for number in standing.line[:-1] if (version := registry.version(name, number))]
+    history = ledger.read()
+    earlier = [version for number in history.champions[:-1] if (version := registry.version(name, number))]
     if not earlier:
         raise InputError(f"{name} has no earlier champion to go back to. `glve models` lists its versions.")
-    if not ledger.write(standing, tuple(version.number for version in earlier)):
+    if not ledger.write(history, tuple(version.number for version in earlier)):
         raise InputError(f"The champion of {name} changed just now, so nothing was rolled back. See `glve models`.")
-    restored, dropped = earlier[-1], f"{name}/{standing.champion}"
+    restored, dropped = earlier[-1], f"{name}/{history.champion}"
     summary = f"Rolled back from {dropped}: {restored} is the champion again." + (
         f" Reason: {reason}" if reason else ""
     )
-    if standing.champion and (version := registry.version(name, standing.champion)):
+    if history.champion and (version := registry.version(name, history.champion)):
         _store(registry, version, Decision(dropped, "rolled back", summary, reason=reason))
     return _store(registry, restored, Decision(str(restored), "restored", summary, dropped, reason))
 
@@ -123,9 +123,9 @@ def _judge(
 
 def _reports(
     registry: Registry, version: Version, role: str, studies: GateStudies, settings: Settings
-) -> tuple[dict[str, str] | None, Check]:
-    def failed(error: Exception) -> tuple[None, Check]:
-        return None, Check(f"{role}_works", False, None, None, f"the {role} doesn't load and predict ({error})")
+) -> tuple[dict[str, str] | None, GateCheck]:
+    def failed(error: Exception) -> tuple[None, GateCheck]:
+        return None, GateCheck(f"{role}_works", False, None, None, f"the {role} doesn't load and predict ({error})")
 
     try:
         model = Reporter(registry.download(version)).model
@@ -139,7 +139,7 @@ def _reports(
     pixels = cache_pixels(images, model.settings.extractor.resize, registry.tracker.workspace)
     model.network.to(choose_device(settings.device))
     reports = generate(model, Features(model, pixels), studies.judged)
-    return reports, Check(f"{role}_works", True, None, None, f"the {role} loads and predicts")
+    return reports, GateCheck(f"{role}_works", True, None, None, f"the {role} loads and predicts")
 
 
 def _store(registry: Registry, version: Version, decision: Decision) -> Decision:

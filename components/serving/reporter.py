@@ -36,7 +36,7 @@ class View:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Prediction:
     report: str
     findings: dict[str, str]
     views: list[View]
@@ -53,13 +53,13 @@ class Reporter:
 
     def report(self, *images: ImageSource) -> str:
         """The report for a frontal image, a lateral one, or both in either order."""
-        reading = self.read(*images)
-        for warning in reading.warnings:
+        prediction = self.read(*images)
+        for warning in prediction.warnings:
             log.warning(warning)
-        return reading.report
+        return prediction.report
 
     @torch.no_grad()
-    def read(self, *images: ImageSource) -> Reading:
+    def read(self, *images: ImageSource) -> Prediction:
         """The report, the findings that it states, and where the model looked."""
         if not 1 <= len(images) <= len(VIEWS):
             raise InputError(f"A study is a frontal image, a lateral one or both, and {len(images)} were given.")
@@ -78,17 +78,19 @@ class Reporter:
             for (view, image), square, heat, crop in zip(views.items(), squares, extraction.heat, crops, strict=True)
         ]
         unread = f"Both images look like {seen[0].view} views, so only the first was read."
-        return Reading(report, label(report), seen, [unread] if len(seen) < len(images) else [])
+        return Prediction(report, label(report), seen, [unread] if len(seen) < len(images) else [])
 
-    def document(self, reading: Reading, sources: Sequence[str]) -> dict[str, Any]:
-        """A reading as `glve predict --json` and `glve serve` give it. `sources` names the images that were given."""
+    def document(self, prediction: Prediction, sources: Sequence[str]) -> dict[str, Any]:
+        """The JSON of `glve predict` and `glve serve`. `sources` names the images that were given."""
         return {
-            "report": reading.report,
-            "findings": reading.findings,
+            "report": prediction.report,
+            "findings": prediction.findings,
             "model": self.name,
             "synthetic": self.synthetic,
-            "views": [{"view": one.view, "source": sources[one.position], "crop": one.crop} for one in reading.views],
-            "warnings": reading.warnings,
+            "views": [
+                {"view": one.view, "source": sources[one.position], "crop": one.crop} for one in prediction.views
+            ],
+            "warnings": prediction.warnings,
         }
 
 

@@ -6,7 +6,7 @@ from pycocoevalcap.bleu.bleu import Bleu
 
 
 def corpus_bleu(predictions: Sequence[str], references: Sequence[str]) -> tuple[float, float, float, float]:
-    """BLEU-1 to 4 of text that a `Protocol` has cleaned, with one reference for each prediction."""
+    """BLEU-1 to 4 of text that a `ScoringProtocol` has cleaned, with one reference for each prediction."""
     pairs = dict(enumerate(zip(predictions, references, strict=True)))
     scores, _ = Bleu(4).compute_score(
         {index: [reference] for index, (_, reference) in pairs.items()},

@@ -29,20 +29,20 @@ def words(text: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Protocol:
+class ScoringProtocol:
     name: str
     vocabulary: frozenset[str] | None = None
     max_words: int | None = None
 
     @classmethod
-    def r2gen(cls, training_reports: Iterable[str]) -> "Protocol":
+    def r2gen(cls, training_reports: Iterable[str]) -> "ScoringProtocol":
         """As published IU X-ray scores are computed: references lose their rare words and their tail."""
         counts = Counter(word for report in training_reports for word in words(report))
         vocabulary = frozenset(word for word, count in counts.items() if count >= R2GEN_MIN_COUNT)
         return cls("r2gen", vocabulary, R2GEN_MAX_WORDS)
 
     @classmethod
-    def full(cls) -> "Protocol":
+    def full(cls) -> "ScoringProtocol":
         return cls("full")
 
     def prediction(self, text: str) -> str:

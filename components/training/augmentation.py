@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from glve_cedt.components.data.batches import stacked
 
-MEAN_CUT = 0.88  # the share of an image's side that `distorted` keeps
+MEAN_CROP = 0.88  # the share of an image's side that `distorted` keeps
 
 
 def augmented(images: Sequence[np.ndarray], size: int, flip: bool, device: torch.device) -> Tensor:
@@ -24,7 +24,7 @@ def distorted(images: Sequence[np.ndarray], size: int, flip: bool, device: torch
     """Each turned by up to 8°, cut to between 76 % and all of its side, and with its greys changed."""
     count = len(images)
     angle, zoom, across, down, gamma, contrast, mirrored = 2 * torch.rand(7, count) - 1
-    side = MEAN_CUT + 0.12 * zoom
+    side = MEAN_CROP + 0.12 * zoom
     cos, sin = side * (0.14 * angle).cos(), side * (0.14 * angle).sin()
     way = mirrored.sign() if flip else 1
     room = 1.04 - side

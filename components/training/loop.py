@@ -23,7 +23,7 @@ OnEpoch = Callable[[History], None]  # called once each epoch's checkpoint is on
 log = logging.getLogger(__name__)
 
 
-class Job(Protocol):
+class TrainingJob(Protocol):
     name: str
     trained: nn.Module  # its child `extractor`, if it has one, gets the extractor's learning rate
 
@@ -34,18 +34,18 @@ class Job(Protocol):
     def validate(self) -> dict[str, float]: ...
 
 
-def merit(figures: dict[str, float], select_by: str) -> tuple[float, float]:
+def validation_rank(figures: dict[str, float], select_by: str) -> tuple[float, float]:
     """Higher is better. The loss settles a tie, as when BLEU-4 is still 0."""
     return (0.0 if select_by == "loss" else round(figures[f"val_{select_by}"], 6), -figures["val_loss"])
 
 
 def best_epoch(history: History, select_by: str) -> int:
     """Counted from 1."""
-    return 1 + max(range(len(history)), key=lambda index: merit(history[index], select_by))
+    return 1 + max(range(len(history)), key=lambda index: validation_rank(history[index], select_by))
 
 
 def fit(
-    job: Job,
+    job: TrainingJob,
     settings: LoopSettings,
     seed: int,
     select_by: str,
@@ -93,7 +93,7 @@ def fit(
 
 
 def _train_epoch(
-    job: Job, optimiser: torch.optim.Adam, settings: LoopSettings, seed: int, epoch: int, anneal: bool
+    job: TrainingJob, optimiser: torch.optim.Adam, settings: LoopSettings, seed: int, epoch: int, anneal: bool
 ) -> float:
     random = np.random.default_rng([seed, epoch])
     torch.manual_seed(int(random.integers(2**63)))
@@ -116,7 +116,7 @@ def _train_epoch(
     return total / len(batches)
 
 
-def _require_finite(loss: float, job: Job, epoch: int) -> float:
+def _require_finite(loss: float, job: TrainingJob, epoch: int) -> float:
     if not math.isfinite(loss):
         raise GlveError(
             f"{job.name}: the loss became {loss} in epoch {epoch}, so training stopped. Finished steps and earlier "

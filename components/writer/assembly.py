@@ -16,7 +16,7 @@ from glve_cedt.components.data.batches import in_batches
 from glve_cedt.components.data.images.pixels import Pixels
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.calibration import thresholds
-from glve_cedt.components.reader.validation import FindingRecord
+from glve_cedt.components.reader.validation import ValidationLogits
 from glve_cedt.components.text.protocols import words
 from glve_cedt.components.text.sentences import Sentence, sentences
 from glve_cedt.components.text.tokeniser import detokenise, tokenise
@@ -25,7 +25,7 @@ from glve_cedt.components.writer.expected_overlap import common_phrases
 from glve_cedt.components.writer.features import Features
 from glve_cedt.components.writer.generation import BATCH
 from glve_cedt.components.writer.model import ReportModel
-from glve_cedt.components.writer.phrase_bank import Stock
+from glve_cedt.components.writer.phrase_bank import PhraseBank
 from glve_cedt.infra.config.settings import FindingSettings
 from glve_cedt.models.reader import across_views
 from glve_cedt.models.sampling import sample
@@ -48,20 +48,22 @@ def guide(
     output: Path,
 ) -> None:
     """Write the model of the folder `trained` to `output`, with `settings` applied."""
-    model, record = ReportModel.load(trained), FindingRecord.load(tuned)
+    model, record = ReportModel.load(trained), ValidationLogits.load(tuned)
     model.network.thresholds = thresholds(record, settings)
     model.network.to(device)
     stock = _stock(model, Features(model, pixels, cache), studies, record, seed) if settings.consensus else None
     replace(model, settings=model.settings.model_copy(update={"findings": settings}), stock=stock).save(output)
 
 
-def _stock(model: ReportModel, features: Features, studies: Sequence[Study], record: FindingRecord, seed: int) -> Stock:
+def _stock(
+    model: ReportModel, features: Features, studies: Sequence[Study], record: ValidationLogits, seed: int
+) -> PhraseBank:
     training = [study for study in studies if study.split == "train"]
     limit, min_count = model.settings.text.max_tokens, model.settings.text.min_count
     shared = _shared_sentences(training, min_count)
     lengths = [min(limit, len(words(study.report))) for study in studies if study.split == "val"]
     expected = across_views(record.logits, record.present).sigmoid().sum(dim=1).numpy()
-    stock = Stock(
+    stock = PhraseBank(
         phrases=common_phrases([words(study.report)[:limit] for study in training], min_count),
         reports=_drawn_reports(model, features, training, seed),
         fillers=[sentence.text for sentence in shared if sentence.fits(())][:FILLERS],

@@ -11,7 +11,7 @@ from itertools import combinations
 from glve_cedt.components.text.protocols import words
 from glve_cedt.components.text.sentences import Sentence, repeats_itself, sentences
 from glve_cedt.components.writer.expected_overlap import ExpectedOverlap
-from glve_cedt.components.writer.phrase_bank import Stock
+from glve_cedt.components.writer.phrase_bank import PhraseBank
 from glve_cedt.components.writer.plain_sentences import PLAIN
 
 STARTS = 12  # of the search for the normal report
@@ -21,7 +21,7 @@ Report = tuple[Sentence, ...]
 
 
 class Editor:
-    def __init__(self, stock: Stock) -> None:
+    def __init__(self, stock: PhraseBank) -> None:
         self.stock = stock
         self._search = lru_cache(maxsize=4_096)(self._best_from)
 

@@ -14,7 +14,7 @@ from glve_cedt.components.reader import labels
 from glve_cedt.components.reader.extractor import WEIGHTS_FILE, build_extractor
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.writer.editor import Editor
-from glve_cedt.components.writer.phrase_bank import Stock
+from glve_cedt.components.writer.phrase_bank import PhraseBank
 from glve_cedt.infra.config.settings import ModelSettings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import atomic, write_json
@@ -34,7 +34,7 @@ class ReportModel:
     settings: ModelSettings
     synthetic: bool = False  # trained on phantoms
     findings: Sequence[str] = ()  # those of `guided`'s classifier and prompt
-    stock: Stock | None = None
+    stock: PhraseBank | None = None
 
     @classmethod
     def build(
@@ -65,7 +65,7 @@ class ReportModel:
             vocabulary, findings = Vocabulary(description["vocabulary"]), description.get("findings", ())
             model = cls.build(settings, vocabulary, description["synthetic"], findings)
             if stock := description.get("stock"):
-                model = replace(model, stock=Stock.from_json(stock, vocabulary))
+                model = replace(model, stock=PhraseBank.from_json(stock, vocabulary))
             model.network.load_state_dict(read_tensors(folder / WEIGHTS_FILE))
         except InputError:
             raise

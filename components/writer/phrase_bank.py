@@ -11,7 +11,7 @@ TEXTS = ("reports", "fillers", "wordings")
 
 
 @dataclass(frozen=True)
-class Stock:
+class PhraseBank:
     phrases: Mapping[Phrase, float]  # the training reports' common ones
     reports: Sequence[str]  # the decoder's output, which whoever has the weights could draw again
     fillers: Sequence[str]  # sentences that training reports share, and that state no finding
@@ -28,7 +28,7 @@ class Stock:
         }
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any], vocabulary: Vocabulary) -> "Stock":
+    def from_json(cls, stored: Mapping[str, Any], vocabulary: Vocabulary) -> "PhraseBank":
         phrases = {(tuple(gram), before): share for gram, before, share in stored["phrases"]}
         reports, fillers, wordings = ([*map(vocabulary.decode, stored[part])] for part in TEXTS)
         normal = vocabulary.decode(stored["normal"]) if stored["normal"] else ""

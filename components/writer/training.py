@@ -15,9 +15,9 @@ from glve_cedt.components.data.images.pixels import Pixels
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader import calibration
 from glve_cedt.components.reader.extractor import WEIGHTS_FILE, load_weights
-from glve_cedt.components.reader.validation import FindingRecord
+from glve_cedt.components.reader.validation import ValidationLogits
 from glve_cedt.components.text.bleu import corpus_bleu
-from glve_cedt.components.text.protocols import Protocol
+from glve_cedt.components.text.protocols import ScoringProtocol
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.training.checkpoints import History
 from glve_cedt.components.training.loop import OnEpoch, best_epoch, fit
@@ -33,7 +33,7 @@ STUDIES_TO_STANDARDISE_BY = 600
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingResult:
     history: History
     best_epoch: int
     val_loss_shuffled: float  # the best epoch's validation loss when each report gets another study's images
@@ -58,14 +58,14 @@ def train(
     output: Path,
     checkpoints: Path,
     on_epoch: OnEpoch,
-) -> Training:
+) -> TrainingResult:
     """Write the model of the best epoch on validation to the folder `output`.
 
     `pretrained` is the output of pretraining or, with `findings.enabled`, of fine-tuning.
     """
     torch.manual_seed(seed)
     reports = [study.report for study in studies if study.split == "train"]
-    record = FindingRecord.load(pretrained) if pretrained and architecture.findings.enabled else None
+    record = ValidationLogits.load(pretrained) if pretrained and architecture.findings.enabled else None
     vocabulary = Vocabulary.of(reports, architecture.text.min_count)
     model = ReportModel.build(architecture, vocabulary, synthetic, list(record.prevalences) if record else ())
     if pretrained and record:
@@ -85,7 +85,7 @@ def train(
     model.save(output)
     order = [job.validation[index] for index in np.random.default_rng(0).permutation(len(job.validation))]
     shuffled = job.mean_loss(order, images_of=order[1:] + order[:1])
-    return Training(
+    return TrainingResult(
         history, best_epoch(history, settings.select_by), shuffled, model.network.transformer.level_weights()
     )
 
@@ -101,7 +101,7 @@ class ReportTraining:
         self.batch_size = settings.batch_size
         self.training = [study for study in studies if study.split == "train"]
         self.validation = [study for study in studies if study.split == "val"]
-        self.protocol = Protocol.r2gen(study.report for study in self.training)
+        self.protocol = ScoringProtocol.r2gen(study.report for study in self.training)
         self.tokens = {
             study.id: model.vocabulary.encode(study.report, model.settings.text.max_tokens)
             for study in (*self.training, *self.validation)

@@ -36,19 +36,19 @@ def predict(
     reporter = load(model)
     results: list[dict[str, Any]] = []
     for id, files in track(wanted.items(), "Writing reports", len(wanted)):
-        reading = reporter.read(*files)
-        for warning in reading.warnings:
+        prediction = reporter.read(*files)
+        for warning in prediction.warnings:
             log.warning(f"Study {id}: {warning}" if studies else warning)
-        result = reporter.document(reading, list(map(str, files)))
+        result = reporter.document(prediction, list(map(str, files)))
         results.append({"id": id, **result} if studies else result)
     if studies:
         emit(as_json, results, "\n".join(f"{result['id']}: {result['report']}" for result in results))
     else:
         stated = [
-            f"{name.replace('_', ' ')} ({state})" for name, state in reading.findings.items() if state != "absent"
+            f"{name.replace('_', ' ')} ({state})" for name, state in prediction.findings.items() if state != "absent"
         ]
         footer = f"Findings: {', '.join(stated) or 'none stated'}\nModel: {reporter.name}. For research only."
-        emit(as_json, results[0], f"{reading.report}\n\n{footer}")
+        emit(as_json, results[0], f"{prediction.report}\n\n{footer}")
 
 
 @app.command()

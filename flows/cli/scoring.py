@@ -16,7 +16,7 @@ REFERENCE_FILE = f"{REPORT_FILE}; an annotation.json; or a manifest."
 FILE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet")
 
 On = Annotated[str, typer.Option(help="The split to score, where the references have splits: train, val or test.")]
-Protocol = Annotated[
+ProtocolOption = Annotated[
     str, typer.Option(help="r2gen, as published scores are computed, or full. Without a training split it is full.")
 ]
 Metrics = Annotated[str, typer.Option(help="Which scores, separated by commas. Only meteor needs Java.")]
@@ -32,7 +32,7 @@ def score(
     predictions: Annotated[Path, typer.Argument(help=f"{REPORT_FILE}.")],
     references: Annotated[Path, typer.Option(help=REFERENCE_FILE)],
     on: On = "test",
-    protocol: Protocol = "r2gen",
+    protocol: ProtocolOption = "r2gen",
     metrics: Metrics = ALL_METRICS,
     lexicon: LexiconFile = None,
     partial: Partial = False,
@@ -75,7 +75,7 @@ def compare(
         Path | None, typer.Option(help=f"{REFERENCE_FILE} By default, the data of the run or version.")
     ] = None,
     on: On = "test",
-    protocol: Protocol = "r2gen",
+    protocol: ProtocolOption = "r2gen",
     metrics: Metrics = ALL_METRICS,
     lexicon: LexiconFile = None,
     partial: Partial = False,

@@ -19,17 +19,17 @@ REMEMBERED = 200  # champions to roll back through; more would pass the length o
 
 
 @dataclass(frozen=True)
-class Standing:
-    entries: int
-    line: tuple[int, ...]  # the versions that were champion and not rolled back, the present one last
+class ChampionHistory:
+    entries: int  # the changes that the ledger holds
+    champions: tuple[int, ...]  # the versions that were champion and not rolled back, the present one last
 
     @property
     def champion(self) -> int | None:
-        return self.line[-1] if self.line else None
+        return self.champions[-1] if self.champions else None
 
     @property
     def previous(self) -> int | None:
-        return self.line[-2] if len(self.line) > 1 else None
+        return self.champions[-2] if len(self.champions) > 1 else None
 
 
 class Ledger:
@@ -49,20 +49,20 @@ class Ledger:
             model = self.client.get_registered_model(name)
         self.run_id = model.tags["ledger"]
 
-    def read(self) -> Standing:
-        standing, applied = self._last()
+    def read(self) -> ChampionHistory:
+        history, applied = self._last()
         if not applied:
             return self._apply()
         champion = self.registry.aliases(self.name).get("champion")
-        if champion == standing.champion:
-            return standing
+        if champion == history.champion:
+            return history
         # Someone moved or removed the alias in MLflow itself. What is being served is the champion.
-        return Standing(standing.entries, (*standing.line, champion) if champion else ())
+        return ChampionHistory(history.entries, (*history.champions, champion) if champion else ())
 
-    def write(self, seen: Standing, line: tuple[int, ...]) -> bool:
-        """Make `line` the standing, unless it has changed since it was `seen`."""
+    def write(self, seen: ChampionHistory, champions: tuple[int, ...]) -> bool:
+        """Record `champions`, unless another worker has changed the history since it was `seen`."""
         key = _key(seen.entries + 1)
-        entry = json.dumps({"format_version": FORMAT_VERSION, "line": line[-REMEMBERED:], "id": uuid.uuid4().hex})
+        entry = json.dumps({"format_version": FORMAT_VERSION, "line": champions[-REMEMBERED:], "id": uuid.uuid4().hex})
         try:
             self.client.log_param(self.run_id, key, entry)
         except TrackingError:
@@ -72,25 +72,25 @@ class Ledger:
         self._apply()
         return won
 
-    def _last(self) -> tuple[Standing, bool]:
+    def _last(self) -> tuple[ChampionHistory, bool]:
         data = self.client.get_run(self.run_id).data
         if not data.params:
-            return Standing(0, ()), True
+            return ChampionHistory(0, ()), True
         key = _key(len(data.params))
         entry = json.loads(data.params[key])
         if entry["format_version"] > FORMAT_VERSION:
             raise InputError(f"A later release of glve-cedt chose the champion of {self.name}. Upgrade this one.")
-        return Standing(len(data.params), tuple(entry["line"])), key in data.tags
+        return ChampionHistory(len(data.params), tuple(entry["line"])), key in data.tags
 
-    def _apply(self) -> Standing:
+    def _apply(self) -> ChampionHistory:
         """Repeats until no entry came in meanwhile, since our writes may have landed on top of a later one's."""
-        standing = None
-        while standing != (standing := self._last()[0]):
-            for alias, number in (("previous", standing.previous), ("champion", standing.champion)):
+        history = None
+        while history != (history := self._last()[0]):
+            for alias, number in (("previous", history.previous), ("champion", history.champion)):
                 self._set_alias(alias, number if number and self.registry.version(self.name, number) else None)
-        key = _key(standing.entries)
+        key = _key(history.entries)
         unless(INVALID, "BAD_REQUEST", call=lambda: self.client.set_tag(self.run_id, key, "applied"))
-        return standing
+        return history
 
     def _set_alias(self, alias: str, number: int | None) -> None:
         try:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from glve_cedt.components.data.images.loading import SUFFIXES
-from glve_cedt.components.data.parsed import Draft, ImageFile, Reading
+from glve_cedt.components.data.parsed import Entry, ImageFile, ParsedSource
 from glve_cedt.components.data.records import NIH_LABELS, Box
 from glve_cedt.components.data.sources.listing import Source, best_copy, image_stem
 from glve_cedt.components.data.sources.tables import read_table, read_text
@@ -23,7 +23,7 @@ BOX_COLUMNS = {"Image Index": (), "Finding Label": (), "x": ("Bbox [x",), "y": (
 LABELS = {label.lower(): label for label in NIH_LABELS} | {"infiltrate": "Infiltration"}
 
 
-def read_chestxray14(source: Source, split: Path | str | None) -> Reading:
+def read_chestxray14(source: Source, split: Path | str | None) -> ParsedSource:
     """`split` is None for 7:1:2 by patient, "official" or one of NIH's two lists for those, or a table."""
     table = source.table(LABEL_COLUMNS, names=["Data_Entry_2017_v2020", "Data_Entry_2017"])
     if not table:
@@ -38,23 +38,23 @@ def read_chestxray14(source: Source, split: Path | str | None) -> Reading:
     listed = _read_split(source, split) if split else {}
     boxes = _read_boxes(source)
 
-    reading = Reading(published_split=bool(split), synthetic=source.synthetic)
+    parsed = ParsedSource(published_split=bool(split), synthetic=source.synthetic)
     for row in read_table(table, LABEL_COLUMNS):
         stem = image_stem(row["Image Index"])
         name = f"{stem}.png"
         patient = patient_id(row["Patient ID"] or stem.partition("_")[0])
         labels = _parse_labels(row["Finding Labels"])
         if stem not in copies:
-            reading.exclude(name, "image missing")
+            parsed.exclude(name, "image missing")
         elif labels is None:
-            reading.exclude(name, "unknown label", row["Finding Labels"])
+            parsed.exclude(name, "unknown label", row["Finding Labels"])
         elif split and stem not in listed:
-            reading.exclude(name, "not in the split")
+            parsed.exclude(name, "not in the split")
         else:
             part = listed[stem] or hash_split(patient, test=0) if split else hash_split(patient)
             images = (ImageFile(str(best_copy(copies[stem])), "frontal"),)
-            reading.drafts.append(Draft(name, patient, part, images, labels=labels, boxes=boxes.get(stem, ())))
-    return reading
+            parsed.entries.append(Entry(name, patient, part, images, labels=labels, boxes=boxes.get(stem, ())))
+    return parsed
 
 
 def _label(word: str) -> str | None:

@@ -16,7 +16,7 @@ from glve_cedt.components.data.datasets.iu_reports import (
     study_number,
 )
 from glve_cedt.components.data.images.loading import SUFFIXES
-from glve_cedt.components.data.parsed import Draft, ImageFile, Reading
+from glve_cedt.components.data.parsed import Entry, ImageFile, ParsedSource
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.data.sources.listing import Source, best_copy, image_stem
 from glve_cedt.components.data.sources.tables import read_table
@@ -29,14 +29,14 @@ PROJECTION_COLUMNS = {"filename": (), "projection": ("view",)}
 log = logging.getLogger(__name__)
 
 
-def read_iu_xray(source: Source, split_file: Path | None) -> Reading:
+def read_iu_xray(source: Source, split_file: Path | None) -> ParsedSource:
     annotation = _find_annotation(source, split_file)
     listed = _read_split(split_file) if split_file else annotation
-    reading = Reading(published_split=bool(listed), synthetic=source.synthetic)
-    reports = _gather_reports(source, annotation, reading)
-    if not reports and not reading.excluded:
+    parsed = ParsedSource(published_split=bool(listed), synthetic=source.synthetic)
+    reports = _gather_reports(source, annotation, parsed)
+    if not reports and not parsed.excluded:
         reports = {number: report for number, report in listed.items() if report.findings}
-    if not reports and not reading.excluded:
+    if not reports and not parsed.excluded:
         raise InputError(
             f"{source.name} holds no IU X-ray reports: no Open-i XML files (NLMCXR_reports.tgz), indiana_reports.csv "
             "or annotation.json. Name the folder with both reports and images; `glve download iu-xray DIR` gets them."
@@ -53,14 +53,14 @@ def read_iu_xray(source: Source, split_file: Path | None) -> Reading:
         entry = listed.get(number)
         name = entry.id if entry and entry.id else f"CXR{number}"
         if listed and not entry:
-            reading.exclude(name, "not in the split")
+            parsed.exclude(name, "not in the split")
         elif number not in images:
-            reading.exclude(name, "image missing" if report.images else "no image")
+            parsed.exclude(name, "image missing" if report.images else "no image")
         else:
             split = entry.split if entry else hash_split(str(number))
             text = (report.findings, report.impression, report.mesh)
-            reading.drafts.append(Draft(name, str(number), split, images[number], *text))
-    return reading
+            parsed.entries.append(Entry(name, str(number), split, images[number], *text))
+    return parsed
 
 
 def _read_split(path: Path) -> dict[int, Report]:
@@ -93,7 +93,7 @@ def _find_annotation(source: Source, split_file: Path | None) -> dict[int, Repor
     return lookalikes[found] if found else {}
 
 
-def _gather_reports(source: Source, annotation: dict[int, Report], reading: Reading) -> dict[int, Report]:
+def _gather_reports(source: Source, annotation: dict[int, Report], parsed: ParsedSource) -> dict[int, Report]:
     """Each study's report from the fullest form that has it: the XML, then Kaggle's table, then the annotation."""
     table = source.table(KAGGLE_COLUMNS, KAGGLE_OPTIONAL, names=["indiana_reports"])
     from_xml, refused = [], {}
@@ -113,7 +113,7 @@ def _gather_reports(source: Source, annotation: dict[int, Report], reading: Read
                 refused[f"CXR{report.number}"] = ("conflicting reports", "The source has two different ones.")
         reports |= seen
     for name, (reason, detail) in refused.items():
-        reading.exclude(name, reason, detail)
+        parsed.exclude(name, reason, detail)
     return {number: report for number, report in reports.items() if f"CXR{number}" not in refused}
 
 

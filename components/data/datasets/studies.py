@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from glve_cedt.components.data.parallel import map_in_threads
-from glve_cedt.components.data.parsed import Draft, ImageFile, Reading
+from glve_cedt.components.data.parsed import Entry, ImageFile, ParsedSource
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.data.sources.archives import is_archive
 from glve_cedt.components.data.sources.listing import SYNTHETIC_MARKER, open_source
@@ -33,7 +33,7 @@ BETWEEN_PATHS = re.compile(
 )  # a comma, only after an extension
 
 
-def read_study_table(source: str, split_file: Path | None, workspace: Workspace) -> Reading:
+def read_study_table(source: str, split_file: Path | None, workspace: Workspace) -> ParsedSource:
     table = local_copy(source, workspace)
     folder = posixpath.dirname(source) if is_s3(source) else str(table.parent)
     if table.is_dir() or is_archive(table):
@@ -59,24 +59,24 @@ def read_study_table(source: str, split_file: Path | None, workspace: Workspace)
     # A row without a split follows its patient's other studies.
     by_patient = dict(sorted((row["patient"], split) for row, split in zip(rows, stated, strict=True) if split))
 
-    reading = Reading(synthetic=(table.parent / SYNTHETIC_MARKER).exists())
+    parsed = ParsedSource(synthetic=(table.parent / SYNTHETIC_MARKER).exists())
     for number, (row, images, split) in enumerate(zip(rows, named, stated, strict=True), start=1):
         name, patient = row["id"], row["patient"]
         if not name:
-            reading.exclude(f"row {number}", "no id")
+            parsed.exclude(f"row {number}", "no id")
         elif not patient:
-            reading.exclude(name, "no patient")
+            parsed.exclude(name, "no patient")
         elif split_file and not split:
-            reading.exclude(name, "not in the split")
+            parsed.exclude(name, "not in the split")
         elif not images:
-            reading.exclude(name, "no image")
+            parsed.exclude(name, "no image")
         elif missing := [image.path for image in images if not paths[image.path]]:
-            reading.exclude(name, "image missing", missing[0])
+            parsed.exclude(name, "image missing", missing[0])
         else:
             files = tuple(ImageFile(paths[image.path], image.view) for image in images)
             split = split or by_patient.get(patient) or hash_split(patient)
-            reading.drafts.append(Draft(name, patient, split, files, row["report"], row["impression"]))
-    return reading
+            parsed.entries.append(Entry(name, patient, split, files, row["report"], row["impression"]))
+    return parsed
 
 
 def _named_images(row: dict[str, str]) -> list[ImageFile]:

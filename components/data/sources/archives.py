@@ -40,7 +40,7 @@ class Member:
 
 
 @dataclass
-class Allowance:
+class UnpackLimit:
     """What an archive, together with the archives in it, may unpack to."""
 
     archive: Path
@@ -48,14 +48,14 @@ class Allowance:
     members_used: int = 0
 
     def __post_init__(self) -> None:
-        self.limit = min(MAX_BYTES, max(ALWAYS_ALLOWED_BYTES, MAX_GROWTH * self.archive.stat().st_size))
+        self.max_bytes = min(MAX_BYTES, max(ALWAYS_ALLOWED_BYTES, MAX_GROWTH * self.archive.stat().st_size))
 
     def take(self, size: int) -> None:
         self.bytes_used += size
         self.members_used += 1
-        if self.bytes_used > self.limit or self.members_used > MAX_MEMBERS:
+        if self.bytes_used > self.max_bytes or self.members_used > MAX_MEMBERS:
             raise InputError(
-                f"{self.archive} unpacks to more than the limit of {self.limit / 2**30:.0f} GB or {MAX_MEMBERS:,} "
+                f"{self.archive} unpacks to more than the limit of {self.max_bytes / 2**30:.0f} GB or {MAX_MEMBERS:,} "
                 "files. If you trust it, unpack it yourself and name the folder."
             )
 
@@ -75,11 +75,11 @@ def unpack(archive: Path, workspace: Workspace) -> Path:
         for leftover in folder.parent.glob(f".{folder.name}.*{PARTIAL}"):
             remove(leftover)
         log.info("Unpacking %s", archive)
-        allowance = Allowance(archive)
+        limit = UnpackLimit(archive)
         try:
             with atomic(folder) as unfinished:
-                for inner in filter(is_archive, _extract(archive, unfinished, allowance)):
-                    _extract(inner, inner.with_name(f"{inner.name}.unpacked"), allowance)
+                for inner in filter(is_archive, _extract(archive, unfinished, limit)):
+                    _extract(inner, inner.with_name(f"{inner.name}.unpacked"), limit)
                     inner.unlink()
         except OSError as error:
             raise GlveError(
@@ -97,7 +97,7 @@ def is_unpacked_among(archive: Path, files: dict[str, list[Path]], workspace: Wo
     listing = _cache_folder(archive, workspace).with_suffix(".json")
     if not listing.exists():
         members = []
-        with closing(_members(archive, Allowance(archive))) as found:
+        with closing(_members(archive, UnpackLimit(archive))) as found:
             for member in found:
                 if member.name.name.startswith("."):
                     continue
@@ -113,30 +113,28 @@ def _cache_folder(archive: Path, workspace: Workspace) -> Path:
     return workspace.cache / "unpacked" / digest(FORMAT_VERSION, str(archive), status.st_size, status.st_mtime_ns)
 
 
-def _extract(archive: Path, folder: Path, allowance: Allowance) -> list[Path]:
+def _extract(archive: Path, folder: Path, limit: UnpackLimit) -> list[Path]:
     folder.mkdir(exist_ok=True)
     written = set()
-    for member in _members(archive, allowance):
+    for member in _members(archive, limit):
         target = folder / member.name
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with member.open() as content, target.open("wb") as file:
                 shutil.copyfileobj(content, file)
         except DAMAGE as error:
-            raise _damaged(allowance.archive, error) from error
+            raise _damaged(limit.archive, error) from error
         written.add(target)
     return sorted(path for path in written if not path.name.startswith("."))
 
 
-def _members(archive: Path, allowance: Allowance) -> Generator[Member, None, None]:
+def _members(archive: Path, limit: UnpackLimit) -> Generator[Member, None, None]:
     """The plain files of an archive. Links and devices are passed over."""
 
     def safe(name: str) -> PurePosixPath:
         path = PurePosixPath(name.replace("\\", "/"))
         if path.is_absolute() or ".." in path.parts or not path.parts or path.parts[0].endswith(":"):
-            raise InputError(
-                f"{allowance.archive} holds {name!r}, which points outside it. Pack it with relative paths."
-            )
+            raise InputError(f"{limit.archive} holds {name!r}, which points outside it. Pack it with relative paths.")
         return path
 
     try:
@@ -144,17 +142,17 @@ def _members(archive: Path, allowance: Allowance) -> Generator[Member, None, Non
             with zipfile.ZipFile(archive) as zipped:
                 entries = [entry for entry in zipped.infolist() if not entry.filename.endswith(("/", "\\"))]
                 for entry in entries:
-                    allowance.take(entry.file_size)
+                    limit.take(entry.file_size)
                 yield from [Member(safe(e.filename), e.file_size, partial(zipped.open, e)) for e in entries]
         else:
             with tarfile.open(archive) as tar:
                 for item in tar:
-                    allowance.take(item.size)
+                    limit.take(item.size)
                     if item.isfile():
                         yield Member(safe(item.name), item.size, partial(tar.extractfile, item))
                 tar.fileobj.read(2**20)  # gzip compares its checksum only at the very end
     except DAMAGE as error:
-        raise _damaged(allowance.archive, error) from error
+        raise _damaged(limit.archive, error) from error
 
 
 def _damaged(archive: Path, error: Exception) -> InputError:

@@ -46,7 +46,7 @@ class Term(NamedTuple):
     end: int
 
 
-class Entry(NamedTuple):
+class ListedPhrase(NamedTuple):
     section: str
     name: str
     phrase: Phrase
@@ -108,11 +108,11 @@ def _compile(extra: Path | None, content: bytes) -> Lexicon:
 
 
 @lru_cache(maxsize=1)
-def _built_in() -> list[Entry]:
+def _built_in() -> list[ListedPhrase]:
     return _entries(BUILT_IN, BUILT_IN.read_bytes(), extends=[])
 
 
-def _meanings(entries: list[Entry], spellings: Mapping[str, str]) -> dict[Phrase, Meaning]:
+def _meanings(entries: list[ListedPhrase], spellings: Mapping[str, str]) -> dict[Phrase, Meaning]:
     meanings: dict[Phrase, Meaning] = {}
     for section, name, written in entries:
         phrase = tuple(filter(None, (spellings.get(word, word) for word in written)))
@@ -136,12 +136,12 @@ class _Loader(yaml.BaseLoader):
         return mapping
 
 
-def _entries(path: Path, content: bytes, extends: list[Entry]) -> list[Entry]:
-    entries: list[Entry] = []
+def _entries(path: Path, content: bytes, extends: list[ListedPhrase]) -> list[ListedPhrase]:
+    entries: list[ListedPhrase] = []
     try:
         for section, name, patterns in _lists(yaml.load(content, _Loader), extends):
             for pattern in patterns:
-                entries += [Entry(section, name, phrase) for phrase in _phrases(section, name, pattern)]
+                entries += [ListedPhrase(section, name, phrase) for phrase in _phrases(section, name, pattern)]
                 if len(entries) > MAX_PHRASES:
                     raise ValueError(f"it stands for more than {MAX_PHRASES:,} phrases. Give it fewer choices")
     except (yaml.YAMLError, RecursionError) as error:
@@ -152,7 +152,7 @@ def _entries(path: Path, content: bytes, extends: list[Entry]) -> list[Entry]:
     return entries
 
 
-def _lists(document: Any, extends: list[Entry]) -> Iterator[tuple[str, str, list[str]]]:
+def _lists(document: Any, extends: list[ListedPhrase]) -> Iterator[tuple[str, str, list[str]]]:
     if not isinstance(document, dict):
         raise ValueError("a lexicon has sections, such as `findings: {edema: [wet lungs]}`, and this has none")
     version = document.pop("version", str(VERSION))

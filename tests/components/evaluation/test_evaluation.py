@@ -12,7 +12,7 @@ from glve_cedt.components.evaluation.summary import summarise
 from glve_cedt.components.evaluation.verdict import headline
 from glve_cedt.components.reporting.terminal import summary_text
 from glve_cedt.components.text.bleu import corpus_bleu
-from glve_cedt.components.text.protocols import Protocol
+from glve_cedt.components.text.protocols import ScoringProtocol
 from glve_cedt.infra.errors import InputError
 
 NORMAL = "The heart size is normal. The lungs are clear."
@@ -134,7 +134,7 @@ def test_json_reads_back_and_holds_no_report_text(scored, flawed):
 
 
 def test_the_constant_is_the_best_training_report_on_validation(studies):
-    protocol = Protocol.full()
+    protocol = ScoringProtocol.full()
     validation = [protocol.reference(study.report) for study in studies if study.split == "val"]
 
     def bleu_4(study):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from glve_cedt.components.reader.calibration import thresholds
-from glve_cedt.components.reader.validation import FindingRecord, auroc
+from glve_cedt.components.reader.validation import ValidationLogits, auroc
 from glve_cedt.infra.config.settings import FindingSettings
 
 STUDIES = 100
@@ -21,7 +21,7 @@ def record(lateral=True):
     logits = torch.rand(STUDIES, 2, 3, generator=random)
     logits[:20, 0, 0] += 5
     present = torch.tensor([[True, lateral]] * STUDIES)
-    return FindingRecord(dict.fromkeys(["seen", "unseen", "absent"], 0.2), logits, present, truth)
+    return ValidationLogits(dict.fromkeys(["seen", "unseen", "absent"], 0.2), logits, present, truth)
 
 
 @pytest.mark.parametrize("rate", [0, 0.5, 1, 2])

@@ -56,20 +56,20 @@ def test_every_form_of_an_image_gives_the_same_pixels(reporter, tmp_path):
     ]
     expected = reporter.read(image)
     for form in forms:
-        reading = reporter.read(form)
-        assert np.array_equal(reading.views[0].image, expected.views[0].image)
-        assert reading.report == expected.report
+        prediction = reporter.read(form)
+        assert np.array_equal(prediction.views[0].image, expected.views[0].image)
+        assert prediction.report == expected.report
 
 
 def test_of_two_frontal_images_the_second_is_said_to_be_unread(reporter, caplog):
     first, second = phantom("frontal", "cardiomegaly"), phantom("frontal")
-    reading = reporter.read(first, second)
+    prediction = reporter.read(first, second)
 
-    assert reading.report == reporter.report(first) != reporter.report(second)
-    assert [seen.position for seen in reading.views] == [0]
-    assert reading.warnings == ["Both images look like frontal views, so only the first was read."]
+    assert prediction.report == reporter.report(first) != reporter.report(second)
+    assert [seen.position for seen in prediction.views] == [0]
+    assert prediction.warnings == ["Both images look like frontal views, so only the first was read."]
     reporter.report(first, second)
-    assert reading.warnings[0] in caplog.messages
+    assert prediction.warnings[0] in caplog.messages
 
 
 def test_a_lateral_image_alone_is_read_as_one(reporter):

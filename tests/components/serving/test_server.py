@@ -104,10 +104,14 @@ def test_health_names_the_version(url, reporter):
 @pytest.mark.parametrize("images", [(FRONTAL, LATERAL), (LATERAL, FRONTAL), (FRONTAL,)], ids=["both", "swapped", "one"])
 def test_the_answer_is_that_of_the_python_interface(url, reporter, images):
     files = dict(zip(("frontal", "lateral"), images, strict=False))
-    answer, reading = post(url, files=files).json(), reporter.read(*images)
+    answer, prediction = post(url, files=files).json(), reporter.read(*images)
 
-    assert (answer["report"], answer["findings"], answer["model"]) == (reading.report, reading.findings, reporter.name)
-    assert [view["crop"] for view in answer["views"]] == [list(seen.crop) for seen in reading.views]
+    assert (answer["report"], answer["findings"], answer["model"]) == (
+        prediction.report,
+        prediction.findings,
+        reporter.name,
+    )
+    assert [view["crop"] for view in answer["views"]] == [list(seen.crop) for seen in prediction.views]
     assert files[answer["views"][0]["source"]] == FRONTAL
     assert answer["warnings"] == []
 
@@ -224,14 +228,14 @@ def test_the_page_works_by_keyboard_and_shows_report_findings_and_crop(page, rep
     for key in ("Tab", "Tab", "Tab", "Enter"):
         page.keyboard.press(key)
 
-    reading = reporter.read(FRONTAL)
-    assert shown_report(page) == reading.report
+    prediction = reporter.read(FRONTAL)
+    assert shown_report(page) == prediction.report
     assert page.locator("#findings .present").all_inner_texts() == ["Cardiomegaly: present"]
     assert page.inner_text("figcaption") == f"Frontal view and its crop: {MARKUP}"
     image, box = (page.locator(selector).bounding_box() for selector in ("img", ".box"))
     left, top = (box["x"] - image["x"]) / image["width"], (box["y"] - image["y"]) / image["height"]
     drawn = (left, top, left + box["width"] / image["width"], top + box["height"] / image["height"])
-    assert drawn == pytest.approx(reading.views[0].crop, abs=0.01)
+    assert drawn == pytest.approx(prediction.views[0].crop, abs=0.01)
 
 
 def test_dropped_files_on_a_narrow_page(page, reporter):

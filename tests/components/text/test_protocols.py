@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glve_cedt.components.text.bleu import corpus_bleu
-from glve_cedt.components.text.protocols import Protocol
+from glve_cedt.components.text.protocols import ScoringProtocol
 
 
 @pytest.mark.parametrize(
@@ -18,23 +18,23 @@ from glve_cedt.components.text.protocols import Protocol
     ],
 )
 def test_cleaning(text, cleaned):
-    assert Protocol.full().prediction(text) == cleaned
+    assert ScoringProtocol.full().prediction(text) == cleaned
 
 
 @given(st.text())
 def test_cleaned_text_is_one_line_of_single_spaces(text):
-    cleaned = Protocol.full().prediction(text)
+    cleaned = ScoringProtocol.full().prediction(text)
     assert cleaned == " ".join(cleaned.split())
     assert "|" not in cleaned
 
 
 def test_r2gen_masks_rare_words_and_cuts_only_references():
-    protocol = Protocol.r2gen(["Clear lungs."] * 3 + ["Rare lungs."] * 2)
+    protocol = ScoringProtocol.r2gen(["Clear lungs."] * 3 + ["Rare lungs."] * 2)
     assert protocol.reference("Rare clear lungs.") == "<unk> clear lungs ."
     assert protocol.prediction("Rare clear lungs.") == "rare clear lungs ."
     long = "Clear lungs. " * 30
     assert len(protocol.reference(long).split()) == 59
-    assert len(protocol.prediction(long).split()) == len(Protocol.full().reference(long).split()) == 90
+    assert len(protocol.prediction(long).split()) == len(ScoringProtocol.full().reference(long).split()) == 90
 
 
 def test_corpus_bleu_is_silent(capsys):

@@ -12,7 +12,7 @@ from glve_cedt.components.text.sentences import repeats_itself, sentences
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.writer.editor import Editor
 from glve_cedt.components.writer.expected_overlap import ExpectedOverlap, common_phrases
-from glve_cedt.components.writer.phrase_bank import Stock
+from glve_cedt.components.writer.phrase_bank import PhraseBank
 from glve_cedt.components.writer.plain_sentences import PLAIN
 
 USUAL = "The heart size is normal. The lungs are clear. There is no pleural effusion or pneumothorax."
@@ -30,7 +30,7 @@ SEEN = ["cardiomegaly", "lung_opacity", "pleural_effusion"]
 
 @pytest.fixture(scope="module")
 def editor():
-    stock = Stock(
+    stock = PhraseBank(
         common_phrases([*map(words, REPORTS)], 1), REPORTS, FILLERS, ["Moderate cardiomegaly.", EFFUSION], (18, 4)
     )
     return Editor(replace(stock, normal=Editor(stock).best_normal_report(19)))
@@ -83,12 +83,12 @@ def test_any_draft_ends_up_stating_just_the_findings_once(editor, findings, draf
 
 
 def test_the_draft_stays_where_the_stock_has_nothing_to_say():
-    assert Editor(Stock({}, ["Befund."], [], [], (5, 0))).edit("Kein Befund.", frozenset(), 0) == "Kein Befund."
+    assert Editor(PhraseBank({}, ["Befund."], [], [], (5, 0))).edit("Kein Befund.", frozenset(), 0) == "Kein Befund."
 
 
 def test_a_stock_is_stored_as_the_models_own_tokens(editor):
     vocabulary = Vocabulary.of([*REPORTS, *editor.stock.wordings], min_count=1)
-    assert Stock.from_json(editor.stock.to_json(vocabulary), vocabulary) == editor.stock
+    assert PhraseBank.from_json(editor.stock.to_json(vocabulary), vocabulary) == editor.stock
 
 
 texts = st.lists(st.sampled_from("abcd"), min_size=6, max_size=6)

@@ -35,14 +35,14 @@ def test_a_write_based_on_old_news_loses(ledger, registry):
 def test_no_promotion_is_lost_among_many_at_once(ledger, registry):
     def promote(number):
         own = Ledger(registry, ledger.name)
-        while not own.write(seen := own.read(), (*seen.line, number)):
+        while not own.write(seen := own.read(), (*seen.champions, number)):
             pass
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(promote, range(1, 7)))
-    line = ledger.read().line
-    assert sorted(line) == [1, 2, 3, 4, 5, 6]
-    assert registry.aliases(ledger.name) == {"champion": line[-1], "previous": line[-2]}
+    champions = ledger.read().champions
+    assert sorted(champions) == [1, 2, 3, 4, 5, 6]
+    assert registry.aliases(ledger.name) == {"champion": champions[-1], "previous": champions[-2]}
 
 
 def test_aliases_catch_up_after_a_crash(ledger, registry, monkeypatch):
@@ -59,4 +59,4 @@ def test_aliases_catch_up_after_a_crash(ledger, registry, monkeypatch):
 def test_an_alias_moved_in_mlflow_itself_counts(ledger, registry):
     ledger.write(ledger.read(), (1,))
     registry.set_alias(ledger.name, "champion", 5)
-    assert ledger.read().line == (1, 5)
+    assert ledger.read().champions == (1, 5)
