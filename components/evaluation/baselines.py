@@ -7,6 +7,7 @@ import numpy as np
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.metrics.overlap import Bleu, Text
+from glve_cedt.components.text.overlap import Occurrence
 from glve_cedt.components.text.protocols import ScoringProtocol
 
 SHUFFLES = 10
@@ -21,7 +22,7 @@ def constant_study(studies: Sequence[Study], protocol: ScoringProtocol) -> Study
         return None
 
     # One report's matches over a corpus are the sum, over its n-grams, of the references that hold each.
-    holders: Counter[object] = Counter()
+    holders: Counter[Occurrence] = Counter()
     length = 0
     for study in judges:
         reference = Text(study.report, protocol.reference(study.report))

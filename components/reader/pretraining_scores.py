@@ -7,10 +7,10 @@ from statistics import fmean
 
 import numpy as np
 import torch
-from sklearn.metrics import roc_auc_score
 
 from glve_cedt.components.data.images.pixels import Pixels
 from glve_cedt.components.data.records import NIH_LABELS, Box, LabelledImage
+from glve_cedt.components.reader.auroc import auroc_by_label
 from glve_cedt.components.reader.pretraining import classify, load_classifier, pretrained_settings
 
 COVERED_SHARE = 0.5
@@ -41,15 +41,11 @@ def score_extractor(
         assert extraction.boxes is not None
         logits += batch.tolist()
         crops += extraction.boxes.tolist()
-    truths = dict(zip(NIH_LABELS, np.array([image.labels for image in images]).T, strict=True))
-    auroc = {
-        label: float(roc_auc_score(truth, guess)) if 0 < truth.sum() < len(truth) else None
-        for (label, truth), guess in zip(truths.items(), np.array(logits).T, strict=True)
-    }
+    truth = np.array([image.labels for image in images])
     pairs = [(crop, box) for image, crop in zip(images, crops, strict=True) for box in image.boxes]
     return ExtractorScores(
-        auroc,
-        positives={label: int(truth.sum()) for label, truth in truths.items()},
+        auroc_by_label(NIH_LABELS, truth, np.array(logits)),
+        positives=dict(zip(NIH_LABELS, truth.sum(axis=0).tolist(), strict=True)),
         boxes=len(pairs),
         crop_coverage=fmean(covers(crop, box) for crop, box in pairs) if pairs else None,
         centre_coverage=fmean(covers(centred(crop), box) for crop, box in pairs) if pairs else None,

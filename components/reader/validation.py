@@ -1,13 +1,12 @@
 """What fine-tuning leaves beside its weights: the findings, and the classifier's answers on validation."""
 
 import json
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
+from glve_cedt.components.reader.auroc import auroc_by_label
 from glve_cedt.infra.storage.files import write_json
 from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
 from glve_cedt.models.reader import across_views
@@ -25,8 +24,9 @@ class ValidationLogits:
 
     def aurocs(self) -> dict[str, float]:
         """Of the findings that some validation studies have, and some don't."""
-        values = auroc(across_views(self.logits, self.present), self.truth).tolist()
-        return {name: value for name, value in zip(self.prevalences, values, strict=True) if math.isfinite(value)}
+        logits = across_views(self.logits, self.present)
+        aurocs = auroc_by_label(self.prevalences, self.truth.cpu().numpy(), logits.cpu().numpy())
+        return {name: value for name, value in aurocs.items() if value is not None}
 
     def save(self, folder: Path) -> None:
         write_json(folder / FINDINGS_FILE, list(self.prevalences.items()))
@@ -35,11 +35,3 @@ class ValidationLogits:
     @classmethod
     def load(cls, folder: Path) -> "ValidationLogits":
         return cls(dict(json.loads((folder / FINDINGS_FILE).read_bytes())), **read_tensors(folder / ANSWERS_FILE))
-
-
-def auroc(logits: Tensor, truth: Tensor) -> Tensor:
-    """For each column of [studies, findings], how often a positive outranks a negative. NaN without one of each."""
-    ranked = logits.T.sort().values.contiguous()
-    below, up_to = (torch.searchsorted(ranked, logits.T.contiguous(), right=right) for right in (False, True))
-    positives = truth.sum(dim=0)
-    return (((below + up_to) / 2 * truth.T).sum(dim=1) - positives**2 / 2) / (positives * (len(truth) - positives))

@@ -1,4 +1,4 @@
-"""The last step of a `guided` model: when to state each finding, and the stock that its drafts are edited by.
+"""The last step of a `guided` model: when to state each finding, and the bank that its drafts are edited by.
 
 It trains nothing, so another `findings.rate` costs no training.
 """
@@ -21,11 +21,10 @@ from glve_cedt.components.text.protocols import words
 from glve_cedt.components.text.sentences import Sentence, sentences
 from glve_cedt.components.text.tokeniser import detokenise, tokenise
 from glve_cedt.components.writer.editor import Editor
-from glve_cedt.components.writer.expected_overlap import common_phrases
 from glve_cedt.components.writer.features import Features
 from glve_cedt.components.writer.generation import BATCH
 from glve_cedt.components.writer.model import ReportModel
-from glve_cedt.components.writer.phrase_bank import PhraseBank
+from glve_cedt.components.writer.phrase_bank import PhraseBank, common_phrases
 from glve_cedt.infra.config.settings import FindingSettings
 from glve_cedt.models.reader import across_views
 from glve_cedt.models.sampling import sample
@@ -51,8 +50,8 @@ def guide(
     model, record = ReportModel.load(trained), ValidationLogits.load(tuned)
     model.network.thresholds = thresholds(record, settings)
     model.network.to(device)
-    stock = _stock(model, Features(model, pixels, cache), studies, record, seed) if settings.consensus else None
-    replace(model, settings=model.settings.model_copy(update={"findings": settings}), stock=stock).save(output)
+    bank = _stock(model, Features(model, pixels, cache), studies, record, seed) if settings.consensus else None
+    replace(model, settings=model.settings.model_copy(update={"findings": settings}), stock=bank).save(output)
 
 
 def _stock(
@@ -63,15 +62,17 @@ def _stock(
     shared = _shared_sentences(training, min_count)
     lengths = [min(limit, len(words(study.report))) for study in studies if study.split == "val"]
     expected = across_views(record.logits, record.present).sigmoid().sum(dim=1).numpy()
-    stock = PhraseBank(
+    bank = PhraseBank(
         phrases=common_phrases([words(study.report)[:limit] for study in training], min_count),
-        reports=_drawn_reports(model, features, training, seed),
-        fillers=[sentence.text for sentence in shared if sentence.fits(())][:FILLERS],
-        wordings=[sentence.text for sentence in shared if sentence.asserts and sentence.fits(sentence.asserts)],
+        sampled_reports=_drawn_reports(model, features, training, seed),
+        normal_sentences=[sentence.text for sentence in shared if sentence.fits(())][:FILLERS],
+        finding_sentences=[
+            sentence.text for sentence in shared if sentence.asserts and sentence.fits(sentence.asserts)
+        ],
         length=np.linalg.lstsq(np.vander(expected, 2, increasing=True), lengths)[0].tolist(),
     )
-    normal = Editor(stock).best_normal_report(fmean(lengths))
-    return replace(stock, normal=normal, fillers=stock.fillers[:KEPT_FILLERS])
+    normal = Editor(bank).best_normal_report(fmean(lengths))
+    return replace(bank, normal_report=normal, normal_sentences=bank.normal_sentences[:KEPT_FILLERS])
 
 
 def _drawn_reports(model: ReportModel, features: Features, training: Sequence[Study], seed: int) -> list[str]:

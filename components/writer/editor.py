@@ -21,18 +21,18 @@ Report = tuple[Sentence, ...]
 
 
 class Editor:
-    def __init__(self, stock: PhraseBank) -> None:
-        self.stock = stock
+    def __init__(self, bank: PhraseBank) -> None:
+        self.bank = bank
         self._search = lru_cache(maxsize=4_096)(self._best_from)
 
     def edit(self, draft: str, findings: frozenset[str], expected_findings: float) -> str:
         stated = self._sentences_on(findings, sentences(draft))
-        length = LENGTH_STEP * round((self.stock.length[0] + self.stock.length[1] * expected_findings) / LENGTH_STEP)
-        return _text(self._search(tuple(sentences(self.stock.normal)), stated, findings, length)) or draft
+        length = LENGTH_STEP * round((self.bank.length[0] + self.bank.length[1] * expected_findings) / LENGTH_STEP)
+        return _text(self._search(tuple(sentences(self.bank.normal_report)), stated, findings, length)) or draft
 
     def best_normal_report(self, length: float) -> str:
         """A search ends at the nearest peak. So this one starts again, with two sentences less, while that helps."""
-        starts: list[Report] = [tuple(sentences(report)) for report in self.stock.reports[:STARTS]]
+        starts: list[Report] = [tuple(sentences(report)) for report in self.bank.sampled_reports[:STARTS]]
         best: Report = ()
         while True:
             known = (tuple(sentence for sentence in start if sentence in self._fillers) for start in starts)
@@ -43,15 +43,15 @@ class Editor:
 
     @cached_property
     def _overlap(self) -> ExpectedOverlap:
-        return ExpectedOverlap(self.stock.phrases, [words(report) for report in self.stock.reports])
+        return ExpectedOverlap(self.bank.phrases, [words(report) for report in self.bank.sampled_reports])
 
     @cached_property
     def _fillers(self) -> list[Sentence]:
-        return list(dict.fromkeys(sentences(" ".join([*self.stock.fillers, self.stock.normal]))))
+        return list(dict.fromkeys(sentences(" ".join([*self.bank.normal_sentences, self.bank.normal_report]))))
 
     def _sentences_on(self, findings: frozenset[str], draft: Sequence[Sentence]) -> Report:
         """The draft's where real reports have them too, since its other ones can be garbled. Else plain ones."""
-        sound = [sentence for sentence in draft if sentence.text in self.stock.wordings]
+        sound = [sentence for sentence in draft if sentence.text in self.bank.finding_sentences]
         chosen: Report = ()
         missing = set(findings)
         for sentence in (*sound, *_plain(findings)):

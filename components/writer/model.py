@@ -96,7 +96,9 @@ class ReportModel:
         if not self.findings:
             return self._draft(features, mask, None)
         logits, predicted = self.network.classify(features, mask)
-        unneeded = self.stock and self.stock.normal and not predicted.any()  # editing keeps only sentences on findings
+        unneeded = (
+            self.stock and self.stock.normal_report and not predicted.any()
+        )  # editing keeps only sentences on findings
         drafts = [""] * len(features) if unneeded else self._draft(features, mask, predicted)
         if not self._editor:
             return drafts

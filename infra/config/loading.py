@@ -4,11 +4,12 @@ import difflib
 import json
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from glve_cedt.infra.config.presets import DEFAULT_VARIANT, PAPER_MODEL, PRESETS, VARIANTS
 from glve_cedt.infra.config.settings import Settings
@@ -61,8 +62,10 @@ def load_settings(
 
 def _default_variant(changes: Mapping[str, Any]) -> str:
     """The paper's model, where the settings ask for an extractor that `guided` can't have."""
-    unfrozen = str(changes.get("train.freeze_extractor")).lower() in ("false", "no", "off", "n", "f", "0")
-    return PAPER_MODEL if unfrozen or changes.get("extractor.branches") == "local" else DEFAULT_VARIANT
+    with suppress(ValidationError):  # a bad value is reported when all the settings are checked
+        if not TypeAdapter(bool).validate_python(changes.get("train.freeze_extractor", True)):
+            return PAPER_MODEL
+    return PAPER_MODEL if changes.get("extractor.branches") == "local" else DEFAULT_VARIANT
 
 
 def read_changes(config: str | Path | None, overrides: Sequence[str]) -> dict[str, Any]:

@@ -14,13 +14,10 @@ from pycocoevalcap.cider.cider import Cider as CocoCider
 from pycocoevalcap.rouge.rouge import Rouge as CocoRouge
 
 from glve_cedt.components.text.bleu import corpus_bleu
+from glve_cedt.components.text.overlap import ORDERS, ROUGE_BETA, Gram, Occurrence, SubsequenceIndex, occurrences
 
-ORDERS = (1, 2, 3, 4)
 BLEU_NAMES = tuple(f"bleu_{order}" for order in ORDERS)
-ROUGE_BETA = 1.2
 CIDER_SIGMA = 6.0
-
-Gram = tuple[str, ...]
 
 
 class Text:
@@ -36,20 +33,12 @@ class Text:
         return [Counter(zip(*(self.words[start:] for start in range(order)), strict=False)) for order in ORDERS]
 
     @cached_property
-    def occurrences(self) -> list[set[object]]:
-        """N-grams with their repeats numbered, so that BLEU's clipped count is the size of an intersection."""
-        return [
-            {*counts, *((gram, repeat) for gram, count in counts.items() if count > 1 for repeat in range(1, count))}
-            for counts in self.counts
-        ]
+    def occurrences(self) -> list[set[Occurrence]]:
+        return [set(occurrences(self.words, order)) for order in ORDERS]
 
     @cached_property
-    def positions(self) -> dict[str, int]:
-        """For each word, a bit for each place where it stands."""
-        bits: dict[str, int] = {}
-        for place, word in enumerate(self.words):
-            bits[word] = bits.get(word, 0) | 1 << place
-        return bits
+    def subsequences(self) -> SubsequenceIndex:
+        return SubsequenceIndex([self.words])
 
 
 def coco_scores(predictions: Sequence[Text], references: Sequence[Text], metrics: Collection[str]) -> dict[str, float]:
@@ -103,13 +92,7 @@ class Rouge:
 
 
 def rouge_l(prediction: Text, reference: Text) -> float:
-    # The longest common subsequence, one table row at a time in the bits of an integer (Hyyrö, 2004).
-    everywhere = row = (1 << len(reference.words)) - 1
-    positions = reference.positions
-    for word in prediction.words:
-        matched = row & positions.get(word, 0)
-        row = ((row + matched) | (row - matched)) & everywhere
-    common = len(reference.words) - row.bit_count()
+    common = reference.subsequences.total_length(prediction.words)
     if not common:
         return 0.0
     precision, recall = common / len(prediction.words), common / len(reference.words)

@@ -1,18 +1,15 @@
 from dataclasses import replace
-from statistics import fmean
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glve_cedt.components.evaluation.metrics.overlap import Text, rouge_l
 from glve_cedt.components.text.labeller.labels import asserted
 from glve_cedt.components.text.protocols import words
 from glve_cedt.components.text.sentences import repeats_itself, sentences
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.writer.editor import Editor
-from glve_cedt.components.writer.expected_overlap import ExpectedOverlap, common_phrases
-from glve_cedt.components.writer.phrase_bank import PhraseBank
+from glve_cedt.components.writer.phrase_bank import PhraseBank, common_phrases
 from glve_cedt.components.writer.plain_sentences import PLAIN
 
 USUAL = "The heart size is normal. The lungs are clear. There is no pleural effusion or pneumothorax."
@@ -30,14 +27,14 @@ SEEN = ["cardiomegaly", "lung_opacity", "pleural_effusion"]
 
 @pytest.fixture(scope="module")
 def editor():
-    stock = PhraseBank(
+    bank = PhraseBank(
         common_phrases([*map(words, REPORTS)], 1), REPORTS, FILLERS, ["Moderate cardiomegaly.", EFFUSION], (18, 4)
     )
-    return Editor(replace(stock, normal=Editor(stock).best_normal_report(19)))
+    return Editor(replace(bank, normal_report=Editor(bank).best_normal_report(19)))
 
 
 def test_a_normal_study_gets_the_wording_that_most_reports_share(editor):
-    assert editor.stock.normal == USUAL
+    assert editor.bank.normal_report == USUAL
     assert editor.edit("Heart is normal. Heart is normal. There is a granuloma.", frozenset(), -0.5) == USUAL
 
 
@@ -82,19 +79,10 @@ def test_any_draft_ends_up_stating_just_the_findings_once(editor, findings, draf
     assert all(sentence.fits(findings) for sentence in sentences(report)) and not repeats_itself(sentences(report))
 
 
-def test_the_draft_stays_where_the_stock_has_nothing_to_say():
+def test_the_draft_stays_where_the_phrase_bank_has_nothing_to_say():
     assert Editor(PhraseBank({}, ["Befund."], [], [], (5, 0))).edit("Kein Befund.", frozenset(), 0) == "Kein Befund."
 
 
-def test_a_stock_is_stored_as_the_models_own_tokens(editor):
-    vocabulary = Vocabulary.of([*REPORTS, *editor.stock.wordings], min_count=1)
-    assert PhraseBank.from_json(editor.stock.to_json(vocabulary), vocabulary) == editor.stock
-
-
-texts = st.lists(st.sampled_from("abcd"), min_size=6, max_size=6)
-
-
-@given(texts, st.lists(texts, min_size=1, max_size=5))
-def test_the_common_subsequences_of_all_references_at_once_are_rouges(text, references):
-    each = [rouge_l(Text("", " ".join(text)), Text("", " ".join(reference))) for reference in references]
-    assert ExpectedOverlap({}, references).common(text) == pytest.approx(6 * fmean(each))
+def test_a_phrase_bank_is_stored_as_the_models_own_tokens(editor):
+    vocabulary = Vocabulary.of([*REPORTS, *editor.bank.finding_sentences], min_count=1)
+    assert PhraseBank.from_json(editor.bank.to_json(vocabulary), vocabulary) == editor.bank
