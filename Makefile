@@ -1,30 +1,37 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Two workers with one thread each. tests/conftest.py deals the tests out.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
 
-.PHONY: install demo test lint bench
+.PHONY: install demo quick test lint docs bench
 
-install: .venv/installed
+install: .venv/installed build/links/glve_cedt
 
 .venv/installed: pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
+# Editors, mypy and import-linter don't see setuptools' package-dir mapping, so they get the package as a folder of links.
+build/links/glve_cedt: glve_cedt
+	mkdir -p $@
+	ln -sfn $(addprefix ../../../,components flows infra models $(wildcard glve_cedt/*.py)) $@/
+	touch $@
+
 demo: install
 	$(BIN)/glve demo
 
-# Two workers with one thread each. tests/conftest.py deals the tests out.
-test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+quick: install
+	$(PYTEST) --dist loadfile -m 'not server'
 
-# mypy and import-linter don't see setuptools' package-dir mapping, so they get a folder of links.
+test: install
+	$(PYTEST) --dist loadgroup
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	mkdir -p build/links/glve_cedt
-	ln -sfn $(abspath components flows infra models $(wildcard glve_cedt/*.py)) build/links/glve_cedt/
 	cd build/links && ../../$(BIN)/mypy --config-file ../../pyproject.toml --package glve_cedt
-	cd build/links && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/links && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache
 
 bench: install
 	for benchmark in benchmarks/*.py; do $(BIN)/python $$benchmark || exit 1; done

@@ -36,9 +36,9 @@ def main() -> None:
     built = ReportModel.build(
         load_settings("paper", "glve-cedt").model, Vocabulary([str(word) for word in range(WORDS)])
     )
-    model = built.network.transformer.eval()
+    model = built.writer.transformer.eval()
     model.logits.bias.data[END] = -100  # every report takes all 60 tokens
-    features = torch.rand(STUDIES, CELLS, built.network.extractor.width)
+    features = torch.rand(STUDIES, CELLS, built.writer.extractor.width)
     mask = torch.ones(STUDIES, CELLS, dtype=torch.bool)
 
     cached = seconds(lambda: beam_search(model, features, mask, **OPTIONS), repeats=3)

@@ -12,15 +12,15 @@ from baseline.stand_ins import training_job
 from baseline.timing import seconds
 
 from glve_cedt.components.training.precision import mixed_precision
-from glve_cedt.components.writer.generation import generate
-from glve_cedt.components.writer.training import ReportTraining
+from glve_cedt.components.writer.generation import draft_studies
+from glve_cedt.components.writer.training import WriterJob
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.devices import choose_device
 
 STUDIES, WORDS = 16, 59
 
 
-def training_rate(job: ReportTraining, precision: str) -> float:
+def training_rate(job: WriterJob, precision: str) -> float:
     optimiser = torch.optim.Adam(job.trained.parameters(), amsgrad=True, fused=True)
 
     def step() -> None:
@@ -41,13 +41,13 @@ def main(name: str = "auto", preset: str = "paper") -> None:
         return
     with tempfile.TemporaryDirectory() as folder:
         job = training_job(load_settings(preset, "glve-cedt"), Path(folder), STUDIES, WORDS, device)
-        writing = STUDIES / seconds(lambda: generate(job.model, job.features, job.training))
+        writing = STUDIES / seconds(lambda: draft_studies(job.model, job.features, job.training))
         print(f"Writing reports: {writing:.1f} studies a second")
         plain = training_rate(job, "float32")
         print(f"Training in float32: {plain:.1f} studies a second")
         mixed = training_rate(job, "auto")
         print(f"In mixed precision: {mixed:.1f} studies a second, {mixed / plain:.2f} times as many", flush=True)
-        extractor = job.model.network.extractor
+        extractor = job.model.writer.extractor
         for cnn in (extractor.global_cnn, extractor.local_cnn):
             cnn.compile()
         compiled = training_rate(job, "auto")

@@ -4,16 +4,18 @@ import resource
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from glve_cedt.components.data.images.pixels import Pixels
+from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.records import ImageRef, LabelledImage, Study
 from glve_cedt.components.reader.pretraining import pretrain
 from glve_cedt.components.writer.training import train
 from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.infra.steps.runner import Steps
+from glve_cedt.infra.storage.workspace import Workspace
 
 SIDE = 256
 COUNTS = (1_000, 10_000)
@@ -25,7 +27,8 @@ def peak_megabytes(count: int) -> float:
     settings, random = load_settings("tiny", "glve-cedt", overrides=CHANGES), np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        pixels = Pixels(folder / "pixels", SIDE)
+        workspace = Workspace(folder / "workspace")
+        pixels = cache_pixels([], SIDE, workspace)
         images, studies = [], []
         for index in range(count):
             id, split = f"{index:064}", "train" if index % 10 else "val"
@@ -35,13 +38,10 @@ def peak_megabytes(count: int) -> float:
             images.append(LabelledImage(id, id, split, image, (index % 2,) * 14))
             studies.append(Study(id, id, split, (image,), "The lungs are clear."))
 
-        def places(step: str) -> dict:
-            paths = {"output": folder / step, "checkpoints": folder / f"{step}-checkpoints"}
-            return {**paths, "device": torch.device("cpu"), "on_epoch": lambda history: None}
-
-        pretrain(images, pixels, settings.extractor, settings.pretrain, **places("pretrain"))
-        rest = {"seed": 0, "pretrained": folder / "pretrain", "synthetic": True, "cache": folder}
-        train(studies, pixels, settings.model, settings.train, **rest, **places("train"))
+        steps = Steps(workspace, None, device="cpu")
+        pretrained = steps.run("pretrain", partial(pretrain, images, settings.extractor, settings.pretrain)).output
+        given = (studies, pretrained, None, settings.model, settings.train)
+        steps.run("train", partial(train, *given, seed=0, synthetic=True))
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
 

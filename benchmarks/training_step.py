@@ -36,8 +36,8 @@ def step_seconds(model, loss, precision: str, fused: bool = True) -> float:
 
 def against_plain(preset: str) -> None:
     """Both get the same batch, so what batches of like length save is not counted."""
-    network = random_model(load_settings(preset, "glve-cedt")).network
-    features = torch.rand(STUDIES, CELLS, network.extractor.width)
+    writer = random_model(load_settings(preset, "glve-cedt")).writer
+    features = torch.rand(STUDIES, CELLS, writer.extractor.width)
     mask = torch.ones(STUDIES, CELLS, dtype=torch.bool)
     tokens = torch.randint(len(WORDS), (STUDIES, LONGEST + 1))
 
@@ -47,10 +47,10 @@ def against_plain(preset: str) -> None:
 
         return step_seconds(model, loss, precision, fused)
 
-    plain = timed(plain_model(network.transformer), "float32", fused=False)
+    plain = timed(plain_model(writer.transformer), "float32", fused=False)
     print(f"{preset}, plain, float32: {plain:.2f} s")
     for precision in ("float32", "auto"):
-        ours = timed(copy.deepcopy(network.transformer), precision)
+        ours = timed(copy.deepcopy(writer.transformer), precision)
         print(f"{preset}, ours, {precision}: {ours:.2f} s, {plain / ours:.2f} times as fast", flush=True)
 
 

@@ -16,13 +16,13 @@ definitions:
 
 deployments:
   - <<: *shared
-    entrypoint: glve_cedt.flows.pipeline.train_glve_cedt
+    entrypoint: glve_cedt.flows.train.train_glve_cedt
   - <<: *shared
     entrypoint: glve_cedt.flows.stages.ingest
   - <<: *shared
     entrypoint: glve_cedt.flows.stages.pretrain_glve
   - <<: *shared
-    entrypoint: glve_cedt.flows.stages.evaluate
+    entrypoint: glve_cedt.flows.evaluate.evaluate
   - <<: *shared
     entrypoint: glve_cedt.flows.reproduce.reproduce
   - <<: *shared

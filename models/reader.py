@@ -1,4 +1,11 @@
-"""A linear classifier of findings on the global CNN's grid. Each view is judged alone, so either may be missing."""
+"""The reader: a linear classifier of findings on the global CNN's grid, with a threshold for each finding.
+
+Each view is classified alone, so either may be missing.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +15,7 @@ from glve_cedt.models.dropout import Dropout
 
 DROPOUT = 0.2
 VIEW_WEIGHTS = (2.0, 1.0)  # frontal and lateral
+VIEW_SETS = ((True, False), (False, True), (True, True))  # frontal alone, lateral alone, both
 
 
 class FindingHead(nn.Module):
@@ -27,3 +35,24 @@ def across_views(logits: Tensor, present: Tensor) -> Tensor:
     """Each view's logits [B, views, findings] to their weighted mean over the `present` [B, views] ones."""
     weights = (present * logits.new_tensor(VIEW_WEIGHTS)).unsqueeze(2)
     return (logits * weights).sum(dim=1) / weights.sum(dim=1)
+
+
+class Findings(NamedTuple):
+    logits: Tensor  # [B, findings]
+    stated: Tensor  # [B, findings]: true where the logit is above its threshold
+
+
+class Reader(nn.Module):
+    thresholds: Tensor  # [view sets, findings]: infinite for a finding that is never stated
+
+    def __init__(self, width: int, findings: Sequence[str]) -> None:
+        super().__init__()
+        self.findings = tuple(findings)
+        self.head = FindingHead(width, len(findings))
+        self.register_buffer("thresholds", torch.full((len(VIEW_SETS), len(findings)), math.inf))
+
+    def forward(self, cells: Tensor, present: Tensor) -> Findings:
+        """`cells` is [B, views, cells, width], and `present` [B, views] is true for the views that a study has."""
+        logits = across_views(self.head(cells), present)
+        view_sets = present[:, 0] + 2 * present[:, 1] - 1  # indices into VIEW_SETS
+        return Findings(logits, logits > self.thresholds[view_sets])

@@ -1,10 +1,8 @@
-import json
 import os
 import subprocess
 import sys
 import uuid
 from pathlib import Path
-from types import SimpleNamespace
 
 import boto3
 import pytest
@@ -17,6 +15,10 @@ from glve_cedt.infra.storage.workspace import Workspace
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
+pytest_plugins = ["fixtures.models", "fixtures.pipeline"]
+
+SERVER_FIXTURES = {"demo", "s3_endpoint", "up"}  # other tests that start a server carry the mark themselves
+
 # A developer's own servers and credentials must never receive test data.
 for name in list(os.environ):
     if name.startswith(("GLVE_", "MLFLOW_TRACKING", "MLFLOW_REGISTRY", "PREFECT_API", "AWS_ENDPOINT", "AWS_PROFILE")):
@@ -27,6 +29,8 @@ for name in list(os.environ):
 def pytest_collection_modifyitems(items):
     """One worker takes the tests that need `glve up`, so that it and the demo each run once, side by side."""
     for item in items:
+        if SERVER_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.server)
         item.add_marker(pytest.mark.xdist_group("server" if "up" in item.fixturenames else "rest"))
 
 
@@ -62,22 +66,6 @@ def glve():
         return done
 
     return run
-
-
-@pytest.fixture(scope="session")
-def demo(glve, tmp_path_factory):
-    """One `glve demo` for the whole session: a model that reads phantoms. Tests leave its registry as it is."""
-    root = tmp_path_factory.mktemp("demo")
-    (root / "user").mkdir()
-    done = glve("demo", "--json", home=root / "workspace", env={"HOME": str(root / "user")}, cwd=root / "user")
-    glve("export", root / "exported", home=root / "workspace")
-    return SimpleNamespace(
-        home=root / "workspace",
-        user_home=root / "user",
-        exported=root / "exported",
-        result=json.loads(done.stdout),
-        log=done.stderr,
-    )
 
 
 @pytest.fixture(scope="session")

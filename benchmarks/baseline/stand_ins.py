@@ -10,7 +10,7 @@ from glve_cedt.components.data.records import VIEWS, ImageRef, Study
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.writer.features import Features
 from glve_cedt.components.writer.model import ReportModel
-from glve_cedt.components.writer.training import ReportTraining
+from glve_cedt.components.writer.training import WriterJob
 from glve_cedt.infra.config.settings import Settings
 
 WORDS = [f"word{number}" for number in range(757)]  # as many as IU X-ray has
@@ -21,7 +21,7 @@ def random_model(settings: Settings) -> ReportModel:
     return ReportModel.build(settings.model, Vocabulary(WORDS))
 
 
-def training_job(settings: Settings, folder: Path, count: int, words: int, device: torch.device) -> ReportTraining:
+def training_job(settings: Settings, folder: Path, count: int, words: int, device: torch.device) -> WriterJob:
     """Report training for a model with random weights, on `count` studies of two views."""
     random = np.random.default_rng(0)
     pixels = Pixels(folder / "pixels", settings.extractor.resize)
@@ -32,8 +32,7 @@ def training_job(settings: Settings, folder: Path, count: int, words: int, devic
             pixels.path(image.sha256).parent.mkdir(parents=True, exist_ok=True)
             pixels.path(image.sha256).write_bytes(random.bytes(settings.extractor.resize**2))
         studies.append(Study(str(index), str(index), "train", images, " ".join(random.choice(WORDS, words))))
-    model = random_model(settings)
-    model.network.to(device).eval()
+    model = random_model(settings).to(device)
     features = Features(model, pixels, folder if settings.train.freeze_extractor else None, settings.train.flip)
     features.prepare(studies)
-    return ReportTraining("Benchmark", model, features, studies, settings.train)
+    return WriterJob("Benchmark", model, features, studies, settings.train)

@@ -30,6 +30,11 @@ class ImageRef:
     view: str
     sha256: str
 
+    @property
+    def fingerprint(self) -> str:
+        """Without the place, so that moving a data set retrains nothing."""
+        return f"{self.view} {self.sha256}"
+
 
 @dataclass(frozen=True)
 class Study:

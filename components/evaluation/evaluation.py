@@ -13,7 +13,6 @@ from glve_cedt.components.evaluation.metrics.overlap import coco_scores
 from glve_cedt.components.evaluation.scorer import ALL_METRICS, Scorer
 from glve_cedt.components.evaluation.verdict import reads_image, verdict
 from glve_cedt.components.text.labeller.lexicon import Lexicon
-from glve_cedt.infra.errors import InputError
 
 FORMAT_VERSION = 1
 RESAMPLES = 1000
@@ -39,17 +38,6 @@ class Evaluation:
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
-
-    @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> "Evaluation":
-        from pydantic import TypeAdapter  # slow to import, and `glve score` never reads an evaluation
-
-        if document.get("format_version", 0) > FORMAT_VERSION:
-            raise InputError(
-                f"This evaluation has format {document['format_version']}, and this glve-cedt reads up to "
-                f"{FORMAT_VERSION}. Upgrade glve-cedt."
-            )
-        return TypeAdapter(cls).validate_python(document)
 
 
 def evaluate(

@@ -1,29 +1,36 @@
-"""From how likely a finding is to whether a report states it."""
+"""Setting each finding's threshold on the validation studies."""
 
 import math
 
 import torch
 from torch import Tensor
 
+from glve_cedt.components.reader.trained import TrainedReader
 from glve_cedt.components.reader.validation import ValidationLogits
 from glve_cedt.infra.config.settings import FindingSettings
-from glve_cedt.models.generator import VIEW_SETS
-from glve_cedt.models.reader import across_views
+from glve_cedt.infra.steps.context import Artifact
+from glve_cedt.models.reader import VIEW_SETS, across_views
 
 
-def thresholds(record: ValidationLogits, settings: FindingSettings) -> Tensor:
+def calibrate(fine_tuned: Artifact, settings: FindingSettings) -> TrainedReader:
+    validation = ValidationLogits.load(fine_tuned.folder)
+    chosen, default = (thresholds(validation, one).tolist() for one in (settings, FindingSettings()))
+    return TrainedReader(fine_tuned, tuple(validation.prevalences), chosen, default)
+
+
+def thresholds(validation: ValidationLogits, settings: FindingSettings) -> Tensor:
     """[view sets, findings]: the logit above which lie `rate` times as many validation studies as have the finding.
 
-    Validation has too few positives to find each best F1 in, and this is far steadier. One view's logits spread more
+    With so few positives, matching the prevalence is far steadier than maximising F1. One view's logits spread more
     than the mean of two, so each set of views has its own thresholds.
     """
     rows = []
     for views in map(torch.tensor, VIEW_SETS):
-        have = (record.present | ~views).all(dim=1)
+        have = (validation.present | ~views).all(dim=1)
         if have.any():
-            logits, truth = across_views(record.logits[have], views[None]), record.truth[have]
+            logits, truth = across_views(validation.logits[have], views[None]), validation.truth[have]
         else:
-            logits, truth = across_views(record.logits, record.present), record.truth
+            logits, truth = across_views(validation.logits, validation.present), validation.truth
         shares = settings.rate * truth.mean(dim=0)
         seen = (_kappa(logits, truth) >= settings.min_kappa) & (shares > 0)
         rows.append(_exceeded_by(shares, logits).where(seen, math.inf))
@@ -35,7 +42,7 @@ def _exceeded_by(shares: Tensor, logits: Tensor) -> Tensor:
 
 
 def _kappa(logits: Tensor, truth: Tensor) -> Tensor:
-    """Cohen's, at a rate of 1. A rare finding can have a good AUROC and still be wrong nearly whenever it is stated."""
+    """Cohen's κ at a rate of 1. AUROC would not do: a rare finding can have a good one, and almost no precision."""
     prevalence = truth.mean(dim=0)
     recall = ((logits > _exceeded_by(prevalence, logits)) * truth).mean(dim=0) / prevalence
     return (recall - prevalence) / (1 - prevalence)

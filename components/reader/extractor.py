@@ -6,6 +6,7 @@ from torch import Tensor
 
 from glve_cedt.infra.config.settings import ExtractorSettings
 from glve_cedt.infra.errors import GlveError, InputError
+from glve_cedt.infra.steps.context import Artifact
 from glve_cedt.infra.storage.files import sha256
 from glve_cedt.infra.storage.tensors import read_tensors
 from glve_cedt.models.backbones import backbone
@@ -52,12 +53,12 @@ def load_starting_weights(extractor: Glve, settings: ExtractorSettings) -> None:
             raise InputError(f"{settings.weights} doesn't hold the weights of timm's {settings.backbone}.") from None
 
 
-def load_weights(extractor: Glve, settings: ExtractorSettings, pretrained: Path | None) -> None:
-    """From a pretraining's output, of which a one-branch variant takes only its part. Else the starting weights."""
-    if not pretrained:
+def load_weights(extractor: Glve, settings: ExtractorSettings, trained: Artifact | None) -> None:
+    """From the output of pretraining or fine-tuning, or else the starting weights. One branch takes only its part."""
+    if not trained:
         load_starting_weights(extractor, settings)
         return
-    weights = read_tensors(pretrained / WEIGHTS_FILE)
+    weights = read_tensors(trained.folder / WEIGHTS_FILE)
     extractor.load_state_dict({name: weights[f"extractor.{name}"] for name in extractor.state_dict()})
 
 

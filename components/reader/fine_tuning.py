@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
@@ -12,20 +11,22 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from glve_cedt.components.data.batches import in_batches, views_present, whole
-from glve_cedt.components.data.images.pixels import Pixels
+from glve_cedt.components.data.images.pixels import Pixels, cache_pixels
 from glve_cedt.components.data.records import LabelledImage, Study
 from glve_cedt.components.reader import labels
 from glve_cedt.components.reader.extractor import WEIGHTS_FILE, build_extractor, load_weights
+from glve_cedt.components.reader.trained import LABELS_FILE
 from glve_cedt.components.reader.validation import ValidationLogits
 from glve_cedt.components.training.augmentation import MEAN_CROP, distorted
-from glve_cedt.components.training.checkpoints import History
-from glve_cedt.components.training.loop import OnEpoch, fit
+from glve_cedt.components.training.loop import fit
 from glve_cedt.infra.config.settings import ExtractorSettings, FinetuneSettings
-from glve_cedt.infra.storage.files import atomic
+from glve_cedt.infra.devices import choose_device
+from glve_cedt.infra.steps.context import Artifact, History, StepContext
+from glve_cedt.infra.storage.files import atomic, write_json
 from glve_cedt.infra.storage.tensors import write_tensors
-from glve_cedt.models.generator import join_views
 from glve_cedt.models.glve import Glve
 from glve_cedt.models.reader import FindingHead, across_views
+from glve_cedt.models.views import join_views
 
 INFERENCE_BATCH = 8
 SIDE_STEP = 32  # a ResNet's stride
@@ -40,30 +41,29 @@ class TrainingImage(NamedTuple):
 def fine_tune(
     studies: Sequence[Study],
     labelled: Sequence[LabelledImage],
-    pixels: Pixels,
+    pretrained: Artifact | None,
     architecture: ExtractorSettings,
     settings: FinetuneSettings,
     *,
-    pretrained: Path | None,
-    device: torch.device,
-    output: Path,
-    checkpoints: Path,
-    on_epoch: OnEpoch,
+    context: StepContext,
 ) -> History:
-    """Write the extractor, its finding classifier and how that did on validation to the folder `output`."""
+    """The step's output is the weights, the training studies' labels, and the logits on the validation studies."""
+    images = [*(image for study in studies for image in study.images), *(one.image for one in labelled)]
+    pixels = cache_pixels(images, architecture.resize, context.workspace)
     torch.manual_seed(settings.seed)
-    extractor = build_extractor(architecture)
+    extractor = build_extractor(architecture).to(choose_device(context.device))
     load_weights(extractor, architecture, pretrained)
-    job = FineTuning(extractor.to(device), studies, labelled, pixels, architecture.image_size, settings)
-    history = fit(job, settings, settings.seed, "auroc", checkpoints, on_epoch, anneal=True)
-    with atomic(output) as partial:
-        job.record().save(partial)
+    job = FineTuningJob(extractor, studies, labelled, pixels, architecture.image_size, settings)
+    history = fit(job, settings, settings.seed, "auroc", context.checkpoints, context.on_epoch, anneal=True)
+    with atomic(context.output) as partial:
+        job.validation_logits().save(partial)
+        write_json(partial / LABELS_FILE, job.labels)
         write_tensors(partial / WEIGHTS_FILE, nn.ModuleDict({"extractor": extractor, "head": job.head}).state_dict())
     return history
 
 
 class FindingClassifier(nn.Module):
-    """What fine-tuning changes. ChestX-ray14 is far richer in disease, so its images get a bias of their own."""
+    """The parameters that fine-tuning trains. ChestX-ray14 has far more disease, so its images get their own bias."""
 
     def __init__(self, cnn: nn.Module, head: FindingHead) -> None:
         super().__init__()
@@ -72,7 +72,7 @@ class FindingClassifier(nn.Module):
         self.nih_shift = nn.Parameter(torch.zeros_like(head.bias))
 
 
-class FineTuning:
+class FineTuningJob:
     name = "Fine-tuning"
 
     def __init__(
@@ -90,8 +90,9 @@ class FineTuning:
         self.validation = [study for study in studies if study.split == "val"]
         self.prevalences = labels.prevalences([study.report for study in training])
         names = list(self.prevalences)
+        self.labels = {study.id: labels.of_report(study.report, names) for study in training}
         self.own = [
-            TrainingImage(image.sha256, labels.of_report(study.report, names), from_nih=False)
+            TrainingImage(image.sha256, self.labels[study.id], from_nih=False)
             for study in training
             for image in study.images
         ]
@@ -110,7 +111,7 @@ class FineTuning:
             self.classifier.nih_shift.data = (shares.logit(eps=1e-3) - self.head.bias.data).nan_to_num()
 
     def batches(self, random: np.random.Generator, epoch: int) -> list[tuple[Sequence[TrainingImage], int]]:
-        """Each with the side of its images. The first epochs take small ones, which are quicker."""
+        """Each batch with the size of its images, which grows over the epochs: small images train faster."""
         progress = min(1, epoch / math.ceil(0.8 * self.settings.epochs))
         side = SIDE_STEP * max(2, round(self.size * MEAN_CROP * (1 + progress) / 2 / SIDE_STEP))
         drawn = random.permutation(len(self.nih))[: math.ceil(self.settings.chestxray14_share * len(self.own))]
@@ -129,14 +130,14 @@ class FineTuning:
         return F.binary_cross_entropy_with_logits(logits[known], targets[known])
 
     def validate(self) -> dict[str, float]:
-        record = self.record()
-        aurocs = record.aurocs()
-        loss = F.binary_cross_entropy_with_logits(across_views(record.logits, record.present), record.truth)
+        validation = self.validation_logits()
+        aurocs = validation.aurocs()
+        loss = F.binary_cross_entropy_with_logits(across_views(validation.logits, validation.present), validation.truth)
         weights = [self.prevalences[name] for name in aurocs]  # a rare finding's AUROC is mostly noise
         return {"val_loss": loss.item(), "val_auroc": fmean(aurocs.values(), weights) if aurocs else 0.5}
 
     @torch.no_grad()
-    def record(self) -> ValidationLogits:
+    def validation_logits(self) -> ValidationLogits:
         hashes = [image.sha256 for study in self.validation for image in study.images]
         batches = ([self.pixels[one] for one in batch] for batch in in_batches(hashes, INFERENCE_BATCH))
         cells = (self.extractor.global_cells(whole(batch, self.size, self.device)) for batch in batches)

@@ -10,15 +10,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from glve_cedt.components.data.batches import in_batches, whole
-from glve_cedt.components.data.images.pixels import Pixels
+from glve_cedt.components.data.images.pixels import Pixels, cache_pixels
 from glve_cedt.components.data.records import NIH_LABELS, LabelledImage
 from glve_cedt.components.reader.extractor import WEIGHTS_FILE, build_extractor, load_starting_weights
 from glve_cedt.components.training.augmentation import augmented
-from glve_cedt.components.training.checkpoints import History
-from glve_cedt.components.training.loop import OnEpoch, fit
+from glve_cedt.components.training.loop import fit
 from glve_cedt.infra.config.settings import ExtractorSettings, PretrainSettings
+from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.progress import track
+from glve_cedt.infra.steps.context import History, StepContext
 from glve_cedt.infra.storage.files import atomic, write_json
 from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
 from glve_cedt.models.glve import Extraction, GlveClassifier
@@ -29,27 +30,20 @@ INFERENCE_BATCH = 16
 
 
 def pretrain(
-    images: Sequence[LabelledImage],
-    pixels: Pixels,
-    extractor: ExtractorSettings,
-    settings: PretrainSettings,
-    *,
-    device: torch.device,
-    output: Path,
-    checkpoints: Path,
-    on_epoch: OnEpoch,
+    images: Sequence[LabelledImage], extractor: ExtractorSettings, settings: PretrainSettings, *, context: StepContext
 ) -> History:
-    """Write the classifier of the epoch with the lowest validation loss to the folder `output`."""
+    """The step's output is the classifier of the epoch with the lowest validation loss."""
+    pixels = cache_pixels((one.image for one in images), extractor.resize, context.workspace)
     torch.manual_seed(settings.seed)
     classifier = GlveClassifier(build_extractor(extractor), len(NIH_LABELS))
     load_starting_weights(classifier.extractor, extractor)
     if settings.last_stage_only:
         classifier.extractor.train_last_stage_only()
-    job = Pretraining(classifier.to(device), images, pixels, extractor.image_size, settings)
+    job = PretrainingJob(classifier.to(choose_device(context.device)), images, pixels, extractor.image_size, settings)
     # Starting at each label's prevalence spares the first epoch from learning that most labels are rare.
     classifier.head.bias.data = job.targets(job.training).mean(dim=0).logit(eps=1e-3)
-    history = fit(job, settings, settings.seed, "loss", checkpoints, on_epoch)
-    with atomic(output) as partial:
+    history = fit(job, settings, settings.seed, "loss", context.checkpoints, context.on_epoch)
+    with atomic(context.output) as partial:
         description = {"format_version": FORMAT_VERSION, "extractor": extractor.model_dump(), "labels": NIH_LABELS}
         write_json(partial / DESCRIPTION_FILE, description)
         write_tensors(partial / WEIGHTS_FILE, classifier.state_dict())
@@ -78,7 +72,7 @@ def classify(
         yield classifier(whole([pixels[one.image.sha256] for one in batch], size, classifier.head.weight.device))
 
 
-class Pretraining:
+class PretrainingJob:
     name = "Pretraining"
 
     def __init__(

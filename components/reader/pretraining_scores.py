@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 
 import numpy as np
-import torch
 
-from glve_cedt.components.data.images.pixels import Pixels
+from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.records import NIH_LABELS, Box, LabelledImage
 from glve_cedt.components.reader.auroc import auroc_by_label
 from glve_cedt.components.reader.pretraining import classify, load_classifier, pretrained_settings
+from glve_cedt.infra.devices import choose_device
+from glve_cedt.infra.steps.context import Artifact, StepContext
 
 COVERED_SHARE = 0.5
 
@@ -31,13 +31,13 @@ class ExtractorScores:
         return known | mean | {name: value for name, value in coverage.items() if value is not None}
 
 
-def score_extractor(
-    folder: Path, images: Sequence[LabelledImage], pixels: Pixels, device: torch.device
-) -> ExtractorScores:
+def score_extractor(pretrained: Artifact, images: Sequence[LabelledImage], *, context: StepContext) -> ExtractorScores:
+    settings = pretrained_settings(pretrained.folder)
+    pixels = cache_pixels((one.image for one in images), settings.resize, context.workspace)
+    classifier = load_classifier(pretrained.folder).to(choose_device(context.device))
     logits: list[list[float]] = []
     crops: list[list[float]] = []
-    size = pretrained_settings(folder).image_size
-    for batch, extraction in classify(load_classifier(folder).to(device), images, pixels, size):
+    for batch, extraction in classify(classifier, images, pixels, settings.image_size):
         assert extraction.boxes is not None
         logits += batch.tolist()
         crops += extraction.boxes.tolist()

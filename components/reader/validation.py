@@ -1,4 +1,4 @@
-"""What fine-tuning leaves beside its weights: the findings, and the classifier's answers on validation."""
+"""The reader's logits on the validation studies, from which its epoch is chosen and its thresholds are set."""
 
 import json
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
 from glve_cedt.models.reader import across_views
 
 FINDINGS_FILE = "findings.json"
-ANSWERS_FILE = "validation.safetensors"
+LOGITS_FILE = "validation.safetensors"
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ class ValidationLogits:
 
     def save(self, folder: Path) -> None:
         write_json(folder / FINDINGS_FILE, list(self.prevalences.items()))
-        write_tensors(folder / ANSWERS_FILE, {"logits": self.logits, "present": self.present, "truth": self.truth})
+        write_tensors(folder / LOGITS_FILE, {"logits": self.logits, "present": self.present, "truth": self.truth})
 
     @classmethod
     def load(cls, folder: Path) -> "ValidationLogits":
-        return cls(dict(json.loads((folder / FINDINGS_FILE).read_bytes())), **read_tensors(folder / ANSWERS_FILE))
+        return cls(dict(json.loads((folder / FINDINGS_FILE).read_bytes())), **read_tensors(folder / LOGITS_FILE))

@@ -1,4 +1,4 @@
-"""The studies behind a model version, and the ones on which the gate may judge it."""
+"""The studies behind a model version, and the ones on which it may be judged."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -59,8 +59,8 @@ def gate_studies(candidate: Version, champion: Version | None, table: str | None
     else:
         offered = [study for study in own if study.split == "val"]
         note = f"the validation split, on which {'both models were' if champion else 'the model was'} tuned"
-    closed = {mark for study in (*own, *theirs) if study.split != "val" for mark in _marks(study)}
-    judged = [replace(study, split=SPLIT) for study in offered if closed.isdisjoint(_marks(study))]
+    closed = {one for study in (*own, *theirs) if study.split != "val" for one in _identifiers(study)}
+    judged = [replace(study, split=SPLIT) for study in offered if closed.isdisjoint(_identifiers(study))]
     if not judged:
         raise InputError(
             f"No study is left to judge on in {note}: each shares a patient or an image with a training or test "
@@ -75,5 +75,15 @@ def gate_studies(candidate: Version, champion: Version | None, table: str | None
     )
 
 
-def _marks(study: Study) -> list[str]:
+def refuse_training_images(version: Version, studies: Sequence[Study], workspace: Workspace) -> None:
+    own = read_studies(manifest_of(version, workspace))
+    trained = {image.sha256 for study in own if study.split == "train" for image in study.images}
+    if seen := [study for study in studies if any(image.sha256 in trained for image in study.images)]:
+        raise InputError(
+            f"{version} was trained on {len(seen)} studies of this {seen[0].split} split, such as {seen[0].id}. "
+            "Give the split that it was trained with, or other studies."
+        )
+
+
+def _identifiers(study: Study) -> list[str]:
     return [f"patient {study.patient}", *(image.sha256 for image in study.images)]

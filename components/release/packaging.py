@@ -10,22 +10,23 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.model import save_mlflow_model
 from glve_cedt.infra.mlflow.registry import Registry, Version
 from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.steps.context import Artifact
 from glve_cedt.infra.storage.files import atomic, remove
 from glve_cedt.infra.storage.workspace import Workspace
 
 
-def register_model(registry: Registry, name: str, run: Run, model: Path, identity: str, lineage: Lineage) -> Version:
-    from glve_cedt.components.serving.pyfunc import REQUIREMENTS
+def register_model(registry: Registry, name: str, run: Run, model: Artifact, lineage: Lineage) -> Version:
+    from glve_cedt.components.serving import pyfunc
 
-    staging = registry.tracker.workspace.cache / "packages" / f"{run.id}-{identity}"
+    staging = registry.tracker.workspace.cache / "packages" / f"{run.id}-{model.fingerprint}"
 
     def package() -> Path:
         with atomic(staging) as partial:
-            save_mlflow_model(partial, model, "components.serving.pyfunc", REQUIREMENTS)
+            save_mlflow_model(partial, model.folder, pyfunc.__name__, pyfunc.REQUIREMENTS)
         return staging
 
     try:
-        return registry.register(name, identity, run, lineage.tags(), package)
+        return registry.register(name, model.fingerprint, run, lineage.tags(), package)
     finally:
         remove(staging)
 

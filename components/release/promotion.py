@@ -6,14 +6,14 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.gate import GateCheck, checks
 from glve_cedt.components.release.held_out import GateStudies, gate_studies
 from glve_cedt.components.release.lineage import DECISION, FORMAT_VERSION
 from glve_cedt.components.serving.reporter import Reporter
+from glve_cedt.components.writer.editing import final_reports
 from glve_cedt.components.writer.features import Features
-from glve_cedt.components.writer.generation import generate
+from glve_cedt.components.writer.generation import draft_studies
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.errors import InputError
@@ -133,12 +133,11 @@ def _reports(
         if isinstance(error, TrackingError) and error.code != MISSING:
             raise
         return failed(error)
-    if not all(parameter.isfinite().all() for parameter in model.network.parameters()):
+    if not all(parameter.isfinite().all() for network in model.networks for parameter in network.parameters()):
         return failed(ValueError("its weights are not all finite"))
-    images = [image for study in studies.judged for image in study.images]
-    pixels = cache_pixels(images, model.settings.extractor.resize, registry.tracker.workspace)
-    model.network.to(choose_device(settings.device))
-    reports = generate(model, Features(model, pixels), studies.judged)
+    model.to(choose_device(settings.device))
+    features = Features.of(model, studies.judged, registry.tracker.workspace, cached=False)
+    reports = final_reports(model, draft_studies(model, features, studies.judged))
     return reports, GateCheck(f"{role}_works", True, None, None, f"the {role} loads and predicts")
 
 

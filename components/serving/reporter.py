@@ -16,9 +16,11 @@ from glve_cedt.components.data.images.loading import load_image, to_square
 from glve_cedt.components.data.images.views import order_views
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.text.labeller.labels import label
+from glve_cedt.components.writer.drafting import draft_batch
+from glve_cedt.components.writer.editor import Editor
 from glve_cedt.components.writer.model import DESCRIPTION_FILE, ReportModel
 from glve_cedt.infra.errors import InputError
-from glve_cedt.models.generator import join_views
+from glve_cedt.models.views import join_views
 
 ImageSource = str | Path | bytes | Image.Image
 CARD_FILE = "MODEL_CARD.md"  # in an exported folder, under the version's name as its title
@@ -50,6 +52,7 @@ class Reporter:
         self.model = ReportModel.load(model_folder(folder))
         self.name = name or _folder_name(folder)
         self.synthetic = self.model.synthetic
+        self._editor = Editor(self.model.phrase_bank) if self.model.phrase_bank else None
 
     def report(self, *images: ImageSource) -> str:
         """The report for a frontal image, a lateral one, or both in either order."""
@@ -66,11 +69,12 @@ class Reporter:
         loaded = [_load(image) for image in images]
         chosen = dict(zip(VIEWS, order_views(loaded), strict=True))
         views = {view: image for view, image in chosen.items() if image is not None}
-        settings, extractor = self.model.settings.extractor, self.model.network.extractor
+        settings, extractor = self.model.settings.extractor, self.model.writer.extractor
         squares = [to_square(image, settings.resize) for image in views.values()]
         extraction = extractor(whole(squares, settings.image_size, extractor.mean.device))
         present = torch.tensor([[view in views for view in VIEWS]])
-        [report] = self.model.write(*join_views(extractor.sequence(extraction.grids), present))
+        [draft] = draft_batch(self.model, *join_views(extractor.sequence(extraction.grids), present))
+        report = self._editor.edit(*draft) if self._editor else draft.text
         boxes = extraction.boxes
         crops = [None] * len(views) if boxes is None else list(map(tuple, boxes.double().round(decimals=4).tolist()))
         seen = [

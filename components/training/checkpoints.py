@@ -12,14 +12,13 @@ from pathlib import Path
 from torch import Tensor
 
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.steps.context import History
 from glve_cedt.infra.storage.files import atomic, remove, sha256
 from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
 
 FORMAT_VERSION = 1
 KEPT = 2  # the one before the last is the way back from a damaged one
 PARTS = ("weights", "best", "optimiser")
-
-History = list[dict[str, float]]  # each finished epoch's figures
 
 log = logging.getLogger(__name__)
 

@@ -1,9 +1,9 @@
-"""The training loop and early stopping, for pretraining and report training alike."""
+"""The training loop and early stopping, shared by pretraining, fine-tuning and the writer's training."""
 
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,14 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from glve_cedt.components.training.checkpoints import Checkpoint, History, latest_checkpoint, save_checkpoint
+from glve_cedt.components.training.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint
 from glve_cedt.components.training.precision import mixed_precision
 from glve_cedt.infra.config.settings import LoopSettings
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.progress import time_left, track
+from glve_cedt.infra.steps.context import History, OnEpoch
 from glve_cedt.infra.storage.tensors import snapshot
-
-OnEpoch = Callable[[History], None]  # called once each epoch's checkpoint is on disk
 
 log = logging.getLogger(__name__)
 

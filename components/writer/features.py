@@ -1,6 +1,6 @@
 """The transformer's input for a batch of studies: computed by the extractor or, if that is frozen, read from disk."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,29 +9,41 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from glve_cedt.components.data.batches import in_batches, views_present, whole
-from glve_cedt.components.data.images.pixels import Pixels
+from glve_cedt.components.data.images.pixels import Pixels, cache_pixels
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.reader.extractor import build_extractor
 from glve_cedt.components.training.augmentation import augmented
 from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.infra.progress import track
-from glve_cedt.infra.steps.provenance import source_digest
+from glve_cedt.infra.steps.provenance import code_version
 from glve_cedt.infra.storage.files import atomic, digest
 from glve_cedt.infra.storage.tensors import tensors_digest
-from glve_cedt.models.generator import join_views
+from glve_cedt.infra.storage.workspace import Workspace
+from glve_cedt.models.views import join_views
 
 CACHE_BATCH = 8
+DECODING_BATCH = 32
 PORTION = 64  # images that a worker takes at a time
 
 
 class Features:
     def __init__(self, model: ReportModel, pixels: Pixels, cache: Path | None = None, flip: bool = False) -> None:
-        """Give `cache` only for a frozen extractor. Seeds and variants share the files of each branch in common."""
-        self.extractor = model.network.extractor
+        """Give `cache` only for a frozen extractor. Seeds and variants with the same branch share its files."""
+        self.extractor = model.writer.extractor
         self.device = self.extractor.mean.device
         self.size = model.settings.extractor.image_size
         self.pixels = pixels
         self.flip = flip
         self.folders = [cache / "features" / name for name in _branch_identities(model)] if cache else []
+
+    @classmethod
+    def of(
+        cls, model: ReportModel, studies: Sequence[Study], workspace: Workspace, cached: bool, flip: bool = False
+    ) -> "Features":
+        """For these studies, whose images are first decoded into the workspace's cache."""
+        images = (image for study in studies for image in study.images)
+        pixels = cache_pixels(images, model.settings.extractor.resize, workspace)
+        return cls(model, pixels, workspace.cache if cached else None, flip)
 
     def __call__(self, studies: Sequence[Study], augment: bool = False) -> tuple[Tensor, Tensor]:
         """Features [B, views × cells, width] and their mask. With a cache, `prepare` the studies first."""
@@ -45,6 +57,12 @@ class Features:
         else:
             grids = self._extract(hashes)
         return join_views(self.extractor.sequence(grids), views_present(studies, self.device))
+
+    def for_decoding(self, studies: Sequence[Study]) -> Iterator[tuple[Tensor, Tensor]]:
+        """The studies' features and masks, batch by batch and without gradients."""
+        self.prepare(studies)
+        batches = in_batches(studies, DECODING_BATCH)
+        return map(torch.no_grad()(self), track(batches, "Writing reports", len(batches)))
 
     def prepare(self, studies: Sequence[Study]) -> None:
         """Fill the cache, if there is one. Workers that need the same files at the same time share the work."""
@@ -64,7 +82,7 @@ class Features:
         self.extractor.eval()
         with FileLock(self.folders[0] / f"{portion[0]}.lock", blocking=wait):
             for batch in in_batches(list(filter(self._is_missing, portion)), CACHE_BATCH):
-                # Rounding depends on the batch's size, so a short one is filled up: a resumed run gets the same bits.
+                # Rounding depends on the batch size. Padding a short batch gives a resumed run the same features.
                 grids = self._extract([*batch, *[batch[0]] * (CACHE_BATCH - len(batch))])
                 for folder, grid in zip(self.folders, grids, strict=True):
                     for one, cells in zip(batch, grid.permute(0, 2, 3, 1).cpu().numpy(), strict=False):
@@ -80,11 +98,13 @@ class Features:
 
 def _branch_identities(model: ReportModel) -> list[str]:
     """For each branch in use, a hash of all that its features depend on."""
-    extractor, settings = model.network.extractor, model.settings.extractor
-    code = source_digest("components.reader.extractor", "components.data.batches", "components.data.images.pixels")
-    whole = digest(code, tensors_digest(extractor.global_cnn.state_dict()), settings.resize, settings.image_size)
-    identities = [whole] if extractor.use_global else []
+    extractor, settings = model.writer.extractor, model.settings.extractor
+    code = code_version(*(function.__module__ for function in (build_extractor, whole, cache_pixels))).fingerprint
+    global_branch = digest(
+        code, tensors_digest(extractor.global_cnn.state_dict()), settings.resize, settings.image_size
+    )
+    identities = [global_branch] if extractor.use_global else []
     if extractor.local_cnn is not None:
         crop = settings.model_dump(include={"tau", "scale_heat_map", "min_crop"})
-        identities.append(digest(whole, crop, tensors_digest(extractor.local_cnn.state_dict())))
+        identities.append(digest(global_branch, crop, tensors_digest(extractor.local_cnn.state_dict())))
     return identities

@@ -1,24 +1,34 @@
-"""Reports for many studies."""
+"""Drafts for many studies. Without a phrase bank to edit them by, they are the reports."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-import torch
-
-from glve_cedt.components.data.batches import in_batches
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.report_files import write_reports
+from glve_cedt.components.writer.drafting import Draft, draft_batch
 from glve_cedt.components.writer.features import Features
 from glve_cedt.components.writer.model import ReportModel
-from glve_cedt.infra.progress import track
+from glve_cedt.infra.devices import choose_device
+from glve_cedt.infra.steps.context import Artifact, StepContext
 
-BATCH = 32
+REPORTS_FILE = "reports.csv"
 
 
-@torch.no_grad()
-def generate(model: ReportModel, features: Features, studies: Sequence[Study]) -> dict[str, str]:
-    """Each study's report, by id."""
-    features.prepare(studies)
-    batches = in_batches(studies, BATCH)
-    reports: dict[str, str] = {}
-    for batch in track(batches, "Writing reports", len(batches)):
-        reports.update(zip((study.id for study in batch), model.write(*features(batch)), strict=True))
-    return reports
+@dataclass(frozen=True)
+class Drafts:
+    by_study: dict[str, Draft]
+    need_editing: bool
+
+
+def generate(stored: Artifact, studies: Sequence[Study], cache_features: bool, *, context: StepContext) -> Drafts:
+    """Unless the drafts need editing, the step's output is REPORTS_FILE."""
+    model = ReportModel.load(stored.folder).to(choose_device(context.device))
+    drafts = draft_studies(model, Features.of(model, studies, context.workspace, cached=cache_features), studies)
+    if not model.phrase_bank:
+        write_reports(context.output / REPORTS_FILE, {id: draft.text for id, draft in drafts.items()})
+    return Drafts(drafts, need_editing=bool(model.phrase_bank))
+
+
+def draft_studies(model: ReportModel, features: Features, studies: Sequence[Study]) -> dict[str, Draft]:
+    drafts = (draft for batch in features.for_decoding(studies) for draft in draft_batch(model, *batch))
+    return {study.id: draft for study, draft in zip(studies, drafts, strict=True)}

@@ -1,46 +1,43 @@
-"""A report generator with its vocabulary and settings, and the folder that stores the three."""
+"""A whole model, with its writer, any reader, vocabulary and settings, and the folder that stores it."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import compress
 from pathlib import Path
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
-from glve_cedt.components.data.records import Study
-from glve_cedt.components.reader import labels
+from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.reader.extractor import WEIGHTS_FILE, build_extractor
 from glve_cedt.components.text.tokeniser import Vocabulary
-from glve_cedt.components.writer.editor import Editor
 from glve_cedt.components.writer.phrase_bank import PhraseBank
 from glve_cedt.infra.config.settings import ModelSettings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import atomic, write_json
 from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
-from glve_cedt.models.beam_search import beam_search
 from glve_cedt.models.cedt import Cedt, Sizes
 from glve_cedt.models.generator import ReportGenerator
+from glve_cedt.models.reader import Findings, Reader
 
-FORMAT_VERSION = 2  # 1 had no `findings` or `stock`
+FORMAT_VERSION = 2  # 1 lacks the keys `findings` and `stock`, which is the phrase bank
 DESCRIPTION_FILE = "model.json"
 
 
 @dataclass(frozen=True)
 class ReportModel:
-    network: ReportGenerator
+    writer: ReportGenerator
+    reader: Reader | None  # the paper's variants have none
     vocabulary: Vocabulary
     settings: ModelSettings
     synthetic: bool = False  # trained on phantoms
-    findings: Sequence[str] = ()  # those of `guided`'s classifier and prompt
-    stock: PhraseBank | None = None
+    phrase_bank: PhraseBank | None = None  # with one, the drafts are edited
 
     @classmethod
     def build(
         cls, settings: ModelSettings, vocabulary: Vocabulary, synthetic: bool = False, findings: Sequence[str] = ()
     ) -> "ReportModel":
-        """With random weights."""
+        """With random weights. Given `findings`, it has a reader of them, and its decoder takes them as a prompt."""
         extractor = build_extractor(settings.extractor)
         chosen = settings.transformer
         transformer = Cedt(
@@ -52,7 +49,8 @@ class ReportModel:
             share_level_attention=chosen.share_level_attention,
             findings=len(findings),
         )
-        return cls(ReportGenerator(extractor, transformer, len(findings)), vocabulary, settings, synthetic, findings)
+        reader = Reader(extractor.cnn_width, findings).eval() if findings else None
+        return cls(ReportGenerator(extractor, transformer).eval(), reader, vocabulary, settings, synthetic)
 
     @classmethod
     def load(cls, folder: Path) -> "ReportModel":
@@ -64,14 +62,17 @@ class ReportModel:
             settings = ModelSettings(**description["settings"])
             vocabulary, findings = Vocabulary(description["vocabulary"]), description.get("findings", ())
             model = cls.build(settings, vocabulary, description["synthetic"], findings)
-            if stock := description.get("stock"):
-                model = replace(model, stock=PhraseBank.from_json(stock, vocabulary))
-            model.network.load_state_dict(read_tensors(folder / WEIGHTS_FILE))
+            if phrase_bank := description.get("stock"):
+                model = replace(model, phrase_bank=PhraseBank.from_json(phrase_bank, vocabulary))
+            weights = read_tensors(folder / WEIGHTS_FILE)
+            for network in model.networks:
+                network.load_state_dict({name: weights.pop(name) for name in network.state_dict()})
+            if weights:
+                raise ValueError(f"{min(weights)} belongs to no network")
         except InputError:
             raise
         except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
             raise InputError(f"{path} is missing or damaged, or doesn't fit the weights beside it.") from error
-        model.network.eval()
         return model
 
     def save(self, folder: Path) -> None:
@@ -80,48 +81,25 @@ class ReportModel:
             "synthetic": self.synthetic,
             "settings": self.settings.model_dump(),
             "vocabulary": self.vocabulary.words,
-            "findings": self.findings,
-            "stock": self.stock and self.stock.to_json(self.vocabulary),
+            "findings": self.reader.findings if self.reader else (),
+            "stock": self.phrase_bank and self.phrase_bank.to_json(self.vocabulary),
         }
+        weights = {name: value for network in self.networks for name, value in network.state_dict().items()}
         with atomic(folder) as partial:
             write_json(partial / DESCRIPTION_FILE, description)
-            write_tensors(partial / WEIGHTS_FILE, self.network.state_dict())
+            write_tensors(partial / WEIGHTS_FILE, weights)
 
-    def prompt(self, studies: Sequence[Study]) -> Tensor:
-        """[studies, findings]: what their own reports state, which is the prompt in training."""
-        return self.network.thresholds.new_tensor([labels.of_report(study.report, self.findings) for study in studies])
+    @property
+    def networks(self) -> list[nn.Module]:
+        return [self.writer, self.reader] if self.reader else [self.writer]
 
-    def write(self, features: Tensor, mask: Tensor) -> list[str]:
-        """A report for each study of a batch."""
-        if not self.findings:
-            return self._draft(features, mask, None)
-        logits, predicted = self.network.classify(features, mask)
-        unneeded = (
-            self.stock and self.stock.normal_report and not predicted.any()
-        )  # editing keeps only sentences on findings
-        drafts = [""] * len(features) if unneeded else self._draft(features, mask, predicted)
-        if not self._editor:
-            return drafts
-        return [
-            self._editor.edit(draft, frozenset(compress(self.findings, stated)), expected)
-            for draft, stated, expected in zip(
-                drafts, predicted.tolist(), logits.sigmoid().sum(dim=1).tolist(), strict=True
-            )
-        ]
+    def to(self, device: torch.device) -> "ReportModel":
+        for network in self.networks:
+            network.to(device)
+        return self
 
-    @cached_property
-    def _editor(self) -> Editor | None:
-        return Editor(self.stock) if self.stock else None
-
-    def _draft(self, features: Tensor, mask: Tensor, prompt: Tensor | None) -> list[str]:
-        tokens = beam_search(
-            self.network.transformer,
-            features,
-            mask,
-            beams=self.settings.decode.beams,
-            max_tokens=self.settings.text.max_tokens,
-            min_tokens=self.settings.decode.min_tokens,
-            length_penalty=self.settings.decode.length_penalty,
-            prompt=prompt,
-        )
-        return [self.vocabulary.decode(report) for report in tokens]
+    def read(self, features: Tensor, mask: Tensor) -> Findings:
+        """Run the reader on the writer's input, which includes the cells of the global CNN that the two share."""
+        assert self.reader
+        by_view, present = features.unflatten(1, (len(VIEWS), -1)), mask.unflatten(1, (len(VIEWS), -1))[:, :, 0]
+        return self.reader(self.writer.extractor.global_part(by_view), present)

@@ -1,9 +1,8 @@
-"""Training one seed of a report generator."""
+"""Training one seed of the writer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,24 +10,22 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from glve_cedt.components.data.batches import in_batches
-from glve_cedt.components.data.images.pixels import Pixels
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.reader import calibration
-from glve_cedt.components.reader.extractor import WEIGHTS_FILE, load_weights
-from glve_cedt.components.reader.validation import ValidationLogits
+from glve_cedt.components.reader.extractor import load_weights
+from glve_cedt.components.reader.trained import TrainedReader
 from glve_cedt.components.text.bleu import corpus_bleu
 from glve_cedt.components.text.protocols import ScoringProtocol
 from glve_cedt.components.text.tokeniser import Vocabulary
-from glve_cedt.components.training.checkpoints import History
-from glve_cedt.components.training.loop import OnEpoch, best_epoch, fit
+from glve_cedt.components.training.loop import best_epoch, fit
+from glve_cedt.components.writer.drafting import draft_batch
 from glve_cedt.components.writer.features import Features
-from glve_cedt.components.writer.generation import generate
 from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.infra.config.settings import ModelSettings, TrainSettings
-from glve_cedt.infra.storage.tensors import read_tensors
+from glve_cedt.infra.devices import choose_device
+from glve_cedt.infra.steps.context import Artifact, History, StepContext
 from glve_cedt.models.tokens import PAD
 
-BATCHES_SORTED_TOGETHER = 8  # reports of like length waste less padding, and this few keeps the batches random
+BATCHES_SORTED_TOGETHER = 8  # sorting by length saves padding; sorting only a few batches keeps them random
 STUDIES_TO_STANDARDISE_BY = 600
 
 
@@ -46,58 +43,50 @@ class TrainingResult:
 
 def train(
     studies: Sequence[Study],
-    pixels: Pixels,
+    pretrained: Artifact | None,
+    reader: TrainedReader | None,
     architecture: ModelSettings,
     settings: TrainSettings,
     *,
     seed: int,
-    pretrained: Path | None,
     synthetic: bool,
-    device: torch.device,
-    cache: Path,
-    output: Path,
-    checkpoints: Path,
-    on_epoch: OnEpoch,
+    context: StepContext,
 ) -> TrainingResult:
-    """Write the model of the best epoch on validation to the folder `output`.
-
-    `pretrained` is the output of pretraining or, with `findings.enabled`, of fine-tuning.
-    """
+    """The step's output is the model of the best epoch on validation. A reader brings its fine-tuned extractor."""
     torch.manual_seed(seed)
     reports = [study.report for study in studies if study.split == "train"]
-    record = ValidationLogits.load(pretrained) if pretrained and architecture.findings.enabled else None
     vocabulary = Vocabulary.of(reports, architecture.text.min_count)
-    model = ReportModel.build(architecture, vocabulary, synthetic, list(record.prevalences) if record else ())
-    if pretrained and record:
-        thresholds = calibration.thresholds(record, architecture.findings)
-        model.network.load_state_dict(
-            read_tensors(pretrained / WEIGHTS_FILE) | {"thresholds": thresholds}, strict=False
-        )
-    else:
-        load_weights(model.network.extractor, architecture.extractor, pretrained)
-    model.network.to(device).eval()
-    features = Features(model, pixels, cache if settings.freeze_extractor else None, settings.flip)
-    job = ReportTraining(f"Seed {seed}", model, features, studies, settings)
+    model = ReportModel.build(architecture, vocabulary, synthetic, reader.findings if reader else ())
+    load_weights(model.writer.extractor, architecture.extractor, reader.output if reader else pretrained)
+    if model.reader and reader:
+        model.reader.load_state_dict(reader.state_dict())
+    model.to(choose_device(context.device))
+    features = Features.of(model, studies, context.workspace, cached=settings.freeze_extractor, flip=settings.flip)
+    job = WriterJob(f"Seed {seed}", model, features, studies, settings, reader.training_labels() if reader else None)
     features.prepare([*job.training, *job.validation])
     if settings.standardise_features:
         job.standardise_features()
-    history = fit(job, settings, seed, settings.select_by, checkpoints, on_epoch, anneal=bool(record))
-    model.save(output)
-    order = [job.validation[index] for index in np.random.default_rng(0).permutation(len(job.validation))]
-    shuffled = job.mean_loss(order, images_of=order[1:] + order[:1])
-    return TrainingResult(
-        history, best_epoch(history, settings.select_by), shuffled, model.network.transformer.level_weights()
-    )
+    history = fit(job, settings, seed, settings.select_by, context.checkpoints, context.on_epoch, anneal=bool(reader))
+    model.save(context.output)
+    level_weights = model.writer.transformer.level_weights()
+    return TrainingResult(history, best_epoch(history, settings.select_by), job.shuffled_loss(), level_weights)
 
 
-class ReportTraining:
+class WriterJob:
     def __init__(
-        self, name: str, model: ReportModel, features: Features, studies: Sequence[Study], settings: TrainSettings
+        self,
+        name: str,
+        model: ReportModel,
+        features: Features,
+        studies: Sequence[Study],
+        settings: TrainSettings,
+        prompts: Mapping[str, list[float]] | None = None,
     ) -> None:
         self.name = name
         self.model = model
-        self.trained: nn.Module = model.network.transformer if settings.freeze_extractor else model.network
+        self.trained: nn.Module = model.writer.transformer if settings.freeze_extractor else model.writer
         self.features = features
+        self.prompts = prompts
         self.batch_size = settings.batch_size
         self.training = [study for study in studies if study.split == "train"]
         self.validation = [study for study in studies if study.split == "val"]
@@ -109,10 +98,10 @@ class ReportTraining:
 
     @torch.no_grad()
     def standardise_features(self) -> None:
-        """What all chest images have in common drowns what tells them apart, unless it is taken out."""
+        """Chest images give nearly equal features. Unless these are standardised, the decoder ignores them."""
         sample = self.training[:: math.ceil(len(self.training) / STUDIES_TO_STANDARDISE_BY)]
         batches = map(self.features, in_batches(sample, self.batch_size))
-        self.model.network.transformer.standardise.fit(features[mask] for features, mask in batches)
+        self.model.writer.transformer.standardise.fit(features[mask] for features, mask in batches)
 
     def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[Study]]:
         shuffled = [self.training[index] for index in random.permutation(len(self.training))]
@@ -124,16 +113,26 @@ class ReportTraining:
         return [batches[index] for index in random.permutation(len(batches))]
 
     def loss(self, batch: Sequence[Study]) -> Tensor:
-        prompt = self.model.prompt(batch) if self.model.findings else None
+        prompt = (
+            torch.tensor([self.prompts[study.id] for study in batch], device=self.features.device)
+            if self.prompts
+            else None
+        )
         return self._word_losses(batch, *self.features(batch, augment=True), prompt).mean()
 
     def validate(self) -> dict[str, float]:
-        reports = generate(self.model, self.features, self.validation)
+        batches = self.features.for_decoding(self.validation)
+        drafts = [draft for batch in batches for draft in draft_batch(self.model, *batch)]
         bleu = corpus_bleu(
-            [self.protocol.prediction(reports[study.id]) for study in self.validation],
+            [self.protocol.prediction(draft.text) for draft in drafts],
             [self.protocol.reference(study.report) for study in self.validation],
         )
         return {"val_loss": self.mean_loss(self.validation, images_of=self.validation), "val_bleu_4": bleu[3]}
+
+    def shuffled_loss(self) -> float:
+        """The validation loss when each report gets another study's images."""
+        order = [self.validation[index] for index in np.random.default_rng(0).permutation(len(self.validation))]
+        return self.mean_loss(order, images_of=order[1:] + order[:1])
 
     @torch.no_grad()
     def mean_loss(self, studies: Sequence[Study], images_of: Sequence[Study]) -> float:
@@ -143,10 +142,10 @@ class ReportTraining:
     def _word_losses(
         self, batch: Sequence[Study], features: Tensor, mask: Tensor, prompt: Tensor | None = None
     ) -> Tensor:
-        """Unless given a prompt, `guided` has to find it in the images."""
-        if self.model.findings and prompt is None:
-            _, prompt = self.model.network.classify(features, mask)
+        """Without a `prompt`, as in validation, a model with a reader is prompted by what that finds."""
+        if self.model.reader and prompt is None:
+            _, prompt = self.model.read(features, mask)
         rows = [torch.tensor(self.tokens[study.id]) for study in batch]
         tokens = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=PAD).to(features.device)
-        logits, targets = self.model.network.transformer(features, mask, tokens[:, :-1], prompt), tokens[:, 1:]
+        logits, targets = self.model.writer.transformer(features, mask, tokens[:, :-1], prompt), tokens[:, 1:]
         return F.cross_entropy(logits[targets != PAD], targets[targets != PAD], reduction="none")

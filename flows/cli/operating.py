@@ -5,16 +5,16 @@ import shlex
 import signal
 import time
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import replace
+from typing import Annotated
 
 import typer
 
-from glve_cedt.flows.cli import options
+from glve_cedt.flows.cli.options import takes_request
 from glve_cedt.flows.cli.output import JsonOption, emit
+from glve_cedt.flows.runtime.request import Request
 from glve_cedt.infra.errors import InputError
-
-if TYPE_CHECKING:
-    from glve_cedt.flows.plan import Sources
+from glve_cedt.infra.storage.addresses import absolute
 
 LOCAL_POOL = "glve"
 
@@ -25,35 +25,19 @@ app = typer.Typer()
 
 
 @app.command()
-def up(
-    iu_xray: options.IuXray = None,
-    chestxray14: options.Chestxray14 = None,
-    studies: options.Studies = None,
-    split: options.Split = None,
-    chestxray14_split: options.Chestxray14Split = None,
-    preset: options.Preset = None,
-    variant: options.Variant = None,
-    seeds: options.Seeds = None,
-    config: options.Config = None,
-    overrides: options.Overrides = None,
-    fresh: options.Fresh = None,
-    promote: options.Promote = False,
-    cron: Cron = None,
-    prefect_port: Port = 4200,
-    mlflow_port: Port = 5000,
-) -> None:
+@takes_request()
+def up(request: Request, cron: Cron = None, prefect_port: Port = 4200, mlflow_port: Port = 5000) -> None:
     """Start Prefect, a worker and MLflow's UI on this machine."""
-    from glve_cedt.flows.in_process import prefect_client
-    from glve_cedt.flows.plan import Sources, plan_settings
+    from glve_cedt.flows.runtime.in_process import prefect_client
+    from glve_cedt.flows.runtime.plan import plan_settings
     from glve_cedt.infra.mlflow.client import without_password
     from glve_cedt.infra.mlflow.tracking import Tracker
     from glve_cedt.infra.servers import local
     from glve_cedt.infra.storage.locks import alive
     from glve_cedt.infra.storage.workspace import Workspace
 
-    sources = Sources(iu_xray, chestxray14, studies, split, chestxray14_split)
-    plan_settings(sources, preset, variant, seeds, config, overrides)
-    defaults = _defaults(sources, preset, variant, seeds, config, overrides, fresh, promote)
+    plan_settings(request)
+    defaults = _for_workers(request)
     workspace = Workspace.current()
     if alive(workspace, "up"):
         raise InputError(f"`glve up` is running already for {workspace.root}. Stop that one first.")
@@ -68,8 +52,8 @@ def up(
         api = f"{prefect.url}/api"
         stack.enter_context(local.announced(workspace, api))
         with prefect_client(api):
-            from glve_cedt.flows.deployments import apply_deployments
-            from glve_cedt.flows.supervision import close_abandoned_flow_runs
+            from glve_cedt.flows.runtime.deployments import apply_deployments
+            from glve_cedt.flows.runtime.supervision import close_abandoned_flow_runs
 
             close_abandoned_flow_runs(workspace)
             apply_deployments(LOCAL_POOL, defaults, cron)
@@ -79,7 +63,7 @@ def up(
         typer.echo(
             f"Prefect UI: {prefect.url}\n"
             f"MLflow UI:  {ui.url if ui else without_password(tracker.uri)}\n"
-            f"Sources:    {sources.absolute() or 'none were given, so training uses the synthetic demo data'}\n\n"
+            f"Sources:    {defaults.sources or 'none were given, so training uses the synthetic demo data'}\n\n"
             "In another terminal:\n"
             f"  export PREFECT_API_URL={shlex.quote(api)}\n"
             "  prefect deployment run train-glve-cedt/default --watch\n\n"
@@ -92,37 +76,25 @@ def up(
 
 
 @app.command()
+@takes_request()
 def deploy(
     pool: Annotated[str, typer.Option(metavar="NAME", help="The work pool. A missing one is created.")],
-    iu_xray: options.IuXray = None,
-    chestxray14: options.Chestxray14 = None,
-    studies: options.Studies = None,
-    split: options.Split = None,
-    chestxray14_split: options.Chestxray14Split = None,
-    preset: options.Preset = None,
-    variant: options.Variant = None,
-    seeds: options.Seeds = None,
-    config: options.Config = None,
-    overrides: options.Overrides = None,
-    fresh: options.Fresh = None,
-    promote: options.Promote = False,
+    request: Request,
     cron: Cron = None,
     as_json: JsonOption = False,
 ) -> None:
     """Put the deployments on your team's Prefect server."""
-    from glve_cedt.flows.in_process import prefect_client
-    from glve_cedt.flows.plan import Sources
-    from glve_cedt.infra.config.loading import load_settings
+    from glve_cedt.flows.runtime.in_process import prefect_client
+    from glve_cedt.flows.runtime.plan import settings_of
 
     if not (url := os.environ.get("PREFECT_API_URL")):
         raise InputError("PREFECT_API_URL is not set. Set it to your team's server, or use `glve up` on this machine.")
-    sources = Sources(iu_xray, chestxray14, studies, split, chestxray14_split)
-    load_settings(preset, variant, seeds, config, overrides or ())
-    for path in sources.missing():
+    settings_of(request)
+    for path in request.sources.missing():
         typer.echo(f"{path} is not on this machine. It has to be on the workers.", err=True)
-    defaults = _defaults(sources, preset, variant, seeds, config, overrides, fresh, promote)
+    defaults = _for_workers(request)
     with prefect_client(url):
-        from glve_cedt.flows.deployments import apply_deployments
+        from glve_cedt.flows.runtime.deployments import apply_deployments
 
         names = apply_deployments(pool, defaults, cron)
     worker = f"prefect worker start --pool {shlex.quote(pool)} --type process"
@@ -146,23 +118,14 @@ def prune(
     emit(as_json, {"dry_run": dry_run, "bytes": freed}, f"{'Would delete' if dry_run else 'Deleted'} {sizes}.")
 
 
-def _defaults(
-    sources: "Sources",
-    preset: str | None,
-    variant: str | None,
-    seeds: str | None,
-    config: str | None,
-    overrides: list[str] | None,
-    fresh: list[str] | None,
-    promote: bool,
-) -> dict[str, Any]:
-    """Flow parameters that mean the same on a worker: paths are absolute, and the settings file is read here."""
-    from glve_cedt.flows.plan import absolute, fresh_steps
+def _for_workers(request: Request) -> Request:
+    """The request as it means the same on a worker: paths are absolute, and the settings file is read here."""
+    from glve_cedt.flows.runtime.plan import fresh_steps
     from glve_cedt.infra.config.loading import PATHS, as_overrides, read_changes
 
-    changes = read_changes(config, overrides or ())
+    changes = read_changes(request.config, request.overrides or ())
     changes |= {key: absolute(changes[key]) for key in PATHS if changes.get(key)}
-    named = {"preset": preset, "variant": variant, "seeds": seeds}
+    named = {"preset": request.preset, "variant": request.variant, "seeds": request.seeds}
     changes |= {name: value for name, value in named.items() if value}  # for flows that lack these parameters
-    rest = {"overrides": as_overrides(changes), "fresh": fresh_steps(fresh), "promote": promote}
-    return vars(sources.absolute()) | named | rest
+    overrides, fresh = as_overrides(changes), fresh_steps(request.fresh)
+    return replace(request, sources=request.sources.absolute(), config=None, overrides=overrides, fresh=fresh)

@@ -1,29 +1,36 @@
 """Options that several commands share."""
 
+from functools import partial
 from typing import Annotated
 
 from typer import Option
 
-IuXray = Annotated[str | None, Option(metavar="SRC", help="IU X-ray: a folder, an archive, or an s3:// URI of either.")]
-Chestxray14 = Annotated[
-    str | None, Option("--chestxray14", metavar="SRC", help="ChestX-ray14, for pretraining and fine-tuning.")
-]
-Studies = Annotated[str | None, Option(metavar="TABLE", help="Your own studies, in place of --iu-xray.")]
-Split = Annotated[str | None, Option(metavar="FILE", help="The studies' split, such as R2Gen's annotation.json.")]
-Chestxray14Split = Annotated[
-    str | None, Option("--chestxray14-split", metavar="official", help="Use NIH's lists, not the 7:1:2 patient split.")
-]
-Preset = Annotated[str | None, Option(metavar="tiny|cpu|paper", help="The size. Default: paper with CUDA, else cpu.")]
-Variant = Annotated[
-    str | None,
-    Option(metavar="NAME", help="guided (the default), glve-cedt, r2gen, glve, glve-unpretrained, cedt, gove or love."),
-]
-Seeds = Annotated[str | None, Option(metavar="0,1,2", help="A model is trained for each seed.")]
-Config = Annotated[str | None, Option(metavar="FILE", help="Settings, in YAML.")]
-Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")]
-Fresh = Annotated[
-    list[str] | None,
-    Option(metavar="STEP", help="Run a finished step again: pretrain, finetune, train, generate or score."),
-]
+from glve_cedt.flows.runtime import request
+
 ModelRef = Annotated[str, Option("--model", metavar="REF", help="An alias, a version, or an exported folder.")]
-Promote = Annotated[bool, Option("--promote", help="Put the best seed through the gate.")]
+
+
+def _text(metavar: str, help: str) -> object:
+    return Annotated[str | None, Option(metavar=metavar, help=help)]
+
+
+def _repeatable(metavar: str, help: str, *flags: str) -> object:
+    return Annotated[list[str] | None, Option(*flags, metavar=metavar, help=help)]
+
+
+REQUEST_OPTIONS = {
+    "iu_xray": _text("SRC", "IU X-ray: a folder, an archive, or an s3:// URI of either."),
+    "chestxray14": _text("SRC", "ChestX-ray14, for pretraining and fine-tuning."),
+    "studies": _text("TABLE", "Your own studies, in place of --iu-xray."),
+    "split": _text("FILE", "The studies' split, such as R2Gen's annotation.json."),
+    "chestxray14_split": _text("official", "Use NIH's lists, not the 7:1:2 patient split."),
+    "preset": _text("tiny|cpu|paper", "The size. Default: paper with CUDA, else cpu."),
+    "variant": _text("NAME", "guided (the default), glve-cedt, r2gen, glve, glve-unpretrained, cedt, gove or love."),
+    "seeds": _text("0,1,2", "A model is trained for each seed."),
+    "config": _text("FILE", "Settings, in YAML."),
+    "overrides": _repeatable("KEY=VALUE", "Change a setting. May be repeated.", "--set"),
+    "fresh": _repeatable("STEP", "Run a finished step again: pretrain, finetune, train, assemble, generate or score."),
+    "promote": Annotated[bool, Option("--promote", help="Put the best seed through the gate.")],
+}
+
+takes_request = partial(request.takes_request, annotations=REQUEST_OPTIONS)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from glve_cedt.flows.cli import options
+from glve_cedt.flows.cli.options import ModelRef
 from glve_cedt.flows.cli.output import JsonOption, emit
 from glve_cedt.infra.errors import InputError
 
@@ -22,7 +22,7 @@ def predict(
     studies: Annotated[
         Path | None, typer.Option(metavar="TABLE", help="Many studies: id, frontal and optionally lateral.")
     ] = None,
-    model: options.ModelRef = "champion",
+    model: ModelRef = "champion",
     as_json: JsonOption = False,
 ) -> None:
     """Write the report for a study, or for a table of them."""
@@ -53,7 +53,7 @@ def predict(
 
 @app.command()
 def serve(
-    model: options.ModelRef = "champion",
+    model: ModelRef = "champion",
     port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="On 127.0.0.1. 0 takes any.")] = 8000,
 ) -> None:
     """Serve a model: a REST route, and a page to try a study."""

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from glve_cedt.flows.cli import options
+from glve_cedt.flows.cli.options import ModelRef, takes_request
 from glve_cedt.flows.cli.output import JsonOption, emit
+from glve_cedt.flows.runtime.request import Request
 from glve_cedt.infra.errors import Refused
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -63,21 +64,22 @@ def models(
 
 
 @app.command()
+@takes_request("config", "overrides")
 def promote(
     version: Annotated[str, typer.Argument(help="A version or an alias.")] = "candidate",
     force: Annotated[bool, typer.Option("--force", help="Promote although checks fail. Needs --reason.")] = False,
     reason: Reason = None,
-    config: options.Config = None,
-    overrides: options.Overrides = None,
+    *,
+    request: Request,
     as_json: JsonOption = False,
 ) -> None:
     """Make a version the champion, if it passes the gate."""
     from glve_cedt.components.release import promotion
     from glve_cedt.components.release.references import find_version, open_registry
-    from glve_cedt.flows.plan import Sources, plan_settings
+    from glve_cedt.flows.runtime.plan import plan_settings
 
     promotion.check_reason(force, reason)
-    settings = plan_settings(Sources(), None, None, None, config, overrides)
+    settings = plan_settings(request)
     registry = open_registry(Workspace.current())
     decision = promotion.promote(registry, find_version(registry, version), settings, force, reason)
     refused = decision.outcome == "refused"
@@ -101,7 +103,7 @@ def rollback(reason: Reason = None, as_json: JsonOption = False) -> None:
 @app.command()
 def export(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
-    model: options.ModelRef = "champion",
+    model: ModelRef = "champion",
     as_json: JsonOption = False,
 ) -> None:
     """Write a model folder that needs no registry or network."""

@@ -118,7 +118,7 @@ def _system(ref: str, split: str) -> tuple[str, dict[str, str], Path | None]:
     if Path(ref).is_file() or Path(ref).suffix.lower() in FILE_SUFFIXES:
         return ref, read_reports(ref), None
 
-    from glve_cedt.flows.lookup import logged_reports
+    from glve_cedt.components.release.logged_reports import logged_reports
 
     logged = logged_reports(ref, split)
     return logged.name, logged.reports, logged.manifest.path

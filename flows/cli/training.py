@@ -1,18 +1,19 @@
 """`glve demo`, `run`, `ingest` and `reproduce`."""
 
 import textwrap
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from glve_cedt.flows.cli import options
+from glve_cedt.flows.cli.options import takes_request
 from glve_cedt.flows.cli.output import JsonOption, emit
+from glve_cedt.flows.runtime.request import SOURCES, Request
+from glve_cedt.infra.config.presets import PAPER_MODEL
 from glve_cedt.infra.errors import InputError, Refused
 
 if TYPE_CHECKING:
-    from glve_cedt.flows.outcome import Outcome
-    from glve_cedt.flows.plan import Sources
+    from glve_cedt.flows.tasks.outcome import Outcome
 
 EXAMPLES = 3
 
@@ -20,39 +21,18 @@ app = typer.Typer()
 
 
 @app.command()
-def demo(
-    seeds: options.Seeds = None,
-    overrides: options.Overrides = None,
-    fresh: options.Fresh = None,
-    as_json: JsonOption = False,
-) -> None:
+@takes_request("seeds", "overrides", "fresh")
+def demo(request: Request, as_json: JsonOption = False) -> None:
     """Run the whole pipeline on synthetic phantoms, with no download."""
-    from glve_cedt.flows.plan import Sources
-
-    _train(Sources(), "tiny", None, seeds, None, overrides, fresh, False, as_json)
+    _train(replace(request, preset="tiny"), as_json)
 
 
 @app.command()
-def run(
-    iu_xray: options.IuXray = None,
-    chestxray14: options.Chestxray14 = None,
-    studies: options.Studies = None,
-    split: options.Split = None,
-    chestxray14_split: options.Chestxray14Split = None,
-    preset: options.Preset = None,
-    variant: options.Variant = None,
-    seeds: options.Seeds = None,
-    config: options.Config = None,
-    overrides: options.Overrides = None,
-    fresh: options.Fresh = None,
-    promote: options.Promote = False,
-    as_json: JsonOption = False,
-) -> None:
+@takes_request()
+def run(request: Request, as_json: JsonOption = False) -> None:
     """Train, score and register a model. It resumes where it stopped."""
-    from glve_cedt.flows.plan import Sources
-
-    sources = _required(Sources(iu_xray, chestxray14, studies, split, chestxray14_split))
-    _train(sources, preset, variant, seeds, config, overrides, fresh, promote, as_json)
+    _require_studies(request)
+    _train(request, as_json)
 
 
 @app.command()
@@ -87,30 +67,18 @@ def ingest(
 
 
 @app.command()
-def reproduce(
-    iu_xray: options.IuXray = None,
-    chestxray14: options.Chestxray14 = None,
-    studies: options.Studies = None,
-    split: options.Split = None,
-    chestxray14_split: options.Chestxray14Split = None,
-    preset: options.Preset = None,
-    seeds: options.Seeds = None,
-    config: options.Config = None,
-    overrides: options.Overrides = None,
-    fresh: options.Fresh = None,
-    as_json: JsonOption = False,
-) -> None:
+@takes_request(*SOURCES, "preset", "seeds", "config", "overrides", "fresh")
+def reproduce(request: Request, as_json: JsonOption = False) -> None:
     """Train the paper's seven variants, and write its three tables."""
-    from glve_cedt.flows.in_process import prefect_running
-    from glve_cedt.flows.plan import Sources, fresh_steps, plan_reproduction
+    from glve_cedt.flows.runtime.in_process import prefect_running
+    from glve_cedt.flows.runtime.plan import plan_reproduction
 
-    sources = _required(Sources(iu_xray, chestxray14, studies, split, chestxray14_split))
-    preset = plan_reproduction(sources, preset, seeds, config, overrides)["glve-cedt"].preset
-    fresh = fresh_steps(fresh)
+    _require_studies(request)
+    request = replace(request, preset=plan_reproduction(request)[PAPER_MODEL].preset)
     with prefect_running():
         from glve_cedt.flows.reproduce import reproduce as flow
 
-        result = flow(**vars(sources), preset=preset, seeds=seeds, config=config, overrides=overrides, fresh=fresh)
+        result = flow(**request.arguments_for(flow.fn))
     document = {
         "run_id": result.run_id,
         "variants": {variant: outcome.to_json() for variant, outcome in result.variants.items()},
@@ -121,36 +89,20 @@ def reproduce(
     emit(as_json, document, "\n".join([*tables, f"As Markdown, CSV and LaTeX: {result.tables[0].parent}"]))
 
 
-def _required(sources: "Sources") -> "Sources":
-    if not sources.iu_xray and not sources.studies:
+def _require_studies(request: Request) -> None:
+    if not request.sources.has_reports:
         raise InputError("There are no studies to train on. Pass --iu-xray SRC or --studies TABLE, or try `glve demo`.")
-    return sources
 
 
-def _train(
-    sources: "Sources",
-    preset: str | None,
-    variant: str | None,
-    seeds: str | None,
-    config: str | None,
-    overrides: list[str] | None,
-    fresh: list[str] | None,
-    promote: bool,
-    as_json: bool,
-) -> None:
-    from glve_cedt.flows.in_process import prefect_running
-    from glve_cedt.flows.plan import check_releasable, fresh_steps, plan_training
+def _train(request: Request, as_json: bool) -> None:
+    from glve_cedt.flows.runtime.in_process import prefect_running
+    from glve_cedt.flows.runtime.plan import plan_training
 
-    settings = plan_training(sources, preset, variant, seeds, config, overrides)
-    fresh = fresh_steps(fresh)
-    if promote:
-        check_releasable(settings)
+    request = replace(request, preset=plan_training(request).preset)  # bad input is refused before a server starts
     with prefect_running():
-        from glve_cedt.flows.pipeline import train_glve_cedt
+        from glve_cedt.flows.train import train_glve_cedt as flow
 
-        chosen = {"preset": settings.preset, "variant": variant, "seeds": seeds, "config": config}
-        parameters: dict[str, Any] = vars(sources) | chosen | {"overrides": overrides, "fresh": fresh}
-        outcome = cast("Outcome", train_glve_cedt(**parameters, promote=promote))  # Prefect unwraps the state
+        outcome = cast("Outcome", flow(**request.arguments_for(flow.fn)))  # Prefect unwraps the state
     emit(as_json, outcome.to_json(), _text(outcome))
     if outcome.decision and outcome.decision.outcome == "refused":
         raise Refused(outcome.decision.summary)

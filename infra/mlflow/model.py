@@ -1,13 +1,13 @@
 """Writing an MLflow model that carries the code it runs, so that it loads where this package is not installed."""
 
+import shutil
 import tempfile
 import warnings
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 
-from glve_cedt.infra.steps.provenance import PACKAGE, source_files
-from glve_cedt.infra.storage.files import digest
+from glve_cedt.infra.steps.provenance import PACKAGE, imported_modules, library_version
+from glve_cedt.infra.storage.files import digest, sha256
 
 
 def save_mlflow_model(target: Path, data: Path, loader: str, requirements: Sequence[str]) -> None:
@@ -25,26 +25,24 @@ def save_mlflow_model(target: Path, data: Path, loader: str, requirements: Seque
         package = _copy_code(loader, Path(code))
         mlflow.pyfunc.save_model(
             str(target),
-            loader_module=f"{package}.{loader}",
+            loader_module=package + loader.removeprefix(PACKAGE),
             data_path=str(data),
             code_paths=[str(Path(code) / package)],
             signature=signature,
-            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in ("mlflow", *requirements)],
+            pip_requirements=[f"{name}=={library_version(name)}" for name in ("mlflow", *requirements)],
         )
 
 
 def _copy_code(module: str, root: Path) -> str:
-    """The copy is a package of its own name, so that it shadows neither the installed one nor another version's."""
-    texts = {
-        Path(*name.split(".")[1:-1], file.name): file.read_text(encoding="utf-8")
-        for name, path in source_files(module).items()
-        for file in (path, *path.parent.glob(f"{path.stem}.yaml"))
-        if path.name != "__init__.py"
-    }
-    package = f"{PACKAGE}_{digest(sorted(texts.values()))}"
-    for place, text in texts.items():
+    """Copy the files that `module` needs into a package that is named by their content, and return that name."""
+    files = {Path("__init__.py"): Path(__file__).with_name("carried_package.py")}
+    for name, found in imported_modules(module).items():
+        folders = name.split(".")[1:] if found.path.stem == "__init__" else name.split(".")[1:-1]
+        files |= {Path(*folders, file.name): file for file in (found.path, found.data_file) if file}
+    package = f"{PACKAGE}_{digest({str(place): sha256(file) for place, file in files.items()})}"
+    for place, file in files.items():
         (root / package / place.parent).mkdir(parents=True, exist_ok=True)
-        (root / package / place).write_text(text.replace(f"from {PACKAGE}.", f"from {package}."), encoding="utf-8")
         for folder in place.parents:
             (root / package / folder / "__init__.py").touch()
+        shutil.copyfile(file, root / package / place)
     return package

@@ -1,39 +1,88 @@
-"""Which of the project's source files a piece of work runs, and which version of them."""
+"""The version of the code that computes a result: the project's syntax trees, and the libraries that decide numbers."""
 
 import ast
 import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
-from glve_cedt.infra.storage.files import digest, sha256
+import yaml
+
+from glve_cedt.infra.storage.files import digest
 
 PACKAGE = "glve_cedt"
+# By import name, the distributions whose next version may give other numbers.
+NUMERICAL_LIBRARIES = {
+    "PIL": "pillow",
+    "numpy": "numpy",
+    "pycocoevalcap": "pycocoevalcap",
+    "pydicom": "pydicom",
+    "scipy": "scipy",
+    "sklearn": "scikit-learn",
+    "timm": "timm",
+    "torch": "torch",
+    "torchvision": "torchvision",
+}
+
+
+@dataclass(frozen=True)
+class Module:
+    path: Path
+    data_file: Path | None  # a YAML file of the same name beside it, as `lexicon.py` has
+    imports: frozenset[str]  # full names, also from inside functions
+    fingerprint: str  # blind to comments, docstrings and layout
+
+
+@dataclass(frozen=True)
+class CodeVersion:
+    sources: str
+    libraries: dict[str, str | None]  # None for one that is imported only on demand, and isn't installed
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.sources, self.libraries)
+
+    def difference_from(self, other: "CodeVersion") -> str | None:
+        if self.sources != other.sources:
+            return "another version of glve-cedt"
+        differing = [name for name, version in self.libraries.items() if version != other.libraries[name]]
+        return f"another version of {' and '.join(differing)}" if differing else None
 
 
 @cache
-def source_files(*modules: str) -> dict[str, Path]:
-    """The files of `modules` (named without `glve_cedt.`) and of all that they import from the project, by module."""
-    found: dict[str, Path] = {}
-    waiting = [f"{PACKAGE}.{module}" for module in modules]
+def code_version(*names: str) -> CodeVersion:
+    """Of these modules and all that they import. `infra` is left out: it moves files and computes no result."""
+    modules = {name: one for name, one in imported_modules(*names).items() if not name.startswith(f"{PACKAGE}.infra.")}
+    imported = {name.partition(".")[0] for module in modules.values() for name in module.imports}
+    return CodeVersion(
+        sources=digest({name: module.fingerprint for name, module in modules.items()}),
+        libraries={
+            library: library_version(library) for name, library in NUMERICAL_LIBRARIES.items() if name in imported
+        },
+    )
+
+
+def imported_modules(*names: str) -> dict[str, Module]:
+    """These modules of the project, and those that they import from it at any depth."""
+    found: dict[str, Module] = {}
+    waiting = list(names)
     while waiting:
-        name = waiting.pop()
-        if name in found or (spec := find_spec(name)) is None or spec.origin is None:
-            continue
-        found[name] = Path(spec.origin)
-        for node in ast.walk(ast.parse(found[name].read_bytes())):
-            if isinstance(node, ast.ImportFrom) and node.module and node.module.startswith(f"{PACKAGE}."):
-                waiting.append(node.module)
-                if (parent := find_spec(node.module)) and parent.submodule_search_locations:
-                    waiting += [f"{node.module}.{alias.name}" for alias in node.names]
+        if (name := waiting.pop()) not in found:
+            found[name] = _read_module(name)
+            waiting += [imported for imported in found[name].imports if imported.startswith(f"{PACKAGE}.")]
     return found
 
 
 @cache
-def source_digest(*modules: str) -> str:
-    """Leaves out `infra`, which moves files and settings around and computes no result."""
-    files = source_files(*modules).items()
-    return digest({name: sha256(path) for name, path in files if not name.startswith(f"{PACKAGE}.infra")})
+def library_version(distribution: str) -> str | None:
+    """Without a build's label such as `+cu130`, so that a CPU machine and its GPU workers agree."""
+    try:
+        return metadata.version(distribution).partition("+")[0]
+    except metadata.PackageNotFoundError:
+        return None
 
 
 def git_commit() -> str | None:
@@ -46,3 +95,30 @@ def git_commit() -> str | None:
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
     except (OSError, subprocess.CalledProcessError):
         return None
+
+
+class _WithoutDocstrings(ast.NodeTransformer):
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
+        return None if isinstance(node.value, ast.Constant) else node
+
+
+@cache
+def _read_module(name: str) -> Module:
+    spec = find_spec(name)
+    assert spec and spec.origin, name
+    path = Path(spec.origin)
+    tree = _WithoutDocstrings().visit(ast.parse(path.read_bytes()))
+    data_file = next(path.parent.glob(f"{path.stem}.yaml"), None)
+    data = yaml.load(data_file.read_bytes(), yaml.BaseLoader) if data_file else None
+    return Module(path, data_file, frozenset(_imports(tree)), digest(ast.dump(tree), data))
+
+
+def _imports(tree: ast.AST) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            yield node.module
+            spec = find_spec(node.module) if node.module.partition(".")[0] == PACKAGE else None
+            if spec and spec.submodule_search_locations:  # a package, whose modules may be what is imported
+                yield from filter(find_spec, (f"{node.module}.{alias.name}" for alias in node.names))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from glve_cedt.infra.errors import GlveError
-from glve_cedt.infra.steps.runner import RECORD
+from glve_cedt.infra.steps.folder import RECORD
 from glve_cedt.infra.storage import s3
 from glve_cedt.infra.storage.files import remove
 from glve_cedt.infra.storage.locks import alive

@@ -1,133 +1,88 @@
-"""Steps that run once. A step's folder is named by a hash of all that it depends on.
+"""Steps that run once. A step is a call of a function, and its folder is named by its identity.
 
 A finished step is reused, an interrupted one finds its checkpoints, and with an S3 prefix any worker can do either.
 """
 
-import json
+import inspect
 import logging
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar, get_type_hints
 
-from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.steps.provenance import source_digest
+from pydantic import TypeAdapter
+
+from glve_cedt.infra.errors import GlveError
+from glve_cedt.infra.steps.context import Artifact, History, OnEpoch, StepContext
+from glve_cedt.infra.steps.folder import RECORD, StepFolder
+from glve_cedt.infra.steps.identity import Identity
 from glve_cedt.infra.storage import s3
-from glve_cedt.infra.storage.files import PARTIAL, digest, remove, sha256, write_json
+from glve_cedt.infra.storage.files import PARTIAL, remove
 from glve_cedt.infra.storage.locks import exclusive
 from glve_cedt.infra.storage.workspace import Workspace
 
-FORMAT_VERSION = 1
-STEPS = ("pretrain", "finetune", "train", "generate", "score")
-RECORD = "step.json"
+STEPS = ("pretrain", "finetune", "train", "assemble", "generate", "score")
+
+Result = TypeVar("Result")
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class Step:
-    folder: Path
-    remote: str | None
-    result: Any = None
-    output_digest: str = ""  # what later steps depend on
-    reused: bool = False
-    _shared: set[Path] = field(default_factory=set)
-
-    @property
-    def output(self) -> Path:
-        return self.folder / "output"
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.folder / "checkpoints"
-
-    @property
-    def output_uri(self) -> str:
-        return f"{self.remote}/output" if self.remote else str(self.output)
-
-    def share_checkpoints(self) -> None:
-        """Make the copy on S3, if there is one, the same as the local checkpoints."""
-        if not self.remote:
-            return
-        local = set(self.checkpoints.glob("epoch-*"))
-        for checkpoint in sorted(local - self._shared):
-            s3.upload(checkpoint, f"{self.remote}/checkpoints/{checkpoint.name}")
-        self._shared = local
-        for item in s3.list_objects(f"{self.remote}/checkpoints"):
-            if not (self.folder / item.uri.removeprefix(f"{self.remote}/")).exists():
-                s3.delete(item.uri)
-
-    def load(self) -> bool:
-        """Take up the recorded result, if the step finished and its output is whole."""
-        try:
-            record = json.loads((self.folder / RECORD).read_bytes())
-        except (FileNotFoundError, ValueError):
-            return False
-        if record["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{self.folder} was written by a later release of glve-cedt. Upgrade it.")
-        if record["output_digest"] != self._output_digest():
-            log.warning("The output in %s is damaged, so it will be made again.", self.folder)
-            return False
-        self.result, self.output_digest = record["result"], record["output_digest"]
-        return True
-
-    def finish(self, result: Any) -> None:
-        record = {"format_version": FORMAT_VERSION, "result": result, "output_digest": self._output_digest()}
-        write_json(self.folder / RECORD, record)
-        self.load()
-
-    def publish(self) -> None:
-        """The record goes last: where it is, the output is."""
-        if self.remote:
-            if self.output.exists():
-                s3.upload(self.output, self.output_uri)
-            s3.upload(self.folder / RECORD, f"{self.remote}/{RECORD}")
-
-    def fetch(self) -> None:
-        """Copy a finished step's output from S3, or an unfinished one's checkpoints."""
-        if not self.remote:
-            return
-        names = [item.uri.removeprefix(f"{self.remote}/") for item in s3.list_objects(self.remote)]
-        for name in names:
-            if ".." not in Path(name).parts and not (RECORD in names and name.startswith("checkpoints/")):
-                s3.download(f"{self.remote}/{name}", self.folder / name)
-
-    def _output_digest(self) -> str:
-        return digest({path.name: sha256(path) for path in self.output.glob("*")})
+@dataclass(frozen=True)
+class Step(Generic[Result]):
+    result: Result
+    output: Artifact
+    output_uri: str  # where any worker finds the output
+    reused: bool
 
 
 class Steps:
-    def __init__(self, workspace: Workspace, storage_uri: str | None, fresh: Collection[str] = ()) -> None:
+    def __init__(
+        self, workspace: Workspace, storage_uri: str | None, fresh: Collection[str] = (), device: str = "auto"
+    ) -> None:
         self.workspace = workspace
         self.storage_uri = storage_uri and storage_uri.rstrip("/")
         self.fresh = fresh
-        self.delegated: Collection[str] = ()  # the kinds that other processes finish first, with the same `fresh`
+        self.device = device
+        self.delegated: Collection[str] = ()  # the kinds that Dask workers finish first, with the same `fresh`
         self._refreshed: set[str] = set()
 
-    def run(self, kind: str, module: str, depends_on: Collection[Any], compute: Callable[[Step], Any]) -> Step:
-        """`module` is the code that the step runs. `compute` may write to `step.output`, and returns JSON."""
-        name = f"{kind}-{digest(source_digest(module), *depends_on)}"
-        step = Step(self.workspace.steps / name, self.storage_uri and f"{self.storage_uri}/steps/{name}")
+    def run(
+        self, kind: str, call: partial[Result], *, environment: Any = None, on_epoch: OnEpoch | None = None
+    ) -> Step[Result]:
+        """Make the call, unless it was made before. A function with the parameter `context` gets a StepContext."""
+        identity = Identity.of(call, environment)
+        name = f"{kind}-{identity.inputs}-{identity.code}"
+        folder = self._folder(name)
+        result_type = TypeAdapter(get_type_hints(call.func)["return"])
         with exclusive(self.workspace, name):
             if kind in self.fresh and name not in self._refreshed:
                 self._refreshed.add(name)
-                if step.remote or kind not in self.delegated:
-                    remove(step.folder)
-                if step.remote and kind not in self.delegated:
-                    s3.delete(f"{step.remote}/")
-            step.reused = step.load()
-            if not step.reused and step.remote:
-                step.fetch()
-                step.reused = step.load()
-            if not step.reused:
-                for leftover in list(step.folder.rglob(f".*{PARTIAL}")):
-                    remove(leftover)
-                step.finish(compute(step))
+                self._discard(kind, folder)
+            if not (reused := folder.load()) and folder.remote:
+                folder.fetch()
+                reused = folder.load()
+            if not reused:
+                self._explain_rerun(kind, identity)
+                folder.finish(result_type.dump_python(self._compute(call, folder, on_epoch), mode="json"))
             elif kind not in self.delegated:
                 log.info("Reusing the finished step %s.", name)
-            if step.remote and not (step.reused and s3.exists(f"{step.remote}/{RECORD}")):
-                step.publish()
-        return step
+            if folder.remote and not (reused and s3.exists(f"{folder.remote}/{RECORD}")):
+                folder.publish()
+        output = Artifact(folder.output, folder.output_digest)
+        return Step(result_type.validate_python(folder.result), output, folder.output_uri, reused)
+
+    def local_copy(self, output: Artifact) -> Artifact:
+        """The output of a step that another process finished, fetched from S3 if this workspace lacks it."""
+        name = output.folder.parent.name
+        folder = self._folder(name)
+        with exclusive(self.workspace, name):
+            if not (folder.load() and folder.output_digest == output.fingerprint):
+                folder.fetch()
+                if not (folder.load() and folder.output_digest == output.fingerprint):
+                    raise GlveError(f"A worker can't find the result of {name}. Give it the flow's AWS_* variables.")
+        return Artifact(folder.output, output.fingerprint)
 
     def share(self, *files: Path) -> str:
         """Copy files of the workspace to S3, if it is in use. Returns where any worker finds the last of them."""
@@ -138,3 +93,37 @@ class Steps:
             if not s3.exists(uri):
                 s3.upload(path, uri)
         return uri
+
+    def _folder(self, name: str) -> StepFolder:
+        return StepFolder(self.workspace.steps / name, self.storage_uri and f"{self.storage_uri}/steps/{name}")
+
+    def _discard(self, kind: str, folder: StepFolder) -> None:
+        """A delegated step was just made afresh by a worker. Only a copy that predates that one has to go."""
+        if folder.remote or kind not in self.delegated:
+            remove(folder.path)
+        if folder.remote and kind not in self.delegated:
+            s3.delete(f"{folder.remote}/")
+
+    def _compute(self, call: partial[Result], folder: StepFolder, on_epoch: OnEpoch | None) -> Result:
+        def after_epoch(history: History) -> None:
+            folder.share_checkpoints()
+            if on_epoch:
+                on_epoch(history)
+
+        for leftover in list(folder.path.rglob(f".*{PARTIAL}")):
+            remove(leftover)
+        if "context" not in inspect.signature(call).parameters:
+            return call()
+        return call(context=StepContext(self.workspace, self.device, folder.output, folder.checkpoints, after_epoch))
+
+    def _explain_rerun(self, kind: str, identity: Identity) -> None:
+        earlier = [path.name.split("-")[1:] for path in self.workspace.steps.glob(f"{kind}-*")]
+        other_code = any(hashes[0] == identity.inputs and hashes[1:] != [identity.code] for hashes in earlier)
+        # Commit c7c9bb8 named a step by a single hash, from which its inputs can't be told.
+        just_upgraded = bool(earlier) and all(len(hashes) == 1 for hashes in earlier)
+        if other_code or just_upgraded:
+            log.info(
+                "The %s step is computed again: glve-cedt, or a library that the step uses, has changed since it last "
+                "ran here. Registered models are not affected.",
+                kind,
+            )

@@ -13,10 +13,10 @@ from filelock import FileLock
 
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.progress import track
+from glve_cedt.infra.storage.addresses import SCHEME, is_s3
 from glve_cedt.infra.storage.files import atomic, digest
 from glve_cedt.infra.storage.workspace import Workspace
 
-SCHEME = "s3://"
 ATTEMPTS = 8  # with boto3's back-off this outlasts about half a minute; AWS_MAX_ATTEMPTS overrides it
 TRANSFERS = 8
 
@@ -26,10 +26,6 @@ class StoredObject:
     uri: str
     size: int
     etag: str
-
-
-def is_s3(uri: str | Path) -> bool:
-    return str(uri).lower().startswith(SCHEME)
 
 
 def list_objects(uri: str) -> list[StoredObject]:

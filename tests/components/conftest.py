@@ -3,7 +3,6 @@ import pytest
 
 from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, phantom_report
-from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.records import Study
@@ -53,5 +52,4 @@ def scored(studies, without_java):
 def phantom_studies(tmp_path_factory):
     root = tmp_path_factory.mktemp("phantoms")
     workspace = Workspace(root / "workspace")
-    studies = read_studies(ingest("iu-xray", str(write_demo_data(root, 40, 0, seed=0)[0]), workspace))
-    return studies, cache_pixels([image for study in studies for image in study.images], 68, workspace)
+    return read_studies(ingest("iu-xray", str(write_demo_data(root, 40, 0, seed=0)[0]), workspace))

@@ -13,7 +13,8 @@ from glve_cedt.components.data.sources.listing import SYNTHETIC_MARKER, open_sou
 from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.components.data.splits import hash_split, patient_id, read_split_table, split_named
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.storage.s3 import SCHEME, exists, is_s3, local_copy
+from glve_cedt.infra.storage.addresses import SCHEME, is_s3
+from glve_cedt.infra.storage.s3 import exists, local_copy
 from glve_cedt.infra.storage.workspace import Workspace
 
 COLUMNS = {

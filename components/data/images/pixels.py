@@ -11,10 +11,9 @@ from glve_cedt.components.data.images.loading import load_image, read_image_byte
 from glve_cedt.components.data.parallel import map_in_threads
 from glve_cedt.components.data.records import ImageRef
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.steps.provenance import code_version
 from glve_cedt.infra.storage.files import atomic
 from glve_cedt.infra.storage.workspace import Workspace
-
-FORMAT_VERSION = 1  # raise it when the loader or the resizing gives other pixels
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,8 @@ class Pixels:
 
 
 def cache_pixels(images: Iterable[ImageRef], size: int, workspace: Workspace) -> Pixels:
-    pixels = Pixels(workspace.cache / "pixels" / f"v{FORMAT_VERSION}-{size}", size)
+    loader = code_version(load_image.__module__).fingerprint  # another loader may give other pixels
+    pixels = Pixels(workspace.cache / "pixels" / f"{loader}-{size}", size)
 
     def store(image: ImageRef) -> None:
         data = read_image_bytes(Path(image.uri))

@@ -12,13 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from glve_cedt.components.data.images import views
-from glve_cedt.components.data.images.loading import MAX_PIXELS, is_dicom, load_image, read_image_bytes
+from glve_cedt.components.data.images.loading import is_dicom, load_image, read_image_bytes
 from glve_cedt.components.data.parallel import map_in_threads
 from glve_cedt.infra.errors import GlveError, InputError
-from glve_cedt.infra.storage.files import digest
+from glve_cedt.infra.steps.provenance import code_version
 from glve_cedt.infra.storage.workspace import Workspace
 
-FORMAT_VERSION = 1  # raise it when the loader gives other pixels
 SAVE_EVERY = 1024
 
 
@@ -34,7 +33,7 @@ class ImageFacts(NamedTuple):
 
 
 def scan_images(paths: Iterable[str], workspace: Workspace) -> dict[str, ImageFacts]:
-    store = workspace.cache / f"images-{digest(FORMAT_VERSION, MAX_PIXELS, views.WEIGHTS, views.BIAS)}.sqlite"
+    store = workspace.cache / f"images-{code_version(__name__).fingerprint}.sqlite"
     store.parent.mkdir(parents=True, exist_ok=True)
     try:
         with closing(sqlite3.connect(store, timeout=120)) as database:

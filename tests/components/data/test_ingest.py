@@ -74,7 +74,7 @@ def test_pixels_are_decoded_once_and_a_cut_off_entry_is_redone(iu, workspace, im
 def test_newer_and_foreign_manifests_are_refused(iu, workspace, monkeypatch, tmp_path):
     manifest = ingest("iu-xray", iu, workspace)
     pq.write_table(pq.read_table(manifest.path).replace_schema_metadata(None), tmp_path / "foreign.parquet")
-    for path in (tmp_path / "foreign.parquet", iu / "SYNTHETIC.json"):
+    for path in (tmp_path / "foreign.parquet", iu / "SYNTHETIC.json", manifests.excluded_path(manifest.path)):
         with pytest.raises(InputError, match="not a manifest"):
             read_manifest(path)
     monkeypatch.setattr(manifests, "FORMAT_VERSION", 0)

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from pydantic import TypeAdapter
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.baselines import constant_study, shuffles
@@ -127,10 +128,8 @@ def test_intervals_have_the_width_of_the_standard_error(scored):
 def test_json_reads_back_and_holds_no_report_text(scored, flawed):
     result = scored(flawed)
     text = json.dumps(result.to_json(), allow_nan=False)
-    assert Evaluation.from_json(json.loads(text)) == result
+    assert TypeAdapter(Evaluation).validate_json(text) == result
     assert "heart" not in text.lower()
-    with pytest.raises(InputError, match="Upgrade"):
-        Evaluation.from_json(result.to_json() | {"format_version": 2})
 
 
 def test_the_constant_is_the_best_training_report_on_validation(studies):

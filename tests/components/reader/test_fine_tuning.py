@@ -2,7 +2,6 @@ import math
 from dataclasses import replace
 
 import pytest
-import torch
 
 from glve_cedt.components.data.records import NIH_LABELS, LabelledImage
 from glve_cedt.components.reader import labels
@@ -11,17 +10,12 @@ from glve_cedt.infra.config.loading import load_settings
 
 
 @pytest.fixture
-def fine_tune_in(phantom_studies, tmp_path):
+def fine_tune_in(phantom_studies, context_in, tmp_path):
     def run(name, change=lambda study: study, on_epoch=lambda history: None, precision="float32"):
-        studies, pixels = phantom_studies
-        settings, folder = (
-            load_settings("tiny", overrides=["finetune.epochs=3", f"finetune.precision={precision}"]),
-            tmp_path / name,
-        )
-        places = {"output": folder / "output", "checkpoints": folder / "checkpoints", "device": torch.device("cpu")}
-        given = (list(map(change, studies)), [], pixels, settings.extractor, settings.finetune)
-        fine_tune(*given, pretrained=None, on_epoch=on_epoch, **places)
-        return {path.name: path.read_bytes() for path in places["output"].iterdir()}
+        settings = load_settings("tiny", overrides=["finetune.epochs=3", f"finetune.precision={precision}"])
+        context = context_in(tmp_path / name, on_epoch)
+        fine_tune(list(map(change, phantom_studies)), [], None, settings.extractor, settings.finetune, context=context)
+        return {path.name: path.read_bytes() for path in context.output.iterdir()}
 
     return run
 

@@ -1,15 +1,14 @@
-"""The gate, on the demo's model and on copies of it that were made worse."""
+"""The gate, on a small model and on copies of it that were made worse."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.release.card import model_card
 from glve_cedt.components.release.held_out import gate_studies, manifest_of
-from glve_cedt.components.release.lineage import Lineage, decisions
+from glve_cedt.components.release.lineage import decisions
 from glve_cedt.components.release.promotion import promote, rollback
 from glve_cedt.components.serving.reporter import Reporter
 from glve_cedt.infra.config.loading import load_settings
@@ -17,19 +16,18 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.ledger import Ledger
 from glve_cedt.infra.mlflow.registry import Registry
 from glve_cedt.infra.mlflow.tracking import Tracker
-from glve_cedt.infra.storage.workspace import Workspace
 
 NAME = "glve-cedt-demo"
 SETTINGS = load_settings("tiny")
 
 
 def never_says_enlarged(model):
-    model.network.head.bias.data[model.findings.index("cardiomegaly")] = -1e4
+    model.reader.head.bias.data[model.reader.findings.index("cardiomegaly")] = -1e4
 
 
 def blind(model):
-    model.network.transformer.embed_features[0].weight.data.zero_()
-    model.network.head.weight.data.zero_()
+    model.writer.transformer.embed_features[0].weight.data.zero_()
+    model.reader.head.weight.data.zero_()
 
 
 @pytest.fixture
@@ -40,17 +38,15 @@ def registry(workspace):
 
 
 @pytest.fixture
-def version(demo, registry, tmp_path):
-    source = Registry(Tracker(Workspace(demo.home))).version(NAME, demo.result["model_version"])
-
-    def register(name, change=lambda model: None, damaged=False, **lineage):
-        model, folder = Reporter(demo.exported).model, tmp_path / name
+def version(small_model, registry, tmp_path):
+    def register(name, change=lambda model: None, damaged=False):
+        model, folder = Reporter(small_model.exported).model, tmp_path / name
         change(model)
         model.save(folder)
         if damaged:
             (folder / "weights.safetensors").write_bytes(b"cut off")
         with registry.tracker.run(registry.tracker.experiment("tests"), name, name, {}) as run:
-            return registry.register(NAME, name, run, replace(Lineage.of(source), **lineage).tags(), lambda: folder)
+            return registry.register(NAME, name, run, small_model.lineage.tags(), lambda: folder)
 
     return register
 

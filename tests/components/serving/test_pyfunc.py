@@ -50,8 +50,8 @@ ROWS = [
 
 
 @pytest.fixture(scope="module")
-def reporter(demo):
-    return glve_cedt.load(demo.exported)
+def reporter(small_model):
+    return glve_cedt.load(small_model.exported)
 
 
 @pytest.fixture(scope="module")
@@ -61,9 +61,9 @@ def expected(reporter):
     return reports
 
 
-def test_a_version_loads_where_the_package_is_not_installed(demo, expected, tmp_path):
+def test_a_version_loads_where_the_package_is_not_installed(small_model, expected, tmp_path):
     done = subprocess.run(
-        [sys.executable, "-S", "-B", "-c", WITHOUT_THE_PACKAGE, demo.exported],
+        [sys.executable, "-S", "-B", "-c", WITHOUT_THE_PACKAGE, small_model.exported],
         input=repr(ROWS),
         env={**os.environ, "PYTHONPATH": sysconfig.get_path("purelib")},
         cwd=tmp_path,
@@ -75,18 +75,19 @@ def test_a_version_loads_where_the_package_is_not_installed(demo, expected, tmp_
 
     assert not seen["installed"]
     assert seen["reports"] == expected
-    assert {Path(file) for file in seen["files"]} == set((demo.exported / "code").rglob("*.py"))
+    assert {Path(file) for file in seen["files"]} == set((small_model.exported / "code").rglob("*.py"))
     libraries = {name.partition(".")[0] for name in seen["imports"]} - sys.stdlib_module_names
-    libraries -= {package.name for package in (demo.exported / "code").iterdir()}
+    libraries.remove("glve_cedt")  # which stands for the version's own copy
     providers = packages_distributions()
     assert {providers[library][0].lower().replace("-", "_") for library in libraries} <= set(REQUIREMENTS)
-    pinned = {line.partition("==")[0] for line in (demo.exported / "requirements.txt").read_text().split()}
+    pinned = {line.partition("==")[0] for line in (small_model.exported / "requirements.txt").read_text().split()}
     assert pinned == {"mlflow", *REQUIREMENTS}
 
 
-def test_mlflow_models_serve_gives_the_same_reports(demo, expected, tmp_path):
+@pytest.mark.server
+def test_mlflow_models_serve_gives_the_same_reports(small_model, expected, tmp_path):
     port, log = free_port(0, ""), tmp_path / "log"
-    command = [sys.executable, "-m", "mlflow", "models", "serve", "--model-uri", demo.exported]
+    command = [sys.executable, "-m", "mlflow", "models", "serve", "--model-uri", small_model.exported]
     command += ["--env-manager", "local", "--host", HOST, "--port", str(port)]
     env = {**os.environ, "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])}
     env["PYTHONDONTWRITEBYTECODE"] = "1"  # other tests share the exported folder

@@ -13,8 +13,8 @@ from glve_cedt.infra.errors import InputError
 
 
 @pytest.fixture(scope="module")
-def reporter(demo):
-    return glve_cedt.load(demo.exported)
+def reporter(small_model):
+    return glve_cedt.load(small_model.exported)
 
 
 def phantom(view, *findings):
@@ -89,15 +89,15 @@ def test_a_study_has_one_or_two_images(reporter, count):
         reporter.report(*[phantom("frontal")] * count)
 
 
-def test_an_exported_folder_knows_its_version(demo, reporter):
-    assert reporter.name == f"glve-cedt-demo, version {demo.result['model_version']} in {demo.exported}"
+def test_an_exported_folder_knows_its_version(small_model, reporter):
+    assert reporter.name == f"glve-cedt-demo, version 1 in {small_model.exported}"
     assert reporter.synthetic
 
 
-def test_a_folder_without_a_whole_model_is_refused(demo, tmp_path):
+def test_a_folder_without_a_whole_model_is_refused(small_model, tmp_path):
     with pytest.raises(InputError, match="not a model folder"):
         Reporter(tmp_path)
-    shutil.copytree(demo.exported / "data", tmp_path / "data")
+    shutil.copytree(small_model.exported / "data", tmp_path / "data")
     [weights] = tmp_path.rglob("*.safetensors")
     weights.write_bytes(weights.read_bytes()[:1000])
     with pytest.raises(InputError, match="damaged"):

@@ -25,6 +25,8 @@ import glve_cedt
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom
 from glve_cedt.components.serving.uploads import MAX_REQUEST_BYTES
 
+pytestmark = pytest.mark.server
+
 MARKUP = "<img src=x onerror=alert(1)> {{ 7 * 7 }}"
 MULTIPART = {"Content-Type": "multipart/form-data; boundary=b"}
 DROP = """([selector, files]) => {
@@ -64,8 +66,8 @@ FRONTAL, LATERAL = png("frontal", "cardiomegaly"), png("lateral", "cardiomegaly"
 
 
 @pytest.fixture(scope="module")
-def model(demo, tmp_path_factory):
-    return shutil.copytree(demo.exported, tmp_path_factory.mktemp("model") / MARKUP)
+def model(small_model, tmp_path_factory):
+    return shutil.copytree(small_model.exported, tmp_path_factory.mktemp("model") / MARKUP)
 
 
 @pytest.fixture(scope="module")

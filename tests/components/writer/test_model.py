@@ -14,7 +14,7 @@ from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.config.presets import PAPER_VARIANTS
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.tensors import write_tensors
-from glve_cedt.models.generator import join_views
+from glve_cedt.models.views import join_views
 
 R2GEN_PARAMETERS = 78_473_529
 
@@ -27,10 +27,10 @@ def build(preset, variant, *overrides, words=20):
 
 def loss_of(model, present):
     size, present = model.settings.extractor.image_size, torch.tensor(present)
-    extractor = model.network.extractor
+    extractor = model.writer.extractor
     features = extractor.sequence(extractor(torch.rand(int(present.sum()), 1, size, size)).grids)
     tokens = torch.randint(4, len(model.vocabulary), (len(present), 8))
-    logits = model.network.transformer(*join_views(features, present), tokens[:, :-1])
+    logits = model.writer.transformer(*join_views(features, present), tokens[:, :-1])
     return torch.nn.functional.cross_entropy(logits.transpose(1, 2), tokens[:, 1:])
 
 
@@ -40,26 +40,26 @@ def test_every_part_of_a_variant_learns(variant):
     loss = loss_of(model, [[True, True], [True, False]])
     loss.backward()
     assert loss.isfinite()
-    parameters = dict(model.network.named_parameters())
+    parameters = dict(model.writer.named_parameters())
     idle = {name for name, value in parameters.items() if value.grad is None or not value.grad.any()}
     idle = {name for name in idle if not name.endswith("key.bias")}  # softmax can't see a shift of all keys
     assert idle == {name for name in parameters if variant == "love" and "global_cnn" in name}
     assert any("local_cnn" in name for name in parameters) == (variant not in ("r2gen", "cedt", "gove"))
-    assert (model.network.transformer.level_weights() is not None) == (variant in ("cedt", "glve-cedt"))
+    assert (model.writer.transformer.level_weights() is not None) == (variant in ("cedt", "glve-cedt"))
 
 
 def test_r2gen_at_paper_size_has_its_published_parameter_count():
     model = build("paper", "r2gen", words=757)
-    assert sum(value.numel() for value in model.network.parameters()) == pytest.approx(R2GEN_PARAMETERS, rel=0.01)
+    assert sum(value.numel() for value in model.writer.parameters()) == pytest.approx(R2GEN_PARAMETERS, rel=0.01)
 
 
 def test_one_paper_training_step_runs_on_random_weights():
     model = build("paper", "glve-cedt")
-    extractor = model.network.extractor
+    extractor = model.writer.extractor
     first_layers = [extractor.global_cnn.conv1.weight, extractor.local_cnn.conv1.weight]
     before = [weight.clone() for weight in first_layers]
     loss_of(model, [[True, True]]).backward()
-    torch.optim.Adam(model.network.parameters(), amsgrad=True).step()
+    torch.optim.Adam(model.writer.parameters(), amsgrad=True).step()
     assert all(new.isfinite().all() and not new.equal(old) for new, old in zip(first_layers, before, strict=True))
 
 
@@ -75,7 +75,6 @@ def test_one_paper_training_step_runs_on_random_weights():
 )
 def test_a_model_comes_back_whole_with_each_open_choice(choice, tmp_path):
     model = build("tiny", "glve-cedt", choice)
-    model.network.eval()
     model.save(tmp_path / "model")
     losses = []
     for one in (model, ReportModel.load(tmp_path / "model")):
@@ -91,15 +90,15 @@ def test_a_model_of_format_1_writes_what_it_wrote_then():
 
 
 @pytest.mark.parametrize("choice", ["concatenate=sequence", "concatenate=channels", "branches=global"])
-def test_the_classifier_reads_the_global_cnn_of_the_views_that_a_study_has(choice):
+def test_the_reader_reads_the_global_cnn_of_the_views_that_a_study_has(choice):
     settings = load_settings("tiny", "guided", overrides=[f"extractor.{choice}"])
-    network = ReportModel.build(settings.model, Vocabulary(["."]), findings=["a", "b"]).network.eval()
-    torch.nn.init.normal_(network.head.weight)
-    network.thresholds[0] = -torch.inf
+    model = ReportModel.build(settings.model, Vocabulary(["."]), findings=["a", "b"])
+    extractor, reader = model.writer.extractor, model.reader
+    torch.nn.init.normal_(reader.head.weight)
+    reader.thresholds[0] = -torch.inf
     images, present = torch.rand(3, 1, 64, 64), torch.tensor([[True, True], [True, False]])
-    features = network.extractor.sequence(network.extractor(images).grids)
-    logits, stated = network.classify(*join_views(features, present))
-    frontal, lateral, alone = network.head(network.extractor.global_cells(images))
+    logits, stated = model.read(*join_views(extractor.sequence(extractor(images).grids), present))
+    frontal, lateral, alone = reader.head(extractor.global_cells(images))
     torch.testing.assert_close(logits, torch.stack([(2 * frontal + lateral) / 3, alone]))
     assert stated.tolist() == [[False, False], [True, True]]
 
@@ -115,7 +114,7 @@ def test_a_damaged_or_later_model_is_named(tmp_path):
 
 
 def test_both_cnns_start_from_a_weights_file_that_fits(tmp_path):
-    weights = build("tiny", "r2gen").network.extractor.global_cnn.state_dict()
+    weights = build("tiny", "r2gen").writer.extractor.global_cnn.state_dict()
     write_tensors(tmp_path / "cnn.safetensors", weights)
     settings = load_settings("tiny", overrides=[f"extractor.weights={tmp_path / 'cnn.safetensors'}"]).extractor
     extractor = build_extractor(settings)

@@ -1,17 +1,13 @@
 import json
 import subprocess
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import torch
-from filelock import FileLock
 
 from glve_cedt.components.writer.features import Features
-from glve_cedt.components.writer.generation import generate
 from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.infra.errors import GlveError, InputError
+from glve_cedt.infra.storage.workspace import Workspace
 
 
 class Stopped(Exception):
@@ -66,48 +62,13 @@ def test_a_loss_that_is_not_a_number_stops_training_with_advice(train_in):
         train_in("run", "train.learning_rate=1e30")
 
 
-def test_cached_features_give_the_reports_of_the_extractor(train_in, phantom_studies, tmp_path):
-    studies, pixels = phantom_studies
-    train_in("run", "train.freeze_extractor=true", "train.epochs=1")
-    model = ReportModel.load(tmp_path / "run/output")
-    cached, direct = Features(model, pixels, tmp_path / "run/cache"), Features(model, pixels)
-    assert all(folder.is_dir() for folder in cached.folders), "the saved extractor must have filled the cache"
-    cached.prepare(studies)
-    for ours, theirs in zip(cached(studies), direct(studies), strict=True):
-        assert torch.allclose(ours.float(), theirs.float(), atol=1e-5)
-    assert generate(model, cached, studies) == generate(model, direct, studies)
-
-
-def test_a_worker_extracts_what_no_other_has_taken_and_then_what_the_other_left(
-    train_in, phantom_studies, tmp_path, monkeypatch
-):
-    studies, pixels = phantom_studies
-    train_in("run", "train.freeze_extractor=true", "train.epochs=1")
-    model = ReportModel.load(tmp_path / "run/output")
-    alone, shared = Features(model, pixels, tmp_path / "alone"), Features(model, pixels, tmp_path / "shared")
-    alone.prepare(studies)
-    monkeypatch.setattr("glve_cedt.components.writer.features.PORTION", 5)
-    hashes = sorted({image.sha256 for study in studies for image in study.images})
-    folder = shared.folders[-1]
-    with ThreadPoolExecutor() as pool:
-        with FileLock(shared.folders[0] / f"{hashes[0]}.lock"):
-            worker = pool.submit(shared.prepare, studies)
-            deadline = time.monotonic() + 60
-            while not (folder / f"{hashes[-1]}.npy").exists() and time.monotonic() < deadline:
-                time.sleep(0.05)
-            assert sorted(path.stem for path in folder.glob("*.npy")) == hashes[5:]
-            assert not worker.done()
-        worker.result()
-    assert torch.equal(shared(studies)[0], alone(studies)[0])
-
-
 def test_a_saved_model_standardises_by_the_views_that_its_training_studies_have(train_in, phantom_studies, tmp_path):
-    studies, pixels = phantom_studies
     train_in("run", "train.freeze_extractor=true", "train.standardise_features=true", "train.epochs=1")
     model = ReportModel.load(tmp_path / "run/output")
-    features, mask = Features(model, pixels)([study for study in studies if study.split == "train"])
+    training = [study for study in phantom_studies if study.split == "train"]
+    features, mask = Features.of(model, training, Workspace(tmp_path / "run/workspace"), cached=False)(training)
     assert not mask.all()
-    cells = model.network.transformer.standardise(features)[mask]
+    cells = model.writer.transformer.standardise(features)[mask]
     assert cells.mean(dim=0).abs().max() < 1e-3
     assert 0.8 < cells.std(dim=0).max() < 1
 

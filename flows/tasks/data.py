@@ -10,8 +10,9 @@ from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import excluded_path
 from glve_cedt.components.data.records import Manifest
-from glve_cedt.flows.plan import Sources
-from glve_cedt.flows.session import Data, Session
+from glve_cedt.flows.runtime.data import Data
+from glve_cedt.flows.runtime.request import Sources
+from glve_cedt.flows.runtime.session import Session
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.storage.locks import exclusive
 
@@ -31,7 +32,7 @@ def given_or_demo(session: Session, sources: Sources) -> Sources:
 
 def ingest_sources(session: Session, sources: Sources) -> Data:
     studies = labelled = None
-    if sources.iu_xray or sources.studies:
+    if sources.has_reports:
         studies = ingest_one(session, *sources.reports, sources.split)
     if sources.chestxray14:
         labelled = ingest_one(session, "chestxray14", sources.chestxray14, sources.chestxray14_split)
@@ -61,7 +62,7 @@ def validate(session: Session, run: Run, data: Data) -> None:
         run.log_json(f"manifest-{manifest.dataset}.json", asdict(manifest) | {"path": uri})
         run.log_json(f"validation-{manifest.dataset}.json", result.to_json())
         run.tag(**{f"validation_{manifest.dataset.replace('-', '_')}": "passed" if result.success else "failed"})
-        if manifest is data.studies:
+        if manifest is data.with_reports:
             run.tag(manifest=uri)
         result.raise_if_failed()
         log.info("The %s manifest passed its %d expectations.", manifest.dataset, len(result.checks))

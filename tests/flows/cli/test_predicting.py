@@ -16,20 +16,20 @@ def images(tmp_path_factory):
     return folder
 
 
-def test_the_registry_and_the_exported_folder_give_the_same_report(glve, demo, images, monkeypatch):
-    done = glve("predict", "side.png", "front.png", home=demo.home, cwd=images)
-    monkeypatch.setenv("GLVE_HOME", str(demo.home))
+def test_the_registry_and_the_exported_folder_give_the_same_report(glve, small_model, images, monkeypatch):
+    done = glve("predict", "side.png", "front.png", home=small_model.home, cwd=images)
+    monkeypatch.setenv("GLVE_HOME", str(small_model.home))
     study = (images / "front.png", images / "side.png")
     report, _, findings, model = done.stdout.splitlines()
 
-    assert report == glve_cedt.load("candidate").report(*study) == glve_cedt.load(demo.exported).report(*study)
+    assert report == glve_cedt.load("candidate").report(*study) == glve_cedt.load(small_model.exported).report(*study)
     assert findings == "Findings: cardiomegaly (present)"
-    assert model == f"Model: glve-cedt-demo/{demo.result['model_version']}. For research only."
+    assert model == "Model: glve-cedt-demo/1. For research only."
     assert "no champion yet: using its candidate" in done.stderr
     assert "synthetic" in done.stderr
 
 
-def test_a_table_of_studies_with_an_exported_folder_and_no_registry(glve, demo, images, tmp_path):
+def test_a_table_of_studies_with_an_exported_folder_and_no_registry(glve, small_model, images, tmp_path):
     studies = {
         "both": ["front.png", "side.png"],
         "swapped": ["side.png", "front.png"],
@@ -38,8 +38,10 @@ def test_a_table_of_studies_with_an_exported_folder_and_no_registry(glve, demo, 
     }
     table = images / "studies.csv"
     table.write_text("\n".join(["id,frontal,lateral", *(",".join([id, *files]) for id, files in studies.items())]))
-    done = glve("predict", "--studies", table, "--model", demo.exported, "--json", home=tmp_path / "none", cwd=tmp_path)
-    results, reporter = json.loads(done.stdout), glve_cedt.load(demo.exported)
+    done = glve(
+        "predict", "--studies", table, "--model", small_model.exported, "--json", home=tmp_path / "none", cwd=tmp_path
+    )
+    results, reporter = json.loads(done.stdout), glve_cedt.load(small_model.exported)
 
     expected = [(id, reporter.report(*(images / file for file in files))) for id, files in studies.items()]
     assert [(result["id"], result["report"]) for result in results] == expected

@@ -3,44 +3,23 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from prefect.runtime import flow_run
 
 from glve_cedt import __version__
-from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
-from glve_cedt.flows.plan import Sources, fresh_steps
+from glve_cedt.flows.runtime.data import Data
+from glve_cedt.flows.runtime.plan import fresh_steps
 from glve_cedt.infra.config.loading import flatten
 from glve_cedt.infra.config.presets import RELEASABLE
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, EXTRACTOR, MODEL, Registry
 from glve_cedt.infra.mlflow.tracking import Run, Tracker
-from glve_cedt.infra.steps.provenance import git_commit, source_digest
+from glve_cedt.infra.steps.provenance import code_version, git_commit
 from glve_cedt.infra.steps.runner import Steps
 from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.workspace import Workspace
-
-
-@dataclass(frozen=True)
-class Data:
-    sources: Sources
-    studies: Manifest | None
-    labelled: Manifest | None
-
-    @property
-    def manifests(self) -> list[Manifest]:
-        return [manifest for manifest in (self.studies, self.labelled) if manifest]
-
-    @property
-    def synthetic(self) -> bool:
-        return any(manifest.synthetic for manifest in self.manifests)
-
-    @property
-    def reports(self) -> Manifest:
-        assert self.studies
-        return self.studies
 
 
 class Session:
@@ -50,12 +29,12 @@ class Session:
         self.prefix = prefix or (None if settings.variant in RELEASABLE else "ablation")
         self.lexicon = load_lexicon(Path(settings.evaluate.lexicon) if settings.evaluate.lexicon else None)
         self.workspace = Workspace.current()
-        self.steps = Steps(self.workspace, settings.storage.uri, fresh_steps(fresh))
+        self.steps = Steps(self.workspace, settings.storage.uri, fresh_steps(fresh), settings.device)
         self.tracker = Tracker(self.workspace, settings.storage.uri)
         self.registry = Registry(self.tracker)
         self.tracker.close_abandoned_runs()
         self.experiment = self.tracker.experiment(settings.tracking.experiment)
-        self.code = source_digest("flows.pipeline")
+        self.code = code_version("glve_cedt.flows.train")
 
     def with_settings(self, settings: Settings) -> "Session":
         other = copy.copy(self)
@@ -63,9 +42,9 @@ class Session:
         return other
 
     @property
-    def code_version(self) -> str:
+    def code_tag(self) -> str:
         commit = git_commit()
-        return f"glve-cedt {__version__}, sources {self.code}" + (f", commit {commit}" if commit else "")
+        return f"glve-cedt {__version__}, sources {self.code.sources}" + (f", commit {commit}" if commit else "")
 
     @property
     def may_log_patient_data(self) -> bool:
@@ -101,9 +80,9 @@ class Session:
             "flow": flow,
             "inputs": self.inputs(data),
             "data": "synthetic" if data.synthetic else "real",
-            "code": self.code_version,
+            "code": self.code_tag,
         }
-        identity = digest(name, self.inputs(data), self.code)
+        identity = digest(name, self.inputs(data), self.code.fingerprint)
         with self.tracker.run(self.experiment, name, identity, tags, anew=bool(self.steps.fresh)) as run:
             run.tag(prefect_flow_run=flow_run.id)
             run.log_params(flatten(self.recipe))

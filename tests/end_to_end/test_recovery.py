@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from glve_cedt.flows.pipeline import train_glve_cedt
+from glve_cedt.flows.train import train_glve_cedt
 from glve_cedt.infra.mlflow.client import TrackingError
 from glve_cedt.infra.mlflow.tracking import Tracker
 from glve_cedt.infra.servers.local import free_port, mlflow_ui
@@ -67,7 +67,7 @@ def test_a_run_that_is_killed_in_every_stage_ends_as_an_unbroken_one(
     registry = registry_of(broken)
     [version], [_] = registry.versions("glve-cedt-demo"), registry.versions("glve-extractor-demo")
     [weights] = registry.download(version).rglob("weights.safetensors")
-    assert weights.read_bytes() == (unbroken.best.model.folder / "weights.safetensors").read_bytes()
+    assert weights.read_bytes() == (unbroken.best.model.stored.folder / "weights.safetensors").read_bytes()
     assert registry.aliases("glve-cedt-demo") == {"candidate": 1} and "test_bleu_4" in version.tags
 
     runs = all_runs(registry)

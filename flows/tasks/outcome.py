@@ -8,7 +8,7 @@ from glve_cedt.components.evaluation.evaluation import Evaluation
 from glve_cedt.components.evaluation.summary import Summary
 from glve_cedt.components.release.promotion import Decision
 from glve_cedt.components.writer.training import TrainingResult
-from glve_cedt.flows.model_tasks import Model
+from glve_cedt.flows.tasks.writer import Model
 from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
 

@@ -8,8 +8,8 @@ import pytest
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.text.labeller.labels import asserted
 from glve_cedt.flows import stages
-from glve_cedt.flows.pipeline import train_glve_cedt
 from glve_cedt.flows.reproduce import reproduce
+from glve_cedt.flows.train import train_glve_cedt
 from glve_cedt.infra.config.presets import PAPER_VARIANTS
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.steps.pruning import prune

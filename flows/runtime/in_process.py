@@ -55,7 +55,7 @@ def _wait_for_task_records() -> None:
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
-    from glve_cedt.flows.supervision import STARTED_HERE
+    from glve_cedt.flows.runtime.supervision import STARTED_HERE
 
     if not STARTED_HERE:
         return

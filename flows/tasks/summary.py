@@ -1,5 +1,6 @@
-"""A run's summary over its seeds, and its report page."""
+"""A run's summary over its seeds, its candidate, and its report page."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,25 +8,26 @@ from pathlib import Path
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from glve_cedt.components.data.manifest import read_studies
-from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.evaluation import summary
 from glve_cedt.components.reader.pretraining_scores import COVERED_SHARE
 from glve_cedt.components.reporting.page import records
 from glve_cedt.components.reporting.page.gallery import choose_gallery
 from glve_cedt.components.reporting.page.render import render_page
 from glve_cedt.components.serving.reporter import Reporter
-from glve_cedt.components.training.checkpoints import History
 from glve_cedt.components.training.loop import validation_rank
-from glve_cedt.flows.extractor_tasks import Extractor
-from glve_cedt.flows.model_tasks import Model
-from glve_cedt.flows.outcome import Example, Outcome, SeedOutcome
-from glve_cedt.flows.scoring_tasks import baseline_metrics
-from glve_cedt.flows.session import Data, Session
+from glve_cedt.flows.runtime.data import Data
+from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.outcome import Example, Outcome, SeedOutcome
+from glve_cedt.flows.tasks.pretraining import Extractor
+from glve_cedt.flows.tasks.scoring import baseline_metrics
+from glve_cedt.flows.tasks.writer import Model
 from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.steps.context import History
 from glve_cedt.infra.storage.files import atomic
 
 PAGE = "report.html"
+
+log = logging.getLogger(__name__)
 
 
 @task(cache_policy=NO_CACHE)
@@ -55,9 +57,12 @@ def summarise(session: Session, run: Run, data: Data, extractor: Extractor | Non
         best_seed=best.seed,
         seeds={seed.seed: _seed_result(seed, shown) for seed in seeds},
         summary=summaries[shown],
-        gallery=gallery(session, data.reports, best.model, best.reports[shown]),
+        gallery=gallery(session, data, best.model, best.reports[shown]),
         pretraining=_pretraining(extractor) if extractor else None,
     )
+    page_file = publish_page(session, run, page)
+    session.registry.set_alias(best.version.name, "candidate", best.version.number)
+    log.info("%s, from seed %d, is the candidate.", best.version, best.seed)
     return Outcome(
         run_id=run.id,
         synthetic=data.synthetic,
@@ -66,16 +71,14 @@ def summarise(session: Session, run: Run, data: Data, extractor: Extractor | Non
         best=best,
         summaries=summaries,
         pretraining=extractor.scores.metrics() if extractor and extractor.scores else {},
-        page=publish_page(session, run, page),
+        page=page_file,
         examples=[Example(item.id, item.reference, item.generated) for item in page.gallery],
     )
 
 
-def gallery(
-    session: Session, manifest: Manifest, model: Model, reports: Mapping[str, str]
-) -> list[records.GalleryItem]:
-    studies = {study.id: study for study in read_studies(manifest) if study.id in reports}
-    reporter = Reporter(model.folder)
+def gallery(session: Session, data: Data, model: Model, reports: Mapping[str, str]) -> list[records.GalleryItem]:
+    studies = {study.id: study for study in data.studies() if study.id in reports}
+    reporter = Reporter(model.stored.folder)
     items = []
     for id in choose_gallery(reports, list(studies.values()), session.settings.evaluate.gallery, session.lexicon):
         views = [

@@ -1,5 +1,8 @@
+"""One `glve demo`, as a new user runs it."""
+
 import itertools
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +11,21 @@ import glve_cedt
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom
 from glve_cedt.components.text.labeller.labels import stated
 from glve_cedt.infra.storage.workspace import Workspace
+
+
+@pytest.fixture(scope="module")
+def demo(glve, tmp_path_factory):
+    root = tmp_path_factory.mktemp("demo")
+    (root / "user").mkdir()
+    done = glve("demo", "--json", home=root / "workspace", env={"HOME": str(root / "user")}, cwd=root / "user")
+    glve("export", root / "exported", home=root / "workspace")
+    return SimpleNamespace(
+        home=root / "workspace",
+        user_home=root / "user",
+        exported=root / "exported",
+        result=json.loads(done.stdout),
+        log=done.stderr,
+    )
 
 
 @pytest.mark.parametrize("views", [("frontal", "lateral"), ("frontal",)])

@@ -1,6 +1,5 @@
 """Putting the deployments of `prefect.yaml` on a Prefect server."""
 
-import inspect
 import logging
 import pkgutil
 from collections.abc import Mapping
@@ -21,6 +20,7 @@ from prefect.workers.process import ProcessWorker
 from pydantic import ValidationError
 
 from glve_cedt import __version__
+from glve_cedt.flows.runtime.request import Request
 from glve_cedt.infra.errors import GlveError, InputError
 
 TAG = "glve-cedt"
@@ -30,7 +30,7 @@ SILENCE = timedelta(minutes=10)
 log = logging.getLogger(__name__)
 
 
-def apply_deployments(pool: str, defaults: Mapping[str, Any], cron: str | None = None) -> list[str]:
+def apply_deployments(pool: str, defaults: Request, cron: str | None = None) -> list[str]:
     """Each flow gets those of `defaults` that it has parameters for. Returns the deployments' names."""
     specifications = yaml.safe_load(files("glve_cedt.flows").joinpath("prefect.yaml").read_bytes())["deployments"]
     deployments = [_deployment(specification, pool, defaults, cron) for specification in specifications]
@@ -46,9 +46,8 @@ def apply_deployments(pool: str, defaults: Mapping[str, Any], cron: str | None =
     return [f"{deployment.flow_name}/{deployment.name}" for deployment in deployments]
 
 
-def _deployment(specification: Mapping[str, Any], pool: str, defaults: Mapping[str, Any], cron: str | None) -> Any:
+def _deployment(specification: Mapping[str, Any], pool: str, defaults: Request, cron: str | None) -> Any:
     flow = pkgutil.resolve_name(specification["entrypoint"])
-    parameters = inspect.signature(flow.fn).parameters
     limit = specification.get("concurrency_limit")
     try:
         schedules = [Cron(cron or one["cron"], timezone=one["timezone"]) for one in specification.get("schedules", ())]
@@ -57,7 +56,7 @@ def _deployment(specification: Mapping[str, Any], pool: str, defaults: Mapping[s
     return flow.to_deployment(
         specification["name"],
         work_pool_name=pool,
-        parameters={name: value for name, value in defaults.items() if value and name in parameters},
+        parameters={name: value for name, value in defaults.arguments_for(flow.fn).items() if value},
         schedules=schedules,
         concurrency_limit=limit and ConcurrencyLimitConfig(**limit),
         tags=specification["tags"],

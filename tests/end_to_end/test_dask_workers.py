@@ -12,7 +12,7 @@ import psutil
 import pytest
 import torch
 
-from glve_cedt.flows.pipeline import train_glve_cedt
+from glve_cedt.flows.train import train_glve_cedt
 from glve_cedt.infra.servers.local import free_port
 from glve_cedt.infra.storage import s3
 from glve_cedt.infra.storage.workspace import Workspace
@@ -58,7 +58,7 @@ def test_two_local_workers_give_the_sequential_result_though_one_is_killed(
     assert results(json.loads(output)) == results(sequential.to_json())
     registry = registry_of(workspace)
     identities = [version.tags["identity"] for version in registry.versions("glve-cedt-demo")]
-    assert identities == [seed.model.identity for seed in sequential.seeds]
+    assert identities == [seed.model.stored.fingerprint for seed in sequential.seeds]
     assert [run.info.status for run in all_runs(registry)] == ["FINISHED"] * 5
     assert not psutil.wait_procs(started, timeout=30)[1]
 

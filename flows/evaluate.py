@@ -1,0 +1,60 @@
+"""`evaluate`: the scores and the report page of a registered model."""
+
+import logging
+
+from prefect import flow
+
+from glve_cedt.components.evaluation.evaluation import Evaluation
+from glve_cedt.components.evaluation.summary import summarise
+from glve_cedt.components.release.held_out import refuse_training_images
+from glve_cedt.components.release.lineage import Lineage
+from glve_cedt.components.release.references import find_version
+from glve_cedt.components.reporting.page.records import RunPage, SeedResult
+from glve_cedt.components.serving.reporter import model_folder
+from glve_cedt.flows.runtime.plan import plan_settings
+from glve_cedt.flows.runtime.request import Request, Sources, takes_request
+from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.supervision import supervised
+from glve_cedt.flows.tasks.data import ingest_sources, validate
+from glve_cedt.flows.tasks.scoring import generate, score
+from glve_cedt.flows.tasks.summary import gallery, publish_page
+from glve_cedt.flows.tasks.writer import Model
+from glve_cedt.infra.config.loading import one_of
+from glve_cedt.infra.steps.context import Artifact
+
+log = logging.getLogger(__name__)
+
+
+@flow(name="evaluate")
+@supervised()
+@takes_request("iu_xray", "studies", "split", "config", "overrides")
+def evaluate(model: str | int = "champion", on: str | None = None, *, request: Request) -> Evaluation:
+    """Score a registered model on `val` or `test` of the sources, or else of the data that it was trained with."""
+    session = Session(plan_settings(request))
+    on = one_of(on or session.splits[-1], session.splits, "split to score")
+    version = find_version(session.registry, str(model))
+    lineage = Lineage.of(version)
+    trained_on = {lineage.dataset.replace("-", "_"): lineage.source, "split": lineage.split_file or None}
+    data = ingest_sources(session, request.sources or Sources(**trained_on))
+    with session.run("evaluate", data, str(version), on) as run:
+        validate(session, run, data)
+        refuse_training_images(version, data.studies(on), session.workspace)
+        fetched = Model(Artifact(model_folder(session.registry.download(version)), version.tags["identity"]))
+        reports = generate(session, run, data, fetched, on)
+        evaluation = score(session, run, data, reports, on)
+        seed = int(lineage.seed)
+        page = RunPage(
+            title=f"{version} on {data.reports.dataset}",
+            variant=lineage.variant,
+            preset=lineage.preset,
+            synthetic=data.synthetic or lineage.data == "synthetic",
+            split=on,
+            published_split=data.reports.published_split,
+            best_seed=seed,
+            seeds={seed: SeedResult(evaluation)},
+            summary=summarise({seed: evaluation}, seed),
+            gallery=gallery(session, data, fetched, reports),
+        )
+        run.tag(model_version=version, verdict=evaluation.verdict)
+        log.info("%s The page is %s", evaluation.verdict, publish_page(session, run, page))
+    return evaluation

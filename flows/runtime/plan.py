@@ -1,0 +1,88 @@
+"""From a request to settings, with every check that needs no server and reads no data."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from glve_cedt.components.text.labeller.lexicon import load_lexicon
+from glve_cedt.flows.runtime.request import Request, Sources
+from glve_cedt.infra.config.loading import load_settings, one_of, read_changes
+from glve_cedt.infra.config.presets import PAPER_MODEL, PAPER_VARIANTS, RELEASABLE
+from glve_cedt.infra.config.settings import Settings
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.steps.runner import STEPS
+
+TEAM_SERVERS = ("MLFLOW_TRACKING_URI", "PREFECT_API_URL")
+
+
+def settings_of(request: Request) -> Settings:
+    """Without a look at this machine, which may not be the one that does the work."""
+    return load_settings(request.preset, request.variant, request.seeds, request.config, request.overrides or ())
+
+
+def plan_settings(request: Request) -> Settings:
+    """No sources mean the demo's, at its size."""
+    _check_exist(request.sources)
+    fresh_steps(request.fresh)
+    if not (request.sources or request.preset or "preset" in read_changes(request.config, request.overrides or ())):
+        request = replace(request, preset="tiny")
+    settings = settings_of(request)
+    _check_files(settings)
+    if settings.cluster.scheduler and not (settings.storage.uri and all(map(os.environ.get, TEAM_SERVERS))):
+        raise InputError(
+            "A scheduler's workers need servers in common with the flow. "
+            f"Set storage.uri, and the variables {' and '.join(TEAM_SERVERS)}."
+        )
+    return settings
+
+
+def plan_training(request: Request) -> Settings:
+    """The settings, once the sources are known to hold all that they need."""
+    settings, sources = plan_settings(request), request.sources
+    if sources and sources.reports and settings.extractor.pretrained and not sources.chestxray14:
+        raise needs_chestxray14(settings)
+    if request.promote:
+        check_releasable(settings)
+    return settings
+
+
+def plan_reproduction(request: Request) -> dict[str, Settings]:
+    """Each variant's settings."""
+    if clash := set(read_changes(request.config, request.overrides or ())) & set(PAPER_VARIANTS[PAPER_MODEL]):
+        raise InputError(f"The variants differ in {min(clash)}, so it can't be set for all of them. Leave it out.")
+    if request.sources and not request.sources.chestxray14:
+        raise InputError("Four of the paper's variants are pretrained on ChestX-ray14. Pass --chestxray14 SRC.")
+    preset = plan_training(replace(request, variant=PAPER_MODEL)).preset
+    return {variant: settings_of(replace(request, preset=preset, variant=variant)) for variant in PAPER_VARIANTS}
+
+
+def fresh_steps(names: Sequence[str] | None) -> list[str]:
+    return [one_of(name, STEPS, "step") for typed in names or () for name in typed.split(",")]
+
+
+def check_releasable(settings: Settings) -> None:
+    if settings.variant not in RELEASABLE:
+        only = " and ".join(RELEASABLE)
+        raise InputError(f"The variant {settings.variant} is an ablation. Only {only} can be promoted.")
+
+
+def needs_chestxray14(settings: Settings) -> InputError:
+    return InputError(
+        f"The variant {settings.variant} is pretrained on ChestX-ray14. Pass --chestxray14 SRC, "
+        "or train without it: --variant glve-unpretrained."
+    )
+
+
+def _check_exist(sources: Sources) -> None:
+    if missing := sources.missing():
+        raise InputError(f"{missing[0]} doesn't exist. Check the path.")
+
+
+def _check_files(settings: Settings) -> None:
+    """Those that the settings name. Some are opened only after hours of training."""
+    _check_exist(Sources(studies=settings.gate.studies))
+    if settings.evaluate.lexicon:
+        load_lexicon(Path(settings.evaluate.lexicon))
+    if settings.extractor.weights not in ("imagenet", "random") and not Path(settings.extractor.weights).is_file():
+        raise InputError(f"extractor.weights is {settings.extractor.weights}: not a file, `imagenet` or `random`.")

@@ -1,0 +1,1 @@
+"""The pipeline's Prefect tasks, one file for each stage."""

@@ -1,0 +1,74 @@
+"""Pretraining GLVE, scoring it and registering it."""
+
+import logging
+from dataclasses import dataclass
+from functools import partial
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from glve_cedt.components.reader import pretraining
+from glve_cedt.components.reader.extractor import for_pretraining, starting_weights_id
+from glve_cedt.components.reader.pretraining_scores import ExtractorScores, score_extractor
+from glve_cedt.components.training.loop import best_epoch
+from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
+from glve_cedt.flows.runtime.session import Session
+from glve_cedt.infra.config.loading import flatten
+from glve_cedt.infra.mlflow.registry import Version
+from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.steps.context import Artifact, History
+from glve_cedt.infra.storage.files import digest
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Extractor:
+    weights: Artifact
+    version: Version
+    history: History | None = None  # None where it came from the registry
+    scores: ExtractorScores | None = None
+
+
+@task(cache_policy=NO_CACHE)
+def pretrain(session: Session, parent: Run, data: Data) -> Extractor:
+    assert data.with_labels
+    architecture, settings = for_pretraining(session.settings.extractor), session.settings.pretrain
+    with parent.child("pretrain") as run:
+        run.log_params(flatten({"extractor": architecture.model_dump(), "pretrain": settings.model_dump()}))
+        call = partial(pretraining.pretrain, data.labelled_images(*LEARNING_SPLITS), architecture, settings)
+        step = session.steps.run(
+            "pretrain", call, environment=starting_weights_id(architecture), on_epoch=run.log_curves
+        )
+        run.log_curves(step.result)
+        run.log_metrics({"best_epoch": best_epoch(step.result, "loss")})
+        for split in session.splits:
+            scores = session.steps.run("score", partial(score_extractor, step.output, data.labelled_images(split)))
+            run.log_metrics({f"{split}_{name}": value for name, value in scores.result.metrics().items()})
+        tags = {"fingerprint": data.with_labels.fingerprint, "recipe": _recipe(session), "code": session.code_tag}
+        version = session.registry.register(
+            session.extractor_name(data), step.output.fingerprint, run, tags, lambda: step.output.folder
+        )
+        run.tag(model_version=version, reused=step.reused)
+    return Extractor(step.output, version, step.result, scores.result)
+
+
+@task(name="find extractor", cache_policy=NO_CACHE)
+def registered_extractor(session: Session, data: Data) -> Extractor | None:
+    """The newest one that was pretrained with these settings and, if ChestX-ray14 is given, on that very data."""
+    same_data = {"fingerprint": data.with_labels.fingerprint} if data.with_labels else {}
+    versions = session.registry.versions(session.extractor_name(data), recipe=_recipe(session), **same_data)
+    if not versions:
+        return None
+    log.info("Reusing the pretrained extractor %s.", versions[-1])
+    return from_registry(session, versions[-1])
+
+
+def from_registry(session: Session, version: Version) -> Extractor:
+    return Extractor(Artifact(session.registry.download(version), version.tags["identity"]), version)
+
+
+def _recipe(session: Session) -> str:
+    """Registered extractors carry this hash, so another way of computing it would hide them from retraining."""
+    extractor = for_pretraining(session.settings.extractor)
+    return digest(extractor.model_dump(), session.settings.pretrain.model_dump(), starting_weights_id(extractor))

@@ -1,0 +1,48 @@
+"""Generating a split's reports, and scoring them."""
+
+import shutil
+from functools import partial
+from typing import Any
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from glve_cedt.components.data.report_files import read_reports
+from glve_cedt.components.evaluation.evaluation import Evaluation, evaluate
+from glve_cedt.components.writer import generation
+from glve_cedt.components.writer.editing import edit
+from glve_cedt.components.writer.generation import REPORTS_FILE
+from glve_cedt.flows.runtime.data import Data
+from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.writer import Model
+from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.steps.runner import Step
+
+
+@task(task_run_name="generate {split}", cache_policy=NO_CACHE)
+def generate(session: Session, run: Run, data: Data, model: Model, split: str) -> dict[str, str]:
+    drafting = partial(generation.generate, model.stored, data.studies(split), model.cache_features)
+    step: Step[Any] = session.steps.run("generate", drafting)
+    if step.result.need_editing:
+        step = session.steps.run("generate", partial(edit, model.stored, step.result.by_study))
+    reports = step.output.folder / REPORTS_FILE
+    run.tag(**{f"{split}_reports": f"{step.output_uri}/{REPORTS_FILE}"})
+    if session.may_log_patient_data:
+        run.log_text(f"reports-{split}.csv", reports.read_text(encoding="utf-8"))
+    return read_reports(reports)
+
+
+@task(task_run_name="score {split}", cache_policy=NO_CACHE)
+def score(session: Session, run: Run, data: Data, reports: dict[str, str], split: str) -> Evaluation:
+    method = session.settings.evaluate.model_dump(include={"protocol", "metrics", "resamples"})
+    call = partial(evaluate, reports, data.studies(), split, lexicon=session.lexicon, **method)
+    has_java = bool(shutil.which("java"))  # so that METEOR appears once Java is installed
+    evaluation = session.steps.run("score", call, environment=has_java).result
+    run.log_json(f"evaluation-{split}.json", evaluation.to_json())
+    metrics = evaluation.metrics | baseline_metrics(evaluation.baselines)
+    run.log_metrics({f"{split}_{name}": value for name, value in metrics.items()})
+    return evaluation
+
+
+def baseline_metrics(baselines: dict[str, dict[str, float]]) -> dict[str, float]:
+    return {f"{baseline}_{name}": value for baseline, scores in baselines.items() for name, value in scores.items()}

@@ -1,0 +1,106 @@
+"""Handing seeds to Dask workers.
+
+A worker only finishes the steps that train a seed's writer and generate its reports. The flow then goes through the
+seeds in order, as it does without workers, and finds those steps done. So versions get the same numbers either way.
+"""
+
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import starmap
+from typing import TYPE_CHECKING
+
+import torch
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from glve_cedt.components.data.ingest import ingest
+from glve_cedt.components.reader.trained import TrainedReader
+from glve_cedt.flows.runtime.data import Data
+from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.supervision import worker_log
+from glve_cedt.flows.runtime.workers import DELEGATED_STEPS, when_done
+from glve_cedt.flows.tasks.pretraining import Extractor, from_registry
+from glve_cedt.flows.tasks.scoring import generate
+from glve_cedt.flows.tasks.writer import train_writer
+from glve_cedt.infra.config.settings import Settings
+from glve_cedt.infra.errors import GlveError
+from glve_cedt.infra.mlflow.registry import Version
+from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.steps.provenance import CodeVersion
+
+if TYPE_CHECKING:
+    from prefect_dask import DaskTaskRunner
+
+ONE_AT_A_TIME = threading.Lock()  # a process has one random state, and one GPU
+
+
+@dataclass(frozen=True)
+class SeedJob:
+    """All that a worker on another machine needs to know. Its paths are the flow's: the worker finds its own copies."""
+
+    settings: Settings
+    seed: int
+    data: Data
+    extractor: Version | None
+    reader: TrainedReader | None
+    parent_run: str
+    code: CodeVersion
+    fresh: list[str]
+    threads: int | None
+
+    def run(self) -> None:
+        with ONE_AT_A_TIME, worker_log(self.settings.variant):
+            torch.set_num_threads(self.threads or torch.get_num_threads())
+            session = Session(self.settings, self.fresh)
+            if difference := session.code.difference_from(self.code):
+                raise GlveError(f"A Dask worker has {difference} than the flow. Install the same on both.")
+            if not (parent := session.tracker.get(self.parent_run)):
+                raise GlveError("A Dask worker can't see the flow's MLflow run. Give it the same MLFLOW_TRACKING_URI.")
+            sources = self.data.sources
+            data = replace(self.data, with_reports=ingest(*sources.reports, session.workspace, sources.split))
+            if data.reports.fingerprint != self.data.reports.fingerprint:
+                raise GlveError(f"A Dask worker finds other data in {sources.reports[1]} than the flow did.")
+            extractor = from_registry(session, self.extractor) if self.extractor else None
+            reader = replace(self.reader, output=session.steps.local_copy(self.reader.output)) if self.reader else None
+            with parent.child(f"seed {self.seed}") as run:
+                model, _ = train_writer.fn(session, run, data, extractor, reader, self.seed)
+                for split in session.splits:
+                    generate.fn(session, run, data, model, split)
+
+
+# Dask pickles a task by value, which a lock doesn't allow. So the work is in SeedJob, which is pickled by name.
+@task(name="work on a seed", task_run_name="{job.settings.variant}, seed {job.seed}", cache_policy=NO_CACHE)
+def work(job: SeedJob) -> None:
+    job.run()
+
+
+def submit_seeds(
+    workers: "DaskTaskRunner | None",
+    session: Session,
+    parent: Run,
+    data: Data,
+    extractor: Extractor | None,
+    reader: TrainedReader | None,
+) -> Iterator[int]:
+    """Give any workers all the seeds now. The iterator gives the seeds in order, each when its worker is done."""
+    settings, cluster = session.settings, session.settings.cluster
+    if not workers:
+        return iter(settings.seeds)
+    evaluate = settings.evaluate.model_copy(update={"lexicon": None})  # a file that only the flow needs
+    share_of_cores = None if cluster.scheduler else max(1, torch.get_num_threads() // cluster.workers)
+    submitted = {}
+    for seed in settings.seeds:
+        job = SeedJob(
+            settings=settings.model_copy(update={"evaluate": evaluate}),
+            seed=seed,
+            data=data,
+            extractor=extractor.version if extractor else None,
+            reader=reader,
+            parent_run=parent.id,
+            code=session.code,
+            fresh=[kind for kind in session.steps.fresh if kind in DELEGATED_STEPS],
+            threads=cluster.threads or share_of_cores,
+        )
+        submitted[seed] = workers.submit(work, {"job": job})
+    return starmap(when_done, submitted.items())

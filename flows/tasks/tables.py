@@ -1,0 +1,45 @@
+"""The paper's three tables from the variants' outcomes, and a verdict on each of its claims."""
+
+from pathlib import Path
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from glve_cedt.components.evaluation.claims import Judgement, judge_claims
+from glve_cedt.components.evaluation.scorer import Scorer
+from glve_cedt.components.reporting.claims import claims_markdown
+from glve_cedt.components.reporting.tables import write_tables
+from glve_cedt.flows.runtime.data import Data
+from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.outcome import Outcome
+from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.storage.files import atomic
+
+CLAIMS = "claims.md"
+
+
+@task(cache_policy=NO_CACHE)
+def judge(session: Session, data: Data, outcomes: dict[str, Outcome]) -> list[Judgement]:
+    settings, split = session.settings.evaluate, session.splits[-1]
+    scorer = Scorer(data.studies(), split, settings.protocol, ("bleu", "clinical"), session.lexicon)
+    reports = {variant: [seed.reports[split] for seed in outcome.seeds] for variant, outcome in outcomes.items()}
+    return judge_claims(reports, scorer, settings.resamples)
+
+
+@task(cache_policy=NO_CACHE)
+def tabulate(
+    session: Session, run: Run, data: Data, outcomes: dict[str, Outcome], claims: list[Judgement]
+) -> list[Path]:
+    notes = [f"Ours is the {session.settings.preset} preset."]
+    if not session.settings.evaluate.test:
+        notes.append("Its scores are for the validation split, and don't compare with the published ones.")
+    if data.synthetic:
+        notes.append("It ran on synthetic phantoms, so its scores don't compare with the published ones.")
+    elif not data.reports.published_split:
+        notes.append("Its split is not the published one, so its scores don't compare with the published ones.")
+    folder = session.workspace.reports / run.id / "tables"
+    tables = write_tables({variant: outcome.summary for variant, outcome in outcomes.items()}, folder, " ".join(notes))
+    with atomic(folder / CLAIMS) as partial:
+        partial.write_text(claims_markdown(claims, len(session.settings.seeds), " ".join(notes)), encoding="utf-8")
+    run.log_folder("tables", folder)
+    return [*tables, folder / CLAIMS]

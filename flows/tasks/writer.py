@@ -1,0 +1,73 @@
+"""Training one seed of the writer, and assembling the model that holds it."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from glve_cedt.components.reader.extractor import starting_weights_id
+from glve_cedt.components.reader.trained import TrainedReader
+from glve_cedt.components.writer.assembly import assemble
+from glve_cedt.components.writer.phrase_collection import collect_phrases
+from glve_cedt.components.writer.training import TrainingResult, train
+from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
+from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.pretraining import Extractor
+from glve_cedt.infra.config.loading import flatten, load_settings
+from glve_cedt.infra.config.settings import FindingSettings, ModelSettings, Settings
+from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.steps.context import Artifact
+
+
+@dataclass(frozen=True)
+class Model:
+    stored: Artifact
+    cache_features: bool = False  # worth it where other seeds have the same frozen extractor
+
+
+@task(name="train writer", task_run_name="train writer, seed {seed}", cache_policy=NO_CACHE)
+def train_writer(
+    session: Session, run: Run, data: Data, extractor: Extractor | None, reader: TrainedReader | None, seed: int
+) -> tuple[Model, TrainingResult]:
+    settings, studies = session.settings, data.studies(*LEARNING_SPLITS)
+    final = settings.model if reader else settings.model.model_copy(update={"findings": FindingSettings()})
+    names = {"variant": settings.variant, "preset": settings.preset, "seed": seed}
+    run.log_params(flatten({**names, **final.model_dump(), "train": settings.train.model_dump()}))
+
+    in_training = settings_in_training(settings, has_reader=bool(reader))
+    default_reader = reader.at_default_thresholds() if reader else None
+    pretrained = extractor.weights if extractor else None
+    call = partial(
+        train, studies, pretrained, default_reader, in_training, settings.train, seed=seed, synthetic=data.synthetic
+    )
+    starting_weights = None if extractor or reader else starting_weights_id(settings.extractor)
+    trained = session.steps.run("train", call, environment=starting_weights, on_epoch=run.log_curves)
+    run.tag(reused=run.tags.get("reused", trained.reused))  # a Dask worker, which comes first, knows best
+    _log_training(run, trained.result)
+
+    stored, phrase_bank = trained.output, None
+    if default_reader and final.findings.consensus:
+        collection = partial(collect_phrases, stored, default_reader, studies, seed)
+        phrase_bank = session.steps.run("assemble", collection).result
+    if reader or final != in_training:
+        stored = session.steps.run("assemble", partial(assemble, stored, reader, phrase_bank, final)).output
+    return Model(stored, cache_features=settings.train.freeze_extractor), trained.result
+
+
+def settings_in_training(settings: Settings, has_reader: bool) -> ModelSettings:
+    """With defaults in the place of those that don't bear on the weights, so that changing them retrains nothing."""
+    decoding_picks_the_epoch = settings.train.select_by == "bleu_4"
+    decode = settings.decode if decoding_picks_the_epoch else load_settings(settings.preset, settings.variant).decode
+    return settings.model.model_copy(update={"decode": decode, "findings": FindingSettings(enabled=has_reader)})
+
+
+def _log_training(run: Run, training: TrainingResult) -> None:
+    run.log_curves(training.history)
+    losses = {"val_loss": training.best["val_loss"], "val_loss_shuffled": training.val_loss_shuffled}
+    weights = {
+        f"decoder_layer_{layer}_level_{level}_weight": weight
+        for layer, row in enumerate(training.level_weights or (), start=1)
+        for level, weight in enumerate(row, start=1)
+    }
+    run.log_metrics({"best_epoch": training.best_epoch, **losses, **weights})

@@ -1,0 +1,58 @@
+"""`train-glve-cedt`: the whole pipeline."""
+
+from dataclasses import replace
+
+from prefect import flow
+from prefect.client.schemas.objects import State
+
+from glve_cedt.components.reader.trained import TrainedReader
+from glve_cedt.flows.runtime.data import Data
+from glve_cedt.flows.runtime.plan import plan_training
+from glve_cedt.flows.runtime.request import Request, takes_request
+from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.supervision import supervised
+from glve_cedt.flows.runtime.workers import dask_workers
+from glve_cedt.flows.tasks.data import given_or_demo, ingest_sources, validate
+from glve_cedt.flows.tasks.outcome import Outcome, SeedOutcome
+from glve_cedt.flows.tasks.pretraining import Extractor, pretrain
+from glve_cedt.flows.tasks.reader import train_reader
+from glve_cedt.flows.tasks.release import final_state, gate, register
+from glve_cedt.flows.tasks.scoring import generate, score
+from glve_cedt.flows.tasks.seed_jobs import submit_seeds
+from glve_cedt.flows.tasks.summary import summarise
+from glve_cedt.flows.tasks.writer import train_writer
+from glve_cedt.infra.mlflow.tracking import Run
+
+
+@flow(name="train-glve-cedt")
+@supervised()
+@takes_request()
+def train_glve_cedt(request: Request) -> State[Outcome]:
+    """From raw files to a registered candidate. Without sources it runs on the synthetic demo data."""
+    settings = plan_training(request)
+    session = Session(settings, request.fresh)
+    data = ingest_sources(session, given_or_demo(session, request.sources))
+    with session.run("train", data, settings.variant) as run:
+        validate(session, run, data)
+        extractor = pretrain(session, run, data) if settings.extractor.pretrained else None
+        reader = train_reader(session, run, data, extractor) if settings.findings.enabled else None
+        with dask_workers(session) as workers:
+            seeds = submit_seeds(workers, session, run, data, extractor, reader)
+            writers = [train_and_score(session, run, data, extractor, reader, seed) for seed in seeds]
+        outcome = summarise(session, run, data, extractor, writers)
+        if request.promote:
+            outcome = replace(outcome, decision=gate(session, outcome.best.version))
+            run.tag(gate="decided")
+    return final_state(outcome, outcome.decision)
+
+
+def train_and_score(
+    session: Session, parent: Run, data: Data, extractor: Extractor | None, reader: TrainedReader | None, seed: int
+) -> SeedOutcome:
+    """One seed's branch of the pipeline, which `retrain` and `reproduce` have too."""
+    with parent.child(f"seed {seed}") as run:
+        model, training = train_writer(session, run, data, extractor, reader, seed)
+        reports = {split: generate(session, run, data, model, split) for split in session.splits}
+        scores = {split: score(session, run, data, reports[split], split) for split in session.splits}
+        version = register(session, run, data, extractor, seed, model, scores)
+    return SeedOutcome(seed, run, model, version, training, reports, scores)

@@ -1,0 +1,29 @@
+"""What a step's function gets besides its inputs, and what it hands to the steps after it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from glve_cedt.infra.storage.workspace import Workspace
+
+History = list[dict[str, float]]  # each finished epoch's figures
+OnEpoch = Callable[[History], None]  # called once each epoch's checkpoint is on disk
+
+
+@dataclass(frozen=True)
+class StepContext:
+    """Where the work is done. None of it is part of the step's identity."""
+
+    workspace: Workspace
+    device: str
+    output: Path
+    checkpoints: Path
+    on_epoch: OnEpoch
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A step's output. As an input it counts by its content, wherever the folder lies."""
+
+    folder: Path
+    fingerprint: str
