@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Two workers with one thread each. tests/conftest.py deals the tests out.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 .PHONY: install demo quick test lint docs bench
 
@@ -22,16 +22,19 @@ demo: install
 	$(BIN)/glve demo
 
 quick: install
-	$(PYTEST) --dist loadfile -m 'not server'
+	$(PYTEST) -m 'not server'
 
 test: install
-	$(PYTEST) --dist loadgroup
+	$(PYTEST)
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd build/links && ../../$(BIN)/mypy --config-file ../../pyproject.toml --package glve_cedt
 	cd build/links && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache
+
+docs: install
+	$(BIN)/python docs/settings_tables.py
 
 bench: install
 	for benchmark in benchmarks/*.py; do $(BIN)/python $$benchmark || exit 1; done

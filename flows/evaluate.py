@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 @flow(name="evaluate")
-@supervised()
+@supervised
 @takes_request("iu_xray", "studies", "split", "config", "overrides")
 def evaluate(model: str | int = "champion", on: str | None = None, *, request: Request) -> Evaluation:
     """Score a registered model on `val` or `test` of the sources, or else of the data that it was trained with."""

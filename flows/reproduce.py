@@ -34,7 +34,7 @@ class Reproduction:
 
 
 @flow(name="reproduce")
-@supervised()
+@supervised
 @takes_request(*SOURCES, "preset", "seeds", "config", "overrides", "fresh")
 def reproduce(request: Request) -> Reproduction:
     """The variants share ingestion, one pretraining, and the features of any frozen extractor they have in common."""

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 @flow(name="retrain")
-@supervised()
+@supervised
 @takes_request(*SOURCES, "preset", "seeds", "config", "overrides")
 def retrain(request: Request) -> State:
     """Train on the sources if they or the settings have changed, and promote the result if it passes the gate."""

@@ -21,7 +21,7 @@ __all__ = ["evaluate", "ingest", "pretrain_glve", "promote"]
 
 
 @flow(name="ingest")
-@supervised()
+@supervised
 @takes_request(*SOURCES, "config", "overrides")
 def ingest(request: Request) -> list[Manifest]:
     """Write and validate a manifest for each source."""
@@ -33,7 +33,7 @@ def ingest(request: Request) -> list[Manifest]:
 
 
 @flow(name="pretrain-glve")
-@supervised()
+@supervised
 @takes_request("chestxray14", "chestxray14_split", "preset", "config", "overrides", "fresh")
 def pretrain_glve(request: Request) -> str:
     """Pretrain GLVE on ChestX-ray14 and register it. Later training with the same settings reuses the work."""
@@ -45,7 +45,7 @@ def pretrain_glve(request: Request) -> str:
 
 
 @flow(name="promote")
-@supervised()
+@supervised
 @takes_request("config", "overrides")
 def promote(
     version: str | int = "candidate", force: bool = False, reason: str | None = None, *, request: Request

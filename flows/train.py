@@ -25,7 +25,7 @@ from glve_cedt.infra.mlflow.tracking import Run
 
 
 @flow(name="train-glve-cedt")
-@supervised()
+@supervised
 @takes_request()
 def train_glve_cedt(request: Request) -> State[Outcome]:
     """From raw files to a registered candidate. Without sources it runs on the synthetic demo data."""

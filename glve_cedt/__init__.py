@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from glve_cedt.infra.errors import GlveError, InputError
-from glve_cedt.infra.privacy import keep_libraries_at_home
+from glve_cedt.infra.privacy import turn_off_telemetry
 
 if TYPE_CHECKING:
     from glve_cedt.components.evaluation.scoring import score
@@ -16,7 +16,7 @@ __all__ = ["GlveError", "InputError", "load", "score"]
 _HOMES = {"load": "components.release.references", "score": "components.evaluation.scoring"}
 
 # Every entry point passes here before it imports a library that reads these variables.
-keep_libraries_at_home()
+turn_off_telemetry()
 
 
 def __getattr__(name: str) -> Any:

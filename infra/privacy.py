@@ -14,7 +14,7 @@ QUIET = {
 }
 
 
-def keep_libraries_at_home() -> None:
+def turn_off_telemetry() -> None:
     """Turn telemetry and cloud metadata look-ups off, here and in child processes, unless the user set them."""
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)

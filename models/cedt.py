@@ -235,7 +235,7 @@ class Cedt(nn.Module):
         )
 
     def decode(self, tokens: Tensor, state: DecoderState) -> tuple[Tensor, DecoderState]:
-        """`tokens` is [N, T]: any number of words from a new state, then one at a time. It uses `state` up."""
+        """`tokens` is [N, T]: any number of words from a new state, then one at a time. It changes `state`."""
         length, width = tokens.shape[1], self.embed_words.embedding_dim
         x = self.embed_words(tokens) * math.sqrt(width) + sinusoids(state.position, length, width, tokens.device)
         x = self.dropout(x if state.prompt is None else x + state.prompt)

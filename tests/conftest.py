@@ -1,22 +1,29 @@
+"""Fixtures import heavy libraries themselves, so that the process which only deals the tests out starts quickly."""
+
+import gc
+import logging
 import os
 import subprocess
 import sys
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
-import boto3
 import pytest
 from hypothesis import settings
-from moto.server import ThreadedMotoServer
 
 import glve_cedt  # noqa: F401  (turns telemetry off before any library is imported)
+from glve_cedt.flows.cli.main import main
+from glve_cedt.infra.steps.context import StepContext
 from glve_cedt.infra.storage.workspace import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["fixtures.models", "fixtures.pipeline"]
+pytest_plugins = ["fixtures.pipeline"]
 
+COSTLY_FIXTURES = ("up", "demo", "small_model")  # the one whose tests take longest first
 SERVER_FIXTURES = {"demo", "s3_endpoint", "up"}  # other tests that start a server carry the mark themselves
 
 # A developer's own servers and credentials must never receive test data.
@@ -27,11 +34,17 @@ for name in list(os.environ):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker takes the tests that need `glve up`, so that it and the demo each run once, side by side."""
+    """Tests that share a costly fixture go to one worker, and start first. The others are dealt out by file."""
+
+    def costly_fixture(item):
+        return next((name for name in COSTLY_FIXTURES if name in item.fixturenames), None)
+
+    items.sort(key=lambda item: [*COSTLY_FIXTURES, None].index(costly_fixture(item)))
     for item in items:
+        item.add_marker(pytest.mark.xdist_group(costly_fixture(item) or item.nodeid.partition("::")[0]))
         if SERVER_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.server)
-        item.add_marker(pytest.mark.xdist_group("server" if "up" in item.fixturenames else "rest"))
+    gc.freeze()  # or each full garbage collection walks all the libraries that were just imported
 
 
 @pytest.fixture(scope="session")
@@ -68,8 +81,50 @@ def glve():
     return run
 
 
+@pytest.fixture
+def glve_here(monkeypatch, capfd):
+    """Like `glve`, but in this process, which has imported PyTorch and MLflow already."""
+
+    def run(*arguments, home, status=0, cwd="."):
+        log = logging.getLogger("glve_cedt")
+        with monkeypatch.context() as patch, mock.patch.dict(os.environ, GLVE_HOME=str(home)):
+            patch.chdir(cwd)
+            patch.setattr(sys, "argv", ["glve", *map(str, arguments)])
+            patch.setattr(log, "handlers", [])
+            patch.setattr(log, "propagate", True)
+            capfd.readouterr()
+            with pytest.raises(SystemExit) as ended:
+                main()
+        stdout, stderr = capfd.readouterr()
+        assert ended.value.code == status, stderr
+        return SimpleNamespace(stdout=stdout, stderr=stderr)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def context_in():
+    """What the step runner gives a step's function, with everything in one folder."""
+
+    def context(folder, on_epoch=lambda history: None):
+        return StepContext(Workspace(folder / "workspace"), "cpu", folder / "output", folder / "checkpoints", on_epoch)
+
+    return context
+
+
+@pytest.fixture(scope="session")
+def small_model(context_in, tmp_path_factory):
+    """A model that reads phantoms, in the workspace `home` and the folder `exported`. Tests leave both as they are."""
+    from fixtures.small_model import register_small_model
+
+    root = tmp_path_factory.mktemp("small-model")
+    return register_small_model(root, context_in(root))
+
+
 @pytest.fixture(scope="session")
 def s3_endpoint():
+    from moto.server import ThreadedMotoServer
+
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
@@ -78,6 +133,8 @@ def s3_endpoint():
 
 @pytest.fixture
 def bucket(s3_endpoint, monkeypatch):
+    import boto3
+
     variables = {"ENDPOINT_URL": s3_endpoint, "ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test"}
     for name, value in (variables | {"DEFAULT_REGION": "us-east-1"}).items():
         monkeypatch.setenv(f"AWS_{name}", value)

@@ -76,7 +76,7 @@ class Changes:
 def describe_changes(old: Manifest | None, new: Manifest, workspace: Workspace) -> Changes:
     before, after = _items(old) if old else {}, _items(new)
     uris = {image.uri for item in (*before.values(), *after.values()) for image in item.images}
-    # By content, so an old image that has moved is still found, and one that was replaced is not mistaken for it.
+    # Images are matched by content, so that a moved one is still found and a replaced one is not.
     facts = {found.sha256: found for found in scan_images(uris, workspace).values()}
     added = tuple(name for name in after if name not in before)
     changed = tuple(name for name in after if name in before and before[name].content != after[name].content)

@@ -19,7 +19,7 @@ UNSPLIT = "all"  # the split of references that name none
 
 ID_NAMES = ("id", "study_id", "dicom_id", "image_id", "uid", "study")
 REPORT_NAMES = ("report", "report_text", "findings", "text", "caption")
-# A file may hold both sides. Then each reader takes the column that is named for its own.
+# One file may hold both predictions and references, each in a column that is named for it.
 PREDICTION_NAMES = (
     "prediction",
     "predicted",
@@ -30,7 +30,7 @@ PREDICTION_NAMES = (
     "pred",
 )
 REFERENCE_NAMES = ("reference", "reference_report", "ground_truth", "gt", "target")
-# A spreadsheet runs a cell that starts like this, unless an apostrophe comes first.
+# A spreadsheet takes a cell that starts like this for a formula, unless an apostrophe comes first.
 FORMULA = re.compile(r"'*[=+\-@]")
 
 

@@ -32,7 +32,7 @@ class Difference:
 
     @classmethod
     def of(cls, a: np.ndarray, b: np.ndarray) -> "Difference":
-        # Rounded, so that floating-point dust never makes a system beat its equal. Adding 0 turns -0.0 into 0.0.
+        # Rounded, so that floating-point error never makes a system beat its equal. Adding 0 turns -0.0 into 0.0.
         gaps = np.round(a - b, DIGITS) + 0.0
         bounds = (Interval.of(gaps), float(np.percentile(gaps[1:], 5))) if len(gaps) > 1 else (None, None)
         return cls(float(a[0]), float(b[0]), float(gaps[0]), *bounds)

@@ -26,12 +26,12 @@ class Evaluation:
     split: str
     protocol: str  # the one that was used
     metrics: dict[str, float]
-    unavailable: dict[str, str]  # metric or baseline: reason
+    unavailable: dict[str, str]  # the reason, by metric or baseline
     intervals: dict[str, Interval]
     per_finding: dict[str, FindingScore]
     mesh_per_finding: dict[str, FindingScore]
-    baselines: dict[str, dict[str, float]]  # constant or shuffled: metric: score
-    margins: dict[str, dict[str, Difference]]  # constant or shuffled: metric: the system minus that baseline
+    baselines: dict[str, dict[str, float]]  # the scores, by baseline and metric
+    margins: dict[str, dict[str, Difference]]  # the system's lead, by baseline and metric
     constant_study: str | None  # the training study whose report is the constant baseline
     reads_image: bool | None  # None where it can't be told
     verdict: str

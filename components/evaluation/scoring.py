@@ -37,7 +37,7 @@ class Pairing:
     systems: list[dict[str, str]]
     studies: list[Study]  # of every split
     split: str
-    left_out: dict[str, list[str]]  # a key of LEFT_OUT: ids
+    left_out: dict[str, list[str]]  # the ids, by their reason in LEFT_OUT
 
     def note(self) -> str:
         return "\n".join(

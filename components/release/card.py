@@ -57,5 +57,5 @@ def model_card(version: Version) -> str:
 
 
 def _plain(text: str) -> str:
-    """A summary may quote a user's reason."""
+    """Escape Markdown, since a decision's summary may quote a user's text."""
     return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(text.split())[:700])

@@ -33,8 +33,6 @@ def register_model(registry: Registry, name: str, run: Run, model: Artifact, lin
 
 def export(ref: str, target: Path, workspace: Workspace) -> str:
     """Returns the name of what was exported."""
-    from glve_cedt.components.serving.reporter import CARD_FILE, Reporter
-
     target = target.expanduser().resolve()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target} exists and is not an empty folder. Name a new folder.")
@@ -47,6 +45,9 @@ def export(ref: str, target: Path, workspace: Workspace) -> str:
         registry = open_registry(workspace, ref)
         version = find_version(registry, ref)
         source = registry.download(version)
+
+    from glve_cedt.components.serving.reporter import CARD_FILE, Reporter
+
     Reporter(source)  # a model that doesn't load is not handed on
     with atomic(target) as partial:
         shutil.copytree(source, partial, ignore=shutil.ignore_patterns("__pycache__"))

@@ -108,7 +108,7 @@ def _judge(
     failures = "; ".join(check.text for check in found if not check.passed)
     if not failures:
         outcome, summary = "promoted", f"{candidate} passed the gate and is the champion."
-    elif force and ours:  # no reason makes a model that can't predict the champion
+    elif force and ours:  # a model that can't predict can't be forced through
         outcome, summary = "forced", f"{candidate} was forced past the gate ({failures}). Reason: {reason}"
     else:
         outcome, summary = "refused", f"{candidate} was refused: {failures}."

@@ -21,14 +21,16 @@ log = logging.getLogger(__name__)
 
 
 def load(ref: str | int | Path = "champion") -> "Reporter":
-    from glve_cedt.components.serving.reporter import Reporter
-
     if is_folder(ref):
-        reporter = Reporter(Path(ref if isinstance(ref, Path) else str(ref)).expanduser())
+        folder, name = Path(str(ref)).expanduser(), None
     else:
         registry = open_registry(Workspace.current(), str(ref))
         version = find_version(registry, str(ref))
-        reporter = Reporter(registry.download(version), str(version))
+        folder, name = registry.download(version), str(version)
+
+    from glve_cedt.components.serving.reporter import Reporter  # last, so that a wrong name doesn't wait for PyTorch
+
+    reporter = Reporter(folder, name)
     if reporter.synthetic:
         log.warning("%s was trained on synthetic phantoms. Its reports on real images mean nothing.", reporter.name)
     return reporter

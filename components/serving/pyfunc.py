@@ -43,7 +43,7 @@ def _images(row: object, cells: pd.Series) -> list[Image.Image]:
     if not given:
         raise InputError(f"Row {row} has no image. Put a file's bytes in its `frontal` column.")
     for view, cell in given.items():
-        if not isinstance(cell, bytes | bytearray):  # not even a path: a server would open it for any caller
+        if not isinstance(cell, bytes | bytearray):  # a path is refused too: a server would open it for anyone
             raise InputError(f"Row {row}: `{view}` takes a file's bytes, as from Path(...).read_bytes().")
     return [load_image(bytes(cell), f"Row {row}: the {view} file") for view, cell in given.items()]
 

@@ -51,7 +51,7 @@ async def _read_form(request: Request) -> FormData:
         raise HTTPException(400, f"{error.message} {USAGE}") from None
     except ClientDisconnect:
         form = FormData()
-    if not parser.complete:  # or a lateral image that was cut off would pass for none
+    if not parser.complete:  # otherwise a lateral image that was cut off would count as not given
         raise HTTPException(400, "The form is cut short. Send it again.")
     return form
 

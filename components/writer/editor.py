@@ -14,7 +14,7 @@ from glve_cedt.components.writer.expected_overlap import ExpectedOverlap
 from glve_cedt.components.writer.phrase_bank import PhraseBank
 from glve_cedt.components.writer.plain_sentences import PLAIN
 
-STARTS = 12  # of the search for the normal report
+STARTS = 12  # the sampled reports from which the search for the normal report starts
 LENGTH_STEP = 4
 
 Report = tuple[Sentence, ...]
@@ -31,7 +31,7 @@ class Editor:
         return _text(self._search(tuple(sentences(self.bank.normal_report)), stated, findings, length)) or draft
 
     def best_normal_report(self, length: float) -> str:
-        """A search ends at the nearest peak. So this one starts again, with two sentences less, while that helps."""
+        """Local search stops at a local optimum, so this one restarts with two sentences fewer while that helps."""
         starts: list[Report] = [tuple(sentences(report)) for report in self.bank.sampled_reports[:STARTS]]
         best: Report = ()
         while True:
@@ -50,7 +50,7 @@ class Editor:
         return list(dict.fromkeys(sentences(" ".join([*self.bank.normal_sentences, self.bank.normal_report]))))
 
     def _sentences_on(self, findings: frozenset[str], draft: Sequence[Sentence]) -> Report:
-        """The draft's where real reports have them too, since its other ones can be garbled. Else plain ones."""
+        """For each finding, the draft's sentence if a training report has it too, and otherwise a plain one."""
         sound = [sentence for sentence in draft if sentence.text in self.bank.finding_sentences]
         chosen: Report = ()
         missing = set(findings)

@@ -15,9 +15,9 @@ STORED_AS = {"sampled_reports": "reports", "normal_sentences": "fillers", "findi
 @dataclass(frozen=True)
 class PhraseBank:
     phrases: Mapping[Occurrence, float]  # common n-grams, each with the share of the training reports that have it
-    sampled_reports: Sequence[str]  # drawn from the decoder, as anyone who has its weights could
+    sampled_reports: Sequence[str]  # sampled from the decoder, so they disclose no more than its weights do
     normal_sentences: Sequence[str]  # shared by several training reports, and stating no finding
-    finding_sentences: Sequence[str]  # shared likewise, and stating one or more
+    finding_sentences: Sequence[str]  # shared by several training reports, and stating a finding
     length: Sequence[float]  # a report's expected words: the intercept, and the slope for each expected finding
     normal_report: str = ""  # the editor starts every search from it
 
@@ -40,7 +40,7 @@ class PhraseBank:
 
 
 def common_phrases(reports: Sequence[Sequence[str]], min_count: int) -> dict[Occurrence, float]:
-    """Each with the share of the reports that have it."""
+    """The common n-grams, each with the share of the reports that have it."""
     counts = Counter(phrase for words in reports for order in ORDERS for phrase in occurrences(words, order))
     least = max(min_count, MIN_SHARE * len(reports))
     return {phrase: count / len(reports) for phrase, count in counts.items() if count >= least}

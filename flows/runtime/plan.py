@@ -17,12 +17,12 @@ TEAM_SERVERS = ("MLFLOW_TRACKING_URI", "PREFECT_API_URL")
 
 
 def settings_of(request: Request) -> Settings:
-    """Without a look at this machine, which may not be the one that does the work."""
+    """No data file is looked for, since another machine may do the work."""
     return load_settings(request.preset, request.variant, request.seeds, request.config, request.overrides or ())
 
 
 def plan_settings(request: Request) -> Settings:
-    """No sources mean the demo's, at its size."""
+    """A request without sources is for the demo data, and so for the `tiny` preset."""
     _check_exist(request.sources)
     fresh_steps(request.fresh)
     if not (request.sources or request.preset or "preset" in read_changes(request.config, request.overrides or ())):
@@ -80,7 +80,7 @@ def _check_exist(sources: Sources) -> None:
 
 
 def _check_files(settings: Settings) -> None:
-    """Those that the settings name. Some are opened only after hours of training."""
+    """Check the files that the settings name, some of which are first opened after hours of training."""
     _check_exist(Sources(studies=settings.gate.studies))
     if settings.evaluate.lexicon:
         load_lexicon(Path(settings.evaluate.lexicon))

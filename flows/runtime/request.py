@@ -46,7 +46,7 @@ class Sources:
         return list(filter(is_missing, filter(None, (self.iu_xray, self.chestxray14, self.studies, self.split))))
 
     def absolute(self) -> "Sources":
-        """As another process, in another folder, has to name them."""
+        """With absolute paths, for a process that starts in another folder."""
         return replace(self, **{name: absolute(source) for name, source in vars(self).items() if source})
 
 

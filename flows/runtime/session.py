@@ -52,7 +52,7 @@ class Session:
 
     @property
     def splits(self) -> tuple[str, ...]:
-        """Those to score. Summaries show the last."""
+        """The splits to score. Summaries show the last of them."""
         return ("val", "test") if self.settings.evaluate.test else ("val",)
 
     def model_name(self, data: Data) -> str:

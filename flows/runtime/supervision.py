@@ -1,8 +1,10 @@
 """What every flow does around its work: send its log to Prefect, and close the runs of flows that were killed."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import wraps
+from typing import Any, TypeVar
 from uuid import UUID
 
 from prefect import get_client
@@ -15,6 +17,8 @@ from prefect.states import Crashed
 from glve_cedt.infra.storage.locks import abandoned, under_way
 from glve_cedt.infra.storage.workspace import Workspace
 
+Result = TypeVar("Result")
+
 KILLED = "Its process was killed. The same command goes on from the last checkpoint."
 STARTED_HERE: list[UUID] = []
 
@@ -25,8 +29,19 @@ class FlowLog(APILogHandler):
             super().emit(record)
 
 
+def supervised(function: Callable[..., Result]) -> Callable[..., Result]:
+    """A context manager won't do as this decorator: the flow is pickled for Dask, and a generator can't be."""
+
+    @wraps(function)
+    def under_supervision(*arguments: Any, **named: Any) -> Result:
+        with _supervision():
+            return function(*arguments, **named)
+
+    return under_supervision
+
+
 @contextmanager
-def supervised() -> Iterator[None]:
+def _supervision() -> Iterator[None]:
     workspace = Workspace.current()
     close_abandoned_flow_runs(workspace)
     STARTED_HERE.append(UUID(flow_run.id))

@@ -43,7 +43,7 @@ def train_writer(
     )
     starting_weights = None if extractor or reader else starting_weights_id(settings.extractor)
     trained = session.steps.run("train", call, environment=starting_weights, on_epoch=run.log_curves)
-    run.tag(reused=run.tags.get("reused", trained.reused))  # a Dask worker, which comes first, knows best
+    run.tag(reused=run.tags.get("reused", trained.reused))  # keep what a Dask worker has recorded
     _log_training(run, trained.result)
 
     stored, phrase_bank = trained.output, None

@@ -87,7 +87,7 @@ GUIDED = {
     "train.freeze_extractor": True,
     "train.standardise_features": True,
     "train.select_by": "loss",
-    "train.decay": 1.0,  # its rates fall steadily
+    "train.decay": 1.0,  # no cuts: with a reader, the learning rates are annealed
 }
 VARIANTS = PAPER_VARIANTS | {"guided": PAPER_VARIANTS[PAPER_MODEL] | GUIDED}
 DEFAULT_VARIANT = "guided"

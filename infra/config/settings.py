@@ -109,11 +109,11 @@ class DecodeSettings(Section):
 
 class FindingSettings(Section):
     enabled: bool = False
-    """Fine-tune the extractor to tell findings, and prompt the decoder with them. This is what makes `guided`."""
+    """Train a reader of findings, and prompt the writer with what it finds. This is what makes `guided`."""
     rate: Annotated[float, Field(ge=0, le=10)] = 1.0
-    """How often each finding is stated, as a multiple of how often the validation reports state it."""
+    """How often a finding is stated, relative to the validation reports. Higher misses fewer, and invents more."""
     min_kappa: Annotated[float, Field(ge=-1, le=1)] = 0.25
-    """A finding is never stated if classifier and validation reports agree less on it. 0 is chance, and 1 perfect."""
+    """The least Cohen's κ between reader and validation reports for a finding to be stated at all. 0 is chance."""
     consensus: bool = True
     """Edit the decoder's draft: just the predicted findings, and the rest in the wording that most reports share."""
 
@@ -140,7 +140,7 @@ class LoopSettings(Section):
     clip: PositiveFloat = 0.1
     """The largest value of any gradient."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The training steps' arithmetic. `auto` is bfloat16 where that is quicker. All else runs in float32."""
+    """The training steps' arithmetic: `float32`, `bfloat16` or `auto`. Validation and prediction use float32."""
     flip: bool = True
     """Mirror half of the training images. That swaps left and right, which reports name."""
 
@@ -160,7 +160,7 @@ class FinetuneSettings(LoopSettings):
     batch_size: PositiveInt = 32
     """Images in a batch."""
     learning_rate: PositiveFloat = 2e-3
-    """Adam's rate for the finding classifier."""
+    """Adam's rate for the reader's linear layer."""
     weight_decay: NonNegativeFloat = 0.0
     """Adam's weight decay."""
     flip: bool = False
@@ -255,7 +255,7 @@ class Settings(ModelSettings):
     seeds: Annotated[tuple[Seed, ...], Field(min_length=1)] = (0, 1, 2, 3, 4)
     """A model is trained for each."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
-    """`auto` takes CUDA, then Apple's GPU, then the CPU."""
+    """`cpu`, `mps`, `cuda`, `cuda:N`, or `auto`, which takes CUDA, then Apple's GPU, then the CPU."""
     pretrain: PretrainSettings = PretrainSettings()
     finetune: FinetuneSettings = FinetuneSettings()
     train: TrainSettings = TrainSettings()
@@ -272,7 +272,7 @@ class Settings(ModelSettings):
         return self
 
     @model_validator(mode="after")
-    def _classifier_stays_true(self) -> Self:
+    def _writer_leaves_the_readers_cnn_alone(self) -> Self:
         if self.findings.enabled and (self.extractor.branches == "local" or not self.train.freeze_extractor):
             raise ValueError("findings.enabled needs the global branch, and train.freeze_extractor")
         return self

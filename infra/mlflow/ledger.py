@@ -15,7 +15,7 @@ from glve_cedt.infra.mlflow.registry import Registry
 
 FORMAT_VERSION = 1
 EXPERIMENT = "glve-cedt-releases"
-REMEMBERED = 200  # champions to roll back through; more would pass the length of a parameter
+REMEMBERED = 200  # champions to roll back through; more would not fit in an MLflow parameter
 
 
 @dataclass(frozen=True)

@@ -15,5 +15,5 @@ def is_missing(source: str) -> bool:
 
 
 def absolute(source: str) -> str:
-    """As a process in another folder has to name it. What is not a local file or folder stays as it is."""
+    """The absolute path of a local file or folder. Anything else stays as it is."""
     return source if is_s3(source) or is_missing(source) else str(Path(source).expanduser().absolute())

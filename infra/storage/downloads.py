@@ -73,7 +73,7 @@ def fetch(file: RemoteFile, folder: Path) -> Path:
                 return target
             _transfer_with_retries(file, part)
             if fault := _fault(file, part):
-                # Kept aside: the publisher may have repacked it, and it took long to fetch.
+                # The file is kept under another name: it took long to fetch, and the publisher may have repacked it.
                 rejected = part.replace(folder / f"{file.name}.rejected")
                 raise GlveError(f"{file.name} arrived, but {fault}. It is kept as {rejected}. Run again to retry.")
             return part.replace(target)

@@ -11,7 +11,7 @@ from glve_cedt.infra.errors import InputError
 
 
 def snapshot(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Copies on the CPU, so that what a GPU trained loads anywhere."""
+    """Copy the tensors to the CPU, so that what a GPU trained loads anywhere."""
     return {name: value.detach().to("cpu", copy=True).contiguous() for name, value in tensors.items()}
 
 

@@ -16,24 +16,27 @@ from glve_cedt.infra.storage.workspace import Workspace
 
 # Runs `glve`, and sends it SIGKILL when the named function has returned so many times.
 KILLING = """
-import itertools, os, signal, sys
-function, count = sys.argv.pop(1), int(sys.argv.pop(1))
-calls = itertools.count(1)
-
-def watch(frame, event, argument):
-    if event == "return" and next(calls) == count:
-        os.kill(os.getpid(), signal.SIGKILL)
-    return watch
-
+import itertools, os, pkgutil, signal, sys
 from glve_cedt.flows.cli.main import main
-sys.settrace(lambda frame, *_: watch if frame.f_code.co_qualname == function else None)
+
+(home, _, name), count = sys.argv.pop(1).rpartition("."), int(sys.argv.pop(1))
+owner, calls = pkgutil.resolve_name(home), itertools.count(1)
+function = getattr(owner, name)
+
+def then_die(*arguments, **named):
+    result = function(*arguments, **named)
+    if next(calls) == count:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return result
+
+setattr(owner, name, then_die)
 main()
 """
 KILLS = {
-    "ingestion, with one manifest of two written": ("write_manifest", 1),
-    "pretraining, amid the second checkpoint": ("write_tensors", 5),
-    "training, between a checkpoint and its logging": ("save_checkpoint", 1),
-    "registration, between a new version and its scores": ("MlflowClient.create_model_version", 1),
+    "ingestion, with one manifest of two written": ("glve_cedt.components.data.ingest.write_manifest", 1),
+    "pretraining, amid the second checkpoint": ("glve_cedt.components.training.checkpoints.write_tensors", 5),
+    "training, between a checkpoint and its logging": ("glve_cedt.components.training.loop.save_checkpoint", 1),
+    "registration, between a new version and its scores": ("mlflow.MlflowClient.create_model_version", 1),
 }
 
 

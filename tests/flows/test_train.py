@@ -1,30 +1,21 @@
-"""The flows, called in this process against the shared Prefect server."""
+"""The flow, called in this process against the shared Prefect server."""
 
 import shutil
 from pathlib import Path
 
 import pytest
+from fixtures.pipeline import steps, with_settings
 
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.text.labeller.labels import asserted
 from glve_cedt.flows import stages
-from glve_cedt.flows.reproduce import reproduce
 from glve_cedt.flows.train import train_glve_cedt
-from glve_cedt.infra.config.presets import PAPER_VARIANTS
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.steps.pruning import prune
 from glve_cedt.infra.storage import s3
 from glve_cedt.infra.storage.workspace import Workspace
 
 pytestmark = pytest.mark.usefixtures("prefect")
-
-
-def with_settings(job, *overrides, **parameters):
-    return job.parameters | {"overrides": [*job.parameters["overrides"], *overrides]} | parameters
-
-
-def steps(workspace, kind):
-    return {path.parent.name: path.stat().st_mtime_ns for path in workspace.steps.glob(f"{kind}-*/step.json")}
 
 
 def test_only_what_a_change_bears_on_runs_again(job, workspace, registry_of, all_runs):
@@ -43,27 +34,13 @@ def test_only_what_a_change_bears_on_runs_again(job, workspace, registry_of, all
     assert steps(workspace, "pretrain") == pretrained and steps(workspace, "train") != trained
     assert len(registry.versions("glve-cedt-demo")) == 1, "the same seed gives the same weights, so the same version"
 
-    decoders = {path: path.stat().st_mtime_ns for path in workspace.steps.glob("*/checkpoints")}
+    trained = steps(workspace, "train")
     silent = train_glve_cedt(**with_settings(job, "findings.rate=0", "evaluate.test=false"))
-    assert not any(map(asserted, silent.best.reports["val"].values()))
-    assert {path: path.stat().st_mtime_ns for path in workspace.steps.glob("*/checkpoints")} == decoders
+    assert not any(map(asserted, silent.best.reports["val"].values())) and steps(workspace, "train") == trained
 
     ablation = train_glve_cedt(**job.parameters, variant="gove")
     assert str(ablation.best.version) == "ablation-gove-demo/1" and steps(workspace, "pretrain") == pretrained
     assert registry.aliases("glve-cedt-demo") == {"candidate": 2}
-
-
-def test_each_stage_is_a_flow_of_its_own(job, workspace):
-    given = job.parameters
-    manifests = stages.ingest(given["iu_xray"], given["chestxray14"])
-    assert [manifest.rows for manifest in manifests] == [48, 40]
-    assert stages.pretrain_glve(given["chestxray14"], preset="tiny", overrides=given["overrides"]).endswith("-demo/1")
-    pretrained = steps(workspace, "pretrain")
-    trained = train_glve_cedt(**given)
-    assert steps(workspace, "pretrain") == pretrained
-    prune(workspace, 0, None, dry_run=False)
-    assert stages.evaluate(overrides=given["overrides"]).metrics == trained.best.evaluations["test"].metrics
-    assert stages.promote(overrides=["gate.min_margin_over_shuffled=1"], return_state=True).name == "Refused"
 
 
 def test_reports_that_the_labeller_cant_read_still_train_a_model(job, workspace, tmp_path):
@@ -86,18 +63,6 @@ def test_failed_validation_stops_the_flow_and_is_logged(job, workspace, registry
     [run] = all_runs(registry_of(workspace))
     assert (run.info.status, run.data.tags["validation_iu_xray"]) == ("FAILED", "failed")
     assert not steps(workspace, "*")
-
-
-def test_reproduce_shares_pretraining_and_releases_nothing(job, workspace, registry_of):
-    result = reproduce(**with_settings(job, "train.epochs=1", "evaluate.gallery=0", "train.freeze_extractor=true"))
-    assert list(result.variants) == list(PAPER_VARIANTS)
-    assert (len(steps(workspace, "pretrain")), len(steps(workspace, "train"))) == (1, 7)
-    assert len(list((workspace.cache / "features").iterdir())) == 4  # two branches, pretrained or not
-    assert {path.suffix for path in result.tables} == {".md", ".csv", ".tex"}
-    markdown = "".join(path.read_text() for path in result.tables if path.suffix == ".md")
-    assert all(word in markdown for word in (*PAPER_VARIANTS, "5064", "synthetic", "Together they beat R2Gen"))
-    registry = registry_of(workspace)
-    assert not registry.versions("glve-cedt-demo") and not registry.versions("glve-extractor-demo")
 
 
 def test_the_whole_flow_runs_from_and_to_s3(job, bucket, workspace, registry_of, monkeypatch, tmp_path):

@@ -86,7 +86,7 @@ def _png(image: Image.Image) -> bytes:
 
 
 def _write_files(folder: Path, files: dict[str, bytes]) -> None:
-    """Touch only what differs, so that a second run finds its images unchanged. The marker lists what is ours."""
+    """Write only what differs, so that a second run's images count as unchanged. The marker lists our files."""
     marker = folder / SYNTHETIC_MARKER
     earlier = json.loads(marker.read_text())["files"] if marker.exists() else []
     for name in set(earlier) - set(files):

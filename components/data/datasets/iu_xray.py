@@ -80,7 +80,7 @@ def _find_annotation(source: Source, split_file: Path | None) -> dict[int, Repor
         return read_annotation(split_file)
     if named := source.only([path for path in files if path.name.lower() == "annotation.json"]):
         return read_annotation(named)
-    # Under another name it must look the part, or a stray file of predictions would set the split.
+    # A file of another name must list images and a training split, or stray predictions would set the split.
     lookalikes = {}
     for path in files:
         with suppress(InputError):

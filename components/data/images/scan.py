@@ -67,7 +67,7 @@ def _scan(paths: Iterable[str], database: sqlite3.Connection) -> dict[str, Image
 
 
 def _examine(path: str) -> tuple[ImageFacts, bool]:
-    """The facts, and whether they last: a failing disk may recover, and a DICOM codec may get installed."""
+    """The facts, and whether to cache them: a failing disk may recover, and a DICOM codec may get installed."""
     data = None
     try:
         data = read_image_bytes(Path(path))

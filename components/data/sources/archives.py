@@ -24,7 +24,7 @@ from glve_cedt.infra.storage.workspace import Workspace
 FORMAT_VERSION = 1
 SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 MAX_BYTES = 200 * 2**30  # all of ChestX-ray14 is 42 GB
-MAX_GROWTH = 50  # images hardly shrink in an archive, so what grows more than this is a bomb
+MAX_GROWTH = 50  # images hardly shrink in an archive, so one that grows more is a zip bomb
 ALWAYS_ALLOWED_BYTES = 2**30
 MAX_MEMBERS = 1_000_000
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError)

@@ -92,10 +92,10 @@ class _Scope:
 
     state: State = State.PRESENT
     resolution: bool = False  # "removal of the tube and the left line": articles and sides don't end such a list
-    named: bool = False  # it has had a finding
-    last_item: bool = False  # and then "or"
-    closed: bool = False  # and then the list's last finding
-    complete: bool = False  # it has had a finding and a verb: "no effusion is seen"
+    named: bool = False  # a finding has been read
+    last_item: bool = False  # "or" has been read after a finding
+    closed: bool = False  # the list's last finding has been read
+    complete: bool = False  # a finding and a verb have been read: "no effusion is seen"
 
     def read(self, term: Meaning) -> None:
         self.complete |= self.named and "verb" in term.cues
@@ -107,10 +107,10 @@ class _Scope:
 class _Outlook(NamedTuple):
     """What follows a term."""
 
-    serial_or: bool  # in its list: "no edema, small effusion, or pneumothorax"
+    serial_or: bool  # an "or" later in its list: "no edema, small effusion, or pneumothorax"
     any_or: bool
-    verb: bool  # in its own phrase: "no pneumothorax and atelectasis is present"
-    claim: bool  # likewise: "no pneumothorax, effusion unchanged"
+    verb: bool  # a verb in its own phrase: "no pneumothorax and atelectasis is present"
+    claim: bool  # a claim in its own phrase: "no pneumothorax, effusion unchanged"
 
 
 def _outlooks(sentence: Sequence[Meaning]) -> Iterator[_Outlook]:

@@ -1,6 +1,7 @@
 """The gate, on a small model and on copies of it that were made worse."""
 
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -16,6 +17,7 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.ledger import Ledger
 from glve_cedt.infra.mlflow.registry import Registry
 from glve_cedt.infra.mlflow.tracking import Tracker
+from glve_cedt.infra.storage.workspace import Workspace
 
 NAME = "glve-cedt-demo"
 SETTINGS = load_settings("tiny")
@@ -30,8 +32,15 @@ def blind(model):
     model.reader.head.weight.data.zero_()
 
 
+@pytest.fixture(scope="module")
+def empty_database(tmp_path_factory):
+    """Copying one is far quicker than MLflow's migrations."""
+    return Tracker(Workspace(tmp_path_factory.mktemp("empty"))).workspace.mlflow
+
+
 @pytest.fixture
-def registry(workspace):
+def registry(workspace, empty_database):
+    shutil.copytree(empty_database, workspace.mlflow)
     registry = Registry(Tracker(workspace))
     Ledger(registry, NAME)  # as the pipeline does before the first version
     return registry
@@ -76,9 +85,9 @@ def test_better_is_promoted_worse_is_refused_and_rollback_goes_back(registry, ve
     assert stored[0] == better.to_json()
 
 
-def test_a_constant_model_is_refused_unless_forced_with_a_reason(registry, version, glve, workspace):
+def test_a_constant_model_is_refused_unless_forced_with_a_reason(registry, version, glve_here, workspace):
     constant = version("constant", blind)
-    done = glve("promote", constant.number, "--json", home=workspace.root, status=3)
+    done = glve_here("promote", constant.number, "--json", home=workspace.root, status=3)
     checks = {check["name"]: check for check in json.loads(done.stdout)["checks"]}
     assert (checks["varied"]["figure"], checks["reads_image"]["passed"]) == (1, False)
     assert "commonest report" in done.stderr and registry.aliases(NAME) == {}

@@ -7,7 +7,7 @@ from glve_cedt.infra.config.loading import load_settings
 @pytest.fixture
 def train_in(phantom_studies, context_in, tmp_path):
     def run(name, *overrides, seed=0, on_epoch=lambda history: None):
-        noisy = ["train.epochs=3", "train.decay_every=2", "transformer.dropout=0.1", "text.max_tokens=12"]
+        noisy = ["train.epochs=3", "train.decay_every=2", "transformer.dropout=0.1", "text.max_tokens=8"]
         settings = load_settings("tiny", "glve-unpretrained", overrides=[*noisy, *overrides])
         context = context_in(tmp_path / name, on_epoch)
         given = (phantom_studies, None, None, settings.model, settings.train)

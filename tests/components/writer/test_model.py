@@ -49,7 +49,8 @@ def test_every_part_of_a_variant_learns(variant):
 
 
 def test_r2gen_at_paper_size_has_its_published_parameter_count():
-    model = build("paper", "r2gen", words=757)
+    with torch.device("meta"):
+        model = build("paper", "r2gen", words=757)
     assert sum(value.numel() for value in model.writer.parameters()) == pytest.approx(R2GEN_PARAMETERS, rel=0.01)
 
 
@@ -59,7 +60,7 @@ def test_one_paper_training_step_runs_on_random_weights():
     first_layers = [extractor.global_cnn.conv1.weight, extractor.local_cnn.conv1.weight]
     before = [weight.clone() for weight in first_layers]
     loss_of(model, [[True, True]]).backward()
-    torch.optim.Adam(model.writer.parameters(), amsgrad=True).step()
+    torch.optim.Adam(first_layers, amsgrad=True).step()
     assert all(new.isfinite().all() and not new.equal(old) for new, old in zip(first_layers, before, strict=True))
 
 

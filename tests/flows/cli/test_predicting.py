@@ -16,8 +16,8 @@ def images(tmp_path_factory):
     return folder
 
 
-def test_the_registry_and_the_exported_folder_give_the_same_report(glve, small_model, images, monkeypatch):
-    done = glve("predict", "side.png", "front.png", home=small_model.home, cwd=images)
+def test_the_registry_and_the_exported_folder_give_the_same_report(glve_here, small_model, images, monkeypatch):
+    done = glve_here("predict", "side.png", "front.png", home=small_model.home, cwd=images)
     monkeypatch.setenv("GLVE_HOME", str(small_model.home))
     study = (images / "front.png", images / "side.png")
     report, _, findings, model = done.stdout.splitlines()

@@ -1,8 +1,10 @@
 import os
 import shutil
 import time
+from contextlib import suppress
 
 import numpy as np
+import psutil
 import pytest
 
 from glve_cedt.components.evaluation.metrics import meteor
@@ -65,10 +67,14 @@ def test_without_java_meteor_is_unavailable(monkeypatch, tmp_path):
 
 
 def group_ends(group):
+    """A process that has ended, and only waits for init to reap it, doesn't count."""
+
+    def runs_in_group(process):
+        with suppress(ProcessLookupError, psutil.Error):
+            return os.getpgid(process.pid) == group and process.status() != psutil.STATUS_ZOMBIE
+
     for _ in range(200):
-        try:
-            os.killpg(group, 0)
-        except ProcessLookupError:
+        if not any(map(runs_in_group, psutil.process_iter())):
             return True
         time.sleep(0.05)
     return False

@@ -1,0 +1,41 @@
+"""Writes the tables of settings.md from the settings classes and the presets. `make docs` runs it."""
+
+from pathlib import Path
+
+from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.infra.config.presets import PAPER_MODEL
+from glve_cedt.infra.config.settings import Section
+
+PAGE = Path(__file__).with_name("settings.md")
+MARK = "<!-- `make docs` writes all that follows from infra/config/settings.py and presets.py. -->\n"
+PRESETS = ("paper", "cpu", "tiny")
+
+
+def page() -> str:
+    presets = [load_settings(preset, PAPER_MODEL) for preset in PRESETS]
+    sections = [name for name, value in presets[0] if isinstance(value, Section)]
+    parts = [_table("", presets, ["seeds", "device"])]
+    for name in sections:
+        values = [getattr(preset, name) for preset in presets]
+        parts.append(f"### `{name}`\n\n" + _table(f"{name}.", values, list(type(values[0]).model_fields)))
+    return PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK + "".join(f"\n{part}" for part in parts)
+
+
+def _table(prefix: str, presets: list[Section], keys: list[str]) -> str:
+    rows = [["key", *PRESETS, "meaning"]]
+    for key in keys:
+        paper, *others = (_as_typed(getattr(preset, key)) for preset in presets)
+        meaning = type(presets[0]).model_fields[key].description
+        rows.append([f"`{prefix}{key}`", paper, *("" if one == paper else one for one in others), meaning])
+    header, *body = (f"| {' | '.join(row)} |\n" for row in rows)
+    return "".join([header, "|---" * len(rows[0]) + "|\n", *body])
+
+
+def _as_typed(value: object) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(map(_as_typed, value))
+    return f"{value:g}" if isinstance(value, float) else str(value).lower()
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
