@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Two workers with one thread each. tests/conftest.py deals the tests out.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+# Each of pytest's workers gets one thread. tests/conftest.py deals the tests out.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 
 .PHONY: install demo quick test lint docs bench
 
@@ -22,10 +22,11 @@ demo: install
 	$(BIN)/glve demo
 
 quick: install
-	$(PYTEST) -m 'not server'
+	$(PYTEST) --numprocesses 2 -m 'not server'
 
+# Tests with servers often wait, so a third worker keeps two cores busy.
 test: install
-	$(PYTEST)
+	$(PYTEST) --numprocesses 3
 
 lint: install
 	$(BIN)/ruff check .

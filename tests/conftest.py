@@ -18,12 +18,13 @@ from glve_cedt.flows.cli.main import main
 from glve_cedt.infra.steps.context import StepContext
 from glve_cedt.infra.storage.workspace import Workspace
 
+gc.set_threshold(20_000)  # as the command line does
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
 pytest_plugins = ["fixtures.pipeline"]
 
-COSTLY_FIXTURES = ("up", "demo", "small_model")  # the one whose tests take longest first
 SERVER_FIXTURES = {"demo", "s3_endpoint", "up"}  # other tests that start a server carry the mark themselves
 
 # A developer's own servers and credentials must never receive test data.
@@ -34,16 +35,13 @@ for name in list(os.environ):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a costly fixture go to one worker, and start first. The others are dealt out by file."""
-
-    def costly_fixture(item):
-        return next((name for name in COSTLY_FIXTURES if name in item.fixturenames), None)
-
-    items.sort(key=lambda item: [*COSTLY_FIXTURES, None].index(costly_fixture(item)))
+    """Files are dealt out whole, the slowest first. One worker builds the small model, and takes all its tests."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(costly_fixture(item) or item.nodeid.partition("::")[0]))
+        group = "small_model" if "small_model" in item.fixturenames else item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
         if SERVER_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.server)
+    items.sort(key=lambda item: ("end_to_end" not in item.nodeid, "small_model" not in item.fixturenames))
     gc.freeze()  # or each full garbage collection walks all the libraries that were just imported
 
 
@@ -85,9 +83,9 @@ def glve():
 def glve_here(monkeypatch, capfd):
     """Like `glve`, but in this process, which has imported PyTorch and MLflow already."""
 
-    def run(*arguments, home, status=0, cwd="."):
+    def run(*arguments, home, status=0, env=None, cwd="."):
         log = logging.getLogger("glve_cedt")
-        with monkeypatch.context() as patch, mock.patch.dict(os.environ, GLVE_HOME=str(home)):
+        with monkeypatch.context() as patch, mock.patch.dict(os.environ, env or {}, GLVE_HOME=str(home)):
             patch.chdir(cwd)
             patch.setattr(sys, "argv", ["glve", *map(str, arguments)])
             patch.setattr(log, "handlers", [])

@@ -1,6 +1,8 @@
 """The entry point: gathers the commands, and turns failures into messages and exit statuses."""
 
+import atexit
 import errno
+import gc
 import logging
 import os
 import sys
@@ -23,6 +25,10 @@ for commands in (training, download, scoring, predicting, releasing, operating):
 
 
 def main() -> None:
+    # The libraries make about a million lasting objects. Python's garbage collector would spend seconds on going
+    # through them, both while they are imported and at the exit.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     log = logging.getLogger("glve_cedt")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

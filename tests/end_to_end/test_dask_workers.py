@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+from fixtures.pipeline import with_settings
 
 from glve_cedt.flows.train import train_glve_cedt
 from glve_cedt.infra.servers.local import free_port
@@ -26,8 +27,7 @@ def sequential(job, prefect, tmp_path_factory):
     torch.set_num_threads(1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLVE_HOME", str(tmp_path_factory.mktemp("sequential")))
-        overrides = [*job.parameters["overrides"], "train.epochs=4"]
-        outcome = train_glve_cedt(**job.parameters | {"seeds": "0,1", "overrides": overrides})
+        outcome = train_glve_cedt(**with_settings(job, "train.epochs=4", seeds="0,1"))
     torch.set_num_threads(threads)
     return outcome
 
@@ -64,7 +64,7 @@ def test_two_local_workers_give_the_sequential_result_though_one_is_killed(
 
 
 def test_a_schedulers_workers_need_only_s3_and_mlflow(
-    job, up, glve, sequential, bucket, workspace, registry_of, tmp_path
+    job, up, prefect, glve_here, sequential, bucket, workspace, registry_of, tmp_path
 ):
     sources = {name: f"{bucket}/{name}" for name in ("iu_xray", "chestxray14")}
     for name, uri in sources.items():
@@ -74,7 +74,7 @@ def test_a_schedulers_workers_need_only_s3_and_mlflow(
     address = f"tcp://127.0.0.1:{port}"
     arguments = ["run", *job.arguments, *TWO_SEEDS, f"--set=cluster.scheduler={address}"]
     arguments += [f"--{name.replace('_', '-')}={uri}" for name, uri in sources.items()]
-    assert "storage.uri" in glve(*arguments, home=workspace.root, env=env, status=2).stderr
+    assert "storage.uri" in glve_here(*arguments, home=workspace.root, env=env, status=2).stderr
 
     with ExitStack() as stack:
         worker = ["worker", address, "--nthreads=1", "--no-nanny"]
@@ -85,7 +85,7 @@ def test_a_schedulers_workers_need_only_s3_and_mlflow(
                 subprocess.Popen([sys.executable, "-m", "dask", *command, *options], env=variables)
             )
             stack.callback(process.kill)
-        done = glve(*arguments, f"--set=storage.uri={bucket}/work", home=workspace.root, env=env)
+        done = glve_here(*arguments, f"--set=storage.uri={bucket}/work", home=workspace.root, env=env)
 
     assert results(json.loads(done.stdout)) == results(sequential.to_json())
     trained = [list(Workspace(tmp_path / name).steps.glob("train-*/checkpoints")) for name in ("first", "second")]

@@ -18,19 +18,18 @@ def demo(glve, tmp_path_factory):
     root = tmp_path_factory.mktemp("demo")
     (root / "user").mkdir()
     done = glve("demo", "--json", home=root / "workspace", env={"HOME": str(root / "user")}, cwd=root / "user")
-    glve("export", root / "exported", home=root / "workspace")
     return SimpleNamespace(
         home=root / "workspace",
         user_home=root / "user",
-        exported=root / "exported",
         result=json.loads(done.stdout),
         log=done.stderr,
     )
 
 
 @pytest.mark.parametrize("views", [("frontal", "lateral"), ("frontal",)])
-def test_the_demo_model_names_the_findings_of_unseen_phantoms(demo, views):
-    model, random = glve_cedt.load(demo.exported), np.random.default_rng(2026)
+def test_the_demo_model_names_the_findings_of_unseen_phantoms(demo, views, monkeypatch):
+    monkeypatch.setenv("GLVE_HOME", str(demo.home))
+    model, random = glve_cedt.load("candidate"), np.random.default_rng(2026)
     cases = [set(some) for count in range(4) for some in itertools.combinations(PHANTOM_FINDINGS, count)] * 5
     reports = [model.report(*(draw_phantom(random, case, view, 128) for view in views)) for case in cases]
     for finding in PHANTOM_FINDINGS:
@@ -79,17 +78,17 @@ def test_nothing_is_written_outside_the_workspace(demo):
     assert [path for path in demo.user_home.rglob("*") if path.is_file()] == []
 
 
-def test_a_version_is_compared_with_a_run(demo, glve):
+def test_a_version_is_compared_with_a_run(demo, glve_here):
     first, second = demo.result["seeds"]
-    done = glve("compare", first["model_version"], second["run_id"], "--metrics=bleu", "--json", home=demo.home)
+    done = glve_here("compare", first["model_version"], second["run_id"], "--metrics=bleu", "--json", home=demo.home)
     gap = json.loads(done.stdout)["metrics"]["bleu_4"]
     assert gap["difference"] == pytest.approx(first["test"]["bleu_4"] - second["test"]["bleu_4"], abs=1e-6)
 
 
-def test_models_lists_aliases_scores_and_lineage(demo, glve):
-    listed = json.loads(glve("models", "--json", home=demo.home).stdout)
+def test_models_lists_aliases_scores_and_lineage(demo, glve_here):
+    listed = json.loads(glve_here("models", "--json", home=demo.home).stdout)
     [candidate] = [entry for entry in listed if entry["aliases"] == ["candidate"]]
     assert len(listed) == 2 and candidate["lineage"]["extractor"] == "glve-extractor-demo/1"
     assert candidate["test"]["bleu_4"] == pytest.approx(demo.result["test"]["bleu_4"]["best"], abs=1e-4)
-    card = glve("models", "candidate", home=demo.home).stdout
+    card = glve_here("models", "candidate", home=demo.home).stdout
     assert "synthetic" in card and "not a medical device" in card

@@ -8,7 +8,7 @@ import urllib.request
 from datetime import timedelta
 from itertools import pairwise
 
-from prefect.client.schemas.filters import DeploymentFilter, DeploymentFilterId
+from prefect.client.schemas.filters import DeploymentFilter, DeploymentFilterId, LogFilter
 from prefect.client.schemas.schedules import IntervalSchedule
 
 DEPLOYMENTS = [
@@ -39,7 +39,8 @@ def test_a_deployment_runs_through_the_server_and_the_worker(up, job, prefect, r
     done = subprocess.run(command, env={**os.environ, **up.env}, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr
     assert registry_of(up.workspace).aliases("glve-cedt-demo") == {"candidate": 1}
-    log = "\n".join(line.message for line in prefect.read_logs())
+    [run] = runs_of(prefect, prefect.read_deployment_by_name("train-glve-cedt/default"))
+    log = "\n".join(line.message for line in prefect.read_logs(LogFilter(flow_run_id={"any_": [run.id]})))
     assert f"Using the sources that were given: iu_xray = {job.parameters['iu_xray']}" in log
 
 
@@ -60,11 +61,11 @@ def test_a_schedule_retrains_once_then_skips_and_never_overlaps(up, prefect):
     assert all(earlier.end_time <= later.start_time for earlier, later in pairwise(ran))
 
 
-def test_deploy_gives_a_team_server_the_same_deployments(up, job, glve, prefect, tmp_path):
+def test_deploy_gives_a_team_server_the_same_deployments(up, job, glve_here, prefect, tmp_path):
     (tmp_path / "settings.yaml").write_text("gate:\n  max_commonest_share: 0.8\n")
     before = {name: prefect.read_deployment_by_name(name).id for name in DEPLOYMENTS}
     arguments = ["--pool=glve", "--config=settings.yaml", "--json", *job.arguments]
-    done = glve("deploy", *arguments, home=tmp_path / "home", env=up.env, cwd=tmp_path)
+    done = glve_here("deploy", *arguments, home=tmp_path / "home", env=up.env, cwd=tmp_path)
     assert json.loads(done.stdout)["deployments"] == DEPLOYMENTS
     after = {name: prefect.read_deployment_by_name(name) for name in DEPLOYMENTS}
     assert {name: deployment.id for name, deployment in after.items()} == before

@@ -1,12 +1,13 @@
-import json
 import os
 import resource
 import signal
 import subprocess
 import sys
 from collections import Counter
+from unittest.mock import patch
 
 import pytest
+from fixtures.pipeline import with_settings
 
 from glve_cedt.flows.train import train_glve_cedt
 from glve_cedt.infra.mlflow.client import TrackingError
@@ -44,10 +45,11 @@ def test_a_run_that_is_killed_in_every_stage_ends_as_an_unbroken_one(
     job, up, prefect, glve, workspace, registry_of, all_runs, tmp_path
 ):
     broken = Workspace(tmp_path / "broken")
-    earlier = {run.id for run in prefect.read_flow_runs()}
+    mark = "evaluate.gallery=1"  # tells this test's flow runs from the others on the server
+    arguments = ["run", *job.arguments, f"--set={mark}"]
 
     def kill(function, count):
-        command = [sys.executable, "-c", KILLING, function, str(count), "run", *job.arguments]
+        command = [sys.executable, "-c", KILLING, function, str(count), *arguments]
         env = {**os.environ, **up.env, "GLVE_HOME": str(broken.root)}
         done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=900)
         assert done.returncode == -signal.SIGKILL, done.stderr
@@ -59,13 +61,14 @@ def test_a_run_that_is_killed_in_every_stage_ends_as_an_unbroken_one(
     ingestion, pretraining, training, registration = KILLS.values()
     kill(*ingestion)
     kill(*pretraining)
-    full = glve("run", *job.arguments, home=broken.root, env=up.env, status=1, preexec_fn=fill_the_disk).stderr
+    full = glve(*arguments, home=broken.root, env=up.env, status=1, preexec_fn=fill_the_disk).stderr
     assert "Pretraining: resuming after epoch 1" in full and "Finished work is kept" in full
     kill(*training)
     assert "Seed 0: resuming after epoch 1" in kill(*registration)
-    result = json.loads(glve("run", *job.arguments, "--json", home=broken.root, env=up.env).stdout)
+    with patch.dict(os.environ, GLVE_HOME=str(broken.root)):
+        result = train_glve_cedt(**with_settings(job, mark)).to_json()
 
-    unbroken = train_glve_cedt(**job.parameters)
+    unbroken = train_glve_cedt(**with_settings(job, mark))
     assert result["test"] == unbroken.to_json()["test"]
     registry = registry_of(broken)
     [version], [_] = registry.versions("glve-cedt-demo"), registry.versions("glve-extractor-demo")
@@ -79,7 +82,7 @@ def test_a_run_that_is_killed_in_every_stage_ends_as_an_unbroken_one(
         for name in run.data.metrics:
             points = [point.step for point in registry.client.get_metric_history(run.info.run_id, name)]
             assert sorted(points) == ([1, 2] if name.startswith("epoch_") else [0]), name
-    ours = [run for run in prefect.read_flow_runs() if run.id not in earlier and not run.deployment_id]
+    ours = [run for run in prefect.read_flow_runs() if mark in (run.parameters.get("overrides") or ())]
     assert Counter(run.state_name for run in ours) == {"Crashed": 4, "Failed": 1, "Completed": 2}
 
 
@@ -108,6 +111,5 @@ def test_a_remote_mlflow_gets_no_patient_data_and_may_be_away_for_a_while(
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     with mlflow_ui(remote, port):  # not waited for: the flow finds it away
         monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url)
-        overrides = [*job.parameters["overrides"], "tracking.upload_patient_data=true"]
-        assert train_glve_cedt(**job.parameters | {"overrides": overrides}).best.version.number == 1
+        assert train_glve_cedt(**with_settings(job, "tracking.upload_patient_data=true")).best.version.number == 1
     assert b"data:image/jpeg" in uploaded() and list(remote.mlflow.rglob("reports-test.csv"))
