@@ -6,46 +6,22 @@ from pathlib import Path
 
 import torch
 from baseline.plain_model import plain_model
-from baseline.stand_ins import WORDS, random_model, training_job
+from baseline.stand_ins import STUDIES, random_model, training_job, training_step, transformer_step
 from baseline.timing import seconds
-from torch.nn import functional as F
 
 from glve_cedt.components.training.augmentation import augmented
-from glve_cedt.components.training.precision import mixed_precision
 from glve_cedt.infra.config.loading import load_settings
 
-STUDIES, CELLS = 16, 196
-LONGEST, MEAN = 60, 37  # tokens in IU X-ray's reports
+MEAN = 37  # tokens in IU X-ray's reports
 CPU = torch.device("cpu")
-
-
-def step_seconds(model, loss, precision: str, fused: bool = True) -> float:
-    optimiser = torch.optim.Adam([one for one in model.parameters() if one.requires_grad], amsgrad=True, fused=fused)
-
-    def step() -> None:
-        optimiser.zero_grad()
-        with mixed_precision(CPU, precision):
-            value = loss()
-        value.backward()
-        torch.nn.utils.clip_grad_value_(model.parameters(), 0.1)
-        optimiser.step()
-
-    model.train()
-    return seconds(step, repeats=3)
 
 
 def against_plain(preset: str) -> None:
     """Both get the same batch, so what batches of like length save is not counted."""
     writer = random_model(load_settings(preset, "glve-cedt")).writer
-    features = torch.rand(STUDIES, CELLS, writer.extractor.width)
-    mask = torch.ones(STUDIES, CELLS, dtype=torch.bool)
-    tokens = torch.randint(len(WORDS), (STUDIES, LONGEST + 1))
 
     def timed(model, precision: str, fused: bool = True) -> float:
-        def loss():
-            return F.cross_entropy(model(features, mask, tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten())
-
-        return step_seconds(model, loss, precision, fused)
+        return seconds(transformer_step(model, writer.extractor.width, precision, fused), repeats=3)
 
     plain = timed(plain_model(writer.transformer), "float32", fused=False)
     print(f"{preset}, plain, float32: {plain:.2f} s")
@@ -64,7 +40,7 @@ def waiting(frozen: bool) -> None:
             augmented(images, settings.extractor.image_size, True, CPU)
 
         fetch = seconds((lambda: job.features(job.training)) if frozen else read_and_augment)
-        whole = step_seconds(job.trained, lambda: job.loss(job.training), "auto")
+        whole = seconds(training_step(job.trained, lambda: job.loss(job.training), "auto"), repeats=3)
     source = "cached features" if frozen else "images"
     print(f"cpu, from {source}: {fetch * 1000:.0f} ms of a {whole:.2f} s step fetch data, {fetch / whole:.1%}")
 

@@ -1,19 +1,23 @@
 """Studies with random pixels and words, for timings that need no data set."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
 from glve_cedt.components.data.images.pixels import Pixels
 from glve_cedt.components.data.records import VIEWS, ImageRef, Study
 from glve_cedt.components.text.tokeniser import Vocabulary
+from glve_cedt.components.training.precision import mixed_precision
 from glve_cedt.components.writer.features import Features
 from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.components.writer.training import WriterJob
 from glve_cedt.infra.config.settings import Settings
 
 WORDS = [f"word{number}" for number in range(757)]  # as many as IU X-ray has
+STUDIES, CELLS, TOKENS = 16, 196, 60  # a batch of the longest reports
 
 
 def random_model(settings: Settings) -> ReportModel:
@@ -36,3 +40,31 @@ def training_job(settings: Settings, folder: Path, count: int, words: int, devic
     features = Features(model, pixels, folder if settings.train.freeze_extractor else None, settings.train.flip)
     features.prepare(studies)
     return WriterJob("Benchmark", model, features, studies, settings.train)
+
+
+def training_step(model: torch.nn.Module, loss: Callable[[], torch.Tensor], precision: str, fused: bool = True):
+    """A function that takes one step on the CPU."""
+    optimiser = torch.optim.Adam([one for one in model.parameters() if one.requires_grad], amsgrad=True, fused=fused)
+    model.train()
+
+    def step() -> None:
+        optimiser.zero_grad()
+        with mixed_precision(torch.device("cpu"), precision):
+            value = loss()
+        value.backward()
+        torch.nn.utils.clip_grad_value_(model.parameters(), 0.1)
+        optimiser.step()
+
+    return step
+
+
+def transformer_step(transformer: torch.nn.Module, feature_width: int, precision: str, fused: bool = True):
+    """A `training_step` of the transformer alone, always on the same random batch."""
+    torch.manual_seed(0)
+    features, mask = torch.rand(STUDIES, CELLS, feature_width), torch.ones(STUDIES, CELLS, dtype=torch.bool)
+    tokens = torch.randint(len(WORDS), (STUDIES, TOKENS + 1))
+
+    def loss() -> torch.Tensor:
+        return F.cross_entropy(transformer(features, mask, tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten())
+
+    return training_step(transformer, loss, precision, fused)
