@@ -1,4 +1,4 @@
-"""Dropout that is quick on a CPU, where drawing a random number for each value takes a tenth of a training step."""
+"""Dropout that is quick on a CPU, where PyTorch's is slow at drawing random numbers. See benchmarks/dropout.py."""
 
 import torch
 from torch import Tensor, nn
