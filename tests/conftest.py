@@ -95,6 +95,7 @@ def glve_here(monkeypatch, capfd):
                 main()
         stdout, stderr = capfd.readouterr()
         assert ended.value.code == status, stderr
+        assert "Traceback" not in stderr, stderr
         return SimpleNamespace(stdout=stdout, stderr=stderr)
 
     return run

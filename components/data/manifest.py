@@ -81,14 +81,13 @@ def read_manifest(path: Path | str) -> Manifest:
     try:
         summary = json.loads(pq.read_schema(path).metadata[METADATA_KEY])
         version = summary.pop("format_version")
-        manifest = Manifest(path=path, **summary) if version <= FORMAT_VERSION else None
+        if version <= FORMAT_VERSION:
+            return Manifest(path=path, **summary)
     except FileNotFoundError as error:
         raise InputError(f"{path} doesn't exist. Run `glve ingest` to write a manifest.") from error
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is not a manifest, or is damaged. Remove it and run `glve ingest`.") from error
-    if not manifest:
-        raise InputError(f"{path} has manifest format {version}, and this glve reads {FORMAT_VERSION}. Upgrade glve.")
-    return manifest
+    raise InputError(f"{path} has manifest format {version}, and this glve reads {FORMAT_VERSION}. Upgrade glve.")
 
 
 def read_studies(manifest: Manifest) -> list[Study]:

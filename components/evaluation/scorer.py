@@ -98,7 +98,7 @@ class Scorer:
         """Each score on all the studies, then on each resample. Several shufflings of reports are averaged."""
         if not self.metrics:
             return {}
-        blocks = [np.mean([metric.statistics(deal) for deal in shufflings], axis=0) for metric in self.metrics]
+        blocks = [np.mean([metric.statistics(one) for one in shufflings], axis=0) for metric in self.metrics]
         edges = np.cumsum([block.shape[1] for block in blocks])[:-1]
         totals = np.split(resampled_totals(np.hstack(blocks), resamples), edges, axis=1)
         return {

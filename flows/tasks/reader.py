@@ -25,15 +25,15 @@ log = logging.getLogger(__name__)
 @task(name="train reader", cache_policy=NO_CACHE)
 def train_reader(session: Session, parent: Run, data: Data, extractor: Extractor | None) -> TrainedReader | None:
     """None for reports that the labeller can't read, as in another language. They still train a writer."""
-    settings = session.settings
-    if not prevalences([study.report for study in data.studies("train")]):
+    settings, studies = session.settings, data.studies(*LEARNING_SPLITS)
+    if not prevalences([study.report for study in studies if study.split == "train"]):
         log.warning("The labeller sees no finding in the training reports, so the model gets no reader.")
         return None
     with parent.child("finetune") as run:
         run.log_params(flatten({"finetune": settings.finetune.model_dump()}))
         call = partial(
             fine_tune,
-            data.studies(*LEARNING_SPLITS),
+            studies,
             data.labelled_images("train") if settings.finetune.chestxray14_share else [],
             extractor.weights if extractor else None,
             settings.extractor,

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+from fixtures.pipeline import with_settings
 
 from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.flows import stages
@@ -21,8 +22,8 @@ def test_new_studies_are_reported_and_trained_on_and_bad_ones_leave_the_champion
     job, workspace, registry_of, all_runs, tmp_path
 ):
     iu_xray, _ = write_demo_data(tmp_path / "data", studies=40, labelled=0, seed=0)
-    beyond_reach = [*job.parameters["overrides"], "gate.min_margin_over_shuffled=1"]
-    parameters = job.parameters | {"iu_xray": str(iu_xray), "overrides": beyond_reach}
+    beyond_reach = "gate.min_margin_over_shuffled=1"
+    parameters = with_settings(job, beyond_reach, iu_xray=str(iu_xray))
     assert retrain(**parameters, return_state=True).name == "Refused"
     stages.promote(force=True, reason="There has to be a champion.")
     assert retrain(**parameters, return_state=True).name == "Skipped"
