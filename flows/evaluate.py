@@ -17,7 +17,7 @@ from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.flows.tasks.data import ingest_sources, validate
 from glve_cedt.flows.tasks.scoring import generate, score
-from glve_cedt.flows.tasks.summary import gallery, publish_page
+from glve_cedt.flows.tasks.summary import gallery, origin, publish_page
 from glve_cedt.flows.tasks.writer import Model
 from glve_cedt.infra.config.loading import one_of
 from glve_cedt.infra.steps.context import Artifact
@@ -44,6 +44,7 @@ def evaluate(model: str | int = "champion", on: str | None = None, *, request: R
         evaluation = score(session, run, data, reports, on)
         seed = int(lineage.seed)
         page = RunPage(
+            origin=origin(run, version),
             title=f"{version} on {data.reports.dataset}",
             variant=lineage.variant,
             preset=lineage.preset,
@@ -56,5 +57,6 @@ def evaluate(model: str | int = "champion", on: str | None = None, *, request: R
             gallery=gallery(session, data, fetched, reports),
         )
         run.tag(model_version=version, verdict=evaluation.verdict)
+        run.describe(f"{version} on the {on} split: {evaluation.verdict}")
         log.info("%s The page is %s", evaluation.verdict, publish_page(session, run, page))
     return evaluation

@@ -6,22 +6,20 @@ from prefect import flow
 from prefect.client.schemas.objects import State
 from prefect.states import Completed
 
-from glve_cedt.flows.runtime.data import Data
-from glve_cedt.flows.runtime.plan import check_releasable, needs_chestxray14, plan_settings
+from glve_cedt.flows.runtime.plan import check_releasable, for_sources, plan_settings
 from glve_cedt.flows.runtime.request import SOURCES, Request, takes_request
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.flows.runtime.workers import dask_workers
 from glve_cedt.flows.tasks.changes import last_training, report_changes
 from glve_cedt.flows.tasks.data import ingest_sources, validate
-from glve_cedt.flows.tasks.pretraining import Extractor, pretrain, registered_extractor
+from glve_cedt.flows.tasks.pretraining import pretrain_if_wanted, registered_extractor
 from glve_cedt.flows.tasks.reader import train_reader
 from glve_cedt.flows.tasks.release import final_state, gate
 from glve_cedt.flows.tasks.seed_jobs import submit_seeds
 from glve_cedt.flows.tasks.summary import summarise
 from glve_cedt.flows.train import train_and_score
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.storage.locks import exclusive
 
 log = logging.getLogger(__name__)
@@ -42,6 +40,9 @@ def retrain(request: Request) -> State:
     session = Session(settings)
     with exclusive(session.workspace, "retrain"):  # between workers, the deployment's concurrency limit does this
         data = ingest_sources(session, request.sources)
+        extractor = registered_extractor(session, data) if settings.extractor.pretrained else None
+        if not extractor:
+            session = session.with_settings(for_sources(request, settings))
         if session.tracker.newest(session.experiment, gate="decided", inputs=session.inputs(data)):
             log.info(unchanged := "These data and settings have been through the gate already: nothing to train.")
             return Completed(name="Skipped", message=unchanged)
@@ -49,7 +50,7 @@ def retrain(request: Request) -> State:
         with session.run("retrain", data) as run:
             validate(session, run, data)
             report_changes(session, run, data, earlier)
-            extractor = _reused_or_pretrained(session, run, data) if settings.extractor.pretrained else None
+            extractor = extractor or pretrain_if_wanted(session, run, data)
             reader = train_reader(session, run, data, extractor) if settings.findings.enabled else None
             with dask_workers(session) as workers:
                 seeds = submit_seeds(workers, session, run, data, extractor, reader)
@@ -58,11 +59,3 @@ def retrain(request: Request) -> State:
             run.log_json("decision.json", decision.to_json())
             run.tag(gate="decided")
     return final_state(decision, decision)
-
-
-def _reused_or_pretrained(session: Session, run: Run, data: Data) -> Extractor:
-    if extractor := registered_extractor(session, data):
-        return extractor
-    if not data.with_labels:
-        raise needs_chestxray14(session.settings)
-    return pretrain(session, run, data)

@@ -14,7 +14,7 @@ from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.flows.runtime.workers import dask_workers
 from glve_cedt.flows.tasks.data import given_or_demo, ingest_sources, validate
 from glve_cedt.flows.tasks.outcome import Outcome, SeedOutcome
-from glve_cedt.flows.tasks.pretraining import Extractor, pretrain
+from glve_cedt.flows.tasks.pretraining import Extractor, pretrain_if_wanted
 from glve_cedt.flows.tasks.reader import train_reader
 from glve_cedt.flows.tasks.release import final_state, gate, register
 from glve_cedt.flows.tasks.scoring import generate, score
@@ -34,7 +34,7 @@ def train_glve_cedt(request: Request) -> State[Outcome]:
     data = ingest_sources(session, given_or_demo(session, request.sources))
     with session.run("train", data, settings.variant) as run:
         validate(session, run, data)
-        extractor = pretrain(session, run, data) if settings.extractor.pretrained else None
+        extractor = pretrain_if_wanted(session, run, data)
         reader = train_reader(session, run, data, extractor) if settings.findings.enabled else None
         with dask_workers(session) as workers:
             seeds = submit_seeds(workers, session, run, data, extractor, reader)
@@ -50,7 +50,7 @@ def train_and_score(
     session: Session, parent: Run, data: Data, extractor: Extractor | None, reader: TrainedReader | None, seed: int
 ) -> SeedOutcome:
     """One seed's branch of the pipeline, which `retrain` and `reproduce` have too."""
-    with parent.child(f"seed {seed}") as run:
+    with parent.seed(seed) as run:
         model, training = train_writer(session, run, data, extractor, reader, seed)
         reports = {split: generate(session, run, data, model, split) for split in session.splits}
         scores = {split: score(session, run, data, reports[split], split) for split in session.splits}

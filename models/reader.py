@@ -43,7 +43,7 @@ class Findings(NamedTuple):
 
 
 class Reader(nn.Module):
-    thresholds: Tensor  # [view sets, findings]: infinite for a finding that is never stated
+    thresholds: Tensor  # [view sets, findings]: infinite if never stated, NaN if the views weren't validated
 
     def __init__(self, width: int, findings: Sequence[str]) -> None:
         super().__init__()
@@ -53,6 +53,20 @@ class Reader(nn.Module):
 
     def forward(self, cells: Tensor, present: Tensor) -> Findings:
         """`cells` is [B, views, cells, width], and `present` [B, views] is true for the views that a study has."""
-        logits = across_views(self.head(cells), present)
-        view_sets = present[:, 0] + 2 * present[:, 1] - 1  # indices into VIEW_SETS
-        return Findings(logits, logits > self.thresholds[view_sets])
+        used = self.views_used(present)
+        logits = across_views(self.head(cells), used)
+        return Findings(logits, logits > self.thresholds[_view_set(used)])
+
+    def views_used(self, present: Tensor) -> Tensor:
+        """Two views that were never validated together give way to the first that was validated alone."""
+        alone = self.is_validated(torch.eye(present.shape[1], dtype=torch.bool, device=present.device))
+        falls_back = present.all(dim=1) & ~self.is_validated(present) & alone.any()
+        return torch.where(falls_back[:, None], alone & (alone.cumsum(dim=0) == 1), present)
+
+    def is_validated(self, present: Tensor) -> Tensor:
+        return ~self.thresholds[_view_set(present), 0].isnan()
+
+
+def _view_set(present: Tensor) -> Tensor:
+    """Indices into VIEW_SETS."""
+    return present[:, 0] + 2 * present[:, 1] - 1

@@ -1,7 +1,6 @@
 """From a source to a manifest: read its items, open their images, and count each one that is left out."""
 
 import logging
-import math
 import re
 import unicodedata
 from collections import Counter
@@ -11,24 +10,25 @@ from glve_cedt.components.data.datasets.chestxray14 import OFFICIAL, read_chestx
 from glve_cedt.components.data.datasets.iu_xray import read_iu_xray
 from glve_cedt.components.data.datasets.studies import read_study_table
 from glve_cedt.components.data.images.scan import ImageFacts, scan_images
-from glve_cedt.components.data.images.views import choose_views
+from glve_cedt.components.data.images.views import Clues, choose_views
 from glve_cedt.components.data.manifest import write_manifest
 from glve_cedt.components.data.parsed import Entry, ImageFile, ParsedSource
 from glve_cedt.components.data.records import (
     MAX_REPORT_CHARACTERS,
     SPLITS,
-    VIEWS,
     ImageRef,
     LabelledImage,
     Manifest,
     Study,
 )
+from glve_cedt.components.data.sources.cells import is_empty
 from glve_cedt.components.data.sources.listing import open_source
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.s3 import local_copy
 from glve_cedt.infra.storage.workspace import Workspace
 
 DATASETS = ("iu-xray", "chestxray14", "studies")
+WARNINGS_SHOWN = 5
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ def _clean_reports(parsed: ParsedSource) -> None:
     for entry in entries:
         if max(len(entry.report), len(entry.impression)) > MAX_REPORT_CHARACTERS:
             parsed.exclude(entry.id, "report too long", f"The limit is {MAX_REPORT_CHARACTERS:,} characters.")
-        elif not any(character.isalnum() for character in entry.report):
+        elif is_empty(entry.report) or not any(character.isalnum() for character in entry.report):
             parsed.exclude(entry.id, "empty report")
         else:
             parsed.entries.append(replace(entry, report=clean(entry.report), impression=clean(entry.impression)))
@@ -85,17 +85,23 @@ def _drop_repeats(parsed: ParsedSource) -> None:
 
 
 def _choose_images(parsed: ParsedSource, facts: dict[str, ImageFacts]) -> None:
-    """Leave each item one image of each view. What the source says of a view comes before what the image suggests."""
-    certain = {"frontal": -math.inf, "lateral": math.inf}
+    """Leave each item one image of each view."""
     entries, parsed.entries = parsed.entries, []
+    warnings = []
     for entry in entries:
+        found = [facts[image.path] for image in entry.images]
         if broken := [image.path for image in entry.images if facts[image.path].problem]:
             parsed.exclude(entry.id, "unreadable image", f"{broken[0]} {facts[broken[0]].problem}")
             continue
-        images = sorted(entry.images, key=lambda image: not image.view)
-        places = choose_views([certain.get(image.view, facts[image.path].lateral) for image in images])
-        chosen = (ImageFile(images[at].path, view) for at, view in zip(places, VIEWS, strict=True) if at is not None)
-        parsed.entries.append(replace(entry, images=tuple(chosen)))
+        pairs = zip(entry.images, found, strict=True)
+        choice = choose_views([Clues(image.path, one.lateral, image.view, one.view) for image, one in pairs])
+        chosen = tuple(ImageFile(entry.images[at].path, view) for view, at in choice.positions.items())
+        parsed.entries.append(replace(entry, images=chosen))
+        warnings += [*choice.warnings, *(one.warning for one in found if one.warning)]
+    for warning in warnings[:WARNINGS_SHOWN]:
+        log.warning(warning)
+    if len(warnings) > WARNINGS_SHOWN:
+        log.warning("There are %d more warnings about images.", len(warnings) - WARNINGS_SHOWN)
 
 
 def _drop_leaks(parsed: ParsedSource, facts: dict[str, ImageFacts]) -> None:

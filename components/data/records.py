@@ -1,5 +1,6 @@
 """What manifests hold, as the records that the other steps pass around."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,6 +48,13 @@ class Study:
     report: str
     impression: str = ""
     mesh: tuple[str, ...] = ()  # the curators' codes: for evaluation only, never for training
+
+
+def reports_by_patient(studies: Iterable[Study]) -> list[list[str]]:
+    reports: dict[str, list[str]] = {}
+    for study in studies:
+        reports.setdefault(study.patient, []).append(study.report)
+    return list(reports.values())
 
 
 @dataclass(frozen=True)

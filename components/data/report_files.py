@@ -1,4 +1,4 @@
-"""Files of reports, each with an id: CSV, TSV, JSON and JSON Lines, an annotation.json, or a manifest."""
+"""Files of reports, each with an id: tables, JSON and JSON Lines, an annotation.json, or a manifest."""
 
 import csv
 import json
@@ -9,7 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from glve_cedt.components.data.records import MAX_REPORT_CHARACTERS, Study
-from glve_cedt.components.data.sources.tables import read_table, read_text
+from glve_cedt.components.data.sources import headers
+from glve_cedt.components.data.sources.cells import is_empty
+from glve_cedt.components.data.sources.table_files import read_text
+from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.components.data.splits import SPELLINGS as SPLIT_NAMES
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import atomic, write_json
@@ -17,19 +20,9 @@ from glve_cedt.infra.storage.files import atomic, write_json
 IDS_SHOWN = 10
 UNSPLIT = "all"  # the split of references that name none
 
-ID_NAMES = ("id", "study_id", "dicom_id", "image_id", "uid", "study")
-REPORT_NAMES = ("report", "report_text", "findings", "text", "caption")
-# One file may hold both predictions and references, each in a column that is named for it.
-PREDICTION_NAMES = (
-    "prediction",
-    "predicted",
-    "generated",
-    "predicted_report",
-    "generated_report",
-    "hypothesis",
-    "pred",
-)
-REFERENCE_NAMES = ("reference", "reference_report", "ground_truth", "gt", "target")
+# Where a file has several such columns, scoring prefers the one that tells images apart.
+ID_NAMES = ("id", "study id", "dicom id", "image id", "uid", *headers.ID)
+REPORT_NAMES = ("report", "report text", *headers.REPORT)
 # A spreadsheet takes a cell that starts like this for a formula, unless an apostrophe comes first.
 FORMULA = re.compile(r"'*[=+\-@]")
 
@@ -45,7 +38,7 @@ def read_reports(path: Path | str) -> dict[str, str]:
     path = Path(path)
     if path.suffix.lower() == ".parquet":
         return {study.id: study.report for study in read_references(path)}
-    return {row.id: row.report for row in _read(path, PREDICTION_NAMES, with_split=False)}
+    return {row.id: row.report for row in _read(path, headers.PREDICTION, with_split=False)}
 
 
 def read_references(path: Path | str) -> list[Study]:
@@ -55,7 +48,7 @@ def read_references(path: Path | str) -> list[Study]:
         from glve_cedt.components.data.manifest import read_manifest, read_studies  # pyarrow is slow to import
 
         return read_studies(read_manifest(path))
-    rows = _read(path, REFERENCE_NAMES, with_split=True)
+    rows = _read(path, headers.REFERENCE, with_split=True)
     if not any(row.split for row in rows):
         return unsplit_studies({row.id: row.report for row in rows})
     if strays := [f"{row.id} ({row.split!r})" for row in rows if row.split.lower() not in SPLIT_NAMES]:
@@ -111,9 +104,9 @@ def _read(path: Path, own_names: Sequence[str], with_split: bool) -> list[Row]:
 def _table_rows(path: Path, own_names: Sequence[str], with_split: bool) -> list[Row]:
     own = own_names[0]
     columns = {"id": ID_NAMES, "report": (*own_names, *REPORT_NAMES), own: own_names}
-    rows = read_table(path, columns, optional=[own, "split"] if with_split else [own])
+    rows = read_table(path, columns | {"split": headers.SPLIT}, optional=[own, "split"])
     column = own if any(row[own] for row in rows) else "report"
-    return [Row(_unescaped(row["id"]), _unescaped(row[column]), row.get("split", "")) for row in rows]
+    return [Row(_unescaped(row["id"]), _unescaped(row[column]), row["split"] if with_split else "") for row in rows]
 
 
 def _unescaped(cell: str) -> str:
@@ -125,7 +118,7 @@ def _json_rows(path: Path, own_names: Sequence[str]) -> Iterator[Row]:
     for place, (record, key, group) in enumerate(_records(path, names), start=1):
         if not isinstance(record, dict) or _field(record, names) is ...:
             raise InputError(f'{path}: entry {place} has no report. Write each as {{"id": "...", "report": "..."}}.')
-        split = _field(record, ["split"], "") if group is None else group
+        split = _field(record, headers.SPLIT, "") if group is None else group
         yield Row(_field(record, ID_NAMES, key), _field(record, names), str(split or "").strip())
 
 
@@ -175,12 +168,8 @@ def _json_values(path: Path) -> Iterator[Any]:
 
 def _field(record: Mapping[str, Any], names: Sequence[str], default: Any = ...) -> Any:
     """The value under the first of `names` that the record has, in any spelling. None is a value: JSON's null."""
-    values = {_plain(key): value for key, value in record.items()}
-    return next((values[name] for name in map(_plain, names) if name in values), default)
-
-
-def _plain(key: str) -> str:
-    return key.lower().replace("_", "").replace(" ", "").replace("-", "")
+    values = {headers.plain(key): value for key, value in record.items()}
+    return next((values[name] for name in map(headers.plain, names) if name in values), default)
 
 
 def _id(source: Path | str, place: int, id: Any) -> str:
@@ -194,7 +183,7 @@ def _id(source: Path | str, place: int, id: Any) -> str:
 def _report(source: Path | str, id: str, report: Any) -> str:
     if isinstance(report, list) and len(report) == 1:  # pycocoevalcap's own form
         report = report[0]
-    if report is None or report != report:
+    if report is None or report != report or (isinstance(report, str) and is_empty(report)):
         return ""
     if not isinstance(report, str):
         raise InputError(f"{source}: the report of {id} is a {type(report).__name__}. Give one text for each study.")

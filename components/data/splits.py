@@ -2,8 +2,11 @@
 
 import hashlib
 import re
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
+from glve_cedt.components.data.sources import headers
 from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.infra.errors import InputError
 
@@ -14,6 +17,7 @@ SPELLINGS = {
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+ID_HEADERS = ("id", "study id", "uid", "study", "image index", *headers.ID)
 
 
 def hash_split(patient: str, train: int = 7, val: int = 1, test: int = 2) -> str:
@@ -28,6 +32,14 @@ def patient_id(cell: str) -> str:
     return number[1] if number else cell
 
 
+def patient_ids(cells: Sequence[str]) -> list[str]:
+    """P01 and p01 are one patient, under the commoner spelling. Folding all ids' case would change their splits."""
+    ids = list(map(patient_id, cells))
+    counts = Counter(ids)
+    usual = {id.casefold(): id for id in sorted(sorted(counts, reverse=True), key=counts.__getitem__)}
+    return [usual[id.casefold()] for id in ids]
+
+
 def split_named(word: object, where: str) -> str:
     if split := SPELLINGS.get(str(word).strip().lower()):
         return split
@@ -36,7 +48,7 @@ def split_named(word: object, where: str) -> str:
 
 def read_split_table(path: Path) -> dict[str, str]:
     splits: dict[str, str] = {}
-    for row in read_table(path, {"id": ("study id", "uid", "study", "image index"), "split": ("set", "subset")}):
+    for row in read_table(path, {"id": ID_HEADERS, "split": headers.SPLIT}):
         split = split_named(row["split"], f"{path}: {row['id']}")
         if splits.setdefault(row["id"], split) != split:
             raise InputError(f"{path} puts {row['id']} in both {splits[row['id']]} and {split}. Keep one.")

@@ -63,7 +63,7 @@ def _against_shuffled(margins: Margins) -> str:
     )
     return (
         f"{opening}: its clinical micro F1 is {margin.a:.3f}, against {margin.b:.3f} with its reports dealt to the "
-        f"wrong studies (95% lower bound of the gain: {margin.lower_bound:+.3f})."
+        f"wrong studies (one-sided 95% lower bound of the gain: {margin.lower_bound:+.3f})."
     )
 
 

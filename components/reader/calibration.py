@@ -11,6 +11,8 @@ from glve_cedt.infra.config.settings import FindingSettings
 from glve_cedt.infra.steps.context import Artifact
 from glve_cedt.models.reader import VIEW_SETS, across_views
 
+MIN_STUDIES = 10  # with a set of views, unless they are half of all validation studies
+
 
 def calibrate(fine_tuned: Artifact, settings: FindingSettings) -> TrainedReader:
     validation = ValidationLogits.load(fine_tuned.folder)
@@ -22,15 +24,15 @@ def thresholds(validation: ValidationLogits, settings: FindingSettings) -> Tenso
     """[view sets, findings]: the logit above which lie `rate` times as many validation studies as have the finding.
 
     With so few positives, matching the prevalence is far steadier than maximising F1. One view's logits spread more
-    than the mean of two, so each set of views has its own thresholds.
+    than the mean of two, so each set of views has its own thresholds. They are NaN where too few studies have it.
     """
     rows = []
     for views in map(torch.tensor, VIEW_SETS):
         have = (validation.present | ~views).all(dim=1)
-        if have.any():
-            logits, truth = across_views(validation.logits[have], views[None]), validation.truth[have]
-        else:
-            logits, truth = across_views(validation.logits, validation.present), validation.truth
+        if have.sum() < min(MIN_STUDIES, len(have) / 2):
+            rows.append(torch.full_like(validation.truth[0], math.nan))
+            continue
+        logits, truth = across_views(validation.logits[have], views[None]), validation.truth[have]
         shares = settings.rate * truth.mean(dim=0)
         seen = (_kappa(logits, truth) >= settings.min_kappa) & (shares > 0)
         rows.append(_exceeded_by(shares, logits).where(seen, math.inf))

@@ -29,7 +29,8 @@ class TrainedReader:
 
     def findings_with_a_threshold(self) -> list[str]:
         """The others are never stated, whatever the views."""
-        return [name for name, *row in zip(self.findings, *self.thresholds, strict=True) if min(row) < math.inf]
+        columns = zip(self.findings, *self.thresholds, strict=True)
+        return [name for name, *column in columns if any(map(math.isfinite, column))]
 
     def state_dict(self) -> dict[str, Tensor]:
         """The weights and thresholds of a `models.reader.Reader`."""

@@ -4,10 +4,11 @@ import re
 from collections.abc import Mapping
 
 from glve_cedt.components.release.lineage import Lineage, decisions, scores
+from glve_cedt.components.reporting.terminal import LABELS, number
 from glve_cedt.infra.mlflow.registry import Registry, Version
 
 USE = (
-    "Writes the findings section of a chest X-ray report from a frontal image and, optionally, a lateral one. "
+    "Writes the findings section of a chest X-ray report from a frontal image, a lateral one or both. "
     "**For research only. It is not a medical device, and its reports must not guide the care of a patient.**"
 )
 LIMITS = (
@@ -35,10 +36,14 @@ def model_card(version: Version) -> str:
         "MLflow run": version.run_id,
         "Registered": f"{version.created:%Y-%m-%d %H:%M} UTC",
     }
-    val, test = ({name: f"{score:g}" for name, score in scores(version, split).items()} for split in ("val", "test"))
-    rows = [f"| {name} | {score} | {test.get(name, 'not scored')} |" for name, score in val.items()]
+    test = scores(version, "test")
+    # A list, since MLflow draws a table with no space between its cells.
+    rows = [
+        f"- {LABELS[name]}: {number(name, score)} on validation, {number(name, test.get(name)) or 'not scored'} on test"
+        for name, score in scores(version, "val").items()
+    ]
     history = [
-        f"- {decision['at'][:16].replace('T', ' ')} UTC: {_plain(decision['summary'])}"
+        f"- {decision['at'][:16].replace('T', ' ')} UTC: {as_plain_text(decision['summary'])}"
         for decision in decisions(version)[-3:]
     ]
     sections = [
@@ -46,7 +51,7 @@ def model_card(version: Version) -> str:
         USE + (" It was trained on **synthetic** phantoms." if lineage.data == "synthetic" else ""),
         "\n".join(f"- {name}: {value}" for name, value in origin.items()),
         "## Scores",
-        "\n".join(["| score | validation | test |", "|---|---|---|", *rows]),
+        "\n".join(rows),
         version.tags.get("verdict", ""),
         "## Release",
         "\n".join(history) or "It has not been through the promotion gate.",
@@ -56,6 +61,6 @@ def model_card(version: Version) -> str:
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
-def _plain(text: str) -> str:
-    """Escape Markdown, since a decision's summary may quote a user's text."""
+def as_plain_text(text: str) -> str:
+    """Escape Markdown, for a text that may quote a user's."""
     return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(text.split())[:700])

@@ -86,4 +86,4 @@ def refuse_training_images(version: Version, studies: Sequence[Study], workspace
 
 
 def _identifiers(study: Study) -> list[str]:
-    return [f"patient {study.patient}", *(image.sha256 for image in study.images)]
+    return [f"patient {study.patient.casefold()}", *(image.sha256 for image in study.images)]

@@ -7,6 +7,7 @@ from glve_cedt.components.data.manifest import read_manifest
 from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.data.report_files import read_reports
 from glve_cedt.components.release.references import find_version, open_registry
+from glve_cedt.components.release.run_settings import run_settings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.client import has_store
 from glve_cedt.infra.storage.s3 import local_copy
@@ -21,6 +22,7 @@ class LoggedReports:
     split: str
     reports: dict[str, str]
     manifest: Manifest
+    settings: dict[str, str]
 
 
 def logged_reports(ref: str, split: str) -> LoggedReports:
@@ -36,8 +38,10 @@ def logged_reports(ref: str, split: str) -> LoggedReports:
         name, run_id = str(version), version.tags.get(f"{split}_run", version.run_id)
     run = registry.tracker.get(run_id)
     if run is None:
-        raise InputError(f"MLflow has no run {run_id}. Check the id.")
+        way_out = "Check the id" if ref == run_id else f"It held the reports of {name}: restore it, or train again"
+        raise InputError(f"MLflow has no run {run_id}, or it was deleted. {way_out}.")
     if f"{split}_reports" not in run.tags:
         raise InputError(f"{name} has no reports for the {split} split. If test scoring was off, pass --on val.")
     reports = read_reports(local_copy(run.tags[f"{split}_reports"], workspace))
-    return LoggedReports(name, split, reports, read_manifest(local_copy(run.tags["manifest"], workspace)))
+    manifest = read_manifest(local_copy(run.tags["manifest"], workspace))
+    return LoggedReports(name, split, reports, manifest, run_settings(registry.tracker, run_id))

@@ -58,6 +58,8 @@ def promote(
     while True:
         history = ledger.read()
         if history.champion == candidate.number:
+            if history.withdrawn and not ledger.write(history, history.champions):
+                continue
             return Decision(str(candidate), "unchanged", f"{candidate} is the champion already.")
         champion = registry.version(candidate.name, history.champion) if history.champion else None
         # The decision is stored first, so that no crash leaves a champion without its record.
@@ -73,16 +75,18 @@ def rollback(registry: Registry, name: str, reason: str | None = None) -> Decisi
     check_reason(False, reason)
     ledger = Ledger(registry, name)
     history = ledger.read()
-    earlier = [version for number in history.champions[:-1] if (version := registry.version(name, number))]
+    last = history.withdrawn or history.champion
+    before = history.champions if history.withdrawn else history.champions[:-1]
+    earlier = [version for number in before if (version := registry.version(name, number))]
     if not earlier:
         raise InputError(f"{name} has no earlier champion to go back to. `glve models` lists its versions.")
     if not ledger.write(history, tuple(version.number for version in earlier)):
         raise InputError(f"The champion of {name} changed just now, so nothing was rolled back. See `glve models`.")
-    restored, dropped = earlier[-1], f"{name}/{history.champion}"
+    restored, dropped = earlier[-1], f"{name}/{last}"
     summary = f"Rolled back from {dropped}: {restored} is the champion again." + (
         f" Reason: {reason}" if reason else ""
     )
-    if history.champion and (version := registry.version(name, history.champion)):
+    if last and (version := registry.version(name, last)):
         _store(registry, version, Decision(dropped, "rolled back", summary, reason=reason))
     return _store(registry, restored, Decision(str(restored), "restored", summary, dropped, reason))
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.client import has_store
+from glve_cedt.infra.mlflow.ledger import ChampionHistory, Ledger
 from glve_cedt.infra.mlflow.registry import ALIASES, DEMO_SUFFIX, MODEL, Registry, Version
 from glve_cedt.infra.mlflow.tracking import Tracker
 from glve_cedt.infra.storage.workspace import Workspace
@@ -58,17 +59,43 @@ def released_name(registry: Registry) -> str:
     return MODEL + DEMO_SUFFIX
 
 
+def current_aliases(registry: Registry, name: str) -> dict[str, int]:
+    """MLflow drops the alias of a version that is deleted. The champion before it then stands in."""
+    aliases = registry.aliases(name)
+    if "champion" in aliases or not (history := _history(registry, name)).champion:
+        return aliases
+    if history.withdrawn:
+        log.warning(
+            "The champion %s/%d or its alias was deleted in MLflow, so the earlier champion, version %d, stands in. "
+            "`glve rollback` makes that final.",
+            *(name, history.withdrawn, history.champion),
+        )
+    standing_in = aliases | {"champion": history.champion, "previous": history.previous}
+    return {alias: number for alias, number in standing_in.items() if number}
+
+
 def find_version(registry: Registry, ref: str) -> Version:
     parts = REFERENCE.fullmatch(ref.strip().lower())
     if not parts:
         raise InputError(f"'{ref}' is not a folder, an alias or a version. `glve models` lists the versions.")
     name = parts["name"] or released_name(registry)
-    aliases, alias = registry.aliases(name), parts["alias"]
-    if alias == "champion" and alias not in aliases and "candidate" in aliases:
-        log.warning("%s has no champion yet: using its candidate, which has not passed the gate.", name)
-        alias = "candidate"
+    alias = parts["alias"]
+    aliases = current_aliases(registry, name) if alias in ("champion", "previous") else registry.aliases(name)
+    if alias == "champion" and alias not in aliases:
+        if lost := _history(registry, name).withdrawn:
+            raise InputError(
+                f"{name} has no champion: version {lost} or its alias was deleted in MLflow, and no earlier champion "
+                "is left. Release another with `glve promote`, or name a version that has not passed the gate."
+            )
+        if "candidate" in aliases:
+            log.warning("%s has no champion yet: using its candidate, which has not passed the gate.", name)
+            alias = "candidate"
     number = int(parts["number"]) if parts["number"] else aliases.get(alias)
     version = registry.version(name, number) if number else None
     if version is None:
         raise InputError(f"'{ref}' is not a folder, or an alias or version of {name}. `glve models` lists them.")
     return version
+
+
+def _history(registry: Registry, name: str) -> ChampionHistory:
+    return Ledger(registry, name).read() if Ledger.is_kept(registry, name) else ChampionHistory(0, ())

@@ -161,6 +161,18 @@ def comparison_text(comparison: Comparison, a: str, b: str) -> str:
     )
 
 
+def settings_text(differing: Mapping[str, Mapping[str, str]]) -> str:
+    """From each system's differing settings. Systems with the same ones share a column."""
+    names: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for name, settings in differing.items():
+        names.setdefault(tuple(settings.items()), []).append(name)
+    keys = sorted({key for settings in differing.values() for key in settings})
+    if not keys:
+        return "No setting differs."
+    rows = [[key, *(dict(settings).get(key, "") for settings in names)] for key in keys]
+    return table(["Settings that differ", *map(", ".join, names.values())], rows)
+
+
 def heading(studies: int, split: str, protocol: str) -> str:
     return f"{studies} {'study' if studies == 1 else 'studies'} ({split}), {PROTOCOL_NOTES[protocol]}"
 

@@ -1,20 +1,19 @@
 """One study's report from its image files. Every way of using a model comes here, so all give the same report."""
 
-import io
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
 
 from glve_cedt.components.data.batches import whole
-from glve_cedt.components.data.images.loading import load_image, to_square
-from glve_cedt.components.data.images.views import order_views
+from glve_cedt.components.data.images.loading import ImageSource, to_square
 from glve_cedt.components.data.records import VIEWS
+from glve_cedt.components.serving.study_images import GivenImage, choose_images
 from glve_cedt.components.text.labeller.labels import label
 from glve_cedt.components.writer.drafting import draft_batch
 from glve_cedt.components.writer.editor import Editor
@@ -22,7 +21,6 @@ from glve_cedt.components.writer.model import DESCRIPTION_FILE, ReportModel
 from glve_cedt.infra.errors import InputError
 from glve_cedt.models.views import join_views
 
-ImageSource = str | Path | bytes | Image.Image
 CARD_FILE = "MODEL_CARD.md"  # in an exported folder, under the version's name as its title
 
 log = logging.getLogger(__name__)
@@ -30,7 +28,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class View:
-    view: str  # frontal or lateral, as told from the image
+    view: str  # frontal or lateral
     position: int  # among the images that were given
     image: np.ndarray  # uint8 and square, as the model saw it
     heat_map: np.ndarray  # [rows, columns] over the whole image
@@ -54,35 +52,49 @@ class Reporter:
         self.synthetic = self.model.synthetic
         self._editor = Editor(self.model.phrase_bank) if self.model.phrase_bank else None
 
-    def report(self, *images: ImageSource) -> str:
-        """The report for a frontal image, a lateral one, or both in either order."""
-        prediction = self.read(*images)
+    def report(
+        self, *images: ImageSource, frontal: ImageSource | None = None, lateral: ImageSource | None = None
+    ) -> str:
+        """The report for a frontal image, a lateral one or both. The view of unnamed images is found out."""
+        prediction = self.read(*images, frontal=frontal, lateral=lateral)
         for warning in prediction.warnings:
             log.warning(warning)
         return prediction.report
 
-    @torch.no_grad()
-    def read(self, *images: ImageSource) -> Prediction:
+    def read(
+        self, *images: ImageSource, frontal: ImageSource | None = None, lateral: ImageSource | None = None
+    ) -> Prediction:
         """The report, the findings that it states, and where the model looked."""
-        if not 1 <= len(images) <= len(VIEWS):
-            raise InputError(f"A study is a frontal image, a lateral one or both, and {len(images)} were given.")
-        loaded = [_load(image) for image in images]
-        chosen = dict(zip(VIEWS, order_views(loaded), strict=True))
-        views = {view: image for view, image in chosen.items() if image is not None}
+        named = [GivenImage(one, view) for one, view in zip((frontal, lateral), VIEWS, strict=True) if one is not None]
+        return self.read_study([*map(GivenImage, images), *named])
+
+    @torch.no_grad()
+    def read_study(self, given: Sequence[GivenImage]) -> Prediction:
+        chosen, warnings = choose_images(given)
         settings, extractor = self.model.settings.extractor, self.model.writer.extractor
-        squares = [to_square(image, settings.resize) for image in views.values()]
+        squares = [to_square(one.image, settings.resize) for one in chosen]
         extraction = extractor(whole(squares, settings.image_size, extractor.mean.device))
-        present = torch.tensor([[view in views for view in VIEWS]])
+        present = torch.tensor([[any(one.view == view for one in chosen) for view in VIEWS]])
         [draft] = draft_batch(self.model, *join_views(extractor.sequence(extraction.grids), present))
         report = self._editor.edit(*draft) if self._editor else draft.text
         boxes = extraction.boxes
-        crops = [None] * len(views) if boxes is None else list(map(tuple, boxes.double().round(decimals=4).tolist()))
+        crops = [None] * len(chosen) if boxes is None else list(map(tuple, boxes.double().round(decimals=4).tolist()))
         seen = [
-            View(view, [one is image for one in loaded].index(True), square, heat.numpy(), crop)
-            for (view, image), square, heat, crop in zip(views.items(), squares, extraction.heat, crops, strict=True)
+            View(one.view, one.position, square, heat.numpy(), crop)
+            for one, square, heat, crop in zip(chosen, squares, extraction.heat, crops, strict=True)
         ]
-        unread = f"Both images look like {seen[0].view} views, so only the first was read."
-        return Prediction(report, label(report), seen, [unread] if len(seen) < len(images) else [])
+        return Prediction(report, label(report), seen, [*warnings, *self._unvalidated_views(present)])
+
+    def _unvalidated_views(self, present: torch.Tensor) -> list[str]:
+        reader = self.model.reader
+        if not reader or reader.is_validated(present):
+            return []
+        used = reader.views_used(present)
+        given, read = (" and ".join(compress(VIEWS, views[0])) for views in (present, used))
+        outcome = "it states no finding, whatever the study shows"
+        if reader.is_validated(used):
+            outcome = f"its findings come from the {read} view alone"
+        return [f"This model was not validated on {given} studies, so {outcome}."]
 
     def document(self, prediction: Prediction, sources: Sequence[str]) -> dict[str, Any]:
         """The JSON of `glve predict` and `glve serve`. `sources` names the images that were given."""
@@ -112,14 +124,3 @@ def _folder_name(folder: Path) -> str:
         return str(folder)
     title = card.read_text(encoding="utf-8", errors="replace").partition("\n")[0]
     return f"{title.strip('# ')} in {folder}"
-
-
-def _load(image: ImageSource) -> Image.Image:
-    if not isinstance(image, Image.Image):
-        return load_image(image)
-    upright = ImageOps.exif_transpose(image)  # always a copy
-    if upright.mode == "L":
-        return upright
-    file = io.BytesIO()  # through the one loader, which knows what to do with 16 bits
-    upright.save(file, "TIFF", compression="raw")
-    return load_image(file.getvalue())

@@ -18,24 +18,35 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Template
 from PIL import Image
 
-from glve_cedt.components.data.images.loading import load_image
+from glve_cedt.components.data.images.loading import load_radiograph
+from glve_cedt.components.data.images.views import check_image_count
+from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.serving.reporter import Reporter
+from glve_cedt.components.serving.study_images import GivenImage
 from glve_cedt.components.serving.uploads import MAX_REQUEST_BYTES, TOO_LARGE, read_uploads
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.servers.local import HOST
 
 PREVIEW_SIDE = 768
+GRACE_SECONDS = 3
 POLICY = "default-src 'none'; connect-src 'self'; img-src data:; style-src 'unsafe-inline'; script-src 'nonce-{}'"
 
 log = logging.getLogger(__name__)
 
 
 def run_server(reporter: Reporter, port: int) -> None:
-    """Returns after Ctrl-C, once the requests under way are answered."""
+    """Returns after Ctrl-C, once the requests under way are answered or have had their grace."""
     # What these libraries say about a malformed upload may quote it.
     warnings.filterwarnings("ignore", module="pydicom")
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
-    config = uvicorn.Config(create_app(reporter), log_level="warning", access_log=False, ws="none", lifespan="off")
+    config = uvicorn.Config(
+        create_app(reporter),
+        log_level="warning",
+        access_log=False,
+        ws="none",
+        lifespan="off",
+        timeout_graceful_shutdown=GRACE_SECONDS,
+    )
     with socket.create_server((HOST, port)) as listener, suppress(KeyboardInterrupt):
         log.info("Serving %s at http://%s:%d for research only. Ctrl-C stops it.", reporter.name, HOST, port)
         uvicorn.Server(config).run([listener])
@@ -60,22 +71,26 @@ def create_app(reporter: Reporter) -> FastAPI:
 
     @app.post("/predict")
     async def predict(request: Request, previews: bool = False) -> dict[str, Any]:
-        files = await read_uploads(request)
         try:
+            files = await read_uploads(request)
             async with turn:
                 return await asyncio.to_thread(_answer, reporter, files, previews)
         except InputError as error:
             raise HTTPException(422, str(error)) from None
+        except asyncio.CancelledError:
+            raise HTTPException(503, "The server is stopping.") from None
 
     return app
 
 
 def _answer(reporter: Reporter, files: dict[str, bytes], previews: bool) -> dict[str, Any]:
-    images = {field: load_image(data, f"The {field} file") for field, data in files.items()}
-    document = reporter.document(reporter.read(*images.values()), list(images))
+    check_image_count(len(files))
+    images = {field: load_radiograph(data, f"The {field} file") for field, data in files.items()}
+    given = [GivenImage(image, field if field in VIEWS else "") for field, image in images.items()]
+    document = reporter.document(reporter.read_study(given), list(images))
     if previews:
         for view in document["views"]:
-            view["preview"] = _preview(images[view["source"]])
+            view["preview"] = _preview(images[view["source"]].image)
     return document
 
 

@@ -11,7 +11,11 @@ from glve_cedt.components.data.records import VIEWS
 
 MAX_REQUEST_BYTES = 100 * 2**20  # two uncompressed DICOM files from the largest detectors take 80 MB
 TOO_LARGE = f"The upload is over the limit of {MAX_REQUEST_BYTES // 2**20} MB for a study. Send smaller files."
-USAGE = "Send a file as `frontal` and optionally one as `lateral`, as in: curl -F frontal=@image.png"
+FIELDS = (*VIEWS, "image1", "image2")  # the last two state no view
+USAGE = (
+    "Send files as `frontal` and `lateral` or, where you don't know the view, as `image1` and `image2`, "
+    "as in: curl -F frontal=@image.png"
+)
 
 
 class _MemoryParser(MultiPartParser):
@@ -27,16 +31,16 @@ async def read_uploads(request: Request) -> dict[str, bytes]:
     form = await _read_form(request)
     files = {}
     for field, value in form.multi_items():
-        if field not in VIEWS or len(form.getlist(field)) > 1:
+        if field not in FIELDS or len(form.getlist(field)) > 1:
             raise HTTPException(422, f"The form has an unknown or repeated field. {USAGE}")
         if isinstance(value, str):
             if value:
                 raise HTTPException(422, f"`{field}` holds text and not a file. {USAGE}")
         elif value.filename or value.size:  # an HTML form sends an unused input as a nameless, empty file
             files[field] = await value.read()
-    if "frontal" not in files:
-        raise HTTPException(422, f"There is no frontal image. {USAGE}")
-    return {field: files[field] for field in VIEWS if field in files}
+    if not files:
+        raise HTTPException(422, f"There is no image. {USAGE}")
+    return {field: files[field] for field in FIELDS if field in files}
 
 
 async def _read_form(request: Request) -> FormData:

@@ -21,12 +21,15 @@ RULED_OUT_BY = {
     "lungs": {*ACUTE, "interstitial_markings", "lung_lesion"},
     "chest": {"consolidation", "edema", "lung_opacity", "pleural_effusion", "pneumonia", "pneumothorax"},
     "pleura": {"blunted_angle", "pleural_effusion", "pleural_other", "pneumothorax"},
-    "enlarged_cardiomediastinum": {"cardiomegaly"},
+    "enlarged_cardiomediastinum": {"cardiomegaly", "mediastinum"},
+    "cardiomegaly": {"heart"},
     "lung_opacity": {"consolidation", "pneumonia"},
     "vessels": {"edema"},
-    "aorta": {"atherosclerosis", "tortuous_aorta"},
+    "aorta": {"aneurysm", "atherosclerosis", "tortuous_aorta"},
     "diaphragm": {"flat_diaphragm", "raised_diaphragm"},
-    "bones": {"fracture"},
+    "abdomen": {"free_air"},
+    "soft_tissues": {"subcutaneous_air"},
+    "bones": {"bone_lesion", "dislocation", "fracture"},
 }
 
 

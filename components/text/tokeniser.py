@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import reduce
+from operator import or_
 
 from glve_cedt.models.tokens import END, START, UNKNOWN
 
@@ -37,8 +39,11 @@ class Vocabulary:
         self._ids = {token: index for index, token in enumerate(self._tokens)}
 
     @classmethod
-    def of(cls, reports: Iterable[str], min_count: int) -> "Vocabulary":
-        counts = Counter(token for report in reports for token in tokenise(report))
+    def of(cls, patients: Iterable[Iterable[str]], min_count: int) -> "Vocabulary":
+        """From each patient's reports. A word that several of them repeat counts only as often as one has it."""
+        counts: Counter[str] = Counter()
+        for reports in patients:
+            counts.update(reduce(or_, (Counter(tokenise(report)) for report in reports)))
         return cls(sorted({"."} | {word for word, count in counts.items() if count >= min_count}))
 
     def __len__(self) -> int:

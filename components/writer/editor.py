@@ -82,7 +82,7 @@ def _neighbours(report: Report, fillers: Sequence[Sentence]) -> Iterator[Report]
         yield from _insertions(rest, sentence)
         if sentence.asserts:
             plain = (*rest[:index], *_plain(sentence.asserts), *rest[index:])
-            if sentence.asserts <= PLAIN.keys() and not repeats_itself(plain):
+            if not repeats_itself(plain):
                 yield plain
         else:
             yield rest
@@ -93,7 +93,7 @@ def _neighbours(report: Report, fillers: Sequence[Sentence]) -> Iterator[Report]
 
 
 def _plain(findings: frozenset[str]) -> list[Sentence]:
-    return sentences(" ".join(PLAIN.get(finding, "") for finding in sorted(findings)))
+    return sentences(" ".join(PLAIN[finding] for finding in sorted(findings)))
 
 
 def _insertions(report: Report, sentence: Sentence) -> Iterator[Report]:

@@ -8,16 +8,16 @@ from typing import Any
 from glve_cedt.components.text.overlap import ORDERS, Occurrence, occurrences
 from glve_cedt.components.text.tokeniser import Vocabulary
 
-MIN_SHARE = 0.005  # of the training reports, for a phrase to be stored
+MIN_SHARE = 0.005  # of the training patients, for a phrase to be stored
 STORED_AS = {"sampled_reports": "reports", "normal_sentences": "fillers", "finding_sentences": "wordings"}
 
 
 @dataclass(frozen=True)
 class PhraseBank:
     phrases: Mapping[Occurrence, float]  # common n-grams, each with the share of the training reports that have it
-    sampled_reports: Sequence[str]  # sampled from the decoder, so they disclose no more than its weights do
-    normal_sentences: Sequence[str]  # shared by several training reports, and stating no finding
-    finding_sentences: Sequence[str]  # shared by several training reports, and stating a finding
+    sampled_reports: Sequence[str]  # from the decoder, less any sentence that it copied from too few patients
+    normal_sentences: Sequence[str]  # shared by several training patients, and stating no finding
+    finding_sentences: Sequence[str]  # shared by several training patients, and stating a finding
     length: Sequence[float]  # a report's expected words: the intercept, and the slope for each expected finding
     normal_report: str = ""  # the editor starts every search from it
 
@@ -39,8 +39,13 @@ class PhraseBank:
         )
 
 
-def common_phrases(reports: Sequence[Sequence[str]], min_count: int) -> dict[Occurrence, float]:
-    """The common n-grams, each with the share of the reports that have it."""
-    counts = Counter(phrase for words in reports for order in ORDERS for phrase in occurrences(words, order))
-    least = max(min_count, MIN_SHARE * len(reports))
-    return {phrase: count / len(reports) for phrase, count in counts.items() if count >= least}
+def common_phrases(patients: Sequence[Sequence[Sequence[str]]], min_patients: int) -> dict[Occurrence, float]:
+    """From the words of each patient's reports: the common n-grams, each with the share of the reports that have it."""
+    reports: Counter[Occurrence] = Counter()
+    holders: Counter[Occurrence] = Counter()
+    for own in patients:
+        phrases = [phrase for words in own for order in ORDERS for phrase in occurrences(words, order)]
+        reports.update(phrases)
+        holders.update(set(phrases))
+    least, total = max(min_patients, MIN_SHARE * len(patients)), sum(map(len, patients))
+    return {phrase: count / total for phrase, count in reports.items() if holders[phrase] >= least}

@@ -1,7 +1,8 @@
 """Collecting a trained model's phrase bank from the training reports and from its own decoder."""
 
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 
 from glve_cedt.components.data.batches import in_batches
-from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.records import Study, reports_by_patient
 from glve_cedt.components.reader.trained import TrainedReader
 from glve_cedt.components.reader.validation import ValidationLogits
 from glve_cedt.components.text.protocols import words
@@ -25,6 +26,7 @@ from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.models.reader import across_views
 from glve_cedt.models.sampling import sample
 
+MIN_PATIENTS = 3  # whose reports must have a sentence or phrase for a model to store it
 SAMPLED_REPORTS = 256
 NORMAL_SENTENCES = 150  # the candidates in the one search for the normal report
 STORED_NORMAL_SENTENCES = 60  # fewer candidates per study, to keep prediction quick
@@ -37,16 +39,22 @@ def collect_phrases(
     model = ReportModel.load(trained.folder).to(choose_device(context.device))
     training = [study for study in studies if study.split == "train"]
     features = Features.of(model, training, context.workspace, cached=True)
-    limit, min_count = model.settings.text.max_tokens, model.settings.text.min_count
-    shared = _shared_sentences(training, min_count)
+    limit, min_patients = model.settings.text.max_tokens, max(MIN_PATIENTS, model.settings.text.min_count)
+    patients = reports_by_patient(training)
+    holders = _patients_by_sentence(patients)
+    shared = {one.text: one for one, count in holders.most_common() if count >= min_patients}
+    private = sorted(
+        model.vocabulary.decode(model.vocabulary.ids(one.text)) for one in holders if one.text not in shared
+    )
+    sampled = _sampled_reports(model, features, training, reader, seed)
     lengths = [min(limit, len(words(study.report))) for study in studies if study.split == "val"]
     validation = ValidationLogits.load(reader.output.folder)
     expected_findings = across_views(validation.logits, validation.present).sigmoid().sum(dim=1).numpy()
     bank = PhraseBank(
-        phrases=common_phrases([words(study.report)[:limit] for study in training], min_count),
-        sampled_reports=_sampled_reports(model, features, training, reader, seed),
-        normal_sentences=[one.text for one in shared if one.fits(())][:NORMAL_SENTENCES],
-        finding_sentences=[one.text for one in shared if one.asserts and one.fits(one.asserts)],
+        phrases=common_phrases([[words(report)[:limit] for report in own] for own in patients], min_patients),
+        sampled_reports=[_without_copies(report, shared, private) for report in sampled],
+        normal_sentences=[one.text for one in shared.values() if one.fits(())][:NORMAL_SENTENCES],
+        finding_sentences=[one.text for one in shared.values() if one.asserts and one.fits(one.asserts)],
         length=np.linalg.lstsq(np.vander(expected_findings, 2, increasing=True), lengths)[0].tolist(),
     )
     normal_report = Editor(bank).best_normal_report(fmean(lengths))
@@ -70,8 +78,17 @@ def _sampled_reports(
     ]
 
 
-def _shared_sentences(training: Sequence[Study], min_count: int) -> list[Sentence]:
-    """The sentences that at least `min_count` reports have, the commonest first."""
-    reports = (sentences(detokenise(tokenise(study.report))) for study in training)
-    counts = Counter(sentence for report in reports for sentence in dict.fromkeys(report))
-    return [sentence for sentence, count in counts.most_common() if count >= min_count]
+def _patients_by_sentence(patients: Sequence[Sequence[str]]) -> Counter[Sentence]:
+    texts = (" ".join(detokenise(tokenise(report)) for report in reports) for reports in patients)
+    return Counter(sentence for text in texts for sentence in dict.fromkeys(sentences(text)))
+
+
+def _without_copies(report: str, shared: Collection[str], private: Sequence[str]) -> str:
+    """Less each sentence that is one of the sorted `private` ones, or the start of one that was cut short."""
+
+    def is_copy(text: str) -> bool:
+        start = text.removesuffix(".")
+        place = bisect_left(private, start)
+        return text not in shared and any(one.startswith(start) for one in private[place : place + 1])
+
+    return " ".join(sentence.text for sentence in sentences(report) if not is_copy(sentence.text))

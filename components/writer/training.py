@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from glve_cedt.components.data.batches import in_batches
-from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.records import Study, reports_by_patient
 from glve_cedt.components.reader.extractor import load_weights
 from glve_cedt.components.reader.trained import TrainedReader
 from glve_cedt.components.text.bleu import corpus_bleu
@@ -54,7 +54,7 @@ def train(
 ) -> TrainingResult:
     """The step's output is the model of the best epoch on validation. A reader brings its fine-tuned extractor."""
     torch.manual_seed(seed)
-    reports = [study.report for study in studies if study.split == "train"]
+    reports = reports_by_patient(study for study in studies if study.split == "train")
     vocabulary = Vocabulary.of(reports, architecture.text.min_count)
     model = ReportModel.build(architecture, vocabulary, synthetic, reader.findings if reader else ())
     load_weights(model.writer.extractor, architecture.extractor, reader.output if reader else pretrained)

@@ -1,5 +1,6 @@
 """`glve up`, `deploy` and `prune`."""
 
+import logging
 import os
 import shlex
 import signal
@@ -10,59 +11,73 @@ from typing import Annotated
 
 import typer
 
-from glve_cedt.flows.cli.options import takes_request
+from glve_cedt.flows.cli.options import port_option, takes_request
 from glve_cedt.flows.cli.output import JsonOption, emit
 from glve_cedt.flows.runtime.request import Request
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.addresses import absolute
 
 LOCAL_POOL = "glve"
+PREFECT_PORT, MLFLOW_PORT = 4200, 5000
 
 Cron = Annotated[str | None, typer.Option(metavar="EXPR", help="When to retrain, in UTC. Default: Mondays at 02:00.")]
-Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
 
 app = typer.Typer()
+log = logging.getLogger(__name__)
 
 
 @app.command()
 @takes_request()
-def up(request: Request, cron: Cron = None, prefect_port: Port = 4200, mlflow_port: Port = 5000) -> None:
+def up(
+    request: Request,
+    cron: Cron = None,
+    prefect_port: Annotated[int | None, port_option(PREFECT_PORT)] = None,
+    mlflow_port: Annotated[int | None, port_option(MLFLOW_PORT)] = None,
+) -> None:
     """Start Prefect, a worker and MLflow's UI on this machine."""
     from glve_cedt.flows.runtime.in_process import prefect_client
-    from glve_cedt.flows.runtime.plan import plan_settings
-    from glve_cedt.infra.mlflow.client import without_password
+    from glve_cedt.flows.runtime.plan import NOT_PRETRAINED, plan_training
     from glve_cedt.infra.mlflow.tracking import Tracker
     from glve_cedt.infra.servers import local
     from glve_cedt.infra.storage.locks import alive
     from glve_cedt.infra.storage.workspace import Workspace
 
-    plan_settings(request)
-    defaults = _for_workers(request)
-    workspace = Workspace.current()
+    settings, defaults, workspace = plan_training(request), _for_workers(request), Workspace.current()
     if alive(workspace, "up"):
         raise InputError(f"`glve up` is running already for {workspace.root}. Stop that one first.")
-    local.free_port(prefect_port, "--prefect-port")
+    if request.sources and not request.sources.chestxray14:
+        log.info(NOT_PRETRAINED)
+    prefect_port = local.choose_port(prefect_port, PREFECT_PORT, "--prefect-port")
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        tracker = Tracker(workspace)
+        log.info("Starting MLflow...")
+        tracker, ui = Tracker(workspace, settings.storage.uri), None
         tracker.close_abandoned_runs()
-        ui = None if tracker.uri.startswith("http") else stack.enter_context(local.mlflow_ui(workspace, mlflow_port))
+        experiment = tracker.experiment(settings.tracking.experiment)
+        if not tracker.uri.startswith("http"):
+            port = local.choose_port(mlflow_port, MLFLOW_PORT, "--mlflow-port")
+            ui = stack.enter_context(local.mlflow_ui(workspace, port))
+            stack.enter_context(local.announced(workspace, "mlflow", ui.url))
+        log.info("Starting Prefect's server, which can take half a minute...")
         prefect = stack.enter_context(local.prefect_server(workspace, prefect_port, ui=True))
         api = f"{prefect.url}/api"
-        stack.enter_context(local.announced(workspace, api))
-        with prefect_client(api):
-            from glve_cedt.flows.runtime.deployments import apply_deployments
-            from glve_cedt.flows.runtime.supervision import close_abandoned_flow_runs
+        stack.enter_context(local.announced(workspace, "prefect", api))
+        log.info("Applying the deployments, and starting a worker...")
+        stack.enter_context(prefect_client(api))
+        from glve_cedt.flows.runtime.deployments import apply_deployments
+        from glve_cedt.flows.runtime.run_watcher import RunWatcher
+        from glve_cedt.flows.runtime.supervision import close_abandoned_flow_runs
 
-            close_abandoned_flow_runs(workspace)
-            apply_deployments(LOCAL_POOL, defaults, cron)
+        close_abandoned_flow_runs(workspace)
+        apply_deployments(LOCAL_POOL, defaults, cron)
+        watcher = RunWatcher(prefect.url)
         worker = stack.enter_context(local.prefect_worker(workspace, api, LOCAL_POOL))
         if ui:
             ui.wait_for("/health")
         typer.echo(
             f"Prefect UI: {prefect.url}\n"
-            f"MLflow UI:  {ui.url if ui else without_password(tracker.uri)}\n"
+            f"MLflow UI:  {local.runs_link(workspace, experiment)}\n"
             f"Sources:    {defaults.sources or 'none were given, so training uses the synthetic demo data'}\n\n"
             "In another terminal:\n"
             f"  export PREFECT_API_URL={shlex.quote(api)}\n"
@@ -72,7 +87,8 @@ def up(request: Request, cron: Cron = None, prefect_port: Port = 4200, mlflow_po
         while True:
             for service in filter(None, (prefect, worker, ui)):
                 service.check()
-            time.sleep(1)
+            watcher.log_ended_runs()
+            time.sleep(2)
 
 
 @app.command()
@@ -85,11 +101,11 @@ def deploy(
 ) -> None:
     """Put the deployments on your team's Prefect server."""
     from glve_cedt.flows.runtime.in_process import prefect_client
-    from glve_cedt.flows.runtime.plan import settings_of
+    from glve_cedt.flows.runtime.plan import for_sources, settings_of
 
     if not (url := os.environ.get("PREFECT_API_URL")):
         raise InputError("PREFECT_API_URL is not set. Set it to your team's server, or use `glve up` on this machine.")
-    settings_of(request)
+    for_sources(request, settings_of(request))
     for path in request.sources.missing():
         typer.echo(f"{path} is not on this machine. It has to be on the workers.", err=True)
     defaults = _for_workers(request)

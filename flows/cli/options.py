@@ -1,13 +1,17 @@
 """Options that several commands share."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from glve_cedt.flows.runtime import request
 
 ModelRef = Annotated[str, Option("--model", metavar="REF", help="An alias, a version, or an exported folder.")]
+
+
+def port_option(usual: int) -> Any:
+    return Option(metavar="N", min=0, max=65535, help=f"On 127.0.0.1. Default: {usual}, if it is free. 0 takes any.")
 
 
 def _text(metavar: str, help: str) -> object:

@@ -25,8 +25,9 @@ def models(
     """List the versions, with their aliases, scores and lineage."""
     from glve_cedt.components.release.card import model_card
     from glve_cedt.components.release.lineage import Lineage, decisions, scores
-    from glve_cedt.components.release.references import NO_MODEL, find_version, open_registry
-    from glve_cedt.components.reporting.terminal import table
+    from glve_cedt.components.release.references import NO_MODEL, current_aliases, find_version, open_registry
+    from glve_cedt.components.release.run_settings import differing, run_settings
+    from glve_cedt.components.reporting.terminal import paragraphs, settings_text, table
     from glve_cedt.infra.mlflow.client import has_store
     from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL
 
@@ -40,8 +41,9 @@ def models(
         found = registry.versions(MODEL) or registry.versions(MODEL + DEMO_SUFFIX)
     if not found:
         return emit(as_json, [], NO_MODEL)
-    aliases = registry.aliases(found[0].name)
-    entries = [
+    aliases = current_aliases(registry, found[0].name)
+    settings = differing([run_settings(registry.tracker, one.run_id) for one in found])
+    entries: list[dict[str, Any]] = [
         {
             "name": one.name,
             "version": one.number,
@@ -52,15 +54,18 @@ def models(
             "test": scores(one, "test"),
             "lineage": asdict(Lineage.of(one)),
             "decisions": decisions(one),
+            "settings": own,
         }
-        for one in found
+        for one, own in zip(found, settings, strict=True)
     ]
     if version:
         return emit(as_json, entries[0] | {"card": model_card(found[0])}, model_card(found[0]))
     title = found[0].name + (" (synthetic: there is no real model yet)" if found[0].name != MODEL else "")
     header = ["version", "aliases", "gate", "val BLEU-4", "val clinical", "test BLEU-4", "test clinical", "seed"]
     listing = table([*header, "preset", "data", "extractor", "registered"], list(map(_row, entries)))
-    return emit(as_json, entries, f"{title}\n\n{listing}\n\nClinical is micro F1. `glve models VERSION` gives a card.")
+    differences = settings_text({f"v{one['version']}": one["settings"] for one in entries}) if len(found) > 1 else ""
+    note = "Clinical is micro F1. `glve models VERSION` gives a card."
+    return emit(as_json, entries, paragraphs(title, listing, differences, note))
 
 
 @app.command()

@@ -1,7 +1,7 @@
 """`glve score`, `glve label` and `glve compare`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import typer
 
@@ -11,9 +11,9 @@ from glve_cedt.infra.errors import InputError
 app = typer.Typer()
 
 ALL_METRICS = "bleu,meteor,rouge,cider,clinical,diversity"
-REPORT_FILE = "CSV, TSV, JSON or JSON Lines with an id and a report"
+REPORT_FILE = "CSV, TSV, Excel, JSON or JSON Lines with an id and a report"
 REFERENCE_FILE = f"{REPORT_FILE}; an annotation.json; or a manifest."
-FILE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet")
+FILE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".json", ".jsonl", ".parquet")
 
 On = Annotated[str, typer.Option(help="The split to score, where the references have splits: train, val or test.")]
 ProtocolOption = Annotated[
@@ -86,39 +86,48 @@ def compare(
     from glve_cedt.components.data.splits import split_named
     from glve_cedt.components.evaluation.compare import compare as compare_reports
     from glve_cedt.components.evaluation.scoring import choices, pair
-    from glve_cedt.components.reporting.terminal import comparison_text, paragraphs
+    from glve_cedt.components.release.run_settings import differing
+    from glve_cedt.components.reporting.terminal import comparison_text, paragraphs, settings_text
     from glve_cedt.components.text.labeller.lexicon import load_lexicon
 
     protocol, chosen = choices(protocol, metrics)
     phrases = load_lexicon(lexicon)
     split = split_named(on, "--on")
-    (name_a, reports_a, data_a), (name_b, reports_b, data_b) = (_system(ref, split) for ref in (a, b))
-    references = references or data_a or data_b
+    ours, theirs = _system(a, split), _system(b, split)
+    references = references or ours.manifest or theirs.manifest
     if references is None:
         raise InputError(f"{a} and {b} are files, which bring no references. Add --references.")
 
-    systems = {f"A ({name_a})": reports_a, f"B ({name_b})": reports_b}
+    systems = {f"A ({ours.name})": ours.reports, f"B ({theirs.name})": theirs.reports}
     pairing = pair(systems, str(references), read_references(references), on, partial)
     first, second = pairing.systems
     comparison = compare_reports(
         first, second, pairing.studies, pairing.split, protocol=protocol, metrics=chosen, lexicon=phrases
     )
+    settings = dict(zip("ab", differing([ours.settings, theirs.settings]), strict=True))
+    differences = settings_text({"A": settings["a"], "B": settings["b"]}) if ours.settings and theirs.settings else ""
     emit(
         as_json,
-        {"a": name_a, "b": name_b, **comparison.to_json(), "left_out": pairing.left_out},
-        paragraphs(pairing.note(), comparison_text(comparison, name_a, name_b)),
+        {"a": ours.name, "b": theirs.name, **comparison.to_json(), "left_out": pairing.left_out, "settings": settings},
+        paragraphs(pairing.note(), comparison_text(comparison, ours.name, theirs.name), differences),
     )
 
 
-def _system(ref: str, split: str) -> tuple[str, dict[str, str], Path | None]:
-    """A system's name, its reports and, for a logged one, the manifest that it was scored on."""
+class System(NamedTuple):
+    name: str
+    reports: dict[str, str]
+    manifest: Path | None  # that it was scored on; like the settings, known only for a logged one
+    settings: dict[str, str]
+
+
+def _system(ref: str, split: str) -> System:
     from glve_cedt.components.data.report_files import read_reports
 
     # A mistyped file name gets "no such file", not a search of the registry.
     if Path(ref).is_file() or Path(ref).suffix.lower() in FILE_SUFFIXES:
-        return ref, read_reports(ref), None
+        return System(ref, read_reports(ref), None, {})
 
     from glve_cedt.components.release.logged_reports import logged_reports
 
     logged = logged_reports(ref, split)
-    return logged.name, logged.reports, logged.manifest.path
+    return System(logged.name, logged.reports, logged.manifest.path, logged.settings)

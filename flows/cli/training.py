@@ -126,7 +126,7 @@ def _text(outcome: "Outcome") -> str:
     where = [
         f"Candidate:   {outcome.best.version}",
         f"Report page: {outcome.page}",
-        f"MLflow run:  {outcome.run_id}. `glve up` opens MLflow's UI and prints its address.",
+        f"MLflow run:  {outcome.run_link or f'{outcome.run_id}. `glve up` prints a link to the runs.'}",
     ]
     if outcome.decision and outcome.decision.outcome != "refused":
         where.append(outcome.decision.summary)

@@ -51,21 +51,19 @@ def prefect_running() -> Iterator[None]:
 def _wait_for_task_records() -> None:
     """Task states reach the server late, as events. Stopping it at once would leave them Running for good."""
     from prefect import get_client
-    from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
-    from glve_cedt.flows.runtime.supervision import STARTED_HERE
+    from glve_cedt.flows.runtime.supervision import STARTED_HERE, task_runs
 
     if not STARTED_HERE:
         return
     EventsWorker.drain_all(timeout=RECORDING_SECONDS)
     APILogWorker.drain_all(timeout=RECORDING_SECONDS)
-    ours = FlowRunFilter(id=FlowRunFilterId(any_=STARTED_HERE))
     deadline, earlier = time.monotonic() + RECORDING_SECONDS, -1
     with get_client(sync_client=True) as client:
         while time.monotonic() < deadline:
-            runs = client.read_task_runs(flow_run_filter=ours)
+            runs = task_runs(client, STARTED_HERE)
             if len(runs) == earlier and all(run.state and run.state.is_final() for run in runs):
                 return
             earlier = len(runs)

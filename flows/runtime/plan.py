@@ -14,6 +14,7 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.steps.runner import STEPS
 
 TEAM_SERVERS = ("MLFLOW_TRACKING_URI", "PREFECT_API_URL")
+NOT_PRETRAINED = "There is no ChestX-ray14 (--chestxray14), so the extractor is not pretrained on chest X-rays."
 
 
 def settings_of(request: Request) -> Settings:
@@ -38,13 +39,25 @@ def plan_settings(request: Request) -> Settings:
 
 
 def plan_training(request: Request) -> Settings:
-    """The settings, once the sources are known to hold all that they need."""
-    settings, sources = plan_settings(request), request.sources
-    if sources and sources.reports and settings.extractor.pretrained and not sources.chestxray14:
-        raise needs_chestxray14(settings)
+    return for_sources(request, plan_settings(request))
+
+
+def for_sources(request: Request, settings: Settings) -> Settings:
+    """Without ChestX-ray14 there is no pretraining, which is an error only if the user asked for it."""
     if request.promote:
         check_releasable(settings)
-    return settings
+    sources = request.sources
+    if not (sources and sources.reports and settings.extractor.pretrained) or sources.chestxray14:
+        return settings
+    changes = read_changes(request.config, request.overrides or ())
+    if "extractor.pretrained" in changes or (
+        (request.variant or "variant" in changes) and settings.variant in PAPER_VARIANTS
+    ):
+        raise InputError(
+            f"With these settings, the variant {settings.variant} is pretrained on ChestX-ray14. "
+            "Pass --chestxray14 SRC, or train without it: --set extractor.pretrained=false."
+        )
+    return settings.model_copy(update={"extractor": settings.extractor.model_copy(update={"pretrained": False})})
 
 
 def plan_reproduction(request: Request) -> dict[str, Settings]:
@@ -65,13 +78,6 @@ def check_releasable(settings: Settings) -> None:
     if settings.variant not in RELEASABLE:
         only = " and ".join(RELEASABLE)
         raise InputError(f"The variant {settings.variant} is an ablation. Only {only} can be promoted.")
-
-
-def needs_chestxray14(settings: Settings) -> InputError:
-    return InputError(
-        f"The variant {settings.variant} is pretrained on ChestX-ray14. Pass --chestxray14 SRC, "
-        "or train without it: --variant glve-unpretrained."
-    )
 
 
 def _check_exist(sources: Sources) -> None:

@@ -8,10 +8,11 @@ from pathlib import Path
 from prefect.runtime import flow_run
 
 from glve_cedt import __version__
+from glve_cedt.components.release.run_settings import INCIDENTAL
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.plan import fresh_steps
-from glve_cedt.infra.config.loading import flatten
+from glve_cedt.infra.config.loading import as_overrides, departures, flatten
 from glve_cedt.infra.config.presets import RELEASABLE
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, EXTRACTOR, MODEL, Registry
@@ -20,6 +21,8 @@ from glve_cedt.infra.steps.provenance import code_version, git_commit
 from glve_cedt.infra.steps.runner import Steps
 from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.workspace import Workspace
+
+CHANGES_IN_A_NAME = 2
 
 
 class Session:
@@ -67,6 +70,12 @@ class Session:
         """The settings, less those that only say where the work is done."""
         return self.settings.model_dump(exclude={"cluster"})
 
+    @property
+    def changed_settings(self) -> list[str]:
+        """As `key=value`, those that depart from the preset and say how a model is made."""
+        changes = departures(self.settings)
+        return as_overrides({key: value for key, value in changes.items() if not key.startswith(INCIDENTAL)})
+
     def inputs(self, data: Data) -> str:
         """A hash of the data and the settings."""
         fingerprints = [manifest.fingerprint for manifest in data.manifests]
@@ -75,15 +84,21 @@ class Session:
     @contextmanager
     def run(self, flow: str, data: Data, *subject: str) -> Iterator[Run]:
         """The flow's MLflow run. The same flow on the same data, settings and code takes up the same run."""
-        name = " ".join([flow, *subject, "(synthetic)" if data.synthetic else ""]).strip()
         tags = {
             "flow": flow,
             "inputs": self.inputs(data),
             "data": "synthetic" if data.synthetic else "real",
             "code": self.code_tag,
         }
-        identity = digest(name, self.inputs(data), self.code.fingerprint)
-        with self.tracker.run(self.experiment, name, identity, tags, anew=bool(self.steps.fresh)) as run:
-            run.tag(prefect_flow_run=flow_run.id)
+        identity = digest(flow, subject, self.inputs(data), self.code.fingerprint)
+        with self.tracker.run(self.experiment, flow, identity, tags, anew=bool(self.steps.fresh)) as run:
+            run.tag(prefect_flow_run=flow_run.id, **{"mlflow.runName": self._run_name(run, data, flow, *subject)})
             run.log_params(flatten(self.recipe))
             yield run
+
+    def _run_name(self, run: Run, data: Data, *words: str) -> str:
+        """Such as `train guided 3f2a1c: cpu, iu-xray, train.epochs=5`."""
+        changes, sets = self.changed_settings, " + ".join(manifest.dataset for manifest in data.manifests)
+        more = [f"{len(changes) - CHANGES_IN_A_NAME} more changes"] * (len(changes) > CHANGES_IN_A_NAME)
+        details = [self.settings.preset, "synthetic" if data.synthetic else sets, *changes[:CHANGES_IN_A_NAME], *more]
+        return f"{' '.join(words)} {run.short_id}: {', '.join(details)}"[:200]

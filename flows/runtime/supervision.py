@@ -8,7 +8,10 @@ from typing import Any, TypeVar
 from uuid import UUID
 
 from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
+from prefect.client.schemas.objects import TaskRun
+from prefect.client.schemas.sorting import TaskRunSort
 from prefect.exceptions import ObjectNotFound
 from prefect.logging.handlers import APILogHandler
 from prefect.runtime import flow_run
@@ -72,11 +75,18 @@ def worker_log(variant: str) -> Iterator[None]:
             log.removeHandler(handler)
 
 
+def task_runs(client: SyncPrefectClient, flow_run_ids: list[UUID]) -> list[TaskRun]:
+    """All of them: the server gives a page at a time."""
+    owners, runs = FlowRunFilter(id=FlowRunFilterId(any_=flow_run_ids)), list[TaskRun]()
+    while page := client.read_task_runs(flow_run_filter=owners, sort=TaskRunSort.ID_DESC, offset=len(runs)):
+        runs += page
+    return runs
+
+
 def close_task_runs(flow_run_id: UUID | None = None) -> None:
     """Mark the unfinished task runs of a flow run, by default this one, as crashed."""
-    owner = FlowRunFilter(id=FlowRunFilterId(any_=[flow_run_id or UUID(flow_run.id)]))
     with get_client(sync_client=True) as client:
-        for task_run in client.read_task_runs(flow_run_filter=owner):
+        for task_run in task_runs(client, [flow_run_id or UUID(flow_run.id)]):
             if not (task_run.state and task_run.state.is_final()):
                 client.set_task_run_state(task_run.id, Crashed(message=KILLED), force=True)
 

@@ -46,6 +46,7 @@ class Example:
 @dataclass(frozen=True)
 class Outcome:
     run_id: str
+    run_link: str | None  # where MLflow's UI is known to run
     synthetic: bool
     published_split: bool
     seeds: list[SeedOutcome]

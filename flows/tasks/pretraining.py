@@ -12,6 +12,7 @@ from glve_cedt.components.reader.extractor import for_pretraining, starting_weig
 from glve_cedt.components.reader.pretraining_scores import ExtractorScores, score_extractor
 from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
+from glve_cedt.flows.runtime.plan import NOT_PRETRAINED
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.infra.config.loading import flatten
 from glve_cedt.infra.mlflow.registry import Version
@@ -28,6 +29,14 @@ class Extractor:
     version: Version
     history: History | None = None  # None where it came from the registry
     scores: ExtractorScores | None = None
+
+
+def pretrain_if_wanted(session: Session, parent: Run, data: Data) -> Extractor | None:
+    if session.settings.extractor.pretrained:
+        return pretrain(session, parent, data)
+    if not data.with_labels:
+        log.info(NOT_PRETRAINED)
+    return None
 
 
 @task(cache_policy=NO_CACHE)
@@ -58,6 +67,7 @@ def registered_extractor(session: Session, data: Data) -> Extractor | None:
     """The newest one that was pretrained with these settings and, if ChestX-ray14 is given, on that very data."""
     same_data = {"fingerprint": data.with_labels.fingerprint} if data.with_labels else {}
     versions = session.registry.versions(session.extractor_name(data), recipe=_recipe(session), **same_data)
+    versions = list(filter(session.registry.has_files, versions))
     if not versions:
         return None
     log.info("Reusing the pretrained extractor %s.", versions[-1])

@@ -59,6 +59,7 @@ def register(
         tags |= score_tags(split, evaluation.metrics)
         tags |= {f"{split}_run": run.id, "verdict": f"On the {split} split: {evaluation.verdict}"}
     run.tag(model_version=version)
+    run.describe(f"{tags['verdict']}\n\nIts model is {version}.")
     return annotate(session.registry, version, tags)
 
 

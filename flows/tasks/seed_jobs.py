@@ -63,7 +63,7 @@ class SeedJob:
                 raise GlveError(f"A Dask worker finds other data in {sources.reports[1]} than the flow did.")
             extractor = from_registry(session, self.extractor) if self.extractor else None
             reader = replace(self.reader, output=session.steps.local_copy(self.reader.output)) if self.reader else None
-            with parent.child(f"seed {self.seed}") as run:
+            with parent.seed(self.seed) as run:
                 model, _ = train_writer.fn(session, run, data, extractor, reader, self.seed)
                 for split in session.splits:
                     generate.fn(session, run, data, model, split)

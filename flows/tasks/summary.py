@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 from prefect import task
@@ -10,6 +11,7 @@ from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.evaluation import summary
 from glve_cedt.components.reader.pretraining_scores import COVERED_SHARE
+from glve_cedt.components.release.card import as_plain_text
 from glve_cedt.components.reporting.page import records
 from glve_cedt.components.reporting.page.gallery import choose_gallery
 from glve_cedt.components.reporting.page.render import render_page
@@ -21,7 +23,9 @@ from glve_cedt.flows.tasks.outcome import Example, Outcome, SeedOutcome
 from glve_cedt.flows.tasks.pretraining import Extractor
 from glve_cedt.flows.tasks.scoring import baseline_metrics
 from glve_cedt.flows.tasks.writer import Model
+from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.servers.local import runs_link
 from glve_cedt.infra.steps.context import History
 from glve_cedt.infra.storage.files import atomic
 
@@ -46,8 +50,14 @@ def summarise(session: Session, run: Run, data: Data, extractor: Extractor | Non
         run.log_metrics({f"{split}_{name}": value for name, value in metrics.items()})
     reports = {f"{split}_reports": best.run.tags[f"{split}_reports"] for split in summaries}
     run.tag(best_seed=best.seed, model_version=best.version, verdict=summaries[shown].verdict, **reports)
+    changes = as_plain_text(", ".join(session.changed_settings)) or "none"
+    run.describe(
+        f"On the {shown} split: {summaries[shown].verdict}\n\nThe best seed's model is {best.version}. "
+        f"Changes to the {settings.preset} preset: {changes}."
+    )
 
     page = records.RunPage(
+        origin=origin(run, best.version),
         title=f"{settings.variant} on {data.reports.dataset}",
         variant=settings.variant,
         preset=settings.preset,
@@ -65,6 +75,7 @@ def summarise(session: Session, run: Run, data: Data, extractor: Extractor | Non
     log.info("%s, from seed %d, is the candidate.", best.version, best.seed)
     return Outcome(
         run_id=run.id,
+        run_link=runs_link(session.workspace, run.experiment_id, run.id),
         synthetic=data.synthetic,
         published_split=data.reports.published_split,
         seeds=seeds,
@@ -76,16 +87,17 @@ def summarise(session: Session, run: Run, data: Data, extractor: Extractor | Non
     )
 
 
+def origin(run: Run, version: Version) -> records.Origin:
+    return records.Origin(str(version), run.id, datetime.now(UTC).date())
+
+
 def gallery(session: Session, data: Data, model: Model, reports: Mapping[str, str]) -> list[records.GalleryItem]:
     studies = {study.id: study for study in data.studies() if study.id in reports}
     reporter = Reporter(model.stored.folder)
     items = []
     for id in choose_gallery(reports, list(studies.values()), session.settings.evaluate.gallery, session.lexicon):
-        views = [
-            records.GalleryView(image.view, seen.image, seen.heat_map, seen.crop)
-            for image in studies[id].images
-            for seen in reporter.read(image.uri).views
-        ]
+        prediction = reporter.read(**{image.view: image.uri for image in studies[id].images})
+        views = [records.GalleryView(seen.view, seen.image, seen.heat_map, seen.crop) for seen in prediction.views]
         items.append(records.GalleryItem(id, views, studies[id].report, reports[id]))
     return items
 
@@ -104,6 +116,7 @@ def _seed_result(seed: SeedOutcome, split: str) -> records.SeedResult:
     training = seed.training
     return records.SeedResult(
         evaluation=seed.evaluations[split],
+        validation=seed.evaluations["val"].metrics,
         curves=_curves(training.history),
         val_loss=training.best["val_loss"],
         val_loss_shuffled=training.val_loss_shuffled,

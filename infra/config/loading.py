@@ -80,6 +80,12 @@ def read_changes(config: str | Path | None, overrides: Sequence[str]) -> dict[st
     return changes
 
 
+def departures(settings: Settings) -> dict[str, Any]:
+    """The settings that are not as the preset and the variant have them."""
+    usual = flatten(load_settings(settings.preset, settings.variant).model_dump())
+    return {key: value for key, value in flatten(settings.model_dump()).items() if value != usual[key]}
+
+
 def as_overrides(changes: Mapping[str, Any]) -> list[str]:
     """The `key=value` texts that `read_changes` turns back into `changes`."""
     return [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in changes.items()]

@@ -93,7 +93,7 @@ class TransformerSettings(Section):
 
 class TextSettings(Section):
     min_count: PositiveInt = 3
-    """How often a word must occur in training to be in the vocabulary."""
+    """How often a word must occur in training to be in the vocabulary. Of a patient's reports, only one counts."""
     max_tokens: Annotated[int, Field(gt=0, le=1024)] = 60
     """The length at which training reports and generated ones are cut."""
 

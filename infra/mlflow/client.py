@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
 
 from glve_cedt.infra.errors import GlveError
+from glve_cedt.infra.mlflow.relocation import follow_workspace
 from glve_cedt.infra.storage.locks import exclusive
 from glve_cedt.infra.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
 MISSING = "RESOURCE_DOES_NOT_EXIST"
 TAKEN = "RESOURCE_ALREADY_EXISTS"
@@ -26,7 +28,11 @@ class TrackingError(GlveError):
 
 
 def tracking_uri(workspace: Workspace) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{workspace.mlflow / 'mlflow.db'}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or _own_database(workspace)
+
+
+def _own_database(workspace: Workspace) -> str:
+    return f"sqlite:///{workspace.mlflow / 'mlflow.db'}"
 
 
 def is_local(uri: str) -> bool:
@@ -60,8 +66,17 @@ def connect(workspace: Workspace) -> "MlflowClient":
             new.unlink(missing_ok=True)
             _explained(uri, _create_database)(f"sqlite:///{new}", (workspace.mlflow / "artifacts").as_uri())
             new.rename(workspace.mlflow / "mlflow.db")
+        if uri == _own_database(workspace) and (workspace.mlflow / "mlflow.db").exists():
+            _explained(uri, follow_workspace)(workspace)
         client = _explained(uri, MlflowClient)(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
     return cast("MlflowClient", _Explaining(client, uri))
+
+
+def files_at(location: str, uri: str) -> "ArtifactRepository":
+    """The files at an artifact location of the MLflow at `uri`. They can be reached even if their run is gone."""
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    return cast("ArtifactRepository", _Explaining(_explained(uri, get_artifact_repository)(location, uri), uri))
 
 
 def unless(*codes: str, call: Callable[[], Any]) -> Any:
@@ -105,8 +120,8 @@ def _explained(uri: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _failure(uri: str, error: Exception) -> TrackingError:
     cause = str(error).partition("\n")[0].replace(urlsplit(uri).netloc, urlsplit(without_password(uri)).netloc)
-    return TrackingError(
-        f"MLflow at {without_password(uri)} failed: {cause[:400].rstrip('.')}. "
-        "Finished work is kept: once MLflow works, the same command goes on from there.",
-        getattr(error, "error_code", None),
-    )
+    code = getattr(error, "error_code", None)
+    advice = "Finished work is kept: once MLflow works, the same command goes on from there."
+    if code in (MISSING, INVALID, "INVALID_STATE"):  # it answered, so waiting won't help
+        advice = "If a run, an experiment or a model was deleted there, restore it or run the same command again."
+    return TrackingError(f"MLflow at {without_password(uri)} failed: {cause[:400].rstrip('.')}. {advice}", code)

@@ -22,6 +22,7 @@ REMEMBERED = 200  # champions to roll back through; more would not fit in an MLf
 class ChampionHistory:
     entries: int  # the changes that the ledger holds
     champions: tuple[int, ...]  # the versions that were champion and not rolled back, the present one last
+    withdrawn: int | None = None  # the last champion, if it or its alias has since been deleted in MLflow itself
 
     @property
     def champion(self) -> int | None:
@@ -39,7 +40,7 @@ class Ledger:
         self.client = registry.client
         self.name = name
         model = unless(MISSING, call=lambda: self.client.get_registered_model(name))
-        if not model or "ledger" not in model.tags:
+        if not model or not self._exists(model.tags.get("ledger")):
             run_id = self.client.create_run(registry.tracker.experiment(EXPERIMENT), run_name=name).info.run_id
             self.client.set_terminated(run_id)
             if model:
@@ -49,18 +50,31 @@ class Ledger:
             model = self.client.get_registered_model(name)
         self.run_id = model.tags["ledger"]
 
+    @staticmethod
+    def is_kept(registry: Registry, name: str) -> bool:
+        model = unless(MISSING, call=lambda: registry.client.get_registered_model(name))
+        return bool(model and "ledger" in model.tags)
+
     def read(self) -> ChampionHistory:
         history, applied = self._last()
         if not applied:
-            return self._apply()
-        champion = self.registry.aliases(self.name).get("champion")
-        if champion == history.champion:
+            history = self._apply()
+        aliases = self.registry.aliases(self.name)
+        champion = aliases.get("champion")
+        if champion == history.champion or (not applied and champion):
             return history
-        # Someone moved or removed the alias in MLflow itself. What is being served is the champion.
-        return ChampionHistory(history.entries, (*history.champions, champion) if champion else ())
+        if champion:  # someone moved the alias in MLflow itself, or the ledger is new. What is served is the champion.
+            earlier = history.champions or ([aliases["previous"]] if "previous" in aliases else [])
+            return ChampionHistory(history.entries, (*earlier, champion))
+        remaining = {version.number for version in self.registry.versions(self.name)} - {history.champion}
+        kept = tuple(number for number in history.champions if number in remaining)
+        return ChampionHistory(history.entries, kept, withdrawn=history.champion)
 
     def write(self, seen: ChampionHistory, champions: tuple[int, ...]) -> bool:
         """Record `champions`, unless another worker has changed the history since it was `seen`."""
+        if not self.registry.tracker.get(self.run_id):  # someone deleted it, or its experiment
+            self.registry.tracker.experiment(EXPERIMENT)
+            self.client.restore_run(self.run_id)
         key = _key(seen.entries + 1)
         entry = json.dumps({"format_version": FORMAT_VERSION, "line": champions[-REMEMBERED:], "id": uuid.uuid4().hex})
         try:
@@ -71,6 +85,9 @@ class Ledger:
         won = self.client.get_run(self.run_id).data.params[key] == entry
         self._apply()
         return won
+
+    def _exists(self, run_id: str | None) -> bool:
+        return bool(run_id and unless(MISSING, call=lambda: self.client.get_run(run_id)))
 
     def _last(self) -> tuple[ChampionHistory, bool]:
         data = self.client.get_run(self.run_id).data

@@ -17,7 +17,7 @@ def save_mlflow_model(target: Path, data: Path, loader: str, requirements: Seque
     from mlflow.types import ColSpec, Schema
 
     signature = ModelSignature(
-        Schema([ColSpec("binary", "frontal"), ColSpec("binary", "lateral", required=False)]),
+        Schema([ColSpec("binary", view, required=False) for view in ("frontal", "lateral")]),
         Schema([ColSpec("string", "report")]),
     )
     with tempfile.TemporaryDirectory(dir=target.parent) as code, warnings.catch_warnings():

@@ -1,12 +1,14 @@
 """Model versions and aliases in MLflow's registry."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from glve_cedt.infra.mlflow.client import MISSING, TAKEN, unless
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.mlflow.client import MISSING, TAKEN, files_at, unless
 from glve_cedt.infra.mlflow.tracking import Run, Tracker
 from glve_cedt.infra.storage.files import atomic, digest
 from glve_cedt.infra.storage.locks import exclusive
@@ -17,6 +19,8 @@ DEMO_SUFFIX = "-demo"
 ALIASES = ("candidate", "champion", "previous")
 ARTIFACT = "model"
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Version:
@@ -25,6 +29,7 @@ class Version:
     run_id: str
     created: datetime
     tags: Mapping[str, str]
+    source: str  # where its files are
 
     def __str__(self) -> str:
         return f"{self.name}/{self.number}"
@@ -50,6 +55,9 @@ class Registry:
                 same = self.versions(name, identity=identity)
                 if same[0].number != int(ours.version):  # another machine, or a repeated request, came first
                     self.client.delete_model_version(name, ours.version)
+            elif not self.has_files(same[0]):
+                files_at(same[0].source, self.tracker.uri).log_artifacts(str(package()))
+                log.warning("The files of %s were gone from MLflow, and have been put back.", same[0])
         return same[0]
 
     def versions(self, name: str, **tags: str) -> list[Version]:
@@ -85,18 +93,26 @@ class Registry:
     def describe(self, version: Version, description: str) -> None:
         self.client.update_model_version(version.name, str(version.number), description)
 
+    def has_files(self, version: Version) -> bool:
+        return bool(files_at(version.source, self.tracker.uri).list_artifacts(None))
+
     def download(self, version: Version) -> Path:
         """The version's folder, from the cache if it was fetched before."""
         workspace = self.tracker.workspace
         folder = workspace.cache / "models" / digest(version.run_id, version.tags.get("identity"))
         with exclusive(workspace, f"download-{folder.name}"):
             if not folder.exists():
+                if not self.has_files(version):
+                    raise InputError(
+                        f"The files of {version} are gone from {version.source}, as happens when its run is deleted "
+                        "and `mlflow gc` is run. The command that trained it puts them back. Or name another version."
+                    )
                 with atomic(folder) as partial:
-                    partial.mkdir()
-                    self.client.download_artifacts(version.run_id, ARTIFACT, str(partial))
+                    (partial / ARTIFACT).mkdir(parents=True)
+                    files_at(version.source, self.tracker.uri).download_artifacts("", str(partial / ARTIFACT))
         return folder / ARTIFACT
 
 
 def _version(record: Any) -> Version:
     created = datetime.fromtimestamp(record.creation_timestamp / 1000, UTC)
-    return Version(record.name, int(record.version), record.run_id, created, dict(record.tags))
+    return Version(record.name, int(record.version), record.run_id, created, dict(record.tags), record.source)

@@ -1,6 +1,7 @@
 """MLflow runs that are safe to repeat: the same work finds its run again, and logs nothing twice."""
 
 import json
+import logging
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,6 +22,11 @@ from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.locks import abandoned, exclusive, under_way
 from glve_cedt.infra.storage.workspace import Workspace
 
+KIND, TRAINING = "mlflow.experimentKind", "custom_model_development"  # without this tag, the UI opens on LLM traces
+PARENT = "mlflow.parentRunId"
+
+log = logging.getLogger(__name__)
+
 
 class Tracker:
     def __init__(self, workspace: Workspace, storage_uri: str | None = None) -> None:
@@ -39,9 +45,18 @@ class Tracker:
         if not self.client.get_experiment_by_name(name):
             root = f"{self._storage_uri.rstrip('/')}/mlflow" if self._storage_uri else None
             location = None if self.uri.startswith("http") else root or (self.workspace.mlflow / "artifacts").as_uri()
-            unless(TAKEN, call=lambda: self.client.create_experiment(name, location))
+            unless(TAKEN, call=lambda: self.client.create_experiment(name, location, {KIND: TRAINING}))
         experiment = self.client.get_experiment_by_name(name)
         assert experiment
+        if experiment.lifecycle_stage != "active":
+            self.client.restore_experiment(experiment.experiment_id)
+            log.warning("The MLflow experiment %s was deleted, which blocks its name. It has been restored.", name)
+        if KIND not in experiment.tags:
+            unless(
+                TAKEN,
+                "BAD_REQUEST",
+                call=lambda: self.client.set_experiment_tag(experiment.experiment_id, KIND, TRAINING),
+            )
         return experiment.experiment_id
 
     def close_abandoned_runs(self) -> None:
@@ -92,13 +107,21 @@ class Run:
         self.artifact_uri: str = record.info.artifact_uri
         self.status: str = record.info.status
         self.tags: dict[str, str] = dict(record.data.tags)
+        self.params: dict[str, str] = dict(record.data.params)
         self._metrics: dict[str, float] = dict(record.data.metrics)
         self._steps: dict[str, set[int]] = {}
 
-    def child(self, name: str) -> AbstractContextManager["Run"]:
+    @property
+    def short_id(self) -> str:
+        return self.id[:6]
+
+    def seed(self, seed: int) -> AbstractContextManager["Run"]:
+        return self.child(f"seed {seed}", f" of {self.short_id}")
+
+    def child(self, name: str, suffix: str = "") -> AbstractContextManager["Run"]:
         inherited: dict[str, str] = {key: self.tags[key] for key in ("data", "code", "manifest") if key in self.tags}
-        tags = inherited | {"mlflow.parentRunId": self.id}
-        return self.tracker.run(self.experiment_id, name, digest(self.id, name), tags)
+        tags = inherited | {PARENT: self.id}
+        return self.tracker.run(self.experiment_id, name + suffix, digest(self.id, name), tags)
 
     def tag(self, **tags: object) -> None:
         from mlflow.entities import RunTag
@@ -106,6 +129,9 @@ class Run:
         texts = {name: str(value) for name, value in tags.items()}
         self.client.log_batch(self.id, tags=[RunTag(name, value) for name, value in texts.items()])
         self.tags |= texts
+
+    def describe(self, markdown: str) -> None:
+        self.tag(**{"mlflow.note.content": markdown})
 
     def log_params(self, params: Mapping[str, Any]) -> None:
         from mlflow.entities import Param

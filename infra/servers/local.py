@@ -1,5 +1,6 @@
 """The workspace's own Prefect server, Prefect worker and MLflow UI. They listen on loopback and end with us."""
 
+import logging
 import os
 import socket
 import subprocess
@@ -12,12 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from glve_cedt.infra.errors import GlveError, InputError
-from glve_cedt.infra.mlflow.client import tracking_uri
+from glve_cedt.infra.mlflow.client import tracking_uri, without_password
 from glve_cedt.infra.storage.locks import alive, exclusive, under_way
 from glve_cedt.infra.storage.workspace import Workspace
 
 HOST = "127.0.0.1"
 START_SECONDS = 300
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,7 @@ def configure_prefect(workspace: Workspace) -> None:
 @contextmanager
 def prefect_api(workspace: Workspace) -> Iterator[str]:
     """The team's server, or that of a running `glve up`, or else one that lasts as long as the block."""
-    running = [marker.read_text() for marker in alive(workspace, "up")]
-    if url := os.environ.get("PREFECT_API_URL") or next(iter(running), ""):
+    if url := os.environ.get("PREFECT_API_URL") or _announcement(workspace, "prefect"):
         yield url
     else:
         with prefect_server(workspace, 0, ui=False) as server:
@@ -67,14 +69,25 @@ def prefect_api(workspace: Workspace) -> Iterator[str]:
 
 
 @contextmanager
-def announced(workspace: Workspace, api_url: str) -> Iterator[None]:
+def announced(workspace: Workspace, server: str, url: str) -> Iterator[None]:
     """Let the workspace's other commands find this server."""
-    with under_way(workspace, "up", "prefect") as marker:
-        marker.write_text(api_url)
+    with under_way(workspace, "up", server) as marker:
+        marker.write_text(url)
         try:
             yield
         finally:
             marker.unlink()
+
+
+def runs_link(workspace: Workspace, experiment_id: str, run_id: str | None = None) -> str | None:
+    """The address of an experiment's runs, or of one, on the team's MLflow or on that of a running `glve up`."""
+    uri = tracking_uri(workspace)
+    ui = without_password(uri).rstrip("/") if uri.startswith("http") else _announcement(workspace, "mlflow")
+    return ui and f"{ui}/#/experiments/{experiment_id}/runs" + (f"/{run_id}" if run_id else "")
+
+
+def _announcement(workspace: Workspace, server: str) -> str | None:
+    return next((marker.read_text() for marker in alive(workspace, "up") if marker.name == server), None)
 
 
 @contextmanager
@@ -128,6 +141,18 @@ def mlflow_ui(workspace: Workspace, port: int) -> Iterator[Service]:
         yield server
 
 
+def choose_port(given: int | None, usual: int, option: str) -> int:
+    """The port that the user gave, or else the usual one or, if that is busy, any."""
+    if given is not None:
+        return free_port(given, option)
+    try:
+        return free_port(usual, option)
+    except InputError:
+        port = free_port(0, option)
+        log.info("Port %d is busy, so port %d is used in its place.", usual, port)
+        return port
+
+
 def free_port(port: int, option: str) -> int:
     """`port`, if nothing listens on it. 0 asks for any."""
     try:
@@ -141,10 +166,10 @@ def free_port(port: int, option: str) -> int:
 def _start(
     name: str, module: Sequence[str], workspace: Workspace, variables: Mapping[str, str], url: str = ""
 ) -> Iterator[Service]:
-    log = workspace.logs / f"{name.lower().replace(' ', '-')}.log"
-    log.parent.mkdir(parents=True, exist_ok=True)
+    log_file = workspace.logs / f"{name.lower().replace(' ', '-')}.log"
+    log_file.parent.mkdir(parents=True, exist_ok=True)
     with (
-        log.open("ab") as output,
+        log_file.open("ab") as output,
         subprocess.Popen(
             [sys.executable, "-m", "glve_cedt.infra.servers.stop_with_parent", sys.executable, "-m", *module],
             stdin=subprocess.PIPE,
@@ -155,4 +180,4 @@ def _start(
             start_new_session=True,  # Ctrl-C reaches us alone, and we stop the services in order
         ) as process,
     ):
-        yield Service(name, process, log, url)
+        yield Service(name, process, log_file, url)

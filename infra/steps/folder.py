@@ -2,13 +2,15 @@
 
 import json
 import logging
+import uuid
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage import s3
-from glve_cedt.infra.storage.files import digest, sha256, write_json
+from glve_cedt.infra.storage.files import atomic, digest, sha256, write_json
 
 FORMAT_VERSION = 1
 RECORD = "step.json"
@@ -24,6 +26,7 @@ class StepFolder:
     remote: str | None
     result: Any = None  # as JSON
     output_digest: str = ""  # what later steps depend on
+    _writer: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
     _shared: set[Path] = field(default_factory=set)
 
     @property
@@ -39,16 +42,15 @@ class StepFolder:
         return f"{self.remote}/output" if self.remote else str(self.output)
 
     def share_checkpoints(self) -> None:
-        """Make the copy on S3, if there is one, the same as the local checkpoints."""
+        """Make our copy on S3, if there is one, the same as the local checkpoints. Other machines have their own."""
         if not self.remote:
             return
-        local = set(self.checkpoints.glob("epoch-*"))
+        ours, local = f"{self.remote}/checkpoints/{self._writer}", set(self.checkpoints.glob("epoch-*"))
         for checkpoint in sorted(local - self._shared):
-            s3.upload(checkpoint, f"{self.remote}/checkpoints/{checkpoint.name}")
+            s3.upload(checkpoint, f"{ours}/{checkpoint.name}")
+        for checkpoint in self._shared - local:
+            s3.delete(f"{ours}/{checkpoint.name}/")
         self._shared = local
-        for item in s3.list_objects(f"{self.remote}/checkpoints"):
-            if not (self.path / item.uri.removeprefix(f"{self.remote}/")).exists():
-                s3.delete(item.uri)
 
     def load(self) -> bool:
         """Take up the recorded result, if the step finished and its output is whole."""
@@ -81,9 +83,26 @@ class StepFolder:
         if not self.remote:
             return
         names = [item.uri.removeprefix(f"{self.remote}/") for item in s3.list_objects(self.remote)]
+        names = [name for name in names if ".." not in Path(name).parts]
+        if RECORD not in names:
+            self._fetch_checkpoints([PurePosixPath(name) for name in names if name.startswith("checkpoints/")])
+            return
         for name in names:
-            if ".." not in Path(name).parts and not (RECORD in names and name.startswith("checkpoints/")):
+            if not name.startswith("checkpoints/"):
                 s3.download(f"{self.remote}/{name}", self.path / name)
+
+    def is_published(self) -> bool:
+        return bool(self.remote) and s3.exists(f"{self.remote}/{RECORD}")
+
+    def _fetch_checkpoints(self, files: list[PurePosixPath]) -> None:
+        """Those of the machine that has come furthest."""
+        furthest = max((file.parent for file in files), key=lambda folder: folder.name, default=None)
+        for folder in {file.parent for file in files if furthest and file.parent.parent == furthest.parent}:
+            if not (self.checkpoints / folder.name).exists():
+                # Its machine may still be at work, and delete it meanwhile.
+                with suppress(InputError), atomic(self.checkpoints / folder.name) as partial:
+                    for file in (file for file in files if file.parent == folder):
+                        s3.download(f"{self.remote}/{file}", partial / file.name)
 
     def _output_digest(self) -> str:
         return digest({path.name: sha256(path) for path in self.output.glob("*")})

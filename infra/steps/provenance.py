@@ -11,12 +11,14 @@ from pathlib import Path
 
 import yaml
 
-from glve_cedt.infra.storage.files import digest
+from glve_cedt.infra.storage.files import digest, sha256
 
 PACKAGE = "glve_cedt"
 # By import name, the distributions whose next version may give other numbers.
 NUMERICAL_LIBRARIES = {
     "PIL": "pillow",
+    "gdcm": "python-gdcm",
+    "imagecodecs": "imagecodecs",
     "numpy": "numpy",
     "pycocoevalcap": "pycocoevalcap",
     "pydicom": "pydicom",
@@ -31,7 +33,7 @@ NUMERICAL_LIBRARIES = {
 @dataclass(frozen=True)
 class Module:
     path: Path
-    data_file: Path | None  # a YAML file of the same name beside it, as `lexicon.py` has
+    data_file: Path | None  # a YAML or safetensors file of the same name beside it, as `lexicon.py` has
     imports: frozenset[str]  # full names, also from inside functions
     fingerprint: str  # blind to comments, docstrings and layout
 
@@ -108,9 +110,12 @@ def _read_module(name: str) -> Module:
     assert spec and spec.origin, name
     path = Path(spec.origin)
     tree = _WithoutDocstrings().visit(ast.parse(path.read_bytes()))
-    data_file = next(path.parent.glob(f"{path.stem}.yaml"), None)
-    data = yaml.load(data_file.read_bytes(), yaml.BaseLoader) if data_file else None
-    return Module(path, data_file, frozenset(_imports(tree)), digest(ast.dump(tree), data))
+    data_file = next(filter(Path.exists, map(path.with_suffix, (".yaml", ".safetensors"))), None)
+    return Module(path, data_file, frozenset(_imports(tree)), digest(ast.dump(tree), data_file and _content(data_file)))
+
+
+def _content(data_file: Path) -> object:
+    return yaml.load(data_file.read_bytes(), yaml.BaseLoader) if data_file.suffix == ".yaml" else sha256(data_file)
 
 
 def _imports(tree: ast.AST) -> Iterator[str]:

@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.steps.context import Artifact, History, OnEpoch, StepContext
-from glve_cedt.infra.steps.folder import RECORD, StepFolder
+from glve_cedt.infra.steps.folder import StepFolder
 from glve_cedt.infra.steps.identity import Identity
 from glve_cedt.infra.storage import s3
 from glve_cedt.infra.storage.files import PARTIAL, remove
@@ -65,11 +65,18 @@ class Steps:
                 reused = folder.load()
             if not reused:
                 self._explain_rerun(kind, identity)
+                was_published = folder.is_published()  # then it is damaged
                 folder.finish(result_type.dump_python(self._compute(call, folder, on_epoch), mode="json"))
-            elif kind not in self.delegated:
-                log.info("Reusing the finished step %s.", name)
-            if folder.remote and not (reused and s3.exists(f"{folder.remote}/{RECORD}")):
-                folder.publish()
+                if was_published or not folder.is_published():
+                    folder.publish()
+                else:  # another machine came first, and all must go on from one result
+                    folder.fetch()
+                    folder.load()
+            else:
+                if kind not in self.delegated:
+                    log.info("Reusing the finished step %s.", name)
+                if not folder.is_published():
+                    folder.publish()
         output = Artifact(folder.output, folder.output_digest)
         return Step(result_type.validate_python(folder.result), output, folder.output_uri, reused)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,17 @@ from filelock import FileLock
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.progress import track
 from glve_cedt.infra.storage.addresses import SCHEME, is_s3
-from glve_cedt.infra.storage.files import atomic, digest
+from glve_cedt.infra.storage.files import atomic, digest, remove
 from glve_cedt.infra.storage.workspace import Workspace
 
-ATTEMPTS = 8  # with boto3's back-off this outlasts about half a minute; AWS_MAX_ATTEMPTS overrides it
+ATTEMPTS = 8  # with the pauses between them, half a minute; AWS_MAX_ATTEMPTS overrides it
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 8.0  # seconds
+PASSING_FAULTS = (408, 429, 500, 502, 503, 504)
 TRANSFERS = 8
+
+
+class AccessDenied(InputError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -32,26 +38,25 @@ def list_objects(uri: str) -> list[StoredObject]:
     """Every object in the folder `uri`, at any depth, in order of name."""
     bucket, folder = _split(uri, as_folder=True)
     with _s3(uri) as client:
-        return [
+        items = [
             StoredObject(f"{SCHEME}{bucket}/{item['Key']}", item["Size"], item["ETag"])
             for page in client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=folder)
             for item in page.get("Contents", [])
             if not item["Key"].endswith("/")
         ]
+    # Some tools mark a folder with an object of its name, with or without the slash.
+    folders = {item.uri[:at] for item in items for at, character in enumerate(item.uri) if character == "/"}
+    return [item for item in items if item.uri not in folders]
 
 
 def exists(uri: str) -> bool:
     """Whether `uri` is an object, or a folder with something in it."""
-    if _head(uri):
-        return True
-    bucket, folder = _split(uri, as_folder=True)
-    with _s3(uri) as client:
-        return bool(client.list_objects_v2(Bucket=bucket, Prefix=folder, MaxKeys=1).get("Contents"))
+    return bool(_object_at(uri) or _first_key(uri, as_folder=True))
 
 
 def download(uri: str, path: Path) -> None:
-    with _s3(uri) as client, atomic(path) as partial:
-        client.download_file(*_split(uri), str(partial))
+    with _s3(uri) as client, atomic(path) as unfinished:
+        client.download_file(*_split(uri), str(unfinished))
 
 
 def upload(path: Path, uri: str) -> None:
@@ -83,7 +88,7 @@ def local_copy(source: str | Path, workspace: Workspace) -> Path:
     uri = str(source)
     with _s3(uri) as client:
         cache = workspace.cache / "s3" / digest(client.meta.endpoint_url)
-    if item := _head(uri):
+    if item := _object_at(uri):
         return _refresh(item, cache)
     folder = _cached_path(uri, cache)
     cache.mkdir(parents=True, exist_ok=True)
@@ -104,6 +109,9 @@ def local_copy(source: str | Path, workspace: Workspace) -> Path:
 def _refresh(item: StoredObject, cache: Path) -> Path:
     path, stamp = _cached_path(item.uri, cache), cache / "etags" / digest(*_split(item.uri))
     if not (path.is_file() and path.stat().st_size == item.size and stamp.exists() and stamp.read_text() == item.etag):
+        for place in (path, *path.parents):  # a file may have become a folder since, or the reverse
+            if place.is_dir() if place == path else place.is_file():
+                remove(place)
         download(item.uri, path)
         stamp.parent.mkdir(exist_ok=True)
         stamp.write_text(item.etag)
@@ -117,18 +125,33 @@ def _cached_path(uri: str, cache: Path) -> Path:
     return cache.joinpath("objects", *parts)
 
 
-def _head(uri: str) -> StoredObject | None:
+def _object_at(uri: str) -> StoredObject | None:
+    """None for a folder, or for nothing."""
     bucket, key = _split(uri)
     if not key or key.endswith("/"):
         return None
-    with _s3(uri) as client:
-        try:
-            head = client.head_object(Bucket=bucket, Key=key)
-        except client.exceptions.ClientError as error:
-            if error.response["ResponseMetadata"]["HTTPStatusCode"] == 404:
-                return None
+    try:
+        with _s3(uri) as client:
+            try:
+                head = client.head_object(Bucket=bucket, Key=key)
+            except client.exceptions.ClientError as error:
+                if error.response["ResponseMetadata"]["HTTPStatusCode"] == 404:
+                    return None
+                raise
+    except AccessDenied:
+        # With rights on `folder/*` alone, this is also the answer for `folder` itself, and for what it lacks.
+        if not _first_key(uri, as_folder=True) and _first_key(uri, as_folder=False) == key:
             raise
-    return StoredObject(uri, head["ContentLength"], head["ETag"])
+        return None
+    is_marker = not head["ContentLength"] and _first_key(uri, as_folder=True)
+    return None if is_marker else StoredObject(uri, head["ContentLength"], head["ETag"])
+
+
+def _first_key(uri: str, as_folder: bool) -> str | None:
+    bucket, prefix = _split(uri, as_folder)
+    with _s3(uri) as client:
+        found = client.list_objects_v2(Bucket=bucket, Prefix=prefix, MaxKeys=1).get("Contents")
+    return found[0]["Key"] if found else None
 
 
 def _split(uri: str, as_folder: bool = False) -> tuple[str, str]:
@@ -144,9 +167,25 @@ def _client(process: int, variables: tuple[tuple[str, str], ...]) -> Any:
     import boto3
     from botocore.config import Config
 
-    retries = {"mode": "standard", "total_max_attempts": int(dict(variables).get("AWS_MAX_ATTEMPTS", ATTEMPTS))}
-    config = Config(retries=retries, connect_timeout=10, max_pool_connections=4 * TRANSFERS)
-    return boto3.Session().client("s3", config=config)
+    config = Config(retries={"total_max_attempts": 1}, connect_timeout=10, max_pool_connections=4 * TRANSFERS)
+    client = boto3.Session().client("s3", config=config)
+    client.meta.events.register(
+        "needs-retry.s3", partial(_pause, int(dict(variables).get("AWS_MAX_ATTEMPTS", ATTEMPTS)))
+    )
+    return client
+
+
+def _pause(limit: int, attempts: int, response: Any, caught_exception: Exception | None, **_: Any) -> float | None:
+    """Seconds until the next attempt, if any. boto3's own pauses are random, and too short for a server's restart."""
+    from botocore.exceptions import ConnectionError, HTTPClientError
+
+    if response:
+        passing = (
+            response[0].status_code in PASSING_FAULTS or response[1].get("Error", {}).get("Code") == "RequestTimeout"
+        )
+    else:
+        passing = isinstance(caught_exception, ConnectionError | HTTPClientError)
+    return min(FIRST_PAUSE * 2 ** (attempts - 1), LONGEST_PAUSE) if passing and attempts < limit else None
 
 
 @contextmanager
@@ -169,7 +208,7 @@ def _s3(uri: str) -> Iterator[Any]:
             case 404:
                 raise InputError(f"{uri} doesn't exist. Check the bucket's name and the path.") from error
             case 401 | 403:
-                raise InputError(f"Access to {uri} was denied. Check the credentials and their rights.") from error
+                raise AccessDenied(f"Access to {uri} was denied. Check the credentials and their rights.") from error
         raise GlveError(f"S3 failed on {uri}: {error}. Try again later.") from error
     except (BotoCoreError, Boto3Error) as error:
         raise GlveError(

@@ -10,7 +10,8 @@ from glve_cedt.components.data.images.loading import SUFFIXES
 from glve_cedt.components.data.parsed import Entry, ImageFile, ParsedSource
 from glve_cedt.components.data.records import NIH_LABELS, Box
 from glve_cedt.components.data.sources.listing import Source, best_copy, image_stem
-from glve_cedt.components.data.sources.tables import read_table, read_text
+from glve_cedt.components.data.sources.table_files import read_text
+from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.components.data.splits import hash_split, patient_id, read_split_table
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.downloads import NIH_FOLDER, NOT_INCLUDED
@@ -18,8 +19,8 @@ from glve_cedt.infra.storage.downloads import NIH_FOLDER, NOT_INCLUDED
 OFFICIAL = "official"
 OFFICIAL_LISTS = ("train_val_list.txt", "test_list.txt")
 BOX_GRID = 1024  # boxes are in pixels of the original images, whatever the size of this copy
-LABEL_COLUMNS = {"Image Index": (), "Finding Labels": (), "Patient ID": ()}
-BOX_COLUMNS = {"Image Index": (), "Finding Label": (), "x": ("Bbox [x",), "y": (), "w": (), "h": ()}
+LABEL_COLUMNS = {"Image Index": (), "Finding Labels": (), "patient": ("Patient ID",)}
+BOX_COLUMNS = {"Image Index": (), "Finding Label": (), "x": ("x", "Bbox [x"), "y": (), "w": (), "h": ()}
 LABELS = {label.lower(): label for label in NIH_LABELS} | {"infiltrate": "Infiltration"}
 
 
@@ -42,7 +43,7 @@ def read_chestxray14(source: Source, split: Path | str | None) -> ParsedSource:
     for row in read_table(table, LABEL_COLUMNS):
         stem = image_stem(row["Image Index"])
         name = f"{stem}.png"
-        patient = patient_id(row["Patient ID"] or stem.partition("_")[0])
+        patient = patient_id(row["patient"] or stem.partition("_")[0])
         labels = _parse_labels(row["Finding Labels"])
         if stem not in copies:
             parsed.exclude(name, "image missing")

@@ -11,12 +11,13 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
-from glve_cedt.components.data.sources.tables import read_table, read_text
+from glve_cedt.components.data.sources.table_files import read_text
+from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.components.data.splits import SPELLINGS, split_named
 from glve_cedt.infra.errors import InputError
 
 MAX_XML_BYTES = 2**20  # Open-i's are under 20 KB
-KAGGLE_COLUMNS = {"uid": (), "findings": (), "impression": (), "mesh": ()}
+KAGGLE_COLUMNS = {"id": ("uid",), "findings": (), "impression": (), "mesh": ()}
 KAGGLE_OPTIONAL = ("mesh",)
 
 
@@ -73,8 +74,8 @@ def read_xml(path: Path) -> Report | None:
 def read_kaggle(path: Path) -> list[Report]:
     reports = []
     for row in read_table(path, KAGGLE_COLUMNS, KAGGLE_OPTIONAL):
-        if (number := study_number(row["uid"])) is None:
-            raise InputError(f"{path} has the uid {row['uid']!r}. It must be the study's number.")
+        if (number := study_number(row["id"])) is None:
+            raise InputError(f"{path} has the uid {row['id']!r}. It must be the study's number.")
         mesh = tuple(" ".join(code.split()) for code in row["mesh"].split(";") if code.strip())
         reports.append(Report(number, row["findings"], row["impression"], mesh))
     return reports

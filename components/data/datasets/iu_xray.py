@@ -16,15 +16,15 @@ from glve_cedt.components.data.datasets.iu_reports import (
     study_number,
 )
 from glve_cedt.components.data.images.loading import SUFFIXES
+from glve_cedt.components.data.images.views import view_named
 from glve_cedt.components.data.parsed import Entry, ImageFile, ParsedSource
-from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.data.sources.listing import Source, best_copy, image_stem
 from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.components.data.splits import hash_split, read_split_table
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.downloads import NOT_INCLUDED
 
-PROJECTION_COLUMNS = {"filename": (), "projection": ("view",)}
+PROJECTION_COLUMNS = {"filename": (), "projection": ("projection", "view")}
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +139,7 @@ def _gather_images(source: Source, reports: dict[int, Report]) -> dict[int, tupl
 
     table = source.table(PROJECTION_COLUMNS, names=["indiana_projections"])
     rows = read_table(table, PROJECTION_COLUMNS) if table else []
-    views = {_image_key(row["filename"]): view for row in rows if (view := row["projection"].lower()) in VIEWS}
+    views = {_image_key(row["filename"]): view for row in rows if (view := view_named(row["projection"]))}
     return {
         number: tuple(ImageFile(str(best_copy(paths)), views.get(key, "")) for key, paths in sorted(found.items()))
         for number, found in copies.items()

@@ -2,48 +2,41 @@
 
 import os
 import posixpath
-import re
 from pathlib import Path
 
 from glve_cedt.components.data.parallel import map_in_threads
 from glve_cedt.components.data.parsed import Entry, ImageFile, ParsedSource
-from glve_cedt.components.data.records import VIEWS
+from glve_cedt.components.data.sources import headers
 from glve_cedt.components.data.sources.archives import is_archive
 from glve_cedt.components.data.sources.listing import SYNTHETIC_MARKER, open_source
-from glve_cedt.components.data.sources.tables import read_table
-from glve_cedt.components.data.splits import hash_split, patient_id, read_split_table, split_named
+from glve_cedt.components.data.sources.study_rows import read_study_rows
+from glve_cedt.components.data.splits import hash_split, patient_ids, read_split_table, split_named
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.addresses import SCHEME, is_s3
 from glve_cedt.infra.storage.s3 import exists, local_copy
 from glve_cedt.infra.storage.workspace import Workspace
 
 COLUMNS = {
-    "id": ("study id", "study", "uid", "accession", "accession number"),
-    "patient": ("patient id", "subject id", "subject"),
-    "report": ("findings", "report text", "text"),
-    "frontal": ("frontal path", "frontal image"),
-    "lateral": ("lateral path", "lateral image"),
-    "images": ("image paths", "image path", "image", "paths", "path", "image 1"),
-    "image 2": (),
-    "impression": (),
-    "split": ("set", "subset"),
+    "patient": headers.PATIENT,
+    "report": headers.REPORT,
+    "impression": headers.IMPRESSION,
+    "split": headers.SPLIT,
 }
-OPTIONAL = ("frontal", "lateral", "images", "image 2", "impression", "split")
-BETWEEN_PATHS = re.compile(
-    r"[;|\n]|(?:(?<=\.[a-z]{3})|(?<=\.jpeg)),", re.IGNORECASE
-)  # a comma, only after an extension
+OPTIONAL = ("impression", "split")
 
 
 def read_study_table(source: str, split_file: Path | None, workspace: Workspace) -> ParsedSource:
     table = local_copy(source, workspace)
     folder = posixpath.dirname(source) if is_s3(source) else str(table.parent)
     if table.is_dir() or is_archive(table):
-        found = open_source(source, workspace).table(COLUMNS, OPTIONAL)
+        found = open_source(source, workspace).table({"id": headers.ID, **COLUMNS}, OPTIONAL)
         if not found:
             raise InputError(f"{source} holds no table with the columns id, patient, frontal and report.")
         table, folder = found, str(found.parent)
-    rows = [row | {"patient": patient_id(row["patient"])} for row in read_table(table, COLUMNS, OPTIONAL)]
-    named = [_named_images(row) for row in rows]
+    studies = read_study_rows(table, COLUMNS, OPTIONAL)
+    patients = patient_ids([study.cells["patient"] for study in studies])
+    rows = [study.cells | {"patient": patient} for study, patient in zip(studies, patients, strict=True)]
+    named = [study.images for study in studies]
     if not any(named):
         raise InputError(f"{source} names no images. Give their paths in the columns frontal and lateral, or images.")
     names = list({image.path for images in named for image in images})
@@ -78,12 +71,6 @@ def read_study_table(source: str, split_file: Path | None, workspace: Workspace)
             split = split or by_patient.get(patient) or hash_split(patient)
             parsed.entries.append(Entry(name, patient, split, files, row["report"], row["impression"]))
     return parsed
-
-
-def _named_images(row: dict[str, str]) -> list[ImageFile]:
-    names = [name.strip() for name in (*BETWEEN_PATHS.split(row["images"]), row["image 2"])]
-    unsorted = [ImageFile(name) for name in names if name]
-    return [ImageFile(row[view], view) for view in VIEWS if row[view]] + unsorted
 
 
 def _locate(name: str, folder: str, workspace: Workspace) -> str:

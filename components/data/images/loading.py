@@ -1,29 +1,40 @@
-"""The one image loader, for training and prediction alike: any supported file becomes 8-bit grey, bone white.
-
-Exported models carry this file, so it imports nothing else of the project's but the errors.
-"""
+"""The one image loader, for training and prediction alike: any supported file becomes 8-bit grey, bone white."""
 
 import io
 from pathlib import Path
-from typing import Any
 
+import imagecodecs
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, PLANAR_CONFIGURATION
 
+from glve_cedt.components.data.images.grey_levels import eight_bits, luminance, stretched
+from glve_cedt.components.data.images.radiograph import MAX_PIXELS, Radiograph, check_size
 from glve_cedt.infra.errors import InputError
 
-MAX_PIXELS = 64_000_000  # the largest detectors give about 20 million
+ImageSource = str | Path | bytes | Image.Image
+
 MAX_IMAGE_BYTES = 256 * 2**20
 FORMATS = ("PNG", "JPEG", "JPEG2000", "TIFF", "BMP", "WEBP")
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jp2", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
+WHITE_IS_ZERO = 0  # a TIFF's photometric interpretation
 
 
-def load_image(source: Path | str | bytes, name: str | None = None) -> Image.Image:
-    """Decode a file or its bytes, by content and not by extension. `name` is what messages call it."""
-    name = name or ("The image" if isinstance(source, bytes) else str(source))
-    data = source if isinstance(source, bytes) else read_image_bytes(Path(source), name)
+def load_radiograph(source: ImageSource | Radiograph, name: str | None = None) -> Radiograph:
+    """Decode by content, and not by extension. `name` is what messages call the image."""
+    if isinstance(source, Radiograph):
+        return source
+    if isinstance(source, str | Path):
+        source, name = read_image_bytes(Path(source), name), name or str(source)
+    name = name or "The image"
+    if isinstance(source, Image.Image):
+        return Radiograph(_grey(source), name)
+    if is_dicom(source):
+        from glve_cedt.components.data.images.dicom import decode_dicom as decode  # pydicom is slow to import
+    else:
+        decode = _decode_picture
     try:
-        return _decode_dicom(data, name) if is_dicom(data) else _decode_picture(data, name)
+        return decode(source, name)
     except InputError:
         raise
     except UnidentifiedImageError:
@@ -35,8 +46,13 @@ def load_image(source: Path | str | bytes, name: str | None = None) -> Image.Ima
         raise InputError(f"{name} is damaged or cut short. Copy or export it again.") from None
 
 
-def is_dicom(data: bytes) -> bool:
-    return data[128:132] == b"DICM"
+def load_image(source: ImageSource, name: str | None = None) -> Image.Image:
+    return load_radiograph(source, name).image
+
+
+def is_dicom(head: bytes) -> bool:
+    """A file without the preamble starts with the prefix, or with an element of group 2 or 8."""
+    return b"DICM" in (head[128:132], head[:4]) or head[:2] in (b"\x02\x00", b"\x08\x00")
 
 
 def read_image_bytes(path: Path, name: str | None = None) -> bytes:
@@ -53,76 +69,39 @@ def to_square(image: Image.Image, size: int) -> np.ndarray:
     return np.array(image.resize((size, size), Image.Resampling.BILINEAR))
 
 
-def _check_size(width: int, height: int, name: str) -> None:
-    if width * height > MAX_PIXELS:
-        raise InputError(f"{name} is {width} × {height}, over the limit of {MAX_PIXELS:,} pixels. Scale it down.")
+def _decode_picture(data: bytes, name: str) -> Radiograph:
+    image = Image.open(io.BytesIO(data), formats=FORMATS)
+    check_size(*image.size, name)
+    return Radiograph(_grey(image, _deep_channels(image, data)), name)
 
 
-def _decode_picture(data: bytes, name: str) -> Image.Image:
-    image: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
-    _check_size(*image.size, name)
-    ImageOps.exif_transpose(image, in_place=True)
-    image.info.clear()  # converters copy patient fields into comments and tags
-    if image.mode.startswith(("I", "F")):
-        return Image.fromarray(_eight_bits(np.asarray(image)))
-    return image.convert("L")
+def _deep_channels(image: Image.Image, data: bytes) -> np.ndarray | None:
+    """[rows, columns, channels] of a file with several channels of over 8 bits, of which Pillow keeps only 8."""
+    if len(image.getbands()) == 1:
+        return None
+    if image.format == "PNG" and data[24] > 8:  # the header's bit depth
+        return imagecodecs.png_decode(data)
+    if image.format == "JPEG2000":
+        channels = imagecodecs.jpeg2k_decode(data)
+        return channels if channels.itemsize > 1 else None
+    tags = getattr(image, "tag_v2", {})
+    if max(tags.get(BITSPERSAMPLE, [8])) > 8:
+        channels = imagecodecs.tiff_decode(data)
+        return np.moveaxis(channels, 0, -1) if tags.get(PLANAR_CONFIGURATION) == 2 else channels
+    return None
 
 
-def _eight_bits(values: np.ndarray) -> np.ndarray:
-    """The top eight of the bits in use: 16-bit files often hold only 10, 12 or 14."""
-    low, high = float(values.min()), float(values.max())
-    if low < 0 or high >= 2**16 or high <= 1:
-        return _from_unit((values.astype(np.float32) - low) / (high - low or 1))
-    whole = (values.round() if values.dtype.kind == "f" else values).astype(np.uint16)
-    bits = next(bits for bits in (8, 10, 12, 14, 16) if high < 2**bits)
-    if bits < 16 and not ((whole % 257).any() and (whole % 256).any()):
-        bits = 16  # a dark 8-bit image, widened
-    return (whole >> (bits - 8)).astype(np.uint8)
-
-
-def _from_unit(values: np.ndarray) -> np.ndarray:
-    return (values.clip(0, 1) * 255).round().astype(np.uint8)
-
-
-def _decode_dicom(data: bytes, name: str) -> Image.Image:
-    import pydicom
-    from pydicom.pixels import apply_color_lut, apply_modality_lut, get_decoder
-
-    dicom = pydicom.dcmread(io.BytesIO(data))
-    if "PixelData" not in dicom:
-        raise InputError(f"{name} is a DICOM file without an image. Choose the radiograph, not a report or an index.")
-    if int(dicom.get("NumberOfFrames") or 1) > 1:
-        raise InputError(f"{name} holds several frames. Export the radiograph as a single image.")
-    _check_size(dicom.Columns, dicom.Rows, name)
-    syntax = dicom.file_meta.TransferSyntaxUID
-    if not get_decoder(syntax).is_available:
-        raise InputError(f"{name} is compressed as {syntax.name}. To read it, run: pip install python-gdcm")
-
-    values = dicom.pixel_array
-    if dicom.PhotometricInterpretation == "PALETTE COLOR":
-        values = apply_color_lut(values, dicom)[..., :3]
-    if values.ndim == 3:
-        return Image.fromarray(_eight_bits(values)).convert("L")
-    grey = _window(apply_modality_lut(values, dicom), dicom)
-    return Image.fromarray(255 - grey if dicom.PhotometricInterpretation == "MONOCHROME1" else grey)
-
-
-def _window(values: np.ndarray, dicom: Any) -> np.ndarray:
-    """Rescaled values as a viewer shows them: through the file's first look-up table or window, if it has one."""
-    from pydicom.pixels import apply_voi_lut
-
-    if dicom.get("VOILUTSequence"):
-        bits = dicom.VOILUTSequence[0].LUTDescriptor[2]
-        return _from_unit(apply_voi_lut(values.round().astype(np.int32), dicom) / (2**bits - 1))
-    centre, width = dicom.get("WindowCenter"), dicom.get("WindowWidth")
-    if centre is None or not width:
-        return _eight_bits(values)
-    centre, width = float(np.ravel(centre)[0]), float(np.ravel(width)[0])
-    offset = values.astype(np.float32) - centre
-    match dicom.get("VOILUTFunction"):
-        case "SIGMOID":
-            return _from_unit(0.5 + 0.5 * np.tanh(2 * offset / width))
-        case "LINEAR_EXACT":
-            return _from_unit(0.5 + offset / width)
-        case _:
-            return _from_unit(0.5 + (offset + 0.5) / max(width - 1, 1e-6))
+def _grey(image: Image.Image, deep_channels: np.ndarray | None = None) -> Image.Image:
+    if deep_channels is not None:
+        grey = Image.fromarray(eight_bits(stretched(luminance(deep_channels))))
+    elif image.mode.startswith(("I", "F")):
+        grey = Image.fromarray(eight_bits(stretched(np.asarray(image))))
+        if getattr(image, "tag_v2", {}).get(PHOTOMETRIC_INTERPRETATION) == WHITE_IS_ZERO:
+            grey = ImageOps.invert(grey)  # Pillow does this only up to 8 bits
+    else:
+        grey = image.convert("L")
+    grey.info = {}  # converters copy patient fields into comments and tags
+    if orientation := image.getexif().get(ExifTags.Base.Orientation):
+        grey.getexif()[ExifTags.Base.Orientation] = orientation
+        ImageOps.exif_transpose(grey, in_place=True)
+    return grey

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glve_cedt.components.data.images import views
-from glve_cedt.components.data.images.loading import is_dicom, load_image, read_image_bytes
+from glve_cedt.components.data.images import view_classifier
+from glve_cedt.components.data.images.loading import load_radiograph, read_image_bytes
 from glve_cedt.components.data.parallel import map_in_threads
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.steps.provenance import code_version
@@ -29,6 +29,8 @@ class ImageFacts(NamedTuple):
     brightness: float = 0.0  # mean and deviation of a thumbnail, from 0 to 1
     contrast: float = 0.0
     lateral: float = 0.0  # log-odds
+    view: str = ""  # as its DICOM header states it
+    warning: str = ""
     problem: str = ""  # why it can't be used
 
 
@@ -67,14 +69,15 @@ def _scan(paths: Iterable[str], database: sqlite3.Connection) -> dict[str, Image
 
 
 def _examine(path: str) -> tuple[ImageFacts, bool]:
-    """The facts, and whether to cache them: a failing disk may recover, and a DICOM codec may get installed."""
+    """The facts, and whether to cache them, which isn't done where a failing disk may recover."""
     data = None
     try:
         data = read_image_bytes(Path(path))
-        image = load_image(data, path)
+        radiograph = load_radiograph(data, path)
     except InputError as error:
-        return ImageFacts(problem=str(error).removeprefix(f"{path} ")), data is not None and not is_dicom(data)
-    thumbnail = views.thumbnail(image)
+        return ImageFacts(problem=str(error).removeprefix(f"{path} ")), data is not None
+    image = radiograph.image
+    thumbnail = view_classifier.thumbnail(image)
     facts = ImageFacts(
         sha256=hashlib.sha256(data).hexdigest(),
         pixels=hashlib.sha256(str(image.size).encode() + image.tobytes()).hexdigest()[:32],
@@ -82,6 +85,8 @@ def _examine(path: str) -> tuple[ImageFacts, bool]:
         height=image.height,
         brightness=round(float(np.mean(thumbnail)), 4),
         contrast=round(float(np.std(thumbnail)), 4),
-        lateral=views.lateral_odds(thumbnail),
+        lateral=view_classifier.lateral_odds(thumbnail),
+        view=radiograph.view,
+        warning=" ".join(radiograph.warnings),
     )
     return facts, True

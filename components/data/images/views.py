@@ -1,62 +1,83 @@
-"""Telling a frontal radiograph from a lateral one: a logistic regression on its coarsest cosine components.
+"""Which of a study's images is the frontal one, and which the lateral. A stated view wins over a guess."""
 
-A frontal chest is symmetric, with a bright column between two dark ones; a lateral one is not. Components that
-change sign in a mirror count by their size alone, so it doesn't matter which way a patient faces.
-benchmarks/views.py fits the weights and measures them. Exported models carry this file.
-"""
-
+import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
-import numpy as np
-from PIL import Image
+from glve_cedt.components.data.records import VIEWS
+from glve_cedt.infra.errors import InputError
 
-SIZE = 32
-ROWS, COLUMNS = 6, 9  # vertical and horizontal frequencies
-DOUBT = 3.0  # log-odds within which a study's other image may overrule the classifier
-
-# fmt: off
-BIAS = -1.12
-WEIGHTS = (
-    ( -0.00,   0.73,  -4.77,  13.21, -18.24,   2.99,  26.32,  -6.38,  -1.04),
-    (  9.01,  16.98, -30.57,  13.53,   0.29,  -4.44,  19.15,  -2.51,   2.73),
-    ( 10.35,   4.70,  -4.01,  19.52,  10.34,   0.36,   3.20,  -2.47,   3.58),
-    ( 16.37,  13.13,  13.04,   7.33,  -3.55,  -0.11,  -0.54,  -0.86,   0.36),
-    (  2.54,   4.16,  20.08,   4.61, -14.06,   1.54,   5.48,   3.11,  -1.15),
-    (  2.86,   6.09,   0.37,   8.39,   4.34,   5.14,   3.29,   4.50,  -2.81),
-)
-# fmt: on
-
-_COSINES = np.cos(np.pi * np.outer(np.arange(max(ROWS, COLUMNS)), np.arange(SIZE) + 0.5) / SIZE) / SIZE
+DOUBT = 3.0  # log-odds within which the classifier is unsure
+SPELLINGS = {
+    "frontal": re.compile(r"\b(frontal|pa|ap|postero ?anterior|antero ?posterior)\b"),
+    "lateral": re.compile(r"\b(lateral|lat|ll|rl)\b(?! decubitus)|^l$"),
+}
 
 
-def order_views(images: Sequence[Image.Image]) -> tuple[Image.Image | None, Image.Image | None]:
-    """A study's frontal and lateral image, whatever their order. A view that it lacks is None."""
-    frontal, lateral = choose_views([lateral_odds(thumbnail(image)) for image in images])
-    return None if frontal is None else images[frontal], None if lateral is None else images[lateral]
+class Clues(NamedTuple):
+    """What is known of one image's view."""
+
+    name: str  # what warnings call the image
+    lateral_odds: float  # from the pixels
+    given: str = ""  # by a column, a form's field or an option
+    header: str = ""  # by the DICOM file
+
+    @property
+    def guess(self) -> str:
+        return VIEWS[self.lateral_odds > 0]
+
+    @property
+    def stated(self) -> str:
+        """Where two statements disagree, the pixels decide between them."""
+        return self.guess if self.conflicting else self.given or self.header
+
+    @property
+    def conflicting(self) -> bool:
+        return bool(self.given and self.header) and self.given != self.header
+
+    @property
+    def sure(self) -> bool:
+        return abs(self.lateral_odds) >= DOUBT
 
 
-def choose_views(odds: Sequence[float]) -> tuple[int | None, int | None]:
-    """The positions of the first frontal and the first lateral image, given each one's log-odds of being lateral."""
-    is_lateral = [value > 0 for value in odds]
-    if len(odds) > 1 and len(set(is_lateral)) == 1:
+class Choice(NamedTuple):
+    positions: dict[str, int]  # by view, the frontal first
+    warnings: list[str]
+
+
+def view_named(words: str) -> str:
+    """The view that a header or a cell names, such as `PA` or `left lateral`. Empty for none, or both."""
+    plain = " ".join(re.findall("[a-z]+", words.lower()))
+    named = [view for view, spellings in SPELLINGS.items() if spellings.search(plain)]
+    return named[0] if len(named) == 1 else ""
+
+
+def check_image_count(count: int) -> None:
+    if not 1 <= count <= len(VIEWS):
+        raise InputError(f"A study is a frontal image, a lateral one or both, and {count} were given.")
+
+
+def choose_views(images: Sequence[Clues]) -> Choice:
+    """Of several images of one view, the first stated one is taken, or else the first."""
+    views = [image.stated or image.guess for image in images]
+    doubtful = [at for at, image in enumerate(images) if not (image.stated or image.sure)]
+    if doubtful and len(set(views)) == 1 and len({image.lateral_odds for image in images}) > 1:
         # Nearly every study of two images has one of each view.
-        doubtful = int(np.argmin(np.abs(odds)))
-        if abs(odds[doubtful]) < DOUBT and len(set(odds)) > 1:
-            is_lateral[doubtful] = not is_lateral[doubtful]
-    frontal, lateral = (is_lateral.index(view) if view in is_lateral else None for view in (False, True))
-    return frontal, lateral
+        least_sure = min(doubtful, key=lambda at: abs(images[at].lateral_odds))
+        views[least_sure] = VIEWS[views[least_sure] == "frontal"]
+    preferred = sorted(range(len(images)), key=lambda at: not images[at].stated)
+    positions = {view: next(at for at in preferred if views[at] == view) for view in VIEWS if view in views}
+    return Choice(positions, list(filter(None, (_warning(images[at], view) for view, at in positions.items()))))
 
 
-def thumbnail(image: Image.Image) -> np.ndarray:
-    return np.asarray(image.resize((SIZE, SIZE), Image.Resampling.BOX).convert("L")) / 255
-
-
-def features(thumbnail: np.ndarray) -> np.ndarray:
-    centred = thumbnail - thumbnail.mean()
-    components = _COSINES[:ROWS] @ centred @ _COSINES[:COLUMNS].T / (centred.std() + 1e-6)  # [ROWS, COLUMNS]
-    components[:, 1::2] = np.abs(components[:, 1::2])
-    return components.ravel()
-
-
-def lateral_odds(thumbnail: np.ndarray) -> float:
-    return float(features(thumbnail) @ np.ravel(WEIGHTS) + BIAS)
+def _warning(image: Clues, view: str) -> str:
+    if image.conflicting:
+        return (
+            f"{image.name} was given as {image.given}, but its DICOM header says {image.header}. "
+            f"It was read as {view}, which is what it looks like."
+        )
+    if image.stated and image.sure and image.guess != view:
+        return f"{image.name} is stated to be {view} and was read so, but it looks like a {image.guess} view."
+    if not (image.stated or image.sure):
+        return f"{image.name} was read as a {view} view, but that is an unsure guess. State its view."
+    return ""

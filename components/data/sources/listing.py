@@ -8,6 +8,7 @@ from pathlib import Path
 
 from glve_cedt.components.data.images.loading import SUFFIXES
 from glve_cedt.components.data.sources.archives import is_archive, is_unpacked_among, unpack
+from glve_cedt.components.data.sources.tables import SUFFIXES as TABLE_SUFFIXES
 from glve_cedt.components.data.sources.tables import has_columns
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import sha256
@@ -15,7 +16,6 @@ from glve_cedt.infra.storage.s3 import local_copy
 from glve_cedt.infra.storage.workspace import Workspace
 
 SYNTHETIC_MARKER = "SYNTHETIC.json"
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 @dataclass(frozen=True)

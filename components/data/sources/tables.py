@@ -1,107 +1,148 @@
-"""Reading CSV and TSV tables as people and spreadsheets save them."""
+"""The one table reader: CSV, TSV and workbooks, as people and spreadsheets save them."""
 
 import csv
 import io
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
+from glve_cedt.components.data.sources.cells import identifier, is_empty
+from glve_cedt.components.data.sources.headers import plain
+from glve_cedt.components.data.sources.table_files import WORKBOOK_SUFFIXES, read_sheets, read_text
 from glve_cedt.infra.errors import InputError
 
+SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 SEPARATORS = ",;\t|"
 MAX_TITLE_ROWS = 30
-MAX_TEXT_BYTES = 512 * 2**20
+ID_COLUMNS = ("id", "patient")  # by our names for them
+
+Columns = Mapping[str, Sequence[str]]  # by our name for a column, its headers, the preferred first; none for that name
 
 
-def read_text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_TEXT_BYTES:
-            raise InputError(f"{path} is over the limit of {MAX_TEXT_BYTES // 2**20} MB for a text file.")
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path} can't be read: {error.strerror}. Check the path.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f'{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, "CSV UTF-8").') from error
+@dataclass(frozen=True)
+class Table:
+    rows: list[dict[str, str]]  # each with every name that was asked for. An absent column or a cell of `NA` is "".
+    used: dict[str, str]  # by name, the header that it was found under
+    ignored: dict[str, str]  # by header, the first value of each other column
+
+    def __iter__(self) -> Iterator[dict[str, str]]:
+        return iter(self.rows)
+
+    def columns_note(self) -> str:
+        used = [title if plain(title) == plain(name) else f"{title} (as {name})" for name, title in self.used.items()]
+        return f"Columns used: {', '.join(used)}. Ignored: {', '.join(self.ignored) or 'none'}."
 
 
-def read_table(
-    path: Path | str, columns: Mapping[str, Sequence[str]], optional: Sequence[str] = ()
-) -> list[dict[str, str]]:
-    """The rows of a table, each with every name of `columns`; an `optional` column that is absent reads as "".
+class Sheet(NamedTuple):
+    titles: list[str]
+    lines: Iterable[tuple[int, list[str]]]  # below the header, each with its number
+    separator: str = ""
 
-    `columns` maps a name to the other spellings of its header, the preferred first. Letter case, spaces and
-    punctuation in a header don't count.
-    """
-    text = read_text(Path(path))
+
+def read_table(path: Path | str, columns: Columns, optional: Collection[str] = ()) -> Table:
     spellings = _spellings(columns, optional)
-    separator, start, header = _find_header(path, text, spellings, optional)
-    places = {name: _place(path, header, words) for name, words in spellings.items()}
+    titles, lines, separator = _find_sheet(Path(path), spellings, optional)
+    header = list(map(plain, titles))
+    places = {name: at for name, words in spellings.items() if (at := _place(path, header, words)) is not None}
+    others = {at: "" for at in range(len(titles)) if at not in places.values()}
+    rows = []
+    for line, raw in lines:
+        cells = [cell.strip() for cell in raw] + [""] * (len(header) - len(raw))
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}. "
+                f"Put double quotes around text that contains {separator!r}."
+            )
+        if not any(cells) or all(plain(cell) == title for cell, title in zip(cells, header, strict=False)):
+            continue
+        row = dict.fromkeys(spellings, "") | {name: cells[at] for name, at in places.items() if not is_empty(cells[at])}
+        try:
+            rows.append(row | {name: identifier(row[name], separator == ";") for name in ID_COLUMNS if name in row})
+        except ValueError as error:
+            raise InputError(f"{path}, line {line}: {error}. Export the table again, with ids as text.") from None
+        others |= {at: cells[at] for at, first in others.items() if is_empty(first)}
+    ignored = {titles[at] or f"column {at + 1}": first for at, first in others.items() if titles[at] or first}
+    return Table(rows, {name: titles[at] for name, at in places.items()}, ignored)
 
-    lines = io.StringIO(text)
-    skipped = len(list(islice(lines, start + 1)))
-    reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True)
-    rows, line = [], skipped + 1
+
+def has_columns(path: Path, columns: Columns, optional: Collection[str] = ()) -> bool:
     try:
-        for raw in reader:
-            cells = [cell.strip() for cell in raw] + [""] * (len(header) - len(raw))
-            if any(cells[len(header) :]):
-                raise InputError(
-                    f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}. "
-                    f"Put double quotes around text that contains {separator!r}."
-                )
-            repeats_header = all(_plain(cell) == title for cell, title in zip(cells, header, strict=False))
-            if any(cells) and not repeats_header:
-                rows.append({name: "" if place is None else cells[place] for name, place in places.items()})
-            line = skipped + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, line {line}: {error}. Look for an unmatched double quote there.") from error
-    return rows
-
-
-def has_columns(path: Path, columns: Mapping[str, Sequence[str]], optional: Sequence[str] = ()) -> bool:
-    """Whether a file starts like such a table. Only its head is read."""
-    try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            _find_header(path, file.read(65536), _spellings(columns, optional), optional)
-    except (OSError, InputError):
+        _find_sheet(path, _spellings(columns, optional), optional)
+    except InputError:
         return False
     return True
 
 
-def _spellings(columns: Mapping[str, Sequence[str]], optional: Sequence[str]) -> dict[str, list[str]]:
-    return {name: [_plain(word) for word in (name, *columns.get(name, ()))] for name in (*columns, *optional)}
+def _spellings(columns: Columns, optional: Collection[str]) -> dict[str, list[str]]:
+    return {name: list(map(plain, columns.get(name) or [name])) for name in (*columns, *optional)}
 
 
-def _plain(title: str) -> str:
-    return re.sub(r"[\W_]+", "", title).casefold()
+def _find_sheet(path: Path, spellings: Mapping[str, list[str]], optional: Collection[str]) -> Sheet:
+    """The header is the line that names the most columns."""
+
+    def absent(sheet: Sheet) -> list[str]:
+        header = set(map(plain, sheet.titles))
+        return [name for name, words in spellings.items() if header.isdisjoint(words)]
+
+    def missing(sheet: Sheet) -> list[str]:
+        return [name for name in absent(sheet) if name not in optional]
+
+    readings = _workbook_readings(path) if path.suffix.lower() in WORKBOOK_SUFFIXES else {"": _text_readings(path)}
+    best = {
+        name: min(candidates, key=lambda sheet: (len(missing(sheet)), len(absent(sheet))))
+        for name, candidates in readings.items()
+        if candidates
+    }
+    required = ", ".join(name for name in spellings if name not in optional)
+    if not best:
+        raise InputError(f"{path} is empty. It needs a header with the columns {required}.")
+    fitting = [name for name, sheet in best.items() if not missing(sheet)]
+    if len(fitting) > 1:
+        raise InputError(f"{path} has such a table on the sheets {' and '.join(fitting)}. Put all rows on one sheet.")
+    if not fitting:
+        names = ", ".join(min(map(missing, best.values()), key=len))
+        raise InputError(f"{path} has no column for {names}. Add a header row that names {required}.")
+    return best[fitting[0]]
 
 
-def _find_header(
-    path: Path | str, text: str, spellings: Mapping[str, list[str]], optional: Sequence[str]
-) -> tuple[str, int, list[str]]:
-    """The separator, line index and titles of the line that names the most columns."""
-    candidates = [
-        (separator, index, [_plain(cell) for cell in next(csv.reader([line[:65536]], delimiter=separator))])
-        for index, line in enumerate(islice(io.StringIO(text), MAX_TITLE_ROWS + 1))
+def _workbook_readings(path: Path) -> dict[str, list[Sheet]]:
+    """For each sheet, the table that it would be with each of its first rows as the header."""
+    return {
+        name: [
+            Sheet([title.strip() for title in row], islice(enumerate(rows, start=1), at + 1, None))
+            for at, row in enumerate(rows[: MAX_TITLE_ROWS + 1])
+        ]
+        for name, rows in read_sheets(path).items()
+    }
+
+
+def _text_readings(path: Path) -> list[Sheet]:
+    """The table that the file would be with each of its first lines as the header, and each separator."""
+    text = read_text(path)
+    return [
+        Sheet(
+            [title.strip() for title in next(csv.reader([line[:65536]], delimiter=separator, skipinitialspace=True))],
+            _lines(path, text, at + 1, separator),
+            separator,
+        )
+        for at, line in enumerate(islice(io.StringIO(text[: 2**20]), MAX_TITLE_ROWS + 1))
+        if line.strip()
         for separator in SEPARATORS
     ]
-    if not text.strip():
-        raise InputError(f"{path} is empty. It needs a header with the columns {', '.join(spellings)}.")
 
-    def absent(header: list[str]) -> list[str]:
-        return [name for name, words in spellings.items() if not set(words) & set(header)]
 
-    def missing(header: list[str]) -> list[str]:
-        return [name for name in absent(header) if name not in optional]
-
-    best = min(candidates, key=lambda candidate: (len(missing(candidate[2])), len(absent(candidate[2]))))
-    if names := missing(best[2]):
-        raise InputError(
-            f"{path} has no column for {', '.join(names)}. Add a header row that names "
-            f"{', '.join(name for name in spellings if name not in optional)}, separated by commas, semicolons or tabs."
-        )
-    return best
+def _lines(path: Path, text: str, skipped: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+    below_header = islice(io.StringIO(text), skipped, None)
+    reader = csv.reader(below_header, delimiter=separator, strict=True, skipinitialspace=True)
+    line = skipped + 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: {error}. Look for an unmatched double quote there.") from error
 
 
 def _place(path: Path | str, header: list[str], words: list[str]) -> int | None:

@@ -12,6 +12,13 @@ from glve_cedt.components.text.labeller.lexicon import Lexicon
 from glve_cedt.infra.storage.files import digest
 
 OUTCOMES = ("matched", "missed", "invented")
+# A study is shown in the first group that fits it.
+GROUPS = {
+    "missed": "Studies with a missed finding",
+    "invented": "Studies with an invented finding",
+    "matched": "Studies with all findings matched",
+    "normal": "Studies with no finding in either report",
+}
 
 
 class Passage(NamedTuple):
@@ -33,6 +40,10 @@ class Agreement:
         groups = zip(OUTCOMES, (ours & theirs, theirs - ours, ours - theirs), strict=True)
         return cls({finding: outcome for outcome, findings in groups for finding in sorted(findings)}, lexicon)
 
+    @property
+    def group(self) -> str:
+        return next((group for group in GROUPS if group in self.outcomes.values()), "normal")
+
     def passages(self, text: str) -> list[Passage]:
         """One of the two reports, cut at its stated findings. Where mentions overlap, an error shows over a match."""
         owners = [""] * len(text)
@@ -48,14 +59,11 @@ class Agreement:
 def choose_gallery(
     predictions: Mapping[str, str], studies: Sequence[Study], count: int, lexicon: Lexicon | None = None
 ) -> list[str]:
-    """Ids taken in turn from studies with a matched, a missed, an invented and no finding.
+    """Ids taken in turn from each of GROUPS.
 
-    Within each kind the order is a hash of the id, so that nothing is picked for looking good.
+    Within each the order is a hash of the id, so that nothing is picked for looking good.
     """
-    kinds: dict[str, list[str]] = {kind: [] for kind in (*OUTCOMES, "normal")}
+    groups: dict[str, list[str]] = {group: [] for group in GROUPS}
     for study in sorted((study for study in studies if study.id in predictions), key=lambda study: digest(study.id)):
-        outcomes = Agreement.of(predictions[study.id], study.report, lexicon).outcomes
-        for kind in set(outcomes.values()) or {"normal"}:
-            kinds[kind].append(study.id)
-    in_turn = (id for turn in zip_longest(*kinds.values()) for id in turn if id is not None)
-    return list(dict.fromkeys(in_turn))[:count]
+        groups[Agreement.of(predictions[study.id], study.report, lexicon).group].append(study.id)
+    return [id for turn in zip_longest(*groups.values()) for id in turn if id is not None][:count]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 
 import numpy as np
 
@@ -15,6 +16,7 @@ Curves = Mapping[str, Sequence[float]]  # train_loss, val_loss, val_bleu_4, ...:
 class SeedResult:
     evaluation: Evaluation
     curves: Curves = field(default_factory=dict)
+    validation: Mapping[str, float] = field(default_factory=dict)  # the finished reports' scores
     val_loss: float | None = None  # of the best epoch, with each study's own images
     val_loss_shuffled: float | None = None  # the same with other studies' images
     level_weights: Sequence[Sequence[float]] | None = None  # [decoder layer][α, β, γ]; None for a last-level decoder
@@ -60,7 +62,15 @@ class Pretraining:
 
 
 @dataclass(frozen=True)
+class Origin:
+    version: str
+    run_id: str
+    written: date
+
+
+@dataclass(frozen=True)
 class RunPage:
+    origin: Origin
     title: str
     variant: str
     preset: str

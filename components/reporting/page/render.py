@@ -10,12 +10,17 @@ from glve_cedt.components.evaluation.metrics.clinical import MACRO_MIN_SUPPORT
 from glve_cedt.components.evaluation.verdict import headline
 from glve_cedt.components.reporting import terminal
 from glve_cedt.components.reporting.page.figures import curve_plot, pictures
-from glve_cedt.components.reporting.page.gallery import Agreement
+from glve_cedt.components.reporting.page.gallery import GROUPS, Agreement
 from glve_cedt.components.reporting.page.records import Curves, Pretraining, RunPage
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 
 TEMPLATE = Path(__file__).with_name("page.html")
-CURVE_TITLES = {"train_loss": "Training loss", "val_loss": "Validation loss", "val_bleu_4": "Validation BLEU-4"}
+CURVE_TITLES = {
+    "train_loss": "Training loss",
+    "val_loss": "Validation loss",
+    "val_bleu_4": "BLEU-4 of the drafts, on validation",
+}
+SPLIT_NAMES = {"val": "validation"}
 
 
 def render_page(page: RunPage, lexicon: Lexicon | None = None) -> str:
@@ -36,6 +41,8 @@ def render_page(page: RunPage, lexicon: Lexicon | None = None) -> str:
         pretraining_plots=_plots({"": page.pretraining.curves}) if page.pretraining else {},
         mean_auroc=_mean_auroc(page.pretraining),
         gallery=[(item, Agreement.of(item.generated, item.reference, lexicon)) for item in page.gallery],
+        groups=GROUPS,
+        split=SPLIT_NAMES.get(page.split, page.split),
         pictures=pictures,
         labels=terminal.LABELS,
         number=terminal.number,

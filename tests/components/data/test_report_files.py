@@ -13,6 +13,8 @@ REPORTS = {"7": "Clear, no edema.", "b": ""}
 FORMS = {
     "plain.csv": 'id,report\n7,"Clear, no edema."\nb,\n',
     "sheet.csv": "\ufeffMy results\r\n\r\nReport;DICOM ID\r\nClear, no edema.;7\r\n;\r\n;b\r\n",
+    "accession.csv": 'Accession,Report\n7.0,"Clear, no edema."\nb,#N/A\n',
+    "missing.json": '{"7": "Clear, no edema.", "b": "NA"}',
     "both.tsv": "id\treport\tprediction\n7\ttruth\tClear, no edema.\nb\ttruth\t\n",
     "mapping.json": '{"7": "Clear, no edema.", "b": null}',
     "coco.json": '{"7": ["Clear, no edema."], "b": [""]}',

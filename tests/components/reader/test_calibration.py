@@ -32,9 +32,9 @@ def test_a_finding_is_never_stated_from_views_that_dont_show_it():
     assert stated.tolist() == [[True, False, False], [False, False, False], [True, False, False]]
 
 
-def test_views_that_validation_lacks_take_the_thresholds_of_those_it_has():
-    frontal, _, both = thresholds(record(lateral=False), FindingSettings())
-    assert math.isfinite(both[0]) and both.equal(frontal)
+def test_views_that_validation_lacks_borrow_no_thresholds():
+    frontal, lateral, both = thresholds(record(lateral=False), FindingSettings())
+    assert math.isfinite(frontal[0]) and lateral.isnan().all() and both.isnan().all()
 
 
 def test_a_finding_that_no_study_has_gets_no_auroc():

@@ -2,6 +2,7 @@ import base64
 import io
 import shutil
 from dataclasses import replace
+from datetime import date
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from glve_cedt.components.reporting.page.records import (
     GalleryItem,
     GalleryView,
     LabelAuroc,
+    Origin,
     Pretraining,
     RunPage,
     SeedResult,
@@ -41,6 +43,7 @@ def run(scored, perfect, flawed):
     item = GalleryItem("s1<b>", views, "Cardiomegaly. A nodule. No edema.", f"Cardiomegaly. Pneumothorax. {MARKUP}")
     auroc = {"Cardiomegaly": LabelAuroc(0.812, 31), "Hernia": LabelAuroc(None, 0)}
     return RunPage(
+        origin=Origin("glve-cedt/3", "a1b2" * 8, date(2026, 1, 2)),
         title="A run",
         variant="glve-cedt",
         preset="tiny",
@@ -48,7 +51,10 @@ def run(scored, perfect, flawed):
         split="test",
         published_split=False,
         best_seed=0,
-        seeds={seed: SeedResult(one, curves, 1.5, 1.75, [[0.2, 0.3, 0.567]] * 2) for seed, one in evaluations.items()},
+        seeds={
+            seed: SeedResult(one, curves, {"bleu_4": 0.8261}, 1.5, 1.75, [[0.2, 0.3, 0.567]] * 2)
+            for seed, one in evaluations.items()
+        },
         summary=summarise(evaluations, 0),
         gallery=[item],
         pretraining=Pretraining(auroc, {"val_loss": [0.4, 0.3]}, BoxCoverage(40, 0.625, 0.45)),
@@ -83,8 +89,23 @@ def test_in_a_browser(run, tmp_path):
         assert (box["x"] - frame["x"], box["y"] - frame["y"], box["width"]) == pytest.approx(
             (frame["width"] / 4, frame["height"] / 2, frame["width"] / 2), abs=1
         )
+        assert page.inner_text("#origin") == f"Model glve-cedt/3 · MLflow run {'a1b2' * 8} · written on 2026-01-02"
+        for said in ("BLEU-4 of the drafts, on validation", "BLEU-4, validation", "0.8261", "BLEU-4, test"):
+            assert said in page.inner_text("#training")
+        best = run.seeds[0].evaluation
+        bound = best.margins["shuffled"]["clinical_micro_f1"].lower_bound
+        assert f"{bound:+.3f}" in page.inner_text("#verdict") and f"{bound:+.4f}" in page.inner_text("#scores")
+        heart = best.per_finding["cardiomegaly"]
+        table = [row.split("\t") for row in page.locator("#findings tr").all_inner_texts()]
+        assert table[1][table[0].index("Missed")] == str(heart.support - heart.matched) != "0"
+        assert "s1<b>" in page.inner_text("#missed + article")
+
         page.set_viewport_size({"width": 360, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert page.evaluate(
+            "[...document.querySelectorAll('.scroll')].every(box => box.scrollWidth <= box.clientWidth)"
+        )
+        assert page.locator("[data-label=Shuffled]").first.is_visible()
 
 
 def test_a_bare_run_says_what_it_lacks(run, scored):
@@ -109,7 +130,7 @@ def test_the_crop_and_the_heat_follow_the_spot():
 
 
 def test_the_gallery_takes_each_kind_in_turn():
-    kinds = {"matched": ("Edema.", "Edema."), "missed": ("Clear.", "Edema."), "invented": ("Edema.", "Clear.")}
+    kinds = {"missed": ("Clear.", "Edema."), "invented": ("Edema.", "Clear."), "matched": ("Edema.", "Edema.")}
     pairs = {f"normal{index}": ("Clear.", "Clear.") for index in range(50)}
     pairs |= {f"{kind}{index}": pair for kind, pair in kinds.items() for index in range(2)}
     studies = [Study(id, id, "test", (), reference) for id, (_, reference) in pairs.items()]

@@ -50,7 +50,7 @@ def test_every_form_of_an_image_gives_the_same_pixels(reporter, tmp_path):
         str(tmp_path / "image.png"),
         encoded(image),
         image.convert("RGBA"),
-        Image.fromarray(np.asarray(image).astype(np.uint16) * 16 + 1),
+        Image.fromarray(np.asarray(image).astype(np.uint16) * 16),
         on_its_side,
         Image.open(io.BytesIO(on_its_side)),
     ]
@@ -74,6 +74,27 @@ def test_of_two_frontal_images_the_second_is_said_to_be_unread(reporter, caplog)
 
 def test_a_lateral_image_alone_is_read_as_one(reporter):
     assert [seen.view for seen in reporter.read(phantom("lateral")).views] == ["lateral"]
+
+
+def test_a_stated_view_wins_with_a_warning_where_the_pixels_disagree(reporter):
+    prediction = reporter.read(lateral=phantom("frontal"))
+    assert [seen.view for seen in prediction.views] == ["lateral"]
+    assert prediction.warnings == [
+        "The first image is stated to be lateral and was read so, but it looks like a frontal view."
+    ]
+
+
+def test_a_blank_image_is_not_called_normal_in_silence(reporter):
+    assert "is blank" in reporter.read(frontal=Image.new("L", (64, 64))).warnings[0]
+
+
+def test_views_that_were_not_validated_state_nothing_and_spoil_nothing(small_model):
+    reporter = glve_cedt.load(small_model.exported)
+    reporter.model.reader.thresholds[1:] = float("nan")
+    frontal, lateral = phantom("frontal", "cardiomegaly"), phantom("lateral", "cardiomegaly")
+    alone, both = reporter.read(lateral), reporter.read(frontal, lateral)
+    assert "no_finding" in alone.findings and "not validated on lateral studies" in alone.warnings[0]
+    assert both.findings["cardiomegaly"] == "present" and "from the frontal view alone" in both.warnings[0]
 
 
 def test_a_model_without_a_local_cnn_has_no_crop(reporter, tmp_path):

@@ -46,8 +46,9 @@ def png(view, *findings):
     return file.getvalue()
 
 
-def dicom(image):
+def dicom(image, **fields):
     file, data = io.BytesIO(), Dataset()
+    data.update(fields)
     data.PatientName, data.SOPClassUID = "Private^Name", SecondaryCaptureImageStorage
     data.set_pixel_data(255 - np.asarray(image), "MONOCHROME1", 8)
     data.save_as(file, enforce_file_format=True)
@@ -77,7 +78,7 @@ def reporter(model):
 
 @pytest.fixture(scope="module")
 def url(model, tmp_path_factory):
-    """The server can write no large file. At the end it must stop cleanly, having logged and kept nothing."""
+    """The server can write no large file. It must stop in spite of a stalled upload, having logged and kept nothing."""
 
     def restrict():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2**19, 2**19))
@@ -89,9 +90,13 @@ def url(model, tmp_path_factory):
         command, cwd=home, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, preexec_fn=restrict
     ) as server:
         try:
-            yield next(found[0] for line in server.stdout if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
+            url = next(found[0] for line in server.stdout if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
+            stalled = HTTPConnection(urlsplit(url).netloc, timeout=60)
+            stalled.request("POST", "/predict", part("frontal"), MULTIPART | {"Content-Length": "5000"})
+            yield url
+            requests.get(f"{url}/health", proxies={"http": ""})
             os.kill(server.pid, signal.SIGINT)
-            assert server.communicate(timeout=60)[0] == ""
+            assert re.fullmatch(r".*Cancel 1 running task.*\n", server.communicate(timeout=60)[0])
             assert server.returncode == 0
             assert list(home.iterdir()) == []
         finally:
@@ -105,7 +110,7 @@ def test_health_names_the_version(url, reporter):
 
 @pytest.mark.parametrize("images", [(FRONTAL, LATERAL), (LATERAL, FRONTAL), (FRONTAL,)], ids=["both", "swapped", "one"])
 def test_the_answer_is_that_of_the_python_interface(url, reporter, images):
-    files = dict(zip(("frontal", "lateral"), images, strict=False))
+    files = dict(zip(("image1", "image2"), images, strict=False))
     answer, prediction = post(url, files=files).json(), reporter.read(*images)
 
     assert (answer["report"], answer["findings"], answer["model"]) == (
@@ -134,9 +139,22 @@ def test_eight_clients_at_once_get_their_own_reports(url, reporter):
 
 
 def test_an_unread_image_is_said(url):
-    answer = post(url, files={"lateral": png("frontal"), "frontal": FRONTAL}).json()
+    answer = post(url, files={"image1": png("frontal"), "frontal": FRONTAL}).json()
     assert [view["source"] for view in answer["views"]] == ["frontal"]
     assert answer["warnings"] == ["Both images look like frontal views, so only the first was read."]
+
+
+@pytest.mark.parametrize(
+    ("files", "warnings"),
+    [
+        ({"lateral": LATERAL}, 0),
+        ({"lateral": FRONTAL}, 1),
+        ({"image1": dicom(phantom("frontal"), ViewPosition="LL")}, 1),
+    ],
+)
+def test_a_field_or_a_header_states_the_view(url, files, warnings):
+    answer = post(url, files=files).json()
+    assert ([view["view"] for view in answer["views"]], len(answer["warnings"])) == (["lateral"], warnings)
 
 
 def test_a_large_dicom_file_is_read_without_the_disk(url, reporter):
@@ -152,7 +170,8 @@ def test_a_large_dicom_file_is_read_without_the_disk(url, reporter):
         ({"files": {"frontal": b"private text"}}, 422, "The frontal file is not an image"),
         ({"files": {"frontal": FRONTAL, "lateral": LATERAL[:500]}}, 422, "The lateral file is damaged"),
         ({"files": {"frontal": FRONTAL, "lateral": b""}}, 422, "The lateral file is not an image"),
-        ({"files": {"lateral": LATERAL}}, 422, "no frontal image"),
+        ({"files": {"frontal": (None, "")}}, 422, "no image"),
+        ({"files": {"frontal": FRONTAL, "lateral": LATERAL, "image1": FRONTAL}}, 422, "3 were given"),
         ({"files": {"frontal": FRONTAL, "Lateral": LATERAL}}, 422, "unknown or repeated field"),
         ({"files": [("frontal", FRONTAL), ("frontal", LATERAL)]}, 422, "unknown or repeated field"),
         ({"files": {"frontal": (None, "private.png")}}, 422, "holds text and not a file"),
@@ -249,11 +268,35 @@ def test_dropped_files_on_a_narrow_page(page, reporter):
     assert captions == ["Frontal view and its crop: front.png", "Lateral view and its crop: side.png"]
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
-    page.evaluate(DROP, ["[for=frontal]", [["other.png", list(png("frontal"))]]])
+    for notice in ("not a medical device", "Synthetic model"):
+        expect(page.locator("#result").get_by_text(notice)).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("way", ["choose", "body", "[for=frontal]"])
+@pytest.mark.parametrize("first", [[FRONTAL], [FRONTAL, LATERAL]], ids=["one", "two"])
+def test_a_second_study_starts_clean(page, reporter, first, way):
+    page.evaluate(DROP, ["body", [["first.png", list(image)] for image in first]])
+    page.click("form > button")
+    shown_report(page)
+    if way == "choose":
+        page.set_input_files("#frontal", {"name": "second.png", "mimeType": "image/png", "buffer": png("frontal")})
+    else:
+        page.evaluate(DROP, [way, [["second.png", list(png("frontal"))]]])
     expect(page.locator("#result")).to_be_hidden()
     page.click("form > button")
     assert shown_report(page) == reporter.report(png("frontal"))
-    assert "only the first was read" in page.inner_text("#warnings")
+    assert page.locator("figcaption").all_inner_texts() == ["Frontal view and its crop: second.png"]
+    assert "The report states no abnormality" in page.inner_text("#findings")
+    assert "No finding" not in page.inner_text("#findings")
+
+
+@pytest.mark.parametrize("place", ["body", "[for=lateral]"])
+def test_the_page_reads_a_lateral_alone(page, place):
+    page.evaluate(DROP, [place, [["side.png", list(LATERAL)]]])
+    page.click("form > button")
+    shown_report(page)
+    assert page.inner_text("figcaption") == "Lateral view and its crop: side.png"
+    assert "side.png" in page.inner_text("[for=lateral]") and page.inner_text("#warnings") == ""
 
 
 def test_the_page_shows_an_image_that_has_no_crop(page, url):
@@ -268,10 +311,10 @@ def test_the_page_shows_an_image_that_has_no_crop(page, url):
 
 def test_the_page_says_what_is_wrong(page):
     page.click("form > button")
-    assert page.inner_text("#error") == "Add a frontal image first."
+    assert page.inner_text("#error") == "Add an image first."
     page.evaluate(DROP, ["body", [["notes.txt", list(b"text")]]])
     page.click("form > button")
-    expect(page.locator("#error")).to_contain_text("The frontal file is not an image", timeout=30_000)
+    expect(page.locator("#error")).to_contain_text("file is not an image", timeout=30_000)
     page.get_by_label("Remove the frontal image").click()
     assert page.inner_text("#error") == ""
     assert "notes.txt" not in page.inner_text("form")

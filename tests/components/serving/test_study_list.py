@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from glve_cedt.components.data.parsed import ImageFile
 from glve_cedt.components.serving.study_list import read_study_list
 from glve_cedt.infra.errors import InputError
 
@@ -33,15 +34,22 @@ def read(folder, text):
     ],
 )
 def test_paths_are_relative_to_the_table_however_it_is_saved(folder, text):
-    a, b, c = (folder / "images" / f"{name}.png" for name in "abc")
-    assert read(folder, text) == {"007": [a, b], "2": [c]}
+    a, b, c = (str(folder / "images" / f"{name}.png") for name in "abc")
+    assert read(folder, text) == {
+        "007": [ImageFile(a, "frontal"), ImageFile(b, "lateral")],
+        "2": [ImageFile(c, "frontal")],
+    }
+
+
+def test_a_table_may_have_laterals_alone(folder):
+    assert read(folder, "accession,lat\n1,images/a.png") == {"1": [ImageFile(str(folder / "images/a.png"), "lateral")]}
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("id,frontal\n", "no studies"),
-        ("id,lateral\n1,images/a.png\n", "no column for frontal"),
+        ("id,note\n1,images/a.png\n", "no column for images"),
         ("id,frontal\n1,images/a.png\n1,images/b.png\n", "id 1 twice"),
         ("id,frontal\n,images/a.png\n", "without an id"),
         ("id,frontal\n1,\n", "study 1: .* 0 were given"),

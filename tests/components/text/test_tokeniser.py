@@ -31,6 +31,6 @@ def test_any_text_becomes_words_that_end_in_one_full_stop(text):
 
 
 def test_rare_words_are_unknown_and_long_reports_are_cut():
-    vocabulary = Vocabulary.of(["Clear lungs.", "Clear fields."], min_count=2)
+    vocabulary = Vocabulary.of([["Clear lungs.", "Lungs."], ["Clear fields."]], min_count=2)
     assert vocabulary.words == (".", "clear")
     assert vocabulary.encode("Clear lungs. Clear.", max_tokens=3) == [START, 5, UNKNOWN, 4, END]

@@ -4,7 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from glve_cedt.components.text.labeller.facts import WHOLE
 from glve_cedt.components.text.labeller.labels import asserted
+from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.components.text.protocols import words
 from glve_cedt.components.text.sentences import repeats_itself, sentences
 from glve_cedt.components.text.tokeniser import Vocabulary
@@ -28,7 +30,7 @@ SEEN = ["cardiomegaly", "lung_opacity", "pleural_effusion"]
 @pytest.fixture(scope="module")
 def editor():
     bank = PhraseBank(
-        common_phrases([*map(words, REPORTS)], 1), REPORTS, FILLERS, ["Moderate cardiomegaly.", EFFUSION], (18, 4)
+        common_phrases([[*map(words, REPORTS)]], 1), REPORTS, FILLERS, ["Moderate cardiomegaly.", EFFUSION], (18, 4)
     )
     return Editor(replace(bank, normal_report=Editor(bank).best_normal_report(19)))
 
@@ -53,8 +55,8 @@ def test_a_sentence_that_no_real_report_has_is_replaced(editor):
     assert PLAIN["pleural_effusion"] in report and "small" not in report
 
 
-def test_a_rare_phrase_is_not_stored():
-    assert {gram for gram, _ in common_phrases([["a", "b"], ["a", "c"]], min_count=2)} == {("a",)}
+def test_one_patients_phrase_is_not_stored():
+    assert {gram for gram, _ in common_phrases([[["a", "b"]] * 3, [["a", "c"]]], min_patients=2)} == {("a",)}
 
 
 def test_a_finding_that_the_draft_misses_gets_a_sentence_that_needs_no_earlier_study(editor):
@@ -62,10 +64,16 @@ def test_a_finding_that_the_draft_misses_gets_a_sentence_that_needs_no_earlier_s
     assert PLAIN["lung_opacity"] in report and "clear" not in report and "XXXX" not in report
 
 
-@pytest.mark.parametrize("finding", PLAIN)
-def test_a_plain_sentence_states_its_finding_alone(finding):
+SUBJECTS = {name for meaning in load_lexicon().meanings.values() for name in meaning.findings | meaning.anatomy} - {
+    WHOLE
+}
+
+
+@pytest.mark.parametrize("finding", sorted(SUBJECTS))
+def test_whatever_a_reader_can_learn_has_a_plain_sentence_that_reaches_the_report(editor, finding):
     [sentence] = sentences(PLAIN[finding])
     assert sentence.asserts == {finding} and sentence.fits({finding})
+    assert asserted(editor.edit(USUAL, frozenset({finding}), 1)) == {finding}
 
 
 def test_more_expected_findings_make_a_longer_report(editor):
@@ -84,5 +92,5 @@ def test_the_draft_stays_where_the_phrase_bank_has_nothing_to_say():
 
 
 def test_a_phrase_bank_is_stored_as_the_models_own_tokens(editor):
-    vocabulary = Vocabulary.of([*REPORTS, *editor.bank.finding_sentences], min_count=1)
+    vocabulary = Vocabulary.of([[*REPORTS, *editor.bank.finding_sentences]], min_count=1)
     assert PhraseBank.from_json(editor.bank.to_json(vocabulary), vocabulary) == editor.bank

@@ -37,7 +37,7 @@ def test_a_table_of_studies_with_an_exported_folder_and_no_registry(glve, small_
         "twice": ["other.png", "front.png"],
     }
     table = images / "studies.csv"
-    table.write_text("\n".join(["id,frontal,lateral", *(",".join([id, *files]) for id, files in studies.items())]))
+    table.write_text("\n".join(["id,image 1,image 2", *(",".join([id, *files]) for id, files in studies.items())]))
     done = glve(
         "predict", "--studies", table, "--model", small_model.exported, "--json", home=tmp_path / "none", cwd=tmp_path
     )
@@ -67,3 +67,10 @@ def test_bad_input_is_one_message(glve, images, tmp_path, arguments, cause):
     done = glve("predict", *arguments, home=tmp_path, cwd=images, status=2)
     assert cause in done.stderr
     assert done.stdout == ""
+
+
+def test_a_column_or_an_option_states_the_view(glve_here, small_model, images):
+    (images / "stated.csv").write_text("id,frontal,lateral\na,NA,front.png")
+    for arguments in (["--studies=stated.csv"], ["--lateral=front.png"]):
+        done = glve_here("predict", *arguments, "--json", home=small_model.home, cwd=images)
+        assert '"view": "lateral"' in done.stdout and "front.png is stated to be lateral" in done.stderr

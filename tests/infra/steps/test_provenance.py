@@ -96,7 +96,15 @@ def test_another_version_of_a_library_reruns_the_steps_whose_numbers_it_decides(
 
 
 def test_each_library_that_a_step_imports_is_known_to_decide_its_numbers_or_not():
-    only_move_data = {"filelock", "huggingface_hub", "pyarrow", "yaml"}
+    only_move_data = {
+        "charset_normalizer",
+        "filelock",
+        "huggingface_hub",
+        "pyarrow",
+        "python_calamine",
+        "safetensors",
+        "yaml",
+    }
     modules = imported_modules(*STEPS.values())
     imports = (module.imports for name, module in modules.items() if not name.startswith("glve_cedt.infra"))
     libraries = {name.partition(".")[0] for names in imports for name in names} - sys.stdlib_module_names

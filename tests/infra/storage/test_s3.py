@@ -1,8 +1,12 @@
 import socket
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
+from urllib.parse import parse_qs, urlsplit
 
 import boto3
 import pytest
+import requests
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.s3.models import s3_backends
 
@@ -74,12 +78,50 @@ def test_wrong_addresses_get_one_message(bucket, workspace):
             s3.local_copy(uri, workspace)
 
 
-def test_a_server_that_is_away_is_retried_and_then_reported(bucket, monkeypatch, caplog):
-    caplog.set_level("DEBUG", "botocore.retries")
+def test_a_server_that_is_away_is_tried_for_half_a_minute_and_then_reported(bucket, monkeypatch):
+    pauses = []
+    monkeypatch.setattr("botocore.endpoint.time.sleep", pauses.append)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
-        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "2")
         with pytest.raises(GlveError, match="couldn't be reached"):
             s3.list_objects(bucket)
-    assert "Retry needed" in caplog.text
+    assert 30 <= sum(pauses) <= 40
+
+
+def test_folder_markers_without_a_slash_are_folders(bucket, put, workspace):
+    put("data/iu")
+    assert s3.local_copy(f"{bucket}/data/iu", workspace).is_file()
+    for key in ("data", "data/iu/images", "data/iu/images/a.png"):
+        put(key)
+    folder = s3.local_copy(f"{bucket}/data/iu", workspace)
+    assert [path.name for path in folder.rglob("*") if path.is_file()] == ["a.png"]
+
+
+def test_rights_below_a_folder_are_enough(bucket, put, workspace, s3_endpoint, monkeypatch):
+    """moto doesn't check a listing's prefix, so a proxy in front of it refuses as S3 does."""
+    for key in ("data/iu/a.png", "data/other/b.png"):
+        put(key, "image")
+
+    class Guard(BaseHTTPRequestHandler):
+        def do_GET(self):
+            address = urlsplit(self.path)
+            key = parse_qs(address.query).get("prefix", [address.path[1:].partition("/")[2]])[0]
+            answer = requests.request(self.command, s3_endpoint + self.path, headers=self.headers, proxies={"http": ""})
+            allowed = key.startswith("data/iu/") and answer.status_code != 404
+            self.send_response(answer.status_code if allowed else 403)
+            for name in ("Content-Length", "ETag") if allowed else ():
+                self.send_header(name, answer.headers.get(name))
+            self.end_headers()
+            self.wfile.write(answer.content if allowed else b"")
+
+        do_HEAD = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Guard) as proxy:
+        Thread(target=proxy.serve_forever, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.server_port}")
+        assert (s3.local_copy(f"{bucket}/data/iu", workspace) / "a.png").read_text() == "image"
+        assert not s3.exists(f"{bucket}/data/iu/missing.png")
+        with pytest.raises(InputError, match="was denied"):
+            s3.local_copy(f"{bucket}/data/other", workspace)
+        proxy.shutdown()

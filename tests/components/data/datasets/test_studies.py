@@ -77,3 +77,33 @@ def test_moved_data_keeps_its_fingerprint_and_gets_its_new_paths(team, workspace
     after = ingest("studies", table.parent.rename(tmp_path / "moved") / table.name, workspace)
     assert after.fingerprint == before.fingerprint
     assert Path(read_studies(after)[0].images[0].uri).exists()
+
+
+def test_letter_case_makes_no_second_patient_and_moves_no_other(team, workspace):
+    alone = read_studies(ingest("studies", team("a,P01,f1.png,,Clear.", "b,q,f2.png,,Clear."), workspace))
+    both = read_studies(
+        ingest("studies", team("c,p01,f3.png,,Clear.", "a,P01,f1.png,,Clear.", "b,q,f2.png,,Clear."), workspace)
+    )
+    assert both[:2] == alone and (both[2].patient, both[2].split) == ("P01", alone[0].split)
+
+
+def test_a_cell_that_says_there_is_no_value_is_empty(team, workspace):
+    manifest = ingest(
+        "studies", team("a,1,f1.png,NA,Clear.,NA", "b,2,f2.png,,#N/A", "c,NULL,f3.png,,Clear."), workspace
+    )
+    assert (manifest.rows, manifest.excluded) == (1, {"empty report": 1, "no patient": 1})
+
+
+def test_ingestion_says_which_columns_it_used_and_warns_of_unread_images(team, workspace, caplog):
+    caplog.set_level("INFO")
+    table = team("a,1,f1.png,l1.png,f2.png,Clear.", header="Accession,MRN,PA,lat,oblique,Report")
+    [study] = read_studies(ingest("studies", table, workspace))
+    assert [image.view for image in study.images] == ["frontal", "lateral"]
+    assert "lat (as lateral). Ignored: oblique." in caplog.text and "column oblique names images" in caplog.text
+
+
+def test_a_view_column_wins_over_the_pixels_and_joins_a_studys_rows(team, workspace, caplog):
+    table = team("a,1,f1.png,LL,Clear.", "a,1,l1.png,AP,Clear.", header="id,patient,image,ViewPosition,report")
+    [study] = read_studies(ingest("studies", table, workspace))
+    assert [Path(image.uri).name for image in study.images] == ["l1.png", "f1.png"]
+    assert "f1.png is stated to be lateral" in caplog.text

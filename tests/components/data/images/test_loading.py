@@ -2,17 +2,19 @@ import io
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
-from pydicom import Dataset
+from PIL import Image, ImageOps
+from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
-from pydicom.uid import JPEG2000Lossless, SecondaryCaptureImageStorage
 
-from glve_cedt.components.data.images.loading import load_image, to_square
+from glve_cedt.components.data.datasets.phantoms import draw_phantom
+from glve_cedt.components.data.images.loading import load_image, load_radiograph, to_square
 from glve_cedt.components.data.ingest import ingest
+from glve_cedt.components.data.records import VIEWS
 from glve_cedt.infra.errors import InputError
 
 GREY = np.arange(256, dtype=np.uint8).reshape(16, 16).repeat(2, axis=1)
@@ -25,19 +27,42 @@ def encoded(image, form="PNG", **options):
     return buffer.getvalue()
 
 
-def dicom(values, photometric="MONOCHROME2", bits=None, jpeg2000=False, **fields):
+def dicom(values, photometric="MONOCHROME2", bits=None, syntax=None, preamble=True, **fields):
     data = Dataset()
-    data.SOPClassUID = SecondaryCaptureImageStorage
-    data.set_pixel_data(values, photometric, bits or values.itemsize * 8)
+    data.SOPClassUID = uid.SecondaryCaptureImageStorage
+    bits = bits or values.itemsize * 8
+    data.set_pixel_data(values, photometric, bits)
     data.update({"PatientName": "Secret^Name", "PatientID": "SECRET-1", **fields})
-    if jpeg2000:
-        data.PixelData = encapsulate([encoded(Image.fromarray(values), "JPEG2000", no_jp2=True)])
-        data.file_meta.TransferSyntaxUID = JPEG2000Lossless
+    for keyword in {"PixelPaddingValue", "PixelPaddingRangeLimit"} & fields.keys():
+        data[keyword].VR = "US"
+    if syntax:
+        data.PixelData = encapsulate([bytes(ENCODERS[syntax](values, bits))])
+        data.file_meta.TransferSyntaxUID = syntax
     buffer = io.BytesIO()
-    data.save_as(buffer, enforce_file_format=True)
+    if preamble:
+        data.save_as(buffer, enforce_file_format=True)
+    else:
+        del data.file_meta
+        data.save_as(buffer, implicit_vr=True)
     return buffer.getvalue()
 
 
+def look_up_table(entries, bits, packed=False):
+    table = Dataset()
+    table.add_new("LUTDescriptor", "US", [len(entries), 0, bits])
+    table.add_new("LUTData", "OW", np.array(entries, "u1" if packed else "<u2").tobytes())
+    return [table]
+
+
+ENCODERS = {
+    uid.JPEGLosslessSV1: lambda values, bits: imagecodecs.jpeg8_encode(values, lossless=True, bitspersample=bits),
+    uid.JPEGExtended12Bit: lambda values, bits: imagecodecs.jpeg8_encode(values, 100, bitspersample=bits),
+    uid.JPEGLSLossless: lambda values, bits: imagecodecs.jpegls_encode(values),
+    uid.JPEG2000Lossless: lambda values, bits: imagecodecs.jpeg2k_encode(values, codecformat="j2k", reversible=True),
+    uid.HTJ2KLossless: lambda values, bits: imagecodecs.htj2k_encode(values, reversible=True),
+    uid.MPEG2MPML: lambda values, bits: b"film",
+}
+TWELVE = (GREY / 255 * 4095).round().astype(np.uint16)
 COPIES = {
     **{mode: encoded(Image.fromarray(GREY).convert(mode)) for mode in ("L", "LA", "RGB", "RGBA", "P")},
     "16 bits by 257": encoded(Image.fromarray(WIDE * 257)),
@@ -46,7 +71,13 @@ COPIES = {
     "dicom": dicom(GREY),
     "dicom 16 bits": dicom(WIDE * 257),
     "dicom monochrome1": dicom(4095 - WIDE * 16, "MONOCHROME1", bits=12),
-    "dicom jpeg 2000": dicom(WIDE * 257, jpeg2000=True),
+    **{syntax.keyword: dicom(TWELVE, bits=12, syntax=syntax) for syntax in list(ENCODERS)[:-1]},
+    "dicom without a preamble": dicom(GREY)[132:],
+    "dicom without a header": dicom(TWELVE, preamble=False),
+    "dicom inverse": dicom(255 - GREY, PresentationLUTShape="INVERSE"),
+    "dicom monochrome1 and inverse": dicom(255 - GREY, "MONOCHROME1", PresentationLUTShape="INVERSE"),
+    "dicom long 8-bit table": dicom(WIDE * 16, VOILUTSequence=look_up_table(np.arange(4096) // 16, 8)),
+    "dicom packed table": dicom(WIDE * 16, VOILUTSequence=look_up_table(np.arange(4096) // 16, 8, packed=True)),
     "dicom rescale": dicom(1000 - WIDE * 2, RescaleSlope=-0.5, RescaleIntercept=500),
     "dicom rescale and windows": dicom(
         WIDE * 4 + 50, RescaleSlope=0.25, RescaleIntercept=-1012.5, WindowCenter=[-872, 0], WindowWidth=[256, 9]
@@ -59,6 +90,64 @@ def test_every_copy_gives_the_same_pixels(name):
     image = load_image(COPIES[name])
     assert image.mode == "L"
     np.testing.assert_array_equal(image, GREY)
+
+
+FILM = np.asarray(ImageOps.autocontrast(draw_phantom(np.random.default_rng(0), [], "frontal", 64)))
+CONTAINERS = {
+    "png": lambda values, bits: imagecodecs.png_encode(values),
+    "rgb png": lambda values, bits: imagecodecs.png_encode(np.dstack([values] * 3)),
+    "la png": lambda values, bits: imagecodecs.png_encode(np.dstack([values, np.full_like(values, 65535)])),
+    "tiff": lambda values, bits: encoded(Image.fromarray(values), "TIFF"),
+    "rgb tiff": lambda values, bits: imagecodecs.tiff_encode(np.dstack([values] * 3), photometric="rgb"),
+    "float tiff": lambda values, bits: encoded(Image.fromarray(values / np.float32(2**bits)), "TIFF"),
+    "white is zero": lambda values, bits: imagecodecs.tiff_encode(65535 - values, photometric="miniswhite"),
+    "rgb jpeg 2000": lambda values, bits: imagecodecs.jpeg2k_encode(np.dstack([values] * 3), reversible=True),
+    "dicom": lambda values, bits: dicom(values, bits=bits),
+    "signed dicom": lambda values, bits: dicom((values.astype(int) - 2 ** (bits - 1)).astype(np.int16), bits=bits),
+    "monochrome1": lambda values, bits: dicom(2**bits - 1 - values, "MONOCHROME1", bits=bits),
+    "jpeg-ls": lambda values, bits: dicom(values, bits=bits, syntax=uid.JPEGLSLossless),
+    "stale window": lambda values, bits: dicom(values, bits=bits, WindowCenter=-5000, WindowWidth=400),
+}
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@given(st.integers(10, 16), st.floats(0, 1), st.floats(0, 1), st.sampled_from(["", "hot pixel", "marker", "bars"]))
+def test_any_depth_and_range_gives_the_film_whatever_lies_far_outside_it(container, bits, width, offset, outlier):
+    top = 2**bits - 1
+    span = 300 + width * (top * (0.5 if outlier else 1) - 300)
+    low = 0.25 * top if outlier else offset * (top - span)
+    values = (low + FILM / 255 * span).round().astype(np.uint16)
+    extra = np.full((64, 24), values[32, 32])
+    extra[{"": np.s_[:0], "hot pixel": np.s_[0, 0], "marker": np.s_[:9], "bars": np.s_[:]}[outlier]] = top * (
+        outlier != "bars"
+    )
+    loaded = np.asarray(load_image(CONTAINERS[container](np.hstack([values, extra]), bits)), int)
+    assert np.abs(loaded[:, :64] - FILM).max() <= 1
+
+
+def test_padding_is_black_and_sets_no_grey_level():
+    padding = np.arange(4100, 4132, dtype=np.uint16)[None].repeat(8, axis=0)
+    loaded = load_image(dicom(np.vstack([TWELVE, padding]), PixelPaddingValue=4131, PixelPaddingRangeLimit=4100))
+    np.testing.assert_array_equal(loaded, np.vstack([GREY, 0 * padding]))
+
+
+@pytest.mark.parametrize(("centre", "width"), [(20000, 4000), (5800, 4000), (32768, 65536)])
+def test_a_window_that_misses_the_pixels_is_ignored_with_a_warning(centre, width):
+    radiograph = load_radiograph(dicom(TWELVE, WindowCenter=centre, WindowWidth=width))
+    np.testing.assert_array_equal(radiograph.image, GREY)
+    assert "window was ignored" in radiograph.warnings[0]
+
+
+def test_the_misread_files_load_as_the_film_that_they_were_made_from(shared_data):
+    def pixels(name):
+        return np.asarray(load_image(shared_data / "misread" / name), float)
+
+    for name in ("mono2-inverse", "nopreamble", "jpeg12", "jpeg-lossless", "jpeg-ls"):
+        assert np.abs(pixels(f"{name}.dcm") - pixels("plain.png")).max() <= 3, name
+    for name in ("14bit-narrow-nowin", "signed-nowin", "hot-pixel-nowin", "window-stale"):
+        assert np.abs(pixels(f"{name}.dcm") - pixels("15bit-nowin.dcm")).mean() < 0.5, name
+    assert pixels("15bit-nowin.dcm").std() > pixels("plain.png").std()
+    assert [load_radiograph(shared_data / f"misread/side64-{tag}.dcm").view for tag in ("PA", "LL")] == list(VIEWS)
 
 
 def test_a_dark_16_bit_image_is_not_brightened():
@@ -101,7 +190,16 @@ def test_too_many_pixels_are_refused_from_the_header(side):
             load_image(data, "huge")
 
 
-@pytest.mark.parametrize(("data", "cause"), [(b"<html>", "not an image"), (COPIES["RGB"][:70], "damaged")])
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"<html>", "not an image"),
+        (COPIES["RGB"][:70], "damaged"),
+        (COPIES["JPEGLosslessSV1"][:-40], "damaged"),
+        (dicom(GREY, syntax=uid.MPEG2MPML), "compressed as MPEG2"),
+    ],
+    ids=range(4),
+)
 def test_bad_files_are_named(data, cause):
     with pytest.raises(InputError, match=f"scan is {cause}"):
         load_image(data, "scan")

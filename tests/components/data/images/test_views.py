@@ -5,34 +5,59 @@ from PIL import ImageOps
 from glve_cedt.components.data.datasets.iu_reports import read_annotation, study_number
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom
 from glve_cedt.components.data.images.loading import load_image
-from glve_cedt.components.data.images.views import choose_views, order_views
+from glve_cedt.components.data.images.view_classifier import lateral_odds, thumbnail
+from glve_cedt.components.data.images.views import DOUBT, Clues, choose_views, view_named
 from glve_cedt.components.data.sources.tables import read_table
 
 
+def odds(image, bars=0):
+    return lateral_odds(thumbnail(ImageOps.expand(image, (bars, 0))))
+
+
 @pytest.mark.parametrize("findings", [(), PHANTOM_FINDINGS, *((name,) for name in PHANTOM_FINDINGS)])
-def test_phantoms_are_ordered_however_they_come(findings):
+def test_phantoms_are_told_apart_in_a_mirror_and_between_bars(findings):
     rng = np.random.default_rng(3)
     frontal, lateral = (draw_phantom(rng, findings, view, 64) for view in ("frontal", "lateral"))
-    assert order_views([lateral, frontal]) == order_views([frontal, lateral]) == (frontal, lateral)
-    assert order_views([frontal]) == order_views([frontal, frontal]) == (frontal, None)
-    assert order_views([ImageOps.mirror(lateral)])[0] is None
+    assert max(odds(frontal), odds(frontal, bars=32)) < -DOUBT
+    assert min(odds(lateral), odds(ImageOps.mirror(lateral), bars=32)) > DOUBT
 
 
 @pytest.mark.parametrize(
-    ("odds", "places"),
-    [([], (None, None)), ([9, 1], (1, 0)), ([-1, -9], (1, 0)), ([8, 9], (None, 0)), ([7, -5, -9], (1, 0))],
+    ("images", "frontal", "lateral", "warning"),
+    [
+        ([(8,), (9,)], None, 0, ""),
+        ([(7,), (-5,), (-9,)], 1, 0, ""),
+        ([(9,), (1,)], 1, 0, "unsure guess"),
+        ([(-1,), (-9,)], 1, 0, "unsure guess"),
+        ([(1, "frontal")], 0, None, ""),
+        ([(-1, "", "lateral"), (2,)], 1, 0, "unsure guess"),
+        ([(-9,), (-5, "frontal")], 1, None, ""),
+        ([(9, "frontal")], 0, None, "looks like a lateral"),
+        ([(9, "frontal", "lateral")], None, 0, "header says lateral"),
+    ],
 )
-def test_a_doubtful_image_takes_the_view_that_the_study_lacks(odds, places):
-    assert choose_views(odds) == places
+def test_a_stated_view_wins_and_a_doubtful_image_takes_the_one_that_is_lacking(images, frontal, lateral, warning):
+    choice = choose_views([Clues("It", *image) for image in images])
+    assert (choice.positions.get("frontal"), choice.positions.get("lateral")) == (frontal, lateral)
+    assert [warning in text for text in choice.warnings] == [True] * bool(warning)
 
 
-def test_real_validation_images_are_98_percent_right(shared_data):
+def test_views_are_known_by_their_usual_names():
+    assert set(map(view_named, ["PA", "ap", "AP AXIAL", "POSTERO_ANTERIOR", "antero-posterior"])) == {"frontal"}
+    assert set(map(view_named, ["LL", "RL", "Lat", "L", "left lateral", "XTABLE LATERAL"])) == {"lateral"}
+    assert set(map(view_named, ["", "None", "LAO", "PA and lateral", "left lateral decubitus"])) == {""}
+
+
+@pytest.mark.parametrize("bars", [0, 64])
+def test_real_films_of_three_hospitals_are_told_apart(shared_data, bars):
     folder = shared_data / "iu-xray"
     wanted = {number for number, entry in read_annotation(folder / "annotation.json").items() if entry.split == "val"}
-    right = []
+    films = {"Frontal": [], "Lateral": [], "children": [*shared_data.glob("guangzhou/images/*")]}
+    films["nih"] = sorted(shared_data.glob("chestxray14/images/*"))[::10]
     for row in read_table(folder / "indiana_projections.csv", {"filename": (), "projection": ()}):
         path = folder / "NLMCXR_png" / f"CXR{row['filename'].replace('.dcm.png', '.jpg')}"
         if study_number(row["filename"]) in wanted and path.exists():
-            right.append((order_views([load_image(path)])[0] is None) == (row["projection"] == "Lateral"))
-    assert len(right) > 590
-    assert np.mean(right) >= 0.98
+            films[row["projection"]].append(path)
+    called_lateral = {name: np.mean([odds(load_image(path), bars) > 0 for path in films[name]]) for name in films}
+    assert called_lateral.pop("Lateral") >= 0.97
+    assert max(called_lateral.values()) < 0.02

@@ -1,0 +1,46 @@
+"""Telling a frontal radiograph from a lateral one, with a CNN so small that NumPy runs it.
+
+benchmarks/views.py fits the weights, which lie beside this file, and measures them.
+"""
+
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from PIL import Image
+from safetensors.numpy import load_file
+
+WEIGHTS = Path(__file__).with_suffix(".safetensors")
+SIZE = 32
+WIDTHS = (16, 24, 32)  # of the convolutions, each 3 × 3 with a stride of 2
+TRIM_SIZE = 96
+BORDER_RANGE = 12  # grey levels within which a row or column counts as blank
+
+
+def thumbnail(image: Image.Image) -> np.ndarray:
+    """[SIZE, SIZE] from 0 to 1, without blank borders: exports pad a film to the shape of a screen."""
+    small = image.resize((TRIM_SIZE, TRIM_SIZE), Image.Resampling.BOX)
+    columns, rows = (np.flatnonzero(np.ptp(np.asarray(small), axis=axis) > BORDER_RANGE) for axis in (0, 1))
+    box = (columns[0], rows[0], columns[-1] + 1, rows[-1] + 1) if len(columns) and len(rows) else None
+    return np.asarray(small.resize((SIZE, SIZE), Image.Resampling.BOX, box), np.float32) / 255
+
+
+def standardised(thumbnail: np.ndarray) -> np.ndarray:
+    return (thumbnail - thumbnail.mean()) / (thumbnail.std() + 1e-3)
+
+
+def lateral_odds(thumbnail: np.ndarray) -> float:
+    """Log-odds, averaged with the mirror image's so that it doesn't matter which way a patient faces."""
+    weights, grid = _weights(), standardised(thumbnail)
+    grids = np.stack([grid, grid[:, ::-1]])[..., None]  # [2, rows, columns, channels]
+    for layer in range(len(WIDTHS)):
+        patches = sliding_window_view(grids, (3, 3), axis=(1, 2))[:, ::2, ::2]
+        grids = patches.reshape(*patches.shape[:3], -1) @ weights[f"{layer}.weight"] + weights[f"{layer}.bias"]
+        grids = np.maximum(grids, 0)
+    return float(np.mean(grids.reshape(2, -1) @ weights["head.weight"] + weights["head.bias"]))
+
+
+@cache
+def _weights() -> dict[str, np.ndarray]:
+    return load_file(WEIGHTS)

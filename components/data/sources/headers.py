@@ -1,0 +1,23 @@
+"""The names under which users' tables hold each kind of column. Every command takes them all."""
+
+import re
+
+ID = ("id", "study id", "study", "uid", "accession", "accession number", "accession no", "dicom id", "image id")
+PATIENT = ("patient", "patient id", "subject id", "subject", "mrn")
+REPORT = ("report", "findings", "report text", "text", "caption")
+IMPRESSION = ("impression",)
+SPLIT = ("split", "set", "subset")
+VIEW = ("view", "view position", "projection", "frontal/lateral")
+IMAGES = ("images", "image paths", "image path", "image", "paths", "path", "image 1", "image file", "file", "file name")
+FRONTAL, LATERAL = (
+    tuple(f"{view} {ending}".strip() for view in views for ending in ("", "path", "image", "file"))
+    for views in (("frontal", "front", "pa", "ap"), ("lateral", "lat"))
+)
+# One file may hold both predictions and references, each in a column that is named for it.
+PREDICTION = ("prediction", "predicted", "generated", "predicted report", "generated report", "hypothesis", "pred")
+REFERENCE = ("reference", "reference report", "ground truth", "gt", "target")
+
+
+def plain(title: str) -> str:
+    """Letter case, spaces and punctuation in a header don't count."""
+    return re.sub(r"[\W_]+", "", title).casefold()

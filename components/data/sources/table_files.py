@@ -1,0 +1,45 @@
+"""From a file's bytes to text, or to a workbook's rows."""
+
+import io
+from pathlib import Path
+
+from charset_normalizer import from_bytes
+from python_calamine import CalamineError, CalamineWorkbook
+
+from glve_cedt.infra.errors import InputError
+
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # among all code pages, a file with one ° is often taken for another
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+MAX_TEXT_BYTES = 512 * 2**20
+MAX_WORKBOOK_BYTES = 64 * 2**20
+
+
+def read_text(path: Path) -> str:
+    text = from_bytes(_read(path, MAX_TEXT_BYTES), cp_isolation=ENCODINGS, threshold=10).best()
+    if text is None:
+        raise InputError(f'{path} is not text that can be read. Save it as UTF-8 (in a spreadsheet, "CSV UTF-8").')
+    return str(text).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_sheets(path: Path) -> dict[str, list[list[str]]]:
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(_read(path, MAX_WORKBOOK_BYTES)))
+        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+    except CalamineError as error:
+        raise InputError(
+            f"{path} can't be opened as a workbook ({error}). Save it again, without a password."
+        ) from None
+    return {name: [list(map(_cell_text, row)) for row in rows] for name, rows in sheets.items()}
+
+
+def _cell_text(value: object) -> str:
+    return f"{value:.15g}" if isinstance(value, float) else str(value)  # a workbook keeps 15 digits of a number
+
+
+def _read(path: Path, limit: int) -> bytes:
+    try:
+        if path.stat().st_size > limit:
+            raise InputError(f"{path} is over the limit of {limit // 2**20} MB for such a file.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} can't be read: {error.strerror}. Check the path.") from error

@@ -1,0 +1,56 @@
+"""From the images that a user gives for a study to the ones that the model reads, with what the user should know."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from glve_cedt.components.data.images.grey_levels import contrast
+from glve_cedt.components.data.images.loading import ImageSource, load_radiograph
+from glve_cedt.components.data.images.radiograph import Radiograph
+from glve_cedt.components.data.images.view_classifier import lateral_odds, thumbnail
+from glve_cedt.components.data.images.views import Clues, check_image_count, choose_views
+
+ORDINALS = ("first", "second")
+FLAT = 24  # grey levels
+
+
+class GivenImage(NamedTuple):
+    source: ImageSource | Radiograph
+    view: str = ""  # as a column, a form's field or an option states it
+
+
+class ChosenImage(NamedTuple):
+    view: str
+    position: int  # among the images that were given
+    image: Image.Image
+
+
+def choose_images(given: Sequence[GivenImage]) -> tuple[list[ChosenImage], list[str]]:
+    """At most one of each view, the frontal first, and the warnings."""
+    check_image_count(len(given))
+    loaded = [_load(one.source, ordinal) for one, ordinal in zip(given, ORDINALS, strict=False)]
+    clues = [
+        Clues(radiograph.name, lateral_odds(thumbnail(radiograph.image)), one.view, radiograph.view)
+        for one, radiograph in zip(given, loaded, strict=True)
+    ]
+    choice = choose_views(clues)
+    chosen = [ChosenImage(view, at, loaded[at].image) for view, at in choice.positions.items()]
+    warnings = [*(warning for one in chosen for warning in _image_warnings(loaded[one.position])), *choice.warnings]
+    if len(chosen) < len(given):
+        verb = "are" if all(one.stated for one in clues) else "look like"
+        warnings.append(
+            f"Both images {verb} {chosen[0].view} views, so only the {ORDINALS[chosen[0].position]} was read."
+        )
+    return chosen, warnings
+
+
+def _load(source: ImageSource | Radiograph, ordinal: str) -> Radiograph:
+    return load_radiograph(source, f"The {ordinal} image" if isinstance(source, bytes | Image.Image) else None)
+
+
+def _image_warnings(radiograph: Radiograph) -> list[str]:
+    if contrast(np.asarray(radiograph.image)) < FLAT:
+        return [*radiograph.warnings, f"{radiograph.name} is blank or has almost no contrast. Don't trust the report."]
+    return list(radiograph.warnings)
