@@ -39,13 +39,19 @@ class PhraseBank:
         )
 
 
-def common_phrases(patients: Sequence[Sequence[Sequence[str]]], min_patients: int) -> dict[Occurrence, float]:
-    """From the words of each patient's reports: the common n-grams, each with the share of the reports that have it."""
+def count_phrases(patients: Sequence[Sequence[Sequence[str]]]) -> tuple[Counter[Occurrence], Counter[Occurrence]]:
+    """From the words of each patient's reports: how many reports, and how many patients, have each n-gram."""
     reports: Counter[Occurrence] = Counter()
     holders: Counter[Occurrence] = Counter()
     for own in patients:
         phrases = [phrase for words in own for order in ORDERS for phrase in occurrences(words, order)]
         reports.update(phrases)
         holders.update(set(phrases))
+    return reports, holders
+
+
+def common_phrases(patients: Sequence[Sequence[Sequence[str]]], min_patients: int) -> dict[Occurrence, float]:
+    """The common n-grams, each with the share of the reports that have it."""
+    reports, holders = count_phrases(patients)
     least, total = max(min_patients, MIN_SHARE * len(patients)), sum(map(len, patients))
     return {phrase: count / total for phrase, count in reports.items() if holders[phrase] >= least}

@@ -14,13 +14,14 @@ from glve_cedt.components.data.batches import in_batches
 from glve_cedt.components.data.records import Study, reports_by_patient
 from glve_cedt.components.reader.trained import TrainedReader
 from glve_cedt.components.reader.validation import ValidationLogits
+from glve_cedt.components.text.overlap import ORDERS, Occurrence, occurrences
 from glve_cedt.components.text.protocols import words
 from glve_cedt.components.text.sentences import Sentence, sentences
 from glve_cedt.components.text.tokeniser import detokenise, tokenise
 from glve_cedt.components.writer.editor import Editor
 from glve_cedt.components.writer.features import DECODING_BATCH, Features
 from glve_cedt.components.writer.model import ReportModel
-from glve_cedt.components.writer.phrase_bank import PhraseBank, common_phrases
+from glve_cedt.components.writer.phrase_bank import PhraseBank, common_phrases, count_phrases
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.models.reader import across_views
@@ -46,13 +47,15 @@ def collect_phrases(
     private = sorted(
         model.vocabulary.decode(model.vocabulary.ids(one.text)) for one in holders if one.text not in shared
     )
+    in_words = [[words(report)[:limit] for report in own] for own in patients]
+    repeated = _repeated_for_few(in_words, min_patients)
     sampled = _sampled_reports(model, features, training, reader, seed)
     lengths = [min(limit, len(words(study.report))) for study in studies if study.split == "val"]
     validation = ValidationLogits.load(reader.output.folder)
     expected_findings = across_views(validation.logits, validation.present).sigmoid().sum(dim=1).numpy()
     bank = PhraseBank(
-        phrases=common_phrases([[words(report)[:limit] for report in own] for own in patients], min_patients),
-        sampled_reports=[_without_copies(report, shared, private) for report in sampled],
+        phrases=common_phrases(in_words, min_patients),
+        sampled_reports=[_without_copies(report, shared, private, repeated) for report in sampled],
         normal_sentences=[one.text for one in shared.values() if one.fits(())][:NORMAL_SENTENCES],
         finding_sentences=[one.text for one in shared.values() if one.asserts and one.fits(one.asserts)],
         length=np.linalg.lstsq(np.vander(expected_findings, 2, increasing=True), lengths)[0].tolist(),
@@ -83,12 +86,20 @@ def _patients_by_sentence(patients: Sequence[Sequence[str]]) -> Counter[Sentence
     return Counter(sentence for text in texts for sentence in dict.fromkeys(sentences(text)))
 
 
-def _without_copies(report: str, shared: Collection[str], private: Sequence[str]) -> str:
-    """Less each sentence that is one of the sorted `private` ones, or the start of one that was cut short."""
+def _repeated_for_few(patients: Sequence[Sequence[Sequence[str]]], min_patients: int) -> set[Occurrence]:
+    """The n-grams that a few patients' reports repeat. A decoder learns them well enough to put them anywhere."""
+    reports, holders = count_phrases(patients)
+    return {phrase for phrase, count in holders.items() if count < min(min_patients, reports[phrase])}
 
-    def is_copy(text: str) -> bool:
-        start = text.removesuffix(".")
+
+def _without_copies(report: str, shared: Collection[str], private: Sequence[str], repeated: set[Occurrence]) -> str:
+    """Less each sentence that has a `repeated` n-gram, or is one of the sorted `private` ones or its start."""
+
+    def is_copy(sentence: Sentence) -> bool:
+        start = sentence.text.removesuffix(".")
         place = bisect_left(private, start)
-        return text not in shared and any(one.startswith(start) for one in private[place : place + 1])
+        return any(one.startswith(start) for one in private[place : place + 1]) or any(
+            phrase in repeated for order in ORDERS for phrase in occurrences(sentence.words, order)
+        )
 
-    return " ".join(sentence.text for sentence in sentences(report) if not is_copy(sentence.text))
+    return " ".join(one.text for one in sentences(report) if one.text in shared or not is_copy(one))

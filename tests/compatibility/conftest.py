@@ -25,6 +25,9 @@ def released(tmp_path, monkeypatch):
     database.unlink()
     with closing(sqlite3.connect(database)) as new:
         new.executescript(statements.replace(old_root, str(tmp_path)))
+    # Its columns frontal and lateral hold the images in any order, since that release went by the pixels alone.
+    table = tmp_path / "studies.csv"
+    table.write_text(table.read_text().replace("frontal,lateral", "image 1,image 2"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GLVE_HOME", str(tmp_path / "workspace"))
     answers = json.loads(recorded.replace(old_root, str(tmp_path)))["answers"]

@@ -56,3 +56,10 @@ def test_its_manifests_and_extractors_open(released):
     registry = Registry(Tracker(Workspace.current()))
     extractors = [load_classifier(registry.download(one)) for one in registry.versions("glve-extractor-demo")]
     assert {extractor.head.out_features for extractor in extractors} == {14}
+
+
+def test_it_gives_the_same_answers_after_it_has_been_moved(released, monkeypatch):
+    monkeypatch.setenv("GLVE_HOME", str((released.root / "workspace").rename(released.root / "a new place é")))
+    for name, recorded in released.answers.items():
+        if name != "models":  # which lists the new paths
+            assert_holds(answer(recorded["command"]), recorded["output"], name)

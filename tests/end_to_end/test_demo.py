@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -53,8 +54,9 @@ def test_the_summary_is_over_seeds_and_beside_the_baselines(demo):
 
 def test_mlflow_holds_the_whole_run(demo, registry_of, all_runs):
     registry = registry_of(Workspace(demo.home))
-    runs = {run.info.run_name: run for run in all_runs(registry)}
-    parent = runs.pop("train guided (synthetic)")
+    short_id = demo.result["run_id"][:6]
+    runs = {run.info.run_name.removesuffix(f" of {short_id}"): run for run in all_runs(registry)}
+    parent = runs.pop(f"train guided {short_id}: tiny, synthetic")
     assert parent.info.run_id == demo.result["run_id"]
     assert {name: run.data.tags["mlflow.parentRunId"] for name, run in runs.items()} == dict.fromkeys(
         ["pretrain", "finetune", "seed 0", "seed 1"], parent.info.run_id
@@ -92,3 +94,4 @@ def test_models_lists_aliases_scores_and_lineage(demo, glve_here):
     assert candidate["test"]["bleu_4"] == pytest.approx(demo.result["test"]["bleu_4"]["best"], abs=1e-4)
     card = glve_here("models", "candidate", home=demo.home).stdout
     assert "synthetic" in card and "not a medical device" in card
+    assert re.search(r"- BLEU-4: [\d.]+ on validation, [\d.]+ on test", card)

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -8,6 +9,7 @@ import urllib.request
 from datetime import timedelta
 from itertools import pairwise
 
+from playwright.sync_api import sync_playwright
 from prefect.client.schemas.filters import DeploymentFilter, DeploymentFilterId, LogFilter
 from prefect.client.schemas.schedules import IntervalSchedule
 
@@ -34,6 +36,16 @@ def test_up_prints_two_addresses_that_answer(up):
             assert b"<html" in page.read().lower()
 
 
+def test_up_says_that_it_is_starting_and_why_a_run_failed(up, prefect):
+    assert up.printed.startswith("Starting")
+    deployment = prefect.read_deployment_by_name("ingest/default")
+    prefect.create_flow_run_from_deployment(deployment.id, parameters={"iu_xray": "/no/such/folder"})
+    deadline = time.monotonic() + 300
+    while "ended as Failed. /no/such/folder doesn't exist." not in up.log.read_text():
+        assert time.monotonic() < deadline, up.log.read_text()
+        time.sleep(1)
+
+
 def test_a_deployment_runs_through_the_server_and_the_worker(up, job, prefect, registry_of):
     command = [sys.executable, "-m", "prefect", "deployment", "run", "train-glve-cedt/default", "--watch"]
     done = subprocess.run(command, env={**os.environ, **up.env}, capture_output=True, text=True, timeout=900)
@@ -42,6 +54,12 @@ def test_a_deployment_runs_through_the_server_and_the_worker(up, job, prefect, r
     [run] = runs_of(prefect, prefect.read_deployment_by_name("train-glve-cedt/default"))
     log = "\n".join(line.message for line in prefect.read_logs(LogFilter(flow_run_id={"any_": [run.id]})))
     assert f"Using the sources that were given: iu_xray = {job.parameters['iu_xray']}" in log
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto(re.search(r"MLflow UI: +(\S+)", up.printed)[1])
+        page.get_by_role("link", name=re.compile(r"train guided \w{6}: tiny, synthetic")).first.click(timeout=120_000)
+        page.get_by_text("On the test split:").first.wait_for(timeout=120_000)
 
 
 def test_a_schedule_retrains_once_then_skips_and_never_overlaps(up, prefect):

@@ -1,13 +1,19 @@
 """The flow, called in this process against the shared Prefect server."""
 
+import os
+import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from fixtures.pipeline import steps, with_settings
 
+import glve_cedt
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.text.labeller.labels import asserted
+from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.flows import stages
 from glve_cedt.flows.train import train_glve_cedt
 from glve_cedt.infra.errors import InputError
@@ -18,7 +24,7 @@ from glve_cedt.infra.storage.workspace import Workspace
 pytestmark = pytest.mark.usefixtures("prefect")
 
 
-def test_only_what_a_change_bears_on_runs_again(job, workspace, registry_of, all_runs):
+def test_only_what_a_change_bears_on_runs_again(job, workspace, registry_of, all_runs, glve_here):
     experiment = train_glve_cedt(**with_settings(job, "evaluate.test=false"))
     registry = registry_of(workspace)
     assert experiment.to_json()["test"] == {}
@@ -42,6 +48,11 @@ def test_only_what_a_change_bears_on_runs_again(job, workspace, registry_of, all
     assert str(ablation.best.version) == "ablation-gove-demo/1" and steps(workspace, "pretrain") == pretrained
     assert registry.aliases("glve-cedt-demo") == {"candidate": 2}
 
+    names = [run.info.run_name for run in all_runs(registry) if run.info.run_name not in ("pretrain", "finetune")]
+    assert len(set(names)) == len(names)
+    for command in (["models"], ["compare", "1", "2", "--on=val", "--metrics=bleu"]):
+        assert re.search(r"findings.rate +1.0 +0.0", glve_here(*command, home=workspace.root).stdout)
+
 
 def test_reports_that_the_labeller_cant_read_still_train_a_model(job, workspace, tmp_path):
     studies = read_studies(stages.ingest(job.parameters["iu_xray"])[0])
@@ -50,8 +61,36 @@ def test_reports_that_the_labeller_cant_read_still_train_a_model(job, workspace,
     ]
     (tmp_path / "studies.csv").write_text("\n".join(["id,patient,frontal,report", *rows]))
     sources = {"iu_xray": None, "chestxray14": None, "studies": str(tmp_path / "studies.csv")}
-    outcome = train_glve_cedt(**with_settings(job, "extractor.pretrained=false", "evaluate.test=false", **sources))
+    outcome = train_glve_cedt(**with_settings(job, "evaluate.test=false", **sources))
     assert all(outcome.best.reports["val"].values()) and not steps(workspace, "finetune")
+
+
+def test_own_studies_alone_give_a_releasable_model_that_stores_no_patients_sentence(job, workspace, tmp_path, caplog):
+    private = "A quokka shaped nodule is seen."
+    studies = read_studies(stages.ingest(job.parameters["iu_xray"])[0])
+    rows = [f"{one.id},{one.patient},{one.images[0].uri},{one.report},{one.split}" for one in studies]
+    images = [one.images[0].uri for one in studies if one.split == "train"]
+    rows += [f"again{number},solo,{image},{private},train" for number, image in enumerate(images)]
+    (tmp_path / "studies.csv").write_text("\n".join(["id,patient,frontal,report,split", *rows]))
+    sources = {"iu_xray": None, "chestxray14": None, "studies": str(tmp_path / "studies.csv")}
+    outcome = train_glve_cedt(**with_settings(job, "train.epochs=12", "evaluate.test=false", **sources), promote=True)
+    assert outcome.decision and outcome.best.version.name == "glve-cedt" and "no ChestX-ray14" in caplog.text
+
+    bank = ReportModel.load(outcome.best.model.stored.folder).phrase_bank
+    assert bank.normal_sentences and any(bank.sampled_reports)
+    assert "quokka" not in str(bank)
+
+
+def test_a_rerun_repairs_what_was_deleted_in_mlflow(job, workspace, registry_of):
+    parameters = with_settings(job, "evaluate.test=false")
+    first, registry = train_glve_cedt(**parameters), registry_of(workspace)
+    registry.client.delete_experiment(first.best.run.experiment_id)
+    collect = [sys.executable, "-m", "mlflow", "gc", "--run-ids", first.best.run.id]
+    subprocess.run(collect, env={**os.environ, "MLFLOW_TRACKING_URI": registry.tracker.uri}, check=True)
+    with pytest.raises(InputError, match=r"files of glve-cedt-demo/1 are gone.*mlflow gc"):
+        glve_cedt.load("candidate")
+    assert train_glve_cedt(**parameters).best.version.number == 1
+    assert glve_cedt.load("candidate").name == "glve-cedt-demo/1"
 
 
 def test_failed_validation_stops_the_flow_and_is_logged(job, workspace, registry_of, all_runs, tmp_path):
@@ -72,13 +111,14 @@ def test_the_whole_flow_runs_from_and_to_s3(job, bucket, workspace, registry_of,
     parameters = with_settings(job, f"storage.uri={bucket}/work", **sources)
     first = train_glve_cedt(**parameters)
     stored = [item.uri for item in s3.list_objects(f"{bucket}/work")]
-    for part in ("/manifests/iu-xray-", "/checkpoints/epoch-00002/", "/artifacts/model/MLmodel", "/report.html"):
+    for part in ("/manifests/iu-xray-", "/epoch-00002/", "/artifacts/model/MLmodel", "/report.html"):
         assert any(part in uri for uri in stored), part
 
     # Another worker, which shares only MLflow and S3, finds the training cut off after its first epoch.
     remote = f"{bucket}/work/steps/{next(workspace.steps.glob('train-*/checkpoints')).parent.name}"
-    for lost in ("step.json", "output/", "checkpoints/epoch-00002/"):
-        s3.delete(f"{remote}/{lost}")
+    for item in s3.list_objects(remote):
+        if "/epoch-00001/" not in item.uri:
+            s3.delete(item.uri)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", registry_of(workspace).tracker.uri)
     monkeypatch.setenv("GLVE_HOME", str(tmp_path / "second"))
     shutil.rmtree(workspace.cache)

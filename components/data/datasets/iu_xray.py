@@ -138,7 +138,7 @@ def _gather_images(source: Source, reports: dict[int, Report]) -> dict[int, tupl
         )
 
     table = source.table(PROJECTION_COLUMNS, names=["indiana_projections"])
-    rows = read_table(table, PROJECTION_COLUMNS) if table else []
+    rows = read_table(table, PROJECTION_COLUMNS).rows if table else []
     views = {_image_key(row["filename"]): view for row in rows if (view := view_named(row["projection"]))}
     return {
         number: tuple(ImageFile(str(best_copy(paths)), views.get(key, "")) for key, paths in sorted(found.items()))

@@ -2,13 +2,13 @@
 
 import struct
 
-import gdcm
 import imagecodecs
 import numpy as np
 from pydicom import Dataset, uid
 from pydicom.encaps import get_frame
 from pydicom.pixels import pixel_array
 
+from glve_cedt.components.data.images import gdcm_jpeg
 from glve_cedt.infra.errors import InputError
 
 # The decoder is named for each compression, so that the pixels don't depend on which others are installed.
@@ -20,7 +20,7 @@ CODECS = {
     **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "jpeg2k_decode"),
 }
 END_OF_IMAGE = b"\xff\xd9"  # in all three kinds of code stream
-SIXTEEN_BIT_FRAME = b"\xff\xc1\x00\x0b\x10"  # how such a lossy grey JPEG's frame header starts
+SIXTEEN_BIT_FRAME = b"\xff\xc1\x00\x0b\x10"  # how the frame header of a 16-bit, lossy, grey JPEG starts
 
 
 def stored_values(dicom: Dataset, name: str) -> np.ndarray:
@@ -56,19 +56,7 @@ def _decompress(dicom: Dataset, codec: str) -> None:
 
 
 def _decode_with_gdcm(frame: bytes, dicom: Dataset) -> np.ndarray:
-    """GDCM writes "12-bit" JPEG with a precision of 16, which is outside the standard. No other decoder takes it."""
-    fragment, fragments = gdcm.Fragment(), gdcm.SequenceOfFragments.New()
-    fragment.SetByteStringValue(frame)
-    fragments.AddFragment(fragment)
-    element = gdcm.DataElement(gdcm.Tag(0x7FE0, 0x0010))
-    element.SetValue(fragments.__ref__())
-    image = gdcm.Image()
-    image.SetDataElement(element)
-    image.SetDimensions((dicom.Columns, dicom.Rows, 1))
-    image.SetPixelFormat(gdcm.PixelFormat(gdcm.PixelFormat.UINT16))
-    image.SetPhotometricInterpretation(gdcm.PhotometricInterpretation(gdcm.PhotometricInterpretation.MONOCHROME2))
-    image.SetTransferSyntax(gdcm.TransferSyntax(gdcm.TransferSyntax.JPEGExtendedProcess2_4))
-    values = np.frombuffer(image.GetBuffer().encode(errors="surrogateescape"), np.uint16)
-    # Its encoder leaves unused bits set. Masking them off would turn white that overshoots into black.
+    values = np.frombuffer(gdcm_jpeg.decode(frame, dicom.Rows, dicom.Columns), np.uint16)
+    # GDCM's encoder leaves unused bits set. Masking them off would turn white that overshoots into black.
     unused = int(np.median(values)) >> dicom.BitsStored << dicom.BitsStored
     return values.clip(unused, unused + 2**dicom.BitsStored - 1).reshape(dicom.Rows, dicom.Columns)

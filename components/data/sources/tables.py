@@ -102,7 +102,7 @@ def _find_sheet(path: Path, spellings: Mapping[str, list[str]], optional: Collec
     if len(fitting) > 1:
         raise InputError(f"{path} has such a table on the sheets {' and '.join(fitting)}. Put all rows on one sheet.")
     if not fitting:
-        names = ", ".join(min(map(missing, best.values()), key=len))
+        names = ", ".join(missing(min(best.values(), key=lambda sheet: len(missing(sheet)))))
         raise InputError(f"{path} has no column for {names}. Add a header row that names {required}.")
     return best[fitting[0]]
 

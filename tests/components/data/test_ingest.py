@@ -31,7 +31,12 @@ ingest("iu-xray", source, Workspace.current())
 @pytest.fixture
 def images_read(monkeypatch):
     paths, read_bytes = [], Path.read_bytes
-    monkeypatch.setattr(Path, "read_bytes", lambda path: paths.append(path) or read_bytes(path))
+
+    def read_and_note(path):
+        paths.extend([path] * (path.suffix == ".png"))
+        return read_bytes(path)
+
+    monkeypatch.setattr(Path, "read_bytes", read_and_note)
     return paths
 
 

@@ -71,7 +71,11 @@ def test_references_bring_their_splits(tmp_path, studies, workspace):
         read_references(tmp_path / "table.csv")
 
 
-cells = st.text(st.sampled_from("=+-@'\",;|\n\t aé<"), max_size=8).map(str.strip)
+cells = (
+    st.text(st.sampled_from("=+-@'\",;|\n\t aé<"), max_size=8)
+    .map(str.strip)
+    .filter(lambda cell: cell.strip("-") or not cell)
+)
 
 
 @given(st.dictionaries(cells.filter(bool), cells, min_size=1))

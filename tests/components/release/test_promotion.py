@@ -11,10 +11,11 @@ from glve_cedt.components.release.card import model_card
 from glve_cedt.components.release.held_out import gate_studies, manifest_of
 from glve_cedt.components.release.lineage import decisions
 from glve_cedt.components.release.promotion import promote, rollback
+from glve_cedt.components.release.references import find_version
 from glve_cedt.components.serving.reporter import Reporter
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow.ledger import Ledger
+from glve_cedt.infra.mlflow.ledger import EXPERIMENT, Ledger
 from glve_cedt.infra.mlflow.registry import Registry
 from glve_cedt.infra.mlflow.tracking import Tracker
 from glve_cedt.infra.storage.workspace import Workspace
@@ -83,6 +84,23 @@ def test_better_is_promoted_worse_is_refused_and_rollback_goes_back(registry, ve
     stored = decisions(registry.version(NAME, 2))
     assert [decision["outcome"] for decision in stored] == ["promoted", "rolled back"]
     assert stored[0] == better.to_json()
+
+
+def test_a_deleted_champion_gives_way_to_an_earlier_one_and_never_to_the_candidate(registry, version, caplog):
+    first, second, third, candidate = (version(name) for name in "abcd")
+    ledger = Ledger(registry, NAME)
+    ledger.write(ledger.read(), (1, 2, 3))
+    registry.set_alias(NAME, "candidate", candidate.number)
+    registry.client.delete_model_version(NAME, str(third.number))
+    assert [find_version(registry, alias) for alias in ("champion", "previous")] == [second, first]
+    assert "version 2, stands in" in caplog.text
+    assert promote(registry, candidate, SETTINGS).champion == str(second)
+
+    registry.client.delete_experiment(registry.tracker.experiment(EXPERIMENT))
+    assert [rollback(registry, NAME).version for _ in range(2)] == [str(second), str(first)]
+    registry.client.delete_model_version(NAME, str(first.number))
+    with pytest.raises(InputError, match="no champion: version 1 or its alias was deleted"):
+        find_version(registry, "champion")
 
 
 def test_a_constant_model_is_refused_unless_forced_with_a_reason(registry, version, glve_here, workspace):

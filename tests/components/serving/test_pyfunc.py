@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import requests
+from packaging.utils import canonicalize_name
 
 import glve_cedt
 from glve_cedt.components.data.datasets.phantoms import draw_phantom
@@ -28,6 +29,8 @@ import mlflow.pyfunc, pandas
 installed = importlib.util.find_spec("glve_cedt") is not None
 model = mlflow.pyfunc.load_model(sys.argv[1])
 reports = model.predict(pandas.DataFrame(ast.literal_eval(sys.stdin.read())))["report"].tolist()
+package = next(name for name in sys.modules if name.startswith("glve_cedt"))
+importlib.import_module(f"{package}.components.data.images.dicom")  # as a DICOM file would
 files = [module.__file__ for name, module in sys.modules.items() if name.startswith("glve_cedt")]
 nodes = [node for file in files for node in ast.walk(ast.parse(pathlib.Path(file).read_bytes()))]
 imports = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
@@ -44,7 +47,7 @@ def png(view, finding):
 
 ROWS = [
     {"frontal": png("frontal", "cardiomegaly"), "lateral": png("lateral", "cardiomegaly")},
-    {"frontal": png("lateral", "cardiomegaly"), "lateral": png("frontal", "cardiomegaly")},
+    {"frontal": b"", "lateral": png("lateral", "cardiomegaly")},
     {"frontal": png("frontal", "pleural_effusion")},
 ]
 
@@ -56,8 +59,8 @@ def reporter(small_model):
 
 @pytest.fixture(scope="module")
 def expected(reporter):
-    reports = [reporter.report(*row.values()) for row in ROWS]
-    assert reports[0] == reports[1] != reports[2]
+    reports = [reporter.report(**{view: file for view, file in row.items() if file}) for row in ROWS]
+    assert reports[0] != reports[2]
     return reports
 
 
@@ -79,7 +82,9 @@ def test_a_version_loads_where_the_package_is_not_installed(small_model, expecte
     libraries = {name.partition(".")[0] for name in seen["imports"]} - sys.stdlib_module_names
     libraries.remove("glve_cedt")  # which stands for the version's own copy
     providers = packages_distributions()
-    assert {providers[library][0].lower().replace("-", "_") for library in libraries} <= set(REQUIREMENTS)
+    assert {canonicalize_name(providers[library][0]) for library in libraries} <= set(
+        map(canonicalize_name, REQUIREMENTS)
+    )
     pinned = {line.partition("==")[0] for line in (small_model.exported / "requirements.txt").read_text().split()}
     assert pinned == {"mlflow", *REQUIREMENTS}
 
@@ -107,6 +112,7 @@ def test_mlflow_models_serve_gives_the_same_reports(small_model, expected, tmp_p
         rows = [{view: base64.b64encode(file).decode() for view, file in row.items()} for row in ROWS]
         assert reports([{"lateral": "", **row} for row in rows]) == expected
         assert reports(rows[2:]) == expected[2:]
+        assert reports([{"lateral": rows[1]["lateral"]}]) == expected[1:2]
     finally:
         os.killpg(process.pid, signal.SIGKILL)
         process.wait()

@@ -300,7 +300,7 @@ def test_the_page_reads_a_lateral_alone(page, place):
 
 
 def test_the_page_shows_an_image_that_has_no_crop(page, url):
-    answer = post(url, params={"previews": True}, files={"frontal": FRONTAL}).json()
+    answer = post(url, params={"previews": True}, files={"image1": FRONTAL}).json()
     answer["views"][0]["crop"] = None  # as from a variant without a local CNN
     page.route("**/predict?*", lambda route: route.fulfill(json=answer))
     page.evaluate(DROP, ["body", [["front.png", list(FRONTAL)]]])

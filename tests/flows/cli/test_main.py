@@ -9,7 +9,8 @@ import pytest
     [
         ("run --iu-xray nowhere", "nowhere doesn't exist"),
         ("run --preset tiny", "--iu-xray"),
-        ("run --iu-xray empty --preset tiny", "--variant glve-unpretrained"),
+        ("run --iu-xray empty --preset tiny --variant glve-cedt", "Pass --chestxray14 SRC"),
+        ("up --iu-xray empty --preset tiny --variant glve-cedt", "--set extractor.pretrained=false"),
         ("run --iu-xray empty --chestxray14 empty --preset tiny --set train.epoch=1", "Did you mean train.epochs?"),
         ("run --iu-xray empty --chestxray14 empty --preset tiny --fresh trian", "Did you mean train?"),
         ("run --iu-xray empty --preset tiny --variant r2gen --promote", "ablation"),

@@ -7,7 +7,7 @@ import pytest
 
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.client import without_password
-from glve_cedt.infra.servers.local import free_port
+from glve_cedt.infra.servers.local import choose_port
 
 
 def test_a_server_and_its_children_end_when_the_pipe_closes():
@@ -28,7 +28,12 @@ def test_a_server_and_its_children_end_when_the_pipe_closes():
 
 def test_a_busy_port_is_named_with_the_way_out():
     with socket.create_server(("127.0.0.1", 0)) as busy, pytest.raises(InputError, match=r"in use\. Pass --port"):
-        free_port(busy.getsockname()[1], "--port")
+        choose_port(busy.getsockname()[1], 0, "--port")
+
+
+def test_a_busy_default_port_gives_way_to_a_free_one():
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        assert choose_port(None, busy.getsockname()[1], "--port") not in (0, busy.getsockname()[1])
 
 
 def test_messages_leave_out_a_database_password():

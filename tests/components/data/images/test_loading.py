@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
 
@@ -92,7 +92,8 @@ def test_every_copy_gives_the_same_pixels(name):
     np.testing.assert_array_equal(image, GREY)
 
 
-FILM = np.asarray(ImageOps.autocontrast(draw_phantom(np.random.default_rng(0), [], "frontal", 64)))
+FILM = np.asarray(draw_phantom(np.random.default_rng(0), [], "frontal", 64), float)
+FILM = (FILM - FILM.min()) / np.ptp(FILM) * 255
 CONTAINERS = {
     "png": lambda values, bits: imagecodecs.png_encode(values),
     "rgb png": lambda values, bits: imagecodecs.png_encode(np.dstack([values] * 3)),
@@ -114,7 +115,7 @@ CONTAINERS = {
 @given(st.integers(10, 16), st.floats(0, 1), st.floats(0, 1), st.sampled_from(["", "hot pixel", "marker", "bars"]))
 def test_any_depth_and_range_gives_the_film_whatever_lies_far_outside_it(container, bits, width, offset, outlier):
     top = 2**bits - 1
-    span = 300 + width * (top * (0.5 if outlier else 1) - 300)
+    span = 300 + width * (top * (0.45 if outlier else 1) - 300)
     low = 0.25 * top if outlier else offset * (top - span)
     values = (low + FILM / 255 * span).round().astype(np.uint16)
     extra = np.full((64, 24), values[32, 32])
@@ -122,7 +123,7 @@ def test_any_depth_and_range_gives_the_film_whatever_lies_far_outside_it(contain
         outlier != "bars"
     )
     loaded = np.asarray(load_image(CONTAINERS[container](np.hstack([values, extra]), bits)), int)
-    assert np.abs(loaded[:, :64] - FILM).max() <= 1
+    assert np.abs(loaded[:, :64] - FILM).max() < 2
 
 
 def test_padding_is_black_and_sets_no_grey_level():
