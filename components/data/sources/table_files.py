@@ -1,6 +1,7 @@
 """From a file's bytes to text, or to a workbook's rows."""
 
 import io
+import math
 from pathlib import Path
 
 from charset_normalizer import from_bytes
@@ -8,16 +9,18 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from glve_cedt.infra.errors import InputError
 
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # among all code pages, a file with one ° is often taken for another
+# The first that fits is taken. A guess among all code pages often misreads a file whose only sign is one °.
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 MAX_TEXT_BYTES = 512 * 2**20
 MAX_WORKBOOK_BYTES = 64 * 2**20
 
 
 def read_text(path: Path) -> str:
-    text = from_bytes(_read(path, MAX_TEXT_BYTES), cp_isolation=ENCODINGS, threshold=10).best()
-    if text is None:
+    readings = from_bytes(_read(path, MAX_TEXT_BYTES), cp_isolation=ENCODINGS, threshold=math.inf)
+    if not readings:
         raise InputError(f'{path} is not text that can be read. Save it as UTF-8 (in a spreadsheet, "CSV UTF-8").')
+    text = min(readings, key=lambda reading: ENCODINGS.index(reading.encoding))
     return str(text).replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -29,6 +29,7 @@ from glve_cedt.components.reporting.page.records import (
 from glve_cedt.components.reporting.page.render import render_page
 
 MARKUP = "<script>document.title = 'ran'</script> {{ 7 * 7 }} <img src=x>"
+NOTHING_CUT_OFF = "[...document.querySelectorAll('.scroll')].every(box => box.scrollWidth <= box.clientWidth)"
 
 
 @pytest.fixture(scope="module")
@@ -100,11 +101,10 @@ def test_in_a_browser(run, tmp_path):
         assert table[1][table[0].index("Missed")] == str(heart.support - heart.matched) != "0"
         assert "s1<b>" in page.inner_text("#missed + article")
 
+        assert page.evaluate(NOTHING_CUT_OFF)
         page.set_viewport_size({"width": 360, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") == 360
-        assert page.evaluate(
-            "[...document.querySelectorAll('.scroll')].every(box => box.scrollWidth <= box.clientWidth)"
-        )
+        assert page.evaluate(NOTHING_CUT_OFF)
         assert page.locator("[data-label=Shuffled]").first.is_visible()
 
 

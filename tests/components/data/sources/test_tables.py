@@ -64,7 +64,7 @@ def test_whatever_a_spreadsheet_writes_comes_back(tmp_path_factory, rows, separa
 
 
 @given(
-    st.text("ab ’°é±µ–", min_size=1).map(lambda text: f"x{text}y"),
+    st.text("ab ’°é±µ–\0", min_size=1).map(lambda text: f"x{text}y"),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
 )
 def test_excels_encodings_keep_every_character(tmp_path_factory, report, encoding):
