@@ -22,7 +22,7 @@ def read_study_list(table: Path) -> dict[str, Sequence[ImageFile]]:
             replace(one, path=str(table.parent / Path(one.path.replace("\\", "/")).expanduser())) for one in images
         ]
         try:
-            studies[id] = check_images(files)
+            studies[id] = check_images(_without_strays(files))
         except InputError as error:
             raise InputError(f"{table}, study {id}: {error}") from None
     if not studies:
@@ -35,3 +35,9 @@ def check_images(files: Sequence[ImageFile]) -> Sequence[ImageFile]:
     for file in files:
         load_image(file.path)
     return files
+
+
+def _without_strays(files: Sequence[ImageFile]) -> list[ImageFile]:
+    """Beside the columns frontal and lateral, one called `path` or `image` may repeat them, or name a folder."""
+    stated = {file.path for file in files if file.view}
+    return [one for one in files if one.view or not stated or (one.path not in stated and not Path(one.path).is_dir())]

@@ -36,13 +36,14 @@ def up(
 ) -> None:
     """Start Prefect, a worker and MLflow's UI on this machine."""
     from glve_cedt.flows.runtime.in_process import prefect_client
-    from glve_cedt.flows.runtime.plan import NOT_PRETRAINED, plan_training
+    from glve_cedt.flows.runtime.plan import NOT_PRETRAINED, for_sources, plan_settings
     from glve_cedt.infra.mlflow.tracking import Tracker
     from glve_cedt.infra.servers import local
     from glve_cedt.infra.storage.locks import alive
     from glve_cedt.infra.storage.workspace import Workspace
 
-    settings, defaults, workspace = plan_training(request), _for_workers(request), Workspace.current()
+    settings = for_sources(request, plan_settings(request))
+    defaults, workspace = _for_workers(request), Workspace.current()
     if alive(workspace, "up"):
         raise InputError(f"`glve up` is running already for {workspace.root}. Stop that one first.")
     if request.sources and not request.sources.chestxray14:

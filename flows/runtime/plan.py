@@ -39,7 +39,10 @@ def plan_settings(request: Request) -> Settings:
 
 
 def plan_training(request: Request) -> Settings:
-    return for_sources(request, plan_settings(request))
+    settings = plan_settings(request)
+    if request.sources and not request.sources.has_reports:
+        raise InputError("There are no studies to train on. Pass --iu-xray SRC or --studies TABLE.")
+    return for_sources(request, settings)
 
 
 def for_sources(request: Request, settings: Settings) -> Settings:
@@ -47,7 +50,7 @@ def for_sources(request: Request, settings: Settings) -> Settings:
     if request.promote:
         check_releasable(settings)
     sources = request.sources
-    if not (sources and sources.reports and settings.extractor.pretrained) or sources.chestxray14:
+    if sources.chestxray14 or not (sources.has_reports and settings.extractor.pretrained):
         return settings
     changes = read_changes(request.config, request.overrides or ())
     if "extractor.pretrained" in changes or (

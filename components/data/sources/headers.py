@@ -8,7 +8,7 @@ REPORT = ("report", "findings", "report text", "text", "caption")
 IMPRESSION = ("impression",)
 SPLIT = ("split", "set", "subset")
 VIEW = ("view", "view position", "projection", "frontal/lateral")
-IMAGES = ("images", "image paths", "image path", "image", "paths", "path", "image 1", "image file", "file", "file name")
+IMAGES = ("images", "image paths", "image path", "image", "paths", "path", "image 1", "image file")
 FRONTAL, LATERAL = (
     tuple(f"{view} {ending}".strip() for view in views for ending in ("", "path", "image", "file"))
     for views in (("frontal", "front", "pa", "ap"), ("lateral", "lat"))

@@ -31,6 +31,7 @@ def read(folder, text):
         "Ward 3\n\nStudy ID;Frontal image;LATERAL\n007;images\\a.png;images\\b.png\n;;\n2;images\\c.png\n",
         "lateral\tnote\tfrontal\tid\nimages/b.png\tx\timages/a.png\t007\n\t\t images/c.png \t2\n",
         "id,frontal,lateral\n007,images/a.png,images/b.png\n2,images/c.png,NA\n",
+        "id,frontal,lateral,path\n007,images/a.png,images/b.png,images\n2,images/c.png,,images/c.png\n",
     ],
 )
 def test_paths_are_relative_to_the_table_however_it_is_saved(folder, text):
