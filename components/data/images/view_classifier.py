@@ -21,7 +21,8 @@ BORDER_RANGE = 12  # grey levels within which a row or column counts as blank
 def thumbnail(image: Image.Image) -> np.ndarray:
     """[SIZE, SIZE] from 0 to 1, without blank borders: exports pad a film to the shape of a screen."""
     small = image.resize((TRIM_SIZE, TRIM_SIZE), Image.Resampling.BOX)
-    columns, rows = (np.flatnonzero(np.ptp(np.asarray(small), axis=axis) > BORDER_RANGE) for axis in (0, 1))
+    values = np.asarray(small)
+    columns, rows = (np.flatnonzero(np.ptp(values, axis=axis) > BORDER_RANGE) for axis in (0, 1))
     box = (columns[0], rows[0], columns[-1] + 1, rows[-1] + 1) if len(columns) and len(rows) else None
     return np.asarray(small.resize((SIZE, SIZE), Image.Resampling.BOX, box), np.float32) / 255
 
@@ -33,12 +34,23 @@ def standardised(thumbnail: np.ndarray) -> np.ndarray:
 def lateral_odds(thumbnail: np.ndarray) -> float:
     """Log-odds, averaged with the mirror image's so that it doesn't matter which way a patient faces."""
     weights, grid = _weights(), standardised(thumbnail)
-    grids = np.stack([grid, grid[:, ::-1]])[..., None]  # [2, rows, columns, channels]
-    for layer in range(len(WIDTHS)):
-        patches = sliding_window_view(grids, (3, 3), axis=(1, 2))[:, ::2, ::2]
-        grids = patches.reshape(*patches.shape[:3], -1) @ weights[f"{layer}.weight"] + weights[f"{layer}.bias"]
-        grids = np.maximum(grids, 0)
-    return float(np.mean(grids.reshape(2, -1) @ weights["head.weight"] + weights["head.bias"]))
+    cells = np.stack([grid.ravel(), grid[:, ::-1].ravel()])  # [2, rows × columns × channels]
+    for layer, patches in enumerate(_patches()):
+        cells = cells.take(patches, axis=1) @ weights[f"{layer}.weight"] + weights[f"{layer}.bias"]
+        cells = np.maximum(cells, 0).reshape(2, -1)
+    return float((cells @ weights["head.weight"] + weights["head.bias"]).sum() / 2)
+
+
+@cache
+def _patches() -> list[np.ndarray]:
+    """For each convolution, [output cells, channels × 3 × 3] indices into its flat input."""
+    patches, side = [], SIZE
+    for channels in (1, *WIDTHS[:-1]):
+        places = np.arange(side * side * channels).reshape(side, side, channels)
+        windows = sliding_window_view(places, (3, 3), axis=(0, 1))[::2, ::2]
+        side = len(windows)
+        patches.append(windows.reshape(side * side, -1))
+    return patches
 
 
 @cache
