@@ -1,15 +1,14 @@
 """What `mlflow.pyfunc.load_model` and `mlflow models serve` run. It travels inside each model version."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from glve_cedt.components.data.images.loading import load_radiograph
+from glve_cedt.components.data.images.radiograph import Radiograph
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.serving.reporter import Reporter
-from glve_cedt.components.serving.study_images import GivenImage
 from glve_cedt.infra.errors import InputError
 
 REQUIREMENTS = (
@@ -29,8 +28,6 @@ REQUIREMENTS = (
     "torchvision",
 )
 
-log = logging.getLogger(__name__)
-
 
 class StudyTable:
     def __init__(self, reporter: Reporter) -> None:
@@ -39,26 +36,18 @@ class StudyTable:
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """A row is a study, with its files' bytes. The reports keep the rows' index."""
         studies = model_input.reindex(columns=list(VIEWS)).iterrows()
-        reports = [self._report(row, cells) for row, cells in studies]
+        reports = [self.reporter.report(**_images(row, cells)) for row, cells in studies]
         return pd.DataFrame({"report": reports}, index=model_input.index)
 
-    def _report(self, row: object, cells: pd.Series) -> str:
-        prediction = self.reporter.read_study(_images(row, cells))
-        for warning in prediction.warnings:
-            log.warning(warning)
-        return prediction.report
 
-
-def _images(row: object, cells: pd.Series) -> list[GivenImage]:
+def _images(row: object, cells: pd.Series) -> dict[str, Radiograph]:
     given = {view: cell for view, cell in cells.dropna().items() if cell not in ("", b"")}
     if not given:
         raise InputError(f"Row {row} has no image. Put a file's bytes in its `frontal` or `lateral` column.")
     for view, cell in given.items():
         if not isinstance(cell, bytes | bytearray):  # a path is refused too: a server would open it for anyone
             raise InputError(f"Row {row}: `{view}` takes a file's bytes, as from Path(...).read_bytes().")
-    return [
-        GivenImage(load_radiograph(bytes(cell), f"Row {row}: the {view} file"), view) for view, cell in given.items()
-    ]
+    return {view: load_radiograph(bytes(cell), f"Row {row}: the {view} file") for view, cell in given.items()}
 
 
 def _load_pyfunc(data_path: str) -> StudyTable:

@@ -17,7 +17,7 @@ FLAT = 24  # grey levels
 
 
 class GivenImage(NamedTuple):
-    source: ImageSource | Radiograph
+    source: ImageSource
     view: str = ""  # as a column, a form's field or an option states it
 
 
@@ -46,7 +46,7 @@ def choose_images(given: Sequence[GivenImage]) -> tuple[list[ChosenImage], list[
     return chosen, warnings
 
 
-def _load(source: ImageSource | Radiograph, ordinal: str) -> Radiograph:
+def _load(source: ImageSource, ordinal: str) -> Radiograph:
     return load_radiograph(source, f"The {ordinal} image" if isinstance(source, bytes | Image.Image) else None)
 
 

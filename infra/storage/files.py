@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from glve_cedt.infra.errors import InputError
+
 PARTIAL = ".partial"
 
 
@@ -36,6 +38,16 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def read_limited(path: Path, limit: int, kind: str, name: str | None = None) -> bytes:
+    """A user's file of at most `limit` bytes. `kind` and `name` are what messages call it."""
+    try:
+        if path.stat().st_size > limit:
+            raise InputError(f"{name or path} is over the limit of {limit // 2**20} MB for {kind}.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{name or path} can't be read: {error.strerror}. Check the path.") from error
 
 
 def write_json(target: Path, value: Any) -> None:

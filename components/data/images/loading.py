@@ -11,8 +11,9 @@ from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, PLANA
 from glve_cedt.components.data.images.grey_levels import eight_bits, luminance, stretched
 from glve_cedt.components.data.images.radiograph import MAX_PIXELS, Radiograph, check_size
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.files import read_limited
 
-ImageSource = str | Path | bytes | Image.Image
+ImageSource = str | Path | bytes | Image.Image | Radiograph
 
 MAX_IMAGE_BYTES = 256 * 2**20
 FORMATS = ("PNG", "JPEG", "JPEG2000", "TIFF", "BMP", "WEBP")
@@ -20,7 +21,7 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".jp2", ".tif", ".tiff", ".bmp", ".webp", "
 WHITE_IS_ZERO = 0  # a TIFF's photometric interpretation
 
 
-def load_radiograph(source: ImageSource | Radiograph, name: str | None = None) -> Radiograph:
+def load_radiograph(source: ImageSource, name: str | None = None) -> Radiograph:
     """Decode by content, and not by extension. `name` is what messages call the image."""
     if isinstance(source, Radiograph):
         return source
@@ -56,12 +57,7 @@ def is_dicom(head: bytes) -> bool:
 
 
 def read_image_bytes(path: Path, name: str | None = None) -> bytes:
-    try:
-        if path.stat().st_size > MAX_IMAGE_BYTES:
-            raise InputError(f"{name or path} is over the limit of {MAX_IMAGE_BYTES // 2**20} MB for an image.")
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{name or path} can't be read: {error.strerror}. Check the path.") from error
+    return read_limited(path, MAX_IMAGE_BYTES, "an image", name)
 
 
 def to_square(image: Image.Image, size: int) -> np.ndarray:

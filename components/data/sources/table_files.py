@@ -8,6 +8,7 @@ from charset_normalizer import from_bytes
 from python_calamine import CalamineError, CalamineWorkbook
 
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.files import read_limited
 
 # The first that fits is taken. A guess among all code pages often misreads a file whose only sign is one °.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -17,7 +18,7 @@ MAX_WORKBOOK_BYTES = 64 * 2**20
 
 
 def read_text(path: Path) -> str:
-    readings = from_bytes(_read(path, MAX_TEXT_BYTES), cp_isolation=ENCODINGS, threshold=math.inf)
+    readings = from_bytes(read_limited(path, MAX_TEXT_BYTES, "such a file"), cp_isolation=ENCODINGS, threshold=math.inf)
     if not readings:
         raise InputError(f'{path} is not text that can be read. Save it as UTF-8 (in a spreadsheet, "CSV UTF-8").')
     text = min(readings, key=lambda reading: ENCODINGS.index(reading.encoding))
@@ -26,7 +27,7 @@ def read_text(path: Path) -> str:
 
 def read_sheets(path: Path) -> dict[str, list[list[str]]]:
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(_read(path, MAX_WORKBOOK_BYTES)))
+        book = CalamineWorkbook.from_filelike(io.BytesIO(read_limited(path, MAX_WORKBOOK_BYTES, "such a file")))
         sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
     except CalamineError as error:
         raise InputError(
@@ -37,12 +38,3 @@ def read_sheets(path: Path) -> dict[str, list[list[str]]]:
 
 def _cell_text(value: object) -> str:
     return f"{value:.15g}" if isinstance(value, float) else str(value)  # a workbook keeps 15 digits of a number
-
-
-def _read(path: Path, limit: int) -> bytes:
-    try:
-        if path.stat().st_size > limit:
-            raise InputError(f"{path} is over the limit of {limit // 2**20} MB for such a file.")
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path} can't be read: {error.strerror}. Check the path.") from error
