@@ -13,7 +13,7 @@ from glve_cedt.flows.runtime.request import SOURCES, Request, takes_request
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.flows.runtime.workers import dask_workers
-from glve_cedt.flows.tasks.data import given_or_demo, ingest_sources, validate
+from glve_cedt.flows.tasks.data import for_training, given_or_demo, ingest_sources, validate
 from glve_cedt.flows.tasks.outcome import Outcome
 from glve_cedt.flows.tasks.pretraining import Extractor, pretrain
 from glve_cedt.flows.tasks.seed_jobs import submit_seeds
@@ -41,6 +41,7 @@ def reproduce(request: Request) -> Reproduction:
     plans = plan_reproduction(request)
     session = Session(plans[PAPER_MODEL], request.fresh, prefix="reproduce")
     data = ingest_sources(session, given_or_demo(session, request.sources))
+    session = for_training(session, data)
     with session.run("reproduce", data) as run:
         validate(session, run, data)
         extractor = pretrain(session, run, data)
@@ -58,6 +59,7 @@ def train_variants(
         for variant, settings in plans.items():
             ends_run = all_runs.enter_context(ExitStack())
             run = ends_run.enter_context(parent.child(variant))
+            settings = settings.model_copy(update={"evaluate": session.settings.evaluate})
             inputs = (session.with_settings(settings), run, data, pretrained if settings.extractor.pretrained else None)
             started[variant] = ends_run, inputs, submit_seeds(workers, *inputs, reader=None)
         for variant, (ends_run, inputs, seeds) in started.items():

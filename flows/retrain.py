@@ -9,10 +9,11 @@ from prefect.states import Completed
 from glve_cedt.flows.runtime.plan import check_releasable, for_sources, plan_settings
 from glve_cedt.flows.runtime.request import SOURCES, Request, takes_request
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.sources import PASS_STUDIES
 from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.flows.runtime.workers import dask_workers
 from glve_cedt.flows.tasks.changes import last_training, report_changes
-from glve_cedt.flows.tasks.data import ingest_sources, validate
+from glve_cedt.flows.tasks.data import for_training, ingest_sources, validate
 from glve_cedt.flows.tasks.pretraining import pretrain_if_wanted, registered_extractor
 from glve_cedt.flows.tasks.reader import train_reader
 from glve_cedt.flows.tasks.release import final_state, gate
@@ -30,19 +31,20 @@ log = logging.getLogger(__name__)
 @takes_request(*SOURCES, "preset", "seeds", "config", "overrides")
 def retrain(request: Request) -> State:
     """Train on the sources if they or the settings have changed, and promote the result if it passes the gate."""
-    if not request.sources.has_reports:
+    if not request.sources.may_have_reports:
         raise InputError(
             "Retraining has no sources, and never trains on the demo data. "
-            "Pass --iu-xray SRC or --studies TABLE to `glve up` or `glve deploy`."
+            f"{PASS_STUDIES} to `glve up` or `glve deploy`."
         )
     settings = plan_settings(request)
     check_releasable(settings)
     session = Session(settings)
     with exclusive(session.workspace, "retrain"):  # between workers, the deployment's concurrency limit does this
-        data = ingest_sources(session, request.sources)
+        data = ingest_sources(session, request.sources.each())
         extractor = registered_extractor(session, data) if settings.extractor.pretrained else None
         if not extractor:
             session = session.with_settings(for_sources(request, settings))
+        session = for_training(session, data)
         if session.tracker.newest(session.experiment, gate="decided", inputs=session.inputs(data)):
             log.info(unchanged := "These data and settings have been through the gate already: nothing to train.")
             return Completed(name="Skipped", message=unchanged)

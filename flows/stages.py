@@ -1,7 +1,5 @@
 """The pipeline's stages as flows of their own."""
 
-from dataclasses import replace
-
 from prefect import flow
 from prefect.client.schemas.objects import State
 
@@ -15,6 +13,7 @@ from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.flows.tasks.data import given_or_demo, ingest_sources, validate
 from glve_cedt.flows.tasks.pretraining import pretrain
 from glve_cedt.flows.tasks.release import final_state, gate
+from glve_cedt.infra.errors import InputError
 
 # Deployments that commit c7c9bb8 put on a Prefect server look for `evaluate` in this module.
 __all__ = ["evaluate", "ingest", "pretrain_glve", "promote"]
@@ -29,16 +28,18 @@ def ingest(request: Request) -> list[Manifest]:
     data = ingest_sources(session, given_or_demo(session, request.sources))
     with session.run("ingest", data) as run:
         validate(session, run, data)
-    return data.manifests
+    return list(data.manifests)
 
 
 @flow(name="pretrain-glve")
 @supervised
-@takes_request("chestxray14", "chestxray14_split", "preset", "config", "overrides", "fresh")
+@takes_request("chestxray14", "chestxray14_split", "preset", "config", "overrides", "fresh", "data")
 def pretrain_glve(request: Request) -> str:
     """Pretrain GLVE on ChestX-ray14 and register it. Later training with the same settings reuses the work."""
     session = Session(plan_settings(request), request.fresh)
-    data = ingest_sources(session, replace(given_or_demo(session, request.sources), iu_xray=None))
+    if not (sources := [one for one in given_or_demo(session, request.sources) if one.kind == "chestxray14"]):
+        raise InputError("GLVE is pretrained on ChestX-ray14, which is not among the sources. Pass chestxray14=SRC.")
+    data = ingest_sources(session, sources)
     with session.run("pretrain", data) as run:
         validate(session, run, data)
         return str(pretrain(session, run, data).version)

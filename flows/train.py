@@ -12,7 +12,7 @@ from glve_cedt.flows.runtime.request import Request, takes_request
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.flows.runtime.workers import dask_workers
-from glve_cedt.flows.tasks.data import given_or_demo, ingest_sources, validate
+from glve_cedt.flows.tasks.data import for_training, given_or_demo, ingest_sources, validate
 from glve_cedt.flows.tasks.outcome import Outcome, SeedOutcome
 from glve_cedt.flows.tasks.pretraining import Extractor, pretrain_if_wanted
 from glve_cedt.flows.tasks.reader import train_reader
@@ -32,6 +32,7 @@ def train_glve_cedt(request: Request) -> State[Outcome]:
     settings = plan_training(request)
     session = Session(settings, request.fresh)
     data = ingest_sources(session, given_or_demo(session, request.sources))
+    session = for_training(session, data)
     with session.run("train", data, settings.variant) as run:
         validate(session, run, data)
         extractor = pretrain_if_wanted(session, run, data)

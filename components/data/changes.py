@@ -3,29 +3,19 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from itertools import compress
 from statistics import fmean
 from typing import Any
 
 from glve_cedt.components.data.images.scan import ImageFacts, scan_images
-from glve_cedt.components.data.manifest import read_labelled_images, read_studies
-from glve_cedt.components.data.records import NIH_LABELS, ImageRef, Manifest
-from glve_cedt.components.text.labeller.labels import stated
+from glve_cedt.components.data.labels import ABSENT
+from glve_cedt.components.data.manifest import read_studies
+from glve_cedt.components.data.records import Manifest, Study
+from glve_cedt.components.text.labeller.labels import FINDINGS
 from glve_cedt.infra.storage.workspace import Workspace
 
 FORMAT_VERSION = 1
 IDS_SHOWN = 3
 IMAGE_STATISTICS = {"brightness": ".3f", "contrast": ".3f", "width": ".0f", "height": ".0f"}  # with their formats
-
-
-@dataclass(frozen=True)
-class Item:
-    """A study or a labelled image, reduced to what is compared."""
-
-    split: str
-    images: tuple[ImageRef, ...]
-    findings: frozenset[str]
-    content: tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -79,7 +69,7 @@ def describe_changes(old: Manifest | None, new: Manifest, workspace: Workspace) 
     # Images are matched by content, so that a moved one is still found and a replaced one is not.
     facts = {found.sha256: found for found in scan_images(uris, workspace).values()}
     added = tuple(name for name in after if name not in before)
-    changed = tuple(name for name in after if name in before and before[name].content != after[name].content)
+    changed = tuple(name for name in after if name in before and _content(before[name]) != _content(after[name]))
     return Changes(
         added=added,
         removed=tuple(name for name in before if name not in after),
@@ -91,25 +81,27 @@ def describe_changes(old: Manifest | None, new: Manifest, workspace: Workspace) 
     )
 
 
-def _items(manifest: Manifest) -> dict[str, Item]:
-    def item(split: str, images: tuple[ImageRef, ...], findings: frozenset[str], *rest: Any) -> Item:
-        return Item(split, images, findings, (split, [(image.view, image.sha256) for image in images], *rest))
-
-    if manifest.dataset != "chestxray14":
-        return {
-            s.id: item(s.split, s.images, stated(s.report), s.patient, s.report, s.impression, s.mesh)
-            for s in read_studies(manifest)
-        }
-    return {
-        i.id: item(i.split, (i.image,), frozenset(compress(NIH_LABELS, i.labels)), i.patient, i.labels, i.boxes)
-        for i in read_labelled_images(manifest)
-    }
+def _items(manifest: Manifest) -> dict[str, Study]:
+    return {study.id: study for study in read_studies(manifest)}
 
 
-def _profile(items: Sequence[Item], facts: dict[str, ImageFacts]) -> Profile | None:
+def _content(study: Study) -> tuple[Any, ...]:
+    """What a model learns from, and every format of manifest has."""
+    images = [image.fingerprint for image in study.images]
+    return study.split, images, study.patient, study.report, study.impression, study.mesh, study.labels, study.boxes
+
+
+def _findings(study: Study) -> set[str]:
+    if not study.report:
+        return {name for name, state in study.labels or study.impression_labels if state != ABSENT}
+    found = {name for name, state in study.report_labels if state != ABSENT}
+    return (found & set(FINDINGS)) | (set() if found - {"support_devices"} else {"no_finding"})
+
+
+def _profile(items: Sequence[Study], facts: dict[str, ImageFacts]) -> Profile | None:
     if not items:
         return None
-    findings = Counter(finding for item in items for finding in item.findings)
+    findings = Counter(finding for item in items for finding in _findings(item))
     known = [facts[image.sha256] for item in items for image in item.images if image.sha256 in facts]
     return Profile(
         rows=len(items),

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,27 +11,34 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from glve_cedt.components.data.records import SPLITS, Box, Exclusion, ImageRef, LabelledImage, Manifest, Study
+from glve_cedt.components.data.labels import ABSENT, NIH_LABELS, PRESENT, as_labels, shared
+from glve_cedt.components.data.records import SPLITS, Box, Exclusion, ImageRef, Manifest, Study
+from glve_cedt.components.text.labeller.labels import states
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import atomic, digest
 from glve_cedt.infra.storage.workspace import Workspace
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = b"glve"
 BATCH_ROWS = 8192
+LABEL_COLUMNS = ("labels", "report_labels", "impression_labels")
 
-_IMAGE = pa.struct([("uri", pa.string()), ("view", pa.string()), ("sha256", pa.string())])
-_BOX = pa.struct([("label", pa.string()), *((side, pa.float64()) for side in ("left", "top", "right", "bottom"))])
-_KEYS = [("id", pa.string()), ("patient", pa.string()), ("split", pa.string()), ("images", pa.list_(_IMAGE))]
-STUDY_SCHEMA = pa.schema(
-    [*_KEYS, ("report", pa.string()), ("impression", pa.string()), ("mesh", pa.list_(pa.string()))]
+_TEXT = pa.string()
+_IMAGE = pa.struct([("uri", _TEXT), ("view", _TEXT), ("sha256", _TEXT), ("signature", pa.binary())])
+_BOX = pa.struct([("label", _TEXT), *((side, pa.float64()) for side in ("left", "top", "right", "bottom"))])
+SCHEMA = pa.schema(
+    {
+        **dict.fromkeys(("id", "patient", "split"), _TEXT),
+        "images": pa.list_(_IMAGE),
+        **dict.fromkeys(("report", "impression", "indication"), _TEXT),
+        "mesh": pa.list_(_TEXT),
+        **dict.fromkeys(LABEL_COLUMNS, pa.map_(_TEXT, _TEXT)),
+        "boxes": pa.list_(_BOX),
+        "age": pa.float64(),
+        **dict.fromkeys(("sex", "projection", "date", "site", "dataset"), _TEXT),
+    }
 )
-LABELLED_SCHEMA = pa.schema([*_KEYS, ("labels", pa.list_(pa.int8())), ("boxes", pa.list_(_BOX))])
-EXCLUDED_SCHEMA = pa.schema([("id", pa.string()), ("reason", pa.string()), ("detail", pa.string())])
-
-
-def schema_of(dataset: str) -> pa.Schema:
-    return LABELLED_SCHEMA if dataset == "chestxray14" else STUDY_SCHEMA
+EXCLUDED_SCHEMA = pa.schema(dict.fromkeys(("id", "reason", "detail"), _TEXT))
 
 
 def excluded_path(manifest_path: Path) -> Path:
@@ -40,22 +47,26 @@ def excluded_path(manifest_path: Path) -> Path:
 
 def write_manifest(
     dataset: str,
-    records: Sequence[Study | LabelledImage],
+    records: Sequence[Study],
     excluded: Sequence[Exclusion],
     workspace: Workspace,
     published_split: bool = False,
     synthetic: bool = False,
+    counts: Mapping[str, int] | None = None,
 ) -> Manifest:
     """The name holds the fingerprint and a hash of the rest, so the same data in a new place gets a new file."""
     records = sorted(records, key=lambda record: record.id)
     excluded = sorted(excluded, key=lambda item: (item.id, item.reason, item.detail))
     content = hashlib.sha256(json.dumps([dataset, published_split, synthetic]).encode())
-    places = hashlib.sha256()
+    derived = hashlib.sha256()
     for row in map(_row, records):
-        places.update(json.dumps([image.pop("uri") for image in row["images"]]).encode())
-        content.update(json.dumps(row, sort_keys=True).encode())
+        # What depends on the place of the files, or on this release's code, stays out of the fingerprint.
+        derived.update(json.dumps([row.pop("report_labels"), row.pop("impression_labels")]).encode())
+        for image in row["images"]:
+            derived.update(json.dumps(image.pop("uri")).encode() + image.pop("signature"))
+        content.update(json.dumps(row).encode())
     fingerprint = content.hexdigest()[:16]
-    rest = digest(FORMAT_VERSION, places.hexdigest(), [vars(item) for item in excluded])[:8]
+    rest = digest(FORMAT_VERSION, derived.hexdigest(), counts, [vars(item) for item in excluded])[:8]
     path = workspace.manifests / f"{dataset}-{fingerprint}-{rest}.parquet"
 
     # The manifest is written last: once it exists, so does its companion.
@@ -71,8 +82,9 @@ def write_manifest(
             "excluded": dict(Counter(item.reason for item in excluded).most_common()),
             "published_split": published_split,
             "synthetic": synthetic,
+            "counts": counts or {},
         }
-        _write(path, schema_of(dataset), map(_row, records), summary)
+        _write(path, SCHEMA, map(_row, records), summary)
     return read_manifest(path)
 
 
@@ -91,39 +103,41 @@ def read_manifest(path: Path | str) -> Manifest:
 
 
 def read_studies(manifest: Manifest) -> list[Study]:
-    if manifest.dataset == "chestxray14":
-        raise InputError(f"{manifest.path} holds labelled images and no reports. Use a manifest of studies.")
-    return [
-        Study(images=tuple(ImageRef(**image) for image in row.pop("images")), mesh=tuple(row.pop("mesh")), **row)
-        for row in _read(manifest.path)
-    ]
+    return [_study(row if "dataset" in row else _from_format_1(row, manifest.dataset)) for row in _read(manifest.path)]
 
 
-def read_labelled_images(manifest: Manifest) -> list[LabelledImage]:
-    if manifest.dataset != "chestxray14":
-        raise InputError(f"{manifest.path} holds studies and no image labels. Use a ChestX-ray14 manifest.")
-    return [
-        LabelledImage(
-            id=row["id"],
-            patient=row["patient"],
-            split=row["split"],
-            image=ImageRef(**row["images"][0]),
-            labels=tuple(row["labels"]),
-            boxes=tuple(Box(**box) for box in row["boxes"]),
-        )
-        for row in _read(manifest.path)
-    ]
+def read_report_column(manifest: Manifest) -> list[str]:
+    return pq.read_table(manifest.path, columns=["report"])["report"].to_pylist()
 
 
 def read_excluded(manifest: Manifest) -> list[Exclusion]:
     return [Exclusion(**row) for row in _read(excluded_path(manifest.path))]
 
 
-def _row(record: Study | LabelledImage) -> dict[str, Any]:
-    row = dict(vars(record))
-    if isinstance(record, LabelledImage):
-        row.update(images=[row.pop("image")], boxes=[vars(box) for box in record.boxes])
-    return row | {"images": [dict(vars(image)) for image in row["images"]]}
+def _study(row: dict[str, Any]) -> Study:
+    return Study(
+        images=tuple(ImageRef(**image) for image in row.pop("images")),
+        mesh=tuple(row.pop("mesh", ())),
+        boxes=tuple(Box(**box) for box in row.pop("boxes", ())),
+        **{name: shared(tuple(row.pop(name, ()))) for name in LABEL_COLUMNS},
+        **row,
+    )
+
+
+def _from_format_1(row: dict[str, Any], dataset: str) -> dict[str, Any]:
+    """It held either the two sections, unlabelled, or a 0 or 1 for each of ChestX-ray14's labels."""
+    if "labels" in row:
+        pairs = zip(NIH_LABELS.values(), row["labels"], strict=True)
+        labels = {"labels": as_labels({name: PRESENT if value else ABSENT for name, value in pairs})}
+    else:
+        labels = {f"{section}_labels": as_labels(states(row[section])) for section in ("report", "impression")}
+    return row | labels | {"dataset": dataset}
+
+
+def _row(study: Study) -> dict[str, Any]:
+    images = [{name: getattr(image, name) for name in ImageRef.__slots__} for image in study.images]
+    nested = {"images": images, "boxes": [vars(box) for box in study.boxes]}
+    return {name: getattr(study, name) for name in Study.__slots__} | nested
 
 
 def _write(path: Path, schema: pa.Schema, rows: Iterator[dict[str, Any]], summary: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Work on many image files at once. Threads suffice: decoding and hashing release the interpreter lock."""
+"""Work on many files or reports at once."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -9,17 +9,30 @@ from glve_cedt.infra.progress import track
 
 T = TypeVar("T")
 R = TypeVar("R")
-THREADS = min(os.cpu_count() or 1, 16)
+CORES = min(os.cpu_count() or 1, 16)
 BATCH = 8  # items that a thread takes at once, which keeps the hand-over cheap for small images
 QUEUED = 512  # bounds memory
+WORTH_PROCESSES = 4096  # items
 
 
 def map_in_threads(work: Callable[[T], R], items: Sequence[T], description: str) -> Iterator[R]:
+    """For work that releases the interpreter lock, as decoding and hashing large images does."""
+
     def results() -> Iterator[R]:
-        with ThreadPoolExecutor(THREADS) as pool:
+        with ThreadPoolExecutor(CORES) as pool:
             for start in range(0, len(items), QUEUED):
                 batches = [items[at : at + BATCH] for at in range(start, min(start + QUEUED, len(items)), BATCH)]
                 for batch in pool.map(lambda batch: [work(item) for item in batch], batches):
                     yield from batch
 
     return track(results(), description, len(items)) if items else iter(())
+
+
+def map_in_processes(work: Callable[[T], R], items: Sequence[T], description: str) -> Iterator[R]:
+    """`work` must be picklable. Too few items to pay for starting processes go to threads."""
+    if len(items) < WORTH_PROCESSES:
+        return map_in_threads(work, items, description)
+    from joblib import Parallel, delayed
+
+    results = Parallel(CORES, return_as="generator")(delayed(work)(item) for item in items)
+    return track(results, description, len(items))

@@ -1,29 +1,38 @@
-"""What a data set's parser hands to ingestion: its entries, before any image has been opened."""
+"""What a data set's reader hands to ingestion: its entries, before any image has been opened."""
 
+import re
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
 
-from glve_cedt.components.data.records import Box, Exclusion
+from glve_cedt.components.data.attributes import projection_named
+from glve_cedt.components.data.images.views import view_named
+from glve_cedt.components.data.records import Exclusion, Study
+
+OTHER_VIEW = re.compile(r"decub|obliq|swimmer|costal|exclude|\b(lld|rld|[lr][ap]o|kub)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
 class ImageFile:
     path: str
     view: str = ""  # empty where only the image can tell
+    projection: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
-    """A study with its report, or a labelled image with its labels."""
+class Entry(NamedTuple):
+    study: Study  # without its images
+    images: tuple[ImageFile, ...]  # the preferred one of each view first
 
-    id: str
-    patient: str
-    split: str
-    images: tuple[ImageFile, ...]
-    report: str = ""
-    impression: str = ""
-    mesh: tuple[str, ...] = ()
-    labels: tuple[int, ...] = ()
-    boxes: tuple[Box, ...] = ()
+
+class ImageRow(NamedTuple):
+    """From a data set's table that has a row for each image."""
+
+    study: Study
+    name: str  # orders a study's images of one view
+    view: str  # in the table's words
+    path: str  # empty if this copy lacks the image
 
 
 @dataclass
@@ -32,6 +41,39 @@ class ParsedSource:
     excluded: list[Exclusion] = field(default_factory=list)
     published_split: bool = False
     synthetic: bool = False
+    whole_reports: bool = False  # the text is still to be split into sections
+    other_views: int = 0  # studies with an image that is neither frontal nor lateral
 
     def exclude(self, item: str, reason: str, detail: str = "") -> None:
         self.excluded.append(Exclusion(item, reason, detail))
+
+    def add_image_rows(self, rows: Iterable[ImageRow]) -> None:
+        """An entry for each study, whatever the order of the rows. Where they differ, the preferred image's counts."""
+        by_study: dict[str, list[ImageRow]] = defaultdict(list)
+        for row in rows:
+            by_study[row.study.id].append(row)
+        for name, own in by_study.items():
+            usable = {row for row in own if row.path and not OTHER_VIEW.search(row.view)}
+            if len({(row.study.patient, row.study.split) for row in own}) > 1:
+                self.exclude(name, "conflicting rows", "They give it different patients or splits.")
+            elif not any(row.path for row in own):
+                self.exclude(name, "image missing")
+            elif not usable:
+                self.exclude(name, "no frontal or lateral view", min(row.view for row in own if row.path))
+            else:
+                ordered = sorted(usable, key=lambda row: (preference(row.view), row.name, row.study.report))
+                files = (ImageFile(row.path, *stated(row.view)) for row in ordered)
+                self.entries.append(Entry(ordered[0].study, tuple(dict.fromkeys(files))))
+                self.other_views += any(OTHER_VIEW.search(row.view) for row in own)
+
+
+@lru_cache(maxsize=1024)
+def stated(words: str) -> tuple[str, str]:
+    """The view and the projection that a cell or a header names."""
+    view = view_named(words)
+    return view, projection_named(words) if view == "frontal" else ""
+
+
+def preference(words: str) -> int:
+    """PA comes before AP, which makes the heart look larger."""
+    return [("frontal", "PA"), ("frontal", "AP"), ("frontal", ""), ("lateral", ""), ("", "")].index(stated(words))

@@ -1,60 +1,27 @@
 """What manifests hold, as the records that the other steps pass around."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 SPLITS = ("train", "val", "test")
 VIEWS = ("frontal", "lateral")
 MAX_REPORT_CHARACTERS = 20_000  # IU X-ray's longest has about 1,000
-NIH_LABELS = (
-    "Atelectasis",
-    "Cardiomegaly",
-    "Effusion",
-    "Infiltration",
-    "Mass",
-    "Nodule",
-    "Pneumonia",
-    "Pneumothorax",
-    "Consolidation",
-    "Edema",
-    "Emphysema",
-    "Fibrosis",
-    "Pleural_Thickening",
-    "Hernia",
-)
+
+Labels = tuple[tuple[str, str], ...]  # sorted pairs of a finding and present, absent or uncertain; others are unknown
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ImageRef:
     uri: str
     view: str
     sha256: str
+    signature: bytes = b""  # by which the same picture is known in another file. Manifests of format 1 have none.
 
     @property
     def fingerprint(self) -> str:
         """Without the place, so that moving a data set retrains nothing."""
         return f"{self.view} {self.sha256}"
-
-
-@dataclass(frozen=True)
-class Study:
-    """A study with its report. It has at most one image of each view, the frontal first."""
-
-    id: str
-    patient: str
-    split: str
-    images: tuple[ImageRef, ...]
-    report: str
-    impression: str = ""
-    mesh: tuple[str, ...] = ()  # the curators' codes: for evaluation only, never for training
-
-
-def reports_by_patient(studies: Iterable[Study]) -> list[list[str]]:
-    reports: dict[str, list[str]] = {}
-    for study in studies:
-        reports.setdefault(study.patient, []).append(study.report)
-    return list(reports.values())
 
 
 @dataclass(frozen=True)
@@ -68,31 +35,62 @@ class Box:
     bottom: float
 
 
-@dataclass(frozen=True)
-class LabelledImage:
+@dataclass(frozen=True, slots=True)
+class Study:
+    """The record of every data set. It has at most one image of each view, the frontal first."""
+
     id: str
     patient: str
     split: str
-    image: ImageRef
-    labels: tuple[int, ...]  # 0 or 1 for each of NIH_LABELS
+    images: tuple[ImageRef, ...] = ()
+    report: str = ""  # the findings section or, in the manifest that a model is trained on, its `text.section`
+    impression: str = ""
+    mesh: tuple[str, ...] = ()  # the curators' codes: for evaluation only, never for training
+    indication: str = ""
+    labels: Labels = ()  # as the data set gives them
+    report_labels: Labels = ()  # as the labeller reads the two sections
+    impression_labels: Labels = ()
     boxes: tuple[Box, ...] = ()
+    sex: str = ""  # F, M or O
+    age: float | None = None  # in years
+    projection: str = ""  # of the frontal image: PA or AP
+    date: str = ""  # YYYY-MM-DD, or YYYY where day and month can't be told apart
+    site: str = ""
+    dataset: str = ""  # its kind, with `#2` after it for a run's second source of that kind
+
+    @property
+    def kind(self) -> str:
+        return self.dataset.partition("#")[0]
+
+    @property
+    def person(self) -> tuple[str, str]:
+        """Two copies of a public set share their patients, and two tables of studies don't."""
+        return self.dataset if self.kind == "studies" else self.kind, self.patient.casefold()
+
+
+def reports_by_patient(studies: Iterable[Study]) -> list[list[str]]:
+    reports: dict[tuple[str, str], list[str]] = {}
+    for study in studies:
+        reports.setdefault(study.person, []).append(study.report)
+    return list(reports.values())
 
 
 @dataclass(frozen=True)
 class Manifest:
     path: Path
-    dataset: str  # iu-xray, chestxray14 or studies
+    dataset: str  # the kind or, for what a model is trained on, several joined by `+`
     fingerprint: str
     rows: int
     splits: dict[str, int]
     excluded: dict[str, int]  # reason: count
     published_split: bool  # False where patients were split by hash: such scores don't compare with published ones
     synthetic: bool
+    counts: dict[str, int] = field(default_factory=dict)  # of studies, by their sections, labels and views
 
 
 @dataclass(frozen=True)
 class Exclusion:
-    """A study or labelled image that was read but not kept."""
+    """A study or a file that was read but not kept."""
 
     id: str
     reason: str

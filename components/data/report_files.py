@@ -2,9 +2,11 @@
 
 import csv
 import json
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +16,8 @@ from glve_cedt.components.data.sources.cells import is_empty
 from glve_cedt.components.data.sources.table_files import read_text
 from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.components.data.splits import SPELLINGS as SPLIT_NAMES
+from glve_cedt.components.text.headings import headings
+from glve_cedt.components.text.sections import section_text, split_sections
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import atomic, write_json
 
@@ -26,34 +30,44 @@ REPORT_NAMES = ("report", "report text", *headers.REPORT)
 # A spreadsheet takes a cell that starts like this for a formula, unless an apostrophe comes first.
 FORMULA = re.compile(r"'*[=+\-@]")
 
+log = logging.getLogger(__name__)
+
 
 class Row(NamedTuple):
-    id: Any  # any JSON value, like the report, until `checked_reports` has passed them
+    id: Any  # any JSON value, like the two texts, until `checked_reports` has passed them
     report: Any
     split: str
+    impression: Any = ""
 
 
-def read_reports(path: Path | str) -> dict[str, str]:
-    """Each id's report, in the order of the file."""
+def read_reports(path: Path | str, section: str | None = None) -> dict[str, str]:
+    """Each id's report, in the order of the file: that section of it, or else the text as it stands."""
     path = Path(path)
     if path.suffix.lower() == ".parquet":
-        return {study.id: study.report for study in read_references(path)}
-    return {row.id: row.report for row in _read(path, headers.PREDICTION, with_split=False)}
+        return {study.id: study.report for study in read_references(path, section)}
+    return {row.id: row.report for row in _read(path, headers.PREDICTION, section, with_split=False)}
 
 
-def read_references(path: Path | str) -> list[Study]:
+def read_references(path: Path | str, section: str | None = None) -> list[Study]:
     """The studies of every split. Where the file has no splits, they are all in UNSPLIT."""
     path = Path(path)
     if path.suffix.lower() == ".parquet":
-        from glve_cedt.components.data.manifest import read_manifest, read_studies  # pyarrow is slow to import
-
-        return read_studies(read_manifest(path))
-    rows = _read(path, headers.REFERENCE, with_split=True)
+        return _manifest_references(path, section)
+    rows = _read(path, headers.REFERENCE, section, with_split=True)
     if not any(row.split for row in rows):
         return unsplit_studies({row.id: row.report for row in rows})
     if strays := [f"{row.id} ({row.split!r})" for row in rows if row.split.lower() not in SPLIT_NAMES]:
         raise InputError(f"{path} has an unknown split for {some_ids(strays)}. Use train, val or test.")
     return [Study(row.id, row.id, SPLIT_NAMES[row.split.lower()], (), row.report) for row in rows]
+
+
+def in_section(source: Path | str, texts: Sequence[tuple[str, str]], section: str) -> list[str]:
+    """From pairs of a report and any impression beside it. A report with neither that nor headings stays whole."""
+    split = [
+        split_sections(report, impression) if impression or headings(report) else None for report, impression in texts
+    ]
+    _note_other_section(source, [one[:2] for one in split if one], section)
+    return [section_text(*one[:2], section) if one else report for one, (report, _) in zip(split, texts, strict=True)]
 
 
 def unsplit_studies(reports: Mapping[str, str]) -> list[Study]:
@@ -94,19 +108,48 @@ def some_ids(ids: Iterable[str]) -> str:
     return ", ".join(listed[:IDS_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
 
 
-def _read(path: Path, own_names: Sequence[str], with_split: bool) -> list[Row]:
+def _manifest_references(path: Path, section: str | None) -> list[Study]:
+    from glve_cedt.components.data.manifest import read_manifest, read_studies  # pyarrow is slow to import
+
+    studies = [study for study in read_studies(read_manifest(path)) if study.report or study.impression]
+    if not studies:
+        raise InputError(f"{path} holds labelled images and no reports. Use a manifest of studies with reports.")
+    if not section:
+        return studies
+    _note_other_section(path, [(study.report, study.impression) for study in studies], section)
+    return [replace(study, report=section_text(study.report, study.impression, section)) for study in studies]
+
+
+def _note_other_section(source: Path | str, sections: Sequence[Sequence[str]], section: str) -> None:
+    other = {"findings": 1, "impression": 0}.get(section)
+    if other is not None and (count := sum(bool(one[other]) for one in sections)):
+        name = ("findings", "an impression")[other]
+        log.warning("%s: %d reports have %s, which only --section both would read too.", source, count, name)
+
+
+def _read(path: Path, own_names: Sequence[str], section: str | None, with_split: bool) -> list[Row]:
     is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
     rows = list(_json_rows(path, own_names)) if is_json else _table_rows(path, own_names, with_split)
     reports = checked_reports(path, [(row.id, row.report) for row in rows])
-    return [Row(id, report, row.split) for (id, report), row in zip(reports.items(), rows, strict=True)]
+    texts = list(reports.values())
+    if section:
+        impressions = [_report(path, id, row.impression) for id, row in zip(reports, rows, strict=True)]
+        texts = in_section(path, list(zip(texts, impressions, strict=True)), section)
+    return [Row(id, text, row.split) for id, text, row in zip(reports, texts, rows, strict=True)]
 
 
 def _table_rows(path: Path, own_names: Sequence[str], with_split: bool) -> list[Row]:
     own = own_names[0]
-    columns = {"id": ID_NAMES, "report": (*own_names, *REPORT_NAMES), own: own_names}
-    rows = read_table(path, columns | {"split": headers.SPLIT}, optional=[own, "split"])
-    column = own if any(row[own] for row in rows) else "report"
-    return [Row(_unescaped(row["id"]), _unescaped(row[column]), row["split"] if with_split else "") for row in rows]
+    columns = {"id": ID_NAMES, "report": (*own_names, *REPORT_NAMES, *headers.IMPRESSION), own: own_names}
+    optional = {own: own_names, "split": headers.SPLIT, "impression": headers.IMPRESSION}
+    table = read_table(path, columns | optional, optional)
+    column = own if any(row[own] for row in table) else "report"
+    # Beside a column of predictions, an impression is the reference's. A table's only text is read whole.
+    is_own = table.used[column] != table.used.get("impression") and (with_split or column == "report")
+    return [
+        Row(_unescaped(row["id"]), _unescaped(row[column]), row["split"] * with_split, row["impression"] * is_own)
+        for row in table
+    ]
 
 
 def _unescaped(cell: str) -> str:
@@ -119,7 +162,9 @@ def _json_rows(path: Path, own_names: Sequence[str]) -> Iterator[Row]:
         if not isinstance(record, dict) or _field(record, names) is ...:
             raise InputError(f'{path}: entry {place} has no report. Write each as {{"id": "...", "report": "..."}}.')
         split = _field(record, headers.SPLIT, "") if group is None else group
-        yield Row(_field(record, ID_NAMES, key), _field(record, names), str(split or "").strip())
+        is_own = own_names != headers.PREDICTION or _field(record, own_names) is ...
+        impression = _field(record, headers.IMPRESSION, "") if is_own else ""
+        yield Row(_field(record, ID_NAMES, key), _field(record, names), str(split or "").strip(), impression)
 
 
 def _records(path: Path, report_names: Sequence[str]) -> Iterator[tuple[Any, str | None, str | None]]:

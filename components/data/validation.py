@@ -4,6 +4,7 @@ Expectations give wrong answers on list columns and pass on empty tables, so the
 flat frames, and the counts are expectations of their own.
 """
 
+from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -19,8 +20,9 @@ from great_expectations.data_context.types.base import (
 )
 
 from glve_cedt.components.data.images.scan import scan_images
-from glve_cedt.components.data.manifest import schema_of
-from glve_cedt.components.data.records import NIH_LABELS, SPLITS, VIEWS, Manifest
+from glve_cedt.components.data.labels import STATES
+from glve_cedt.components.data.manifest import BATCH_ROWS, SCHEMA
+from glve_cedt.components.data.records import SPLITS, VIEWS, Manifest
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -28,6 +30,7 @@ FORMAT_VERSION = 1
 EXAMPLES = 5
 DAMAGE = ("unreadable image", "unreadable report", "unknown label")
 MAX_DAMAGED_SHARE = 0.5
+NO_EMPTY_SPLIT = "no split is empty"
 
 Suite = dict[str, gxe.Expectation]  # by what it asks for, in words
 
@@ -68,7 +71,7 @@ class Validation:
             if not check.success
         ]
         if failed:
-            few = not all(self.manifest.splits.values())
+            few = any(check.name == NO_EMPTY_SPLIT and not check.success for check in self.checks)
             way_out = "Add patients, or give the split yourself" if few else "Correct the source and run again"
             raise InputError(
                 f"The {self.manifest.dataset} data in {self.manifest.path} failed validation: {'; '.join(failed)}. "
@@ -76,46 +79,46 @@ class Validation:
             )
 
 
-def validate(manifest: Manifest, workspace: Workspace) -> Validation:
+def validate(manifest: Manifest, workspace: Workspace, splits: Collection[str] = SPLITS) -> Validation:
+    """`splits` are those that must have studies."""
     table = pq.read_table(manifest.path)
-    checks = _run("schema", *_schema_suite(table, manifest))
+    checks = _run("schema", *_schema_suite(table))
     if all(check.success for check in checks):
-        checks += _run("counts", *_counts_suite(table, manifest))
+        checks += _run("counts", *_counts_suite(table, manifest, splits))
         if table.num_rows:
-            checks += _run("rows", *_rows_suite(table, manifest))
+            checks += _run("rows", *_rows_suite(table))
             checks += _run("images", *_images_suite(table, workspace))
     return Validation(manifest, tuple(checks))
 
 
-def _schema_suite(table: pa.Table, manifest: Manifest) -> tuple[pd.DataFrame, Suite]:
-    expected = schema_of(manifest.dataset)
+def _schema_suite(table: pa.Table) -> tuple[pd.DataFrame, Suite]:
     found = {field.name: field.type for field in table.schema}
-    frame = pd.DataFrame({"id": expected.names, "typed": [found.get(field.name) == field.type for field in expected]})
+    frame = pd.DataFrame({"id": SCHEMA.names, "typed": [found.get(field.name) == field.type for field in SCHEMA]})
     return frame, {"every column is there with its type": _one_of("typed", [True])}
 
 
-def _counts_suite(table: pa.Table, manifest: Manifest) -> tuple[pd.DataFrame, Suite]:
+def _counts_suite(table: pa.Table, manifest: Manifest, splits: Collection[str]) -> tuple[pd.DataFrame, Suite]:
     counts = table["split"].to_pandas().value_counts()
     damaged = sum(manifest.excluded.get(reason, 0) for reason in DAMAGE)
     frame = pd.DataFrame(
         {
-            "id": [*SPLITS, f"{damaged} of {damaged + table.num_rows} items"],
-            "rows": [*(counts.get(split, 0) for split in SPLITS), None],
-            "damaged": [*(None for _ in SPLITS), damaged / (damaged + table.num_rows or 1)],
+            "id": [*splits, f"{damaged} of {damaged + table.num_rows} items"],
+            "rows": [*(counts.get(split, 0) for split in splits), None],
+            "damaged": [*(None for _ in splits), damaged / (damaged + table.num_rows or 1)],
         }
     )
     return frame, {
-        "no split is empty": gxe.ExpectColumnValuesToBeBetween(column="rows", min_value=1),
+        NO_EMPTY_SPLIT: gxe.ExpectColumnValuesToBeBetween(column="rows", min_value=1),
         "at most half of the source is damaged": gxe.ExpectColumnValuesToBeBetween(
             column="damaged", max_value=MAX_DAMAGED_SHARE
         ),
     }
 
 
-def _rows_suite(table: pa.Table, manifest: Manifest) -> tuple[pd.DataFrame, Suite]:
+def _rows_suite(table: pa.Table) -> tuple[pd.DataFrame, Suite]:
     frame = table.select(["id", "patient", "split"]).to_pandas().fillna("").astype(object)
     frame["patient_splits"] = frame.groupby("patient")["split"].transform("nunique")
-    frame["views"] = ["+".join(str(image["view"]) for image in images or ()) for images in table["images"].to_pylist()]
+    frame["views"] = ["+".join(str(image["view"]) for image in row["images"] or ()) for row in _rows(table, "images")]
     suite = {
         "every row has an id": _not_blank("id"),
         "ids are unique": gxe.ExpectColumnValuesToBeUnique(column="id"),
@@ -124,25 +127,31 @@ def _rows_suite(table: pa.Table, manifest: Manifest) -> tuple[pd.DataFrame, Suit
         "no patient is in two splits": gxe.ExpectColumnValuesToBeBetween(column="patient_splits", max_value=1),
         "every row has one image of one or both views": _one_of("views", [*VIEWS, "+".join(VIEWS)]),
     }
-    if manifest.dataset == "chestxray14":
-        frame["labels"] = ["".join(f"{value}," for value in labels or ()) for labels in table["labels"].to_pylist()]
-        pattern = f"^(?:[01],){{{len(NIH_LABELS)}}}$"
-        suite["labels are 14 values of 0 or 1"] = gxe.ExpectColumnValuesToMatchRegex(column="labels", regex=pattern)
-    else:
-        frame["report"] = table["report"].to_pandas().fillna("").astype(object)
-        suite["reports are not empty"] = _not_blank("report")
+    contents = [
+        (
+            bool(row["labels"] or (row["report"] or "").strip() or (row["impression"] or "").strip()),
+            all(state in STATES for _, state in row["labels"] or ()),
+        )
+        for row in _rows(table, "report", "impression", "labels")
+    ]
+    frame[["has_content", "known_states"]] = contents
+    suite["every row has a report or labels"] = _one_of("has_content", [True])
+    suite["labels are present, absent or uncertain"] = _one_of("known_states", [True])
     return frame, suite
 
 
 def _images_suite(table: pa.Table, workspace: Workspace) -> tuple[pd.DataFrame, Suite]:
-    rows = table.select(["id", "split", "images"]).to_pylist()
-    images = [(row, image) for row in rows for image in row["images"] or ()]
-    facts = scan_images((image["uri"] for _, image in images), workspace)
+    images = [
+        (row["id"], row["split"], image["uri"], image["sha256"])
+        for row in _rows(table, "id", "split", "images")
+        for image in row["images"] or ()
+    ]
+    facts = scan_images((uri for _, _, uri, _ in images), workspace)
     frame = pd.DataFrame(
         [
-            (row["id"], row["split"], now.pixels or image["uri"], not now.problem, now.sha256 in ("", image["sha256"]))
-            for row, image in images
-            for now in [facts[image["uri"]]]
+            (id, split, hash(now.signature or uri), not now.problem, now.sha256 in ("", sha256))
+            for id, split, uri, sha256 in images
+            for now in [facts[uri]]
         ],
         columns=["id", "split", "pixels", "readable", "unchanged"],
     )
@@ -152,6 +161,10 @@ def _images_suite(table: pa.Table, workspace: Workspace) -> tuple[pd.DataFrame, 
         "images are unchanged since ingestion": _one_of("unchanged", [True]),
         "no image is in two splits": gxe.ExpectColumnValuesToBeBetween(column="image_splits", max_value=1),
     }
+
+
+def _rows(table: pa.Table, *columns: str) -> Iterator[dict[str, Any]]:
+    return (row for batch in table.select(columns).to_batches(BATCH_ROWS) for row in batch.to_pylist())
 
 
 def _one_of(column: str, values: list[Any]) -> gxe.Expectation:

@@ -10,6 +10,7 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.report_files import (
     UNSPLIT,
     checked_reports,
+    in_section,
     read_references,
     read_reports,
     some_ids,
@@ -20,6 +21,7 @@ from glve_cedt.components.evaluation.evaluation import Evaluation, evaluate
 from glve_cedt.components.evaluation.scorer import ALL_METRICS, check_choices, id_mismatch
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.components.text.protocols import words
+from glve_cedt.components.text.sections import section_named
 from glve_cedt.infra.errors import InputError
 
 Reports = str | PathLike[str] | Mapping[Any, str] | Iterable[str]
@@ -54,13 +56,15 @@ def score(
     metrics: str | Collection[str] = ALL_METRICS,
     lexicon: str | PathLike[str] | None = None,
     partial: bool = False,
+    section: str = "findings",
 ) -> dict[str, Any]:
     """Score reports against references, and return the document that `glve score --json` prints.
 
     Each side is a file, a mapping from id to report, or a list of reports in the other side's order. References that
-    have splits are restricted to `on`. Ids that only one side has are an error, unless `partial` is set.
+    have splits are restricted to `on`. Ids that only one side has are an error, unless `partial` is set. Of a report
+    with headings, `section` is scored: `findings`, `impression` or `both`.
     """
-    evaluation, pairing = evaluate_reports(predictions, references, on, protocol, metrics, lexicon, partial)
+    evaluation, pairing = evaluate_reports(predictions, references, on, protocol, metrics, lexicon, partial, section)
     return score_document(evaluation, pairing)
 
 
@@ -76,16 +80,18 @@ def evaluate_reports(
     metrics: str | Collection[str],
     lexicon: str | PathLike[str] | None,
     partial: bool,
+    section: str,
 ) -> tuple[Evaluation, Pairing]:
+    section = section_named(section)
     protocol, metrics = choices(protocol, metrics)
     if isinstance(predictions, str | PathLike):
-        name, reports = str(predictions), read_reports(Path(predictions))
+        name, reports = str(predictions), read_reports(Path(predictions), section)
     else:
-        name, reports = "the predictions", _given("The predictions", predictions)
+        name, reports = "the predictions", _given("The predictions", predictions, section)
     if isinstance(references, str | PathLike):
-        source, studies = str(references), read_references(Path(references))
+        source, studies = str(references), read_references(Path(references), section)
     else:
-        source, studies = "the references", unsplit_studies(_given("The references", references))
+        source, studies = "the references", unsplit_studies(_given("The references", references, section))
     if _is_list(predictions) != _is_list(references):
         raise InputError("A list has no ids to match by. Give two lists, or mappings or files on both sides.")
     if _is_list(predictions) and len(reports) != len(studies):
@@ -134,7 +140,8 @@ def pair(
                 raise InputError(f"The ids of {name} don't match {where}: {mismatch}. {way_out}.")
         if empty:
             raise InputError(
-                f"Empty reports in {source}: {some_ids(empty)}. Fill them in, or skip them with --partial."
+                f"Empty reports in {source}: {some_ids(empty)}. Fill them in, choose another --section, "
+                "or skip them with --partial."
             )
 
     left_out = {
@@ -154,5 +161,6 @@ def _is_list(reports: Reports) -> bool:
     return not isinstance(reports, str | PathLike) and not hasattr(reports, "items")
 
 
-def _given(name: str, reports: Any) -> dict[str, str]:
-    return checked_reports(name, enumerate(reports) if _is_list(reports) else reports.items())
+def _given(name: str, reports: Any, section: str) -> dict[str, str]:
+    checked = checked_reports(name, enumerate(reports) if _is_list(reports) else reports.items())
+    return dict(zip(checked, in_section(name, [(report, "") for report in checked.values()], section), strict=True))

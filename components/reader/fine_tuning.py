@@ -1,4 +1,4 @@
-"""Fine-tuning GLVE's global CNN to tell the findings that the training reports state."""
+"""Fine-tuning GLVE's global CNN to tell the findings that the training reports state, from reports and labels."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from glve_cedt.components.data.batches import in_batches, views_present, whole
 from glve_cedt.components.data.images.pixels import Pixels, cache_pixels
-from glve_cedt.components.data.records import LabelledImage, Study
+from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader import labels
 from glve_cedt.components.reader.extractor import WEIGHTS_FILE, build_extractor, load_weights
 from glve_cedt.components.reader.trained import LABELS_FILE
@@ -35,12 +35,12 @@ SIDE_STEP = 32  # a ResNet's stride
 class TrainingImage(NamedTuple):
     image: str  # its SHA-256
     targets: list[float]  # NaN where the label is unknown
-    from_nih: bool
+    label_set: int = 0  # counted from 1, and 0 for a study with a report
 
 
 def fine_tune(
     studies: Sequence[Study],
-    labelled: Sequence[LabelledImage],
+    labelled: Sequence[Study],
     pretrained: Artifact | None,
     architecture: ExtractorSettings,
     settings: FinetuneSettings,
@@ -48,7 +48,7 @@ def fine_tune(
     context: StepContext,
 ) -> History:
     """The step's output is the weights, the training studies' labels, and the logits on the validation studies."""
-    images = [*(image for study in studies for image in study.images), *(one.image for one in labelled)]
+    images = (image for study in (*studies, *labelled) for image in study.images)
     pixels = cache_pixels(images, architecture.resize, context.workspace)
     torch.manual_seed(settings.seed)
     extractor = build_extractor(architecture).to(choose_device(context.device))
@@ -63,13 +63,13 @@ def fine_tune(
 
 
 class FindingClassifier(nn.Module):
-    """The parameters that fine-tuning trains. ChestX-ray14 has far more disease, so its images get their own bias."""
+    """The parameters that fine-tuning trains. Label sets differ in how much disease they have, so each has a bias."""
 
-    def __init__(self, cnn: nn.Module, head: FindingHead) -> None:
+    def __init__(self, cnn: nn.Module, head: FindingHead, label_sets: int) -> None:
         super().__init__()
         self.extractor = cnn
         self.head = head
-        self.nih_shift = nn.Parameter(torch.zeros_like(head.bias))
+        self.shifts = nn.Parameter(head.bias.new_zeros(label_sets, len(head.bias)))
 
 
 class FineTuningJob:
@@ -79,7 +79,7 @@ class FineTuningJob:
         self,
         extractor: Glve,
         studies: Sequence[Study],
-        labelled: Sequence[LabelledImage],
+        labelled: Sequence[Study],
         pixels: Pixels,
         size: int,
         settings: FinetuneSettings,
@@ -88,34 +88,34 @@ class FineTuningJob:
         self.device = extractor.mean.device
         training = [study for study in studies if study.split == "train"]
         self.validation = [study for study in studies if study.split == "val"]
-        self.prevalences = labels.prevalences([study.report for study in training])
+        self.prevalences = labels.prevalences(training)
         names = list(self.prevalences)
-        self.labels = {study.id: labels.of_report(study.report, names) for study in training}
+        self.labels = {study.id: labels.of_report(study, names) for study in training}
         self.own = [
-            TrainingImage(image.sha256, self.labels[study.id], from_nih=False)
-            for study in training
+            TrainingImage(image.sha256, labels.targets(study, names)) for study in training for image in study.images
+        ]
+        sets = sorted({study.dataset for study in labelled})
+        self.labelled = [
+            TrainingImage(image.sha256, targets, 1 + sets.index(study.dataset))
+            for study in labelled
+            if study.split == "train" and not all(map(math.isnan, targets := labels.targets(study, names)))
             for image in study.images
         ]
-        self.nih = [
-            TrainingImage(one.image.sha256, labels.of_nih_image(one, names), from_nih=True)
-            for one in labelled
-            if one.split == "train"
-        ]
-        self.truth = self._tensor([labels.of_report(study.report, names) for study in self.validation])
+        self.truth = self._tensor([labels.of_report(study, names) for study in self.validation])
         self.head = FindingHead(extractor.cnn_width, len(names)).to(self.device)
-        self.classifier = FindingClassifier(extractor.global_cnn, self.head)
+        self.classifier = FindingClassifier(extractor.global_cnn, self.head, len(sets))
         self.trained: nn.Module = self.classifier
         self.head.bias.data = self._tensor(list(self.prevalences.values())).logit(eps=1e-3)
-        if self.nih:
-            shares = self._tensor([one.targets for one in self.nih]).mean(dim=0)
-            self.classifier.nih_shift.data = (shares.logit(eps=1e-3) - self.head.bias.data).nan_to_num()
+        for number in {one.label_set for one in self.labelled}:
+            shares = self._tensor([one.targets for one in self.labelled if one.label_set == number]).nanmean(dim=0)
+            self.classifier.shifts.data[number - 1] = (shares.logit(eps=1e-3) - self.head.bias.data).nan_to_num()
 
     def batches(self, random: np.random.Generator, epoch: int) -> list[tuple[Sequence[TrainingImage], int]]:
         """Each batch with the size of its images, which grows over the epochs: small images train faster."""
         progress = min(1, epoch / math.ceil(0.8 * self.settings.epochs))
         side = SIDE_STEP * max(2, round(self.size * MEAN_CROP * (1 + progress) / 2 / SIDE_STEP))
-        drawn = random.permutation(len(self.nih))[: math.ceil(self.settings.chestxray14_share * len(self.own))]
-        examples = [*self.own, *(self.nih[index] for index in drawn)]
+        drawn = random.permutation(len(self.labelled))[: math.ceil(self.settings.chestxray14_share * len(self.own))]
+        examples = [*self.own, *(self.labelled[index] for index in drawn)]
         shuffled = [examples[index] for index in random.permutation(len(examples))]
         return [(batch, side) for batch in in_batches(shuffled, self.settings.batch_size)]
 
@@ -124,7 +124,7 @@ class FineTuningJob:
         with torch.autocast(self.device.type, enabled=False):  # bfloat16 can't tell neighbouring pixels apart
             images = distorted([self.pixels[one.image] for one in batch], side, self.settings.flip, self.device)
         logits = self.head(self.extractor.global_cells(images))
-        logits = logits + self._tensor([[one.from_nih] for one in batch]) * self.classifier.nih_shift
+        logits = logits + F.pad(self.classifier.shifts, (0, 0, 1, 0))[[one.label_set for one in batch]]
         targets = self._tensor([one.targets for one in batch])
         known = ~targets.isnan()
         return F.binary_cross_entropy_with_logits(logits[known], targets[known])

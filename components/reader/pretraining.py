@@ -11,7 +11,8 @@ from torch.nn import functional as F
 
 from glve_cedt.components.data.batches import in_batches, whole
 from glve_cedt.components.data.images.pixels import Pixels, cache_pixels
-from glve_cedt.components.data.records import NIH_LABELS, LabelledImage
+from glve_cedt.components.data.labels import NIH_LABELS, nih_labels
+from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.extractor import WEIGHTS_FILE, build_extractor, load_starting_weights
 from glve_cedt.components.training.augmentation import augmented
 from glve_cedt.components.training.loop import fit
@@ -30,10 +31,10 @@ INFERENCE_BATCH = 16
 
 
 def pretrain(
-    images: Sequence[LabelledImage], extractor: ExtractorSettings, settings: PretrainSettings, *, context: StepContext
+    images: Sequence[Study], extractor: ExtractorSettings, settings: PretrainSettings, *, context: StepContext
 ) -> History:
     """The step's output is the classifier of the epoch with the lowest validation loss."""
-    pixels = cache_pixels((one.image for one in images), extractor.resize, context.workspace)
+    pixels = cache_pixels((one.images[0] for one in images), extractor.resize, context.workspace)
     torch.manual_seed(settings.seed)
     classifier = GlveClassifier(build_extractor(extractor), len(NIH_LABELS))
     load_starting_weights(classifier.extractor, extractor)
@@ -44,7 +45,7 @@ def pretrain(
     classifier.head.bias.data = job.targets(job.training).mean(dim=0).logit(eps=1e-3)
     history = fit(job, settings, settings.seed, "loss", context.checkpoints, context.on_epoch)
     with atomic(context.output) as partial:
-        description = {"format_version": FORMAT_VERSION, "extractor": extractor.model_dump(), "labels": NIH_LABELS}
+        description = {"format_version": FORMAT_VERSION, "extractor": extractor.model_dump(), "labels": [*NIH_LABELS]}
         write_json(partial / DESCRIPTION_FILE, description)
         write_tensors(partial / WEIGHTS_FILE, classifier.state_dict())
     return history
@@ -65,11 +66,11 @@ def load_classifier(folder: Path) -> GlveClassifier:
 
 @torch.no_grad()
 def classify(
-    classifier: GlveClassifier, images: Sequence[LabelledImage], pixels: Pixels, size: int
+    classifier: GlveClassifier, images: Sequence[Study], pixels: Pixels, size: int
 ) -> Iterator[tuple[Tensor, Extraction]]:
     batches = in_batches(images, INFERENCE_BATCH)
     for batch in track(batches, "Classifying held-out images", len(batches)):
-        yield classifier(whole([pixels[one.image.sha256] for one in batch], size, classifier.head.weight.device))
+        yield classifier(whole([pixels[one.images[0].sha256] for one in batch], size, classifier.head.weight.device))
 
 
 class PretrainingJob:
@@ -78,7 +79,7 @@ class PretrainingJob:
     def __init__(
         self,
         classifier: GlveClassifier,
-        images: Sequence[LabelledImage],
+        images: Sequence[Study],
         pixels: Pixels,
         size: int,
         settings: PretrainSettings,
@@ -92,12 +93,12 @@ class PretrainingJob:
         self.size = size
         self.settings = settings
 
-    def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[LabelledImage]]:
+    def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[Study]]:
         shuffled = [self.training[index] for index in random.permutation(len(self.training))]
         return in_batches(shuffled, self.settings.batch_size)
 
-    def loss(self, batch: Sequence[LabelledImage]) -> Tensor:
-        images = [self.pixels[one.image.sha256] for one in batch]
+    def loss(self, batch: Sequence[Study]) -> Tensor:
+        images = [self.pixels[one.images[0].sha256] for one in batch]
         logits, _ = self.classifier(augmented(images, self.size, self.settings.flip, self.device))
         return F.binary_cross_entropy_with_logits(logits, self.targets(batch))
 
@@ -105,5 +106,5 @@ class PretrainingJob:
         logits = torch.cat([one for one, _ in classify(self.classifier, self.validation, self.pixels, self.size)])
         return {"val_loss": F.binary_cross_entropy_with_logits(logits, self.targets(self.validation)).item()}
 
-    def targets(self, images: Sequence[LabelledImage]) -> Tensor:
-        return torch.tensor([image.labels for image in images], dtype=torch.float, device=self.device)
+    def targets(self, images: Sequence[Study]) -> Tensor:
+        return torch.tensor([nih_labels(image.labels) for image in images], dtype=torch.float, device=self.device)

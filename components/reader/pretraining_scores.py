@@ -7,7 +7,8 @@ from statistics import fmean
 import numpy as np
 
 from glve_cedt.components.data.images.pixels import cache_pixels
-from glve_cedt.components.data.records import NIH_LABELS, Box, LabelledImage
+from glve_cedt.components.data.labels import NIH_LABELS, nih_labels
+from glve_cedt.components.data.records import Box, Study
 from glve_cedt.components.reader.auroc import auroc_by_label
 from glve_cedt.components.reader.pretraining import classify, load_classifier, pretrained_settings
 from glve_cedt.infra.devices import choose_device
@@ -31,9 +32,9 @@ class ExtractorScores:
         return known | mean | {name: value for name, value in coverage.items() if value is not None}
 
 
-def score_extractor(pretrained: Artifact, images: Sequence[LabelledImage], *, context: StepContext) -> ExtractorScores:
+def score_extractor(pretrained: Artifact, images: Sequence[Study], *, context: StepContext) -> ExtractorScores:
     settings = pretrained_settings(pretrained.folder)
-    pixels = cache_pixels((one.image for one in images), settings.resize, context.workspace)
+    pixels = cache_pixels((one.images[0] for one in images), settings.resize, context.workspace)
     classifier = load_classifier(pretrained.folder).to(choose_device(context.device))
     logits: list[list[float]] = []
     crops: list[list[float]] = []
@@ -41,7 +42,7 @@ def score_extractor(pretrained: Artifact, images: Sequence[LabelledImage], *, co
         assert extraction.boxes is not None
         logits += batch.tolist()
         crops += extraction.boxes.tolist()
-    truth = np.array([image.labels for image in images])
+    truth = np.array([nih_labels(image.labels) for image in images])
     pairs = [(crop, box) for image, crop in zip(images, crops, strict=True) for box in image.boxes]
     return ExtractorScores(
         auroc_by_label(NIH_LABELS, truth, np.array(logits)),

@@ -8,9 +8,10 @@ from glve_cedt.components.reporting.terminal import LABELS, number
 from glve_cedt.infra.mlflow.registry import Registry, Version
 
 USE = (
-    "Writes the findings section of a chest X-ray report from a frontal image, a lateral one or both. "
+    "Writes the {} of a chest X-ray report from a frontal image, a lateral one or both. "
     "**For research only. It is not a medical device, and its reports must not guide the care of a patient.**"
 )
+SECTION_NAMES = {"findings": "findings section", "impression": "impression", "both": "findings and the impression"}
 LIMITS = (
     "It knows only the patients, machines and wording of its training data. It misses findings and invents others, "
     "and it sees no earlier study, whatever its reports say of change. A normal sentence is its default, and rules "
@@ -31,6 +32,7 @@ def model_card(version: Version) -> str:
     origin = {
         "Architecture": f"{lineage.variant} at {lineage.preset} size, seed {lineage.seed}",
         "Data": f"{lineage.dataset} ({lineage.data}), fingerprint {lineage.fingerprint}: {lineage.studies}",
+        "All data sets": ", ".join(source.kind for source in lineage.data_sources()),
         "Pretrained extractor": lineage.extractor or "none",
         "Code": lineage.code,
         "MLflow run": version.run_id,
@@ -48,7 +50,8 @@ def model_card(version: Version) -> str:
     ]
     sections = [
         f"# {version.name}, version {version.number}",
-        USE + (" It was trained on **synthetic** phantoms." if lineage.data == "synthetic" else ""),
+        USE.format(SECTION_NAMES[lineage.section or "findings"])
+        + (" It was trained on **synthetic** phantoms." if lineage.data == "synthetic" else ""),
         "\n".join(f"- {name}: {value}" for name, value in origin.items()),
         "## Scores",
         "\n".join(rows),

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Version
 
@@ -27,12 +28,24 @@ class Lineage:
     studies: str  # how many in each split
     extractor: str  # the version of the pretrained extractor, if any
     code: str
+    # Versions that commit c7c9bb8 registered have none of these.
+    section: str = ""
+    sources: str = ""  # JSON: every data set, with its options
+    label_manifests: str = ""  # JSON: the addresses of those that taught only the reader
 
     @classmethod
     def of(cls, version: Version) -> "Lineage":
         if int(version.tags.get("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
             raise InputError(f"{version} was registered by a later release of glve-cedt. Upgrade it.")
         return cls(**{name: version.tags.get(name, "") for name in cls.__annotations__})
+
+    def data_sources(self) -> list[DataSource]:
+        if not self.sources:
+            return [DataSource(self.dataset, self.source, self.split_file or None)]
+        return [DataSource(**one | {"columns": tuple(one["columns"])}) for one in json.loads(self.sources)]
+
+    def report_sources(self) -> list[DataSource]:
+        return [source for source in self.data_sources() if source.kind in self.dataset.split("+")]
 
     def tags(self) -> dict[str, object]:
         return {"format_version": FORMAT_VERSION, **{name: value for name, value in asdict(self).items() if value}}

@@ -1,5 +1,6 @@
 """The studies that `glve predict` is asked about. All are checked before the first report is written."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,14 +8,20 @@ from pathlib import Path
 from glve_cedt.components.data.images.loading import load_image
 from glve_cedt.components.data.images.views import check_image_count
 from glve_cedt.components.data.parsed import ImageFile
-from glve_cedt.components.data.sources.study_rows import read_study_rows
+from glve_cedt.components.data.sources import headers
+from glve_cedt.components.data.sources.study_rows import IMAGE_COLUMNS, study_rows
+from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.infra.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 def read_study_list(table: Path) -> dict[str, Sequence[ImageFile]]:
     """Each study's image files, by id. Paths are relative to the table."""
     studies: dict[str, Sequence[ImageFile]] = {}
-    for cells, images in read_study_rows(table, {}):
+    rows = read_table(table, {"id": headers.ID, **IMAGE_COLUMNS}, IMAGE_COLUMNS)
+    log.info("%s: %s", table, rows.columns_note())
+    for cells, images in study_rows(table, rows):
         id = cells["id"]
         if not id or id in studies:
             raise InputError(f"{table} has " + (f"the id {id} twice." if id else "a row without an id."))

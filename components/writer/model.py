@@ -79,7 +79,7 @@ class ReportModel:
         description = {
             "format_version": FORMAT_VERSION,
             "synthetic": self.synthetic,
-            "settings": self.settings.model_dump(),
+            "settings": self.settings.model_dump(exclude={"text": {"section"}}),  # which is in the lineage
             "vocabulary": self.vocabulary.words,
             "findings": self.reader.findings if self.reader else (),
             "stock": self.phrase_bank and self.phrase_bank.to_json(self.vocabulary),

@@ -46,7 +46,7 @@ def up(
     defaults, workspace = _for_workers(request), Workspace.current()
     if alive(workspace, "up"):
         raise InputError(f"`glve up` is running already for {workspace.root}. Stop that one first.")
-    if request.sources and not request.sources.chestxray14:
+    if request.sources and not request.sources.has_chestxray14:
         log.info(NOT_PRETRAINED)
     prefect_port = local.choose_port(prefect_port, PREFECT_PORT, "--prefect-port")
     for stop in (signal.SIGINT, signal.SIGTERM):

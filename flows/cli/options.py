@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from glve_cedt.components.data.data_source import KINDS
 from glve_cedt.flows.runtime import request
 
 ModelRef = Annotated[str, Option("--model", metavar="REF", help="An alias, a version, or an exported folder.")]
@@ -25,9 +26,14 @@ def _repeatable(metavar: str, help: str, *flags: str) -> object:
 REQUEST_OPTIONS = {
     "iu_xray": _text("SRC", "IU X-ray: a folder, an archive, or an s3:// URI of either."),
     "chestxray14": _text("SRC", "ChestX-ray14, for pretraining and fine-tuning."),
-    "studies": _text("TABLE", "Your own studies, in place of --iu-xray."),
+    "studies": _text("TABLE", "Your own studies. Short for --data studies=TABLE."),
     "split": _text("FILE", "The studies' split, such as R2Gen's annotation.json."),
     "chestxray14_split": _text("official", "Use NIH's lists, not the 7:1:2 patient split."),
+    "data": _repeatable("KIND=SRC", f"A data set: {', '.join(KINDS)}. May be repeated."),
+    "columns": _repeatable(
+        "NAME=HEADER", "A header of your own table, as in patient=MRN. May be repeated.", "--column"
+    ),
+    "reports": _text("PATH", "The reports of mimic-cxr, or their table for dicom, if they lie apart from the images."),
     "preset": _text("tiny|cpu|paper", "The size. Default: paper with CUDA, else cpu."),
     "variant": _text("NAME", "guided (the default), glve-cedt, r2gen, glve, glve-unpretrained, cedt, gove or love."),
     "seeds": _text("0,1,2", "A model is trained for each seed."),

@@ -21,6 +21,7 @@ ProtocolOption = Annotated[
 ]
 Metrics = Annotated[str, typer.Option(help="Which scores, separated by commas. Only meteor needs Java.")]
 LexiconFile = Annotated[Path | None, typer.Option(help="A YAML file of phrases to add to the labeller's lexicon.")]
+Section = Annotated[str, typer.Option(help="What is read of a report with sections: findings, impression or both.")]
 Partial = Annotated[
     bool,
     typer.Option("--partial", help="Score the studies that every file has, and name the others, instead of stopping."),
@@ -36,13 +37,14 @@ def score(
     metrics: Metrics = ALL_METRICS,
     lexicon: LexiconFile = None,
     partial: Partial = False,
+    section: Section = "findings",
     as_json: JsonOption = False,
 ) -> None:
     """Score any system's reports, beside two baselines that never see the image."""
     from glve_cedt.components.evaluation.scoring import evaluate_reports, score_document
     from glve_cedt.components.reporting.terminal import evaluation_text, paragraphs
 
-    evaluation, pairing = evaluate_reports(predictions, references, on, protocol, metrics, lexicon, partial)
+    evaluation, pairing = evaluate_reports(predictions, references, on, protocol, metrics, lexicon, partial, section)
     emit(as_json, score_document(evaluation, pairing), paragraphs(pairing.note(), evaluation_text(evaluation)))
 
 
@@ -50,6 +52,7 @@ def score(
 def label(
     reports: Annotated[Path, typer.Argument(help=REFERENCE_FILE)],
     lexicon: LexiconFile = None,
+    section: Section = "both",
     as_json: JsonOption = False,
 ) -> None:
     """List the findings that each report states as present, absent or uncertain."""
@@ -57,9 +60,10 @@ def label(
     from glve_cedt.components.reporting.terminal import findings_line
     from glve_cedt.components.text.labeller.labels import label as label_report
     from glve_cedt.components.text.labeller.lexicon import load_lexicon
+    from glve_cedt.components.text.sections import section_named
 
     phrases = load_lexicon(lexicon)
-    labels = {id: label_report(report, phrases) for id, report in read_reports(reports).items()}
+    labels = {id: label_report(report, phrases) for id, report in read_reports(reports, section_named(section)).items()}
     emit(
         as_json,
         [{"id": id, "findings": findings} for id, findings in labels.items()],
@@ -79,6 +83,7 @@ def compare(
     metrics: Metrics = ALL_METRICS,
     lexicon: LexiconFile = None,
     partial: Partial = False,
+    section: Section = "findings",
     as_json: JsonOption = False,
 ) -> None:
     """Give each score of A minus that of B, with a paired bootstrap interval."""
@@ -89,17 +94,22 @@ def compare(
     from glve_cedt.components.release.run_settings import differing
     from glve_cedt.components.reporting.terminal import comparison_text, paragraphs, settings_text
     from glve_cedt.components.text.labeller.lexicon import load_lexicon
+    from glve_cedt.components.text.sections import section_named
 
     protocol, chosen = choices(protocol, metrics)
     phrases = load_lexicon(lexicon)
     split = split_named(on, "--on")
-    ours, theirs = _system(a, split), _system(b, split)
-    references = references or ours.manifest or theirs.manifest
-    if references is None:
+    section = section_named(section)
+    ours, theirs = _system(a, split, section), _system(b, split, section)
+    if references:
+        studies = read_references(references, section)
+    elif references := ours.manifest or theirs.manifest:
+        studies = read_references(references)  # its reports are the section that the run was trained on
+    else:
         raise InputError(f"{a} and {b} are files, which bring no references. Add --references.")
 
     systems = {f"A ({ours.name})": ours.reports, f"B ({theirs.name})": theirs.reports}
-    pairing = pair(systems, str(references), read_references(references), on, partial)
+    pairing = pair(systems, str(references), studies, on, partial)
     first, second = pairing.systems
     comparison = compare_reports(
         first, second, pairing.studies, pairing.split, protocol=protocol, metrics=chosen, lexicon=phrases
@@ -120,12 +130,12 @@ class System(NamedTuple):
     settings: dict[str, str]
 
 
-def _system(ref: str, split: str) -> System:
+def _system(ref: str, split: str, section: str) -> System:
     from glve_cedt.components.data.report_files import read_reports
 
     # A mistyped file name gets "no such file", not a search of the registry.
     if Path(ref).is_file() or Path(ref).suffix.lower() in FILE_SUFFIXES:
-        return System(ref, read_reports(ref), None, {})
+        return System(ref, read_reports(ref, section), None, {})
 
     from glve_cedt.components.release.logged_reports import logged_reports
 

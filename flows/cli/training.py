@@ -2,13 +2,16 @@
 
 import textwrap
 from dataclasses import asdict, replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
+from glve_cedt.components.data.data_source import KINDS, DataSource
 from glve_cedt.flows.cli.options import takes_request
 from glve_cedt.flows.cli.output import JsonOption, emit
 from glve_cedt.flows.runtime.request import SOURCES, Request
+from glve_cedt.flows.runtime.sources import PASS_STUDIES
 from glve_cedt.infra.config.presets import PAPER_MODEL
 from glve_cedt.infra.errors import InputError, Refused
 
@@ -36,27 +39,36 @@ def run(request: Request, as_json: JsonOption = False) -> None:
 
 
 @app.command()
+@takes_request("columns", "reports")
 def ingest(
-    dataset: Annotated[str, typer.Argument(metavar="iu-xray|chestxray14|studies")],
+    dataset: Annotated[str, typer.Argument(metavar="KIND", help=f"One of {', '.join(KINDS)}.")],
     source: Annotated[str, typer.Argument(metavar="SRC")],
     split: Annotated[str | None, typer.Option(metavar="FILE", help="A split file, or `official` for NIH's.")] = None,
+    *,
+    request: Request,
     as_json: JsonOption = False,
 ) -> None:
     """Write a data set's manifest, and validate it."""
-    from glve_cedt.components.data import ingest as ingestion
-    from glve_cedt.components.data.manifest import excluded_path
+    from glve_cedt.components.data.ingest import counts_note, ingest_source, required_splits
+    from glve_cedt.components.data.manifest import excluded_path, read_report_column
+    from glve_cedt.components.data.report_text import length_warning
     from glve_cedt.infra.config.loading import one_of
+    from glve_cedt.infra.config.settings import TextSettings
     from glve_cedt.infra.storage.workspace import Workspace
 
-    workspace = Workspace.current()
-    manifest = ingestion.ingest(one_of(dataset, ingestion.DATASETS, "data set"), source, workspace, split)
+    workspace, options = Workspace.current(), request.sources
+    given = DataSource(one_of(dataset, KINDS, "data set"), source, split, options.reports, tuple(options.columns or ()))
+    manifest = ingest_source(given, workspace, show=partial(typer.echo, err=True))
     workspace.claim()
     from glve_cedt.components.data.validation import validate
 
-    validate(manifest, workspace).raise_if_failed()
+    validate(manifest, workspace, required_splits(manifest)).raise_if_failed()
+    if warning := length_warning(read_report_column(manifest), TextSettings().max_tokens):
+        typer.echo(warning, err=True)
     splits = ", ".join(f"{count:,} {name}" for name, count in manifest.splits.items())
     lines = [
         f"{manifest.rows:,} {'synthetic ' * manifest.synthetic}rows passed validation: {splits}.",
+        counts_note(manifest),
         *(f"Excluded, {reason}: {count:,}" for reason, count in manifest.excluded.items()),
         f"Fingerprint: {manifest.fingerprint}",
         f"Manifest: {manifest.path}",
@@ -90,8 +102,8 @@ def reproduce(request: Request, as_json: JsonOption = False) -> None:
 
 
 def _require_studies(request: Request) -> None:
-    if not request.sources.has_reports:
-        raise InputError("There are no studies to train on. Pass --iu-xray SRC or --studies TABLE, or try `glve demo`.")
+    if not request.sources.may_have_reports:
+        raise InputError(f"There are no studies to train on. {PASS_STUDIES}, or try `glve demo`.")
 
 
 def _train(request: Request, as_json: bool) -> None:

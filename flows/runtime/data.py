@@ -1,23 +1,26 @@
 """The ingested data that a flow hands from task to task."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
-from glve_cedt.components.data.manifest import read_labelled_images, read_studies
-from glve_cedt.components.data.records import LabelledImage, Manifest, Study
-from glve_cedt.flows.runtime.request import Sources
+from glve_cedt.components.data.data_source import DataSource
+from glve_cedt.components.data.manifest import read_studies
+from glve_cedt.components.data.records import Manifest, Study
 
 LEARNING_SPLITS = ("train", "val")  # a step that learns or chooses anything is never handed the test split
 
 
 @dataclass(frozen=True)
 class Data:
-    sources: Sources
-    with_reports: Manifest | None  # IU X-ray, or the user's own studies
-    with_labels: Manifest | None  # ChestX-ray14
+    sources: tuple[DataSource, ...]
+    manifests: tuple[Manifest, ...]  # of each source
+    with_reports: Manifest | None  # what the writer learns from, and is scored on
+    with_labels: tuple[Manifest, ...]  # the other studies of each source
 
-    @property
-    def manifests(self) -> list[Manifest]:
-        return [manifest for manifest in (self.with_reports, self.with_labels) if manifest]
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker reads the studies for itself."""
+        return {name: value for name, value in vars(self).items() if name in self.__dataclass_fields__}
 
     @property
     def synthetic(self) -> bool:
@@ -29,10 +32,25 @@ class Data:
         assert self.with_reports
         return self.with_reports
 
-    def studies(self, *splits: str) -> list[Study]:
-        """Of these splits, or of all."""
-        return [study for study in read_studies(self.reports) if not splits or study.split in splits]
+    @property
+    def report_sources(self) -> list[DataSource]:
+        return [source for source in self.sources if source.kind in self.reports.dataset.split("+")]
 
-    def labelled_images(self, *splits: str) -> list[LabelledImage]:
-        images = read_labelled_images(self.with_labels) if self.with_labels else []
-        return [image for image in images if image.split in splits]
+    @property
+    def chestxray14(self) -> Manifest | None:
+        return next((manifest for manifest in self.with_labels if manifest.dataset == "chestxray14"), None)
+
+    def studies(self, *splits: str) -> list[Study]:
+        """Those with reports: of these splits, or of all."""
+        return [study for study in self._studies if not splits or study.split in splits]
+
+    def labelled(self, *splits: str, kind: str | None = None) -> list[Study]:
+        return [study for study in self._labelled if study.split in splits and kind in (None, study.kind)]
+
+    @cached_property
+    def _studies(self) -> list[Study]:
+        return read_studies(self.reports)
+
+    @cached_property
+    def _labelled(self) -> list[Study]:
+        return [study for manifest in self.with_labels for study in read_studies(manifest)]

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
-from glve_cedt.flows.runtime.request import Request, Sources
+from glve_cedt.flows.runtime.request import Request
+from glve_cedt.flows.runtime.sources import PASS_STUDIES, Sources
 from glve_cedt.infra.config.loading import load_settings, one_of, read_changes
 from glve_cedt.infra.config.presets import PAPER_MODEL, PAPER_VARIANTS, RELEASABLE
 from glve_cedt.infra.config.settings import Settings
@@ -40,8 +41,8 @@ def plan_settings(request: Request) -> Settings:
 
 def plan_training(request: Request) -> Settings:
     settings = plan_settings(request)
-    if request.sources and not request.sources.has_reports:
-        raise InputError("There are no studies to train on. Pass --iu-xray SRC or --studies TABLE.")
+    if request.sources and not request.sources.may_have_reports:
+        raise InputError(f"There are no studies to train on. {PASS_STUDIES}.")
     return for_sources(request, settings)
 
 
@@ -50,7 +51,7 @@ def for_sources(request: Request, settings: Settings) -> Settings:
     if request.promote:
         check_releasable(settings)
     sources = request.sources
-    if sources.chestxray14 or not (sources.has_reports and settings.extractor.pretrained):
+    if sources.has_chestxray14 or not (sources.may_have_reports and settings.extractor.pretrained):
         return settings
     changes = read_changes(request.config, request.overrides or ())
     if "extractor.pretrained" in changes or (
@@ -67,7 +68,7 @@ def plan_reproduction(request: Request) -> dict[str, Settings]:
     """Each variant's settings."""
     if clash := set(read_changes(request.config, request.overrides or ())) & set(PAPER_VARIANTS[PAPER_MODEL]):
         raise InputError(f"The variants differ in {min(clash)}, so it can't be set for all of them. Leave it out.")
-    if request.sources and not request.sources.chestxray14:
+    if request.sources and not request.sources.has_chestxray14:
         raise InputError("Four of the paper's variants are pretrained on ChestX-ray14. Pass --chestxray14 SRC.")
     preset = plan_training(replace(request, variant=PAPER_MODEL)).preset
     return {variant: settings_of(replace(request, preset=preset, variant=variant)) for variant in PAPER_VARIANTS}
@@ -84,6 +85,7 @@ def check_releasable(settings: Settings) -> None:
 
 
 def _check_exist(sources: Sources) -> None:
+    sources.each()
     if missing := sources.missing():
         raise InputError(f"{missing[0]} doesn't exist. Check the path.")
 

@@ -2,52 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields
 from functools import wraps
 from typing import Any, TypeVar
 
-from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.storage.addresses import absolute, is_missing
+from glve_cedt.flows.runtime.sources import Sources
 
 Result = TypeVar("Result")
-
-
-@dataclass(frozen=True)
-class Sources:
-    iu_xray: str | None = None
-    chestxray14: str | None = None
-    studies: str | None = None
-    split: str | None = None
-    chestxray14_split: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.iu_xray and self.studies:
-            raise InputError("Both --iu-xray and --studies were given. A model is trained on one of them.")
-
-    def __bool__(self) -> bool:
-        return any(vars(self).values())
-
-    def __str__(self) -> str:
-        return ", ".join(f"{name} = {source}" for name, source in vars(self).items() if source)
-
-    @property
-    def has_reports(self) -> bool:
-        return bool(self.iu_xray or self.studies)
-
-    @property
-    def reports(self) -> tuple[str, str]:
-        """The data set that has the reports, and its source."""
-        if not (source := self.iu_xray or self.studies):
-            raise InputError("There are no studies to work on. Pass --iu-xray SRC or --studies TABLE.")
-        return "iu-xray" if self.iu_xray else "studies", source
-
-    def missing(self) -> list[str]:
-        """The paths that this machine doesn't have."""
-        return list(filter(is_missing, filter(None, (self.iu_xray, self.chestxray14, self.studies, self.split))))
-
-    def absolute(self) -> "Sources":
-        """With absolute paths, for a process that starts in another folder."""
-        return replace(self, **{name: absolute(source) for name, source in vars(self).items() if source})
 
 
 @dataclass(frozen=True)
@@ -68,6 +29,7 @@ class Request:
 
 
 SOURCES = tuple(one.name for one in fields(Sources))
+LISTED_LAST = ("data", "columns", "reports")  # released programs pass the other parameters by position
 FIELDS = {one.name: one for one in (*fields(Sources), *fields(Request)) if one.name != "sources"}
 
 
@@ -86,7 +48,7 @@ def takes_request(
             default=FIELDS[name].default,
             annotation=annotations[name] if annotations else FIELDS[name].type,
         )
-        for name in names or FIELDS
+        for name in sorted(names or FIELDS, key=LISTED_LAST.__contains__)
     ]
 
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:

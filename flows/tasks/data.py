@@ -1,18 +1,24 @@
 """From sources to validated manifests."""
 
+import json
 import logging
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.datasets.demo import write_demo_data
-from glve_cedt.components.data.ingest import ingest
+from glve_cedt.components.data.ingest import counts_note, ingest_source, required_splits
 from glve_cedt.components.data.manifest import excluded_path
+from glve_cedt.components.data.mixture import dataset_names, mix
 from glve_cedt.components.data.records import Manifest
-from glve_cedt.flows.runtime.data import Data
-from glve_cedt.flows.runtime.request import Sources
+from glve_cedt.components.data.report_text import length_warning
+from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.sources import Sources
+from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.storage.locks import exclusive
 
@@ -22,21 +28,45 @@ DEMO_LABELLED_IMAGES = 600
 log = logging.getLogger(__name__)
 
 
-def given_or_demo(session: Session, sources: Sources) -> Sources:
+def given_or_demo(session: Session, sources: Sources) -> list[DataSource]:
     if sources:
         log.info("Using the sources that were given: %s.", sources)
-        return sources
+        return sources.each()
     log.info("No sources were given: using the synthetic demo data.")
-    return draw_demo_data(session)
+    return draw_demo_data(session).each()
 
 
-def ingest_sources(session: Session, sources: Sources) -> Data:
-    studies = labelled = None
-    if sources.has_reports:
-        studies = ingest_one(session, *sources.reports, sources.split)
-    if sources.chestxray14:
-        labelled = ingest_one(session, "chestxray14", sources.chestxray14, sources.chestxray14_split)
-    return Data(sources.absolute(), studies, labelled)
+def ingest_sources(session: Session, sources: Sequence[DataSource], section: str | None = None) -> Data:
+    manifests = tuple(ingest_one(session, source) for source in sources)
+    mixture = mix(manifests, section or session.settings.text.section, session.workspace)
+    return Data(tuple(sources), manifests, mixture.with_reports, mixture.with_labels)
+
+
+def for_training(session: Session, data: Data) -> Session:
+    """Refuses data that no writer can learn from. Where a set has no test split, validation's scores are shown."""
+    section = session.settings.text.section
+    if not data.with_reports:
+        others = {
+            name for manifest in data.manifests for name in ("findings", "impression") if manifest.counts.get(name)
+        }
+        way_out = (
+            f"Try --set text.section={min(others)}"
+            if others
+            else "Labels teach only the reader: add a set with reports"
+        )
+        raise InputError(f"No study has a report to train on, with text.section={section}. {way_out}.")
+    if data.reports in data.manifests and required_splits(data.reports):
+        return session  # validation checks its splits
+    if empty := [split for split in LEARNING_SPLITS if not data.reports.splits[split]]:
+        raise InputError(
+            f"No study of the {empty[0]} split has a report, with text.section={section}. "
+            "Add studies of that split, or choose another section."
+        )
+    if data.reports.splits["test"] or not session.settings.evaluate.test:
+        return session
+    log.warning("No study with a report is in the test split, so only the validation split is scored.")
+    scoring = session.settings.evaluate.model_copy(update={"test": False})
+    return session.with_settings(session.settings.model_copy(update={"evaluate": scoring}))
 
 
 @task(name="draw demo data", cache_policy=NO_CACHE)
@@ -46,23 +76,36 @@ def draw_demo_data(session: Session) -> Sources:
     return Sources(str(iu_xray), str(chestxray14))
 
 
-@task(name="ingest", task_run_name="ingest {dataset}", cache_policy=NO_CACHE)
-def ingest_one(session: Session, dataset: str, source: str, split: str | None) -> Manifest:
-    return ingest(dataset, source, session.workspace, split)
+@task(name="ingest", task_run_name="ingest {source.kind}", cache_policy=NO_CACHE)
+def ingest_one(session: Session, source: DataSource) -> Manifest:
+    manifest = ingest_source(source, session.workspace)
+    log.info("%s: %s", source.kind, counts_note(manifest))
+    return manifest
 
 
 @task(cache_policy=NO_CACHE)
 def validate(session: Session, run: Run, data: Data) -> None:
     from glve_cedt.components.data import validation
 
-    for manifest in data.manifests:
-        result = validation.validate(manifest, session.workspace)
-        uri = session.steps.share(excluded_path(manifest.path), manifest.path)
-        run.log_dataset(manifest.dataset, manifest.fingerprint, uri)
-        run.log_json(f"manifest-{manifest.dataset}.json", asdict(manifest) | {"path": uri})
-        run.log_json(f"validation-{manifest.dataset}.json", result.to_json())
-        run.tag(**{f"validation_{manifest.dataset.replace('-', '_')}": "passed" if result.success else "failed"})
-        if manifest is data.with_reports:
-            run.tag(manifest=uri)
+    for name, manifest in zip(dataset_names(data.manifests), data.manifests, strict=True):
+        # A set that only adds to others may lack a split.
+        stands_alone = manifest in (data.with_reports, data.chestxray14) or len(data.manifests) == 1
+        result = validation.validate(manifest, session.workspace, required_splits(manifest) if stands_alone else ())
+        uri, name = _shared(session, manifest), name.replace("#", "-")
+        run.log_dataset(name, manifest.fingerprint, uri)
+        run.log_json(f"manifest-{name}.json", asdict(manifest) | {"path": uri})
+        run.log_json(f"validation-{name}.json", result.to_json())
+        run.tag(**{f"validation_{name.replace('-', '_')}": "passed" if result.success else "failed"})
         result.raise_if_failed()
-        log.info("The %s manifest passed its %d expectations.", manifest.dataset, len(result.checks))
+        log.info("The %s manifest passed its %d expectations.", name, len(result.checks))
+    run.tag(label_manifests=json.dumps([_shared(session, manifest) for manifest in data.with_labels]))
+    if data.with_reports:
+        run.tag(manifest=_shared(session, data.with_reports))
+        if warning := length_warning(
+            (study.report for study in data.studies("train")), session.settings.text.max_tokens
+        ):
+            log.warning(warning)
+
+
+def _shared(session: Session, manifest: Manifest) -> str:
+    return session.steps.share(excluded_path(manifest.path), manifest.path)

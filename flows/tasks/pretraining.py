@@ -34,27 +34,30 @@ class Extractor:
 def pretrain_if_wanted(session: Session, parent: Run, data: Data) -> Extractor | None:
     if session.settings.extractor.pretrained:
         return pretrain(session, parent, data)
-    if not data.with_labels:
+    if not data.chestxray14:
         log.info(NOT_PRETRAINED)
     return None
 
 
 @task(cache_policy=NO_CACHE)
 def pretrain(session: Session, parent: Run, data: Data) -> Extractor:
-    assert data.with_labels
+    assert data.chestxray14
     architecture, settings = for_pretraining(session.settings.extractor), session.settings.pretrain
     with parent.child("pretrain") as run:
         run.log_params(flatten({"extractor": architecture.model_dump(), "pretrain": settings.model_dump()}))
-        call = partial(pretraining.pretrain, data.labelled_images(*LEARNING_SPLITS), architecture, settings)
+        call = partial(
+            pretraining.pretrain, data.labelled(*LEARNING_SPLITS, kind="chestxray14"), architecture, settings
+        )
         step = session.steps.run(
             "pretrain", call, environment=starting_weights_id(architecture), on_epoch=run.log_curves
         )
         run.log_curves(step.result)
         run.log_metrics({"best_epoch": best_epoch(step.result, "loss")})
         for split in session.splits:
-            scores = session.steps.run("score", partial(score_extractor, step.output, data.labelled_images(split)))
+            images = data.labelled(split, kind="chestxray14")
+            scores = session.steps.run("score", partial(score_extractor, step.output, images))
             run.log_metrics({f"{split}_{name}": value for name, value in scores.result.metrics().items()})
-        tags = {"fingerprint": data.with_labels.fingerprint, "recipe": _recipe(session), "code": session.code_tag}
+        tags = {"fingerprint": data.chestxray14.fingerprint, "recipe": _recipe(session), "code": session.code_tag}
         version = session.registry.register(
             session.extractor_name(data), step.output.fingerprint, run, tags, lambda: step.output.folder
         )
@@ -65,7 +68,7 @@ def pretrain(session: Session, parent: Run, data: Data) -> Extractor:
 @task(name="find extractor", cache_policy=NO_CACHE)
 def registered_extractor(session: Session, data: Data) -> Extractor | None:
     """The newest one that was pretrained with these settings and, if ChestX-ray14 is given, on that very data."""
-    same_data = {"fingerprint": data.with_labels.fingerprint} if data.with_labels else {}
+    same_data = {"fingerprint": data.chestxray14.fingerprint} if data.chestxray14 else {}
     versions = session.registry.versions(session.extractor_name(data), recipe=_recipe(session), **same_data)
     versions = list(filter(session.registry.has_files, versions))
     if not versions:

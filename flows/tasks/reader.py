@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 def train_reader(session: Session, parent: Run, data: Data, extractor: Extractor | None) -> TrainedReader | None:
     """None for reports that the labeller can't read, as in another language. They still train a writer."""
     settings, studies = session.settings, data.studies(*LEARNING_SPLITS)
-    if not prevalences([study.report for study in studies if study.split == "train"]):
+    if not prevalences(data.studies("train")):
         log.warning("The labeller sees no finding in the training reports, so the model gets no reader.")
         return None
     with parent.child("finetune") as run:
@@ -34,7 +34,7 @@ def train_reader(session: Session, parent: Run, data: Data, extractor: Extractor
         call = partial(
             fine_tune,
             studies,
-            data.labelled_images("train") if settings.finetune.chestxray14_share else [],
+            data.labelled("train") if settings.finetune.chestxray14_share else [],
             extractor.weights if extractor else None,
             settings.extractor,
             settings.finetune,

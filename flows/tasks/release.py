@@ -1,6 +1,8 @@
 """Registering a seed's model, and putting a version through the gate."""
 
+import json
 import logging
+from dataclasses import asdict
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -21,6 +23,8 @@ from glve_cedt.infra.mlflow.ledger import Ledger
 from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
 
+OF_THE_DATA = ("source", "sources", "manifest", "label_manifests", "fingerprint", "studies")
+
 log = logging.getLogger(__name__)
 
 
@@ -34,27 +38,30 @@ def register(
     model: Model,
     evaluations: dict[str, Evaluation],
 ) -> Version:
-    dataset, source = data.sources.reports
+    sources = data.report_sources
     lineage = Lineage(
         variant=session.settings.variant,
         preset=session.settings.preset,
         seed=str(seed),
         data=run.tags["data"],
-        dataset=dataset,
-        source=source,
-        split_file=data.sources.split or "",
+        dataset=data.reports.dataset,
+        source=", ".join(source.address for source in sources),
+        split_file=sources[0].split or "",
         fingerprint=data.reports.fingerprint,
         manifest=run.tags["manifest"],
         studies=", ".join(f"{count} {split}" for split, count in data.reports.splits.items()),
         extractor=str(extractor.version) if extractor else "",
         code=session.code_tag,
+        section=session.settings.text.section,
+        sources=json.dumps(list(map(asdict, data.sources))),
+        label_manifests=run.tags["label_manifests"],
     )
     name = session.model_name(data)
     if not session.prefix:
         Ledger(session.registry, name)
     version = register_model(session.registry, name, run, model.stored, lineage)
     # The same weights may come from data that has moved or gained test studies, so these follow the latest run.
-    tags: dict[str, object] = {key: getattr(lineage, key) for key in ("source", "manifest", "fingerprint", "studies")}
+    tags: dict[str, object] = {key: getattr(lineage, key) for key in OF_THE_DATA}
     for split, evaluation in evaluations.items():
         tags |= score_tags(split, evaluation.metrics)
         tags |= {f"{split}_run": run.id, "verdict": f"On the {split} split: {evaluation.verdict}"}

@@ -14,7 +14,9 @@ import torch
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from glve_cedt.components.data.ingest import ingest
+from glve_cedt.components.data.manifest import read_manifest, read_studies, write_manifest
+from glve_cedt.components.data.records import Manifest
+from glve_cedt.components.data.relocation import with_local_images
 from glve_cedt.components.reader.trained import TrainedReader
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
@@ -28,6 +30,7 @@ from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.provenance import CodeVersion
+from glve_cedt.infra.storage.s3 import local_copy
 
 if TYPE_CHECKING:
     from prefect_dask import DaskTaskRunner
@@ -57,16 +60,19 @@ class SeedJob:
                 raise GlveError(f"A Dask worker has {difference} than the flow. Install the same on both.")
             if not (parent := session.tracker.get(self.parent_run)):
                 raise GlveError("A Dask worker can't see the flow's MLflow run. Give it the same MLFLOW_TRACKING_URI.")
-            sources = self.data.sources
-            data = replace(self.data, with_reports=ingest(*sources.reports, session.workspace, sources.split))
-            if data.reports.fingerprint != self.data.reports.fingerprint:
-                raise GlveError(f"A Dask worker finds other data in {sources.reports[1]} than the flow did.")
+            data = replace(self.data, with_reports=self._local_manifest(session, parent))
             extractor = from_registry(session, self.extractor) if self.extractor else None
             reader = replace(self.reader, output=session.steps.local_copy(self.reader.output)) if self.reader else None
             with parent.seed(self.seed) as run:
                 model, _ = train_writer.fn(session, run, data, extractor, reader, self.seed)
                 for split in session.splits:
                     generate.fn(session, run, data, model, split)
+
+    def _local_manifest(self, session: Session, parent: Run) -> Manifest:
+        """The flow's, with this machine's copies of the images. The sets that have only labels aren't needed."""
+        flows = read_manifest(local_copy(parent.tags["manifest"], session.workspace))
+        studies = with_local_images(read_studies(flows), self.data.report_sources, session.workspace)
+        return write_manifest(flows.dataset, studies, (), session.workspace, flows.published_split, flows.synthetic)
 
 
 # Dask pickles a task by value, which a lock doesn't allow. So the work is in SeedJob, which is pickled by name.

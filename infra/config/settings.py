@@ -92,6 +92,8 @@ class TransformerSettings(Section):
 
 
 class TextSettings(Section):
+    section: Literal["findings", "impression", "both"] = "findings"
+    """The part of each report that the model learns to write, and is scored on: `findings`, `impression` or `both`."""
     min_count: PositiveInt = 3
     """How often a word must occur in training to be in the vocabulary. Of a patient's reports, only one counts."""
     max_tokens: Annotated[int, Field(gt=0, le=1024)] = 60
@@ -166,7 +168,7 @@ class FinetuneSettings(LoopSettings):
     flip: bool = False
     """Mirror half of the training images."""
     chestxray14_share: NonNegativeFloat = 0.25
-    """The ChestX-ray14 images in each epoch, for each image of the studies."""
+    """The images with labels alone, from ChestX-ray14 or any set, in each epoch for each image with a report."""
     seed: Seed = 0
     """Fine-tuning runs once, with this seed, and all training seeds share it."""
 

@@ -34,5 +34,6 @@ def follow_workspace(workspace: Workspace) -> None:
                     moved = f"{column} = :new || substr({column}, length(:old) + 1) WHERE instr({column}, :old) = 1"
                     database.execute(f"UPDATE {table} SET {moved}", {"old": old, "new": new})
         starts = [json.dumps(f"{root}/")[:-1] for root in (old_root, workspace.root)]  # of a path in JSON
-        database.execute("UPDATE datasets SET dataset_source = replace(dataset_source, ?, ?)", starts)
+        for table, column in (("datasets", "dataset_source"), ("tags", "value"), ("model_version_tags", "value")):
+            database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", starts)
     log.info("This workspace was at %s before. MLflow's records now point to %s.", old_root, workspace.root)

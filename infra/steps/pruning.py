@@ -22,7 +22,7 @@ def prune(workspace: Workspace, days: float, storage_uri: str | None, dry_run: b
     freed = dict.fromkeys(folders, 0)
     for kind, paths in folders.items():
         for path in list(paths):  # a folder goes whole or not at all: half an unpacked archive would pass for whole
-            files = [file.stat() for file in (path, *path.rglob("*")) if file.is_file()]
+            files = [file.lstat() for file in (path, *path.rglob("*")) if file.is_file()]
             if all(time.time() - max(file.st_mtime, file.st_ctime) >= days * DAY for file in files):
                 freed[kind] += sum(file.st_size for file in files)
                 if not dry_run:

@@ -6,26 +6,37 @@ from dataclasses import astuple
 from functools import lru_cache
 from pathlib import Path
 
+from glve_cedt.components.data.attributes import age_in_years, projection_named, sex_named
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.images.loading import SUFFIXES
+from glve_cedt.components.data.labels import ABSENT, NIH_LABELS, PRESENT, as_labels
 from glve_cedt.components.data.parsed import Entry, ImageFile, ParsedSource
-from glve_cedt.components.data.records import NIH_LABELS, Box
-from glve_cedt.components.data.sources.listing import Source, best_copy, image_stem
+from glve_cedt.components.data.records import Box, Labels, Study
+from glve_cedt.components.data.sources import headers
+from glve_cedt.components.data.sources.listing import Source, best_copy, image_stem, open_source
 from glve_cedt.components.data.sources.table_files import read_text
 from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.components.data.splits import hash_split, patient_id, read_split_table
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.downloads import NIH_FOLDER, NOT_INCLUDED
+from glve_cedt.infra.storage.s3 import local_copy
+from glve_cedt.infra.storage.workspace import Workspace
 
 OFFICIAL = "official"
 OFFICIAL_LISTS = ("train_val_list.txt", "test_list.txt")
 BOX_GRID = 1024  # boxes are in pixels of the original images, whatever the size of this copy
 LABEL_COLUMNS = {"Image Index": (), "Finding Labels": (), "patient": ("Patient ID",)}
+ATTRIBUTES = {"sex": headers.SEX, "age": headers.AGE, "view": headers.VIEW}
 BOX_COLUMNS = {"Image Index": (), "Finding Label": (), "x": ("x", "Bbox [x"), "y": (), "w": (), "h": ()}
 LABELS = {label.lower(): label for label in NIH_LABELS} | {"infiltrate": "Infiltration"}
 
 
-def read_chestxray14(source: Source, split: Path | str | None) -> ParsedSource:
-    """`split` is None for 7:1:2 by patient, "official" or one of NIH's two lists for those, or a table."""
+def read(given: DataSource, workspace: Workspace) -> ParsedSource:
+    """Its `split` is None for 7:1:2 by patient, "official" or one of NIH's two lists for those, or a table."""
+    split: Path | str | None = given.split
+    if given.split and given.split.lower() != OFFICIAL:
+        split = local_copy(given.split, workspace)
+    source = open_source(given.address, workspace)
     table = source.table(LABEL_COLUMNS, names=["Data_Entry_2017_v2020", "Data_Entry_2017"])
     if not table:
         raise InputError(f"{source.name} holds no ChestX-ray14 label table. {NOT_INCLUDED['chestxray14']}")
@@ -40,7 +51,7 @@ def read_chestxray14(source: Source, split: Path | str | None) -> ParsedSource:
     boxes = _read_boxes(source)
 
     parsed = ParsedSource(published_split=bool(split), synthetic=source.synthetic)
-    for row in read_table(table, LABEL_COLUMNS):
+    for row in read_table(table, LABEL_COLUMNS | ATTRIBUTES, ATTRIBUTES):
         stem = image_stem(row["Image Index"])
         name = f"{stem}.png"
         patient = patient_id(row["patient"] or stem.partition("_")[0])
@@ -53,8 +64,10 @@ def read_chestxray14(source: Source, split: Path | str | None) -> ParsedSource:
             parsed.exclude(name, "not in the split")
         else:
             part = listed[stem] or hash_split(patient, test=0) if split else hash_split(patient)
-            images = (ImageFile(str(best_copy(copies[stem])), "frontal"),)
-            parsed.entries.append(Entry(name, patient, part, images, labels=labels, boxes=boxes.get(stem, ())))
+            image = ImageFile(str(best_copy(copies[stem])), "frontal", projection_named(row["view"]))
+            sex, age = sex_named(row["sex"]), age_in_years(row["age"])
+            study = Study(name, patient, part, labels=labels, boxes=boxes.get(stem, ()), sex=sex, age=age)
+            parsed.entries.append(Entry(study, (image,)))
     return parsed
 
 
@@ -63,11 +76,11 @@ def _label(word: str) -> str | None:
 
 
 @lru_cache(maxsize=4096)
-def _parse_labels(cell: str) -> tuple[int, ...] | None:
-    if cell.lower().replace("_", " ").split() == ["no", "finding"]:
-        return (0,) * len(NIH_LABELS)
-    named = {_label(word) for word in cell.split("|")}
-    return None if None in named else tuple(int(label in named) for label in NIH_LABELS)
+def _parse_labels(cell: str) -> Labels | None:
+    is_normal = cell.lower().replace("_", " ").split() == ["no", "finding"]
+    named = set() if is_normal else {_label(word) for word in cell.split("|")}
+    states = {name: PRESENT if label in named else ABSENT for label, name in NIH_LABELS.items()}
+    return None if None in named else as_labels(states)
 
 
 def _read_split(source: Source, split: Path | str) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """IU X-ray's reports in their three forms: Open-i's XML, Kaggle's table and the annotation.json files."""
 
-import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
-from glve_cedt.components.data.sources.table_files import read_text
+from glve_cedt.components.data.sources.table_files import read_json
 from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.components.data.splits import SPELLINGS, split_named
 from glve_cedt.infra.errors import InputError
@@ -83,10 +82,7 @@ def read_kaggle(path: Path) -> list[Report]:
 
 def read_annotation(path: Path) -> dict[int, Report]:
     """An annotation.json: lists under train, val and test, or one list whose entries name their split."""
-    try:
-        document = json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}. Fetch it again.") from error
+    document = read_json(path)
     groups = document if isinstance(document, dict) else {"": document}
     reports: dict[int, Report] = {}
     for group, entries in groups.items():

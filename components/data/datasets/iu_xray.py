@@ -6,6 +6,7 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.datasets.iu_reports import (
     KAGGLE_COLUMNS,
     KAGGLE_OPTIONAL,
@@ -18,18 +19,24 @@ from glve_cedt.components.data.datasets.iu_reports import (
 from glve_cedt.components.data.images.loading import SUFFIXES
 from glve_cedt.components.data.images.views import view_named
 from glve_cedt.components.data.parsed import Entry, ImageFile, ParsedSource
-from glve_cedt.components.data.sources.listing import Source, best_copy, image_stem
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.sources.cells import is_empty
+from glve_cedt.components.data.sources.listing import Source, best_copy, image_stem, open_source
 from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.components.data.splits import hash_split, read_split_table
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.downloads import NOT_INCLUDED
+from glve_cedt.infra.storage.s3 import local_copy
+from glve_cedt.infra.storage.workspace import Workspace
 
 PROJECTION_COLUMNS = {"filename": (), "projection": ("projection", "view")}
 
 log = logging.getLogger(__name__)
 
 
-def read_iu_xray(source: Source, split_file: Path | None) -> ParsedSource:
+def read(given: DataSource, workspace: Workspace) -> ParsedSource:
+    split_file = local_copy(given.split, workspace) if given.split else None
+    source = open_source(given.address, workspace)
     annotation = _find_annotation(source, split_file)
     listed = _read_split(split_file) if split_file else annotation
     parsed = ParsedSource(published_split=bool(listed), synthetic=source.synthetic)
@@ -56,10 +63,12 @@ def read_iu_xray(source: Source, split_file: Path | None) -> ParsedSource:
             parsed.exclude(name, "not in the split")
         elif number not in images:
             parsed.exclude(name, "image missing" if report.images else "no image")
+        elif is_empty(report.findings) or not any(map(str.isalnum, report.findings)):
+            parsed.exclude(name, "empty report")
         else:
             split = entry.split if entry else hash_split(str(number))
-            text = (report.findings, report.impression, report.mesh)
-            parsed.entries.append(Entry(name, str(number), split, images[number], *text))
+            study = Study(name, str(number), split, (), report.findings, report.impression, report.mesh)
+            parsed.entries.append(Entry(study, images[number]))
     return parsed
 
 

@@ -1,76 +1,71 @@
-"""A team's own studies: a table of id, patient, image paths and report, and perhaps a split."""
+"""A team's own studies: a table of id, patient and image paths, with reports, labels or both."""
 
 import os
 import posixpath
+from dataclasses import replace
 from pathlib import Path
 
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.parallel import map_in_threads
-from glve_cedt.components.data.parsed import Entry, ImageFile, ParsedSource
+from glve_cedt.components.data.parsed import Entry, ParsedSource
 from glve_cedt.components.data.sources import headers
 from glve_cedt.components.data.sources.archives import is_archive
 from glve_cedt.components.data.sources.listing import SYNTHETIC_MARKER, open_source
-from glve_cedt.components.data.sources.study_rows import read_study_rows
-from glve_cedt.components.data.splits import hash_split, patient_ids, read_split_table, split_named
+from glve_cedt.components.data.sources.own_table import own_columns, own_splits, read_own_table, study_of
+from glve_cedt.components.data.sources.study_rows import IMAGE_COLUMNS, study_rows
+from glve_cedt.components.data.splits import patient_ids
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.addresses import SCHEME, is_s3
 from glve_cedt.infra.storage.s3 import exists, local_copy
 from glve_cedt.infra.storage.workspace import Workspace
 
-COLUMNS = {
-    "patient": headers.PATIENT,
-    "report": headers.REPORT,
-    "impression": headers.IMPRESSION,
-    "split": headers.SPLIT,
-}
-OPTIONAL = ("impression", "split")
+KEYS = {"id": headers.ID, "patient": headers.PATIENT, **IMAGE_COLUMNS}
+REQUIRED = ("id", "patient")
 
 
-def read_study_table(source: str, split_file: Path | None, workspace: Workspace) -> ParsedSource:
-    table = local_copy(source, workspace)
-    folder = posixpath.dirname(source) if is_s3(source) else str(table.parent)
+def read(source: DataSource, workspace: Workspace) -> ParsedSource:
+    table = local_copy(source.address, workspace)
+    folder = posixpath.dirname(source.address) if is_s3(source.address) else str(table.parent)
     if table.is_dir() or is_archive(table):
-        found = open_source(source, workspace).table({"id": headers.ID, **COLUMNS}, OPTIONAL)
-        if not found:
-            raise InputError(f"{source} holds no table with the columns id, patient, frontal and report.")
-        table, folder = found, str(found.parent)
-    studies = read_study_rows(table, COLUMNS, OPTIONAL)
-    patients = patient_ids([study.cells["patient"] for study in studies])
-    rows = [study.cells | {"patient": patient} for study, patient in zip(studies, patients, strict=True)]
-    named = [study.images for study in studies]
-    if not any(named):
-        raise InputError(f"{source} names no images. Give their paths in the columns frontal and lateral, or images.")
-    names = list({image.path for images in named for image in images})
+        table = _find_table(source, workspace)
+        folder = str(table.parent)
+    studies = study_rows(table, read_own_table(table, source, KEYS, REQUIRED))
+    names = list({image.path for study in studies for image in study.images})
+    if not names:
+        raise InputError(
+            f"{source.address} names no images. Give their paths in the columns frontal and lateral, or images."
+        )
     located = map_in_threads(lambda name: _locate(name, folder, workspace), names, "Finding images")
     paths = dict(zip(names, located, strict=True))
 
-    listed = read_split_table(split_file) if split_file else {}
-    stated = [
-        listed.get(row["id"], "")
-        if split_file
-        else row["split"] and split_named(row["split"], f"{source}: {row['id']}")
-        for row in rows
-    ]
-    # A row without a split follows its patient's other studies.
-    by_patient = dict(sorted((row["patient"], split) for row, split in zip(rows, stated, strict=True) if split))
-
-    parsed = ParsedSource(synthetic=(table.parent / SYNTHETIC_MARKER).exists())
-    for number, (row, images, split) in enumerate(zip(rows, named, stated, strict=True), start=1):
-        name, patient = row["id"], row["patient"]
-        if not name:
+    ids, patients, cells = ([study.cells[name] for study in studies] for name in ("id", "patient", "split"))
+    patients = patient_ids(patients)
+    splits = own_splits(source, local_copy(source.split, workspace) if source.split else None, ids, patients, cells)
+    parsed = ParsedSource(synthetic=(table.parent / SYNTHETIC_MARKER).exists(), whole_reports=True)
+    for number, ((row, images), patient, split) in enumerate(zip(studies, patients, splits, strict=True), start=1):
+        if not (name := row["id"]):
             parsed.exclude(f"row {number}", "no id")
         elif not patient:
             parsed.exclude(name, "no patient")
-        elif split_file and not split:
+        elif not split:
             parsed.exclude(name, "not in the split")
         elif not images:
             parsed.exclude(name, "no image")
         elif missing := [image.path for image in images if not paths[image.path]]:
             parsed.exclude(name, "image missing", missing[0])
         else:
-            files = tuple(ImageFile(paths[image.path], image.view) for image in images)
-            split = split or by_patient.get(patient) or hash_split(patient)
-            parsed.entries.append(Entry(name, patient, split, files, row["report"], row["impression"]))
+            files = tuple(replace(image, path=paths[image.path]) for image in images)
+            parsed.entries.append(Entry(study_of(row, name, patient, split), files))
     return parsed
+
+
+def _find_table(source: DataSource, workspace: Workspace) -> Path:
+    """The one with reports or, failing that, any with ids and patients."""
+    files, columns = open_source(source.address, workspace), own_columns(source, KEYS)
+    for required in ((*REQUIRED, "report"), REQUIRED):
+        if found := files.table({name: columns[name] for name in required}):
+            return found
+    raise InputError(f"{source.address} holds no table with the columns id, patient, frontal and report.")
 
 
 def _locate(name: str, folder: str, workspace: Workspace) -> str:

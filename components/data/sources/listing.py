@@ -1,8 +1,9 @@
 """A source as a flat list of local files, wherever it lies and however it is packed."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,11 +35,42 @@ class Source:
         self, columns: Mapping[str, Sequence[str]], optional: Sequence[str] = (), names: Sequence[str] = ()
     ) -> Path | None:
         """The table with the first of the usual `names`, or else the one that has these columns."""
-        tables = self.ending_in(*TABLE_SUFFIXES)
         for name in names:
-            if named := [path for path in tables if path.stem.lower() == name.lower()]:
-                return self.only(named)
+            if found := self.named(re.escape(name)):
+                return found
+        tables = self.ending_in(*TABLE_SUFFIXES)
         return self.only([path for path in tables if has_columns(path, columns, optional)])
+
+    def named(self, pattern: str, suffixes: tuple[str, ...] = TABLE_SUFFIXES) -> Path | None:
+        """The file whose name is `pattern` before one of the suffixes. An unzipped copy stands for the zipped one."""
+        name = re.compile(f"(?:{pattern})(?:{'|'.join(map(re.escape, suffixes))})", re.IGNORECASE)
+        found = [path for path in self.files if name.fullmatch(path.name)]
+        return self.only([path for path in found if path.suffix.lower() != ".gz"] or found)
+
+    def required(self, pattern: str, what: str, suffixes: tuple[str, ...] = TABLE_SUFFIXES) -> Path:
+        """`what` names the file, and where to fetch it."""
+        if not (found := self.named(pattern, suffixes)):
+            raise InputError(f"{self.name} lacks {what}")
+        return found
+
+    def image_finder(self, depth: int, advice: str) -> Callable[[str], str]:
+        """From a path in a table to this copy's file, or to "". They match in their last `depth` parts.
+
+        A picture is taken before the DICOM file that it was made from.
+        """
+
+        def key(path: str) -> tuple[str, ...]:
+            *folders, name = path.replace("\\", "/").rsplit("/", depth)[-depth:]
+            return *map(str.lower, folders), image_stem(name)
+
+        files: dict[tuple[str, ...], Path] = {}
+        for path in self.ending_in(*SUFFIXES):
+            if (other := files.setdefault(key(str(path)), path)) is not path:
+                pictures = [one for one in (other, path) if one.suffix.lower() not in (".dcm", ".dicom")]
+                files[key(str(path))] = best_copy(pictures or [other, path])
+        if not files:
+            raise InputError(f"{self.name} holds the tables but no images. {advice}")
+        return lambda path: str(files.get(key(path), ""))
 
     def only(self, candidates: Sequence[Path]) -> Path | None:
         """The one file among `candidates`. Identical copies count as one."""

@@ -1,8 +1,12 @@
 """From a file's bytes to text, or to a workbook's rows."""
 
+import gzip
 import io
+import json
 import math
+import zlib
 from pathlib import Path
+from typing import Any
 
 from charset_normalizer import from_bytes
 from python_calamine import CalamineError, CalamineWorkbook
@@ -18,7 +22,9 @@ MAX_WORKBOOK_BYTES = 64 * 2**20
 
 
 def read_text(path: Path) -> str:
-    readings = from_bytes(read_limited(path, MAX_TEXT_BYTES, "such a file"), cp_isolation=ENCODINGS, threshold=math.inf)
+    data = read_limited(path, MAX_TEXT_BYTES, "such a file")
+    data = _unzipped(path, data) if path.suffix.lower() == ".gz" else data
+    readings = from_bytes(data, cp_isolation=ENCODINGS, threshold=math.inf)
     if not readings:
         raise InputError(f'{path} is not text that can be read. Save it as UTF-8 (in a spreadsheet, "CSV UTF-8").')
     text = min(readings, key=lambda reading: ENCODINGS.index(reading.encoding))
@@ -38,3 +44,22 @@ def read_sheets(path: Path) -> dict[str, list[list[str]]]:
 
 def _cell_text(value: object) -> str:
     return f"{value:.15g}" if isinstance(value, float) else str(value)  # a workbook keeps 15 digits of a number
+
+
+def _unzipped(path: Path, data: bytes) -> bytes:
+    try:
+        text = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_TEXT_BYTES + 1)
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{path} is damaged or cut short ({error}). Fetch it again.") from error
+    if len(text) > MAX_TEXT_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_TEXT_BYTES // 2**20} MB for such a file, once unzipped.")
+    return text
+
+
+def read_json(path: Path, lines: bool = False) -> Any:
+    """With `lines`, a list of the values of JSON Lines."""
+    text = read_text(path)
+    try:
+        return [json.loads(line) for line in text.split("\n") if line.strip()] if lines else json.loads(text)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}. Fetch it again.") from error

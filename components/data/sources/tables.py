@@ -1,7 +1,7 @@
 """The one table reader: CSV, TSV and workbooks, as people and spreadsheets save them."""
 
 import csv
-import io
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -13,21 +13,34 @@ from glve_cedt.components.data.sources.headers import plain
 from glve_cedt.components.data.sources.table_files import WORKBOOK_SUFFIXES, read_sheets, read_text
 from glve_cedt.infra.errors import InputError
 
-SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
+SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", *WORKBOOK_SUFFIXES)
 SEPARATORS = ",;\t|"
 MAX_TITLE_ROWS = 30
-ID_COLUMNS = ("id", "patient")  # by our names for them
+ID_COLUMNS = ("id", "patient", "accession")  # by our names for them
 
 Columns = Mapping[str, Sequence[str]]  # by our name for a column, its headers, the preferred first; none for that name
 
 
+class MissingColumn(InputError):
+    name = ""  # ours, for the first that is missing
+
+
+class Row(dict[str, str]):
+    """By our names for the columns. An absent column, or a cell such as `NA`, is "" and takes no memory."""
+
+    __slots__ = ()
+
+    def __missing__(self, name: str) -> str:
+        return ""
+
+
 @dataclass(frozen=True)
 class Table:
-    rows: list[dict[str, str]]  # each with every name that was asked for. An absent column or a cell of `NA` is "".
+    rows: list[Row]
     used: dict[str, str]  # by name, the header that it was found under
     ignored: dict[str, str]  # by header, the first value of each other column
 
-    def __iter__(self) -> Iterator[dict[str, str]]:
+    def __iter__(self) -> Iterator[Row]:
         return iter(self.rows)
 
     def columns_note(self) -> str:
@@ -57,11 +70,12 @@ def read_table(path: Path | str, columns: Columns, optional: Collection[str] = (
             )
         if not any(cells) or all(plain(cell) == title for cell, title in zip(cells, header, strict=False)):
             continue
-        row = dict.fromkeys(spellings, "") | {name: cells[at] for name, at in places.items() if not is_empty(cells[at])}
+        row = Row((name, cells[at]) for name, at in places.items() if not is_empty(cells[at]))
         try:
-            rows.append(row | {name: identifier(row[name], separator == ";") for name in ID_COLUMNS if name in row})
+            row.update({name: identifier(row[name], separator == ";") for name in ID_COLUMNS if name in row})
         except ValueError as error:
             raise InputError(f"{path}, line {line}: {error}. Export the table again, with ids as text.") from None
+        rows.append(row)
         others |= {at: cells[at] for at, first in others.items() if is_empty(first)}
     ignored = {titles[at] or f"column {at + 1}": first for at, first in others.items() if titles[at] or first}
     return Table(rows, {name: titles[at] for name, at in places.items()}, ignored)
@@ -102,8 +116,10 @@ def _find_sheet(path: Path, spellings: Mapping[str, list[str]], optional: Collec
     if len(fitting) > 1:
         raise InputError(f"{path} has such a table on the sheets {' and '.join(fitting)}. Put all rows on one sheet.")
     if not fitting:
-        names = ", ".join(missing(min(best.values(), key=lambda sheet: len(missing(sheet)))))
-        raise InputError(f"{path} has no column for {names}. Add a header row that names {required}.")
+        names = missing(min(best.values(), key=lambda sheet: len(missing(sheet))))
+        error = MissingColumn(f"{path} has no column for {', '.join(names)}. Add a header row that names {required}.")
+        error.name = names[0]
+        raise error
     return best[fitting[0]]
 
 
@@ -127,14 +143,14 @@ def _text_readings(path: Path) -> list[Sheet]:
             _lines(path, text, at + 1, separator),
             separator,
         )
-        for at, line in enumerate(islice(io.StringIO(text[: 2**20]), MAX_TITLE_ROWS + 1))
+        for at, line in enumerate(islice(_split_lines(text[: 2**20]), MAX_TITLE_ROWS + 1))
         if line.strip()
         for separator in SEPARATORS
     ]
 
 
 def _lines(path: Path, text: str, skipped: int, separator: str) -> Iterator[tuple[int, list[str]]]:
-    below_header = islice(io.StringIO(text), skipped, None)
+    below_header = islice(_split_lines(text), skipped, None)
     reader = csv.reader(below_header, delimiter=separator, strict=True, skipinitialspace=True)
     line = skipped + 1
     try:
@@ -143,6 +159,11 @@ def _lines(path: Path, text: str, skipped: int, separator: str) -> Iterator[tupl
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}. Look for an unmatched double quote there.") from error
+
+
+def _split_lines(text: str) -> Iterator[str]:
+    """One at a time, since a copy of a large set's table would take gigabytes."""
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
 
 
 def _place(path: Path | str, header: list[str], words: list[str]) -> int | None:

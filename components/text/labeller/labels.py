@@ -40,17 +40,22 @@ def mentions(text: str, lexicon: Lexicon | None = None) -> list[Mention]:
     return [Mention(fact.subject, fact.state.value, fact.start, fact.end) for fact in found if fact.subject in FINDINGS]
 
 
+def states(text: str, lexicon: Lexicon | None = None) -> dict[str, str]:
+    """Each finding or part of the anatomy that the text speaks of, as present, absent or uncertain."""
+    found = sorted(facts(text, lexicon or load_lexicon()), key=lambda fact: PRECEDENCE.index(fact.state))
+    return {fact.subject: fact.state.value for fact in found}
+
+
 def label(text: str, lexicon: Lexicon | None = None) -> dict[str, str]:
     """Each mentioned finding as present, absent or uncertain.
 
     `no_finding` is present where the text has words and states no abnormality, devices aside.
     """
-    found = sorted(facts(text, lexicon or load_lexicon()), key=lambda fact: PRECEDENCE.index(fact.state))
-    labels = {fact.subject: fact.state for fact in found}
+    labels = states(text, lexicon)
     abnormal = {subject for subject, state in labels.items() if state != State.ABSENT} - {"support_devices"}
     if not abnormal and any(map(str.isalpha, text)):
-        labels["no_finding"] = State.PRESENT
-    return {finding: labels[finding].value for finding in FINDINGS if finding in labels}
+        labels["no_finding"] = State.PRESENT.value
+    return {finding: labels[finding] for finding in FINDINGS if finding in labels}
 
 
 def stated(text: str, lexicon: Lexicon | None = None) -> frozenset[str]:

@@ -1,0 +1,56 @@
+"""A study's sex, age, projection and date, from the ways in which tables and DICOM headers write them."""
+
+import re
+from collections.abc import Collection
+from functools import lru_cache
+
+from dateutil import parser
+
+MAX_AGE = 120
+YEARS_IN = {"y": 1, "m": 1 / 12, "w": 7 / 365.25, "d": 1 / 365.25}
+SEXES = {
+    **dict.fromkeys(("f", "female", "woman", "w"), "F"),
+    **dict.fromkeys(("m", "male", "man"), "M"),
+    **dict.fromkeys(("o", "other"), "O"),
+}
+YEAR_LAST = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2\d{2,4}\b")
+
+
+def sex_named(cell: str) -> str:
+    return SEXES.get(cell.strip().lower(), "")
+
+
+@lru_cache(maxsize=4096)
+def age_in_years(cell: str) -> float | None:
+    """From `58`, `58.0`, `058Y` or `3 months`. None for an impossible age, as some of NIH's are."""
+    found = re.fullmatch(r"(\d{1,3}(?:[.,]\d+)?)\+? ?(?:([ymwd])[a-z./ ]*)?", cell.strip().lower())
+    years = found and float(found[1].replace(",", ".")) * YEARS_IN[found[2] or "y"]
+    return round(years, 2) if years is not None and years <= MAX_AGE else None
+
+
+@lru_cache(maxsize=4096)
+def projection_named(words: str) -> str:
+    plain = " ".join(re.findall("[a-z]+", words.lower()))
+    named = re.findall(r"\b(pa|postero ?anterior|ap|antero ?posterior)\b", plain)
+    return {"p": "PA", "a": "AP"}[named[0][0]] if named else ""
+
+
+@lru_cache(maxsize=65_536)
+def iso_date(cell: str, day_first: bool = False) -> str:
+    """Empty for what is no whole date."""
+    text = cell.strip().removesuffix(".0")
+    if len(re.findall(r"\d+|[A-Za-z]{3,}", text)) < 3 and not re.fullmatch(r"\d{8}(\d{4,6})?", text):
+        return text if re.fullmatch(r"(19|20)\d\d", text) else ""
+    try:
+        return parser.parse(text, dayfirst=day_first, ignoretz=True).date().isoformat()
+    except (ValueError, OverflowError):
+        return ""
+
+
+def iso_dates(cells: Collection[str]) -> tuple[dict[str, str], bool]:
+    """A column's dates, and whether it leaves open if 03/04/2021 is in March. Such dates keep only their year."""
+    year_last = {cell: found for cell in cells if (found := YEAR_LAST.match(cell))}
+    day_first = any(int(found[1]) > 12 or found[2] == "." for found in year_last.values())
+    is_open = bool(year_last) and day_first == any(int(found[3]) > 12 for found in year_last.values())
+    dates = {cell: iso_date(cell, day_first and cell in year_last) for cell in cells}
+    return dates | {cell: dates[cell][:4] for cell in year_last if is_open}, is_open

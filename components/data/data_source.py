@@ -1,0 +1,30 @@
+"""One data set as the user names it."""
+
+from dataclasses import dataclass
+
+# Each is read by the function `read` of the module of that name in `datasets`.
+KINDS = (
+    "iu-xray",
+    "chestxray14",
+    "studies",
+    "mimic-cxr",
+    "chexpert",
+    "rexgradient",
+    "padchest",
+    "dicom",
+)
+WITHOUT_REPORTS = ("chestxray14", "padchest")
+WITH_EVERY_SPLIT = ("iu-xray", "chestxray14", "studies")
+WITH_A_SPLIT_FILE = ("iu-xray", "chestxray14", "studies", "dicom")
+WITH_REPORTS_APART = ("mimic-cxr", "dicom")
+WITH_OWN_TABLE = ("studies", "dicom")
+
+
+@dataclass(frozen=True)
+class DataSource:
+    kind: str
+    address: str
+    split: str | None = None
+    reports: str | None = None  # where they don't lie with the images
+    columns: tuple[str, ...] = ()  # NAME=HEADER
+    shares_columns: bool = False  # with another table, so that a header may be that one's

@@ -1,0 +1,101 @@
+"""CheXpert, which has labels, and CheXpert Plus, which has the same studies with their reports."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from glve_cedt.components.data.attributes import age_in_years, sex_named
+from glve_cedt.components.data.data_source import DataSource
+from glve_cedt.components.data.parsed import ImageRow, ParsedSource
+from glve_cedt.components.data.records import Labels, Study
+from glve_cedt.components.data.sources.listing import Source, image_stem, open_source
+from glve_cedt.components.data.sources.published_tables import chexpert_columns, chexpert_labels, read_published
+from glve_cedt.components.data.sources.table_files import read_json
+from glve_cedt.components.data.sources.tables import Row
+from glve_cedt.components.data.splits import split_named
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.workspace import Workspace
+
+HOME = "Stanford AIMI's shared data sets, https://aimi.stanford.edu/shared-datasets"
+PLUS_TABLE = "df_chexpert_plus_240401.csv"
+SPLIT_TABLES = {"train": "train", "valid": "val", "test_labels": "test"}  # the last comes with CheXlocalize
+PATH = re.compile(r"(patient\d+)/(study\d+)/([^/]+)$")
+ATTRIBUTES = {"sex": (), "age": (), "view": ("Frontal/Lateral",), "projection": ("AP/PA",)}
+PLUS_COLUMNS = {
+    "path": ("path_to_image",),
+    "findings": ("section_findings",),
+    "impression": ("section_impression",),
+    "split": (),
+}
+PLUS_OPTIONAL = {"history": ("section_history",), "clinical history": ("section_clinical_history",), **ATTRIBUTES}
+
+
+def read(given: DataSource, workspace: Workspace) -> ParsedSource:
+    source = open_source(given.address, workspace)
+    plus = source.named(r"df_chexpert_plus\w*")
+    tables = {split: table for name, split in SPLIT_TABLES.items() if (table := source.named(name))}
+    if not (plus or tables):
+        raise InputError(
+            f"{source.name} holds no table of CheXpert. Fetch train.csv and valid.csv or, for CheXpert Plus and its "
+            f"reports, {PLUS_TABLE} from {HOME}."
+        )
+    find = source.image_finder(3, f"Fetch them from {HOME}, and keep their folders patientN/studyN.")
+    parsed = ParsedSource(published_split=True, synthetic=source.synthetic, whole_reports=True)
+    rows = (row for split, table in tables.items() for row in _labelled(table, split, find))
+    if plus:
+        labels = {row.name: row.study.labels for row in rows} | _plus_labels(source)
+        rows = (row for row in _with_reports(plus, labels, find))
+    parsed.add_image_rows(rows)
+    return parsed
+
+
+def _labelled(table: Path, split: str, find: Callable[[str], str]) -> Iterator[ImageRow]:
+    for row in read_published(table, {"path": ("Path",), **chexpert_columns(), **ATTRIBUTES}, ATTRIBUTES, HOME):
+        image = _image_row(table, row, split, find)
+        yield image._replace(study=replace(image.study, labels=chexpert_labels(row, table)))
+
+
+def _with_reports(table: Path, labels: dict[str, Labels], find: Callable[[str], str]) -> Iterator[ImageRow]:
+    for row in read_published(table, PLUS_COLUMNS | PLUS_OPTIONAL, PLUS_OPTIONAL, HOME):
+        image = _image_row(table, row, split_named(row["split"], f"{table}: {row['path']}"), find)
+        study = replace(
+            image.study,
+            report=row["findings"],
+            impression=row["impression"],
+            indication=row["clinical history"] or row["history"],
+            labels=labels.get(image.name, ()),
+        )
+        yield image._replace(study=study)
+
+
+def _image_row(table: Path, row: Row, split: str, find: Callable[[str], str]) -> ImageRow:
+    patient, study, image = _parts(row["path"], table)
+    record = Study(f"{patient}/{study}", patient, split, sex=sex_named(row["sex"]), age=age_in_years(row["age"]))
+    # A few frontal images have LL or RL as their projection.
+    view = f"{row['view'] or image} {row['projection'] if row['projection'].upper() in ('AP', 'PA') else ''}"
+    return ImageRow(record, f"{record.id}/{image}", view, find(row["path"]))
+
+
+def _plus_labels(source: Source) -> dict[str, Labels]:
+    """Those of the impression: the file for the whole report doesn't follow the images."""
+    if not (path := source.named("impression_fixed", (".json",))):
+        return {}
+    labels = {}
+    for record in read_json(path, lines=True):
+        if not isinstance(record, dict):
+            raise InputError(f"{path} should have one record on each line. Fetch it again from {HOME}.")
+        cells = {
+            key.lower().replace(" ", "_"): str(value)
+            for key, value in record.items()
+            if value is not None and value == value
+        }
+        labels["/".join(_parts(cells.get("path_to_image", ""), path))] = chexpert_labels(cells, path)
+    return labels
+
+
+def _parts(path: str, table: Path) -> tuple[str, str, str]:
+    """The patient, the study and the image, which only the path gives."""
+    if not (found := PATH.search(path.replace("\\", "/").lower())):
+        raise InputError(f"{table} has the path {path!r}, and not patientN/studyN/FILE. Fetch it again from {HOME}.")
+    return found[1], found[2], image_stem(found[3])

@@ -1,0 +1,60 @@
+"""ReXGradient-160K: reports in sections, for studies from many sites."""
+
+from collections.abc import Callable, Iterator
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from glve_cedt.components.data.attributes import age_in_years, iso_date, sex_named
+from glve_cedt.components.data.data_source import DataSource
+from glve_cedt.components.data.parsed import ImageRow, ParsedSource
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.sources.listing import open_source
+from glve_cedt.components.data.sources.table_files import read_json
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.workspace import Workspace
+
+HOME = "https://huggingface.co/datasets/rajpurkarlab/ReXGradient-160K"
+SPLITS = {"train": "train", "valid": "val", "test": "test"}
+TABLE = "{}_metadata_view_position"
+UNPACKING = "Fetch deid_png.part00 to 09 from {}, and unpack them there: cat deid_png.part* | tar --zstd -x"
+
+
+def read(given: DataSource, workspace: Workspace) -> ParsedSource:
+    source = open_source(given.address, workspace)
+    tables = {split: source.named(TABLE.format(name), (".json",)) for name, split in SPLITS.items()}
+    # The CSV tables have no image paths, so one without its JSON file is a split that would be lost.
+    absent = [name for name, split in SPLITS.items() if not tables[split]]
+    if lacking := [name for name in absent if source.named(f"{name}_metadata") or len(absent) == len(SPLITS)]:
+        files = ", ".join(f"metadata/{TABLE.format(name)}.json" for name in lacking)
+        raise InputError(f"{source.name} lacks {files}, with the reports and image paths. Fetch from {HOME}.")
+    find = source.image_finder(3, UNPACKING.format(HOME))
+    parsed = ParsedSource(published_split=True, synthetic=source.synthetic, whole_reports=True)
+    parsed.add_image_rows(row for split, table in tables.items() if table for row in _rows(table, split, find))
+    return parsed
+
+
+def _rows(table: Path, split: str, find: Callable[[str], str]) -> Iterator[ImageRow]:
+    document = read_json(table)
+    try:
+        for id, record in document.items():
+            study = Study(
+                id,
+                _text(record["PatientID"]),
+                split,
+                report=_text(record["Findings"]),
+                impression=_text(record["Impression"]),
+                indication=_text(record.get("Indication")),
+                sex=sex_named(_text(record.get("PatientSex"))),
+                age=age_in_years(_text(record.get("PatientAge"))),
+                date=iso_date(_text(record.get("StudyDate"))),
+            )
+            for path, view in zip_longest(record["ImagePath"] or [""], record.get("ImageViewPosition") or ()):
+                yield ImageRow(study, _text(path), _text(view), find(_text(path)))
+    except (AttributeError, KeyError, TypeError) as error:
+        fault = f"has a study without {error}" if isinstance(error, KeyError) else "doesn't map ids to studies"
+        raise InputError(f"{table} {fault}. Fetch it again from {HOME}.") from error
+
+
+def _text(value: Any) -> str:
+    return "" if value is None or value != value else str(value)  # NaN is the one value that differs from itself

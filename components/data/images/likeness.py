@@ -1,0 +1,85 @@
+"""Knowing one picture in two files, after it was encoded again or resized.
+
+Two chests can share their outline, but not their texture. So a signature has both: the outline finds the few images
+worth comparing, and the texture decides. benchmarks/leaks.py measures both kinds of error.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+import numpy as np
+from PIL import Image
+
+MIN_SIDE = 48  # a smaller image, or a blank one, is known only by its exact pixels
+SIDE = 32  # of the texture's grid, whose cells take two bits each
+FREQUENCIES = 8  # each way, for the outline
+OUTLINE_BYTES = 2 * FREQUENCIES**2
+SIGNATURE_BYTES = OUTLINE_BYTES + SIDE**2 // 4
+FLAT = 0.2  # grey levels by which a cell must differ from its neighbours
+# Pairs of least correlations, of outline and of texture. Strong compression wears the texture but spares the outline,
+# and another window does the opposite. Of two real films, the closest that were seen reach 0.982 and 0.43.
+SAME_PICTURE = np.array([(0.95, 0.8), (0.999, 0.7), (0.99985, 0.4)])
+ORDERINGS, NEIGHBOURS = 24, 4
+
+
+def signature(image: Image.Image) -> bytes:
+    """Of an 8-bit grey image."""
+    if min(image.size) >= MIN_SIDE:
+        grid = np.asarray(image.convert("F").resize((SIDE + 2, SIDE + 2), Image.Resampling.BICUBIC))
+        detail = np.diff(np.diff(grid, 2, axis=0), 2, axis=1) / 4
+        bits = np.stack([detail > FLAT, detail < -FLAT])
+        if bits.sum() >= SIDE**2 / 8:
+            outline = (_waves() @ (grid - grid.mean()) @ _waves().T).ravel()
+            scaled = (outline / max(np.linalg.norm(outline), 1e-6)).astype("<f2")
+            return scaled.tobytes() + np.packbits(bits).tobytes()
+    return hashlib.sha256(str(image.size).encode() + image.tobytes()).digest()[:16]
+
+
+def same_picture_groups(signatures: Sequence[bytes]) -> list[int]:
+    """For each signature, a number that it shares with those of the same picture. It takes about linear time."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    distinct = sorted(set(signatures), key=lambda one: (len(one) != SIGNATURE_BYTES, one))
+    rows = np.frombuffer(b"".join(one for one in distinct if len(one) == SIGNATURE_BYTES), np.uint8)
+    first, second = np.hstack([np.empty((2, 0), int), *_matches(rows.reshape(-1, SIGNATURE_BYTES))])
+    graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(len(distinct), len(distinct)))
+    groups = dict(zip(distinct, connected_components(graph, directed=False)[1].tolist(), strict=True))
+    return [groups[one] for one in signatures]
+
+
+def _matches(rows: np.ndarray) -> Iterator[np.ndarray]:
+    """[2, pairs]. Sorted by their sides of random planes, like outlines are neighbours in some of the orderings."""
+    if len(rows) < 2:
+        return
+    outlines = rows[:, :OUTLINE_BYTES].view("<f2").astype(np.float32)
+    outlines /= np.linalg.norm(outlines, axis=1, keepdims=True).clip(1e-6)
+    textures = np.ascontiguousarray(rows[:, OUTLINE_BYTES:]).view(np.uint64).reshape(len(rows), 2, -1)
+    random, mean = np.random.default_rng(0), outlines.mean(axis=0)
+    for _ in range(ORDERINGS):
+        planes = random.standard_normal((FREQUENCIES**2, 64), np.float32)
+        order = np.packbits(outlines @ planes > mean @ planes, axis=1).view(">u8")[:, 0].argsort(kind="stable")
+        ordered = outlines[order]
+        for gap in range(1, min(NEIGHBOURS + 1, len(rows))):
+            outline = np.einsum("ij,ij->i", ordered[:-gap], ordered[gap:])
+            close = np.flatnonzero(outline >= SAME_PICTURE[:, 0].min())
+            pairs = np.stack([order[close], order[close + gap]])
+            both = np.stack([outline[close], _correlation(*textures[pairs])], axis=1)
+            yield pairs[:, (both[:, None] >= SAME_PICTURE).all(axis=2).any(axis=1)]
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Of textures [pairs, 2, words]: the bits of the cells that are 1, and of those that are -1."""
+
+    def count(bits: np.ndarray) -> np.ndarray:
+        return np.bitwise_count(bits).sum(axis=(1, 2), dtype=np.int32)
+
+    return (count(first & second) - count(first & second[:, ::-1])) / np.sqrt(count(first) * count(second))
+
+
+@cache
+def _waves() -> np.ndarray:
+    """The lowest cosines, each weighted by its frequency, since all chests are alike in the very lowest."""
+    frequencies, places = np.arange(FREQUENCIES)[:, None], (np.arange(SIDE + 2) + 0.5) / (SIDE + 2)
+    return ((1 + frequencies) * np.cos(np.pi * frequencies * places)).astype(np.float32)

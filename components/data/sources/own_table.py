@@ -1,0 +1,135 @@
+"""What a user's own table says of each study, apart from its images: report, labels, attributes and split."""
+
+import logging
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from glve_cedt.components.data.attributes import age_in_years, iso_dates, sex_named
+from glve_cedt.components.data.data_source import DataSource
+from glve_cedt.components.data.labels import as_labels, label_columns, state_named
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.sources import headers
+from glve_cedt.components.data.sources.tables import Columns, MissingColumn, Row, Table, read_table
+from glve_cedt.components.data.splits import hash_split, read_split_table, split_named
+from glve_cedt.infra.config.loading import one_of
+from glve_cedt.infra.errors import InputError
+
+TEXT = {"report": headers.REPORT, "impression": headers.IMPRESSION}
+ATTRIBUTES = {
+    "indication": headers.INDICATION,
+    "split": headers.SPLIT,
+    "sex": headers.SEX,
+    "age": headers.AGE,
+    "date": headers.DATE,
+    "site": headers.SITE,
+}
+KEYS = ("id", "patient", "accession", "frontal", "lateral", "images", "view")
+
+log = logging.getLogger(__name__)
+
+
+def own_columns(source: DataSource, keys: Columns) -> dict[str, Sequence[str]]:
+    """`keys` and the optional columns. A header that the user has mapped comes first, and serves nothing else."""
+    mapped = _mapped(source)
+    taken = set(map(headers.plain, mapped.values()))
+    return {
+        name: [
+            *([mapped[name]] if name in mapped else []),
+            *(title for title in titles or [name] if headers.plain(title) not in taken),
+        ]
+        or [f"no {name}"]
+        for name, titles in {**keys, **TEXT, **ATTRIBUTES, **label_columns()}.items()
+    }
+
+
+def read_own_table(path: Path, source: DataSource, keys: Columns, required: Collection[str]) -> Table:
+    columns = own_columns(source, keys)
+    try:
+        table = read_table(path, columns, columns.keys() - required)
+    except MissingColumn as error:
+        raise InputError(f"{error} Or say which header it has: --column {error.name}=HEADER.") from None
+    titles = [*table.used.values(), *table.ignored]
+    for name, title in _mapped(source).items():
+        if headers.plain(title) not in map(headers.plain, titles) and not source.shares_columns:
+            raise InputError(f"--column {name}={title}: {path} has no such header. It has {', '.join(titles)}.")
+    if table.used.keys().isdisjoint((*TEXT, *label_columns())):
+        raise InputError(
+            f"{path} has no column for report, and none that is named after a finding. Add one, or say which of "
+            f"{', '.join(titles)} it is: --column report=HEADER."
+        )
+    _drop_columns_that_are_no_labels(path, table)
+    log.info("%s: %s", path, table.columns_note())
+    _normalise_dates(path, table)
+    for name, read in (("sex", sex_named), ("age", age_in_years)):
+        if unread := [row[name] for row in table if row[name] and read(row[name]) in ("", None)]:
+            log.warning("%s: the %s of %d rows, such as %r, is left unknown.", path, name, len(unread), unread[0])
+    return table
+
+
+def study_of(row: Row, id: str, patient: str, split: str) -> Study:
+    return Study(
+        id,
+        patient,
+        split,
+        report=row["report"],
+        impression=row["impression"],
+        indication=row["indication"],
+        labels=as_labels({name: state_named(row[name]) for name in row.keys() & label_columns().keys()}),
+        sex=sex_named(row["sex"]),
+        age=age_in_years(row["age"]),
+        date=row["date"],
+        site=row["site"],
+    )
+
+
+def own_splits(
+    source: DataSource, split_file: Path | None, ids: Sequence[str], patients: Sequence[str], cells: Sequence[str]
+) -> list[str]:
+    """Empty for a study that a split file doesn't list. Without one, an empty cell follows the patient, or the hash."""
+    if split_file:
+        listed = read_split_table(split_file)
+        return [listed.get(id, "") for id in ids]
+    stated = [cell and split_named(cell, f"{source.address}: {id}") for id, cell in zip(ids, cells, strict=True)]
+    by_patient = dict(sorted((patient, split) for patient, split in zip(patients, stated, strict=True) if split))
+    return [
+        split or by_patient.get(patient) or hash_split(patient) for patient, split in zip(patients, stated, strict=True)
+    ]
+
+
+def _mapped(source: DataSource) -> dict[str, str]:
+    names = (*KEYS, *TEXT, *ATTRIBUTES, *label_columns())
+    mapped = {}
+    for text in source.columns:
+        name, _, title = text.partition("=")
+        if not headers.plain(title):
+            raise InputError(f"--column {text}: write it as NAME=HEADER, such as patient=MRN.")
+        name = "_".join(name.lower().split())
+        mapped[one_of("view" if name == "projection" else name, names, "column")] = title.strip()
+    return mapped
+
+
+def _drop_columns_that_are_no_labels(path: Path, table: Table) -> None:
+    """Beside reports, a column such as `mass` may mean something else."""
+    for name in [name for name in table.used if name in label_columns()]:
+        try:
+            for cell in sorted({row[name] for row in table}):
+                state_named(cell)
+        except KeyError:
+            fault = f"{path}: the column {table.used[name]} holds {cell[:40]!r}, where a label is 1, 0, -1 or empty"
+            if table.used.keys().isdisjoint(TEXT):
+                raise InputError(f"{fault}. Correct it, or rename the column.") from None
+            log.warning("%s. So the column is ignored.", fault)
+            table.ignored[table.used.pop(name)] = cell
+            for row in table:
+                row.pop(name, None)
+
+
+def _normalise_dates(path: Path, table: Table) -> None:
+    dates, is_open = iso_dates({row["date"] for row in table} - {""})
+    if is_open:
+        log.warning("%s doesn't show if day or month comes first, so dates keep only their year. Use 2021-03-04.", path)
+    if unread := [cell for cell, date in dates.items() if not date]:
+        log.warning("%s: %d dates, such as %r, are left unknown.", path, len(unread), min(unread))
+    for row in table:
+        if row["date"]:
+            row["date"] = dates[row["date"]]

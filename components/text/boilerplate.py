@@ -1,0 +1,117 @@
+"""Dropping what a report says of people and paperwork: signatures, dictation stamps, and notes of who was called.
+
+This is no de-identification. A name inside a sentence about the image stays.
+"""
+
+import re
+
+from glve_cedt.components.text.labeller.labels import asserted, denied
+
+SIGNED = (
+    "signed|co-?signed|dictated|transcribed|typed|authenticated|verified|validated|finali[sz]ed|authori[sz]ed|approved|"
+    "reviewed|interpreted|reported|read|released|attested|edited|prepared|created|generated|entered|confirmed"
+)
+SIGNATURE = re.compile(
+    r"(?:\b(?:(?:(?:this|the) )?(?:final |preliminary )?report|(?:this|the) (?:document|study|exam\w*|images?)) "
+    r"(?:(?:was|were|is|has been|have been) )?)?"
+    rf"(?:\b(?:{SIGNED}),? (?:and |& )?)*"
+    rf"(?:\b(?:electronically|digitally|e)[ -]?(?:{SIGNED})\b|\b(?:{SIGNED}) (?:electronically|digitally)\b"
+    rf"|\b(?:signed|dictated|transcribed|authenticated)\b|\b(?:{SIGNED}) ?(?:by ?:|on ?:|at ?:|:)"
+    rf"|\b(?:{SIGNED}) (?:off )?by (?!ct\b|the (?:lateral|ct)\b|(?:lateral|prior|cross)\b)"
+    r"|\b(?:electronic|digital|e)[ -]?signature|(?<!\w)/e?s/|(?<!this )(?<!of )\bdictation\b|\b(?:voice|speech)[ -]recognition"
+    r"|\bend of (?:report|impression|document)|\bthank you for\b|\bi,? (?:have |personally |attest|agree|certify)"
+    r"|\bi, |(?<![\w/])(?:d|t|dd|dt|td) ?: ?\d|\b(?:job|workstation)(?: id| no| number)? ?[#:]|\bpage \d+ of \d)",
+    re.IGNORECASE,
+)
+PERSON = re.compile(
+    r"(?i:\b(?:drs?|prof|doctor)\b\.? ?\w)|[\w.],? +(?:MD|M\.D|D\.O|MBBS|MBChB|FRCR|FRANZCR|FRCPC|PhD|RN|NP|PA-C)\b"
+    r"|, *(?:DO|md|m\.d)\b"
+)
+TOLD = re.compile(
+    r"\b(?:communicat(?:ed|ion)|discussed|notified|notification|(?<!so-)(?<!so )called|paged|(?:tele)?phoned|relayed"
+    r"|conveyed|informed|alerted|contacted|e-?mailed|faxed|acknowledged|read[ -]?back"
+    r"|(?:reported|given|sent) to|spoke)\b",
+    re.IGNORECASE,
+)
+LISTENER = re.compile(
+    r"___|\d:\d\d|\b(?:xxxx|\w*phone\w*|nurse|physician|clinician|provider|resident|team|staff|ward|department|office"
+    r"|verbal\w*|critical|results?|findings?)\b(?! (?:as |are |is )?discussed (?:above|below))",
+    re.IGNORECASE,
+)
+ELSEWHERE = re.compile(r"\bdiscussed (?:above|below|previously|in)\b", re.IGNORECASE)
+# Both split after the space, and not after an initial or a title.
+SENTENCES = re.compile(r"(?<=[.!?] )(?<!\b[A-Za-z]\. )(?<!\b(?i:dr|mr|ms)\. )(?<!\b(?i:prof)\. )")
+PIECES = re.compile(rf"(?<=\n)|{SENTENCES.pattern}")
+CLAUSE = re.compile(r"[,;(–—]| - |(?<=[a-z]) (?=(?:These|The|This|Findings|Results|Discussed|Dr)\b)")
+SPACES = re.compile(r"[^\S\n]+")
+AROUND_LINE_BREAK = re.compile(r" ?\n ?")
+RULE = re.compile(r"[-=*~#]{2,}(?=\s|$)|_{5,}")
+NAME_ALONE = re.compile(r"[\W_]*(?:[A-ZÀ-Þ][\w'’.-]*,?\s*|(?:van|von|de|der|of|and)\s+){2,6}[^a-z]*")
+VERDICT = re.compile(
+    r"\b(?:no|not|normal|negative|clear|stable|unchanged|unremarkable|none|see|as|chest|acute|is|are|with)\b",
+    re.IGNORECASE,
+)
+
+
+def without_boilerplate(section: str) -> str:
+    """On one line, with single spaces."""
+    sentences = SENTENCES.split(" ".join(_without_signatures(RULE.sub(" ", section)).split()))
+    return " ".join(filter(None, map(_without_call_note, map(str.strip, sentences))))
+
+
+def _without_signatures(section: str) -> str:
+    """From a signature on, lines and sentences are dropped until one speaks of the image again."""
+    section = AROUND_LINE_BREAK.sub("\n", SPACES.sub(" ", section))
+    signatures = [found.start() for found in SIGNATURE.finditer(section.replace("\n", " "))]  # some are wrapped
+    kept: list[str] = []
+    end, signed = 0, False
+    for piece in PIECES.split(section):
+        start, end = end, end + len(piece)
+        if starts := [at for at in signatures if start <= at < end]:
+            before = piece[: starts[0] - start]
+            if not signed and (_is_clinical(before) or (before.strip() and not _is_closed(kept))):
+                kept.append(before.rstrip(" ([*-–—,;|") + "\n")
+            signed = True
+        elif signed and _is_clinical(piece) and not PERSON.search(piece):
+            kept.append(piece)
+            signed = False
+        elif not signed:
+            kept.append(piece)
+    return "".join(_without_closing_names(kept))
+
+
+def _without_closing_names(pieces: list[str]) -> list[str]:
+    """Less the last lines, if they hold nothing but a name, a title or a date."""
+    keep, in_sentence = len(pieces), False
+    for at in range(len(pieces) - 1, 0, -1):
+        piece = pieces[at].strip()
+        named = PERSON.search(piece) and not TOLD.search(piece) and len(piece.split()) <= 12
+        plain = not any(map(str.islower, piece)) or piece.istitle() or NAME_ALONE.fullmatch(piece)
+        if piece and not ((named or (plain and not VERDICT.search(piece))) and not _is_clinical(piece)):
+            break
+        in_sentence = in_sentence or (piece.endswith(".") and not named and "." not in piece[-4:-1])
+        is_name = named or (NAME_ALONE.fullmatch(piece) and not in_sentence and not piece.endswith(".") and "XXXX" not in piece)
+        if is_name and (_is_closed(pieces[:at]) or (named and piece[0].isupper() and _is_clinical(pieces[at - 1]))):
+            keep = at
+    return pieces[:keep]
+
+
+def _without_call_note(sentence: str) -> str:
+    told = TOLD.search(sentence)
+    if told and not PERSON.search(sentence) and (ELSEWHERE.search(sentence) or not LISTENER.search(sentence)):
+        told = told if re.search(r"\b(?:to|with) [A-Z][a-z]*\.? [A-Z]", sentence) else None
+    if not (note := told or PERSON.search(sentence)):
+        return sentence
+    # "Large pneumothorax, discussed with Dr. Lee." keeps its finding.
+    clauses = [found.start() for found in CLAUSE.finditer(sentence, 0, note.end())]
+    finding = sentence[: max((at for at in clauses if at <= note.start()), default=0)].strip()
+    return f"{finding.rstrip('.')}." if _is_clinical(finding) else ""
+
+
+def _is_closed(pieces: list[str]) -> bool:
+    """Whether the text so far ends a sentence or a paragraph."""
+    return not pieces or not pieces[-1].strip() or pieces[-1].rstrip().endswith((".", "!", "?"))
+
+
+def _is_clinical(text: str) -> bool:
+    return bool(asserted(text) or denied(text))

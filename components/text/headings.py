@@ -1,0 +1,155 @@
+"""Finding the headings in a whole radiology report."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+BODY = ("findings", "impression")
+# By the kind of section that they open. A `view` heading stands for the findings' in a report that has none.
+NAMES = {
+    "findings": "findings|finding|observations|description|results|technique and findings|findings and technique",
+    "impression": (
+        "impression|impressions|conclusion|conclusions|opinion|summary|assessment|imp|diagnosis|"
+        "findings and impression|findings impression|impression and recommendation|impression and recommendations|"
+        "impression recommendation|impression and plan|findings and conclusion|findings conclusion"
+    ),
+    "indication": (
+        "indication|indications|history|hx|reason|reason for exam|reason for examination|reason for study|"
+        "reason for request|reason for referral|clinical|clinical information|clinical info|clinical details|"
+        "clinical data|clinical statement|clinical question|clinical notes|clinical diagnosis|admitting diagnosis|"
+        "symptoms|signs and symptoms|chief complaint|history and indication|history indication"
+    ),
+    "view": (
+        "report|narrative|interpretation|body|body of report|comment|comments|chest|pa and lateral|ap and lateral|"
+        "frontal and lateral|two views|one view|portable|portable ap"
+    ),
+    "other": (
+        "exam|examination|study|procedure|type of examination|exam type|exam description|study description|technique|"
+        "views|protocol|procedure comments|comparison|comparisons|comparison study|comparison studies|comparison exam|"
+        "comparison film|comparison films|comparison date|prior study|prior studies|prior exam|priors|reference exam|"
+        "recommendation|recommendations|recommendation s|notification|communication|critical result|critical results|"
+        "critical finding|critical findings|critical value|wet read|addendum|attestation|signature|disclaimer|cc|"
+        "patient|patient name|name|patient id|mrn|dob|date of birth|age|sex|gender|accession|accession number|"
+        "date|exam date|date of exam|study date|date of service|status|radiologist|attending|resident|"
+        "technologist|transcriptionist|physician|provider|referrer|referred by|ordered by|requested by|workstation"
+    ),
+}
+KINDS = {name: kind for kind, names in NAMES.items() for name in names.split("|")}
+QUALIFIERS = {
+    *("final", "clinical", "patient", "radiology", "radiologic", "radiological", "radiographic", "imaging", "overall"),
+    *("chest", "xray", "exam", "attending", "referring", "ordering", "requesting", "reporting", "reading", "staff"),
+}
+VIEW_WORDS = {
+    *("chest", "portable", "pa", "ap", "frontal", "lateral", "upright", "supine", "erect", "single", "one", "two"),
+    *("view", "views", "radiograph", "radiographs", "x", "ray", "of", "the", "and"),
+}
+# Only these are taken as misspelt, or without a colon before their text.
+USUAL = ("findings", "impression", "indication", "comparison", "examination", "technique", "history", "conclusion")
+MAX_WORDS = 7
+LIKENESS = 0.84  # lets one letter differ in a heading of eight
+
+WORD = re.compile(r"[^\W\d_]+")
+WORDS_BEFORE_MARK = re.compile(r"(?:[^\W\d_]+(?:[\s/&,()-]{1,4}|(?=[*_\]=]*$)))+[*_\]=]*$")
+MARK = re.compile(r"[:：]+[*_]*-?|(?<=\w)(?: [-–—]+|--+|[–—])(?=\s)")
+ALONE = re.compile(r"^[^\w\n]*(?:\d{1,2}[.)] *)?_*([A-Za-z][A-Za-z /&()]{1,40})[^\w\n]*_*$", re.MULTILINE)
+BARE = re.compile(rf"(?<![A-Za-z])({'|'.join(USUAL).upper()})S?[*\].;]* +(?=\w)")
+DECORATION = re.compile(r"(?:(?:^|(?<=\s))(?:[*_#=\[<>•-]+ *|(?<![^\n])\d{1,2}[.)] *))+\Z")
+BREAK = re.compile(r"(?:^|[.!?:;|]|\n\s*\n)\s*$")
+
+
+class Heading(NamedTuple):
+    start: int
+    end: int
+    kind: str
+    words: str
+
+
+def headings(text: str) -> list[Heading]:
+    found: list[Heading] = []
+    for one in sorted({*_marked(text), *_unmarked(text)}, key=lambda one: (one.start, -one.end)):
+        if not found or (one.start >= found[-1].end and _is_heading(one, found, text)):
+            start = max(one.start - 12, found[-1].end if found else 0)
+            decoration = DECORATION.search(text, start, one.start)
+            found.append(one._replace(start=decoration.start() if decoration else one.start))
+    return found if any(one.kind != "view" for one in found) else []
+
+
+def _is_heading(one: Heading, earlier: list[Heading], text: str) -> bool:
+    """Inside the findings or the impression, the same words may be a subheading or part of a sentence."""
+    last = earlier[-1]
+    if one.kind == "view":
+        return last.kind not in BODY
+    if last.kind not in BODY or BREAK.search(text, max(0, one.start - 12), one.start):
+        return True
+    return one.kind not in {other.kind for other in earlier if other.kind in BODY} and (
+        one.words[0].isupper() or last.words.islower()
+    )
+
+
+def _marked(text: str) -> Iterator[Heading]:
+    """Those before a colon or a dash, wherever they stand. The longest run of words that is a heading wins."""
+    for mark in MARK.finditer(text):
+        if not (run := WORDS_BEFORE_MARK.search(text, max(0, mark.start() - 60), mark.start())):
+            continue
+        for word in list(WORD.finditer(text, run.start(), run.end()))[-MAX_WORDS:]:
+            words = text[word.start() : mark.start()]
+            if (kind := _kind(words)) and _stands_apart(text, word.start(), words, mark[0][0] in ":："):
+                yield Heading(word.start(), mark.end(), kind, words)
+                break
+
+
+def _stands_apart(text: str, start: int, words: str, has_colon: bool) -> bool:
+    """In mid-sentence, only a usual heading or a capitalised one counts, and only before a colon."""
+    parts = WORD.findall(words)
+    if len(parts) > 1 and parts[-1].isupper() != parts[0].isupper():
+        return False  # the end of the section before, as in "2-view chest FINDINGS:"
+    before = text[max(0, start - 12) : start].rstrip(" \t*_#=[<>•-")
+    if not before or before[-1] in "\n.!?:;|)":
+        return has_colon or words[0].isupper() or parts[-1].lower() in USUAL
+    usual = bool(_usual(parts[-1].lower()))
+    return (has_colon and (usual or (words[0].isupper() and _kind(words) != "view"))) or (usual and words.isupper())
+
+
+def _unmarked(text: str) -> Iterator[Heading]:
+    """Those on a line of their own, and those in capitals before text in lower case."""
+    for line in ALONE.finditer(text):
+        words = line[1].strip()
+        opens = BREAK.search(text, max(0, line.start() - 12), line.start())
+        ends_a_sentence = line[0].rstrip().endswith(".") and not (opens and _usual(words.lower()))
+        kind = _kind(words)
+        if kind and not ends_a_sentence and (opens or _usual(words.lower()) or words[0].isupper()):
+            wrapped = (
+                not opens
+                and (words.islower() or text.isupper())
+                and line.start() - text.rfind("\n", 0, max(0, line.start() - 1)) > 60
+            )
+            if not wrapped:
+                yield Heading(line.start(1), line.end(), kind, words)
+    for bare in BARE.finditer(text) if not text.isupper() else ():
+        opens_a_line = text[bare.start() - 1 : bare.start()] in "\n"
+        if not text[bare.end() : bare.end() + 2].isupper() or (opens_a_line and bare[1].lower() in BODY):
+            yield Heading(bare.start(), bare.end(), KINDS[bare[1].lower()], bare[1])
+
+
+@lru_cache(maxsize=16_384)
+def _kind(words: str) -> str:
+    parts = WORD.findall(words.lower().replace("&", " and "))
+    if not parts:
+        return ""
+    for start in range(len(parts)):
+        name = " ".join(parts[start:])
+        if kind := KINDS.get(name) or KINDS.get(_usual(name)):
+            return "other" if kind == "view" and parts[0] == "final" else kind
+        if parts[start] not in QUALIFIERS:
+            break
+    return "view" if VIEW_WORDS.issuperset(parts) and parts[0] not in ("of", "the", "and") and parts[1:] else ""
+
+
+@lru_cache(maxsize=16_384)
+def _usual(word: str) -> str:
+    """The usual heading that a word is, spelt rightly or not. Empty for any other word."""
+    if " " in word or word in ("compression", "depression", "expression", "binding", "bindings", "occlusion"):
+        return ""
+    return next(iter(difflib.get_close_matches(word, USUAL, 1, LIKENESS)), "")
