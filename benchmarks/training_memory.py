@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from glve_cedt.components.data.images.pixels import cache_pixels
-from glve_cedt.components.data.records import ImageRef, LabelledImage, Study
+from glve_cedt.components.data.records import ImageRef, Study
 from glve_cedt.components.reader.pretraining import pretrain
 from glve_cedt.components.writer.training import train
 from glve_cedt.infra.config.loading import load_settings
@@ -35,7 +35,7 @@ def peak_megabytes(count: int) -> float:
             pixels.path(id).parent.mkdir(parents=True, exist_ok=True)
             pixels.path(id).write_bytes(random.bytes(SIDE**2))
             image = ImageRef("", "frontal", id)
-            images.append(LabelledImage(id, id, split, image, (index % 2,) * 14))
+            images.append(Study(id, id, split, (image,), labels=(("mass", "present"),) * (index % 2)))
             studies.append(Study(id, id, split, (image,), "The lungs are clear."))
 
         steps = Steps(workspace, None, device="cpu")

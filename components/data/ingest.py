@@ -48,7 +48,7 @@ def ingest_source(source: DataSource, workspace: Workspace, show: Show | None = 
     if parsed.excluded:
         log.info("%s: kept %d; excluded %s.", source.address, len(kept), reasons(parsed.excluded))
     counts = Counter(case for at in kept for case in (*_contents(studies[at], headed), *view_cases[at]))
-    counts += {"other view not used": parsed.other_views}  # type: ignore[arg-type]
+    counts += Counter({"other view not used": parsed.other_views})
     return write_manifest(
         source.kind,
         [studies[at] for at in kept],

@@ -29,8 +29,8 @@ def leaks(studies: Sequence[Study], by_patient: bool = True) -> dict[int, Exclus
             if other.person[0] != study.person[0] and first_of_person.get(study.person, study).split == study.split:
                 first_of_person[study.person] = other
     for at, study in enumerate(studies):
-        if at not in left_out and (other := first_of_person.get(study.person, study)).split != study.split:
-            left_out[at] = Exclusion(study.id, "patient in another split", f"The patient of {_name(other, study)}.")
+        if at not in left_out and (first := first_of_person.get(study.person, study)).split != study.split:
+            left_out[at] = Exclusion(study.id, "patient in another split", f"The patient of {_name(first, study)}.")
     return left_out
 
 

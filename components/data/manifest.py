@@ -115,13 +115,11 @@ def read_excluded(manifest: Manifest) -> list[Exclusion]:
 
 
 def _study(row: dict[str, Any]) -> Study:
-    return Study(
-        images=tuple(ImageRef(**image) for image in row.pop("images")),
-        mesh=tuple(row.pop("mesh", ())),
-        boxes=tuple(Box(**box) for box in row.pop("boxes", ())),
-        **{name: shared(tuple(row.pop(name, ()))) for name in LABEL_COLUMNS},
-        **row,
-    )
+    row["images"] = tuple(ImageRef(**image) for image in row["images"])
+    row["mesh"] = tuple(row.get("mesh", ()))
+    row["boxes"] = tuple(Box(**box) for box in row.get("boxes", ()))
+    row.update((name, shared(tuple(row.get(name, ())))) for name in LABEL_COLUMNS)
+    return Study(**row)
 
 
 def _from_format_1(row: dict[str, Any], dataset: str) -> dict[str, Any]:

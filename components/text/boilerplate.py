@@ -18,7 +18,8 @@ SIGNATURE = re.compile(
     rf"(?:\b(?:electronically|digitally|e)[ -]?(?:{SIGNED})\b|\b(?:{SIGNED}) (?:electronically|digitally)\b"
     rf"|\b(?:signed|dictated|transcribed|authenticated)\b|\b(?:{SIGNED}) ?(?:by ?:|on ?:|at ?:|:)"
     rf"|\b(?:{SIGNED}) (?:off )?by (?!ct\b|the (?:lateral|ct)\b|(?:lateral|prior|cross)\b)"
-    r"|\b(?:electronic|digital|e)[ -]?signature|(?<!\w)/e?s/|(?<!this )(?<!of )\bdictation\b|\b(?:voice|speech)[ -]recognition"
+    r"|\b(?:electronic|digital|e)[ -]?signature|(?<!\w)/e?s/|(?<!this )(?<!of )\bdictation\b"
+    r"|\b(?:voice|speech)[ -]recognition"
     r"|\bend of (?:report|impression|document)|\bthank you for\b|\bi,? (?:have |personally |attest|agree|certify)"
     r"|\bi, |(?<![\w/])(?:d|t|dd|dt|td) ?: ?\d|\b(?:job|workstation)(?: id| no| number)? ?[#:]|\bpage \d+ of \d)",
     re.IGNORECASE,
@@ -90,7 +91,9 @@ def _without_closing_names(pieces: list[str]) -> list[str]:
         if piece and not ((named or (plain and not VERDICT.search(piece))) and not _is_clinical(piece)):
             break
         in_sentence = in_sentence or (piece.endswith(".") and not named and "." not in piece[-4:-1])
-        is_name = named or (NAME_ALONE.fullmatch(piece) and not in_sentence and not piece.endswith(".") and "XXXX" not in piece)
+        is_name = named or (
+            NAME_ALONE.fullmatch(piece) and not in_sentence and not piece.endswith(".") and "XXXX" not in piece
+        )
         if is_name and (_is_closed(pieces[:at]) or (named and piece[0].isupper() and _is_clinical(pieces[at - 1]))):
             keep = at
     return pieces[:keep]

@@ -63,7 +63,7 @@ def _split(report: str, opening: str) -> Sections:
         named[opening] = _unheaded(text[: found[0].start], found, bodies)
         if named["indication"].endswith(named[opening]):
             named["indication"] = named["indication"].removesuffix(named[opening]).strip()
-    return Sections(**named, headed=True)  # type: ignore[arg-type]
+    return Sections(**named, headed=True)
 
 
 def _unheaded(opening: str, found: Sequence[Heading], bodies: Sequence[str]) -> str:

@@ -5,7 +5,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from glve_cedt.components.data.manifest import read_labelled_images, read_manifest, read_studies
+from glve_cedt.components.data.manifest import read_manifest, read_studies
 from glve_cedt.components.reader.pretraining import load_classifier
 from glve_cedt.flows.cli.main import app
 from glve_cedt.infra.mlflow.registry import Registry
@@ -52,7 +52,9 @@ def test_a_model_of_each_format_is_exported_and_writes_the_same_reports(released
 def test_its_manifests_and_extractors_open(released):
     paths = sorted(path for path in released.root.glob("workspace/manifests/*") if "excluded" not in path.name)
     labelled, studies = map(read_manifest, paths)
-    assert (len(read_labelled_images(labelled)), len(read_studies(studies))) == (30, 100)
+    assert (len(read_studies(labelled)), len(read_studies(studies))) == (30, 100)
+    assert all(len(study.labels) == 14 for study in read_studies(labelled))
+    assert all(study.report and study.report_labels for study in read_studies(studies))
     registry = Registry(Tracker(Workspace.current()))
     extractors = [load_classifier(registry.download(one)) for one in registry.versions("glve-extractor-demo")]
     assert {extractor.head.out_features for extractor in extractors} == {14}

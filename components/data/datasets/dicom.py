@@ -46,8 +46,8 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
         raise InputError(f"{source.name} holds no DICOM files. Name the folder that the studies were exported to.")
 
     by_study: dict[str, list[tuple[str, Header]]] = defaultdict(list)
-    for (path, header), patient in zip(files, patient_ids([header.patient for _, header in files]), strict=True):
-        by_study[header.study].append((path, header._replace(patient=patient)))
+    for (link, header), patient in zip(files, patient_ids([header.patient for _, header in files]), strict=True):
+        by_study[header.study].append((link, header._replace(patient=patient)))
     matched = _matched(by_study, reports, parsed)
     patients = [header.patient for header, _ in matched.values()]
     split_file = local_copy(given.split, workspace) if given.split else None

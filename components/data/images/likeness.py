@@ -66,7 +66,8 @@ def _matches(rows: np.ndarray) -> Iterator[np.ndarray]:
             close = np.flatnonzero(outline >= SAME_PICTURE[:, 0].min())
             pairs = np.stack([order[close], order[close + gap]])
             both = np.stack([outline[close], _correlation(*textures[pairs])], axis=1)
-            yield pairs[:, (both[:, None] >= SAME_PICTURE).all(axis=2).any(axis=1)]
+            reached = np.asarray(np.all(both[:, None] >= SAME_PICTURE, axis=2))
+            yield np.compress(np.any(reached, axis=1), pairs, axis=1)
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:

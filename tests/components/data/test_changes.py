@@ -27,7 +27,7 @@ def test_first_and_merely_moved_data(nih, workspace, tmp_path):
     old = ingest("chestxray14", nih, workspace)
     first = describe_changes(None, old, workspace)
     assert first.text().startswith("20 added")
-    assert set(first.after.findings) == {"Cardiomegaly", "Effusion", "Nodule"}
+    assert set(first.after.findings) == {"cardiomegaly", "pleural_effusion", "nodule"}
     moved = describe_changes(old, ingest("chestxray14", nih.rename(tmp_path / "moved"), workspace), workspace)
     assert moved.text() == "Nothing changed."
     assert moved.before == moved.after

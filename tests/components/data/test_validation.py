@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from glve_cedt.components.data.ingest import ingest
-from glve_cedt.components.data.manifest import read_labelled_images, read_studies, write_manifest
+from glve_cedt.components.data.manifest import read_studies, write_manifest
 from glve_cedt.components.data.records import Exclusion
 from glve_cedt.components.data.validation import validate
 from glve_cedt.infra.errors import InputError
@@ -30,11 +30,19 @@ def test_each_fault_is_found_with_its_ids(iu, workspace):
     held, other = [study for study in studies if study.split == "test"][:2]
     Path(d.images[0].uri).unlink()
     shutil.copy(e.images[0].uri, f.images[0].uri)
-    faulty = [a, a, replace(b, report=" "), replace(c, patient=held.patient), d, f, replace(g, images=other.images)]
+    faulty = [
+        a,
+        a,
+        replace(b, report=" ", impression=""),
+        replace(c, patient=held.patient),
+        d,
+        f,
+        replace(g, images=other.images),
+    ]
     assert failures(write_manifest("iu-xray", [*faulty, held, other], [], workspace), workspace) == {
         "no split is empty": {"val"},
         "ids are unique": {a.id},
-        "reports are not empty": {b.id},
+        "every row has a report or labels": {b.id},
         "no patient is in two splits": {c.id, held.id},
         "images are readable": {d.id},
         "images are unchanged since ingestion": {f.id},
@@ -43,11 +51,12 @@ def test_each_fault_is_found_with_its_ids(iu, workspace):
 
 
 def test_label_values_and_mass_damage(nih, workspace):
-    first, second, *rest = read_labelled_images(ingest("chestxray14", nih, workspace))
-    records = [replace(first, labels=(2,) * 14), replace(second, labels=(1,)), *rest]
+    first, second, *rest = read_studies(ingest("chestxray14", nih, workspace))
+    records = [replace(first, labels=(("mass", "large"),)), replace(second, labels=()), *rest]
     manifest = write_manifest("chestxray14", records, [Exclusion("x", "unreadable image")] * 21, workspace)
     assert failures(manifest, workspace) == {
-        "labels are 14 values of 0 or 1": {first.id, second.id},
+        "labels are present, absent or uncertain": {first.id},
+        "every row has a report or labels": {second.id},
         "at most half of the source is damaged": {"21 of 41 items"},
     }
 

@@ -3,10 +3,16 @@ from dataclasses import replace
 
 import pytest
 
-from glve_cedt.components.data.records import NIH_LABELS, LabelledImage
+from glve_cedt.components.data.labels import NIH_LABELS, as_labels
+from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader import labels
 from glve_cedt.components.reader.fine_tuning import fine_tune
+from glve_cedt.components.text.labeller.labels import states
 from glve_cedt.infra.config.loading import load_settings
+
+
+def study_with(report="", **given):
+    return Study("1", "1", "train", report=report, report_labels=as_labels(states(report)), labels=as_labels(given))
 
 
 @pytest.fixture
@@ -32,17 +38,25 @@ def test_an_interrupted_fine_tuning_ends_as_an_unbroken_one(fine_tune_in, precis
 
 def test_neither_mesh_codes_nor_the_test_split_reach_it(fine_tune_in):
     def changed(study):
-        return replace(study, mesh=("Hernia",), report="A hernia." if study.split == "test" else study.report)
+        hernia = {"report": "A hernia.", "report_labels": (("hernia", "present"),)} if study.split == "test" else {}
+        return replace(study, mesh=("Hernia",), **hernia)
 
     assert fine_tune_in("changed", changed) == fine_tune_in("plain")
 
 
 def test_findings_that_are_denied_or_rare_are_not_learned():
     reports = ["Possible cardiomegaly. No pneumothorax."] * 50 + ["A hiatal hernia."] + ["The lungs are clear."] * 149
-    assert labels.prevalences(reports) == {"cardiomegaly": 0.25}
+    assert labels.prevalences(list(map(study_with, reports))) == {"cardiomegaly": 0.25}
 
 
-def test_chestxray14_says_nothing_of_findings_that_it_doesnt_label():
-    image = LabelledImage("1", "1", "train", None, tuple(int(label == "Nodule") for label in NIH_LABELS))
-    targets = labels.of_nih_image(image, ["lung_lesion", "cardiomegaly", "fracture"])
-    assert targets == pytest.approx([1, 0, math.nan], nan_ok=True)
+@pytest.mark.parametrize(
+    ("study", "expected"),
+    [
+        (study_with(**dict.fromkeys(NIH_LABELS.values(), "absent") | {"nodule": "present"}), [1, 0, math.nan]),
+        (study_with(cardiomegaly="uncertain"), [math.nan, 1, math.nan]),
+        (study_with(no_finding="present"), [0, 0, 0]),
+        (study_with("A rib fracture. Cardiomegaly.", cardiomegaly="absent"), [0, 0, 1]),
+    ],
+)
+def test_given_labels_come_before_the_reports_and_the_rest_is_unknown(study, expected):
+    assert labels.targets(study, ["lung_lesion", "cardiomegaly", "fracture"]) == pytest.approx(expected, nan_ok=True)

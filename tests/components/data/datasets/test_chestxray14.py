@@ -6,21 +6,21 @@ from PIL import Image
 
 from glve_cedt.components.data.images.loading import load_image
 from glve_cedt.components.data.ingest import ingest
-from glve_cedt.components.data.manifest import read_labelled_images
-from glve_cedt.components.data.records import NIH_LABELS
+from glve_cedt.components.data.labels import NIH_LABELS
+from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.infra.errors import InputError
 
 TABLE = "Data_Entry_2017_v2020.csv"
 
 
 def test_labels_and_boxes_match_the_pictures(nih, workspace):
-    items = read_labelled_images(ingest("chestxray14", nih, workspace))
+    items = read_studies(ingest("chestxray14", nih, workspace))
     assert len(items) == 20
     for item in items:
-        assert {box.label for box in item.boxes} == {n for n, on in zip(NIH_LABELS, item.labels, strict=True) if on}
+        assert {NIH_LABELS[box.label] for box in item.boxes} == {n for n, state in item.labels if state == "present"}
     item, box = next((item, box) for item in items for box in item.boxes if box.label == "Nodule")
     left, top, right, bottom = (round(side * 128) for side in (box.left, box.top, box.right, box.bottom))
-    assert np.asarray(load_image(item.image.uri))[top:bottom, left:right].mean() > 170
+    assert np.asarray(load_image(item.images[0].uri))[top:bottom, left:right].mean() > 170
 
 
 def test_the_kaggle_copy_with_the_older_table_is_the_same_data(nih, workspace):
@@ -59,7 +59,7 @@ def test_the_official_lists_are_an_option(nih, workspace):
     (nih / "test_list.txt").write_text("\n".join(names[:3]))
     (nih / "train_val_list.txt").write_text("\n".join(names[3:-1]))
     manifest = ingest("chestxray14", nih, workspace, split="official")
-    assert [item.id for item in read_labelled_images(manifest) if item.split == "test"] == names[:3]
+    assert [item.id for item in read_studies(manifest) if item.split == "test"] == names[:3]
     assert (manifest.excluded, manifest.published_split) == ({"not in the split": 1}, True)
     assert ingest("chestxray14", nih, workspace, split=nih / "test_list.txt") == manifest
     assert not ingest("chestxray14", nih, workspace).published_split

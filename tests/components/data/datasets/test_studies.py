@@ -2,9 +2,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from fixtures.exports import export
 from PIL import Image
 
-from glve_cedt.components.data.ingest import ingest
+from glve_cedt.components.data.data_source import DataSource
+from glve_cedt.components.data.ingest import ingest, ingest_source
 from glve_cedt.components.data.manifest import read_excluded, read_studies
 from glve_cedt.infra.errors import InputError
 
@@ -12,10 +14,10 @@ from glve_cedt.infra.errors import InputError
 def test_views_come_from_columns_or_from_the_images(team, workspace):
     by_column = ingest("studies", team("a,p,f1.png,l1.png,Clear.", "b,q,,.\\l2.png,Mass."), workspace)
     table = team("a;p;l1.png|f1.png;Clear.", "b;q;l2.png;Mass.", header="Study ID;Patient ID;Image paths;Findings")
-    assert ingest("studies", table, workspace) == by_column
+    assert ingest("studies", table, workspace).fingerprint == by_column.fingerprint
     for row in ("a,p,l1.png,f1.png,Clear.", 'a,p,"l1.png, f1.png",,Clear.'):
         table = team(row, "b,q,l2.png,,Mass.", header="id,patient,image_1,image_2,report")
-        assert ingest("studies", table, workspace) == by_column
+        assert ingest("studies", table, workspace).fingerprint == by_column.fingerprint
     assert [[image.view for image in s.images] for s in read_studies(by_column)] == [
         ["frontal", "lateral"],
         ["lateral"],
@@ -99,7 +101,7 @@ def test_ingestion_says_which_columns_it_used_and_warns_of_unread_images(team, w
     table = team("a,1,f1.png,l1.png,f2.png,Clear.", header="Accession,MRN,PA,lat,oblique,Report")
     [study] = read_studies(ingest("studies", table, workspace))
     assert [image.view for image in study.images] == ["frontal", "lateral"]
-    assert "lat (as lateral). Ignored: oblique." in caplog.text and "column oblique names images" in caplog.text
+    assert "lat (as lateral), Report. Ignored: oblique." in caplog.text and "column oblique names images" in caplog.text
 
 
 def test_a_view_column_wins_over_the_pixels_and_joins_a_studys_rows(team, workspace, caplog):
@@ -107,3 +109,54 @@ def test_a_view_column_wins_over_the_pixels_and_joins_a_studys_rows(team, worksp
     [study] = read_studies(ingest("studies", table, workspace))
     assert [Path(image.uri).name for image in study.images] == ["l1.png", "f1.png"]
     assert "f1.png is stated to be lateral" in caplog.text
+
+
+def test_labels_and_attributes_are_read_as_users_write_them(team, workspace):
+    table = team(
+        "a;1;f1.png;1;-1,0;Female;058Y;31.01.2021;North",
+        "b;2;f2.png;no;;m;6 months;2021-02-03 10:15;",
+        "c;3;f3.png;;;;;;",
+        header="id;Fall;frontal;Pneumonia;Pleural Effusion;Gender;Age;Study Date;Hospital",
+    )
+    manifest = ingest_source(DataSource("studies", str(table), columns=("patient=fall",)), workspace)
+    assert [(dict(one.labels), one.sex, one.age, one.date, one.site) for one in read_studies(manifest)] == [
+        ({"pneumonia": "present", "pleural_effusion": "uncertain"}, "F", 58, "2021-01-31", "North"),
+        ({"pneumonia": "absent"}, "M", 0.5, "2021-02-03", ""),
+    ]
+    assert manifest.excluded == {"empty report": 1}
+
+
+def test_dates_whose_month_is_open_keep_their_year(team, workspace, caplog):
+    table = team("a,1,f1.png,Clear.,03/04/2021", header="id,patient,frontal,report,date")
+    assert read_studies(ingest("studies", table, workspace))[0].date == "2021"
+    assert "day or month comes first" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("header", "columns", "cause"),
+    [
+        ("id,patient,frontal,Befund", (), "--column report=HEADER"),
+        ("id,patient,frontal,mass", (), "holds 'Clear.', where a label is 1, 0, -1"),
+        ("id,patient,frontal,report", ("sex=Geschlecht",), "no such header. It has id"),
+        ("id,patient,frontal,report", ("patent=id",), "patient"),
+        ("id,patient,frontal,report", ("patient",), "NAME=HEADER"),
+    ],
+)
+def test_a_column_that_cant_be_used_is_named(team, workspace, header, columns, cause):
+    with pytest.raises(InputError, match=cause):
+        ingest_source(DataSource("studies", str(team("a,1,f1.png,Clear.", header=header)), columns=columns), workspace)
+
+
+def test_whole_reports_are_counted_shown_and_measured(team, glve_here, workspace):
+    long = export("one line", "The lungs are clear. " * 20, "Normal chest.")
+    rows = [f'{split},{split},f{n},,"{long}",{split}' for n, split in (("1.png", "train"), ("2.png", "val"))]
+    done = glve_here("ingest", "studies", team(*rows, "c,c,f3.png,,No mass.,test"), home=workspace.root)
+    assert "findings: 3; headings: 2; impression: 2; indication: 2" in done.stdout
+    before, after = done.stderr.split("as it is stored")
+    assert "Okonkwo" in before and "Okonkwo" not in after
+    assert "no de-identification" in after and "67% of the reports are cut" in after
+
+
+def test_the_real_guangzhou_table_keeps_every_study(shared_data, workspace):
+    manifest = ingest("studies", shared_data / "guangzhou" / "studies.csv", workspace)
+    assert manifest.rows == manifest.counts["labels"] == 600
