@@ -4,6 +4,7 @@ This is no de-identification. A name inside a sentence about the image stays.
 """
 
 import re
+from functools import lru_cache
 
 from glve_cedt.components.text.labeller.labels import asserted, denied
 
@@ -12,6 +13,7 @@ SIGNED = (
     "reviewed|interpreted|reported|read|released|attested|edited|prepared|created|generated|entered|confirmed"
 )
 SIGNATURE = re.compile(
+    r"(?<!\w)(?=[a-z/])(?:"  # trying only where a word starts is several times as fast
     r"(?:\b(?:(?:(?:this|the) )?(?:final |preliminary )?report|(?:this|the) (?:document|study|exam\w*|images?)) "
     r"(?:(?:was|were|is|has been|have been) )?)?"
     rf"(?:\b(?:{SIGNED}),? (?:and |& )?)*"
@@ -21,7 +23,7 @@ SIGNATURE = re.compile(
     r"|\b(?:electronic|digital|e)[ -]?signature|(?<!\w)/e?s/|(?<!this )(?<!of )\bdictation\b"
     r"|\b(?:voice|speech)[ -]recognition"
     r"|\bend of (?:report|impression|document)|\bthank you for\b|\bi,? (?:have |personally |attest|agree|certify)"
-    r"|\bi, |(?<![\w/])(?:d|t|dd|dt|td) ?: ?\d|\b(?:job|workstation)(?: id| no| number)? ?[#:]|\bpage \d+ of \d)",
+    r"|\bi, |(?<![\w/])(?:d|t|dd|dt|td) ?: ?\d|\b(?:job|workstation)(?: id| no| number)? ?[#:]|\bpage \d+ of \d))",
     re.IGNORECASE,
 )
 PERSON = re.compile(
@@ -70,7 +72,8 @@ def _without_signatures(section: str) -> str:
         start, end = end, end + len(piece)
         if starts := [at for at in signatures if start <= at < end]:
             before = piece[: starts[0] - start]
-            if not signed and (_is_clinical(before) or (before.strip() and not _is_closed(kept))):
+            is_verdict = _is_clinical(before) or (VERDICT.search(before) and not PERSON.search(before))
+            if not signed and (is_verdict or (before.strip() and not _is_closed(kept))):
                 kept.append(before.rstrip(" ([*-–—,;|") + "\n")
             signed = True
         elif signed and _is_clinical(piece) and not PERSON.search(piece):
@@ -99,6 +102,7 @@ def _without_closing_names(pieces: list[str]) -> list[str]:
     return pieces[:keep]
 
 
+@lru_cache(maxsize=16_384)
 def _without_call_note(sentence: str) -> str:
     told = TOLD.search(sentence)
     if told and not PERSON.search(sentence) and (ELSEWHERE.search(sentence) or not LISTENER.search(sentence)):

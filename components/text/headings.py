@@ -51,7 +51,7 @@ MAX_WORDS = 7
 LIKENESS = 0.84  # lets one letter differ in a heading of eight
 
 WORD = re.compile(r"[^\W\d_]+")
-WORDS_BEFORE_MARK = re.compile(r"(?:[^\W\d_]+(?:[\s/&,()-]{1,4}|(?=[*_\]=]*$)))+[*_\]=]*$")
+WORDS_BEFORE_MARK = re.compile(r"(?<![^\W\d_])(?:[^\W\d_]++(?:[\s/&,()-]{1,4}|(?=[*_\]=]*$)))+[*_\]=]*$")
 MARK = re.compile(r"[:：]+[*_]*-?|(?<=\w)(?: [-–—]+|--+|[–—])(?=\s)")
 ALONE = re.compile(r"^[^\w\n]*(?:\d{1,2}[.)] *)?_*([A-Za-z][A-Za-z /&()]{1,40})[^\w\n]*_*$", re.MULTILINE)
 BARE = re.compile(rf"(?<![A-Za-z])({'|'.join(USUAL).upper()})S?[*\].;]* +(?=\w)")

@@ -56,6 +56,7 @@ def _matches(rows: np.ndarray) -> Iterator[np.ndarray]:
     outlines = rows[:, :OUTLINE_BYTES].view("<f2").astype(np.float32)
     outlines /= np.linalg.norm(outlines, axis=1, keepdims=True).clip(1e-6)
     textures = np.ascontiguousarray(rows[:, OUTLINE_BYTES:]).view(np.uint64).reshape(len(rows), 2, -1)
+    sizes = _count(textures)
     random, mean = np.random.default_rng(0), outlines.mean(axis=0)
     for _ in range(ORDERINGS):
         planes = random.standard_normal((FREQUENCIES**2, 64), np.float32)
@@ -65,18 +66,16 @@ def _matches(rows: np.ndarray) -> Iterator[np.ndarray]:
             outline = np.einsum("ij,ij->i", ordered[:-gap], ordered[gap:])
             close = np.flatnonzero(outline >= SAME_PICTURE[:, 0].min())
             pairs = np.stack([order[close], order[close + gap]])
-            both = np.stack([outline[close], _correlation(*textures[pairs])], axis=1)
+            first, second = textures.take(pairs, axis=0)
+            texture = (_count(first & second) - _count(first & second[:, ::-1])) / np.sqrt(sizes[pairs].prod(axis=0))
+            both = np.stack([outline[close], texture], axis=1)
             reached = np.asarray(np.all(both[:, None] >= SAME_PICTURE, axis=2))
             yield np.compress(np.any(reached, axis=1), pairs, axis=1)
 
 
-def _correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Of textures [pairs, 2, words]: the bits of the cells that are 1, and of those that are -1."""
-
-    def count(bits: np.ndarray) -> np.ndarray:
-        return np.bitwise_count(bits).sum(axis=(1, 2), dtype=np.int32)
-
-    return (count(first & second) - count(first & second[:, ::-1])) / np.sqrt(count(first) * count(second))
+def _count(textures: np.ndarray) -> np.ndarray:
+    """The bits that are set in each of [N, 2, words]: those of the cells that are 1, and of those that are -1."""
+    return np.einsum("ijk->i", np.bitwise_count(textures).astype(np.float32))
 
 
 @cache

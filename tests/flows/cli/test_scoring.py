@@ -71,3 +71,18 @@ def test_bad_input_is_one_message(glve, tmp_path, arguments, message):
     result = glve(*arguments)
     assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (2, "", 1)
     assert message in result.stderr
+
+
+def test_sections_are_read_and_an_impression_is_not_passed_over_in_silence(glve_here, tmp_path):
+    (tmp_path / "ours.csv").write_text("id,report\na,FINDINGS: No mass. IMPRESSION: Cardiomegaly. Signed by A. Okonkwo")
+    (tmp_path / "theirs.csv").write_text("id,findings,impression\na,No mass.,Heart enlarged.")
+
+    def run(*arguments):
+        return glve_here(*arguments, "--json", home=tmp_path, cwd=tmp_path)
+
+    for name in ("ours.csv", "theirs.csv"):
+        assert json.loads(run("label", name).stdout)[0]["findings"]["cardiomegaly"] == "present"
+    score = ("score", "ours.csv", "--references=theirs.csv", "--metrics=rouge")
+    findings, both = run(*score), run(*score, "--section=both")
+    assert "have an impression" in findings.stderr and "have an impression" not in both.stderr
+    assert json.loads(both.stdout)["metrics"]["rouge_l"] < json.loads(findings.stdout)["metrics"]["rouge_l"] == 1

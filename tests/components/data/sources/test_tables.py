@@ -16,7 +16,7 @@ CLEAN = [{"id": "007", "report": "Clear; no effusion, no mass.", "split": ""}]
 def read(folder, content):
     path = folder / "table.csv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_table(path, COLUMNS, optional=["split"]).rows
+    return [{name: row[name] for name in (*COLUMNS, "split")} for row in read_table(path, COLUMNS, ["split"])]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,81 @@
+import pytest
+from fixtures.exports import STYLES, SURNAMES, export
+from hypothesis import given
+from hypothesis import strategies as st
+
+from glve_cedt.components.data.datasets.iu_reports import read_xml
+from glve_cedt.components.data.sources.archives import unpack
+from glve_cedt.components.text.sections import section_text, split_sections
+
+SENTENCES = (
+    "The heart is enlarged.",
+    "No pleural effusion or pneumothorax.",
+    "Comparison with the lateral view shows no nodule.",
+    "Findings are consistent with emphysema.",
+    "There is compression of T12.",
+    "Lungs: clear.",
+    "A 1.5 cm nodule, as discussed above.",
+    "The so-called azygos lobe is seen.",
+)
+paragraphs = st.lists(st.sampled_from(SENTENCES), min_size=1, max_size=6).map(" ".join)
+
+
+def words(text):
+    return text.lower().split()
+
+
+@given(st.sampled_from(list(STYLES)), paragraphs, paragraphs)
+def test_every_house_style_gives_back_its_sections(style, findings, impression):
+    sections = split_sections(export(style, findings, impression))
+    assert list(map(words, sections[:3])) == list(map(words, (findings, impression, "Cough, rule out pneumonia")))
+
+
+@given(paragraphs)
+def test_text_without_headings_stays_whole(text):
+    assert split_sections(text) == (text, "", "", False)
+
+
+@given(
+    st.lists(st.sampled_from(["FINDINGS", "impression:", "\n", " ", "Dr.", "signed", "-", "*"]) | st.text(max_size=5))
+)
+def test_any_text_is_split_without_an_error_or_a_line_break(parts):
+    assert "\n" not in "".join(split_sections("".join(parts))[:3])
+
+
+@pytest.mark.parametrize(
+    ("report", "findings", "impression"),
+    [
+        ("INDICATION: Cough.\nIMPRESSION: No mass.", "", "No mass."),
+        ("HISTORY: Cough.\n\nCHEST, TWO VIEWS: No mass.\n\nCONCLUSION: Normal.", "No mass.", "Normal."),
+        ("HISTORY: Cough.\n\nThe lungs are clear.\n\nIMPRESSION: Normal.", "The lungs are clear.", "Normal."),
+        ("FINDINGS AND IMPRESSION: No mass.", "", "No mass."),
+        ("Findings: No mass. Impression: normal exam Electronically signed by Ada Okonkwo", "No mass.", "normal exam"),
+        ("FINDINGS: Large pneumothorax, discussed with Dr. Vasquez at 10:15.", "Large pneumothorax.", ""),
+        ("FINDINGS: No mass.\nNOTIFICATION: Nurse Vasquez knows.", "No mass.", ""),
+        ("FINDINGS:\\.br\\No mass.\\.br\\IMPRESSION:\\.br\\Normal.", "No mass.", "Normal."),
+        ("The lungs are clear. Dictated by Dr. Lindqvist on 3/4/21.", "The lungs are clear.", ""),
+    ],
+)
+def test_reports_that_lack_a_heading_or_mix_in_paperwork(report, findings, impression):
+    assert split_sections(report)[:2] == (findings, impression)
+
+
+def test_a_column_for_the_impression_wins_and_both_sections_join_as_sentences():
+    sections = split_sections("FINDINGS: No mass IMPRESSION: Old.", "Normal. Signed by A. Okonkwo")
+    assert section_text(*sections[:2], "both") == "No mass. Normal."
+
+
+@pytest.fixture(scope="module")
+def iu_reports(shared_data, context_in, tmp_path_factory):
+    workspace = context_in(tmp_path_factory.mktemp("iu")).workspace
+    files = unpack(shared_data / "iu-xray" / "NLMCXR_reports.tgz", workspace).rglob("*.xml")
+    return [report for report in map(read_xml, sorted(files)) if report.findings]
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_iu_xray_as_an_export_gives_back_its_findings_and_no_signer(iu_reports, style):
+    reports = iu_reports[::3]
+    read = [split_sections(export(style, report.findings, report.impression)) for report in reports]
+    same = sum(words(one.findings) == words(report.findings) for one, report in zip(read, reports, strict=True))
+    assert same >= 0.99 * len(reports)
+    assert not [name for name in SURNAMES if name.lower() in str(read).lower()]

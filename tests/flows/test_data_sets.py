@@ -1,0 +1,61 @@
+"""Each layout of reports, from `--data` to a registered model."""
+
+import json
+
+import pytest
+from fixtures import layouts
+from fixtures.exports import SURNAMES
+from fixtures.pipeline import QUICK
+
+from glve_cedt.components.data.manifest import read_manifest, read_studies
+from glve_cedt.components.release.lineage import Lineage
+from glve_cedt.flows import stages
+from glve_cedt.flows.train import train_glve_cedt
+from glve_cedt.infra.errors import InputError
+
+pytestmark = pytest.mark.usefixtures("prefect")
+
+
+def data(folder, *chosen):
+    return [
+        f"{layouts.KINDS[layout]}={layout(folder / layout.__name__, layouts.cases(20, seed))}"
+        for seed, layout in enumerate(chosen)
+    ]
+
+
+def train(data, *overrides):
+    brief = ["finetune.epochs=1", "train.epochs=1", "text.max_tokens=40", "text.min_count=1"]
+    return train_glve_cedt(data=data, preset="tiny", seeds="0", overrides=[*QUICK, *brief, *overrides])
+
+
+@pytest.mark.parametrize("layout", [layouts.r2gen_mimic, layouts.chexpert_plus, layouts.dicom])
+def test_a_set_alone_gives_a_model_that_knows_no_name(layout, tmp_path, workspace):
+    section = "findings" if layout == layouts.r2gen_mimic else "both"
+    outcome = train(data(tmp_path, layout), f"text.section={section}")
+    assert Lineage.of(outcome.best.version).section == section
+    assert bool(outcome.to_json()["test"]) == (layout != layouts.chexpert_plus), "which has no test split"
+    [description] = outcome.best.model.stored.folder.glob("model.json")
+    stored = description.read_text().lower()
+    assert "pneumothorax" in stored and ("acute" in stored) == (section == "both")
+    assert not [word for word in (*SURNAMES, "Marlowe", "Signed") if word.lower() in stored]
+
+
+def test_two_sets_of_reports_train_with_two_of_labels(tmp_path, workspace, up, glve_here, registry_of):
+    sources = data(tmp_path, layouts.mimic_cxr, layouts.rexgradient, layouts.padchest, layouts.chexpert)
+    options = [*(f"--data={one}" for one in sources), *(f"--set={one}" for one in QUICK), "--preset=tiny", "--seeds=0"]
+    done = json.loads(glve_here("run", *options, "--json", home=workspace.root, env=up.env).stdout)
+    [version] = registry_of(workspace).versions(done["model"])
+    lineage = Lineage.of(version)
+    assert {study.kind for study in read_studies(read_manifest(lineage.manifest))} == {"mimic-cxr", "rexgradient"}
+    assert [read_manifest(uri).dataset for uri in json.loads(lineage.label_manifests)] == ["chexpert", "padchest"]
+    assert stages.evaluate("candidate", overrides=QUICK).metrics["bleu_4"] == done["test"]["bleu_4"]["best"]
+    assert stages.promote(force=True, reason="A test.").outcome in ("promoted", "forced")
+
+
+@pytest.mark.parametrize(
+    ("layout", "section", "advice"),
+    [(layouts.chexpert, "findings", "add a set with reports"), (layouts.r2gen_mimic, "impression", "section=findings")],
+)
+def test_data_without_the_section_is_refused_before_training(layout, section, advice, tmp_path, workspace):
+    with pytest.raises(InputError, match=advice):
+        train(data(tmp_path, layout), f"text.section={section}")
