@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 from glve_cedt.infra.progress import track
@@ -11,6 +13,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 CORES = min(os.cpu_count() or 1, 16)
 BATCH = 8  # items that a thread takes at once, which keeps the hand-over cheap for small images
+PROCESS_BATCH = 256
 QUEUED = 512  # bounds memory
 WORTH_PROCESSES = 4096  # items
 
@@ -22,7 +25,7 @@ def map_in_threads(work: Callable[[T], R], items: Sequence[T], description: str)
         with ThreadPoolExecutor(CORES) as pool:
             for start in range(0, len(items), QUEUED):
                 batches = [items[at : at + BATCH] for at in range(start, min(start + QUEUED, len(items)), BATCH)]
-                for batch in pool.map(lambda batch: [work(item) for item in batch], batches):
+                for batch in pool.map(partial(_each, work), batches):
                     yield from batch
 
     return track(results(), description, len(items)) if items else iter(())
@@ -34,5 +37,12 @@ def map_in_processes(work: Callable[[T], R], items: Sequence[T], description: st
         return map_in_threads(work, items, description)
     from joblib import Parallel, delayed
 
-    results = Parallel(CORES, return_as="generator")(delayed(work)(item) for item in items)
-    return track(results, description, len(items))
+    starts = range(0, len(items), PROCESS_BATCH)
+    batches = Parallel(CORES, return_as="generator")(
+        delayed(_each)(work, items[at : at + PROCESS_BATCH]) for at in starts
+    )
+    return track(chain.from_iterable(batches), description, len(items))
+
+
+def _each(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    return [work(item) for item in items]

@@ -8,7 +8,7 @@ from pathlib import Path
 from glve_cedt.components.data.attributes import iso_date
 from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.images.views import view_named
-from glve_cedt.components.data.parallel import map_in_threads
+from glve_cedt.components.data.parallel import map_in_processes
 from glve_cedt.components.data.parsed import OTHER_VIEW, ImageRow, ParsedSource
 from glve_cedt.components.data.records import Labels, Study
 from glve_cedt.components.data.sources.listing import Source, image_stem, open_source
@@ -96,14 +96,8 @@ def _labels(source: Source) -> dict[str, Labels]:
 
 
 def _add_reports(parsed: ParsedSource, files: dict[str, Path]) -> None:
-    def report_of(id: str) -> str | InputError:
-        try:
-            return read_text(files[id]) if id in files else ""
-        except InputError as error:
-            return error
-
     entries, parsed.entries = parsed.entries, []
-    reports = map_in_threads(report_of, [entry.study.id for entry in entries], "Opening reports")
+    reports = map_in_processes(_report, [str(files.get(entry.study.id, "")) for entry in entries], "Opening reports")
     for entry, report in zip(entries, reports, strict=True):
         if isinstance(report, InputError):
             parsed.exclude(entry.study.id, "unreadable report", str(report))
@@ -111,3 +105,10 @@ def _add_reports(parsed: ParsedSource, files: dict[str, Path]) -> None:
             parsed.exclude(entry.study.id, "report missing")
         else:
             parsed.entries.append(entry._replace(study=replace(entry.study, report=report)))
+
+
+def _report(path: str) -> str | InputError:
+    try:
+        return read_text(Path(path)) if path else ""
+    except InputError as error:
+        return error

@@ -8,8 +8,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from glve_cedt.components.data.images import view_classifier
 from glve_cedt.components.data.images.likeness import signature
 from glve_cedt.components.data.images.loading import load_radiograph, read_image_bytes
@@ -66,8 +64,8 @@ def _facts(path: str) -> ImageFacts:
         signature=signature(image),
         width=image.width,
         height=image.height,
-        brightness=round(float(np.mean(thumbnail)), 4),
-        contrast=round(float(np.std(thumbnail)), 4),
+        brightness=round(float(thumbnail.mean()), 4),
+        contrast=round(float(thumbnail.std()), 4),
         lateral=view_classifier.lateral_odds(thumbnail),
         view=radiograph.view,
         warning=" ".join(radiograph.warnings),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from glve_cedt.components.data.records import VIEWS
@@ -45,6 +46,7 @@ class Choice(NamedTuple):
     warnings: list[str]
 
 
+@lru_cache(maxsize=1024)
 def view_named(words: str) -> str:
     """The view that a header or a cell names, such as `PA` or `left lateral`. Empty for none, or both."""
     plain = " ".join(re.findall("[a-z]+", words.lower()))

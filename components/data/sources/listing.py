@@ -116,15 +116,24 @@ def _walk(root: Path, workspace: Workspace) -> Iterator[Path]:
     """Files at any depth, through links, without hidden ones and without the workspace."""
     seen = {os.path.realpath(workspace.cache), os.path.realpath(workspace.root)} - {os.path.realpath(root)}
 
-    def refuse(error: OSError) -> None:
-        if Path(error.filename).name != "lost+found":
-            raise InputError(f"{error.filename} can't be read: {error.strerror}. Check its permissions.") from error
+    def below(folder: Path, real: str) -> Iterator[Path]:
+        if real in seen:
+            return
+        seen.add(real)
+        entries = _entries(folder)
+        yield from (folder / one.name for one in entries if one.is_file())
+        for one in entries:
+            if one.is_dir():
+                yield from below(folder / one.name, os.path.realpath(one) if one.is_symlink() else f"{real}/{one.name}")
 
-    for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
-        if os.path.realpath(folder) in seen:
-            folders.clear()
-            continue
-        seen.add(os.path.realpath(folder))
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        parent = Path(folder)
-        yield from filter(Path.is_file, (parent / name for name in sorted(names) if not name.startswith((".", "~$"))))
+    return below(root, os.path.realpath(root))
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    """Each knows its kind, which spares a large set a look at every file."""
+    try:
+        with os.scandir(folder) as entries:
+            visible = [one for one in entries if not one.name.startswith((".", "~$", "__MACOSX", "lost+found"))]
+    except OSError as error:
+        raise InputError(f"{folder} can't be read: {error.strerror}. Check its permissions.") from error
+    return sorted(visible, key=lambda one: one.name)
