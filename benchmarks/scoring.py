@@ -11,7 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from glve_cedt.components.data.report_files import read_references, write_reports
+from glve_cedt.components.data.report_files import read_references
+from glve_cedt.components.data.report_output import write_reports
 
 WITHOUT_METEOR = "bleu,rouge,cider,clinical,diversity"
 

@@ -20,7 +20,7 @@ from glve_cedt.flows.tasks.data import ingest_sources, validate
 from glve_cedt.flows.tasks.scoring import generate, score
 from glve_cedt.flows.tasks.summary import gallery, origin, publish_page
 from glve_cedt.flows.tasks.writer import Model
-from glve_cedt.infra.config.loading import one_of
+from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.steps.context import Artifact
 

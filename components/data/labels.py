@@ -1,12 +1,9 @@
-"""The findings' names and states, as data sets and users' tables write them."""
+"""A study's labels: each finding with its state."""
 
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import lru_cache
 
 from glve_cedt.components.data.records import Labels
-from glve_cedt.components.data.sources.headers import plain
-from glve_cedt.components.text.labeller.labels import FINDINGS
-from glve_cedt.components.text.labeller.lexicon import load_lexicon
 
 PRESENT, ABSENT, UNCERTAIN = STATES = ("present", "absent", "uncertain")
 # ChestX-ray14's labels, in the order of the pretrained classifier's outputs, with our names for them.
@@ -26,30 +23,6 @@ NIH_LABELS = {
     "Pleural_Thickening": "pleural_other",
     "Hernia": "hernia",
 }
-OTHER_NAMES = {"airspace opacity": "lung_opacity", "oedema": "edema", "infiltrate": "infiltration", **NIH_LABELS}
-SPELLINGS = {
-    **dict.fromkeys(("1", "+1", "present", "positive", "yes", "y", "true"), PRESENT),
-    **dict.fromkeys(("0", "absent", "negative", "no", "n", "false"), ABSENT),
-    **dict.fromkeys(("-1", "−1", "uncertain"), UNCERTAIN),
-}
-
-
-@cache
-def label_columns() -> dict[str, tuple[str, ...]]:
-    """By finding, the headers of a column that labels it."""
-    known = sorted({name for meaning in load_lexicon().meanings.values() for name in meaning.findings})
-    names = dict.fromkeys((*FINDINGS, *NIH_LABELS.values(), *known))
-    return {
-        name: (name, *(other for other, ours in OTHER_NAMES.items() if ours == name and plain(other) != plain(name)))
-        for name in names
-    }
-
-
-@lru_cache(maxsize=64)
-def state_named(cell: str) -> str:
-    """Empty for an empty cell. Raises KeyError for one that is no label."""
-    whole, _, decimals = cell.lower().replace(",", ".").partition(".")
-    return SPELLINGS[cell if decimals.strip("0") else whole] if cell else ""
 
 
 def as_labels(states: Mapping[str, str]) -> Labels:

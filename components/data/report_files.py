@@ -1,6 +1,5 @@
 """Files of reports, each with an id: tables, JSON and JSON Lines, an annotation.json, or a manifest."""
 
-import csv
 import json
 import logging
 import re
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from glve_cedt.components.data.records import MAX_REPORT_CHARACTERS, Study
+from glve_cedt.components.data.report_output import FORMULA
 from glve_cedt.components.data.sources import headers
 from glve_cedt.components.data.sources.cells import is_empty
 from glve_cedt.components.data.sources.table_files import read_text
@@ -19,7 +19,6 @@ from glve_cedt.components.data.splits import SPELLINGS as SPLIT_NAMES
 from glve_cedt.components.text.headings import headings
 from glve_cedt.components.text.sections import section_text, split_sections
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.storage.files import atomic, write_json
 
 IDS_SHOWN = 10
 UNSPLIT = "all"  # the split of references that name none
@@ -27,8 +26,6 @@ UNSPLIT = "all"  # the split of references that name none
 # Where a file has several such columns, scoring prefers the one that tells images apart.
 ID_NAMES = ("id", "study id", "dicom id", "image id", "uid", *headers.ID)
 REPORT_NAMES = ("report", "report text", *headers.REPORT)
-# A spreadsheet takes a cell that starts like this for a formula, unless an apostrophe comes first.
-FORMULA = re.compile(r"'*[=+\-@]")
 
 log = logging.getLogger(__name__)
 
@@ -72,22 +69,6 @@ def in_section(source: Path | str, texts: Sequence[tuple[str, str]], section: st
 
 def unsplit_studies(reports: Mapping[str, str]) -> list[Study]:
     return [Study(id, id, UNSPLIT, (), report) for id, report in reports.items()]
-
-
-def write_reports(path: Path, reports: Mapping[str, str]) -> None:
-    if path.suffix.lower() == ".json":
-        write_json(path, [{"id": id, "report": report} for id, report in reports.items()])
-    elif path.suffix.lower() == ".csv":
-        write_csv(path, [("id", "report"), *reports.items()])
-    else:
-        raise InputError(f"{path}: reports are written as .csv or .json. Change the name's ending.")
-
-
-def write_csv(path: Path, rows: Iterable[Sequence[str]]) -> None:
-    """Every cell is quoted, and none can run as a formula."""
-    with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        cells = ([f"'{cell}" if FORMULA.match(cell) else cell for cell in map(str.strip, row)] for row in rows)
-        csv.writer(file, quoting=csv.QUOTE_ALL).writerows(cells)
 
 
 def checked_reports(source: Path | str, pairs: Iterable[tuple[Any, Any]]) -> dict[str, str]:

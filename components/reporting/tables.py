@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from glve_cedt.components.data.report_files import write_csv
+from glve_cedt.components.data.report_output import write_csv
 from glve_cedt.components.evaluation.published import METRICS, PUBLISHED, QUOTED, published
 from glve_cedt.components.evaluation.summary import Summary
 from glve_cedt.components.reporting.terminal import LABELLER_NOTE, LABELS, ONE_SEED, mean_and_deviation, number

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from glve_cedt.components.data.report_files import write_reports
+from glve_cedt.components.data.report_output import write_reports
 from glve_cedt.components.writer.drafting import Draft
 from glve_cedt.components.writer.editor import Editor
 from glve_cedt.components.writer.generation import REPORTS_FILE

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.report_files import write_reports
+from glve_cedt.components.data.report_output import write_reports
 from glve_cedt.components.writer.drafting import Draft, draft_batch
 from glve_cedt.components.writer.features import Features
 from glve_cedt.components.writer.model import ReportModel

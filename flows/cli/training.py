@@ -12,6 +12,7 @@ from glve_cedt.flows.cli.options import takes_request
 from glve_cedt.flows.cli.output import JsonOption, emit
 from glve_cedt.flows.runtime.request import SOURCES, Request
 from glve_cedt.flows.runtime.sources import PASS_STUDIES
+from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.config.presets import PAPER_MODEL
 from glve_cedt.infra.errors import InputError, Refused
 
@@ -52,7 +53,6 @@ def ingest(
     from glve_cedt.components.data.ingest import counts_note, ingest_source, required_splits
     from glve_cedt.components.data.manifest import excluded_path, read_report_column
     from glve_cedt.components.data.report_text import length_warning
-    from glve_cedt.infra.config.loading import one_of
     from glve_cedt.infra.config.settings import TextSettings
     from glve_cedt.infra.storage.workspace import Workspace
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.flows.runtime.request import Request
 from glve_cedt.flows.runtime.sources import PASS_STUDIES, Sources
-from glve_cedt.infra.config.loading import load_settings, one_of, read_changes
+from glve_cedt.infra.config.loading import load_settings, read_changes
+from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.config.presets import PAPER_MODEL, PAPER_VARIANTS, RELEASABLE
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import InputError

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from glve_cedt.components.data.data_source import KINDS, WITH_OWN_TABLE, WITH_REPORTS_APART, WITHOUT_REPORTS, DataSource
-from glve_cedt.infra.config.loading import one_of
+from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.addresses import absolute, is_missing
 

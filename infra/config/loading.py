@@ -1,9 +1,8 @@
 """Settings from a preset, a variant, a settings file and `key=value` changes. The later ones win."""
 
-import difflib
 import json
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
+from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.config.presets import DEFAULT_VARIANT, PAPER_MODEL, PRESETS, VARIANTS
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import InputError
@@ -89,17 +89,6 @@ def departures(settings: Settings) -> dict[str, Any]:
 def as_overrides(changes: Mapping[str, Any]) -> list[str]:
     """The `key=value` texts that `read_changes` turns back into `changes`."""
     return [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in changes.items()]
-
-
-def one_of(typed: object, names: Collection[str], kind: str) -> str:
-    """The name that the user meant, whatever its letter case and dashes, or an error that suggests the nearest."""
-    plain = {name.replace("-", "_"): name for name in names}
-    wanted = str(typed).strip().lower().replace("-", "_")
-    if wanted in plain:
-        return plain[wanted]
-    nearest = [name for name in plain if name.endswith(f".{wanted}")][::-1] or difflib.get_close_matches(wanted, plain)
-    hint = f"Did you mean {plain[nearest[0]]}?" if nearest else f"Choose from: {', '.join(names)}."
-    raise InputError(f"Unknown {kind} '{typed}'. {hint}")
 
 
 def _value(key: str, value: Any) -> Any:

@@ -24,6 +24,7 @@ from glve_cedt.infra.storage.workspace import Workspace
 
 KIND, TRAINING = "mlflow.experimentKind", "custom_model_development"  # without this tag, the UI opens on LLM traces
 PARENT = "mlflow.parentRunId"
+INHERITED = ("data", "code", "manifest", "label_manifests")  # the tags that a child run has too
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +120,7 @@ class Run:
         return self.child(f"seed {seed}", f" of {self.short_id}")
 
     def child(self, name: str, suffix: str = "") -> AbstractContextManager["Run"]:
-        inherited: dict[str, str] = {key: self.tags[key] for key in ("data", "code", "manifest") if key in self.tags}
+        inherited: dict[str, str] = {key: self.tags[key] for key in INHERITED if key in self.tags}
         tags = inherited | {PARENT: self.id}
         return self.tracker.run(self.experiment_id, name + suffix, digest(self.id, name), tags)
 

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from glve_cedt.components.data.attributes import age_in_years, iso_dates, sex_named
 from glve_cedt.components.data.data_source import DataSource
-from glve_cedt.components.data.labels import as_labels, label_columns, state_named
+from glve_cedt.components.data.labels import as_labels
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.sources import headers
+from glve_cedt.components.data.sources.label_cells import label_columns, state_named
 from glve_cedt.components.data.sources.tables import Columns, MissingColumn, Row, Table, read_table
 from glve_cedt.components.data.splits import hash_split, read_split_table, split_named
-from glve_cedt.infra.config.loading import one_of
+from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
 
 TEXT = {"report": headers.REPORT, "impression": headers.IMPRESSION}

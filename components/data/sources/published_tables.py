@@ -3,8 +3,9 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from glve_cedt.components.data.labels import as_labels, label_columns, state_named
+from glve_cedt.components.data.labels import as_labels
 from glve_cedt.components.data.records import Labels
+from glve_cedt.components.data.sources.label_cells import label_columns, state_named
 from glve_cedt.components.data.sources.tables import Columns, MissingColumn, Table, read_table
 from glve_cedt.components.text.labeller.labels import FINDINGS
 from glve_cedt.infra.errors import InputError

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from glve_cedt.components.data.report_files import write_csv, write_reports
+from glve_cedt.components.data.report_output import write_csv, write_reports
 from glve_cedt.components.evaluation.scoring import score
 from glve_cedt.infra.errors import InputError
 

@@ -10,8 +10,8 @@ from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies, write_manifest
 from glve_cedt.flows.runtime.data import Data
-from glve_cedt.flows.runtime.request import Sources
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.sources import Sources
 from glve_cedt.flows.tasks.pretraining import pretrain
 from glve_cedt.flows.tasks.reader import train_reader
 from glve_cedt.flows.tasks.scoring import generate, score
@@ -34,7 +34,7 @@ def workspace(tmp_path_factory):
 def data(workspace, tmp_path_factory):
     iu_xray, chestxray14 = map(str, write_demo_data(tmp_path_factory.mktemp("data"), studies=30, labelled=20, seed=0))
     manifests = ingest("iu-xray", iu_xray, workspace), ingest("chestxray14", chestxray14, workspace)
-    return Data(Sources(iu_xray, chestxray14), *manifests)
+    return Data(tuple(Sources(iu_xray, chestxray14).each()), manifests, manifests[0], manifests[1:])
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +90,7 @@ def test_a_users_lexicon_only_scores_again(computed, tmp_path):
 
 
 def test_data_that_has_moved_reruns_nothing(computed, data, workspace, tmp_path):
-    moved = ingest("iu-xray", str(shutil.copytree(data.sources.iu_xray, tmp_path / "moved")), workspace)
+    moved = ingest("iu-xray", str(shutil.copytree(data.sources[0].address, tmp_path / "moved")), workspace)
     assert read_studies(moved) != data.studies()
     assert not computed(data=replace(data, with_reports=moved))
 

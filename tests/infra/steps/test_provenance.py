@@ -100,6 +100,7 @@ def test_each_library_that_a_step_imports_is_known_to_decide_its_numbers_or_not(
         "charset_normalizer",
         "filelock",
         "huggingface_hub",
+        "joblib",
         "pyarrow",
         "python_calamine",
         "safetensors",

@@ -1,0 +1,28 @@
+"""Writing reports and tables for other programs to read."""
+
+import csv
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.files import atomic, write_json
+
+# A spreadsheet takes a cell that starts like this for a formula, unless an apostrophe comes first.
+FORMULA = re.compile(r"'*[=+\-@]")
+
+
+def write_reports(path: Path, reports: Mapping[str, str]) -> None:
+    if path.suffix.lower() == ".json":
+        write_json(path, [{"id": id, "report": report} for id, report in reports.items()])
+    elif path.suffix.lower() == ".csv":
+        write_csv(path, [("id", "report"), *reports.items()])
+    else:
+        raise InputError(f"{path}: reports are written as .csv or .json. Change the name's ending.")
+
+
+def write_csv(path: Path, rows: Iterable[Sequence[str]]) -> None:
+    """Every cell is quoted, and none can run as a formula."""
+    with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        cells = ([f"'{cell}" if FORMULA.match(cell) else cell for cell in map(str.strip, row)] for row in rows)
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerows(cells)
