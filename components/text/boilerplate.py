@@ -72,8 +72,7 @@ def _without_signatures(section: str) -> str:
         start, end = end, end + len(piece)
         if starts := [at for at in signatures if start <= at < end]:
             before = piece[: starts[0] - start]
-            is_verdict = _is_clinical(before) or (VERDICT.search(before) and not PERSON.search(before))
-            if not signed and (is_verdict or (before.strip() and not _is_closed(kept))):
+            if not signed and (_is_verdict(before) or (before.strip() and not _is_closed(kept))):
                 kept.append(before.rstrip(" ([*-–—,;|") + "\n")
             signed = True
         elif signed and _is_clinical(piece) and not PERSON.search(piece):
@@ -97,7 +96,8 @@ def _without_closing_names(pieces: list[str]) -> list[str]:
         is_name = named or (
             NAME_ALONE.fullmatch(piece) and not in_sentence and not piece.endswith(".") and "XXXX" not in piece
         )
-        if is_name and (_is_closed(pieces[:at]) or (named and piece[0].isupper() and _is_clinical(pieces[at - 1]))):
+        stands_out = piece[:1].isupper() and (named or (piece.istitle() and pieces[at - 1].endswith("\n")))
+        if is_name and (_is_closed(pieces[:at]) or stands_out):
             keep = at
     return pieces[:keep]
 
@@ -112,12 +112,17 @@ def _without_call_note(sentence: str) -> str:
     # "Large pneumothorax, discussed with Dr. Lee." keeps its finding.
     clauses = [found.start() for found in CLAUSE.finditer(sentence, 0, note.end())]
     finding = sentence[: max((at for at in clauses if at <= note.start()), default=0)].strip()
-    return f"{finding.rstrip('.')}." if _is_clinical(finding) else ""
+    return f"{finding.rstrip('.')}." if _is_verdict(finding) else ""
 
 
 def _is_closed(pieces: list[str]) -> bool:
     """Whether the text so far ends a sentence or a paragraph."""
     return not pieces or not pieces[-1].strip() or pieces[-1].rstrip().endswith((".", "!", "?"))
+
+
+def _is_verdict(text: str) -> bool:
+    """Also for "normal exam", which names no finding."""
+    return _is_clinical(text) or bool(VERDICT.search(text) and not PERSON.search(text))
 
 
 def _is_clinical(text: str) -> bool:

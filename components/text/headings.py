@@ -29,7 +29,7 @@ NAMES = {
         "exam|examination|study|procedure|type of examination|exam type|exam description|study description|technique|"
         "views|protocol|procedure comments|comparison|comparisons|comparison study|comparison studies|comparison exam|"
         "comparison film|comparison films|comparison date|prior study|prior studies|prior exam|priors|reference exam|"
-        "recommendation|recommendations|recommendation s|notification|communication|critical result|critical results|"
+        "recommendation|recommendations|notification|communication|critical result|critical results|"
         "critical finding|critical findings|critical value|wet read|addendum|attestation|signature|disclaimer|cc|"
         "patient|patient name|name|patient id|mrn|dob|date of birth|age|sex|gender|accession|accession number|"
         "date|exam date|date of exam|study date|date of service|status|radiologist|attending|resident|"
@@ -55,6 +55,7 @@ WORDS_BEFORE_MARK = re.compile(r"(?<![^\W\d_])(?:[^\W\d_]++(?:[\s/&,()-]{1,4}|(?
 MARK = re.compile(r"[:：]+[*_]*-?|(?<=\w)(?: [-–—]+|--+|[–—])(?=\s)")
 ALONE = re.compile(r"^[^\w\n]*(?:\d{1,2}[.)] *)?_*([A-Za-z][A-Za-z /&()]{1,40})[^\w\n]*_*$", re.MULTILINE)
 BARE = re.compile(rf"(?<![A-Za-z])({'|'.join(USUAL).upper()})S?[*\].;]* +(?=\w)")
+OPENING = re.compile(rf"^ *(?:\[({'|'.join(USUAL)}|exam)\]|(?-i:(?=[A-Z]))({'|'.join(USUAL)}|exam)[.;]) +", re.I | re.M)
 DECORATION = re.compile(r"(?:(?:^|(?<=\s))(?:[*_#=\[<>•-]+ *|(?<![^\n])\d{1,2}[.)] *))+\Z")
 BREAK = re.compile(r"(?:^|[.!?:;|]|\n\s*\n)\s*$")
 
@@ -113,7 +114,7 @@ def _stands_apart(text: str, start: int, words: str, has_colon: bool) -> bool:
 
 
 def _unmarked(text: str) -> Iterator[Heading]:
-    """Those on a line of their own, and those in capitals before text in lower case."""
+    """Those on a line of their own or at its start, and those in capitals before text in lower case."""
     for line in ALONE.finditer(text):
         words = line[1].strip()
         opens = BREAK.search(text, max(0, line.start() - 12), line.start())
@@ -127,6 +128,9 @@ def _unmarked(text: str) -> Iterator[Heading]:
             )
             if not wrapped:
                 yield Heading(line.start(1), line.end(), kind, words)
+    for line in OPENING.finditer(text):
+        if line[1] or not text.isupper():
+            yield Heading(line.start(), line.end(), _kind(line[0]), line[1] or line[2])
     for bare in BARE.finditer(text) if not text.isupper() else ():
         opens_a_line = text[bare.start() - 1 : bare.start()] in "\n"
         if not text[bare.end() : bare.end() + 2].isupper() or (opens_a_line and bare[1].lower() in BODY):
@@ -135,7 +139,7 @@ def _unmarked(text: str) -> Iterator[Heading]:
 
 @lru_cache(maxsize=16_384)
 def _kind(words: str) -> str:
-    parts = WORD.findall(words.lower().replace("&", " and "))
+    parts = WORD.findall(words.lower().replace("&", " and ").replace("(s)", "s"))
     if not parts:
         return ""
     for start in range(len(parts)):

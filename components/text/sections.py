@@ -10,8 +10,8 @@ from glve_cedt.components.text.headings import BODY, Heading, headings
 from glve_cedt.infra.errors import InputError
 
 SECTIONS = (*BODY, "both")  # what can be trained on or scored
-CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f]")
-LINE_BREAKS = re.compile(r"\r\n?|_x000D_\n?|\\\.br\\|<br ?/?>|\\n|[\u2028\u2029\x85]", re.IGNORECASE)
+CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f]|</?(?:[biu]|em|strong)>", re.IGNORECASE)
+LINE_BREAKS = re.compile(r"\r\n?|_x000D_\n?|\\\.br\\|</?(?:br|p|div|h\d) ?/?>|\\n|[|\u2028\u2029\x85]", re.IGNORECASE)
 PARAGRAPH = re.compile(r"\n\s*\n")
 
 
