@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from datetime import date, timedelta
 from functools import lru_cache
 
 from dateutil import parser
@@ -39,6 +40,8 @@ def projection_named(words: str) -> str:
 def iso_date(cell: str, day_first: bool = False) -> str:
     """Empty for what is no whole date."""
     text = cell.strip().removesuffix(".0")
+    if re.fullmatch(r"[2-5]\d{4}", text):  # a spreadsheet's count of days
+        return (date(1899, 12, 30) + timedelta(int(text))).isoformat()
     if len(re.findall(r"\d+|[A-Za-z]{3,}", text)) < 3 and not re.fullmatch(r"\d{8}(\d{4,6})?", text):
         return text if re.fullmatch(r"(19|20)\d\d", text) else ""
     try:

@@ -104,8 +104,8 @@ def _manifest_references(path: Path, section: str | None) -> list[Study]:
 def _note_other_section(source: Path | str, sections: Sequence[Sequence[str]], section: str) -> None:
     other = {"findings": 1, "impression": 0}.get(section)
     if other is not None and (count := sum(bool(one[other]) for one in sections)):
-        name = ("findings", "an impression")[other]
-        log.warning("%s: %d reports have %s, which only --section both would read too.", source, count, name)
+        name = ("findings", "impression")[other]
+        log.warning("%s: passing over the %s in %d of the reports. --section both reads all.", source, name, count)
 
 
 def _read(path: Path, own_names: Sequence[str], section: str | None, with_split: bool) -> list[Row]:

@@ -1,5 +1,6 @@
 """The findings' names and states, as data sets and users' tables write them."""
 
+from contextlib import suppress
 from functools import cache, lru_cache
 
 from glve_cedt.components.data.labels import ABSENT, NIH_LABELS, PRESENT, UNCERTAIN
@@ -9,7 +10,7 @@ from glve_cedt.components.text.labeller.lexicon import load_lexicon
 
 OTHER_NAMES = {"airspace opacity": "lung_opacity", "oedema": "edema", "infiltrate": "infiltration", **NIH_LABELS}
 SPELLINGS = {
-    **dict.fromkeys(("1", "+1", "present", "positive", "yes", "y", "true"), PRESENT),
+    **dict.fromkeys(("1", "present", "positive", "yes", "y", "true"), PRESENT),
     **dict.fromkeys(("0", "absent", "negative", "no", "n", "false"), ABSENT),
     **dict.fromkeys(("-1", "−1", "uncertain"), UNCERTAIN),
 }
@@ -29,5 +30,6 @@ def label_columns() -> dict[str, tuple[str, ...]]:
 @lru_cache(maxsize=64)
 def state_named(cell: str) -> str:
     """Empty for an empty cell. Raises KeyError for one that is no label."""
-    whole, _, decimals = cell.lower().replace(",", ".").partition(".")
-    return SPELLINGS[cell if decimals.strip("0") else whole] if cell else ""
+    with suppress(ValueError):
+        cell = f"{float(cell.replace(',', '.')):g}"
+    return SPELLINGS[cell.lower()] if cell else ""

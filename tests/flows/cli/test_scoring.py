@@ -84,5 +84,5 @@ def test_sections_are_read_and_an_impression_is_not_passed_over_in_silence(glve_
         assert json.loads(run("label", name).stdout)[0]["findings"]["cardiomegaly"] == "present"
     score = ("score", "ours.csv", "--references=theirs.csv", "--metrics=rouge")
     findings, both = run(*score), run(*score, "--section=both")
-    assert "have an impression" in findings.stderr and "have an impression" not in both.stderr
+    assert "over the impression" in findings.stderr and "over the impression" not in both.stderr
     assert json.loads(both.stdout)["metrics"]["rouge_l"] < json.loads(findings.stdout)["metrics"]["rouge_l"] == 1

@@ -114,7 +114,7 @@ def test_a_view_column_wins_over_the_pixels_and_joins_a_studys_rows(team, worksp
 def test_labels_and_attributes_are_read_as_users_write_them(team, workspace):
     table = team(
         "a;1;f1.png;1;-1,0;Female;058Y;31.01.2021;North",
-        "b;2;f2.png;no;;m;6 months;2021-02-03 10:15;",
+        "b;2;f2.png;no;;m;6 months;44230;",
         "c;3;f3.png;;;;;;",
         header="id;Fall;frontal;Pneumonia;Pleural Effusion;Gender;Age;Study Date;Hospital",
     )
