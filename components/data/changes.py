@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from glve_cedt.components.data.images.scan import ImageFacts, scan_images
-from glve_cedt.components.data.labels import ABSENT
+from glve_cedt.components.data.labels import not_absent
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.records import Manifest, Study
 from glve_cedt.components.text.labeller.labels import FINDINGS
@@ -93,8 +93,8 @@ def _content(study: Study) -> tuple[Any, ...]:
 
 def _findings(study: Study) -> set[str]:
     if not study.report:
-        return {name for name, state in study.labels or study.impression_labels if state != ABSENT}
-    found = {name for name, state in study.report_labels if state != ABSENT}
+        return not_absent(study.labels or study.impression_labels)
+    found = not_absent(study.report_labels)
     return (found & set(FINDINGS)) | (set() if found - {"support_devices"} else {"no_finding"})
 
 

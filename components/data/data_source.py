@@ -1,5 +1,6 @@
 """One data set as the user names it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 # Each is read by the function `read` of the module of that name in `datasets`.
@@ -28,3 +29,8 @@ class DataSource:
     reports: str | None = None  # where they don't lie with the images
     columns: tuple[str, ...] = ()  # NAME=HEADER
     shares_columns: bool = False  # with another table, so that a header may be that one's
+
+
+def sources_of(dataset: str, sources: Iterable[DataSource]) -> list[DataSource]:
+    """Those of the kinds that a manifest's `dataset` names."""
+    return [source for source in sources if source.kind in dataset.split("+")]

@@ -35,6 +35,11 @@ def shared(labels: Labels) -> Labels:
     return labels
 
 
+def not_absent(labels: Labels) -> set[str]:
+    """The findings that are present or uncertain."""
+    return {name for name, state in labels if state != ABSENT}
+
+
 def nih_labels(labels: Labels) -> list[int]:
     """0 or 1 for each of NIH_LABELS."""
     states = dict(labels)

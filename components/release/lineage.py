@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from glve_cedt.components.data.data_source import DataSource
+from glve_cedt.components.data.data_source import DataSource, sources_of
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Version
 
@@ -45,7 +45,7 @@ class Lineage:
         return [DataSource(**one | {"columns": tuple(one["columns"])}) for one in json.loads(self.sources)]
 
     def report_sources(self) -> list[DataSource]:
-        return [source for source in self.data_sources() if source.kind in self.dataset.split("+")]
+        return sources_of(self.dataset, self.data_sources())
 
     def tags(self) -> dict[str, object]:
         return {"format_version": FORMAT_VERSION, **{name: value for name, value in asdict(self).items() if value}}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from glve_cedt.components.data.data_source import DataSource
+from glve_cedt.components.data.data_source import DataSource, sources_of
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.records import Manifest, Study
 
@@ -34,7 +34,7 @@ class Data:
 
     @property
     def report_sources(self) -> list[DataSource]:
-        return [source for source in self.sources if source.kind in self.reports.dataset.split("+")]
+        return sources_of(self.reports.dataset, self.sources)
 
     @property
     def chestxray14(self) -> Manifest | None:

@@ -87,7 +87,7 @@ def _find_annotation(source: Source, split_file: Path | None) -> dict[int, Repor
     files = source.ending_in(".json")
     if split_file in files:
         return read_annotation(split_file)
-    if named := source.only([path for path in files if path.name.lower() == "annotation.json"]):
+    if named := source.named("annotation", (".json",)):
         return read_annotation(named)
     # A file of another name must list images and a training split, or stray predictions would set the split.
     lookalikes = {}

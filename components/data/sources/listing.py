@@ -47,9 +47,9 @@ class Source:
         found = [path for path in self.files if name.fullmatch(path.name)]
         return self.only([path for path in found if path.suffix.lower() != ".gz"] or found)
 
-    def required(self, pattern: str, what: str, suffixes: tuple[str, ...] = TABLE_SUFFIXES) -> Path:
+    def required(self, pattern: str, what: str) -> Path:
         """`what` names the file, and where to fetch it."""
-        if not (found := self.named(pattern, suffixes)):
+        if not (found := self.named(pattern)):
             raise InputError(f"{self.name} lacks {what}")
         return found
 
@@ -74,10 +74,12 @@ class Source:
 
     def only(self, candidates: Sequence[Path]) -> Path | None:
         """The one file among `candidates`. Identical copies count as one."""
+        if len(candidates) < 2:
+            return next(iter(candidates), None)
         distinct = list({sha256(path): path for path in reversed(candidates)}.values())
         if len(distinct) > 1:
             raise InputError(f"{self.name} holds both {distinct[0]} and {distinct[1]}, which differ. Remove one.")
-        return distinct[0] if distinct else None
+        return distinct[0]
 
 
 def open_source(source: str, workspace: Workspace) -> Source:
