@@ -138,4 +138,5 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
             visible = [one for one in entries if not one.name.startswith((".", "~$", "__MACOSX", "lost+found"))]
     except OSError as error:
         raise InputError(f"{folder} can't be read: {error.strerror}. Check its permissions.") from error
-    return sorted(visible, key=lambda one: one.name)
+    reachable = (one for one in visible if not one.is_symlink() or Path(one).exists())
+    return sorted(reachable, key=lambda one: one.name)

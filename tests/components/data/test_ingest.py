@@ -92,3 +92,10 @@ def test_the_real_iu_copy_gives_the_published_split(shared_data, workspace):
     assert manifest.splits == {"train": 2069, "val": 296, "test": 590}
     assert manifest.rows + sum(manifest.excluded.values()) == 3955
     assert sum(study.images[0].view == "lateral" for study in read_studies(manifest)) == 8
+
+
+def test_links_that_lead_nowhere_or_in_a_circle_are_passed_over(iu, workspace):
+    expected = ingest("iu-xray", iu, workspace)
+    for name, target in {"itself": "itself", "broken": "nowhere", "back": "."}.items():
+        (iu / name).symlink_to(target)
+    assert ingest("iu-xray", iu, workspace) == expected
