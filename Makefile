@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Each of pytest's workers gets one thread. tests/conftest.py deals the tests out.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 
-.PHONY: install demo quick test lint docs bench
+.PHONY: install demo quick test lint docs bench gpu-check
 
 install: .venv/installed build/links/glve_cedt
 
@@ -39,3 +39,7 @@ docs: install
 
 bench: install
 	for benchmark in benchmarks/*.py; do $(BIN)/python $$benchmark || exit 1; done
+
+# It installs nothing, so it also runs with the PyTorch that a GPU machine came with.
+gpu-check: build/links/glve_cedt
+	PYTHONPATH=build/links:$$PYTHONPATH $(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu_check.py $(SET)

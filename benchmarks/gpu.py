@@ -1,58 +1,82 @@
-"""Studies a second for the whole `paper` model on a GPU: in float32, in mixed precision, and compiled.
+"""What each way of launching a `paper` training step gives on a CUDA GPU, and how often the host waits for it.
 
-Usage: python benchmarks/gpu.py [DEVICE [PRESET]]. It needs no data and no weights.
+Usage: python benchmarks/gpu.py [compile]. The batch is on the GPU already. `compile` adds torch.compile: minutes.
 """
 
+import math
 import sys
 import tempfile
+import time
+import warnings
+from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import torch
-from baseline.stand_ins import training_job
+from baseline.counting import Operations
+from baseline.stand_ins import STUDIES, training_job
 from baseline.timing import seconds
 
-from glve_cedt.components.training.precision import mixed_precision
-from glve_cedt.components.writer.generation import draft_studies
-from glve_cedt.components.writer.training import WriterJob
+from glve_cedt.components.training.step import Step
+from glve_cedt.components.writer.drafting import draft_batch
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.devices import choose_device
+from glve_cedt.models import cuda_graphs
+from glve_cedt.models.memory import RelationalMemory
+from glve_cedt.models.tokens import END
 
-STUDIES, WORDS = 16, 59
+WORDS, STEPS = 55, 5
 
 
-def training_rate(job: WriterJob, precision: str) -> float:
-    optimiser = torch.optim.Adam(job.trained.parameters(), amsgrad=True, fused=True)
+def waits(work: Callable[[], object]) -> int:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        work()
+        torch.cuda.set_sync_debug_mode("default")
+    return sum("called a synchronizing" in str(warning.message) for warning in caught)
 
-    def step() -> None:
-        optimiser.zero_grad()
-        with mixed_precision(job.features.device, precision):
-            loss = job.loss(job.training)
-        loss.backward()
-        optimiser.step()
 
+def main(frozen: bool, compiled: bool, folder: Path) -> None:
+    changes = [f"train.freeze_extractor={frozen}", "train.learning_rate=1e-9", "train.extractor_learning_rate=1e-9"]
+    settings = load_settings("paper", "glve-cedt", overrides=changes)
+    job = training_job(settings, folder, STUDIES, WORDS, choose_device())
+    [batch] = job.loader([job.reading(job.training, 1)], 1, job.features.device)
+    step, rates = Step(job, settings.train, {}), []
     job.trained.train()
-    return STUDIES / seconds(step)
 
+    def show(name: str, take: Callable[[], object]) -> None:
+        rates.append(STUDIES * STEPS / seconds(lambda: [take() for _ in range(STEPS)], repeats=3))
+        with Operations() as operations:
+            take()
+        print(
+            f"  {name}: {rates[-1]:,.0f} studies a second, {rates[-1] / rates[0]:.2f} times the first; "
+            f"{operations.count:,} operations, {waits(take)} waits",
+            flush=True,
+        )
 
-def main(name: str = "auto", preset: str = "paper") -> None:
-    device = choose_device(name)
-    if name == "auto" and device.type == "cpu":
-        print("Skipped: there is no GPU.")
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        job = training_job(load_settings(preset, "glve-cedt"), Path(folder), STUDIES, WORDS, device)
-        writing = STUDIES / seconds(lambda: draft_studies(job.model, job.features, job.training))
-        print(f"Writing reports: {writing:.1f} studies a second")
-        plain = training_rate(job, "float32")
-        print(f"Training in float32: {plain:.1f} studies a second")
-        mixed = training_rate(job, "auto")
-        print(f"In mixed precision: {mixed:.1f} studies a second, {mixed / plain:.2f} times as many", flush=True)
-        extractor = job.model.writer.extractor
-        for cnn in (extractor.global_cnn, extractor.local_cnn):
+    print("On cached features:" if frozen else "With the CNNs:")
+    with mock.patch.object(cuda_graphs.Graphed, "__call__", lambda self, inputs: self.function(inputs)):
+        with mock.patch.object(RelationalMemory, "for_training", RelationalMemory.word_by_word):
+            show("the memory by autograd, no graph", lambda: step(batch, 1))
+        show("the memory's gradient written out", lambda: step(batch, 1))
+    show("a graph of the memory, as with train.devices", lambda: step._take(batch))
+    show("a graph of the whole step", lambda: step(batch, 1))
+    if compiled and not frozen:
+        started, step = time.monotonic(), Step(job, settings.train, step.moments())
+        for cnn in (job.features.extractor.global_cnn, job.features.extractor.local_cnn):
             cnn.compile()
-        compiled = training_rate(job, "auto")
-        print(f"With the CNNs compiled too: {compiled:.1f} studies a second, {compiled / plain:.2f} times as many")
+        step(batch, 1)
+        show(f"and the CNNs compiled, in {time.monotonic() - started:.0f} s", lambda: step(batch, 1))
+    if frozen:
+        job.trained.eval().logits.bias.data[END] = -math.inf
+        count = waits(lambda: draft_batch(job.model, *job.features(batch)))
+        print(f"  decoding {settings.text.max_tokens} tokens: {count} waits")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if not torch.cuda.is_available():
+        sys.exit(print("Skipped: there is no CUDA GPU."))
+    for frozen in (True, False):
+        with tempfile.TemporaryDirectory() as folder:
+            main(frozen, "compile" in sys.argv, Path(folder))

@@ -15,4 +15,4 @@ class Dropout(nn.Dropout):
         dropped = int(self.p * LEVELS)
         random = torch.empty(x.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
         kept = random[: x.numel()].view(x.shape) >= dropped - LEVELS // 2
-        return x * kept.view(torch.uint8).to(x.dtype) * (LEVELS / (LEVELS - dropped))
+        return (x * kept.view(torch.uint8).to(x.dtype)).mul_(LEVELS / (LEVELS - dropped))

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -57,11 +56,15 @@ def hot_boxes(heat: Tensor, tau: float, min_size: float) -> Tensor:
 
 def crop(images: Tensor, boxes: Tensor) -> Tensor:
     """Cut each box from its square image and enlarge it to the image's size, for the whole batch at once."""
-    start, stop = boxes.chunk(2, dim=1)
-    affine = torch.cat([torch.diag_embed(stop - start), (start + stop - 1).unsqueeze(2)], dim=2)
-    grid = F.affine_grid(affine, list(images.shape), align_corners=False)
-    edge = 1 - 1 / images.shape[-1]  # the outermost pixels' centres: beyond them, sampling would blend in black
-    return F.grid_sample(images, grid.clamp(-edge, edge), align_corners=False)
+    from torchvision.ops import roi_align  # takes a second, which a command that crops nothing is spared
+
+    side, owners = images.shape[-1], torch.arange(len(images), device=images.device).unsqueeze(1)
+    return roi_align(images, torch.cat([owners, side * boxes], dim=1).to(images), side, sampling_ratio=1, aligned=True)
+
+
+def memory_format(device: torch.device) -> torch.memory_format:
+    """Convolutions are quicker with the channels last, but for Apple's GPU."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 class Extraction(NamedTuple):
@@ -121,8 +124,11 @@ class Glve(nn.Module):
 
     def sequence(self, grids: list[Tensor]) -> Tensor:
         """The encoder's input, [N, cells, width]."""
-        cells = [grid.flatten(2).transpose(1, 2) for grid in grids]
-        return torch.cat(cells, dim=2 if self.join_channels else 1)
+        return self.join_branches(torch.stack([grid.flatten(2).transpose(1, 2) for grid in grids], dim=1))
+
+    def join_branches(self, cells: Tensor) -> Tensor:
+        """[N, branches, cells, width] to the encoder's input."""
+        return cells.transpose(1, 2).flatten(2) if self.join_channels else cells.flatten(1, 2)
 
     def global_part(self, sequence: Tensor) -> Tensor:
         """The global CNN's cells in what `sequence` gave."""
@@ -141,7 +147,7 @@ class Glve(nn.Module):
         return self
 
     def _normalise(self, images: Tensor) -> Tensor:
-        return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+        return ((images - self.mean) / self.std).contiguous(memory_format=memory_format(images.device))
 
 
 class GlveClassifier(nn.Module):

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from glve_cedt.models.attention import Attention
+from glve_cedt.models.memory_recurrence import run_memory
 
 
 class RelationalMemory(nn.Module):
@@ -24,6 +25,9 @@ class RelationalMemory(nn.Module):
 
     def forward(self, words: Tensor, memory: Tensor) -> Tensor:
         """The memory after each of `words` [N, T, width], starting from [N, slots, width]: [N, T, slots, width]."""
+        return self.for_training(words, memory) if torch.is_grad_enabled() else self.word_by_word(words, memory)
+
+    def word_by_word(self, words: Tensor, memory: Tensor) -> Tensor:
         states = []
         for word, word_gates in zip(words.split(1, dim=1), self.word_gates(words).split(1, dim=1), strict=True):
             proposal = memory + self.attention(memory, self.attention.project(torch.cat([memory, word], dim=1)))
@@ -32,6 +36,34 @@ class RelationalMemory(nn.Module):
             memory = forget_gate * memory + input_gate * proposal.tanh()
             states.append(memory)
         return torch.stack(states, dim=1)
+
+    def for_training(self, words: Tensor, memory: Tensor) -> Tensor:
+        """What `word_by_word` gives, with a gradient that takes less than half the operations."""
+        (reports, slots, width), attention, words = memory.shape, self.attention, words.transpose(0, 1)
+
+        def by_head(queries: Tensor, *others: Tensor) -> Tensor:
+            parts = (queries * (width // attention.heads) ** -0.5, *others)
+            return torch.stack([part.unflatten(0, (attention.heads, -1)) for part in parts], dim=1).flatten(0, 2)
+
+        projections = (attention.query, attention.key, attention.value)
+        project, bias = by_head(*(one.weight for one in projections)), by_head(*(one.bias for one in projections))
+        kept = words.new_ones(len(words), reports * attention.heads, slots, slots + 1)
+        hidden, mlp = (layer for layer in self.mlp if isinstance(layer, nn.Linear))
+        return run_memory(
+            first=memory.transpose(0, 1),
+            project=project.T,
+            project_bias=bias,
+            projected_words=F.linear(words, project, bias),
+            kept=F.dropout(kept, attention.dropout, self.training),
+            out=attention.out.weight.T,
+            out_bias=attention.out.bias,
+            hidden=hidden.weight.T,
+            hidden_bias=hidden.bias,
+            mlp=mlp.weight.T,
+            mlp_bias=mlp.bias,
+            gate=self.memory_gates.weight.T,
+            word_gates=F.linear(words, self.word_gates.weight, self.word_gates.bias + self.memory_gates.bias),
+        ).permute(2, 0, 1, 3)
 
 
 class NormCorrections(nn.Module):

@@ -33,7 +33,7 @@ class FindingHead(nn.Module):
 
 def across_views(logits: Tensor, present: Tensor) -> Tensor:
     """Each view's logits [B, views, findings] to their weighted mean over the `present` [B, views] ones."""
-    weights = (present * logits.new_tensor(VIEW_WEIGHTS)).unsqueeze(2)
+    weights = (present * torch.linspace(*VIEW_WEIGHTS, 2, device=logits.device)).unsqueeze(2)
     return (logits * weights).sum(dim=1) / weights.sum(dim=1)
 
 

@@ -9,6 +9,11 @@ def join_views(features: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
     `present` is [B, views], and `features` [images, cells, width] has a row for each true entry, in order.
     The result is [B, views × cells, width] and its mask.
     """
-    joined = features.new_zeros(*present.shape, *features.shape[1:])
-    joined[present] = features
-    return joined.flatten(1, 2), present.repeat_interleave(features.shape[1], dim=1)
+    rows = (present.flatten().cumsum(dim=0) - 1).clamp_min(0)  # indexing by a mask would wait for a GPU
+    by_view = features.index_select(0, rows).unflatten(0, present.shape).masked_fill(~present[:, :, None, None], 0)
+    return by_view.flatten(1, 2), cells_present(present, features.shape[1])
+
+
+def cells_present(present: Tensor, cells: int) -> Tensor:
+    """[B, views] to [B, views × cells]."""
+    return present.unsqueeze(2).expand(-1, -1, cells).flatten(1)

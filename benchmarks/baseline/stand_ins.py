@@ -11,10 +11,11 @@ from glve_cedt.components.data.images.pixels import Pixels
 from glve_cedt.components.data.records import VIEWS, ImageRef, Study
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.training.precision import mixed_precision
-from glve_cedt.components.writer.features import Features
+from glve_cedt.components.writer.features import FOR_TRAINING, Features
 from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.components.writer.training import WriterJob
 from glve_cedt.infra.config.settings import Settings
+from glve_cedt.infra.storage.workspace import Workspace
 
 WORDS = [f"word{number}" for number in range(757)]  # as many as IU X-ray has
 STUDIES, CELLS, TOKENS = 16, 196, 60  # a batch of the longest reports
@@ -25,20 +26,24 @@ def random_model(settings: Settings) -> ReportModel:
     return ReportModel.build(settings.model, Vocabulary(WORDS))
 
 
-def training_job(settings: Settings, folder: Path, count: int, words: int, device: torch.device) -> WriterJob:
-    """Report training for a model with random weights, on `count` studies of two views."""
-    random = np.random.default_rng(0)
-    pixels = Pixels(folder / "pixels", settings.extractor.resize)
+def stand_in_studies(settings: Settings, workspace: Workspace, count: int, words: int) -> list[Study]:
+    """Training studies of two views, whose pixels are in the workspace's cache."""
+    random, pixels = np.random.default_rng(0), Pixels.of(workspace, settings.extractor.resize)
     studies = []
     for index in range(count):
-        images = tuple(ImageRef("", view, f"{2 * index + side:064}") for side, view in enumerate(VIEWS))
+        images = tuple(ImageRef("", view, random.bytes(32).hex()) for view in VIEWS)
         for image in images:
             pixels.path(image.sha256).parent.mkdir(parents=True, exist_ok=True)
-            pixels.path(image.sha256).write_bytes(random.bytes(settings.extractor.resize**2))
-        studies.append(Study(str(index), str(index), "train", images, " ".join(random.choice(WORDS, words))))
-    model = random_model(settings).to(device)
-    features = Features(model, pixels, folder if settings.train.freeze_extractor else None, settings.train.flip)
-    features.prepare(studies)
+            pixels.path(image.sha256).write_bytes(random.bytes(pixels.size**2))
+        report = " ".join(WORDS[word] for word in random.integers(len(WORDS), size=words))
+        studies.append(Study(str(index), str(index), "train", images, report))
+    return studies
+
+
+def training_job(settings: Settings, folder: Path, count: int, words: int, device: torch.device) -> WriterJob:
+    """Report training for a model with random weights."""
+    studies, model = stand_in_studies(settings, Workspace(folder), count, words), random_model(settings).to(device)
+    features = Features(model, studies, Workspace(folder), FOR_TRAINING if settings.train.freeze_extractor else None)
     return WriterJob("Benchmark", model, features, studies, settings.train)
 
 

@@ -1,7 +1,6 @@
 """From square grey pixels to the CNNs' input, [N, 1, size, size] between 0 and 1."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,23 +9,18 @@ from torch.nn import functional as F
 
 from glve_cedt.components.data.records import VIEWS, Study
 
-T = TypeVar("T")
 
-
-def whole(images: Sequence[np.ndarray], size: int, device: torch.device) -> Tensor:
+def whole(images: Sequence[np.ndarray], size: int) -> Tensor:
     """Nothing is cut off: a centre crop would lose the costophrenic angles."""
-    return F.interpolate(stacked(images), size, mode="bilinear", antialias=True).to(device)
+    stacked = torch.from_numpy(np.stack(images)).unsqueeze(1) / 255
+    return F.interpolate(stacked, size, mode="bilinear", antialias=True)
 
 
-def views_present(studies: Sequence[Study], device: torch.device) -> Tensor:
-    """[studies, views], true where the study has the view."""
-    present = [[any(image.view == view for image in study.images) for view in VIEWS] for study in studies]
-    return torch.tensor(present, device=device)
+def views_present(studies: Sequence[Study]) -> list[list[bool]]:
+    """[studies][views], true where the study has the view."""
+    return [[any(image.view == view for image in study.images) for view in VIEWS] for study in studies]
 
 
-def in_batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-def stacked(images: Sequence[np.ndarray]) -> Tensor:
-    return torch.from_numpy(np.stack(images)).unsqueeze(1) / 255
+def inference_batch(device: torch.device) -> int:
+    """The images that a CNN is given at once. A CPU is quickest with what fits its cache, and a GPU with many."""
+    return 8 if device.type == "cpu" else 64

@@ -18,14 +18,17 @@ QUEUED = 512  # bounds memory
 WORTH_PROCESSES = 4096  # items
 
 
+def in_batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
 def map_in_threads(work: Callable[[T], R], items: Sequence[T], description: str) -> Iterator[R]:
     """For work that releases the interpreter lock, as decoding and hashing large images does."""
 
     def results() -> Iterator[R]:
         with ThreadPoolExecutor(CORES) as pool:
-            for start in range(0, len(items), QUEUED):
-                batches = [items[at : at + BATCH] for at in range(start, min(start + QUEUED, len(items)), BATCH)]
-                for batch in pool.map(partial(_each, work), batches):
+            for queued in in_batches(items, QUEUED):
+                for batch in pool.map(partial(_each, work), in_batches(queued, BATCH)):
                     yield from batch
 
     return track(results(), description, len(items)) if items else iter(())
@@ -37,10 +40,8 @@ def map_in_processes(work: Callable[[T], R], items: Sequence[T], description: st
         return map_in_threads(work, items, description)
     from joblib import Parallel, delayed
 
-    starts = range(0, len(items), PROCESS_BATCH)
-    batches = Parallel(CORES, return_as="generator")(
-        delayed(_each)(work, items[at : at + PROCESS_BATCH]) for at in starts
-    )
+    tasks = (delayed(_each)(work, batch) for batch in in_batches(items, PROCESS_BATCH))
+    batches = Parallel(CORES, return_as="generator")(tasks)
     return track(chain.from_iterable(batches), description, len(items))
 
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from glve_cedt.infra.config.settings import ExtractorSettings
@@ -31,6 +32,13 @@ def build_extractor(settings: ExtractorSettings) -> Glve:
         min_crop=settings.min_crop,
         join_channels=settings.concatenate == "channels",
     )
+
+
+@torch.no_grad()
+def grid_shape(extractor: Glve, size: int) -> tuple[int, int]:
+    """The cells and the width of what each branch makes of an image."""
+    _, cells, width = extractor.eval().global_cells(extractor.mean.new_zeros(1, 1, size, size)).shape
+    return cells, width
 
 
 def for_pretraining(settings: ExtractorSettings) -> ExtractorSettings:

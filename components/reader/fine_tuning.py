@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
@@ -10,17 +11,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from glve_cedt.components.data.batches import in_batches, views_present, whole
+from glve_cedt.components.data.batches import inference_batch, views_present, whole
 from glve_cedt.components.data.images.pixels import Pixels, cache_pixels
+from glve_cedt.components.data.loader import Batch, Loader, Reading
+from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader import labels
 from glve_cedt.components.reader.extractor import WEIGHTS_FILE, build_extractor, load_weights
 from glve_cedt.components.reader.trained import LABELS_FILE
 from glve_cedt.components.reader.validation import ValidationLogits
-from glve_cedt.components.training.augmentation import MEAN_CROP, distorted
-from glve_cedt.components.training.loop import fit
+from glve_cedt.components.training.augmentation import MEAN_CROP, distorted, read_images
+from glve_cedt.components.training.loop import Schedule, fit
 from glve_cedt.infra.config.settings import ExtractorSettings, FinetuneSettings
 from glve_cedt.infra.devices import choose_device
+from glve_cedt.infra.progress import track
 from glve_cedt.infra.steps.context import Artifact, History, StepContext
 from glve_cedt.infra.storage.files import atomic, write_json
 from glve_cedt.infra.storage.tensors import write_tensors
@@ -28,7 +32,6 @@ from glve_cedt.models.glve import Glve
 from glve_cedt.models.reader import FindingHead, across_views
 from glve_cedt.models.views import join_views
 
-INFERENCE_BATCH = 8
 SIDE_STEP = 32  # a ResNet's stride
 
 
@@ -54,11 +57,11 @@ def fine_tune(
     extractor = build_extractor(architecture).to(choose_device(context.device))
     load_weights(extractor, architecture, pretrained)
     job = FineTuningJob(extractor, studies, labelled, pixels, architecture.image_size, settings)
-    history = fit(job, settings, settings.seed, "auroc", context.checkpoints, context.on_epoch, anneal=True)
-    with atomic(context.output) as partial:
-        job.validation_logits().save(partial)
-        write_json(partial / LABELS_FILE, job.labels)
-        write_tensors(partial / WEIGHTS_FILE, nn.ModuleDict({"extractor": extractor, "head": job.head}).state_dict())
+    history = fit(job, settings, settings.seed, "auroc", Schedule(anneal=True), context)
+    with atomic(context.output) as folder:
+        job.validation_logits().save(folder)
+        write_json(folder / LABELS_FILE, job.labels)
+        write_tensors(folder / WEIGHTS_FILE, nn.ModuleDict({"extractor": extractor, "head": job.head}).state_dict())
     return history
 
 
@@ -85,7 +88,7 @@ class FineTuningJob:
         settings: FinetuneSettings,
     ) -> None:
         self.extractor, self.pixels, self.size, self.settings = extractor, pixels, size, settings
-        self.device = extractor.mean.device
+        self.loader = Loader()
         training = [study for study in studies if study.split == "train"]
         self.validation = [study for study in studies if study.split == "val"]
         self.prevalences = labels.prevalences(training)
@@ -110,24 +113,30 @@ class FineTuningJob:
             shares = self._tensor([one.targets for one in self.labelled if one.label_set == number]).nanmean(dim=0)
             self.classifier.shifts.data[number - 1] = (shares.logit(eps=1e-3) - self.head.bias.data).nan_to_num()
 
-    def batches(self, random: np.random.Generator, epoch: int) -> list[tuple[Sequence[TrainingImage], int]]:
-        """Each batch with the size of its images, which grows over the epochs: small images train faster."""
-        progress = min(1, epoch / math.ceil(0.8 * self.settings.epochs))
-        side = SIDE_STEP * max(2, round(self.size * MEAN_CROP * (1 + progress) / 2 / SIDE_STEP))
+    @property
+    def device(self) -> torch.device:
+        return self.extractor.mean.device
+
+    def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[TrainingImage]]:
         drawn = random.permutation(len(self.labelled))[: math.ceil(self.settings.chestxray14_share * len(self.own))]
         examples = [*self.own, *(self.labelled[index] for index in drawn)]
-        shuffled = [examples[index] for index in random.permutation(len(examples))]
-        return [(batch, side) for batch in in_batches(shuffled, self.settings.batch_size)]
+        return in_batches([examples[index] for index in random.permutation(len(examples))], self.settings.batch_size)
 
-    def loss(self, sized: tuple[Sequence[TrainingImage], int]) -> Tensor:
-        batch, side = sized
-        with torch.autocast(self.device.type, enabled=False):  # bfloat16 can't tell neighbouring pixels apart
-            images = distorted([self.pixels[one.image] for one in batch], side, self.settings.flip, self.device)
-        logits = self.head(self.extractor.global_cells(images))
-        logits = logits + F.pad(self.classifier.shifts, (0, 0, 1, 0))[[one.label_set for one in batch]]
-        targets = self._tensor([one.targets for one in batch])
+    def reading(self, examples: Sequence[TrainingImage], epoch: int) -> Reading:
+        """The images grow over the epochs: small ones train faster."""
+        progress = min(1, epoch / math.ceil(0.8 * self.settings.epochs))
+        side = SIDE_STEP * max(2, round(self.size * MEAN_CROP * (1 + progress) / 2 / SIDE_STEP))
+        hashes, targets, label_sets = zip(*examples, strict=True)
+        distort = partial(distorted, size=side, flip=self.settings.flip)
+        return partial(read_images, self.pixels, hashes, distort, targets=targets, label_sets=label_sets)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        shifts = F.pad(self.classifier.shifts, (0, 0, 1, 0)).index_select(0, batch["label_sets"])
+        logits, targets = self.head(self.extractor.global_cells(batch["images"])) + shifts, batch["targets"]
         known = ~targets.isnan()
-        return F.binary_cross_entropy_with_logits(logits[known], targets[known])
+        return F.binary_cross_entropy_with_logits(
+            logits, targets.nan_to_num(), known.float(), reduction="sum"
+        ), known.sum()
 
     def validate(self) -> dict[str, float]:
         validation = self.validation_logits()
@@ -139,10 +148,11 @@ class FineTuningJob:
     @torch.no_grad()
     def validation_logits(self) -> ValidationLogits:
         hashes = [image.sha256 for study in self.validation for image in study.images]
-        batches = ([self.pixels[one] for one in batch] for batch in in_batches(hashes, INFERENCE_BATCH))
-        cells = (self.extractor.global_cells(whole(batch, self.size, self.device)) for batch in batches)
-        logits = torch.cat([self.head(batch) for batch in cells]).unsqueeze(1)
-        by_view, present = join_views(logits, views_present(self.validation, self.device))
+        batches = in_batches(hashes, inference_batch(self.device))
+        readings = (partial(read_images, self.pixels, batch, partial(whole, size=self.size)) for batch in batches)
+        loaded = track(self.loader(readings, len(batches), self.device), "Reading the validation studies", len(batches))
+        logits = torch.cat([self.head(self.extractor.global_cells(batch["images"])) for batch in loaded]).unsqueeze(1)
+        by_view, present = join_views(logits, torch.tensor(views_present(self.validation), device=self.device))
         return ValidationLogits(self.prevalences, by_view, present, self.truth)
 
     def _tensor(self, values: Sequence[object]) -> Tensor:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +10,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from glve_cedt.components.data.batches import in_batches, whole
+from glve_cedt.components.data.batches import inference_batch, whole
 from glve_cedt.components.data.images.pixels import Pixels, cache_pixels
 from glve_cedt.components.data.labels import NIH_LABELS, nih_labels
+from glve_cedt.components.data.loader import Batch, Loader, Reading
+from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.extractor import WEIGHTS_FILE, build_extractor, load_starting_weights
-from glve_cedt.components.training.augmentation import augmented
-from glve_cedt.components.training.loop import fit
+from glve_cedt.components.training.augmentation import cropped, read_images
+from glve_cedt.components.training.loop import Schedule, fit
 from glve_cedt.infra.config.settings import ExtractorSettings, PretrainSettings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.errors import InputError
@@ -27,7 +30,6 @@ from glve_cedt.models.glve import Extraction, GlveClassifier
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = "extractor.json"
-INFERENCE_BATCH = 16
 
 
 def pretrain(
@@ -43,11 +45,11 @@ def pretrain(
     job = PretrainingJob(classifier.to(choose_device(context.device)), images, pixels, extractor.image_size, settings)
     # Starting at each label's prevalence spares the first epoch from learning that most labels are rare.
     classifier.head.bias.data = job.targets(job.training).mean(dim=0).logit(eps=1e-3)
-    history = fit(job, settings, settings.seed, "loss", context.checkpoints, context.on_epoch)
-    with atomic(context.output) as partial:
+    history = fit(job, settings, settings.seed, "loss", Schedule(), context)
+    with atomic(context.output) as folder:
         description = {"format_version": FORMAT_VERSION, "extractor": extractor.model_dump(), "labels": [*NIH_LABELS]}
-        write_json(partial / DESCRIPTION_FILE, description)
-        write_tensors(partial / WEIGHTS_FILE, classifier.state_dict())
+        write_json(folder / DESCRIPTION_FILE, description)
+        write_tensors(folder / WEIGHTS_FILE, classifier.state_dict())
     return history
 
 
@@ -66,11 +68,13 @@ def load_classifier(folder: Path) -> GlveClassifier:
 
 @torch.no_grad()
 def classify(
-    classifier: GlveClassifier, images: Sequence[Study], pixels: Pixels, size: int
+    classifier: GlveClassifier, images: Sequence[Study], pixels: Pixels, size: int, loader: Loader
 ) -> Iterator[tuple[Tensor, Extraction]]:
-    batches = in_batches(images, INFERENCE_BATCH)
-    for batch in track(batches, "Classifying held-out images", len(batches)):
-        yield classifier(whole([pixels[one.images[0].sha256] for one in batch], size, classifier.head.weight.device))
+    device = classifier.head.weight.device
+    batches = in_batches([one.images[0].sha256 for one in images], inference_batch(device))
+    readings = (partial(read_images, pixels, batch, partial(whole, size=size)) for batch in batches)
+    for batch in track(loader(readings, len(batches), device), "Classifying held-out images", len(batches)):
+        yield classifier(batch["images"])
 
 
 class PretrainingJob:
@@ -86,7 +90,7 @@ class PretrainingJob:
     ) -> None:
         self.trained: nn.Module = classifier
         self.classifier = classifier
-        self.device = classifier.head.weight.device
+        self.loader = Loader()
         self.training = [image for image in images if image.split == "train"]
         self.validation = [image for image in images if image.split == "val"]
         self.pixels = pixels
@@ -97,14 +101,20 @@ class PretrainingJob:
         shuffled = [self.training[index] for index in random.permutation(len(self.training))]
         return in_batches(shuffled, self.settings.batch_size)
 
-    def loss(self, batch: Sequence[Study]) -> Tensor:
-        images = [self.pixels[one.images[0].sha256] for one in batch]
-        logits, _ = self.classifier(augmented(images, self.size, self.settings.flip, self.device))
-        return F.binary_cross_entropy_with_logits(logits, self.targets(batch))
+    def reading(self, images: Sequence[Study], epoch: int) -> Reading:
+        hashes, targets = [one.images[0].sha256 for one in images], [nih_labels(one.labels) for one in images]
+        crop = partial(cropped, size=self.size, flip=self.settings.flip)
+        return partial(read_images, self.pixels, hashes, crop, targets=targets)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        logits, _ = self.classifier(batch["images"])
+        losses = F.binary_cross_entropy_with_logits(logits, batch["targets"].float(), reduction="none")
+        return losses.sum(), losses.new_full((), losses.numel())
 
     def validate(self) -> dict[str, float]:
-        logits = torch.cat([one for one, _ in classify(self.classifier, self.validation, self.pixels, self.size)])
+        classified = classify(self.classifier, self.validation, self.pixels, self.size, self.loader)
+        logits = torch.cat([one for one, _ in classified])
         return {"val_loss": F.binary_cross_entropy_with_logits(logits, self.targets(self.validation)).item()}
 
     def targets(self, images: Sequence[Study]) -> Tensor:
-        return torch.tensor([nih_labels(image.labels) for image in images], dtype=torch.float, device=self.device)
+        return self.classifier.head.weight.new_tensor([nih_labels(image.labels) for image in images])

@@ -8,6 +8,7 @@ import numpy as np
 
 from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.labels import NIH_LABELS, nih_labels
+from glve_cedt.components.data.loader import Loader
 from glve_cedt.components.data.records import Box, Study
 from glve_cedt.components.reader.auroc import auroc_by_label
 from glve_cedt.components.reader.pretraining import classify, load_classifier, pretrained_settings
@@ -38,7 +39,7 @@ def score_extractor(pretrained: Artifact, images: Sequence[Study], *, context: S
     classifier = load_classifier(pretrained.folder).to(choose_device(context.device))
     logits: list[list[float]] = []
     crops: list[list[float]] = []
-    for batch, extraction in classify(classifier, images, pixels, settings.image_size):
+    for batch, extraction in classify(classifier, images, pixels, settings.image_size, Loader()):
         assert extraction.boxes is not None
         logits += batch.tolist()
         crops += extraction.boxes.tolist()

@@ -140,7 +140,7 @@ def _reports(
     if not all(parameter.isfinite().all() for network in model.networks for parameter in network.parameters()):
         return failed(ValueError("its weights are not all finite"))
     model.to(choose_device(settings.device))
-    features = Features.of(model, studies.judged, registry.tracker.workspace, cached=False)
+    features = Features(model, studies.judged, registry.tracker.workspace, cached_as=None)
     reports = final_reports(model, draft_studies(model, features, studies.judged))
     return reports, GateCheck(f"{role}_works", True, None, None, f"the {role} loads and predicts")
 

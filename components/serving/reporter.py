@@ -73,7 +73,7 @@ class Reporter:
         chosen, warnings = choose_images(given)
         settings, extractor = self.model.settings.extractor, self.model.writer.extractor
         squares = [to_square(one.image, settings.resize) for one in chosen]
-        extraction = extractor(whole(squares, settings.image_size, extractor.mean.device))
+        extraction = extractor(whole(squares, settings.image_size))
         present = torch.tensor([[any(one.view == view for one in chosen) for view in VIEWS]])
         [draft] = draft_batch(self.model, *join_views(extractor.sequence(extraction.grids), present))
         report = self._editor.edit(*draft) if self._editor else draft.text

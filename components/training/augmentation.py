@@ -1,35 +1,46 @@
-"""Random changes to training images, drawn from torch's generator. Each gives [N, 1, size, size]."""
+"""Reading images for the CNNs, whole or with random changes from torch's generator. Each is [N, 1, size, size]."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from glve_cedt.components.data.batches import stacked
+from glve_cedt.components.data.images.pixels import Pixels
+from glve_cedt.components.data.loader import Batch
 
-MEAN_CROP = 0.88  # the share of an image's side that `distorted` keeps
+LEAST_CROP = 0.76  # the share of an image's side that `distorted` keeps
+MEAN_CROP = (1 + LEAST_CROP) / 2
 
-
-def augmented(images: Sequence[np.ndarray], size: int, flip: bool, device: torch.device) -> Tensor:
-    """A random crop of each, drawn from torch's generator."""
-    corners = torch.randint(len(images[0]) - size + 1, (len(images), 2)).tolist()
-    mirrored = (torch.rand(len(images)) < 0.5).tolist()
-    crops = [image[top : top + size, left : left + size] for image, (top, left) in zip(images, corners, strict=True)]
-    return stacked([c[:, ::-1] if flip and m else c for c, m in zip(crops, mirrored, strict=True)]).to(device)
+Transform = Callable[[Sequence[np.ndarray]], Tensor]
 
 
-def distorted(images: Sequence[np.ndarray], size: int, flip: bool, device: torch.device) -> Tensor:
+def read_images(pixels: Pixels, hashes: Sequence[str], transform: Transform, **others: Sequence[object]) -> Batch:
+    """The batch has the `images`, and each of the `others` as a tensor."""
+    images = transform([pixels[one] for one in hashes])
+    return {"images": images, **{name: torch.tensor(values) for name, values in others.items()}}
+
+
+def cropped(images: Sequence[np.ndarray], size: int, flip: bool) -> Tensor:
+    from torchvision.transforms import v2  # takes a second, which a run with nothing to train is spared
+
+    return _each(images, v2.Compose([v2.RandomCrop(size), v2.RandomHorizontalFlip(0.5 * flip)]))
+
+
+def distorted(images: Sequence[np.ndarray], size: int, flip: bool) -> Tensor:
     """Each turned by up to 8°, cut to between 76 % and all of its side, and with its greys changed."""
-    count = len(images)
-    angle, zoom, across, down, gamma, contrast, mirrored = 2 * torch.rand(7, count) - 1
-    side = MEAN_CROP + 0.12 * zoom
-    cos, sin = side * (0.14 * angle).cos(), side * (0.14 * angle).sin()
-    way = mirrored.sign() if flip else 1
-    room = 1.04 - side
-    affine = torch.stack([way * cos, -sin, room * across, way * sin, cos, room * down], dim=1).view(count, 2, 3)
-    grid = F.affine_grid(affine.to(device), [count, 1, size, size], align_corners=False)
-    cut = F.grid_sample(stacked(images).to(device), grid, align_corners=False)
-    gamma, contrast = (change.view(count, 1, 1, 1).to(device) for change in (gamma, contrast))
-    return (cut ** (0.3 * gamma).exp() - 0.5) * (1 + 0.2 * contrast) + 0.5
+    from torchvision.transforms import v2
+
+    changes = [
+        v2.RandomRotation(8, v2.InterpolationMode.BILINEAR),
+        v2.RandomResizedCrop(size, scale=(LEAST_CROP**2, 1), ratio=(1, 1)),
+        v2.RandomHorizontalFlip(0.5 * flip),
+        lambda image: v2.functional.adjust_gamma(image, math.exp(0.6 * torch.rand(()) - 0.3)),
+        v2.ColorJitter(contrast=0.2),
+    ]
+    return _each(images, v2.Compose(changes))
+
+
+def _each(images: Sequence[np.ndarray], transform: Callable[[Tensor], Tensor]) -> Tensor:
+    return torch.stack([transform(torch.from_numpy(image)[None] / 255) for image in images])

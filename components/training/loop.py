@@ -3,34 +3,41 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import distributed
 
-from glve_cedt.components.training.checkpoints import Checkpoint, latest_checkpoint, save_checkpoint
-from glve_cedt.components.training.precision import mixed_precision
+from glve_cedt.components.data.loader import seeded
+from glve_cedt.components.training.checkpoints import Checkpoints, Progress, latest_checkpoint
+from glve_cedt.components.training.job import TrainingJob
+from glve_cedt.components.training.processes import on_each_device
+from glve_cedt.components.training.step import Step
 from glve_cedt.infra.config.settings import LoopSettings
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.progress import time_left, track
-from glve_cedt.infra.steps.context import History, OnEpoch
+from glve_cedt.infra.steps.context import History, StepContext
 from glve_cedt.infra.storage.tensors import snapshot
+
+ANNEALED_WARM_UP = 0.05
+STEPS_BETWEEN_CHECKS = 50  # of the loss, for which the host waits for a GPU
 
 log = logging.getLogger(__name__)
 
 
-class TrainingJob(Protocol):
-    name: str
-    trained: nn.Module  # its child `extractor`, if it has one, gets the extractor's learning rate
+@dataclass(frozen=True)
+class Schedule:
+    """How the learning rates change, besides the cuts that the settings name."""
 
-    def batches(self, random: np.random.Generator, epoch: int) -> Sequence[Any]: ...
+    warm_up: float = 0.0  # the share of all steps over which they rise from 0
+    anneal: bool = False  # they fall to 0 by the last step, after a warm-up of at least ANNEALED_WARM_UP
 
-    def loss(self, batch: Any, /) -> Tensor: ...
-
-    def validate(self) -> dict[str, float]: ...
+    def __call__(self, done: float) -> float:
+        rise = max(self.warm_up, ANNEALED_WARM_UP * self.anneal)
+        return min(done / rise if rise else 1, 1 - done * self.anneal)
 
 
 def validation_rank(figures: dict[str, float], select_by: str) -> tuple[float, float]:
@@ -44,104 +51,120 @@ def best_epoch(history: History, select_by: str) -> int:
 
 
 def fit(
-    job: TrainingJob,
-    settings: LoopSettings,
-    seed: int,
-    select_by: str,
-    checkpoints: Path,
-    on_epoch: OnEpoch,
-    anneal: bool = False,
+    job: TrainingJob, settings: LoopSettings, seed: int, select_by: str, schedule: Schedule, context: StepContext
 ) -> History:
-    """Train from the last checkpoint, if there is one, and leave `job.trained` with the best epoch's weights.
+    """Train from the last checkpoint, if there is one, and leave `job.trained` with the best epoch's weights."""
+    training = _Training(job, settings, seed, select_by, schedule)
+    if context.devices == 1:
+        progress = training(context)
+    else:
+        latest_checkpoint(context.checkpoints)  # removes a damaged one, which several processes would race to do
+        on_each_device(training, context)
+        progress = latest_checkpoint(context.checkpoints).progress
+    job.trained.load_state_dict(progress.best)
+    job.trained.eval()
+    return progress.history
 
-    With `anneal`, the rates also rise over the first twentieth of all steps, and fall to 0 by the last.
-    """
-    optimiser = _adam(job.trained, settings)
-    history: History = []
-    best: dict[str, Tensor] = {}
-    if checkpoint := latest_checkpoint(checkpoints):
-        history, best = checkpoint.history, checkpoint.best
-        job.trained.load_state_dict(checkpoint.weights)
-        _restore(optimiser, checkpoint.optimiser)
-        log.info("%s: resuming after epoch %d", job.name, len(history))
-    del checkpoint
 
-    for epoch in range(len(history) + 1, settings.epochs + 1):
-        if history and len(history) - best_epoch(history, select_by) >= settings.patience:
-            log.info("%s: stopping early, with no gain in %d epochs", job.name, settings.patience)
-            break
-        started = time.monotonic()
-        figures = {"train_loss": _train_epoch(job, optimiser, settings, seed, epoch, anneal)}
-        job.trained.eval()
-        with torch.no_grad():
-            figures |= job.validate()
-        _require_finite(figures["val_loss"], job, epoch)
-        history.append(figures | {"seconds": time.monotonic() - started})
-        weights = snapshot(job.trained.state_dict())
-        if best_epoch(history, select_by) == epoch:
-            best = weights
-        save_checkpoint(checkpoints, Checkpoint(history, weights, best, _moments(optimiser)))
-        shown = ", ".join(f"{name} {value:.4f}" for name, value in figures.items())
-        left = time_left(sum(past["seconds"] for past in history), epoch, settings.epochs)
-        log.info("%s, epoch %d of %d: %s; at most %s left", job.name, epoch, settings.epochs, shown, left)
+@dataclass(frozen=True)
+class _Training:
+    job: TrainingJob
+    settings: LoopSettings
+    seed: int
+    select_by: str
+    schedule: Schedule
+
+    def __call__(self, context: StepContext) -> Progress:
+        job, checkpoint = self.job, latest_checkpoint(context.checkpoints)
+        progress = checkpoint.progress
+        if checkpoint.weights:
+            job.trained.load_state_dict(checkpoint.weights)
+            steps = f" and {progress.steps} steps" * bool(progress.steps)
+            log.info("%s: resuming after epoch %d%s", job.name, len(progress.history), steps)
+        step = Step(job, self.settings, checkpoint.optimiser)
+        del checkpoint
+        with Checkpoints(context, job.trained, step.moments) as checkpoints:
+            while not self._is_over(progress.history):
+                progress = self._validated(self._trained(progress, step, checkpoints))
+                if _rank() == 0:
+                    checkpoints.after_epoch(progress, is_last=self._is_over(progress.history))
+                    checkpoints.then(partial(self._report, progress.history, context.on_epoch))
+        if len(progress.history) < self.settings.epochs:
+            log.info("%s: stopping early, with no gain in %d epochs", job.name, self.settings.patience)
+        return progress
+
+    def _is_over(self, history: History) -> bool:
+        since_best = len(history) - best_epoch(history, self.select_by) if history else 0
+        return len(history) >= self.settings.epochs or since_best >= self.settings.patience
+
+    def _trained(self, start: Progress, step: Step, checkpoints: Checkpoints) -> Progress:
+        """The rest of an epoch. Each step has its own seeds, so that it is the same after a restart."""
+        job, settings, rank, epoch = self.job, self.settings, _rank(), len(start.history) + 1
+        started, waited = time.monotonic() - start.seconds, job.loader.waited - start.waited
+        random = np.random.default_rng([self.seed, epoch])
+        batches = job.batches(random, epoch)
+        reading_seeds, dropout_seeds = random.integers(2**63, size=(rank + 1, 2, len(batches)))[rank].tolist()
+        left = range(start.steps, len(batches))
+        shares = (batches[index][rank :: step.processes] or batches[index][:1] for index in left)
+        readings = map(
+            partial(partial, seeded), (job.reading(one, epoch) for one in shares), reading_seeds[left.start :]
+        )
+        decayed = settings.decay ** ((epoch - 1) // settings.decay_every)
+        total = torch.tensor(start.loss, device=step.device)
+
+        def progress(steps: int) -> Progress:
+            loss = self._finite(total.item(), epoch)
+            return replace(
+                start, steps=steps, loss=loss, seconds=time.monotonic() - started, waited=job.loader.waited - waited
+            )
+
+        job.trained.train()
+        torch.manual_seed(dropout_seeds[left.start])  # for a GPU, whose results no seed fixes exactly
+        loaded = track(job.loader(readings, len(left), step.device), f"{job.name}, epoch {epoch}", len(left))
+        for index, batch in enumerate(loaded, left.start):
+            torch.default_generator.manual_seed(dropout_seeds[index])
+            rate = decayed * self.schedule((epoch - 1 + (index + 0.5) / len(batches)) / settings.epochs)
+            total += step(batch, rate, counts=rank < len(batches[index]))
+            if rank == 0 and checkpoints.is_due() and index + 1 < len(batches):
+                checkpoints.save(progress(index + 1))
+            elif (index + 1) % STEPS_BETWEEN_CHECKS == 0:
+                progress(index + 1)
+        return progress(len(batches))
+
+    def _validated(self, trained: Progress) -> Progress:
+        job, started, results = self.job, time.monotonic(), [{}]
+        if _rank() == 0:
+            job.trained.eval()
+            with torch.no_grad():
+                results = [job.validate()]
+        if distributed.is_initialized():
+            distributed.broadcast_object_list(results)
+        self._finite(results[0]["val_loss"], len(trained.history) + 1)
+        times = {
+            "seconds": trained.seconds + time.monotonic() - started,
+            "training_seconds": trained.seconds,
+            "waiting_seconds": trained.waited,
+        }
+        history = [*trained.history, {"train_loss": trained.loss / trained.steps} | results[0] | times]
+        is_best = _rank() == 0 and best_epoch(history, self.select_by) == len(history)
+        return Progress(history, snapshot(job.trained.state_dict()) if is_best else trained.best)
+
+    def _report(self, history: History, on_epoch: Callable[[History], None]) -> None:
+        shown = ", ".join(f"{name} {value:.4f}" for name, value in history[-1].items() if not name.endswith("seconds"))
+        left = time_left(sum(past["seconds"] for past in history), len(history), self.settings.epochs)
+        log.info(
+            "%s, epoch %d of %d: %s; at most %s left", self.job.name, len(history), self.settings.epochs, shown, left
+        )
         on_epoch(history)
 
-    job.trained.load_state_dict(best)
-    job.trained.eval()
-    return history
+    def _finite(self, loss: float, epoch: int) -> float:
+        if not math.isfinite(loss):
+            raise GlveError(
+                f"{self.job.name}: the loss became {loss} in epoch {epoch}, so training stopped. Finished steps and "
+                "earlier checkpoints are kept. Try a lower learning_rate and extractor_learning_rate."
+            )
+        return loss
 
 
-def _train_epoch(
-    job: TrainingJob, optimiser: torch.optim.Adam, settings: LoopSettings, seed: int, epoch: int, anneal: bool
-) -> float:
-    random = np.random.default_rng([seed, epoch])
-    torch.manual_seed(int(random.integers(2**63)))
-    decayed = settings.decay ** ((epoch - 1) // settings.decay_every)
-    job.trained.train()
-    batches = job.batches(random, epoch)
-    device = next(job.trained.parameters()).device
-    total = 0.0
-    for step, batch in enumerate(track(batches, f"{job.name}, epoch {epoch}", len(batches))):
-        done = (epoch - 1 + (step + 0.5) / len(batches)) / settings.epochs
-        for group in optimiser.param_groups:
-            group["lr"] = group["initial_lr"] * decayed * (min(20 * done, 1 - done) if anneal else 1)
-        optimiser.zero_grad()
-        with mixed_precision(device, settings.precision):
-            loss = job.loss(batch)
-        total += _require_finite(loss.item(), job, epoch)
-        loss.backward()
-        nn.utils.clip_grad_value_(job.trained.parameters(), settings.clip)
-        optimiser.step()
-    return total / len(batches)
-
-
-def _require_finite(loss: float, job: TrainingJob, epoch: int) -> float:
-    if not math.isfinite(loss):
-        raise GlveError(
-            f"{job.name}: the loss became {loss} in epoch {epoch}, so training stopped. Finished steps and earlier "
-            "checkpoints are kept. Try a lower learning_rate and extractor_learning_rate."
-        )
-    return loss
-
-
-def _adam(model: nn.Module, settings: LoopSettings) -> torch.optim.Adam:
-    by_rate: dict[float, list[nn.Parameter]] = {}
-    for name, parameter in model.named_parameters():
-        if parameter.requires_grad:
-            rate = settings.extractor_learning_rate if name.startswith("extractor.") else settings.learning_rate
-            by_rate.setdefault(rate, []).append(parameter)
-    groups = [{"params": parameters, "initial_lr": rate} for rate, parameters in by_rate.items()]
-    return torch.optim.Adam(groups, weight_decay=settings.weight_decay, amsgrad=settings.amsgrad, fused=True)
-
-
-def _moments(optimiser: torch.optim.Adam) -> dict[str, Tensor]:
-    state = optimiser.state_dict()["state"]
-    return {f"{index}.{name}": value for index, moments in state.items() for name, value in moments.items()}
-
-
-def _restore(optimiser: torch.optim.Adam, moments: dict[str, Tensor]) -> None:
-    state: dict[int, dict[str, Tensor]] = {}
-    for key, value in moments.items():
-        index, name = key.split(".")
-        state.setdefault(int(index), {})[name] = value
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+def _rank() -> int:
+    return distributed.get_rank() if distributed.is_initialized() else 0

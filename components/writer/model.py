@@ -102,4 +102,4 @@ class ReportModel:
         """Run the reader on the writer's input, which includes the cells of the global CNN that the two share."""
         assert self.reader
         by_view, present = features.unflatten(1, (len(VIEWS), -1)), mask.unflatten(1, (len(VIEWS), -1))[:, :, 0]
-        return self.reader(self.writer.extractor.global_part(by_view), present)
+        return self.reader(self.writer.extractor.global_part(by_view).float(), present)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from glve_cedt.components.data.batches import in_batches
 from glve_cedt.components.data.records import Study, reports_by_patient
 from glve_cedt.components.reader.trained import TrainedReader
 from glve_cedt.components.reader.validation import ValidationLogits
@@ -19,11 +18,12 @@ from glve_cedt.components.text.protocols import words
 from glve_cedt.components.text.sentences import Sentence, sentences
 from glve_cedt.components.text.tokeniser import detokenise, tokenise
 from glve_cedt.components.writer.editor import Editor
-from glve_cedt.components.writer.features import DECODING_BATCH, Features
+from glve_cedt.components.writer.features import FOR_TRAINING, Features
 from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.components.writer.phrase_bank import PhraseBank, common_phrases, count_phrases
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import Artifact, StepContext
+from glve_cedt.infra.storage.workspace import Workspace
 from glve_cedt.models.reader import across_views
 from glve_cedt.models.sampling import sample
 
@@ -39,7 +39,6 @@ def collect_phrases(
     """Returns the phrase bank in the form that a model stores."""
     model = ReportModel.load(trained.folder).to(choose_device(context.device))
     training = [study for study in studies if study.split == "train"]
-    features = Features.of(model, training, context.workspace, cached=True)
     limit, min_patients = model.settings.text.max_tokens, max(MIN_PATIENTS, model.settings.text.min_count)
     patients = reports_by_patient(training)
     holders = _patients_by_sentence(patients)
@@ -49,7 +48,7 @@ def collect_phrases(
     )
     in_words = [[words(report)[:limit] for report in own] for own in patients]
     repeated = _repeated_for_few(in_words, min_patients)
-    sampled = _sampled_reports(model, features, training, reader, seed)
+    sampled = _sampled_reports(model, training, reader, seed, context.workspace)
     lengths = [min(limit, len(words(study.report))) for study in studies if study.split == "val"]
     validation = ValidationLogits.load(reader.output.folder)
     expected_findings = across_views(validation.logits, validation.present).sigmoid().sum(dim=1).numpy()
@@ -66,19 +65,19 @@ def collect_phrases(
 
 
 def _sampled_reports(
-    model: ReportModel, features: Features, training: Sequence[Study], reader: TrainedReader, seed: int
+    model: ReportModel, training: Sequence[Study], reader: TrainedReader, seed: int, workspace: Workspace
 ) -> list[str]:
     """Each from one study's images and another's findings, so that it describes no patient."""
     torch.manual_seed(seed)
     shown = [training[index] for index in torch.randperm(len(training))[:SAMPLED_REPORTS]]
-    features.prepare(shown)
+    features = Features(model, shown, workspace, FOR_TRAINING)
     labels, limit = reader.training_labels(), model.settings.text.max_tokens
     prompts = torch.tensor([labels[study.id] for study in shown], device=features.device).roll(1, dims=0)
-    return [
-        model.vocabulary.decode(tokens)
-        for batch, prompt in zip(in_batches(shown, DECODING_BATCH), prompts.split(DECODING_BATCH), strict=True)
-        for tokens in sample(model.writer.transformer, *features(batch), prompt, max_tokens=limit)
-    ]
+    sampled: list[list[int]] = []
+    for cells, mask in features.of(shown, "Sampling reports"):
+        prompt = prompts[len(sampled) :][: len(cells)]
+        sampled += sample(model.writer.transformer, cells, mask, prompt, max_tokens=limit)
+    return [model.vocabulary.decode(tokens) for tokens in sampled]
 
 
 def _patients_by_sentence(patients: Sequence[Sequence[str]]) -> Counter[Sentence]:

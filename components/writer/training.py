@@ -3,30 +3,35 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from glve_cedt.components.data.batches import in_batches
+from glve_cedt.components.data.loader import Batch, Reading
+from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study, reports_by_patient
 from glve_cedt.components.reader.extractor import load_weights
 from glve_cedt.components.reader.trained import TrainedReader
 from glve_cedt.components.text.bleu import corpus_bleu
 from glve_cedt.components.text.protocols import ScoringProtocol
 from glve_cedt.components.text.tokeniser import Vocabulary
-from glve_cedt.components.training.loop import best_epoch, fit
+from glve_cedt.components.training.augmentation import cropped
+from glve_cedt.components.training.loop import Schedule, best_epoch, fit
 from glve_cedt.components.writer.drafting import draft_batch
-from glve_cedt.components.writer.features import Features
+from glve_cedt.components.writer.features import FOR_TRAINING, Features
 from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.infra.config.settings import ModelSettings, TrainSettings
 from glve_cedt.infra.devices import choose_device
+from glve_cedt.infra.progress import track
 from glve_cedt.infra.steps.context import Artifact, History, StepContext
 from glve_cedt.models.tokens import PAD
 
 BATCHES_SORTED_TOGETHER = 8  # sorting by length saves padding; sorting only a few batches keeps them random
 STUDIES_TO_STANDARDISE_BY = 600
+LENGTH_STEP_ON_CUDA = 8  # tokens: each length of a batch has its own CUDA graph
 
 
 @dataclass(frozen=True)
@@ -61,12 +66,12 @@ def train(
     if model.reader and reader:
         model.reader.load_state_dict(reader.state_dict())
     model.to(choose_device(context.device))
-    features = Features.of(model, studies, context.workspace, cached=settings.freeze_extractor, flip=settings.flip)
+    learning = [study for study in studies if study.split != "test"]
+    features = Features(model, learning, context.workspace, FOR_TRAINING if settings.freeze_extractor else None)
     job = WriterJob(f"Seed {seed}", model, features, studies, settings, reader.training_labels() if reader else None)
-    features.prepare([*job.training, *job.validation])
     if settings.standardise_features:
         job.standardise_features()
-    history = fit(job, settings, seed, settings.select_by, context.checkpoints, context.on_epoch, anneal=bool(reader))
+    history = fit(job, settings, seed, settings.select_by, Schedule(settings.warm_up, anneal=bool(reader)), context)
     model.save(context.output)
     level_weights = model.writer.transformer.level_weights()
     return TrainingResult(history, best_epoch(history, settings.select_by), job.shuffled_loss(), level_weights)
@@ -85,7 +90,8 @@ class WriterJob:
         self.name = name
         self.model = model
         self.trained: nn.Module = model.writer.transformer if settings.freeze_extractor else model.writer
-        self.features = features
+        self.features, self.loader = features, features.loader
+        self.crop = partial(cropped, size=model.settings.extractor.image_size, flip=settings.flip)
         self.prompts = prompts
         self.batch_size = settings.batch_size
         self.training = [study for study in studies if study.split == "train"]
@@ -100,7 +106,7 @@ class WriterJob:
     def standardise_features(self) -> None:
         """Chest images give nearly equal features. Unless these are standardised, the decoder ignores them."""
         sample = self.training[:: math.ceil(len(self.training) / STUDIES_TO_STANDARDISE_BY)]
-        batches = map(self.features, in_batches(sample, self.batch_size))
+        batches = self.features.of(sample, "Standardising features")
         self.model.writer.transformer.standardise.fit(features[mask] for features, mask in batches)
 
     def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[Study]]:
@@ -112,16 +118,23 @@ class WriterJob:
         ]
         return [batches[index] for index in random.permutation(len(batches))]
 
-    def loss(self, batch: Sequence[Study]) -> Tensor:
-        prompt = (
-            torch.tensor([self.prompts[study.id] for study in batch], device=self.features.device)
-            if self.prompts
-            else None
-        )
-        return self._word_losses(batch, *self.features(batch, augment=True), prompt).mean()
+    def reading(self, studies: Sequence[Study], epoch: int) -> Reading:
+        prompts = [self.prompts[study.id] for study in studies] if self.prompts else None
+        return self._with_reports(self.features.reading(studies, self.crop), studies, prompts)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Without a prompt, as in validation, a model with a reader is prompted by what that finds."""
+        features, mask = self.features(batch)
+        tokens, prompt = batch["tokens"], batch.get("prompt")
+        if self.model.reader and prompt is None:
+            _, prompt = self.model.read(features, mask)
+        logits, targets = self.model.writer.transformer(features, mask, tokens[:, :-1], prompt), tokens[:, 1:].flatten()
+        return F.cross_entropy(logits.flatten(0, 1).float(), targets, ignore_index=PAD, reduction="sum"), (
+            targets != PAD
+        ).sum()
 
     def validate(self) -> dict[str, float]:
-        batches = self.features.for_decoding(self.validation)
+        batches = self.features.of(self.validation, "Writing the validation reports")
         drafts = [draft for batch in batches for draft in draft_batch(self.model, *batch)]
         bleu = corpus_bleu(
             [self.protocol.prediction(draft.text) for draft in drafts],
@@ -136,16 +149,20 @@ class WriterJob:
 
     @torch.no_grad()
     def mean_loss(self, studies: Sequence[Study], images_of: Sequence[Study]) -> float:
-        pairs = zip(in_batches(studies, self.batch_size), in_batches(images_of, self.batch_size), strict=True)
-        return torch.cat([self._word_losses(batch, *self.features(shown)) for batch, shown in pairs]).mean().item()
+        pairs = list(zip(in_batches(studies, self.batch_size), in_batches(images_of, self.batch_size), strict=True))
+        readings = (self._with_reports(self.features.reading(shown), batch) for batch, shown in pairs)
+        loaded = track(self.loader(readings, len(pairs), self.features.device), "Validating", len(pairs))
+        total, words = torch.stack([torch.stack(self.loss(batch)) for batch in loaded]).sum(dim=0).tolist()
+        return total / words
 
-    def _word_losses(
-        self, batch: Sequence[Study], features: Tensor, mask: Tensor, prompt: Tensor | None = None
-    ) -> Tensor:
-        """Without a `prompt`, as in validation, a model with a reader is prompted by what that finds."""
-        if self.model.reader and prompt is None:
-            _, prompt = self.model.read(features, mask)
-        rows = [torch.tensor(self.tokens[study.id]) for study in batch]
-        tokens = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=PAD).to(features.device)
-        logits, targets = self.model.writer.transformer(features, mask, tokens[:, :-1], prompt), tokens[:, 1:]
-        return F.cross_entropy(logits[targets != PAD], targets[targets != PAD], reduction="none")
+    def _with_reports(
+        self, images: Reading, studies: Sequence[Study], prompts: list[list[float]] | None = None
+    ) -> Reading:
+        step = LENGTH_STEP_ON_CUDA if self.features.device.type == "cuda" else 1
+        return partial(_read_reports, images, [self.tokens[study.id] for study in studies], step, prompts)
+
+
+def _read_reports(images: Reading, reports: list[list[int]], step: int, prompts: list[list[float]] | None) -> Batch:
+    length = 1 + step * math.ceil((max(map(len, reports)) - 1) / step)
+    tokens = torch.tensor([[*report, *[PAD] * (length - len(report))] for report in reports])
+    return images() | {"tokens": tokens} | ({"prompt": torch.tensor(prompts)} if prompts else {})

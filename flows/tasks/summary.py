@@ -136,4 +136,4 @@ def _pretraining(extractor: Extractor) -> records.Pretraining | None:
 
 
 def _curves(history: History) -> dict[str, Sequence[float]]:
-    return {name: [epoch[name] for epoch in history] for name in history[0] if name != "seconds"}
+    return {name: [epoch[name] for epoch in history] for name in history[0] if not name.endswith("seconds")}

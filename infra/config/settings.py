@@ -180,6 +180,10 @@ class TrainSettings(LoopSettings):
     """Centre and scale each channel of the image features, by the training studies as they are at the start."""
     select_by: Literal["bleu_4", "loss"] = "bleu_4"
     """The validation figure that picks the best epoch and the best seed: `bleu_4` or `loss`."""
+    warm_up: Fraction = 0.0
+    """The share of all steps over which the rates rise from 0. With a reader it is at least 0.05."""
+    devices: Annotated[int, Field(gt=0, le=64)] = 1
+    """The GPUs, or CPU processes, that share each batch of pretraining, fine-tuning and training."""
 
 
 class EvaluateSettings(Section):

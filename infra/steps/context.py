@@ -7,7 +7,7 @@ from pathlib import Path
 from glve_cedt.infra.storage.workspace import Workspace
 
 History = list[dict[str, float]]  # each finished epoch's figures
-OnEpoch = Callable[[History], None]  # called once each epoch's checkpoint is on disk
+OnEpoch = Callable[[History], None]  # called after each epoch and its checkpoint, beside training
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class StepContext:
     output: Path
     checkpoints: Path
     on_epoch: OnEpoch
+    on_checkpoint: Callable[[], None] | None = None  # picklable
+    devices: int = 1  # that one training is spread over
 
 
 @dataclass(frozen=True)

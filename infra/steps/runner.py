@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar, get_type_hints
 from pydantic import TypeAdapter
 
 from glve_cedt.infra.errors import GlveError
-from glve_cedt.infra.steps.context import Artifact, History, OnEpoch, StepContext
+from glve_cedt.infra.steps.context import Artifact, OnEpoch, StepContext
 from glve_cedt.infra.steps.folder import StepFolder
 from glve_cedt.infra.steps.identity import Identity
 from glve_cedt.infra.storage import s3
@@ -39,12 +39,17 @@ class Step(Generic[Result]):
 
 class Steps:
     def __init__(
-        self, workspace: Workspace, storage_uri: str | None, fresh: Collection[str] = (), device: str = "auto"
+        self,
+        workspace: Workspace,
+        storage_uri: str | None,
+        fresh: Collection[str] = (),
+        device: str = "auto",
+        devices: int = 1,
     ) -> None:
         self.workspace = workspace
         self.storage_uri = storage_uri and storage_uri.rstrip("/")
         self.fresh = fresh
-        self.device = device
+        self.device, self.devices = device, devices
         self.delegated: Collection[str] = ()  # the kinds that Dask workers finish first, with the same `fresh`
         self._refreshed: set[str] = set()
 
@@ -112,16 +117,12 @@ class Steps:
             s3.delete(f"{folder.remote}/")
 
     def _compute(self, call: partial[Result], folder: StepFolder, on_epoch: OnEpoch | None) -> Result:
-        def after_epoch(history: History) -> None:
-            folder.share_checkpoints()
-            if on_epoch:
-                on_epoch(history)
-
         for leftover in list(folder.path.rglob(f".*{PARTIAL}")):
             remove(leftover)
         if "context" not in inspect.signature(call).parameters:
             return call()
-        return call(context=StepContext(self.workspace, self.device, folder.output, folder.checkpoints, after_epoch))
+        places = (self.workspace, self.device, folder.output, folder.checkpoints)
+        return call(context=StepContext(*places, on_epoch or (lambda _: None), folder.share_checkpoints, self.devices))
 
     def _explain_rerun(self, kind: str, identity: Identity) -> None:
         earlier = [path.name.split("-")[1:] for path in self.workspace.steps.glob(f"{kind}-*")]

@@ -5,14 +5,21 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import safetensors.torch
+import torch
 from torch import Tensor
 
-from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.errors import GlveError, InputError
 
 
 def snapshot(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Copy the tensors to the CPU, so that what a GPU trained loads anywhere."""
-    return {name: value.detach().to("cpu", copy=True).contiguous() for name, value in tensors.items()}
+    copies = {
+        name: value.detach().contiguous().to("cpu", copy=True, non_blocking=value.is_cuda)  # to pinned memory
+        for name, value in tensors.items()
+    }
+    for device in {value.device for value in tensors.values() if value.is_cuda}:
+        torch.cuda.synchronize(device)
+    return copies
 
 
 def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
@@ -20,7 +27,18 @@ def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    path.write_bytes(safetensors.torch.save(snapshot(tensors)))
+    write_snapshot(path, snapshot(tensors))
+
+
+def write_snapshot(path: Path, tensors: dict[str, Tensor]) -> None:
+    """With no further copy, and without holding up other threads."""
+    path.touch()
+    usual_mode = path.stat().st_mode  # safetensors would let only the owner read it
+    try:
+        safetensors.torch.save_file(tensors, path)
+    except safetensors.SafetensorError as error:
+        raise GlveError(f"Can't write {path}: {error}. Check the disk's free space.") from error
+    path.chmod(usual_mode)
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

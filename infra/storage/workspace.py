@@ -42,6 +42,10 @@ class Workspace:
         return self.root / "cache"
 
     @property
+    def features(self) -> Path:
+        return self.cache / "features"
+
+    @property
     def demo(self) -> Path:
         return self.root / "demo"
 

@@ -3,7 +3,6 @@
 import io
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, PLANAR_CONFIGURATION
@@ -75,6 +74,8 @@ def _deep_channels(image: Image.Image, data: bytes) -> np.ndarray | None:
     """[rows, columns, channels] of a file with several channels of over 8 bits, of which Pillow keeps only 8."""
     if len(image.getbands()) == 1:
         return None
+    import imagecodecs  # few files need it
+
     if image.format == "PNG" and data[24] > 8:  # the header's bit depth
         return imagecodecs.png_decode(data)
     if image.format == "JPEG2000":

@@ -13,6 +13,7 @@ from glve_cedt.components.data.records import ImageRef
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.steps.provenance import code_version
 from glve_cedt.infra.storage.files import atomic
+from glve_cedt.infra.storage.space import require_space
 from glve_cedt.infra.storage.workspace import Workspace
 
 
@@ -22,6 +23,11 @@ class Pixels:
 
     folder: Path
     size: int
+
+    @classmethod
+    def of(cls, workspace: Workspace, size: int) -> "Pixels":
+        loader = code_version(load_image.__module__).fingerprint  # another loader may give other pixels
+        return cls(workspace.cache / "pixels" / f"{loader}-{size}", size)
 
     def path(self, sha256: str) -> Path:
         return self.folder / sha256[:2] / sha256
@@ -35,8 +41,7 @@ class Pixels:
 
 
 def cache_pixels(images: Iterable[ImageRef], size: int, workspace: Workspace) -> Pixels:
-    loader = code_version(load_image.__module__).fingerprint  # another loader may give other pixels
-    pixels = Pixels(workspace.cache / "pixels" / f"{loader}-{size}", size)
+    pixels = Pixels.of(workspace, size)
 
     def store(image: ImageRef) -> None:
         data = read_image_bytes(Path(image.uri))
@@ -46,6 +51,7 @@ def cache_pixels(images: Iterable[ImageRef], size: int, workspace: Workspace) ->
             partial.write_bytes(to_square(load_image(data, image.uri), size).tobytes())
 
     missing = {image.sha256: image for image in images if image.sha256 not in pixels}
+    require_space(workspace.cache, {"resized images": len(missing) * size**2})
     for _ in map_in_threads(store, list(missing.values()), "Resizing images"):
         pass
     return pixels

@@ -1,0 +1,106 @@
+"""One training on several devices of a machine: a process for each, of which the first speaks for all.
+
+They are started and watched as `torchrun` does it, but meet through a file and on loopback: its store would listen on
+every interface.
+"""
+
+import logging
+import multiprocessing
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import timedelta
+from logging.handlers import QueueHandler
+from multiprocessing.queues import SimpleQueue
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import distributed
+from torch.multiprocessing.spawn import ProcessException, start_processes
+
+from glve_cedt.infra.devices import check_device_count, choose_device
+from glve_cedt.infra.errors import GlveError, InputError
+from glve_cedt.infra.steps.context import StepContext
+
+PATIENCE = timedelta(hours=6)  # the others wait while the first validates
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
+log = logging.getLogger(__name__)
+
+
+def on_each_device(work: Callable[[StepContext], object], context: StepContext) -> None:
+    """Each process calls its own copy of `work`, whose tensors are on its device. If one ends early, all do."""
+    check_device_count(context.device, context.devices)
+    if multiprocessing.current_process().daemon:
+        raise InputError("For train.devices, start the Dask workers with DASK_DISTRIBUTED__WORKER__DAEMON=False.")
+    messages, threads = multiprocessing.get_context("spawn").SimpleQueue(), torch.get_num_threads() // context.devices
+    context.workspace.running.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=context.workspace.running) as folder:
+        torch.save(work, Path(folder, "work"))
+        theirs = replace(context, on_epoch=messages.put)
+        team = start_processes(_serve, (Path(folder), theirs, messages, threads), context.devices, join=False)
+        log.info("Training on %d devices, in the processes %s.", context.devices, ", ".join(map(str, team.pids())))
+        logging.getLogger(start_processes.__module__).setLevel(logging.ERROR)
+        try:
+            while not team.join(timeout=0.05, grace_period=1):
+                _pass_on(messages, context)
+        except ProcessException as error:
+            _pass_on(messages, context)
+            raise GlveError(
+                f"A training process ended early ({str(error).strip().splitlines()[-1]}). "
+                "The same command goes on from the last checkpoint."
+            ) from error
+        finally:
+            for process in team.processes:
+                process.kill()
+                process.join()
+        _pass_on(messages, context)
+
+
+def _pass_on(messages: "SimpleQueue[Any]", context: StepContext) -> None:
+    while not messages.empty():
+        message = messages.get()
+        if isinstance(message, Exception):
+            raise message
+        if not isinstance(message, logging.LogRecord):
+            context.on_epoch(message)
+        elif (logger := logging.getLogger(message.name)).isEnabledFor(message.levelno):
+            logger.handle(message)
+
+
+class _ToParent(QueueHandler):
+    def enqueue(self, record: logging.LogRecord) -> None:
+        self.queue.put(record)  # type: ignore[attr-defined]
+
+
+def _serve(rank: int, folder: Path, context: StepContext, messages: Any, threads: int) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    os.environ |= {"GLOO_SOCKET_IFNAME": LOOPBACK, "NCCL_SOCKET_IFNAME": LOOPBACK, "TTY_COMPATIBLE": "0"}
+    ours = logging.getLogger("glve_cedt")
+    ours.setLevel(logging.INFO)
+    ours.handlers, ours.propagate = [logging.NullHandler() if rank else _ToParent(messages)], False
+    torch.set_num_threads(max(1, threads))
+    on_cuda = choose_device(context.device).type == "cuda"
+    if on_cuda:
+        torch.cuda.set_device(rank)
+    work = torch.load(folder / "work", {"cuda:0": f"cuda:{rank}"}, weights_only=False)  # our own, in a private folder
+    store = distributed.FileStore(str(folder / "store"), context.devices)
+    backend = "nccl" if on_cuda else "gloo"
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=context.devices, timeout=PATIENCE)
+    try:
+        work(context)
+    except (GlveError, OSError) as error:
+        messages.put(error)
+        raise
+    distributed.destroy_process_group()
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)

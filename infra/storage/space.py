@@ -1,0 +1,25 @@
+"""Refusing work that the disk has no room for, before it starts."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from glve_cedt.infra.errors import GlveError
+
+WAY_OUT = "Free some space, as `glve prune` does, or set GLVE_HOME to a folder on a larger disk."
+
+
+def shortage(folder: Path, needs: Mapping[str, int]) -> str | None:
+    """What to tell the user, if the `needs`, in bytes by their purpose, don't fit on the folder's disk."""
+    free = shutil.disk_usage(next(filter(Path.exists, (folder, *folder.parents)))).free
+    if sum(needs.values()) <= free:
+        return None
+    listed = ", ".join(f"{decimal(size)} for {purpose}" for purpose, size in needs.items() if size)
+    return f"The disk of {folder} has {decimal(free)} free, which is too little: {listed}. {WAY_OUT}"
+
+
+def require_space(folder: Path, needs: Mapping[str, int]) -> None:
+    if message := shortage(folder, needs):
+        raise GlveError(message)
