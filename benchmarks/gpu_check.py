@@ -99,14 +99,14 @@ class Check:
         history = work(StepContext(*places, lambda _: None, devices=self.paper.train.devices))
         whole, later = time.monotonic() - started, history[1:]
         training, waiting = (sum(epoch[f"{part}_seconds"] for epoch in later) for part in ("training", "waiting"))
-        checkpoint = sum(file.stat().st_size for file in max((folder / "checkpoints").iterdir()).iterdir())
+        checkpoint = sum(file.stat().st_size for file in max((folder / "checkpoints").iterdir()).iterdir()) // 10**6
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         on_gpu = f", {torch.cuda.max_memory_reserved() / 1e9:.1f} GB on the GPU" if on_cuda else ""
         print(
             f"The {name}:\n"
             f"  after the first epoch, {self.count * len(later) / training:,.0f} studies a second, "
             f"and {waiting / training:.1%} of the time waiting for data\n"
-            f"  {len(history)} epochs in {whole:.0f} s, with set-up, validation and checkpoints of {checkpoint / 1e9:.2f} GB\n"
+            f"  {len(history)} epochs in {whole:.0f} s, with set-up, validation and checkpoints of {checkpoint:,} MB\n"
             f"  peak memory of this process: {peak / 1e9:.1f} GB{on_gpu}"
         )
         return history

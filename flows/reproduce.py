@@ -14,6 +14,7 @@ from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.flows.runtime.workers import dask_workers
 from glve_cedt.flows.tasks.data import for_training, given_or_demo, ingest_sources, validate
+from glve_cedt.flows.tasks.disk import check_disk
 from glve_cedt.flows.tasks.outcome import Outcome
 from glve_cedt.flows.tasks.pretraining import Extractor, pretrain
 from glve_cedt.flows.tasks.seed_jobs import submit_seeds
@@ -44,6 +45,7 @@ def reproduce(request: Request) -> Reproduction:
     session = for_training(session, data)
     with session.run("reproduce", data) as run:
         validate(session, run, data)
+        check_disk(session, data)
         extractor = pretrain(session, run, data)
         outcomes = train_variants(session, run, data, extractor, plans)
         claims = judge(session, data, outcomes)

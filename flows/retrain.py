@@ -14,6 +14,7 @@ from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.flows.runtime.workers import dask_workers
 from glve_cedt.flows.tasks.changes import last_training, report_changes
 from glve_cedt.flows.tasks.data import for_training, ingest_sources, validate
+from glve_cedt.flows.tasks.disk import check_disk
 from glve_cedt.flows.tasks.pretraining import pretrain_if_wanted, registered_extractor
 from glve_cedt.flows.tasks.reader import train_reader
 from glve_cedt.flows.tasks.release import final_state, gate
@@ -51,6 +52,7 @@ def retrain(request: Request) -> State:
         earlier = last_training(session, data)
         with session.run("retrain", data) as run:
             validate(session, run, data)
+            check_disk(session, data)
             report_changes(session, run, data, earlier)
             extractor = extractor or pretrain_if_wanted(session, run, data)
             reader = train_reader(session, run, data, extractor) if settings.findings.enabled else None

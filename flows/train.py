@@ -13,6 +13,7 @@ from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.flows.runtime.workers import dask_workers
 from glve_cedt.flows.tasks.data import for_training, given_or_demo, ingest_sources, validate
+from glve_cedt.flows.tasks.disk import check_disk
 from glve_cedt.flows.tasks.outcome import Outcome, SeedOutcome
 from glve_cedt.flows.tasks.pretraining import Extractor, pretrain_if_wanted
 from glve_cedt.flows.tasks.reader import train_reader
@@ -35,6 +36,7 @@ def train_glve_cedt(request: Request) -> State[Outcome]:
     session = for_training(session, data)
     with session.run("train", data, settings.variant) as run:
         validate(session, run, data)
+        check_disk(session, data)
         extractor = pretrain_if_wanted(session, run, data)
         reader = train_reader(session, run, data, extractor) if settings.findings.enabled else None
         with dask_workers(session) as workers:

@@ -1,8 +1,11 @@
-"""Progress and time left on stderr: a bar on a terminal, an occasional log line elsewhere."""
+"""Progress and time left on stderr: a bar on a terminal, an occasional log line elsewhere, and never a long silence."""
 
 import logging
+import threading
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
 from datetime import timedelta
 from typing import TypeVar
 
@@ -10,15 +13,18 @@ from rich.console import Console
 from rich.progress import track as track_with_bar
 
 T = TypeVar("T")
-SECONDS_BETWEEN_LINES = 30
+SECONDS_BETWEEN_LINES = 20
+LONGEST_SILENCE = 25  # seconds
 
 console = Console(stderr=True)
 log = logging.getLogger(__name__)
+_under_way: list[object] = []  # activities and bars, the innermost last
 
 
 def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
     if console.is_terminal:
-        yield from track_with_bar(items, description, total=total, console=console, transient=True)
+        with _innermost(object()):
+            yield from track_with_bar(items, description, total=total, console=console, transient=True)
         return
     started = reported = time.monotonic()
     for done, item in enumerate(items, start=1):
@@ -31,3 +37,47 @@ def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
 
 def time_left(elapsed: float, done: int, total: int) -> timedelta:
     return timedelta(seconds=round(elapsed / done * (total - done)))
+
+
+@contextmanager
+def doing(activity: str) -> Iterator[None]:
+    """Whenever the log has long been silent inside the block, it says that the innermost activity goes on."""
+    watcher, handlers = _Watcher(activity), list(logging.getLogger("glve_cedt").handlers)
+    for handler in handlers:  # with a handler of its own, Python would stop printing a plain program's warnings
+        handler.addFilter(watcher)
+    threading.Thread(target=copy_context().run, args=[watcher.watch], daemon=True).start()
+    try:
+        with _innermost(watcher):
+            yield
+    finally:
+        watcher.over.set()
+        for handler in handlers:
+            handler.removeFilter(watcher)
+
+
+@contextmanager
+def _innermost(entry: object) -> Iterator[None]:
+    _under_way.append(entry)
+    try:
+        yield
+    finally:
+        _under_way.remove(entry)
+
+
+class _Watcher:
+    last_line = 0.0  # of the whole process
+
+    def __init__(self, activity: str) -> None:
+        self.activity, self.started, self.over = activity, time.monotonic(), threading.Event()
+        if not _under_way:
+            _Watcher.last_line = self.started
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        _Watcher.last_line = time.monotonic()
+        return True
+
+    def watch(self) -> None:
+        while not self.over.wait(LONGEST_SILENCE / 25):
+            if self in _under_way[-1:] and (now := time.monotonic()) - _Watcher.last_line >= LONGEST_SILENCE:
+                _Watcher.last_line = now
+                log.info("%s: still at work, after %s", self.activity, timedelta(seconds=round(now - self.started)))

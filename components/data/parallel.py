@@ -45,5 +45,15 @@ def map_in_processes(work: Callable[[T], R], items: Sequence[T], description: st
     return track(chain.from_iterable(batches), description, len(items))
 
 
+def meanwhile(work: Callable[[], R], items: int) -> Callable[[], R]:
+    """Returns a function that gives the work's result. Work on many items is started now, in another process."""
+    if items < WORTH_PROCESSES // 2:
+        return work
+    from joblib import Parallel, delayed
+
+    results = Parallel(2, return_as="generator")([delayed(work)()])
+    return lambda: next(iter(list(results)))
+
+
 def _each(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     return [work(item) for item in items]

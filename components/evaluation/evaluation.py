@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
+from glve_cedt.components.data.parallel import meanwhile
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.baselines import constant_study, shuffles
 from glve_cedt.components.evaluation.bootstrap import Difference, Interval
@@ -55,9 +57,10 @@ def evaluate(
     reports = scorer.align(predictions)
     unavailable = dict(scorer.unavailable)
 
+    cleaned = ([text.cleaned for text in side] for side in (reports, scorer.references))
+    own_scores = meanwhile(partial(coco_scores, *cleaned, set(metrics) - set(unavailable)), len(reports))
     draws = scorer.draws([reports], resamples)
     scores = {name: float(values[0]) for name, values in draws.items()}
-    scores |= coco_scores(reports, scorer.references, scores)
     if "diversity" in metrics:
         training = {scorer.text(study.report).cleaned for study in studies if study.split == "train"}
         scores |= diversity([report.cleaned for report in reports], training)
@@ -81,6 +84,7 @@ def evaluate(
         for baseline, theirs in blind.items()
     }
 
+    scores |= own_scores()
     per_finding = {truth: metric.per_finding(reports) for truth, metric in scorer.findings.items()}
     return Evaluation(
         n=len(reports),

@@ -72,8 +72,11 @@ class Scorer:
                 self.metrics.append(metric(self.references))
 
     def _add_clinical_metrics(self, lexicon: Lexicon | None) -> None:
+        terms = TermF1(self.references, lexicon)
+
         @cache
         def findings(text: Text) -> frozenset[str]:
+            terms.terms(text)  # now, while the labeller remembers the report
             return stated(text.raw, lexicon) if text.words else frozenset()
 
         self.findings["clinical"] = FindingF1("clinical", FINDINGS, [*map(findings, self.references)], findings)
@@ -86,7 +89,7 @@ class Scorer:
         for metric in self.findings.values():
             self.metrics.append(metric)
             self.unavailable |= metric.unavailable
-        self.metrics.append(TermF1(self.references, lexicon))
+        self.metrics.append(terms)
 
     def align(self, predictions: Mapping[str, str]) -> list[Text]:
         """The predictions in the order of the references."""

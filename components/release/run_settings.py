@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from glve_cedt.infra.mlflow.tracking import PARENT, Tracker
 
 # These bear on no model's answers, or are shown apart.
-INCIDENTAL = ("seed", "cluster.", "tracking.", "storage.", "gate.", "evaluate.")
+INCIDENTAL = ("seed", "train.devices", "cluster.", "tracking.", "storage.", "gate.", "evaluate.")
 
 
 def run_settings(tracker: Tracker, run_id: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""One study's report from its image files. Every way of using a model comes here, so all give the same report."""
+"""Studies' reports from their image files. Every way of using a model comes here, so all give the same report."""
 
 import logging
 from collections.abc import Sequence
@@ -10,15 +10,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from glve_cedt.components.data.batches import whole
-from glve_cedt.components.data.images.loading import ImageSource, to_square
+from glve_cedt.components.data.batches import inference_batch, whole
+from glve_cedt.components.data.images.loading import ImageSource
+from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import VIEWS
-from glve_cedt.components.serving.study_images import GivenImage, choose_images
+from glve_cedt.components.serving.study_images import GivenImage, PreparedStudy, prepare_study
 from glve_cedt.components.text.labeller.labels import label
 from glve_cedt.components.writer.drafting import draft_batch
 from glve_cedt.components.writer.editor import Editor
 from glve_cedt.components.writer.model import DESCRIPTION_FILE, ReportModel
 from glve_cedt.infra.errors import InputError
+from glve_cedt.models.glve import Extraction
 from glve_cedt.models.views import join_views
 
 CARD_FILE = "MODEL_CARD.md"  # in an exported folder, under the version's name as its title
@@ -68,22 +70,27 @@ class Reporter:
         named = [GivenImage(one, view) for one, view in zip((frontal, lateral), VIEWS, strict=True) if one is not None]
         return self.read_study([*map(GivenImage, images), *named])
 
-    @torch.no_grad()
     def read_study(self, given: Sequence[GivenImage]) -> Prediction:
-        chosen, warnings = choose_images(given)
-        settings, extractor = self.model.settings.extractor, self.model.writer.extractor
-        squares = [to_square(one.image, settings.resize) for one in chosen]
-        extraction = extractor(whole(squares, settings.image_size))
-        present = torch.tensor([[any(one.view == view for one in chosen) for view in VIEWS]])
-        [draft] = draft_batch(self.model, *join_views(extractor.sequence(extraction.grids), present))
-        report = self._editor.edit(*draft) if self._editor else draft.text
-        boxes = extraction.boxes
-        crops = [None] * len(chosen) if boxes is None else list(map(tuple, boxes.double().round(decimals=4).tolist()))
-        seen = [
-            View(one.view, one.position, square, heat.numpy(), crop)
-            for one, square, heat, crop in zip(chosen, squares, extraction.heat, crops, strict=True)
-        ]
-        return Prediction(report, label(report), seen, [*warnings, *self._unvalidated_views(present)])
+        return self.read_batch([self.prepare(given)])[0]
+
+    def prepare(self, given: Sequence[GivenImage]) -> PreparedStudy:
+        return prepare_study(given, self.model.settings.extractor.resize)
+
+    @torch.no_grad()
+    def read_batch(self, studies: Sequence[PreparedStudy]) -> list[Prediction]:
+        size, extractor = self.model.settings.extractor.image_size, self.model.writer.extractor
+        squares = [one.square for study in studies for one in study.images]
+        parts = [extractor(whole(some, size)) for some in in_batches(squares, inference_batch(extractor.mean.device))]
+        present = torch.tensor([[any(one.view == view for one in study.images) for view in VIEWS] for study in studies])
+        cells = torch.cat([extractor.sequence(part.grids) for part in parts])
+        drafts = draft_batch(self.model, *join_views(cells, present))
+        looks = (look for part in parts for look in zip(part.heat.numpy(), _crops(part), strict=True))
+        predictions = []
+        for study, draft, views in zip(studies, drafts, present.split(1), strict=True):
+            report = self._editor.edit(*draft) if self._editor else draft.text
+            seen = [View(*one, *next(looks)) for one in study.images]
+            predictions.append(Prediction(report, label(report), seen, study.warnings + self._unvalidated_views(views)))
+        return predictions
 
     def _unvalidated_views(self, present: torch.Tensor) -> list[str]:
         reader = self.model.reader
@@ -108,6 +115,12 @@ class Reporter:
             ],
             "warnings": prediction.warnings,
         }
+
+
+def _crops(extraction: Extraction) -> list[Any]:
+    if extraction.boxes is None:
+        return [None] * len(extraction.heat)
+    return list(map(tuple, extraction.boxes.double().round(decimals=4).tolist()))
 
 
 def model_folder(folder: Path) -> Path:

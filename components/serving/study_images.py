@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from glve_cedt.components.data.images.grey_levels import contrast
-from glve_cedt.components.data.images.loading import ImageSource, load_radiograph
+from glve_cedt.components.data.images.loading import ImageSource, load_radiograph, to_square
 from glve_cedt.components.data.images.radiograph import Radiograph
 from glve_cedt.components.data.images.view_classifier import lateral_odds, thumbnail
 from glve_cedt.components.data.images.views import Clues, check_image_count, choose_views
@@ -24,11 +24,15 @@ class GivenImage(NamedTuple):
 class ChosenImage(NamedTuple):
     view: str
     position: int  # among the images that were given
-    image: Image.Image
+    square: np.ndarray  # uint8
 
 
-def choose_images(given: Sequence[GivenImage]) -> tuple[list[ChosenImage], list[str]]:
-    """At most one of each view, the frontal first, and the warnings."""
+class PreparedStudy(NamedTuple):
+    images: list[ChosenImage]  # at most one of each view, the frontal first
+    warnings: list[str]
+
+
+def prepare_study(given: Sequence[GivenImage], size: int) -> PreparedStudy:
     check_image_count(len(given))
     loaded = [_load(one.source, ordinal) for one, ordinal in zip(given, ORDINALS, strict=False)]
     clues = [
@@ -36,14 +40,14 @@ def choose_images(given: Sequence[GivenImage]) -> tuple[list[ChosenImage], list[
         for one, radiograph in zip(given, loaded, strict=True)
     ]
     choice = choose_views(clues)
-    chosen = [ChosenImage(view, at, loaded[at].image) for view, at in choice.positions.items()]
+    chosen = [ChosenImage(view, at, to_square(loaded[at].image, size)) for view, at in choice.positions.items()]
     warnings = [*(warning for one in chosen for warning in _image_warnings(loaded[one.position])), *choice.warnings]
     if len(chosen) < len(given):
         verb = "are" if all(one.stated for one in clues) else "look like"
         warnings.append(
             f"Both images {verb} {chosen[0].view} views, so only the {ORDINALS[chosen[0].position]} was read."
         )
-    return chosen, warnings
+    return PreparedStudy(chosen, warnings)
 
 
 def _load(source: ImageSource, ordinal: str) -> Radiograph:

@@ -1,11 +1,11 @@
-"""The studies that `glve predict` is asked about. All are checked before the first report is written."""
+"""The studies that `glve predict` is asked about."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from glve_cedt.components.data.images.loading import load_image
+from glve_cedt.components.data.images.loading import read_image_bytes
 from glve_cedt.components.data.images.views import check_image_count
 from glve_cedt.components.data.parsed import ImageFile
 from glve_cedt.components.data.sources import headers
@@ -29,7 +29,7 @@ def read_study_list(table: Path) -> dict[str, Sequence[ImageFile]]:
             replace(one, path=str(table.parent / Path(one.path.replace("\\", "/")).expanduser())) for one in images
         ]
         try:
-            studies[id] = check_images(_without_strays(files))
+            studies[id] = check_files(_without_strays(files))
         except InputError as error:
             raise InputError(f"{table}, study {id}: {error}") from None
     if not studies:
@@ -37,10 +37,12 @@ def read_study_list(table: Path) -> dict[str, Sequence[ImageFile]]:
     return studies
 
 
-def check_images(files: Sequence[ImageFile]) -> Sequence[ImageFile]:
+def check_files(files: Sequence[ImageFile]) -> Sequence[ImageFile]:
+    """What can be told at once, before a model is loaded."""
     check_image_count(len(files))
     for file in files:
-        load_image(file.path)
+        if not Path(file.path).is_file():
+            read_image_bytes(Path(file.path))  # which says what is wrong
     return files
 
 

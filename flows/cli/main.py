@@ -20,8 +20,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+WAITS_FOR_USERS = ("serve", "up")
 for commands in (training, download, scoring, predicting, releasing, operating):
     app.add_typer(commands.app)
+
+
+@app.callback()
+def never_silent(context: typer.Context) -> None:
+    from glve_cedt.infra.progress import doing
+
+    if context.invoked_subcommand not in WAITS_FOR_USERS:
+        context.with_resource(doing(f"glve {context.invoked_subcommand}"))
 
 
 def main() -> None:

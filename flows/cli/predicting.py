@@ -32,19 +32,20 @@ def predict(
     """Write the report for a study, or for a table of them."""
     from glve_cedt.components.data.parsed import ImageFile
     from glve_cedt.components.release.references import load
+    from glve_cedt.components.serving.many_studies import read_many
     from glve_cedt.components.serving.study_images import GivenImage
-    from glve_cedt.components.serving.study_list import check_images, read_study_list
-    from glve_cedt.infra.progress import track
+    from glve_cedt.components.serving.study_list import check_files, read_study_list
 
     given = [*((path, "") for path in images or ()), (frontal, "frontal"), (lateral, "lateral")]
     one_study = [ImageFile(str(path), view) for path, view in given if path]
     if bool(one_study) == bool(studies):
         raise InputError("Give either one study's images or --studies TABLE.")
-    wanted = read_study_list(studies) if studies else {"": check_images(one_study)}
+    wanted = read_study_list(studies) if studies else {"": check_files(one_study)}
     reporter = load(model)
+    named = {f"{studies}, study {id}": [GivenImage(one.path, one.view) for one in wanted[id]] for id in wanted}
+    predictions = read_many(reporter, named) if studies else map(reporter.read_study, named.values())
     results: list[dict[str, Any]] = []
-    for id, files in track(wanted.items(), "Writing reports", len(wanted)):
-        prediction = reporter.read_study([GivenImage(file.path, file.view) for file in files])
+    for (id, files), prediction in zip(wanted.items(), predictions, strict=True):
         for warning in prediction.warnings:
             log.warning(f"Study {id}: {warning}" if studies else warning)
         result = reporter.document(prediction, [file.path for file in files])

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from glve_cedt.flows.tasks.outcome import Outcome
 
 EXAMPLES = 3
+FOR_TRAINING = ("glve_cedt.flows.train", "glve_cedt.components.data.validation", "mlflow", "torchvision")
 
 app = typer.Typer()
 
@@ -87,7 +88,7 @@ def reproduce(request: Request, as_json: JsonOption = False) -> None:
 
     _require_studies(request)
     request = replace(request, preset=plan_reproduction(request)[PAPER_MODEL].preset)
-    with prefect_running():
+    with prefect_running(*FOR_TRAINING):
         from glve_cedt.flows.reproduce import reproduce as flow
 
         result = flow(**request.arguments_for(flow.fn))
@@ -111,7 +112,7 @@ def _train(request: Request, as_json: bool) -> None:
     from glve_cedt.flows.runtime.plan import plan_training
 
     request = replace(request, preset=plan_training(request).preset)  # bad input is refused before a server starts
-    with prefect_running():
+    with prefect_running(*FOR_TRAINING):
         from glve_cedt.flows.train import train_glve_cedt as flow
 
         outcome = cast("Outcome", flow(**request.arguments_for(flow.fn)))  # Prefect unwraps the state

@@ -11,6 +11,7 @@ from distributed import Nanny, Scheduler, SpecCluster
 from distributed.security import Security
 from prefect_dask import DaskTaskRunner
 
+from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.errors import GlveError, InputError
@@ -67,14 +68,14 @@ def _local(settings: Settings, workspace: Workspace) -> SpecCluster:
 
 
 def gpu_shares(settings: Settings) -> list[dict[str, str]]:
-    """For each local worker, the variables that show it one GPU of its own."""
-    workers = settings.cluster.workers
+    """For each local worker, the variables that show it `train.devices` GPUs of its own."""
+    workers, each = settings.cluster.workers, settings.train.devices
     if choose_device(settings.device).type != "cuda":
         return [{}] * workers
     count = torch.cuda.device_count()
-    if workers > count or ":" in settings.device:
+    if workers * each > count or ":" in settings.device:
         raise InputError(
-            f"Each worker takes one of this machine's {count} GPUs. Lower cluster.workers, and use device=auto."
+            f"Each worker takes {each} of this machine's {count} GPUs. Lower cluster.workers, and use device=auto."
         )
     visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(count)))
-    return [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in visible.split(",")[:workers]]
+    return [{"CUDA_VISIBLE_DEVICES": ",".join(gpus)} for gpus in in_batches(visible.split(","), each)[:workers]]

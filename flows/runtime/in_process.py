@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.mlflow.client import without_password
@@ -13,13 +14,17 @@ from glve_cedt.infra.storage.workspace import Workspace
 RECORDING_SECONDS = 15
 
 
-@contextmanager
-def prefect_client(url: str) -> Iterator[None]:
-    """Point Prefect at `url`. Import Prefect and the flows inside the block, since it reads its settings then."""
+def _point_prefect_at(url: str) -> None:
     configure_prefect(Workspace.current())
     # The command prints its own log and one message for an error. Tracebacks are in Prefect's UI.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ["PREFECT_API_URL"] = url
+
+
+@contextmanager
+def prefect_client(url: str) -> Iterator[None]:
+    """Import Prefect and the flows inside the block, since it reads its settings then."""
+    _point_prefect_at(url)
     from prefect import get_client
     from prefect.exceptions import PrefectHTTPStatusError
 
@@ -40,8 +45,15 @@ def prefect_client(url: str) -> Iterator[None]:
 
 
 @contextmanager
-def prefect_running() -> Iterator[None]:
-    with prefect_api(Workspace.current()) as url, prefect_client(url):
+def prefect_running(*needed: str) -> Iterator[None]:
+    """The seconds that a new server takes to start go to importing the modules that will be `needed`."""
+
+    def prepare(url: str) -> None:
+        _point_prefect_at(url)
+        for module in needed:
+            import_module(module)
+
+    with prefect_api(Workspace.current(), prepare) as url, prefect_client(url):
         try:
             yield
         finally:

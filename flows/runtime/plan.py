@@ -32,6 +32,10 @@ def plan_settings(request: Request) -> Settings:
         request = replace(request, preset="tiny")
     settings = settings_of(request)
     _check_files(settings)
+    if settings.train.devices > 1 and not settings.cluster.scheduler:
+        from glve_cedt.infra.devices import check_device_count
+
+        check_device_count(settings.device, settings.train.devices)
     if settings.cluster.scheduler and not (settings.storage.uri and all(map(os.environ.get, TEAM_SERVERS))):
         raise InputError(
             "A scheduler's workers need servers in common with the flow. "

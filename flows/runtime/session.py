@@ -32,7 +32,9 @@ class Session:
         self.prefix = prefix or (None if settings.variant in RELEASABLE else "ablation")
         self.lexicon = load_lexicon(Path(settings.evaluate.lexicon) if settings.evaluate.lexicon else None)
         self.workspace = Workspace.current()
-        self.steps = Steps(self.workspace, settings.storage.uri, fresh_steps(fresh), settings.device)
+        self.steps = Steps(
+            self.workspace, settings.storage.uri, fresh_steps(fresh), settings.device, settings.train.devices
+        )
         self.tracker = Tracker(self.workspace, settings.storage.uri)
         self.registry = Registry(self.tracker)
         self.tracker.close_abandoned_runs()
@@ -68,7 +70,7 @@ class Session:
     @property
     def recipe(self) -> dict[str, object]:
         """The settings, less those that only say where the work is done."""
-        return self.settings.model_dump(exclude={"cluster"})
+        return self.settings.model_dump(exclude={"cluster": True, "train": {"devices"}})
 
     @property
     def changed_settings(self) -> list[str]:

@@ -17,6 +17,7 @@ from prefect.logging.handlers import APILogHandler
 from prefect.runtime import flow_run
 from prefect.states import Crashed
 
+from glve_cedt.infra.progress import doing
 from glve_cedt.infra.storage.locks import abandoned, under_way
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -51,7 +52,7 @@ def _supervision() -> Iterator[None]:
     log, handler = logging.getLogger("glve_cedt"), FlowLog()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
-    with under_way(workspace, "prefect", str(flow_run.id)) as marker:
+    with under_way(workspace, "prefect", str(flow_run.id)) as marker, doing(f"The flow {flow_run.flow_name}"):
         try:
             yield
         finally:

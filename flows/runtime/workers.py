@@ -10,6 +10,7 @@ from prefect.futures import PrefectFuture
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import close_task_runs
 from glve_cedt.infra.errors import GlveError
+from glve_cedt.infra.progress import doing
 
 if TYPE_CHECKING:
     from prefect_dask import DaskTaskRunner
@@ -45,7 +46,8 @@ def when_done(seed: int, job: PrefectFuture[None]) -> int:
     from distributed.client import FutureCancelledError
 
     try:
-        job.result()
+        with doing(f"The worker of seed {seed}"):
+            job.result()
     except KilledWorker as error:
         raise GlveError(f"Seed {seed}'s workers kept dying, perhaps short of memory. {HOW_TO_RESUME}") from error
     except FutureCancelledError as error:

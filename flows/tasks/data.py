@@ -20,6 +20,7 @@ from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.sources import Sources
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.progress import doing
 from glve_cedt.infra.storage.locks import exclusive
 
 DEMO_STUDIES = 400
@@ -78,7 +79,8 @@ def draw_demo_data(session: Session) -> Sources:
 
 @task(name="ingest", task_run_name="ingest {source.kind}", cache_policy=NO_CACHE)
 def ingest_one(session: Session, source: DataSource) -> Manifest:
-    manifest = ingest_source(source, session.workspace)
+    with doing(f"Reading {source.kind}"):
+        manifest = ingest_source(source, session.workspace)
     log.info("%s: %s", source.kind, counts_note(manifest))
     return manifest
 
@@ -90,7 +92,8 @@ def validate(session: Session, run: Run, data: Data) -> None:
     for name, manifest in zip(dataset_names(data.manifests), data.manifests, strict=True):
         # A set that only adds to others may lack a split.
         stands_alone = manifest in (data.with_reports, data.chestxray14) or len(data.manifests) == 1
-        result = validation.validate(manifest, session.workspace, required_splits(manifest) if stands_alone else ())
+        with doing(f"Validating {name}"):
+            result = validation.validate(manifest, session.workspace, required_splits(manifest) if stands_alone else ())
         uri, name = _shared(session, manifest), name.replace("#", "-")
         run.log_dataset(name, manifest.fingerprint, uri)
         run.log_json(f"manifest-{name}.json", asdict(manifest) | {"path": uri})

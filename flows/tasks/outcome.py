@@ -69,7 +69,7 @@ class Outcome:
             "synthetic": self.synthetic,
             "published_split": self.published_split,
             "best_seed": self.best.seed,
-            "seeds": [seed.to_json() for seed in self.seeds],
+            "seeds": [seed.to_json() | {"outlier": seed.seed in self.summary.outliers} for seed in self.seeds],
             "test": {},
             **{split: summary.to_json() for split, summary in self.summaries.items()},
             "baselines": self.summary.baselines,

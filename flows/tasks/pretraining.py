@@ -49,13 +49,15 @@ def pretrain(session: Session, parent: Run, data: Data) -> Extractor:
             pretraining.pretrain, data.labelled(*LEARNING_SPLITS, kind="chestxray14"), architecture, settings
         )
         step = session.steps.run(
-            "pretrain", call, environment=starting_weights_id(architecture), on_epoch=run.log_curves
+            "pretrain", "Pretraining GLVE", call, environment=starting_weights_id(architecture), on_epoch=run.log_curves
         )
         run.log_curves(step.result)
         run.log_metrics({"best_epoch": best_epoch(step.result, "loss")})
         for split in session.splits:
             images = data.labelled(split, kind="chestxray14")
-            scores = session.steps.run("score", partial(score_extractor, step.output, images))
+            scores = session.steps.run(
+                "score", f"Scoring GLVE on the {split} split", partial(score_extractor, step.output, images)
+            )
             run.log_metrics({f"{split}_{name}": value for name, value in scores.result.metrics().items()})
         tags = {"fingerprint": data.chestxray14.fingerprint, "recipe": _recipe(session), "code": session.code_tag}
         version = session.registry.register(

@@ -40,7 +40,9 @@ def train_reader(session: Session, parent: Run, data: Data, extractor: Extractor
             settings.finetune,
         )
         starting_weights = None if extractor else starting_weights_id(settings.extractor)
-        step = session.steps.run("finetune", call, environment=starting_weights, on_epoch=run.log_curves)
+        step = session.steps.run(
+            "finetune", "Training the reader", call, environment=starting_weights, on_epoch=run.log_curves
+        )
         reader = calibrate(step.output, settings.findings)
 
         run.log_curves(step.result)

@@ -66,6 +66,7 @@ def register(
         tags |= score_tags(split, evaluation.metrics)
         tags |= {f"{split}_run": run.id, "verdict": f"On the {split} split: {evaluation.verdict}"}
     run.tag(model_version=version)
+    log.info("The model of seed %d is registered as %s.", seed, version)
     run.describe(f"{tags['verdict']}\n\nIts model is {version}.")
     return annotate(session.registry, version, tags)
 

@@ -22,9 +22,10 @@ from glve_cedt.infra.steps.runner import Step
 @task(task_run_name="generate {split}", cache_policy=NO_CACHE)
 def generate(session: Session, run: Run, data: Data, model: Model, split: str) -> dict[str, str]:
     drafting = partial(generation.generate, model.stored, data.studies(split), model.cache_features)
-    step: Step[Any] = session.steps.run("generate", drafting)
+    step: Step[Any] = session.steps.run("generate", f"Writing the {split} split's reports", drafting)
     if step.result.need_editing:
-        step = session.steps.run("generate", partial(edit, model.stored, step.result.by_study))
+        editing = partial(edit, model.stored, step.result.by_study)
+        step = session.steps.run("generate", f"Editing the {split} split's reports", editing)
     reports = step.output.folder / REPORTS_FILE
     run.tag(**{f"{split}_reports": f"{step.output_uri}/{REPORTS_FILE}"})
     if session.may_log_patient_data:
@@ -37,7 +38,7 @@ def score(session: Session, run: Run, data: Data, reports: dict[str, str], split
     method = session.settings.evaluate.model_dump(include={"protocol", "metrics", "resamples"})
     call = partial(evaluate, reports, data.studies(), split, lexicon=session.lexicon, **method)
     has_java = bool(shutil.which("java"))  # so that METEOR appears once Java is installed
-    evaluation = session.steps.run("score", call, environment=has_java).result
+    evaluation = session.steps.run("score", f"Scoring the {split} split's reports", call, environment=has_java).result
     run.log_json(f"evaluation-{split}.json", evaluation.to_json())
     metrics = evaluation.metrics | baseline_metrics(evaluation.baselines)
     run.log_metrics({f"{split}_{name}": value for name, value in metrics.items()})

@@ -38,8 +38,13 @@ log = logging.getLogger(__name__)
 def summarise(session: Session, run: Run, data: Data, extractor: Extractor | None, seeds: list[SeedOutcome]) -> Outcome:
     settings, shown = session.settings, session.splits[-1]
     best = max(seeds, key=lambda seed: validation_rank(seed.training.best, settings.train.select_by))
+    losses = {seed.seed: seed.training.best["val_loss"] for seed in seeds}
+    for seed in seeds:
+        if warning := summary.outliers(losses).get(seed.seed):
+            log.warning(warning)
+        seed.run.tag(outlier=bool(warning))
     summaries = {
-        split: summary.summarise({seed.seed: seed.evaluations[split] for seed in seeds}, best.seed)
+        split: summary.summarise({seed.seed: seed.evaluations[split] for seed in seeds}, best.seed, losses)
         for split in session.splits
     }
     for split, scores in summaries.items():

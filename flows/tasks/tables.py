@@ -37,6 +37,8 @@ def tabulate(
         notes.append("It ran on synthetic phantoms, so its scores don't compare with the published ones.")
     elif not data.reports.published_split:
         notes.append("Its split is not the published one, so its scores don't compare with the published ones.")
+    if failed := [f"{variant}, seed {seed}" for variant, one in outcomes.items() for seed in one.summary.outliers]:
+        notes.append(f"The means include seeds that seem not to have trained: {'; '.join(failed)}.")
     folder = session.workspace.reports / run.id / "tables"
     tables = write_tables({variant: outcome.summary for variant, outcome in outcomes.items()}, folder, " ".join(notes))
     with atomic(folder / CLAIMS) as partial:

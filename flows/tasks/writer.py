@@ -33,25 +33,26 @@ def train_writer(
     settings, studies = session.settings, data.studies(*LEARNING_SPLITS)
     final = settings.model if reader else settings.model.model_copy(update={"findings": FindingSettings()})
     names = {"variant": settings.variant, "preset": settings.preset, "seed": seed}
-    run.log_params(flatten({**names, **final.model_dump(), "train": settings.train.model_dump()}))
+    run.log_params(flatten({**names, **final.model_dump(), "train": settings.train.model_dump(exclude={"devices"})}))
 
     in_training = settings_in_training(settings, has_reader=bool(reader))
     default_reader = reader.at_default_thresholds() if reader else None
     pretrained = extractor.weights if extractor else None
-    call = partial(
-        train, studies, pretrained, default_reader, in_training, settings.train, seed=seed, synthetic=data.synthetic
-    )
+    recipe = settings.train.model_copy(update={"devices": 1})  # a run may go on with another number of them
+    call = partial(train, studies, pretrained, default_reader, in_training, recipe, seed=seed, synthetic=data.synthetic)
     starting_weights = None if extractor or reader else starting_weights_id(settings.extractor)
-    trained = session.steps.run("train", call, environment=starting_weights, on_epoch=run.log_curves)
+    activity = f"Training the writer of {settings.variant}, seed {seed}"
+    trained = session.steps.run("train", activity, call, environment=starting_weights, on_epoch=run.log_curves)
     run.tag(reused=run.tags.get("reused", trained.reused))  # keep what a Dask worker has recorded
     _log_training(run, trained.result)
 
     stored, phrase_bank = trained.output, None
     if default_reader and final.findings.consensus:
         collection = partial(collect_phrases, stored, default_reader, studies, seed)
-        phrase_bank = session.steps.run("assemble", collection).result
+        phrase_bank = session.steps.run("assemble", "Collecting the editor's phrases", collection).result
     if reader or final != in_training:
-        stored = session.steps.run("assemble", partial(assemble, stored, reader, phrase_bank, final)).output
+        assembly = partial(assemble, stored, reader, phrase_bank, final)
+        stored = session.steps.run("assemble", "Putting the model together", assembly).output
     return Model(stored, cache_features=settings.train.freeze_extractor), trained.result
 
 

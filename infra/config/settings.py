@@ -283,6 +283,12 @@ class Settings(ModelSettings):
             raise ValueError("findings.enabled needs the global branch, and train.freeze_extractor")
         return self
 
+    @model_validator(mode="after")
+    def _each_device_gets_a_share(self) -> Self:
+        if self.train.devices > min(one.batch_size for one in (self.pretrain, self.finetune, self.train)):
+            raise ValueError("train.devices share each batch, so no batch_size can be below their number")
+        return self
+
     @property
     def model(self) -> ModelSettings:
         return ModelSettings(**{name: getattr(self, name) for name in ModelSettings.model_fields})

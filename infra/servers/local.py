@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 import urllib.request
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,12 +59,12 @@ def configure_prefect(workspace: Workspace) -> None:
 
 
 @contextmanager
-def prefect_api(workspace: Workspace) -> Iterator[str]:
+def prefect_api(workspace: Workspace, meanwhile: Callable[[str], object] | None = None) -> Iterator[str]:
     """The team's server, or that of a running `glve up`, or else one that lasts as long as the block."""
     if url := os.environ.get("PREFECT_API_URL") or _announcement(workspace, "prefect"):
         yield url
     else:
-        with prefect_server(workspace, 0, ui=False) as server:
+        with prefect_server(workspace, 0, ui=False, meanwhile=meanwhile) as server:
             yield f"{server.url}/api"
 
 
@@ -91,7 +91,10 @@ def _announcement(workspace: Workspace, server: str) -> str | None:
 
 
 @contextmanager
-def prefect_server(workspace: Workspace, port: int, ui: bool) -> Iterator[Service]:
+def prefect_server(
+    workspace: Workspace, port: int, ui: bool, meanwhile: Callable[[str], object] | None = None
+) -> Iterator[Service]:
+    """`meanwhile` is called with the API's address while the server starts."""
     port = free_port(port, "--prefect-port")
     url = f"http://{HOST}:{port}"
     variables = {
@@ -117,6 +120,8 @@ def prefect_server(workspace: Workspace, port: int, ui: bool) -> Iterator[Servic
                 for file in workspace.prefect.glob("prefect.db*"):
                     file.unlink()
             server = stack.enter_context(_start("Prefect server", command, workspace, variables, url))
+            if meanwhile:
+                meanwhile(f"{url}/api")
             server.wait_for("/api/health")
             unfinished.unlink(missing_ok=True)
         yield server

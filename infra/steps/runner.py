@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeVar, get_type_hints
 from pydantic import TypeAdapter
 
 from glve_cedt.infra.errors import GlveError
+from glve_cedt.infra.progress import doing
 from glve_cedt.infra.steps.context import Artifact, OnEpoch, StepContext
 from glve_cedt.infra.steps.folder import StepFolder
 from glve_cedt.infra.steps.identity import Identity
@@ -51,25 +52,37 @@ class Steps:
         self.fresh = fresh
         self.device, self.devices = device, devices
         self.delegated: Collection[str] = ()  # the kinds that Dask workers finish first, with the same `fresh`
-        self._refreshed: set[str] = set()
+        self._met: set[str] = set()  # the steps that this run has asked for
+        self._told_of_upgrade = False
 
     def run(
-        self, kind: str, call: partial[Result], *, environment: Any = None, on_epoch: OnEpoch | None = None
+        self,
+        kind: str,
+        activity: str,
+        call: partial[Result],
+        *,
+        environment: Any = None,
+        on_epoch: OnEpoch | None = None,
     ) -> Step[Result]:
-        """Make the call, unless it was made before. A function with the parameter `context` gets a StepContext."""
+        """Make the call, unless it was made before. The log calls it `activity`, such as "Training the reader".
+
+        A function with the parameter `context` gets a StepContext.
+        """
         identity = Identity.of(call, environment)
         name = f"{kind}-{identity.inputs}-{identity.code}"
         folder = self._folder(name)
         result_type = TypeAdapter(get_type_hints(call.func)["return"])
-        with exclusive(self.workspace, name):
-            if kind in self.fresh and name not in self._refreshed:
-                self._refreshed.add(name)
+        is_new = name not in self._met
+        self._met.add(name)
+        with doing(activity), exclusive(self.workspace, name):
+            if kind in self.fresh and is_new:
                 self._discard(kind, folder)
             if not (reused := folder.load()) and folder.remote:
                 folder.fetch()
                 reused = folder.load()
             if not reused:
                 self._explain_rerun(kind, identity)
+                log.info("%s", activity)
                 was_published = folder.is_published()  # then it is damaged
                 folder.finish(result_type.dump_python(self._compute(call, folder, on_epoch), mode="json"))
                 if was_published or not folder.is_published():
@@ -78,8 +91,8 @@ class Steps:
                     folder.fetch()
                     folder.load()
             else:
-                if kind not in self.delegated:
-                    log.info("Reusing the finished step %s.", name)
+                if is_new and kind not in self.delegated:
+                    log.info("%s: done in an earlier run", activity)
                 if not folder.is_published():
                     folder.publish()
         output = Artifact(folder.output, folder.output_digest)
@@ -129,9 +142,9 @@ class Steps:
         other_code = any(hashes[0] == identity.inputs and hashes[1:] != [identity.code] for hashes in earlier)
         # Commit c7c9bb8 named a step by a single hash, from which its inputs can't be told.
         just_upgraded = bool(earlier) and all(len(hashes) == 1 for hashes in earlier)
-        if other_code or just_upgraded:
+        if (other_code or just_upgraded) and not self._told_of_upgrade:
+            self._told_of_upgrade = True
             log.info(
-                "The %s step is computed again: glve-cedt, or a library that the step uses, has changed since it last "
-                "ran here. Registered models are not affected.",
-                kind,
+                "Some steps are computed again: glve-cedt, or a library that they use, has changed since they last "
+                "ran here. Registered models are not affected."
             )

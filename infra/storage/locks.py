@@ -19,7 +19,7 @@ def exclusive(workspace: Workspace, name: str) -> Iterator[None]:
     try:
         lock.acquire(timeout=5)
     except Timeout:
-        log.info("Waiting for another process, which is at work on %s.", name)
+        log.info("Waiting for another process of this workspace, which holds the %s lock.", name.partition("-")[0])
         lock.acquire()
     try:
         yield

@@ -2,6 +2,8 @@
 
 import io
 import json
+import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -18,7 +20,8 @@ from glve_cedt.components.data.datasets.phantoms import (
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.data.sources.listing import SYNTHETIC_MARKER
 from glve_cedt.infra.progress import track
-from glve_cedt.infra.storage.files import atomic
+from glve_cedt.infra.steps.provenance import code_version
+from glve_cedt.infra.storage.files import atomic, digest
 
 SIZE = 128
 PREVALENCE = 0.35
@@ -30,8 +33,10 @@ NIH = {"cardiomegaly": "Cardiomegaly", "pleural_effusion": "Effusion", "lung_les
 def write_demo_data(folder: Path, studies: int, labelled: int, seed: int) -> tuple[Path, Path]:
     """Write both data sets. Item i depends on (seed, i) alone, so a larger count only adds items."""
     iu, nih = folder / "iu-xray", folder / "chestxray14"
-    _write_files(iu, _open_i_files(studies, seed))
-    _write_files(nih, _nih_files(labelled, seed))
+    for place, draw, count in ((iu, _open_i_files, studies), (nih, _nih_files, labelled)):
+        recipe = digest(count, seed, code_version(__name__).fingerprint)
+        if not _is_drawn(place, recipe):
+            _write_files(place, draw(count, seed), recipe)
     return iu, nih
 
 
@@ -85,13 +90,26 @@ def _png(image: Image.Image) -> bytes:
     return buffer.getvalue()
 
 
-def _write_files(folder: Path, files: dict[str, bytes]) -> None:
+def _is_drawn(folder: Path, recipe: str) -> bool:
+    try:
+        note = json.loads((folder / SYNTHETIC_MARKER).read_text())
+        return note.get("drawn") == _checksum(recipe, ((folder / name).read_bytes() for name in note["files"]))
+    except FileNotFoundError:
+        return False
+
+
+def _checksum(recipe: str, contents: Iterable[bytes]) -> str:
+    return digest(recipe, [zlib.crc32(content) for content in contents])
+
+
+def _write_files(folder: Path, files: dict[str, bytes], recipe: str) -> None:
     """Write only what differs, so that a second run's images count as unchanged. The marker lists our files."""
     marker = folder / SYNTHETIC_MARKER
     earlier = json.loads(marker.read_text())["files"] if marker.exists() else []
     for name in set(earlier) - set(files):
         (folder / name).unlink(missing_ok=True)
-    note = {"note": "Drawn by glve demo. These are not patients.", "files": sorted(files)}
+    drawn = _checksum(recipe, (files[name] for name in sorted(files)))
+    note = {"note": "Drawn by glve demo. These are not patients.", "files": sorted(files), "drawn": drawn}
     for name, content in {SYNTHETIC_MARKER: json.dumps(note).encode(), **files}.items():
         path = folder / name
         if not path.exists() or path.read_bytes() != content:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from glve_cedt.components.evaluation.metrics.overlap import Text
-from glve_cedt.components.evaluation.metrics.terms import term_f1
+from glve_cedt.components.evaluation.metrics.terms import Terms
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 
 NO_FINDING = "no_finding"
@@ -82,12 +83,12 @@ def _f1(support: np.ndarray, predicted: np.ndarray, matched: np.ndarray) -> np.n
 class TermF1:
     def __init__(self, references: Sequence[Text], lexicon: Lexicon | None) -> None:
         self.references = references
-        self.lexicon = lexicon
+        self.terms = cache(lambda text: Terms(text.raw, lexicon))
 
     def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
         pairs = zip(predictions, self.references, strict=True)
         return np.array(
-            [[term_f1(text.raw, reference.raw, self.lexicon) if text.words else 0] for text, reference in pairs]
+            [[self.terms(text).f1(self.terms(reference)) if text.words else 0] for text, reference in pairs]
         )
 
     def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:

@@ -7,7 +7,8 @@ thousand resamples, for which it is too slow; they use the classes here, which t
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import chain
 
 import numpy as np
 from pycocoevalcap.cider.cider import Cider as CocoCider
@@ -29,25 +30,26 @@ class Text:
         self.words = cleaned.split()
 
     @cached_property
-    def counts(self) -> list[Counter[Gram]]:
-        return [Counter(zip(*(self.words[start:] for start in range(order)), strict=False)) for order in ORDERS]
-
-    @cached_property
     def occurrences(self) -> list[set[Occurrence]]:
         return [set(occurrences(self.words, order)) for order in ORDERS]
+
+    @cached_property
+    def repeats(self) -> dict[Gram, int]:
+        """How often it has each n-gram that it has more than once."""
+        return {gram: earlier + 1 for gram, earlier in sorted(one for own in self.occurrences for one in own if one[1])}
 
     @cached_property
     def subsequences(self) -> SubsequenceIndex:
         return SubsequenceIndex([self.words])
 
 
-def coco_scores(predictions: Sequence[Text], references: Sequence[Text], metrics: Collection[str]) -> dict[str, float]:
-    predicted, expected = [text.cleaned for text in predictions], [text.cleaned for text in references]
+def coco_scores(predicted: Sequence[str], expected: Sequence[str], metrics: Collection[str]) -> dict[str, float]:
+    """Of cleaned text. `metrics` may name `bleu`, `rouge` and `cider`."""
     keyed = [{index: [text] for index, text in enumerate(texts)} for texts in (expected, predicted)]
     scores: dict[str, float] = {}
-    if "bleu_4" in metrics:
+    if "bleu" in metrics:
         scores.update(zip(BLEU_NAMES, corpus_bleu(predicted, expected), strict=True))
-    if "rouge_l" in metrics:
+    if "rouge" in metrics:
         scores["rouge_l"] = float(CocoRouge().compute_score(*keyed)[0])
     if "cider" in metrics:
         scores["cider"] = float(CocoCider().compute_score(*keyed)[0])
@@ -104,9 +106,12 @@ class Cider:
 
     def __init__(self, references: Sequence[Text]) -> None:
         self.references = references
-        frequency = Counter(gram for text in references for counts in text.counts for gram in counts)
-        self.rarity = {gram: math.log(len(references) / count) for gram, count in frequency.items()}
-        self.vectors: dict[Text, list[tuple[dict[Gram, float], float]]] = {}
+        frequency = Counter(chain.from_iterable(order for text in references for order in text.occurrences))
+        self.unseen = math.log(len(references)) ** 2
+        self.weights = {  # the squared rarity of each n-gram
+            gram: math.log(len(references) / count) ** 2 for (gram, earlier), count in frequency.items() if not earlier
+        }
+        self.norms = cache(self._norms)
 
     def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
         return np.array([[self._similarity(*pair)] for pair in zip(predictions, self.references, strict=True)])
@@ -115,21 +120,19 @@ class Cider:
         return {"cider": totals[:, 0] / len(self.references)}
 
     def _similarity(self, prediction: Text, reference: Text) -> float:
+        """An n-gram that the two have m and n times adds min(m, n) × n × its weight: n for each shared occurrence."""
         total = 0.0
-        for (ours, our_norm), (theirs, their_norm) in zip(
-            self._tf_idf(prediction), self._tf_idf(reference), strict=True
+        for ours, theirs, our_norm, their_norm in zip(
+            prediction.occurrences, reference.occurrences, self.norms(prediction), self.norms(reference), strict=True
         ):
-            shared = math.fsum(min(ours[gram], theirs[gram]) * theirs[gram] for gram in ours.keys() & theirs.keys())
-            total += shared / (our_norm * their_norm) if shared else 0
+            if shared := math.fsum([self.weights[gram] * reference.repeats.get(gram, 1) for gram, _ in ours & theirs]):
+                total += shared / (our_norm * their_norm)
         bigram_gap = len(prediction.occurrences[1]) - len(reference.occurrences[1])
         return 10 * total / len(ORDERS) * math.exp(-(bigram_gap**2) / (2 * CIDER_SIGMA**2))
 
-    def _tf_idf(self, text: Text) -> list[tuple[dict[Gram, float], float]]:
-        """For each order, the weight of each n-gram and the norm of those weights."""
-        if text not in self.vectors:
-            unseen = math.log(len(self.references))
-            weights = [
-                {gram: n * self.rarity.get(gram, unseen) for gram, n in counts.items()} for counts in text.counts
-            ]
-            self.vectors[text] = [(vector, math.hypot(*vector.values())) for vector in weights]
-        return self.vectors[text]
+    def _norms(self, text: Text) -> list[float]:
+        """Of each order's TF-IDF vector. A count's square is the sum of as many odd numbers."""
+        return [
+            math.sqrt(math.fsum([(2 * earlier + 1) * self.weights.get(gram, self.unseen) for gram, earlier in order]))
+            for order in text.occurrences
+        ]

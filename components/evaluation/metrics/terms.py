@@ -10,14 +10,20 @@ DETAIL_WEIGHT = 2  # a size or a side
 DISEASE_WEIGHT = 4
 
 
-def term_f1(prediction: str, reference: str, lexicon: Lexicon | None = None) -> float:
-    """The weighted F1 of the two reports' facts. Two reports without any score 1 only if their words are the same."""
-    lexicon = lexicon or load_lexicon()
-    predicted, expected = _weighted_facts(prediction, lexicon), _weighted_facts(reference, lexicon)
-    if not predicted and not expected:
-        return float(_words(prediction) == _words(reference) != [])
-    shared = sum(weight for fact, weight in predicted.items() if fact in expected)
-    return 2 * shared / (sum(predicted.values()) + sum(expected.values()))
+class Terms:
+    """A report's facts with their weights, worked out once however often it is compared."""
+
+    def __init__(self, text: str, lexicon: Lexicon | None = None) -> None:
+        self.text = text
+        self.weights = _weighted_facts(text, lexicon or load_lexicon())
+        self.total = sum(self.weights.values())
+
+    def f1(self, other: "Terms") -> float:
+        """Two reports without any facts score 1 only if their words are the same."""
+        if not self.weights and not other.weights:
+            return float(_words(self.text) == _words(other.text) != [])
+        shared = sum(weight for fact, weight in self.weights.items() if fact in other.weights)
+        return 2 * shared / (self.total + other.total)
 
 
 def _weighted_facts(text: str, lexicon: Lexicon) -> dict[tuple[str, str], int]:

@@ -24,7 +24,7 @@ class Fact(NamedTuple):
     details: frozenset[str]  # sizes and sides
 
 
-@lru_cache(maxsize=8_192)  # an evaluation asks about each reference once for every system and shuffle
+@lru_cache(maxsize=8_192)  # several scores ask about each report
 def facts(text: str, lexicon: Lexicon) -> tuple[Fact, ...]:
     """The report's facts, in the order of the text."""
     return tuple(

@@ -2,7 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glve_cedt.components.evaluation.metrics.terms import term_f1
+from glve_cedt.components.evaluation.metrics.terms import Terms
+
+
+def term_f1(prediction, reference):
+    return Terms(prediction).f1(Terms(reference))
+
 
 SENTENCES = ["The heart is enlarged.", "The lungs are clear.", "No pneumothorax.", "Small left effusion."]
 reports = st.lists(st.sampled_from(SENTENCES) | st.text(max_size=20)).map(" ".join)

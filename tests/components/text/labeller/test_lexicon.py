@@ -3,7 +3,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glve_cedt.components.evaluation.metrics.terms import term_f1
+from glve_cedt.components.evaluation.metrics.terms import Terms
 from glve_cedt.components.text.labeller.labels import FINDINGS, label, stated
 from glve_cedt.components.text.labeller.lexicon import SECTIONS, load_lexicon
 from glve_cedt.infra.errors import InputError
@@ -48,7 +48,7 @@ def test_a_file_adds_cues_spellings_and_other_findings(extend):
         "pleural_effusion": "absent",
         "no_finding": "present",
     }
-    assert term_f1("TB.", "Old TBC.", lexicon) == 1
+    assert Terms("TB.", lexicon).f1(Terms("Old TBC.", lexicon)) == 1
 
 
 def test_a_listed_phrase_takes_the_meaning_that_the_file_gives_it(extend):

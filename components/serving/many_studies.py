@@ -1,0 +1,29 @@
+"""Reports for many studies: their files are decoded side by side, and the networks take them in batches."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from glve_cedt.components.data.parallel import in_batches, map_in_threads
+from glve_cedt.components.serving.reporter import Prediction, Reporter
+from glve_cedt.components.serving.study_images import GivenImage, PreparedStudy
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.progress import track
+
+BATCH = 32
+KEPT_BYTES = 2**30  # of decoded images. The studies beyond them are decoded a second time.
+
+
+def read_many(reporter: Reporter, studies: Mapping[str, Sequence[GivenImage]]) -> Iterator[Prediction]:
+    """By the name that an error calls it. All are checked first, so that a bad file doesn't end hours of work."""
+
+    def prepare(name: str) -> PreparedStudy:
+        try:
+            return reporter.prepare(studies[name])
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+
+    names, kept, room = list(studies), {}, KEPT_BYTES
+    for name, study in zip(names, map_in_threads(prepare, names, "Reading images"), strict=True):
+        if (room := room - sum(image.square.nbytes for image in study.images)) >= 0:
+            kept[name] = study
+    batches = ([kept.pop(name, None) or prepare(name) for name in batch] for batch in in_batches(names, BATCH))
+    return track((one for batch in batches for one in reporter.read_batch(batch)), "Writing reports", len(names))
