@@ -17,8 +17,8 @@ from glve_cedt.flows.runtime.request import Request, takes_request
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.flows.tasks.data import ingest_sources, validate
+from glve_cedt.flows.tasks.page import gallery_studies, origin, publish_page
 from glve_cedt.flows.tasks.scoring import generate, score
-from glve_cedt.flows.tasks.summary import gallery, origin, publish_page
 from glve_cedt.flows.tasks.writer import Model
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
@@ -60,9 +60,9 @@ def evaluate(model: str | int = "champion", on: str | None = None, *, request: R
             best_seed=seed,
             seeds={seed: SeedResult(evaluation)},
             summary=summarise({seed: evaluation}, seed),
-            gallery=gallery(session, data, fetched, reports),
         )
         run.tag(model_version=version, verdict=evaluation.verdict)
         run.describe(f"{version} on the {on} split: {evaluation.verdict}")
-        log.info("%s The page is %s", evaluation.verdict, publish_page(session, run, page))
+        page_file = publish_page(session, run, page, fetched, gallery_studies(session, data, reports), reports)
+        log.info("%s The page is %s", evaluation.verdict, page_file)
     return evaluation

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from glve_cedt.flows.tasks.outcome import Outcome
 
 EXAMPLES = 3
-FOR_TRAINING = ("glve_cedt.flows.train", "glve_cedt.components.data.validation", "mlflow", "torchvision")
+FOR_TRAINING = ("glve_cedt.flows.train", "glve_cedt.components.data.validation", "mlflow")
 
 app = typer.Typer()
 

@@ -1,10 +1,7 @@
 """A run's summary over its seeds, its candidate, and its report page."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from datetime import UTC, datetime
-from pathlib import Path
+from collections.abc import Sequence
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -13,23 +10,16 @@ from glve_cedt.components.evaluation import summary
 from glve_cedt.components.reader.pretraining_scores import COVERED_SHARE
 from glve_cedt.components.release.card import as_plain_text
 from glve_cedt.components.reporting.page import records
-from glve_cedt.components.reporting.page.gallery import choose_gallery
-from glve_cedt.components.reporting.page.render import render_page
-from glve_cedt.components.serving.reporter import Reporter
 from glve_cedt.components.training.loop import validation_rank
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.outcome import Example, Outcome, SeedOutcome
+from glve_cedt.flows.tasks.page import gallery_studies, origin, publish_page
 from glve_cedt.flows.tasks.pretraining import Extractor
 from glve_cedt.flows.tasks.scoring import baseline_metrics
-from glve_cedt.flows.tasks.writer import Model
-from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.servers.local import runs_link
 from glve_cedt.infra.steps.context import History
-from glve_cedt.infra.storage.files import atomic
-
-PAGE = "report.html"
 
 log = logging.getLogger(__name__)
 
@@ -72,10 +62,10 @@ def summarise(session: Session, run: Run, data: Data, extractor: Extractor | Non
         best_seed=best.seed,
         seeds={seed.seed: _seed_result(seed, shown) for seed in seeds},
         summary=summaries[shown],
-        gallery=gallery(session, data, best.model, best.reports[shown]),
         pretraining=_pretraining(extractor) if extractor else None,
     )
-    page_file = publish_page(session, run, page)
+    chosen = gallery_studies(session, data, best.reports[shown])
+    page_file = publish_page(session, run, page, best.model, chosen, best.reports[shown])
     session.registry.set_alias(best.version.name, "candidate", best.version.number)
     log.info("%s, from seed %d, is the candidate.", best.version, best.seed)
     return Outcome(
@@ -88,33 +78,8 @@ def summarise(session: Session, run: Run, data: Data, extractor: Extractor | Non
         summaries=summaries,
         pretraining=extractor.scores.metrics() if extractor and extractor.scores else {},
         page=page_file,
-        examples=[Example(item.id, item.reference, item.generated) for item in page.gallery],
+        examples=[Example(study.id, study.report, best.reports[shown][study.id]) for study in chosen],
     )
-
-
-def origin(run: Run, version: Version) -> records.Origin:
-    return records.Origin(str(version), run.id, datetime.now(UTC).date())
-
-
-def gallery(session: Session, data: Data, model: Model, reports: Mapping[str, str]) -> list[records.GalleryItem]:
-    studies = {study.id: study for study in data.studies() if study.id in reports}
-    reporter = Reporter(model.stored.folder)
-    items = []
-    for id in choose_gallery(reports, list(studies.values()), session.settings.evaluate.gallery, session.lexicon):
-        prediction = reporter.read(**{image.view: image.uri for image in studies[id].images})
-        views = [records.GalleryView(seen.view, seen.image, seen.heat_map, seen.crop) for seen in prediction.views]
-        items.append(records.GalleryItem(id, views, studies[id].report, reports[id]))
-    return items
-
-
-def publish_page(session: Session, run: Run, page: records.RunPage) -> Path:
-    """The workspace gets the whole page. MLflow gets it without the gallery, unless patient data may go there."""
-    path = session.workspace.reports / run.id / PAGE
-    html = render_page(page, session.lexicon)
-    with atomic(path) as partial:
-        partial.write_text(html, encoding="utf-8")
-    run.log_text(PAGE, html if session.may_log_patient_data else render_page(replace(page, gallery=())))
-    return path
 
 
 def _seed_result(seed: SeedOutcome, split: str) -> records.SeedResult:

@@ -64,6 +64,7 @@ def prefect_api(workspace: Workspace, meanwhile: Callable[[str], object] | None 
     if url := os.environ.get("PREFECT_API_URL") or _announcement(workspace, "prefect"):
         yield url
     else:
+        log.info("Starting the workspace's Prefect server")
         with prefect_server(workspace, 0, ui=False, meanwhile=meanwhile) as server:
             yield f"{server.url}/api"
 

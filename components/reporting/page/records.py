@@ -65,7 +65,7 @@ class Pretraining:
 class Origin:
     version: str
     run_id: str
-    written: date
+    written: date = field(repr=False)  # a page whose repr is as before is not written again
 
 
 @dataclass(frozen=True)

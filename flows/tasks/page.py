@@ -1,0 +1,59 @@
+"""Writing a run's report page to the workspace and to MLflow."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.reporting.page import records
+from glve_cedt.components.reporting.page.gallery import choose_gallery
+from glve_cedt.components.serving.reporter import Reporter
+from glve_cedt.flows.runtime.data import Data
+from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.writer import Model
+from glve_cedt.infra.mlflow.registry import Version
+from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.storage.files import atomic, digest
+
+PAGE = "report.html"
+
+
+def origin(run: Run, version: Version) -> records.Origin:
+    return records.Origin(str(version), run.id, datetime.now(UTC).date())
+
+
+def gallery_studies(session: Session, data: Data, reports: Mapping[str, str]) -> list[Study]:
+    studies = {study.id: study for study in data.studies() if study.id in reports}
+    chosen = choose_gallery(reports, list(studies.values()), session.settings.evaluate.gallery, session.lexicon)
+    return [studies[id] for id in chosen]
+
+
+def publish_page(
+    session: Session,
+    run: Run,
+    page: records.RunPage,
+    model: Model,
+    studies: Sequence[Study],
+    reports: Mapping[str, str],
+) -> Path:
+    """The workspace's page gets a gallery of the `studies`. MLflow's has it only if patient data may go there."""
+    path = session.workspace.reports / run.id / PAGE
+    shown = digest(repr(page), model.stored.fingerprint)
+    if run.tags.get("page") == shown and path.exists():
+        return path
+    from glve_cedt.components.reporting.page.render import render_page  # Matplotlib is slow to import
+
+    reporter = Reporter(model.stored.folder)
+    gallery = [records.GalleryItem(one.id, _views(reporter, one), one.report, reports[one.id]) for one in studies]
+    html = render_page(replace(page, gallery=gallery), session.lexicon)
+    with atomic(path) as partial:
+        partial.write_text(html, encoding="utf-8")
+    run.log_text(PAGE, html if session.may_log_patient_data else render_page(page))
+    run.tag(page=shown)
+    return path
+
+
+def _views(reporter: Reporter, study: Study) -> list[records.GalleryView]:
+    prediction = reporter.read(**{image.view: image.uri for image in study.images})
+    return [records.GalleryView(seen.view, seen.image, seen.heat_map, seen.crop) for seen in prediction.views]
