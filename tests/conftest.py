@@ -105,8 +105,9 @@ def glve_here(monkeypatch, capfd):
 def context_in():
     """What the step runner gives a step's function, with everything in one folder."""
 
-    def context(folder, on_epoch=lambda history: None):
-        return StepContext(Workspace(folder / "workspace"), "cpu", folder / "output", folder / "checkpoints", on_epoch)
+    def context(folder, on_epoch=lambda history: None, **others):
+        places = (Workspace(folder / "workspace"), "cpu", folder / "output", folder / "checkpoints")
+        return StepContext(*places, on_epoch, **others)
 
     return context
 

@@ -1,11 +1,13 @@
 import itertools
 
 import torch
+from baseline.counting import Waits
 from baseline.plain_search import plain_search
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from glve_cedt.models.beam_search import beam_search
+from glve_cedt.models.sampling import sample
 from glve_cedt.models.tokens import END, START, UNKNOWN
 
 
@@ -48,3 +50,13 @@ def test_special_tokens_and_empty_reports_never_come_out(cedt, studies):
     model.logits.bias.data[: UNKNOWN + 1] = 50
     for report in beam_search(model, *studies(2), beams=3, max_tokens=5, length_penalty=0):
         assert report and min(report) > UNKNOWN
+
+
+def test_the_host_waits_once_in_four_tokens_and_for_the_result(cedt, studies):
+    model, (features, mask) = cedt(), studies(4)
+    model.logits.bias.data[END] = -100
+    with Waits() as searching:
+        beam_search(model, features, mask, beams=3, max_tokens=20, length_penalty=0)
+    with Waits() as sampling:
+        sample(model, features, mask, None, max_tokens=20)
+    assert searching.count == sampling.count == 20 // 4 + 1

@@ -1,7 +1,11 @@
+import threading
+
 import pytest
 import torch
 
-from glve_cedt.components.training.loop import best_epoch, fit
+from glve_cedt.components.data.loader import Loader
+from glve_cedt.components.training import checkpoints
+from glve_cedt.components.training.loop import Schedule, best_epoch, fit
 from glve_cedt.infra.config.settings import LoopSettings
 
 
@@ -14,47 +18,90 @@ class Scripted:
         self.trained = torch.nn.Linear(1, 1, bias=False)
         self.trained.weight.data.zero_()
         self.losses = iter(losses)
+        self.loader = Loader()
 
     def batches(self, random, epoch):
-        return [None]
+        return [[None]]
+
+    def reading(self, examples, epoch):
+        return lambda: {"count": torch.tensor(1)}
 
     def loss(self, batch):
-        return self.trained.weight.sum()
+        return self.trained.weight.sum(), batch["count"]
 
     def validate(self):
         return {"val_loss": next(self.losses)}
 
 
-def run(job, folder, on_epoch=lambda history: None, **settings):
-    return fit(job, LoopSettings(learning_rate=1, weight_decay=0, **settings), 0, "loss", folder, on_epoch)
+@pytest.fixture
+def run(context_in, tmp_path):
+    def run(job, schedule=None, on_checkpoint=None, **settings):
+        context = context_in(tmp_path, on_checkpoint=on_checkpoint)
+        return fit(
+            job, LoopSettings(learning_rate=1, weight_decay=0, **settings), 0, "loss", schedule or Schedule(), context
+        )
+
+    return run
 
 
-def test_training_stops_early_and_keeps_the_best_epoch(tmp_path):
+def test_training_stops_early_and_keeps_the_best_epoch(run):
     job = Scripted([5, 3, 4, 3, 1])
-    assert len(run(job, tmp_path, patience=2)) == 4
+    assert len(run(job, patience=2)) == 4
     assert job.trained.weight.item() == pytest.approx(-2)
 
 
-def test_patience_and_the_best_weights_survive_a_restart(tmp_path):
+def test_patience_and_the_best_weights_survive_a_restart(run):
     with pytest.raises(StopIteration):
-        run(Scripted([5, 3, 4]), tmp_path, patience=2)
+        run(Scripted([5, 3, 4]), patience=2)
     job = Scripted([4, 1])
-    assert len(run(job, tmp_path, patience=2)) == 4
+    assert len(run(job, patience=2)) == 4
     assert job.trained.weight.item() == pytest.approx(-2)
 
 
-def test_an_annealed_rate_falls_towards_0(tmp_path):
+def test_an_annealed_rate_falls_towards_0(run):
     job = Scripted([4, 3, 2, 1])
-    fit(job, LoopSettings(epochs=4, learning_rate=1, weight_decay=0), 0, "loss", tmp_path, print, anneal=True)
+    run(job, Schedule(anneal=True), epochs=4)
     assert job.trained.weight.item() == pytest.approx(-(7 + 5 + 3 + 1) / 8)
 
 
-def test_the_learning_rate_falls_in_steps(tmp_path):
+def test_the_learning_rate_falls_in_steps(run):
     job = Scripted([5, 4, 3, 2, 1])
-    run(job, tmp_path, epochs=5, decay_every=2, decay=0.1)
+    run(job, epochs=5, decay_every=2, decay=0.1)
     assert job.trained.weight.item() == pytest.approx(-2.21)
 
 
 def test_the_loss_settles_a_tie_in_bleu():
     history = [{"val_bleu_4": bleu, "val_loss": loss} for bleu, loss in [(0.1, 1), (0.2, 3), (0.2, 2)]]
     assert (best_epoch(history, "bleu_4"), best_epoch(history, "loss")) == (3, 1)
+
+
+def test_a_warm_up_raises_the_rate_from_0(run):
+    job = Scripted([4, 3, 2, 1])
+    run(job, Schedule(warm_up=0.5), epochs=4)
+    assert job.trained.weight.item() == pytest.approx(-(0.25 + 0.75 + 1 + 1))
+
+
+def test_training_goes_on_while_a_checkpoint_is_uploaded(run):
+    second_epoch, seen = threading.Event(), []
+
+    def losses():
+        yield 2
+        second_epoch.set()
+        yield 1
+
+    run(Scripted(losses()), on_checkpoint=lambda: seen.append(second_epoch.wait(60)), epochs=2)
+    assert seen == [True, True]
+
+
+def test_a_failed_upload_stops_training(run):
+    def fail():
+        raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        run(Scripted([3, 2, 1]), on_checkpoint=fail, epochs=3)
+
+
+def test_a_large_checkpoint_is_not_written_after_every_short_epoch(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "LARGE", 1)
+    run(Scripted([3, 2, 1]), epochs=3)
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["epoch-00003"]

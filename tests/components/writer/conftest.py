@@ -6,10 +6,10 @@ from glve_cedt.infra.config.loading import load_settings
 
 @pytest.fixture
 def train_in(phantom_studies, context_in, tmp_path):
-    def run(name, *overrides, seed=0, on_epoch=lambda history: None):
+    def run(name, *overrides, seed=0, **context):
         noisy = ["train.epochs=3", "train.decay_every=2", "transformer.dropout=0.1", "text.max_tokens=8"]
         settings = load_settings("tiny", "glve-unpretrained", overrides=[*noisy, *overrides])
-        context = context_in(tmp_path / name, on_epoch)
+        context = context_in(tmp_path / name, **context)
         given = (phantom_studies, None, None, settings.model, settings.train)
         training = train(*given, seed=seed, synthetic=True, context=context)
         return training, (context.output / "weights.safetensors").read_bytes()

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from glve_cedt.components.data import loader
+from glve_cedt.components.training import checkpoints
 from glve_cedt.components.writer.features import Features
 from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.infra.errors import GlveError, InputError
@@ -38,6 +40,37 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(train_in, frozen
     assert weights == train_in("unbroken", *setting)[1]
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+def test_so_does_one_that_is_resumed_within_an_epoch_and_read_by_workers(train_in, frozen, tmp_path, monkeypatch):
+    setting = f"train.freeze_extractor={frozen}", "train.batch_size=8", "train.flip=true", "train.epochs=2"
+    unbroken, weights = train_in("unbroken", *setting)
+    monkeypatch.setattr(checkpoints, "MOST_SECONDS_APART", 0)
+    monkeypatch.setattr(loader, "WORTH_WORKERS", 1)
+    stop = tmp_path / "broken/checkpoints/epoch-00001-00000002"
+
+    def stop_in_the_second_epoch():
+        if stop.exists():
+            raise Stopped
+
+    with pytest.raises(Stopped):
+        train_in("broken", *setting, on_checkpoint=stop_in_the_second_epoch)
+    assert max(stop.parent.iterdir()) == stop
+    resumed, same = train_in("broken", *setting)
+    assert same == weights
+    assert resumed.history[-1]["train_loss"] == unbroken.history[-1]["train_loss"]
+
+
+def test_a_checkpoint_of_format_1_is_resumed(train_in, tmp_path):
+    with pytest.raises(Stopped):
+        train_in("old", on_epoch=stop_after(1))
+    path = tmp_path / "old/checkpoints/epoch-00001/state.json"
+    state = json.loads(path.read_text())
+    history = [{name: state["history"][0][name] for name in ("train_loss", "val_loss", "val_bleu_4", "seconds")}]
+    path.write_text(json.dumps({"format_version": 1, "history": history, "sha256": state["sha256"]}))
+    training, weights = train_in("old")
+    assert training.history[:1] == history and weights == train_in("unbroken")[1]
+
+
 def test_a_cut_off_checkpoint_costs_one_epoch(train_in, tmp_path):
     _, unbroken = train_in("run")
     assert [path.name for path in sorted((tmp_path / "run/checkpoints").iterdir())] == ["epoch-00002", "epoch-00003"]
@@ -51,7 +84,7 @@ def test_a_cut_off_checkpoint_costs_one_epoch(train_in, tmp_path):
 def test_a_checkpoint_of_a_later_release_is_refused_and_kept(train_in, tmp_path):
     train_in("run", "train.epochs=1")
     state = tmp_path / "run/checkpoints/epoch-00001/state.json"
-    state.write_text(json.dumps({"format_version": 2}))
+    state.write_text(json.dumps({"format_version": 3}))
     with pytest.raises(InputError, match="later release"):
         train_in("run", "train.epochs=1")
     assert state.exists()
@@ -66,7 +99,7 @@ def test_a_saved_model_standardises_by_the_views_that_its_training_studies_have(
     train_in("run", "train.freeze_extractor=true", "train.standardise_features=true", "train.epochs=1")
     model = ReportModel.load(tmp_path / "run/output")
     training = [study for study in phantom_studies if study.split == "train"]
-    features, mask = Features.of(model, training, Workspace(tmp_path / "run/workspace"), cached=False)(training)
+    [(features, mask)] = Features(model, training, Workspace(tmp_path / "run/workspace"), None).of(training, "")
     assert not mask.all()
     cells = model.writer.transformer.standardise(features)[mask]
     assert cells.mean(dim=0).abs().max() < 1e-3

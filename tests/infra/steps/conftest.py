@@ -19,6 +19,6 @@ def run(workspace, monkeypatch):
     monkeypatch.setattr(work, "__module__", "glve_cedt.components.training.loop")
 
     def run(*inputs, fresh=(), environment=None):
-        return Steps(workspace, None, fresh).run("train", partial(work, *inputs), environment=environment)
+        return Steps(workspace, None, fresh).run("train", "Training", partial(work, *inputs), environment=environment)
 
     return run

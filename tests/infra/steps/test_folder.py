@@ -34,5 +34,7 @@ def work(*, context) -> str:
 def test_the_machine_that_finishes_second_takes_the_result_of_the_first(bucket, tmp_path, monkeypatch):
     monkeypatch.setattr(work, "__module__", "glve_cedt.components.training.loop")
     first, second = (Steps(Workspace(tmp_path / name), bucket) for name in ("first", "second"))
-    step = second.run("train", partial(work), on_epoch=lambda _: first.run("train", partial(work)))
+    step = second.run(
+        "train", "Training", partial(work), on_epoch=lambda _: first.run("train", "Training", partial(work))
+    )
     assert step.result == (step.output.folder / "weights").read_text() == "first"

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.steps.context import Artifact
 from glve_cedt.infra.steps.runner import Steps
@@ -30,7 +31,7 @@ def test_what_would_escape_the_hash_is_refused(run, workspace):
     with pytest.raises(TypeError, match="can't be a step's input"):
         run(Path("a file that may change"))
     with pytest.raises(TypeError, match="closure"):
-        Steps(workspace, None).run("train", partial(lambda: workspace))
+        Steps(workspace, None).run("train", "Training", partial(lambda: workspace))
 
 
 def test_a_damaged_output_is_made_again(run):
@@ -51,6 +52,17 @@ def test_so_does_the_first_step_in_a_workspace_of_the_first_release(run, workspa
     caplog.set_level(logging.INFO)
     (workspace.steps / "train-0123456789abcdef").mkdir(parents=True)
     assert not run().reused and UPGRADED in caplog.text
+
+
+def test_the_log_tells_earlier_work_from_this_runs_and_shows_no_hash(run, workspace, caplog):
+    caplog.set_level(logging.INFO)
+    run()
+    run()
+    assert caplog.messages == ["Training", "Training: done in an earlier run"]
+    steps = Steps(workspace, None)
+    for _ in range(2):
+        steps.run("score", "Choosing", partial(best_epoch, [{"val_loss": 1}], "loss"))
+    assert caplog.messages[2:] == ["Choosing"]
 
 
 def test_a_workspace_of_a_later_release_is_refused(run, workspace):

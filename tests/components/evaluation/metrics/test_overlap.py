@@ -20,4 +20,5 @@ def test_statistics_give_pycocoevalcaps_scores(pairs):
         totals = metric.statistics(predictions).sum(axis=0)[np.newaxis]
         ours |= {name: values[0] for name, values in metric.scores(totals).items()}
     assert len(ours) == 6
-    assert ours == pytest.approx(coco_scores(predictions, references, ours), abs=1e-9)
+    cleaned = ([text.cleaned for text in side] for side in (predictions, references))
+    assert ours == pytest.approx(coco_scores(*cleaned, ["bleu", "rouge", "cider"]), abs=1e-9)

@@ -1,0 +1,93 @@
+"""`train.devices`, with two CPU processes."""
+
+import logging
+import os
+import re
+import signal
+
+import pytest
+import torch
+from fixtures.steady_reader import SteadyFineTuning
+
+from glve_cedt.components.data.images.pixels import cache_pixels
+from glve_cedt.components.reader.extractor import build_extractor
+from glve_cedt.components.training.loop import Schedule, fit
+from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.writer.training import train
+from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.infra.errors import GlveError, InputError
+
+pytestmark = pytest.mark.server
+
+WITHOUT_NOISE = ["transformer.feature_dropout=0", "train.freeze_extractor=true", "train.batch_size=9"]
+
+
+@pytest.fixture
+def train_on(phantom_studies, context_in, tmp_path):
+    """28 studies in batches of 9, so that the shares are unequal, and one process has none of the last batch."""
+    training = [study for study in phantom_studies if study.split == "train"]
+    studies = [*(training * 2)[:28], *(study for study in phantom_studies if study.split == "val")]
+
+    def run(name, devices, *overrides, **options):
+        settings = load_settings("tiny", "glve-unpretrained", overrides=["train.epochs=2", *overrides])
+        context = context_in(tmp_path / name, devices=devices, **options)
+        result = train(studies, None, None, settings.model, settings.train, seed=0, synthetic=True, context=context)
+        return result.history, ReportModel.load(context.output).writer.state_dict()
+
+    return run
+
+
+def assert_alike(ours, theirs):
+    """Adam turns rounding into a full step where a gradient is 0, as an attention key's bias has. So not all agree."""
+    (history, weights), (expected_history, expected) = ours, theirs
+    for name in ("train_loss", "val_loss"):
+        assert [one[name] for one in history] == pytest.approx([one[name] for one in expected_history], rel=1e-4)
+    gaps = torch.cat([(weights[name] - expected[name]).abs().flatten() for name in expected])
+    assert gaps.float().quantile(0.99) < 1e-4
+
+
+def test_two_processes_train_the_writer_that_one_does_and_only_one_speaks(train_on, caplog):
+    caplog.set_level(logging.INFO)
+    epochs = []
+    together = train_on("two", 2, *WITHOUT_NOISE, on_epoch=lambda history: epochs.append(len(history)))
+    assert epochs == [1, 2] and re.findall(r"epoch (\d) of 2", caplog.text) == ["1", "2"]
+    assert_alike(together, train_on("one", 1, *WITHOUT_NOISE))
+
+
+def test_and_the_reader(phantom_studies, context_in, tmp_path):
+    settings = load_settings("tiny", overrides=["finetune.epochs=2", "finetune.batch_size=9"])
+
+    def fine_tune(devices):
+        context = context_in(tmp_path / str(devices), devices=devices)
+        images = (image for study in phantom_studies for image in study.images)
+        pixels = cache_pixels(images, 64, context.workspace)
+        torch.manual_seed(0)
+        extractor = build_extractor(settings.extractor)
+        job = SteadyFineTuning(extractor, phantom_studies, [], pixels, 64, settings.finetune)
+        return fit(job, settings.finetune, 0, "loss", Schedule(anneal=True), context), job.trained.state_dict()
+
+    assert_alike(fine_tune(2), fine_tune(1))
+
+
+def test_a_killed_process_ends_the_run_and_it_resumes(train_on, caplog):
+    caplog.set_level(logging.INFO)
+    processes = []
+
+    def kill_the_second(history):
+        if len(history) == 1:
+            processes.extend(map(int, re.search(r"processes (\d+), (\d+)", caplog.text).groups()))
+            os.kill(processes[1], signal.SIGKILL)
+
+    longer = (*WITHOUT_NOISE, "train.epochs=6")
+    with pytest.raises(GlveError, match=r"process ended early.*goes on from the last checkpoint"):
+        train_on("broken", 2, *longer, on_epoch=kill_the_second)
+    with pytest.raises(ProcessLookupError):
+        os.kill(processes[0], 0)
+    resumed = train_on("broken", 2, *longer)
+    assert caplog.text.count("resuming after epoch") == 1
+    assert_alike(resumed, train_on("unbroken", 1, *longer))
+
+
+def test_a_batch_must_have_a_share_for_each_device():
+    with pytest.raises(InputError, match=r"no batch_size can be below"):
+        load_settings("tiny", overrides=["train.devices=17"])

@@ -1,0 +1,99 @@
+"""What a GPU would make of a training step, held without one."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from baseline.counting import Operations, Waits
+from baseline.stand_ins import training_job
+from torch._subclasses import FakeTensorMode
+
+from glve_cedt.components.data.images.pixels import cache_pixels
+from glve_cedt.components.reader.extractor import build_extractor
+from glve_cedt.components.reader.fine_tuning import FineTuningJob
+from glve_cedt.components.reader.pretraining import PretrainingJob
+from glve_cedt.components.text.tokeniser import Vocabulary
+from glve_cedt.components.training.step import Step
+from glve_cedt.components.writer.features import FOR_TRAINING, Features
+from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.writer.training import WriterJob
+from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.infra.devices import choose_device
+from glve_cedt.models.cuda_graphs import Graphed
+from glve_cedt.models.glve import GlveClassifier, memory_format
+from glve_cedt.models.memory import RelationalMemory
+
+SETTINGS = load_settings("tiny", overrides=["text.max_tokens=4", "transformer.attention_dropout=0.1"])
+
+
+@pytest.fixture(params=["pretraining", "fine-tuning", "writer", "writer on cached features"])
+def job(request, phantom_studies, workspace):
+    extractor, size = build_extractor(SETTINGS.extractor), SETTINGS.extractor.image_size
+    images = (image for study in phantom_studies for image in study.images)
+    pixels = cache_pixels(images, SETTINGS.extractor.resize, workspace)
+    if request.param == "pretraining":
+        return PretrainingJob(GlveClassifier(extractor, 14), phantom_studies, pixels, size, SETTINGS.pretrain)
+    if request.param == "fine-tuning":
+        return FineTuningJob(extractor, phantom_studies, [], pixels, size, SETTINGS.finetune)
+    frozen = request.param != "writer"
+    model = ReportModel.build(SETTINGS.model, Vocabulary(["the"]), findings=["edema"] * frozen)
+    features = Features(model, phantom_studies, workspace, FOR_TRAINING if frozen else None)
+    prompts = {study.id: [1.0] for study in phantom_studies} if frozen else None
+    recipe = SETTINGS.train.model_copy(update={"freeze_extractor": frozen})
+    return WriterJob("Writer", model, features, phantom_studies, recipe, prompts)
+
+
+def first_batch(job):
+    job.trained.train()
+    return job.reading(job.batches(np.random.default_rng(0), 1)[0], 1)()
+
+
+def test_the_host_never_waits_in_a_step(job):
+    step, batch = Step(job, SETTINGS.train, {}), first_batch(job)
+    step(batch, 1)
+    with Waits() as waits:
+        loss = step(batch, 1)
+        assert waits.count == 0
+        assert loss.item() > 0 and waits.count == 1
+
+
+def test_on_fake_cuda_tensors_the_loss_leaves_nothing_on_the_cpu_and_reads_no_value(job, monkeypatch):
+    monkeypatch.setattr(Graphed, "__call__", lambda self, inputs: self.function(inputs))
+    batch = first_batch(job)
+    with FakeTensorMode(), torch.no_grad():
+
+        def fake(tensor):
+            return torch.empty(tensor.shape, dtype=tensor.dtype, device="cuda")
+
+        for module in (job.extractor if isinstance(job, FineTuningJob) else job.trained, job.trained):
+            for part in module.modules():
+                for tensors in (part._parameters, part._buffers):
+                    tensors.update({name: fake(value) for name, value in tensors.items() if value is not None})
+        monkeypatch.setattr(RelationalMemory, "word_by_word", RelationalMemory.for_training)
+        total, count = job.loss({name: fake(value) for name, value in batch.items()})
+    assert total.is_cuda and count.is_cuda and total.shape == count.shape == ()
+
+
+def test_a_paper_step_takes_half_the_operations_that_autograd_would(tmp_path):
+    narrow = ["extractor.backbone=small", "extractor.weights=random", "extractor.image_size=32", "transformer.width=16"]
+    settings = load_settings("paper", "glve-cedt", overrides=[*narrow, "train.freeze_extractor=true"])
+    job = training_job(settings, tmp_path, count=2, words=59, device=torch.device("cpu"))
+    step, batch = Step(job, settings.train, {}), first_batch(job)
+    step(batch, 1)
+    with Operations() as ours:
+        step(batch, 1)
+    with mock.patch.object(RelationalMemory, "for_training", RelationalMemory.word_by_word), Operations() as plain:
+        step(batch, 1)
+    assert 60 * 30 < ours.count <= plain.count / 2
+
+
+def test_float32_is_not_rounded_to_tf32(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    choose_device()
+    assert not torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32
+
+
+def test_only_apples_gpu_keeps_the_channels_first():
+    kinds = [kind for kind in ("cpu", "cuda", "mps") if memory_format(torch.device(kind)) == torch.contiguous_format]
+    assert kinds == ["mps"]
