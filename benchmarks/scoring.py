@@ -1,10 +1,11 @@
-"""How long `glve score` takes for IU X-ray's 590 test reports, start-up included.
+"""How long `glve score` takes for IU X-ray's 590 test reports, and for ten times as many, start-up included.
 
 python benchmarks/scoring.py [DATA]    DATA holds iu-xray/annotation.json and predictions/
 """
 
 import json
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -29,6 +30,24 @@ def seconds(predictions: Path, references: Path, metrics: str) -> tuple[float, f
     return after.elapsed - before.elapsed, cpu
 
 
+def growth(references: Path, folder: Path) -> None:
+    """Every report differs, on both sides: each is a few of IU X-ray's sentences, drawn at random."""
+    annotation, draw = json.loads(references.read_bytes()), random.Random(0)
+    texts = (study.report for study in read_references(references) if study.split == "train")
+    sentences = [
+        f"{one.strip()}." for text in texts for one in text.split(".") if len(one.split()) > 2 and ":" not in one
+    ]
+    times = []
+    for count in (590, 5_900):
+        theirs, ours = ([" ".join(draw.sample(sentences, draw.randint(4, 7))) for _ in range(count)] for _ in range(2))
+        annotation["test"] = [{"id": f"drawn {id}", "report": report} for id, report in enumerate(theirs)]
+        (folder / "references.json").write_text(json.dumps(annotation))
+        write_reports(folder / "drawn.csv", {f"drawn {id}": report for id, report in enumerate(ours)})
+        times.append(seconds(folder / "drawn.csv", folder / "references.json", WITHOUT_METEOR))
+        clock, cpu = times[-1]
+        print(f"{count:,} drawn reports: {clock:.1f} s, {clock / times[0][0]:.1f} times the first; {cpu:.1f} s of CPU")
+
+
 def main() -> None:
     data = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).resolve().parents[2] / "shared" / "data"
     references = data / "iu-xray" / "annotation.json"
@@ -42,6 +61,7 @@ def main() -> None:
     different = dict.fromkeys(study.report for study in studies if study.split == "train")
     ids = [study.id for study in studies if study.split == "test"]
     with tempfile.TemporaryDirectory() as folder:
+        growth(references, Path(folder))
         varied = Path(folder) / "varied.csv"
         write_reports(varied, dict(zip(ids, different, strict=False)))
         for name, predictions in {"CvT2DistilGPT2": released, f"{len(ids)} different reports": varied}.items():

@@ -1,51 +1,89 @@
-"""Training's peak memory for a tenfold difference in the number of images. Each count runs in a process of its own."""
+"""Memory and the time of a step for 2,000 and for 200,000 stand-in studies. Each count runs in a process of its own.
 
-import resource
+The networks are `tiny`, so that what grows with the data shows. The larger count takes ten minutes and 5 GB of disk.
+"""
+
+import json
+import subprocess
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
+import psutil
+from baseline.stand_ins import stand_in_studies
 
-from glve_cedt.components.data.images.pixels import cache_pixels
-from glve_cedt.components.data.records import ImageRef, Study
-from glve_cedt.components.reader.pretraining import pretrain
+from glve_cedt.components.reader.fine_tuning import fine_tune
+from glve_cedt.components.training import checkpoints
 from glve_cedt.components.writer.training import train
 from glve_cedt.infra.config.loading import load_settings
-from glve_cedt.infra.steps.runner import Steps
+from glve_cedt.infra.steps.context import StepContext
+from glve_cedt.infra.steps.identity import Identity
 from glve_cedt.infra.storage.workspace import Workspace
 
-SIDE = 256
-COUNTS = (1_000, 10_000)
-CHANGES = [f"extractor.resize={SIDE}", "pretrain.epochs=1", "train.epochs=1", "train.freeze_extractor=true"]
+COUNTS = (2_000, 200_000)
+WORDS, VALIDATION, TIMED_STEPS = 50, 100, 80
+CHANGES = ["extractor.resize=64", "train.freeze_extractor=true"]
+LABELS = tuple((f"finding {number}", "present") for number in range(20))
 
 
-def peak_megabytes(count: int) -> float:
-    """Of an epoch of pretraining and one of report training, on random pixels."""
-    settings, random = load_settings("tiny", "glve-cedt", overrides=CHANGES), np.random.default_rng(0)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        workspace = Workspace(folder / "workspace")
-        pixels = cache_pixels([], SIDE, workspace)
-        images, studies = [], []
-        for index in range(count):
-            id, split = f"{index:064}", "train" if index % 10 else "val"
-            pixels.path(id).parent.mkdir(parents=True, exist_ok=True)
-            pixels.path(id).write_bytes(random.bytes(SIDE**2))
-            image = ImageRef("", "frontal", id)
-            images.append(Study(id, id, split, (image,), labels=(("mass", "present"),) * (index % 2)))
-            studies.append(Study(id, id, split, (image,), "The lungs are clear."))
+class Enough(Exception):
+    pass
 
-        steps = Steps(workspace, None, device="cpu")
-        pretrained = steps.run("pretrain", partial(pretrain, images, settings.extractor, settings.pretrain)).output
-        given = (studies, pretrained, None, settings.model, settings.train)
-        steps.run("train", partial(train, *given, seed=0, synthetic=True))
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+def step_milliseconds(call: partial, workspace: Workspace, name: str) -> float:
+    """Between two checkpoints within the first epoch, so with the time that checkpoints take."""
+    folder, states = workspace.steps / name, []
+
+    def note() -> None:
+        states.append(json.loads((max(folder.glob("epoch-*")) / "state.json").read_text())["epoch_so_far"])
+        if states[-1]["steps"] - states[0]["steps"] >= TIMED_STEPS:
+            raise Enough
+
+    Identity.of(call)  # as the step's runner would
+    with suppress(Enough):
+        call(context=StepContext(workspace, "cpu", folder / "output", folder, lambda _: None, note))
+    return 1000 * (states[-1]["seconds"] - states[0]["seconds"]) / (states[-1]["steps"] - states[0]["steps"])
+
+
+def measure(count: int) -> tuple[float, float, float]:
+    peaks = []
+
+    def watch() -> None:
+        """The process with its workers, with shared pages counted once where the system tells them apart."""
+        while True:
+            with suppress(psutil.Error):
+                memory = [one.memory_full_info() for one in (psutil.Process(), *psutil.Process().children())]
+                peaks.append(sum(getattr(one, "pss", one.rss) for one in memory))
+            time.sleep(2)
+
+    threading.Thread(target=watch, daemon=True).start()
+    settings, checkpoints.MOST_SECONDS_APART = load_settings("tiny", "glve-cedt", overrides=CHANGES), 1
+    with tempfile.TemporaryDirectory() as folder:
+        workspace = Workspace(Path(folder))
+        studies = [
+            replace(study, split="val" if index < VALIDATION else "train", report_labels=LABELS[index % 20 :])
+            for index, study in enumerate(stand_in_studies(settings, workspace, count, WORDS))
+        ]
+        reader = partial(fine_tune, studies, [], None, settings.extractor, settings.finetune)
+        writer = partial(train, studies, None, None, settings.model, settings.train, seed=0, synthetic=True)
+        return (
+            step_milliseconds(reader, workspace, "reader"),
+            step_milliseconds(writer, workspace, "writer"),
+            max(peaks),
+        )
 
 
 if __name__ == "__main__":
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        for count, peak in zip(COUNTS, pool.map(peak_megabytes, COUNTS), strict=True):
-            print(f"{count:>6,} images ({count * SIDE**2 / 1e6:.0f} MB of pixels): peak memory {peak:.0f} MB")
+    if sys.argv[1:]:
+        sys.exit(print(json.dumps(measure(int(sys.argv[1])))))
+    results = [json.loads(subprocess.check_output([sys.executable, __file__, str(count)])) for count in COUNTS]
+    for count, (reader, writer, peak) in zip(COUNTS, results, strict=True):
+        print(
+            f"{count:>7,} studies: peak memory {peak / 1e9:.2f} GB; a step of the reader {reader:.0f} ms "
+            f"({reader / results[0][0]:.2f} times), of the writer {writer:.0f} ms ({writer / results[0][1]:.2f} times)"
+        )

@@ -1,18 +1,20 @@
-"""The transformer's training step against the plain version's, and the share of a step spent fetching its data."""
+"""The transformer's training step against the plain version's: its time, its operations and its waits for a GPU."""
 
 import copy
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import torch
+from baseline.counting import Operations, Waits
 from baseline.plain_model import plain_model
-from baseline.stand_ins import STUDIES, random_model, training_job, training_step, transformer_step
+from baseline.stand_ins import random_model, training_job, transformer_step
 from baseline.timing import seconds
 
-from glve_cedt.components.training.augmentation import augmented
+from glve_cedt.components.training.step import Step
 from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.models.memory import RelationalMemory
 
-MEAN = 37  # tokens in IU X-ray's reports
 CPU = torch.device("cpu")
 
 
@@ -30,23 +32,24 @@ def against_plain(preset: str) -> None:
         print(f"{preset}, ours, {precision}: {ours:.2f} s, {plain / ours:.2f} times as fast", flush=True)
 
 
-def waiting(frozen: bool) -> None:
-    settings = load_settings("cpu", "glve-cedt", overrides=[f"train.freeze_extractor={frozen}"])
+def counts() -> None:
+    """For 60 tokens. The size of the batch and of the CNNs changes neither count."""
+    changes = ["train.freeze_extractor=true", "train.precision=float32", "extractor.backbone=resnet18"]
+    settings = load_settings("paper", "glve-cedt", overrides=changes)
     with tempfile.TemporaryDirectory() as folder:
-        job = training_job(settings, Path(folder), STUDIES, MEAN, CPU)
-
-        def read_and_augment() -> None:
-            images = [job.features.pixels[image.sha256] for study in job.training for image in study.images]
-            augmented(images, settings.extractor.image_size, True, CPU)
-
-        fetch = seconds((lambda: job.features(job.training)) if frozen else read_and_augment)
-        whole = seconds(training_step(job.trained, lambda: job.loss(job.training), "auto"), repeats=3)
-    source = "cached features" if frozen else "images"
-    print(f"cpu, from {source}: {fetch * 1000:.0f} ms of a {whole:.2f} s step fetch data, {fetch / whole:.1%}")
+        job = training_job(settings, Path(folder), count=2, words=58, device=CPU)
+        step, batch = Step(job, settings.train, {}), job.reading(job.training, 1)()
+    job.trained.train()
+    step(batch, 1)
+    with Operations() as ours, Waits() as waits:
+        step(batch, 1)
+    with mock.patch.object(RelationalMemory, "for_training", RelationalMemory.word_by_word), Operations() as plain:
+        step(batch, 1)
+    share = ours.count / plain.count
+    print(f"paper: {ours.count:,} operations, {share:.0%} of autograd's {plain.count:,}, and {waits.count} waits")
 
 
 if __name__ == "__main__":
     against_plain("cpu")
     against_plain("paper")
-    waiting(frozen=True)
-    waiting(frozen=False)
+    counts()

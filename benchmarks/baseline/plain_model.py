@@ -1,4 +1,4 @@
-"""CEDT as it is usually written: attention spelled out, PyTorch's dropout, and two MLPs for each conditional norm."""
+"""CEDT as it is usually written: attention spelled out, autograd, PyTorch's dropout, two MLPs for each norm."""
 
 import copy
 
@@ -35,6 +35,7 @@ class PlainCorrections(nn.Module):
 def plain_model(model: Cedt) -> Cedt:
     """A copy with the same weights."""
     plain = copy.deepcopy(model)
+    plain.memory.for_training = plain.memory.word_by_word
     plain.corrections = PlainCorrections(model.corrections)
     for module in plain.modules():
         if isinstance(module, Attention):

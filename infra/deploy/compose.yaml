@@ -145,6 +145,7 @@ services:
   worker:
     <<: *glve
     command: [prefect, worker, start, --pool=glve, --type=process, --install-policy=never]
+    shm_size: 4gb  # batches reach the training process through it
     environment:
       <<: [*quiet, *s3-client]
       GLVE_HOME: /home/glve/workspace

@@ -16,7 +16,7 @@ from glve_cedt.components.text.labeller.labels import asserted
 from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.flows import stages
 from glve_cedt.flows.train import train_glve_cedt
-from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.steps.pruning import prune
 from glve_cedt.infra.storage import s3
 from glve_cedt.infra.storage.workspace import Workspace
@@ -128,3 +128,23 @@ def test_the_whole_flow_runs_from_and_to_s3(job, bucket, workspace, registry_of,
     assert second.best.training.history[0] == first.best.training.history[0], "its seconds show that it was not redone"
     assert prune(Workspace.current(), 0, f"{bucket}/work", dry_run=False)["checkpoints on S3"] > 0
     assert s3.exists(f"{remote}/output") and not s3.exists(f"{remote}/checkpoints")
+
+
+def test_a_run_that_the_disk_cant_hold_is_refused_before_any_training(job, workspace, monkeypatch):
+    monkeypatch.setattr("glve_cedt.flows.tasks.disk.COPIES_OF_A_MODEL", 10**12)
+    with pytest.raises(
+        GlveError, match=r"too little: .* resized images, .* checkpoints and models, .* cached features"
+    ):
+        train_glve_cedt(**job.parameters)
+    assert not steps(workspace, "*")
+
+
+def test_two_devices_train_from_the_flow_and_their_work_is_reused_by_one(job, workspace, bucket, caplog):
+    settings = (f"storage.uri={bucket}", "evaluate.test=false", "extractor.pretrained=false", "findings.enabled=false")
+    outcome = train_glve_cedt(**with_settings(job, *settings, "train.devices=2"))
+    curve = outcome.best.run.client.get_metric_history(outcome.best.run.id, "epoch_val_loss")
+    assert "Training on 2 devices" in caplog.text and [point.step for point in curve] == [1, 2]
+    assert [one for one in s3.list_objects(f"{bucket}/steps") if one.uri.endswith("epoch-00002/state.json")]
+    trained = steps(workspace, "train")
+    assert train_glve_cedt(**with_settings(job, *settings)).run_id == outcome.run_id
+    assert steps(workspace, "train") == trained

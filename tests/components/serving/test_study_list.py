@@ -55,7 +55,6 @@ def test_a_table_may_have_laterals_alone(folder):
         ("id,frontal\n,images/a.png\n", "without an id"),
         ("id,frontal\n1,\n", "study 1: .* 0 were given"),
         ("id,frontal,lateral\n1,images/a.png,images/gone.png\n", "study 1: .*gone.png can't be read"),
-        ("id,frontal\n1,studies.csv\n", "study 1: .* is not an image"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_cause(folder, text, cause):

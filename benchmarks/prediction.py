@@ -1,0 +1,75 @@
+"""Prediction for many studies, from their files to their reports, against the bare networks on the same batches.
+
+Usage: python benchmarks/prediction.py [MODEL MANIFEST], for a model folder on a manifest's validation studies. Without
+them, it is a `cpu` model with random weights on phantoms of 1024 × 1024 pixels.
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from baseline.stand_ins import random_model
+
+from glve_cedt.components.data.batches import inference_batch, whole
+from glve_cedt.components.data.datasets.phantoms import draw_phantom
+from glve_cedt.components.data.manifest import read_manifest, read_studies
+from glve_cedt.components.data.parallel import in_batches
+from glve_cedt.components.data.records import VIEWS
+from glve_cedt.components.serving.many_studies import BATCH, read_many
+from glve_cedt.components.serving.reporter import Reporter
+from glve_cedt.components.serving.study_images import GivenImage
+from glve_cedt.components.writer.drafting import draft_batch
+from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.models.views import join_views
+
+PHANTOMS, SIDE = 96, 1024
+
+
+@torch.no_grad()
+def bare_seconds(reporter: Reporter, studies: list[list[GivenImage]]) -> float:
+    model, total = reporter.model, 0.0
+    extractor = model.writer.extractor
+    for batch in in_batches(list(map(reporter.prepare, studies)), BATCH):
+        images = whole([one.square for study in batch for one in study.images], model.settings.extractor.image_size)
+        present = torch.tensor([[view in [one.view for one in study.images] for view in VIEWS] for study in batch])
+        started = time.perf_counter()
+        cells = [extractor.sequence(extractor(some).grids) for some in images.split(inference_batch(images.device))]
+        draft_batch(model, *join_views(torch.cat(cells), present))
+        total += time.perf_counter() - started
+    return total
+
+
+def main(model: Path, studies: dict[str, list[GivenImage]]) -> None:
+    reporter, each = Reporter(model), list(studies.values())
+    bare_seconds(reporter, each[:4])
+    bare, started = bare_seconds(reporter, each), time.perf_counter()
+    batched = [prediction.report for prediction in read_many(reporter, studies)]
+    ours = time.perf_counter() - started
+    print(f"{len(each)} studies: {ours:.1f} s, {ours / bare:.2f} times the bare networks' {bare:.1f} s", flush=True)
+    reporter, started = Reporter(model), time.perf_counter()
+    same = sum(reporter.read_study(study).report == report for study, report in zip(each, batched, strict=True))
+    print(f"One at a time: {(time.perf_counter() - started) / bare:.2f} times, with the same report for {same}")
+
+
+def phantoms(folder: Path) -> dict[str, list[GivenImage]]:
+    random = np.random.default_rng(0)
+    studies = {str(id): [GivenImage(folder / f"{id}-{view}.png", view) for view in VIEWS] for id in range(PHANTOMS)}
+    for path, view in (image for study in studies.values() for image in study):
+        draw_phantom(random, (), view, SIDE).save(path, compress_level=1)
+    return studies
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        validation = (study for study in read_studies(read_manifest(Path(sys.argv[2]))) if study.split == "val")
+        main(
+            Path(sys.argv[1]),
+            {one.id: [GivenImage(image.uri, image.view) for image in one.images] for one in validation},
+        )
+    else:
+        with tempfile.TemporaryDirectory() as name:
+            random_model(load_settings("cpu", "glve-cedt")).save(Path(name, "model"))
+            main(Path(name, "model"), phantoms(Path(name)))
