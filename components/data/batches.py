@@ -12,8 +12,11 @@ from glve_cedt.components.data.records import VIEWS, Study
 
 def whole(images: Sequence[np.ndarray], size: int) -> Tensor:
     """Nothing is cut off: a centre crop would lose the costophrenic angles."""
-    stacked = torch.from_numpy(np.stack(images)).unsqueeze(1) / 255
-    return F.interpolate(stacked, size, mode="bilinear", antialias=True)
+    return F.interpolate(stacked(images), size, mode="bilinear", antialias=True)
+
+
+def stacked(images: Sequence[np.ndarray]) -> Tensor:
+    return torch.from_numpy(np.stack(images)).unsqueeze(1) / 255
 
 
 def views_present(studies: Sequence[Study]) -> list[list[bool]]:

@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
+from glve_cedt.components.data.batches import stacked
 from glve_cedt.components.data.images.pixels import Pixels
 from glve_cedt.components.data.loader import Batch
 
@@ -42,5 +44,6 @@ def distorted(images: Sequence[np.ndarray], size: int, flip: bool) -> Tensor:
     return _each(images, v2.Compose(changes))
 
 
-def _each(images: Sequence[np.ndarray], transform: Callable[[Tensor], Tensor]) -> Tensor:
-    return torch.stack([transform(torch.from_numpy(image)[None] / 255) for image in images])
+def _each(images: Sequence[np.ndarray], transform: Callable[[Image.Image], Image.Image]) -> Tensor:
+    """As Pillow's images: tensors are slower here, and their rounding would depend on the number of threads."""
+    return stacked([np.asarray(transform(Image.fromarray(image))) for image in images])
