@@ -60,7 +60,7 @@ def main(frozen: bool, compiled: bool, folder: Path) -> None:
         with mock.patch.object(RelationalMemory, "for_training", RelationalMemory.word_by_word):
             show("the memory by autograd, no graph", lambda: step(batch, 1))
         show("the memory's gradient written out", lambda: step(batch, 1))
-    show("a graph of the memory, as with train.devices", lambda: step._take(batch))
+    show("a graph of the memory, as with train.devices", lambda: step.plain(batch))
     show("a graph of the whole step", lambda: step(batch, 1))
     if compiled and not frozen:
         started, step = time.monotonic(), Step(job, settings.train, step.moments())

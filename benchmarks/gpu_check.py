@@ -26,7 +26,7 @@ from glve_cedt.infra.steps.context import Artifact, History, StepContext
 from glve_cedt.infra.storage.workspace import Workspace
 
 SIZES = {  # by preset: the training and validation studies, and the settings
-    "paper": (2048, 128, ["finetune.epochs=4", "train.epochs=4", "train.warm_up=0.1"]),
+    "paper": (2048, 128, ["finetune.epochs=4", "train.epochs=6", "train.warm_up=0.1"]),
     "tiny": (512, 64, ["finetune.epochs=4", "train.epochs=6"]),
 }
 COMPARED = 8  # studies, on both the GPU and the CPU

@@ -1,5 +1,6 @@
 """Reading batches in worker processes, ahead of the step that needs them, and moving them to the device."""
 
+import gc
 import multiprocessing
 import os
 import shutil
@@ -51,6 +52,7 @@ class Loader:
             num_workers=workers,
             persistent_workers=workers > 0,
             pin_memory=device.type == "cuda",
+            worker_init_fn=_spare_inherited_objects,
             generator=torch.Generator(),  # or it would draw from the one that dropout uses
         )
 
@@ -65,6 +67,11 @@ def worker_count(device: torch.device) -> int:
     if not SHARED_MEMORY.is_dir():
         return wanted
     return min(wanted, shutil.disk_usage(SHARED_MEMORY).free // processes // SHARED_BYTES_PER_WORKER)
+
+
+def _spare_inherited_objects(_: int) -> None:
+    """A forked worker that collected its parent's garbage would copy the parent's memory, and call into its CUDA."""
+    gc.freeze()
 
 
 def seeded(reading: Reading, seed: int) -> Batch:

@@ -1,5 +1,7 @@
 """One step of Adam, on one device or in step with others. The host doesn't wait for a GPU in it."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
@@ -14,16 +16,17 @@ from glve_cedt.models.cuda_graphs import Graphed, Tensors
 class Step:
     def __init__(self, job: TrainingJob, settings: LoopSettings, moments: Tensors) -> None:
         """`moments` is what an earlier step's `moments()` gave, or empty."""
-        self.settings = settings
         self.device = next(job.trained.parameters()).device
         if self.device.type == "cuda":  # or cuDNN turns every filter round in every step
             job.trained.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimiser = _adam(job.trained, settings, moments, self.device)
-        self.objective: nn.Module = _Objective(job)
         self.processes = distributed.get_world_size() if distributed.is_initialized() else 1
+        objective: nn.Module = _Objective(job, settings.precision)
         if self.processes > 1:
-            self.objective = DistributedDataParallel(self.objective, broadcast_buffers=False)
-        self._graphed = Graphed(self._take)
+            objective = DistributedDataParallel(objective, broadcast_buffers=False)
+        # Not a method: in a cycle of references, the graphs' memory and the loader's workers would outlive training.
+        self.plain = partial(_take, objective, self.optimiser, settings.clip, self.processes)
+        self._graphed = Graphed(self.plain)
 
     def __call__(self, batch: Batch, rate: float, counts: bool = True) -> Tensor:
         """The batch's mean loss, over all processes. `rate` is a share of the full learning rates.
@@ -35,32 +38,35 @@ class Step:
                 group["lr"].fill_(group["initial_lr"] * rate)
             else:
                 group["lr"] = group["initial_lr"] * rate
-        return (self._take(batch, counts) if self.processes > 1 else self._graphed(batch))["loss"]
+        return (self.plain(batch, counts) if self.processes > 1 else self._graphed(batch))["loss"]
 
     def moments(self) -> Tensors:
         state = self.optimiser.state_dict()["state"]
         return {f"{index}.{name}": value for index, moments in state.items() for name, value in moments.items()}
 
-    def _take(self, batch: Batch, counts: bool = True) -> Tensors:
-        with mixed_precision(self.device, self.settings.precision):
-            total, number = self.objective(batch)
-        sums = torch.stack([total.detach(), number.to(total)]) * counts
-        if self.processes > 1:  # the shares differ in their numbers of words, so a mean of their means won't do
-            distributed.all_reduce(sums)
-        (total * (counts * self.processes) / sums[1]).backward()
-        nn.utils.clip_grad_value_(self.objective.parameters(), self.settings.clip)
-        self.optimiser.step()
-        self.optimiser.zero_grad()
-        return {"loss": sums[0] / sums[1]}
+
+def _take(
+    objective: nn.Module, optimiser: torch.optim.Adam, clip: float, processes: int, batch: Batch, counts: bool = True
+) -> Tensors:
+    total, number = objective(batch)
+    sums = torch.stack([total.detach(), number.to(total)]) * counts
+    if processes > 1:  # the shares differ in their numbers of words, so a mean of their means won't do
+        distributed.all_reduce(sums)
+    (total * (counts * processes) / sums[1]).backward()
+    nn.utils.clip_grad_value_(objective.parameters(), clip)
+    optimiser.step()
+    optimiser.zero_grad()
+    return {"loss": sums[0] / sums[1]}
 
 
 class _Objective(nn.Module):
-    def __init__(self, job: TrainingJob) -> None:
+    def __init__(self, job: TrainingJob, precision: str) -> None:
         super().__init__()
-        self.trained, self.loss = job.trained, job.loss
+        self.trained, self.loss, self.precision = job.trained, job.loss, precision
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        return self.loss(batch)
+        with mixed_precision(next(self.parameters()).device, self.precision):
+            return self.loss(batch)
 
 
 def _adam(model: nn.Module, settings: LoopSettings, moments: Tensors, device: torch.device) -> torch.optim.Adam:
