@@ -52,7 +52,7 @@ def meanwhile(work: Callable[[], R], items: int) -> Callable[[], R]:
     from joblib import Parallel, delayed
 
     results = Parallel(2, return_as="generator")([delayed(work)()])
-    return lambda: next(iter(list(results)))
+    return lambda: list(results).pop()  # to the end, or joblib warns of work left undone
 
 
 def _each(work: Callable[[T], R], items: Sequence[T]) -> list[R]:

@@ -57,8 +57,8 @@ def evaluate(
     reports = scorer.align(predictions)
     unavailable = dict(scorer.unavailable)
 
-    cleaned = ([text.cleaned for text in side] for side in (reports, scorer.references))
-    own_scores = meanwhile(partial(coco_scores, *cleaned, set(metrics) - set(unavailable)), len(reports))
+    predicted, expected = ([text.cleaned for text in side] for side in (reports, scorer.references))
+    own_scores = meanwhile(partial(coco_scores, predicted, expected, set(metrics) - set(unavailable)), len(reports))
     draws = scorer.draws([reports], resamples)
     scores = {name: float(values[0]) for name, values in draws.items()}
     if "diversity" in metrics:

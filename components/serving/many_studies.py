@@ -25,5 +25,7 @@ def read_many(reporter: Reporter, studies: Mapping[str, Sequence[GivenImage]]) -
     for name, study in zip(names, map_in_threads(prepare, names, "Reading images"), strict=True):
         if (room := room - sum(image.square.nbytes for image in study.images)) >= 0:
             kept[name] = study
-    batches = ([kept.pop(name, None) or prepare(name) for name in batch] for batch in in_batches(names, BATCH))
+    batches = (
+        [kept.pop(name) if name in kept else prepare(name) for name in batch] for batch in in_batches(names, BATCH)
+    )
     return track((one for batch in batches for one in reporter.read_batch(batch)), "Writing reports", len(names))

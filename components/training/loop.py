@@ -3,7 +3,8 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,7 +15,7 @@ from torch import distributed
 from glve_cedt.components.data.loader import seeded
 from glve_cedt.components.training.checkpoints import Checkpoints, Progress, latest_checkpoint
 from glve_cedt.components.training.job import TrainingJob
-from glve_cedt.components.training.processes import on_each_device
+from glve_cedt.components.training.processes import GOES_ON, on_each_device
 from glve_cedt.components.training.step import Step
 from glve_cedt.infra.config.settings import LoopSettings
 from glve_cedt.infra.errors import GlveError
@@ -56,7 +57,8 @@ def fit(
     """Train from the last checkpoint, if there is one, and leave `job.trained` with the best epoch's weights."""
     training = _Training(job, settings, seed, select_by, schedule)
     if context.devices == 1:
-        progress = training(context)
+        with _plain_messages(job):
+            progress = training(context)
     else:
         latest_checkpoint(context.checkpoints)  # removes a damaged one, which several processes would race to do
         on_each_device(training, context)
@@ -64,6 +66,18 @@ def fit(
     job.trained.load_state_dict(progress.best)
     job.trained.eval()
     return progress.history
+
+
+@contextmanager
+def _plain_messages(job: TrainingJob) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise GlveError(f"{job.name}: the GPU's memory is full. Lower batch_size, or raise train.devices.") from error
+    except RuntimeError as error:
+        if not str(error).startswith("DataLoader worker"):
+            raise
+        raise GlveError(f"{job.name}: a process that reads batches died, perhaps short of memory. {GOES_ON}") from error
 
 
 @dataclass(frozen=True)
@@ -132,7 +146,7 @@ class _Training:
         return progress(len(batches))
 
     def _validated(self, trained: Progress) -> Progress:
-        job, started, results = self.job, time.monotonic(), [{}]
+        job, started, results = self.job, time.monotonic(), [dict[str, float]()]
         if _rank() == 0:
             job.trained.eval()
             with torch.no_grad():

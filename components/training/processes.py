@@ -27,6 +27,7 @@ from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.steps.context import StepContext
 
 PATIENCE = timedelta(hours=6)  # the others wait while the first validates
+GOES_ON = "The same command goes on from the last checkpoint."
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 log = logging.getLogger(__name__)
@@ -50,10 +51,8 @@ def on_each_device(work: Callable[[StepContext], object], context: StepContext) 
                 _pass_on(messages, context)
         except ProcessException as error:
             _pass_on(messages, context)
-            raise GlveError(
-                f"A training process ended early ({str(error).strip().splitlines()[-1]}). "
-                "The same command goes on from the last checkpoint."
-            ) from error
+            cause = str(error).strip().splitlines()[-1]
+            raise GlveError(f"A training process ended early ({cause}). {GOES_ON}") from error
         finally:
             for process in team.processes:
                 process.kill()

@@ -18,7 +18,7 @@ class Step:
         """`moments` is what an earlier step's `moments()` gave, or empty."""
         self.device = next(job.trained.parameters()).device
         if self.device.type == "cuda":  # or cuDNN turns every filter round in every step
-            job.trained.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            job.trained.to(memory_format=torch.channels_last)
         self.optimiser = _adam(job.trained, settings, moments, self.device)
         self.processes = distributed.get_world_size() if distributed.is_initialized() else 1
         objective: nn.Module = _Objective(job, settings.precision)

@@ -1,4 +1,6 @@
+import signal
 import threading
+from functools import partial
 
 import pytest
 import torch
@@ -7,6 +9,7 @@ from glve_cedt.components.data.loader import Loader
 from glve_cedt.components.training import checkpoints
 from glve_cedt.components.training.loop import Schedule, best_epoch, fit
 from glve_cedt.infra.config.settings import LoopSettings
+from glve_cedt.infra.errors import GlveError
 
 
 class Scripted:
@@ -105,3 +108,11 @@ def test_a_large_checkpoint_is_not_written_after_every_short_epoch(run, tmp_path
     monkeypatch.setattr(checkpoints, "LARGE", 1)
     run(Scripted([3, 2, 1]), epochs=3)
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["epoch-00003"]
+
+
+def test_a_killed_reader_of_batches_ends_training_with_a_plain_message(run, monkeypatch):
+    monkeypatch.setattr("glve_cedt.components.data.loader.WORTH_WORKERS", 1)
+    job = Scripted([1])
+    job.reading = lambda examples, epoch: partial(signal.raise_signal, signal.SIGKILL)
+    with pytest.raises(GlveError, match="process that reads batches died"):
+        run(job, epochs=1)
