@@ -1,5 +1,6 @@
 """What a GPU would make of a training step, held without one."""
 
+from contextlib import nullcontext
 from unittest import mock
 
 import numpy as np
@@ -58,21 +59,25 @@ def test_the_host_never_waits_in_a_step(job):
         assert loss.item() > 0 and waits.count == 1
 
 
-def test_on_fake_cuda_tensors_the_loss_leaves_nothing_on_the_cpu_and_reads_no_value(job, monkeypatch):
+@pytest.mark.parametrize("device", ["cuda", "meta"])
+def test_on_fake_tensors_a_loss_leaves_nothing_on_the_cpu_and_reads_no_value(job, device, monkeypatch):
+    """Autograd needs a real driver for CUDA, so the gradient is held on the other device that has no values."""
     monkeypatch.setattr(Graphed, "__call__", lambda self, inputs: self.function(inputs))
+    monkeypatch.setattr(RelationalMemory, "word_by_word", RelationalMemory.for_training)
+    if device == "meta":
+        monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
     batch = first_batch(job)
-    with FakeTensorMode(), torch.no_grad():
 
-        def fake(tensor):
-            return torch.empty(tensor.shape, dtype=tensor.dtype, device="cuda")
+    def fake(tensor):
+        return torch.empty(tensor.shape, dtype=tensor.dtype, device=device, requires_grad=tensor.requires_grad)
 
-        for module in (job.extractor if isinstance(job, FineTuningJob) else job.trained, job.trained):
-            for part in module.modules():
-                for tensors in (part._parameters, part._buffers):
-                    tensors.update({name: fake(value) for name, value in tensors.items() if value is not None})
-        monkeypatch.setattr(RelationalMemory, "word_by_word", RelationalMemory.for_training)
+    with FakeTensorMode(), torch.set_grad_enabled(device == "meta"):
+        for part in {*job.trained.modules(), *getattr(job, "extractor", job.trained).modules()}:
+            for tensors in (part._parameters, part._buffers):
+                tensors.update({name: fake(value) for name, value in tensors.items() if value is not None})
         total, count = job.loss({name: fake(value) for name, value in batch.items()})
-    assert total.is_cuda and count.is_cuda and total.shape == count.shape == ()
+        gradients = torch.autograd.grad(total, list(job.trained.parameters())) if device == "meta" else ()
+    assert {tensor.device.type for tensor in (total, count, *gradients)} == {device}
 
 
 def test_a_paper_step_takes_half_the_operations_that_autograd_would(tmp_path):
