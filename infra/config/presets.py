@@ -56,6 +56,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train.epochs": 6,
         "train.patience": 5,
         "train.learning_rate": 2e-3,
+        "train.warm_up": 0.1,
         "train.weight_decay": 0.0,
         "train.decay_every": 4,
         "train.decay": 0.2,
@@ -87,6 +88,7 @@ GUIDED = {
     "train.freeze_extractor": True,
     "train.standardise_features": True,
     "train.select_by": "loss",
+    "train.warm_up": 0.05,
     "train.decay": 1.0,  # no cuts: with a reader, the learning rates are annealed
 }
 VARIANTS = PAPER_VARIANTS | {"guided": PAPER_VARIANTS[PAPER_MODEL] | GUIDED}
