@@ -14,6 +14,7 @@ from unittest import mock
 
 import torch
 from baseline.counting import Operations
+from baseline.cuda_graphs import graphed
 from baseline.stand_ins import STUDIES, training_job
 from baseline.timing import seconds
 
@@ -21,7 +22,6 @@ from glve_cedt.components.training.step import Step
 from glve_cedt.components.writer.drafting import draft_batch
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.devices import choose_device
-from glve_cedt.models import cuda_graphs
 from glve_cedt.models.memory import RelationalMemory
 from glve_cedt.models.tokens import END
 
@@ -56,18 +56,16 @@ def main(frozen: bool, compiled: bool, folder: Path) -> None:
         )
 
     print("On cached features:" if frozen else "With the CNNs:")
-    with mock.patch.object(cuda_graphs.Graphed, "__call__", lambda self, inputs: self.function(inputs)):
-        with mock.patch.object(RelationalMemory, "for_training", RelationalMemory.word_by_word):
-            show("the memory by autograd, no graph", lambda: step(batch, 1))
-        show("the memory's gradient written out", lambda: step(batch, 1))
-    show("a graph of the memory, as with train.devices", lambda: step.plain(batch))
-    show("a graph of the whole step", lambda: step(batch, 1))
+    with mock.patch.object(RelationalMemory, "for_training", RelationalMemory.word_by_word):
+        show("the memory's gradient by autograd", lambda: step(batch, 1))
+    show("written out, as training does it", lambda: step(batch, 1))
+    show("as a CUDA graph", graphed(step, batch))
     if compiled and not frozen:
-        started, step = time.monotonic(), Step(job, settings.train, step.moments())
+        started = time.monotonic()
         for cnn in (job.features.extractor.global_cnn, job.features.extractor.local_cnn):
             cnn.compile()
         step(batch, 1)
-        show(f"and the CNNs compiled, in {time.monotonic() - started:.0f} s", lambda: step(batch, 1))
+        show(f"with the CNNs compiled, in {time.monotonic() - started:.0f} s", lambda: step(batch, 1))
     if frozen:
         job.trained.eval().logits.bias.data[END] = -math.inf
         count = waits(lambda: draft_batch(job.model, *job.features(batch)))

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from glve_cedt.models.cuda_graphs import Graphed, Tensors
+Tensors = dict[str, Tensor]
 
 
 def run_memory(**inputs: Tensor) -> Tensor:
@@ -45,7 +45,6 @@ class _Recurrence(torch.autograd.Function):
         return None, *map(gradients.get, context.inputs)
 
 
-@Graphed
 def _forward(inputs: Tensors) -> Tensors:
     """Every word's intermediate values."""
     given = SimpleNamespace(**inputs)
@@ -93,7 +92,6 @@ def _forward(inputs: Tensors) -> Tensors:
     return trace | {"memory": memory, "projected": projected}
 
 
-@Graphed
 def _backward(saved: Tensors) -> Tensors:
     """The inputs' gradients. A name with `d_` is the gradient at that value, before any activation."""
     known = SimpleNamespace(**saved)

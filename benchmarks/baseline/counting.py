@@ -20,7 +20,7 @@ class Operations(TorchDispatchMode):
 
 
 class Waits(TorchFunctionMode):
-    """By what Python asks of tensors, so it needs no GPU. On one, `torch.cuda.set_sync_debug_mode` sees the same."""
+    """By what Python asks of tensors, so it needs no GPU. benchmarks/gpu.py asks CUDA itself."""
 
     count = 0
 

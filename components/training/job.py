@@ -23,6 +23,6 @@ class TrainingJob(Protocol):
         """How a worker makes tensors of a batch's examples, or of one device's share of them."""
 
     def loss(self, batch: Batch, /) -> tuple[Tensor, Tensor]:
-        """The sum of the losses, and their number. It must not wait for a GPU, and may be replayed as a CUDA graph."""
+        """The sum of the losses, and their number. It must not wait for a GPU."""
 
     def validate(self) -> dict[str, float]: ...

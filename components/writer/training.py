@@ -31,7 +31,6 @@ from glve_cedt.models.tokens import PAD
 
 BATCHES_SORTED_TOGETHER = 8  # sorting by length saves padding; sorting only a few batches keeps them random
 STUDIES_TO_STANDARDISE_BY = 600
-LENGTH_STEP_ON_CUDA = 8  # tokens: each length of a batch has its own CUDA graph
 
 
 @dataclass(frozen=True)
@@ -158,11 +157,9 @@ class WriterJob:
     def _with_reports(
         self, images: Reading, studies: Sequence[Study], prompts: list[list[float]] | None = None
     ) -> Reading:
-        step = LENGTH_STEP_ON_CUDA if self.features.device.type == "cuda" else 1
-        return partial(_read_reports, images, [self.tokens[study.id] for study in studies], step, prompts)
+        return partial(_read_reports, images, [self.tokens[study.id] for study in studies], prompts)
 
 
-def _read_reports(images: Reading, reports: list[list[int]], step: int, prompts: list[list[float]] | None) -> Batch:
-    length = 1 + step * math.ceil((max(map(len, reports)) - 1) / step)
-    tokens = torch.tensor([[*report, *[PAD] * (length - len(report))] for report in reports])
+def _read_reports(images: Reading, reports: list[list[int]], prompts: list[list[float]] | None) -> Batch:
+    tokens = nn.utils.rnn.pad_sequence(list(map(torch.tensor, reports)), batch_first=True, padding_value=PAD)
     return images() | {"tokens": tokens} | ({"prompt": torch.tensor(prompts)} if prompts else {})

@@ -21,7 +21,6 @@ from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.components.writer.training import WriterJob
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.devices import choose_device
-from glve_cedt.models.cuda_graphs import Graphed
 from glve_cedt.models.glve import GlveClassifier, memory_format
 from glve_cedt.models.memory import RelationalMemory
 
@@ -62,7 +61,6 @@ def test_the_host_never_waits_in_a_step(job):
 @pytest.mark.parametrize("device", ["cuda", "meta"])
 def test_on_fake_tensors_a_loss_leaves_nothing_on_the_cpu_and_reads_no_value(job, device, monkeypatch):
     """Autograd needs a real driver for CUDA, so the gradient is held on the other device that has no values."""
-    monkeypatch.setattr(Graphed, "__call__", lambda self, inputs: self.function(inputs))
     monkeypatch.setattr(RelationalMemory, "word_by_word", RelationalMemory.for_training)
     if device == "meta":
         monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())

@@ -1,0 +1,18 @@
+"""A training step as a CUDA graph, which launches its thousands of kernels at once. Training doesn't use one."""
+
+from collections.abc import Callable
+
+import torch
+
+from glve_cedt.components.data.loader import Batch
+from glve_cedt.components.training.step import Step
+
+
+def graphed(step: Step, batch: Batch) -> Callable[[], None]:
+    """Replays the step on this batch. The step must have been taken before, so that the libraries are set up."""
+    for group in step.optimiser.param_groups:
+        group["capturable"] = True
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step(batch, 1)
+    return graph.replay
