@@ -16,8 +16,8 @@ from baseline.stand_ins import random_model
 from glve_cedt.components.data.batches import inference_batch, whole
 from glve_cedt.components.data.datasets.phantoms import draw_phantom
 from glve_cedt.components.data.manifest import read_manifest, read_studies
-from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import VIEWS
+from glve_cedt.components.data.sequences import in_batches
 from glve_cedt.components.serving.many_studies import BATCH, read_many
 from glve_cedt.components.serving.reporter import Reporter
 from glve_cedt.components.serving.study_images import GivenImage

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import chain
 from typing import TypeVar
 
+from glve_cedt.components.data.sequences import in_batches
 from glve_cedt.infra.progress import track
 
 T = TypeVar("T")
@@ -16,10 +17,6 @@ BATCH = 8  # items that a thread takes at once, which keeps the hand-over cheap 
 PROCESS_BATCH = 256
 QUEUED = 512  # bounds memory
 WORTH_PROCESSES = 4096  # items
-
-
-def in_batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def map_in_threads(work: Callable[[T], R], items: Sequence[T], description: str) -> Iterator[R]:

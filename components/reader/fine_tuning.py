@@ -14,8 +14,8 @@ from torch.nn import functional as F
 from glve_cedt.components.data.batches import inference_batch, views_present, whole
 from glve_cedt.components.data.images.pixels import Pixels, cache_pixels
 from glve_cedt.components.data.loader import Batch, Loader, Reading
-from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.sequences import in_batches
 from glve_cedt.components.reader import labels
 from glve_cedt.components.reader.extractor import WEIGHTS_FILE, build_extractor, load_weights
 from glve_cedt.components.reader.trained import LABELS_FILE

@@ -14,8 +14,8 @@ from glve_cedt.components.data.batches import inference_batch, whole
 from glve_cedt.components.data.images.pixels import Pixels, cache_pixels
 from glve_cedt.components.data.labels import NIH_LABELS, nih_labels
 from glve_cedt.components.data.loader import Batch, Loader, Reading
-from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.sequences import in_batches
 from glve_cedt.components.reader.extractor import WEIGHTS_FILE, build_extractor, load_starting_weights
 from glve_cedt.components.training.augmentation import cropped, read_images
 from glve_cedt.components.training.loop import Schedule, fit

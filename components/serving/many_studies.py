@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from glve_cedt.components.data.parallel import in_batches, map_in_threads
+from glve_cedt.components.data.parallel import map_in_threads
+from glve_cedt.components.data.sequences import in_batches
 from glve_cedt.components.serving.reporter import Prediction, Reporter
 from glve_cedt.components.serving.study_images import GivenImage, PreparedStudy
 from glve_cedt.infra.errors import InputError

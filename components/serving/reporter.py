@@ -12,8 +12,8 @@ import torch
 
 from glve_cedt.components.data.batches import inference_batch, whole
 from glve_cedt.components.data.images.loading import ImageSource
-from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import VIEWS
+from glve_cedt.components.data.sequences import in_batches
 from glve_cedt.components.serving.study_images import GivenImage, PreparedStudy, prepare_study
 from glve_cedt.components.text.labeller.labels import label
 from glve_cedt.components.writer.drafting import draft_batch

@@ -120,8 +120,9 @@ class _Training:
         reading_seeds, dropout_seeds = random.integers(2**63, size=(rank + 1, 2, len(batches)))[rank].tolist()
         left = range(start.steps, len(batches))
         shares = (batches[index][rank :: step.processes] or batches[index][:1] for index in left)
-        readings = map(
-            partial(partial, seeded), (job.reading(one, epoch) for one in shares), reading_seeds[left.start :]
+        readings = (
+            partial(seeded, job.reading(share, epoch), reading_seeds[index])
+            for index, share in enumerate(shares, left.start)
         )
         decayed = settings.decay ** ((epoch - 1) // settings.decay_every)
         total = torch.tensor(start.loss, device=step.device)

@@ -25,6 +25,7 @@ from torch.multiprocessing.spawn import ProcessException, start_processes
 from glve_cedt.infra.devices import check_device_count, choose_device
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.steps.context import StepContext
+from glve_cedt.infra.storage.files import PARTIAL
 
 PATIENCE = timedelta(hours=6)  # the others wait while the first validates
 GOES_ON = "The same command goes on from the last checkpoint."
@@ -39,8 +40,8 @@ def on_each_device(work: Callable[[StepContext], object], context: StepContext) 
     if multiprocessing.current_process().daemon:
         raise InputError("For train.devices, start the Dask workers with DASK_DISTRIBUTED__WORKER__DAEMON=False.")
     messages, threads = multiprocessing.get_context("spawn").SimpleQueue(), torch.get_num_threads() // context.devices
-    context.workspace.running.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=context.workspace.running) as folder:
+    context.checkpoints.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(PARTIAL, ".", context.checkpoints) as folder:  # the next run clears it, if need be
         torch.save(work, Path(folder, "work"))
         theirs = replace(context, on_epoch=messages.put)
         team = start_processes(_serve, (Path(folder), theirs, messages, threads), context.devices, join=False)

@@ -12,8 +12,8 @@ from filelock import FileLock, Timeout
 from glve_cedt.components.data.batches import inference_batch, views_present, whole
 from glve_cedt.components.data.images.pixels import Pixels, cache_pixels
 from glve_cedt.components.data.loader import Loader, Reading
-from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.sequences import in_batches
 from glve_cedt.components.reader.extractor import build_extractor, grid_shape
 from glve_cedt.components.training.augmentation import read_images
 from glve_cedt.components.writer.feature_array import FeatureArray, read_features

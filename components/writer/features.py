@@ -9,8 +9,8 @@ from torch import Tensor
 from glve_cedt.components.data.batches import inference_batch, views_present, whole
 from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.loader import Batch, Loader, Reading
-from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.sequences import in_batches
 from glve_cedt.components.training.augmentation import Transform, read_images
 from glve_cedt.components.writer.feature_cache import FeatureCache
 from glve_cedt.components.writer.model import ReportModel

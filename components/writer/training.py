@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from glve_cedt.components.data.loader import Batch, Reading
-from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study, reports_by_patient
+from glve_cedt.components.data.sequences import in_batches
 from glve_cedt.components.reader.extractor import load_weights
 from glve_cedt.components.reader.trained import TrainedReader
 from glve_cedt.components.text.bleu import corpus_bleu

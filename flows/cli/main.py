@@ -33,13 +33,21 @@ def never_silent(context: typer.Context) -> None:
         context.with_resource(doing(f"glve {context.invoked_subcommand}"))
 
 
+class AboveAnyBar(logging.StreamHandler):
+    """A progress bar puts its own object in `sys.stderr`, which keeps the lines apart from it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.stream = sys.stderr
+        super().emit(record)
+
+
 def main() -> None:
     # The libraries make about a million lasting objects. Python's garbage collector would spend seconds on going
     # through them, both while they are imported and at the exit.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
     log = logging.getLogger("glve_cedt")
-    log.addHandler(logging.StreamHandler())
+    log.addHandler(AboveAnyBar())
     log.setLevel(logging.INFO)
     log.propagate = False
     os.environ.setdefault("MPLCONFIGDIR", str(Workspace.current().root / "matplotlib"))

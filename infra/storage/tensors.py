@@ -1,6 +1,8 @@
 """Tensors in safetensors files."""
 
 import hashlib
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from glve_cedt.infra.errors import GlveError, InputError
+from glve_cedt.infra.errors import InputError
 
 
 def snapshot(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -37,7 +39,9 @@ def write_snapshot(path: Path, tensors: dict[str, Tensor]) -> None:
     try:
         safetensors.torch.save_file(tensors, path)
     except safetensors.SafetensorError as error:
-        raise GlveError(f"Can't write {path}: {error}. Check the disk's free space.") from error
+        if not (code := re.search(r"os error (\d+)", str(error))):
+            raise
+        raise OSError(int(code[1]), os.strerror(int(code[1])), str(path)) from error
     path.chmod(usual_mode)
 
 

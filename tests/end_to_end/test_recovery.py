@@ -35,8 +35,8 @@ main()
 """
 KILLS = {
     "ingestion, with one manifest of two written": ("glve_cedt.components.data.ingest.write_manifest", 1),
-    "pretraining, amid the second checkpoint": ("glve_cedt.components.training.checkpoints.write_tensors", 5),
-    "training, between a checkpoint and its logging": ("glve_cedt.components.training.loop.save_checkpoint", 1),
+    "pretraining, amid the second checkpoint": ("glve_cedt.components.training.checkpoints.write_snapshot", 5),
+    "training, between a checkpoint and its logging": ("glve_cedt.components.training.checkpoints.save_checkpoint", 1),
     "registration, between a new version and its scores": ("mlflow.MlflowClient.create_model_version", 1),
 }
 

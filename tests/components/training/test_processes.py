@@ -46,15 +46,7 @@ def assert_alike(ours, theirs):
     assert gaps.float().quantile(0.99) < 1e-4
 
 
-def test_two_processes_train_the_writer_that_one_does_and_only_one_speaks(train_on, caplog):
-    caplog.set_level(logging.INFO)
-    epochs = []
-    together = train_on("two", 2, *WITHOUT_NOISE, on_epoch=lambda history: epochs.append(len(history)))
-    assert epochs == [1, 2] and re.findall(r"epoch (\d) of 2", caplog.text) == ["1", "2"]
-    assert_alike(together, train_on("one", 1, *WITHOUT_NOISE))
-
-
-def test_and_the_reader(phantom_studies, context_in, tmp_path):
+def test_two_processes_train_the_reader_that_one_does(phantom_studies, context_in, tmp_path):
     settings = load_settings("tiny", overrides=["finetune.epochs=2", "finetune.batch_size=9"])
 
     def fine_tune(devices):
@@ -69,7 +61,7 @@ def test_and_the_reader(phantom_studies, context_in, tmp_path):
     assert_alike(fine_tune(2), fine_tune(1))
 
 
-def test_a_killed_process_ends_the_run_and_it_resumes(train_on, caplog):
+def test_and_the_writer_with_one_voice_though_one_is_killed(train_on, caplog):
     caplog.set_level(logging.INFO)
     processes = []
 
@@ -83,8 +75,11 @@ def test_a_killed_process_ends_the_run_and_it_resumes(train_on, caplog):
         train_on("broken", 2, *longer, on_epoch=kill_the_second)
     with pytest.raises(ProcessLookupError):
         os.kill(processes[0], 0)
-    resumed = train_on("broken", 2, *longer)
-    assert caplog.text.count("resuming after epoch") == 1
+    caplog.clear()
+    epochs = []
+    resumed = train_on("broken", 2, *longer, on_epoch=lambda history: epochs.append(len(history)))
+    [finished] = map(int, re.findall(r"resuming after epoch (\d)", caplog.text))
+    assert list(map(int, re.findall(r"epoch (\d) of 6", caplog.text))) == epochs == list(range(finished + 1, 7))
     assert_alike(resumed, train_on("unbroken", 1, *longer))
 
 
