@@ -5,7 +5,9 @@ import multiprocessing
 import os
 import shutil
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +40,7 @@ class Loader:
         started, self._readings.waiting = time.monotonic(), readings
         if self._workers is None and count >= WORTH_WORKERS:
             self._workers = self._data_loader(worker_count(device), device)
-        for batch in self._data_loader(0, device) if self._workers is None else self._workers:
+        for batch in self._data_loader(0, device) if self._workers is None else _ahead(iter(self._workers)):
             moved = {name: value.to(device, non_blocking=value.is_pinned()) for name, value in batch.items()}
             self.waited += time.monotonic() - started
             yield moved
@@ -55,6 +57,21 @@ class Loader:
             worker_init_fn=_spare_inherited_objects,
             generator=torch.Generator(),  # or it would draw from the one that dropout uses
         )
+
+
+def _ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """A thread takes each batch's shared memory over from its worker, and frees it later: both cost milliseconds."""
+    held: deque[Batch | None] = deque(maxlen=4)
+
+    def fetch() -> Batch | None:
+        held.append(next(batches, None))
+        return held[-1]
+
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(fetch)
+        while (batch := coming.result()) is not None:
+            coming = thread.submit(fetch)
+            yield batch
 
 
 def worker_count(device: torch.device) -> int:
