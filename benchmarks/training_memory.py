@@ -1,6 +1,6 @@
 """Memory and the time of a step for 2,000 and for 200,000 stand-in studies. Each count runs in a process of its own.
 
-The networks are `tiny`, so that what grows with the data shows. The larger count takes ten minutes and 5 GB of disk.
+The networks are `tiny`, so that what grows with the data shows. The larger count takes 13 minutes and 5 GB of disk.
 """
 
 import json
