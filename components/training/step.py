@@ -19,7 +19,7 @@ class Step:
         self.processes = distributed.get_world_size() if distributed.is_initialized() else 1
         self.objective: nn.Module = _Objective(job, settings.precision)
         if self.processes > 1:
-            self.objective = DistributedDataParallel(self.objective, broadcast_buffers=False)
+            self.objective = DistributedDataParallel(self.objective, forward_sync_buffers=False)
 
     def __call__(self, batch: Batch, rate: float, counts: bool = True) -> Tensor:
         """The batch's mean loss, over all processes. `rate` is a share of the full learning rates.
