@@ -38,8 +38,8 @@ class Loader:
 
     def __call__(self, readings: Iterable[Reading], count: int, device: torch.device) -> Iterator[Batch]:
         started, self._readings.waiting = time.monotonic(), readings
-        if self._workers is None and count >= WORTH_WORKERS:
-            self._workers = self._data_loader(worker_count(device), device)
+        if self._workers is None and count >= WORTH_WORKERS and (workers := worker_count(device)):
+            self._workers = self._data_loader(workers, device)
         for batch in self._data_loader(0, device) if self._workers is None else _ahead(iter(self._workers)):
             moved = {name: value.to(device, non_blocking=value.is_pinned()) for name, value in batch.items()}
             self.waited += time.monotonic() - started

@@ -1,4 +1,5 @@
 import os
+import threading
 from functools import partial
 
 import psutil
@@ -28,3 +29,9 @@ def test_workers_read_a_long_pass_as_this_process_would_and_end_with_the_loader(
     assert torch.equal(torch.get_rng_state(), state)
     del loader
     assert not any(map(psutil.pid_exists, workers))
+
+
+def test_without_room_for_a_worker_no_thread_reseeds_the_generator_that_dropout_uses(monkeypatch):
+    monkeypatch.setattr("glve_cedt.components.data.loader.worker_count", lambda device: 0)
+    readings = [lambda: {"thread": torch.tensor(threading.get_ident())}] * WORTH_WORKERS
+    assert {batch["thread"].item() for batch in Loader()(readings, WORTH_WORKERS, CPU)} == {threading.get_ident()}
