@@ -134,9 +134,8 @@ class FineTuningJob:
         shifts = F.pad(self.classifier.shifts, (0, 0, 1, 0)).index_select(0, batch["label_sets"])
         logits, targets = self.head(self.extractor.global_cells(batch["images"])) + shifts, batch["targets"]
         known = ~targets.isnan()
-        return F.binary_cross_entropy_with_logits(
-            logits, targets.nan_to_num(), known.float(), reduction="sum"
-        ), known.sum()
+        total = F.binary_cross_entropy_with_logits(logits, targets.nan_to_num(), known.float(), reduction="sum")
+        return total, known.sum()
 
     def validate(self) -> dict[str, float]:
         validation = self.validation_logits()

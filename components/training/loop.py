@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,7 +20,7 @@ from glve_cedt.components.training.step import Step
 from glve_cedt.infra.config.settings import LoopSettings
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.progress import time_left, track
-from glve_cedt.infra.steps.context import History, StepContext
+from glve_cedt.infra.steps.context import History, OnEpoch, StepContext
 from glve_cedt.infra.storage.tensors import snapshot
 
 ANNEALED_WARM_UP = 0.05
@@ -164,7 +164,7 @@ class _Training:
         is_best = _rank() == 0 and best_epoch(history, self.select_by) == len(history)
         return Progress(history, snapshot(job.trained.state_dict()) if is_best else trained.best)
 
-    def _report(self, history: History, on_epoch: Callable[[History], None]) -> None:
+    def _report(self, history: History, on_epoch: OnEpoch) -> None:
         shown = ", ".join(f"{name} {value:.4f}" for name, value in history[-1].items() if not name.endswith("seconds"))
         left = time_left(sum(past["seconds"] for past in history), len(history), self.settings.epochs)
         log.info(

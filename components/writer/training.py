@@ -128,9 +128,8 @@ class WriterJob:
         if self.model.reader and prompt is None:
             _, prompt = self.model.read(features, mask)
         logits, targets = self.model.writer.transformer(features, mask, tokens[:, :-1], prompt), tokens[:, 1:].flatten()
-        return F.cross_entropy(logits.flatten(0, 1).float(), targets, ignore_index=PAD, reduction="sum"), (
-            targets != PAD
-        ).sum()
+        total = F.cross_entropy(logits.flatten(0, 1).float(), targets, ignore_index=PAD, reduction="sum")
+        return total, (targets != PAD).sum()
 
     def validate(self) -> dict[str, float]:
         batches = self.features.of(self.validation, "Writing the validation reports")

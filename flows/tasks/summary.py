@@ -29,10 +29,11 @@ def summarise(session: Session, run: Run, data: Data, extractor: Extractor | Non
     settings, shown = session.settings, session.splits[-1]
     best = max(seeds, key=lambda seed: validation_rank(seed.training.best, settings.train.select_by))
     losses = {seed.seed: seed.training.best["val_loss"] for seed in seeds}
+    outliers = summary.outliers(losses)
+    for warning in outliers.values():
+        log.warning(warning)
     for seed in seeds:
-        if warning := summary.outliers(losses).get(seed.seed):
-            log.warning(warning)
-        seed.run.tag(outlier=bool(warning))
+        seed.run.tag(outlier=seed.seed in outliers)
     summaries = {
         split: summary.summarise({seed.seed: seed.evaluations[split] for seed in seeds}, best.seed, losses)
         for split in session.splits
