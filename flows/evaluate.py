@@ -11,7 +11,7 @@ from glve_cedt.components.release.held_out import without_training_studies
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.components.release.references import find_version
 from glve_cedt.components.reporting.page.records import RunPage, SeedResult
-from glve_cedt.components.serving.reporter import model_folder
+from glve_cedt.components.serving.model_folder import model_folder
 from glve_cedt.flows.runtime.plan import plan_settings
 from glve_cedt.flows.runtime.request import Request, takes_request
 from glve_cedt.flows.runtime.session import Session
@@ -36,6 +36,10 @@ def evaluate(model: str | int = "champion", on: str | None = None, *, request: R
     on = on and one_of(on, session.splits, "split to score")
     version = find_version(session.registry, str(model))
     lineage = Lineage.of(version)
+    if lineage.variant == "reader":
+        raise InputError(
+            f"{version} is a reader alone. Name a model with a writer, or see its card: glve models {version}"
+        )
     data = ingest_sources(session, request.sources.each() or lineage.report_sources(), lineage.section or "findings")
     if not data.with_reports:
         raise InputError(f"No study has a report with the section that {version} writes. Name other studies.")
@@ -63,6 +67,6 @@ def evaluate(model: str | int = "champion", on: str | None = None, *, request: R
         )
         run.tag(model_version=version, verdict=evaluation.verdict)
         run.describe(f"{version} on the {on} split: {evaluation.verdict}")
-        page_file = publish_page(session, run, page, fetched, gallery_studies(session, data, reports), reports)
+        page_file = publish_page(session, run, page, fetched, gallery_studies(session, data, reports), reports, {})
         log.info("%s The page is %s", evaluation.verdict, page_file)
     return evaluation

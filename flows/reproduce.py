@@ -67,5 +67,5 @@ def train_variants(
         for variant, (ends_run, inputs, seeds) in started.items():
             with ends_run:
                 writers = [train_and_score(*inputs, reader=None, seed=seed) for seed in seeds]
-                outcomes[variant] = summarise(*inputs, writers)
+                outcomes[variant] = summarise(*inputs, reader=None, seeds=writers)
     return outcomes

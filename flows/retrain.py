@@ -16,11 +16,10 @@ from glve_cedt.flows.tasks.changes import last_training, report_changes
 from glve_cedt.flows.tasks.data import for_training, ingest_sources, validate
 from glve_cedt.flows.tasks.disk import check_disk
 from glve_cedt.flows.tasks.pretraining import pretrain_if_wanted, registered_extractor
-from glve_cedt.flows.tasks.reader import train_reader
 from glve_cedt.flows.tasks.release import final_state, gate
 from glve_cedt.flows.tasks.seed_jobs import submit_seeds
 from glve_cedt.flows.tasks.summary import summarise
-from glve_cedt.flows.train import train_and_score
+from glve_cedt.flows.train import reader_stage, train_and_score
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.locks import exclusive
 
@@ -55,11 +54,11 @@ def retrain(request: Request) -> State:
             check_disk(session, data)
             report_changes(session, run, data, earlier)
             extractor = extractor or pretrain_if_wanted(session, run, data)
-            reader = train_reader(session, run, data, extractor) if settings.findings.enabled else None
+            reader = reader_stage(session, run, data, extractor)
             with dask_workers(session) as workers:
                 seeds = submit_seeds(workers, session, run, data, extractor, reader)
                 writers = [train_and_score(session, run, data, extractor, reader, seed) for seed in seeds]
-            decision = gate(session, summarise(session, run, data, extractor, writers).best.version)
+            decision = gate(session, summarise(session, run, data, extractor, reader, writers).best.version)
             run.log_json("decision.json", decision.to_json())
             run.tag(gate="decided")
     return final_state(decision, decision)

@@ -1,7 +1,4 @@
-"""The reader: a linear classifier of findings on the global CNN's grid, with a threshold for each finding.
-
-Each view is classified alone, so either may be missing.
-"""
+"""The reader's networks: any backbone, a head that scores each cell of its grid, and an ensemble of such members."""
 
 import math
 from collections.abc import Sequence
@@ -9,64 +6,97 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from glve_cedt.models.dropout import Dropout
+from glve_cedt.models.glve import memory_format
 
-DROPOUT = 0.2
-VIEW_WEIGHTS = (2.0, 1.0)  # frontal and lateral
-VIEW_SETS = ((True, False), (False, True), (True, True))  # frontal alone, lateral alone, both
+DROPOUT = 0.1
+LAST_LAYERS = 0.25  # of a network: a ResNet-18's last stage, or three of a transformer's twelve blocks
+
+
+class Backbone(nn.Module):
+    """Grey images [N, 1, H, H] from 0 to 1, to the cells of a square grid, [N, cells, width]."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        normalised = ((images - self.mean) / self.std).contiguous(memory_format=memory_format(images.device))
+        output = self.network(normalised)
+        if output.ndim == 3:  # a transformer's tokens, with any class and register tokens first
+            return output[:, -(math.isqrt(output.shape[1]) ** 2) :]
+        return output.flatten(2).mT if output.shape[2] == output.shape[3] else output.flatten(1, 2)
+
+    @property
+    def has_attention(self) -> bool:
+        return any("Attention" in type(module).__name__ for module in self.modules())
+
+    @property
+    def has_batch_norm(self) -> bool:
+        return any(isinstance(module, nn.BatchNorm2d) for module in self.modules())
+
+    @torch.no_grad()
+    def grid_shape(self, size: int) -> tuple[int, int]:
+        """The cells, and their width."""
+        _, cells, width = self.eval()(self.mean.new_zeros(1, 1, size, size)).shape
+        return cells, width
+
+    def tune(self, last_layers_only: bool, size: int) -> None:
+        """What the grid doesn't depend on, such as a pooler, is frozen too: several devices would wait for it."""
+        parameters = list(self.requires_grad_().parameters())
+        grid = self.eval()(self.mean.new_zeros(1, 1, size, size))
+        gradients = torch.autograd.grad(grid.sum(), parameters, allow_unused=True)
+        used = [one for one, gradient in zip(parameters, gradients, strict=True) if gradient is not None]
+        self.requires_grad_(False)
+        for parameter in used[-math.ceil(LAST_LAYERS * len(used)) :] if last_layers_only else used:
+            parameter.requires_grad_()
+
+    def train(self, mode: bool = True) -> "Backbone":
+        """A frozen stage keeps its batch statistics too."""
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm2d) and not module.weight.requires_grad:
+                module.eval()
+        return self
+
+
+class Evidence(NamedTuple):
+    logits: Tensor  # [..., findings]
+    maps: Tensor  # [..., findings, rows, columns]: each cell's part in the logit
 
 
 class FindingHead(nn.Module):
+    """Each cell gives each finding two scores. Their mean sees what is spread out, and a soft maximum what is small."""
+
     def __init__(self, width: int, findings: int) -> None:
         super().__init__()
+        self.standardise = nn.BatchNorm1d(width, eps=1e-2, affine=False)  # all chests have nearly the same features
         self.dropout = Dropout(DROPOUT)
-        self.weight = nn.Parameter(torch.zeros(findings, 2 * width))
+        self.scores = nn.Parameter(torch.zeros(width, 2 * findings))
         self.bias = nn.Parameter(torch.zeros(findings))
 
-    def forward(self, cells: Tensor) -> Tensor:
-        """[..., cells, width] to logits [..., findings]. A mean sees what is spread out, a maximum what is small."""
-        pooled = torch.cat([cells.mean(dim=-2), cells.amax(dim=-2) / 4], dim=-1)
-        return F.linear(self.dropout(pooled), self.weight, self.bias)
+    def forward(self, cells: Tensor) -> Evidence:
+        standardised = self.standardise(cells.flatten(0, 1).float()).view(cells.shape)
+        diffuse, focal = (self.dropout(standardised) @ self.scores).float().chunk(2, dim=-1)
+        logits = self.bias + diffuse.mean(dim=1) + focal.logsumexp(dim=1) - math.log(cells.shape[1])
+        return Evidence(logits, (diffuse + focal).mT.unflatten(2, (math.isqrt(cells.shape[1]), -1)))
 
 
-def across_views(logits: Tensor, present: Tensor) -> Tensor:
-    """Each view's logits [B, views, findings] to their weighted mean over the `present` [B, views] ones."""
-    weights = (present * torch.linspace(*VIEW_WEIGHTS, 2, device=logits.device)).unsqueeze(2)
-    return (logits * weights).sum(dim=1) / weights.sum(dim=1)
+class Members(nn.Module):
+    """A head for each member, on a backbone of its own or on one frozen backbone that all share."""
 
-
-class Findings(NamedTuple):
-    logits: Tensor  # [B, findings]
-    stated: Tensor  # [B, findings]: true where the logit is above its threshold
-
-
-class Reader(nn.Module):
-    thresholds: Tensor  # [view sets, findings]: infinite if never stated, NaN if the views weren't validated
-
-    def __init__(self, width: int, findings: Sequence[str]) -> None:
+    def __init__(self, backbones: Sequence[Backbone], heads: Sequence[FindingHead]) -> None:
         super().__init__()
-        self.findings = tuple(findings)
-        self.head = FindingHead(width, len(findings))
-        self.register_buffer("thresholds", torch.full((len(VIEW_SETS), len(findings)), math.inf))
+        self.backbones, self.heads = nn.ModuleList(backbones), nn.ModuleList(heads)
 
-    def forward(self, cells: Tensor, present: Tensor) -> Findings:
-        """`cells` is [B, views, cells, width], and `present` [B, views] is true for the views that a study has."""
-        used = self.views_used(present)
-        logits = across_views(self.head(cells), used)
-        return Findings(logits, logits > self.thresholds[_view_set(used)])
-
-    def views_used(self, present: Tensor) -> Tensor:
-        """Two views that were never validated together give way to the first that was validated alone."""
-        alone = self.is_validated(torch.eye(present.shape[1], dtype=torch.bool, device=present.device))
-        falls_back = present.all(dim=1) & ~self.is_validated(present) & alone.any()
-        return torch.where(falls_back[:, None], alone & (alone.cumsum(dim=0) == 1), present)
-
-    def is_validated(self, present: Tensor) -> Tensor:
-        return ~self.thresholds[_view_set(present), 0].isnan()
-
-
-def _view_set(present: Tensor) -> Tensor:
-    """Indices into VIEW_SETS."""
-    return present[:, 0] + 2 * present[:, 1] - 1
+    def forward(self, images: Tensor) -> Evidence:
+        """Each member's logits [N, members, findings], and the mean of their maps."""
+        grids = [backbone(images) for backbone in self.backbones]
+        logits, maps = zip(*(head(grids[at % len(grids)]) for at, head in enumerate(self.heads)), strict=True)
+        return Evidence(torch.stack(logits, dim=1), torch.stack(maps).mean(dim=0))

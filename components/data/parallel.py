@@ -19,8 +19,11 @@ QUEUED = 512  # bounds memory
 WORTH_PROCESSES = 4096  # items
 
 
-def map_in_threads(work: Callable[[T], R], items: Sequence[T], description: str) -> Iterator[R]:
-    """For work that releases the interpreter lock, as decoding and hashing large images does."""
+def map_in_threads(work: Callable[[T], R], items: Sequence[T], description: str | None) -> Iterator[R]:
+    """For work that releases the interpreter lock, as decoding and hashing large images does.
+
+    Without a `description`, no progress is shown.
+    """
 
     def results() -> Iterator[R]:
         with ThreadPoolExecutor(CORES) as pool:
@@ -28,7 +31,7 @@ def map_in_threads(work: Callable[[T], R], items: Sequence[T], description: str)
                 for batch in pool.map(partial(_each, work), in_batches(queued, BATCH)):
                     yield from batch
 
-    return track(results(), description, len(items)) if items else iter(())
+    return track(results(), description, len(items)) if items and description else results()
 
 
 def map_in_processes(work: Callable[[T], R], items: Sequence[T], description: str) -> Iterator[R]:

@@ -1,6 +1,7 @@
 """Writing reports and tables for other programs to read."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -21,8 +22,18 @@ def write_reports(path: Path, reports: Mapping[str, str]) -> None:
         raise InputError(f"{path}: reports are written as .csv or .json. Change the name's ending.")
 
 
+def reports_csv(reports: Mapping[str, str]) -> str:
+    return _csv([("id", "report"), *reports.items()])
+
+
 def write_csv(path: Path, rows: Iterable[Sequence[str]]) -> None:
+    with atomic(path) as partial:
+        partial.write_text(_csv(rows), encoding="utf-8", newline="")
+
+
+def _csv(rows: Iterable[Sequence[str]]) -> str:
     """Every cell is quoted, and none can run as a formula."""
-    with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        cells = ([f"'{cell}" if FORMULA.match(cell) else cell for cell in map(str.strip, row)] for row in rows)
-        csv.writer(file, quoting=csv.QUOTE_ALL).writerows(cells)
+    text = io.StringIO()
+    cells = ([f"'{cell}" if FORMULA.match(cell) else cell for cell in map(str.strip, row)] for row in rows)
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(cells)
+    return text.getvalue()

@@ -10,7 +10,7 @@ import numpy as np
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.report_files import some_ids
 from glve_cedt.components.evaluation.bootstrap import resampled_totals
-from glve_cedt.components.evaluation.metrics.clinical import FindingF1, TermF1
+from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE, FalseDenials, FindingF1, TermF1
 from glve_cedt.components.evaluation.metrics.mesh import MESH_FINDINGS, mesh_findings
 from glve_cedt.components.evaluation.metrics.meteor import NO_JAVA, Meteor
 from glve_cedt.components.evaluation.metrics.overlap import Bleu, Cider, Rouge, Text
@@ -79,7 +79,8 @@ class Scorer:
             terms.terms(text)  # now, while the labeller remembers the report
             return stated(text.raw, lexicon) if text.words else frozenset()
 
-        self.findings["clinical"] = FindingF1("clinical", FINDINGS, [*map(findings, self.references)], findings)
+        truths = list(map(findings, self.references))
+        self.findings["clinical"] = FindingF1("clinical", FINDINGS, truths, findings)
         if any(study.mesh for study in self.studies):
             coded = [mesh_findings(study.mesh) if study.mesh else None for study in self.studies]
             self.findings["mesh"] = FindingF1("mesh", tuple(MESH_FINDINGS), coded, findings)
@@ -90,6 +91,10 @@ class Scorer:
             self.metrics.append(metric)
             self.unavailable |= metric.unavailable
         self.metrics.append(terms)
+        if no_findings := self.unavailable.get("clinical_micro_f1"):
+            self.unavailable[FALSE_DENIAL_RATE] = no_findings
+        else:
+            self.metrics.append(FalseDenials(truths, lexicon))
 
     def align(self, predictions: Mapping[str, str]) -> list[Text]:
         """The predictions in the order of the references."""

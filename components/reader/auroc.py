@@ -1,15 +1,22 @@
-"""The area under the ROC curve of each label."""
+"""The area under the ROC curve."""
 
-from collections.abc import Iterable
+import math
 
 import numpy as np
 
+Z_95 = 1.96
 
-def auroc_by_label(names: Iterable[str], truth: np.ndarray, logits: np.ndarray) -> dict[str, float | None]:
-    """Both arrays are [items, labels]. A label that all items have, or none, has no AUROC."""
-    from sklearn.metrics import roc_auc_score  # slow to import, and the writer's workers never get here
 
-    return {
-        name: float(roc_auc_score(actual, predicted)) if 0 < actual.sum() < len(actual) else None
-        for name, actual, predicted in zip(names, truth.T, logits.T, strict=True)
-    }
+def auroc(truth: np.ndarray, scores: np.ndarray) -> float | None:
+    """Over the items where neither is NaN. None unless some of those are positive, and some negative."""
+    known = ~np.isnan(scores)
+    positives, negatives = scores[known & (truth == 1)], np.sort(scores[known & (truth == 0)])
+    if not (len(positives) and len(negatives)):
+        return None
+    below = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
+    return float(below.mean() / 2 / len(negatives))
+
+
+def is_above_chance(area: float, positives: int, negatives: int) -> bool:
+    """By the Mann-Whitney test, which a blind reader passes one time in forty."""
+    return area - 0.5 > Z_95 * math.sqrt((positives + negatives + 1) / (12 * positives * negatives))

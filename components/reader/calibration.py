@@ -1,50 +1,110 @@
-"""Setting each finding's threshold on the validation studies."""
+"""Each finding's probability and thresholds, from what the members made of the studies that they left out."""
 
-import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, log_expit
 
-from glve_cedt.components.reader.trained import TrainedReader
-from glve_cedt.components.reader.validation import ValidationLogits
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.reader import labels
+from glve_cedt.components.reader.assessment import Calibration, Rule
+from glve_cedt.components.reader.auroc import auroc, is_above_chance
+from glve_cedt.components.reader.conformal import miss_threshold
+from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.components.reader.view_sets import VIEW_SETS, across_views, having
 from glve_cedt.infra.config.settings import FindingSettings
-from glve_cedt.infra.steps.context import Artifact
-from glve_cedt.models.reader import VIEW_SETS, across_views
 
-MIN_STUDIES = 10  # with a set of views, unless they are half of all validation studies
-
-
-def calibrate(fine_tuned: Artifact, settings: FindingSettings) -> TrainedReader:
-    validation = ValidationLogits.load(fine_tuned.folder)
-    chosen, default = (thresholds(validation, one).tolist() for one in (settings, FindingSettings()))
-    return TrainedReader(fine_tuned, tuple(validation.prevalences), chosen, default)
+MIN_POSITIVES = 10  # patients, for a finding to be assessed
+ENOUGH_POSITIVES = 30  # for a data set with reports to be preferred to a larger one with labels
+TOO_FEW, NEAR_CHANCE = "too few positives", "not clearly above chance"
 
 
-def thresholds(validation: ValidationLogits, settings: FindingSettings) -> Tensor:
-    """[view sets, findings]: the logit above which lie `rate` times as many validation studies as have the finding.
+class Sample(NamedTuple):
+    """One data set's studies that have a label for a finding, and a set of views."""
 
-    With so few positives, matching the prevalence is far steadier than maximising F1. One view's logits spread more
-    than the mean of two, so each set of views has its own thresholds. They are NaN where too few studies have it.
+    dataset: str
+    logits: np.ndarray
+    truth: np.ndarray
+    patients: list[tuple[str, str]]  # of the positives
+
+    @property
+    def positives(self) -> np.ndarray:
+        return self.logits[self.truth == 1]
+
+
+def calibrate(
+    studies: Sequence[Study], findings: Sequence[str], outputs: Outputs, settings: FindingSettings
+) -> Calibration:
+    truth, datasets = labels.truth(studies, findings), labels.rows_by_dataset(studies)
+    with_reports = {study.dataset for study in studies if study.report}
+    logits = {views: across_views(outputs.mean_logits, used) for views, used in VIEW_SETS.items()}
+
+    def sample(dataset: str, column: int, views: str) -> Sample:
+        rows = datasets[dataset]
+        rows = rows[having(outputs.present[rows], views) & ~np.isnan(truth[rows, column])]
+        patients = [studies[row].person for row in rows[truth[rows, column] == 1]]
+        return Sample(dataset, logits[views][rows, column], truth[rows, column], patients)
+
+    def preference(dataset: str, column: int) -> tuple[bool, bool, int]:
+        positives, negatives = (int((truth[datasets[dataset], column] == label).sum()) for label in (1, 0))
+        return negatives > 0, dataset in with_reports and positives >= ENOUGH_POSITIVES, positives
+
+    rules: dict[str, dict[str, Rule]] = {finding: {} for finding in findings}
+    for column, finding in enumerate(findings):
+        ranked = sorted(datasets, key=lambda dataset: preference(dataset, column), reverse=True)
+        for views in VIEW_SETS:
+            if rule := _rule([sample(dataset, column, views) for dataset in ranked], settings):
+                rules[finding][views] = rule
+    return Calibration(settings.max_miss, rules)
+
+
+def _rule(samples: Sequence[Sample], settings: FindingSettings) -> Rule | None:
+    """The first sample sets the probability and `present`. All have a say in `absent`."""
+    main = samples[0]
+    if (area := auroc(main.truth, main.logits)) is None:
+        return None
+    positives = len(main.positives)
+    rule = Rule(main.dataset, positives, area, *platt(main.logits, main.truth))
+    if len(set(main.patients)) < MIN_POSITIVES:
+        return replace(rule, not_assessed=TOO_FEW)
+    if not is_above_chance(area, len(set(main.patients)), len(main.truth) - positives):
+        return replace(rule, not_assessed=NEAR_CHANCE)
+    rule = replace(rule, present_above=stating_threshold(main.logits, main.truth, settings))
+    bounds = {one.dataset: miss_threshold(one.positives, one.patients, settings.max_miss) for one in samples}
+    if bounds[main.dataset] is None:
+        return rule
+    # A set with too few positives for a bound of its own still has none of them called absent.
+    limits = (one.positives.min(initial=np.inf) if (bound := bounds[one.dataset]) is None else bound for one in samples)
+    holds_on = tuple(dataset for dataset, bound in bounds.items() if bound is not None)
+    return replace(rule, absent_below=float(min(limits)), bound_holds_on=holds_on)
+
+
+def platt(logits: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
+    """The slope and the intercept of Platt's scaling, whose softened targets keep both finite."""
+    positives, negatives = int(truth.sum()), int((1 - truth).sum())
+    targets = np.where(truth == 1, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+    design = np.stack([logits, np.ones(len(logits))], axis=1)
+
+    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
+        scaled = design @ line
+        losses = -targets * log_expit(scaled) - (1 - targets) * log_expit(-scaled)
+        return losses.sum(), (expit(scaled) - targets) @ design
+
+    slope, intercept = minimize(loss, np.array([1.0, 0.0]), jac=True).x
+    return float(slope), float(intercept)
+
+
+def stating_threshold(logits: np.ndarray, truth: np.ndarray, settings: FindingSettings) -> float | None:
+    """The logit above which lie `rate` times as many studies as have the finding, if the two agree well enough.
+
+    Matching the prevalence is far steadier than maximising F1. The agreement is Cohen's κ at a rate of 1. AUROC would
+    not do: a rare finding can have a good one, and almost no precision.
     """
-    rows = []
-    for views in map(torch.tensor, VIEW_SETS):
-        have = (validation.present | ~views).all(dim=1)
-        if have.sum() < min(MIN_STUDIES, len(have) / 2):
-            rows.append(torch.full_like(validation.truth[0], math.nan))
-            continue
-        logits, truth = across_views(validation.logits[have], views[None]), validation.truth[have]
-        shares = settings.rate * truth.mean(dim=0)
-        seen = (_kappa(logits, truth) >= settings.min_kappa) & (shares > 0)
-        rows.append(_exceeded_by(shares, logits).where(seen, math.inf))
-    return torch.stack(rows)
-
-
-def _exceeded_by(shares: Tensor, logits: Tensor) -> Tensor:
-    return logits.quantile(1 - shares.clamp(max=1), dim=0).diagonal()
-
-
-def _kappa(logits: Tensor, truth: Tensor) -> Tensor:
-    """Cohen's κ at a rate of 1. AUROC would not do: a rare finding can have a good one, and almost no precision."""
-    prevalence = truth.mean(dim=0)
-    recall = ((logits > _exceeded_by(prevalence, logits)) * truth).mean(dim=0) / prevalence
-    return (recall - prevalence) / (1 - prevalence)
+    prevalence = float(truth.mean())
+    recall = truth[logits > np.quantile(logits, 1 - prevalence)].sum() / truth.sum()
+    if not settings.rate or (recall - prevalence) / (1 - prevalence) < settings.min_kappa:
+        return None
+    return float(np.quantile(logits, max(0, 1 - settings.rate * prevalence)))

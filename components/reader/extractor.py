@@ -1,9 +1,10 @@
 """Building GLVE from settings, and the weights that it starts from."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from glve_cedt.infra.config.settings import ExtractorSettings
 from glve_cedt.infra.errors import GlveError, InputError
@@ -51,10 +52,15 @@ def starting_weights_id(settings: ExtractorSettings) -> str:
 
 
 def load_starting_weights(extractor: Glve, settings: ExtractorSettings) -> None:
+    load_into(filter(None, (extractor.global_cnn, extractor.local_cnn)), settings)
+
+
+def load_into(cnns: Iterable[nn.Module], settings: ExtractorSettings) -> None:
+    """The weights that `extractor.weights` names."""
     if settings.weights == "random":
         return
     weights = _imagenet(settings.backbone) if settings.weights == "imagenet" else read_tensors(Path(settings.weights))
-    for cnn in filter(None, (extractor.global_cnn, extractor.local_cnn)):
+    for cnn in cnns:
         try:
             cnn.load_state_dict({name: value for name, value in weights.items() if not name.startswith("fc.")})
         except RuntimeError:
@@ -62,7 +68,7 @@ def load_starting_weights(extractor: Glve, settings: ExtractorSettings) -> None:
 
 
 def load_weights(extractor: Glve, settings: ExtractorSettings, trained: Artifact | None) -> None:
-    """From the output of pretraining or fine-tuning, or else the starting weights. One branch takes only its part."""
+    """From the output of pretraining, or else the starting weights. One branch takes only its part."""
     if not trained:
         load_starting_weights(extractor, settings)
         return

@@ -1,4 +1,4 @@
-"""Fine-tuning GLVE's global CNN to tell the findings that the training reports state, from reports and labels."""
+"""Training one of a reader's members on reports' and data sets' labels, less one fold of the patients."""
 
 import math
 from collections.abc import Sequence
@@ -11,148 +11,154 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from glve_cedt.components.data.batches import inference_batch, views_present, whole
-from glve_cedt.components.data.images.pixels import Pixels, cache_pixels
-from glve_cedt.components.data.loader import Batch, Loader, Reading
+from glve_cedt.components.data.loader import Batch, Reading
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.sequences import in_batches
 from glve_cedt.components.reader import labels
-from glve_cedt.components.reader.extractor import WEIGHTS_FILE, build_extractor, load_weights
-from glve_cedt.components.reader.trained import LABELS_FILE
-from glve_cedt.components.reader.validation import ValidationLogits
-from glve_cedt.components.training.augmentation import MEAN_CROP, distorted, read_images
+from glve_cedt.components.reader.auroc import auroc
+from glve_cedt.components.reader.extractor import WEIGHTS_FILE
+from glve_cedt.components.reader.folds import left_out_by
+from glve_cedt.components.reader.member_inputs import MemberInputs
+from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.components.reader.starting_point import StartingPoint
+from glve_cedt.components.reader.view_sets import across_views
+from glve_cedt.components.training.augmentation import MEAN_CROP, distorted
 from glve_cedt.components.training.loop import Schedule, fit
-from glve_cedt.infra.config.settings import ExtractorSettings, FinetuneSettings
-from glve_cedt.infra.devices import choose_device
-from glve_cedt.infra.progress import track
-from glve_cedt.infra.steps.context import Artifact, History, StepContext
-from glve_cedt.infra.storage.files import atomic, write_json
+from glve_cedt.components.training.precision import mixed_precision
+from glve_cedt.infra.config.settings import FinetuneSettings
+from glve_cedt.infra.steps.context import History, StepContext
+from glve_cedt.infra.storage.files import atomic
 from glve_cedt.infra.storage.tensors import write_tensors
-from glve_cedt.models.glve import Glve
-from glve_cedt.models.reader import FindingHead, across_views
-from glve_cedt.models.views import join_views
+from glve_cedt.models.reader import Backbone, Evidence, FindingHead
 
-SIDE_STEP = 32  # a ResNet's stride
+SIDE_STEP = 32  # a CNN's usual stride
+# Of finetune.extractor_learning_rate. At a ResNet's rate, these would forget what they were pretrained on.
+RATE_WITH_ATTENTION, RATE_WITHOUT_BATCH_NORM = 0.1, 0.3
 
 
 class TrainingImage(NamedTuple):
     image: str  # its SHA-256
-    targets: list[float]  # NaN where the label is unknown
-    label_set: int = 0  # counted from 1, and 0 for a study with a report
+    study: int  # its row in the table of targets
+    dataset: int
 
 
 def fine_tune(
     studies: Sequence[Study],
-    labelled: Sequence[Study],
-    pretrained: Artifact | None,
-    architecture: ExtractorSettings,
+    findings: Sequence[str],
+    start: StartingPoint,
+    tune: str,
     settings: FinetuneSettings,
     *,
+    member: int,
+    members: int,
     context: StepContext,
 ) -> History:
-    """The step's output is the weights, the training studies' labels, and the logits on the validation studies."""
-    images = (image for study in (*studies, *labelled) for image in study.images)
-    pixels = cache_pixels(images, architecture.resize, context.workspace)
+    """The step's output is the member's weights, and what it makes of the studies that it left out."""
+    left_out = left_out_by(studies, members)[member]
+    unseen = {study.person for study in left_out}
+    seed = int(np.random.SeedSequence([settings.seed, member]).generate_state(1)[0])
     torch.manual_seed(settings.seed)
-    extractor = build_extractor(architecture).to(choose_device(context.device))
-    load_weights(extractor, architecture, pretrained)
-    job = FineTuningJob(extractor, studies, labelled, pixels, architecture.image_size, settings)
-    history = fit(job, settings, settings.seed, "auroc", Schedule(anneal=True), context)
+    inputs = MemberInputs(start, tune, [study for study in studies if study.split != "test"], context)
+    seen = [study for study in studies if study.person not in unseen or study.split != "train"]
+    job = FineTuningJob(f"Member {member + 1} of {members}", inputs, seen, findings, settings)
+    rate = settings.extractor_learning_rate * _rate_share(inputs.backbone)
+    recipe = settings.model_copy(update={"extractor_learning_rate": rate})
+    history = fit(job, recipe, seed, "auroc", Schedule(anneal=True), context)
     with atomic(context.output) as folder:
-        job.validation_logits().save(folder)
-        write_json(folder / LABELS_FILE, job.labels)
-        write_tensors(folder / WEIGHTS_FILE, nn.ModuleDict({"extractor": extractor, "head": job.head}).state_dict())
+        folder.mkdir()
+        job.outputs(left_out, "Reading the fold that was left out").save(folder)
+        write_tensors(folder / WEIGHTS_FILE, job.trained.state_dict())
     return history
 
 
-class FindingClassifier(nn.Module):
-    """The parameters that fine-tuning trains. Label sets differ in how much disease they have, so each has a bias."""
+def _rate_share(backbone: Backbone) -> float:
+    return 1 if backbone.has_batch_norm else RATE_WITH_ATTENTION if backbone.has_attention else RATE_WITHOUT_BATCH_NORM
 
-    def __init__(self, cnn: nn.Module, head: FindingHead, label_sets: int) -> None:
+
+class Member(nn.Module):
+    """The parameters that fine-tuning trains. Data sets differ in how much disease they have, so each has a bias."""
+
+    def __init__(self, tuned: Backbone | None, head: FindingHead, shares: Tensor) -> None:
+        """`shares` [data sets, findings] are NaN where a set doesn't label a finding. The first set's bias is 0."""
         super().__init__()
-        self.extractor = cnn
-        self.head = head
-        self.shifts = nn.Parameter(head.bias.new_zeros(label_sets, len(head.bias)))
+        self.extractor, self.head = tuned, head
+        logits = shares.logit(eps=1e-3)
+        head.bias.data = logits[0].where(~logits[0].isnan(), logits.nanmean(dim=0)).nan_to_num()
+        self.shifts = nn.Parameter((logits[1:] - head.bias.data).nan_to_num())
 
 
 class FineTuningJob:
-    name = "Fine-tuning"
-
     def __init__(
         self,
-        extractor: Glve,
+        name: str,
+        inputs: MemberInputs,
         studies: Sequence[Study],
-        labelled: Sequence[Study],
-        pixels: Pixels,
-        size: int,
+        findings: Sequence[str],
         settings: FinetuneSettings,
     ) -> None:
-        self.extractor, self.pixels, self.size, self.settings = extractor, pixels, size, settings
-        self.loader = Loader()
+        self.name, self.inputs, self.loader, self.settings = name, inputs, inputs.loader, settings
         training = [study for study in studies if study.split == "train"]
+        self.targets, datasets = labels.truth(training, findings), labels.rows_by_dataset(training)
+        self.own: list[TrainingImage] = []
+        self.labelled: list[TrainingImage] = []
+        for number, rows in enumerate(datasets.values()):
+            for row in rows[~np.isnan(self.targets[rows]).all(axis=1)].tolist():
+                examples = self.own if training[row].report else self.labelled
+                examples += [TrainingImage(image.sha256, row, number) for image in training[row].images]
         self.validation = [study for study in studies if study.split == "val"]
-        self.prevalences = labels.prevalences(training)
-        names = list(self.prevalences)
-        self.labels = {study.id: labels.of_report(study, names) for study in training}
-        self.own = [
-            TrainingImage(image.sha256, labels.targets(study, names)) for study in training for image in study.images
-        ]
-        sets = sorted({study.dataset for study in labelled})
-        self.labelled = [
-            TrainingImage(image.sha256, targets, 1 + sets.index(study.dataset))
-            for study in labelled
-            if study.split == "train" and not all(map(math.isnan, targets := labels.targets(study, names)))
-            for image in study.images
-        ]
-        self.truth = self._tensor([labels.of_report(study, names) for study in self.validation])
-        self.head = FindingHead(extractor.cnn_width, len(names)).to(self.device)
-        self.classifier = FindingClassifier(extractor.global_cnn, self.head, len(sets))
-        self.trained: nn.Module = self.classifier
-        self.head.bias.data = self._tensor(list(self.prevalences.values())).logit(eps=1e-3)
-        for number in {one.label_set for one in self.labelled}:
-            shares = self._tensor([one.targets for one in self.labelled if one.label_set == number]).nanmean(dim=0)
-            self.classifier.shifts.data[number - 1] = (shares.logit(eps=1e-3) - self.head.bias.data).nan_to_num()
-
-    @property
-    def device(self) -> torch.device:
-        return self.extractor.mean.device
+        self.truth = labels.truth(self.validation, findings)
+        shares = torch.stack([torch.from_numpy(self.targets[rows]).nanmean(dim=0) for rows in datasets.values()])
+        head = FindingHead(inputs.shape[1], len(findings))
+        self.member = Member(None if inputs.cache else inputs.backbone, head, shares).to(inputs.device)
+        self.trained: nn.Module = self.member
 
     def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[TrainingImage]]:
-        drawn = random.permutation(len(self.labelled))[: math.ceil(self.settings.chestxray14_share * len(self.own))]
-        examples = [*self.own, *(self.labelled[index] for index in drawn)]
+        most = math.ceil(self.settings.chestxray14_share * len(self.own)) if self.own else None
+        examples = [*self.own, *(self.labelled[index] for index in random.permutation(len(self.labelled))[:most])]
         return in_batches([examples[index] for index in random.permutation(len(examples))], self.settings.batch_size)
 
     def reading(self, examples: Sequence[TrainingImage], epoch: int) -> Reading:
-        """The images grow over the epochs: small ones train faster."""
-        progress = min(1, epoch / math.ceil(0.8 * self.settings.epochs))
-        side = SIDE_STEP * max(2, round(self.size * MEAN_CROP * (1 + progress) / 2 / SIDE_STEP))
-        hashes, targets, label_sets = zip(*examples, strict=True)
-        distort = partial(distorted, size=side, flip=self.settings.flip)
-        return partial(read_images, self.pixels, hashes, distort, targets=targets, label_sets=label_sets)
+        images, rows, datasets = zip(*examples, strict=True)
+        reading = self.inputs.reading(images, partial(distorted, size=self._side(epoch), flip=self.settings.flip))
+        return partial(_with_targets, reading, self.targets[list(rows)], datasets)
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        shifts = F.pad(self.classifier.shifts, (0, 0, 1, 0)).index_select(0, batch["label_sets"])
-        logits, targets = self.head(self.extractor.global_cells(batch["images"])) + shifts, batch["targets"]
-        known = ~targets.isnan()
-        total = F.binary_cross_entropy_with_logits(logits, targets.nan_to_num(), known.float(), reduction="sum")
-        return total, known.sum()
+        shifts = F.pad(self.member.shifts, (0, 0, 1, 0)).index_select(0, batch["datasets"])
+        return _known_losses(self.member.head(self.inputs(batch)).logits + shifts, batch["targets"])
 
     def validate(self) -> dict[str, float]:
-        validation = self.validation_logits()
-        aurocs = validation.aurocs()
-        loss = F.binary_cross_entropy_with_logits(across_views(validation.logits, validation.present), validation.truth)
-        weights = [self.prevalences[name] for name in aurocs]  # a rare finding's AUROC is mostly noise
-        return {"val_loss": loss.item(), "val_auroc": fmean(aurocs.values(), weights) if aurocs else 0.5}
+        with mixed_precision(self.inputs.device, self.settings.precision):
+            outputs = self.outputs(self.validation, "Reading the validation studies")
+        logits = across_views(outputs.mean_logits, outputs.present)
+        total, number = _known_losses(torch.from_numpy(logits).float(), torch.from_numpy(self.truth))
+        scores = [
+            (score, np.nansum(actual))  # weighed by its positives, since a rare finding's AUROC is mostly noise
+            for rows in labels.rows_by_dataset(self.validation).values()
+            for actual, predicted in zip(self.truth[rows].T, logits[rows].T, strict=True)
+            if (score := auroc(actual, predicted)) is not None
+        ]
+        mean = float(fmean(*zip(*scores, strict=True))) if scores else 0.5
+        return {"val_loss": (total / number).item(), "val_auroc": mean}
 
     @torch.no_grad()
-    def validation_logits(self) -> ValidationLogits:
-        hashes = [image.sha256 for study in self.validation for image in study.images]
-        batches = in_batches(hashes, inference_batch(self.device))
-        readings = (partial(read_images, self.pixels, batch, partial(whole, size=self.size)) for batch in batches)
-        loaded = track(self.loader(readings, len(batches), self.device), "Reading the validation studies", len(batches))
-        logits = torch.cat([self.head(self.extractor.global_cells(batch["images"])) for batch in loaded]).unsqueeze(1)
-        by_view, present = join_views(logits, torch.tensor(views_present(self.validation), device=self.device))
-        return ValidationLogits(self.prevalences, by_view, present, self.truth)
+    def outputs(self, studies: Sequence[Study], description: str) -> Outputs:
+        batches = map(self.member.head, self.inputs.of(studies, description))
+        return Outputs.of(studies, (Evidence(logits.unsqueeze(1), maps) for logits, maps in batches))
 
-    def _tensor(self, values: Sequence[object]) -> Tensor:
-        return torch.tensor(values, dtype=torch.float, device=self.device)
+    def _side(self, epoch: int) -> int:
+        """A CNN's images grow over the epochs: small ones train faster. A transformer may take only one size."""
+        if self.inputs.backbone.has_attention:
+            return self.inputs.size
+        progress = min(1, epoch / math.ceil(0.8 * self.settings.epochs))
+        return SIDE_STEP * max(2, round(self.inputs.size * MEAN_CROP * (1 + progress) / 2 / SIDE_STEP))
+
+
+def _with_targets(images: Reading, targets: np.ndarray, datasets: Sequence[int]) -> Batch:
+    return images() | {"targets": torch.from_numpy(targets), "datasets": torch.tensor(datasets)}
+
+
+def _known_losses(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Their sum and their number. An unknown label teaches nothing."""
+    known = ~targets.isnan()
+    total = F.binary_cross_entropy_with_logits(logits, targets.nan_to_num(), known.float(), reduction="sum")
+    return total, known.sum().clamp_min(1)

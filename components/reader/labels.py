@@ -1,42 +1,72 @@
-"""The finding classifier's targets: a data set's own labels and, where it gives none, the labeller's of the report."""
+"""The reader's targets: a data set's own labels and, where it gives none, the labeller's of the report."""
 
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import compress
+
+import numpy as np
 
 from glve_cedt.components.data.labels import ABSENT, PRESENT, not_absent
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.text.labeller.labels import FINDINGS
 
-MIN_SHARE = 0.01  # of the training reports, for a finding to be learned
+# A finding is learned if it has this share of a data set's training studies, or this many of all.
+MIN_SHARE = 0.01
+MIN_POSITIVES = 20
 # Findings that some data sets label only by their kinds.
 KINDS_OF = {
     "lung_lesion": ("mass", "nodule"),
     "lung_opacity": ("atelectasis", "consolidation", "edema", "infiltration", "mass", "pneumonia"),
 }
-EXCLUDED_BY_NO_FINDING = set(FINDINGS) - {"support_devices", "no_finding"}
+# The labeller has no names for these. It counts each as the broader finding.
+READ_AS = {"infiltration": "lung_opacity", "mass": "lung_lesion", "nodule": "lung_lesion"}
+EXCLUDED_BY_NO_FINDING = {*FINDINGS, *READ_AS} - {"support_devices", "no_finding"}
 
 
-def prevalences(studies: Sequence[Study]) -> dict[str, float]:
-    """The findings that are common enough to learn, with the share of the reports that assert each."""
+def report_findings(studies: Sequence[Study]) -> tuple[str, ...]:
+    """Those that the reports state often enough for a writer to learn their wording."""
     counts = Counter(finding for study in studies for finding in not_absent(study.report_labels))
-    return {name: count / len(studies) for name, count in sorted(counts.items()) if count >= MIN_SHARE * len(studies)}
+    return tuple(name for name, count in sorted(counts.items()) if count >= MIN_SHARE * len(studies))
 
 
-def of_report(study: Study, findings: Sequence[str]) -> list[float]:
-    found = not_absent(study.report_labels)
-    return [float(finding in found) for finding in findings]
+def learnable_findings(studies: Sequence[Study]) -> tuple[str, ...]:
+    """From training studies, with reports or with labels."""
+    labels = {labels for one in studies for labels in (one.labels, one.report_labels, one.impression_labels)}
+    names = sorted({name for own in labels for name in not_absent(own)} - {"no_finding"})
+    table = truth(studies, names)
+    common = (table == 1).sum(axis=0) >= MIN_POSITIVES
+    for rows in rows_by_dataset(studies).values():
+        common |= (table[rows] == 1).sum(axis=0) >= MIN_SHARE * len(rows)
+    learnable = compress(names, common & (table == 0).any(axis=0))
+    return tuple(sorted({*learnable, *report_findings([study for study in studies if study.report])}))
+
+
+def rows_by_dataset(studies: Sequence[Study]) -> dict[str, np.ndarray]:
+    names = np.array([study.dataset for study in studies])
+    return {name: np.flatnonzero(names == name) for name in dict.fromkeys(names.tolist())}
+
+
+def truth(studies: Sequence[Study], findings: Sequence[str]) -> np.ndarray:
+    """[studies, findings], as `targets` gives them."""
+    return np.array([targets(study, findings) for study in studies], np.float32).reshape(len(studies), len(findings))
 
 
 def targets(study: Study, findings: Sequence[str]) -> list[float]:
     """An uncertain finding counts as present, and one that a report doesn't mention as absent. NaN is unknown."""
     given = dict(study.labels)
     stated = not_absent(study.report_labels if study.report else study.impression_labels)
-    has_text = bool(study.report or study.impression)
-    return [
-        float(state != ABSENT) if (state := _given(given, name)) else float(name in stated) if has_text else math.nan
-        for name in findings
-    ]
+
+    def target(name: str) -> float:
+        if state := _given(given, name):
+            return float(state != ABSENT)
+        return (
+            float(name in stated)
+            if (study.report or study.impression) and READ_AS.get(name) not in stated
+            else math.nan
+        )
+
+    return list(map(target, findings))
 
 
 def _given(labels: Mapping[str, str], finding: str) -> str | None:

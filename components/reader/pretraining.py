@@ -10,19 +10,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from glve_cedt.components.data.batches import inference_batch, whole
 from glve_cedt.components.data.images.pixels import Pixels, cache_pixels
 from glve_cedt.components.data.labels import NIH_LABELS, nih_labels
 from glve_cedt.components.data.loader import Batch, Loader, Reading
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.sequences import in_batches
 from glve_cedt.components.reader.extractor import WEIGHTS_FILE, build_extractor, load_starting_weights
-from glve_cedt.components.training.augmentation import cropped, read_images
+from glve_cedt.components.training.augmentation import cropped, read_images, whole_images
 from glve_cedt.components.training.loop import Schedule, fit
 from glve_cedt.infra.config.settings import ExtractorSettings, PretrainSettings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.progress import track
 from glve_cedt.infra.steps.context import History, StepContext
 from glve_cedt.infra.storage.files import atomic, write_json
 from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
@@ -70,11 +68,8 @@ def load_classifier(folder: Path) -> GlveClassifier:
 def classify(
     classifier: GlveClassifier, images: Sequence[Study], pixels: Pixels, size: int, loader: Loader
 ) -> Iterator[tuple[Tensor, Extraction]]:
-    device = classifier.head.weight.device
-    batches = in_batches([one.images[0].sha256 for one in images], inference_batch(device))
-    readings = (partial(read_images, pixels, batch, partial(whole, size=size)) for batch in batches)
-    for batch in track(loader(readings, len(batches), device), "Classifying held-out images", len(batches)):
-        yield classifier(batch["images"])
+    hashes, device = [one.images[0].sha256 for one in images], classifier.head.weight.device
+    yield from map(classifier, whole_images(pixels, hashes, size, loader, device, "Classifying held-out images"))
 
 
 class PretrainingJob:

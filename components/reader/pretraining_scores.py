@@ -10,7 +10,7 @@ from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.labels import NIH_LABELS, nih_labels
 from glve_cedt.components.data.loader import Loader
 from glve_cedt.components.data.records import Box, Study
-from glve_cedt.components.reader.auroc import auroc_by_label
+from glve_cedt.components.reader.auroc import auroc
 from glve_cedt.components.reader.pretraining import classify, load_classifier, pretrained_settings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import Artifact, StepContext
@@ -46,7 +46,7 @@ def score_extractor(pretrained: Artifact, images: Sequence[Study], *, context: S
     truth = np.array([nih_labels(image.labels) for image in images])
     pairs = [(crop, box) for image, crop in zip(images, crops, strict=True) for box in image.boxes]
     return ExtractorScores(
-        auroc_by_label(NIH_LABELS, truth, np.array(logits)),
+        dict(zip(NIH_LABELS, map(auroc, truth.T, np.array(logits).T), strict=True)),
         positives=dict(zip(NIH_LABELS, truth.sum(axis=0).tolist(), strict=True)),
         boxes=len(pairs),
         crop_coverage=fmean(covers(crop, box) for crop, box in pairs) if pairs else None,

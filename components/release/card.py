@@ -3,20 +3,20 @@
 import re
 from collections.abc import Mapping
 
-from glve_cedt.components.release.lineage import Lineage, decisions, scores
+from glve_cedt.components.release.lineage import BACKBONE, FINDINGS, GROUNDED, SCORES, Lineage, decisions, scores
 from glve_cedt.components.reporting.terminal import LABELS, number
 from glve_cedt.infra.mlflow.registry import Registry, Version
 
-USE = (
-    "Writes the {} of a chest X-ray report from a frontal image, a lateral one or both. "
-    "**For research only. It is not a medical device, and its reports must not guide the care of a patient.**"
-)
+USE = "Writes the {} of a chest X-ray report from a frontal image, a lateral one or both."
+READER_USE = "Gives each finding's probability and state in a chest X-ray, and a grounded report of them."
+RESEARCH = "**For research only. It is not a medical device, and its reports must not guide the care of a patient.**"
+SPLITS = {"val": "Validation", "test": "Test"}
 SECTION_NAMES = {"findings": "findings section", "impression": "impression", "both": "findings and the impression"}
 LIMITS = (
     "It knows only the patients, machines and wording of its training data. It misses findings and invents others, "
-    "and it sees no earlier study, whatever its reports say of change. A normal sentence is its default, and rules "
-    "nothing out. Clinical scores come from this project's rule-based labeller, not from radiologists. Validation "
-    "scores are optimistic: that split chose the epoch and any thresholds."
+    "and it sees no earlier study, whatever its reports say of change. In the conventional style a normal sentence is "
+    "the default, and rules nothing out. Clinical scores come from this project's rule-based labeller, not from "
+    "radiologists. Validation scores are optimistic, since choices were made on that split."
 )
 
 
@@ -28,9 +28,11 @@ def annotate(registry: Registry, version: Version, tags: Mapping[str, object]) -
 
 
 def model_card(version: Version) -> str:
-    lineage = Lineage.of(version)
+    lineage, is_reader = Lineage.of(version), Lineage.of(version).variant == "reader"
     origin = {
         "Architecture": f"{lineage.variant} at {lineage.preset} size, seed {lineage.seed}",
+        "Reader": lineage.reader,
+        "The reader's backbone": as_plain_text(version.tags.get(BACKBONE, "")),
         "Data": f"{lineage.dataset} ({lineage.data}), fingerprint {lineage.fingerprint}: {lineage.studies}",
         "All data sets": ", ".join(source.kind for source in lineage.data_sources()),
         "Pretrained extractor": lineage.extractor or "none",
@@ -38,30 +40,44 @@ def model_card(version: Version) -> str:
         "MLflow run": version.run_id,
         "Registered": f"{version.created:%Y-%m-%d %H:%M} UTC",
     }
-    test = scores(version, "test")
-    # A list, since MLflow draws a table with no space between its cells.
-    rows = [
-        f"- {LABELS[name]}: {number(name, score)} on validation, {number(name, test.get(name)) or 'not scored'} on test"
-        for name, score in scores(version, "val").items()
-    ]
     history = [
         f"- {decision['at'][:16].replace('T', ' ')} UTC: {as_plain_text(decision['summary'])}"
         for decision in decisions(version)[-3:]
     ]
+    areas = [
+        f"- {name}: {version.tags[key]}" for split, name in SPLITS.items() if (key := SCORES + split) in version.tags
+    ]
     sections = [
         f"# {version.name}, version {version.number}",
-        USE.format(SECTION_NAMES[lineage.section or "findings"])
+        f"{READER_USE if is_reader else USE.format(SECTION_NAMES[lineage.section or 'findings'])} {RESEARCH}"
         + (" It was trained on **synthetic** phantoms." if lineage.data == "synthetic" else ""),
-        "\n".join(f"- {name}: {value}" for name, value in origin.items()),
+        "\n".join(f"- {name}: {value}" for name, value in origin.items() if value),
         "## Scores",
-        "\n".join(rows),
+        *_titled("The grounded style, which is the default:", _scores(version, GROUNDED)),
+        *_titled("The conventional style:", _scores(version, "")),
         version.tags.get("verdict", ""),
-        "## Release",
-        "\n".join(history) or "It has not been through the promotion gate.",
+        *_titled("The reader's mean AUROC, and in brackets that of its members alone:", "\n".join(areas)),
+        *_titled(
+            "## Release", "" if is_reader else "\n".join(history) or "It has not been through the promotion gate."
+        ),
         "## Limits",
         LIMITS,
+        *_titled("## Findings, and whose positives set their thresholds", version.tags.get(FINDINGS, "")),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _scores(version: Version, style: str) -> str:
+    """A list, since MLflow draws a table with no space between its cells."""
+    test = scores(version, f"{style}test")
+    return "\n".join(
+        f"- {LABELS[name]}: {number(name, score)} on validation, {number(name, test.get(name)) or 'not scored'} on test"
+        for name, score in scores(version, f"{style}val").items()
+    )
+
+
+def _titled(title: str, text: str) -> list[str]:
+    return [title, text] if text else []
 
 
 def as_plain_text(text: str) -> str:

@@ -10,8 +10,18 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Version
 
 FORMAT_VERSION = 1
-DECISION = "decision_"
-SHOWN_SCORES = ("bleu_4", "meteor", "rouge_l", "clinical_micro_f1", "clinical_macro_f1", "distinct_reports")
+DECISION, GROUNDED = "decision_", "grounded_"
+BACKBONE, FINDINGS, SCORES = "reader_backbone", "reader_findings", "reader_scores_"  # the last goes before a split
+SHOWN_SCORES = (
+    "bleu_4",
+    "meteor",
+    "rouge_l",
+    "clinical_micro_f1",
+    "clinical_macro_f1",
+    "false_denial_rate",
+    "decided_share",
+    "distinct_reports",
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,7 @@ class Lineage:
     section: str = ""
     sources: str = ""  # JSON: every data set, with its options
     label_manifests: str = ""  # JSON: the addresses of those that taught only the reader
+    reader: str = ""  # the version of the calibrated reader that it holds, if any
 
     @classmethod
     def of(cls, version: Version) -> "Lineage":
@@ -52,6 +63,7 @@ class Lineage:
 
 
 def score_tags(split: str, metrics: Mapping[str, float]) -> dict[str, float]:
+    """`split` is `val` or `test` for the conventional style, and has GROUNDED before it for the other."""
     return {f"{split}_{name}": round(metrics[name], 4) for name in SHOWN_SCORES if name in metrics}
 
 

@@ -46,7 +46,8 @@ def export(ref: str, target: Path, workspace: Workspace) -> str:
         version = find_version(registry, ref)
         source = registry.download(version)
 
-    from glve_cedt.components.serving.reporter import CARD_FILE, Reporter
+    from glve_cedt.components.serving.model_folder import CARD_FILE
+    from glve_cedt.components.serving.reporter import Reporter
 
     Reporter(source)  # a model that doesn't load is not handed on
     with atomic(target) as partial:

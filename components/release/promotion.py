@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from glve_cedt.components.reader.reading import read_with
 from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.gate import GateCheck, checks
 from glve_cedt.components.release.held_out import GateStudies, gate_studies
@@ -14,6 +15,7 @@ from glve_cedt.components.serving.reporter import Reporter
 from glve_cedt.components.writer.editing import final_reports
 from glve_cedt.components.writer.features import Features
 from glve_cedt.components.writer.generation import draft_studies
+from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.errors import InputError
@@ -53,7 +55,9 @@ def promote(
 ) -> Decision:
     check_reason(force, reason)
     if candidate.name not in (MODEL, MODEL + DEMO_SUFFIX):
-        raise InputError(f"{candidate} is an ablation or an extractor. Only versions of {MODEL} are released.")
+        raise InputError(
+            f"{candidate} is an ablation, an extractor or a reader alone. Only versions of {MODEL} are released."
+        )
     ledger = Ledger(registry, candidate.name)
     while True:
         history = ledger.read()
@@ -132,16 +136,24 @@ def _reports(
         return None, GateCheck(f"{role}_works", False, None, None, f"the {role} doesn't load and predict ({error})")
 
     try:
-        model = Reporter(registry.download(version)).model
+        reporter = Reporter(registry.download(version))
     except (InputError, TrackingError) as error:
         if isinstance(error, TrackingError) and error.code != MISSING:
             raise
         return failed(error)
-    if not all(parameter.isfinite().all() for network in model.networks for parameter in network.parameters()):
+    model, reader, workspace = reporter.model, reporter.reader, registry.tracker.workspace
+    assert model
+    networks = [*model.networks, *([reader.ensemble.network] if reader else [])]
+    if not all(parameter.isfinite().all() for network in networks for parameter in network.parameters()):
         return failed(ValueError("its weights are not all finite"))
     model.to(choose_device(settings.device))
-    features = Features(model, studies.judged, registry.tracker.workspace, cached_as=None)
-    reports = final_reports(model, draft_studies(model, features, studies.judged))
+    prompts = []
+    if reader:
+        outputs = read_with(reader.ensemble, studies.judged, workspace, settings.device)
+        assessments = reader.description.calibration.assess(outputs.mean_logits, outputs.present).each()
+        prompts = [Prompt.of(assessment, model.findings) for assessment in assessments]
+    features = Features(model, studies.judged, workspace, cached_as=None)
+    reports = final_reports(model, draft_studies(model, features, studies.judged, prompts))
     return reports, GateCheck(f"{role}_works", True, None, None, f"the {role} loads and predicts")
 
 

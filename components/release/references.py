@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.client import has_store
 from glve_cedt.infra.mlflow.ledger import ChampionHistory, Ledger
-from glve_cedt.infra.mlflow.registry import ALIASES, DEMO_SUFFIX, MODEL, Registry, Version
+from glve_cedt.infra.mlflow.registry import ALIASES, DEMO_SUFFIX, MODEL, READER, Registry, Version
 from glve_cedt.infra.mlflow.tracking import Tracker
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from glve_cedt.components.serving.reporter import Reporter
 
 REFERENCE = re.compile(r"(?:models:/)?(?:(?P<name>[\w-]+)[/@])?@?(?:v?(?P<number>\d{1,9})|(?P<alias>[\w-]+))", re.ASCII)
+IN_ORDER_OF_USE = (MODEL, READER, MODEL + DEMO_SUFFIX, READER + DEMO_SUFFIX)
 NO_MODEL = "No model is registered yet. Train one with `glve run` or `glve demo`, or name an exported folder."
 
 log = logging.getLogger(__name__)
 
 
-def load(ref: str | int | Path = "champion") -> "Reporter":
+def load(ref: str | int | Path = "champion", style: str | None = None, input_check: bool = True) -> "Reporter":
+    """`style` is `grounded` or `conventional`. Without one, a model with a calibrated reader is grounded."""
     if is_folder(ref):
         folder, name = Path(str(ref)).expanduser(), None
     else:
@@ -31,7 +33,7 @@ def load(ref: str | int | Path = "champion") -> "Reporter":
 
     from glve_cedt.components.serving.reporter import Reporter  # last, so that a wrong name doesn't wait for PyTorch
 
-    reporter = Reporter(folder, name)
+    reporter = Reporter(folder, name).with_options(style, input_check)
     if reporter.synthetic:
         log.warning("%s was trained on synthetic phantoms. Its reports on real images mean nothing.", reporter.name)
     return reporter
@@ -50,13 +52,13 @@ def open_registry(workspace: Workspace, wanted: str = "champion") -> Registry:
 
 
 def released_name(registry: Registry) -> str:
-    """The real model or, while there is none, the demo's."""
-    if registry.versions(MODEL):
-        return MODEL
-    if not registry.versions(MODEL + DEMO_SUFFIX):
+    """The real model or, while there is none, a reader that was trained on labels alone, or else the demo's."""
+    name = next(filter(registry.versions, IN_ORDER_OF_USE), None)
+    if not name:
         raise InputError(NO_MODEL)
-    log.info("There is no real model yet: using the synthetic %s.", MODEL + DEMO_SUFFIX)
-    return MODEL + DEMO_SUFFIX
+    if name.endswith(DEMO_SUFFIX):
+        log.info("There is no real model yet: using the synthetic %s.", name)
+    return name
 
 
 def current_aliases(registry: Registry, name: str) -> dict[str, int]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from glve_cedt.components.evaluation.bootstrap import Interval
 from glve_cedt.components.evaluation.compare import Comparison
 from glve_cedt.components.evaluation.evaluation import Evaluation
+from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE
 from glve_cedt.components.evaluation.summary import Spread, Summary
 
 WIDTH = 100
@@ -22,6 +23,8 @@ LABELS = {
     "mesh_macro_f1": "MeSH macro F1",
     "mesh_micro_f1": "MeSH micro F1",
     "term_f1": "Term F1",
+    "false_denial_rate": "False denial rate",
+    "decided_share": "Decided share",
     "distinct_reports": "Distinct reports",
     "commonest_report_share": "Share of the commonest report",
     "repeated_sentence_share": "Share with a repeated sentence",
@@ -150,7 +153,8 @@ def comparison_text(comparison: Comparison, a: str, b: str) -> str:
     rows = []
     for metric, gap in comparison.metrics.items():
         interval = gap.interval
-        better = "" if not interval else "A" if interval.low > 0 else "B" if interval.high < 0 else "unclear"
+        higher, lower = ("B", "A") if metric == FALSE_DENIAL_RATE else ("A", "B")
+        better = "" if not interval else higher if interval.low > 0 else lower if interval.high < 0 else "unclear"
         values = [number(metric, gap.a), number(metric, gap.b), number(metric, gap.difference, "+")]
         rows.append([LABELS[metric], *values, bounds(interval, "+"), better])
     return paragraphs(

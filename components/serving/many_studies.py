@@ -24,9 +24,30 @@ def read_many(reporter: Reporter, studies: Mapping[str, Sequence[GivenImage]]) -
 
     names, kept, room = list(studies), {}, KEPT_BYTES
     for name, study in zip(names, map_in_threads(prepare, names, "Reading images"), strict=True):
-        if (room := room - sum(image.square.nbytes for image in study.images)) >= 0:
+        if (room := room - sum(one.nbytes for image in study.images for one in image.squares.values())) >= 0:
             kept[name] = study
     batches = (
         [kept.pop(name) if name in kept else prepare(name) for name in batch] for batch in in_batches(names, BATCH)
     )
     return track((one for batch in batches for one in reporter.read_batch(batch)), "Writing reports", len(names))
+
+
+def read_each(
+    reporter: Reporter, studies: Sequence[Sequence[GivenImage] | InputError]
+) -> Iterator[Prediction | InputError]:
+    """A bad study gives its error in the place of a prediction, and the rest go on."""
+
+    def prepare(study: Sequence[GivenImage] | InputError) -> PreparedStudy | InputError:
+        try:
+            return study if isinstance(study, InputError) else reporter.prepare(study)
+        except InputError as error:
+            return InputError(str(error))  # without its traceback, which holds the decoded images
+
+    def results() -> Iterator[Prediction | InputError]:
+        for batch in in_batches(studies, BATCH):
+            prepared = list(map_in_threads(prepare, batch, None))
+            sound = [one for one in prepared if isinstance(one, PreparedStudy)]
+            predictions = iter(reporter.read_batch(sound) if sound else ())
+            yield from (one if isinstance(one, InputError) else next(predictions) for one in prepared)
+
+    return track(results(), "Writing reports", len(studies))

@@ -26,6 +26,7 @@ REQUIREMENTS = (
     "timm",
     "torch",
     "torchvision",
+    "transformers",
 )
 
 
@@ -34,10 +35,11 @@ class StudyTable:
         self.reporter = reporter
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
-        """A row is a study, with its files' bytes. The reports keep the rows' index."""
-        studies = model_input.reindex(columns=list(VIEWS)).iterrows()
-        reports = [self.reporter.report(**_images(row, cells)) for row, cells in studies]
-        return pd.DataFrame({"report": reports}, index=model_input.index)
+        """A row is a study, with its files' bytes. The results keep the rows' index."""
+        reporter, studies = self.reporter.with_options(**params or {}), model_input.reindex(columns=list(VIEWS))
+        predictions = (reporter.read(**_images(row, cells)) for row, cells in studies.iterrows())
+        rows = [(one.report, one.assessment, one.warnings) for one in predictions]
+        return pd.DataFrame(rows, index=model_input.index, columns=["report", "assessment", "warnings"])
 
 
 def _images(row: object, cells: pd.Series) -> dict[str, Radiograph]:

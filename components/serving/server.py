@@ -70,11 +70,14 @@ def create_app(reporter: Reporter) -> FastAPI:
         return {"status": "ok", "model": reporter.name, "synthetic": reporter.synthetic}
 
     @app.post("/predict")
-    async def predict(request: Request, previews: bool = False) -> dict[str, Any]:
+    async def predict(
+        request: Request, previews: bool = False, style: str | None = None, input_check: bool | None = None
+    ) -> dict[str, Any]:
         try:
+            chosen = reporter.with_options(style, input_check)
             files = await read_uploads(request)
             async with turn:
-                return await asyncio.to_thread(_answer, reporter, files, previews)
+                return await asyncio.to_thread(_answer, chosen, files, previews)
         except InputError as error:
             raise HTTPException(422, str(error)) from None
         except asyncio.CancelledError:
@@ -87,8 +90,10 @@ def _answer(reporter: Reporter, files: dict[str, bytes], previews: bool) -> dict
     check_image_count(len(files))
     images = {field: load_radiograph(data, f"The {field} file") for field, data in files.items()}
     given = [GivenImage(image, field if field in VIEWS else "") for field, image in images.items()]
-    document = reporter.document(reporter.read_study(given), list(images))
+    prediction = reporter.read_study(given)
+    document = reporter.document(prediction, list(images))
     if previews:
+        document["maps"] = {name: heat.astype(float).round(3).tolist() for name, heat in prediction.maps.items()}
         for view in document["views"]:
             view["preview"] = _preview(images[view["source"]].image)
     return document

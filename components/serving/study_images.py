@@ -1,6 +1,6 @@
 """From the images that a user gives for a study to the ones that the model reads, with what the user should know."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from glve_cedt.components.data.images.grey_levels import contrast
 from glve_cedt.components.data.images.loading import ImageSource, load_radiograph, to_square
 from glve_cedt.components.data.images.radiograph import Radiograph
 from glve_cedt.components.data.images.view_classifier import lateral_odds, thumbnail
-from glve_cedt.components.data.images.views import Clues, check_image_count, choose_views
+from glve_cedt.components.data.images.views import Clues, choose_views
 
 ORDINALS = ("first", "second")
 FLAT = 24  # grey levels
@@ -24,7 +24,8 @@ class GivenImage(NamedTuple):
 class ChosenImage(NamedTuple):
     view: str
     position: int  # among the images that were given
-    square: np.ndarray  # uint8
+    name: str  # what messages call it
+    squares: dict[int, np.ndarray]  # uint8, by their side
 
 
 class PreparedStudy(NamedTuple):
@@ -32,17 +33,23 @@ class PreparedStudy(NamedTuple):
     warnings: list[str]
 
 
-def prepare_study(given: Sequence[GivenImage], size: int) -> PreparedStudy:
-    check_image_count(len(given))
-    loaded = [_load(one.source, ordinal) for one, ordinal in zip(given, ORDINALS, strict=False)]
+def prepare_study(given: Sequence[GivenImage], sides: Collection[int]) -> PreparedStudy:
+    loaded = [_load(one.source, at) for at, one in enumerate(given)]
     clues = [
         Clues(radiograph.name, lateral_odds(thumbnail(radiograph.image)), one.view, radiograph.view)
         for one, radiograph in zip(given, loaded, strict=True)
     ]
     choice = choose_views(clues)
-    chosen = [ChosenImage(view, at, to_square(loaded[at].image, size)) for view, at in choice.positions.items()]
+    chosen = [
+        ChosenImage(view, at, loaded[at].name, {side: to_square(loaded[at].image, side) for side in sides})
+        for view, at in choice.positions.items()
+    ]
     warnings = [*(warning for one in chosen for warning in _image_warnings(loaded[one.position])), *choice.warnings]
-    if len(chosen) < len(given):
+    if len(given) > len(ORDINALS):
+        warnings.append(
+            f"Of {len(given)} images, only {' and '.join(one.name for one in chosen)} could be read as a study."
+        )
+    elif len(chosen) < len(given):
         verb = "are" if all(one.stated for one in clues) else "look like"
         warnings.append(
             f"Both images {verb} {chosen[0].view} views, so only the {ORDINALS[chosen[0].position]} was read."
@@ -50,8 +57,10 @@ def prepare_study(given: Sequence[GivenImage], size: int) -> PreparedStudy:
     return PreparedStudy(chosen, warnings)
 
 
-def _load(source: ImageSource, ordinal: str) -> Radiograph:
-    return load_radiograph(source, f"The {ordinal} image" if isinstance(source, bytes | Image.Image) else None)
+def _load(source: ImageSource, position: int) -> Radiograph:
+    return load_radiograph(
+        source, f"The {ORDINALS[position]} image" if isinstance(source, bytes | Image.Image) else None
+    )
 
 
 def _image_warnings(radiograph: Radiograph) -> list[str]:

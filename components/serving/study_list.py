@@ -1,4 +1,4 @@
-"""The studies that `glve predict` is asked about."""
+"""The studies of a table that `glve predict` is given."""
 
 import logging
 from collections.abc import Sequence
@@ -13,12 +13,14 @@ from glve_cedt.components.data.sources.study_rows import IMAGE_COLUMNS, study_ro
 from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.infra.errors import InputError
 
+Studies = dict[str, Sequence[ImageFile] | InputError]  # by id, its image files or what is wrong with it
+
 log = logging.getLogger(__name__)
 
 
-def read_study_list(table: Path) -> dict[str, Sequence[ImageFile]]:
-    """Each study's image files, by id. Paths are relative to the table."""
-    studies: dict[str, Sequence[ImageFile]] = {}
+def read_study_list(table: Path) -> Studies:
+    """Paths are relative to the table."""
+    studies: Studies = {}
     rows = read_table(table, {"id": headers.ID, **IMAGE_COLUMNS}, IMAGE_COLUMNS)
     log.info("%s: %s", table, rows.columns_note())
     for cells, images in study_rows(table, rows):
@@ -31,7 +33,7 @@ def read_study_list(table: Path) -> dict[str, Sequence[ImageFile]]:
         try:
             studies[id] = check_files(_without_strays(files))
         except InputError as error:
-            raise InputError(f"{table}, study {id}: {error}") from None
+            studies[id] = error
     if not studies:
         raise InputError(f"{table} has no studies below its header.")
     return studies

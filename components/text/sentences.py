@@ -1,7 +1,7 @@
 """A report's sentences, and which of them may stand in a report of given findings."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -41,9 +41,14 @@ class Sentence(NamedTuple):
 
     def fits(self, findings: Collection[str]) -> bool:
         """It says something, states no other finding, contradicts none of these, and has no unfounded word."""
-        contradicts = any(finding in {one, *RULED_OUT_BY.get(one, ())} for one in self.denies for finding in findings)
+        contradicts = not ruled_out(self.denies).isdisjoint(findings)
         says_something = bool(self.asserts or self.denies)
         return says_something and self.asserts <= set(findings) and not contradicts and not UNFOUNDED.search(self.text)
+
+
+def ruled_out(normal: Iterable[str]) -> set[str]:
+    """The subjects that a text calls normal or absent, and the findings that it thereby denies."""
+    return {finding for subject in normal for finding in (subject, *RULED_OUT_BY.get(subject, ()))}
 
 
 def sentences(report: str) -> list[Sentence]:

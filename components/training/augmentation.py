@@ -1,16 +1,19 @@
 """Reading images for the CNNs, whole or with random changes from torch's generator. Each is [N, 1, size, size]."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from glve_cedt.components.data.batches import stacked
+from glve_cedt.components.data.batches import inference_batch, stacked, whole
 from glve_cedt.components.data.images.pixels import Pixels
-from glve_cedt.components.data.loader import Batch
+from glve_cedt.components.data.loader import Batch, Loader
+from glve_cedt.components.data.sequences import in_batches
+from glve_cedt.infra.progress import track
 
 LEAST_CROP = 0.76  # the share of an image's side that `distorted` keeps
 MEAN_CROP = (1 + LEAST_CROP) / 2
@@ -22,6 +25,15 @@ def read_images(pixels: Pixels, hashes: Sequence[str], transform: Transform, **o
     """The batch has the `images`, and each of the `others` as a tensor."""
     images = transform([pixels[one] for one in hashes])
     return {"images": images, **{name: torch.tensor(values) for name, values in others.items()}}
+
+
+def whole_images(
+    pixels: Pixels, hashes: Sequence[str], size: int, loader: Loader, device: torch.device, description: str
+) -> Iterator[Tensor]:
+    """Batch by batch, on the device."""
+    batches = in_batches(hashes, inference_batch(device))
+    readings = (partial(read_images, pixels, batch, partial(whole, size=size)) for batch in batches)
+    return (batch["images"] for batch in track(loader(readings, len(batches), device), description, len(batches)))
 
 
 def cropped(images: Sequence[np.ndarray], size: int, flip: bool) -> Tensor:

@@ -1,9 +1,10 @@
-"""Putting a model together: the trained writer, the reader's thresholds, the phrase bank and the decoding settings."""
+"""Putting a model together: the trained writer, the reader, the phrase bank and the decoding settings."""
 
+import shutil
 from dataclasses import replace
 from typing import Any
 
-from glve_cedt.components.reader.trained import TrainedReader
+from glve_cedt.components.reader.description import READER_FOLDER
 from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.components.writer.phrase_bank import PhraseBank
 from glve_cedt.infra.config.settings import ModelSettings
@@ -12,7 +13,7 @@ from glve_cedt.infra.steps.context import Artifact, StepContext
 
 def assemble(
     trained: Artifact,
-    reader: TrainedReader | None,
+    reader: Artifact | None,
     phrase_bank: dict[str, Any] | None,
     settings: ModelSettings,
     *,
@@ -20,7 +21,7 @@ def assemble(
 ) -> None:
     """The step's output is the model. `settings` may differ from those of its training in `decode` and `findings`."""
     model = ReportModel.load(trained.folder)
-    if model.reader and reader:
-        model.reader.load_state_dict(reader.state_dict())
     bank = PhraseBank.from_json(phrase_bank, model.vocabulary) if phrase_bank else None
-    replace(model, settings=settings, phrase_bank=bank).save(context.output)
+    replace(model, settings=settings, phrase_bank=bank, has_reader=bool(reader)).save(context.output)
+    if reader:
+        shutil.copytree(reader.folder, context.output / READER_FOLDER)

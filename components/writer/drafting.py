@@ -1,33 +1,34 @@
 """The decoder's draft of each report in a batch, prompted with the reader's findings if the model has a reader."""
 
-from itertools import compress
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from glve_cedt.components.writer.linear_reading import read_linearly
 from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.models.beam_search import beam_search
 
 
 class Draft(NamedTuple):
     text: str
-    findings: frozenset[str] = frozenset()  # those that the reader states
-    expected_findings: float = 0.0  # the sum of the reader's probabilities
+    findings: frozenset[str] = frozenset()  # as in its prompt
+    expected_findings: float = 0.0
 
 
 @torch.no_grad()
-def draft_batch(model: ReportModel, features: Tensor, mask: Tensor) -> list[Draft]:
-    if not model.reader:
+def draft_batch(model: ReportModel, features: Tensor, mask: Tensor, prompts: Sequence[Prompt] = ()) -> list[Draft]:
+    """A model with `findings` needs `prompts`, unless it has a linear reader of its own."""
+    if not model.findings:
         return [Draft(text) for text in _decode(model, features, mask, None)]
-    logits, stated = model.read(features, mask)
+    prompts = prompts or read_linearly(model, features, mask)[0]
     # The editor keeps only a draft's sentences on findings, so a batch without any findings needs no decoding.
-    skip = model.phrase_bank and model.phrase_bank.normal_report and not stated.any()
+    skip = model.phrase_bank and model.phrase_bank.normal_report and not any(one.findings for one in prompts)
+    stated = torch.tensor([one.row(model.findings) for one in prompts], device=features.device)
     texts = [""] * len(features) if skip else _decode(model, features, mask, stated)
-    return [
-        Draft(text, frozenset(compress(model.reader.findings, row)), expected)
-        for text, row, expected in zip(texts, stated.tolist(), logits.sigmoid().sum(dim=1).tolist(), strict=True)
-    ]
+    return [Draft(text, *prompt) for text, prompt in zip(texts, prompts, strict=True)]
 
 
 def _decode(model: ReportModel, features: Tensor, mask: Tensor, prompt: Tensor | None) -> list[str]:

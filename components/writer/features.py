@@ -11,11 +11,16 @@ from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.loader import Batch, Loader, Reading
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.sequences import in_batches
+from glve_cedt.components.reader.extractor import build_extractor, grid_shape
 from glve_cedt.components.training.augmentation import Transform, read_images
-from glve_cedt.components.writer.feature_cache import FeatureCache
+from glve_cedt.components.training.feature_cache import FeatureCache, FrozenNetwork
 from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.infra.progress import track
+from glve_cedt.infra.steps.provenance import code_version
+from glve_cedt.infra.storage.files import digest
+from glve_cedt.infra.storage.tensors import tensors_digest
 from glve_cedt.infra.storage.workspace import Workspace
+from glve_cedt.models.glve import Glve
 from glve_cedt.models.views import cells_present, join_views
 
 FOR_TRAINING = torch.float16
@@ -32,7 +37,7 @@ class Features:
         images = (image for study in studies for image in study.images)
         self.pixels = cache_pixels(images, model.settings.extractor.resize, workspace)
         self.loader = Loader()
-        self.cache = cached_as and FeatureCache(model, self.pixels, workspace.features, cached_as, self.loader)
+        self.cache = cached_as and FeatureCache(_frozen(model), self.pixels, workspace.features, cached_as, self.loader)
         if self.cache:
             self.cache.fill(studies)
 
@@ -42,9 +47,9 @@ class Features:
 
     def reading(self, studies: Sequence[Study], augmentation: Transform | None = None) -> Reading:
         """Cached features are those of the whole images, whatever the `augmentation`."""
-        if self.cache:
-            return self.cache.reading(studies)
         hashes = [image.sha256 for study in studies for image in study.images]
+        if self.cache:
+            return self.cache.reading(hashes, views_present(studies))
         transform = augmentation or partial(whole, size=self.size)
         return partial(read_images, self.pixels, hashes, transform, present=views_present(studies))
 
@@ -64,3 +69,21 @@ class Features:
             self.loader(map(self.reading, batches), len(batches), self.device), description, len(batches)
         ):
             yield self(batch)
+
+
+def _frozen(model: ReportModel) -> FrozenNetwork:
+    extractor, settings = model.writer.extractor, model.settings.extractor
+    code = code_version(*(function.__module__ for function in (build_extractor, whole, cache_pixels))).fingerprint
+    global_branch = digest(
+        code, tensors_digest(extractor.global_cnn.state_dict()), settings.resize, settings.image_size
+    )
+    identities = [global_branch] if extractor.use_global else []
+    if extractor.local_cnn is not None:
+        crop = settings.model_dump(include={"tau", "scale_heat_map", "min_crop"})
+        identities.append(digest(global_branch, crop, tensors_digest(extractor.local_cnn.state_dict())))
+    shape = grid_shape(extractor, settings.image_size)
+    return FrozenNetwork(partial(_grids, extractor), identities, shape, settings.image_size, extractor.mean.device)
+
+
+def _grids(extractor: Glve, images: Tensor) -> list[Tensor]:
+    return [grid.flatten(2).mT for grid in extractor.eval()(images).grids]

@@ -1,4 +1,4 @@
-"""A whole model, with its writer, any reader, vocabulary and settings, and the folder that stores it."""
+"""A model's writer, with its vocabulary and settings, and the folder that stores it."""
 
 import json
 from collections.abc import Sequence
@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.reader.extractor import WEIGHTS_FILE, build_extractor
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.writer.phrase_bank import PhraseBank
@@ -18,26 +17,30 @@ from glve_cedt.infra.storage.files import atomic, write_json
 from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
 from glve_cedt.models.cedt import Cedt, Sizes
 from glve_cedt.models.generator import ReportGenerator
-from glve_cedt.models.reader import Findings, Reader
+from glve_cedt.models.linear_reader import LinearReader
 
-FORMAT_VERSION = 2  # 1 lacks the keys `findings` and `stock`, which is the phrase bank
+# 1 lacks the keys `findings` and `stock`, which is the phrase bank. 2 has a linear reader among its weights, where 3
+# has the key `reader`, and a calibrated one in a folder of its own.
+FORMAT_VERSION = 3
 DESCRIPTION_FILE = "model.json"
 
 
 @dataclass(frozen=True)
 class ReportModel:
     writer: ReportGenerator
-    reader: Reader | None  # the paper's variants have none
     vocabulary: Vocabulary
     settings: ModelSettings
     synthetic: bool = False  # trained on phantoms
     phrase_bank: PhraseBank | None = None  # with one, the drafts are edited
+    findings: tuple[str, ...] = ()  # that its decoder takes as a prompt. The paper's variants have none.
+    has_reader: bool = False  # in the folder READER_FOLDER
+    linear_reader: LinearReader | None = None
 
     @classmethod
     def build(
         cls, settings: ModelSettings, vocabulary: Vocabulary, synthetic: bool = False, findings: Sequence[str] = ()
     ) -> "ReportModel":
-        """With random weights. Given `findings`, it has a reader of them, and its decoder takes them as a prompt."""
+        """With random weights."""
         extractor = build_extractor(settings.extractor)
         chosen = settings.transformer
         transformer = Cedt(
@@ -49,8 +52,8 @@ class ReportModel:
             share_level_attention=chosen.share_level_attention,
             findings=len(findings),
         )
-        reader = Reader(extractor.cnn_width, findings).eval() if findings else None
-        return cls(ReportGenerator(extractor, transformer).eval(), reader, vocabulary, settings, synthetic)
+        writer = ReportGenerator(extractor, transformer).eval()
+        return cls(writer, vocabulary, settings, synthetic, findings=tuple(findings))
 
     @classmethod
     def load(cls, folder: Path) -> "ReportModel":
@@ -64,6 +67,9 @@ class ReportModel:
             model = cls.build(settings, vocabulary, description["synthetic"], findings)
             if phrase_bank := description.get("stock"):
                 model = replace(model, phrase_bank=PhraseBank.from_json(phrase_bank, vocabulary))
+            if findings and description["format_version"] == 2:
+                model = replace(model, linear_reader=LinearReader(model.writer.extractor.cnn_width, len(findings)))
+            model = replace(model, has_reader=description.get("reader", False))
             weights = read_tensors(folder / WEIGHTS_FILE)
             for network in model.networks:
                 network.load_state_dict({name: weights.pop(name) for name in network.state_dict()})
@@ -81,25 +87,19 @@ class ReportModel:
             "synthetic": self.synthetic,
             "settings": self.settings.model_dump(exclude={"text": {"section"}}),  # which is in the lineage
             "vocabulary": self.vocabulary.words,
-            "findings": self.reader.findings if self.reader else (),
+            "findings": self.findings,
+            "reader": self.has_reader,
             "stock": self.phrase_bank and self.phrase_bank.to_json(self.vocabulary),
         }
-        weights = {name: value for network in self.networks for name, value in network.state_dict().items()}
         with atomic(folder) as partial:
             write_json(partial / DESCRIPTION_FILE, description)
-            write_tensors(partial / WEIGHTS_FILE, weights)
+            write_tensors(partial / WEIGHTS_FILE, self.writer.state_dict())
 
     @property
     def networks(self) -> list[nn.Module]:
-        return [self.writer, self.reader] if self.reader else [self.writer]
+        return [self.writer, self.linear_reader] if self.linear_reader else [self.writer]
 
     def to(self, device: torch.device) -> "ReportModel":
         for network in self.networks:
             network.to(device)
         return self
-
-    def read(self, features: Tensor, mask: Tensor) -> Findings:
-        """Run the reader on the writer's input, which includes the cells of the global CNN that the two share."""
-        assert self.reader
-        by_view, present = features.unflatten(1, (len(VIEWS), -1)), mask.unflatten(1, (len(VIEWS), -1))[:, :, 0]
-        return self.reader(self.writer.extractor.global_part(by_view).float(), present)

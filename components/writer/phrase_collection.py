@@ -11,8 +11,6 @@ import numpy as np
 import torch
 
 from glve_cedt.components.data.records import Study, reports_by_patient
-from glve_cedt.components.reader.trained import TrainedReader
-from glve_cedt.components.reader.validation import ValidationLogits
 from glve_cedt.components.text.overlap import ORDERS, Occurrence, occurrences
 from glve_cedt.components.text.protocols import words
 from glve_cedt.components.text.sentences import Sentence, sentences
@@ -21,10 +19,10 @@ from glve_cedt.components.writer.editor import Editor
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
 from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.components.writer.phrase_bank import PhraseBank, common_phrases, count_phrases
+from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.workspace import Workspace
-from glve_cedt.models.reader import across_views
 from glve_cedt.models.sampling import sample
 
 MIN_PATIENTS = 3  # whose reports must have a sentence or phrase for a model to store it
@@ -34,9 +32,9 @@ STORED_NORMAL_SENTENCES = 60  # fewer candidates per study, to keep prediction q
 
 
 def collect_phrases(
-    trained: Artifact, reader: TrainedReader, studies: Sequence[Study], seed: int, *, context: StepContext
+    trained: Artifact, studies: Sequence[Study], validation: Sequence[Prompt], seed: int, *, context: StepContext
 ) -> dict[str, Any]:
-    """Returns the phrase bank in the form that a model stores."""
+    """Returns the phrase bank in the form that a model stores. `validation` has the reader's prompt for each study."""
     model = ReportModel.load(trained.folder).to(choose_device(context.device))
     training = [study for study in studies if study.split == "train"]
     limit, min_patients = model.settings.text.max_tokens, max(MIN_PATIENTS, model.settings.text.min_count)
@@ -48,10 +46,9 @@ def collect_phrases(
     )
     in_words = [[words(report)[:limit] for report in own] for own in patients]
     repeated = _repeated_for_few(in_words, min_patients)
-    sampled = _sampled_reports(model, training, reader, seed, context.workspace)
+    sampled = _sampled_reports(model, training, seed, context.workspace)
     lengths = [min(limit, len(words(study.report))) for study in studies if study.split == "val"]
-    validation = ValidationLogits.load(reader.output.folder)
-    expected_findings = across_views(validation.logits, validation.present).sigmoid().sum(dim=1).numpy()
+    expected_findings = [prompt.expected_findings for prompt in validation]
     bank = PhraseBank(
         phrases=common_phrases(in_words, min_patients),
         sampled_reports=[_without_copies(report, shared, private, repeated) for report in sampled],
@@ -64,15 +61,13 @@ def collect_phrases(
     return bank.to_json(model.vocabulary)
 
 
-def _sampled_reports(
-    model: ReportModel, training: Sequence[Study], reader: TrainedReader, seed: int, workspace: Workspace
-) -> list[str]:
+def _sampled_reports(model: ReportModel, training: Sequence[Study], seed: int, workspace: Workspace) -> list[str]:
     """Each from one study's images and another's findings, so that it describes no patient."""
     torch.manual_seed(seed)
     shown = [training[index] for index in torch.randperm(len(training))[:SAMPLED_REPORTS]]
     features = Features(model, shown, workspace, FOR_TRAINING)
-    labels, limit = reader.training_labels(), model.settings.text.max_tokens
-    prompts = torch.tensor([labels[study.id] for study in shown], device=features.device).roll(1, dims=0)
+    rows = [Prompt.of_report(study, model.findings).row(model.findings) for study in shown]
+    prompts, limit = torch.tensor(rows, device=features.device).roll(1, dims=0), model.settings.text.max_tokens
     sampled: list[list[int]] = []
     for cells, mask in features.of(shown, "Sampling reports"):
         prompt = prompts[len(sampled) :][: len(cells)]

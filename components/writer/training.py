@@ -1,7 +1,7 @@
 """Training one seed of the writer."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,15 +14,15 @@ from glve_cedt.components.data.loader import Batch, Reading
 from glve_cedt.components.data.records import Study, reports_by_patient
 from glve_cedt.components.data.sequences import in_batches
 from glve_cedt.components.reader.extractor import load_weights
-from glve_cedt.components.reader.trained import TrainedReader
 from glve_cedt.components.text.bleu import corpus_bleu
 from glve_cedt.components.text.protocols import ScoringProtocol
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.training.augmentation import cropped
 from glve_cedt.components.training.loop import Schedule, best_epoch, fit
-from glve_cedt.components.writer.drafting import draft_batch
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
+from glve_cedt.components.writer.generation import draft_studies
 from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.infra.config.settings import ModelSettings, TrainSettings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.progress import track
@@ -48,7 +48,8 @@ class TrainingResult:
 def train(
     studies: Sequence[Study],
     pretrained: Artifact | None,
-    reader: TrainedReader | None,
+    findings: Sequence[str],
+    validation: Sequence[Prompt],
     architecture: ModelSettings,
     settings: TrainSettings,
     *,
@@ -56,21 +57,22 @@ def train(
     synthetic: bool,
     context: StepContext,
 ) -> TrainingResult:
-    """The step's output is the model of the best epoch on validation. A reader brings its fine-tuned extractor."""
+    """The step's output is the model of the best epoch on validation.
+
+    With `findings` the decoder is prompted: in training by the reports, and on each validation study by the reader.
+    """
     torch.manual_seed(seed)
     reports = reports_by_patient(study for study in studies if study.split == "train")
     vocabulary = Vocabulary.of(reports, architecture.text.min_count)
-    model = ReportModel.build(architecture, vocabulary, synthetic, reader.findings if reader else ())
-    load_weights(model.writer.extractor, architecture.extractor, reader.output if reader else pretrained)
-    if model.reader and reader:
-        model.reader.load_state_dict(reader.state_dict())
+    model = ReportModel.build(architecture, vocabulary, synthetic, findings)
+    load_weights(model.writer.extractor, architecture.extractor, pretrained)
     model.to(choose_device(context.device))
     learning = [study for study in studies if study.split != "test"]
     features = Features(model, learning, context.workspace, FOR_TRAINING if settings.freeze_extractor else None)
-    job = WriterJob(f"Seed {seed}", model, features, studies, settings, reader.training_labels() if reader else None)
+    job = WriterJob(f"Seed {seed}", model, features, studies, settings, validation)
     if settings.standardise_features:
         job.standardise_features()
-    history = fit(job, settings, seed, settings.select_by, Schedule(settings.warm_up, anneal=bool(reader)), context)
+    history = fit(job, settings, seed, settings.select_by, Schedule(settings.warm_up, anneal=bool(findings)), context)
     model.save(context.output)
     level_weights = model.writer.transformer.level_weights()
     return TrainingResult(history, best_epoch(history, settings.select_by), job.shuffled_loss(), level_weights)
@@ -84,17 +86,19 @@ class WriterJob:
         features: Features,
         studies: Sequence[Study],
         settings: TrainSettings,
-        prompts: Mapping[str, list[float]] | None = None,
+        validation_prompts: Sequence[Prompt] = (),
     ) -> None:
         self.name = name
         self.model = model
         self.trained: nn.Module = model.writer.transformer if settings.freeze_extractor else model.writer
         self.features, self.loader = features, features.loader
         self.crop = partial(cropped, size=model.settings.extractor.image_size, flip=settings.flip)
-        self.prompts = prompts
         self.batch_size = settings.batch_size
         self.training = [study for study in studies if study.split == "train"]
         self.validation = [study for study in studies if study.split == "val"]
+        self.validation_prompts = validation_prompts
+        self.prompts = {study.id: Prompt.of_report(study, model.findings) for study in self.training}
+        self.prompts |= {study.id: prompt for study, prompt in zip(self.validation, validation_prompts, strict=False)}
         self.protocol = ScoringProtocol.r2gen(study.report for study in self.training)
         self.tokens = {
             study.id: model.vocabulary.encode(study.report, model.settings.text.max_tokens)
@@ -118,22 +122,17 @@ class WriterJob:
         return [batches[index] for index in random.permutation(len(batches))]
 
     def reading(self, studies: Sequence[Study], epoch: int) -> Reading:
-        prompts = [self.prompts[study.id] for study in studies] if self.prompts else None
-        return self._with_reports(self.features.reading(studies, self.crop), studies, prompts)
+        return self._with_reports(self.features.reading(studies, self.crop), studies, studies)
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Without a prompt, as in validation, a model with a reader is prompted by what that finds."""
         features, mask = self.features(batch)
         tokens, prompt = batch["tokens"], batch.get("prompt")
-        if self.model.reader and prompt is None:
-            _, prompt = self.model.read(features, mask)
         logits, targets = self.model.writer.transformer(features, mask, tokens[:, :-1], prompt), tokens[:, 1:].flatten()
         total = F.cross_entropy(logits.flatten(0, 1).float(), targets, ignore_index=PAD, reduction="sum")
         return total, (targets != PAD).sum()
 
     def validate(self) -> dict[str, float]:
-        batches = self.features.of(self.validation, "Writing the validation reports")
-        drafts = [draft for batch in batches for draft in draft_batch(self.model, *batch)]
+        drafts = draft_studies(self.model, self.features, self.validation, self.validation_prompts).values()
         bleu = corpus_bleu(
             [self.protocol.prediction(draft.text) for draft in drafts],
             [self.protocol.reference(study.report) for study in self.validation],
@@ -148,14 +147,15 @@ class WriterJob:
     @torch.no_grad()
     def mean_loss(self, studies: Sequence[Study], images_of: Sequence[Study]) -> float:
         pairs = list(zip(in_batches(studies, self.batch_size), in_batches(images_of, self.batch_size), strict=True))
-        readings = (self._with_reports(self.features.reading(shown), batch) for batch, shown in pairs)
+        readings = (self._with_reports(self.features.reading(shown), batch, shown) for batch, shown in pairs)
         loaded = track(self.loader(readings, len(pairs), self.features.device), "Validating", len(pairs))
         total, words = torch.stack([torch.stack(self.loss(batch)) for batch in loaded]).sum(dim=0).tolist()
         return total / words
 
-    def _with_reports(
-        self, images: Reading, studies: Sequence[Study], prompts: list[list[float]] | None = None
-    ) -> Reading:
+    def _with_reports(self, images: Reading, studies: Sequence[Study], shown: Sequence[Study]) -> Reading:
+        """The prompts go with the images, which are those of the `shown` studies."""
+        known = self.model.findings
+        prompts = [self.prompts[study.id].row(known) for study in shown] if known else None
         return partial(_read_reports, images, [self.tokens[study.id] for study in studies], prompts)
 
 

@@ -138,10 +138,10 @@ def prune(
 def _for_workers(request: Request) -> Request:
     """The request as it means the same on a worker: paths are absolute, and the settings file is read here."""
     from glve_cedt.flows.runtime.plan import fresh_steps
-    from glve_cedt.infra.config.loading import PATHS, as_overrides, read_changes
+    from glve_cedt.infra.config.loading import PATHS, WORDS, as_overrides, read_changes
 
     changes = read_changes(request.config, request.overrides or ())
-    changes |= {key: absolute(changes[key]) for key in PATHS if changes.get(key)}
+    changes |= {key: absolute(changes[key]) for key in PATHS if changes.get(key) not in (None, *WORDS.get(key, ()))}
     named = {"preset": request.preset, "variant": request.variant, "seeds": request.seeds}
     changes |= {name: value for name, value in named.items() if value}  # for flows that lack these parameters
     overrides, fresh = as_overrides(changes), fresh_steps(request.fresh)

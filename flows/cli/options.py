@@ -25,7 +25,7 @@ def _repeatable(metavar: str, help: str, *flags: str) -> object:
 
 REQUEST_OPTIONS = {
     "iu_xray": _text("SRC", "IU X-ray: a folder, an archive, or an s3:// URI of either."),
-    "chestxray14": _text("SRC", "ChestX-ray14, for pretraining and fine-tuning."),
+    "chestxray14": _text("SRC", "ChestX-ray14, for pretraining and the reader."),
     "studies": _text("TABLE", "Your own studies. Short for --data studies=TABLE."),
     "split": _text("FILE", "The studies' split, such as R2Gen's annotation.json."),
     "chestxray14_split": _text("official", "Use NIH's lists, not the 7:1:2 patient split."),
@@ -39,7 +39,7 @@ REQUEST_OPTIONS = {
     "seeds": _text("0,1,2", "A model is trained for each seed."),
     "config": _text("FILE", "Settings, in YAML."),
     "overrides": _repeatable("KEY=VALUE", "Change a setting. May be repeated.", "--set"),
-    "fresh": _repeatable("STEP", "Run a finished step again: pretrain, finetune, train, assemble, generate or score."),
+    "fresh": _repeatable("STEP", "Run again: pretrain, finetune, calibrate, read, train, assemble, generate or score."),
     "promote": Annotated[bool, Option("--promote", help="Put the best seed through the gate.")],
 }
 

@@ -1,8 +1,9 @@
 """`glve predict` and `glve serve`."""
 
 import logging
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,7 +11,18 @@ from glve_cedt.flows.cli.options import ModelRef, port_option
 from glve_cedt.flows.cli.output import JsonOption, emit
 from glve_cedt.infra.errors import InputError
 
+if TYPE_CHECKING:
+    from glve_cedt.components.serving.prediction import Prediction
+    from glve_cedt.components.serving.reporter import Reporter
+    from glve_cedt.components.serving.study_list import Studies
+
 PORT = 8000
+
+Style = Annotated[
+    str | None,
+    typer.Option(metavar="grounded|conventional", help="Default: grounded, where the model has a calibrated reader."),
+]
+InputCheck = Annotated[bool, typer.Option(help="Refuse an image that is no chest X-ray.")]
 
 app = typer.Typer()
 log = logging.getLogger(__name__)
@@ -19,50 +31,95 @@ log = logging.getLogger(__name__)
 @app.command()
 def predict(
     images: Annotated[
-        list[Path] | None, typer.Argument(metavar="IMAGE...", help="A study's one or two images, in either order.")
+        list[Path] | None,
+        typer.Argument(metavar="IMAGE...|FOLDER", help="A study's one or two images, or a folder of studies."),
     ] = None,
     frontal: Annotated[Path | None, typer.Option(metavar="IMAGE", help="An image that you know to be frontal.")] = None,
     lateral: Annotated[Path | None, typer.Option(metavar="IMAGE", help="An image that you know to be lateral.")] = None,
     studies: Annotated[
         Path | None, typer.Option(metavar="TABLE", help="Many studies: id, and frontal, lateral or both.")
     ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a row for each study to .csv, .parquet or .jsonl.")
+    ] = None,
     model: ModelRef = "champion",
+    style: Style = None,
+    input_check: InputCheck = True,
     as_json: JsonOption = False,
 ) -> None:
-    """Write the report for a study, or for a table of them."""
+    """Write the report for a study, or for a folder or a table of them."""
     from glve_cedt.components.data.parsed import ImageFile
     from glve_cedt.components.release.references import load
-    from glve_cedt.components.serving.many_studies import read_many
-    from glve_cedt.components.serving.study_images import GivenImage
+    from glve_cedt.components.serving.result_table import check_target, write_results
+    from glve_cedt.components.serving.study_folder import find_studies
     from glve_cedt.components.serving.study_list import check_files, read_study_list
 
     given = [*((path, "") for path in images or ()), (frontal, "frontal"), (lateral, "lateral")]
-    one_study = [ImageFile(str(path), view) for path, view in given if path]
-    if bool(one_study) == bool(studies):
-        raise InputError("Give either one study's images or --studies TABLE.")
-    wanted = read_study_list(studies) if studies else {"": check_files(one_study)}
-    reporter = load(model)
-    named = {f"{studies}, study {id}": [GivenImage(one.path, one.view) for one in wanted[id]] for id in wanted}
-    predictions = read_many(reporter, named) if studies else map(reporter.read_study, named.values())
-    results: list[dict[str, Any]] = []
-    for (id, files), prediction in zip(wanted.items(), predictions, strict=True):
-        for warning in prediction.warnings:
-            log.warning(f"Study {id}: {warning}" if studies else warning)
-        result = reporter.document(prediction, [file.path for file in files])
-        results.append({"id": id, **result} if studies else result)
-    if studies:
-        emit(as_json, results, "\n".join(f"{result['id']}: {result['report']}" for result in results))
+    files = [ImageFile(str(path), view) for path, view in given if path]
+    if bool(files) == bool(studies):
+        raise InputError("Give either one study's images or --studies TABLE, or a folder of studies.")
+    if out:
+        check_target(out, studies)
+    folder = images[0] if images and len(files) == 1 and images[0].is_dir() else None
+    wanted = read_study_list(studies) if studies else find_studies(folder, input_check) if folder else None
+    goes_on = bool(folder or (studies and out))
+    for id, study in (wanted or {}).items():
+        if isinstance(study, InputError) and not goes_on:
+            raise InputError(f"{studies}, study {id}: {study}")
+    single: Studies = {} if wanted else {Path(files[0].path).name: check_files(files)}
+    reporter = load(model, style, input_check)
+    results = list(_results(reporter, wanted or single, studies, goes_on))
+    errors = sum("error" in one for one in results)
+    if errors:
+        log.warning("%d of %d studies could not be read. Their `error` says why.", errors, len(results))
+    if out:
+        write_results(out, results, reporter.assessed)
+        document = {"out": str(out.absolute()), "studies": len(results), "errors": errors, "model": reporter.name}
+        emit(as_json, document, f"Wrote {len(results)} rows to {out}, {errors} of them errors. For research only.")
+    elif wanted:
+        emit(
+            as_json,
+            results,
+            "\n".join(f"{one['id']}: {one.get('report', 'Error: ' + one.get('error', ''))}" for one in results),
+        )
     else:
-        findings = {name: state for name, state in prediction.findings.items() if name != "no_finding"}
-        stated = [f"{name.replace('_', ' ')} ({state})" for name, state in findings.items() if state != "absent"]
-        footer = f"Findings: {', '.join(stated) or 'none stated'}\nModel: {reporter.name}. For research only."
-        emit(as_json, results[0], f"{prediction.report}\n\n{footer}")
+        from glve_cedt.components.reporting.reader_text import prediction_text
+
+        del results[0]["id"]
+        emit(as_json, results[0], prediction_text(results[0]))
+
+
+def _results(reporter: "Reporter", wanted: "Studies", table: Path | None, goes_on: bool) -> Iterator[dict[str, Any]]:
+    """Each study's JSON. Unless the command `goes_on`, the first bad study ends it."""
+    from glve_cedt.components.serving.many_studies import read_each, read_many
+    from glve_cedt.components.serving.study_images import GivenImage
+
+    sound = {id: files for id, files in wanted.items() if not isinstance(files, InputError)}
+    given = {id: [GivenImage(one.path, one.view) for one in files] for id, files in sound.items()}
+    predictions: Iterable[Prediction | InputError]
+    if goes_on:
+        predictions = read_each(
+            reporter, [one if isinstance(one, InputError) else given[id] for id, one in wanted.items()]
+        )
+    elif table:
+        predictions = read_many(reporter, {f"{table}, study {id}": images for id, images in given.items()})
+    else:
+        predictions = map(reporter.read_study, given.values())
+    for id, prediction in zip(wanted, predictions, strict=True):
+        if isinstance(prediction, InputError):
+            yield {"id": id, "error": str(prediction)}
+            continue
+        for warning in prediction.warnings:
+            log.warning(f"Study {id}: {warning}" if table or goes_on else warning)
+        yield {"id": id, **reporter.document(prediction, [file.path for file in sound[id]])}
 
 
 @app.command()
 def serve(
     model: ModelRef = "champion",
     port: Annotated[int | None, port_option(PORT)] = None,
+    style: Style = None,
+    input_check: InputCheck = True,
 ) -> None:
     """Serve a model: a REST route, and a page to try a study."""
     from glve_cedt.components.release.references import load
@@ -72,4 +129,4 @@ def serve(
 
     from glve_cedt.components.serving.server import run_server
 
-    run_server(load(model), port)
+    run_server(load(model, style, input_check), port)

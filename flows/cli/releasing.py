@@ -25,11 +25,17 @@ def models(
     """List the versions, with their aliases, scores and lineage."""
     from glve_cedt.components.release.card import model_card
     from glve_cedt.components.release.lineage import Lineage, decisions, scores
-    from glve_cedt.components.release.references import NO_MODEL, current_aliases, find_version, open_registry
+    from glve_cedt.components.release.references import (
+        IN_ORDER_OF_USE,
+        NO_MODEL,
+        current_aliases,
+        find_version,
+        open_registry,
+    )
     from glve_cedt.components.release.run_settings import differing, run_settings
     from glve_cedt.components.reporting.terminal import paragraphs, settings_text, table
     from glve_cedt.infra.mlflow.client import has_store
-    from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL
+    from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX
 
     workspace = Workspace.current()
     if not version and not has_store(workspace):
@@ -38,7 +44,7 @@ def models(
     if version:
         found = [find_version(registry, version)]
     else:
-        found = registry.versions(MODEL) or registry.versions(MODEL + DEMO_SUFFIX)
+        found = next(filter(None, map(registry.versions, IN_ORDER_OF_USE)), [])
     if not found:
         return emit(as_json, [], NO_MODEL)
     aliases = current_aliases(registry, found[0].name)
@@ -60,9 +66,9 @@ def models(
     ]
     if version:
         return emit(as_json, entries[0] | {"card": model_card(found[0])}, model_card(found[0]))
-    title = found[0].name + (" (synthetic: there is no real model yet)" if found[0].name != MODEL else "")
+    title = found[0].name + (" (synthetic: there is no real model yet)" if found[0].name.endswith(DEMO_SUFFIX) else "")
     header = ["version", "aliases", "gate", "val BLEU-4", "val clinical", "test BLEU-4", "test clinical", "seed"]
-    listing = table([*header, "preset", "data", "extractor", "registered"], list(map(_row, entries)))
+    listing = table([*header, "preset", "data", "extractor", "reader", "registered"], list(map(_row, entries)))
     differences = settings_text({f"v{one['version']}": one["settings"] for one in entries}) if len(found) > 1 else ""
     note = "Clinical is micro F1. `glve models VERSION` gives a card."
     return emit(as_json, entries, paragraphs(title, listing, differences, note))
@@ -125,6 +131,6 @@ def _row(entry: dict[str, Any]) -> list[str]:
         ", ".join(entry["aliases"]),
         entry["decisions"][-1]["outcome"] if entry["decisions"] else "",
         *("" if score is None else f"{score:.3f}" for score in scores),
-        *(entry["lineage"][name] for name in ("seed", "preset", "fingerprint", "extractor")),
+        *(entry["lineage"][name] for name in ("seed", "preset", "fingerprint", "extractor", "reader")),
         entry["registered"][:10],
     ]

@@ -17,7 +17,7 @@ from glve_cedt.infra.config.presets import PAPER_MODEL
 from glve_cedt.infra.errors import InputError, Refused
 
 if TYPE_CHECKING:
-    from glve_cedt.flows.tasks.outcome import Outcome
+    from glve_cedt.flows.tasks.outcome import Outcome, ReaderAlone
 
 EXAMPLES = 3
 FOR_TRAINING = ("glve_cedt.flows.train", "glve_cedt.components.data.validation", "mlflow")
@@ -103,7 +103,7 @@ def reproduce(request: Request, as_json: JsonOption = False) -> None:
 
 
 def _require_studies(request: Request) -> None:
-    if not request.sources.may_have_reports:
+    if not request.sources.each():
         raise InputError(f"There are no studies to train on. {PASS_STUDIES}, or try `glve demo`.")
 
 
@@ -115,32 +115,39 @@ def _train(request: Request, as_json: bool) -> None:
     with prefect_running(*FOR_TRAINING):
         from glve_cedt.flows.train import train_glve_cedt as flow
 
-        outcome = cast("Outcome", flow(**request.arguments_for(flow.fn)))  # Prefect unwraps the state
+        outcome = cast("Outcome | ReaderAlone", flow(**request.arguments_for(flow.fn)))  # Prefect unwraps the state
     emit(as_json, outcome.to_json(), _text(outcome))
     if outcome.decision and outcome.decision.outcome == "refused":
         raise Refused(outcome.decision.summary)
 
 
-def _text(outcome: "Outcome") -> str:
+def _text(outcome: "Outcome | ReaderAlone") -> str:
+    from glve_cedt.components.reporting.reader_text import reader_text
     from glve_cedt.components.reporting.terminal import summary_text
+    from glve_cedt.flows.tasks.outcome import ReaderAlone
 
     def wrapped(label: str, text: str) -> str:
         return textwrap.fill(text, 100, initial_indent=f"  {label:<11}", subsequent_indent=" " * 13)
 
-    parts = [summary_text(outcome.summary)]
+    parts = [
+        "SYNTHETIC DATA: these scores are for drawn phantoms, and say nothing about real X-rays."
+    ] * outcome.synthetic
+    run_line = f"MLflow run:  {outcome.run_link or f'{outcome.run_id}. `glve up` prints a link to the runs.'}"
+    if reader := outcome.reader:
+        split = list(reader.scores)[-1]
+        parts.append(reader_text(str(reader.version), split, reader.scores[split], reader.grounded.get(split)))
+    if isinstance(outcome, ReaderAlone):
+        where = f"Reader:      {outcome.reader.version}. With no reports to learn from, its only style is grounded."
+        return "\n\n".join([*parts, f"{where}\n{run_line}"])
+    parts.append("Conventional style, " * bool(reader) + summary_text(outcome.summary))
     if outcome.synthetic:
-        parts.insert(0, "SYNTHETIC DATA: these scores are for drawn phantoms, and say nothing about real X-rays.")
         parts += [
             f"Synthetic study {one.id}\n{wrapped('reference', one.reference)}\n{wrapped('generated', one.generated)}"
             for one in outcome.examples[:EXAMPLES]
         ]
     elif not outcome.published_split:
         parts.append("This is not the published split, so these scores don't compare with published ones.")
-    where = [
-        f"Candidate:   {outcome.best.version}",
-        f"Report page: {outcome.page}",
-        f"MLflow run:  {outcome.run_link or f'{outcome.run_id}. `glve up` prints a link to the runs.'}",
-    ]
+    places = [f"Candidate:   {outcome.best.version}", f"Report page: {outcome.page}", run_line]
     if outcome.decision and outcome.decision.outcome != "refused":
-        where.append(outcome.decision.summary)
-    return "\n\n".join([*parts, "\n".join(where)])
+        places.append(outcome.decision.summary)
+    return "\n\n".join([*parts, "\n".join(places)])

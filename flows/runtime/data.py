@@ -49,7 +49,7 @@ class Data:
 
     @cached_property
     def _studies(self) -> list[Study]:
-        return read_studies(self.reports)
+        return read_studies(self.with_reports) if self.with_reports else []
 
     @cached_property
     def _labelled(self) -> list[Study]:

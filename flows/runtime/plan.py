@@ -46,8 +46,8 @@ def plan_settings(request: Request) -> Settings:
 
 def plan_training(request: Request) -> Settings:
     settings = plan_settings(request)
-    if request.sources and not request.sources.may_have_reports:
-        raise InputError(f"There are no studies to train on. {PASS_STUDIES}.")
+    if request.sources and not request.sources.may_have_reports and (request.promote or not settings.findings.enabled):
+        raise InputError(f"There are no studies to train on, and labels alone give only a reader. {PASS_STUDIES}.")
     return for_sources(request, settings)
 
 

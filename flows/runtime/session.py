@@ -15,7 +15,7 @@ from glve_cedt.flows.runtime.plan import fresh_steps
 from glve_cedt.infra.config.loading import as_overrides, departures, flatten
 from glve_cedt.infra.config.presets import RELEASABLE
 from glve_cedt.infra.config.settings import Settings
-from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, EXTRACTOR, MODEL, Registry
+from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, EXTRACTOR, MODEL, READER, Registry
 from glve_cedt.infra.mlflow.tracking import Run, Tracker
 from glve_cedt.infra.steps.provenance import code_version, git_commit
 from glve_cedt.infra.steps.runner import Steps
@@ -66,6 +66,9 @@ class Session:
 
     def extractor_name(self, data: Data) -> str:
         return (f"{self.prefix}-extractor" if self.prefix else EXTRACTOR) + DEMO_SUFFIX * data.synthetic
+
+    def reader_name(self, data: Data) -> str:
+        return (f"{self.prefix}-reader" if self.prefix else READER) + DEMO_SUFFIX * data.synthetic
 
     @property
     def recipe(self) -> dict[str, object]:

@@ -15,6 +15,7 @@ from glve_cedt.components.data.manifest import excluded_path
 from glve_cedt.components.data.mixture import dataset_names, mix
 from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.data.report_text import length_warning
+from glve_cedt.components.reader.labels import learnable_findings
 from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.sources import Sources
@@ -43,17 +44,20 @@ def ingest_sources(session: Session, sources: Sequence[DataSource], section: str
     return Data(tuple(sources), manifests, mixture.with_reports, mixture.with_labels)
 
 
-def for_training(session: Session, data: Data) -> Session:
-    """Refuses data that no writer can learn from. Where a set has no test split, validation's scores are shown."""
+def for_training(session: Session, data: Data, reader_may_stand_alone: bool = False) -> Session:
+    """Refuses data that nothing can learn from. Where a set has no test split, validation's scores are shown."""
     section = session.settings.text.section
     if not data.with_reports:
         others = {
             name for manifest in data.manifests for name in ("findings", "impression") if manifest.counts.get(name)
         }
+        if not others and reader_may_stand_alone and session.settings.findings.enabled:
+            _check_labels(data)
+            return session
         way_out = (
             f"Try --set text.section={min(others)}"
             if others
-            else "Labels teach only the reader: add a set with reports"
+            else "Labels alone train only a reader, with `glve run` and no --variant or --promote. Or add reports"
         )
         raise InputError(f"No study has a report to train on, with text.section={section}. {way_out}.")
     if data.reports in data.manifests and required_splits(data.reports):
@@ -68,6 +72,16 @@ def for_training(session: Session, data: Data) -> Session:
     log.warning("No study with a report is in the test split, so only the validation split is scored.")
     scoring = session.settings.evaluate.model_copy(update={"test": False})
     return session.with_settings(session.settings.model_copy(update={"evaluate": scoring}))
+
+
+def _check_labels(data: Data) -> None:
+    if empty := [split for split in LEARNING_SPLITS if not data.labelled(split)]:
+        raise InputError(f"The {empty[0]} split has no study, and the reader needs it. Add studies of that split.")
+    if not learnable_findings(data.labelled("train")):
+        raise InputError(
+            "No study has a report, and no finding is both present and absent in the training labels. "
+            "An empty cell is an unknown label: write 0 where a finding is absent."
+        )
 
 
 @task(name="draw demo data", cache_policy=NO_CACHE)

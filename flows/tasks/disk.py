@@ -1,16 +1,21 @@
 """Checking that the workspace's disk can hold a training run, before hours go into it."""
 
 import logging
+from collections import Counter
 from pathlib import Path
 
 from glve_cedt.components.data.images.pixels import Pixels
+from glve_cedt.components.reader.backbone import BackboneSpec
 from glve_cedt.components.reader.extractor import grid_shape
+from glve_cedt.components.reader.member_inputs import CACHED_AS
+from glve_cedt.components.reader.starting_point import starting_point
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.training.checkpoints import KEPT
 from glve_cedt.components.writer.features import FOR_SCORING, FOR_TRAINING
 from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.storage.space import require_space, shortage
 
 COPIES_IN_A_CHECKPOINT = 5  # of the weights: as they are, at their best, and Adam's three moments
@@ -31,13 +36,38 @@ def check_disk(session: Session, data: Data) -> None:
 
 
 def disk_needs(session: Session, data: Data) -> dict[str, int]:
-    """In bytes. A scheduler's workers have disks of their own, and check those as they fill their caches."""
-    settings, pixels = session.settings, Pixels.of(session.workspace, session.settings.extractor.resize)
-    splits = {*LEARNING_SPLITS, *session.splits}
+    """In bytes. A scheduler's workers have disks of their own, and check those as they fill their caches.
+
+    The reader's backbone is fetched here, so a wrong one is refused before any training too.
+    """
+    settings, splits = session.settings, {*LEARNING_SPLITS, *session.splits}
     images = {image.sha256 for study in (*data.studies(*splits), *data.labelled(*splits)) for image in study.images}
-    needs = {"resized images": sum(image not in pixels for image in images) * pixels.size**2}
-    if settings.cluster.scheduler:
-        return needs
+    needs, sides = Counter[str](), {settings.extractor.resize}
+    if settings.findings.enabled:
+        start = starting_point(settings.reader, settings.extractor)
+        needs += _reader_needs(start.spec, settings, len(images), bool(data.with_reports))
+        sides.add(start.spec.resize)
+    for pixels in (Pixels.of(session.workspace, side) for side in sides):
+        needs["resized images"] += sum(image not in pixels for image in images) * pixels.size**2
+    if data.with_reports and not settings.cluster.scheduler:
+        needs.update(_writer_needs(session, data))
+    return {purpose: needs[purpose] for purpose in ("resized images", MODELS, FEATURES) if purpose in needs}
+
+
+def _reader_needs(spec: BackboneSpec, settings: Settings, images: int, has_writer: bool) -> Counter[str]:
+    backbone, members = spec.build(), settings.reader.members
+    size, copies = (
+        sum(one.nbytes for one in backbone.parameters()),
+        COPIES_OF_A_MODEL + 2 * len(settings.seeds) * has_writer,
+    )
+    if settings.reader.tune == "none":
+        cells, width = backbone.grid_shape(spec.image_size)
+        return Counter({MODELS: copies * size, FEATURES: images * cells * width * CACHED_AS.itemsize})
+    return Counter({MODELS: members * size * (KEPT * COPIES_IN_A_CHECKPOINT + 1 + copies)})
+
+
+def _writer_needs(session: Session, data: Data) -> dict[str, int]:
+    settings, needs = session.settings, {}
     writer, frozen = ReportModel.build(settings.model, Vocabulary([])).writer, settings.train.freeze_extractor
     whole, trained = (sum(one.nbytes for one in part.parameters()) for part in (writer, writer.transformer))
     checkpoints = (KEPT * len(settings.seeds) + 1) * COPIES_IN_A_CHECKPOINT * (trained if frozen else whole)

@@ -8,6 +8,7 @@ from glve_cedt.components.evaluation.evaluation import Evaluation
 from glve_cedt.components.evaluation.summary import Summary
 from glve_cedt.components.release.promotion import Decision
 from glve_cedt.components.writer.training import TrainingResult
+from glve_cedt.flows.tasks.reader_outcome import ReaderOutcome
 from glve_cedt.flows.tasks.writer import Model
 from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
@@ -55,6 +56,8 @@ class Outcome:
     pretraining: dict[str, float]
     page: Path
     examples: list[Example]
+    reader: ReaderOutcome | None = None
+    grounded: Summary | None = None  # of the split that `summary` is of
     decision: Decision | None = None
 
     @property
@@ -72,9 +75,31 @@ class Outcome:
             "seeds": [seed.to_json() | {"outlier": seed.seed in self.summary.outliers} for seed in self.seeds],
             "test": {},
             **{split: summary.to_json() for split, summary in self.summaries.items()},
+            "grounded": self.grounded.to_json() if self.grounded else {},
+            "reader": self.reader.to_json() if self.reader else None,
             "baselines": self.summary.baselines,
             "verdict": self.summary.verdict,
             "pretraining": self.pretraining,
             "page": str(self.page),
             "decision": self.decision.to_json() if self.decision else None,
+        }
+
+
+@dataclass(frozen=True)
+class ReaderAlone:
+    """Of a run on labels, with no reports."""
+
+    run_id: str
+    run_link: str | None
+    synthetic: bool
+    reader: ReaderOutcome
+    decision: None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "run_id": self.run_id,
+            "model": self.reader.version.name,
+            "model_version": self.reader.version.number,
+            "synthetic": self.synthetic,
+            "reader": self.reader.to_json(),
         }

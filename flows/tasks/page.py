@@ -36,6 +36,7 @@ def publish_page(
     model: Model,
     studies: Sequence[Study],
     reports: Mapping[str, str],
+    grounded: Mapping[str, str],
 ) -> Path:
     """The workspace's page gets a gallery of the `studies`. MLflow's has it only if patient data may go there."""
     path = session.workspace.reports / run.id / PAGE
@@ -44,8 +45,11 @@ def publish_page(
         return path
     from glve_cedt.components.reporting.page.render import render_page  # Matplotlib is slow to import
 
-    reporter = Reporter(model.stored.folder)
-    gallery = [records.GalleryItem(one.id, _views(reporter, one), one.report, reports[one.id]) for one in studies]
+    reporter = Reporter(model.stored.folder).with_options(input_check=False)
+    gallery = [
+        records.GalleryItem(one.id, _views(reporter, one), one.report, reports[one.id], grounded.get(one.id))
+        for one in studies
+    ]
     html = render_page(replace(page, gallery=gallery), session.lexicon)
     with atomic(path) as partial:
         partial.write_text(html, encoding="utf-8")

@@ -1,55 +1,117 @@
-"""Training the reader, which all of a run's seeds share: fine-tuning on the reports' findings, then calibration."""
+"""Training the reader, which all of a run's seeds share: its members, their calibration, and the input check."""
 
 import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
+from statistics import fmean
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.reader import labels
 from glve_cedt.components.reader.calibration import calibrate
-from glve_cedt.components.reader.extractor import starting_weights_id
+from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.fine_tuning import fine_tune
-from glve_cedt.components.reader.labels import prevalences
-from glve_cedt.components.reader.trained import TrainedReader
-from glve_cedt.components.reader.validation import ValidationLogits
+from glve_cedt.components.reader.folds import check_enough_patients, left_out_by
+from glve_cedt.components.reader.input_check_fitting import fit_input_check
+from glve_cedt.components.reader.joining import join_members
+from glve_cedt.components.reader.localisation import mean_boxes, score_maps
+from glve_cedt.components.reader.model import assemble_reader
+from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.components.reader.starting_point import StartingPoint, of_glve, starting_point
 from glve_cedt.components.training.loop import best_epoch
+from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.pretraining import Extractor
+from glve_cedt.flows.tasks.reading import read
 from glve_cedt.infra.config.loading import flatten
+from glve_cedt.infra.config.settings import GLVE, FindingSettings
 from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.progress import doing
+from glve_cedt.infra.steps.context import Artifact, History
+
+RUN_NAME = "finetune"
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class TrainedReader:
+    stored: Artifact
+    backbone: str
+    from_extractor: bool  # it started from the pretrained GLVE
+    writer_findings: tuple[str, ...]  # those that the reports word
+    validation_prompts: list[Prompt]  # by the default thresholds, so that other `findings` settings train no writer
+
+
 @task(name="train reader", cache_policy=NO_CACHE)
 def train_reader(session: Session, parent: Run, data: Data, extractor: Extractor | None) -> TrainedReader | None:
-    """None for reports that the labeller can't read, as in another language. They still train a writer."""
-    settings, studies = session.settings, data.studies(*LEARNING_SPLITS)
-    if not prevalences(data.studies("train")):
+    """None without labels, and with reports that the labeller can't read. They still train a writer."""
+    settings, studies = session.settings, reader_studies(session, data)
+    training = [study for study in studies if study.split == "train"]
+    if not (findings := labels.learnable_findings(training)):
         log.warning("The labeller sees no finding in the training reports, so the model gets no reader.")
         return None
-    with parent.child("finetune") as run:
-        run.log_params(flatten({"finetune": settings.finetune.model_dump()}))
-        call = partial(
-            fine_tune,
-            studies,
-            data.labelled("train") if settings.finetune.chestxray14_share else [],
-            extractor.weights if extractor else None,
-            settings.extractor,
-            settings.finetune,
-        )
-        starting_weights = None if extractor else starting_weights_id(settings.extractor)
-        step = session.steps.run(
-            "finetune", "Training the reader", call, environment=starting_weights, on_epoch=run.log_curves
-        )
-        reader = calibrate(step.output, settings.findings)
+    check_enough_patients(training, settings.reader.members)
+    # Pretraining has seen all of ChestX-ray14's folds, so members that learn from it start where pretraining did.
+    sees_folds = any(study.kind == "chestxray14" for study in training)
+    pretrained = extractor.weights if extractor and settings.reader.backbone == GLVE and not sees_folds else None
+    start = starting_point(settings.reader, settings.extractor, pretrained)
+    with parent.child(RUN_NAME) as run:
+        run.log_params(flatten(settings.model_dump(include={"reader", "finetune", "findings"})))
+        members = _train_members(session, run, studies, findings, start)
+        joined = session.steps.run("calibrate", "Joining the members", partial(join_members, members, findings, start))
+        images = [image for study in training for image in study.images]
+        fitting = partial(fit_input_check, images, of_glve(settings.extractor), settings.reader.check_films)
+        check = session.steps.run("calibrate", "Fitting the input check", fitting)
 
-        run.log_curves(step.result)
-        aurocs = ValidationLogits.load(step.output.folder).aurocs()
-        run.log_metrics({f"val_auroc_{name}": value for name, value in aurocs.items()})
-        run.log_metrics({"best_epoch": best_epoch(step.result, "auroc")})
-        stated = ", ".join(reader.findings_with_a_threshold()) or "none"
-        log.info("The findings that the model will be able to state: %s.", stated)
-        run.tag(reused=step.reused, findings=stated)
-    return reader
+        left_out = [study for fold in left_out_by(training, len(members)) for study in fold]
+        outputs, boxes = Outputs.load(*(member.folder for member in members)), mean_boxes(training)
+        with doing("Calibrating the reader"):
+            chosen, default = (
+                calibrate(left_out, findings, outputs, one) for one in (settings.findings, FindingSettings())
+            )
+        maps = score_maps(left_out, findings, outputs.peaks, boxes)
+        description = ReaderDescription(joined.output.fingerprint, data.synthetic, chosen, boxes, maps)
+        assembly = partial(assemble_reader, joined.output, check.output, description)
+        stored = session.steps.run("calibrate", "Putting the reader together", assembly).output
+
+    worded, prompts = labels.report_findings(data.studies("train")), []
+    if worded:
+        validation = Outputs.load(read(session, stored.folder, data.studies("val")))
+        prompts = [Prompt.of(one, worded) for one in default.assess(validation.mean_logits, validation.present).each()]
+    return TrainedReader(stored, start.spec.name, bool(pretrained), worded, prompts)
+
+
+def reader_studies(session: Session, data: Data) -> list[Study]:
+    """Those with reports come first."""
+    takes_labels = session.settings.finetune.chestxray14_share or not data.with_reports
+    return [*data.studies(*LEARNING_SPLITS), *(data.labelled(*LEARNING_SPLITS) if takes_labels else ())]
+
+
+def _train_members(
+    session: Session, run: Run, studies: Sequence[Study], findings: Sequence[str], start: StartingPoint
+) -> list[Artifact]:
+    reader, steps = session.settings.reader, []
+    training = partial(
+        fine_tune, studies, findings, start, reader.tune, session.settings.finetune, members=reader.members
+    )
+    for member in range(reader.members):
+        activity = f"Training the reader, member {member + 1} of {reader.members}"
+        log_curves = partial(_log_curves, run, member)
+        steps.append(session.steps.run("finetune", activity, partial(training, member=member), on_epoch=log_curves))
+        log_curves(steps[-1].result)
+    epochs = zip(*(step.result for step in steps), strict=False)
+    mean = [{name: fmean(one[name] for one in epoch) for name in epoch[0]} for epoch in epochs]
+    run.log_curves(mean)
+    run.log_metrics({"best_epoch": best_epoch(mean, "auroc")})
+    run.tag(reused=all(step.reused for step in steps))
+    return [step.output for step in steps]
+
+
+def _log_curves(run: Run, member: int, history: History) -> None:
+    shown = ("train_loss", "val_loss", "val_auroc")
+    run.log_curves([{f"member_{member + 1}_{name}": epoch[name] for name in shown} for epoch in history])

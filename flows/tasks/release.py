@@ -15,9 +15,11 @@ from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.lineage import Lineage, score_tags
 from glve_cedt.components.release.packaging import register_model
 from glve_cedt.components.release.promotion import Decision
+from glve_cedt.components.release.reader_card import of_the_reader
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.pretraining import Extractor
+from glve_cedt.flows.tasks.reader_outcome import ReaderOutcome
 from glve_cedt.flows.tasks.writer import Model
 from glve_cedt.infra.mlflow.ledger import Ledger
 from glve_cedt.infra.mlflow.registry import Version
@@ -34,6 +36,7 @@ def register(
     run: Run,
     data: Data,
     extractor: Extractor | None,
+    reader: ReaderOutcome | None,
     seed: int,
     model: Model,
     evaluations: dict[str, Evaluation],
@@ -55,6 +58,7 @@ def register(
         section=session.settings.text.section,
         sources=json.dumps(list(map(asdict, data.sources))),
         label_manifests=run.tags["label_manifests"],
+        reader=str(reader.version) if reader else "",
     )
     name = session.model_name(data)
     if not session.prefix:
@@ -62,6 +66,7 @@ def register(
     version = register_model(session.registry, name, run, model.stored, lineage)
     # The same weights may come from data that has moved or gained test studies, so these follow the latest run.
     tags: dict[str, object] = {key: getattr(lineage, key) for key in OF_THE_DATA}
+    tags |= of_the_reader(reader.version) if reader else {}
     for split, evaluation in evaluations.items():
         tags |= score_tags(split, evaluation.metrics)
         tags |= {f"{split}_run": run.id, "verdict": f"On the {split} split: {evaluation.verdict}"}

@@ -9,11 +9,13 @@ from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.data.report_files import read_reports
 from glve_cedt.components.evaluation.evaluation import Evaluation, evaluate
+from glve_cedt.components.reader.description import reader_folder
 from glve_cedt.components.writer import generation
 from glve_cedt.components.writer.editing import edit
 from glve_cedt.components.writer.generation import REPORTS_FILE
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.reading import assess
 from glve_cedt.flows.tasks.writer import Model
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.runner import Step
@@ -21,7 +23,9 @@ from glve_cedt.infra.steps.runner import Step
 
 @task(task_run_name="generate {split}", cache_policy=NO_CACHE)
 def generate(session: Session, run: Run, data: Data, model: Model, split: str) -> dict[str, str]:
-    drafting = partial(generation.generate, model.stored, data.studies(split), model.cache_features)
+    studies, reader = data.studies(split), reader_folder(model.stored.folder)
+    assessments = assess(session, reader, studies).each() if reader else []
+    drafting = partial(generation.generate, model.stored, studies, assessments, model.cache_features)
     step: Step[Any] = session.steps.run("generate", f"Writing the {split} split's reports", drafting)
     if step.result.need_editing:
         editing = partial(edit, model.stored, step.result.by_study)
@@ -35,14 +39,22 @@ def generate(session: Session, run: Run, data: Data, model: Model, split: str) -
 
 @task(task_run_name="score {split}", cache_policy=NO_CACHE)
 def score(session: Session, run: Run, data: Data, reports: dict[str, str], split: str) -> Evaluation:
+    evaluation = evaluate_split(session, data, reports, split, "reports")
+    log_evaluation(run, evaluation, split)
+    return evaluation
+
+
+def evaluate_split(session: Session, data: Data, reports: dict[str, str], split: str, called: str) -> Evaluation:
     method = session.settings.evaluate.model_dump(include={"protocol", "metrics", "resamples"})
     call = partial(evaluate, reports, data.studies(), split, lexicon=session.lexicon, **method)
     has_java = bool(shutil.which("java"))  # so that METEOR appears once Java is installed
-    evaluation = session.steps.run("score", f"Scoring the {split} split's reports", call, environment=has_java).result
-    run.log_json(f"evaluation-{split}.json", evaluation.to_json())
+    return session.steps.run("score", f"Scoring the {split} split's {called}", call, environment=has_java).result
+
+
+def log_evaluation(run: Run, evaluation: Evaluation, prefix: str) -> None:
+    run.log_json(f"evaluation-{prefix.replace('_', '-')}.json", evaluation.to_json())
     metrics = evaluation.metrics | baseline_metrics(evaluation.baselines)
-    run.log_metrics({f"{split}_{name}": value for name, value in metrics.items()})
-    return evaluation
+    run.log_metrics({f"{prefix}_{name}": value for name, value in metrics.items()})
 
 
 def baseline_metrics(baselines: dict[str, dict[str, float]]) -> dict[str, float]:

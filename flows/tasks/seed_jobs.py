@@ -17,12 +17,13 @@ from prefect.cache_policies import NO_CACHE
 from glve_cedt.components.data.manifest import read_manifest, read_studies, write_manifest
 from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.data.relocation import with_local_images
-from glve_cedt.components.reader.trained import TrainedReader
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import worker_log
 from glve_cedt.flows.runtime.workers import DELEGATED_STEPS, when_done
 from glve_cedt.flows.tasks.pretraining import Extractor, from_registry
+from glve_cedt.flows.tasks.reader import TrainedReader
+from glve_cedt.flows.tasks.reader_outcome import ReaderOutcome
 from glve_cedt.flows.tasks.scoring import generate
 from glve_cedt.flows.tasks.writer import train_writer
 from glve_cedt.infra.config.settings import Settings
@@ -62,7 +63,7 @@ class SeedJob:
                 raise GlveError("A Dask worker can't see the flow's MLflow run. Give it the same MLFLOW_TRACKING_URI.")
             data = replace(self.data, with_reports=self._local_manifest(session, parent))
             extractor = from_registry(session, self.extractor) if self.extractor else None
-            reader = replace(self.reader, output=session.steps.local_copy(self.reader.output)) if self.reader else None
+            reader = replace(self.reader, stored=session.steps.local_copy(self.reader.stored)) if self.reader else None
             with parent.seed(self.seed) as run:
                 model, _ = train_writer.fn(session, run, data, extractor, reader, self.seed)
                 for split in session.splits:
@@ -87,7 +88,7 @@ def submit_seeds(
     parent: Run,
     data: Data,
     extractor: Extractor | None,
-    reader: TrainedReader | None,
+    reader: ReaderOutcome | None,
 ) -> Iterator[int]:
     """Give any workers all the seeds now. The iterator gives the seeds in order, each when its worker is done."""
     settings, cluster = session.settings, session.settings.cluster
@@ -102,7 +103,7 @@ def submit_seeds(
             seed=seed,
             data=data,
             extractor=extractor.version if extractor else None,
-            reader=reader,
+            reader=reader.trained if reader else None,
             parent_run=parent.id,
             code=session.code,
             fresh=[kind for kind in session.steps.fresh if kind in DELEGATED_STEPS],

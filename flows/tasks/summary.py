@@ -13,9 +13,10 @@ from glve_cedt.components.reporting.page import records
 from glve_cedt.components.training.loop import validation_rank
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.tasks.outcome import Example, Outcome, SeedOutcome
+from glve_cedt.flows.tasks.outcome import Example, Outcome, ReaderAlone, SeedOutcome
 from glve_cedt.flows.tasks.page import gallery_studies, origin, publish_page
 from glve_cedt.flows.tasks.pretraining import Extractor
+from glve_cedt.flows.tasks.reader_outcome import ReaderOutcome
 from glve_cedt.flows.tasks.scoring import baseline_metrics
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.servers.local import runs_link
@@ -25,7 +26,14 @@ log = logging.getLogger(__name__)
 
 
 @task(cache_policy=NO_CACHE)
-def summarise(session: Session, run: Run, data: Data, extractor: Extractor | None, seeds: list[SeedOutcome]) -> Outcome:
+def summarise(
+    session: Session,
+    run: Run,
+    data: Data,
+    extractor: Extractor | None,
+    reader: ReaderOutcome | None,
+    seeds: list[SeedOutcome],
+) -> Outcome:
     settings, shown = session.settings, session.splits[-1]
     best = max(seeds, key=lambda seed: validation_rank(seed.training.best, settings.train.select_by))
     losses = {seed.seed: seed.training.best["val_loss"] for seed in seeds}
@@ -38,7 +46,11 @@ def summarise(session: Session, run: Run, data: Data, extractor: Extractor | Non
         split: summary.summarise({seed.seed: seed.evaluations[split] for seed in seeds}, best.seed, losses)
         for split in session.splits
     }
-    for split, scores in summaries.items():
+    grounded = {
+        split: summary.summarise(dict.fromkeys(losses, evaluation), best.seed)
+        for split, evaluation in (reader.grounded.items() if reader else ())
+    }
+    for split, scores in (summaries | {f"{split}_grounded": one for split, one in grounded.items()}).items():
         metrics = baseline_metrics(scores.baselines)
         for name, spread in scores.metrics.items():
             metrics |= {name: spread.mean, f"{name}_best": spread.best}
@@ -64,9 +76,12 @@ def summarise(session: Session, run: Run, data: Data, extractor: Extractor | Non
         seeds={seed.seed: _seed_result(seed, shown) for seed in seeds},
         summary=summaries[shown],
         pretraining=_pretraining(extractor) if extractor else None,
+        reader=_reader(reader, shown) if reader else None,
     )
     chosen = gallery_studies(session, data, best.reports[shown])
-    page_file = publish_page(session, run, page, best.model, chosen, best.reports[shown])
+    page_file = publish_page(
+        session, run, page, best.model, chosen, best.reports[shown], reader.reports[shown] if reader else {}
+    )
     session.registry.set_alias(best.version.name, "candidate", best.version.number)
     log.info("%s, from seed %d, is the candidate.", best.version, best.seed)
     return Outcome(
@@ -80,7 +95,20 @@ def summarise(session: Session, run: Run, data: Data, extractor: Extractor | Non
         pretraining=extractor.scores.metrics() if extractor and extractor.scores else {},
         page=page_file,
         examples=[Example(study.id, study.report, best.reports[shown][study.id]) for study in chosen],
+        reader=reader,
+        grounded=grounded.get(shown),
     )
+
+
+def summarise_reader(session: Session, run: Run, data: Data, reader: ReaderOutcome | None) -> ReaderAlone:
+    assert reader  # labels that teach nothing have been refused
+    run.tag(model_version=reader.version)
+    run.describe(f"With labels and no reports, it trained only the reader {reader.version}.")
+    return ReaderAlone(run.id, runs_link(session.workspace, run.experiment_id, run.id), data.synthetic, reader)
+
+
+def _reader(reader: ReaderOutcome, split: str) -> records.ReaderResult:
+    return records.ReaderResult(str(reader.version), reader.description, reader.scores[split], reader.grounded[split])
 
 
 def _seed_result(seed: SeedOutcome, split: str) -> records.SeedResult:

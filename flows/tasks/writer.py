@@ -7,13 +7,13 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.reader.extractor import starting_weights_id
-from glve_cedt.components.reader.trained import TrainedReader
 from glve_cedt.components.writer.assembly import assemble
 from glve_cedt.components.writer.phrase_collection import collect_phrases
 from glve_cedt.components.writer.training import TrainingResult, train
 from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.pretraining import Extractor
+from glve_cedt.flows.tasks.reader import TrainedReader
 from glve_cedt.infra.config.loading import flatten, load_settings
 from glve_cedt.infra.config.settings import FindingSettings, ModelSettings, Settings
 from glve_cedt.infra.mlflow.tracking import Run
@@ -35,23 +35,25 @@ def train_writer(
     names = {"variant": settings.variant, "preset": settings.preset, "seed": seed}
     run.log_params(flatten({**names, **final.model_dump(), "train": settings.train.model_dump(exclude={"devices"})}))
 
-    in_training = settings_in_training(settings, has_reader=bool(reader))
-    default_reader = reader.at_default_thresholds() if reader else None
+    findings, prompts = (reader.writer_findings, reader.validation_prompts) if reader else ((), [])
+    in_training = settings_in_training(settings, has_reader=bool(findings))
     pretrained = extractor.weights if extractor else None
     recipe = settings.train.model_copy(update={"devices": 1})  # a run may go on with another number of them
-    call = partial(train, studies, pretrained, default_reader, in_training, recipe, seed=seed, synthetic=data.synthetic)
-    starting_weights = None if extractor or reader else starting_weights_id(settings.extractor)
+    call = partial(
+        train, studies, pretrained, findings, prompts, in_training, recipe, seed=seed, synthetic=data.synthetic
+    )
+    starting_weights = None if extractor else starting_weights_id(settings.extractor)
     activity = f"Training the writer of {settings.variant}, seed {seed}"
     trained = session.steps.run("train", activity, call, environment=starting_weights, on_epoch=run.log_curves)
     run.tag(reused=run.tags.get("reused", trained.reused))  # keep what a Dask worker has recorded
     _log_training(run, trained.result)
 
     stored, phrase_bank = trained.output, None
-    if default_reader and final.findings.consensus:
-        collection = partial(collect_phrases, stored, default_reader, studies, seed)
+    if findings and final.findings.consensus:
+        collection = partial(collect_phrases, stored, studies, prompts, seed)
         phrase_bank = session.steps.run("assemble", "Collecting the editor's phrases", collection).result
     if reader or final != in_training:
-        assembly = partial(assemble, stored, reader, phrase_bank, final)
+        assembly = partial(assemble, stored, reader.stored if reader else None, phrase_bank, final)
         stored = session.steps.run("assemble", "Putting the model together", assembly).output
     return Model(stored, cache_features=settings.train.freeze_extractor), trained.result
 

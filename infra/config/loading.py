@@ -12,13 +12,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.config.presets import DEFAULT_VARIANT, PAPER_MODEL, PRESETS, VARIANTS
-from glve_cedt.infra.config.settings import Settings
+from glve_cedt.infra.config.settings import GLVE, Settings
 from glve_cedt.infra.errors import InputError
 
 MAX_FILE_BYTES = 100_000
 LISTS = ("seeds", "evaluate.metrics", "transformer.level_weights")
-PATHS = ("extractor.weights", "evaluate.lexicon", "gate.studies")
+PATHS = ("extractor.weights", "reader.backbone", "evaluate.lexicon", "gate.studies")
 FREE_TEXT = (*PATHS, "tracking.experiment", "storage.uri")
+WORDS = {"reader.tune": ("none",), "reader.backbone": (GLVE,)}  # in any letter case, and neither null nor a path
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ def load_settings(
 
 
 def _default_variant(changes: Mapping[str, Any]) -> str:
-    """The paper's model, where the settings ask for an extractor that `guided` can't have."""
+    """The paper's model, where the settings ask for another extractor than `guided` has."""
     with suppress(ValidationError):  # a bad value is reported when all the settings are checked
         if not TypeAdapter(bool).validate_python(changes.get("train.freeze_extractor", True)):
             return PAPER_MODEL
@@ -98,6 +99,8 @@ def _value(key: str, value: Any) -> Any:
     if not isinstance(value, str):
         return value
     text = value.strip()
+    if text.lower() in WORDS.get(key, ()):
+        return text.lower()
     if text.lower() in ("null", "none", "~", ""):
         return None
     if key in LISTS:

@@ -16,6 +16,7 @@ from pydantic import (
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+GLVE = "glve"  # the reader's own backbone
 Metric = Literal["bleu", "meteor", "rouge", "cider", "clinical", "diversity"]
 
 
@@ -109,13 +110,28 @@ class DecodeSettings(Section):
     """Reports are ranked by log-probability / length to this power. Higher favours longer ones."""
 
 
+class ReaderSettings(Section):
+    backbone: Annotated[str, Field(min_length=1)] = GLVE
+    """`glve`, which is GLVE's global CNN; a timm name; `hf:OWNER/NAME`; or a folder that holds such a model."""
+    tune: Literal["all", "last", "none"] = "all"
+    """Train `all` of the backbone, the `last` quarter of its layers, or `none`, which caches its features."""
+    image_size: Annotated[int, Field(ge=32, le=2048)] | None = None
+    """The side of the backbone's input. Without it, the one that it was published with, or `extractor.image_size`."""
+    members: Annotated[int, Field(gt=0, le=20)] = 5
+    """Readers that predict together. Each leaves out another fold of the training patients, and a lone one a fifth."""
+    check_films: Annotated[int, Field(ge=10, le=20_000)] = 1200
+    """The most training images that the input check is fitted to."""
+
+
 class FindingSettings(Section):
     enabled: bool = False
     """Train a reader of findings, and prompt the writer with what it finds. This is what makes `guided`."""
     rate: Annotated[float, Field(ge=0, le=10)] = 1.0
-    """How often a finding is stated, relative to the validation reports. Higher misses fewer, and invents more."""
+    """How often a finding is stated, relative to the training labels. Higher misses fewer, and invents more."""
     min_kappa: Annotated[float, Field(ge=-1, le=1)] = 0.25
-    """The least Cohen's κ between reader and validation reports for a finding to be stated at all. 0 is chance."""
+    """The least Cohen's κ between reader and labels for a finding to be stated at all. 0 is chance."""
+    max_miss: Annotated[float, Field(gt=0, le=0.5)] = 0.1
+    """The largest share of a finding's positives that the reader may call absent, on studies like its own."""
     consensus: bool = True
     """Edit the decoder's draft: just the predicted findings, and the rest in the wording that most reports share."""
 
@@ -142,7 +158,7 @@ class LoopSettings(Section):
     clip: PositiveFloat = 0.1
     """The largest value of any gradient."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The training steps' arithmetic: `float32`, `bfloat16` or `auto`. Validation and prediction use float32."""
+    """The training steps' arithmetic: `float32`, `bfloat16` or `auto`. Scoring and prediction use float32."""
     flip: bool = True
     """Mirror half of the training images. That swaps left and right, which reports name."""
 
@@ -162,15 +178,17 @@ class FinetuneSettings(LoopSettings):
     batch_size: PositiveInt = 32
     """Images in a batch."""
     learning_rate: PositiveFloat = 2e-3
-    """Adam's rate for the reader's linear layer."""
+    """Adam's rate for the reader's head."""
+    extractor_learning_rate: PositiveFloat = 5e-4
+    """Adam's rate for the backbone. One without batch normalisation takes 0.3 of it or, with attention, 0.1."""
     weight_decay: NonNegativeFloat = 0.0
     """Adam's weight decay."""
-    flip: bool = False
+    flip: bool = True
     """Mirror half of the training images."""
-    chestxray14_share: NonNegativeFloat = 0.25
-    """The images with labels alone, from ChestX-ray14 or any set, in each epoch for each image with a report."""
+    chestxray14_share: NonNegativeFloat = 4.0
+    """The most images with labels alone, from ChestX-ray14 or any set, in an epoch for each image with a report."""
     seed: Seed = 0
-    """Fine-tuning runs once, with this seed, and all training seeds share it."""
+    """The members' seeds are drawn from it. All of a run's writers share one reader."""
 
 
 class TrainSettings(LoopSettings):
@@ -262,6 +280,7 @@ class Settings(ModelSettings):
     """A model is trained for each."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     """`cpu`, `mps`, `cuda`, `cuda:N`, or `auto`, which takes CUDA, then Apple's GPU, then the CPU."""
+    reader: ReaderSettings = ReaderSettings()
     pretrain: PretrainSettings = PretrainSettings()
     finetune: FinetuneSettings = FinetuneSettings()
     train: TrainSettings = TrainSettings()
@@ -275,12 +294,6 @@ class Settings(ModelSettings):
     def _distinct_seeds(self) -> Self:
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds must differ from each other")
-        return self
-
-    @model_validator(mode="after")
-    def _writer_leaves_the_readers_cnn_alone(self) -> Self:
-        if self.findings.enabled and (self.extractor.branches == "local" or not self.train.freeze_extractor):
-            raise ValueError("findings.enabled needs the global branch, and train.freeze_extractor")
         return self
 
     @model_validator(mode="after")

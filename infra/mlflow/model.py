@@ -14,11 +14,20 @@ def save_mlflow_model(target: Path, data: Path, loader: str, requirements: Seque
     """`loader` is the module with `_load_pyfunc(data)`. The model takes a study's image files and gives its report."""
     import mlflow.pyfunc
     from mlflow.models import ModelSignature
-    from mlflow.types import ColSpec, Schema
+    from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
+    from mlflow.types.schema import Array, Map, Object, Property
 
+    verdict = Object([Property("probability", "double", required=False), Property("state", "string")])
     signature = ModelSignature(
         Schema([ColSpec("binary", view, required=False) for view in ("frontal", "lateral")]),
-        Schema([ColSpec("string", "report")]),
+        Schema(
+            [
+                ColSpec("string", "report"),
+                ColSpec(Map(verdict), "assessment"),
+                ColSpec(Array(DataType.string), "warnings"),
+            ]
+        ),
+        ParamSchema([ParamSpec("style", "string", ""), ParamSpec("input_check", "boolean", True)]),
     )
     with tempfile.TemporaryDirectory(dir=target.parent) as code, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*An input example was not provided")  # one would be a patient's image

@@ -15,9 +15,11 @@ from glve_cedt.infra.storage.locks import exclusive
 
 MODEL = "glve-cedt"
 EXTRACTOR = "glve-extractor"
+READER = "glve-reader"
 DEMO_SUFFIX = "-demo"
 ALIASES = ("candidate", "champion", "previous")
 ARTIFACT = "model"
+MAX_DESCRIPTION = 5000  # characters, in MLflow's database
 
 log = logging.getLogger(__name__)
 
@@ -91,6 +93,9 @@ class Registry:
         return _version(self.client.get_model_version(version.name, str(version.number)))
 
     def describe(self, version: Version, description: str) -> None:
+        if len(description) > MAX_DESCRIPTION:
+            rest = f"\n\n`glve models {version}` prints the rest."
+            description = description[: MAX_DESCRIPTION - len(rest)].rpartition("\n")[0] + rest
         self.client.update_model_version(version.name, str(version.number), description)
 
     def has_files(self, version: Version) -> bool:

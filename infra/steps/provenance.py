@@ -27,6 +27,7 @@ NUMERICAL_LIBRARIES = {
     "timm": "timm",
     "torch": "torch",
     "torchvision": "torchvision",
+    "transformers": "transformers",
 }
 
 

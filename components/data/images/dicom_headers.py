@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Callable
 from datetime import date
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from glve_cedt.components.data.images.loading import is_dicom
 
 RADIOGRAPHS = ("CR", "DX", "DR", "RG", "XR", "")  # modalities
 REPORTS = ("SR", "DOC")
+OTHER_BODY_PART, NO_ID = "other body part", "no id"
 CHEST = re.compile("CHEST|THORA(?!CIC ?SPINE)|TORAX|LUNG|HEART|PULM|CXR|PORT")
 
 
@@ -50,20 +52,8 @@ def _header(dicom: Dataset) -> Header:
     def text(keyword: str) -> str:
         return str(dicom.get(keyword) or "").strip()
 
-    modality, kind, part = (text(keyword).upper() for keyword in ("Modality", "ImageType", "BodyPartExamined"))
-    if modality in REPORTS or "EncapsulatedDocument" in dicom or "DOSE" in kind:
-        return Header("DICOM report", modality)
-    if re.search("LOCALIZER|SCOUT|TOPOGRAM", kind + text("SeriesDescription").upper()):
-        return Header("scout", modality)
-    if modality not in RADIOGRAPHS:
-        return Header("other modality", modality)
-    if "Rows" not in dicom or "SCREEN" in kind:
-        return Header("not a radiograph", modality)
-    if part and not CHEST.search(part):
-        return Header("other body part", part)
-    if not text("StudyInstanceUID"):
-        return Header("no id", "It has no Study Instance UID.")
-
+    if skipped := _skipped(dicom, text):
+        return Header(*skipped, study=text("StudyInstanceUID"))
     codes = [str(code.get("CodeMeaning") or "") for code in dicom.get("ViewCodeSequence") or ()]
     unprocessed = text("PresentationIntentType") == "FOR PROCESSING"
     numbers = (text(keyword).zfill(12) for keyword in ("SeriesNumber", "InstanceNumber"))
@@ -80,6 +70,21 @@ def _header(dicom: Dataset) -> Header:
         date=taken,
         site=text("InstitutionName"),
     )
+
+
+def _skipped(dicom: Dataset, text: Callable[[str], str]) -> tuple[str, str] | None:
+    modality, kind, part = (text(keyword).upper() for keyword in ("Modality", "ImageType", "BodyPartExamined"))
+    if modality in REPORTS or "EncapsulatedDocument" in dicom or "DOSE" in kind:
+        return "DICOM report", modality
+    if re.search("LOCALIZER|SCOUT|TOPOGRAM", kind + text("SeriesDescription").upper()):
+        return "scout", modality
+    if modality not in RADIOGRAPHS:
+        return "other modality", modality
+    if "Rows" not in dicom or "SCREEN" in kind:
+        return "not a radiograph", modality
+    if part and not CHEST.search(part):
+        return OTHER_BODY_PART, part
+    return None if text("StudyInstanceUID") else (NO_ID, "It has no Study Instance UID.")
 
 
 def _years_between(birth: str, taken: str) -> float | None:

@@ -88,14 +88,14 @@ def open_source(source: str, workspace: Workspace) -> Source:
         raise InputError(f"{source} is not a folder or an archive. Name the folder that holds the whole data set.")
     files: list[Path] = []
     archives: list[Path] = []
-    for path in [root] if root.is_file() else _walk(root, workspace):
+    for path in [root] if root.is_file() else walk(root, workspace):
         (archives if is_archive(path) else files).append(path)
     loose = defaultdict(list)
     for path in files if archives else ():
         loose[path.name].append(path)
     for archive in archives:
         if not is_unpacked_among(archive, loose, workspace):
-            files += _walk(unpack(archive, workspace), workspace)
+            files += walk(unpack(archive, workspace), workspace)
     if not files:
         raise InputError(f"{source} is empty. Name the folder that holds the data set.")
     return Source(source, files)
@@ -114,7 +114,7 @@ def best_copy(copies: Sequence[Path]) -> Path:
     return copies[0] if len(copies) == 1 else max(copies, key=lambda path: path.stat().st_size)
 
 
-def _walk(root: Path, workspace: Workspace) -> Iterator[Path]:
+def walk(root: Path, workspace: Workspace) -> Iterator[Path]:
     """Files at any depth, through links, without hidden ones and without the workspace."""
     seen = {os.path.realpath(workspace.cache), os.path.realpath(workspace.root)} - {os.path.realpath(root)}
 

@@ -1,4 +1,4 @@
-"""Scores for what reports say: the findings that they state, and their (term, state) facts."""
+"""Scores for what reports say: the findings that they state or deny, and their (term, state) facts."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -8,9 +8,13 @@ import numpy as np
 
 from glve_cedt.components.evaluation.metrics.overlap import Text
 from glve_cedt.components.evaluation.metrics.terms import Terms
+from glve_cedt.components.text.labeller.labels import states
 from glve_cedt.components.text.labeller.lexicon import Lexicon
+from glve_cedt.components.text.labeller.scope import State
+from glve_cedt.components.text.sentences import ruled_out
 
 NO_FINDING = "no_finding"
+FALSE_DENIAL_RATE = "false_denial_rate"  # the one score of which less is better
 MACRO_MIN_SUPPORT = 10
 
 
@@ -93,3 +97,25 @@ class TermF1:
 
     def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
         return {"term_f1": totals[:, 0] / len(self.references)}
+
+
+class FalseDenials:
+    """The share of the references' findings that the reports deny, by name or by a blanket "the lungs are clear"."""
+
+    def __init__(self, truths: Sequence[Collection[str]], lexicon: Lexicon | None) -> None:
+        self.truths = [set(truth) - {NO_FINDING} for truth in truths]
+        self.denied = cache(lambda text: _denied(text.raw, lexicon))
+
+    def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
+        pairs = zip(predictions, self.truths, strict=True)
+        return np.array([[len(truth & self.denied(text)), len(truth)] for text, truth in pairs])
+
+    def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
+        return {FALSE_DENIAL_RATE: totals[:, 0] / np.maximum(totals[:, 1], 1)}
+
+
+def _denied(report: str, lexicon: Lexicon | None) -> set[str]:
+    """Less what the report also states: "otherwise clear" denies no finding that stands before it."""
+    said = states(report, lexicon)
+    normal = {subject for subject, state in said.items() if state == State.ABSENT}
+    return ruled_out(normal) - (said.keys() - normal)

@@ -7,7 +7,9 @@ from datetime import date
 import numpy as np
 
 from glve_cedt.components.evaluation.evaluation import Evaluation
+from glve_cedt.components.evaluation.reader_scores import DatasetScores
 from glve_cedt.components.evaluation.summary import Summary
+from glve_cedt.components.reader.description import ReaderDescription
 
 Curves = Mapping[str, Sequence[float]]  # train_loss, val_loss, val_bleu_4, ...: a value for each epoch, from the first
 
@@ -35,7 +37,8 @@ class GalleryItem:
     id: str
     views: Sequence[GalleryView]
     reference: str
-    generated: str
+    generated: str  # in the conventional style
+    grounded: str | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,14 @@ class Pretraining:
 
 
 @dataclass(frozen=True)
+class ReaderResult:
+    version: str
+    description: ReaderDescription
+    scores: Mapping[str, DatasetScores]  # by data set
+    grounded: Evaluation
+
+
+@dataclass(frozen=True)
 class Origin:
     version: str
     run_id: str
@@ -82,3 +93,4 @@ class RunPage:
     summary: Summary
     gallery: Sequence[GalleryItem] = ()  # the best seed's; empty when images and text must not leave the machine
     pretraining: Pretraining | None = None
+    reader: ReaderResult | None = None

@@ -8,13 +8,12 @@ import jinja2
 
 from glve_cedt.components.evaluation.metrics.clinical import MACRO_MIN_SUPPORT
 from glve_cedt.components.evaluation.verdict import headline
-from glve_cedt.components.reporting import terminal
+from glve_cedt.components.reporting import reader_text, terminal
 from glve_cedt.components.reporting.page.figures import curve_plot, pictures
 from glve_cedt.components.reporting.page.gallery import GROUPS, Agreement
 from glve_cedt.components.reporting.page.records import Curves, Pretraining, RunPage
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 
-TEMPLATE = Path(__file__).with_name("page.html")
 CURVE_TITLES = {
     "train_loss": "Training loss",
     "val_loss": "Validation loss",
@@ -26,12 +25,16 @@ SPLIT_NAMES = {"val": "validation"}
 def render_page(page: RunPage, lexicon: Lexicon | None = None) -> str:
     """`lexicon` is the one that the run was scored with: it decides what the gallery highlights."""
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters["percent"] = lambda share: f"{100 * min(max(share, 0), 1):.2f}%"
     seeds = dict(sorted(page.seeds.items()))
     best = seeds[page.best_seed].evaluation
-    return environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
+    return environment.get_template("page.html").render(
         page=page,
         seeds=seeds,
         best=best,
@@ -48,6 +51,8 @@ def render_page(page: RunPage, lexicon: Lexicon | None = None) -> str:
         number=terminal.number,
         mean_and_deviation=terminal.mean_and_deviation,
         bounds=terminal.bounds,
+        member_spread=reader_text.member_spread,
+        grounded_scores=reader_text.GROUNDED_SCORES,
         unavailable=terminal.unavailable_lines(best.unavailable),
         labeller_note=terminal.LABELLER_NOTE,
         one_seed=terminal.ONE_SEED,

@@ -230,6 +230,7 @@ cues:
   history_heading:
     - "(history|indication|hx|reason for exam|reason for examination|reason for study|comparison|technique|recommendation):"
     - "clinical (details|information|question|data|history|indication):"
+    - "not (assessed|evaluated):"
   report_heading: ["(findings|impression|conclusion|report|opinion|comment|summary|result):"]
   sentence_end: [".", "!", "?", ";"]
   # A new clause, which no earlier cue reaches.

@@ -1,0 +1,41 @@
+"""A reader's trained members, and the files that store them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from glve_cedt.components.reader.backbone import BackboneSpec
+from glve_cedt.infra.storage.descriptions import read_description, write_description
+from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
+from glve_cedt.models.reader import FindingHead, Members
+
+FORMAT_VERSION = 1
+DESCRIPTION_FILE, WEIGHTS_FILE = "members.json", "members.safetensors"
+
+
+@dataclass(frozen=True)
+class Layout:
+    findings: tuple[str, ...]
+    backbone: BackboneSpec
+    width: int  # of the backbone's cells
+    backbones: int  # one that is frozen, or one for each member
+    members: int
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    layout: Layout
+    network: Members
+
+    @classmethod
+    def load(cls, folder: Path) -> "Ensemble":
+        with read_description(folder / DESCRIPTION_FILE, Layout, FORMAT_VERSION) as layout:
+            backbones = [layout.backbone.build() for _ in range(layout.backbones)]
+            network = Members(
+                backbones, [FindingHead(layout.width, len(layout.findings)) for _ in range(layout.members)]
+            )
+            network.load_state_dict(read_tensors(folder / WEIGHTS_FILE))
+        return cls(layout, network.eval())
+
+    def save(self, folder: Path) -> None:
+        write_description(folder / DESCRIPTION_FILE, self.layout, FORMAT_VERSION)
+        write_tensors(folder / WEIGHTS_FILE, self.network.state_dict())

@@ -1,0 +1,109 @@
+"""Fitting the input check to the training films, changed copies of them, and made images that are no chest X-ray."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from glve_cedt.components.data.batches import inference_batch, whole
+from glve_cedt.components.data.images.pixels import Pixels, cache_pixels
+from glve_cedt.components.data.loader import Batch, Loader
+from glve_cedt.components.data.records import ImageRef
+from glve_cedt.components.data.sequences import in_batches
+from glve_cedt.components.reader.input_check import InputCheck, Layout
+from glve_cedt.components.reader.non_chests import non_chest
+from glve_cedt.components.reader.other_hospitals import reframed, reprocessed
+from glve_cedt.components.reader.starting_point import StartingPoint
+from glve_cedt.infra.devices import choose_device
+from glve_cedt.infra.progress import track
+from glve_cedt.infra.steps.context import StepContext
+from glve_cedt.infra.storage.files import atomic
+
+LEAST_FILMS = 40  # fewer are each changed several times
+KINDS = PLAIN, FOREIGN, TURNED, INVERTED, NOT_CHEST = range(5)
+FOR_EACH_FILM = (PLAIN, FOREIGN, FOREIGN, TURNED, INVERTED, NOT_CHEST, NOT_CHEST)
+FAMILIAR_SHARE = 0.99  # of the training data's own films
+SHRINKAGE = 0.1  # of the covariance
+FREEDOM = 80  # scikit-learn's C, times the number of examples
+DISTANCE_SCALE = 10  # lets the one distance weigh as much as a hundred channels
+WARNING_ODDS = 2.0  # the log-odds above which a film is called turned or inverted
+
+
+def fit_input_check(images: Sequence[ImageRef], start: StartingPoint, most_films: int, *, context: StepContext) -> None:
+    """The step's output is the check. `start` is a CNN that no chest film has tuned, so it knows other things."""
+    torch.manual_seed(0)
+    backbone, device = start.load(), choose_device(context.device)
+    check = InputCheck(Layout(start.spec, backbone.grid_shape(start.spec.image_size)[1]))
+    check.backbone = backbone
+    chosen = sorted({image.sha256: image for image in images}.items())[:most_films]
+    pixels = cache_pixels((image for _, image in chosen), start.spec.resize, context.workspace)
+    films = [chosen[at % len(chosen)][0] for at in range(max(len(chosen), LEAST_FILMS))]
+    examples = [
+        (film, kind, seed) for seed, (film, kind) in enumerate((one, kind) for one in films for kind in FOR_EACH_FILM)
+    ]
+    batches = in_batches(examples, inference_batch(device))
+    readings = (partial(_read_examples, pixels, batch, start.spec.image_size) for batch in batches)
+    loaded = track(Loader()(readings, len(batches), device), "Describing chest films and others", len(batches))
+    check.to(device)
+    with torch.no_grad():
+        features = torch.cat([check.features(batch["images"]).cpu() for batch in loaded])
+        fit_to_features(check.cpu(), features.unflatten(0, (len(films), -1)), len(chosen))
+    with atomic(context.output) as folder:
+        check.save(folder)
+
+
+def fit_to_features(check: InputCheck, features: Tensor, distinct: int) -> None:
+    """`features` is [films, FOR_EACH_FILM, quarters, width]. After `distinct` films, they repeat."""
+    kinds, halves = torch.tensor(FOR_EACH_FILM), torch.arange(len(features)) % distinct % 2
+    # A film is nearer to a Gaussian that was fitted to it than a new film is, so each half is judged by the other's.
+    inputs = torch.empty(*features.shape[:2], check.classifiers.in_features)
+    for half in (0, 1):
+        _fit_gaussian(check, features[halves != half if distinct > 1 else halves == 0][:, kinds <= FOREIGN])
+        inputs[halves == half] = check.with_distance(features[halves == half].flatten(0, 1)).unflatten(
+            0, (-1, len(kinds))
+        )
+    _fit_gaussian(check, features[:, kinds <= FOREIGN])
+    check.familiar_distance.copy_(inputs[:, kinds == PLAIN, -1].quantile(FAMILIAR_SHARE))
+    for row, (kind, odds) in enumerate(((NOT_CHEST, 0), (TURNED, WARNING_ODDS), (INVERTED, WARNING_ODDS))):
+        used = (kinds != NOT_CHEST) | (kind == NOT_CHEST)
+        weights, bias = _logistic(inputs[:, used].flatten(0, 1), (kinds[used] == kind).repeat(len(features)))
+        check.classifiers.weight[row], check.classifiers.bias[row] = weights, bias - odds
+
+
+def _fit_gaussian(check: InputCheck, features: Tensor) -> None:
+    pooled = features.mean(dim=-2).flatten(0, 1).double()
+    variances, axes = torch.linalg.eigh(pooled.T.cov())
+    check.centre.copy_(pooled.mean(dim=0))
+    check.whitening.copy_(axes / (variances.clamp_min(0) + SHRINKAGE * variances.mean() + 1e-12).sqrt())
+
+
+def _logistic(inputs: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    from sklearn.linear_model import LogisticRegression  # slow to import
+
+    centre, scale = inputs.mean(dim=0), inputs[:, :-1].std(dim=0).mean().repeat(inputs.shape[1]) + 1e-9
+    scale[-1] = inputs[:, -1].std() / DISTANCE_SCALE + 1e-9
+    regression = LogisticRegression(C=FREEDOM / len(inputs), max_iter=1000)
+    regression.fit(((inputs - centre) / scale).numpy(), truth.numpy())
+    weights = torch.from_numpy(regression.coef_[0]).float() / scale
+    return weights, float(regression.intercept_[0]) - weights @ centre
+
+
+def _read_examples(pixels: Pixels, examples: Sequence[tuple[str, int, int]], size: int) -> Batch:
+    made = (example(Image.fromarray(pixels[film]), kind, np.random.default_rng(seed)) for film, kind, seed in examples)
+    return {"images": whole([np.asarray(one) for one in made], size)}
+
+
+def example(film: Image.Image, kind: int, random: np.random.Generator) -> Image.Image:
+    if kind == PLAIN:
+        return film
+    if kind == NOT_CHEST:
+        image = non_chest(film, random)
+        image = reprocessed(image, random) if random.random() < 0.7 else image
+        return ImageOps.invert(image) if random.random() < 0.1 else image
+    film = reprocessed(reframed(film, random), random) if kind == FOREIGN or random.random() < 0.6 else film
+    if kind == TURNED:
+        return film.rotate(90 * int(random.integers(1, 4)))
+    return ImageOps.invert(film) if kind == INVERTED else film

@@ -1,0 +1,143 @@
+"""The backbone that a reader starts from: GLVE's global CNN, or a published one from a hub or a folder."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from glve_cedt.components.reader.backbone import BackboneSpec
+from glve_cedt.components.reader.extractor import WEIGHTS_FILE, load_into, starting_weights_id
+from glve_cedt.infra.config.settings import GLVE, ExtractorSettings, ReaderSettings
+from glve_cedt.infra.errors import GlveError, InputError
+from glve_cedt.infra.steps.context import Artifact
+from glve_cedt.infra.storage.files import digest, sha256
+from glve_cedt.infra.storage.tensors import read_tensors
+from glve_cedt.models.glve import IMAGENET_MEAN, IMAGENET_STD
+from glve_cedt.models.reader import Backbone
+
+HUB = "hf:"
+FILES = ("config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json")
+CROP_SHARE = 0.875  # of the cached side, which is ImageNet's usual 224 of 256
+FORMS = f"Name `{GLVE}`, a timm model such as convnext_tiny, {HUB}OWNER/NAME, or a folder."
+
+
+@dataclass(frozen=True)
+class StartingPoint:
+    spec: BackboneSpec
+    files: Artifact | None  # a published backbone, or a pretrained GLVE
+    extractor: ExtractorSettings | None = None  # names the weights where there are no files
+
+    @property
+    def fingerprint(self) -> str:
+        weights = starting_weights_id(self.extractor) if self.extractor else self.files and self.files.fingerprint
+        return digest(vars(self.spec), weights)
+
+    def load(self) -> Backbone:
+        if self.files and self.spec.library != "glve":
+            return self.spec.build(self.files.folder)
+        built = self.spec.build()
+        if self.extractor:
+            load_into([built.network], self.extractor)
+        elif self.files:
+            weights = read_tensors(self.files.folder / WEIGHTS_FILE)
+            own = {name: weights[f"extractor.global_cnn.{name}"] for name in built.network.state_dict()}
+            built.network.load_state_dict(own)
+        return built
+
+
+def of_glve(extractor: ExtractorSettings, size: int | None = None, pretrained: Artifact | None = None) -> StartingPoint:
+    size = size or extractor.image_size
+    resize = extractor.resize if size <= extractor.image_size else _resize(size, extractor)
+    config = {"architecture": extractor.backbone}
+    spec = BackboneSpec(f"GLVE's {extractor.backbone}", "glve", config, IMAGENET_MEAN, IMAGENET_STD, size, resize)
+    return StartingPoint(spec, pretrained, None if pretrained else extractor)
+
+
+def starting_point(
+    settings: ReaderSettings, extractor: ExtractorSettings, pretrained: Artifact | None = None
+) -> StartingPoint:
+    """A published backbone is fetched and tried on one image, so that a wrong one is refused before any training."""
+    if settings.backbone == GLVE:
+        return of_glve(extractor, settings.image_size, pretrained)
+    name, folder = _folder(settings.backbone)
+    if not (folder / FILES[0]).is_file() or not any(folder.glob("model*.safetensors")):
+        raise InputError(
+            f"reader.backbone: {settings.backbone} needs a config.json and a model.safetensors, as timm and "
+            "transformers save them. Weights in a pickle (.bin, .pt) are not opened."
+        )
+    try:
+        spec = _spec(name, folder, settings.image_size, extractor)
+        spec.build(folder).grid_shape(spec.image_size)
+    except Exception as error:  # each architecture fails in its own way
+        size = f" at reader.image_size={settings.image_size}" * bool(settings.image_size)
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        raise InputError(f"reader.backbone: {settings.backbone} can't read an image{size} ({cause}).") from error
+    files = {path.name: sha256(path) for pattern in FILES for path in folder.glob(pattern)}
+    return StartingPoint(spec, Artifact(folder, digest(files)))
+
+
+def _folder(named: str) -> tuple[str, Path]:
+    """With a name that holds no path of this machine."""
+    if named.lower().startswith(HUB):
+        return named, _download(named[len(HUB) :].strip())
+    if (folder := Path(named).expanduser()).is_dir():
+        return folder.resolve().name, folder
+    import timm
+
+    name = named.lower()
+    if not (name.replace(".", "_").isidentifier() and timm.is_model(name)):
+        hint = f"Did you mean {HUB}{named}?" if named.count("/") == 1 and named[0].isalnum() else FORMS
+        raise InputError(f"reader.backbone: {named} is neither a folder nor a model of timm. {hint}")
+    if not (tagged := timm.list_pretrained(name if "." in name else f"{name}.*")):
+        raise InputError(f"reader.backbone: timm has no pretrained weights for {name}. {FORMS}")
+    published = timm.get_pretrained_cfg(name)
+    return name, _download(published.hf_hub_id or f"timm/{tagged[0]}")
+
+
+def _download(repository: str) -> Path:
+    from huggingface_hub import errors, snapshot_download, utils
+
+    try:
+        with utils.disable_progress_bars():
+            return Path(snapshot_download(repository, allow_patterns=list(FILES)))
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise InputError(
+            f"reader.backbone: Hugging Face has no model {repository} that is open to you. Check the name or, for a "
+            "gated model, set HF_TOKEN."
+        ) from None
+    except Exception as error:  # the hub's client raises whatever its HTTP library does
+        raise GlveError(
+            f"Couldn't download {repository} from Hugging Face ({type(error).__name__}). Check the name and the "
+            "connection, or fetch its files elsewhere and pass --set reader.backbone=FOLDER."
+        ) from error
+
+
+def _spec(name: str, folder: Path, size: int | None, extractor: ExtractorSettings) -> BackboneSpec:
+    config = json.loads((folder / FILES[0]).read_bytes())
+    is_timm = "architecture" in config
+    mean, std, own_size = _timm_input(config) if is_timm else _transformers_input(config, folder / FILES[1])
+    size = size or own_size
+    config.pop("_name_or_path", None)
+    library = "timm" if is_timm else "transformers"
+    return BackboneSpec(name, library, config, tuple(mean), tuple(std), size, _resize(size, extractor))  # type: ignore[arg-type]
+
+
+def _timm_input(config: dict[str, Any]) -> tuple[list[float], list[float], int]:
+    published = config["pretrained_cfg"]
+    return published["mean"], published["std"], published["input_size"][-1]
+
+
+def _transformers_input(config: dict[str, Any], path: Path) -> tuple[list[float], list[float], int]:
+    if not path.is_file():
+        raise LookupError(f"it has no {path.name}, which says how its images are normalised")
+    processor, channels = json.loads(path.read_bytes()), config.get("num_channels", 3)
+    moments = (processor["image_mean"], processor["image_std"]) if processor.get("do_normalize", True) else (0.0, 1.0)
+    mean, std = (one if isinstance(one, list) else [one] * channels for one in moments)
+    size = processor["crop_size"] if processor.get("do_center_crop") else processor["size"]
+    return mean, std, min(filter(None, size.values())) if isinstance(size, dict) else size
+
+
+def _resize(size: int, extractor: ExtractorSettings) -> int:
+    """The writer's, where that is large enough: the two then share their cached pixels."""
+    return max(extractor.resize, math.ceil(size / CROP_SHARE))

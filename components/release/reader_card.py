@@ -1,0 +1,65 @@
+"""What a card says of a calibrated reader. It is kept in tags, of the reader and of each model that holds it."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from glve_cedt.components.evaluation.evaluation import Evaluation
+from glve_cedt.components.evaluation.reader_scores import DatasetScores
+from glve_cedt.components.reader.assessment import Calibration, Rule, assessed_names
+from glve_cedt.components.reader.description import ReaderDescription
+from glve_cedt.components.release.lineage import BACKBONE, FINDINGS, GROUNDED, SCORES, score_tags
+from glve_cedt.components.reporting.reader_text import member_spread
+from glve_cedt.infra.mlflow.registry import Version
+
+BOUND = (
+    "Thresholds and probabilities come from training studies, each read by the member that left its patient out. "
+    "`absent` misses at most {:.0%} of a finding's positives, on average. **That bound holds only for studies like those "
+    "that set it**: not for other hospitals, machines or ages. An uncertain label counts as present."
+)
+
+
+def reader_tags(
+    backbone: str,
+    reader: ReaderDescription,
+    scores: Mapping[str, Mapping[str, DatasetScores]],
+    grounded: Mapping[str, Evaluation],
+) -> dict[str, object]:
+    tags: dict[str, object] = {BACKBONE: backbone, FINDINGS: _findings(reader)}
+    for split, by_dataset in scores.items():
+        areas = (f"{member_spread(one.mean_auroc)} on {name}" for name, one in by_dataset.items() if one.mean_auroc)
+        tags[SCORES + split] = ", ".join(areas) or "not measured"
+    for split, evaluation in grounded.items():
+        tags |= score_tags(GROUNDED + split, evaluation.metrics)
+    return tags
+
+
+def of_the_reader(version: Version) -> dict[str, str]:
+    return {key: value for key, value in version.tags.items() if key.startswith((BACKBONE, FINDINGS, SCORES, GROUNDED))}
+
+
+def _findings(reader: ReaderDescription) -> str:
+    calibration, lines = reader.calibration, []
+    unassessed = defaultdict(list)
+    for finding in assessed_names(reader.findings):
+        if finding not in calibration.rules:
+            unassessed["too few labels to learn from"].append(finding)
+        elif not (rules := calibration.preferred(finding)) or rules[0][1].not_assessed:
+            unassessed[rules[0][1].not_assessed if rules else "too few positives"].append(finding)
+        else:
+            lines.append(_assessed(finding, calibration))
+    lines += [f"- Not assessed, {reason}: {', '.join(names)}" for reason, names in unassessed.items()]
+    maps = f"Heat maps are shown for: {', '.join(reader.shown_maps) or 'no finding'}."
+    return "\n\n".join([BOUND.format(calibration.max_miss), "\n".join(lines).replace("_", " "), maps.replace("_", " ")])
+
+
+def _assessed(finding: str, calibration: Calibration) -> str:
+    rules: dict[str, Rule] = {views: rule for views, rule in calibration.preferred(finding) if not rule.not_assessed}
+    best = next(iter(rules.values()))
+    others = {name for rule in rules.values() for name in rule.bound_holds_on} - {best.dataset}
+    notes = [
+        *(f"`absent` also by {name}" for name in sorted(others)),
+        *["never `present`"] * all(rule.present_above is None for rule in rules.values()),
+        *["never `absent`"] * all(rule.absent_below is None for rule in rules.values()),
+        *(f"needs the {view}" for view in ("frontal", "lateral") if all(view in views for views in rules)),
+    ]
+    return "; ".join([f"- {finding}: {best.positives} of {best.dataset}, AUROC {best.auroc:.2f}", *notes])

@@ -1,0 +1,49 @@
+"""Networks from timm and from transformers, each as a module from normalised images to a grid or to tokens.
+
+Both libraries take seconds to import, so each is imported only for a backbone of its own.
+"""
+
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+
+class TimmNetwork(nn.Module):
+    def __init__(self, config: Mapping[str, Any], size: int, folder: Path | None) -> None:
+        """With the weights in `folder`, or else random ones. `config` is what its config.json holds."""
+        import timm
+
+        super().__init__()
+        name = f"local-dir:{folder}" if folder else config["architecture"]
+        sized = {"img_size": size} if config.get("pretrained_cfg", {}).get("fixed_input_size") else {}
+        self.model: Any = timm.create_model(name, bool(folder), **config.get("model_args", {}) | sized)
+        self.model.reset_classifier(0)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model.forward_features(images)
+
+
+class TransformersNetwork(nn.Module):
+    def __init__(self, config: Mapping[str, Any], size: int, folder: Path | None) -> None:
+        """Of a model of images and text, only the side for images. No code from `folder` is run."""
+        import transformers
+
+        super().__init__()
+        transformers.logging.disable_progress_bar()
+        if folder:
+            model = transformers.AutoModel.from_pretrained(
+                folder, use_safetensors=True, trust_remote_code=False, dtype="float32"
+            )
+        else:
+            model = transformers.AutoModel.from_config(
+                transformers.AutoConfig.for_model(**config), trust_remote_code=False, dtype="float32"
+            )
+        self.model = getattr(model, "vision_model", model)
+        resizes = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
+        self.options = {"interpolate_pos_encoding": True} if resizes else {}
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model(pixel_values=images, **self.options).last_hidden_state
