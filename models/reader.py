@@ -11,7 +11,7 @@ from glve_cedt.models.dropout import Dropout
 from glve_cedt.models.glve import memory_format
 
 DROPOUT = 0.1
-LAST_LAYERS = 0.25  # of a network: a ResNet-18's last stage, or three of a transformer's twelve blocks
+LAST_LAYERS = 0.5  # of a network: a ResNet-18's last two stages, or six of a transformer's twelve blocks
 
 
 class Backbone(nn.Module):

@@ -13,8 +13,8 @@ from glve_cedt.infra.mlflow.registry import Version
 
 BOUND = (
     "Thresholds and probabilities come from training studies, each read by the member that left its patient out. "
-    "`absent` misses at most {:.0%} of a finding's positives, on average. **That bound holds only for studies like those "
-    "that set it**: not for other hospitals, machines or ages. An uncertain label counts as present."
+    "`absent` misses at most {:.0%} of a finding's positives, on average. **That bound holds only for studies like "
+    "those that set it**: not for other hospitals, machines or ages. An uncertain label counts as present."
 )
 
 

@@ -114,7 +114,7 @@ class ReaderSettings(Section):
     backbone: Annotated[str, Field(min_length=1)] = GLVE
     """`glve`, which is GLVE's global CNN; a timm name; `hf:OWNER/NAME`; or a folder that holds such a model."""
     tune: Literal["all", "last", "none"] = "all"
-    """Train `all` of the backbone, the `last` quarter of its layers, or `none`, which caches its features."""
+    """Train `all` of the backbone, the `last` half of its layers, or `none`, which caches its features."""
     image_size: Annotated[int, Field(ge=32, le=2048)] | None = None
     """The side of the backbone's input. Without it, the one that it was published with, or `extractor.image_size`."""
     members: Annotated[int, Field(gt=0, le=20)] = 5
