@@ -19,8 +19,9 @@ class TimmNetwork(nn.Module):
         super().__init__()
         name = f"local-dir:{folder}" if folder else config["architecture"]
         sized = {"img_size": size} if config.get("pretrained_cfg", {}).get("fixed_input_size") else {}
-        self.model: Any = timm.create_model(name, bool(folder), **config.get("model_args", {}) | sized)
-        self.model.reset_classifier(0)
+        model: Any = timm.create_model(name, bool(folder), **config.get("model_args", {}) | sized)
+        model.reset_classifier(0)
+        self.model = model
 
     def forward(self, images: Tensor) -> Tensor:
         return self.model.forward_features(images)

@@ -59,7 +59,7 @@ class DatasetScores:
                 else {}
             )
         for finding, scores in self.findings.items():
-            named[f"auroc_{finding}"] = scores.auroc and scores.auroc.together
+            named[f"auroc_{finding}"] = scores.auroc.together if scores.auroc else None
             named |= {
                 f"{name}_{finding}": getattr(scores, name)
                 for name in ("calibration_error", "miss_rate", "decided_share")

@@ -89,10 +89,10 @@ def _folder(named: str) -> tuple[str, Path]:
     if not (name.replace(".", "_").isidentifier() and timm.is_model(name)):
         hint = f"Did you mean {HUB}{named}?" if named.count("/") == 1 and named[0].isalnum() else FORMS
         raise InputError(f"reader.backbone: {named} is neither a folder nor a model of timm. {hint}")
-    if not (tagged := timm.list_pretrained(name if "." in name else f"{name}.*")):
+    tagged = timm.list_pretrained(name if "." in name else f"{name}.*")
+    if not (tagged and (published := timm.get_pretrained_cfg(name)) and published.hf_hub_id):
         raise InputError(f"reader.backbone: timm has no pretrained weights for {name}. {FORMS}")
-    published = timm.get_pretrained_cfg(name)
-    return name, _download(published.hf_hub_id or f"timm/{tagged[0]}")
+    return name, _download(published.hf_hub_id)
 
 
 def _download(repository: str) -> Path:

@@ -14,4 +14,4 @@ def across_views(logits: np.ndarray, used: np.ndarray | tuple[bool, bool]) -> np
 
 def having(present: np.ndarray, view_set: str) -> np.ndarray:
     """Which studies have at least these views."""
-    return (present >= VIEW_SETS[view_set]).all(axis=1)
+    return np.all(present >= np.array(VIEW_SETS[view_set]), axis=1)

@@ -95,7 +95,7 @@ def grounded_report(assessment: Assessment) -> str:
     present, undecided = set(with_state(assessment, PRESENT)), with_state(assessment, INDETERMINATE)
     present -= {READ_AS[kind] for kind in present & {"mass", "nodule"}}  # which says the same, and more
     deniable = _deniable(assessment, present)
-    sentences = []
+    sentences: list[str] = []
     for region in REGIONS:
         sentences += _statements(region.groups, present)
         if denied := _broadest([finding for finding in region.pertinent if finding in deniable]):
