@@ -14,11 +14,13 @@ from pathlib import Path
 import torch
 from baseline.phantom_studies import phantom_studies
 
-from glve_cedt.components.reader.calibration import calibrate
+from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
 from glve_cedt.components.reader.fine_tuning import fine_tune
+from glve_cedt.components.reader.starting_point import of_glve
 from glve_cedt.components.writer.features import Features
 from glve_cedt.components.writer.generation import draft_studies
 from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.components.writer.training import WriterJob, train
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.devices import choose_device
@@ -29,6 +31,7 @@ SIZES = {  # by preset: the training and validation studies, and the settings
     "paper": (2048, 128, ["finetune.epochs=4", "train.epochs=6", "train.warm_up=0.1"]),
     "tiny": (512, 64, ["finetune.epochs=4", "train.epochs=6"]),
 }
+FOLDS = 50  # so that the reader's one member trains on nearly all the studies, as the writers do
 COMPARED = 8  # studies, on both the GPU and the CPU
 LEAST_AUROC = 0.95
 LEAST_LOSS_RATIO = 1.2  # with other studies' images to that with the right ones
@@ -50,20 +53,19 @@ class Check:
         self.studies = phantom_studies(folder, self.count, validation)
 
     def run(self) -> None:
-        extractor, recipe = self.guided.extractor, self.guided.finetune
-        history = self.timed(
-            "reader", lambda context: fine_tune(self.studies, [], None, extractor, recipe, context=context)
-        )
+        given = (self.studies, PHANTOM_FINDINGS, of_glve(self.guided.extractor), "all", self.guided.finetune)
+        history = self.timed("reader", lambda context: fine_tune(*given, member=0, members=FOLDS, context=context))
         auroc = max(epoch["val_auroc"] for epoch in history)
         self.expect(auroc >= LEAST_AUROC, f"it learns: AUROC {auroc:.3f}")
-        self.writer("writer, with its CNNs", self.paper, None)
-        self.writer("writer, on cached features", self.guided, calibrate(self.output("reader"), self.guided.findings))
+        self.writer("writer, with its CNNs", self.paper, ())
+        self.writer("writer, on cached features", self.guided, PHANTOM_FINDINGS)
 
-    def writer(self, name: str, settings, reader) -> None:
-        results = []
+    def writer(self, name: str, settings, findings) -> None:
+        """The validation reports' own findings stand in for a reader's."""
+        results, prompts = [], [Prompt.of_report(study, findings) for study in self.studies if study.split == "val"]
 
         def work(context: StepContext) -> History:
-            given = (self.studies, self.output("reader") if reader else None, reader, settings.model, settings.train)
+            given = (self.studies, None, findings, prompts, settings.model, settings.train)
             results.append(train(*given, seed=0, synthetic=True, context=context))
             return results[0].history
 
@@ -86,8 +88,9 @@ class Check:
         model, studies = ReportModel.load(self.output(name).folder).to(device), self.studies[-COMPARED:]
         features = Features(model, studies, self.workspace, cached_as=None)
         [(cells, _)] = features.of(studies, name)
-        loss = WriterJob(name, model, features, studies, settings.train).mean_loss(studies, studies)
-        return cells.cpu(), loss, [draft.text for draft in draft_studies(model, features, studies).values()]
+        prompts = [Prompt.of_report(study, model.findings) for study in studies]
+        loss = WriterJob(name, model, features, studies, settings.train, prompts).mean_loss(studies, studies)
+        return cells.cpu(), loss, [draft.text for draft in draft_studies(model, features, studies, prompts).values()]
 
     def timed(self, name: str, work: Callable[[StepContext], History]) -> History:
         folder, on_cuda = self.output(name).folder.parent, self.device.type == "cuda"

@@ -22,6 +22,7 @@ from glve_cedt.components.serving.many_studies import BATCH, read_many
 from glve_cedt.components.serving.reporter import Reporter
 from glve_cedt.components.serving.study_images import GivenImage
 from glve_cedt.components.writer.drafting import draft_batch
+from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.models.views import join_views
 
@@ -30,14 +31,19 @@ PHANTOMS, SIDE = 96, 1024
 
 @torch.no_grad()
 def bare_seconds(reporter: Reporter, studies: list[list[GivenImage]]) -> float:
-    model, total = reporter.model, 0.0
-    extractor = model.writer.extractor
+    model, reader, total = reporter.model, reporter.reader, 0.0
+    extractor, settings = model.writer.extractor, model.settings.extractor
     for batch in in_batches(list(map(reporter.prepare, studies)), BATCH):
-        images = whole([one.square for study in batch for one in study.images], model.settings.extractor.image_size)
+        images = [one for study in batch for one in study.images]
         present = torch.tensor([[view in [one.view for one in study.images] for view in VIEWS] for study in batch])
-        started = time.perf_counter()
-        cells = [extractor.sequence(extractor(some).grids) for some in images.split(inference_batch(images.device))]
-        draft_batch(model, *join_views(torch.cat(cells), present))
+        started, prompts = time.perf_counter(), []
+        if reader:
+            readings = reader.read([one.squares[reader.backbone.resize] for one in images], present.numpy())
+            prompts = [Prompt.of(one.assessment, model.findings) for one in readings]
+        pixels = whole([one.squares[settings.resize] for one in images], settings.image_size)
+        cells = [extractor.sequence(extractor(some).grids) for some in pixels.split(inference_batch(pixels.device))]
+        if reporter.style == "conventional":
+            draft_batch(model, *join_views(torch.cat(cells), present), prompts)
         total += time.perf_counter() - started
     return total
 

@@ -18,6 +18,7 @@ import psutil
 from baseline.stand_ins import stand_in_studies
 
 from glve_cedt.components.reader.fine_tuning import fine_tune
+from glve_cedt.components.reader.starting_point import of_glve
 from glve_cedt.components.training import checkpoints
 from glve_cedt.components.writer.training import train
 from glve_cedt.infra.config.loading import load_settings
@@ -69,8 +70,11 @@ def measure(count: int) -> tuple[float, float, float]:
             replace(study, split="val" if index < VALIDATION else "train", report_labels=LABELS[index % 20 :])
             for index, study in enumerate(stand_in_studies(settings, workspace, count, WORDS))
         ]
-        reader = partial(fine_tune, studies, [], None, settings.extractor, settings.finetune)
-        writer = partial(train, studies, None, None, settings.model, settings.train, seed=0, synthetic=True)
+        findings = [name for name, _ in LABELS]
+        reader = partial(
+            fine_tune, studies, findings, of_glve(settings.extractor), "all", settings.finetune, member=0, members=5
+        )
+        writer = partial(train, studies, None, (), (), settings.model, settings.train, seed=0, synthetic=True)
         return (
             step_milliseconds(reader, workspace, "reader"),
             step_milliseconds(writer, workspace, "writer"),

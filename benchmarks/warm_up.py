@@ -36,7 +36,7 @@ def main(data: Path, trials: list[str]) -> None:
         if settings.extractor.pretrained:
             call = partial(pretrain, labelled, extractor, settings.pretrain)
             weights = steps.run("pretrain", "Pretraining", call, environment=starting_weights_id(extractor)).output
-        call = partial(train, studies, weights, None, settings.model, settings.train, seed=int(seed), synthetic=False)
+        call = partial(train, studies, weights, (), (), settings.model, settings.train, seed=int(seed), synthetic=False)
         result = steps.run("train", trial, call).result
         losses = " ".join(f"{epoch['val_loss']:.3f}" for epoch in result.history)
         print(f"{trial}: validation loss {losses}; {result.val_loss_shuffled:.3f} with the wrong images", flush=True)

@@ -4,11 +4,14 @@ Both libraries take seconds to import, so each is imported only for a backbone o
 """
 
 import inspect
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
+
+OPTIONAL = re.compile("pooler|mask_token|num_batches_tracked")  # weights that no grid depends on
 
 
 class TimmNetwork(nn.Module):
@@ -34,10 +37,13 @@ class TransformersNetwork(nn.Module):
 
         super().__init__()
         transformers.logging.disable_progress_bar()
+        transformers.logging.set_verbosity_error()  # it lists a classifier's unused weights at every load
         if folder:
-            model = transformers.AutoModel.from_pretrained(
-                folder, use_safetensors=True, trust_remote_code=False, dtype="float32"
+            model, loading = transformers.AutoModel.from_pretrained(
+                folder, use_safetensors=True, trust_remote_code=False, dtype="float32", output_loading_info=True
             )
+            if missing := sorted(name for name in loading["missing_keys"] if not OPTIONAL.search(name)):
+                raise LookupError(f"its file lacks the weights {missing[0]} and {len(missing) - 1} more")
         else:
             model = transformers.AutoModel.from_config(
                 transformers.AutoConfig.for_model(**config), trust_remote_code=False, dtype="float32"

@@ -40,7 +40,7 @@ def fit_input_check(images: Sequence[ImageRef], start: StartingPoint, most_films
     check.backbone = backbone
     chosen = sorted({image.sha256: image for image in images}.items())[:most_films]
     pixels = cache_pixels((image for _, image in chosen), start.spec.resize, context.workspace)
-    films = [chosen[at % len(chosen)][0] for at in range(max(len(chosen), LEAST_FILMS))]
+    films = [chosen[at % len(chosen)][0] for at in range(max(len(chosen), min(LEAST_FILMS, most_films)))]
     examples = [
         (film, kind, seed) for seed, (film, kind) in enumerate((one, kind) for one in films for kind in FOR_EACH_FILM)
     ]

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from PIL import Image
 from typer.testing import CliRunner
 
 from glve_cedt.components.data.manifest import read_manifest, read_studies
@@ -65,3 +66,14 @@ def test_it_gives_the_same_answers_after_it_has_been_moved(released, monkeypatch
     for name, recorded in released.answers.items():
         if name != "models":  # which lists the new paths
             assert_holds(answer(recorded["command"]), recorded["output"], name)
+
+
+def test_a_released_model_keeps_its_style_and_is_given_no_input_check(released):
+    Image.new("L", (64, 64)).save("blank.png")
+    without_reader, with_reader = (answer(f"predict blank.png --model={version}") for version in (1, 2))
+    assert without_reader["style"] == with_reader["style"] == "conventional" and without_reader["assessment"] == {}
+    assert {verdict["state"] for verdict in with_reader["assessment"].values()} <= {
+        "present",
+        "indeterminate",
+        "not_assessed",
+    }

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -52,6 +53,19 @@ def test_the_summary_is_over_seeds_and_beside_the_baselines(demo):
     assert result["pretraining"]["auroc_cardiomegaly"] > 0.9
 
 
+def test_the_grounded_style_and_the_reader_are_scored_too(demo):
+    grounded, reader = demo.result["grounded"], demo.result["reader"]
+    assert grounded["false_denial_rate"]["mean"] <= 0.12 and grounded["decided_share"]["best"] > 0.9
+    assert (
+        grounded["clinical_micro_f1"]["mean"] > 0.9
+        and grounded["bleu_4"]["mean"] < demo.result["test"]["bleu_4"]["mean"]
+    )
+    auroc = reader["test"]["chestxray14"]["mean_auroc"]
+    assert reader["model"] == "glve-reader-demo" and auroc["together"] > 0.95 and auroc["std"] >= 0
+    assert reader["test"]["chestxray14"]["maps"]["nodule"]["wins"]
+    assert "The reader, and its grounded reports" in Path(demo.result["page"]).read_text()
+
+
 def test_mlflow_holds_the_whole_run(demo, registry_of, all_runs):
     registry = registry_of(Workspace(demo.home))
     short_id = demo.result["run_id"][:6]
@@ -70,6 +84,10 @@ def test_mlflow_holds_the_whole_run(demo, registry_of, all_runs):
         return {file.path for file in registry.client.list_artifacts(run.info.run_id)}
 
     assert {"report.html", "validation-iu-xray.json", "validation-chestxray14.json"} <= files(parent)
+    assert {"reader-test.json", "reports-test-grounded.csv", "model"} <= files(runs["finetune"])
+    assert {"val_auroc_cardiomegaly", "epoch_val_auroc", "epoch_member_3_val_auroc"} <= set(
+        runs["finetune"].data.metrics
+    )
     assert {"reports-test.csv", "model"} <= files(runs["seed 0"])
     assert registry.aliases("glve-cedt-demo") == {"candidate": demo.result["model_version"]}
     assert len(registry.versions("glve-extractor-demo")) == 1
@@ -91,6 +109,7 @@ def test_models_lists_aliases_scores_and_lineage(demo, glve_here):
     listed = json.loads(glve_here("models", "--json", home=demo.home).stdout)
     [candidate] = [entry for entry in listed if entry["aliases"] == ["candidate"]]
     assert len(listed) == 2 and candidate["lineage"]["extractor"] == "glve-extractor-demo/1"
+    assert candidate["lineage"]["reader"] == "glve-reader-demo/1"
     assert candidate["test"]["bleu_4"] == pytest.approx(demo.result["test"]["bleu_4"]["best"], abs=1e-4)
     card = glve_here("models", "candidate", home=demo.home).stdout
     assert "synthetic" in card and "not a medical device" in card

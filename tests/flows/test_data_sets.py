@@ -1,6 +1,7 @@
 """Each layout of reports, from `--data` to a registered model."""
 
 import json
+from functools import partial
 
 import pytest
 from fixtures import layouts
@@ -52,10 +53,18 @@ def test_two_sets_of_reports_train_with_two_of_labels(tmp_path, workspace, up, g
     assert stages.promote(force=True, reason="A test.").outcome in ("promoted", "forced")
 
 
-@pytest.mark.parametrize(
-    ("layout", "section", "advice"),
-    [(layouts.chexpert, "findings", "add a set with reports"), (layouts.r2gen_mimic, "impression", "section=findings")],
-)
-def test_data_without_the_section_is_refused_before_training(layout, section, advice, tmp_path, workspace):
-    with pytest.raises(InputError, match=advice):
-        train(data(tmp_path, layout), f"text.section={section}")
+def test_labels_alone_give_a_reader_that_predicts(tmp_path, workspace, up, glve_here):
+    options = [f"--data={data(tmp_path, layouts.chexpert)[0]}", *(f"--set={one}" for one in QUICK), "--preset=tiny"]
+    run = partial(glve_here, home=workspace.root, env=up.env)
+    assert "Labels alone train only a reader" in run("run", *options, "--promote", status=2).stderr
+    assert "Reader:      glve-reader/1" in run("run", *options).stdout
+    answer = json.loads(
+        run("predict", next(tmp_path.glob("chexpert/**/*frontal.jpg")), "--json", "--no-input-check").stdout
+    )
+    assert (answer["model"], answer["style"]) == ("glve-reader/1", "grounded")
+    assert 0 < answer["assessment"]["cardiomegaly"]["probability"] < 1
+
+
+def test_data_without_the_section_is_refused_before_training(tmp_path, workspace):
+    with pytest.raises(InputError, match="section=findings"):
+        train(data(tmp_path, layouts.r2gen_mimic), "text.section=impression")

@@ -1,41 +1,120 @@
-import math
-
+import numpy as np
 import pytest
-import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
 
-from glve_cedt.components.reader.calibration import thresholds
-from glve_cedt.components.reader.validation import ValidationLogits
+from glve_cedt.components.data.labels import as_labels
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.evaluation.reader_scores import calibration_error
+from glve_cedt.components.reader.auroc import auroc
+from glve_cedt.components.reader.calibration import NEAR_CHANCE, TOO_FEW, calibrate
+from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.infra.config.settings import FindingSettings
 
-STUDIES = 100
+FRONTAL, LATERAL, BOTH = (True, False), (False, True), (True, True)
 
 
-def record(lateral=True):
-    """The frontal view tells the first finding, nothing tells the second, and no study has the third."""
-    random = torch.Generator().manual_seed(0)
-    truth = torch.zeros(STUDIES, 3)
-    truth[:20, :2] = 1
-    logits = torch.rand(STUDIES, 2, 3, generator=random)
-    logits[:20, 0, 0] += 5
-    present = torch.tensor([[True, lateral]] * STUDIES)
-    return ValidationLogits(dict.fromkeys(["seen", "unseen", "absent"], 0.2), logits, present, truth)
+def cohort(count, prevalence=0.2, signal=2.0, views=BOTH, dataset="own", shift=0.0, report="", seed=0):
+    """Only the frontal view tells the finding."""
+    random = np.random.default_rng(seed)
+    truth = np.arange(count) < prevalence * count
+    logits = random.normal(shift, 1, (count, 2, 1, 1))
+    logits[truth, 0] += signal
+    studies = [
+        Study(
+            str(at),
+            str(at),
+            "train",
+            (),
+            report,
+            labels=as_labels({"edema": ("absent", "present")[int(has)]}),
+            dataset=dataset,
+        )
+        for at, has in enumerate(truth)
+    ]
+    return studies, Outputs(logits, np.array([views] * count), np.zeros((count, 1, 2))), truth
+
+
+def calibrated(*cohorts, **settings):
+    outputs = Outputs(*map(np.concatenate, zip(*(outputs for _, outputs, _ in cohorts), strict=True)))
+    return calibrate(
+        [one for studies, *_ in cohorts for one in studies], ["edema"], outputs, FindingSettings(**settings)
+    )
+
+
+def assessed(calibration, new):
+    result = calibration.assess(new[1].mean_logits, new[1].present)
+    return result.probabilities[:, 0], result.states[:, 0], new[2]
+
+
+def test_on_new_studies_the_probabilities_are_true_and_the_misses_bounded():
+    probabilities, states, truth = assessed(calibrated(cohort(4000, shift=3)), cohort(8000, shift=3, seed=1))
+    assert calibration_error(truth, probabilities) < 0.02
+    assert (states[truth] == "absent").mean() == pytest.approx(0.1, abs=0.025)
+    assert probabilities[states == "absent"].max() < probabilities[states == "indeterminate"].min()
+    assert probabilities[states == "indeterminate"].max() < probabilities[states == "present"].min()
 
 
 @pytest.mark.parametrize("rate", [0, 0.5, 1, 2])
 def test_the_rate_sets_how_many_studies_get_a_finding(rate):
-    frontal_alone = thresholds(record(), FindingSettings(rate=rate))[0]
-    assert (record().logits[:, 0, 0] > frontal_alone[0]).sum() == 20 * rate
+    assert (assessed(calibrated(cohort(200), rate=rate), cohort(200))[1] == "present").sum() == 40 * rate
 
 
-def test_a_finding_is_never_stated_from_views_that_dont_show_it():
-    stated = thresholds(record(), FindingSettings()).isfinite()
-    assert stated.tolist() == [[True, False, False], [False, False, False], [True, False, False]]
+def test_a_finding_with_little_agreement_is_ruled_out_but_never_stated():
+    assert set(assessed(calibrated(cohort(4000, 0.02, signal=1)), cohort(500))[1]) == {"absent", "indeterminate"}
 
 
-def test_views_that_validation_lacks_borrow_no_thresholds():
-    frontal, lateral, both = thresholds(record(lateral=False), FindingSettings())
-    assert math.isfinite(frontal[0]) and lateral.isnan().all() and both.isnan().all()
+def test_a_bound_that_needs_more_positives_denies_nothing():
+    assert set(assessed(calibrated(cohort(200), max_miss=0.01), cohort(200))[1]) == {"present", "indeterminate"}
 
 
-def test_a_finding_that_no_study_has_gets_no_auroc():
-    assert record().aurocs() == {"seen": 1, "unseen": pytest.approx(0.5, abs=0.1)}
+@pytest.mark.parametrize(("studies", "reason"), [(cohort(45, signal=9), TOO_FEW), (cohort(500, signal=0), NEAR_CHANCE)])
+def test_too_few_positives_or_a_reader_at_chance_leave_it_unassessed(studies, reason):
+    calibration = calibrated(studies)
+    probabilities, states, _ = assessed(calibration, studies)
+    assert set(states) == {"not_assessed"} and np.isfinite(probabilities).all()
+    assert calibration.preferred("edema")[0][1].not_assessed == reason
+
+
+def test_blind_readers_are_seldom_assessed():
+    blind = (calibrated(cohort(60, signal=0, views=FRONTAL, seed=seed)) for seed in range(200))
+    assert sum(not one.rules["edema"]["frontal"].not_assessed for one in blind) <= 10
+
+
+def test_views_that_dont_show_it_or_were_not_tested_borrow_no_threshold():
+    lateral = cohort(100, views=LATERAL)
+    assert set(assessed(calibrated(cohort(500)), lateral)[1]) == {"not_assessed"}
+    frontal_only = calibrated(cohort(500, views=FRONTAL))
+    probabilities, states, _ = assessed(frontal_only, lateral)
+    assert set(states) == {"not_assessed"} and np.isnan(probabilities).all()
+    assert (assessed(frontal_only, cohort(100))[1] == assessed(frontal_only, cohort(100, views=FRONTAL))[1]).all()
+
+
+def test_a_denial_must_hold_on_every_data_set():
+    severe, mild = cohort(2000, signal=4, dataset="ward"), cohort(100, signal=1, dataset="clinic", report="Text.")
+    calibration = calibrated(mild, severe)
+    rule = calibration.rules["edema"]["frontal"]
+    assert (rule.dataset, rule.bound_holds_on) == ("ward", ("ward", "clinic"))
+    _, states, truth = assessed(calibration, mild)
+    assert (states[truth] == "absent").mean() <= 0.1
+
+
+def test_a_set_with_reports_and_enough_positives_sets_the_probabilities():
+    larger, own = cohort(2000, 0.5, dataset="labels"), cohort(200, dataset="reports", report="Text.")
+    assert calibrated(own, larger).rules["edema"]["frontal"].dataset == "reports"
+
+
+def test_a_finding_that_was_never_learned_is_said_to_be_unknown():
+    _, outputs, _ = cohort(1)
+    [assessment] = calibrated(cohort(200)).assess(outputs.mean_logits, outputs.present).each()
+    assert assessment["pneumothorax"] == {"probability": None, "state": "not_assessed"}
+
+
+@given(st.lists(st.tuples(st.sampled_from([0, 1, np.nan]), st.integers(0, 5)), min_size=1))
+def test_auroc_is_scikit_learns_over_the_known_labels(pairs):
+    truth, scores = np.array(pairs, float).T
+    known = ~np.isnan(truth)
+    expected = pytest.approx(roc_auc_score(truth[known], scores[known])) if len(set(truth[known])) == 2 else None
+    assert auroc(truth, expit(scores)) == expected

@@ -24,13 +24,15 @@ NAME = "glve-cedt-demo"
 SETTINGS = load_settings("tiny")
 
 
-def never_says_enlarged(model):
-    model.reader.head.bias.data[model.reader.findings.index("cardiomegaly")] = -1e4
+def never_says_enlarged(reporter):
+    for head in reporter.reader.ensemble.network.heads:
+        head.bias.data[reporter.reader.description.findings.index("cardiomegaly")] = -1e4
 
 
-def blind(model):
-    model.writer.transformer.embed_features[0].weight.data.zero_()
-    model.reader.head.weight.data.zero_()
+def blind(reporter):
+    reporter.model.writer.transformer.embed_features[0].weight.data.zero_()
+    for head in reporter.reader.ensemble.network.heads:
+        head.scores.data.zero_()
 
 
 @pytest.fixture(scope="module")
@@ -49,10 +51,11 @@ def registry(workspace, empty_database):
 
 @pytest.fixture
 def version(small_model, registry, tmp_path):
-    def register(name, change=lambda model: None, damaged=False):
-        model, folder = Reporter(small_model.exported).model, tmp_path / name
-        change(model)
-        model.save(folder)
+    def register(name, change=lambda reporter: None, damaged=False):
+        reporter, folder = Reporter(small_model.exported), tmp_path / name
+        change(reporter)
+        reporter.model.save(folder)
+        reporter.reader.ensemble.save(shutil.copytree(small_model.reader.trained.stored.folder, folder / "reader"))
         if damaged:
             (folder / "weights.safetensors").write_bytes(b"cut off")
         with registry.tracker.run(registry.tracker.experiment("tests"), name, name, {}) as run:

@@ -90,7 +90,7 @@ def test_a_version_loads_where_the_package_is_not_installed(small_model, expecte
 
 
 @pytest.mark.server
-def test_mlflow_models_serve_gives_the_same_reports(small_model, expected, tmp_path):
+def test_mlflow_models_serve_gives_the_same_reports(small_model, reporter, expected, tmp_path):
     port, log = free_port(0, ""), tmp_path / "log"
     command = [sys.executable, "-m", "mlflow", "models", "serve", "--model-uri", small_model.exported]
     command += ["--env-manager", "local", "--host", HOST, "--port", str(port)]
@@ -112,6 +112,10 @@ def test_mlflow_models_serve_gives_the_same_reports(small_model, expected, tmp_p
         rows = [{view: base64.b64encode(file).decode() for view, file in row.items()} for row in ROWS]
         assert reports([{"lateral": "", **row} for row in rows]) == expected
         assert reports(rows[2:]) == expected[2:]
+        request = {"dataframe_records": rows[2:], "params": {"style": "conventional"}}
+        [answer] = client.post(f"{server.url}/invocations", json=request).json()["predictions"]
+        prediction = reporter.with_options("conventional").read(**ROWS[2])
+        assert answer == {"report": prediction.report, "assessment": prediction.assessment, "warnings": []}
         assert reports([{"lateral": rows[1]["lateral"]}]) == expected[1:2]
     finally:
         os.killpg(process.pid, signal.SIGKILL)

@@ -6,7 +6,7 @@ import pytest
 from PIL import ExifTags, Image
 
 import glve_cedt
-from glve_cedt.components.data.datasets.phantoms import draw_phantom
+from glve_cedt.components.data.datasets.phantoms import draw_phantom, draw_phantom_with_bounds
 from glve_cedt.components.serving.reporter import Reporter
 from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.infra.errors import InputError
@@ -84,24 +84,56 @@ def test_a_stated_view_wins_with_a_warning_where_the_pixels_disagree(reporter):
     ]
 
 
-def test_a_blank_image_is_not_called_normal_in_silence(reporter):
-    assert "is blank" in reporter.read(frontal=Image.new("L", (64, 64))).warnings[0]
+def test_the_grounded_style_is_the_default_and_both_share_one_assessment(small_model, reporter):
+    image = phantom("frontal", "cardiomegaly")
+    grounded, conventional = reporter.read(image), glve_cedt.load(small_model.exported, "Conventional").read(image)
+    assert grounded.assessment == conventional.assessment
+    assert grounded.assessment["cardiomegaly"]["state"] == "present" == conventional.findings["cardiomegaly"]
+    assert grounded.assessment["pneumothorax"] == {"probability": None, "state": "not_assessed"}
+    assert conventional.findings["pneumothorax"] == "absent" and "pneumothorax" not in grounded.findings
+    assert "pneumothorax" in grounded.report.partition("Not assessed:")[2]
 
 
-def test_views_that_were_not_validated_state_nothing_and_spoil_nothing(small_model):
+def test_a_map_is_given_where_it_beats_the_mean_box_and_points_at_the_finding(reporter):
+    assert (
+        "nodule" in reporter.reader.description.shown_maps
+        and "cardiomegaly" not in reporter.reader.description.shown_maps
+    )
+    random, same_side = np.random.default_rng(706), []
+    for _ in range(10):
+        image, bounds = draw_phantom_with_bounds(random, ["lung_lesion"], "frontal", 128)
+        heat = reporter.read(image).maps["nodule"]
+        same_side.append((heat.max(axis=0).argmax() < len(heat) / 2) == (bounds["lung_lesion"][0] < 0.45))
+    assert all(same_side) and reporter.read(phantom("lateral")).maps == {}
+
+
+def test_views_that_were_not_tested_are_not_assessed_and_spoil_nothing(small_model):
     reporter = glve_cedt.load(small_model.exported)
-    reporter.model.reader.thresholds[1:] = float("nan")
+    for rules in reporter.reader.description.calibration.rules.values():
+        for views in rules.keys() - {"frontal"}:
+            del rules[views]
     frontal, lateral = phantom("frontal", "cardiomegaly"), phantom("lateral", "cardiomegaly")
     alone, both = reporter.read(lateral), reporter.read(frontal, lateral)
-    assert "no_finding" in alone.findings and "not validated on lateral studies" in alone.warnings[0]
+    assert {verdict["state"] for verdict in alone.assessment.values()} == {"not_assessed"}
+    assert alone.findings == {"no_finding": "present"} and "not validated on lateral studies" in alone.warnings[0]
     assert both.findings["cardiomegaly"] == "present" and "from the frontal view alone" in both.warnings[0]
 
 
-def test_a_model_without_a_local_cnn_has_no_crop(reporter, tmp_path):
+def test_a_reader_alone_writes_the_same_grounded_report_and_no_other(small_model, reporter):
+    alone, image = Reporter(small_model.reader.trained.stored.folder), phantom("frontal", "pleural_effusion")
+    assert alone.report(image) == reporter.report(image)
+    with pytest.raises(InputError, match="has no writer, so its only style is grounded"):
+        alone.with_options("conventional")
+
+
+def test_a_model_without_a_local_cnn_or_a_reader_has_no_crop_or_assessment(reporter, tmp_path):
     settings = reporter.model.settings
     plain = settings.model_copy(update={"extractor": settings.extractor.model_copy(update={"branches": "global"})})
     ReportModel.build(plain, reporter.model.vocabulary).save(tmp_path / "model")
-    assert [seen.crop for seen in Reporter(tmp_path / "model").read(phantom("frontal")).views] == [None]
+    prediction = Reporter(tmp_path / "model").read(phantom("frontal"))
+    assert [seen.crop for seen in prediction.views] == [None] and prediction.assessment == {}
+    with pytest.raises(InputError, match="has no calibrated reader"):
+        glve_cedt.load(tmp_path / "model", style="grounded")
 
 
 @pytest.mark.parametrize("count", [0, 3])
@@ -115,11 +147,21 @@ def test_an_exported_folder_knows_its_version(small_model, reporter):
     assert reporter.synthetic
 
 
-def test_a_folder_without_a_whole_model_is_refused(small_model, tmp_path):
+def test_a_folder_without_a_model_is_refused(tmp_path):
     with pytest.raises(InputError, match="not a model folder"):
         Reporter(tmp_path)
-    shutil.copytree(small_model.exported / "data", tmp_path / "data")
-    [weights] = tmp_path.rglob("*.safetensors")
-    weights.write_bytes(weights.read_bytes()[:1000])
-    with pytest.raises(InputError, match="damaged"):
+
+
+@pytest.mark.parametrize("file", ["weights.safetensors", "members.safetensors", "reader.json", "input-check.json"])
+def test_so_is_one_with_a_damaged_file(small_model, tmp_path, file):
+    [path] = shutil.copytree(small_model.exported / "data", tmp_path / "data").rglob(file)
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(InputError, match=rf"{file} is (missing or )?damaged"):
+        Reporter(tmp_path)
+
+
+def test_or_with_a_reader_of_a_later_release(small_model, tmp_path):
+    [path] = shutil.copytree(small_model.exported / "data", tmp_path / "data").rglob("reader.json")
+    path.write_text('{"format_version": 2}')
+    with pytest.raises(InputError, match="later release"):
         Reporter(tmp_path)

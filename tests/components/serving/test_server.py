@@ -120,7 +120,17 @@ def test_the_answer_is_that_of_the_python_interface(url, reporter, images):
     )
     assert [view["crop"] for view in answer["views"]] == [list(seen.crop) for seen in prediction.views]
     assert files[answer["views"][0]["source"]] == FRONTAL
-    assert answer["warnings"] == []
+    assert answer["warnings"] == [] and answer["assessment"] == prediction.assessment
+
+
+def test_a_request_may_choose_the_style_and_turn_the_input_check_off(url, reporter):
+    conventional = post(url, params={"style": "conventional"}, files={"frontal": FRONTAL}).json()
+    assert conventional["report"] == reporter.with_options("conventional").report(FRONTAL) != reporter.report(FRONTAL)
+    assert post(url, params={"style": "terse"}, files={"frontal": FRONTAL}).status_code == 422
+    blank = {"frontal": dicom(np.zeros((64, 64), np.uint8))}
+    refused = post(url, files=blank)
+    assert refused.status_code == 422 and "failed the input check" in refused.json()["detail"]
+    assert post(url, params={"input_check": False}, files=blank).ok
 
 
 def test_eight_clients_at_once_get_their_own_reports(url, reporter):
@@ -252,8 +262,8 @@ def test_the_page_works_by_keyboard_and_shows_report_findings_and_crop(page, rep
     prediction = reporter.read(FRONTAL)
     assert shown_report(page) == prediction.report
     assert page.locator("#findings .present").all_inner_texts() == ["Cardiomegaly: present"]
-    assert page.inner_text("figcaption") == f"Frontal view and its crop: {MARKUP}"
-    image, box = (page.locator(selector).bounding_box() for selector in ("img", ".box"))
+    assert page.inner_text("#views figcaption") == f"Frontal view and its crop: {MARKUP}"
+    image, box = (page.locator(selector).bounding_box() for selector in ("#views img", ".box"))
     left, top = (box["x"] - image["x"]) / image["width"], (box["y"] - image["y"]) / image["height"]
     drawn = (left, top, left + box["width"] / image["width"], top + box["height"] / image["height"])
     assert drawn == pytest.approx(prediction.views[0].crop, abs=0.01)
@@ -264,7 +274,7 @@ def test_dropped_files_on_a_narrow_page(page, reporter):
     page.evaluate(DROP, ["body", [["side.png", list(LATERAL)], ["front.png", list(FRONTAL)]]])
     page.click("form > button")
     assert shown_report(page) == reporter.report(FRONTAL, LATERAL)
-    captions = page.locator("figcaption").all_inner_texts()
+    captions = page.locator("#views figcaption").all_inner_texts()
     assert captions == ["Frontal view and its crop: front.png", "Lateral view and its crop: side.png"]
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
@@ -285,9 +295,26 @@ def test_a_second_study_starts_clean(page, reporter, first, way):
     expect(page.locator("#result")).to_be_hidden()
     page.click("form > button")
     assert shown_report(page) == reporter.report(png("frontal"))
-    assert page.locator("figcaption").all_inner_texts() == ["Frontal view and its crop: second.png"]
-    assert "The report states no abnormality" in page.inner_text("#findings")
-    assert "No finding" not in page.inner_text("#findings")
+    assert page.locator("#views figcaption").all_inner_texts() == ["Frontal view and its crop: second.png"]
+    assert page.inner_text("#findings").count("Cardiomegaly: absent") == 1 and "No finding" not in page.inner_text(
+        "#findings"
+    )
+
+
+def test_the_page_shows_each_findings_state_its_map_and_what_was_not_assessed(page, reporter):
+    page.evaluate(DROP, ["body", [["front.png", list(image := png("frontal", "lung_lesion"))]]])
+    page.click("form > button")
+    shown_report(page)
+    probability = reporter.read(image).assessment["nodule"]["probability"]
+    row = page.locator("#assessed tr", has_text="Nodule")
+    assert "present" in row.inner_text() and row.locator("meter").evaluate("meter => meter.value") == probability
+    row.get_by_role("button").click()
+    assert page.is_visible("#heat") and page.inner_text("#map figcaption").startswith("Nodule")
+    assert page.locator("#assessed tr", has_text="Cardiomegaly").get_by_role("button").count() == 0
+    assert "Pneumothorax" in page.locator("#unassessed li").all_inner_texts()
+    page.select_option("#style", "conventional")
+    expect(page.locator("#report")).to_have_text(reporter.with_options("conventional").report(image))
+    assert page.is_visible("#conventional")
 
 
 @pytest.mark.parametrize("place", ["body", "[for=lateral]"])
@@ -295,7 +322,7 @@ def test_the_page_reads_a_lateral_alone(page, place):
     page.evaluate(DROP, [place, [["side.png", list(LATERAL)]]])
     page.click("form > button")
     shown_report(page)
-    assert page.inner_text("figcaption") == "Lateral view and its crop: side.png"
+    assert page.inner_text("#views figcaption") == "Lateral view and its crop: side.png"
     assert "side.png" in page.inner_text("[for=lateral]") and page.inner_text("#warnings") == ""
 
 
@@ -306,7 +333,7 @@ def test_the_page_shows_an_image_that_has_no_crop(page, url):
     page.evaluate(DROP, ["body", [["front.png", list(FRONTAL)]]])
     page.click("form > button")
     assert shown_report(page) == answer["report"]
-    assert [page.is_visible(selector) for selector in ("img", ".box", "canvas")] == [True, False, False]
+    assert [page.is_visible(selector) for selector in ("#views img", ".box", "#views canvas")] == [True, False, False]
 
 
 def test_the_page_says_what_is_wrong(page):

@@ -9,8 +9,9 @@ import pytest
 import torch
 from fixtures.steady_reader import SteadyFineTuning
 
-from glve_cedt.components.data.images.pixels import cache_pixels
-from glve_cedt.components.reader.extractor import build_extractor
+from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
+from glve_cedt.components.reader.member_inputs import MemberInputs
+from glve_cedt.components.reader.starting_point import of_glve
 from glve_cedt.components.training.loop import Schedule, fit
 from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.components.writer.training import train
@@ -31,7 +32,7 @@ def train_on(phantom_studies, context_in, tmp_path):
     def run(name, devices, *overrides, **options):
         settings = load_settings("tiny", "glve-unpretrained", overrides=["train.epochs=2", *overrides])
         context = context_in(tmp_path / name, devices=devices, **options)
-        result = train(studies, None, None, settings.model, settings.train, seed=0, synthetic=True, context=context)
+        result = train(studies, None, (), (), settings.model, settings.train, seed=0, synthetic=True, context=context)
         return result.history, ReportModel.load(context.output).writer.state_dict()
 
     return run
@@ -51,11 +52,9 @@ def test_two_processes_train_the_reader_that_one_does(phantom_studies, context_i
 
     def fine_tune(devices):
         context = context_in(tmp_path / str(devices), devices=devices)
-        images = (image for study in phantom_studies for image in study.images)
-        pixels = cache_pixels(images, 64, context.workspace)
         torch.manual_seed(0)
-        extractor = build_extractor(settings.extractor)
-        job = SteadyFineTuning(extractor, phantom_studies, [], pixels, 64, settings.finetune)
+        inputs = MemberInputs(of_glve(settings.extractor), "all", phantom_studies, context)
+        job = SteadyFineTuning("Reader", inputs, phantom_studies, PHANTOM_FINDINGS, settings.finetune)
         return fit(job, settings.finetune, 0, "loss", Schedule(anneal=True), context), job.trained.state_dict()
 
     assert_alike(fine_tune(2), fine_tune(1))

@@ -10,10 +10,13 @@ from baseline.counting import Operations, Waits
 from baseline.stand_ins import training_job
 from torch._subclasses import FakeTensorMode
 
+from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
 from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.reader.extractor import build_extractor
 from glve_cedt.components.reader.fine_tuning import FineTuningJob
+from glve_cedt.components.reader.member_inputs import MemberInputs
 from glve_cedt.components.reader.pretraining import PretrainingJob
+from glve_cedt.components.reader.starting_point import of_glve
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.training.step import Step
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
@@ -27,21 +30,22 @@ from glve_cedt.models.memory import RelationalMemory
 SETTINGS = load_settings("tiny", overrides=["text.max_tokens=4", "transformer.attention_dropout=0.1"])
 
 
-@pytest.fixture(params=["pretraining", "fine-tuning", "writer", "writer on cached features"])
-def job(request, phantom_studies, workspace):
+@pytest.fixture(params=["pretraining", "reader", "reader on cached features", "writer", "writer on cached features"])
+def job(request, phantom_studies, workspace, context_in, tmp_path):
     extractor, size = build_extractor(SETTINGS.extractor), SETTINGS.extractor.image_size
     images = (image for study in phantom_studies for image in study.images)
     pixels = cache_pixels(images, SETTINGS.extractor.resize, workspace)
     if request.param == "pretraining":
         return PretrainingJob(GlveClassifier(extractor, 14), phantom_studies, pixels, size, SETTINGS.pretrain)
-    if request.param == "fine-tuning":
-        return FineTuningJob(extractor, phantom_studies, [], pixels, size, SETTINGS.finetune)
+    if request.param.startswith("reader"):
+        tune = "all" if request.param == "reader" else "none"
+        inputs = MemberInputs(of_glve(SETTINGS.extractor), tune, phantom_studies, context_in(tmp_path))
+        return FineTuningJob("Reader", inputs, phantom_studies, PHANTOM_FINDINGS, SETTINGS.finetune)
     frozen = request.param != "writer"
     model = ReportModel.build(SETTINGS.model, Vocabulary(["the"]), findings=["edema"] * frozen)
     features = Features(model, phantom_studies, workspace, FOR_TRAINING if frozen else None)
-    prompts = {study.id: [1.0] for study in phantom_studies} if frozen else None
     recipe = SETTINGS.train.model_copy(update={"freeze_extractor": frozen})
-    return WriterJob("Writer", model, features, phantom_studies, recipe, prompts)
+    return WriterJob("Writer", model, features, phantom_studies, recipe)
 
 
 def first_batch(job):
@@ -70,7 +74,7 @@ def test_on_fake_tensors_a_loss_leaves_nothing_on_the_cpu_and_reads_no_value(job
         return torch.empty(tensor.shape, dtype=tensor.dtype, device=device, requires_grad=tensor.requires_grad)
 
     with FakeTensorMode(), torch.set_grad_enabled(device == "meta"):
-        for part in {*job.trained.modules(), *getattr(job, "extractor", job.trained).modules()}:
+        for part in job.trained.modules():
             for tensors in (part._parameters, part._buffers):
                 tensors.update({name: fake(value) for name, value in tensors.items() if value is not None})
         total, count = job.loss({name: fake(value) for name, value in batch.items()})

@@ -10,7 +10,7 @@ def train_in(phantom_studies, context_in, tmp_path):
         noisy = ["train.epochs=3", "train.decay_every=2", "transformer.dropout=0.1", "text.max_tokens=8"]
         settings = load_settings("tiny", "glve-unpretrained", overrides=[*noisy, *overrides])
         context = context_in(tmp_path / name, **context)
-        given = (phantom_studies, None, None, settings.model, settings.train)
+        given = (phantom_studies, None, (), (), settings.model, settings.train)
         training = train(*given, seed=seed, synthetic=True, context=context)
         return training, (context.output / "weights.safetensors").read_bytes()
 

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,13 @@ import glve_cedt
 from glve_cedt.components.data.datasets.phantoms import draw_phantom
 from glve_cedt.components.reader.extractor import build_extractor, load_starting_weights
 from glve_cedt.components.text.tokeniser import Vocabulary
+from glve_cedt.components.writer.linear_reading import read_linearly
 from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.config.presets import PAPER_VARIANTS
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.tensors import write_tensors
+from glve_cedt.models.linear_reader import LinearReader
 from glve_cedt.models.views import join_views
 
 R2GEN_PARAMETERS = 78_473_529
@@ -91,17 +94,24 @@ def test_a_model_of_format_1_writes_what_it_wrote_then():
 
 
 @pytest.mark.parametrize("choice", ["concatenate=sequence", "concatenate=channels", "branches=global"])
-def test_the_reader_reads_the_global_cnn_of_the_views_that_a_study_has(choice):
+def test_the_reader_of_format_2_reads_the_global_cnn_of_the_views_that_a_study_has(choice):
     settings = load_settings("tiny", "guided", overrides=[f"extractor.{choice}"])
     model = ReportModel.build(settings.model, Vocabulary(["."]), findings=["a", "b"])
-    extractor, reader = model.writer.extractor, model.reader
-    torch.nn.init.normal_(reader.head.weight)
+    extractor, reader = model.writer.extractor, LinearReader(model.writer.extractor.cnn_width, 2)
     reader.thresholds[0] = -torch.inf
     images, present = torch.rand(3, 1, 64, 64), torch.tensor([[True, True], [True, False]])
-    logits, stated = model.read(*join_views(extractor.sequence(extractor(images).grids), present))
-    frontal, lateral, alone = reader.head(extractor.global_cells(images))
-    torch.testing.assert_close(logits, torch.stack([(2 * frontal + lateral) / 3, alone]))
-    assert stated.tolist() == [[False, False], [True, True]]
+    features = join_views(extractor.sequence(extractor(images).grids), present)
+    prompts, (both, one) = read_linearly(replace(model, linear_reader=reader), *features)
+    cells = extractor.global_cells(images)
+    frontal, lateral, alone = reader.head(torch.cat([cells.mean(dim=1), cells.amax(dim=1) / 4], dim=1))[:, 0]
+    expected = torch.stack([(2 * frontal + lateral) / 3, alone]).sigmoid().tolist()
+    assert [both["a"]["probability"], one["a"]["probability"]] == pytest.approx(expected, abs=1e-4)
+    assert [prompt.findings for prompt in prompts] == [set(), {"a", "b"}]
+    assert (both["a"]["state"], one["a"]["state"], one["pneumothorax"]["state"]) == (
+        "not_assessed",
+        "present",
+        "not_assessed",
+    )
 
 
 def test_a_damaged_or_later_model_is_named(tmp_path):
@@ -109,7 +119,7 @@ def test_a_damaged_or_later_model_is_named(tmp_path):
     (tmp_path / "model/weights.safetensors").write_bytes(b"cut")
     with pytest.raises(InputError, match=r"weights\.safetensors is damaged"):
         ReportModel.load(tmp_path / "model")
-    (tmp_path / "model/model.json").write_text(json.dumps({"format_version": 3}))
+    (tmp_path / "model/model.json").write_text(json.dumps({"format_version": 4}))
     with pytest.raises(InputError, match="later release"):
         ReportModel.load(tmp_path / "model")
 

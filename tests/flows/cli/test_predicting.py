@@ -1,7 +1,13 @@
 import json
+import re
+import shutil
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
+from fixtures import layouts
+from PIL import Image
 
 import glve_cedt
 from glve_cedt.components.data.datasets.phantoms import draw_phantom
@@ -20,10 +26,11 @@ def test_the_registry_and_the_exported_folder_give_the_same_report(glve_here, sm
     done = glve_here("predict", "side.png", "front.png", home=small_model.home, cwd=images)
     monkeypatch.setenv("GLVE_HOME", str(small_model.home))
     study = (images / "front.png", images / "side.png")
-    report, _, findings, model = done.stdout.splitlines()
+    report, _, findings, *states, model = done.stdout.splitlines()
 
     assert report == glve_cedt.load("candidate").report(*study) == glve_cedt.load(small_model.exported).report(*study)
     assert findings == "Findings: cardiomegaly (present)"
+    assert re.fullmatch(r"Present: cardiomegaly \d+%", states[0]) and "Not assessed: " in done.stdout
     assert model == "Model: glve-cedt-demo/1. For research only."
     assert "no champion yet: using its candidate" in done.stderr
     assert "synthetic" in done.stderr
@@ -60,6 +67,8 @@ def test_a_table_of_studies_with_an_exported_folder_and_no_registry(glve, small_
         ([], "either one study's images or --studies"),
         (["gone.png"], "gone.png can't be read"),
         (["front.png", "side.png", "other.png"], "3 were given"),
+        ([".", "--out=table.xlsx"], "must end in .csv, .parquet or .jsonl"),
+        ([".", "--out=front.png/table.csv"], "can't be written"),
         (["front.png"], "No model is registered yet"),
     ],
 )
@@ -74,3 +83,66 @@ def test_a_column_or_an_option_states_the_view(glve_here, small_model, images):
     for arguments in (["--studies=stated.csv"], ["--lateral=front.png"]):
         done = glve_here("predict", *arguments, "--json", home=small_model.home, cwd=images)
         assert '"view": "lateral"' in done.stdout and "front.png is stated to be lateral" in done.stderr
+
+
+@pytest.fixture(scope="module")
+def folder(images, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("studies")
+    shutil.copy(images / "front.png", folder / "=heart.png")
+    (folder / "cut.png").write_bytes((images / "front.png").read_bytes()[:500])
+    Image.new("L", (64, 64)).save(folder / "blank.png")
+    case = next(case for case in layouts.cases(20, 0) if len(case.views) == 2)
+    for at in range(3):
+        layouts.write_dicom(folder / f"export/IM{at}", case, at % 2, StudyInstanceUID="1.2", SOPInstanceUID=f"1.2.{at}")
+    return folder
+
+
+@pytest.mark.parametrize("suffix", [".CSV", ".parquet", ".jsonl"])
+def test_a_folder_gives_a_row_for_each_study_and_a_bad_one_stops_nothing(
+    glve_here, small_model, folder, tmp_path, suffix
+):
+    out = tmp_path / f"new/table{suffix}"
+    done = glve_here("predict", folder, "--out", out, home=small_model.home)
+    read = {".CSV": pd.read_csv, ".parquet": pd.read_parquet, ".jsonl": lambda path: pd.read_json(path, lines=True)}
+    dicom, heart, blank, cut = read[suffix](out).to_dict("records")
+    assert "2 of 4 studies could not be read" in done.stderr and "Wrote 4 rows" in done.stdout
+
+    expected = glve_cedt.load(small_model.exported).read(folder / "=heart.png")
+    assert (heart["id"], heart["report"]) == ("'" * (suffix == ".CSV") + "=heart.png", expected.report)
+    assert heart["cardiomegaly_probability"] == pytest.approx(
+        expected.assessment["cardiomegaly"]["probability"], abs=2e-4
+    )
+    assert (heart["cardiomegaly_state"], heart["pneumothorax_state"]) == ("present", "not_assessed")
+    assert pd.isna([heart["error"], heart["pneumothorax_probability"], cut["report"], cut["cardiomegaly_state"]]).all()
+    assert "failed the input check" in blank["error"] and "damaged or cut short" in cut["error"]
+    assert dicom["id"] == "1.2" and "Of 3 images, only" in str(dicom["warnings"])
+
+
+def test_a_table_goes_on_past_a_missing_file_only_with_out(glve_here, small_model, images, tmp_path):
+    (table := tmp_path / "studies.csv").write_text(f"id,frontal\na,gone.png\nb,{images / 'front.png'}")
+    run = partial(glve_here, "predict", "--studies", table, home=small_model.home)
+    assert "study a: " in run(status=2).stderr and "the table of studies itself" in run("--out", table, status=2).stderr
+    run("--out", tmp_path / "out.jsonl", "--style=conventional")
+    missing, read = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    assert "gone.png can't be read" in missing["error"] and "No pneumothorax" in read["report"]
+
+
+def test_an_image_that_is_no_chest_is_refused_unless_the_check_is_off(glve_here, small_model, folder):
+    run = partial(glve_here, "predict", folder / "blank.png", "--json", home=small_model.home)
+    assert "blank.png failed the input check" in run(status=2).stderr
+    assert "failed the input check" in json.loads(run("--no-input-check").stdout)["warnings"][-1]
+
+
+def test_the_reader_is_a_model_of_its_own_with_a_card(glve_here, small_model, images):
+    run = partial(glve_here, home=small_model.home)
+    alone, whole = (
+        json.loads(run("predict", images / "front.png", f"--model={ref}", "--json").stdout)
+        for ref in ("glve-reader-demo/1", 1)
+    )
+    assert (alone["report"], alone["assessment"]) == (whole["report"], whole["assessment"])
+    card = run("models", "glve-reader-demo/1").stdout
+    assert re.search(r"- cardiomegaly: \d+ of iu-xray, AUROC [\d.]+; `absent` also by chestxray14", card)
+    assert re.search(r"- nodule: \d+ of chestxray14, .*needs the frontal", card)
+    assert re.search(r"- Not assessed, too few labels to learn from: .*pneumothorax", card)
+    assert "holds only for studies like those that set it" in card and "- False denial rate: " in card
+    assert "a reader alone" in run("promote", "glve-reader-demo/1", status=2).stderr

@@ -20,7 +20,14 @@ from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.storage.workspace import Workspace
 
 QUICK = [f"{section}.epochs=1" for section in ("pretrain", "finetune", "train")]
-QUICK += ["text.max_tokens=8", "evaluate.test=false", "evaluate.metrics=bleu,clinical", "evaluate.resamples=100"]
+QUICK += [
+    "reader.members=2",
+    "reader.check_films=10",
+    "text.max_tokens=8",
+    "evaluate.test=false",
+    "evaluate.metrics=bleu,clinical",
+    "evaluate.resamples=100",
+]
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +58,8 @@ def computed(workspace, data):
             score.fn(session, run, data, generate.fn(session, run, data, model, "val"), "val")
         return Counter(path.name.partition("-")[0] for path in set(workspace.steps.glob("*")) - before)
 
-    assert computed() == {"pretrain": 1, "finetune": 1, "train": 1, "assemble": 2, "generate": 2, "score": 2}
+    reader = {"finetune": 2, "calibrate": 3, "read": 1}
+    assert computed() == {"pretrain": 1, **reader, "train": 1, "assemble": 2, "generate": 2, "score": 2}
     assert computed(variant="glve-cedt") == {"train": 1, "generate": 1, "score": 1}
     return computed
 
@@ -64,13 +72,13 @@ def with_studies(data, workspace, change):
     ("variant", "change", "rerun"),
     [
         ("guided", "gate.max_commonest_share=0.5", set()),
-        ("guided", "findings.rate=2", {"assemble", "generate"}),
+        ("guided", "findings.max_miss=0.2", {"calibrate", "assemble", "generate"}),
         ("guided", "decode.beams=1", {"assemble", "generate"}),
         ("glve-cedt", "decode.beams=1", {"assemble", "generate"}),
         ("glve-cedt", "findings.rate=2", set()),
         ("glve-cedt", "finetune.epochs=2", set()),
         ("guided", "train.learning_rate=0.01", {"train", "assemble", "generate"}),
-        ("guided", "finetune.seed=1", {"finetune", "train", "assemble", "generate"}),
+        ("guided", "finetune.seed=1", {"finetune", "calibrate", "read", "train", "assemble", "generate"}),
         ("glve-cedt", "pretrain.seed=1", {"pretrain", "train", "generate"}),
     ],
 )
@@ -108,4 +116,4 @@ def test_a_study_in_another_split_trains_the_reader_and_the_writer_again(compute
         return [replace(study, split="test") if study == moved else study for study in studies]
 
     rerun = computed(data=with_studies(data, workspace, held_out))
-    assert set(rerun) == {"finetune", "train", "assemble", "generate", "score"}
+    assert set(rerun) == {"finetune", "calibrate", "read", "train", "assemble", "generate", "score"}

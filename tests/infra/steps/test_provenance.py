@@ -16,6 +16,8 @@ STEPS = {
     "pretrain": "glve_cedt.components.reader.pretraining",
     "score extractor": "glve_cedt.components.reader.pretraining_scores",
     "fine-tune": "glve_cedt.components.reader.fine_tuning",
+    "fit input check": "glve_cedt.components.reader.input_check_fitting",
+    "read": "glve_cedt.components.reader.reading",
     "train": "glve_cedt.components.writer.training",
     "collect phrases": "glve_cedt.components.writer.phrase_collection",
     "assemble": "glve_cedt.components.writer.assembly",
@@ -24,7 +26,7 @@ STEPS = {
     "score": "glve_cedt.components.evaluation.evaluation",
 }
 WITH_A_NETWORK = set(STEPS) - {"score"}
-WITH_THE_WRITER = WITH_A_NETWORK - {"pretrain", "score extractor", "fine-tune"}
+WITH_THE_WRITER = WITH_A_NETWORK - {"pretrain", "score extractor", "fine-tune", "fit input check", "read"}
 PRINT_VERSIONS = """
 import json, sys
 from glve_cedt.infra.steps.provenance import code_version
@@ -82,7 +84,7 @@ def test_new_code_reruns_the_steps_that_use_it(package, rerun_with, file, rerun)
 def test_a_new_phrase_in_the_lexicon_reruns_the_steps_that_label(package, rerun_with):
     lexicon = package / "components/text/labeller/lexicon.yaml"
     lexicon.write_text(lexicon.read_text().replace("pneumothoraces", "collapsed lungs"))
-    assert rerun_with(package.parent) == {"fine-tune", "collect phrases", "edit", "score"}
+    assert rerun_with(package.parent) == {"fine-tune", "score", *WITH_THE_WRITER}
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+import glve_cedt
+from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom
+from glve_cedt.components.reader import non_chests
+from glve_cedt.infra.errors import InputError
+
+
+@pytest.fixture(scope="module")
+def reporter(small_model):
+    return glve_cedt.load(small_model.exported)
+
+
+def phantoms():
+    random = np.random.default_rng(705)
+    return [draw_phantom(random, PHANTOM_FINDINGS[at % 4 :], ("frontal", "lateral")[at % 2], 160) for at in range(20)]
+
+
+def share_warned(reporter, images, words):
+    return np.mean([words in " ".join(reporter.read(image).warnings) for image in images])
+
+
+def test_sound_films_get_through_with_few_warnings(reporter):
+    assert share_warned(reporter, phantoms(), "The first image") <= 0.1
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (ImageOps.invert, "looks inverted"),
+        (lambda film: film.rotate(90), "looks turned"),
+        (ImageOps.flip, "looks turned"),
+    ],
+)
+def test_a_turned_or_inverted_film_is_read_with_a_warning(reporter, change, words):
+    assert share_warned(reporter, map(change, phantoms()), words) >= 0.8
+
+
+@pytest.mark.parametrize("kind", [non_chests.limb, non_chests.scene, non_chests.page, non_chests.noise])
+def test_new_images_that_are_no_chest_fail_the_check(reporter, kind):
+    random = np.random.default_rng(2**40)
+    images = [kind(film, random) for film in phantoms()]
+    assert share_warned(reporter.with_options(input_check=False), images, "failed the input check") >= 0.8
+
+
+def test_a_failure_is_a_refusal_unless_the_check_is_off(small_model, reporter):
+    blank = Image.new("L", (64, 64))
+    with pytest.raises(InputError, match=r"The second image failed the input check.*--no-input-check"):
+        reporter.read(frontal=phantoms()[0], lateral=blank)
+    warnings = glve_cedt.load(small_model.exported, input_check=False).read(frontal=blank).warnings
+    assert "is blank" in warnings[0] and "failed the input check" in warnings[-1]
+
+
+def test_the_check_holds_nothing_for_any_one_image(reporter):
+    check = reporter.reader.input_check
+    sides = {side for name, value in check.state_dict().items() if "backbone" not in name for side in value.shape}
+    assert sides == {3, check.layout.width, 4 * check.layout.width + 1}
