@@ -61,4 +61,6 @@ def main(iu_xray: str, chestxray14: str, *overrides: str) -> None:
 
 
 if __name__ == "__main__":
+    if not sys.argv[2:]:
+        sys.exit(print("Skipped: give the two data sets."))
     main(*sys.argv[1:])

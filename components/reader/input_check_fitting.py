@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 from torch import Tensor
+from torch.nn import functional as F
 
 from glve_cedt.components.data.batches import inference_batch, whole
 from glve_cedt.components.data.images.pixels import Pixels, cache_pixels
 from glve_cedt.components.data.loader import Batch, Loader
 from glve_cedt.components.data.records import ImageRef
 from glve_cedt.components.data.sequences import in_batches
-from glve_cedt.components.reader.input_check import InputCheck, Layout
+from glve_cedt.components.reader.input_check import OUTLINES, THUMBNAIL, InputCheck, Layout
 from glve_cedt.components.reader.non_chests import non_chest
 from glve_cedt.components.reader.other_hospitals import reframed, reprocessed
 from glve_cedt.components.reader.starting_point import StartingPoint
@@ -25,11 +26,13 @@ from glve_cedt.infra.storage.files import atomic
 LEAST_FILMS = 40  # fewer are each changed several times
 KINDS = PLAIN, FOREIGN, TURNED, INVERTED, NOT_CHEST = range(5)
 FOR_EACH_FILM = (PLAIN, FOREIGN, FOREIGN, TURNED, INVERTED, NOT_CHEST, NOT_CHEST)
-FAMILIAR_SHARE = 0.99  # of the training data's own films
+FAMILIAR_SHARE = 0.99  # of the training data's own films get no warning, nor do half of their changed copies
 SHRINKAGE = 0.1  # of the covariance
 FREEDOM = 80  # scikit-learn's C, times the number of examples
 DISTANCE_SCALE = 10  # lets the one distance weigh as much as a hundred channels
-WARNING_ODDS = 2.0  # the log-odds above which a film is called turned or inverted
+# The log-odds above which each is said. Real images of other things look more like a chest than made ones do.
+ODDS = {NOT_CHEST: -2.0, TURNED: 1.0, INVERTED: 1.0}
+LEAST_LIKENESS = 0.45  # to a chest's outline. It is all that a CNN with random weights is trusted to refuse by.
 
 
 def fit_input_check(images: Sequence[ImageRef], start: StartingPoint, most_films: int, *, context: StepContext) -> None:
@@ -48,33 +51,44 @@ def fit_input_check(images: Sequence[ImageRef], start: StartingPoint, most_films
     readings = (partial(_read_examples, pixels, batch, start.spec.image_size) for batch in batches)
     loaded = track(Loader()(readings, len(batches), device), "Describing chest films and others", len(batches))
     check.to(device)
+    pretrained = not (start.extractor and start.extractor.weights == "random")
     with torch.no_grad():
-        features = torch.cat([check.features(batch["images"]).cpu() for batch in loaded])
-        fit_to_features(check.cpu(), features.unflatten(0, (len(films), -1)), len(chosen))
+        features = torch.cat([check.features(batch["images"]) for batch in loaded])
+        fit_to_features(check.cpu(), features.unflatten(0, (len(films), -1)), len(chosen), pretrained)
     with atomic(context.output) as folder:
         check.save(folder)
 
 
-def fit_to_features(check: InputCheck, features: Tensor, distinct: int) -> None:
-    """`features` is [films, FOR_EACH_FILM, quarters, width]. After `distinct` films, they repeat."""
-    kinds, halves = torch.tensor(FOR_EACH_FILM), torch.arange(len(features)) % distinct % 2
+def fit_to_features(check: InputCheck, features: Tensor, distinct: int, pretrained: bool) -> None:
+    """`features` is [films, FOR_EACH_FILM, features]. After `distinct` films, they repeat."""
+    kinds, halves = torch.tensor(FOR_EACH_FILM), torch.arange(len(features)) % max(2, distinct) % 2
+    check.outlines.copy_(_outlines(features[:, kinds != NOT_CHEST, -(THUMBNAIL**2) :].flatten(0, 1)))
     # A film is nearer to a Gaussian that was fitted to it than a new film is, so each half is judged by the other's.
     inputs = torch.empty(*features.shape[:2], check.classifiers.in_features)
-    for half in (0, 1):
-        _fit_gaussian(check, features[halves != half if distinct > 1 else halves == 0][:, kinds <= FOREIGN])
-        inputs[halves == half] = check.with_distance(features[halves == half].flatten(0, 1)).unflatten(
-            0, (-1, len(kinds))
-        )
+    for half in (halves == 0, halves == 1):
+        _fit_gaussian(check, features[~half][:, kinds <= FOREIGN])
+        inputs[half] = check.classifier_inputs(features[half].flatten(0, 1)).unflatten(0, (-1, len(kinds)))
     _fit_gaussian(check, features[:, kinds <= FOREIGN])
-    check.familiar_distance.copy_(inputs[:, kinds == PLAIN, -1].quantile(FAMILIAR_SHARE))
-    for row, (kind, odds) in enumerate(((NOT_CHEST, 0), (TURNED, WARNING_ODDS), (INVERTED, WARNING_ODDS))):
+    for row, (kind, odds) in enumerate(ODDS.items()):
         used = (kinds != NOT_CHEST) | (kind == NOT_CHEST)
         weights, bias = _logistic(inputs[:, used].flatten(0, 1), (kinds[used] == kind).repeat(len(features)))
         check.classifiers.weight[row], check.classifiers.bias[row] = weights, bias - odds
+    if not pretrained:
+        check.classifiers.weight[0], check.classifiers.bias[0] = 0, LEAST_LIKENESS
+        check.classifiers.weight[0, -2] = -1
+    plain, foreign = (check.strangeness(inputs[:, kinds == kind].flatten(0, 1)) for kind in (PLAIN, FOREIGN))
+    check.familiar.copy_(plain.quantile(FAMILIAR_SHARE, dim=0).maximum(foreign.quantile(0.5, dim=0)))
+
+
+def _outlines(thumbnails: Tensor) -> Tensor:
+    from sklearn.cluster import KMeans  # slow to import
+
+    centres = KMeans(OUTLINES, n_init=1, random_state=0).fit(thumbnails.numpy()).cluster_centers_
+    return F.normalize(torch.from_numpy(centres))
 
 
 def _fit_gaussian(check: InputCheck, features: Tensor) -> None:
-    pooled = features.mean(dim=-2).flatten(0, 1).double()
+    pooled = check.pooled(features.flatten(0, 1)).double()
     variances, axes = torch.linalg.eigh(pooled.T.cov())
     check.centre.copy_(pooled.mean(dim=0))
     check.whitening.copy_(axes / (variances.clamp_min(0) + SHRINKAGE * variances.mean() + 1e-12).sqrt())
@@ -83,8 +97,11 @@ def _fit_gaussian(check: InputCheck, features: Tensor) -> None:
 def _logistic(inputs: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
     from sklearn.linear_model import LogisticRegression  # slow to import
 
-    centre, scale = inputs.mean(dim=0), inputs[:, :-1].std(dim=0).mean().repeat(inputs.shape[1]) + 1e-9
-    scale[-1] = inputs[:, -1].std() / DISTANCE_SCALE + 1e-9
+    centre, (channels, thumbnail, distance) = (
+        inputs.mean(dim=0),
+        inputs.std(dim=0).tensor_split([-2 - THUMBNAIL**2, -1]),
+    )
+    scale = torch.cat([channels.mean().expand_as(channels), thumbnail, distance / DISTANCE_SCALE]) + 1e-9
     regression = LogisticRegression(C=FREEDOM / len(inputs), max_iter=1000)
     regression.fit(((inputs - centre) / scale).numpy(), truth.numpy())
     weights = torch.from_numpy(regression.coef_[0]).float() / scale

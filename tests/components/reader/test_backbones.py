@@ -60,7 +60,9 @@ def saved(family, folder):
 
 
 def start_of(backbone, *overrides):
-    settings = load_settings("tiny", overrides=[f"reader.backbone={backbone}", "finetune.epochs=1", *overrides])
+    settings = load_settings(
+        "tiny", overrides=[f"reader.backbone={backbone}", "finetune.epochs=1", "finetune.batch_size=8", *overrides]
+    )
     return starting_point(settings.reader, settings.extractor), settings
 
 
@@ -69,7 +71,7 @@ def start_of(backbone, *overrides):
     [*((family, "all") for family in (*TRANSFORMERS, *TIMM)), ("dinov2", "Last"), ("dinov2", "None")],
 )
 def test_a_stored_reader_needs_nothing_of_the_backbones_folder(family, tune, phantom_studies, context_in, tmp_path):
-    start, settings = start_of(saved(family, tmp_path / "My Backbone"), f"reader.tune={tune}", "reader.image_size=84")
+    start, settings = start_of(saved(family, tmp_path / "My Backbone"), f"reader.tune={tune}", "reader.image_size=96")
     studies, before = phantom_studies[:24], start.load().state_dict()
     member, joined = context_in(tmp_path / "member"), context_in(tmp_path / "joined")
     fine_tune(

@@ -53,13 +53,16 @@ def test_a_table_may_have_laterals_alone(folder):
         ("id,note\n1,images/a.png\n", "no column for images"),
         ("id,frontal\n1,images/a.png\n1,images/b.png\n", "id 1 twice"),
         ("id,frontal\n,images/a.png\n", "without an id"),
-        ("id,frontal\n1,\n", "study 1: .* 0 were given"),
-        ("id,frontal,lateral\n1,images/a.png,images/gone.png\n", "study 1: .*gone.png can't be read"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_cause(folder, text, cause):
     with pytest.raises(InputError, match=rf"studies\.csv.*{cause}"):
         read(folder, text)
+
+
+def test_a_bad_study_is_given_with_its_cause(folder):
+    none, gone = read(folder, "id,frontal,lateral\n1,,\n2,images/a.png,images/gone.png\n").values()
+    assert "0 were given" in str(none) and "gone.png can't be read" in str(gone)
 
 
 @given(st.lists(st.text('ab01é,;" =', min_size=1).map(str.strip).filter(bool), min_size=1, unique=True))

@@ -26,11 +26,9 @@ def test_any_preset_goes_with_any_variant(preset, variant):
 
 
 @pytest.mark.parametrize("override", ["train.freeze_extractor=No", "extractor.branches=local"])
-def test_the_default_is_guided_unless_the_settings_rule_it_out(override):
+def test_the_default_is_guided_unless_the_settings_ask_for_another_extractor(override):
     assert load_settings("tiny").variant == "guided"
     assert load_settings("tiny", overrides=[override]).variant == "glve-cedt"
-    with pytest.raises(InputError, match="needs the global branch"):
-        load_settings("tiny", "guided", overrides=[override])
 
 
 def test_flags_win_over_set_and_set_over_the_file(tmp_path):
