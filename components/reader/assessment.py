@@ -29,7 +29,7 @@ UNKNOWN = Verdict(probability=None, state=NOT_ASSESSED)
 class Rule:
     """For one finding and one set of views. The thresholds are logits, and None where the state is never given."""
 
-    dataset: str  # whose out-of-fold studies set the probability and `present_above`
+    dataset: str  # whose out-of-fold studies set `present_above`, and decide whether it is assessed
     positives: int  # among those
     auroc: float
     slope: float

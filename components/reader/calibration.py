@@ -55,19 +55,22 @@ def calibrate(
     rules: dict[str, dict[str, Rule]] = {finding: {} for finding in findings}
     for column, finding in enumerate(findings):
         ranked = sorted(datasets, key=lambda dataset: preference(dataset, column), reverse=True)
+        pooled = not preference(ranked[0], column)[1]
         for views in VIEW_SETS:
-            if rule := _rule([sample(dataset, column, views) for dataset in ranked], settings):
+            if rule := _rule([sample(dataset, column, views) for dataset in ranked], pooled, settings):
                 rules[finding][views] = rule
     return Calibration(settings.max_miss, rules)
 
 
-def _rule(samples: Sequence[Sample], settings: FindingSettings) -> Rule | None:
-    """The first sample sets the probability and `present`. All have a say in `absent`."""
+def _rule(samples: Sequence[Sample], pooled: bool, settings: FindingSettings) -> Rule | None:
+    """The first sample sets `present` and, unless they are `pooled` for that, the probability. All bear on `absent`."""
     main = samples[0]
     if (area := auroc(main.truth, main.logits)) is None:
         return None
     positives = len(main.positives)
-    rule = Rule(main.dataset, positives, area, *platt(main.logits, main.truth))
+    fitted = samples if pooled else [main]
+    line = platt(np.concatenate([one.logits for one in fitted]), np.concatenate([one.truth for one in fitted]))
+    rule = Rule(main.dataset, positives, area, *line)
     if len(set(main.patients)) < MIN_POSITIVES:
         return replace(rule, not_assessed=TOO_FEW)
     if not is_above_chance(area, len(set(main.patients)), len(main.truth) - positives):
