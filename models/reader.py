@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from glve_cedt.models.dropout import Dropout
 from glve_cedt.models.glve import memory_format
@@ -23,6 +24,8 @@ class Backbone(nn.Module):
     def __init__(self, network: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
         self.network = network
+        self.has_attention = any("Attention" in type(module).__name__ for module in network.modules())
+        self.has_batch_norm = any(isinstance(module, nn.BatchNorm2d) for module in network.modules())
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
 
@@ -30,16 +33,10 @@ class Backbone(nn.Module):
         normalised = ((images - self.mean) / self.std).contiguous(memory_format=memory_format(images.device))
         output = self.network(normalised)
         if output.ndim == 3:  # a transformer's tokens, with any class and register tokens first
-            return output[:, -(math.isqrt(output.shape[1]) ** 2) :]
-        return output.flatten(2).mT if output.shape[2] == output.shape[3] else output.flatten(1, 2)
-
-    @property
-    def has_attention(self) -> bool:
-        return any("Attention" in type(module).__name__ for module in self.modules())
-
-    @property
-    def has_batch_norm(self) -> bool:
-        return any(isinstance(module, nn.BatchNorm2d) for module in self.modules())
+            cells = output[:, -(math.isqrt(output.shape[1]) ** 2) :]
+        else:
+            cells = output.flatten(2).mT if output.shape[2] == output.shape[3] else output.flatten(1, 2)
+        return cells if self.has_batch_norm else F.layer_norm(cells, cells.shape[2:])  # a ConvNeXt's have any scale
 
     @torch.no_grad()
     def grid_shape(self, size: int) -> tuple[int, int]:
@@ -74,9 +71,10 @@ class Evidence(NamedTuple):
 class FindingHead(nn.Module):
     """Each cell gives each finding two scores. Their mean sees what is spread out, and a soft maximum what is small."""
 
-    def __init__(self, width: int, findings: int) -> None:
+    def __init__(self, width: int, findings: int, frozen_backbone: bool) -> None:
+        """A frozen backbone gives all chests nearly the same features, so each of its channels is standardised."""
         super().__init__()
-        self.standardise = nn.BatchNorm1d(width, eps=1e-2, affine=False)  # all chests have nearly the same features
+        self.standardise = nn.BatchNorm1d(width, eps=1e-2, affine=False) if frozen_backbone else nn.Identity()
         self.dropout = Dropout(DROPOUT)
         self.scores = nn.Parameter(torch.zeros(width, 2 * findings))
         self.bias = nn.Parameter(torch.zeros(findings))

@@ -17,8 +17,15 @@ class Layout:
     findings: tuple[str, ...]
     backbone: BackboneSpec
     width: int  # of the backbone's cells
-    backbones: int  # one that is frozen, or one for each member
+    frozen: bool  # then the members share one backbone
     members: int
+
+    def build(self) -> Members:
+        """With random weights."""
+        backbones = [self.backbone.build() for _ in range(1 if self.frozen else self.members)]
+        return Members(
+            backbones, [FindingHead(self.width, len(self.findings), self.frozen) for _ in range(self.members)]
+        )
 
 
 @dataclass(frozen=True)
@@ -29,10 +36,7 @@ class Ensemble:
     @classmethod
     def load(cls, folder: Path) -> "Ensemble":
         with read_description(folder / DESCRIPTION_FILE, Layout, FORMAT_VERSION) as layout:
-            backbones = [layout.backbone.build() for _ in range(layout.backbones)]
-            network = Members(
-                backbones, [FindingHead(layout.width, len(layout.findings)) for _ in range(layout.members)]
-            )
+            network = layout.build()
             network.load_state_dict(read_tensors(folder / WEIGHTS_FILE))
         return cls(layout, network.eval())
 

@@ -32,8 +32,8 @@ from glve_cedt.infra.storage.tensors import write_tensors
 from glve_cedt.models.reader import Backbone, Evidence, FindingHead
 
 SIDE_STEP = 32  # a CNN's usual stride
-# Of finetune.extractor_learning_rate. At a ResNet's rate, these would forget what they were pretrained on.
-RATE_WITH_ATTENTION, RATE_WITHOUT_BATCH_NORM = 0.1, 0.3
+# Of finetune.extractor_learning_rate. At a CNN's rate, it would forget what it was pretrained on.
+TRANSFORMER_RATE = 0.2
 
 
 class TrainingImage(NamedTuple):
@@ -61,7 +61,7 @@ def fine_tune(
     inputs = MemberInputs(start, tune, [study for study in studies if study.split != "test"], context)
     seen = [study for study in studies if study.person not in unseen or study.split != "train"]
     job = FineTuningJob(f"Member {member + 1} of {members}", inputs, seen, findings, settings)
-    rate = settings.extractor_learning_rate * _rate_share(inputs.backbone)
+    rate = settings.extractor_learning_rate * (TRANSFORMER_RATE if inputs.backbone.has_attention else 1)
     recipe = settings.model_copy(update={"extractor_learning_rate": rate})
     history = fit(job, recipe, seed, "auroc", Schedule(anneal=True), context)
     with atomic(context.output) as folder:
@@ -69,10 +69,6 @@ def fine_tune(
         job.outputs(left_out, "Reading the fold that was left out").save(folder)
         write_tensors(folder / WEIGHTS_FILE, job.trained.state_dict())
     return history
-
-
-def _rate_share(backbone: Backbone) -> float:
-    return 1 if backbone.has_batch_norm else RATE_WITH_ATTENTION if backbone.has_attention else RATE_WITHOUT_BATCH_NORM
 
 
 class Member(nn.Module):
@@ -108,7 +104,7 @@ class FineTuningJob:
         self.validation = [study for study in studies if study.split == "val"]
         self.truth = labels.truth(self.validation, findings)
         shares = torch.stack([torch.from_numpy(self.targets[rows]).nanmean(dim=0) for rows in datasets.values()])
-        head = FindingHead(inputs.shape[1], len(findings))
+        head = FindingHead(inputs.shape[1], len(findings), frozen_backbone=bool(inputs.cache))
         self.member = Member(None if inputs.cache else inputs.backbone, head, shares).to(inputs.device)
         self.trained: nn.Module = self.member
 

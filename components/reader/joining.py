@@ -10,26 +10,24 @@ from glve_cedt.components.reader.starting_point import StartingPoint
 from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.files import atomic
 from glve_cedt.infra.storage.tensors import read_tensors
-from glve_cedt.models.reader import FindingHead, Members
 
 
 def join_members(
     members: Sequence[Artifact], findings: Sequence[str], start: StartingPoint, *, context: StepContext
 ) -> None:
     """The step's output is the ensemble. Members that left the backbone frozen share one copy of it."""
-    backbones, heads = [], []
-    for member in members:
-        weights = read_tensors(member.folder / WEIGHTS_FILE)
-        width = len(weights["head.scores"])
-        heads.append(FindingHead(width, len(findings)))
-        _load(heads[-1], weights, "head")
-        if "extractor.mean" in weights:
-            backbones.append(start.spec.build())
-            _load(backbones[-1], weights, "extractor")
-    backbones = backbones or [start.load()]
-    layout = Layout(tuple(findings), start.spec, width, len(backbones), len(heads))
+    weights = [read_tensors(member.folder / WEIGHTS_FILE) for member in members]
+    width, frozen = len(weights[0]["head.scores"]), "extractor.mean" not in weights[0]
+    layout = Layout(tuple(findings), start.spec, width, frozen, len(members))
+    network = layout.build()
+    for at, own in enumerate(weights):
+        _load(network.heads[at], own, "head")
+        if not frozen:
+            _load(network.backbones[at], own, "extractor")
+    if frozen:
+        network.backbones[0] = start.load()
     with atomic(context.output) as folder:
-        Ensemble(layout, Members(backbones, heads)).save(folder)
+        Ensemble(layout, network).save(folder)
 
 
 def _load(module: nn.Module, weights: dict[str, Tensor], part: str) -> None:

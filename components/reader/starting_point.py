@@ -1,8 +1,9 @@
 """The backbone that a reader starts from: GLVE's global CNN, or a published one from a hub or a folder."""
 
 import json
+import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,11 @@ from glve_cedt.models.reader import Backbone
 
 HUB = "hf:"
 FILES = ("config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json")
+TUNABLE_TAG = "tv_in1k"
 CROP_SHARE = 0.875  # of the cached side, which is ImageNet's usual 224 of 256
 FORMS = f"Name `{GLVE}`, a timm model such as convnext_tiny, {HUB}OWNER/NAME, or a folder."
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ def starting_point(
 ) -> StartingPoint:
     """A published backbone is fetched and tried on one image, so that a wrong one is refused before any training."""
     if settings.backbone == GLVE:
-        return of_glve(extractor, settings.image_size, pretrained)
+        return _tunable_glve(extractor, settings.image_size, pretrained)
     name, folder = _folder(settings.backbone)
     if not (folder / FILES[0]).is_file() or not any(folder.glob("model*.safetensors")):
         raise InputError(
@@ -75,6 +79,20 @@ def starting_point(
         raise InputError(f"reader.backbone: {settings.backbone} can't read an image{size} ({cause}).") from error
     files = {path.name: sha256(path) for pattern in FILES for path in folder.glob(pattern)}
     return StartingPoint(spec, Artifact(folder, digest(files)))
+
+
+def _tunable_glve(extractor: ExtractorSettings, size: int | None, pretrained: Artifact | None) -> StartingPoint:
+    """torchvision's ImageNet weights tune better on chest films than the newer ones that the writer starts from."""
+    usual = of_glve(extractor, size, pretrained)
+    if pretrained or extractor.weights != "imagenet":
+        return usual
+    try:
+        weights = _download(f"timm/{extractor.backbone}.{TUNABLE_TAG}") / "model.safetensors"
+    except GlveError as error:  # a machine without a network may have been given only the writer's weights
+        log.warning("The reader starts from the writer's ImageNet weights, and will be less accurate. %s", error)
+        return usual
+    spec = replace(usual.spec, name=f"{usual.spec.name}, from {TUNABLE_TAG}")
+    return StartingPoint(spec, None, extractor.model_copy(update={"weights": str(weights)}))
 
 
 def _folder(named: str) -> tuple[str, Path]:

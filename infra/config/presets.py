@@ -54,7 +54,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "pretrain.last_stage_only": True,
         "pretrain.flip": False,
         "finetune.epochs": 6,
-        "finetune.extractor_learning_rate": 1e-3,
         "train.epochs": 6,
         "train.patience": 5,
         "train.learning_rate": 2e-3,

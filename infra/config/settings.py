@@ -177,10 +177,10 @@ class FinetuneSettings(LoopSettings):
     """The epochs. The rates rise over the first twentieth of them, and fall to 0 by the end."""
     batch_size: PositiveInt = 32
     """Images in a batch."""
-    learning_rate: PositiveFloat = 2e-3
+    learning_rate: PositiveFloat = 1e-3
     """Adam's rate for the reader's head."""
-    extractor_learning_rate: PositiveFloat = 5e-4
-    """Adam's rate for the backbone. One without batch normalisation takes 0.3 of it or, with attention, 0.1."""
+    extractor_learning_rate: PositiveFloat = 3e-4
+    """Adam's rate for the backbone. A transformer takes a fifth of it."""
     weight_decay: NonNegativeFloat = 0.0
     """Adam's weight decay."""
     flip: bool = True
