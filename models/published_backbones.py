@@ -36,9 +36,9 @@ class TransformersNetwork(nn.Module):
         import transformers
 
         super().__init__()
-        transformers.logging.disable_progress_bar()
-        transformers.logging.set_verbosity_error()  # it lists a classifier's unused weights at every load
         if folder:
+            transformers.logging.disable_progress_bar()
+            transformers.logging.set_verbosity_error()  # it lists a classifier's unused weights at every load
             model, loading = transformers.AutoModel.from_pretrained(
                 folder, use_safetensors=True, trust_remote_code=False, dtype="float32", output_loading_info=True
             )

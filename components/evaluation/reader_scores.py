@@ -1,5 +1,6 @@
 """A reader's scores against each data set's labels: for its members together, and for each of them alone."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
@@ -46,12 +47,19 @@ class DatasetScores:
     n: int
     mean_auroc: MemberSpread | None  # over the set's own labels or, if it has only reports, over all findings
     macro_f1: MemberSpread | None  # over the findings that clinical macro F1 takes
+    assessed_positives: int  # over all findings
+    miss_rate: float | None  # the share of those that are called absent
     findings: dict[str, FindingScores]
     maps: dict[str, MapScore]
 
+    def breaks_bound(self, max_miss: float) -> bool:
+        """Whether it misses more than that by two standard errors."""
+        error = math.sqrt(max_miss * (1 - max_miss) / max(self.assessed_positives, 1))
+        return (self.miss_rate or 0) > max_miss + 2 * error
+
     def metrics(self) -> dict[str, float]:
         spreads = {"auroc_mean": self.mean_auroc, "macro_f1": self.macro_f1}
-        named: dict[str, float | None] = {}
+        named: dict[str, float | None] = {"miss_rate": self.miss_rate}
         for name, spread in spreads.items():
             named |= (
                 {name: spread.together, f"{name}_members": spread.mean, f"{name}_members_std": spread.std}
@@ -105,7 +113,9 @@ def _dataset_scores(
             f1s.append(f1)
         together = assessed[0].probabilities[known, column], assessed[0].states[known, column]
         findings[name] = _finding_scores(actual, *together, _spread([area] * (None not in area)))
-    return DatasetScores(len(studies), _spread(areas), _spread(f1s), findings, maps)
+    positives = assessed[0].states[(truth == 1) & (assessed[0].states != NOT_ASSESSED)]
+    missed = float((positives == ABSENT).mean()) if len(positives) else None
+    return DatasetScores(len(studies), _spread(areas), _spread(f1s), len(positives), missed, findings, maps)
 
 
 def _finding_scores(

@@ -3,12 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import compress
 
 import numpy as np
 
 from glve_cedt.components.data.labels import ABSENT, PRESENT, not_absent
-from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.records import Labels, Study
 from glve_cedt.components.text.labeller.labels import FINDINGS
 
 # A finding is learned if it has this share of a data set's training studies, or this many of all.
@@ -38,8 +39,7 @@ def learnable_findings(studies: Sequence[Study]) -> tuple[str, ...]:
     common = (table == 1).sum(axis=0) >= MIN_POSITIVES
     for rows in rows_by_dataset(studies).values():
         common |= (table[rows] == 1).sum(axis=0) >= MIN_SHARE * len(rows)
-    learnable = compress(names, common & (table == 0).any(axis=0))
-    return tuple(sorted({*learnable, *report_findings([study for study in studies if study.report])}))
+    return tuple(compress(names, common & (table == 0).any(axis=0)))
 
 
 def rows_by_dataset(studies: Sequence[Study]) -> dict[str, np.ndarray]:
@@ -54,19 +54,20 @@ def truth(studies: Sequence[Study], findings: Sequence[str]) -> np.ndarray:
 
 def targets(study: Study, findings: Sequence[str]) -> list[float]:
     """An uncertain finding counts as present, and one that a report doesn't mention as absent. NaN is unknown."""
-    given = dict(study.labels)
-    stated = not_absent(study.report_labels if study.report else study.impression_labels)
+    read = study.report_labels if study.report else study.impression_labels if study.impression else None
+    return list(_targets(study.labels, read, tuple(findings)))
+
+
+@lru_cache(maxsize=65_536)  # a large set has few different labels
+def _targets(labels: Labels, read: Labels | None, findings: tuple[str, ...]) -> tuple[float, ...]:
+    given, stated = dict(labels), not_absent(read or ())
 
     def target(name: str) -> float:
         if state := _given(given, name):
             return float(state != ABSENT)
-        return (
-            float(name in stated)
-            if (study.report or study.impression) and READ_AS.get(name) not in stated
-            else math.nan
-        )
+        return math.nan if read is None or READ_AS.get(name) in stated else float(name in stated)
 
-    return list(map(target, findings))
+    return tuple(map(target, findings))
 
 
 def _given(labels: Mapping[str, str], finding: str) -> str | None:

@@ -26,8 +26,7 @@ def reader_tags(
 ) -> dict[str, object]:
     tags: dict[str, object] = {BACKBONE: backbone, FINDINGS: _findings(reader)}
     for split, by_dataset in scores.items():
-        areas = (f"{member_spread(one.mean_auroc)} on {name}" for name, one in by_dataset.items() if one.mean_auroc)
-        tags[SCORES + split] = ", ".join(areas) or "not measured"
+        tags[SCORES + split] = "; ".join(_summary(name, one) for name, one in by_dataset.items())
     for split, evaluation in grounded.items():
         tags |= score_tags(GROUNDED + split, evaluation.metrics)
     return tags
@@ -35,6 +34,11 @@ def reader_tags(
 
 def of_the_reader(version: Version) -> dict[str, str]:
     return {key: value for key, value in version.tags.items() if key.startswith((BACKBONE, FINDINGS, SCORES, GROUNDED))}
+
+
+def _summary(dataset: str, scores: DatasetScores) -> str:
+    missed = "" if scores.miss_rate is None else f", {scores.miss_rate:.1%} of positives missed"
+    return f"{member_spread(scores.mean_auroc) or 'none'} on {dataset}{missed}"
 
 
 def _findings(reader: ReaderDescription) -> str:

@@ -38,12 +38,18 @@ def member_spread(spread: MemberSpread | None) -> str:
 
 def reader_text(name: str, split: str, scores: Mapping[str, DatasetScores], grounded: Evaluation | None) -> str:
     rows = [
-        [dataset, str(one.n), member_spread(one.mean_auroc), member_spread(one.macro_f1)]
+        [
+            dataset,
+            str(one.n),
+            member_spread(one.mean_auroc),
+            member_spread(one.macro_f1),
+            number("_share", one.miss_rate),
+        ]
         for dataset, one in scores.items()
     ]
     shown = grounded.metrics if grounded else {}
     return paragraphs(
-        table([f"{name} ({split})", "studies", "mean AUROC", "macro F1"], rows),
+        table([f"{name} ({split})", "studies", "mean AUROC", "macro F1", "positives missed"], rows),
         "The members together and, in brackets, the mean ± sd of each alone.",
         table(
             ["Grounded style", "score"],

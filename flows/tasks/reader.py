@@ -52,7 +52,8 @@ def train_reader(session: Session, parent: Run, data: Data, extractor: Extractor
     """None without labels, and with reports that the labeller can't read. They still train a writer."""
     settings, studies = session.settings, reader_studies(session, data)
     training = [study for study in studies if study.split == "train"]
-    if not (findings := labels.learnable_findings(training)):
+    worded = labels.report_findings(data.studies("train"))
+    if not (findings := sorted({*worded, *labels.learnable_findings(training)})):
         log.warning("The labeller sees no finding in the training reports, so the model gets no reader.")
         return None
     check_enough_patients(training, settings.reader.members)
@@ -79,7 +80,7 @@ def train_reader(session: Session, parent: Run, data: Data, extractor: Extractor
         assembly = partial(assemble_reader, joined.output, check.output, description)
         stored = session.steps.run("calibrate", "Putting the reader together", assembly).output
 
-    worded, prompts = labels.report_findings(data.studies("train")), []
+    prompts = []
     if worded:
         validation = Outputs.load(read(session, stored.folder, data.studies("val")))
         prompts = [Prompt.of(one, worded) for one in default.assess(validation.mean_logits, validation.present).each()]

@@ -28,6 +28,11 @@ from glve_cedt.flows.tasks.scoring import evaluate_split, log_evaluation
 from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
 
+NOT_CARRIED_OVER = (
+    "On the validation split of %s, the reader calls %.0f %% of the positives absent, which is more than "
+    "findings.max_miss allows. That split may differ from the training split. Don't rely on its denials."
+)
+
 log = logging.getLogger(__name__)
 
 
@@ -58,6 +63,9 @@ def score_and_register(
     splits = [split for split in session.splits if data.studies(split) or data.labelled(split)]
     with parent.child(RUN_NAME) as run:
         scores = {split: _score_labels(session, run, data, trained, split) for split in splits}
+        for dataset, own in scores["val"].items():
+            if own.breaks_bound(description.calibration.max_miss):
+                log.warning(NOT_CARRIED_OVER, dataset, 100 * (own.miss_rate or 0))
         reports, grounded = {}, {}
         for split in filter(data.studies, splits):
             reports[split], grounded[split] = _score_grounded(session, run, data, trained, split)
