@@ -105,4 +105,5 @@ class StepFolder:
                         s3.download(f"{self.remote}/{file}", partial / file.name)
 
     def _output_digest(self) -> str:
-        return digest({path.name: sha256(path) for path in self.output.glob("*")})
+        files = (path for path in self.output.rglob("*") if path.is_file())
+        return digest({path.relative_to(self.output).as_posix(): sha256(path) for path in files})
