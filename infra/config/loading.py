@@ -47,6 +47,8 @@ def load_settings(
     changes |= {key: _value(key, value) for key, value in named.items() if value is not None}
     preset = changes["preset"] = one_of(changes.get("preset") or _default_preset(), PRESETS, "preset")
     variant = changes["variant"] = one_of(changes.get("variant") or _default_variant(changes), VARIANTS, "variant")
+    if changes.get("reader.backbone", GLVE) != GLVE:
+        changes.setdefault("reader.image_size", None)  # a preset's is for GLVE
     nested: dict[str, Any] = {}
     for key, value in (PRESETS[preset] | VARIANTS[variant] | changes).items():
         section, _, name = key.rpartition(".")

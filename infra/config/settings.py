@@ -116,7 +116,7 @@ class ReaderSettings(Section):
     tune: Literal["all", "last", "none"] = "all"
     """Train `all` of the backbone, the `last` half of its layers, or `none`, which caches its features."""
     image_size: Annotated[int, Field(ge=32, le=2048)] | None = None
-    """The side of the backbone's input. Without it, the one that it was published with, or `extractor.image_size`."""
+    """The side of the backbone's input. A preset's is for GLVE: another takes the size that it was published with."""
     members: Annotated[int, Field(gt=0, le=20)] = 5
     """Readers that predict together. Each leaves out another fold of the training patients, and a lone one a fifth."""
     check_films: Annotated[int, Field(ge=10, le=20_000)] = 1200

@@ -99,3 +99,9 @@ def test_any_value_is_a_setting_or_one_message_and_survives_deployment(key, valu
 def test_the_manual_lists_every_setting():
     manual = (Path(__file__).parents[3] / "docs" / "settings.md").read_text()
     assert [key for key in KEYS if f"`{key}`" not in manual] == []
+
+
+def test_another_backbone_keeps_its_letter_case_and_takes_its_own_size():
+    assert load_settings("cpu", overrides=["reader.backbone=GLVE"]).reader.image_size == 288
+    reader = load_settings("cpu", overrides=["reader.backbone=hf:Owner/Name", "reader.tune=none"]).reader
+    assert (reader.backbone, reader.image_size, reader.tune) == ("hf:Owner/Name", None, "none")
