@@ -63,7 +63,7 @@ def calibrate(
 
 
 def _rule(samples: Sequence[Sample], pooled: bool, settings: FindingSettings) -> Rule | None:
-    """The first sample sets `present` and, unless they are `pooled` for that, the probability. All bear on `absent`."""
+    """The first sample sets the probability and `present`, unless they are `pooled` for these. All bear on `absent`."""
     main = samples[0]
     if (area := auroc(main.truth, main.logits)) is None:
         return None
@@ -75,7 +75,9 @@ def _rule(samples: Sequence[Sample], pooled: bool, settings: FindingSettings) ->
         return replace(rule, not_assessed=TOO_FEW)
     if not is_above_chance(area, len(set(main.patients)), len(main.truth) - positives):
         return replace(rule, not_assessed=NEAR_CHANCE)
-    rule = replace(rule, present_above=stating_threshold(main.logits, main.truth, settings))
+    if settings.rate and kappa(main) >= settings.min_kappa:
+        stating = (stating_threshold(one, settings.rate) for one in fitted if len(one.truth))
+        rule = replace(rule, present_above=max(stating))
     bounds = {one.dataset: miss_threshold(one.positives, one.patients, settings.max_miss) for one in samples}
     if bounds[main.dataset] is None:
         return rule
@@ -100,14 +102,12 @@ def platt(logits: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
     return float(slope), float(intercept)
 
 
-def stating_threshold(logits: np.ndarray, truth: np.ndarray, settings: FindingSettings) -> float | None:
-    """The logit above which lie `rate` times as many studies as have the finding, if the two agree well enough.
+def stating_threshold(sample: Sample, rate: float) -> float:
+    """The logit above which lie `rate` times as many studies as have the finding: far steadier than the best F1's."""
+    return float(np.quantile(sample.logits, max(0, 1 - rate * float(sample.truth.mean()))))
 
-    Matching the prevalence is far steadier than maximising F1. The agreement is Cohen's κ at a rate of 1. AUROC would
-    not do: a rare finding can have a good one, and almost no precision.
-    """
-    prevalence = float(truth.mean())
-    recall = truth[logits > np.quantile(logits, 1 - prevalence)].sum() / truth.sum()
-    if not settings.rate or (recall - prevalence) / (1 - prevalence) < settings.min_kappa:
-        return None
-    return float(np.quantile(logits, max(0, 1 - settings.rate * prevalence)))
+
+def kappa(sample: Sample) -> float:
+    """Cohen's κ at a rate of 1. AUROC would not do: a rare finding can have a good one, and almost no precision."""
+    prevalence, recall = sample.truth.mean(), (sample.positives > stating_threshold(sample, 1)).mean()
+    return float((recall - prevalence) / (1 - prevalence))

@@ -44,9 +44,15 @@ REGIONS = (
         ["lung_opacity", "consolidation", "pneumonia", "edema", "lung_lesion"],
     ),
     Region(
-        [["pleural_effusion", "blunted_angle", "pleural_other"], ["pneumothorax"]], ["pleural_effusion", "pneumothorax"]
+        [["pleural_effusion", "blunted_angle", "pleural_other"], ["pneumothorax"]],
+        ["pleural_effusion", "pneumothorax"],
+        "No {} is seen.",
     ),
-    Region([["fracture", "deformity"], ["degenerative_change", "spinal_curvature", "osteopenia"]], ["fracture"]),
+    Region(
+        [["fracture", "deformity"], ["degenerative_change", "spinal_curvature", "osteopenia"]],
+        ["fracture"],
+        "No fracture is identified.",
+    ),
     Region([["surgical_change"], ["support_devices"]]),
 )
 SENTENCES = PLAIN | {
@@ -75,7 +81,7 @@ NOUNS = {
     "emphysema": "emphysematous changes",
     "enlarged_cardiomediastinum": "mediastinal widening",
     "flat_diaphragm": "flattening of the diaphragm",
-    "infiltration": "infiltrates",
+    "infiltration": "infiltrate",
     "interstitial_markings": "increased interstitial markings",
     "lung_lesion": "lung lesion",
     "lung_opacity": "airspace opacity",
@@ -93,7 +99,7 @@ AT_ODDS_WITH = {"pleural_effusion": {"blunted_angle"}, "edema": {"vessels"}, "lu
 
 def grounded_report(assessment: Assessment) -> str:
     present, undecided = set(with_state(assessment, PRESENT)), with_state(assessment, INDETERMINATE)
-    present -= {READ_AS[kind] for kind in present & {"mass", "nodule"}}  # which says the same, and more
+    present -= {READ_AS[kind] for kind in present & READ_AS.keys()}  # a kind says the same, and more
     deniable = _deniable(assessment, present)
     sentences: list[str] = []
     for region in REGIONS:

@@ -101,6 +101,11 @@ def test_a_denial_must_hold_on_every_data_set():
     assert (states[truth] == "absent").mean() <= 0.1
 
 
+def test_a_finding_that_another_set_has_often_is_stated_no_more_often_than_it_occurs_in_the_reports():
+    rare, common = cohort(1000, 0.005, dataset="clinic", report="Text."), cohort(1000, 0.3, dataset="ward")
+    assert (assessed(calibrated(rare, common), rare)[1] == "present").sum() == 5
+
+
 def test_a_set_with_reports_and_enough_positives_sets_the_probabilities():
     larger, own = cohort(2000, 0.5, dataset="labels"), cohort(200, dataset="reports", report="Text.")
     assert calibrated(own, larger).rules["edema"]["frontal"].dataset == "reports"

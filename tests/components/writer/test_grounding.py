@@ -42,7 +42,7 @@ def test_a_report_reads_as_prose():
     given = assessment(**present, pneumothorax="indeterminate", fracture="not_assessed", hernia="not_assessed")
     assert grounded_report(given) == (
         "The heart is enlarged. The aorta is tortuous. There is a pulmonary opacity, with atelectasis. "
-        "There is no consolidation, pneumonia, pulmonary edema or lung lesion. There is no pleural effusion. "
+        "There is no consolidation, pneumonia, pulmonary edema or lung lesion. No pleural effusion is seen. "
         f"Evaluation for pneumothorax is inconclusive. {CAVEAT} Not assessed: fracture and hernia."
     )
 

@@ -16,7 +16,7 @@ import pytest
         ("run --iu-xray empty --preset tiny --variant r2gen --promote", "ablation"),
         ("run --data empty", "KIND=SRC"),
         ("run --data mimic=empty", "Did you mean mimic-cxr?"),
-        ("run --data padchest=empty --promote", "no studies to train on"),
+        ("run --data padchest=empty --preset tiny --promote", "no studies to train on"),
         ("run --iu-xray empty --column patient=MRN", "--column is for"),
         ("reproduce --iu-xray empty --preset tiny", "--chestxray14"),
         ("ingest iu-xray empty", "empty"),
