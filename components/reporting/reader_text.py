@@ -9,7 +9,7 @@ from glve_cedt.components.evaluation.reader_scores import DatasetScores, MemberS
 from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, with_state
 from glve_cedt.components.reporting.terminal import LABELS, number, paragraphs, table, wrap
 
-GROUNDED_SCORES = ("false_denial_rate", "decided_share", "clinical_macro_f1", "clinical_micro_f1", "bleu_4", "rouge_l")
+GROUNDED_SCORES = ("false_denial_rate", "decided_share", "clinical_macro_f1", "clinical_micro_f1", "bleu_4")
 
 
 def prediction_text(document: Mapping[str, Any]) -> str:
