@@ -4,7 +4,7 @@ A global CNN sees the whole image. The largest hot region of its heat map is cut
 local CNN. The crop is a hard choice: no gradient reaches the global CNN through it.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -73,7 +73,17 @@ class Extraction(NamedTuple):
     boxes: Tensor | None  # [N, 4], where there is a local branch
 
 
-class Glve(nn.Module):
+class PartlyFrozen(nn.Module):
+    def train(self, mode: bool = True) -> Self:
+        """A frozen stage keeps its batch statistics too."""
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm2d) and not module.weight.requires_grad:
+                module.eval()
+        return self
+
+
+class Glve(PartlyFrozen):
     """Without a local CNN this is R2Gen's plain extractor. Without `use_global` the global CNN only places the crop."""
 
     mean: Tensor
@@ -137,14 +147,6 @@ class Glve(nn.Module):
     def train_last_stage_only(self) -> None:
         for name, parameter in self.named_parameters():
             parameter.requires_grad_(parameter.requires_grad and ".layer4." in name)
-
-    def train(self, mode: bool = True) -> "Glve":
-        """A frozen stage keeps its batch statistics too."""
-        super().train(mode)
-        for module in self.modules():
-            if isinstance(module, nn.BatchNorm2d) and not module.weight.requires_grad:
-                module.eval()
-        return self
 
     def _normalise(self, images: Tensor) -> Tensor:
         return ((images - self.mean) / self.std).contiguous(memory_format=memory_format(images.device))

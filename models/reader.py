@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from glve_cedt.models.dropout import Dropout
-from glve_cedt.models.glve import memory_format
+from glve_cedt.models.glve import PartlyFrozen, memory_format
 
 DROPOUT = 0.1
 LAST_LAYERS = 0.5  # of a network: a ResNet-18's last two stages, or six of a transformer's twelve blocks
 
 
-class Backbone(nn.Module):
+class Backbone(PartlyFrozen):
     """Grey images [N, 1, H, H] from 0 to 1, to the cells of a square grid, [N, cells, width]."""
 
     mean: Tensor
@@ -53,14 +53,6 @@ class Backbone(nn.Module):
         self.requires_grad_(False)
         for parameter in used[-math.ceil(LAST_LAYERS * len(used)) :] if last_layers_only else used:
             parameter.requires_grad_()
-
-    def train(self, mode: bool = True) -> "Backbone":
-        """A frozen stage keeps its batch statistics too."""
-        super().train(mode)
-        for module in self.modules():
-            if isinstance(module, nn.BatchNorm2d) and not module.weight.requires_grad:
-                module.eval()
-        return self
 
 
 class Evidence(NamedTuple):

@@ -24,7 +24,7 @@ from glve_cedt.infra.steps.context import StepContext
 from glve_cedt.infra.storage.files import atomic
 
 LEAST_FILMS = 40  # fewer are each changed several times
-KINDS = PLAIN, FOREIGN, TURNED, INVERTED, NOT_CHEST = range(5)
+PLAIN, FOREIGN, TURNED, INVERTED, NOT_CHEST = range(5)
 FOR_EACH_FILM = (PLAIN, FOREIGN, FOREIGN, TURNED, INVERTED, NOT_CHEST, NOT_CHEST)
 FAMILIAR_SHARE = 0.99  # of the training data's own films get no warning, nor do half of their changed copies
 SHRINKAGE = 0.1  # of the covariance

@@ -28,7 +28,8 @@ def annotate(registry: Registry, version: Version, tags: Mapping[str, object]) -
 
 
 def model_card(version: Version) -> str:
-    lineage, is_reader = Lineage.of(version), Lineage.of(version).variant == "reader"
+    lineage = Lineage.of(version)
+    is_reader = lineage.variant == "reader"
     origin = {
         "Architecture": f"{lineage.variant} at {lineage.preset} size, seed {lineage.seed}",
         "Reader": lineage.reader,

@@ -1,9 +1,9 @@
 """A model's writer, with its vocabulary and settings, and the folder that stores it."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -12,7 +12,7 @@ from glve_cedt.components.reader.extractor import WEIGHTS_FILE, build_extractor
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.writer.phrase_bank import PhraseBank
 from glve_cedt.infra.config.settings import ModelSettings
-from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.descriptions import read_description
 from glve_cedt.infra.storage.files import atomic, write_json
 from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
 from glve_cedt.models.cedt import Cedt, Sizes
@@ -57,11 +57,7 @@ class ReportModel:
 
     @classmethod
     def load(cls, folder: Path) -> "ReportModel":
-        path = folder / DESCRIPTION_FILE
-        try:
-            description = json.loads(path.read_bytes())
-            if description["format_version"] > FORMAT_VERSION:
-                raise InputError(f"{folder} was written by a later release of glve-cedt. Upgrade it.")
+        with read_description(folder / DESCRIPTION_FILE, dict[str, Any], FORMAT_VERSION) as description:
             settings = ModelSettings(**description["settings"])
             vocabulary, findings = Vocabulary(description["vocabulary"]), description.get("findings", ())
             model = cls.build(settings, vocabulary, description["synthetic"], findings)
@@ -75,10 +71,6 @@ class ReportModel:
                 network.load_state_dict({name: weights.pop(name) for name in network.state_dict()})
             if weights:
                 raise ValueError(f"{min(weights)} belongs to no network")
-        except InputError:
-            raise
-        except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
-            raise InputError(f"{path} is missing or damaged, or doesn't fit the weights beside it.") from error
         return model
 
     def save(self, folder: Path) -> None:
