@@ -25,6 +25,7 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.workspace import Workspace
 
 WARNINGS_SHOWN = 5
+STATED_SPLIT = "a split of your own"
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ def ingest_source(source: DataSource, workspace: Workspace, show: Show | None = 
     if parsed.excluded:
         log.info("%s: kept %d; excluded %s.", source.address, len(kept), reasons(parsed.excluded))
     counts = Counter(case for at in kept for case in (*_contents(studies[at], headed), *view_cases[at]))
-    counts += Counter({"other view not used": parsed.other_views})
+    counts += Counter({"other view not used": parsed.other_views, STATED_SPLIT: len(kept) * parsed.stated_split})
     return write_manifest(
         source.kind,
         [studies[at] for at in kept],
@@ -63,6 +64,11 @@ def ingest_source(source: DataSource, workspace: Workspace, show: Show | None = 
 def required_splits(manifest: Manifest) -> tuple[str, ...]:
     """A partial copy of a large set, or a first export, may lack a split."""
     return SPLITS if manifest.dataset in WITH_EVERY_SPLIT else ()
+
+
+def has_own_splits(manifest: Manifest) -> bool:
+    """The others were split by hash."""
+    return manifest.published_split or STATED_SPLIT in manifest.counts
 
 
 def reasons(excluded: Sequence[Exclusion]) -> str:

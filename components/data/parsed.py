@@ -40,6 +40,7 @@ class ParsedSource:
     entries: list[Entry] = field(default_factory=list)
     excluded: list[Exclusion] = field(default_factory=list)
     published_split: bool = False
+    stated_split: bool = False  # by the user's own table or file
     synthetic: bool = False
     whole_reports: bool = False  # the text is still to be split into sections
     other_views: int = 0  # studies with an image that is neither frontal nor lateral

@@ -23,7 +23,12 @@ ID_HEADERS = ("id", "study id", "uid", "study", "image index", *headers.ID)
 def hash_split(patient: str, train: int = 7, val: int = 1, test: int = 2) -> str:
     """A split that depends on the patient alone, so that no other data can move it."""
     shares = ["train"] * train + ["val"] * val + ["test"] * test
-    return shares[int.from_bytes(hashlib.sha256(f"{SALT}:{patient}".encode()).digest()[:8]) % len(shares)]
+    return shares[_hash(SALT, patient) % len(shares)]
+
+
+def is_reserved(patient: str, share: float) -> bool:
+    """Whether a validation patient is kept back for the gate. Like the split, it depends on the patient alone."""
+    return _hash("gate", patient.casefold()) < share * 2**64
 
 
 def patient_id(cell: str) -> str:
@@ -53,3 +58,7 @@ def read_split_table(path: Path) -> dict[str, str]:
         if splits.setdefault(row["id"], split) != split:
             raise InputError(f"{path} puts {row['id']} in both {splits[row['id']]} and {split}. Keep one.")
     return splits
+
+
+def _hash(salt: str, patient: str) -> int:
+    return int.from_bytes(hashlib.sha256(f"{salt}:{patient}".encode()).digest()[:8])

@@ -7,15 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from glve_cedt.infra.config.settings import ExtractorSettings
-from glve_cedt.infra.errors import GlveError, InputError
+from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.steps.context import Artifact
 from glve_cedt.infra.storage.files import sha256
+from glve_cedt.infra.storage.hub import hub_folder
 from glve_cedt.infra.storage.tensors import read_tensors
 from glve_cedt.models.backbones import backbone
 from glve_cedt.models.glve import Glve
 
 WEIGHTS_FILE = "weights.safetensors"
-IMAGENET_TAG = "a1_in1k"
+IMAGENET_TAG, HUB_WEIGHTS = "a1_in1k", "model.safetensors"
 
 
 def build_extractor(settings: ExtractorSettings) -> Glve:
@@ -77,13 +78,5 @@ def load_weights(extractor: Glve, settings: ExtractorSettings, trained: Artifact
 
 
 def _imagenet(name: str) -> dict[str, Tensor]:
-    from huggingface_hub import hf_hub_download
-
-    repository = f"timm/{name}.{IMAGENET_TAG}"
-    try:
-        return read_tensors(Path(hf_hub_download(repository, "model.safetensors")))
-    except Exception as error:  # the hub's client raises whatever its HTTP library does
-        raise GlveError(
-            f"Couldn't download the ImageNet weights {repository} from Hugging Face ({type(error).__name__}). "
-            "Check the connection, or fetch its model.safetensors elsewhere and pass --set extractor.weights=FILE."
-        ) from error
+    folder = hub_folder(f"timm/{name}.{IMAGENET_TAG}", [HUB_WEIGHTS], "pass --set extractor.weights=FILE")
+    return read_tensors(folder / HUB_WEIGHTS)

@@ -1,7 +1,7 @@
 """Pretraining GLVE to predict ChestX-ray14's labels."""
 
-import json
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -20,14 +20,20 @@ from glve_cedt.components.training.augmentation import cropped, read_images, who
 from glve_cedt.components.training.loop import Schedule, fit
 from glve_cedt.infra.config.settings import ExtractorSettings, PretrainSettings
 from glve_cedt.infra.devices import choose_device
-from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.steps.context import History, StepContext
-from glve_cedt.infra.storage.files import atomic, write_json
+from glve_cedt.infra.storage.descriptions import read_description, write_description
+from glve_cedt.infra.storage.files import atomic
 from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
 from glve_cedt.models.glve import Extraction, GlveClassifier
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = "extractor.json"
+
+
+@dataclass(frozen=True)
+class Description:
+    extractor: ExtractorSettings
+    labels: tuple[str, ...] = tuple(NIH_LABELS)
 
 
 def pretrain(
@@ -45,17 +51,14 @@ def pretrain(
     classifier.head.bias.data = job.targets(job.training).mean(dim=0).logit(eps=1e-3)
     history = fit(job, settings, settings.seed, "loss", Schedule(), context)
     with atomic(context.output) as folder:
-        description = {"format_version": FORMAT_VERSION, "extractor": extractor.model_dump(), "labels": [*NIH_LABELS]}
-        write_json(folder / DESCRIPTION_FILE, description)
+        write_description(folder / DESCRIPTION_FILE, Description(extractor), FORMAT_VERSION)
         write_tensors(folder / WEIGHTS_FILE, classifier.state_dict())
     return history
 
 
 def pretrained_settings(folder: Path) -> ExtractorSettings:
-    description = json.loads((folder / DESCRIPTION_FILE).read_bytes())
-    if description["format_version"] > FORMAT_VERSION:
-        raise InputError(f"{folder} was written by a later release of glve-cedt. Upgrade it.")
-    return ExtractorSettings(**description["extractor"])
+    with read_description(folder / DESCRIPTION_FILE, Description, FORMAT_VERSION) as description:
+        return description.extractor
 
 
 def load_classifier(folder: Path) -> GlveClassifier:

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from glve_cedt.components.reader.backbone import BackboneSpec
-from glve_cedt.components.reader.extractor import WEIGHTS_FILE, load_into, starting_weights_id
+from glve_cedt.components.reader.extractor import HUB_WEIGHTS, WEIGHTS_FILE, load_into, starting_weights_id
 from glve_cedt.infra.config.settings import GLVE, ExtractorSettings, ReaderSettings
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.steps.context import Artifact
 from glve_cedt.infra.storage.files import digest, sha256
+from glve_cedt.infra.storage.hub import hub_folder
 from glve_cedt.infra.storage.tensors import read_tensors
 from glve_cedt.models.glve import IMAGENET_MEAN, IMAGENET_STD
 from glve_cedt.models.reader import Backbone
@@ -87,7 +88,7 @@ def _tunable_glve(extractor: ExtractorSettings, size: int | None, pretrained: Ar
     if pretrained or extractor.weights != "imagenet":
         return usual
     try:
-        weights = _download(f"timm/{extractor.backbone}.{TUNABLE_TAG}") / "model.safetensors"
+        weights = _download(f"timm/{extractor.backbone}.{TUNABLE_TAG}") / HUB_WEIGHTS
     except GlveError as error:  # a machine without a network may have been given only the writer's weights
         log.warning("The reader starts from the writer's ImageNet weights, and will be less accurate. %s", error)
         return usual
@@ -114,21 +115,7 @@ def _folder(named: str) -> tuple[str, Path]:
 
 
 def _download(repository: str) -> Path:
-    from huggingface_hub import errors, snapshot_download, utils
-
-    try:
-        with utils.disable_progress_bars():
-            return Path(snapshot_download(repository, allow_patterns=list(FILES)))
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise InputError(
-            f"reader.backbone: Hugging Face has no model {repository} that is open to you. Check the name or, for a "
-            "gated model, set HF_TOKEN."
-        ) from None
-    except Exception as error:  # the hub's client raises whatever its HTTP library does
-        raise GlveError(
-            f"Couldn't download {repository} from Hugging Face ({type(error).__name__}). Check the name and the "
-            "connection, or fetch its files elsewhere and pass --set reader.backbone=FOLDER."
-        ) from error
+    return hub_folder(repository, FILES, "pass --set reader.backbone=FOLDER")
 
 
 def _spec(name: str, folder: Path, size: int | None, extractor: ExtractorSettings) -> BackboneSpec:

@@ -43,6 +43,7 @@ class Lineage:
     sources: str = ""  # JSON: every data set, with its options
     label_manifests: str = ""  # JSON: the addresses of those that taught only the reader
     reader: str = ""  # the version of the calibrated reader that it holds, if any
+    gate_reserve: str = ""  # the share of the validation patients that nothing in it was chosen on
 
     @classmethod
     def of(cls, version: Version) -> "Lineage":

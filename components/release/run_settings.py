@@ -8,12 +8,16 @@ from glve_cedt.infra.mlflow.tracking import PARENT, Tracker
 INCIDENTAL = ("seed", "train.devices", "cluster.", "tracking.", "storage.", "gate.", "evaluate.")
 
 
+def is_incidental(key: str) -> bool:
+    return key.startswith(INCIDENTAL) and key != "gate.reserve"
+
+
 def run_settings(tracker: Tracker, run_id: str) -> dict[str, str]:
     """A run's parameters, over those of its parents. Empty for a run that was deleted."""
     if not (run := tracker.get(run_id)):
         return {}
     inherited = run_settings(tracker, run.tags[PARENT]) if PARENT in run.tags else {}
-    return inherited | {key: value for key, value in run.params.items() if not key.startswith(INCIDENTAL)}
+    return inherited | {key: value for key, value in run.params.items() if not is_incidental(key)}
 
 
 def differing(settings: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:

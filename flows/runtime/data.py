@@ -7,6 +7,7 @@ from typing import Any
 from glve_cedt.components.data.data_source import DataSource, sources_of
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.records import Manifest, Study
+from glve_cedt.components.data.splits import is_reserved
 
 LEARNING_SPLITS = ("train", "val")  # a step that learns or chooses anything is never handed the test split
 
@@ -46,6 +47,18 @@ class Data:
 
     def labelled(self, *splits: str, kind: str | None = None) -> list[Study]:
         return [study for study in self._labelled if study.split in splits and kind in (None, study.kind)]
+
+    def reserved(self, share: float) -> set[tuple[str, str]]:
+        """The patients that are kept back for the gate. None, if they would be all of validation's."""
+        validation = {study.person for study in self.studies("val")}
+        reserved = {person for person in validation if is_reserved(person[1], share)}
+        return set() if reserved == validation else reserved
+
+    def to_learn_from(self, reserve: float, with_labels: bool = False) -> list[Study]:
+        """The training and validation studies, less the gate's. Those with reports come first."""
+        studies = [*self.studies(*LEARNING_SPLITS), *(self.labelled(*LEARNING_SPLITS) if with_labels else ())]
+        reserved = self.reserved(reserve)
+        return [study for study in studies if study.person not in reserved]
 
     @cached_property
     def _studies(self) -> list[Study]:

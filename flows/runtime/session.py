@@ -8,7 +8,7 @@ from pathlib import Path
 from prefect.runtime import flow_run
 
 from glve_cedt import __version__
-from glve_cedt.components.release.run_settings import INCIDENTAL
+from glve_cedt.components.release.run_settings import is_incidental
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.plan import fresh_steps
@@ -60,6 +60,11 @@ class Session:
         """The splits to score. Summaries show the last of them."""
         return ("val", "test") if self.settings.evaluate.test else ("val",)
 
+    @property
+    def gate_reserve(self) -> float:
+        """A model that is never released chooses its epoch and seed on the whole validation split."""
+        return 0 if self.prefix else self.settings.gate.reserve
+
     def model_name(self, data: Data) -> str:
         name = f"{self.prefix}-{self.settings.variant}" if self.prefix else MODEL
         return name + DEMO_SUFFIX * data.synthetic
@@ -79,7 +84,7 @@ class Session:
     def changed_settings(self) -> list[str]:
         """As `key=value`, those that depart from the preset and say how a model is made."""
         changes = departures(self.settings)
-        return as_overrides({key: value for key, value in changes.items() if not key.startswith(INCIDENTAL)})
+        return as_overrides({key: value for key, value in changes.items() if not is_incidental(key)})
 
     def inputs(self, data: Data) -> str:
         """A hash of the data and the settings."""

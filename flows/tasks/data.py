@@ -24,7 +24,7 @@ from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.progress import doing
 from glve_cedt.infra.storage.locks import exclusive
 
-DEMO_STUDIES = 400
+DEMO_STUDIES, DEMO_GATE_STUDIES = 400, 100
 DEMO_LABELLED_IMAGES = 600
 
 log = logging.getLogger(__name__)
@@ -87,7 +87,9 @@ def _check_labels(data: Data) -> None:
 @task(name="draw demo data", cache_policy=NO_CACHE)
 def draw_demo_data(session: Session) -> Sources:
     with exclusive(session.workspace, "demo"):
-        iu_xray, chestxray14 = write_demo_data(session.workspace.demo, DEMO_STUDIES, DEMO_LABELLED_IMAGES, seed=0)
+        iu_xray, chestxray14 = write_demo_data(
+            session.workspace.demo, DEMO_STUDIES, DEMO_LABELLED_IMAGES, seed=0, for_gate=DEMO_GATE_STUDIES
+        )
     return Sources(str(iu_xray), str(chestxray14))
 
 

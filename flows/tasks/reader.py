@@ -11,6 +11,7 @@ from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader import labels
+from glve_cedt.components.reader.assessment import Calibration
 from glve_cedt.components.reader.calibration import calibrate
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.fine_tuning import fine_tune
@@ -23,7 +24,7 @@ from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.starting_point import StartingPoint, of_glve, starting_point
 from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.components.writer.prompts import Prompt
-from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
+from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.pretraining import Extractor
 from glve_cedt.flows.tasks.reading import read
@@ -50,7 +51,9 @@ class TrainedReader:
 @task(name="train reader", cache_policy=NO_CACHE)
 def train_reader(session: Session, parent: Run, data: Data, extractor: Extractor | None) -> TrainedReader | None:
     """None without labels, and with reports that the labeller can't read. They still train a writer."""
-    settings, studies = session.settings, reader_studies(session, data)
+    settings = session.settings
+    takes_labels = bool(settings.finetune.chestxray14_share) or not data.with_reports
+    studies = data.to_learn_from(session.gate_reserve, takes_labels)
     training = [study for study in studies if study.split == "train"]
     worded = labels.report_findings(data.studies("train"))
     if not (findings := sorted({*worded, *labels.learnable_findings(training)})):
@@ -72,25 +75,24 @@ def train_reader(session: Session, parent: Run, data: Data, extractor: Extractor
         left_out = [study for fold in left_out_by(training, len(members)) for study in fold]
         outputs, boxes = Outputs.load(*(member.folder for member in members)), mean_boxes(training)
         with doing("Calibrating the reader"):
-            chosen, default = (
-                calibrate(left_out, findings, outputs, one) for one in (settings.findings, FindingSettings())
-            )
+            chosen = calibrate(left_out, findings, outputs, settings.findings)
+            default = calibrate(left_out, findings, outputs, FindingSettings())
         maps = score_maps(left_out, findings, outputs.peaks, boxes)
         description = ReaderDescription(joined.output.fingerprint, data.synthetic, chosen, boxes, maps)
         assembly = partial(assemble_reader, joined.output, check.output, description)
         stored = session.steps.run("calibrate", "Putting the reader together", assembly).output
 
-    prompts = []
-    if worded:
-        validation = Outputs.load(read(session, stored.folder, data.studies("val")))
-        prompts = [Prompt.of(one, worded) for one in default.assess(validation.mean_logits, validation.present).each()]
+    prompts = _validation_prompts(session, data, stored, default, worded) if worded else []
     return TrainedReader(stored, start.spec.name, bool(pretrained), worded, prompts)
 
 
-def reader_studies(session: Session, data: Data) -> list[Study]:
-    """Those with reports come first."""
-    takes_labels = session.settings.finetune.chestxray14_share or not data.with_reports
-    return [*data.studies(*LEARNING_SPLITS), *(data.labelled(*LEARNING_SPLITS) if takes_labels else ())]
+def _validation_prompts(
+    session: Session, data: Data, reader: Artifact, calibration: Calibration, findings: Sequence[str]
+) -> list[Prompt]:
+    studies, reserved = data.studies("val"), data.reserved(session.gate_reserve)
+    outputs = Outputs.load(read(session, reader.folder, studies))
+    assessed = zip(studies, calibration.assess(outputs.mean_logits, outputs.present).each(), strict=True)
+    return [Prompt.of(assessment, findings) for study, assessment in assessed if study.person not in reserved]
 
 
 def _train_members(

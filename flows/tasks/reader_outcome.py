@@ -1,8 +1,6 @@
 """Scoring the reader and its grounded reports, and registering it as a model of its own."""
 
-import json
 import logging
-from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -21,6 +19,7 @@ from glve_cedt.components.release.reader_card import reader_tags
 from glve_cedt.components.writer.grounding import grounded_report
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.lineage import run_lineage
 from glve_cedt.flows.tasks.pretraining import Extractor
 from glve_cedt.flows.tasks.reader import RUN_NAME, TrainedReader
 from glve_cedt.flows.tasks.reading import assess, read
@@ -109,21 +108,5 @@ def _score_grounded(
 
 def _lineage(session: Session, run: Run, data: Data, extractor: Extractor | None) -> Lineage:
     manifests = [*filter(None, [data.with_reports]), *data.with_labels]
-    counts = sum((Counter(manifest.splits) for manifest in manifests), Counter[str]())
-    return Lineage(
-        variant="reader",
-        preset=session.settings.preset,
-        seed=str(session.settings.finetune.seed),
-        data=run.tags["data"],
-        dataset="+".join(manifest.dataset for manifest in data.manifests),
-        source=", ".join(source.address for source in data.sources),
-        split_file=data.sources[0].split or "",
-        fingerprint="+".join(manifest.fingerprint for manifest in manifests),
-        manifest=run.tags.get("manifest", ""),
-        studies=", ".join(f"{count} {split}" for split, count in counts.items()),
-        extractor=str(extractor.version) if extractor else "",
-        code=session.code_tag,
-        section=session.settings.text.section,
-        sources=json.dumps(list(map(asdict, data.sources))),
-        label_manifests=run.tags["label_manifests"],
-    )
+    seed = session.settings.finetune.seed
+    return replace(run_lineage(session, run, data, extractor, seed, manifests, data.sources), variant="reader")

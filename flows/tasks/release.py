@@ -1,8 +1,7 @@
 """Registering a seed's model, and putting a version through the gate."""
 
-import json
 import logging
-from dataclasses import asdict
+from dataclasses import replace
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -12,12 +11,13 @@ from prefect.states import Completed
 from glve_cedt.components.evaluation.evaluation import Evaluation
 from glve_cedt.components.release import promotion
 from glve_cedt.components.release.card import annotate
-from glve_cedt.components.release.lineage import Lineage, score_tags
+from glve_cedt.components.release.lineage import score_tags
 from glve_cedt.components.release.packaging import register_model
 from glve_cedt.components.release.promotion import Decision
 from glve_cedt.components.release.reader_card import of_the_reader
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.lineage import run_lineage
 from glve_cedt.flows.tasks.pretraining import Extractor
 from glve_cedt.flows.tasks.reader_outcome import ReaderOutcome
 from glve_cedt.flows.tasks.writer import Model
@@ -41,25 +41,8 @@ def register(
     model: Model,
     evaluations: dict[str, Evaluation],
 ) -> Version:
-    sources = data.report_sources
-    lineage = Lineage(
-        variant=session.settings.variant,
-        preset=session.settings.preset,
-        seed=str(seed),
-        data=run.tags["data"],
-        dataset=data.reports.dataset,
-        source=", ".join(source.address for source in sources),
-        split_file=sources[0].split or "",
-        fingerprint=data.reports.fingerprint,
-        manifest=run.tags["manifest"],
-        studies=", ".join(f"{count} {split}" for split, count in data.reports.splits.items()),
-        extractor=str(extractor.version) if extractor else "",
-        code=session.code_tag,
-        section=session.settings.text.section,
-        sources=json.dumps(list(map(asdict, data.sources))),
-        label_manifests=run.tags["label_manifests"],
-        reader=str(reader.version) if reader else "",
-    )
+    lineage = run_lineage(session, run, data, extractor, seed, [data.reports], data.report_sources)
+    lineage = replace(lineage, reader=str(reader.version) if reader else "")
     name = session.model_name(data)
     if not session.prefix:
         Ledger(session.registry, name)

@@ -52,11 +52,12 @@ class SeedJob:
     code: CodeVersion
     fresh: list[str]
     threads: int | None
+    prefix: str | None
 
     def run(self) -> None:
         with ONE_AT_A_TIME, worker_log(self.settings.variant):
             torch.set_num_threads(self.threads or torch.get_num_threads())
-            session = Session(self.settings, self.fresh)
+            session = Session(self.settings, self.fresh, self.prefix)
             if difference := session.code.difference_from(self.code):
                 raise GlveError(f"A Dask worker has {difference} than the flow. Install the same on both.")
             if not (parent := session.tracker.get(self.parent_run)):
@@ -108,6 +109,7 @@ def submit_seeds(
             code=session.code,
             fresh=[kind for kind in session.steps.fresh if kind in DELEGATED_STEPS],
             threads=cluster.threads or share_of_cores,
+            prefix=session.prefix,
         )
         submitted[seed] = workers.submit(work, {"job": job})
     return starmap(when_done, submitted.items())

@@ -10,7 +10,7 @@ from glve_cedt.components.reader.extractor import starting_weights_id
 from glve_cedt.components.writer.assembly import assemble
 from glve_cedt.components.writer.phrase_collection import collect_phrases
 from glve_cedt.components.writer.training import TrainingResult, train
-from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
+from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.pretraining import Extractor
 from glve_cedt.flows.tasks.reader import TrainedReader
@@ -30,7 +30,7 @@ class Model:
 def train_writer(
     session: Session, run: Run, data: Data, extractor: Extractor | None, reader: TrainedReader | None, seed: int
 ) -> tuple[Model, TrainingResult]:
-    settings, studies = session.settings, data.studies(*LEARNING_SPLITS)
+    settings, studies = session.settings, data.to_learn_from(session.gate_reserve)
     final = settings.model if reader else settings.model.model_copy(update={"findings": FindingSettings()})
     names = {"variant": settings.variant, "preset": settings.preset, "seed": seed}
     run.log_params(flatten({**names, **final.model_dump(), "train": settings.train.model_dump(exclude={"devices"})}))

@@ -17,7 +17,8 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 GLVE = "glve"  # the reader's own backbone
-Metric = Literal["bleu", "meteor", "rouge", "cider", "clinical", "diversity"]
+UsualMetric = Literal["bleu", "meteor", "rouge", "cider", "clinical", "diversity"]
+Metric = Literal[UsualMetric, "chexbert"]
 
 
 class Section(BaseModel):
@@ -209,8 +210,10 @@ class EvaluateSettings(Section):
     """Score the test split. Turn it off for experiments."""
     protocol: Literal["r2gen", "full"] = "r2gen"
     """How text is cleaned for the string metrics: `r2gen` or `full`."""
-    metrics: Annotated[tuple[Metric, ...], Field(min_length=1)] = get_args(Metric)
-    """Any of `bleu`, `meteor`, `rouge`, `cider`, `clinical` and `diversity`."""
+    metrics: Annotated[tuple[Metric, ...], Field(min_length=1)] = get_args(UsualMetric)
+    """Any of `bleu`, `meteor`, `rouge`, `cider`, `clinical`, `diversity` and `chexbert`."""
+    chexbert: str | None = None
+    """CheXbert's checkpoint, for the metric `chexbert`."""
     resamples: Annotated[int, Field(ge=100, le=100_000)] = 1000
     """Bootstrap samples for each interval."""
     lexicon: str | None = None
@@ -221,7 +224,19 @@ class EvaluateSettings(Section):
 
 class GateSettings(Section):
     studies: str | None = None
-    """A study table to judge on. Without one, the candidate's validation split."""
+    """An outside set to judge on: a table of studies, or `KIND=SRC`. Without one, the reserved studies."""
+    reserve: Annotated[float, Field(ge=0, lt=1)] = 0.5
+    """The share of the validation patients that is kept back for the gate. No epoch or seed is chosen on them."""
+    min_studies: PositiveInt = 50
+    """Fewer studies than this are too few to judge."""
+    min_positives: PositiveInt = 20
+    """So are fewer patients with a finding than this."""
+    max_chance: Annotated[float, Field(gt=0, le=1)] = 0.025
+    """The most that the chance may be of reports which fit as well when they are dealt at random."""
+    min_clinical_f1: Fraction = 0.2
+    """The least clinical micro F1."""
+    max_false_denials: Fraction = 0.2
+    """The largest share of the findings that the reports may deny."""
     max_commonest_share: Fraction = 0.9
     """The largest share of studies that may get one and the same report."""
     min_margin_over_shuffled: float = 0.0

@@ -186,4 +186,7 @@ def _start(
             start_new_session=True,  # Ctrl-C reaches us alone, and we stop the services in order
         ) as process,
     ):
-        yield Service(name, process, log_file, url)
+        try:
+            yield Service(name, process, log_file, url)
+        finally:  # closing the pipe is not enough while a forked process, such as a loader's worker, has it too
+            process.communicate(b"stop")

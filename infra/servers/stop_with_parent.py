@@ -1,4 +1,4 @@
-"""Runs the command in its arguments until stdin closes, and then stops it and all its child processes.
+"""Runs the command in its arguments until stdin has input or closes, and then stops it and all its child processes.
 
 The system closes the pipe however the parent ends, so no server outlives even a `kill -9`.
 """

@@ -3,7 +3,8 @@
 import io
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import count, islice
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -19,6 +20,7 @@ from glve_cedt.components.data.datasets.phantoms import (
 )
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.data.sources.listing import SYNTHETIC_MARKER
+from glve_cedt.components.data.splits import hash_split
 from glve_cedt.infra.progress import track
 from glve_cedt.infra.steps.provenance import code_version
 from glve_cedt.infra.storage.files import atomic, digest
@@ -30,19 +32,24 @@ MESH = {"cardiomegaly": "Cardiomegaly", "pleural_effusion": "Pleural Effusion", 
 NIH = {"cardiomegaly": "Cardiomegaly", "pleural_effusion": "Effusion", "lung_lesion": "Nodule"}
 
 
-def write_demo_data(folder: Path, studies: int, labelled: int, seed: int) -> tuple[Path, Path]:
-    """Write both data sets. Item i depends on (seed, i) alone, so a larger count only adds items."""
+def write_demo_data(folder: Path, studies: int, labelled: int, seed: int, for_gate: int = 0) -> tuple[Path, Path]:
+    """Write both data sets. Item i depends on (seed, i) alone, so a larger count only adds items.
+
+    `for_gate` further studies get numbers that put them into the validation split, where the gate's are kept back.
+    """
+    in_validation = (number for number in count(studies + 1) if hash_split(str(number)) == "val")
+    numbers = [*range(1, studies + 1), *islice(in_validation, for_gate)]
     iu, nih = folder / "iu-xray", folder / "chestxray14"
-    for place, draw, count in ((iu, _open_i_files, studies), (nih, _nih_files, labelled)):
-        recipe = digest(count, seed, code_version(__name__).fingerprint)
+    for place, draw, items in ((iu, _open_i_files, numbers), (nih, _nih_files, range(1, labelled + 1))):
+        recipe = digest([*items], seed, code_version(__name__).fingerprint)
         if not _is_drawn(place, recipe):
-            _write_files(place, draw(count, seed), recipe)
+            _write_files(place, draw(items, seed), recipe)
     return iu, nih
 
 
-def _open_i_files(count: int, seed: int) -> dict[str, bytes]:
+def _open_i_files(numbers: Sequence[int], seed: int) -> dict[str, bytes]:
     files = {}
-    for number in track(range(1, count + 1), "Drawing synthetic studies", count):
+    for number in track(numbers, "Drawing synthetic studies", len(numbers)):
         rng = np.random.default_rng([seed, 0, number])
         findings = _pick_findings(rng)
         root = Element("eCitation")
@@ -63,11 +70,11 @@ def _open_i_files(count: int, seed: int) -> dict[str, bytes]:
     return files
 
 
-def _nih_files(count: int, seed: int) -> dict[str, bytes]:
+def _nih_files(numbers: Sequence[int], seed: int) -> dict[str, bytes]:
     files = {}
     table = ["Image Index,Finding Labels,Follow-up #,Patient ID,View Position"]
     boxes = ["Image Index,Finding Label,Bbox [x,y,w,h],,,"]
-    for number in track(range(1, count + 1), "Drawing synthetic labelled images", count):
+    for number in track(numbers, "Drawing synthetic labelled images", len(numbers)):
         rng = np.random.default_rng([seed, 1, number])
         image, bounds = draw_phantom_with_bounds(rng, _pick_findings(rng), "frontal", SIZE)
         name = f"{number:08}_000.png"

@@ -51,7 +51,9 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
     matched = _matched(by_study, reports, parsed)
     patients = [header.patient for header, _ in matched.values()]
     split_file = local_copy(given.split, workspace) if given.split else None
-    splits = own_splits(given, split_file, list(matched), patients, [row["split"] for _, row in matched.values()])
+    cells = [row["split"] for _, row in matched.values()]
+    parsed.stated_split = bool(split_file) or any(cells)
+    splits = own_splits(given, split_file, list(matched), patients, cells)
     for (id, (header, row)), split in zip(matched.items(), splits, strict=True):
         if split:
             study = _study(header, row, pseudonym(key, header.patient.casefold()), split)
@@ -61,8 +63,18 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
     return parsed
 
 
-def _read_reports(given: DataSource, source: Source, workspace: Workspace) -> dict[str, list[Row]]:
-    """By accession number, its different rows."""
+def studies_by_accession(source: Source) -> dict[str, set[str]]:
+    studies = defaultdict(set)
+    for header in filter(None, map_in_processes(read_header, source.files, "Reading headers")):
+        studies[accession_key(header.accession)].add(header.study)
+    return dict(studies)
+
+
+def accession_key(text: str) -> str:
+    return patient_id(text).casefold()
+
+
+def report_table(given: DataSource, source: Source, workspace: Workspace) -> Path:
     accession = {"accession": own_columns(given, KEYS)["accession"]}
     table = local_copy(given.reports, workspace) if given.reports else source.table(accession)
     if not table:
@@ -70,9 +82,14 @@ def _read_reports(given: DataSource, source: Source, workspace: Workspace) -> di
             f"{source.name} holds no table of reports. Export one with the columns accession and report, and put it "
             "in that folder or pass --reports TABLE. If its header differs, add --column accession=HEADER."
         )
+    return table
+
+
+def _read_reports(given: DataSource, source: Source, workspace: Workspace) -> dict[str, list[Row]]:
+    """By accession number, its different rows."""
     reports: dict[str, list[Row]] = defaultdict(list)
-    for row in read_own_table(table, given, KEYS, KEYS):
-        own = reports[_accession(row.pop("accession", ""))]
+    for row in read_own_table(report_table(given, source, workspace), given, KEYS, KEYS):
+        own = reports[accession_key(row.pop("accession", ""))]
         if row not in own:
             own.append(row)
     reports.pop("", None)
@@ -86,7 +103,7 @@ def _matched(
     matched, used = {}, set()
     for id, files in by_study.items():
         own = [header for _, header in _distinct(files)]
-        numbers = {_accession(header.accession) for header in own} & reports.keys()
+        numbers = {accession_key(header.accession) for header in own} & reports.keys()
         rows = [row for number in numbers for row in reports[number]]
         used |= numbers
         if len({header.patient for header in own}) > 1:
@@ -134,10 +151,6 @@ def _distinct(files: Sequence[tuple[str, Header]]) -> list[tuple[str, Header]]:
 
 def _order(file: tuple[str, Header]) -> tuple[str, str]:
     return file[1].order, os.readlink(file[0])  # noqa: PTH115
-
-
-def _accession(text: str) -> str:
-    return patient_id(text).casefold()
 
 
 def _link(path: Path, key: bytes, workspace: Workspace) -> str:

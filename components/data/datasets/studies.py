@@ -24,11 +24,7 @@ REQUIRED = ("id", "patient")
 
 
 def read(source: DataSource, workspace: Workspace) -> ParsedSource:
-    table = local_copy(source.address, workspace)
-    folder = posixpath.dirname(source.address) if is_s3(source.address) else str(table.parent)
-    if table.is_dir() or is_archive(table):
-        table = _find_table(source, workspace)
-        folder = str(table.parent)
+    table, folder = table_and_folder(source, workspace)
     studies = study_rows(table, read_own_table(table, source, KEYS, REQUIRED))
     names = list({image.path for study in studies for image in study.images})
     if not names:
@@ -42,6 +38,7 @@ def read(source: DataSource, workspace: Workspace) -> ParsedSource:
     patients = patient_ids(patients)
     splits = own_splits(source, local_copy(source.split, workspace) if source.split else None, ids, patients, cells)
     parsed = ParsedSource(synthetic=(table.parent / SYNTHETIC_MARKER).exists(), whole_reports=True)
+    parsed.stated_split = bool(source.split) or any(cells)
     for number, ((row, images), patient, split) in enumerate(zip(studies, patients, splits, strict=True), start=1):
         if not (name := row["id"]):
             parsed.exclude(f"row {number}", "no id")
@@ -57,6 +54,15 @@ def read(source: DataSource, workspace: Workspace) -> ParsedSource:
             files = tuple(replace(image, path=paths[image.path]) for image in images)
             parsed.entries.append(Entry(study_of(row, name, patient, split), files))
     return parsed
+
+
+def table_and_folder(source: DataSource, workspace: Workspace) -> tuple[Path, str]:
+    """The table's local copy, and the folder that its paths start from."""
+    table = local_copy(source.address, workspace)
+    if table.is_dir() or is_archive(table):
+        table = _find_table(source, workspace)
+        return table, str(table.parent)
+    return table, posixpath.dirname(source.address) if is_s3(source.address) else str(table.parent)
 
 
 def _find_table(source: DataSource, workspace: Workspace) -> Path:
