@@ -1,13 +1,15 @@
+import multiprocessing
 import socket
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
 
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.client import without_password
-from glve_cedt.infra.servers.local import choose_port
+from glve_cedt.infra.servers.local import _start, choose_port
 
 
 def test_a_server_and_its_children_end_when_the_pipe_closes():
@@ -24,6 +26,14 @@ def test_a_server_and_its_children_end_when_the_pipe_closes():
         assert len(psutil.Process(wrapper.pid).children(recursive=True)) == 2
         wrapper.stdin.close()
         assert wrapper.stdout.read() == b"", "the output ends only when every process that holds it has"
+
+
+def test_a_server_is_stopped_although_a_forked_process_holds_its_pipe(workspace):
+    forked = multiprocessing.get_context("fork").Process(target=time.sleep, args=[120])
+    with _start("Waiting", ["timeit", "import time; time.sleep(600)"], workspace, {}):
+        forked.start()
+    assert forked.is_alive()
+    forked.kill()
 
 
 def test_a_busy_port_is_named_with_the_way_out():
