@@ -1,72 +1,69 @@
-"""`evaluate`: the scores and the report page of a registered model."""
+"""`evaluate`: an audit of a registered or exported model, on any data set."""
 
 import logging
-from dataclasses import replace
 
 from prefect import flow
 
-from glve_cedt.components.evaluation.evaluation import Evaluation
-from glve_cedt.components.evaluation.summary import summarise
-from glve_cedt.components.release.held_out import without_training_studies
+from glve_cedt.components.data.data_source import DataSource
+from glve_cedt.components.release.audited import ALL, Audited, select
 from glve_cedt.components.release.lineage import Lineage
-from glve_cedt.components.release.references import find_version
-from glve_cedt.components.reporting.page.records import RunPage, SeedResult
-from glve_cedt.components.serving.model_folder import model_folder
+from glve_cedt.components.reporting.audit_text import counted
+from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.plan import plan_settings
 from glve_cedt.flows.runtime.request import Request, takes_request
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import supervised
-from glve_cedt.flows.tasks.data import ingest_sources, validate
-from glve_cedt.flows.tasks.page import gallery_studies, origin, publish_page
-from glve_cedt.flows.tasks.scoring import generate, score
-from glve_cedt.flows.tasks.writer import Model
+from glve_cedt.flows.tasks.audit import AuditOutcome, answer, check, record, score, subgroup_cells
+from glve_cedt.flows.tasks.data import ingest_one, validate
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.steps.context import Artifact
+
+SERVED = "served"
 
 log = logging.getLogger(__name__)
 
 
 @flow(name="evaluate")
 @supervised
-@takes_request("iu_xray", "studies", "split", "config", "overrides", "data", "columns", "reports")
-def evaluate(model: str | int = "champion", on: str | None = None, *, request: Request) -> Evaluation:
-    """Score a registered model on `val` or `test` of the sources, or else of the data that it was trained with."""
+@takes_request("iu_xray", "studies", "split", "config", "overrides", "chestxray14_split", "data", "columns", "reports")
+def evaluate(
+    model: str | int = "champion",
+    on: str | None = None,
+    *,
+    request: Request,
+    by: list[str] | str | None = None,
+    groups: str | None = None,
+    style: str | None = None,
+    input_check: bool = True,
+) -> AuditOutcome:
+    """Score a model on the sources, or else on the data that it was trained with, as a whole and by subgroup.
+
+    Without a `style`, a model that has a writer is scored in the conventional one. `served` is the model's default.
+    """
     session = Session(plan_settings(request))
-    on = on and one_of(on, session.splits, "split to score")
-    version = find_version(session.registry, str(model))
-    lineage = Lineage.of(version)
-    if lineage.variant == "reader":
-        raise InputError(
-            f"{version} is a reader alone. Name a model with a writer, or see its card: glve models {version}"
-        )
-    data = ingest_sources(session, request.sources.each() or lineage.report_sources(), lineage.section or "findings")
-    if not data.with_reports:
-        raise InputError(f"No study has a report with the section that {version} writes. Name other studies.")
-    on = on or (session.splits[-1] if data.reports.splits["test"] else "val")
-    with session.run("evaluate", data, str(version), on) as run:
-        validate(session, run, data)
-        if not data.reports.splits[on]:
-            raise InputError(f"No study of the {on} split has a report. Choose another split, or other studies.")
-        data = replace(data, with_reports=without_training_studies(version, data.reports, on, session.workspace))
-        fetched = Model(Artifact(model_folder(session.registry.download(version)), version.tags["identity"]))
-        reports = generate(session, run, data, fetched, on)
-        evaluation = score(session, run, data, reports, on)
-        seed = int(lineage.seed)
-        page = RunPage(
-            origin=origin(run, version),
-            title=f"{version} on {data.reports.dataset}",
-            variant=lineage.variant,
-            preset=lineage.preset,
-            synthetic=data.synthetic or lineage.data == "synthetic",
-            split=on,
-            published_split=data.reports.published_split,
-            best_seed=seed,
-            seeds={seed: SeedResult(evaluation)},
-            summary=summarise({seed: evaluation}, seed),
-        )
-        run.tag(model_version=version, verdict=evaluation.verdict)
-        run.describe(f"{version} on the {on} split: {evaluation.verdict}")
-        page_file = publish_page(session, run, page, fetched, gallery_studies(session, data, reports), reports, {})
-        log.info("%s The page is %s", evaluation.verdict, page_file)
-    return evaluation
+    on = on and one_of(on, (ALL, *session.splits), "split to score")
+    audited = Audited.named(session.registry, str(model))
+    reporter = audited.reporter
+    style = reporter.with_options(None if style == SERVED else style or reporter.styles[-1]).style
+    sources = request.sources.each() or _own_sources(audited)
+    data = Data(tuple(sources), tuple(ingest_one(session, source) for source in sources), None, ())
+    chosen = select(audited, data.manifests, on, session.splits, hashed_too=not request.sources.each())
+    names = [name.strip() for one in ([by] if isinstance(by, str) else by or ()) for name in one.split(",")]
+    cells = subgroup_cells(session, data, chosen.studies, list(filter(None, names)), groups)
+    subject = str(audited.version or audited.stored.fingerprint[:6]), chosen.on, style
+    with session.run("evaluate", data, *subject, *["unchecked"] * (not input_check)) as run:
+        validate(session, run, data, needs_splits=False)
+        chosen, warned = check(session, audited, chosen, input_check)
+        answers = answer(session, run, data, audited, chosen, style)
+        audit = score(session, audited, chosen, answers, cells)
+        outcome = record(session, run, data, audited, chosen, warned, answers, audit)
+    log.info(
+        "Scored %d studies, and left out: %s. The page is %s", audit.n, counted(chosen.left_out) or "none", outcome.page
+    )
+    return outcome
+
+
+def _own_sources(model: Audited) -> list[DataSource]:
+    if not model.version:
+        raise InputError(f"{model.reporter.name} brings no data. Name some with --data KIND=SRC.")
+    return Lineage.of(model.version).report_sources()

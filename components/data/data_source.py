@@ -31,6 +31,13 @@ class DataSource:
     shares_columns: bool = False  # with another table, so that a header may be that one's
 
 
+def table_or_kind(named: str) -> DataSource:
+    """From `KIND=SRC`, or from the address of a table of studies."""
+    kind, _, address = named.partition("=")
+    kind = kind.strip().lower().replace("_", "-")
+    return DataSource(kind, address.strip()) if address and kind in KINDS else DataSource("studies", named)
+
+
 def sources_of(dataset: str, sources: Iterable[DataSource]) -> list[DataSource]:
     """Those of the kinds that a manifest's `dataset` names."""
     return [source for source in sources if source.kind in dataset.split("+")]

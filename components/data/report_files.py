@@ -26,6 +26,7 @@ UNSPLIT = "all"  # the split of references that name none
 # Where a file has several such columns, scoring prefers the one that tells images apart.
 ID_NAMES = ("id", "study id", "dicom id", "image id", "uid", *headers.ID)
 REPORT_NAMES = ("report", "report text", *headers.REPORT)
+REXRANK = {"prediction": "model prediction", "reference": "section findings"}  # its keys for the two sides
 
 log = logging.getLogger(__name__)
 
@@ -138,13 +139,14 @@ def _unescaped(cell: str) -> str:
 
 
 def _json_rows(path: Path, own_names: Sequence[str]) -> Iterator[Row]:
+    own_names = (*own_names, REXRANK[own_names[0]])
     names = (*own_names, *REPORT_NAMES)
     for place, (record, key, group) in enumerate(_records(path, names), start=1):
         if not isinstance(record, dict) or _field(record, names) is ...:
             raise InputError(f'{path}: entry {place} has no report. Write each as {{"id": "...", "report": "..."}}.')
         split = _field(record, headers.SPLIT, "") if group is None else group
-        is_own = own_names != headers.PREDICTION or _field(record, own_names) is ...
-        impression = _field(record, headers.IMPRESSION, "") if is_own else ""
+        is_own = own_names[0] != headers.PREDICTION[0] or _field(record, own_names) is ...
+        impression = _field(record, (*headers.IMPRESSION, "section impression"), "") if is_own else ""
         yield Row(_field(record, ID_NAMES, key), _field(record, names), str(split or "").strip(), impression)
 
 

@@ -1,5 +1,6 @@
-"""Percentile intervals from resampling studies. An array of `draws` holds the observed score, then the resamples'."""
+"""Percentile intervals from resampling patients. An array of `draws` holds the observed score, then the resamples'."""
 
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,11 +43,20 @@ class Difference:
         return self.lower_bound is not None and self.lower_bound > 0
 
 
-def resampled_totals(statistics: np.ndarray, resamples: int) -> np.ndarray:
-    """[study, column] -> [1 + resamples, column]. Every call draws the same studies, which pairs any two systems."""
-    studies = len(statistics)
+def numbered(patients: Sequence[Hashable]) -> np.ndarray:
+    """Each study's patient as a number, counted from 0 in the order in which they appear."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(patient, len(numbers)) for patient in patients])
+
+
+def resampled_counts(patients: int, resamples: int) -> Iterator[np.ndarray]:
+    """How often each patient counts: once, and then as in each resample. Every call draws the same ones."""
     random = np.random.default_rng(SEED)
-    totals = [statistics.sum(axis=0)]
-    for _ in range(resamples if studies > 1 else 0):
-        totals.append(np.bincount(random.integers(studies, size=studies), minlength=studies) @ statistics)
-    return np.array(totals)
+    yield np.ones(patients, int)
+    for _ in range(resamples if patients > 1 else 0):
+        yield np.bincount(random.integers(patients, size=patients), minlength=patients)
+
+
+def resampled_totals(statistics: np.ndarray, patients: np.ndarray, resamples: int) -> np.ndarray:
+    """[study, column] -> [1 + resamples, column]. `patients` is `numbered`."""
+    return np.array([counts[patients] @ statistics for counts in resampled_counts(patients.max() + 1, resamples)])

@@ -34,8 +34,9 @@ def compare(
     metrics: Collection[str] = ALL_METRICS,
     lexicon: Lexicon | None = None,
     resamples: int = RESAMPLES,
+    chexbert: str | None = None,
 ) -> Comparison:
-    scorer = Scorer(studies, split, protocol, metrics, lexicon)
+    scorer = Scorer(studies, split, protocol, metrics, lexicon, chexbert)
     systems = [scorer.align(a), scorer.align(b)]
     first, second = (scorer.draws([reports], resamples) for reports in systems)
     differences = {name: Difference.of(first[name], second[name]) for name in first}

@@ -51,9 +51,10 @@ def evaluate(
     metrics: Collection[str] = ALL_METRICS,
     lexicon: Lexicon | None = None,
     resamples: int = RESAMPLES,
+    chexbert: str | None = None,
 ) -> Evaluation:
     """Score a report for each study of `split`. The other splits give the vocabulary and the constant baseline."""
-    scorer = Scorer(studies, split, protocol, metrics, lexicon)
+    scorer = Scorer(studies, split, protocol, metrics, lexicon, chexbert)
     reports = scorer.align(predictions)
     unavailable = dict(scorer.unavailable)
 
@@ -78,7 +79,8 @@ def evaluate(
         blind["shuffled"] = scorer.draws(shuffles(reports), resamples)
     else:
         unavailable["shuffled_baseline"] = "One report can't be dealt to another study."
-        unavailable["intervals"] = "One study can't be resampled."
+    if not scorer.patients.any():
+        unavailable["intervals"] = "One patient can't be resampled."
     margins = {
         baseline: {name: Difference.of(draws[name], theirs[name]) for name in draws}
         for baseline, theirs in blind.items()

@@ -91,8 +91,11 @@ def score_reader(
 
 def calibration_error(truth: np.ndarray, probabilities: np.ndarray) -> float:
     """The gap between probability and frequency in ten bins of equal width, each weighed by its studies."""
-    bins = np.minimum((probabilities * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
-    return float(np.abs(np.bincount(bins, probabilities - truth)).sum() / len(truth))
+    return float(np.abs(np.bincount(calibration_bins(probabilities), probabilities - truth)).sum() / len(truth))
+
+
+def calibration_bins(probabilities: np.ndarray) -> np.ndarray:
+    return np.minimum((probabilities * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
 
 
 def _dataset_scores(

@@ -1,25 +1,38 @@
 """The references of one split, ready to score any number of systems with the same resamples."""
 
+import math
 import shutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.report_files import some_ids
-from glve_cedt.components.evaluation.bootstrap import resampled_totals
-from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE, FalseDenials, FindingF1, TermF1
+from glve_cedt.components.evaluation.bootstrap import numbered, resampled_totals
+from glve_cedt.components.evaluation.metrics.chexbert import ChexbertF1
+from glve_cedt.components.evaluation.metrics.clinical import (
+    FALSE_DENIAL_RATE,
+    NO_FINDING,
+    FalseDenials,
+    FindingF1,
+    TermF1,
+    Truth,
+)
 from glve_cedt.components.evaluation.metrics.mesh import MESH_FINDINGS, mesh_findings
 from glve_cedt.components.evaluation.metrics.meteor import NO_JAVA, Meteor
 from glve_cedt.components.evaluation.metrics.overlap import Bleu, Cider, Rouge, Text
+from glve_cedt.components.evaluation.truth import known_truth
 from glve_cedt.components.text.labeller.labels import FINDINGS, stated
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 from glve_cedt.components.text.protocols import PROTOCOLS, ScoringProtocol
 from glve_cedt.infra.errors import InputError
 
-ALL_METRICS = ("bleu", "meteor", "rouge", "cider", "clinical", "diversity")
+ALL_METRICS = ("bleu", "meteor", "rouge", "cider", "clinical", "diversity")  # that need nothing of the user
+CHEXBERT = "chexbert"
+WITHOUT_REFERENCES = ("clinical", "diversity")  # for these, a study's labels can stand in for its report
 
 
 class Metric(Protocol):
@@ -40,13 +53,21 @@ STRING_METRICS: dict[str, Callable[[Sequence[Text]], Metric]] = {
 
 class Scorer:
     def __init__(
-        self, studies: Sequence[Study], split: str, protocol: str, metrics: Collection[str], lexicon: Lexicon | None
+        self,
+        studies: Sequence[Study],
+        split: str,
+        protocol: str,
+        metrics: Collection[str],
+        lexicon: Lexicon | None,
+        chexbert: str | None = None,
     ) -> None:
-        check_choices(protocol, metrics)
+        """`chexbert` is the path of its checkpoint."""
+        check_choices(protocol, metrics, chexbert)
         # Sorted, so that shuffles and resamples don't depend on the order of a file's rows.
         self.studies = sorted((study for study in studies if study.split == split), key=lambda study: study.id)
         if not self.studies:
             raise InputError(f"There is no study in the {split} split to score.")
+        self.patients = numbered([study.person for study in self.studies])
         training = [study.report for study in studies if study.split == "train"]
         self.protocol = ScoringProtocol.r2gen(training) if protocol == "r2gen" and training else ScoringProtocol.full()
         self.text = cache(lambda report: Text(report, self.protocol.prediction(report)))
@@ -59,6 +80,8 @@ class Scorer:
         self._add_string_metrics(metrics)
         if "clinical" in metrics:
             self._add_clinical_metrics(lexicon)
+        if CHEXBERT in metrics and chexbert:
+            self.metrics.append(ChexbertF1(self.references, chexbert))
 
     def _add_string_metrics(self, wanted: Collection[str]) -> None:
         if "meteor" in wanted and not shutil.which("java"):
@@ -79,10 +102,13 @@ class Scorer:
             terms.terms(text)  # now, while the labeller remembers the report
             return stated(text.raw, lexicon) if text.words else frozenset()
 
-        truths = list(map(findings, self.references))
+        truths = [
+            _truth(FINDINGS, findings(reference)) if study.report else _labelled(study)
+            for study, reference in zip(self.studies, self.references, strict=True)
+        ]
         self.findings["clinical"] = FindingF1("clinical", FINDINGS, truths, findings)
         if any(study.mesh for study in self.studies):
-            coded = [mesh_findings(study.mesh) if study.mesh else None for study in self.studies]
+            coded = [_truth(MESH_FINDINGS, mesh_findings(study.mesh)) if study.mesh else {} for study in self.studies]
             self.findings["mesh"] = FindingF1("mesh", tuple(MESH_FINDINGS), coded, findings)
         else:
             reason = "The references have no MeSH codes; a manifest of the Open-i or Kaggle copy of IU X-ray has."
@@ -90,7 +116,8 @@ class Scorer:
         for metric in self.findings.values():
             self.metrics.append(metric)
             self.unavailable |= metric.unavailable
-        self.metrics.append(terms)
+        if all(study.report for study in self.studies):
+            self.metrics.append(terms)
         if no_findings := self.unavailable.get("clinical_micro_f1"):
             self.unavailable[FALSE_DENIAL_RATE] = no_findings
         else:
@@ -108,7 +135,7 @@ class Scorer:
             return {}
         blocks = [np.mean([metric.statistics(one) for one in shufflings], axis=0) for metric in self.metrics]
         edges = np.cumsum([block.shape[1] for block in blocks])[:-1]
-        totals = np.split(resampled_totals(np.hstack(blocks), resamples), edges, axis=1)
+        totals = np.split(resampled_totals(np.hstack(blocks), self.patients, resamples), edges, axis=1)
         return {
             name: values
             for metric, block in zip(self.metrics, totals, strict=True)
@@ -116,13 +143,30 @@ class Scorer:
         }
 
 
-def check_choices(protocol: str, metrics: Collection[str]) -> None:
+def _truth(findings: Sequence[str], present: Collection[str]) -> Truth:
+    return {finding: finding in present for finding in findings}
+
+
+def _labelled(study: Study) -> Truth:
+    scored = [finding for finding in FINDINGS if finding != NO_FINDING]
+    [row] = known_truth([study], scored)
+    return {name: bool(one) for name, one in zip(scored, row, strict=True) if not math.isnan(one)}
+
+
+def check_choices(protocol: str, metrics: Collection[str], chexbert: str | None = None) -> None:
+    names = (*ALL_METRICS, CHEXBERT)
     if protocol not in PROTOCOLS:
         raise InputError(f"There is no protocol {protocol!r}. Choose {' or '.join(PROTOCOLS)}.")
-    if unknown := [name for name in metrics if name not in ALL_METRICS]:
-        raise InputError(f"There is no metric {unknown[0]!r}. Choose from {', '.join(ALL_METRICS)}.")
+    if unknown := [name for name in metrics if name not in names]:
+        raise InputError(f"There is no metric {unknown[0]!r}. Choose from {', '.join(names)}.")
     if not metrics:
-        raise InputError(f"No metric was named. Choose from {', '.join(ALL_METRICS)}.")
+        raise InputError(f"No metric was named. Choose from {', '.join(names)}.")
+    if CHEXBERT in metrics and not (chexbert and Path(chexbert).expanduser().is_file()):
+        fault = f"{chexbert} is not a file" if chexbert else "no checkpoint was named"
+        raise InputError(
+            f"The metric chexbert needs CheXbert's weights, and {fault}. "
+            "Pass --chexbert chexbert.pth or, in a training, --set evaluate.chexbert=chexbert.pth."
+        )
 
 
 def id_mismatch(predicted: Collection[str], expected: Collection[str]) -> str:

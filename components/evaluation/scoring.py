@@ -18,7 +18,7 @@ from glve_cedt.components.data.report_files import (
 )
 from glve_cedt.components.data.splits import split_named
 from glve_cedt.components.evaluation.evaluation import Evaluation, evaluate
-from glve_cedt.components.evaluation.scorer import ALL_METRICS, check_choices, id_mismatch
+from glve_cedt.components.evaluation.scorer import ALL_METRICS, CHEXBERT, check_choices, id_mismatch
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.components.text.protocols import words
 from glve_cedt.components.text.sections import section_named
@@ -57,14 +57,17 @@ def score(
     lexicon: str | PathLike[str] | None = None,
     partial: bool = False,
     section: str = "findings",
+    chexbert: str | PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """Score reports against references, and return the document that `glve score --json` prints.
 
     Each side is a file, a mapping from id to report, or a list of reports in the other side's order. References that
     have splits are restricted to `on`. Ids that only one side has are an error, unless `partial` is set. Of a report
-    with headings, `section` is scored: `findings`, `impression` or `both`.
+    with headings, `section` is scored: `findings`, `impression` or `both`. The metric `chexbert` needs the path of its
+    checkpoint.
     """
-    evaluation, pairing = evaluate_reports(predictions, references, on, protocol, metrics, lexicon, partial, section)
+    options = on, protocol, metrics, lexicon, partial, section, str(chexbert) if chexbert else None
+    evaluation, pairing = evaluate_reports(predictions, references, *options)
     return score_document(evaluation, pairing)
 
 
@@ -81,9 +84,10 @@ def evaluate_reports(
     lexicon: str | PathLike[str] | None,
     partial: bool,
     section: str,
+    chexbert: str | None,
 ) -> tuple[Evaluation, Pairing]:
     section = section_named(section)
-    protocol, metrics = choices(protocol, metrics)
+    protocol, metrics = choices(protocol, metrics, chexbert)
     if isinstance(predictions, str | PathLike):
         name, reports = str(predictions), read_reports(Path(predictions), section)
     else:
@@ -105,15 +109,16 @@ def evaluate_reports(
         protocol=protocol,
         metrics=metrics,
         lexicon=load_lexicon(Path(lexicon)) if lexicon else None,
+        chexbert=chexbert,
     )
     return evaluation, pairing
 
 
-def choices(protocol: str, metrics: str | Collection[str]) -> tuple[str, list[str]]:
-    """The protocol and the metrics as a user typed them, checked before any file is read."""
+def choices(protocol: str, metrics: str | Collection[str], chexbert: str | None) -> tuple[str, list[str]]:
+    """The protocol and the metrics as a user typed them, checked before any file is read. A checkpoint adds its own."""
     names = metrics.replace(",", " ").split() if isinstance(metrics, str) else metrics
-    chosen = protocol.lower(), [name.lower() for name in names]
-    check_choices(*chosen)
+    chosen = protocol.lower(), list(dict.fromkeys([*map(str.lower, names), *[CHEXBERT] * bool(chexbert)]))
+    check_choices(*chosen, chexbert)
     return chosen
 
 

@@ -3,7 +3,16 @@
 import re
 from collections.abc import Mapping
 
-from glve_cedt.components.release.lineage import BACKBONE, FINDINGS, GROUNDED, SCORES, Lineage, decisions, scores
+from glve_cedt.components.release.lineage import (
+    BACKBONE,
+    FINDINGS,
+    GROUNDED,
+    SCORES,
+    Lineage,
+    audits,
+    decisions,
+    scores,
+)
 from glve_cedt.components.reporting.terminal import LABELS, number
 from glve_cedt.infra.mlflow.registry import Registry, Version
 
@@ -45,6 +54,10 @@ def model_card(version: Version) -> str:
         f"- {decision['at'][:16].replace('T', ' ')} UTC: {as_plain_text(decision['summary'])}"
         for decision in decisions(version)[-3:]
     ]
+    audited = [
+        f"- {one['at'][:10]}, {as_plain_text(one['data'])}, run {one['run_id']}: {as_plain_text(one['summary'], 1200)}"
+        for one in audits(version)
+    ]
     areas = [
         f"- {name}: {version.tags[key]}" for split, name in SPLITS.items() if (key := SCORES + split) in version.tags
     ]
@@ -61,6 +74,7 @@ def model_card(version: Version) -> str:
         *_titled(
             "## Release", "" if is_reader else "\n".join(history) or "It has not been through the promotion gate."
         ),
+        *_titled("## Audits", "\n".join(audited)),
         "## Limits",
         LIMITS,
         *_titled("## Findings, and whose positives set their thresholds", version.tags.get(FINDINGS, "")),
@@ -81,6 +95,6 @@ def _titled(title: str, text: str) -> list[str]:
     return [title, text] if text else []
 
 
-def as_plain_text(text: str) -> str:
+def as_plain_text(text: str, limit: int = 700) -> str:
     """Escape Markdown, for a text that may quote a user's."""
-    return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(text.split())[:700])
+    return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(text.split())[:limit])

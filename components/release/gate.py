@@ -1,18 +1,26 @@
-"""The promotion gate's checks, given each model's reports on the same studies."""
+"""The promotion gate's checks, given each model's reports on the same studies, in the style that it serves."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.compare import compare
 from glve_cedt.components.evaluation.evaluation import evaluate
+from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE
+from glve_cedt.components.evaluation.scorer import Scorer
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
+from glve_cedt.components.writer.grounding import GROUNDED
 from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
 
 SPLIT = "val"
 CLINICAL = "clinical_micro_f1"
+DEALS, SEED = 1999, 2
+TOO_FEW = "too few to judge"
+LOWER_BOUND = "the 95 % lower bound of"
 
 
 @dataclass(frozen=True)
@@ -24,9 +32,14 @@ class GateCheck:
     text: str
 
 
+class Served(NamedTuple):
+    style: str
+    reports: Mapping[str, str]
+
+
 def checks(
-    candidate: Mapping[str, str],
-    champion: Mapping[str, str] | None,
+    candidate: Served,
+    champion: Served | None,
     studies: Sequence[Study],
     settings: GateSettings,
     scoring: EvaluateSettings,
@@ -34,52 +47,105 @@ def checks(
     """Judges on the studies of SPLIT. Those of the training split give the protocol its vocabulary."""
     lexicon = load_lexicon(Path(scoring.lexicon) if scoring.lexicon else None)
     shared: dict[str, Any] = {"protocol": scoring.protocol, "lexicon": lexicon, "resamples": scoring.resamples}
-    alone = evaluate(candidate, studies, SPLIT, metrics=("clinical", "diversity"), **shared)
-    margin = alone.margins.get("shuffled", {}).get(CLINICAL)
-    found = [
-        _check(
-            "varied",
-            "the share of the commonest report",
-            alone.metrics["commonest_report_share"],
-            "at most",
-            settings.max_commonest_share,
-        ),
+    scorer = Scorer(studies, SPLIT, scoring.protocol, ["clinical"], lexicon)
+    alone = evaluate(candidate.reports, studies, SPLIT, metrics=("clinical", "diversity"), **shared)
+    scores, margin = alone.metrics, alone.margins.get("shuffled", {}).get(CLINICAL)
+    evidence = [
         _check(
             "reads_image",
-            "the 95 % lower bound of clinical micro F1 minus the shuffled control's",
+            f"{LOWER_BOUND} clinical micro F1 minus the shuffled control's",
             margin.lower_bound if margin else None,
             "above",
             settings.min_margin_over_shuffled,
         ),
+        _check(
+            "beats_chance",
+            "the chance that its reports, dealt at random, fit as well",
+            _chance(scorer, candidate.reports),
+            "at most",
+            settings.max_chance,
+        ),
     ]
-    if champion is None:
-        return found
-    gaps = compare(candidate, champion, studies, SPLIT, metrics=("bleu", "clinical"), **shared).metrics
-    clinical = gaps.get(CLINICAL)
+    sizes = _sizes(scorer, settings)
+    if not all(check.passed for check in sizes):
+        evidence = [replace(one, passed=False, text=f"{one.name} is not tested on so few") for one in evidence]
+    commonest, denials = scores["commonest_report_share"], scores.get(FALSE_DENIAL_RATE)
+    found = [
+        *sizes,
+        _check("varied", "the share of the commonest report", commonest, "at most", settings.max_commonest_share),
+        *evidence,
+        _check("clinical_f1", "clinical micro F1", scores.get(CLINICAL), "at least", settings.min_clinical_f1),
+        _check("false_denials", "the share of findings that it denies", denials, "at most", settings.max_false_denials),
+    ]
+    return found + (_against(candidate, champion, studies, settings, shared) if champion else [])
+
+
+def _sizes(scorer: Scorer, settings: GateSettings) -> list[GateCheck]:
+    clinical = scorer.findings["clinical"]
+    positives = len(set(scorer.patients[clinical.truth[:, clinical.in_micro].any(axis=1)]))
+    counts = {
+        "enough_studies": ("studies", int(clinical.known.any(axis=1).sum()), settings.min_studies),
+        "enough_positives": ("patients with a finding", positives, settings.min_positives),
+    }
     return [
-        *found,
-        _check(
-            "clinical_gain",
-            "clinical micro F1 minus the champion's",
-            clinical.difference if clinical else None,
-            "above",
-            settings.min_clinical_gain,
-        ),
-        _check(
-            "bleu_4_loss",
-            "the 95 % lower bound of BLEU-4 minus the champion's",
-            gaps["bleu_4"].lower_bound,
-            "at least",
-            -settings.max_bleu_4_loss,
-        ),
-        _check(
-            "clinical_loss",
-            "the 95 % lower bound of clinical micro F1 minus the champion's",
-            clinical.lower_bound if clinical else None,
-            "at least",
-            -settings.max_clinical_loss,
-        ),
+        GateCheck(
+            name,
+            count >= least,
+            count,
+            least,
+            f"{TOO_FEW}: " * (count < least) + f"{count} {what}, of at least {least}",
+        )
+        for name, (what, count, least) in counts.items()
     ]
+
+
+def _chance(scorer: Scorer, reports: Mapping[str, str]) -> float:
+    """A permutation test on one study of each patient. Unlike a bootstrap, it keeps its level at every size."""
+    rows, random = np.unique(scorer.patients, return_index=True)[1], np.random.default_rng(SEED)
+    deals = np.array([rows, *(random.permutation(rows) for _ in range(DEALS))])
+    scores = scorer.findings["clinical"].micro_f1_if_dealt(scorer.align(reports), rows, deals)
+    return float((scores >= scores[0]).mean())
+
+
+def _against(
+    candidate: Served, champion: Served, studies: Sequence[Study], settings: GateSettings, shared: Mapping[str, Any]
+) -> list[GateCheck]:
+    gaps = compare(candidate.reports, champion.reports, studies, SPLIT, metrics=("bleu", "clinical"), **shared).metrics
+    clinical, denials = gaps.get(CLINICAL), gaps.get(FALSE_DENIAL_RATE)
+    gain = _check(
+        "clinical_gain",
+        "clinical micro F1 minus the champion's",
+        clinical.difference if clinical else None,
+        "above",
+        settings.min_clinical_gain,
+    )
+    bleu = _check(
+        "bleu_4_loss",
+        f"{LOWER_BOUND} BLEU-4 minus the champion's",
+        gaps["bleu_4"].lower_bound,
+        "at least",
+        -settings.max_bleu_4_loss,
+    )
+    loss = _check(
+        "clinical_loss",
+        f"{LOWER_BOUND} clinical micro F1 minus the champion's",
+        clinical.lower_bound if clinical else None,
+        "at least",
+        -settings.max_clinical_loss,
+    )
+    if candidate.style != champion.style:
+        bleu = _waived(replace(bleu, figure=None), "the two write in different styles")
+    elif not all(study.report for study in studies):
+        bleu = _waived(replace(bleu, figure=None), "some studies have no report")
+    if denials and denials.b > settings.max_false_denials >= denials.a:
+        gain, loss = (_waived(one, f"the champion denies {denials.b:.0%} of the findings") for one in (gain, loss))
+    elif candidate.style == GROUNDED != champion.style:
+        gain = _waived(gain, "the candidate is grounded, and the champion is not")
+    return [gain, bleu, loss]
+
+
+def _waived(check: GateCheck, reason: str) -> GateCheck:
+    return replace(check, passed=True, text=f"{check.name} doesn't apply, since {reason}")
 
 
 def _check(name: str, subject: str, figure: float | None, rule: str, threshold: float) -> GateCheck:

@@ -10,7 +10,7 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Version
 
 FORMAT_VERSION = 1
-DECISION, GROUNDED = "decision_", "grounded_"
+DECISION, AUDIT, GROUNDED = "decision_", "audit_", "grounded_"
 BACKBONE, FINDINGS, SCORES = "reader_backbone", "reader_findings", "reader_scores_"  # the last goes before a split
 SHOWN_SCORES = (
     "bleu_4",
@@ -75,3 +75,9 @@ def scores(version: Version, split: str) -> dict[str, float]:
 def decisions(version: Version) -> list[dict[str, Any]]:
     """Oldest first."""
     return [json.loads(version.tags[key]) for key in sorted(version.tags) if key.startswith(DECISION)]
+
+
+def audits(version: Version) -> list[dict[str, Any]]:
+    """The last of each data set, split and style. Oldest first."""
+    found = (json.loads(value) for key, value in version.tags.items() if key.startswith(AUDIT))
+    return sorted(found, key=lambda audit: audit["at"])

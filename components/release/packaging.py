@@ -1,6 +1,7 @@
 """A trained model as a registered version, and a version as a self-contained folder."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from glve_cedt.components.release.card import model_card
@@ -46,6 +47,7 @@ def export(ref: str, target: Path, workspace: Workspace) -> str:
         version = find_version(registry, ref)
         source = registry.download(version)
 
+    from glve_cedt.components.release.seen import SeenFiles, SeenStudies
     from glve_cedt.components.serving.model_folder import CARD_FILE
     from glve_cedt.components.serving.reporter import Reporter
 
@@ -54,4 +56,6 @@ def export(ref: str, target: Path, workspace: Workspace) -> str:
         shutil.copytree(source, partial, ignore=shutil.ignore_patterns("__pycache__"))
         if version:
             (partial / CARD_FILE).write_text(model_card(version), encoding="utf-8")
+            with suppress(InputError):  # its manifests may be on another machine
+                SeenFiles.of(SeenStudies.of(registry, version)).save(partial)
     return str(version or source)

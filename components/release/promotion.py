@@ -6,24 +6,22 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from glve_cedt.components.reader.reading import read_with
+from glve_cedt.components.release.answers import answer
 from glve_cedt.components.release.card import annotate
-from glve_cedt.components.release.gate import GateCheck, checks
+from glve_cedt.components.release.gate import TOO_FEW, GateCheck, Served, checks
 from glve_cedt.components.release.held_out import GateStudies, gate_studies
 from glve_cedt.components.release.lineage import DECISION, FORMAT_VERSION
 from glve_cedt.components.serving.reporter import Reporter
-from glve_cedt.components.writer.editing import final_reports
-from glve_cedt.components.writer.features import Features
-from glve_cedt.components.writer.generation import draft_studies
-from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.infra.config.settings import Settings
-from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.client import MISSING, TrackingError
 from glve_cedt.infra.mlflow.ledger import Ledger
 from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL, Registry, Version
 
 MAX_REASON = 1000
+OUTSIDE_SET = "Name other studies with --set gate.studies=TABLE"
+UNSEEN = "nothing in the candidate was chosen on these studies"
+TUNED_ON = f"the candidate was tuned on these studies, with none kept back. {OUTSIDE_SET}, or train it again"
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +101,7 @@ def _judge(
     force: bool,
     reason: str | None,
 ) -> Decision:
-    studies = gate_studies(candidate, champion, settings.gate.studies, registry.tracker.workspace)
+    studies = gate_studies(registry, candidate, champion, settings.gate.studies)
     log.info("Judging %s on %d studies of %s.", candidate, len(studies.judged), studies.note)
     ours, working = _reports(registry, candidate, "candidate", studies, settings)
     found = [working]
@@ -112,8 +110,9 @@ def _judge(
         theirs, working = _reports(registry, champion, "champion", studies, settings)
         found.append(working)
     if ours:
+        found.append(GateCheck("unseen_studies", studies.unseen, None, None, UNSEEN if studies.unseen else TUNED_ON))
         found += checks(ours, theirs, [*studies.training, *studies.judged], settings.gate, settings.evaluate)
-    failures = "; ".join(check.text for check in found if not check.passed)
+    failures = _failures(found)
     if not failures:
         outcome, summary = "promoted", f"{candidate} passed the gate and is the champion."
     elif force and ours:  # a model that can't predict can't be forced through
@@ -125,13 +124,22 @@ def _judge(
         "left_out": studies.left_out,
         "source": studies.note,
         "fingerprint": studies.fingerprint,
+        "style": ours.style if ours else None,
     }
     return Decision(str(candidate), outcome, summary, str(champion) if champion else None, reason, record, found)
 
 
+def _failures(found: list[GateCheck]) -> str:
+    """On too few studies, the other figures mean little."""
+    failed = [check.text for check in found if not check.passed]
+    if few := [text.removeprefix(f"{TOO_FEW}: ") for text in failed if text.startswith(TOO_FEW)]:
+        return f"{TOO_FEW}: {'; '.join(few)}. {OUTSIDE_SET}"
+    return "; ".join(failed)
+
+
 def _reports(
     registry: Registry, version: Version, role: str, studies: GateStudies, settings: Settings
-) -> tuple[dict[str, str] | None, GateCheck]:
+) -> tuple[Served | None, GateCheck]:
     def failed(error: Exception) -> tuple[None, GateCheck]:
         return None, GateCheck(f"{role}_works", False, None, None, f"the {role} doesn't load and predict ({error})")
 
@@ -141,20 +149,16 @@ def _reports(
         if isinstance(error, TrackingError) and error.code != MISSING:
             raise
         return failed(error)
-    model, reader, workspace = reporter.model, reporter.reader, registry.tracker.workspace
+    model, reader = reporter.model, reporter.reader
     assert model
     networks = [*model.networks, *([reader.ensemble.network] if reader else [])]
     if not all(parameter.isfinite().all() for network in networks for parameter in network.parameters()):
         return failed(ValueError("its weights are not all finite"))
-    model.to(choose_device(settings.device))
-    prompts = []
-    if reader:
-        outputs = read_with(reader.ensemble, studies.judged, workspace, settings.device)
-        assessments = reader.description.calibration.assess(outputs.mean_logits, outputs.present).each()
-        prompts = [Prompt.of(assessment, model.findings) for assessment in assessments]
-    features = Features(model, studies.judged, workspace, cached_as=None)
-    reports = final_reports(model, draft_studies(model, features, studies.judged, prompts))
-    return reports, GateCheck(f"{role}_works", True, None, None, f"the {role} loads and predicts")
+    answers = answer(reporter, studies.judged, registry.tracker.workspace, settings.device)
+    working = GateCheck(
+        f"{role}_works", True, None, None, f"the {role} loads and predicts, in the {answers.style} style"
+    )
+    return Served(answers.style, answers.reports), working
 
 
 def _store(registry: Registry, version: Version, decision: Decision) -> Decision:

@@ -7,7 +7,7 @@ from glve_cedt.components.data.labels import ABSENT, PRESENT
 from glve_cedt.components.evaluation.evaluation import Evaluation
 from glve_cedt.components.evaluation.reader_scores import DatasetScores, MemberSpread
 from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, with_state
-from glve_cedt.components.reporting.terminal import LABELS, number, paragraphs, table, wrap
+from glve_cedt.components.reporting.terminal import LABELS, number, paragraphs, table, words, wrap
 
 GROUNDED_SCORES = ("false_denial_rate", "decided_share", "clinical_macro_f1", "clinical_micro_f1", "bleu_4")
 
@@ -15,17 +15,17 @@ GROUNDED_SCORES = ("false_denial_rate", "decided_share", "clinical_macro_f1", "c
 def prediction_text(document: Mapping[str, Any]) -> str:
     """From the JSON of one study."""
     findings = {name: state for name, state in document["findings"].items() if name != "no_finding"}
-    stated = [f"{_words(name)} ({state})" for name, state in findings.items() if state != ABSENT]
+    stated = [f"{words(name)} ({state})" for name, state in findings.items() if state != ABSENT]
     lines, assessment = [f"Findings: {', '.join(stated) or 'none stated'}"], document["assessment"]
     for state in (PRESENT, INDETERMINATE, ABSENT):
         chances = sorted(
             ((assessment[name]["probability"], name) for name in with_state(assessment, state)), reverse=True
         )
-        lines += [wrap(f"{state.capitalize()}: {', '.join(f'{_words(name)} {p:.0%}' for p, name in chances)}")] * bool(
+        lines += [wrap(f"{state.capitalize()}: {', '.join(f'{words(name)} {p:.0%}' for p, name in chances)}")] * bool(
             chances
         )
     if unassessed := with_state(assessment, NOT_ASSESSED):
-        lines.append(wrap(f"Not assessed: {', '.join(map(_words, unassessed))}"))
+        lines.append(wrap(f"Not assessed: {', '.join(map(words, unassessed))}"))
     return paragraphs(document["report"], "\n".join([*lines, f"Model: {document['model']}. For research only."]))
 
 
@@ -56,7 +56,3 @@ def reader_text(name: str, split: str, scores: Mapping[str, DatasetScores], grou
             [[LABELS[one], number(one, shown[one])] for one in GROUNDED_SCORES if one in shown],
         ),
     )
-
-
-def _words(finding: str) -> str:
-    return finding.replace("_", " ")

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from glve_cedt.components.evaluation.bootstrap import Interval
 from glve_cedt.components.evaluation.compare import Comparison
 from glve_cedt.components.evaluation.evaluation import Evaluation
+from glve_cedt.components.evaluation.metrics import chexbert
 from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE
 from glve_cedt.components.evaluation.summary import Spread, Summary
 
@@ -25,6 +26,12 @@ LABELS = {
     "term_f1": "Term F1",
     "false_denial_rate": "False denial rate",
     "decided_share": "Decided share",
+    "mean_auroc": "Mean AUROC",
+    "false_alarm_share": "False alarms",
+    **{
+        name: f"CheXbert-{size} {average} F1, uncertain {rule}"
+        for (size, average, rule), name in chexbert.NAMES.items()
+    },
     "distinct_reports": "Distinct reports",
     "commonest_report_share": "Share of the commonest report",
     "repeated_sentence_share": "Share with a repeated sentence",
@@ -38,7 +45,7 @@ PROTOCOL_NOTES = {
     "r2gen": "protocol r2gen",
     "full": "protocol full (whole references: not comparable with published IU X-ray scores)",
 }
-LABELLER_NOTE = "Findings come from glve-cedt's own rule-based labeller, not from CheXbert."
+LABELLER_NOTE = "Clinical scores come from glve-cedt's own rule-based labeller, not from CheXbert."
 ONE_SEED = "One seed has no standard deviation."
 
 
@@ -48,6 +55,10 @@ def number(metric: str, value: float | None, sign: str = "") -> str:
     if metric.endswith("_reports"):
         return f"{value:{sign}.1f}".removesuffix(".0")
     return f"{value:{sign}.1%}" if metric.endswith("_share") else f"{value:{sign}.4f}"
+
+
+def words(finding: str) -> str:
+    return finding.replace("_", " ")
 
 
 def mean_and_deviation(metric: str, spread: Spread) -> str:
@@ -104,7 +115,7 @@ def baseline_cells(metric: str, baselines: Mapping[str, Mapping[str, float]]) ->
     return [number(metric, baselines.get(name, {}).get(metric)) for name in ("constant", "shuffled")]
 
 
-def evaluation_text(evaluation: Evaluation) -> str:
+def scores_table(evaluation: Evaluation) -> str:
     scores = [
         [
             LABELS[metric],
@@ -114,6 +125,10 @@ def evaluation_text(evaluation: Evaluation) -> str:
         ]
         for metric, value in evaluation.metrics.items()
     ]
+    return table(["", "score", "95% interval", "constant", "shuffled"], scores)
+
+
+def evaluation_text(evaluation: Evaluation) -> str:
     findings = [
         [finding, str(score.support), str(score.predicted), str(score.matched), number("f1", score.f1) or "n/a"]
         for finding, score in evaluation.per_finding.items()
@@ -121,7 +136,7 @@ def evaluation_text(evaluation: Evaluation) -> str:
     ]
     return paragraphs(
         heading(evaluation.n, evaluation.split, evaluation.protocol),
-        table(["", "score", "95% interval", "constant", "shuffled"], scores),
+        scores_table(evaluation),
         table(["", "in references", "in predictions", "in both", "F1"], findings),
         notes(evaluation),
         wrap(evaluation.verdict),
@@ -161,7 +176,7 @@ def comparison_text(comparison: Comparison, a: str, b: str) -> str:
         f"A: {a}\nB: {b}\n{heading(comparison.n, comparison.split, comparison.protocol)}",
         table(["", "A", "B", "A - B", "95% interval", "better"], rows),
         "\n".join(map(wrap, unavailable_lines(comparison.unavailable))),
-        "Intervals are from a paired bootstrap over studies. They leave out the spread between training seeds.",
+        "Intervals are from a paired bootstrap over patients. They leave out the spread between training seeds.",
     )
 
 

@@ -13,11 +13,15 @@ WARNINGS = {
 }
 
 
+def is_checked(reader: Reader, view: str) -> bool:
+    """A view that the reader never reads isn't: the check doesn't know what such a chest looks like."""
+    tested = reader.description.calibration.tested_views
+    return view in tested or not tested
+
+
 def check_images(reader: Reader, images: Sequence[ChosenImage], refuse: bool) -> list[str]:
-    """A view that the reader never reads isn't checked: the check doesn't know what such a chest looks like."""
-    tested, check = reader.description.calibration.tested_views, reader.input_check
-    warnings = []
-    for image in (one for one in images if one.view in tested or not tested):
+    check, warnings = reader.input_check, []
+    for image in (one for one in images if is_checked(reader, one.view)):
         [judgement] = check.judge([image.squares[check.layout.backbone.resize]])
         if not judgement.not_chest:
             warnings += [text.format(image.name) for name, text in WARNINGS.items() if getattr(judgement, name)]

@@ -13,15 +13,15 @@ from glve_cedt.infra.storage.files import atomic
 SUFFIXES = (".csv", ".parquet", ".jsonl")
 
 
-def check_target(path: Path, source: Path | None) -> None:
+def check_target(path: Path, source: Path | None, suffixes: Sequence[str] = SUFFIXES) -> None:
     """Before hours go into the predictions."""
-    if path.suffix.lower() not in SUFFIXES:
-        raise InputError(f"--out {path}: the name must end in {', '.join(SUFFIXES[:-1])} or {SUFFIXES[-1]}.")
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{path}: the output's name must end in {' or '.join(suffixes)}.")
     if source and path.exists() and source.exists() and path.samefile(source):
-        raise InputError(f"--out {path} is the table of studies itself. Name another file.")
+        raise InputError(f"The output {path} is the table of studies itself. Name another file.")
     nearest = next(parent for parent in path.absolute().parents if parent.exists())
     if path.is_dir() or not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise InputError(f"--out {path} can't be written. Name a file in a folder that you may write to.")
+        raise InputError(f"The output {path} can't be written. Name a file in a folder that you may write to.")
 
 
 def write_results(path: Path, results: Sequence[Mapping[str, Any]], findings: Sequence[str]) -> None:

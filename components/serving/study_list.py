@@ -18,8 +18,8 @@ Studies = dict[str, Sequence[ImageFile] | InputError]  # by id, its image files 
 log = logging.getLogger(__name__)
 
 
-def read_study_list(table: Path) -> Studies:
-    """Paths are relative to the table."""
+def read_study_list(table: Path, lenient: bool = True) -> Studies:
+    """Paths are relative to the table. Unless it is `lenient`, a study with a missing file is an error."""
     studies: Studies = {}
     rows = read_table(table, {"id": headers.ID, **IMAGE_COLUMNS}, IMAGE_COLUMNS)
     log.info("%s: %s", table, rows.columns_note())
@@ -33,6 +33,8 @@ def read_study_list(table: Path) -> Studies:
         try:
             studies[id] = check_files(_without_strays(files))
         except InputError as error:
+            if not lenient:
+                raise InputError(f"{table}, study {id}: {error}") from None
             studies[id] = error
     if not studies:
         raise InputError(f"{table} has no studies below its header.")

@@ -9,7 +9,7 @@ import sys
 
 import typer
 
-from glve_cedt.flows.cli import download, operating, predicting, releasing, scoring, training
+from glve_cedt.flows.cli import auditing, download, operating, predicting, releasing, rexrank, scoring, training
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -21,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 WAITS_FOR_USERS = ("serve", "up")
-for commands in (training, download, scoring, predicting, releasing, operating):
+for commands in (training, download, scoring, auditing, predicting, rexrank, releasing, operating):
     app.add_typer(commands.app)
 
 

@@ -9,6 +9,12 @@ from glve_cedt.components.data.data_source import KINDS
 from glve_cedt.flows.runtime import request
 
 ModelRef = Annotated[str, Option("--model", metavar="REF", help="An alias, a version, or an exported folder.")]
+Chexbert = Annotated[str | None, Option(metavar="FILE", help="CheXbert's checkpoint, for the metric chexbert.")]
+Style = Annotated[
+    str | None,
+    Option(metavar="grounded|conventional", help="Default: grounded, where the model has a calibrated reader."),
+]
+InputCheck = Annotated[bool, Option(help="Refuse an image that is no chest X-ray.")]
 
 
 def port_option(usual: int) -> Any:

@@ -1,28 +1,16 @@
 """`glve predict` and `glve serve`."""
 
 import logging
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
-from glve_cedt.flows.cli.options import ModelRef, port_option
+from glve_cedt.flows.cli.options import InputCheck, ModelRef, Style, port_option
 from glve_cedt.flows.cli.output import JsonOption, emit
 from glve_cedt.infra.errors import InputError
 
-if TYPE_CHECKING:
-    from glve_cedt.components.serving.prediction import Prediction
-    from glve_cedt.components.serving.reporter import Reporter
-    from glve_cedt.components.serving.study_list import Studies
-
 PORT = 8000
-
-Style = Annotated[
-    str | None,
-    typer.Option(metavar="grounded|conventional", help="Default: grounded, where the model has a calibrated reader."),
-]
-InputCheck = Annotated[bool, typer.Option(help="Refuse an image that is no chest X-ray.")]
 
 app = typer.Typer()
 log = logging.getLogger(__name__)
@@ -61,14 +49,17 @@ def predict(
     if out:
         check_target(out, studies)
     folder = images[0] if images and len(files) == 1 and images[0].is_dir() else None
-    wanted = read_study_list(studies) if studies else find_studies(folder, input_check) if folder else None
-    goes_on = bool(folder or (studies and out))
-    for id, study in (wanted or {}).items():
-        if isinstance(study, InputError) and not goes_on:
-            raise InputError(f"{studies}, study {id}: {study}")
-    single: Studies = {} if wanted else {Path(files[0].path).name: check_files(files)}
+    if studies:
+        wanted, goes_on = read_study_list(studies, lenient=bool(out)), bool(out)
+    elif folder:
+        wanted, goes_on = find_studies(folder, input_check), True
+    else:
+        wanted, goes_on = {Path(files[0].path).name: check_files(files)}, False
     reporter = load(model, style, input_check)
-    results = list(_results(reporter, wanted or single, studies, goes_on))
+
+    from glve_cedt.components.serving.many_studies import results_of
+
+    results = list(results_of(reporter, wanted, goes_on, studies))
     errors = sum("error" in one for one in results)
     if errors:
         log.warning("%d of %d studies could not be read. Their `error` says why.", errors, len(results))
@@ -76,7 +67,7 @@ def predict(
         write_results(out, results, reporter.assessed)
         document = {"out": str(out.absolute()), "studies": len(results), "errors": errors, "model": reporter.name}
         emit(as_json, document, f"Wrote {len(results)} rows to {out}, {errors} of them errors. For research only.")
-    elif wanted:
+    elif studies or folder:
         emit(
             as_json,
             results,
@@ -87,31 +78,6 @@ def predict(
 
         del results[0]["id"]
         emit(as_json, results[0], prediction_text(results[0]))
-
-
-def _results(reporter: "Reporter", wanted: "Studies", table: Path | None, goes_on: bool) -> Iterator[dict[str, Any]]:
-    """Each study's JSON. Unless the command `goes_on`, the first bad study ends it."""
-    from glve_cedt.components.serving.many_studies import read_each, read_many
-    from glve_cedt.components.serving.study_images import GivenImage
-
-    sound = {id: files for id, files in wanted.items() if not isinstance(files, InputError)}
-    given = {id: [GivenImage(one.path, one.view) for one in files] for id, files in sound.items()}
-    predictions: Iterable[Prediction | InputError]
-    if goes_on:
-        predictions = read_each(
-            reporter, [one if isinstance(one, InputError) else given[id] for id, one in wanted.items()]
-        )
-    elif table:
-        predictions = read_many(reporter, {f"{table}, study {id}": images for id, images in given.items()})
-    else:
-        predictions = map(reporter.read_study, given.values())
-    for id, prediction in zip(wanted, predictions, strict=True):
-        if isinstance(prediction, InputError):
-            yield {"id": id, "error": str(prediction)}
-            continue
-        for warning in prediction.warnings:
-            log.warning(f"Study {id}: {warning}" if table or goes_on else warning)
-        yield {"id": id, **reporter.document(prediction, [file.path for file in sound[id]])}
 
 
 @app.command()

@@ -24,7 +24,7 @@ def models(
 ) -> None:
     """List the versions, with their aliases, scores and lineage."""
     from glve_cedt.components.release.card import model_card
-    from glve_cedt.components.release.lineage import Lineage, decisions, scores
+    from glve_cedt.components.release.lineage import Lineage, audits, decisions, scores
     from glve_cedt.components.release.references import (
         IN_ORDER_OF_USE,
         NO_MODEL,
@@ -60,6 +60,7 @@ def models(
             "test": scores(one, "test"),
             "lineage": asdict(Lineage.of(one)),
             "decisions": decisions(one),
+            "audits": audits(one),
             "settings": own,
         }
         for one, own in zip(found, settings, strict=True)

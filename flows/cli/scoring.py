@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 
 import typer
 
+from glve_cedt.flows.cli.options import Chexbert
 from glve_cedt.flows.cli.output import JsonOption, emit
 from glve_cedt.infra.errors import InputError
 
@@ -19,7 +20,9 @@ On = Annotated[str, typer.Option(help="The split to score, where the references 
 ProtocolOption = Annotated[
     str, typer.Option(help="r2gen, as published scores are computed, or full. Without a training split it is full.")
 ]
-Metrics = Annotated[str, typer.Option(help="Which scores, separated by commas. Only meteor needs Java.")]
+Metrics = Annotated[
+    str, typer.Option(help="Which scores, separated by commas. meteor needs Java, and chexbert --chexbert.")
+]
 LexiconFile = Annotated[Path | None, typer.Option(help="A YAML file of phrases to add to the labeller's lexicon.")]
 Section = Annotated[str, typer.Option(help="What is read of a report with sections: findings, impression or both.")]
 Partial = Annotated[
@@ -38,13 +41,15 @@ def score(
     lexicon: LexiconFile = None,
     partial: Partial = False,
     section: Section = "findings",
+    chexbert: Chexbert = None,
     as_json: JsonOption = False,
 ) -> None:
     """Score any system's reports, beside two baselines that never see the image."""
     from glve_cedt.components.evaluation.scoring import evaluate_reports, score_document
     from glve_cedt.components.reporting.terminal import evaluation_text, paragraphs
 
-    evaluation, pairing = evaluate_reports(predictions, references, on, protocol, metrics, lexicon, partial, section)
+    options = on, protocol, metrics, lexicon, partial, section, chexbert
+    evaluation, pairing = evaluate_reports(predictions, references, *options)
     emit(as_json, score_document(evaluation, pairing), paragraphs(pairing.note(), evaluation_text(evaluation)))
 
 
@@ -84,6 +89,7 @@ def compare(
     lexicon: LexiconFile = None,
     partial: Partial = False,
     section: Section = "findings",
+    chexbert: Chexbert = None,
     as_json: JsonOption = False,
 ) -> None:
     """Give each score of A minus that of B, with a paired bootstrap interval."""
@@ -96,7 +102,7 @@ def compare(
     from glve_cedt.components.text.labeller.lexicon import load_lexicon
     from glve_cedt.components.text.sections import section_named
 
-    protocol, chosen = choices(protocol, metrics)
+    protocol, chosen = choices(protocol, metrics, chexbert)
     phrases = load_lexicon(lexicon)
     split = split_named(on, "--on")
     section = section_named(section)
@@ -112,7 +118,14 @@ def compare(
     pairing = pair(systems, str(references), studies, on, partial)
     first, second = pairing.systems
     comparison = compare_reports(
-        first, second, pairing.studies, pairing.split, protocol=protocol, metrics=chosen, lexicon=phrases
+        first,
+        second,
+        pairing.studies,
+        pairing.split,
+        protocol=protocol,
+        metrics=chosen,
+        lexicon=phrases,
+        chexbert=chexbert,
     )
     settings = dict(zip("ab", differing([ours.settings, theirs.settings]), strict=True))
     differences = settings_text({"A": settings["a"], "B": settings["b"]}) if ours.settings and theirs.settings else ""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from glve_cedt.components.data.data_source import table_or_kind
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.flows.runtime.request import Request
 from glve_cedt.flows.runtime.sources import PASS_STUDIES, Sources
@@ -97,7 +98,14 @@ def _check_exist(sources: Sources) -> None:
 
 def _check_files(settings: Settings) -> None:
     """Check the files that the settings name, some of which are first opened after hours of training."""
-    _check_exist(Sources(studies=settings.gate.studies))
+    if settings.gate.studies:
+        _check_exist(Sources(studies=table_or_kind(settings.gate.studies).address))
+    if "chexbert" in settings.evaluate.metrics:
+        from glve_cedt.components.evaluation.metrics.chexbert_labeller import labeller
+        from glve_cedt.components.evaluation.scorer import check_choices
+
+        check_choices(settings.evaluate.protocol, settings.evaluate.metrics, settings.evaluate.chexbert)
+        labeller(settings.evaluate.chexbert or "")
     if settings.evaluate.lexicon:
         load_lexicon(Path(settings.evaluate.lexicon))
     if settings.extractor.weights not in ("imagenet", "random") and not Path(settings.extractor.weights).is_file():

@@ -102,14 +102,16 @@ def ingest_one(session: Session, source: DataSource) -> Manifest:
 
 
 @task(cache_policy=NO_CACHE)
-def validate(session: Session, run: Run, data: Data) -> None:
+def validate(session: Session, run: Run, data: Data, needs_splits: bool = True) -> None:
     from glve_cedt.components.data import validation
 
     for name, manifest in zip(dataset_names(data.manifests), data.manifests, strict=True):
         # A set that only adds to others may lack a split.
         stands_alone = manifest in (data.with_reports, data.chestxray14) or len(data.manifests) == 1
         with doing(f"Validating {name}"):
-            result = validation.validate(manifest, session.workspace, required_splits(manifest) if stands_alone else ())
+            result = validation.validate(
+                manifest, session.workspace, required_splits(manifest) if stands_alone and needs_splits else ()
+            )
         uri, name = _shared(session, manifest), name.replace("#", "-")
         run.log_dataset(name, manifest.fingerprint, uri)
         run.log_json(f"manifest-{name}.json", asdict(manifest) | {"path": uri})

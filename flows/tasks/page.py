@@ -9,22 +9,21 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.reporting.page import records
 from glve_cedt.components.reporting.page.gallery import choose_gallery
 from glve_cedt.components.serving.reporter import Reporter
-from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.tasks.writer import Model
 from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.steps.context import Artifact
 from glve_cedt.infra.storage.files import atomic, digest
 
 PAGE = "report.html"
 
 
-def origin(run: Run, version: Version) -> records.Origin:
+def origin(run: Run, version: Version | str) -> records.Origin:
     return records.Origin(str(version), run.id, datetime.now(UTC).date())
 
 
-def gallery_studies(session: Session, data: Data, reports: Mapping[str, str]) -> list[Study]:
-    studies = {study.id: study for study in data.studies() if study.id in reports}
+def gallery_studies(session: Session, known: Sequence[Study], reports: Mapping[str, str]) -> list[Study]:
+    studies = {study.id: study for study in known if study.id in reports and study.report}
     chosen = choose_gallery(reports, list(studies.values()), session.settings.evaluate.gallery, session.lexicon)
     return [studies[id] for id in chosen]
 
@@ -32,20 +31,20 @@ def gallery_studies(session: Session, data: Data, reports: Mapping[str, str]) ->
 def publish_page(
     session: Session,
     run: Run,
-    page: records.RunPage,
-    model: Model,
+    page: records.RunPage | records.AuditPage,
+    model: Artifact,
     studies: Sequence[Study],
     reports: Mapping[str, str],
     grounded: Mapping[str, str],
 ) -> Path:
     """The workspace's page gets a gallery of the `studies`. MLflow's has it only if patient data may go there."""
     path = session.workspace.reports / run.id / PAGE
-    shown = digest(repr(page), model.stored.fingerprint)
+    shown = digest(repr(page), model.fingerprint)
     if run.tags.get("page") == shown and path.exists():
         return path
     from glve_cedt.components.reporting.page.render import render_page  # Matplotlib is slow to import
 
-    reporter = Reporter(model.stored.folder).with_options(input_check=False)
+    reporter = Reporter(model.folder).with_options(input_check=False)
     gallery = [
         records.GalleryItem(one.id, _views(reporter, one), one.report, reports[one.id], grounded.get(one.id))
         for one in studies

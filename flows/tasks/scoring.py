@@ -2,6 +2,7 @@
 
 import shutil
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from prefect import task
@@ -9,6 +10,7 @@ from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.data.report_files import read_reports
 from glve_cedt.components.evaluation.evaluation import Evaluation, evaluate
+from glve_cedt.components.evaluation.scorer import CHEXBERT
 from glve_cedt.components.reader.description import reader_folder
 from glve_cedt.components.writer import generation
 from glve_cedt.components.writer.editing import edit
@@ -19,6 +21,7 @@ from glve_cedt.flows.tasks.reading import assess
 from glve_cedt.flows.tasks.writer import Model
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.runner import Step
+from glve_cedt.infra.storage.files import sha256
 
 
 @task(task_run_name="generate {split}", cache_policy=NO_CACHE)
@@ -45,10 +48,12 @@ def score(session: Session, run: Run, data: Data, reports: dict[str, str], split
 
 
 def evaluate_split(session: Session, data: Data, reports: dict[str, str], split: str, called: str) -> Evaluation:
-    method = session.settings.evaluate.model_dump(include={"protocol", "metrics", "resamples"})
+    settings = session.settings.evaluate
+    method = settings.model_dump(include={"protocol", "metrics", "resamples", "chexbert"})
     call = partial(evaluate, reports, data.studies(), split, lexicon=session.lexicon, **method)
     has_java = bool(shutil.which("java"))  # so that METEOR appears once Java is installed
-    return session.steps.run("score", f"Scoring the {split} split's {called}", call, environment=has_java).result
+    tools = has_java, sha256(Path(settings.chexbert or "").expanduser()) if CHEXBERT in settings.metrics else None
+    return session.steps.run("score", f"Scoring the {split} split's {called}", call, environment=tools).result
 
 
 def log_evaluation(run: Run, evaluation: Evaluation, prefix: str) -> None:

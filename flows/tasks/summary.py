@@ -78,9 +78,9 @@ def summarise(
         pretraining=_pretraining(extractor) if extractor else None,
         reader=_reader(reader, shown) if reader else None,
     )
-    chosen = gallery_studies(session, data, best.reports[shown])
+    chosen = gallery_studies(session, data.studies(), best.reports[shown])
     page_file = publish_page(
-        session, run, page, best.model, chosen, best.reports[shown], reader.reports[shown] if reader else {}
+        session, run, page, best.model.stored, chosen, best.reports[shown], reader.reports[shown] if reader else {}
     )
     session.registry.set_alias(best.version.name, "candidate", best.version.number)
     log.info("%s, from seed %d, is the candidate.", best.version, best.seed)

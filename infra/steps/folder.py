@@ -10,7 +10,7 @@ from typing import Any
 
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage import s3
-from glve_cedt.infra.storage.files import atomic, digest, sha256, write_json
+from glve_cedt.infra.storage.files import atomic, folder_digest, write_json
 
 FORMAT_VERSION = 1
 RECORD = "step.json"
@@ -60,14 +60,14 @@ class StepFolder:
             return False
         if record["format_version"] > FORMAT_VERSION:
             raise InputError(f"{self.path} was written by a later release of glve-cedt. Upgrade it.")
-        if record["output_digest"] != self._output_digest():
+        if record["output_digest"] != folder_digest(self.output):
             log.warning("The output in %s is damaged, so it will be made again.", self.path)
             return False
         self.result, self.output_digest = record["result"], record["output_digest"]
         return True
 
     def finish(self, result: Any) -> None:
-        record = {"format_version": FORMAT_VERSION, "result": result, "output_digest": self._output_digest()}
+        record = {"format_version": FORMAT_VERSION, "result": result, "output_digest": folder_digest(self.output)}
         write_json(self.path / RECORD, record)
         self.load()
 
@@ -103,7 +103,3 @@ class StepFolder:
                 with suppress(InputError), atomic(self.checkpoints / folder.name) as partial:
                     for file in (file for file in files if file.parent == folder):
                         s3.download(f"{self.remote}/{file}", partial / file.name)
-
-    def _output_digest(self) -> str:
-        files = (path for path in self.output.rglob("*") if path.is_file())
-        return digest({path.relative_to(self.output).as_posix(): sha256(path) for path in files})

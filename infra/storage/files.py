@@ -60,6 +60,11 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def folder_digest(folder: Path) -> str:
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return digest({path.relative_to(folder).as_posix(): sha256(path) for path in files})
+
+
 def digest(*parts: Any) -> str:
     """A short, stable hash of JSON values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -114,3 +115,8 @@ def test_models_lists_aliases_scores_and_lineage(demo, glve_here):
     card = glve_here("models", "candidate", home=demo.home).stdout
     assert "synthetic" in card and "not a medical device" in card
     assert re.search(r"- BLEU-4: [\d.]+ on validation, [\d.]+ on test", card)
+
+
+def test_its_model_passes_the_gate(demo, glve_here, tmp_path):
+    home = shutil.copytree(demo.home, tmp_path / "copy")
+    assert "passed the gate" in glve_here("promote", home=home).stdout

@@ -18,5 +18,5 @@ def test_each_stage_is_a_flow_of_its_own(job, workspace):
     trained = train_glve_cedt(**given)
     assert steps(workspace, "pretrain") == pretrained
     prune(workspace, 0, None, dry_run=False)
-    assert evaluate(overrides=given["overrides"]).metrics == trained.best.evaluations["test"].metrics
+    assert evaluate(overrides=given["overrides"]).metrics.items() >= trained.best.evaluations["test"].metrics.items()
     assert stages.promote(overrides=["gate.min_margin_over_shuffled=1"], return_state=True).name == "Refused"

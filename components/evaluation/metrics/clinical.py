@@ -1,6 +1,6 @@
 """Scores for what reports say: the findings that they state or deny, and their (term, state) facts."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -17,6 +17,8 @@ NO_FINDING = "no_finding"
 FALSE_DENIAL_RATE = "false_denial_rate"  # the one score of which less is better
 MACRO_MIN_SUPPORT = 10
 
+Truth = Mapping[str, bool]  # of one study: whether it has each finding that is known
+
 
 @dataclass(frozen=True)
 class FindingScore:
@@ -28,20 +30,20 @@ class FindingScore:
 
 
 class FindingF1:
-    """The findings that predictions state, against each study's true ones. A study with None has no known truth."""
+    """The findings that predictions state, against each study's true ones. An unknown one doesn't count."""
 
     def __init__(
         self,
         prefix: str,
         findings: Sequence[str],
-        truths: Sequence[Collection[str] | None],
+        truths: Sequence[Truth],
         stated: Callable[[Text], Collection[str]],
     ) -> None:
         self.prefix = prefix
         self.findings = findings
         self.stated = stated
-        self.known = np.array([[truth is not None] for truth in truths])
-        self.truth = self._table([truth or () for truth in truths])
+        self.known = self._table(truths)
+        self.truth = self._table(list(map(_present, truths)))
         self.in_micro = np.array([finding != NO_FINDING for finding in findings])
         # Chosen once on all the studies, so that every resample and baseline averages the same findings.
         self.in_macro = self.in_micro & (self.truth.sum(axis=0) >= MACRO_MIN_SUPPORT)
@@ -76,8 +78,19 @@ class FindingF1:
             )
         }
 
+    def micro_f1_if_dealt(self, predictions: Sequence[Text], rows: np.ndarray, deals: np.ndarray) -> np.ndarray:
+        """On the studies of `rows`, for each of the `deals`: the rows whose predictions those studies get."""
+        stated = self._table([self.stated(text) for text in predictions])[:, self.in_micro]
+        truth, known = self.truth[rows][:, self.in_micro], self.known[rows][:, self.in_micro]
+        predicted, matched = np.array([[(stated[deal] & one).sum() for one in (known, truth)] for deal in deals]).T
+        return _f1(truth.sum(), predicted, matched)
+
     def _table(self, studies: Sequence[Collection[str]]) -> np.ndarray:
         return np.array([[finding in present for finding in self.findings] for present in studies])
+
+
+def _present(truth: Truth) -> set[str]:
+    return {finding for finding, has in truth.items() if has}
 
 
 def _f1(support: np.ndarray, predicted: np.ndarray, matched: np.ndarray) -> np.ndarray:
@@ -92,19 +105,19 @@ class TermF1:
     def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
         pairs = zip(predictions, self.references, strict=True)
         return np.array(
-            [[self.terms(text).f1(self.terms(reference)) if text.words else 0] for text, reference in pairs]
+            [[self.terms(text).f1(self.terms(reference)) if text.words else 0, 1] for text, reference in pairs]
         )
 
     def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
-        return {"term_f1": totals[:, 0] / len(self.references)}
+        return {"term_f1": totals[:, 0] / totals[:, 1]}
 
 
 class FalseDenials:
     """The share of the references' findings that the reports deny, by name or by a blanket "the lungs are clear"."""
 
-    def __init__(self, truths: Sequence[Collection[str]], lexicon: Lexicon | None) -> None:
-        self.truths = [set(truth) - {NO_FINDING} for truth in truths]
-        self.denied = cache(lambda text: _denied(text.raw, lexicon))
+    def __init__(self, truths: Sequence[Truth], lexicon: Lexicon | None) -> None:
+        self.truths = [_present(truth) - {NO_FINDING} for truth in truths]
+        self.denied = cache(lambda text: denied_by(text.raw, lexicon))
 
     def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
         pairs = zip(predictions, self.truths, strict=True)
@@ -114,7 +127,7 @@ class FalseDenials:
         return {FALSE_DENIAL_RATE: totals[:, 0] / np.maximum(totals[:, 1], 1)}
 
 
-def _denied(report: str, lexicon: Lexicon | None) -> set[str]:
+def denied_by(report: str, lexicon: Lexicon | None) -> set[str]:
     """Less what the report also states: "otherwise clear" denies no finding that stands before it."""
     said = states(report, lexicon)
     normal = {subject for subject, state in said.items() if state == State.ABSENT}

@@ -87,10 +87,10 @@ class Rouge:
         self.references = references
 
     def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
-        return np.array([[rouge_l(*pair)] for pair in zip(predictions, self.references, strict=True)])
+        return np.array([[rouge_l(*pair), 1] for pair in zip(predictions, self.references, strict=True)])
 
     def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
-        return {"rouge_l": totals[:, 0] / len(self.references)}
+        return {"rouge_l": totals[:, 0] / totals[:, 1]}
 
 
 def rouge_l(prediction: Text, reference: Text) -> float:
@@ -114,10 +114,10 @@ class Cider:
         self.norms = cache(self._norms)
 
     def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
-        return np.array([[self._similarity(*pair)] for pair in zip(predictions, self.references, strict=True)])
+        return np.array([[self._similarity(*pair), 1] for pair in zip(predictions, self.references, strict=True)])
 
     def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
-        return {"cider": totals[:, 0] / len(self.references)}
+        return {"cider": totals[:, 0] / totals[:, 1]}
 
     def _similarity(self, prediction: Text, reference: Text) -> float:
         """An n-gram that the two have m and n times adds min(m, n) × n × its weight: n for each shared occurrence."""

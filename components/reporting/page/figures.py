@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
+from glve_cedt.components.evaluation.audit.curves import Curves
 from glve_cedt.components.reporting.page.records import GalleryView
 
 LINE_COLOURS = ("#2563a8", "#d97a1e", "#2e8b6b", "#a0509c", "#6b7280", "#b8a019", "#c2463f", "#3aa6c4")
@@ -24,6 +25,7 @@ PLOT_STYLE: dict[Any, Any] = {
     "ytick.color": "#5b6673",
     "axes.labelcolor": "#5b6673",
 }
+PAIR_MARGINS = {"left": 0.12, "right": 0.97, "bottom": 0.21, "top": 0.97, "wspace": 0.4}
 PICTURE_SIDE = 256
 HEAT_OPACITY = 0.5
 
@@ -47,9 +49,27 @@ def curve_plot(lines: Mapping[str, Sequence[float]]) -> str:
         axes.grid(axis="y", color="#e6eaee")
         if any(lines):
             axes.legend(frameon=False)
-        svg = io.BytesIO()
-        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    return _data_uri("image/svg+xml", svg)
+        return _svg(figure)
+
+
+def finding_plot(curves: Curves, scores: Mapping[str, Any]) -> str:
+    """Its ROC curve beside its reliability plot."""
+    with matplotlib.rc_context(PLOT_STYLE):
+        figure = Figure(figsize=(4.2, 2.15))
+        roc, reliability = figure.subplots(1, 2, gridspec_kw=PAIR_MARGINS)
+        titles = {roc: ("1 − specificity", "sensitivity"), reliability: ("probability", "share of positives")}
+        for axes, (across, up) in titles.items():
+            axes.plot([0, 1], [0, 1], color="#d5dbe1", linewidth=1)
+            axes.set(xlabel=across, ylabel=up, xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+        if curves.blind_roc:
+            roc.plot(*zip(*curves.blind_roc, strict=True), "--", color=LINE_COLOURS[1], linewidth=1.2)
+        roc.plot(*zip(*curves.roc, strict=True), color=LINE_COLOURS[0])
+        if scores["sensitivity"] or scores["specificity"] < 1:
+            roc.plot(1 - scores["specificity"], scores["sensitivity"], "o", color="#1c2530", markersize=4)
+        if curves.reliability:
+            sizes = 8 + 70 * np.sqrt(np.divide(curves.in_bins, sum(curves.in_bins)))
+            reliability.scatter(*zip(*curves.reliability, strict=True), s=sizes, color=LINE_COLOURS[0], zorder=3)
+        return _svg(figure)
 
 
 def pictures(view: GalleryView) -> Pictures:
@@ -67,6 +87,12 @@ def pictures(view: GalleryView) -> Pictures:
         left, top, right, bottom = np.clip(view.crop, 0, 1) * (original.size * 2)
         crop = _jpeg(original.resize(size, box=(left, top, right, bottom)))
     return Pictures(_jpeg(image), heat_map, crop)
+
+
+def _svg(figure: Figure) -> str:
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return _data_uri("image/svg+xml", svg)
 
 
 def _jpeg(image: Image.Image) -> str:

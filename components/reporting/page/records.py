@@ -1,4 +1,4 @@
-"""What a run's report page shows."""
+"""What the report page of a run or of an audit shows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from datetime import date
 
 import numpy as np
 
+from glve_cedt.components.evaluation.audit.audit import Audit
 from glve_cedt.components.evaluation.evaluation import Evaluation
 from glve_cedt.components.evaluation.reader_scores import DatasetScores
 from glve_cedt.components.evaluation.summary import Summary
@@ -94,3 +95,16 @@ class RunPage:
     gallery: Sequence[GalleryItem] = ()  # the best seed's; empty when images and text must not leave the machine
     pretraining: Pretraining | None = None
     reader: ReaderResult | None = None
+
+
+@dataclass(frozen=True)
+class AuditPage:
+    origin: Origin
+    title: str
+    synthetic: bool
+    style: str
+    audit: Audit
+    left_out: Mapping[str, int]
+    warned: Mapping[str, int]
+    traced: bool  # the model records what it was trained on
+    gallery: Sequence[GalleryItem] = ()

@@ -1,17 +1,18 @@
-"""A run's report: one HTML file that needs no script, server or network."""
+"""The report of a run or of an audit: one HTML file that needs no script, server or network."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import jinja2
 
 from glve_cedt.components.evaluation.metrics.clinical import MACRO_MIN_SUPPORT
 from glve_cedt.components.evaluation.verdict import headline
-from glve_cedt.components.reporting import reader_text, terminal
-from glve_cedt.components.reporting.page.figures import curve_plot, pictures
+from glve_cedt.components.reporting import audit_text, reader_text, terminal
+from glve_cedt.components.reporting.page.figures import curve_plot, finding_plot, pictures
 from glve_cedt.components.reporting.page.gallery import GROUPS, Agreement
-from glve_cedt.components.reporting.page.records import Curves, Pretraining, RunPage
+from glve_cedt.components.reporting.page.records import AuditPage, Curves, Pretraining, RunPage
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 
 CURVE_TITLES = {
@@ -22,7 +23,7 @@ CURVE_TITLES = {
 SPLIT_NAMES = {"val": "validation"}
 
 
-def render_page(page: RunPage, lexicon: Lexicon | None = None) -> str:
+def render_page(page: RunPage | AuditPage, lexicon: Lexicon | None = None) -> str:
     """`lexicon` is the one that the run was scored with: it decides what the gallery highlights."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -32,32 +33,45 @@ def render_page(page: RunPage, lexicon: Lexicon | None = None) -> str:
         lstrip_blocks=True,
     )
     environment.filters["percent"] = lambda share: f"{100 * min(max(share, 0), 1):.2f}%"
-    seeds = dict(sorted(page.seeds.items()))
-    best = seeds[page.best_seed].evaluation
-    return environment.get_template("page.html").render(
+    template, own = ("run.html", _of_a_run(page)) if isinstance(page, RunPage) else ("audit.html", _of_an_audit(page))
+    best = own["best"]
+    return environment.get_template(template).render(
+        **own,
         page=page,
-        seeds=seeds,
-        best=best,
         headline=headline(best.margins),
-        summary=page.summary,
-        plots=_plots({f"seed {seed}": result.curves for seed, result in seeds.items()}),
-        pretraining_plots=_plots({"": page.pretraining.curves}) if page.pretraining else {},
-        mean_auroc=_mean_auroc(page.pretraining),
         gallery=[(item, Agreement.of(item.generated, item.reference, lexicon)) for item in page.gallery],
         groups=GROUPS,
-        split=SPLIT_NAMES.get(page.split, page.split),
+        split=SPLIT_NAMES.get(best.split, best.split),
         pictures=pictures,
         labels=terminal.LABELS,
         number=terminal.number,
-        mean_and_deviation=terminal.mean_and_deviation,
         bounds=terminal.bounds,
-        member_spread=reader_text.member_spread,
-        grounded_scores=reader_text.GROUNDED_SCORES,
         unavailable=terminal.unavailable_lines(best.unavailable),
         labeller_note=terminal.LABELLER_NOTE,
-        one_seed=terminal.ONE_SEED,
-        macro_min_support=MACRO_MIN_SUPPORT,
     )
+
+
+def _of_a_run(page: RunPage) -> dict[str, Any]:
+    seeds = dict(sorted(page.seeds.items()))
+    return {
+        "best": seeds[page.best_seed].evaluation,
+        "seeds": seeds,
+        "several": len(seeds) > 1,
+        "summary": page.summary,
+        "plots": _plots({f"seed {seed}": result.curves for seed, result in seeds.items()}),
+        "pretraining_plots": _plots({"": page.pretraining.curves}) if page.pretraining else {},
+        "mean_auroc": _mean_auroc(page.pretraining),
+        "mean_and_deviation": terminal.mean_and_deviation,
+        "member_spread": reader_text.member_spread,
+        "grounded_scores": reader_text.GROUNDED_SCORES,
+        "one_seed": terminal.ONE_SEED,
+        "macro_min_support": MACRO_MIN_SUPPORT,
+    }
+
+
+def _of_an_audit(page: AuditPage) -> dict[str, Any]:
+    curves = {name: finding_plot(one, page.audit.findings[name]) for name, one in page.audit.curves.items()}
+    return {"best": page.audit, "several": False, "curves": curves, "text": audit_text, "words": terminal.words}
 
 
 def _plots(runs: Mapping[str, Curves]) -> dict[str, str]:

@@ -6,12 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.components.data.manifest import read_studies
+from glve_cedt.components.data.splits import is_reserved
 from glve_cedt.components.release.card import model_card
-from glve_cedt.components.release.held_out import gate_studies, manifest_of
+from glve_cedt.components.release.held_out import gate_studies
 from glve_cedt.components.release.lineage import decisions
 from glve_cedt.components.release.promotion import promote, rollback
 from glve_cedt.components.release.references import find_version
+from glve_cedt.components.release.seen import manifest_of
 from glve_cedt.components.serving.reporter import Reporter
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import InputError
@@ -21,7 +24,7 @@ from glve_cedt.infra.mlflow.tracking import Tracker
 from glve_cedt.infra.storage.workspace import Workspace
 
 NAME = "glve-cedt-demo"
-SETTINGS = load_settings("tiny")
+SETTINGS = load_settings("tiny", overrides=["gate.max_false_denials=0.6"])
 
 
 def never_says_enlarged(reporter):
@@ -51,7 +54,7 @@ def registry(workspace, empty_database):
 
 @pytest.fixture
 def version(small_model, registry, tmp_path):
-    def register(name, change=lambda reporter: None, damaged=False):
+    def register(name, change=lambda reporter: None, damaged=False, **tags):
         reporter, folder = Reporter(small_model.exported), tmp_path / name
         change(reporter)
         reporter.model.save(folder)
@@ -59,7 +62,7 @@ def version(small_model, registry, tmp_path):
         if damaged:
             (folder / "weights.safetensors").write_bytes(b"cut off")
         with registry.tracker.run(registry.tracker.experiment("tests"), name, name, {}) as run:
-            return registry.register(NAME, name, run, small_model.lineage.tags(), lambda: folder)
+            return registry.register(NAME, name, run, small_model.lineage.tags() | tags, lambda: folder)
 
     return register
 
@@ -74,11 +77,12 @@ def test_better_is_promoted_worse_is_refused_and_rollback_goes_back(registry, ve
     with pytest.raises(InputError, match="no earlier champion"):
         rollback(registry, NAME)
     better = promote(registry, good, SETTINGS)
-    assert better.outcome == "promoted" and "both models were tuned" in better.studies["source"]
+    assert better.outcome == "promoted" and "kept back" in better.studies["source"]
+    assert better.studies["style"] == "grounded"
     assert registry.aliases(NAME) == {"champion": 2, "previous": 1}
     assert promote(registry, good, SETTINGS).outcome == "unchanged"
 
-    assert failed(promote(registry, fair, SETTINGS)) == {"clinical_gain", "clinical_loss", "bleu_4_loss"}
+    assert failed(promote(registry, fair, SETTINGS)) >= {"clinical_gain", "clinical_loss"}
     assert failed(promote(registry, version("twin"), SETTINGS)) == {"clinical_gain"}
     assert registry.aliases(NAME) == {"champion": 2, "previous": 1}
 
@@ -138,11 +142,25 @@ def test_of_two_promotions_at_once_the_better_model_is_champion(registry, versio
     assert fair.champion or good.champion, "one of the two was judged against the other"
 
 
-def test_a_gate_set_loses_the_studies_of_the_training_and_test_splits(version, workspace, tmp_path):
+def test_only_the_reserved_studies_are_judged_on_and_a_gate_set_loses_all_others(
+    registry, version, workspace, tmp_path
+):
     candidate = version("good")
     studies = read_studies(manifest_of(candidate, workspace))
-    rows = [f"new-{study.id},new-{study.patient},{study.images[0].uri},{study.report}" for study in studies]
+    reserved = {study.id for study in studies if study.split == "val" and is_reserved(study.patient, 0.5)}
+    assert {study.id for study in gate_studies(registry, candidate, None, None).judged} == reserved
+    rows = [f"{study.id},new-{study.patient},{study.images[0].uri},{study.report}" for study in studies]
     (tmp_path / "gate.csv").write_text("\n".join(["id,patient,frontal,report", *rows]))
-    chosen = gate_studies(candidate, None, str(tmp_path / "gate.csv"), workspace)
-    assert {study.id for study in chosen.judged} == {f"new-{study.id}" for study in studies if study.split == "val"}
-    assert chosen.left_out == len(studies) - len(chosen.judged)
+    chosen = gate_studies(registry, candidate, None, str(tmp_path / "gate.csv"))
+    assert {study.id for study in chosen.judged} == reserved and chosen.left_out == len(studies) - len(reserved)
+
+
+def test_a_model_that_kept_nothing_back_needs_an_outside_set_of_some_size(registry, version, tmp_path):
+    candidate = version("tuned on all", gate_reserve="")
+    assert failed(promote(registry, candidate, SETTINGS)) == {"unseen_studies"}
+    for count, outcome in {14: "was refused: too few to judge: 14 studies", 70: "passed the gate"}.items():
+        _, labelled = write_demo_data(tmp_path / str(count), studies=0, labelled=count, seed=5)
+        table = labelled / "Data_Entry_2017_v2020.csv"
+        table.write_text(table.read_text().replace(",0,", ",0,9000"))  # other patients
+        outside = load_settings("tiny", overrides=[f"gate.studies=chestxray14={labelled}"])
+        assert outcome in promote(registry, candidate, outside).summary

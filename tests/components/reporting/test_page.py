@@ -6,6 +6,7 @@ from datetime import date
 
 import numpy as np
 import pytest
+from fixtures.ward import assess, audit_of, seeded, ward
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -17,6 +18,7 @@ from glve_cedt.components.evaluation.summary import summarise
 from glve_cedt.components.reporting.page.figures import pictures
 from glve_cedt.components.reporting.page.gallery import Agreement, choose_gallery
 from glve_cedt.components.reporting.page.records import (
+    AuditPage,
     BoxCoverage,
     GalleryItem,
     GalleryView,
@@ -106,6 +108,28 @@ def test_in_a_browser(run, tmp_path):
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         assert page.evaluate(NOTHING_CUT_OFF)
         assert page.locator("[data-label=Shuffled]").first.is_visible()
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_an_audit_in_a_browser(run, tmp_path):
+    random = seeded(2)
+    studies = [replace(study, site=MARKUP * (study.age > 50) or "North") for study in ward(random, 400)]
+    assessments = assess(random, studies, lambda study, has: 3 * has * (study.sex == "M"))
+    audit = audit_of(studies, assessments, by=("sex", "site"))
+    shown = AuditPage(run.origin, "An audit", False, "grounded", audit, {"seen in training": 3}, {"turned": 1}, True)
+    (path := tmp_path / "report.html").write_text(render_page(shown), encoding="utf-8")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
+        page.goto(path.as_uri())
+        assert page.title() == "An audit" and MARKUP in page.inner_text("#subgroups")
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
+        assert page.inner_text("#left-out") == "Left out: seen in training: 3. Scored with a warning: turned: 1."
+        assert "F against M: Mean AUROC" in page.inner_text(".gaps")
+        assert f"{audit.findings['edema']['auroc_low']:.2f}-" in page.inner_text("#findings")
+        page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
+        for width in (1200, 360):
+            page.set_viewport_size({"width": width, "height": 700})
+            assert page.evaluate("document.documentElement.scrollWidth") == width and page.evaluate(NOTHING_CUT_OFF)
 
 
 def test_a_bare_run_says_what_it_lacks(run, scored):

@@ -1,0 +1,71 @@
+"""The subgroup of each study, by an attribute of its own or by a column of the user's."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from glve_cedt.components.data.records import Study
+from glve_cedt.infra.errors import InputError
+
+UNKNOWN = "unknown"
+AGE_EDGES = (0, 18, 40, 60, 80)
+AGE_BANDS = (*(f"{low}-{high - 1}" for low, high in pairwise(AGE_EDGES)), f"{AGE_EDGES[-1]}+")
+MAX_GROUPS = 50
+MAX_NUMBERS = 12  # a column with more different numbers is cut into quarters
+
+
+def _age_band(study: Study) -> str:
+    return "" if study.age is None else AGE_BANDS[int(np.searchsorted(AGE_EDGES, study.age, "right")) - 1]
+
+
+ATTRIBUTES: dict[str, Callable[[Study], str]] = {
+    "sex": lambda study: study.sex,
+    "age": _age_band,
+    "projection": lambda study: study.projection,
+    "site": lambda study: study.site,
+    "year": lambda study: study.date[:4],
+    "dataset": lambda study: study.dataset,
+}
+
+
+def usual_attributes(studies: Sequence[Study]) -> list[str]:
+    """Those that divide these studies."""
+    counts = {
+        name: len({value_of(study).casefold() for study in studies} - {""}) for name, value_of in ATTRIBUTES.items()
+    }
+    return [name for name, count in counts.items() if 1 < count <= MAX_GROUPS]
+
+
+def groups_of(name: str, cells: Sequence[str]) -> dict[str, np.ndarray]:
+    """By value, in order, the mask of its studies. Letter case doesn't count, and an empty cell is UNKNOWN."""
+    cells = [" ".join(cell.split()) for cell in cells]
+    usual = {cell.casefold(): cell for cell, _ in reversed(Counter(sorted(cells)).most_common())}
+    known = {cell for cell in cells if cell.casefold() not in ("", UNKNOWN)}
+    places: Mapping[str, tuple[Any, str]] = {} if name in ATTRIBUTES else _numbers(known, cells)
+    places = places or {cell: (cell.casefold(), usual[cell.casefold()]) for cell in known}
+    values = np.array([places[cell][1] if cell in places else UNKNOWN for cell in cells])
+    in_order = list(dict.fromkeys(value for _, value in sorted(places.values())))
+    if len(in_order) > MAX_GROUPS:
+        raise InputError(f"--by {name}: it has {len(in_order)} different values, and the limit is {MAX_GROUPS}.")
+    return {value: mask for value in (*in_order, UNKNOWN) if (mask := values == value).any()}
+
+
+def _numbers(known: set[str], cells: Sequence[str]) -> dict[str, tuple[float, str]]:
+    """Each cell's number and group, if all are numbers."""
+    try:
+        numbers = {cell: float(cell.replace(",", ".")) for cell in known}
+    except ValueError:
+        return {}
+    if len(set(numbers.values())) <= MAX_NUMBERS or not np.isfinite(list(numbers.values())).all():
+        return {cell: (number, f"{number:.15g}") for cell, number in numbers.items()}
+    every = np.sort([numbers[cell] for cell in cells if cell in numbers])
+    edges = np.quantile(every, [0.25, 0.5, 0.75], method="lower")
+    quarters = edges.searchsorted(every)
+    spans = {one: every[quarters == one][[0, -1]] for one in set(quarters.tolist())}
+    return {
+        cell: (number, "{:g} to {:g}".format(*spans[int(edges.searchsorted(number))]))
+        for cell, number in numbers.items()
+    }

@@ -1,0 +1,88 @@
+"""What a finished model says of many ingested studies, for the gate and for audits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from glve_cedt.components.data.batches import inference_batch
+from glve_cedt.components.data.images.pixels import cache_pixels
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.report_output import write_reports
+from glve_cedt.components.data.sequences import in_batches
+from glve_cedt.components.reader.assessment import Assessment
+from glve_cedt.components.reader.input_check import Judgement
+from glve_cedt.components.reader.model import Reader
+from glve_cedt.components.reader.reading import read_with
+from glve_cedt.components.serving.checking import is_checked
+from glve_cedt.components.serving.reporter import Reporter
+from glve_cedt.components.writer.drafting import Draft, draft_batch
+from glve_cedt.components.writer.editing import final_reports
+from glve_cedt.components.writer.features import Features
+from glve_cedt.components.writer.generation import REPORTS_FILE
+from glve_cedt.components.writer.grounding import GROUNDED, grounded_report
+from glve_cedt.components.writer.linear_reading import read_linearly
+from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.writer.prompts import Prompt
+from glve_cedt.infra.devices import choose_device
+from glve_cedt.infra.progress import track
+from glve_cedt.infra.steps.context import Artifact, StepContext
+from glve_cedt.infra.storage.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Answers:
+    """By the studies' ids."""
+
+    style: str
+    reports: dict[str, str]
+    assessments: dict[str, dict[str, Any]]  # none, from a model without a reader
+
+
+def answer_stored(model: Artifact, studies: Sequence[Study], style: str, *, context: StepContext) -> Answers:
+    """The step's output is REPORTS_FILE."""
+    answers = answer(Reporter(model.folder).with_options(style), studies, context.workspace, context.device)
+    write_reports(context.output / REPORTS_FILE, answers.reports)
+    return answers
+
+
+def answer(reporter: Reporter, studies: Sequence[Study], workspace: Workspace, device: str) -> Answers:
+    ids, assessments = [study.id for study in studies], []
+    if reader := reporter.reader:
+        outputs = read_with(reader.ensemble, studies, workspace, device)
+        assessments = reader.description.calibration.assess(outputs.mean_logits, outputs.present).each()
+    if reporter.style == GROUNDED:
+        reports = dict(zip(ids, map(grounded_report, assessments), strict=True))
+    else:
+        assert reporter.model
+        drafts, assessments = _drafts(reporter.model.to(choose_device(device)), studies, assessments, workspace)
+        reports = final_reports(reporter.model, dict(zip(ids, drafts, strict=True)))
+    return Answers(reporter.style, reports, dict(zip(ids, assessments, strict=False)))
+
+
+def check_inputs(stored: Artifact, studies: Sequence[Study], *, context: StepContext) -> dict[str, list[str]]:
+    """By study, the fields of the reader's `Judgement` that hold for any of its images."""
+    reader, device = Reader(stored.folder), choose_device("cpu")
+    images = [(study.id, image) for study in studies for image in study.images if is_checked(reader, image.view)]
+    pixels = cache_pixels((image for _, image in images), reader.input_check.layout.backbone.resize, context.workspace)
+    batches, found = in_batches(images, inference_batch(device)), dict[str, set[str]]()
+    for batch in track(batches, "Checking the images", len(batches)):
+        judgements = reader.input_check.judge([pixels[image.sha256] for _, image in batch])
+        for (id, _), judgement in zip(batch, judgements, strict=True):
+            found.setdefault(id, set()).update(name for name in Judgement._fields if getattr(judgement, name))
+    return {id: sorted(names) for id, names in found.items() if names}
+
+
+def _drafts(
+    model: ReportModel, studies: Sequence[Study], assessments: list[Assessment], workspace: Workspace
+) -> tuple[list[Draft], list[Assessment]]:
+    """A model of format 2 assesses the studies on the way."""
+    drafts: list[Draft] = []
+    assessments = list(assessments)
+    for cells, mask in Features(model, studies, workspace, cached_as=None).of(studies, "Writing reports"):
+        if model.linear_reader:
+            prompts, own = read_linearly(model, cells, mask)
+            assessments += own
+        else:
+            prompts = [Prompt.of(one, model.findings) for one in assessments[len(drafts) : len(drafts) + len(cells)]]
+        drafts += draft_batch(model, cells, mask, prompts)
+    return drafts, assessments

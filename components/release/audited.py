@@ -1,0 +1,104 @@
+"""The model that an audit is of, and the studies that it may be scored on."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from pathlib import Path
+
+from glve_cedt.components.data.ingest import has_own_splits
+from glve_cedt.components.data.manifest import read_studies
+from glve_cedt.components.data.mixture import dataset_names, with_section
+from glve_cedt.components.data.records import Manifest, Study
+from glve_cedt.components.evaluation.audit.readings import has_truth
+from glve_cedt.components.release.references import find_version, is_folder
+from glve_cedt.components.release.seen import SeenFiles, SeenStudies
+from glve_cedt.components.serving.model_folder import model_folder
+from glve_cedt.components.serving.reporter import Reporter
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.mlflow.registry import Registry, Version
+from glve_cedt.infra.steps.context import Artifact
+from glve_cedt.infra.storage.files import folder_digest
+
+ALL = "all"
+SEEN_IN = {"train": "seen in training", "val": "seen in validation"}
+NOT_TRACED = "%s doesn't record what it was trained on, so no study is left out as seen. Export it again."
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Audited:
+    reporter: Reporter
+    stored: Artifact
+    version: Version | None  # None for an exported folder
+    seen: SeenStudies | SeenFiles | None
+
+    @classmethod
+    def named(cls, registry: Registry, ref: str) -> "Audited":
+        if not is_folder(ref):
+            version = find_version(registry, ref)
+            folder = model_folder(registry.download(version))
+            stored = Artifact(folder, version.tags["identity"])
+            return cls(Reporter(folder, str(version)), stored, version, SeenStudies.of(registry, version))
+        export = Path(ref).expanduser()
+        reporter, folder = Reporter(export), model_folder(export)
+        if not (seen := SeenFiles.load(export)):
+            log.warning(NOT_TRACED, reporter.name)
+        return cls(reporter, Artifact(folder, folder_digest(folder)), None, seen)
+
+    @property
+    def section(self) -> str:
+        return self.reporter.model.settings.text.section if self.reporter.model else "findings"
+
+    @property
+    def training_reports(self) -> list[Study]:
+        own = self.seen.with_reports if isinstance(self.seen, SeenStudies) else []
+        return [replace(study, id=f"{study.id} of the model") for study in own if study.split == "train"]
+
+
+@dataclass(frozen=True)
+class Selection:
+    on: str
+    studies: list[Study]  # all with the split `on`
+    others: list[Study]  # with a report, of the sources' other splits
+    left_out: dict[str, int]  # by reason
+
+    def without(self, flags: Sequence[bool], reason: str) -> "Selection":
+        kept = list(compress(self.studies, (not flag for flag in flags)))
+        left_out = dict(Counter(self.left_out) + Counter({reason: len(self.studies) - len(kept)}))
+        if not kept:
+            counts = "; ".join(f"{reason}: {count:,}" for reason, count in left_out.items())
+            raise InputError(f"No study is left to score with --on {self.on} ({counts}). Name other studies.")
+        return replace(self, studies=kept, left_out=left_out)
+
+
+def select(
+    model: Audited, manifests: Sequence[Manifest], on: str | None, scored_splits: Sequence[str], hashed_too: bool
+) -> Selection:
+    """Without `on`, that is the last of `scored_splits` that a source has of its own, or else all.
+
+    With `hashed_too`, a split by hash counts as a source's own. Asked for validation, it keeps the studies that
+    the model was tuned on.
+    """
+    named = dict(zip(dataset_names(manifests), manifests, strict=True))
+    studies = [
+        replace(with_section(study, model.section), id=f"{name}/" * (len(manifests) > 1) + study.id, dataset=name)
+        for name, manifest in named.items()
+        for study in read_studies(manifest)
+    ]
+    divided = {name for name, manifest in named.items() if on or hashed_too or has_own_splits(manifest)}
+    present = {study.split for study in studies if study.dataset in divided}
+    on = on or next((split for split in reversed(scored_splits) if split in present), ALL)
+    elsewhere = [on != ALL and study.dataset in divided and study.split != on for study in studies]
+    selection = Selection(
+        on,
+        [replace(study, split=on) for study in studies],
+        [study for study in compress(studies, elsewhere) if study.report],
+        dict(sum((Counter(manifest.excluded) for manifest in manifests), Counter[str]())),
+    ).without(elsewhere, "in another split")
+    for split, reason in SEEN_IN.items():
+        if model.seen and split != on:
+            selection = selection.without(model.seen.among(selection.studies, split), reason)
+    return selection.without([not has_truth(study) for study in selection.studies], "no report or label")

@@ -1,0 +1,90 @@
+"""The studies that a model has seen. A version's are in its manifests, and an export has their files' checksums."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from glve_cedt.components.data.leakage import already_seen
+from glve_cedt.components.data.manifest import read_manifest, read_studies
+from glve_cedt.components.data.records import Manifest, Study
+from glve_cedt.components.release.lineage import Lineage
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.mlflow.registry import Registry, Version
+from glve_cedt.infra.storage.descriptions import read_description, write_description
+from glve_cedt.infra.storage.s3 import local_copy
+from glve_cedt.infra.storage.workspace import Workspace
+
+FORMAT_VERSION = 1
+SEEN_FILE = "seen.json"
+DIGITS = 12  # of a SHA-256
+
+
+@dataclass(frozen=True)
+class SeenStudies:
+    with_reports: list[Study]  # of every split
+    with_labels: list[Study]
+
+    @classmethod
+    def of(cls, registry: Registry, version: Version) -> "SeenStudies":
+        lineage, workspace = Lineage.of(version), registry.tracker.workspace
+        manifests = [manifest_of(version, workspace, uri) for uri in json.loads(lineage.label_manifests or "[]")]
+        if not any(manifest.dataset == "chestxray14" for manifest in manifests):
+            manifests += _pretrained_on(registry, lineage.extractor)
+        with_reports = read_studies(manifest_of(version, workspace)) if lineage.manifest else []
+        return cls(with_reports, [study for manifest in manifests for study in read_studies(manifest)])
+
+    def in_splits(self, *splits: str) -> list[Study]:
+        return [study for study in (*self.with_reports, *self.with_labels) if study.split in splits]
+
+    def among(self, studies: Sequence[Study], split: str) -> list[bool]:
+        """For each study, whether that split has its patient or one of its pictures."""
+        return already_seen(studies, self.in_splits(split), tables_share_patients=False)
+
+
+@dataclass(frozen=True)
+class SeenFiles:
+    """It names no patient, and so knows a picture only in the very same file."""
+
+    checksums: dict[str, list[str]]  # their starts, by split
+
+    @classmethod
+    def of(cls, seen: SeenStudies) -> "SeenFiles":
+        images = {split: [one for study in seen.in_splits(split) for one in study.images] for split in ("train", "val")}
+        return cls({split: sorted({image.sha256[:DIGITS] for image in own}) for split, own in images.items()})
+
+    @classmethod
+    def load(cls, folder: Path) -> "SeenFiles | None":
+        if not (folder / SEEN_FILE).is_file():
+            return None
+        with read_description(folder / SEEN_FILE, cls, FORMAT_VERSION) as seen:
+            return seen
+
+    def save(self, folder: Path) -> None:
+        write_description(folder / SEEN_FILE, self, FORMAT_VERSION)
+
+    def among(self, studies: Sequence[Study], split: str) -> list[bool]:
+        """For each study, whether that split has a file of its patient's."""
+        checksums = set(self.checksums[split])
+        people = {study.person for study in studies if any(one.sha256[:DIGITS] in checksums for one in study.images)}
+        return [study.person in people for study in studies]
+
+
+def manifest_of(version: Version, workspace: Workspace, uri: str | None = None) -> Manifest:
+    """That of its studies with reports, unless `uri` names another of its own."""
+    try:
+        return read_manifest(local_copy(uri or Lineage.of(version).manifest, workspace))
+    except InputError as error:
+        raise InputError(
+            f"The manifest that {version} was trained on can't be read: {error} "
+            "To use a version from another machine, train with the setting storage.uri."
+        ) from None
+
+
+def _pretrained_on(registry: Registry, extractor: str) -> list[Manifest]:
+    """An extractor records only its data's fingerprint, so this finds the manifest where it was pretrained."""
+    name, _, number = extractor.rpartition("/")
+    if not (version := number and registry.version(name, int(number))):
+        return []
+    paths = registry.tracker.workspace.manifests.glob(f"chestxray14-{version.tags['fingerprint']}*")
+    return [read_manifest(path) for path in sorted(paths) if "excluded" not in path.name][:1]

@@ -1,0 +1,71 @@
+"""`glve evaluate`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from glve_cedt.flows.cli.options import Chexbert, InputCheck, ModelRef, Style, takes_request
+from glve_cedt.flows.cli.output import JsonOption, emit
+from glve_cedt.flows.runtime.request import SOURCES, Request
+from glve_cedt.infra.config.names import one_of
+
+NEEDED = ("glve_cedt.flows.evaluate", "glve_cedt.components.data.validation", "mlflow")
+
+app = typer.Typer()
+
+
+@app.command()
+@takes_request(*SOURCES, "config", "overrides")
+def evaluate(
+    model: ModelRef = "champion",
+    on: Annotated[
+        str | None, typer.Option(metavar="all|val|test", help="Default: test where the data has splits, else all.")
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="sex,age,...", help="Subgroups: sex, age, projection, site, year or any column."),
+    ] = None,
+    groups: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="Columns for --by, beside the studies' ids.")
+    ] = None,
+    style: Style = None,
+    input_check: InputCheck = True,
+    metrics: Annotated[str | None, typer.Option(metavar="NAMES", help="As for `glve score`.")] = None,
+    chexbert: Chexbert = None,
+    *,
+    request: Request,
+    as_json: JsonOption = False,
+) -> None:
+    """Audit a model on any data set: each finding, a blind baseline, and subgroups."""
+    from glve_cedt.flows.runtime.in_process import prefect_running
+    from glve_cedt.flows.runtime.plan import plan_settings
+
+    on = on and one_of(on, ("all", "val", "test"), "split to score")
+    request = _with_metrics(request, metrics, chexbert)
+    plan_settings(request)  # bad input is refused before a server starts
+    with prefect_running(*NEEDED):
+        from glve_cedt.components.reporting.audit_text import audit_text
+        from glve_cedt.flows.evaluate import SERVED
+        from glve_cedt.flows.evaluate import evaluate as flow
+
+        given = request.arguments_for(flow.fn)
+        if request.sources.chestxray14:
+            given["data"] = [*(given["data"] or ()), f"chestxray14={request.sources.chestxray14}"]
+        outcome = flow(model, on, by=by, groups=groups, style=style or SERVED, input_check=input_check, **given)
+    heading = f"{outcome.model}, in the {outcome.style} style"
+    text = audit_text(outcome, outcome.left_out, outcome.warned)
+    emit(as_json, outcome.to_json(), f"{heading}\n{text}\n\nReport page: {outcome.page}")
+
+
+def _with_metrics(request: Request, metrics: str | None, chexbert: str | None) -> Request:
+    """The two options are short for settings."""
+    if metrics is None and not chexbert:
+        return request
+    from glve_cedt.components.evaluation.scorer import ALL_METRICS
+    from glve_cedt.components.evaluation.scoring import choices
+
+    names = choices("full", ALL_METRICS if metrics is None else metrics, chexbert)[1]
+    checkpoint = [f"evaluate.chexbert={Path(chexbert).expanduser().absolute()}"] if chexbert else []
+    return replace(request, overrides=[*(request.overrides or ()), f"evaluate.metrics={','.join(names)}", *checkpoint])

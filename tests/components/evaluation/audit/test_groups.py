@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.evaluation.audit.groups import ATTRIBUTES, groups_of
+from glve_cedt.infra.errors import InputError
+
+
+def sizes(cells):
+    return [(value, mask.sum()) for value, mask in groups_of("ward", cells).items()]
+
+
+def test_spellings_are_one_group_and_an_empty_cell_is_unknown():
+    assert sizes(["ICU", "icu", "ICU ", "", "Day  unit", "Unknown"]) == [("Day unit", 1), ("ICU", 3), ("unknown", 2)]
+    assert sizes(["10", "2", "2.0", "2,0"]) == [("2", 3), ("10", 1)]
+
+
+def test_many_numbers_are_cut_into_quarters_and_many_words_are_refused():
+    assert sizes(list(map(str, range(100)))) == [("0 to 24", 25), ("25 to 49", 25), ("50 to 74", 25), ("75 to 99", 25)]
+    with pytest.raises(InputError, match="--by ward: it has 100 different values"):
+        sizes([f"name {number}" for number in range(100)])
+
+
+def test_age_bands():
+    bands = [ATTRIBUTES["age"](Study("", "", "", age=age)) for age in (0, 17.9, 18, 79.5, 80, 120, None)]
+    assert bands == ["0-17", "0-17", "18-39", "60-79", "80+", "80+", ""]
+
+
+@given(st.lists(st.text("ab1.,- ", max_size=3) | st.floats().map(str), min_size=1, max_size=40))
+def test_every_study_is_in_one_group(cells):
+    assert (np.sum(list(groups_of("ward", cells).values()), axis=0) == 1).all()

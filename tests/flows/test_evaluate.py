@@ -1,0 +1,105 @@
+"""`glve evaluate`, on the small model and another hospital's phantoms."""
+
+import json
+import shutil
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from fixtures import layouts
+from PIL import Image
+
+from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom, phantom_report
+from glve_cedt.components.data.manifest import read_manifest, read_studies
+from glve_cedt.flows.evaluate import evaluate
+from glve_cedt.infra.errors import InputError
+
+pytestmark = pytest.mark.usefixtures("prefect")
+QUICK = ["evaluate.metrics=bleu,clinical", "evaluate.resamples=100", "evaluate.gallery=2"]
+
+
+@pytest.fixture(scope="module")
+def home(small_model, tmp_path_factory):
+    return shutil.copytree(small_model.home, tmp_path_factory.mktemp("audits") / "workspace")
+
+
+@pytest.fixture(autouse=True)
+def in_home(home, monkeypatch):
+    monkeypatch.setenv("GLVE_HOME", str(home))
+
+
+@pytest.fixture(scope="module")
+def outside(small_model, tmp_path_factory):
+    """60 new studies, and five that can't be scored."""
+    folder, random = tmp_path_factory.mktemp("elsewhere"), np.random.default_rng(7)
+    rows = ["id,patient,frontal,report,cardiomegaly,sex,Scanner"]
+    for number in range(60):
+        findings = [name for name in PHANTOM_FINDINGS if random.random() < 0.45]
+        draw_phantom(random, findings, "frontal", 128).save(folder / f"{number}.png")
+        cells = [
+            phantom_report(random, findings),
+            int("cardiomegaly" in findings),
+            "FM"[number % 2],
+            f"<b>{number % 3}",
+        ]
+        rows.append(",".join(map(str, [number, number, f"{number}.png", *cells])))
+    Image.fromarray(random.integers(256, size=(128, 128), dtype=np.uint8)).save(folder / "noise.png")
+    draw_phantom(random, [], "frontal", 128).save(folder / "unlabelled.png")
+    own = {study.split: study.images[0].uri for study in read_studies(read_manifest(small_model.lineage.manifest))}
+    others = {"a": own["train"], "b": own["val"], "c": "noise.png", "d": "gone.png"}
+    rows += [f"{id},{id},{image},Clear.,0,," for id, image in others.items()] + ["e,e,unlabelled.png,,,,"]
+    (folder / "studies.csv").write_text("\n".join(rows))
+    return folder / "studies.csv"
+
+
+@pytest.fixture
+def run(glve_here, home, up):
+    return partial(glve_here, "evaluate", *(f"--set={one}" for one in QUICK), home=home, env=up.env)
+
+
+def test_every_outside_study_is_scored_or_counted_and_the_result_is_kept(run, outside, glve_here, home):
+    audit = json.loads(run(f"--data=studies={outside}", "--by=sex,scanner", "--json").stdout)
+    reasons = ("seen in training", "seen in validation", "refused as no chest X-ray", "image missing")
+    assert (audit["n"], audit["split"], audit["style"]) == (60, "all", "grounded")
+    assert audit["left_out"] == dict.fromkeys([*reasons, "no report or label"], 1)
+    heart = audit["findings"]["cardiomegaly"]
+    assert 0.9 < heart["auroc_low"] <= heart["auroc"] <= heart["auroc_high"] and heart["sensitivity"] > 0.7
+    assert {value: one["n"] for value, one in audit["slices"]["scanner"].items()} == {f"<b>{n}": 20 for n in range(3)}
+    assert audit["slices"]["sex"]["F"]["metrics"]["bleu_4"] > 0 and "constant" in audit["baselines"]
+    page = Path(audit["page"]).read_text()
+    assert "ROC and reliability" in page and "&lt;b&gt;2" in page and "<b>2<" not in page
+    card = glve_here("models", "candidate", home=home).stdout
+    assert "studies.csv (all), grounded style" in card and "60 studies. Mean AUROC" in card
+
+
+def test_an_export_knows_what_it_has_seen_without_its_registry(run, outside, small_model, tmp_path):
+    done = run(f"--studies={outside}", f"--model={small_model.exported}", "--no-input-check", home=tmp_path / "empty")
+    printed = " ".join(done.stdout.split())
+    assert "Scored: 61 studies" in printed and "seen in training: 1; seen in validation: 1" in printed
+    assert "no chest X-ray: 1" in printed.partition("Scored with a warning")[2]
+
+
+def test_a_table_of_labels_that_is_all_test_is_scored_by_a_reader_alone(outside, tmp_path):
+    rows = [line.split(",") for line in outside.read_text().splitlines()[1:31]]
+    lines = [f"{id},{patient},{outside.parent / image},{heart},test" for id, patient, image, _, heart, *_ in rows]
+    (tmp_path / "labels.csv").write_text("\n".join(["id,patient,frontal,cardiomegaly,split", *lines]))
+    audit = evaluate("glve-reader-demo@candidate", studies=str(tmp_path / "labels.csv"), overrides=QUICK)
+    assert (audit.n, audit.split, audit.left_out, list(audit.findings)) == (30, "test", {}, ["cardiomegaly"])
+    assert audit.reads_image and audit.metrics["clinical_micro_f1"] > 0.8 and "bleu_4" not in audit.metrics
+
+
+def test_a_split_can_be_asked_for_and_the_deployment_stays_conventional(outside):
+    audit = evaluate("candidate", "test", studies=str(outside), overrides=QUICK)
+    assert audit.style == "conventional" and 5 < audit.n < 25 and audit.n + sum(audit.left_out.values()) == 65
+
+
+def test_a_column_comes_from_a_dicom_exports_table(tmp_path):
+    source = f"dicom={layouts.dicom(tmp_path / 'export', layouts.cases(6, 0))}"
+    [table] = (tmp_path / "export").rglob("*.csv")
+    with pytest.raises(InputError, match="--by ward: no study has a value"):
+        evaluate("candidate", data=[source], by="ward")
+    pd.read_csv(table, dtype=str).assign(Ward=["ICU", "Clinic"] * 3).to_csv(table, index=False)
+    audit = evaluate("candidate", data=[source], by="ward", style="served", input_check=False, overrides=QUICK)
+    assert {value: one.n for value, one in audit.slices["ward"].items()} == {"Clinic": 3, "ICU": 3}
