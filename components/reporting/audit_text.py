@@ -1,10 +1,11 @@
 """An audit in sentences, and as plain text."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from glve_cedt.components.evaluation.audit.audit import Audit
 from glve_cedt.components.evaluation.audit.gaps import MEAN, Gap
+from glve_cedt.components.evaluation.verdict import headline
 from glve_cedt.components.reporting import terminal
 from glve_cedt.components.reporting.terminal import LABELS, paragraphs, table, words, wrap
 
@@ -31,18 +32,35 @@ def score_cell(value: float | None) -> str:
 
 
 def span(low: float | None, high: float | None) -> str:
-    return "" if low is None else f"{score_cell(low)}-{score_cell(high)}"
+    return "" if low is None else f"{score_cell(low)}–{score_cell(high)}"
 
 
 def counted(counts: Mapping[str, int], names: Mapping[str, str] | None = None) -> str:
     return "; ".join(f"{(names or {}).get(name, name)}: {count:,}" for name, count in counts.items())
 
 
+def worth_a_row(findings: Mapping[str, Mapping[str, Any]]) -> dict[str, Mapping[str, Any]]:
+    """Those that some study has, or is said to have."""
+    return {name: one for name, one in findings.items() if one["positives"] or one["specificity"] not in (None, 1)}
+
+
+def audit_headline(audit: Audit) -> tuple[str, str]:
+    """With its tone: `yes`, `no`, or none."""
+    beats = {one["beats_blind"] for one in audit.findings.values()} - {None}
+    if not audit.reads_image:
+        return headline(audit.margins), "" if audit.reads_image is None else "no"
+    if beats == {False}:
+        return f"On no finding does the reader beat {_listed(audit.blind_attributes)} alone", "no"
+    limits = ["not on every finding"] * (False in beats) + ["not equally in all subgroups"] * any(
+        gap.flagged for gap in audit.gaps
+    )
+    return ("The model reads the image" + f", but {_listed(limits)}" * bool(limits)), "" if limits else "yes"
+
+
 def blind_sentence(audit: Audit) -> str:
     if not audit.blind_attributes:
         return NO_ATTRIBUTES
-    *others, last = audit.blind_attributes
-    known = f"{', '.join(others)} and {last}" if others else last
+    known = _listed(audit.blind_attributes)
     beaten, unbeaten = (
         [words(name) for name, one in audit.findings.items() if one["beats_blind"] is outcome]
         for outcome in (True, False)
@@ -55,7 +73,9 @@ def blind_sentence(audit: Audit) -> str:
 
 def gaps_sentence(audit: Audit) -> str:
     if not audit.gaps:
-        return "No subgroup has enough patients to be compared." if audit.slices else "No subgroups were compared."
+        return (
+            "No subgroups were compared" + ": they are too small, or the scores don't vary" * bool(audit.slices) + "."
+        )
     flagged = [gap for gap in audit.gaps if gap.flagged]
     if not flagged:
         return f"None of {len(audit.gaps)} comparisons of subgroups shows a gap, which doesn't rule one out."
@@ -101,7 +121,7 @@ def audit_text(audit: Audit, left_out: Mapping[str, int], warned: Mapping[str, i
         terminal.scores_table(audit),
         table(
             ["", "positives", "AUROC", "95% interval", "blind", "AP", "sens.", "spec.", "denied", "calibr."],
-            [_finding_row(name, one) for name, one in audit.findings.items()],
+            [_finding_row(name, one) for name, one in worth_a_row(audit.findings).items()],
         ),
         table(["", "studies", "mean AUROC", "clinical micro F1", "false denials", "false alarms"], subgroups),
         terminal.notes(audit),
@@ -109,6 +129,10 @@ def audit_text(audit: Audit, left_out: Mapping[str, int], warned: Mapping[str, i
             [*map(wrap, (audit.verdict, blind_sentence(audit), gaps_sentence(audit))), *(f"  {one}" for one in gaps)]
         ),
     )
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def _overall(name: str, metrics: Mapping[str, float], intervals: Mapping[str, Any]) -> str:

@@ -46,6 +46,7 @@ class AuditOutcome(Audit):
     style: str
     left_out: dict[str, int]
     warned: dict[str, int]  # the scored studies, by the input check's finding
+    summary: str
     run_id: str
     page: str
 
@@ -130,13 +131,20 @@ def record(
     shown = gallery_studies(session, chosen.studies, answers.reports)
     path = publish_page(session, run, page, model.stored, shown, answers.reports, {})
     outcome = AuditOutcome(
-        **vars(audit), model=name, style=style, left_out=chosen.left_out, warned=warned, run_id=run.id, page=str(path)
+        **vars(audit),
+        model=name,
+        style=style,
+        left_out=chosen.left_out,
+        warned=warned,
+        summary=audit_summary(audit),
+        run_id=run.id,
+        page=str(path),
     )
     prefix, subject = chosen.on + "_grounded" * (style == GROUNDED), f"{called} ({chosen.on}), {style} style"
     log_evaluation(run, outcome, prefix)
     run.log_metrics({f"{prefix}_{name}": value for name, value in _finding_metrics(audit).items()})
     run.tag(model_version=name, verdict=audit.verdict)
-    run.describe(as_plain_text(f"{name} on {subject}: {audit_summary(audit)} {audit.verdict}", 3000))
+    run.describe(as_plain_text(f"{name} on {subject}: {outcome.summary} {audit.verdict}", 3000))
     if model.version:
         entry = {
             "format_version": FORMAT_VERSION,
@@ -145,7 +153,7 @@ def record(
             "run_id": run.id,
             "n": audit.n,
             "metrics": {name: audit.metrics[name] for name in HEADLINE_SCORES if name in audit.metrics},
-            "summary": audit_summary(audit)[:1200],
+            "summary": outcome.summary[:1200],
         }
         key = AUDIT + digest([manifest.fingerprint for manifest in data.manifests], chosen.on, style)
         annotate(session.registry, model.version, {key: json.dumps(entry, ensure_ascii=False)})

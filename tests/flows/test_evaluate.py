@@ -63,7 +63,7 @@ def test_every_outside_study_is_scored_or_counted_and_the_result_is_kept(run, ou
     audit = json.loads(run(f"--data=studies={outside}", "--by=sex,scanner", "--json").stdout)
     reasons = ("seen in training", "seen in validation", "refused as no chest X-ray", "image missing")
     assert (audit["n"], audit["split"], audit["style"]) == (60, "all", "grounded")
-    assert audit["left_out"] == dict.fromkeys([*reasons, "no report or label"], 1)
+    assert audit["left_out"] == dict.fromkeys([*reasons, "empty report"], 1)
     heart = audit["findings"]["cardiomegaly"]
     assert 0.9 < heart["auroc_low"] <= heart["auroc"] <= heart["auroc_high"] and heart["sensitivity"] > 0.7
     assert {value: one["n"] for value, one in audit["slices"]["scanner"].items()} == {f"<b>{n}": 20 for n in range(3)}
@@ -101,5 +101,5 @@ def test_a_column_comes_from_a_dicom_exports_table(tmp_path):
     with pytest.raises(InputError, match="--by ward: no study has a value"):
         evaluate("candidate", data=[source], by="ward")
     pd.read_csv(table, dtype=str).assign(Ward=["ICU", "Clinic"] * 3).to_csv(table, index=False)
-    audit = evaluate("candidate", data=[source], by="ward", style="served", input_check=False, overrides=QUICK)
+    audit = evaluate("candidate", "all", data=[source], by="ward", style="served", input_check=False, overrides=QUICK)
     assert {value: one.n for value, one in audit.slices["ward"].items()} == {"Clinic": 3, "ICU": 3}

@@ -38,7 +38,6 @@ def render_page(page: RunPage | AuditPage, lexicon: Lexicon | None = None) -> st
     return environment.get_template(template).render(
         **own,
         page=page,
-        headline=headline(best.margins),
         gallery=[(item, Agreement.of(item.generated, item.reference, lexicon)) for item in page.gallery],
         groups=GROUPS,
         split=SPLIT_NAMES.get(best.split, best.split),
@@ -55,6 +54,7 @@ def _of_a_run(page: RunPage) -> dict[str, Any]:
     seeds = dict(sorted(page.seeds.items()))
     return {
         "best": seeds[page.best_seed].evaluation,
+        "headline": headline(seeds[page.best_seed].evaluation.margins),
         "seeds": seeds,
         "several": len(seeds) > 1,
         "summary": page.summary,

@@ -121,11 +121,12 @@ def test_an_audit_in_a_browser(run, tmp_path):
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
         page.goto(path.as_uri())
+        assert page.inner_text("h2").startswith("The model reads the image, but not")
         assert page.title() == "An audit" and MARKUP in page.inner_text("#subgroups")
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
         assert page.inner_text("#left-out") == "Left out: seen in training: 3. Scored with a warning: turned: 1."
         assert "F against M: Mean AUROC" in page.inner_text(".gaps")
-        assert f"{audit.findings['edema']['auroc_low']:.2f}-" in page.inner_text("#findings")
+        assert f"{audit.findings['edema']['auroc_low']:.2f}–" in page.inner_text("#findings")
         page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
         for width in (1200, 360):
             page.set_viewport_size({"width": width, "height": 700})
