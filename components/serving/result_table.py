@@ -16,7 +16,8 @@ SUFFIXES = (".csv", ".parquet", ".jsonl")
 def check_target(path: Path, source: Path | None, suffixes: Sequence[str] = SUFFIXES) -> None:
     """Before hours go into the predictions."""
     if path.suffix.lower() not in suffixes:
-        raise InputError(f"{path}: the output's name must end in {' or '.join(suffixes)}.")
+        endings = " or ".join(", ".join(suffixes).rsplit(", ", 1))
+        raise InputError(f"{path}: the output's name must end in {endings}.")
     if source and path.exists() and source.exists() and path.samefile(source):
         raise InputError(f"The output {path} is the table of studies itself. Name another file.")
     nearest = next(parent for parent in path.absolute().parents if parent.exists())

@@ -89,7 +89,12 @@ def test_a_new_phrase_in_the_lexicon_reruns_the_steps_that_label(package, rerun_
 
 @pytest.mark.parametrize(
     ("library", "rerun"),
-    [("torch", WITH_A_NETWORK), ("timm", WITH_A_NETWORK), ("pycocoevalcap", {"train", "score"}), ("mlflow", set())],
+    [
+        ("torch", {*WITH_A_NETWORK, "score"}),
+        ("timm", WITH_A_NETWORK),
+        ("pycocoevalcap", {"train", "score"}),
+        ("mlflow", set()),
+    ],
 )
 def test_another_version_of_a_library_reruns_the_steps_whose_numbers_it_decides(tmp_path, rerun_with, library, rerun):
     (tmp_path / f"{library}-99.dist-info").mkdir()
