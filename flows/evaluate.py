@@ -7,9 +7,9 @@ from prefect import flow
 from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.release.audited import ALL, Audited, select
 from glve_cedt.components.release.lineage import Lineage
-from glve_cedt.components.reporting.audit_text import counted
+from glve_cedt.components.text.wording import counted
 from glve_cedt.flows.runtime.data import Data
-from glve_cedt.flows.runtime.plan import plan_settings
+from glve_cedt.flows.runtime.plan import plan_audit
 from glve_cedt.flows.runtime.request import Request, takes_request
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import supervised
@@ -40,7 +40,7 @@ def evaluate(
 
     Without a `style`, a model that has a writer is scored in the conventional one. `served` is the model's default.
     """
-    session = Session(plan_settings(request))
+    session = Session(plan_audit(request))
     on = on and one_of(on, (ALL, *session.splits), "split to score")
     audited = Audited.named(session.registry, str(model))
     reporter = audited.reporter

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import torch
@@ -30,8 +31,17 @@ class Backbone(PartlyFrozen):
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
-        normalised = ((images - self.mean) / self.std).contiguous(memory_format=memory_format(images.device))
-        output = self.network(normalised)
+        return self.as_cells(self.network(self.normalised(images)))
+
+    def normalised(self, images: Tensor) -> Tensor:
+        return ((images - self.mean) / self.std).contiguous(memory_format=memory_format(images.device))
+
+    @property
+    def stages(self) -> nn.Sequential:
+        """The network's parts. They make up the whole only where it runs them in order, as GLVE's CNNs do."""
+        return nn.Sequential(*self.network.children())
+
+    def as_cells(self, output: Tensor) -> Tensor:
         if output.ndim == 3:  # a transformer's tokens, with any class and register tokens first
             cells = output[:, -(math.isqrt(output.shape[1]) ** 2) :]
         else:
@@ -84,9 +94,27 @@ class Members(nn.Module):
     def __init__(self, backbones: Sequence[Backbone], heads: Sequence[FindingHead]) -> None:
         super().__init__()
         self.backbones, self.heads = nn.ModuleList(backbones), nn.ModuleList(heads)
+        self.shared_stages = 0
+
+    def share_equal_stages(self) -> None:
+        """The first stages, which no member tuned, then run once for all. That halves the time of five members."""
+        by_stage = zip(*(backbone.stages for backbone in self.backbones), strict=True)
+        self.shared_stages = len(list(takewhile(_are_equal, by_stage)))
 
     def forward(self, images: Tensor) -> Evidence:
         """Each member's logits [N, members, findings], and the mean of their maps."""
-        grids = [backbone(images) for backbone in self.backbones]
+        grids = self._grids(images)
         logits, maps = zip(*(head(grids[at % len(grids)]) for at, head in enumerate(self.heads)), strict=True)
         return Evidence(torch.stack(logits, dim=1), torch.stack(maps).mean(dim=0))
+
+    def _grids(self, images: Tensor) -> list[Tensor]:
+        if not (shared := self.shared_stages):
+            return [backbone(images) for backbone in self.backbones]
+        first = self.backbones[0]
+        features = first.stages[:shared](first.normalised(images))
+        return [backbone.as_cells(backbone.stages[shared:](features)) for backbone in self.backbones]
+
+
+def _are_equal(modules: Sequence[nn.Module]) -> bool:
+    first, *others = (module.state_dict() for module in modules)
+    return all(torch.equal(first[name], other[name]) for other in others for name in first)

@@ -38,6 +38,8 @@ class Ensemble:
         with read_description(folder / DESCRIPTION_FILE, Layout, FORMAT_VERSION) as layout:
             network = layout.build()
             network.load_state_dict(read_tensors(folder / WEIGHTS_FILE))
+        if layout.backbone.library == "glve":
+            network.share_equal_stages()
         return cls(layout, network.eval())
 
     def save(self, folder: Path) -> None:

@@ -1,7 +1,7 @@
 """What a finished model says of many ingested studies, for the gate and for audits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from glve_cedt.components.data.batches import inference_batch
@@ -18,7 +18,7 @@ from glve_cedt.components.serving.reporter import Reporter
 from glve_cedt.components.writer.drafting import Draft, draft_batch
 from glve_cedt.components.writer.editing import final_reports
 from glve_cedt.components.writer.features import Features
-from glve_cedt.components.writer.generation import REPORTS_FILE
+from glve_cedt.components.writer.generation import REPORTS_FILE, draft_studies
 from glve_cedt.components.writer.grounding import GROUNDED, grounded_report
 from glve_cedt.components.writer.linear_reading import read_linearly
 from glve_cedt.components.writer.model import ReportModel
@@ -35,7 +35,7 @@ class Answers:
 
     style: str
     reports: dict[str, str]
-    assessments: dict[str, dict[str, Any]]  # none, from a model without a reader
+    assessments: dict[str, dict[str, Any]] = field(default_factory=dict)  # none, from a model without a reader
 
 
 def answer_stored(model: Artifact, studies: Sequence[Study], style: str, *, context: StepContext) -> Answers:
@@ -54,8 +54,13 @@ def answer(reporter: Reporter, studies: Sequence[Study], workspace: Workspace, d
         reports = dict(zip(ids, map(grounded_report, assessments), strict=True))
     else:
         assert reporter.model
-        drafts, assessments = _drafts(reporter.model.to(choose_device(device)), studies, assessments, workspace)
-        reports = final_reports(reporter.model, dict(zip(ids, drafts, strict=True)))
+        model = reporter.model.to(choose_device(device))
+        features = Features(model, studies, workspace, cached_as=None)
+        if model.linear_reader:
+            drafts, assessments = _read_and_draft(model, features, studies)
+        else:
+            drafts = draft_studies(model, features, studies, [Prompt.of(one, model.findings) for one in assessments])
+        reports = final_reports(model, drafts)
     return Answers(reporter.style, reports, dict(zip(ids, assessments, strict=False)))
 
 
@@ -72,17 +77,14 @@ def check_inputs(stored: Artifact, studies: Sequence[Study], *, context: StepCon
     return {id: sorted(names) for id, names in found.items() if names}
 
 
-def _drafts(
-    model: ReportModel, studies: Sequence[Study], assessments: list[Assessment], workspace: Workspace
-) -> tuple[list[Draft], list[Assessment]]:
-    """A model of format 2 assesses the studies on the way."""
+def _read_and_draft(
+    model: ReportModel, features: Features, studies: Sequence[Study]
+) -> tuple[dict[str, Draft], list[Assessment]]:
+    """A model of format 2 assesses the studies from the writer's own features."""
     drafts: list[Draft] = []
-    assessments = list(assessments)
-    for cells, mask in Features(model, studies, workspace, cached_as=None).of(studies, "Writing reports"):
-        if model.linear_reader:
-            prompts, own = read_linearly(model, cells, mask)
-            assessments += own
-        else:
-            prompts = [Prompt.of(one, model.findings) for one in assessments[len(drafts) : len(drafts) + len(cells)]]
+    assessments: list[Assessment] = []
+    for cells, mask in features.of(studies, "Writing reports"):
+        prompts, own = read_linearly(model, cells, mask)
         drafts += draft_batch(model, cells, mask, prompts)
-    return drafts, assessments
+        assessments += own
+    return {study.id: draft for study, draft in zip(studies, drafts, strict=True)}, assessments

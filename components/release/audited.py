@@ -16,6 +16,7 @@ from glve_cedt.components.release.references import find_version, is_folder
 from glve_cedt.components.release.seen import SeenFiles, SeenStudies
 from glve_cedt.components.serving.model_folder import model_folder
 from glve_cedt.components.serving.reporter import Reporter
+from glve_cedt.components.text.wording import counted
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Registry, Version
 from glve_cedt.infra.steps.context import Artifact
@@ -54,8 +55,7 @@ class Audited:
 
     @property
     def training_reports(self) -> list[Study]:
-        own = self.seen.with_reports if isinstance(self.seen, SeenStudies) else []
-        return [replace(study, id=f"{study.id} of the model") for study in own if study.split == "train"]
+        return self.seen.training_reports if isinstance(self.seen, SeenStudies) else []
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,9 @@ class Selection:
         kept = list(compress(self.studies, (not flag for flag in flags)))
         left_out = dict(Counter(self.left_out) + Counter({reason: len(self.studies) - len(kept)}))
         if not kept:
-            counts = "; ".join(f"{reason}: {count:,}" for reason, count in left_out.items())
-            raise InputError(f"No study is left to score with --on {self.on} ({counts}). Name other studies.")
+            raise InputError(
+                f"No study is left to score with --on {self.on} ({counted(left_out)}). Name other studies."
+            )
         return replace(self, studies=kept, left_out=left_out)
 
 

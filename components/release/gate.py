@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from glve_cedt.components.evaluation.compare import compare
 from glve_cedt.components.evaluation.evaluation import evaluate
 from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE
 from glve_cedt.components.evaluation.scorer import Scorer
+from glve_cedt.components.release.answers import Answers
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.components.writer.grounding import GROUNDED
 from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
@@ -19,7 +20,7 @@ from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
 SPLIT = "val"
 CLINICAL = "clinical_micro_f1"
 DEALS, SEED = 1999, 2
-TOO_FEW = "too few to judge"
+TOO_FEW, SIZE_CHECKS = "too few to judge", ("enough_studies", "enough_positives")
 LOWER_BOUND = "the 95 % lower bound of"
 
 
@@ -32,14 +33,9 @@ class GateCheck:
     text: str
 
 
-class Served(NamedTuple):
-    style: str
-    reports: Mapping[str, str]
-
-
 def checks(
-    candidate: Served,
-    champion: Served | None,
+    candidate: Answers,
+    champion: Answers | None,
     studies: Sequence[Study],
     settings: GateSettings,
     scoring: EvaluateSettings,
@@ -83,19 +79,13 @@ def checks(
 def _sizes(scorer: Scorer, settings: GateSettings) -> list[GateCheck]:
     clinical = scorer.findings["clinical"]
     positives = len(set(scorer.patients[clinical.truth[:, clinical.in_micro].any(axis=1)]))
-    counts = {
-        "enough_studies": ("studies", int(clinical.known.any(axis=1).sum()), settings.min_studies),
-        "enough_positives": ("patients with a finding", positives, settings.min_positives),
-    }
+    counts = (
+        ("studies", int(clinical.known.any(axis=1).sum()), settings.min_studies),
+        ("patients with a finding", positives, settings.min_positives),
+    )
     return [
-        GateCheck(
-            name,
-            count >= least,
-            count,
-            least,
-            f"{TOO_FEW}: " * (count < least) + f"{count} {what}, of at least {least}",
-        )
-        for name, (what, count, least) in counts.items()
+        GateCheck(name, count >= least, count, least, f"{count} {what}, of at least {least}")
+        for name, (what, count, least) in zip(SIZE_CHECKS, counts, strict=True)
     ]
 
 
@@ -108,7 +98,7 @@ def _chance(scorer: Scorer, reports: Mapping[str, str]) -> float:
 
 
 def _against(
-    candidate: Served, champion: Served, studies: Sequence[Study], settings: GateSettings, shared: Mapping[str, Any]
+    candidate: Answers, champion: Answers, studies: Sequence[Study], settings: GateSettings, shared: Mapping[str, Any]
 ) -> list[GateCheck]:
     gaps = compare(candidate.reports, champion.reports, studies, SPLIT, metrics=("bleu", "clinical"), **shared).metrics
     clinical, denials = gaps.get(CLINICAL), gaps.get(FALSE_DENIAL_RATE)

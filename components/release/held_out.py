@@ -57,7 +57,7 @@ def gate_studies(registry: Registry, candidate: Version, champion: Version | Non
         )
     return GateStudies(
         judged=with_local_images(judged, lineage.report_sources(), workspace),
-        training=[replace(study, id=f"training {study.id}") for study in seen.with_reports if study.split == "train"],
+        training=seen.training_reports,
         note=note,
         fingerprint=manifest.fingerprint,
         left_out=len(offered) - len(judged),

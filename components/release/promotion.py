@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from glve_cedt.components.release.answers import answer
+from glve_cedt.components.release.answers import Answers, answer
 from glve_cedt.components.release.card import annotate
-from glve_cedt.components.release.gate import TOO_FEW, GateCheck, Served, checks
+from glve_cedt.components.release.gate import SIZE_CHECKS, TOO_FEW, GateCheck, checks
 from glve_cedt.components.release.held_out import GateStudies, gate_studies
 from glve_cedt.components.release.lineage import DECISION, FORMAT_VERSION
 from glve_cedt.components.serving.reporter import Reporter
@@ -131,15 +131,15 @@ def _judge(
 
 def _failures(found: list[GateCheck]) -> str:
     """On too few studies, the other figures mean little."""
-    failed = [check.text for check in found if not check.passed]
-    if few := [text.removeprefix(f"{TOO_FEW}: ") for text in failed if text.startswith(TOO_FEW)]:
+    failed = [check for check in found if not check.passed]
+    if few := [check.text for check in failed if check.name in SIZE_CHECKS]:
         return f"{TOO_FEW}: {'; '.join(few)}. {OUTSIDE_SET}"
-    return "; ".join(failed)
+    return "; ".join(check.text for check in failed)
 
 
 def _reports(
     registry: Registry, version: Version, role: str, studies: GateStudies, settings: Settings
-) -> tuple[Served | None, GateCheck]:
+) -> tuple[Answers | None, GateCheck]:
     def failed(error: Exception) -> tuple[None, GateCheck]:
         return None, GateCheck(f"{role}_works", False, None, None, f"the {role} doesn't load and predict ({error})")
 
@@ -158,7 +158,7 @@ def _reports(
     working = GateCheck(
         f"{role}_works", True, None, None, f"the {role} loads and predicts, in the {answers.style} style"
     )
-    return Served(answers.style, answers.reports), working
+    return answers, working
 
 
 def _store(registry: Registry, version: Version, decision: Decision) -> Decision:

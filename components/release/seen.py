@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from glve_cedt.components.data.leakage import already_seen
@@ -33,6 +33,11 @@ class SeenStudies:
             manifests += _pretrained_on(registry, lineage.extractor)
         with_reports = read_studies(manifest_of(version, workspace)) if lineage.manifest else []
         return cls(with_reports, [study for manifest in manifests for study in read_studies(manifest)])
+
+    @property
+    def training_reports(self) -> list[Study]:
+        """Under ids that no other study has, so that they can give a scoring protocol its vocabulary."""
+        return [replace(one, id=f"{one.id} of the model") for one in self.with_reports if one.split == "train"]
 
     def in_splits(self, *splits: str) -> list[Study]:
         return [study for study in (*self.with_reports, *self.with_labels) if study.split in splits]

@@ -1,6 +1,6 @@
 """An audit in sentences, and as plain text."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from glve_cedt.components.evaluation.audit.audit import Audit
@@ -8,6 +8,7 @@ from glve_cedt.components.evaluation.audit.gaps import MEAN, Gap
 from glve_cedt.components.evaluation.verdict import headline
 from glve_cedt.components.reporting import terminal
 from glve_cedt.components.reporting.terminal import LABELS, paragraphs, table, words, wrap
+from glve_cedt.components.text.wording import counted, listed
 
 SCORE_NAMES = {
     "auroc": "AUROC",
@@ -35,10 +36,6 @@ def span(low: float | None, high: float | None) -> str:
     return "" if low is None else f"{score_cell(low)}–{score_cell(high)}"
 
 
-def counted(counts: Mapping[str, int], names: Mapping[str, str] | None = None) -> str:
-    return "; ".join(f"{(names or {}).get(name, name)}: {count:,}" for name, count in counts.items())
-
-
 def worth_a_row(findings: Mapping[str, Mapping[str, Any]]) -> dict[str, Mapping[str, Any]]:
     """Those that some study has, or is said to have."""
     return {name: one for name, one in findings.items() if one["positives"] or one["specificity"] not in (None, 1)}
@@ -50,17 +47,17 @@ def audit_headline(audit: Audit) -> tuple[str, str]:
     if not audit.reads_image:
         return headline(audit.margins), "" if audit.reads_image is None else "no"
     if beats == {False}:
-        return f"On no finding does the reader beat {_listed(audit.blind_attributes)} alone", "no"
+        return f"On no finding does the reader beat {listed(audit.blind_attributes)} alone", "no"
     limits = ["not on every finding"] * (False in beats) + ["not equally in all subgroups"] * any(
         gap.flagged for gap in audit.gaps
     )
-    return ("The model reads the image" + f", but {_listed(limits)}" * bool(limits)), "" if limits else "yes"
+    return (f"The model reads the image, but {listed(limits)}", "") if limits else ("The model reads the image", "yes")
 
 
 def blind_sentence(audit: Audit) -> str:
     if not audit.blind_attributes:
         return NO_ATTRIBUTES
-    known = _listed(audit.blind_attributes)
+    known = listed(audit.blind_attributes)
     beaten, unbeaten = (
         [words(name) for name, one in audit.findings.items() if one["beats_blind"] is outcome]
         for outcome in (True, False)
@@ -129,10 +126,6 @@ def audit_text(audit: Audit, left_out: Mapping[str, int], warned: Mapping[str, i
             [*map(wrap, (audit.verdict, blind_sentence(audit), gaps_sentence(audit))), *(f"  {one}" for one in gaps)]
         ),
     )
-
-
-def _listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def _overall(name: str, metrics: Mapping[str, float], intervals: Mapping[str, Any]) -> str:

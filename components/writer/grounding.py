@@ -10,6 +10,7 @@ from glve_cedt.components.data.labels import ABSENT, PRESENT
 from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, Assessment, with_state
 from glve_cedt.components.reader.labels import READ_AS
 from glve_cedt.components.text.sentences import RULED_OUT_BY
+from glve_cedt.components.text.wording import listed
 from glve_cedt.components.writer.plain_sentences import PLAIN
 
 GROUNDED, CONVENTIONAL = STYLES = ("grounded", "conventional")
@@ -105,14 +106,14 @@ def grounded_report(assessment: Assessment) -> str:
     for region in REGIONS:
         sentences += _statements(region.groups, present)
         if denied := _broadest([finding for finding in region.pertinent if finding in deniable]):
-            sentences.append(region.denial.format(_listed(denied, "or")))
+            sentences.append(region.denial.format(listed(map(noun, denied), "or")))
     placed = {finding for region in REGIONS for group in region.groups for finding in group}
     sentences += _statements([[finding] for finding in sorted(present - placed)], present)
     if open_questions := _broadest([one for region in REGIONS for one in region.pertinent if one in undecided]):
-        sentences.append(f"Evaluation for {_listed(open_questions, 'or')} is inconclusive.")
+        sentences.append(f"Evaluation for {listed(map(noun, open_questions), 'or')} is inconclusive.")
     sentences.append(CAVEAT)
     if unassessed := with_state(assessment, NOT_ASSESSED):
-        sentences.append(f"Not assessed: {_listed(sorted(unassessed, key=noun), 'and')}.")
+        sentences.append(f"Not assessed: {listed(sorted(map(noun, unassessed)))}.")
     return " ".join(sentences)
 
 
@@ -141,9 +142,4 @@ def _statements(groups: Sequence[Sequence[str]], present: Collection[str]) -> It
     for group in groups:
         if found := [finding for finding in group if finding in present]:
             lead = SENTENCES[found[0]]
-            yield f"{lead.removesuffix('.')}, with {_listed(found[1:], 'and')}." if found[1:] else lead
-
-
-def _listed(findings: Sequence[str], joiner: str) -> str:
-    *others, last = map(noun, findings)
-    return f"{', '.join(others)} {joiner} {last}" if others else last
+            yield f"{lead.removesuffix('.')}, with {listed(map(noun, found[1:]))}." if found[1:] else lead

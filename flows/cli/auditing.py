@@ -40,11 +40,11 @@ def evaluate(
 ) -> None:
     """Audit a model on any data set: each finding, a blind baseline, and subgroups."""
     from glve_cedt.flows.runtime.in_process import prefect_running
-    from glve_cedt.flows.runtime.plan import plan_settings
+    from glve_cedt.flows.runtime.plan import plan_audit
 
     on = on and one_of(on, ("all", "val", "test"), "split to score")
     request = _with_metrics(request, metrics, chexbert)
-    plan_settings(request)  # bad input is refused before a server starts
+    plan_audit(request)  # bad input is refused before a server starts
     with prefect_running(*NEEDED):
         from glve_cedt.components.reporting.audit_text import audit_text
         from glve_cedt.flows.evaluate import SERVED

@@ -45,6 +45,11 @@ def plan_settings(request: Request) -> Settings:
     return settings
 
 
+def plan_audit(request: Request) -> Settings:
+    """No preset bears on a finished model, so none is chosen by the machine."""
+    return plan_settings(replace(request, preset="cpu"))
+
+
 def plan_training(request: Request) -> Settings:
     settings = plan_settings(request)
     if request.sources and not request.sources.may_have_reports and (request.promote or not settings.findings.enabled):

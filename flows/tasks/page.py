@@ -44,17 +44,23 @@ def publish_page(
         return path
     from glve_cedt.components.reporting.page.render import render_page  # Matplotlib is slow to import
 
-    reporter = Reporter(model.folder).with_options(input_check=False)
-    gallery = [
-        records.GalleryItem(one.id, _views(reporter, one), one.report, reports[one.id], grounded.get(one.id))
-        for one in studies
-    ]
+    gallery = _gallery(model, studies, reports, grounded) if studies else []
     html = render_page(replace(page, gallery=gallery), session.lexicon)
     with atomic(path) as partial:
         partial.write_text(html, encoding="utf-8")
     run.log_text(PAGE, html if session.may_log_patient_data else render_page(page))
     run.tag(page=shown)
     return path
+
+
+def _gallery(
+    model: Artifact, studies: Sequence[Study], reports: Mapping[str, str], grounded: Mapping[str, str]
+) -> list[records.GalleryItem]:
+    reporter = Reporter(model.folder).with_options(input_check=False)
+    return [
+        records.GalleryItem(one.id, _views(reporter, one), one.report, reports[one.id], grounded.get(one.id))
+        for one in studies
+    ]
 
 
 def _views(reporter: Reporter, study: Study) -> list[records.GalleryView]:

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from fixtures.ward import assess, seeded, ward
 
-from glve_cedt.components.release.gate import SPLIT, Served, checks
+from glve_cedt.components.release.answers import Answers
+from glve_cedt.components.release.gate import SPLIT, checks
 from glve_cedt.components.writer.grounding import grounded_report
 from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
 
@@ -18,7 +19,7 @@ ANYTHING_GOES = GateSettings(
 
 def served(random, studies, strength=4):
     assessments = assess(random, studies, lambda study, has: strength * has)
-    return Served("grounded", {id: grounded_report(one) for id, one in assessments.items()})
+    return Answers("grounded", {id: grounded_report(one) for id, one in assessments.items()})
 
 
 def failed(candidate, studies, champion=None, settings=None):
@@ -49,7 +50,7 @@ def test_a_good_reader_passes_on_labels_or_reports_but_not_on_too_few():
     studies = ward(random, 100, split=SPLIT)
     good = served(random, studies)
     assert not failed(good, studies) and not failed(good, with_references(studies))
-    few = Served(good.style, {study.id: good.reports[study.id] for study in studies[:14]})
+    few = Answers(good.style, {study.id: good.reports[study.id] for study in studies[:14]})
     assert failed(few, studies[:14]) == {"enough_studies", "enough_positives", "reads_image", "beats_chance"}
 
 
@@ -65,9 +66,9 @@ def test_a_grounded_model_replaces_a_conventional_one_unless_it_finds_much_less(
     random = seeded(2)
     labelled = ward(random, 200, split=SPLIT)
     studies, grounded = with_references(labelled), served(random, labelled)
-    as_good = Served("conventional", grounded.reports)
-    perfect = Served("conventional", {study.id: study.report for study in studies})
-    denying = Served("conventional", {one.id: one.report.replace(" edema", "No edema") for one in studies})
+    as_good = Answers("conventional", grounded.reports)
+    perfect = Answers("conventional", {study.id: study.report for study in studies})
+    denying = Answers("conventional", {one.id: one.report.replace(" edema", "No edema") for one in studies})
     assert not failed(grounded, studies, as_good)
     assert failed(grounded, studies, perfect) == {"clinical_loss"}
     assert not failed(served(random, labelled, 2), studies, denying), "whose F1 is higher"

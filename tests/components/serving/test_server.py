@@ -305,9 +305,10 @@ def test_the_page_shows_each_findings_state_its_map_and_what_was_not_assessed(pa
     page.evaluate(DROP, ["body", [["front.png", list(image := png("frontal", "lung_lesion"))]]])
     page.click("form > button")
     shown_report(page)
-    probability = reporter.read(image).assessment["nodule"]["probability"]
+    nodule = reporter.read(image).assessment["nodule"]
     row = page.locator("#assessed tr", has_text="Nodule")
-    assert "present" in row.inner_text() and row.locator("meter").evaluate("meter => meter.value") == probability
+    assert row.inner_text().endswith(nodule["state"])
+    assert row.locator("meter").evaluate("meter => meter.value") == nodule["probability"]
     row.get_by_role("button").click()
     assert page.is_visible("#heat") and page.inner_text("#map figcaption").startswith("Nodule")
     assert page.locator("#assessed tr", has_text="Cardiomegaly").get_by_role("button").count() == 0
