@@ -56,7 +56,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "reader.tune": "last",
         "reader.image_size": 288,
         "finetune.epochs": 6,
-        "findings.min_kappa": 0.2,
+        "findings.min_kappa": 0.1,
         "train.epochs": 6,
         "train.patience": 5,
         "train.learning_rate": 2e-3,
