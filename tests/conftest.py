@@ -3,9 +3,12 @@
 import gc
 import logging
 import os
+import shutil
+import sqlite3
 import subprocess
 import sys
 import uuid
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -15,6 +18,7 @@ from hypothesis import settings
 
 import glve_cedt  # noqa: F401  (turns telemetry off before any library is imported)
 from glve_cedt.flows.cli.main import main
+from glve_cedt.infra.mlflow import client
 from glve_cedt.infra.steps.context import StepContext
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -51,6 +55,21 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the real data sets in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def mlflow_migrates_once(tmp_path_factory):
+    """A new database takes MLflow seconds of migrations, so each workspace in this process gets a copy of the first."""
+    first, create = tmp_path_factory.mktemp("mlflow") / "mlflow.db", client._create_database
+
+    def copy(uri, artifacts):
+        if not first.exists():
+            create(f"sqlite:///{first}", artifacts)
+        with closing(sqlite3.connect(shutil.copy(first, uri.removeprefix("sqlite:///")))) as database, database:
+            database.execute("UPDATE experiments SET artifact_location = ?", [f"{artifacts}/0"])
+
+    with mock.patch.object(client, "_create_database", copy):
+        yield
 
 
 @pytest.fixture

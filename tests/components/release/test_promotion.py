@@ -21,7 +21,6 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.ledger import EXPERIMENT, Ledger
 from glve_cedt.infra.mlflow.registry import Registry
 from glve_cedt.infra.mlflow.tracking import Tracker
-from glve_cedt.infra.storage.workspace import Workspace
 
 NAME = "glve-cedt-demo"
 SETTINGS = load_settings("tiny", overrides=["gate.max_false_denials=0.6"])
@@ -38,15 +37,8 @@ def blind(reporter):
         head.scores.data.zero_()
 
 
-@pytest.fixture(scope="module")
-def empty_database(tmp_path_factory):
-    """Copying one is far quicker than MLflow's migrations."""
-    return Tracker(Workspace(tmp_path_factory.mktemp("empty"))).workspace.mlflow
-
-
 @pytest.fixture
-def registry(workspace, empty_database):
-    shutil.copytree(empty_database, workspace.mlflow)
+def registry(workspace):
     registry = Registry(Tracker(workspace))
     Ledger(registry, NAME)  # as the pipeline does before the first version
     return registry
