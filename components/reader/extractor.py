@@ -78,5 +78,5 @@ def load_weights(extractor: Glve, settings: ExtractorSettings, trained: Artifact
 
 
 def _imagenet(name: str) -> dict[str, Tensor]:
-    folder = hub_folder(f"timm/{name}.{IMAGENET_TAG}", [HUB_WEIGHTS], "pass --set extractor.weights=FILE")
+    folder = hub_folder(f"timm/{name}.{IMAGENET_TAG}", (HUB_WEIGHTS,), "pass --set extractor.weights=FILE")
     return read_tensors(folder / HUB_WEIGHTS)

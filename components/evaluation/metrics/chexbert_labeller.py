@@ -60,7 +60,7 @@ class Labeller:
             ) from error
         folder = checkpoint.parent
         if not (folder / VOCABULARY).is_file():
-            folder = hub_folder(BASE, [VOCABULARY], f"put {VOCABULARY} beside the checkpoint")
+            folder = hub_folder(BASE, (VOCABULARY,), f"put {VOCABULARY} beside the checkpoint")
         self.tokeniser = BertTokenizer(str(folder / VOCABULARY))
         if len(self.tokeniser) != self.network.bert.config.vocab_size:
             raise InputError(f"{folder / VOCABULARY} isn't the vocabulary of {checkpoint}. Put its own beside it.")
