@@ -10,7 +10,7 @@ from glve_cedt.infra.config.settings import ExtractorSettings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.steps.context import Artifact
 from glve_cedt.infra.storage.files import sha256
-from glve_cedt.infra.storage.hub import hub_folder
+from glve_cedt.infra.storage.hub import hub_file
 from glve_cedt.infra.storage.tensors import read_tensors
 from glve_cedt.models.backbones import backbone
 from glve_cedt.models.glve import Glve
@@ -78,5 +78,4 @@ def load_weights(extractor: Glve, settings: ExtractorSettings, trained: Artifact
 
 
 def _imagenet(name: str) -> dict[str, Tensor]:
-    folder = hub_folder(f"timm/{name}.{IMAGENET_TAG}", (HUB_WEIGHTS,), "pass --set extractor.weights=FILE")
-    return read_tensors(folder / HUB_WEIGHTS)
+    return read_tensors(hub_file(f"timm/{name}.{IMAGENET_TAG}", HUB_WEIGHTS, "pass --set extractor.weights=FILE"))

@@ -13,7 +13,7 @@ from glve_cedt.infra.config.settings import GLVE, ExtractorSettings, ReaderSetti
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.steps.context import Artifact
 from glve_cedt.infra.storage.files import digest, sha256
-from glve_cedt.infra.storage.hub import hub_folder
+from glve_cedt.infra.storage.hub import hub_file, hub_folder
 from glve_cedt.infra.storage.tensors import read_tensors
 from glve_cedt.models.glve import IMAGENET_MEAN, IMAGENET_STD
 from glve_cedt.models.reader import Backbone
@@ -22,6 +22,7 @@ HUB = "hf:"
 FILES = ("config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json")
 TUNABLE_TAG = "tv_in1k"
 CROP_SHARE = 0.875  # of the cached side, which is ImageNet's usual 224 of 256
+WAY_OUT = "pass --set reader.backbone=FOLDER"
 FORMS = f"Name `{GLVE}`, a timm model such as convnext_tiny, {HUB}OWNER/NAME, or a folder."
 
 log = logging.getLogger(__name__)
@@ -88,7 +89,7 @@ def _tunable_glve(extractor: ExtractorSettings, size: int | None, pretrained: Ar
     if pretrained or extractor.weights != "imagenet":
         return usual
     try:
-        weights = _download(f"timm/{extractor.backbone}.{TUNABLE_TAG}") / HUB_WEIGHTS
+        weights = hub_file(f"timm/{extractor.backbone}.{TUNABLE_TAG}", HUB_WEIGHTS, WAY_OUT)
     except GlveError as error:  # a machine without a network may have been given only the writer's weights
         log.warning("The reader starts from the writer's ImageNet weights, and will be less accurate. %s", error)
         return usual
@@ -115,7 +116,7 @@ def _folder(named: str) -> tuple[str, Path]:
 
 
 def _download(repository: str) -> Path:
-    return hub_folder(repository, FILES, "pass --set reader.backbone=FOLDER")
+    return hub_folder(repository, FILES, WAY_OUT)
 
 
 def _spec(name: str, folder: Path, size: int | None, extractor: ExtractorSettings) -> BackboneSpec:

@@ -1,5 +1,11 @@
-"""Published models' files, from Hugging Face or its cache on this machine."""
+"""Published models' files, from Hugging Face or its cache on this machine.
 
+A process asks once for each, so a run trains on the files that it checked at its start. `way_out` ends the sentence
+"fetch its files elsewhere and ...".
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 
@@ -7,20 +13,32 @@ from glve_cedt.infra.errors import GlveError, InputError
 
 
 @cache
-def hub_folder(repository: str, patterns: tuple[str, ...], way_out: str) -> Path:
-    """A process asks once, so a run trains on the files that it checked at its start.
+def hub_file(repository: str, name: str, way_out: str) -> Path:
+    from huggingface_hub import hf_hub_download
 
-    `way_out` ends the sentence "fetch its files elsewhere and ...".
-    """
-    from huggingface_hub import errors, snapshot_download, utils
+    with _explained(repository, way_out):
+        return Path(hf_hub_download(repository, name))
+
+
+@cache
+def hub_folder(repository: str, patterns: tuple[str, ...], way_out: str) -> Path:
+    from huggingface_hub import errors, snapshot_download
 
     download = partial(snapshot_download, repository, allow_patterns=list(patterns))
+    with _explained(repository, way_out):
+        try:
+            return Path(download())
+        except errors.LocalEntryNotFoundError:  # a mirror may name a revision, and then fail to list its files
+            return Path(download(local_files_only=True))
+
+
+@contextmanager
+def _explained(repository: str, way_out: str) -> Iterator[None]:
+    from huggingface_hub import errors, utils
+
     try:
         with utils.disable_progress_bars():
-            try:
-                return Path(download())
-            except errors.LocalEntryNotFoundError:  # the hub may have named a revision, and then failed to give it
-                return Path(download(local_files_only=True))
+            yield
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
         raise InputError(
             f"Hugging Face has no model {repository} that is open to you. Check the name, set HF_TOKEN for a gated "

@@ -13,7 +13,7 @@ from glve_cedt.components.data.sequences import in_batches
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.progress import track
-from glve_cedt.infra.storage.hub import hub_folder
+from glve_cedt.infra.storage.hub import hub_file
 
 BASE, VOCABULARY = "google-bert/bert-base-uncased", "vocab.txt"
 CLASSES = (4,) * 13 + (2,)
@@ -60,7 +60,7 @@ class Labeller:
             ) from error
         folder = checkpoint.parent
         if not (folder / VOCABULARY).is_file():
-            folder = hub_folder(BASE, (VOCABULARY,), f"put {VOCABULARY} beside the checkpoint")
+            folder = hub_file(BASE, VOCABULARY, f"put {VOCABULARY} beside the checkpoint").parent
         self.tokeniser = BertTokenizer(str(folder / VOCABULARY))
         if len(self.tokeniser) != self.network.bert.config.vocab_size:
             raise InputError(f"{folder / VOCABULARY} isn't the vocabulary of {checkpoint}. Put its own beside it.")
