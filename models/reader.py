@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -110,9 +110,9 @@ class Members(nn.Module):
     def _grids(self, images: Tensor) -> list[Tensor]:
         if not (shared := self.shared_stages):
             return [backbone(images) for backbone in self.backbones]
-        first = self.backbones[0]
-        features = first.stages[:shared](first.normalised(images))
-        return [backbone.as_cells(backbone.stages[shared:](features)) for backbone in self.backbones]
+        backbones = cast(Sequence[Backbone], self.backbones)
+        features = backbones[0].stages[:shared](backbones[0].normalised(images))
+        return [backbone.as_cells(backbone.stages[shared:](features)) for backbone in backbones]
 
 
 def _are_equal(modules: Sequence[nn.Module]) -> bool:
