@@ -117,4 +117,5 @@ class _Readings:
     waiting: Iterable[Reading] = ()
 
     def __iter__(self) -> Iterator[Reading]:
-        return iter(self.waiting)
+        readings, self.waiting = self.waiting, ()  # they may refer to the loader's owner, and so keep its workers alive
+        yield from readings

@@ -31,6 +31,19 @@ def test_workers_read_a_long_pass_as_this_process_would_and_end_with_the_loader(
     assert not any(map(psutil.pid_exists, workers))
 
 
+def test_workers_end_with_an_owner_whose_own_method_gave_the_last_pass():
+    class Owner:
+        def reading(self, _):
+            return draw
+
+    owner = Owner()
+    owner.loader = Loader()
+    batches = owner.loader(map(owner.reading, range(WORTH_WORKERS)), WORTH_WORKERS, CPU)
+    workers = {batch["process"].item() for batch in batches}
+    del owner
+    assert not any(map(psutil.pid_exists, workers))
+
+
 def test_without_room_for_a_worker_no_thread_reseeds_the_generator_that_dropout_uses(monkeypatch):
     monkeypatch.setattr("glve_cedt.components.data.loader.worker_count", lambda device: 0)
     readings = [lambda: {"thread": torch.tensor(threading.get_ident())}] * WORTH_WORKERS
