@@ -1,5 +1,6 @@
 """The subgroup of each study, by an attribute of its own or by a column of the user's."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
@@ -41,7 +42,7 @@ def usual_attributes(studies: Sequence[Study]) -> list[str]:
 
 def groups_of(name: str, cells: Sequence[str]) -> dict[str, np.ndarray]:
     """By value, in order, the mask of its studies. Letter case doesn't count, and an empty cell is UNKNOWN."""
-    cells = [" ".join(cell.split()) for cell in cells]
+    cells = [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in cells]
     usual = {cell.casefold(): cell for cell, _ in reversed(Counter(sorted(cells)).most_common())}
     known = {cell for cell in cells if cell.casefold() not in ("", UNKNOWN)}
     places: Mapping[str, tuple[Any, str]] = {} if name in ATTRIBUTES else _numbers(known, cells)

@@ -31,3 +31,7 @@ def test_age_bands():
 @given(st.lists(st.text("ab1.,- ", max_size=3) | st.floats().map(str), min_size=1, max_size=40))
 def test_every_study_is_in_one_group(cells):
     assert (np.sum(list(groups_of("ward", cells).values()), axis=0) == 1).all()
+
+
+def test_an_accent_is_the_same_whether_it_is_one_character_or_two():
+    assert list(groups_of("site", ["Z\u00fcrich", "Zu\u0308rich"])) == ["Z\u00fcrich"]
