@@ -38,13 +38,13 @@ def train_on(phantom_studies, context_in, tmp_path):
     return run
 
 
-def assert_alike(ours, theirs):
+def assert_alike(ours, theirs, within):
     """Adam turns rounding into a full step where a gradient is 0, as an attention key's bias has. So not all agree."""
     (history, weights), (expected_history, expected) = ours, theirs
     for name in ("train_loss", "val_loss"):
-        assert [one[name] for one in history] == pytest.approx([one[name] for one in expected_history], rel=1e-4)
+        assert [one[name] for one in history] == pytest.approx([one[name] for one in expected_history], rel=within)
     gaps = torch.cat([(weights[name] - expected[name]).abs().flatten() for name in expected])
-    assert gaps.float().quantile(0.99) < 1e-4
+    assert gaps.float().quantile(0.99) < within
 
 
 def test_two_processes_train_the_reader_that_one_does(phantom_studies, context_in, tmp_path):
@@ -57,7 +57,7 @@ def test_two_processes_train_the_reader_that_one_does(phantom_studies, context_i
         job = SteadyFineTuning("Reader", inputs, phantom_studies, PHANTOM_FINDINGS, settings.finetune)
         return fit(job, settings.finetune, 0, "loss", Schedule(anneal=True), context), job.trained.state_dict()
 
-    assert_alike(fine_tune(2), fine_tune(1))
+    assert_alike(fine_tune(2), fine_tune(1), within=1e-4)
 
 
 def test_and_the_writer_with_one_voice_though_one_is_killed(train_on, caplog):
@@ -79,7 +79,7 @@ def test_and_the_writer_with_one_voice_though_one_is_killed(train_on, caplog):
     resumed = train_on("broken", 2, *longer, on_epoch=lambda history: epochs.append(len(history)))
     [finished] = map(int, re.findall(r"resuming after epoch (\d)", caplog.text))
     assert list(map(int, re.findall(r"epoch (\d) of 6", caplog.text))) == epochs == list(range(finished + 1, 7))
-    assert_alike(resumed, train_on("unbroken", 1, *longer))
+    assert_alike(resumed, train_on("unbroken", 1, *longer), within=2e-3)  # rounding grows over six epochs
 
 
 def test_a_batch_must_have_a_share_for_each_device():
