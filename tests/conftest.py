@@ -45,8 +45,12 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(group))
         if SERVER_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.server)
-    items.sort(key=lambda item: ("end_to_end" not in item.nodeid, "small_model" not in item.fixturenames))
+    items.sort(key=_slowness, reverse=True)
     gc.freeze()  # or each full garbage collection walks all the libraries that were just imported
+
+
+def _slowness(item):
+    return "end_to_end" in item.nodeid, "small_model" in item.fixturenames, bool(item.get_closest_marker("server"))
 
 
 @pytest.fixture(scope="session")
