@@ -34,24 +34,29 @@ ATTRIBUTES: dict[str, Callable[[Study], str]] = {
 
 def usual_attributes(studies: Sequence[Study]) -> list[str]:
     """Those that divide these studies."""
-    counts = {
-        name: len({value_of(study).casefold() for study in studies} - {""}) for name, value_of in ATTRIBUTES.items()
-    }
-    return [name for name, count in counts.items() if 1 < count <= MAX_GROUPS]
+    known = {name: set(_spellings(list(map(value_of, studies)))) - {UNKNOWN} for name, value_of in ATTRIBUTES.items()}
+    return [name for name, values in known.items() if 1 < len(values) <= MAX_GROUPS]
 
 
 def groups_of(name: str, cells: Sequence[str]) -> dict[str, np.ndarray]:
     """By value, in order, the mask of its studies. Letter case doesn't count, and an empty cell is UNKNOWN."""
-    cells = [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in cells]
-    usual = {cell.casefold(): cell for cell, _ in reversed(Counter(sorted(cells)).most_common())}
-    known = {cell for cell in cells if cell.casefold() not in ("", UNKNOWN)}
+    cells = _spellings(cells)
+    known = set(cells) - {UNKNOWN}
     places: Mapping[str, tuple[Any, str]] = {} if name in ATTRIBUTES else _numbers(known, cells)
-    places = places or {cell: (cell.casefold(), usual[cell.casefold()]) for cell in known}
+    places = places or {cell: (cell.casefold(), cell) for cell in known}
     values = np.array([places[cell][1] if cell in places else UNKNOWN for cell in cells])
     in_order = list(dict.fromkeys(value for _, value in sorted(places.values())))
     if len(in_order) > MAX_GROUPS:
         raise InputError(f"--by {name}: it has {len(in_order)} different values, and the limit is {MAX_GROUPS}.")
     return {value: mask for value in (*in_order, UNKNOWN) if (mask := values == value).any()}
+
+
+def _spellings(cells: Sequence[str]) -> list[str]:
+    """Each cell in the commonest spelling of its value, whatever its letter case, spacing or encoding of accents."""
+    cells = [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in cells]
+    usual = {cell.casefold(): cell for cell, _ in reversed(Counter(sorted(cells)).most_common())}
+    usual |= {"": UNKNOWN, UNKNOWN: UNKNOWN}
+    return [usual[cell.casefold()] for cell in cells]
 
 
 def _numbers(known: set[str], cells: Sequence[str]) -> dict[str, tuple[float, str]]:

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.audit.groups import ATTRIBUTES, groups_of
+from glve_cedt.components.evaluation.audit.groups import ATTRIBUTES, groups_of, usual_attributes
 from glve_cedt.infra.errors import InputError
 
 
@@ -35,3 +35,11 @@ def test_every_study_is_in_one_group(cells):
 
 def test_an_accent_is_the_same_whether_it_is_one_character_or_two():
     assert list(groups_of("site", ["Z\u00fcrich", "Zu\u0308rich"])) == ["Z\u00fcrich"]
+
+
+def test_an_attribute_is_shown_unasked_only_if_it_has_two_known_values():
+    def shown(*sites):
+        return usual_attributes([Study("", "", "", site=site) for site in sites])
+
+    assert shown("Z\u00fcrich Nord", "zu\u0308rich  nord ", "", "Unknown") == []
+    assert shown("Z\u00fcrich Nord", "Bern") == ["site"]
