@@ -10,6 +10,7 @@ import sys
 import typer
 
 from glve_cedt.flows.cli import auditing, download, operating, predicting, releasing, rexrank, scoring, training
+from glve_cedt.infra.allocator import keep_freed_memory
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -46,6 +47,7 @@ def main() -> None:
     # through them, both while they are imported and at the exit.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
+    keep_freed_memory()
     log = logging.getLogger("glve_cedt")
     log.addHandler(AboveAnyBar())
     log.setLevel(logging.INFO)
