@@ -167,9 +167,8 @@ class _Training:
     def _report(self, history: History, on_epoch: OnEpoch) -> None:
         shown = ", ".join(f"{name} {value:.4f}" for name, value in history[-1].items() if not name.endswith("seconds"))
         left = time_left(sum(past["seconds"] for past in history), len(history), self.settings.epochs)
-        log.info(
-            "%s, epoch %d of %d: %s; at most %s left", self.job.name, len(history), self.settings.epochs, shown, left
-        )
+        epoch = f"epoch {len(history)} of {self.settings.epochs}"
+        log.info("%s, %s: %s; %s left at this pace", self.job.name, epoch, shown, left)
         on_epoch(history)
 
     def _finite(self, loss: float, epoch: int) -> float:
