@@ -16,8 +16,7 @@ from glve_cedt.components.data.sources.cells import is_empty
 from glve_cedt.components.data.sources.table_files import read_text
 from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.components.data.splits import SPELLINGS as SPLIT_NAMES
-from glve_cedt.components.text.headings import headings
-from glve_cedt.components.text.sections import section_text, split_sections
+from glve_cedt.components.text.sections import has_headings, section_text, split_sections
 from glve_cedt.infra.errors import InputError
 
 IDS_SHOWN = 10
@@ -61,9 +60,7 @@ def read_references(path: Path | str, section: str | None = None) -> list[Study]
 
 def in_section(source: Path | str, texts: Sequence[tuple[str, str]], section: str) -> list[str]:
     """From pairs of a report and any impression beside it. A report with neither that nor headings stays whole."""
-    split = [
-        split_sections(report, impression) if impression or headings(report) else None for report, impression in texts
-    ]
+    split = [split_sections(*pair) if pair[1] or has_headings(pair[0]) else None for pair in texts]
     _note_other_section(source, [one[:2] for one in split if one], section)
     return [section_text(*one[:2], section) if one else report for one, (report, _) in zip(split, texts, strict=True)]
 

@@ -1,4 +1,4 @@
-"""Dropping what a report says of people and paperwork: signatures, dictation stamps, and notes of who was called.
+"""Dropping what a report says of people and paperwork: signatures, stamps, phone lines, and notes of who was called.
 
 This is no de-identification. A name inside a sentence about the image stays.
 """
@@ -6,7 +6,10 @@ This is no de-identification. A name inside a sentence about the image stays.
 import re
 from functools import lru_cache
 
-from glve_cedt.components.text.labeller.labels import asserted, denied
+from glve_cedt.components.text.labeller.facts import facts
+from glve_cedt.components.text.labeller.labels import states
+from glve_cedt.components.text.labeller.lexicon import load_lexicon
+from glve_cedt.components.text.labeller.phrases import singular
 
 SIGNED = (
     "signed|co-?signed|dictated|transcribed|typed|authenticated|verified|validated|finali[sz]ed|authori[sz]ed|approved|"
@@ -33,7 +36,8 @@ PERSON = re.compile(
 TOLD = re.compile(
     r"\b(?:communicat(?:ed|ion)|discussed|notified|notification|(?<!so-)(?<!so )called|paged|(?:tele)?phoned|relayed"
     r"|conveyed|informed|alerted|contacted|e-?mailed|faxed|acknowledged|read[ -]?back"
-    r"|(?:reported|given|sent) to|spoke)\b",
+    r"|(?:reported|given|sent) to|spoke\w*|told|voice ?mail|message|(?:made |is |was )aware|(?:was|were) advised"
+    r"|(?:by|via|over the) (?:tele)?phone)\b",
     re.IGNORECASE,
 )
 LISTENER = re.compile(
@@ -41,11 +45,22 @@ LISTENER = re.compile(
     r"|verbal\w*|critical|results?|findings?)\b(?! (?:as |are |is )?discussed (?:above|below))",
     re.IGNORECASE,
 )
+LISTENER_BY_NAME = re.compile(r"\b(?:to|with|for) [A-Z][a-z]*[.,]? [A-Z]|\b(?:TO|WITH|FOR) [A-Z]+, [A-Z]")
+CONTACT = re.compile(
+    r"\(\d{2,5}\) ?\d{3,4}[ .-]?\d{3,4}|\b\d{3}[.-]\d{4}\b|\b\d{3,5}[ -]\d{3,4}[ -]\d{3,4}\b|\+\d[\d ()-]{7,}"
+    r"|\b\d{10,12}\b|\w@\w+\.\w|\bwww\.|https?://"
+    r"|\b(?:hot|help|consult(?:ation)?) ?line\b|\b(?:tel|phone|fax|pager|ext)\b\W{0,3}\d",
+    re.IGNORECASE,
+)
 ELSEWHERE = re.compile(r"\bdiscussed (?:above|below|previously|in)\b", re.IGNORECASE)
 # Both split after the space, and not after an initial or a title.
 SENTENCES = re.compile(r"(?<=[.!?] )(?<!\b[A-Za-z]\. )(?<!\b(?i:dr|mr|ms)\. )(?<!\b(?i:prof)\. )")
 PIECES = re.compile(rf"(?<=\n)|{SENTENCES.pattern}")
 CLAUSE = re.compile(r"[,;(–—]| - |(?<=[a-z]) (?=(?:These|The|This|Findings|Results|Discussed|Dr)\b)")
+LAST_CLAUSE = re.compile(r", ([A-ZÀ-Þ][\w'’-]+)$")
+ITEM_NUMBER = re.compile(r"\d{1,2}[.)]")
+BULLET = re.compile(r"[-*•–]+ ?(?=[^\W\d_]|\d+ )")
+FIELD = re.compile(r"[A-Z][A-Za-z /]{1,30}:")
 SPACES = re.compile(r"[^\S\n]+")
 AROUND_LINE_BREAK = re.compile(r" ?\n ?")
 RULE = re.compile(r"[-=*~#]{2,}(?=\s|$)|_{5,}")
@@ -58,8 +73,26 @@ VERDICT = re.compile(
 
 def without_boilerplate(section: str) -> str:
     """On one line, with single spaces."""
-    sentences = SENTENCES.split(" ".join(_without_signatures(RULE.sub(" ", section)).split()))
-    return " ".join(filter(None, map(_without_call_note, map(str.strip, sentences))))
+    kept: list[str] = []
+    for sentence in SENTENCES.split(_on_one_line(_without_signatures(RULE.sub(" ", section)))):
+        if text := _without_call_note(sentence.strip()):
+            kept.append(text)
+        elif kept and ITEM_NUMBER.fullmatch(kept[-1]):
+            kept.pop()
+    return " ".join(kept)
+
+
+def _on_one_line(section: str) -> str:
+    """A line that is a statement of its own gets a full stop, or its "no" would reach into the next line."""
+    lines = [line.strip() for line in section.split("\n") if line.strip()]
+    has_stops = "." in section.rstrip().removesuffix(".")
+    joined = []
+    for line, following in zip(lines, [*lines[1:], ""], strict=False):
+        capitalised = following[:1].isupper() and following[1:2].islower()
+        opens_statement = BULLET.match(following) or FIELD.match(following) or (capitalised and not has_stops)
+        text = line[bullet.end() :] if (bullet := BULLET.match(line)) else line
+        joined.append(f"{text}." if opens_statement and text[-1].isalnum() else text)
+    return " ".join(" ".join(joined).split())
 
 
 def _without_signatures(section: str) -> str:
@@ -105,14 +138,30 @@ def _without_closing_names(pieces: list[str]) -> list[str]:
 @lru_cache(maxsize=16_384)
 def _without_call_note(sentence: str) -> str:
     told = TOLD.search(sentence)
-    if told and not PERSON.search(sentence) and (ELSEWHERE.search(sentence) or not LISTENER.search(sentence)):
-        told = told if re.search(r"\b(?:to|with) [A-Z][a-z]*\.? [A-Z]", sentence) else None
-    if not (note := told or PERSON.search(sentence)):
+    if told and not _names_a_listener(sentence) and (ELSEWHERE.search(sentence) or _is_clinical(sentence)):
+        told = None
+    if not (note := told or PERSON.search(sentence) or CONTACT.search(sentence)):
         return sentence
     # "Large pneumothorax, discussed with Dr. Lee." keeps its finding.
     clauses = [found.start() for found in CLAUSE.finditer(sentence, 0, note.end())]
     finding = sentence[: max((at for at in clauses if at <= note.start()), default=0)].strip()
-    return f"{finding.rstrip('.')}." if _is_verdict(finding) else ""
+    if not _is_verdict(finding):
+        finding = _up_to_last_finding(sentence[: note.start()])
+    elif (surname := LAST_CLAUSE.search(finding)) and singular(surname[1]) not in load_lexicon().words:
+        finding = finding[: surname.start()]  # "Effusion, Lee, Ann informed."
+    return f"{finding.rstrip('.')}." if finding else ""
+
+
+def _up_to_last_finding(text: str) -> str:
+    """Empty if it has none, or if that much of it says something else than the whole."""
+    start = text[: max((fact.end for fact in facts(text, load_lexicon())), default=0)]
+    return start if states(start) == states(text) else ""
+
+
+def _names_a_listener(sentence: str) -> bool:
+    if PERSON.search(sentence) or LISTENER_BY_NAME.search(sentence):
+        return True
+    return bool(LISTENER.search(sentence)) and not ELSEWHERE.search(sentence)
 
 
 def _is_closed(pieces: list[str]) -> bool:
@@ -126,4 +175,4 @@ def _is_verdict(text: str) -> bool:
 
 
 def _is_clinical(text: str) -> bool:
-    return bool(asserted(text) or denied(text))
+    return bool(states(text))

@@ -9,7 +9,10 @@ from typing import NamedTuple
 BODY = ("findings", "impression")
 # By the kind of section that they open. A `view` heading stands for the findings' in a report that has none.
 NAMES = {
-    "findings": "findings|finding|observations|description|results|technique and findings|findings and technique",
+    "findings": (
+        "findings|finding|observation|observations|description|results|technique and findings|findings and technique|"
+        "observations and findings|findings and observations"
+    ),
     "impression": (
         "impression|impressions|conclusion|conclusions|opinion|summary|assessment|imp|diagnosis|"
         "findings and impression|findings impression|impression and recommendation|impression and recommendations|"
@@ -29,8 +32,9 @@ NAMES = {
         "exam|examination|study|procedure|type of examination|exam type|exam description|study description|technique|"
         "views|protocol|procedure comments|comparison|comparisons|comparison study|comparison studies|comparison exam|"
         "comparison film|comparison films|comparison date|prior study|prior studies|prior exam|priors|reference exam|"
+        "advice|advise|advised|suggestion|suggestions|plan|"
         "recommendation|recommendations|notification|communication|critical result|critical results|"
-        "critical finding|critical findings|critical value|wet read|addendum|attestation|signature|disclaimer|cc|"
+        "critical finding|critical findings|critical value|wet read|attestation|signature|disclaimer|cc|"
         "patient|patient name|name|patient id|mrn|dob|date of birth|age|sex|gender|accession|accession number|"
         "date|exam date|date of exam|study date|date of service|status|radiologist|attending|resident|"
         "technologist|transcriptionist|physician|provider|referrer|referred by|ordered by|requested by|workstation"

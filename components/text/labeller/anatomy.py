@@ -8,6 +8,8 @@ from glve_cedt.components.text.labeller.scope import BREAKS, JOINERS, PHRASE_END
 NEAR = 5  # terms from a quality to the part after it: "enlargement of the left atrium"
 FAR = 12  # terms from a part to the quality after it
 LONGEST_LIST = 8
+WHOLE = "chest"  # what "no acute disease" speaks of
+OUTSIDE_THE_LUNGS = frozenset({"bones", "soft_tissues", "thyroid", "abdomen"})
 
 
 def descriptions(sentence: Sequence[Meaning]) -> dict[int, int]:
@@ -28,6 +30,30 @@ def descriptions(sentence: Sequence[Meaning]) -> dict[int, int]:
                 said |= dict.fromkeys(_parts_after(sentence, index), index)
             subjects = []
     return said
+
+
+def parts_outside_the_lungs(sentence: Sequence[Meaning], finding: int) -> frozenset[str]:
+    """Where a finding lies, if that is not the lung: "a breast mass", "a density in the shoulder".
+
+    "A nodule over the fifth rib" lies in the lung, and only projects there.
+    """
+    before, after = sentence[max(finding - NEAR, 0) : finding], sentence[finding + 1 : finding + FAR]
+    if any(map(_is_in_the_lungs, before)):
+        return frozenset()
+    places = [index for index, term in enumerate(after) if term.cues & {"place", *BREAKS}]
+    if places and "inside" in after[places[0]].cues:
+        site = after[places[0] + 1 : places[1] if places[1:] else None]
+        if any(map(_is_in_the_lungs, site)):
+            return frozenset()
+        if outside := OUTSIDE_THE_LUNGS.intersection(part for term in site for part in term.anatomy):
+            return outside
+    # "A soft tissue density" says what it is made of, and not where it is.
+    is_named_by_site = bool(before) and "tissue" not in before[-1].cues
+    return before[-1].anatomy & OUTSIDE_THE_LUNGS if is_named_by_site else frozenset()
+
+
+def _is_in_the_lungs(term: Meaning) -> bool:
+    return "lung_zone" in term.cues or not term.anatomy.isdisjoint(("lungs", "hila"))
 
 
 def _has(terms: Sequence[Meaning], *cues: str) -> bool:
@@ -70,6 +96,9 @@ def _is_predicate(sentence: Sequence[Meaning], part: int, quality: int) -> bool:
         return False
     between, after = sentence[part + 1 : quality], _phrase_after(sentence, quality)
     describes_next = any(term.findings or term.anatomy for term in after)
+    is_heading = WHOLE in sentence[part].anatomy or _has(between, "showing", "colon")
+    if is_heading and _parts_after(sentence, quality) and not _has(after, "colon"):
+        return False  # "the chest shows an enlarged heart"
     if _has(between, *BREAKS):  # "the heart is stable but enlarged", and not "stable heart, enlarged thyroid"
         return not describes_next and (not after or after[0] != UNLISTED)
     if "prominent" in sentence[quality].qualities:  # not "the heart is obscured by a large effusion"

@@ -1,17 +1,22 @@
 """What a report asserts: the findings that it names, and what it says of anatomy ("the heart is enlarged")."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
-from glve_cedt.components.text.labeller.anatomy import descriptions
-from glve_cedt.components.text.labeller.lexicon import Lexicon, Meaning
-from glve_cedt.components.text.labeller.scope import BREAKS, END, State, sentences, states
+from glve_cedt.components.text.labeller.anatomy import WHOLE, descriptions, parts_outside_the_lungs
+from glve_cedt.components.text.labeller.forms import field_states
+from glve_cedt.components.text.labeller.language import is_english
+from glve_cedt.components.text.labeller.lexicon import Lexicon, Meaning, Term
+from glve_cedt.components.text.labeller.scope import BREAKS, END, State, sentences, states, without_asides
 
 ENLARGEMENTS = {"heart": "cardiomegaly", "mediastinum": "enlarged_cardiomediastinum"}
-WHOLE = "chest"  # what "no acute disease" speaks of
 CAN_ENLARGE = {*ENLARGEMENTS, "vessels", "hila", "aorta", "lymph_nodes", "thyroid"}
+ONLY_IN_THE_LUNGS = {"lung_opacity", "lung_lesion", "cavity"}
+DASH = re.compile(r"\s-|-\s|--|[–—=(]")
 
 
 class Fact(NamedTuple):
@@ -26,16 +31,27 @@ class Fact(NamedTuple):
 
 @lru_cache(maxsize=8_192)  # several scores ask about each report
 def facts(text: str, lexicon: Lexicon) -> tuple[Fact, ...]:
-    """The report's facts, in the order of the text."""
+    """The report's facts, in the order of the text. Text in another language has none."""
+    scanned = lexicon.scan(text)
+    if not is_english(text, scanned, lexicon):
+        return ()
     return tuple(
-        Fact(subject, state, terms[first].start, terms[last].end, details)
-        for terms in sentences(lexicon.scan(text))
-        for subject, state, first, last, details in _sentence_facts(tuple(term.meaning for term in terms))
+        fact._replace(start=terms[fact.start].start, end=terms[fact.end].end)
+        for terms in map(without_asides, sentences(scanned))
+        for fact in _sentence_facts(tuple(term.meaning for term in terms), _before_dashes(terms, text))
+    )
+
+
+def _before_dashes(terms: Sequence[Term], text: str) -> tuple[int, ...]:
+    """The positions of the findings that have a dash after them."""
+    pairs = enumerate(pairwise(terms))
+    return tuple(
+        at for at, (term, after) in pairs if term.meaning.findings and DASH.search(text, term.end, after.start)
     )
 
 
 @lru_cache(maxsize=8_192)  # reports are built from few sentence patterns
-def _sentence_facts(sentence: tuple[Meaning, ...]) -> list[Fact]:
+def _sentence_facts(sentence: tuple[Meaning, ...], dashes: tuple[int, ...]) -> list[Fact]:
     """Facts whose `start` and `end` are the positions of their first and last terms."""
     scoped, details = states(sentence), _details(sentence)
     described = descriptions(sentence)
@@ -44,12 +60,34 @@ def _sentence_facts(sentence: tuple[Meaning, ...]) -> list[Fact]:
         verdicts = _verdicts(sorted(sentence[part].anatomy), min(sentence[quality].qualities), scoped[quality])
         span = min(part, quality), max(part, quality)
         found += [Fact(subject, state, *span, frozenset(details[quality])) for subject, state in verdicts]
+    subjects = [set(term.findings) for term in sentence]
+    for fact in found:
+        subjects[fact.start].add(fact.subject)
+    for index, state in field_states(sentence, dashes, subjects):
+        scoped[index] = state
     used = set(described.values())
     for index, (term, state) in enumerate(zip(sentence, scoped, strict=True)):
-        found += [Fact(finding, state, index, index, frozenset(details[index])) for finding in sorted(term.findings)]
-        if "abnormal" in term.qualities and state == State.ABSENT and index not in used:
-            found.append(Fact(WHOLE, state, index, index, frozenset()))
+        named = _named(sentence, index, state)
+        found += [Fact(subject, state, index, index, frozenset(details[index])) for subject in named]
+        nothing_abnormal = "abnormal" in term.qualities and state == State.ABSENT and index not in used
+        if nothing_abnormal or (state == State.PRESENT and _calls_all_normal(sentence, term)):
+            found.append(Fact(WHOLE, State.ABSENT, index, index, frozenset()))
     return sorted((fact for fact in found if fact.state != State.UNSTATED), key=lambda fact: fact.start)
+
+
+def _named(sentence: Sequence[Meaning], index: int, state: State) -> list[str]:
+    """The term's findings. A density outside the lungs is an abnormality of the part that it lies in."""
+    findings = sentence[index].findings
+    if findings & ONLY_IN_THE_LUNGS and (parts := parts_outside_the_lungs(sentence, index)):
+        findings = (findings - ONLY_IN_THE_LUNGS) | (frozenset() if state == State.ABSENT else parts)
+    return sorted(findings)
+
+
+def _calls_all_normal(sentence: Sequence[Meaning], term: Meaning) -> bool:
+    """As "normal study" does, and "normal" as a sentence of its own."""
+    if "all_normal" in term.cues:
+        return not any(other.findings or other.anatomy for other in sentence)
+    return "normal" in term.qualities and sum("sentence_end" not in other.cues for other in sentence) == 1
 
 
 def _verdicts(parts: Sequence[str], quality: str, state: State) -> list[tuple[str, State]]:

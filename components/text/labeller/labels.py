@@ -1,5 +1,6 @@
 """The 14 CheXpert findings that a report states, by rules and a lexicon. This is not CheXbert."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from glve_cedt.components.text.labeller.facts import facts
@@ -49,13 +50,17 @@ def states(text: str, lexicon: Lexicon | None = None) -> dict[str, str]:
 def label(text: str, lexicon: Lexicon | None = None) -> dict[str, str]:
     """Each mentioned finding as present, absent or uncertain.
 
-    `no_finding` is present where the text has words and states no abnormality, devices aside.
+    `no_finding` is present where the text speaks of the image and states no abnormality, devices aside.
     """
     labels = states(text, lexicon)
-    abnormal = {subject for subject, state in labels.items() if state != State.ABSENT} - {"support_devices"}
-    if not abnormal and any(map(str.isalpha, text)):
+    if is_normal(labels):
         labels["no_finding"] = State.PRESENT.value
     return {finding: labels[finding] for finding in FINDINGS if finding in labels}
+
+
+def is_normal(said: Mapping[str, str]) -> bool:
+    """From the `states` of a text. One that the labeller can't read has none, and is not normal."""
+    return bool(said) and all(state == State.ABSENT for subject, state in said.items() if subject != "support_devices")
 
 
 def stated(text: str, lexicon: Lexicon | None = None) -> frozenset[str]:

@@ -19,6 +19,7 @@ MAX_BYTES = 200_000
 MAX_PHRASES = 100_000
 SECTIONS = ("findings", "other_findings", "anatomy", "qualities", "sizes", "sides", "cues", "spellings")
 OPEN_SECTIONS = ("other_findings", "anatomy", "spellings")  # where a user's file may bring in new names
+SINGLE_WORDS = ("filler", "foreign")  # the cues that list words, and not phrases
 
 Phrase = tuple[str, ...]
 
@@ -51,6 +52,10 @@ class ListedPhrase(NamedTuple):
     name: str
     phrase: Phrase
 
+    @property
+    def is_foreign(self) -> bool:
+        return (self.section, self.name) == ("cues", "foreign")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Lexicon:
@@ -58,6 +63,8 @@ class Lexicon:
     meanings: Mapping[Phrase, Meaning]
     prefixes: frozenset[Phrase]
     spellings: Mapping[str, str]  # a filler is spelt ""
+    words: frozenset[str]  # of all its English phrases
+    foreign: frozenset[str]  # common words of other languages
 
     def scan(self, text: str) -> list[Term]:
         """Cut a text into terms from left to right, taking the longest phrase each time."""
@@ -104,7 +111,10 @@ def _compile(extra: Path | None, content: bytes) -> Lexicon:
     for layer in layers:
         meanings |= _meanings(layer, spellings)
     prefixes = frozenset(phrase[:length] for phrase in meanings for length in range(1, len(phrase)))
-    return Lexicon(digest([sorted(set(layer)) for layer in layers if layer]), meanings, prefixes, spellings)
+    words = frozenset(spellings).union(*meanings)
+    foreign = frozenset(entry.phrase[0] for layer in layers for entry in layer if entry.is_foreign)
+    fingerprint = digest([sorted(set(layer)) for layer in layers if layer])
+    return Lexicon(fingerprint, meanings, prefixes, spellings, words, foreign)
 
 
 @lru_cache(maxsize=1)
@@ -114,7 +124,7 @@ def _built_in() -> list[ListedPhrase]:
 
 def _meanings(entries: list[ListedPhrase], spellings: Mapping[str, str]) -> dict[Phrase, Meaning]:
     meanings: dict[Phrase, Meaning] = {}
-    for section, name, written in entries:
+    for section, name, written in (entry for entry in entries if not entry.is_foreign):
         phrase = tuple(filter(None, (spellings.get(word, word) for word in written)))
         if phrase and section != "spellings":
             field = section.removeprefix("other_")
@@ -177,7 +187,7 @@ def _lists(document: Any, extends: list[ListedPhrase]) -> Iterator[tuple[str, st
 def _phrases(section: str, name: str, pattern: str) -> list[Phrase]:
     try:
         phrases = spell_out(pattern)
-        if (section == "spellings" or name == "filler") and any(len(phrase) > 1 for phrase in phrases):
+        if (section == "spellings" or name in SINGLE_WORDS) and any(len(phrase) > 1 for phrase in phrases):
             raise ValueError("must be a single word")
         if section != "cues" and any("," in phrase or ";" in phrase for phrase in phrases):
             raise ValueError("looks like several phrases. Write them as [one, other]")

@@ -14,7 +14,9 @@ findings:
     - (reticular|reticulonodular) (pattern|change)
     - (nodular|masslike|mass like) (opacity|density|shadow|shadowing)
     - consolidative opacity
-    - (patchy|focal|streaky|linear|hazy|rounded|ill defined) shadow
+    - (patchy|focal|streaky|linear|hazy|rounded|ill defined|fluffy|homogeneous|inhomogeneous|heterogeneous) shadow
+    - (radiopacity|radioopacity|infiltrated|fibroinfiltrate|fibroinfiltration)
+    - (radiopaque|radioopaque|radio opaque|opaque|radiodense) (shadow|lesion|area|patch|hemithorax)
   lung_lesion:
     - (nodule|micronodule|nodularity|mass|tumor|neoplasm|carcinoma|malignancy|metastasis|metastatic disease|spn)
     - (lung|pulmonary|cavitary|cavitating|coin|spiculated|nodular|mass|parenchymal|lobe|apical|hilar) lesion
@@ -23,6 +25,7 @@ findings:
     - (nodular|masslike|mass like) (opacity|density|shadow|shadowing)
   edema:
     - (edema|edematous|chf|ccf|lvf|kerley|septal line|bat wing|batwing)
+    - kerley (a|b|c|) line
     - (heart|cardiac|ventricular|congestive|overt|mild|early) failure
     - (fluid|volume) overload
     - cardiac decompensation
@@ -53,7 +56,7 @@ findings:
     - (thickened|calcified) (pleura|fissure)
     - (apical|biapical|pleural) (cap|capping|thickening)
     - fibrothorax
-  fracture: [fracture, fractured, fx, broken (rib|clavicle)]
+  fracture: [fracture (line|), fractured, fx, broken (rib|clavicle)]
   support_devices:
     - (tube|tubing|catheter|cannula|drain|pigtail|sheath|introducer|stent|device|support apparatus|support line)
     - (ng|og|et|nj|peg|nasogastric|orogastric|endotracheal|enteric|feeding|chest|tracheostomy|thoracostomy) tube
@@ -73,6 +76,10 @@ findings:
     - (valve|valvular) (replacement|prosthesis)
     - (prosthetic|mechanical|artificial|bioprosthetic|replacement) (aortic|mitral|tricuspid|heart|cardiac|) valve
     - (avr|mvr|tavr|tavi|annuloplasty|vp shunt|ventriculoperitoneal shunt)
+    - (support|supporting|supportive|monitoring|medical) (equipment|apparatus|appliance|material)
+    - (all|other|remaining|existing|support|supporting|invasive|indwelling|vascular|intravenous|iv|umbilical) line
+    - line (is|are|remain|appear|look|) (unchanged|stable|the same|in place|in situ|in position|well positioned)
+    - line (is|are|remain) in (good|satisfactory|appropriate|standard|stable|unchanged|similar|expected) position
 
 # Abnormalities outside the 14. They count in term F1, and rule out no_finding.
 other_findings:
@@ -87,11 +94,24 @@ other_findings:
     - (poor|shallow|suboptimal) (inspiration|inspiratory effort)
   volume_loss: [volume loss, loss of volume]
   crowding: [crowding, crowded]
-  scarring: [scar, scarring, fibrosis, fibrotic, cicatrix]
+  scarring: [scar, scarring, fibrosis, fibrotic, cicatrix, fibrocalcific, fibrocalcified, fibronodular]
   interstitial_markings:
     - interstitial (marking|prominence|pattern|change|disease|lung disease|thickening|abnormality)
     - (increased|prominent|coarse|coarsened) (lung|bronchovascular|interstitial) marking
     - (peribronchial|bronchial wall|septal) (cuffing|thickening)
+  cavity:
+    - (cavitation|cavitary|cavitating|cavitatory|abscess|pneumatocele|cyst)
+    - cystic (change|lesion|lucency|space)
+    - (cavity|air fluid level|mycetoma|aspergilloma|fungus ball)
+  tuberculosis: [(tuberculosis|tb) (infection|), ptb, koch, tuberculoma, miliary]
+  other_lung_disease:
+    - (sarcoidosis|sarcoid|silicosis|asbestosis|pneumoconiosis|ild|honeycombing|ards|respiratory distress syndrome)
+    - (bronchitis|bronchiolitis|contusion|hemorrhage|infarct|infarction|embolism)
+    - pulmonary (arterial|artery|) hypertension
+  mediastinal_shift:
+    - (mediastinal|tracheal|midline) (shift|deviation)
+    - (trachea|mediastinum) (is|) (shifted|deviated|displaced)
+    - (shift|deviation) of (the|) (trachea|mediastinum)
   bronchiectasis: [bronchiectasis, bronchiectatic]
   granuloma:
     - (granuloma|granulomata|granulomatous)
@@ -121,28 +141,31 @@ other_findings:
   foreign_body: [foreign body, bullet, shrapnel, (metallic|metal) (density|fragment|opacity)]
   surgical_change:
     - (sternotomy|thoracotomy|cabg|lobectomy|pneumonectomy|mastectomy|cholecystectomy|clip|suture|staple)
-    - (postsurgical|postoperative|post surgical|post operative|sternal wire)
+    - (postsurgical|postoperative|post surgical|post operative|sternal wire|vertebroplasty|kyphoplasty|cement)
+    - (thoracotomy|lobectomy|pneumonectomy|mastectomy|resection|excision) for
 
 anatomy:
   heart:
     - (heart|cardiac) (size|silhouette|shadow|contour|outline|diameter|)
-    - (cardiothoracic ratio|ctr|cardiopericardial silhouette)
+    - (cardiothoracic ratio|cardio thoracic ratio|ct ratio|ctr|cardiopericardial silhouette)
     - (cardiomediastinum|cardiomediastinal|cardio mediastinal) (silhouette|contour|shadow|width|)
     - (left|right|) (ventricle|ventricular|atrium|atrial)
   mediastinum:
     - (mediastinum|mediastinal|cardiomediastinum|cardiomediastinal|cardio mediastinal) (silhouette|contour|shadow|width|)
   lungs: [lung (field|parenchyma|volume|), pulmonary (parenchyma|)]
-  pleura: [pleura, pleural (space|surface|), costophrenic (angle|sulcus|sulci|recess|recesses)]
+  pleura: [pleura, pleural (space|surface|), (costophrenic|cp) (angle|sulcus|sulci|recess|recesses)]
   vessels: [(pulmonary|) (vasculature|vascularity|vessel|vascular), pulmonary (artery|arterial|vein)]
   hila: [hilum, hila, hilar]
   aorta: [aorta, aortic]
   trachea: [trachea, tracheal, airway]
   diaphragm: [diaphragm, hemidiaphragm, diaphragmatic]
-  bones: [bone, bony, osseous, osseus, skeleton, skeletal, musculoskeletal, rib, spine, vertebra, vertebrae, clavicle]
-  soft_tissues: [soft tissue]
+  bones:
+    - (bone|bony|osseous|osseus|skeleton|skeletal|musculoskeletal|rib|spine|vertebra|vertebrae|clavicle)
+    - (vertebral body|shoulder|humerus|humeral|scapula|sternum|glenoid)
+  soft_tissues: [soft tissue, breast, axilla, axillary, neck, chest wall, skin]
   lymph_nodes: [(mediastinal|hilar|) (lymph|) node]
   thyroid: [thyroid, goiter]
-  abdomen: [abdomen, abdominal, bowel, stomach, liver, spleen]
+  abdomen: [abdomen, abdominal, bowel, stomach, liver, spleen, upper quadrant, gallbladder, kidney, colon]
   chest: [cardiopulmonary, intrathoracic, chest]
 
 # What is said of anatomy.
@@ -151,6 +174,7 @@ qualities:
     - (normal|normally|unremarkable|wnl|intact|clear|sharp|midline|preserved|nonenlarged|non enlarged)
     - (within|) (the|) (upper|) (limit|range) of normal
     - (upper|top|high|within) normal
+    - within normal limit
     - normal and (stable|unchanged)
     - well (aerated|expanded|inflated)
     - (clear|free) of
@@ -182,10 +206,14 @@ cues:
     - (free|clear|absence|lack) of
     - (rather than|instead of|no longer|nothing to suggest|nothing to indicate)
     - (fail|failed) to (show|demonstrate|reveal)
-  resolution: [(resolution|removal|clearing|clearance|disappearance) of, resolved, removed, cleared, discontinued]
+  resolution:
+    - (resolution|removal|clearing|clearance|disappearance|resection|excision|evacuation|extraction) of
+    - (resolved|removed|cleared|discontinued|resected|excised)
   negation_after:
     - (absent|none|nil|resolved|removed|removal|cleared|gone|discontinued|disappeared|excluded|ruled out|taken out)
-    - (negative|lacking|pulled out|explanted|reexpanded|re expanded)
+    - (negative|lacking|pulled out|explanted|reexpanded|re expanded|resected|excised|evacuated|extracted)
+    - (not applicable|n/a|reported in error|described in error|retracted)
+    - (is|was|represent|represented) (due to|) (a|an|) (skin fold|skinfold|artifact|artefact|artifactual|nipple shadow)
     - (not|no longer|cannot|isn't|aren't) (be|) (seen|present|identified|visualized|visible|evident|appreciated|demonstrated)
     - (not|no longer|cannot|isn't|aren't) (be|) (apparent|reproduced|recurred|a feature|noted|detected|observed|found|shown|suspected|in place|in situ)
   hedge_before:
@@ -197,11 +225,18 @@ cues:
     - (thought|felt|believed) to (be|represent|reflect)
     - (suspicious|suspicion|concern|concerning|worrisome) (for|of)
     - (cannot|can not|can't|could not|not|difficult to|unable to|hard to|impossible to) (exclude|rule out)
+    - (must|should|need to|necessary to|important to) (exclude|rule out)
     - (versus|vs)
     - (which|that) (would|might|could|may) (suggest|indicate)
+    - (may|might|could|can) be (seen|found|observed|encountered) (with|in the setting of|in the context of|in cases of)
+    - (which|that|this|these|as) (may|might|could|can) (be seen|be found|be observed|occur) (with|in)
+    - (which|that|as) (is|are|) (often|commonly|sometimes|usually|typically) (seen|found) (with|in)
   hedge_after:
     - (possible|possibility|probable|likely|unlikely|suspected|questioned|questionable|suggested|favored|equivocal)
-    - (cannot|can not|can't|could not|not|isn't) (be|) (excluded|ruled out)
+    - (cannot|can not|can't|could not|not|isn't) (yet|) (be|) (excluded|ruled out)
+    - "(cannot|can not|can't|could not) (however|therefore|, however ,|, therefore ,|, though ,) be (excluded|ruled out)"
+    - (must|should|to) be (clinically|further|) (excluded|ruled out)
+    - (need|require|warrant) (exclusion|excluding|ruling out)
     - (difficult|hard|impossible) to (exclude|rule out)
     - (may|might|could) be (present|seen|developing|superimposed)
     - (should|could|may|must) be considered
@@ -212,6 +247,12 @@ cues:
     - (borderline|if any)
     - (cannot|can not|can't) be (assessed|evaluated)
     - "?"
+  # What an X-ray can miss. The report doesn't state the finding before it.
+  caveat_after:
+    - (may|might|could|can) (easily|) (be|remain|go) (missed|occult|obscured|hidden|masked|overlooked|undetected|inapparent)
+    - (may|might|could|can) be (invisible|difficult to see|difficult to detect|hard to see|hard to detect)
+    - (may|might) not be (seen|visible|visualized|apparent|evident|detected|detectable|demonstrated|identified|shown)
+    - (often|frequently|sometimes|easily) (missed|occult|overlooked)
   # The finding before it is there, even if a negated list seemed to run on.
   persistence:
     - (persist|remain|stable|unchanged|improved|improving|worse|worsened|increased|decreased|smaller|larger|similar|again)
@@ -219,7 +260,8 @@ cues:
   # What follows is asked about, or past: the report doesn't state it.
   history:
     - (history|hx) of
-    - (may|might|could|can) (obscure|mask|hide|be missed|mimic)
+    - (may|might|could|can) (obscure|mask|hide|miss|mimic)
+    - (thoracotomy|lobectomy|pneumonectomy|mastectomy|resection|excision) for
     - to (ensure|document|confirm|assess|evaluate)
     - (hx|h/o|r/o|rule out|to exclude|risk of|risk for|in case of|treated for|treatment for)
     - (evaluate|evaluation|eval|assess|assessment|screening|correlate|correlation|monitor|look|check) (clinically|) for
@@ -247,10 +289,18 @@ cues:
     - (calcified|calcific|pneumonic|infectious|infective|atelectatic|consolidative|consolidating|consolidated|collapsed)
     - (infiltrative|edematous|fibrotic|granulomatous|bullous|emphysematous|degenerative|fractured|ground glass|elevated)
     - (postoperative|postsurgical|post operative|post surgical|prosthetic|implantable|opacified|aneurysmal)
+    - (cavitary|cavitating|cavitatory|miliary|fibronodular|fibrocalcific|fibrocalcified)
   singular: [is, was, has]
   pronoun: [this, it, these, they, which]
   article: [the, a, an]
   verb: [is, are, was, were, has, have, appear, remain, seen, noted, identified, present, demonstrated, evident]
+  # What follows it is a part of its own: "the chest shows an enlarged heart".
+  showing: [show, showing, showed, reveal, revealing, revealed, demonstrate, demonstrating, depict, display]
+  # The whole study is called normal.
+  all_normal:
+    - (normal|negative|unremarkable) (chest|) (study|exam|examination|film|radiograph|radiography|x ray|xray|cxr)
+    - (study|exam|examination|film|radiograph) (is|) (normal|unremarkable|within normal limit)
+    - (negative|negative chest|nad|normal for age)
   # After a comma or "and", these begin a new statement. Sizes and sides do too, unless the list goes on with "or".
   opener:
     - (stable|unchanged|persistent|persisting|residual|continued|again|improved|improving|known|old|healed)
@@ -262,10 +312,23 @@ cues:
     - (1|2|3|4|5|6|7|8|9)
   # Words of place: anatomy after them tells where something is.
   place: [in, at, over, overlying, behind, near, along, within, above, below, beneath, into, adjacent to, obscuring, obscure]
+  # Those of them after which a finding lies in the part, and not just in front of it.
+  inside: [in, within]
+  tissue: [soft tissue]
+  # Where in the lungs.
+  lung_zone: [lobe, zone, base, basal, basilar, apex, apical, apices, retrocardiac, perihilar, midlung, interspace]
+  # Single words that show a text to be in another language.
+  foreign:
+    - (kein|keine|keinen|keiner|ohne|und|der|das|mit|ist|sind|nicht|ein|eine|rechts|beidseits|lunge|herz|im|bei|oder|zur)
+    - (pas|de|du|des|le|la|les|sans|avec|est|une|aucun|aucune|dans|droit|droite|gauche|ni|au)
+    - (sin|con|del|el|los|las|hay|se|una|que|por|derecho|derecha|izquierdo|izquierda|derrame|en)
+    - (sem|com|não|nao|da|dos|em|direito|direita|esquerdo|esquerda)
+    - (senza|della|dei|delle|di|il|nessun|nessuna|destro|destra|sinistro|sinistra|assenza|versamento)
+    - (geen|het|een|zonder|niet|ingen|inga|och|og|ikke|utan|uden|uten|bez|brak|nie|jest|ve|yok|ile|tidak|dan|tak)
   # Single words that are read as if they weren't there.
   filler:
     - (been|also|entirely|completely|totally|fully|definitely|definitively|clearly|convincingly|confidently|currently)
-    - (significantly|substantially|appreciably|grossly|radiographically|essentially|still|readily|now)
+    - (significantly|substantially|appreciably|grossly|radiographically|essentially|still|readily|now|reliably|safely)
   # Phrases that only look like a finding or a cue.
   ignore:
     - (no|without) (evidence of|) (significant|substantial|appreciable|relevant|definite|major|) (interval|) (change|difference)
@@ -279,10 +342,15 @@ cues:
     - tip (is|) not (seen|visualized|visible|included|identified)
     - tip of the (scapula|spleen|liver|rib)
     - (prior|previous|old|remote|past) (histoplasmosis|tuberculous|) infection
-    - (thyroid|breast|neck|chest wall|abdominal) (mass|nodule|carcinoma|tumor)
+    - (lung|) (mass|nodule|carcinoma|cancer|tumor) (resection|excision)
+    - (high|low|increased) density (material|contrast|barium)
+    - (chest|thoracic|pleural|abdominal|peritoneal|glenoid|oral|medullary) cavity
+    - (pleural|paraspinal|paravertebral|junction|fold|suture) line
+    - (de novo|en face|en bloc)
+    - (should|must|can|could|may|will|to) be (removed|resected|excised|evacuated|extracted|discontinued)
     - breast (prosthesis|prostheses)
-    - (partial|partially|partly|incomplete|incompletely|near|nearly|almost|largely|mostly) (resolved|cleared)
-    - (partial|incomplete|near|near complete|nearly complete|almost complete) (interval|) (resolution|clearing) of
+    - (partial|partially|partly|incomplete|incompletely|near|nearly|almost|largely|mostly) (resolved|cleared|resected|excised|evacuated)
+    - (partial|incomplete|near|near complete|nearly complete|almost complete) (interval|) (resolution|clearing|resection|excision|evacuation) of
     - (consistent|compatible|in keeping|associated) with
     - (joint|knee|suprapatellar|shoulder) effusion
     - (soft tissue|subcutaneous|marrow) (edema|mass)
@@ -306,6 +374,10 @@ spellings:
   cephalization: [cephalisation]
   demineralization: [demineralisation]
   hematoma: [haematoma]
+  hemorrhage: [haemorrhage]
+  homogeneous: [homogenous]
+  inhomogeneous: [inhomogenous, nonhomogeneous, nonhomogenous]
+  heterogeneous: [heterogenous]
   hemothorax: [haemothorax, hemothoraces, haemothoraces]
   hemopneumothorax: [haemopneumothorax]
   pneumothorax: [pneumothoraces, pneumothoraxes, pneumothoracies]

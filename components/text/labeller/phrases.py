@@ -12,14 +12,15 @@ MAX_CHOICES = 5_000
 MAX_WORDS = 12
 
 TOKEN = re.compile(
-    r"""(?P<stop>\n[ \t\r]*\n | \n(?=[ \t]*(?:[A-Z][a-z]|[-*•]|\d\d?[.)]\s))  # other line ends are hard wraps
+    r"""(?P<colon>:\s* | \?\s*(?=(?i:no|none|yes)[ ]*(?:[.;\r\n]|$)))  # a form's answer may be on the next line
+      | (?P<stop>\n[ \t\r]*\n | \n(?=[ \t]*(?:[A-Z][a-z]|[-*•]|\d\d?[.)]\s))  # other line ends are hard wraps
         | (?<!\S)\d\)(?=\s))
       | (?P<query>(?<![^\s(])\?(?=[ ]?[^\W\d_]))  # "?pneumonia"
-      | \d+(?:\.\d+)? | (?i:vs|dr|approx|e\.g|i\.e)\. | [^\W\d_]+(?:['’][tT]\b)? | [.!?;,:/&]""",
+      | \d+(?:\.\d+)? | (?i:vs|dr|approx|e\.g|i\.e)\. | [^\W\d_]+(?:['’][tT]\b)? | [.!?;,/&]""",
     re.VERBOSE,
 )
-LINE_END = re.compile(r"(?<![,\r])(?<!\bor)(?<!\band)(?<!\bof)(?<!\bno)\r?\n(?![ \t]*(?:or|and)\b)", re.IGNORECASE)
-MARKS = {"stop": ".", "query": "query"}
+LINE_END = re.compile(r"(?<![,:\r])(?<!\bor)(?<!\band)(?<!\bof)(?<!\bno)\r?\n(?![ \t]*(?:or|and)\b)", re.IGNORECASE)
+MARKS = {"colon": ":", "stop": ".", "query": "query"}
 CHOICE = re.compile(r"\(([^()]*)\)")
 
 

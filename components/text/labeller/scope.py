@@ -27,6 +27,7 @@ BEFORE = {
 JOINERS = frozenset({"comma", "and", "or"})
 BREAKS = JOINERS | {"turn"}
 PHRASE_ENDS = BREAKS | {"sentence_end", "verb", "place", "negation_before"}
+LONGEST_ASIDE = 12  # terms
 END = Meaning(cues=frozenset({"turn"}))  # stands in for the terms before and after a sentence
 
 
@@ -51,9 +52,33 @@ def states(sentence: Sequence[Meaning]) -> list[State]:
     """The state that the sentence gives to each of its terms."""
     looks_back = [_looks_back(*terms) for terms in _with_neighbours(sentence)]
     result = list(_forwards(sentence, looks_back))
-    for index, state in _backwards(sentence, looks_back):
+    for index, state in (*_backwards(sentence, looks_back), *_alternatives(sentence)):
         result[index] = max(result[index], state, key=FORCE)
     return result
+
+
+def without_asides(terms: Sequence[Term]) -> list[Term]:
+    """Less what stands between a cue and its finding: "cannot exclude, given the rotation, an effusion"."""
+    kept: list[Term] = []
+    has_finding, resume_at = False, 0
+    for index, term in enumerate(terms):
+        if index < resume_at:
+            continue
+        kept.append(term)
+        cues = term.meaning.cues
+        has_finding = bool(term.meaning.findings) or (has_finding and "turn" not in cues)
+        may_look_back = has_finding and not cues.isdisjoint(("hedge_after", "negation_after"))
+        if "hedge_before" in cues and not may_look_back:
+            resume_at = index + 1 + _aside_length([later.meaning for later in terms[index + 1 : index + LONGEST_ASIDE]])
+    return kept
+
+
+def _aside_length(following: Sequence[Meaning]) -> int:
+    """With both of its commas. 0 if these terms don't start with an aside."""
+    commas = [index for index, term in enumerate(following) if "comma" in term.cues]
+    if len(commas) < 2 or commas[0] > 0 or any(term.findings for term in following[: commas[1]]):
+        return 0
+    return commas[1] + 1
 
 
 def _with_neighbours(sentence: Sequence[Meaning]) -> Iterator[tuple[Meaning, Meaning, Meaning]]:
@@ -68,7 +93,7 @@ def _looks_back(previous: Meaning, term: Meaning, following: Meaning) -> State |
         return State.ABSENT
     if "hedge_after" in term.cues and (one_sided or last):
         return State.UNCERTAIN
-    return None
+    return State.UNSTATED if "caveat_after" in term.cues else None
 
 
 def _is_claim(previous: Meaning, term: Meaning, following: Meaning) -> bool:
@@ -170,24 +195,42 @@ def _backwards(sentence: Sequence[Meaning], looks_back: Sequence[State | None]) 
     listed: list[int] = []  # the latest findings with only joiners between them
     link: Set[str] = set()  # the cues between the last two of those
     since: set[str] = set()  # the cues since the last
-    for index, (previous, term, following) in enumerate(_with_neighbours(sentence)):
-        if term.findings or "enlarged" in term.qualities:
+    for index, (previous, term, _) in enumerate(_with_neighbours(sentence)):
+        if _can_be_listed(term):
             if not since & JOINERS or since & {"turn", "verb", "opener", *BEFORE}:
                 listed = []
-            if "or" in following.cues or (listed and "or" in sentence[listed[-1] + 1].cues):
-                yield index, State.UNCERTAIN  # "atelectasis or pneumonia": only one of them
             listed.append(index)
             link, since = since, set()
         elif state := looks_back[index]:
             is_list = "or" in link or ("and" in link and "singular" not in since)
             yield from ((found, state) for found in (listed if is_list else listed[-1:]))
             listed = []
-        elif "negation_before" in term.cues and "colon" in previous.cues and listed[-1:] == [index - 2]:
-            yield index - 2, State.ABSENT  # a form: "Pneumothorax: no"
         else:
             if _changes_subject(previous, term, since):
                 listed = []
             since |= term.cues
+
+
+def _can_be_listed(term: Meaning) -> bool:
+    return bool(term.findings) or "enlarged" in term.qualities
+
+
+def _alternatives(sentence: Sequence[Meaning]) -> Iterator[tuple[int, State]]:
+    """Of "atelectasis or pneumonia", only one need be there. "CHF/edema" gives two names to one finding."""
+    chains: list[list[int]] = []
+    is_open = False  # the last chain's "or" still waits for its finding
+    for index, (_, term, following) in enumerate(_with_neighbours(sentence)):
+        if _can_be_listed(term):
+            if not is_open:
+                chains.append([])
+            chains[-1].append(index)
+            is_open = "or" in following.cues
+        elif is_open and term.cues & {"turn", "verb", "opener", *BEFORE} and "or" not in term.cues:
+            is_open = False
+    for chain in chains:
+        ends_in_something_else = any("or" in term.cues for term in sentence[chain[-1] + 1 : chain[-1] + 2])
+        if ends_in_something_else or len({sentence[index].findings for index in chain}) > 1:
+            yield from ((index, State.UNCERTAIN) for index in chain)
 
 
 def _changes_subject(previous: Meaning, term: Meaning, since: Set[str]) -> bool:

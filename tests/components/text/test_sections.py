@@ -79,3 +79,68 @@ def test_iu_xray_as_an_export_gives_back_its_findings_and_no_signer(iu_reports, 
     same = sum(words(one.findings) == words(report.findings) for one, report in zip(read, reports, strict=True))
     assert same >= 0.99 * len(reports)
     assert not [name for name in SURNAMES if name.lower() in str(read).lower()]
+
+
+@pytest.mark.parametrize("nothing", ["None.", "N/A", "See impression.", "Please see the impression below.", "As below"])
+def test_a_section_that_only_points_to_another_is_empty(nothing):
+    assert split_sections(f"Findings: {nothing} Impression: Left effusion.")[:2] == ("", "Left effusion.")
+    assert split_sections(nothing, "Left effusion.")[:2] == ("", "Left effusion.")
+    assert split_sections("FINDINGS: Left effusion. IMPRESSION: As above.")[:2] == ("Left effusion.", "")
+
+
+@pytest.mark.parametrize(
+    ("report", "findings", "impression"),
+    [
+        (
+            "FINDINGS: Normal heart. No pneumothorax.\nIMPRESSION: Normal chest.\n\nADDENDUM: A tiny pneumothorax.",
+            "Normal heart. A tiny pneumothorax.",
+            "A tiny pneumothorax.",
+        ),
+        (
+            " FINAL ADDENDUM\n ADDENDUM  A rib fracture.\n ______\n FINAL REPORT\n FINDINGS: No fracture. Lungs clear.",
+            "Lungs clear. A rib fracture.",
+            "",
+        ),
+        (
+            "FINDINGS: A mass.\nAddendum Begins\nFindings: No mass.\nImpression: Normal.\nAddendum Ends\nIMP: Mass.",
+            "No mass.",
+            "Normal.",
+        ),
+        (
+            "ADDENDUM:\nFINDINGS: No mass.\nIMPRESSION: Normal.\nFINDINGS: Mass.\nIMPRESSION: Mass.",
+            "No mass.",
+            "Normal.",
+        ),
+        (
+            "FINDINGS: Pneumothorax and small effusion.\n*** ADDENDUM #1 ***\nThe pneumothorax is a skin fold.",
+            "Small effusion. The pneumothorax is a skin fold.",
+            "",
+        ),
+        ("IMPRESSION: Edema. ADDENDUM: The impression should read: no edema.", "", "No edema."),
+        ("Left effusion. Addendum by Dr. Vasquez: No right effusion.", "Left effusion. No right effusion.", ""),
+        ("FINDINGS: A mass. Edema. ADDENDUM: Wrong patient. The heart is normal.", "The heart is normal.", ""),
+        ("FINDINGS: No mass. IMPRESSION: Normal. ADDENDUM: Results called to the ward.", "No mass.", "Normal."),
+        ("FINDINGS: Scoliosis correction: rods are intact.", "Scoliosis correction: rods are intact.", ""),
+    ],
+)
+def test_an_addendum_is_added_and_what_it_withdraws_is_gone(report, findings, impression):
+    assert split_sections(report)[:2] == (findings, impression)
+
+
+@pytest.mark.parametrize(
+    ("written", "kept"),
+    [
+        ('Edema.\n\n"Consult line for referrers: (555) 010-0199"', "Edema."),
+        ("Edema. Write to xray@example.org or call 020 7946 0123.", "Edema."),
+        ("1. EDEMA. 2. A MESSAGE WAS LEFT FOR VASQUEZ, ROSA AT 3:10 P.M.", "1. EDEMA."),
+        ("Edema. Rosa Vasquez was made aware. Okonkwo, Ada paged.", "Edema."),
+        ("Edema, Vasquez, Rosa informed by phone.", "Edema."),
+        ("NEW PNEUMOTHORAX WAS DISCUSSED WITH VASQUEZ, ROSA.", "NEW PNEUMOTHORAX."),
+        ("<ul><li>No <b>edema</b></li><li>A nodule of &lt;&nbsp;5 mm</li></ul>", "No edema. A nodule of < 5 mm"),
+        ("\n--No edema\n--cardiomegaly", "No edema. cardiomegaly"),
+        ("No edema\nCardiomegaly", "No edema. Cardiomegaly"),
+        ("Edema.\nADVICE: CT for a mass.", "Edema."),
+    ],
+)
+def test_only_what_is_said_of_the_image_stays(written, kept):
+    assert split_sections(f"HISTORY: Cough\nOBSERVATION: {written}")[:3] == (kept, "", "Cough")

@@ -1,3 +1,4 @@
+import csv
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,8 @@ def test_sentence(sentence, marks):
         ("no pneumothorax\r\ncardiomegaly", {"cardiomegaly"}),
         ("- no pneumothorax\n- cardiomegaly.", {"cardiomegaly"}),
         ("no pneumothorax\n\ncardiomegaly.", {"cardiomegaly"}),
+        ("Pneumothorax:\nNone.\nEffusion:\nSmall.", {"pleural_effusion"}),
+        ("Pneumothorax:\nNo\nEffusion:\nSmall", {"pleural_effusion"}),
         ("HISTORY:\nPneumonia\n\nFINDINGS:\nCardiomegaly", {"cardiomegaly"}),
     ],
 )
@@ -58,12 +61,51 @@ def test_a_line_end_is_a_hard_wrap_or_a_sentence_end(text, expected):
         ("Clear lungs. Right PICC in place.", {"no_finding", "support_devices"}),
         ("Possible pneumonia.", {"pneumonia"}),
         ("Severe emphysema.", set()),
+        ("Normal.", {"no_finding"}),
+        ("Unremarkable study.", {"no_finding"}),
+        ("Thin-walled cavity at the left apex. No effusion.", set()),
+        ("Lung abscess.", set()),
+        ("A mass in the left breast.", set()),
+        ("Dextrocardia.", set()),
+        ("No change.", set()),
         ("", set()),
         (" . \n", set()),
     ],
 )
-def test_no_finding_needs_words_and_no_abnormality(text, expected):
+def test_no_finding_needs_a_normal_statement_and_no_abnormality(text, expected):
     assert stated(text) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Kein Pneumothorax.",
+        "Herz normal groß. Pleuraerguss rechts, kein Pneumothorax.",
+        "Pas de pneumothorax. Cardiomégalie.",
+        "Derrame pleural derecho. Silueta cardiaca normal. No hay neumotórax.",
+        "Geen pneumothorax, normale longen.",
+        "Keuhkot siistit, pleura normal, sydan suurentunut, oikealla nestetta.",
+        "右侧胸腔积液。",
+    ],
+)
+def test_another_language_gets_no_label(text):
+    assert label(text) == {}
+
+
+def test_a_foreign_name_or_phrase_leaves_english_readable():
+    assert stated("De novo pneumothorax, seen en face.") == {"pneumothorax"}
+    assert stated("As Dr. de la Cruz suspected, there is a large left effusion and the heart is normal.") == {
+        "pleural_effusion"
+    }
+
+
+def test_the_shared_sentences_are_read_rightly(shared_data):
+    with (shared_data / "cases/labeller.tsv").open(encoding="utf-8") as table:
+        rows = list(csv.DictReader(table, delimiter="\t"))
+    read = [label(row["sentence"].replace("\\n", "\n")).get(row["finding"], "unmentioned") for row in rows]
+    assert [
+        row["sentence"] for row, state in zip(rows, read, strict=True) if state not in row["right"].split(" or ")
+    ] == []
 
 
 def test_mentions_point_into_the_raw_text():
