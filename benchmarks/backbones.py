@@ -15,7 +15,7 @@ import numpy as np
 from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.labels import NIH_LABELS
 from glve_cedt.components.data.manifest import read_studies
-from glve_cedt.components.reader import labels
+from glve_cedt.components.data.truth import truth_of
 from glve_cedt.components.reader.auroc import auroc
 from glve_cedt.components.reader.ensemble import Ensemble
 from glve_cedt.components.reader.fine_tuning import fine_tune
@@ -24,6 +24,7 @@ from glve_cedt.components.reader.joining import join_members
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.reading import read_with
 from glve_cedt.components.reader.starting_point import starting_point
+from glve_cedt.components.reader.targets import learnable_findings, rows_by_dataset
 from glve_cedt.components.reader.view_sets import across_views
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.steps.context import Artifact, StepContext
@@ -39,7 +40,7 @@ def main(iu_xray: str, chestxray14: str, *overrides: str) -> None:
     settings, workspace = load_settings("cpu", overrides=overrides), Workspace.current()
     manifests = ingest("iu-xray", iu_xray, workspace), ingest("chestxray14", chestxray14, workspace)
     studies = [study for manifest in manifests for study in read_studies(manifest) if study.split != "test"]
-    findings = labels.learnable_findings([study for study in studies if study.split == "train"])
+    findings = learnable_findings([study for study in studies if study.split == "train"])
     start, validation = starting_point(settings.reader, settings.extractor), [s for s in studies if s.split == "val"]
     with tempfile.TemporaryDirectory() as name:
         member, joined = (
@@ -53,9 +54,9 @@ def main(iu_xray: str, chestxray14: str, *overrides: str) -> None:
         parts = Outputs.load(member.output), read_with(Ensemble.load(joined.output), validation, workspace, "auto")
     scored = [*left_out_by(studies, settings.reader.members)[0], *validation]
     logits = np.concatenate([across_views(part.mean_logits, part.present) for part in parts])
-    truth = labels.truth(scored, findings)
+    truth = truth_of(scored, findings)
     print(f"{' '.join(overrides) or 'the preset'}: {minutes:.0f} minutes")
-    for dataset, rows in labels.rows_by_dataset(scored).items():
+    for dataset, rows in rows_by_dataset(scored).items():
         areas = [auroc(truth[rows, at], logits[rows, at]) for at in map(findings.index, SCORED[dataset])]
         print(f"  {dataset}, {len(rows)} studies: mean AUROC {fmean(areas):.3f},", *(f"{one:.2f}" for one in areas))
 

@@ -18,7 +18,7 @@ from glve_cedt.components.data.datasets.phantoms import draw_phantom
 from glve_cedt.components.data.manifest import read_manifest, read_studies
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.data.sequences import in_batches
-from glve_cedt.components.serving.many_studies import BATCH, read_many
+from glve_cedt.components.serving.many_studies import BATCH, read_each
 from glve_cedt.components.serving.reporter import Reporter
 from glve_cedt.components.serving.study_images import GivenImage
 from glve_cedt.components.writer.drafting import draft_batch
@@ -52,7 +52,7 @@ def main(model: Path, studies: dict[str, list[GivenImage]]) -> None:
     reporter, each = Reporter(model), list(studies.values())
     bare_seconds(reporter, each[:4])
     bare, started = bare_seconds(reporter, each), time.perf_counter()
-    batched = [prediction.report for prediction in read_many(reporter, studies)]
+    batched = [prediction.report for prediction in read_each(reporter, each)]
     ours = time.perf_counter() - started
     print(f"{len(each)} studies: {ours:.1f} s, {ours / bare:.2f} times the bare networks' {bare:.1f} s", flush=True)
     reporter, started = Reporter(model), time.perf_counter()

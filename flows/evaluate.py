@@ -17,6 +17,7 @@ from glve_cedt.flows.tasks.audit import AuditOutcome, answer, check, record, sco
 from glve_cedt.flows.tasks.data import ingest_one, validate
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.files import digest
 
 SERVED = "served"
 
@@ -25,7 +26,9 @@ log = logging.getLogger(__name__)
 
 @flow(name="evaluate")
 @supervised
-@takes_request("iu_xray", "studies", "split", "config", "overrides", "chestxray14_split", "data", "columns", "reports")
+@takes_request(
+    "iu_xray", "studies", "split", "config", "overrides", "chestxray14_split", "data", "columns", "reports", "numbering"
+)
 def evaluate(
     model: str | int = "champion",
     on: str | None = None,
@@ -50,13 +53,17 @@ def evaluate(
     chosen = select(audited, data.manifests, on, session.splits, hashed_too=not request.sources.each())
     names = [name.strip() for one in ([by] if isinstance(by, str) else by or ()) for name in one.split(",")]
     cells = subgroup_cells(session, data, chosen.studies, list(filter(None, names)), groups)
-    subject = str(audited.version or audited.stored.fingerprint[:6]), chosen.on, style
-    with session.run("evaluate", data, *subject, *["unchecked"] * (not input_check)) as run:
+    subject = [str(audited.version or audited.stored.fingerprint[:6]), chosen.on, style]
+    if not input_check:
+        subject.append("unchecked")
+    if cells:
+        subject.append(f"by {', '.join(cells)} ({digest(cells)[:6]})")
+    with session.run("evaluate", data, *subject) as run:
         validate(session, run, data, needs_splits=False)
         chosen, warned = check(session, audited, chosen, input_check)
         answers = answer(session, run, data, audited, chosen, style)
         audit = score(session, audited, chosen, answers, cells)
-        outcome = record(session, run, data, audited, chosen, warned, answers, audit)
+        outcome = record(session, run, data, audited, chosen, warned, answers, audit, subject)
     log.info(
         "Scored %d studies, and left out: %s. The page is %s", audit.n, counted(chosen.left_out) or "none", outcome.page
     )

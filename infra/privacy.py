@@ -1,6 +1,15 @@
-"""Patient data is near, so no library may phone home."""
+"""Patient data is near, so no library may phone home, and no shared log may quote a cell or a file's name."""
 
+import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from glve_cedt.infra.errors import GlveError
+
+# For lines that quote a table's cell or the name of a file in a source. They reach stderr, and never Prefect.
+private_log = logging.getLogger("glve_cedt.private")
 
 QUIET = {
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -18,3 +27,13 @@ def turn_off_telemetry() -> None:
     """Turn telemetry and cloud metadata look-ups off, here and in child processes, unless the user set them."""
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
+
+
+@contextmanager
+def name_withheld(path: Path | str, called: str) -> Iterator[None]:
+    """An error in the block names the file in the private log alone. Exports name their files after patients."""
+    try:
+        yield
+    except GlveError as error:
+        private_log.warning("The file is %s.", path)
+        raise type(error)(str(error).replace(str(path), called)) from None

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 OPTIONAL = re.compile("pooler|mask_token|num_batches_tracked")  # weights that no grid depends on
@@ -51,6 +52,13 @@ class TransformersNetwork(nn.Module):
         self.model = getattr(model, "vision_model", model)
         resizes = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
         self.options = {"interpolate_pos_encoding": True} if resizes else {}
+        self.hides_patches = self.model.config.model_type == "vit_mae"
+        if self.hides_patches:
+            self.model.config.mask_ratio = 0.0
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.model(pixel_values=images, **self.options).last_hidden_state
+        options: dict[str, Any] = dict(self.options)
+        if self.hides_patches:  # it sorts them by this noise, even where it hides none
+            patches = (images.shape[-1] // self.model.config.patch_size) ** 2
+            options["noise"] = torch.arange(patches, device=images.device).float().expand(len(images), -1)
+        return self.model(pixel_values=images, **options).last_hidden_state

@@ -7,7 +7,7 @@ import pytest
 from glve_cedt.infra.config.loading import KEYS
 
 CHECKOUT = Path(__file__).parents[1]
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 
 
 def test_the_settings_tables_are_those_of_the_settings_classes():

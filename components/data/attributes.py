@@ -1,4 +1,4 @@
-"""A study's sex, age, projection and date, from the ways in which tables and DICOM headers write them."""
+"""A study's patient, sex, age, projection and date, from the ways in which tables and DICOM headers write them."""
 
 import re
 from collections.abc import Collection
@@ -15,6 +15,17 @@ SEXES = {
     **dict.fromkeys(("o", "other"), "O"),
 }
 YEAR_LAST = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2\d{2,4}\b")
+
+
+def patient_id(cell: str) -> str:
+    """007, 7 and 7.0 are one patient, so that a trip through a spreadsheet moves nobody to another split."""
+    number = re.fullmatch(r"0*(\d+)(?:\.0+)?", cell)
+    return number[1] if number else cell
+
+
+def id_key(cell: str) -> str:
+    """What two spellings of a patient's, an accession's or a study's id have in common."""
+    return patient_id(cell).casefold()
 
 
 def sex_named(cell: str) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from itertools import compress
 from statistics import fmean
 from typing import Any
 
@@ -10,11 +11,11 @@ from glve_cedt.components.data.images.scan import ImageFacts, scan_images
 from glve_cedt.components.data.labels import not_absent
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.records import Manifest, Study
+from glve_cedt.components.data.truth import truth_of, whole_report_labels
 from glve_cedt.components.text.labeller.labels import FINDINGS
 from glve_cedt.infra.storage.workspace import Workspace
 
 FORMAT_VERSION = 1
-IDS_SHOWN = 3
 IMAGE_STATISTICS = {"brightness": ".3f", "contrast": ".3f", "width": ".0f", "height": ".0f"}  # with their formats
 
 
@@ -44,11 +45,7 @@ class Changes:
         if not self.before:
             return "\n".join([f"{len(self.added)} added; there is no earlier data to compare with.", *self._table()])
         groups = {"added": self.added, "removed": self.removed, "changed": self.changed, "in another split": self.moved}
-        counts = [
-            f"{len(ids)} {name} ({', '.join(ids[:IDS_SHOWN])}{', ...' * (len(ids) > IDS_SHOWN)})"
-            for name, ids in groups.items()
-            if ids
-        ]
+        counts = [f"{len(ids)} {name}" for name, ids in groups.items() if ids]
         return "\n".join([f"{'; '.join(counts)}.", *self._table()]) if counts else "Nothing changed."
 
     def _table(self) -> list[str]:
@@ -92,10 +89,9 @@ def _content(study: Study) -> tuple[Any, ...]:
 
 
 def _findings(study: Study) -> set[str]:
-    if not study.report:
-        return not_absent(study.labels or study.impression_labels)
-    found = not_absent(study.report_labels)
-    return (found & set(FINDINGS)) | (set() if found - {"support_devices"} else {"no_finding"})
+    if not whole_report_labels(study):
+        return not_absent(study.labels)
+    return set(compress(FINDINGS, truth_of([study], FINDINGS)[0] == 1))
 
 
 def _profile(items: Sequence[Study], facts: dict[str, ImageFacts]) -> Profile | None:

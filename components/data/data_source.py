@@ -29,6 +29,7 @@ class DataSource:
     reports: str | None = None  # where they don't lie with the images
     columns: tuple[str, ...] = ()  # NAME=HEADER
     shares_columns: bool = False  # with another table, so that a header may be that one's
+    numbering: str = ""  # a name for its patient ids, if they are not those of the user's other sources
 
 
 def table_or_kind(named: str) -> DataSource:

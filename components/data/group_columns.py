@@ -1,12 +1,14 @@
 """Any column of a user's table, by study. No manifest stores these, since a column may hold anything."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from glve_cedt.components.data.attributes import id_key
 from glve_cedt.components.data.data_source import WITH_OWN_TABLE, DataSource
 from glve_cedt.components.data.datasets import dicom, studies
+from glve_cedt.components.data.sources import headers
 from glve_cedt.components.data.sources.listing import open_source
-from glve_cedt.components.data.sources.own_table import own_columns
+from glve_cedt.components.data.sources.own_table import IDENTITY, own_columns
 from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.components.data.splits import ID_HEADERS
 from glve_cedt.infra.errors import InputError
@@ -16,21 +18,37 @@ from glve_cedt.infra.storage.workspace import Workspace
 Cells = dict[str, dict[str, str]]  # by column and study
 
 
-def read_columns(source: DataSource, names: Sequence[str], table: str | None, workspace: Workspace) -> Cells:
-    """Those of `names` that `table` has or, without one, the source's own table."""
+def other_columns(table: str, workspace: Workspace) -> list[str]:
+    """The headers of a table's columns, but for those that identify a study or a patient: groups' names are logged."""
+    identifying = {"patient": headers.PATIENT, **IDENTITY}
+    columns = read_table(local_copy(table, workspace), {"id": ID_HEADERS, **identifying}, identifying).ignored
+    return [title for title in columns if headers.plain(title) not in map(headers.plain, ID_HEADERS)]
+
+
+def read_columns(
+    source: DataSource, names: Sequence[str], table: str | None, ids: Collection[str], workspace: Workspace
+) -> Cells:
+    """For the studies `ids`, those of `names` that `table` has or, without one, the source's own table."""
     if table:
-        return _cells(local_copy(table, workspace), ID_HEADERS, names)
+        columns = _cells(local_copy(table, workspace), ID_HEADERS, names)
+        return {name: _respelt(cells, ids) for name, cells in columns.items()}
     if source.kind not in WITH_OWN_TABLE:
         return {}
     if source.kind == "studies":
         return _cells(studies.table_and_folder(source, workspace)[0], own_columns(source, studies.KEYS)["id"], names)
     files = open_source(source.address, workspace)
     columns = _cells(dicom.report_table(source, files, workspace), own_columns(source, dicom.KEYS)["accession"], names)
-    ids = dicom.studies_by_accession(files) if columns else {}
+    by_accession = dicom.studies_by_accession(files) if columns else {}
     return {
-        name: {id: cell for number, cell in cells.items() for id in ids.get(dicom.accession_key(number), ())}
+        name: {id: cell for number, cell in cells.items() for id in by_accession.get(id_key(number), ())}
         for name, cells in columns.items()
     }
+
+
+def _respelt(cells: dict[str, str], ids: Collection[str]) -> dict[str, str]:
+    """Under the studies' own ids. The table's `007` is study `7`, unless some study is called `007`."""
+    loose = {id_key(id): cell for id, cell in cells.items() if id not in ids}
+    return {id: cell for id in ids if (cell := cells.get(id) or loose.get(id_key(id)))}
 
 
 def _cells(path: Path, id_headers: Sequence[str], names: Sequence[str]) -> Cells:
@@ -40,5 +58,5 @@ def _cells(path: Path, id_headers: Sequence[str], names: Sequence[str]) -> Cells
     for row in table:
         for name, cells in columns.items():
             if (cell := row[f"by {name}"]) and cells.setdefault(row["id"], cell).casefold() != cell.casefold():
-                raise InputError(f"{path} gives {row['id']} more than one {name}. Keep one.")
+                raise InputError(f"{path}, line {row.line} gives its study more than one {name}. Keep one.")
     return columns

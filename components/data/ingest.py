@@ -14,7 +14,7 @@ from glve_cedt.components.data.data_source import (
     WITH_REPORTS_APART,
     DataSource,
 )
-from glve_cedt.components.data.images.scan import ImageFacts, scan_images
+from glve_cedt.components.data.images.scan import scan_images
 from glve_cedt.components.data.images.views import Choice, Clues, choose_views
 from glve_cedt.components.data.leakage import leaks
 from glve_cedt.components.data.manifest import write_manifest
@@ -22,6 +22,7 @@ from glve_cedt.components.data.parsed import ParsedSource
 from glve_cedt.components.data.records import SPLITS, Exclusion, ImageRef, Manifest, Study
 from glve_cedt.components.data.report_text import Show, read_sections
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.privacy import private_log
 from glve_cedt.infra.storage.workspace import Workspace
 
 WARNINGS_SHOWN = 5
@@ -36,6 +37,7 @@ def ingest(dataset: str, source: str, workspace: Workspace, split: str | None = 
 
 def ingest_source(source: DataSource, workspace: Workspace, show: Show | None = None) -> Manifest:
     """`show` gets an example of a whole report. It may hold names, so it never goes to the log."""
+    workspace.claim()
     parsed = _read(source, workspace)
     headed = read_sections(parsed, workspace, show)
     _drop_repeats(parsed)
@@ -44,12 +46,15 @@ def ingest_source(source: DataSource, workspace: Workspace, show: Show | None = 
     left_out = leaks(studies, by_patient=source.kind not in WITH_OWN_TABLE)
     parsed.excluded += left_out.values()
     kept = [at for at in range(len(studies)) if at not in left_out]
+    if parsed.excluded:
+        private_log.info("Excluded, for example: %s", examples(parsed.excluded))
     if not kept:
         raise InputError(f"{source.address} has nothing usable: {reasons(parsed.excluded) or 'its table has no rows'}.")
     if parsed.excluded:
         log.info("%s: kept %d; excluded %s.", source.address, len(kept), reasons(parsed.excluded))
     counts = Counter(case for at in kept for case in (*_contents(studies[at], headed), *view_cases[at]))
-    counts += Counter({"other view not used": parsed.other_views, STATED_SPLIT: len(kept) * parsed.stated_split})
+    counts += Counter({"other view not used": parsed.other_views, "rows that disagree": parsed.disagreements})
+    counts += Counter({STATED_SPLIT: len(kept) if parsed.stated_split else 0})
     return write_manifest(
         source.kind,
         [studies[at] for at in kept],
@@ -72,11 +77,14 @@ def has_own_splits(manifest: Manifest) -> bool:
 
 
 def reasons(excluded: Sequence[Exclusion]) -> str:
-    examples = {item.reason: item for item in reversed(excluded)}
-    return ", ".join(
-        f"{count} for {reason} (such as {': '.join(filter(None, [examples[reason].id, examples[reason].detail]))})"
-        for reason, count in Counter(item.reason for item in excluded).most_common()
-    )
+    counts = Counter(item.reason for item in excluded)
+    return ", ".join(f"{count} for {reason}" for reason, count in counts.most_common())
+
+
+def examples(excluded: Sequence[Exclusion]) -> str:
+    """One for each reason. It quotes ids and files' names, so it is for the private log."""
+    firsts = {item.reason: item for item in reversed(excluded)}.values()
+    return "; ".join(": ".join(filter(None, [item.id, item.reason, item.detail.rstrip(".")])) for item in firsts)
 
 
 def counts_note(manifest: Manifest) -> str:
@@ -90,6 +98,7 @@ def _read(source: DataSource, workspace: Workspace) -> ParsedSource:
         "--split": (source.split, WITH_A_SPLIT_FILE),
         "--reports": (source.reports, WITH_REPORTS_APART),
         "--column": (source.columns, WITH_OWN_TABLE),
+        "--numbering": (source.numbering, WITH_OWN_TABLE),
     }
     for option, (given, kinds) in options.items():
         if given and source.kind not in kinds:
@@ -112,10 +121,15 @@ def _with_images(parsed: ParsedSource, kind: str, workspace: Workspace) -> tuple
     studies, cases, warnings = [], [], []
     while parsed.entries:
         study, files = parsed.entries.pop()
-        found: list[ImageFacts] = [facts[file.path] for file in files]
         if broken := [file.path for file in files if facts[file.path].problem]:
             parsed.exclude(study.id, "unreadable image", f"{broken[0]} {facts[broken[0]].problem}")
             continue
+        usable = tuple(file for file in files if not facts[file.path].skipped)
+        if not usable:
+            parsed.exclude(study.id, facts[files[0].path].skipped)
+            continue
+        parsed.other_views += len(usable) < len(files)
+        files, found = usable, [facts[file.path] for file in usable]
         clues = [Clues(file.path, one.lateral, file.view, one.view) for file, one in zip(files, found, strict=True)]
         choice = choose_views(clues)
         images = tuple(
@@ -126,10 +140,10 @@ def _with_images(parsed: ParsedSource, kind: str, workspace: Workspace) -> tuple
         studies.append(replace(study, images=images, projection=projection, dataset=kind))
         cases.append(_view_cases(clues, choice))
         warnings += [*choice.warnings, *(one.warning for one in found if one.warning)]
+    if warnings:
+        log.warning("There are %d warnings about images, such as a doubtful view.", len(warnings))
     for warning in sorted(warnings)[:WARNINGS_SHOWN]:
-        log.warning(warning)
-    if len(warnings) > WARNINGS_SHOWN:
-        log.warning("There are %d more warnings about images.", len(warnings) - WARNINGS_SHOWN)
+        private_log.warning(warning)
     return studies, cases
 
 
@@ -139,6 +153,7 @@ def _view_cases(clues: Sequence[Clues], choice: Choice) -> list[str]:
         "several frontals": "frontal" in spare,
         "several laterals": "lateral" in spare,
         "no frontal": "frontal" not in choice.positions,
+        "a stated view overruled": any(clues[at].stated not in ("", view) for view, at in choice.positions.items()),
         "no view stated": not all(one.stated for one in clues),
     }
     return [case for case, does in applies.items() if does]

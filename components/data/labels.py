@@ -1,11 +1,13 @@
 """A study's labels: each finding with its state."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from glve_cedt.components.data.records import Labels
 
 PRESENT, ABSENT, UNCERTAIN = STATES = ("present", "absent", "uncertain")
+UNMENTIONED = "unmentioned"  # a blank in CheXpert's or MIMIC's table, until the study's report has been read
 # ChestX-ray14's labels, in the order of the pretrained classifier's outputs, with our names for them.
 NIH_LABELS = {
     "Atelectasis": "atelectasis",
@@ -33,6 +35,25 @@ def as_labels(states: Mapping[str, str]) -> Labels:
 def shared(labels: Labels) -> Labels:
     """One object for equal labels, since a large set has few different ones."""
     return labels
+
+
+@lru_cache(maxsize=65_536)
+def joined_labels(first: Labels, second: Labels) -> Labels:
+    """Of two parts of one report. Present wins over uncertain, and uncertain over absent."""
+    return as_labels(dict(sorted((*first, *second), key=lambda pair: (ABSENT, UNCERTAIN, PRESENT).index(pair[1]))))
+
+
+def voted_labels(votes: Iterable[Labels]) -> Labels:
+    """Each finding's commonest state among several rows or readers. A tie is uncertain, and an empty cell no vote."""
+    counts: dict[str, Counter[str]] = {}
+    for labels in votes:
+        for name, state in labels:
+            counts.setdefault(name, Counter())[state] += 1
+    winners = {}
+    for name, own in counts.items():
+        (state, most), *others = own.most_common()
+        winners[name] = UNCERTAIN if others and others[0][1] == most else state
+    return as_labels(winners)
 
 
 def not_absent(labels: Labels) -> set[str]:

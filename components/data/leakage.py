@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from itertools import compress
 
 from glve_cedt.components.data.images.likeness import same_picture_groups
+from glve_cedt.components.data.patients import OwnPatients, is_own
 from glve_cedt.components.data.records import SPLITS, Exclusion, Study
+from glve_cedt.infra.storage.patient_key import patient_key
+from glve_cedt.infra.storage.workspace import Workspace
 
 
 def leaks(studies: Sequence[Study], by_patient: bool = True) -> dict[int, Exclusion]:
@@ -26,7 +29,7 @@ def leaks(studies: Sequence[Study], by_patient: bool = True) -> dict[int, Exclus
             first_of_person.setdefault(study.person, study)
         if other := next((one for one in holders if one.split != study.split), None):
             left_out[at] = Exclusion(study.id, "duplicate image", f"The same as in {_name(other, study)}.")
-            if other.person[0] != study.person[0] and first_of_person.get(study.person, study).split == study.split:
+            if other.dataset != study.dataset and first_of_person.get(study.person, study).split == study.split:
                 first_of_person[study.person] = other
     for at, study in enumerate(studies):
         if at not in left_out and (first := first_of_person.get(study.person, study)).split != study.split:
@@ -34,25 +37,19 @@ def leaks(studies: Sequence[Study], by_patient: bool = True) -> dict[int, Exclus
     return left_out
 
 
-def already_seen(studies: Sequence[Study], seen: Sequence[Study], tables_share_patients: bool) -> list[bool]:
-    """For each study, whether its patient or one of its pictures is among `seen`.
-
-    Two tables of studies may come from one hospital, or from two that number their patients alike.
-    """
-
-    def person(study: Study) -> tuple[str, str]:
-        return study.kind, study.patient.casefold()
-
+def already_seen(studies: Sequence[Study], seen: Sequence[Study], workspace: Workspace) -> list[bool]:
+    """For each study, whether its patient or one of its pictures is among `seen`."""
     pictures = _pictures([*studies, *seen])
     seen_pictures = {picture for own in pictures[len(studies) :] for picture in own}
     files = {image.sha256 for study in seen for image in study.images}  # all that manifests of format 1 have
-    people = {person(study) for study in seen if tables_share_patients or study.kind != "studies"}
     found = [
         not seen_pictures.isdisjoint(own) or any(image.sha256 in files for image in study.images)
         for study, own in zip(studies, pictures, strict=False)
     ]
-    by_picture = {study.person for study in compress(studies, found)}
-    return [study.person in by_picture or person(study) in people for study in studies]
+    people = {study.person for study in (*seen, *compress(studies, found))}
+    needs_key = any(map(is_own, studies)) and any(study.kind == "dicom" for study in (*studies, *seen))
+    own_patients = OwnPatients.of(seen, patient_key(workspace) if needs_key else None)
+    return [study.person in people or study in own_patients for study in studies]
 
 
 def _pictures(studies: Sequence[Study]) -> list[list[int]]:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from glve_cedt.components.data.ingest import reasons
-from glve_cedt.components.data.labels import ABSENT, PRESENT, UNCERTAIN, as_labels
 from glve_cedt.components.data.leakage import leaks
 from glve_cedt.components.data.manifest import read_studies, write_manifest
+from glve_cedt.components.data.patients import with_common_ids
 from glve_cedt.components.data.records import Exclusion, Manifest, Study
+from glve_cedt.components.data.truth import whole_report_labels
 from glve_cedt.components.text.sections import section_text
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -32,6 +33,7 @@ def mix(manifests: Sequence[Manifest], section: str, workspace: Workspace) -> Mi
         for name, own in zip(names, sets, strict=True)
         for one in own
     ]
+    studies = with_common_ids(studies, workspace)
     left_out = leaks(studies) if len(manifests) > 1 else {}
     kept: dict[tuple[str, bool], list[Study]] = {}  # by set, and by whether they have the section
     excluded: dict[str, list[Exclusion]] = {name: [] for name in names}
@@ -68,15 +70,14 @@ def mix(manifests: Sequence[Manifest], section: str, workspace: Workspace) -> Mi
 
 
 def with_section(study: Study, section: str) -> Study:
-    """With that section as its report, which is empty if the study lacks it."""
+    """With that section as its report, which is empty if the study lacks it. Its truth stays that of both."""
     if section == "findings":
         return study
-    labels = study.impression_labels
+    own, others = study.impression_labels, study.report_labels
     if section == "both":
-        pairs = (*study.report_labels, *study.impression_labels)
-        labels = as_labels(dict(sorted(pairs, key=lambda pair: (ABSENT, UNCERTAIN, PRESENT).index(pair[1]))))
+        own, others = whole_report_labels(study), ()
     text = section_text(study.report, study.impression, section)
-    return replace(study, report=text, report_labels=labels, impression="", impression_labels=())
+    return replace(study, report=text, report_labels=own, impression="", impression_labels=others)
 
 
 def dataset_names(manifests: Sequence[Manifest]) -> list[str]:

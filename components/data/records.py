@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from glve_cedt.components.data.data_source import WITH_OWN_TABLE
+
+OWN = "own"
 SPLITS = ("train", "val", "test")
 VIEWS = ("frontal", "lateral")
 MAX_REPORT_CHARACTERS = 20_000  # IU X-ray's longest has about 1,000
@@ -48,8 +51,8 @@ class Study:
     mesh: tuple[str, ...] = ()  # the curators' codes: for evaluation only, never for training
     indication: str = ""
     labels: Labels = ()  # as the data set gives them
-    report_labels: Labels = ()  # as the labeller reads the two sections
-    impression_labels: Labels = ()
+    report_labels: Labels = ()  # as the labeller reads `report`
+    impression_labels: Labels = ()  # of the impression or, where that is part of `report`, of the other section
     boxes: tuple[Box, ...] = ()
     sex: str = ""  # F, M or O
     age: float | None = None  # in years
@@ -64,8 +67,8 @@ class Study:
 
     @property
     def person(self) -> tuple[str, str]:
-        """Two copies of a public set share their patients, and two tables of studies don't."""
-        return self.dataset if self.kind == "studies" else self.kind, self.patient.casefold()
+        """Two copies of a public set share their patients, and so do all of a user's own sources."""
+        return OWN if self.kind in WITH_OWN_TABLE else self.kind, self.patient.casefold()
 
 
 def reports_by_patient(studies: Iterable[Study]) -> list[list[str]]:

@@ -19,7 +19,7 @@ def with_local_images(studies: Sequence[Study], sources: Sequence[DataSource], w
     now = {image.sha256: image.uri for study in again for image in study.images}
     if lost := [study for study in studies if any(image.sha256 not in now for image in study.images)]:
         addresses = " and ".join(source.address for source in sources)
-        raise InputError(f"There is other data in {addresses} now: the images of {lost[0].id} are gone. Restore them.")
+        raise InputError(f"There is other data in {addresses} now: {len(lost)} studies lack images. Restore them.")
     return [
         replace(study, images=tuple(replace(image, uri=now[image.sha256]) for image in study.images))
         for study in studies

@@ -37,12 +37,17 @@ class Row(NamedTuple):
     impression: Any = ""
 
 
-def read_reports(path: Path | str, section: str | None = None) -> dict[str, str]:
-    """Each id's report, in the order of the file: that section of it, or else the text as it stands."""
+def read_reports(path: Path | str, section: str | None = None, needs_ids: bool = True) -> dict[str, str]:
+    """Each id's report, in the order of the file: that section of it, or else the text as it stands.
+
+    Unless it `needs_ids`, the rows of a table without any are numbered from 1.
+    """
     path = Path(path)
     if path.suffix.lower() == ".parquet":
         return {study.id: study.report for study in read_references(path, section)}
-    return {row.id: row.report for row in _read(path, headers.PREDICTION, section, with_split=False)}
+    return {
+        row.id: row.report for row in _read(path, headers.PREDICTION, section, with_split=False, needs_ids=needs_ids)
+    }
 
 
 def read_references(path: Path | str, section: str | None = None) -> list[Study]:
@@ -106,9 +111,11 @@ def _note_other_section(source: Path | str, sections: Sequence[Sequence[str]], s
         log.warning("%s: passing over the %s in %d of the reports. --section both reads all.", source, name, count)
 
 
-def _read(path: Path, own_names: Sequence[str], section: str | None, with_split: bool) -> list[Row]:
+def _read(
+    path: Path, own_names: Sequence[str], section: str | None, with_split: bool, needs_ids: bool = True
+) -> list[Row]:
     is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
-    rows = list(_json_rows(path, own_names)) if is_json else _table_rows(path, own_names, with_split)
+    rows = list(_json_rows(path, own_names)) if is_json else _table_rows(path, own_names, with_split, needs_ids)
     reports = checked_reports(path, [(row.id, row.report) for row in rows])
     texts = list(reports.values())
     if section:
@@ -117,11 +124,14 @@ def _read(path: Path, own_names: Sequence[str], section: str | None, with_split:
     return [Row(id, text, row.split) for id, text, row in zip(reports, texts, rows, strict=True)]
 
 
-def _table_rows(path: Path, own_names: Sequence[str], with_split: bool) -> list[Row]:
+def _table_rows(path: Path, own_names: Sequence[str], with_split: bool, needs_ids: bool) -> list[Row]:
     own = own_names[0]
     columns = {"id": ID_NAMES, "report": (*own_names, *REPORT_NAMES, *headers.IMPRESSION), own: own_names}
     optional = {own: own_names, "split": headers.SPLIT, "impression": headers.IMPRESSION}
-    table = read_table(path, columns | optional, optional)
+    table = read_table(path, columns | optional, optional if needs_ids else [*optional, "id"])
+    if "id" not in table.used:
+        for number, row in enumerate(table, start=1):
+            row["id"] = str(number)
     column = own if any(row[own] for row in table) else "report"
     # Beside a column of predictions, an impression is the reference's. A table's only text is read whole.
     is_own = table.used[column] != table.used.get("impression") and (with_split or column == "report")

@@ -5,11 +5,12 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
-from glve_cedt.components.data.labels import as_labels
+from glve_cedt.components.data.labels import ABSENT, UNMENTIONED, as_labels, joined_labels, not_absent
 from glve_cedt.components.data.parsed import ParsedSource
-from glve_cedt.components.data.records import MAX_REPORT_CHARACTERS, Study
+from glve_cedt.components.data.records import MAX_REPORT_CHARACTERS, Labels, Study
 from glve_cedt.components.data.result_cache import cached_results
 from glve_cedt.components.data.sources.cells import is_empty
 from glve_cedt.components.text.labeller.labels import states
@@ -59,7 +60,8 @@ def read_sections(parsed: ParsedSource, workspace: Workspace, show: Show | None 
         if sections.headed:
             headed[study.id] = study.report or study.impression, sections
         parts = {"report": sections.findings, "impression": sections.impression, "indication": sections.indication}
-        study = replace(study, report_labels=found, impression_labels=concluded, **parts)  # type: ignore[arg-type]
+        labels = _with_blanks_filled(study.labels, joined_labels(found, concluded))
+        study = replace(study, labels=labels, report_labels=found, impression_labels=concluded, **parts)  # type: ignore[arg-type]
         parsed.entries.append(entry._replace(study=study))
     if show and headed:
         name = min(headed, key=lambda name: (not headed[name][1].findings, name))
@@ -77,6 +79,14 @@ def length_warning(reports: Iterable[str], max_tokens: int) -> str:
         f"{share:.0%} of the reports are cut at text.max_tokens={max_tokens}, so a model never learns how they end. "
         f"--set text.max_tokens={min(lengths[len(lengths) * 95 // 100], 1024)} keeps nearly all of them whole."
     )
+
+
+@lru_cache(maxsize=65_536)
+def _with_blanks_filled(labels: Labels, read: Labels) -> Labels:
+    """A blank is absent, as CheXpert's authors count it. But they labelled one section, and the other may state it."""
+    stated = not_absent(read)
+    filled = {name: "" if name in stated else ABSENT for name, state in labels if state == UNMENTIONED}
+    return as_labels(dict(labels) | filled)
 
 
 def _read(text: Text) -> tuple[Sections, dict[str, str], dict[str, str]]:

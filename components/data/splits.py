@@ -1,14 +1,15 @@
 """Which split a patient belongs to."""
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from glve_cedt.components.data.attributes import patient_id
 from glve_cedt.components.data.sources import headers
 from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.privacy import private_log
 
 # With this salt even patients 1 to 10 fill all three splits. Changing it would move test patients into training.
 SALT = "split-78"
@@ -31,12 +32,6 @@ def is_reserved(patient: str, share: float) -> bool:
     return _hash("gate", patient.casefold()) < share * 2**64
 
 
-def patient_id(cell: str) -> str:
-    """007, 7 and 7.0 are one patient, so that a trip through a spreadsheet moves nobody to another split."""
-    number = re.fullmatch(r"0*(\d+)(?:\.0+)?", cell)
-    return number[1] if number else cell
-
-
 def patient_ids(cells: Sequence[str]) -> list[str]:
     """P01 and p01 are one patient, under the commoner spelling. Folding all ids' case would change their splits."""
     ids = list(map(patient_id, cells))
@@ -48,15 +43,16 @@ def patient_ids(cells: Sequence[str]) -> list[str]:
 def split_named(word: object, where: str) -> str:
     if split := SPELLINGS.get(str(word).strip().lower()):
         return split
-    raise InputError(f"{where} has the split {word!r}. Use train, val or test.")
+    private_log.warning("The split is given as %r.", word)
+    raise InputError(f"{where} has an unknown split. Use train, val or test.")
 
 
 def read_split_table(path: Path) -> dict[str, str]:
     splits: dict[str, str] = {}
     for row in read_table(path, {"id": ID_HEADERS, "split": headers.SPLIT}):
-        split = split_named(row["split"], f"{path}: {row['id']}")
+        split = split_named(row["split"], f"{path}, line {row.line}")
         if splits.setdefault(row["id"], split) != split:
-            raise InputError(f"{path} puts {row['id']} in both {splits[row['id']]} and {split}. Keep one.")
+            raise InputError(f"{path}, line {row.line} puts a study in both {splits[row['id']]} and {split}. Keep one.")
     return splits
 
 

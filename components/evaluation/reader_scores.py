@@ -9,12 +9,13 @@ import numpy as np
 
 from glve_cedt.components.data.labels import ABSENT, PRESENT
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.truth import truth_of
 from glve_cedt.components.evaluation.metrics.clinical import MACRO_MIN_SUPPORT
-from glve_cedt.components.reader import labels
 from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, Assessments
 from glve_cedt.components.reader.auroc import auroc
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.localisation import MapScore, score_maps
+from glve_cedt.components.reader.targets import rows_by_dataset
 from glve_cedt.components.text.labeller.labels import FINDINGS
 
 CALIBRATION_BINS = 10
@@ -79,8 +80,8 @@ def score_reader(
     studies: Sequence[Study], reader: ReaderDescription, logits: np.ndarray, present: np.ndarray, peaks: np.ndarray
 ) -> dict[str, DatasetScores]:
     """By data set. The arrays are those of the studies' `Outputs`."""
-    truth, scores = labels.truth(studies, reader.findings), {}
-    for dataset, rows in labels.rows_by_dataset(studies).items():
+    truth, scores = truth_of(studies, reader.findings), {}
+    for dataset, rows in rows_by_dataset(studies).items():
         own = [studies[row] for row in rows]
         each = (logits[rows].mean(axis=2), *np.moveaxis(logits[rows], 2, 0))
         assessed = [reader.calibration.assess(one, present[rows]) for one in each]

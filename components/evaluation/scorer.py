@@ -11,11 +11,11 @@ import numpy as np
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.report_files import some_ids
+from glve_cedt.components.data.truth import relabelled, truth_of
 from glve_cedt.components.evaluation.bootstrap import numbered, resampled_totals
 from glve_cedt.components.evaluation.metrics.chexbert import ChexbertF1
 from glve_cedt.components.evaluation.metrics.clinical import (
     FALSE_DENIAL_RATE,
-    NO_FINDING,
     FalseDenials,
     FindingF1,
     TermF1,
@@ -24,7 +24,6 @@ from glve_cedt.components.evaluation.metrics.clinical import (
 from glve_cedt.components.evaluation.metrics.mesh import MESH_FINDINGS, mesh_findings
 from glve_cedt.components.evaluation.metrics.meteor import NO_JAVA, Meteor
 from glve_cedt.components.evaluation.metrics.overlap import Bleu, Cider, Rouge, Text
-from glve_cedt.components.evaluation.truth import known_truth
 from glve_cedt.components.text.labeller.labels import FINDINGS, stated
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 from glve_cedt.components.text.protocols import PROTOCOLS, ScoringProtocol
@@ -102,10 +101,11 @@ class Scorer:
             terms.terms(text)  # now, while the labeller remembers the report
             return stated(text.raw, lexicon) if text.words else frozenset()
 
-        truths = [
-            _truth(FINDINGS, findings(reference)) if study.report else _labelled(study)
-            for study, reference in zip(self.studies, self.references, strict=True)
-        ]
+        labelled = []
+        for study, reference in zip(self.studies, self.references, strict=True):
+            findings(reference)  # now, while the labeller remembers the report
+            labelled.append(relabelled(study, lexicon))
+        truths = list(map(_known, truth_of(labelled, FINDINGS)))
         self.findings["clinical"] = FindingF1("clinical", FINDINGS, truths, findings)
         if any(study.mesh for study in self.studies):
             coded = [_truth(MESH_FINDINGS, mesh_findings(study.mesh)) if study.mesh else {} for study in self.studies]
@@ -147,10 +147,8 @@ def _truth(findings: Sequence[str], present: Collection[str]) -> Truth:
     return {finding: finding in present for finding in findings}
 
 
-def _labelled(study: Study) -> Truth:
-    scored = [finding for finding in FINDINGS if finding != NO_FINDING]
-    [row] = known_truth([study], scored)
-    return {name: bool(one) for name, one in zip(scored, row, strict=True) if not math.isnan(one)}
+def _known(row: np.ndarray) -> Truth:
+    return {finding: bool(value) for finding, value in zip(FINDINGS, row, strict=True) if not math.isnan(value)}
 
 
 def check_choices(protocol: str, metrics: Collection[str], chexbert: str | None = None) -> None:

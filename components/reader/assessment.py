@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from glve_cedt.components.data.labels import ABSENT, PRESENT
-from glve_cedt.components.reader.labels import KINDS_OF
+from glve_cedt.components.data.truth import KINDS_OF
 from glve_cedt.components.reader.view_sets import VIEW_SETS, across_views, having
 from glve_cedt.components.text.labeller.labels import FINDINGS
 

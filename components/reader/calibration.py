@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,16 +10,18 @@ from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.reader import labels
+from glve_cedt.components.data.truth import truth_of
 from glve_cedt.components.reader.assessment import Calibration, Rule
 from glve_cedt.components.reader.auroc import auroc, is_above_chance
 from glve_cedt.components.reader.conformal import miss_threshold
 from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.components.reader.targets import rows_by_dataset
 from glve_cedt.components.reader.view_sets import VIEW_SETS, across_views, having
 from glve_cedt.infra.config.settings import FindingSettings
 
 MIN_POSITIVES = 10  # patients, for a finding to be assessed
 ENOUGH_POSITIVES = 30  # for a data set with reports to be preferred to a larger one with labels
+STRAY_SHARE = 0.05  # of a data set. So few studies with one view are accidents, and no kind of patient.
 TOO_FEW, NEAR_CHANCE = "too few positives", "not clearly above chance"
 
 
@@ -29,16 +32,29 @@ class Sample(NamedTuple):
     logits: np.ndarray
     truth: np.ndarray
     patients: list[tuple[str, str]]  # of the positives
+    lacks_other_views: np.ndarray  # for each study
 
     @property
     def positives(self) -> np.ndarray:
         return self.logits[self.truth == 1]
 
+    @property
+    def without_other_views(self) -> "Sample":
+        """The studies that a rule for one view is used on. A patient who can't stand for a lateral is often sicker."""
+        kept = self.lacks_other_views
+        patients = list(compress(self.patients, kept[self.truth == 1]))
+        return Sample(self.dataset, self.logits[kept], self.truth[kept], patients, kept[kept])
+
+    def miss_limit(self, max_miss: float) -> tuple[float, bool]:
+        """With whether it is a bound. With too few positives for one, it is the logit below which there is none."""
+        bound = miss_threshold(self.positives, self.patients, max_miss)
+        return (float(self.positives.min(initial=np.inf)), False) if bound is None else (bound, True)
+
 
 def calibrate(
     studies: Sequence[Study], findings: Sequence[str], outputs: Outputs, settings: FindingSettings
 ) -> Calibration:
-    truth, datasets = labels.truth(studies, findings), labels.rows_by_dataset(studies)
+    truth, datasets = truth_of(studies, findings), rows_by_dataset(studies)
     with_reports = {study.dataset for study in studies if study.report}
     logits = {views: across_views(outputs.mean_logits, used) for views, used in VIEW_SETS.items()}
 
@@ -46,7 +62,8 @@ def calibrate(
         rows = datasets[dataset]
         rows = rows[having(outputs.present[rows], views) & ~np.isnan(truth[rows, column])]
         patients = [studies[row].person for row in rows[truth[rows, column] == 1]]
-        return Sample(dataset, logits[views][rows, column], truth[rows, column], patients)
+        lacks_other_views = (outputs.present[rows] == VIEW_SETS[views]).all(axis=1)
+        return Sample(dataset, logits[views][rows, column], truth[rows, column], patients, lacks_other_views)
 
     def preference(dataset: str, column: int) -> tuple[bool, bool, int]:
         positives, negatives = (int((truth[datasets[dataset], column] == label).sum()) for label in (1, 0))
@@ -78,13 +95,21 @@ def _rule(samples: Sequence[Sample], pooled: bool, settings: FindingSettings) ->
     if settings.rate and kappa(main) >= settings.min_kappa:
         stating = (stating_threshold(one, settings.rate) for one in fitted if len(one.truth))
         rule = replace(rule, present_above=max(stating))
-    bounds = {one.dataset: miss_threshold(one.positives, one.patients, settings.max_miss) for one in samples}
-    if bounds[main.dataset] is None:
+    return _with_denials(rule, samples, settings.max_miss)
+
+
+def _with_denials(rule: Rule, samples: Sequence[Sample], max_miss: float) -> Rule:
+    """The bound must hold on each data set, and within it on the studies that have no other views than the rule's."""
+    limits, holds_on = [], []
+    for sample in samples:
+        of_all, holds_on_all = sample.miss_limit(max_miss)
+        of_users, holds_on_users = sample.without_other_views.miss_limit(max_miss)
+        limits += [of_all, of_users]
+        if holds_on_all and (holds_on_users or sample.lacks_other_views.mean() < STRAY_SHARE):
+            holds_on.append(sample.dataset)
+    if not (holds_on and samples[0].miss_limit(max_miss)[1]):
         return rule
-    # A set with too few positives for a bound of its own still has none of them called absent.
-    limits = (one.positives.min(initial=np.inf) if (bound := bounds[one.dataset]) is None else bound for one in samples)
-    holds_on = tuple(dataset for dataset, bound in bounds.items() if bound is not None)
-    return replace(rule, absent_below=float(min(limits)), bound_holds_on=holds_on)
+    return replace(rule, absent_below=min(limits), bound_holds_on=tuple(holds_on))
 
 
 def platt(logits: np.ndarray, truth: np.ndarray) -> tuple[float, float]:

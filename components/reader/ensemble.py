@@ -9,7 +9,7 @@ from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
 from glve_cedt.models.reader import FindingHead, Members
 
 FORMAT_VERSION = 1
-DESCRIPTION_FILE, WEIGHTS_FILE = "members.json", "members.safetensors"
+DESCRIPTION_FILE, WEIGHTS_FILE = FILES = "members.json", "members.safetensors"
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,14 @@ from torch.nn import functional as F
 from glve_cedt.components.data.loader import Batch, Reading
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.sequences import in_batches
-from glve_cedt.components.reader import labels
+from glve_cedt.components.data.truth import truth_of
 from glve_cedt.components.reader.auroc import auroc
 from glve_cedt.components.reader.extractor import WEIGHTS_FILE
 from glve_cedt.components.reader.folds import left_out_by
 from glve_cedt.components.reader.member_inputs import MemberInputs
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.starting_point import StartingPoint
+from glve_cedt.components.reader.targets import rows_by_dataset
 from glve_cedt.components.reader.view_sets import across_views
 from glve_cedt.components.training.augmentation import MEAN_CROP, distorted
 from glve_cedt.components.training.loop import Schedule, fit
@@ -94,7 +95,7 @@ class FineTuningJob:
     ) -> None:
         self.name, self.inputs, self.loader, self.settings = name, inputs, inputs.loader, settings
         training = [study for study in studies if study.split == "train"]
-        self.targets, datasets = labels.truth(training, findings), labels.rows_by_dataset(training)
+        self.targets, datasets = truth_of(training, findings), rows_by_dataset(training)
         self.own: list[TrainingImage] = []
         self.labelled: list[TrainingImage] = []
         for number, rows in enumerate(datasets.values()):
@@ -102,7 +103,7 @@ class FineTuningJob:
                 examples = self.own if training[row].report else self.labelled
                 examples += [TrainingImage(image.sha256, row, number) for image in training[row].images]
         self.validation = [study for study in studies if study.split == "val"]
-        self.truth = labels.truth(self.validation, findings)
+        self.truth = truth_of(self.validation, findings)
         shares = torch.stack([torch.from_numpy(self.targets[rows]).nanmean(dim=0) for rows in datasets.values()])
         head = FindingHead(inputs.shape[1], len(findings), frozen_backbone=bool(inputs.cache))
         self.member = Member(None if inputs.cache else inputs.backbone, head, shares).to(inputs.device)
@@ -129,7 +130,7 @@ class FineTuningJob:
         total, number = _known_losses(torch.from_numpy(logits).float(), torch.from_numpy(self.truth))
         scores = [
             (score, np.nansum(actual))  # weighed by its positives, since a rare finding's AUROC is mostly noise
-            for rows in labels.rows_by_dataset(self.validation).values()
+            for rows in rows_by_dataset(self.validation).values()
             for actual, predicted in zip(self.truth[rows].T, logits[rows].T, strict=True)
             if (score := auroc(actual, predicted)) is not None
         ]

@@ -1,6 +1,5 @@
 """A whole reader, as it is stored: its members, their calibration and the input check."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from glve_cedt.components.reader.ensemble import Ensemble
 from glve_cedt.components.reader.input_check import InputCheck
 from glve_cedt.components.reader.outputs import by_view
 from glve_cedt.infra.steps.context import Artifact, StepContext
-from glve_cedt.infra.storage.files import atomic
+from glve_cedt.infra.storage.files import atomic, copy_folder
 
 
 class StudyReading(NamedTuple):
@@ -52,5 +51,5 @@ def assemble_reader(
     """The step's output is the reader."""
     with atomic(context.output) as folder:
         for part in (ensemble, check):
-            shutil.copytree(part.folder, folder, dirs_exist_ok=True)
+            copy_folder(part.folder, folder)
         description.save(folder)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from glve_cedt.components.reader.backbone import BackboneSpec
 from glve_cedt.components.reader.extractor import HUB_WEIGHTS, WEIGHTS_FILE, load_into, starting_weights_id
 from glve_cedt.infra.config.settings import GLVE, ExtractorSettings, ReaderSettings
@@ -19,7 +21,8 @@ from glve_cedt.models.glve import IMAGENET_MEAN, IMAGENET_STD
 from glve_cedt.models.reader import Backbone
 
 HUB = "hf:"
-FILES = ("config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json")
+PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")  # transformers 5 nests the second in the first
+FILES = ("config.json", *PROCESSOR_FILES, "model*.safetensors", "model.safetensors.index.json")
 TUNABLE_TAG = "tv_in1k"
 CROP_SHARE = 0.875  # of the cached side, which is ImageNet's usual 224 of 256
 WAY_OUT = "pass --set reader.backbone=FOLDER"
@@ -74,13 +77,21 @@ def starting_point(
         )
     try:
         spec = _spec(name, folder, settings.image_size, extractor)
-        spec.build(folder).grid_shape(spec.image_size)
+        _check_steady(spec.build(folder), spec.image_size)
     except Exception as error:  # each architecture fails in its own way
         size = f" at reader.image_size={settings.image_size}" * bool(settings.image_size)
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
         raise InputError(f"reader.backbone: {settings.backbone} can't read an image{size} ({cause}).") from error
     files = {path.name: sha256(path) for pattern in FILES for path in folder.glob(pattern)}
     return StartingPoint(spec, Artifact(folder, digest(files)))
+
+
+@torch.no_grad()
+def _check_steady(backbone: Backbone, size: int) -> None:
+    """One that was pretrained by hiding parts of its input may go on doing so."""
+    image = torch.linspace(0, 1, size * size).view(1, 1, size, size)
+    if not torch.allclose(backbone(image), backbone(image), atol=1e-4):
+        raise ValueError("it gives another answer each time, as a masked autoencoder does")
 
 
 def _tunable_glve(extractor: ExtractorSettings, size: int | None, pretrained: Artifact | None) -> StartingPoint:
@@ -122,7 +133,7 @@ def _download(repository: str) -> Path:
 def _spec(name: str, folder: Path, size: int | None, extractor: ExtractorSettings) -> BackboneSpec:
     config = json.loads((folder / FILES[0]).read_bytes())
     is_timm = "architecture" in config
-    mean, std, own_size = _timm_input(config) if is_timm else _transformers_input(config, folder / FILES[1])
+    mean, std, own_size = _timm_input(config) if is_timm else _transformers_input(config, folder)
     size = size or own_size
     config.pop("_name_or_path", None)
     library = "timm" if is_timm else "transformers"
@@ -134,10 +145,12 @@ def _timm_input(config: dict[str, Any]) -> tuple[list[float], list[float], int]:
     return published["mean"], published["std"], published["input_size"][-1]
 
 
-def _transformers_input(config: dict[str, Any], path: Path) -> tuple[list[float], list[float], int]:
-    if not path.is_file():
-        raise LookupError(f"it has no {path.name}, which says how its images are normalised")
-    processor, channels = json.loads(path.read_bytes()), config.get("num_channels", 3)
+def _transformers_input(config: dict[str, Any], folder: Path) -> tuple[list[float], list[float], int]:
+    stored = {name: json.loads((folder / name).read_bytes()) for name in PROCESSOR_FILES if (folder / name).is_file()}
+    processor = stored.get(PROCESSOR_FILES[0], {}).get("image_processor") or stored.get(PROCESSOR_FILES[1])
+    channels = config.get("num_channels", 3)
+    if not processor:
+        raise LookupError(f"it has no {' or '.join(PROCESSOR_FILES)} that says how its images are normalised")
     moments = (processor["image_mean"], processor["image_std"]) if processor.get("do_normalize", True) else (0.0, 1.0)
     mean, std = (one if isinstance(one, list) else [one] * channels for one in moments)
     size = processor["crop_size"] if processor.get("do_center_crop") else processor["size"]

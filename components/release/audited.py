@@ -11,16 +11,17 @@ from glve_cedt.components.data.ingest import has_own_splits
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.mixture import dataset_names, with_section
 from glve_cedt.components.data.records import Manifest, Study
-from glve_cedt.components.evaluation.audit.readings import has_truth
+from glve_cedt.components.data.truth import has_truth
+from glve_cedt.components.release.card import section_on_card
+from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.components.release.references import find_version, is_folder
 from glve_cedt.components.release.seen import SeenFiles, SeenStudies
-from glve_cedt.components.serving.model_folder import model_folder
+from glve_cedt.components.serving.model_folder import CARD_FILE, model_folder
 from glve_cedt.components.serving.reporter import Reporter
 from glve_cedt.components.text.wording import counted
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Registry, Version
 from glve_cedt.infra.steps.context import Artifact
-from glve_cedt.infra.storage.files import folder_digest
 
 ALL = "all"
 SEEN_IN = {"train": "seen in training", "val": "seen in validation"}
@@ -35,6 +36,7 @@ class Audited:
     stored: Artifact
     version: Version | None  # None for an exported folder
     seen: SeenStudies | SeenFiles | None
+    section: str  # that it was trained to write
 
     @classmethod
     def named(cls, registry: Registry, ref: str) -> "Audited":
@@ -42,20 +44,25 @@ class Audited:
             version = find_version(registry, ref)
             folder = model_folder(registry.download(version))
             stored = Artifact(folder, version.tags["identity"])
-            return cls(Reporter(folder, str(version)), stored, version, SeenStudies.of(registry, version))
+            section = Lineage.of(version).section or "findings"
+            return cls(Reporter(folder, str(version)), stored, version, SeenStudies.of(registry, version), section)
         export = Path(ref).expanduser()
         reporter, folder = Reporter(export), model_folder(export)
         if not (seen := SeenFiles.load(export)):
             log.warning(NOT_TRACED, reporter.name)
-        return cls(reporter, Artifact(folder, folder_digest(folder)), None, seen)
-
-    @property
-    def section(self) -> str:
-        return self.reporter.model.settings.text.section if self.reporter.model else "findings"
+        return cls(reporter, Artifact(folder, reporter.fingerprint), None, seen, _section_of(reporter, export))
 
     @property
     def training_reports(self) -> list[Study]:
         return self.seen.training_reports if isinstance(self.seen, SeenStudies) else []
+
+
+def _section_of(reporter: Reporter, export: Path) -> str:
+    """Models of earlier releases don't store it, but their card says it."""
+    if reporter.model and "section" in reporter.model.settings.text.model_fields_set:
+        return reporter.model.settings.text.section
+    card = export / CARD_FILE
+    return section_on_card(card.read_text(encoding="utf-8", errors="replace") if card.is_file() else "")
 
 
 @dataclass(frozen=True)

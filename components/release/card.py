@@ -82,6 +82,10 @@ def model_card(version: Version) -> str:
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
+def section_on_card(card: str) -> str:
+    return next((section for section, name in SECTION_NAMES.items() if USE.format(name) in card), "findings")
+
+
 def _scores(version: Version, style: str) -> str:
     """A list, since MLflow draws a table with no space between its cells."""
     test = scores(version, f"{style}test")

@@ -1,6 +1,7 @@
 """The studies on which the gate judges: those that set no weight, threshold or choice of the candidate's."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from glve_cedt.components.data.data_source import WITH_OWN_TABLE, DataSource, table_or_kind
 from glve_cedt.components.data.ingest import ingest_source
@@ -10,9 +11,13 @@ from glve_cedt.components.data.mixture import with_section
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.relocation import with_local_images
 from glve_cedt.components.data.splits import is_reserved
+from glve_cedt.components.data.truth import has_truth
+from glve_cedt.components.evaluation.chexbert_labels import chexbert_states, with_chexbert_labels
+from glve_cedt.components.evaluation.scorer import CHEXBERT
 from glve_cedt.components.release.gate import SPLIT
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.components.release.seen import SeenStudies, manifest_of
+from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Registry, Version
 
@@ -27,11 +32,11 @@ class GateStudies:
     unseen: bool  # False where the candidate has none but those that it was tuned on
 
 
-def gate_studies(registry: Registry, candidate: Version, champion: Version | None, outside: str | None) -> GateStudies:
+def gate_studies(registry: Registry, candidate: Version, champion: Version | None, settings: Settings) -> GateStudies:
     """Also leaves out what shares a patient or a picture with the champion's training or test split."""
     workspace, lineage = registry.tracker.workspace, Lineage.of(candidate)
     seen, manifest = SeenStudies.of(registry, candidate), manifest_of(candidate, workspace)
-    reserve = float(lineage.gate_reserve or 0)
+    reserve, outside = float(lineage.gate_reserve or 0), settings.gate.studies
     offered = [
         one for one in seen.with_reports if one.split == "val" and (is_reserved(one.patient, reserve) or not reserve)
     ]
@@ -41,14 +46,18 @@ def gate_studies(registry: Registry, candidate: Version, champion: Version | Non
         closed += SeenStudies.of(registry, champion).in_splits("train", "test")
     if outside:
         manifest = ingest_source(_with_own_headers(table_or_kind(outside), lineage), workspace)
+        if settings.text.labeller == CHEXBERT:
+            label_texts = partial(chexbert_states, settings.evaluate.chexbert or "")
+            manifest = with_chexbert_labels(manifest, label_texts, workspace)
         written = (with_section(study, lineage.section or "findings") for study in read_studies(manifest))
-        offered, note = [study for study in written if study.report or study.labels], f"the gate set {outside}"
+        offered, note = [study for study in written if has_truth(study)], f"the gate set {outside}"
+        seen.require_its_key(offered)
     elif reserve:
         was_tuned = champion and float(Lineage.of(champion).gate_reserve or 0) < reserve
         note = "the validation studies that were kept back" + ", on which the champion was tuned" * bool(was_tuned)
     else:
         note = f"the validation split, on which {'both models were' if champion else 'the model was'} tuned"
-    shared = already_seen(offered, closed, tables_share_patients=bool(outside))
+    shared = already_seen(offered, closed, workspace)
     judged = [replace(study, split=SPLIT) for study, is_shared in zip(offered, shared, strict=True) if not is_shared]
     if not judged:
         raise InputError(

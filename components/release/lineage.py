@@ -44,6 +44,7 @@ class Lineage:
     label_manifests: str = ""  # JSON: the addresses of those that taught only the reader
     reader: str = ""  # the version of the calibrated reader that it holds, if any
     gate_reserve: str = ""  # the share of the validation patients that nothing in it was chosen on
+    patient_key: str = ""  # the check of the key that hashed its DICOM patients
 
     @classmethod
     def of(cls, version: Version) -> "Lineage":
@@ -78,6 +79,6 @@ def decisions(version: Version) -> list[dict[str, Any]]:
 
 
 def audits(version: Version) -> list[dict[str, Any]]:
-    """The last of each data set, split and style. Oldest first."""
+    """Of an audit that was repeated, the last. Oldest first."""
     found = (json.loads(value) for key, value in version.tags.items() if key.startswith(AUDIT))
     return sorted(found, key=lambda audit: audit["at"])

@@ -1,6 +1,5 @@
 """A trained model as a registered version, and a version as a self-contained folder."""
 
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +11,8 @@ from glve_cedt.infra.mlflow.model import save_mlflow_model
 from glve_cedt.infra.mlflow.registry import Registry, Version
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.context import Artifact
-from glve_cedt.infra.storage.files import atomic, remove
+from glve_cedt.infra.storage.checksums import Checksums
+from glve_cedt.infra.storage.files import atomic, copy_folder, remove
 from glve_cedt.infra.storage.workspace import Workspace
 
 
@@ -48,12 +48,13 @@ def export(ref: str, target: Path, workspace: Workspace) -> str:
         source = registry.download(version)
 
     from glve_cedt.components.release.seen import SeenFiles, SeenStudies
-    from glve_cedt.components.serving.model_folder import CARD_FILE
+    from glve_cedt.components.serving.model_folder import CARD_FILE, model_folder
     from glve_cedt.components.serving.reporter import Reporter
 
     Reporter(source)  # a model that doesn't load is not handed on
     with atomic(target) as partial:
-        shutil.copytree(source, partial, ignore=shutil.ignore_patterns("__pycache__"))
+        copy_folder(source, partial)
+        Checksums.of(model_folder(source)).save(model_folder(partial))  # earlier releases stored none
         if version:
             (partial / CARD_FILE).write_text(model_card(version), encoding="utf-8")
             with suppress(InputError):  # its manifests may be on another machine

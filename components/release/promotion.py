@@ -101,7 +101,7 @@ def _judge(
     force: bool,
     reason: str | None,
 ) -> Decision:
-    studies = gate_studies(registry, candidate, champion, settings.gate.studies)
+    studies = gate_studies(registry, candidate, champion, settings)
     log.info("Judging %s on %d studies of %s.", candidate, len(studies.judged), studies.note)
     ours, working = _reports(registry, candidate, "candidate", studies, settings)
     found = [working]

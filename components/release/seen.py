@@ -1,21 +1,23 @@
-"""The studies that a model has seen. A version's are in its manifests, and an export has their files' checksums."""
+"""The studies that a model has seen. A version's are in its manifests, and an export has hashes of them."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from glve_cedt.components.data.leakage import already_seen
 from glve_cedt.components.data.manifest import read_manifest, read_studies
+from glve_cedt.components.data.patients import OwnPatients, hashed_patient, is_own
 from glve_cedt.components.data.records import Manifest, Study
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Registry, Version
 from glve_cedt.infra.storage.descriptions import read_description, write_description
+from glve_cedt.infra.storage.patient_key import CONSEQUENCE, VARIABLE, key_check, patient_key
 from glve_cedt.infra.storage.s3 import local_copy
 from glve_cedt.infra.storage.workspace import Workspace
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 lacks the patients
 SEEN_FILE = "seen.json"
 DIGITS = 12  # of a SHA-256
 
@@ -24,6 +26,8 @@ DIGITS = 12  # of a SHA-256
 class SeenStudies:
     with_reports: list[Study]  # of every split
     with_labels: list[Study]
+    workspace: Workspace
+    key_check: str = ""  # of the key that hashed its DICOM patients
 
     @classmethod
     def of(cls, registry: Registry, version: Version) -> "SeenStudies":
@@ -32,7 +36,8 @@ class SeenStudies:
         if not any(manifest.dataset == "chestxray14" for manifest in manifests):
             manifests += _pretrained_on(registry, lineage.extractor)
         with_reports = read_studies(manifest_of(version, workspace)) if lineage.manifest else []
-        return cls(with_reports, [study for manifest in manifests for study in read_studies(manifest)])
+        with_labels = [study for manifest in manifests for study in read_studies(manifest)]
+        return cls(with_reports, with_labels, workspace, lineage.patient_key)
 
     @property
     def training_reports(self) -> list[Study]:
@@ -44,19 +49,35 @@ class SeenStudies:
 
     def among(self, studies: Sequence[Study], split: str) -> list[bool]:
         """For each study, whether that split has its patient or one of its pictures."""
-        return already_seen(studies, self.in_splits(split), tables_share_patients=False)
+        self.require_its_key(studies)
+        return already_seen(studies, self.in_splits(split), self.workspace)
+
+    def require_its_key(self, studies: Sequence[Study]) -> None:
+        """A version may come from another machine, whose workspace had a key of its own."""
+        if self.key_check and any(map(is_own, studies)) and self.key_check != key_check(patient_key(self.workspace)):
+            raise InputError(
+                f"The model's DICOM patients were hashed with another key than this workspace's. {CONSEQUENCE} "
+                f"Set {VARIABLE} to the content of the patient.key that it was trained with, in a new workspace."
+            )
 
 
 @dataclass(frozen=True)
 class SeenFiles:
-    """It names no patient, and so knows a picture only in the very same file."""
+    """It knows a picture only in the very same file, and a patient only where their key is known."""
 
     checksums: dict[str, list[str]]  # their starts, by split
+    patients: dict[str, list[str]] = field(default_factory=dict)  # of the user's own sources: keyed hashes, by split
 
     @classmethod
     def of(cls, seen: SeenStudies) -> "SeenFiles":
-        images = {split: [one for study in seen.in_splits(split) for one in study.images] for split in ("train", "val")}
-        return cls({split: sorted({image.sha256[:DIGITS] for image in own}) for split, own in images.items()})
+        checksums, patients = {}, {}
+        for split in ("train", "val"):
+            studies = seen.in_splits(split)
+            checksums[split] = sorted({image.sha256[:DIGITS] for study in studies for image in study.images})
+            if own := list(filter(is_own, studies)):
+                key = patient_key(seen.workspace)
+                patients[split] = sorted({hashed_patient(study, key) for study in own})
+        return cls(checksums, patients)
 
     @classmethod
     def load(cls, folder: Path) -> "SeenFiles | None":
@@ -69,10 +90,11 @@ class SeenFiles:
         write_description(folder / SEEN_FILE, self, FORMAT_VERSION)
 
     def among(self, studies: Sequence[Study], split: str) -> list[bool]:
-        """For each study, whether that split has a file of its patient's."""
-        checksums = set(self.checksums[split])
+        """For each study, whether that split has its patient, or a file of its patient's."""
+        checksums, hashes = set(self.checksums[split]), self.patients.get(split, [])
         people = {study.person for study in studies if any(one.sha256[:DIGITS] in checksums for one in study.images)}
-        return [study.person in people for study in studies]
+        own_patients = OwnPatients(hashes, patient_key(Workspace.current()) if hashes else None)
+        return [study.person in people or study in own_patients for study in studies]
 
 
 def manifest_of(version: Version, workspace: Workspace, uri: str | None = None) -> Manifest:

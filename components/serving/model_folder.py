@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
-from glve_cedt.components.reader.description import READER_FILE
+from glve_cedt.components.reader.description import READER_FILE, ReaderDescription, reader_folder
+from glve_cedt.components.reader.ensemble import FILES as ENSEMBLE_FILES
 from glve_cedt.components.writer.model import DESCRIPTION_FILE
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.checksums import checked
+from glve_cedt.infra.storage.files import digest
 
 CARD_FILE = "MODEL_CARD.md"  # in an exported folder, under the version's name as its title
 
@@ -15,6 +18,22 @@ def model_folder(folder: Path) -> Path:
         if (place / DESCRIPTION_FILE).is_file() or (place / READER_FILE).is_file():
             return place
     raise InputError(f"{folder} is not a model folder: it has no {DESCRIPTION_FILE}. `glve export` writes one.")
+
+
+def check_model(place: Path) -> str:
+    """Refuses a model whose files are damaged, or don't belong together. Returns its fingerprint.
+
+    Exports of earlier releases have no checksums, but their reader's description has those of its members.
+    """
+    checksums = checked(place)
+    if reader := reader_folder(place):
+        members = {name: checksums.sha256.get((reader / name).relative_to(place).as_posix()) for name in ENSEMBLE_FILES}
+        if digest(members) != ReaderDescription.load(reader).ensemble:
+            raise InputError(
+                f"{reader / READER_FILE} doesn't fit the weights beside it: one of them is damaged, or of another "
+                "model. Copy or export the model again."
+            )
+    return checksums.fingerprint
 
 
 def folder_name(folder: Path) -> str:

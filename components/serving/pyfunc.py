@@ -21,6 +21,7 @@ REQUIREMENTS = (
     "pydicom",
     "python-gdcm",
     "pyyaml",
+    "python-dateutil",
     "safetensors",
     "scipy",
     "timm",

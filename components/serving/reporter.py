@@ -15,12 +15,13 @@ from glve_cedt.components.data.images.loading import ImageSource
 from glve_cedt.components.data.images.views import check_image_count
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.data.sequences import in_batches
-from glve_cedt.components.reader.assessment import Assessment, assessed_names
+from glve_cedt.components.data.truth import NO_FINDING
+from glve_cedt.components.reader.assessment import NOT_ASSESSED, Assessment, assessed_names, with_state
 from glve_cedt.components.reader.description import READER_FOLDER
 from glve_cedt.components.reader.model import Reader, StudyReading
 from glve_cedt.components.reader.view_sets import VIEW_SETS
 from glve_cedt.components.serving.checking import check_images
-from glve_cedt.components.serving.model_folder import folder_name, model_folder
+from glve_cedt.components.serving.model_folder import check_model, folder_name, model_folder
 from glve_cedt.components.serving.prediction import Prediction, View
 from glve_cedt.components.serving.study_images import GivenImage, PreparedStudy, prepare_study
 from glve_cedt.components.text.labeller.labels import label
@@ -43,6 +44,7 @@ class Reporter:
 
     def __init__(self, folder: Path, name: str | None = None) -> None:
         place, self.name = model_folder(folder), name or folder_name(folder)
+        self.fingerprint = check_model(place)
         self.model = ReportModel.load(place) if (place / DESCRIPTION_FILE).is_file() else None
         self.reader = Reader(place / READER_FOLDER) if self.model and self.model.has_reader else None
         self._sides = [self.model.settings.extractor.resize] if self.model else []
@@ -91,7 +93,7 @@ class Reporter:
 
     def prepare(self, given: Sequence[GivenImage]) -> PreparedStudy:
         """All that can refuse a study happens here."""
-        study = prepare_study(given, set(self._sides))
+        study = prepare_study(given, set(self._sides), any_body_part=not self.input_check)
         checked = check_images(self.reader, study.images, refuse=self.input_check) if self.reader else []
         return study._replace(warnings=study.warnings + checked)
 
@@ -115,7 +117,7 @@ class Reporter:
         return [
             Prediction(
                 report,
-                label(report),
+                self._findings(report, assessment),
                 [next(views) for _ in study.images],
                 study.warnings + self._untested(own),
                 assessment,
@@ -140,6 +142,14 @@ class Reporter:
             ],
             "warnings": prediction.warnings,
         }
+
+    def _findings(self, report: str, assessment: Assessment) -> dict[str, str]:
+        """A report that states nothing isn't normal: not if it is grounded, and not if nothing could be assessed."""
+        findings = label(report)
+        is_blind = bool(assessment) and len(with_state(assessment, NOT_ASSESSED)) == len(assessment)
+        if self.style == GROUNDED or is_blind:
+            findings.pop(NO_FINDING, None)
+        return findings
 
     def _extract(self, squares: Sequence[np.ndarray]) -> list[Extraction]:
         if not self.model:

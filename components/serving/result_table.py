@@ -6,11 +6,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from glve_cedt.components.data.images.dicom_headers import read_header
+from glve_cedt.components.data.images.loading import PICTURE_SUFFIXES
 from glve_cedt.components.data.report_output import write_csv
+from glve_cedt.components.data.sources.tables import has_columns
+from glve_cedt.components.serving.study_list import GivenStudy
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.storage.files import atomic
+from glve_cedt.infra.storage.files import atomic, printable
 
 SUFFIXES = (".csv", ".parquet", ".jsonl")
+COLUMNS = ("id", "report", "warnings", "error")  # and two for each finding
 
 
 def check_target(path: Path, source: Path | None, suffixes: Sequence[str] = SUFFIXES) -> None:
@@ -23,16 +28,25 @@ def check_target(path: Path, source: Path | None, suffixes: Sequence[str] = SUFF
     nearest = next(parent for parent in path.absolute().parents if parent.exists())
     if path.is_dir() or not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise InputError(f"The output {path} can't be written. Name a file in a folder that you may write to.")
+    if path.suffix.lower() in SUFFIXES and path.is_file() and path.stat().st_size and not _is_result_table(path):
+        raise InputError(f"The output {path} exists, and is not a table that `glve predict` wrote. Name another file.")
 
 
-def write_results(path: Path, results: Sequence[Mapping[str, Any]], findings: Sequence[str]) -> None:
-    """Each result is a study's JSON, with its `id`, or only its `id` and an `error`."""
-    columns = [(name, key) for name in findings for key in ("probability", "state")]
-    rows = [
-        {"id": one["id"], "report": one.get("report"), "warnings": one.get("warnings", []), "error": one.get("error")}
-        | {f"{name}_{key}": one.get("assessment", {}).get(name, {}).get(key) for name, key in columns}
-        for one in results
-    ]
+def result_row(result: Mapping[str, Any], study: GivenStudy, findings: Sequence[str]) -> dict[str, Any]:
+    """From a study's JSON, or its `id` and an `error`."""
+    error, assessment = result.get("error"), result.get("assessment", {})
+    row = {
+        "id": result["id"],
+        "report": result.get("report"),
+        "warnings": [_without_dicom_paths(warning, study) for warning in result.get("warnings", [])],
+        "error": error and _without_dicom_paths(error, study),
+    }
+    return row | {
+        f"{name}_{key}": assessment.get(name, {}).get(key) for name in findings for key in ("probability", "state")
+    }
+
+
+def write_results(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     if path.suffix.lower() == ".csv":
         write_csv(path, [list(rows[0]), *(list(map(_cell, row.values())) for row in rows)])
         return
@@ -41,6 +55,34 @@ def write_results(path: Path, results: Sequence[Mapping[str, Any]], findings: Se
             partial.write_text("".join(f"{json.dumps(row)}\n" for row in rows), encoding="utf-8")
         else:
             _write_parquet(partial, rows)
+
+
+def _without_dicom_paths(message: str, study: GivenStudy) -> str:
+    """Exports name their folders and files after patients."""
+    numbered = sorted(enumerate(study.files, start=1), key=lambda pair: -len(pair[1].path))
+    for number, file in numbered:
+        if printable(file.path) in message and _is_dicom(Path(file.path)):
+            message = message.replace(printable(file.path), f"DICOM file {number}")
+    return message
+
+
+def _is_dicom(path: Path) -> bool:
+    """Of a file that is missing, only its name can tell."""
+    return bool(read_header(path)) if path.is_file() else path.suffix.lower() not in PICTURE_SUFFIXES
+
+
+def _is_result_table(path: Path) -> bool:
+    if path.suffix.lower() == ".csv":
+        return has_columns(path, dict.fromkeys(COLUMNS, ()))
+    try:
+        if path.suffix.lower() == ".jsonl":
+            with path.open("rb") as file:
+                return set(COLUMNS) <= set(json.loads(file.readline()))
+        import pyarrow.parquet as pq
+
+        return set(COLUMNS) <= set(pq.read_schema(path).names)
+    except (ValueError, TypeError):
+        return False
 
 
 def _cell(value: object) -> str:

@@ -9,7 +9,7 @@ from glve_cedt.components.data.images.views import view_named
 from glve_cedt.components.data.parsed import ImageFile
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.data.sources.table_files import read_json
-from glve_cedt.components.serving.study_list import Studies, check_files
+from glve_cedt.components.serving.study_list import GivenStudy, Studies
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import atomic
 
@@ -21,14 +21,9 @@ def read_rexrank(path: Path, root: Path) -> tuple[Document, Studies]:
     document = read_json(path)
     if not (document and isinstance(document, dict) and all(isinstance(one, dict) for one in document.values())):
         raise InputError(f"{path} is not in ReXrank's form: one object, with a study and its image_path under each id.")
-    studies: Studies = {}
-    for id, study in document.items():
-        try:
-            studies[id] = check_files(_images(study, root))
-        except InputError as error:
-            studies[id] = error
-    if all(isinstance(study, InputError) for study in studies.values()):
-        raise InputError(f"No study of {path} has its images under {root}: {next(iter(studies.values()))}")
+    studies = {id: GivenStudy.checked(_images(study, root)) for id, study in document.items()}
+    if all(study.error for study in studies.values()):
+        raise InputError(f"No study of {path} has its images under {root}: {next(iter(studies.values())).error}")
     return document, studies
 
 

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from glve_cedt.components.data.images.dicom_headers import OTHER_BODY_PART, of_different_patients
 from glve_cedt.components.data.images.grey_levels import contrast
 from glve_cedt.components.data.images.loading import ImageSource, load_radiograph, to_square
 from glve_cedt.components.data.images.radiograph import Radiograph
 from glve_cedt.components.data.images.view_classifier import lateral_odds, thumbnail
 from glve_cedt.components.data.images.views import Clues, choose_views
+from glve_cedt.infra.errors import InputError
 
 ORDINALS = ("first", "second")
 FLAT = 24  # grey levels
@@ -33,24 +35,34 @@ class PreparedStudy(NamedTuple):
     warnings: list[str]
 
 
-def prepare_study(given: Sequence[GivenImage], sides: Collection[int]) -> PreparedStudy:
-    loaded = [_load(one.source, at) for at, one in enumerate(given)]
+def prepare_study(given: Sequence[GivenImage], sides: Collection[int], any_body_part: bool = False) -> PreparedStudy:
+    loaded = [_load(image.source, at) for at, image in enumerate(given)]
+    if of_different_patients(radiograph.header for radiograph in loaded):
+        raise InputError("The images' DICOM headers name different patients. Give one patient's images at a time.")
+    allowed = ("", OTHER_BODY_PART) if any_body_part else ("",)
+    skipped = [_why_skipped(radiograph) for radiograph in loaded if radiograph.skipped not in allowed]
+    if len(skipped) == len(loaded):
+        raise InputError(" ".join(skipped))
+    usable = [at for at, radiograph in enumerate(loaded) if radiograph.skipped in allowed]
     clues = [
-        Clues(radiograph.name, lateral_odds(thumbnail(radiograph.image)), one.view, radiograph.view)
-        for one, radiograph in zip(given, loaded, strict=True)
+        Clues(loaded[at].name, lateral_odds(thumbnail(loaded[at].image)), given[at].view, loaded[at].view)
+        for at in usable
     ]
     choice = choose_views(clues)
+    positions = {view: usable[among_usable] for view, among_usable in choice.positions.items()}
     chosen = [
         ChosenImage(view, at, loaded[at].name, {side: to_square(loaded[at].image, side) for side in sides})
-        for view, at in choice.positions.items()
+        for view, at in positions.items()
     ]
-    warnings = [*(warning for one in chosen for warning in _image_warnings(loaded[one.position])), *choice.warnings]
+    warnings = [f"{reason} It was left out." for reason in skipped]
+    warnings += [*(warning for at in positions.values() for warning in _image_warnings(loaded[at])), *choice.warnings]
+    if len({header.study for at in positions.values() if (header := loaded[at].header)} - {""}) > 1:
+        warnings.append("The images' DICOM headers name different studies, and they were read as one.")
     if len(given) > len(ORDINALS):
-        warnings.append(
-            f"Of {len(given)} images, only {' and '.join(one.name for one in chosen)} could be read as a study."
-        )
-    elif len(chosen) < len(given):
-        verb = "are" if all(one.stated for one in clues) else "look like"
+        names = " and ".join(image.name for image in chosen)
+        warnings.append(f"Of {len(given)} images, only {names} could be read as a study.")
+    elif len(chosen) < len(usable):
+        verb = "are" if all(clue.stated for clue in clues) else "look like"
         warnings.append(
             f"Both images {verb} {chosen[0].view} views, so only the {ORDINALS[chosen[0].position]} was read."
         )
@@ -61,6 +73,10 @@ def _load(source: ImageSource, position: int) -> Radiograph:
     return load_radiograph(
         source, f"The {ORDINALS[position]} image" if isinstance(source, bytes | Image.Image) else None
     )
+
+
+def _why_skipped(radiograph: Radiograph) -> str:
+    return f"{radiograph.name} is no chest radiograph that can be read, by its DICOM header ({radiograph.skipped})."
 
 
 def _image_warnings(radiograph: Radiograph) -> list[str]:

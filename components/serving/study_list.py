@@ -1,53 +1,77 @@
-"""The studies of a table that `glve predict` is given."""
+"""The studies that `glve predict` is given, and those of a table."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+from glve_cedt.components.data.attributes import id_key
 from glve_cedt.components.data.images.loading import read_image_bytes
 from glve_cedt.components.data.images.views import check_image_count
 from glve_cedt.components.data.parsed import ImageFile
 from glve_cedt.components.data.sources import headers
-from glve_cedt.components.data.sources.study_rows import IMAGE_COLUMNS, study_rows
+from glve_cedt.components.data.sources.study_rows import IMAGE_COLUMNS, StudyRows, study_rows
 from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.infra.errors import InputError
 
-Studies = dict[str, Sequence[ImageFile] | InputError]  # by id, its image files or what is wrong with it
+NO_FILM = "The table calls none of its images a frontal or lateral chest radiograph."
+TWO_PATIENTS = "Its rows name different patients. Give each patient's study an id of its own."
 
 log = logging.getLogger(__name__)
 
 
-def read_study_list(table: Path, lenient: bool = True) -> Studies:
-    """Paths are relative to the table. Unless it is `lenient`, a study with a missing file is an error."""
-    studies: Studies = {}
-    rows = read_table(table, {"id": headers.ID, **IMAGE_COLUMNS}, IMAGE_COLUMNS)
-    log.info("%s: %s", table, rows.columns_note())
-    for cells, images in study_rows(table, rows):
-        id = cells["id"]
-        if not id or id in studies:
-            raise InputError(f"{table} has " + (f"the id {id} twice." if id else "a row without an id."))
-        files = [
-            replace(one, path=str(table.parent / Path(one.path.replace("\\", "/")).expanduser())) for one in images
-        ]
+class GivenStudy(NamedTuple):
+    files: Sequence[ImageFile] = ()
+    error: str = ""  # what keeps it from being read
+    warnings: Sequence[str] = ()
+
+    @classmethod
+    def checked(cls, files: Sequence[ImageFile], warnings: Sequence[str] = ()) -> "GivenStudy":
+        """With the error that can be told at once, before a model is loaded."""
         try:
-            studies[id] = check_files(_without_strays(files))
+            check_image_count(len(files))
+            for file in files:
+                if not Path(file.path).is_file():
+                    read_image_bytes(Path(file.path))  # which says what is wrong
         except InputError as error:
-            if not lenient:
-                raise InputError(f"{table}, study {id}: {error}") from None
-            studies[id] = error
+            return cls(files, str(error))
+        return cls(files, warnings=warnings)
+
+
+Studies = dict[str, GivenStudy]  # by id
+
+
+def read_study_list(table: Path) -> Studies:
+    """Paths are relative to the table."""
+    optional = {"patient": headers.PATIENT, **IMAGE_COLUMNS}
+    rows = read_table(table, {"id": headers.ID, **optional}, optional)
+    log.info("%s: %s", table, rows.columns_note())
+    studies: Studies = {}
+    patients: dict[str, str] = {}
+    for study in study_rows(table, rows):
+        id, patient = study.rows[0]["id"], id_key(study.rows[0]["patient"])
+        if not id:
+            raise InputError(f"{table} has a row without an id, in line {study.rows[0].line}.")
+        if patients.setdefault(id, patient) != patient:
+            studies[id] = GivenStudy(error=TWO_PATIENTS)
+        elif id in studies:
+            raise InputError(f"{table} has the id {id} twice.")
+        else:
+            studies[id] = _given(study, table.parent)
     if not studies:
         raise InputError(f"{table} has no studies below its header.")
     return studies
 
 
-def check_files(files: Sequence[ImageFile]) -> Sequence[ImageFile]:
-    """What can be told at once, before a model is loaded."""
-    check_image_count(len(files))
-    for file in files:
-        if not Path(file.path).is_file():
-            read_image_bytes(Path(file.path))  # which says what is wrong
-    return files
+def _given(study: StudyRows, folder: Path) -> GivenStudy:
+    if study.has_other_views and not study.images:
+        return GivenStudy(error=NO_FILM)
+    files = [replace(file, path=str(folder / Path(file.path.replace("\\", "/")).expanduser())) for file in study.images]
+    warnings = (
+        ["An image was left out, which is no frontal or lateral chest radiograph."] if study.has_other_views else []
+    )
+    return GivenStudy.checked(_without_strays(files), warnings)
 
 
 def _without_strays(files: Sequence[ImageFile]) -> list[ImageFile]:

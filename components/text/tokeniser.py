@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from operator import or_
 
+from glve_cedt.components.text.identifiers import without_dates_and_long_numbers
 from glve_cedt.models.tokens import END, START, UNKNOWN
 
 SPECIAL = ("<pad>", "<start>", "<end>", "<unk>")
@@ -16,8 +17,12 @@ ANONYMISED = re.compile(r"\bxxxx\b")  # IU X-ray's mark for a removed word
 
 
 def tokenise(text: str) -> list[str]:
-    """Lower-case words and marks. A text with any word ends in one full stop."""
+    """Lower-case words and marks. A text with any word ends in one full stop.
+
+    Dates and long numbers are masked, so that none enters a vocabulary.
+    """
     tokens: list[str] = []
+    text = without_dates_and_long_numbers(text)
     for token in [*TOKEN.findall(LIST_NUMBER.sub(". ", text.lower())), "."]:
         if token not in ".," or (tokens and tokens[-1] not in ".,"):
             tokens.append(token)

@@ -1,6 +1,5 @@
 """Putting a model together: the trained writer, the reader, the phrase bank and the decoding settings."""
 
-import shutil
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +8,7 @@ from glve_cedt.components.writer.model import ReportModel
 from glve_cedt.components.writer.phrase_bank import PhraseBank
 from glve_cedt.infra.config.settings import ModelSettings
 from glve_cedt.infra.steps.context import Artifact, StepContext
+from glve_cedt.infra.storage.files import copy_folder
 
 
 def assemble(
@@ -24,4 +24,4 @@ def assemble(
     bank = PhraseBank.from_json(phrase_bank, model.vocabulary) if phrase_bank else None
     replace(model, settings=settings, phrase_bank=bank, has_reader=bool(reader)).save(context.output)
     if reader:
-        shutil.copytree(reader.folder, context.output / READER_FOLDER)
+        copy_folder(reader.folder, context.output / READER_FOLDER)

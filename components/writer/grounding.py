@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from glve_cedt.components.data.labels import ABSENT, PRESENT
+from glve_cedt.components.data.truth import READ_AS
 from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, Assessment, with_state
-from glve_cedt.components.reader.labels import READ_AS
 from glve_cedt.components.text.sentences import RULED_OUT_BY
 from glve_cedt.components.text.wording import listed
 from glve_cedt.components.writer.plain_sentences import PLAIN

@@ -77,7 +77,7 @@ class ReportModel:
         description = {
             "format_version": FORMAT_VERSION,
             "synthetic": self.synthetic,
-            "settings": self.settings.model_dump(exclude={"text": {"section"}}),  # which is in the lineage
+            "settings": self.settings.model_dump(exclude={"text": {"labeller"}}),  # which only training needs
             "vocabulary": self.vocabulary.words,
             "findings": self.findings,
             "reader": self.has_reader,

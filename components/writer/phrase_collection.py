@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from glve_cedt.components.data.records import Study, reports_by_patient
+from glve_cedt.components.text.identifiers import without_dates_and_long_numbers
 from glve_cedt.components.text.overlap import ORDERS, Occurrence, occurrences
 from glve_cedt.components.text.protocols import words
 from glve_cedt.components.text.sentences import Sentence, sentences
@@ -44,7 +45,7 @@ def collect_phrases(
     private = sorted(
         model.vocabulary.decode(model.vocabulary.ids(one.text)) for one in holders if one.text not in shared
     )
-    in_words = [[words(report)[:limit] for report in own] for own in patients]
+    in_words = [[words(without_dates_and_long_numbers(report))[:limit] for report in own] for own in patients]
     repeated = _repeated_for_few(in_words, min_patients)
     sampled = _sampled_reports(model, training, seed, context.workspace)
     lengths = [min(limit, len(words(study.report))) for study in studies if study.split == "val"]

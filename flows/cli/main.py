@@ -1,17 +1,18 @@
 """The entry point: gathers the commands, and turns failures into messages and exit statuses."""
 
 import atexit
-import errno
 import gc
 import logging
 import os
 import sys
+from pathlib import Path
 
 import typer
 
 from glve_cedt.flows.cli import auditing, download, operating, predicting, releasing, rexrank, scoring, training
 from glve_cedt.infra.allocator import keep_freed_memory
 from glve_cedt.infra.errors import GlveError
+from glve_cedt.infra.storage.files import DISK_FULL
 from glve_cedt.infra.storage.workspace import Workspace
 
 app = typer.Typer(
@@ -61,7 +62,16 @@ def main() -> None:
     except OSError as error:
         if not error.errno:
             raise
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        advice = " Finished work is kept: free some space (`glve prune --days 0`) and run the same command." * full
-        typer.echo(f"Error: {error.filename or Workspace.current().root}: {error.strerror}.{advice}", err=True)
+        typer.echo(f"Error: {_disk_message(error)}", err=True)
         sys.exit(1)
+
+
+def _disk_message(error: OSError) -> str:
+    workspace = Workspace.current().root
+    place = (
+        Path(os.fsdecode(error.filename)).absolute() if isinstance(error.filename, str | bytes | Path) else workspace
+    )
+    if error.errno not in DISK_FULL:
+        return f"{place}: {error.strerror}."
+    where = "(`glve prune --days 0`)" if place.resolve().is_relative_to(workspace) else "on that disk"
+    return f"{place}: {error.strerror}. Finished work is kept: free some space {where} and run the same command."

@@ -144,5 +144,5 @@ def _for_workers(request: Request) -> Request:
     changes |= {key: absolute(changes[key]) for key in PATHS if changes.get(key) not in (None, *WORDS.get(key, ()))}
     named = {"preset": request.preset, "variant": request.variant, "seeds": request.seeds}
     changes |= {name: value for name, value in named.items() if value}  # for flows that lack these parameters
-    overrides, fresh = as_overrides(changes), fresh_steps(request.fresh)
-    return replace(request, sources=request.sources.absolute(), config=None, overrides=overrides, fresh=fresh)
+    request = replace(request, sources=request.sources.absolute(), fresh=fresh_steps(request.fresh))
+    return replace(request, config=None, overrides=None, deployed_overrides=as_overrides(changes))

@@ -40,12 +40,15 @@ REQUEST_OPTIONS = {
         "NAME=HEADER", "A header of your own table, as in patient=MRN. May be repeated.", "--column"
     ),
     "reports": _text("PATH", "The reports of mimic-cxr, or their table for dicom, if they lie apart from the images."),
+    "numbering": _repeatable("NAME[=SRC]", "Your source's patient ids are its own, and not those of your others."),
     "preset": _text("tiny|cpu|paper", "The size. Default: paper with CUDA, else cpu."),
     "variant": _text("NAME", "guided (the default), glve-cedt, r2gen, glve, glve-unpretrained, cedt, gove or love."),
     "seeds": _text("0,1,2", "A model is trained for each seed."),
     "config": _text("FILE", "Settings, in YAML."),
     "overrides": _repeatable("KEY=VALUE", "Change a setting. May be repeated.", "--set"),
-    "fresh": _repeatable("STEP", "Run again: pretrain, finetune, calibrate, read, train, assemble, generate or score."),
+    "fresh": _repeatable(
+        "STEP", "Run again: label, pretrain, finetune, calibrate, read, train, assemble, generate or score."
+    ),
     "promote": Annotated[bool, Option("--promote", help="Put the best seed through the gate.")],
 }
 

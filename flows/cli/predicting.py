@@ -38,9 +38,9 @@ def predict(
     """Write the report for a study, or for a folder or a table of them."""
     from glve_cedt.components.data.parsed import ImageFile
     from glve_cedt.components.release.references import load
-    from glve_cedt.components.serving.result_table import check_target, write_results
+    from glve_cedt.components.serving.result_table import check_target
     from glve_cedt.components.serving.study_folder import find_studies
-    from glve_cedt.components.serving.study_list import check_files, read_study_list
+    from glve_cedt.components.serving.study_list import GivenStudy, read_study_list
 
     given = [*((path, "") for path in images or ()), (frontal, "frontal"), (lateral, "lateral")]
     files = [ImageFile(str(path), view) for path, view in given if path]
@@ -50,34 +50,37 @@ def predict(
         check_target(out, studies)
     folder = images[0] if images and len(files) == 1 and images[0].is_dir() else None
     if studies:
-        wanted, goes_on = read_study_list(studies, lenient=bool(out)), bool(out)
+        wanted = read_study_list(studies)
     elif folder:
-        wanted, goes_on = find_studies(folder, input_check), True
+        wanted = find_studies(folder, input_check)
     else:
-        wanted, goes_on = {Path(files[0].path).name: check_files(files)}, False
+        study = GivenStudy.checked(files)
+        if study.error:
+            raise InputError(study.error)
+        wanted = {Path(files[0].path).name: study}
     reporter = load(model, style, input_check)
 
     from glve_cedt.components.serving.many_studies import results_of
+    from glve_cedt.components.serving.resuming import predict_into
 
-    results = list(results_of(reporter, wanted, goes_on, studies))
-    errors = sum("error" in one for one in results)
+    is_one_study = not (studies or folder)
+    results = predict_into(out, reporter, wanted) if out else list(results_of(reporter, wanted))
+    errors = [result["error"] for result in results if result.get("error")]
+    if errors and is_one_study:
+        raise InputError(errors[0])
     if errors:
-        log.warning("%d of %d studies could not be read. Their `error` says why.", errors, len(results))
+        log.warning("%d of %d studies could not be read. Their `error` says why.", len(errors), len(results))
     if out:
-        write_results(out, results, reporter.assessed)
-        document = {"out": str(out.absolute()), "studies": len(results), "errors": errors, "model": reporter.name}
-        emit(as_json, document, f"Wrote {len(results)} rows to {out}, {errors} of them errors. For research only.")
-    elif studies or folder:
-        emit(
-            as_json,
-            results,
-            "\n".join(f"{one['id']}: {one.get('report', 'Error: ' + one.get('error', ''))}" for one in results),
-        )
-    else:
+        document = {"out": str(out.absolute()), "studies": len(results), "errors": len(errors), "model": reporter.name}
+        emit(as_json, document, f"Wrote {len(results)} rows to {out}, {len(errors)} of them errors. For research only.")
+    elif is_one_study:
         from glve_cedt.components.reporting.reader_text import prediction_text
 
         del results[0]["id"]
         emit(as_json, results[0], prediction_text(results[0]))
+    else:
+        lines = (f"{result['id']}: {result.get('report') or 'Error: ' + result.get('error', '')}" for result in results)
+        emit(as_json, results, "\n".join(lines))
 
 
 @app.command()

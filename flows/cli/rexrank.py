@@ -36,7 +36,7 @@ def rexrank(
 
     from glve_cedt.components.serving.many_studies import results_of
 
-    results = list(results_of(reporter, studies, goes_on=True))
+    results = list(results_of(reporter, studies))
     for failed in (errors := [one for one in results if "error" in one]):
         log.warning("Study %s gets an empty report: %s", failed["id"], failed["error"])
     write_rexrank(out, document, {one["id"]: one.get("report", "") for one in results})

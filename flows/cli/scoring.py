@@ -68,7 +68,8 @@ def label(
     from glve_cedt.components.text.sections import section_named
 
     phrases = load_lexicon(lexicon)
-    labels = {id: label_report(report, phrases) for id, report in read_reports(reports, section_named(section)).items()}
+    texts = read_reports(reports, section_named(section), needs_ids=False)
+    labels = {id: label_report(text, phrases) for id, text in texts.items()}
     emit(
         as_json,
         [{"id": id, "findings": findings} for id, findings in labels.items()],

@@ -60,7 +60,6 @@ def ingest(
     workspace, options = Workspace.current(), request.sources
     given = DataSource(one_of(dataset, KINDS, "data set"), source, split, options.reports, tuple(options.columns or ()))
     manifest = ingest_source(given, workspace, show=partial(typer.echo, err=True))
-    workspace.claim()
     from glve_cedt.components.data.validation import validate
 
     validate(manifest, workspace, required_splits(manifest)).raise_if_failed()

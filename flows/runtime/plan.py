@@ -105,7 +105,9 @@ def _check_files(settings: Settings) -> None:
     """Check the files that the settings name, some of which are first opened after hours of training."""
     if settings.gate.studies:
         _check_exist(Sources(studies=table_or_kind(settings.gate.studies).address))
-    if "chexbert" in settings.evaluate.metrics:
+    if settings.text.labeller == "chexbert" and not Path(settings.evaluate.chexbert or "").expanduser().is_file():
+        raise InputError("text.labeller=chexbert needs CheXbert's weights. Pass --set evaluate.chexbert=chexbert.pth.")
+    if "chexbert" in (*settings.evaluate.metrics, settings.text.labeller):
         from glve_cedt.components.evaluation.metrics.chexbert_labeller import labeller
         from glve_cedt.components.evaluation.scorer import check_choices
 

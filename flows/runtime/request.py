@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -21,6 +21,16 @@ class Request:
     overrides: list[str] | None = None
     fresh: list[str] | None = None
     promote: bool = False
+    deployed_overrides: list[str] | None = None  # Prefect replaces a parameter whole, so a deployment's are kept apart
+
+    def with_deployed_overrides(self) -> "Request":
+        """A run's own settings file and overrides add to its deployment's, and win over them."""
+        if not self.deployed_overrides:
+            return self
+        from glve_cedt.infra.config.loading import as_overrides, read_changes  # pydantic is slow to import
+
+        changes = read_changes(None, self.deployed_overrides) | read_changes(self.config, self.overrides or ())
+        return replace(self, config=None, overrides=as_overrides(changes), deployed_overrides=None)
 
     def arguments_for(self, function: Callable[..., Any]) -> dict[str, Any]:
         """The values of those flat parameters that `function` has."""
@@ -29,7 +39,7 @@ class Request:
 
 
 SOURCES = tuple(one.name for one in fields(Sources))
-LISTED_LAST = ("data", "columns", "reports")  # released programs pass the other parameters by position
+LISTED_LAST = ("data", "columns", "reports", "numbering", "deployed_overrides")  # programs pass the others by position
 FIELDS = {one.name: one for one in (*fields(Sources), *fields(Request)) if one.name != "sources"}
 
 
@@ -41,6 +51,9 @@ def takes_request(
     Both build their interface from a signature, and neither flattens a dataclass. `annotations` replace the fields'
     types, for Typer's help texts.
     """
+    shown_fields = [name for name in names or FIELDS if name != "deployed_overrides"]
+    if "overrides" in shown_fields and not annotations:
+        shown_fields.append("deployed_overrides")
     flat = [
         inspect.Parameter(
             name,
@@ -48,7 +61,7 @@ def takes_request(
             default=FIELDS[name].default,
             annotation=annotations[name] if annotations else FIELDS[name].type,
         )
-        for name in sorted(names or FIELDS, key=LISTED_LAST.__contains__)
+        for name in sorted(shown_fields, key=LISTED_LAST.__contains__)
     ]
 
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -61,7 +74,7 @@ def takes_request(
             given = signature.bind(*arguments, **named).arguments
             sources = Sources(**{name: given.pop(name) for name in SOURCES if name in given})
             request = Request(sources, **{name: given.pop(name) for name in FIELDS if name in given})
-            return function(**given, request=request)
+            return function(**given, request=request.with_deployed_overrides())
 
         gathering.__signature__ = signature  # type: ignore[attr-defined]
         gathering.__annotations__ = {one.name: one.annotation for one in shown}

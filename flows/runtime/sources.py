@@ -22,6 +22,7 @@ class Sources:
     data: list[str] | None = None
     columns: list[str] | None = None
     reports: str | None = None
+    numbering: list[str] | None = None
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -41,6 +42,7 @@ class Sources:
         own_tables = sum(kind in WITH_OWN_TABLE for kind in kinds)
         if self.columns and not own_tables:
             raise InputError(f"--column is for the tables of {' and '.join(WITH_OWN_TABLE)}, and none was given.")
+        numberings = self._numberings([address for kind, address in named if kind in WITH_OWN_TABLE])
         return [
             DataSource(
                 kind,
@@ -49,6 +51,7 @@ class Sources:
                 reports=self.reports if kind == takes_reports else None,
                 columns=tuple(self.columns or ()) if kind in WITH_OWN_TABLE else (),
                 shares_columns=own_tables > 1,
+                numbering=numberings.get(address, "") if kind in WITH_OWN_TABLE else "",
             )
             for kind, address in named
         ]
@@ -70,7 +73,23 @@ class Sources:
         """With absolute paths, for a process that starts in another folder."""
         paths = {name: absolute(source) for name in PATHS if (source := getattr(self, name))}
         data = self.data and [f"{kind}={absolute(address)}" for kind, address in map(_kind_and_address, self.data)]
-        return replace(self, data=data, **paths)  # type: ignore[arg-type]
+        numbering = [
+            f"{name}={address}" if address else name for name, address in map(_name_and_address, self.numbering or ())
+        ]
+        return replace(self, data=data, numbering=numbering or None, **paths)  # type: ignore[arg-type]
+
+    def _numberings(self, own_sources: Sequence[str]) -> dict[str, str]:
+        """By a source's address, the name of its numbering of patients. A bare NAME is for the only own source."""
+        numberings = {}
+        for text in self.numbering or ():
+            name, address = _name_and_address(text)
+            meant = [source for source in own_sources if address in ("", source)]
+            if not name or len(meant) != 1:
+                raise InputError(
+                    f"--numbering {text}: write it as NAME=SRC, where SRC is a table or a DICOM folder of yours."
+                )
+            numberings[meant[0]] = name
+        return numberings
 
     def _named(self) -> list[tuple[str, str]]:
         short = {"iu-xray": self.iu_xray, "chestxray14": self.chestxray14, "studies": self.studies}
@@ -86,6 +105,11 @@ def _kind_and_address(text: str) -> tuple[str, str]:
     if not address.strip():
         raise InputError(f"--data {text}: write it as KIND=SRC, where KIND is one of {', '.join(KINDS)}.")
     return one_of(kind, KINDS, "data set"), address.strip()
+
+
+def _name_and_address(text: str) -> tuple[str, str]:
+    name, _, address = text.partition("=")
+    return name.strip().casefold(), address.strip() and absolute(address.strip())
 
 
 def _taker(option: str, value: str | None, kinds: Sequence[str], takers: Sequence[str]) -> str | None:

@@ -17,6 +17,7 @@ from prefect.logging.handlers import APILogHandler
 from prefect.runtime import flow_run
 from prefect.states import Crashed
 
+from glve_cedt.infra.privacy import private_log
 from glve_cedt.infra.progress import doing
 from glve_cedt.infra.storage.locks import abandoned, under_way
 from glve_cedt.infra.storage.workspace import Workspace
@@ -29,7 +30,7 @@ STARTED_HERE: list[UUID] = []
 
 class FlowLog(APILogHandler):
     def emit(self, record: logging.LogRecord) -> None:
-        if flow_run.id:  # worker threads are outside the flow
+        if flow_run.id and record.name != private_log.name:  # worker threads are outside the flow
             super().emit(record)
 
 

@@ -13,13 +13,13 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.data.data_source import WITH_OWN_TABLE
-from glve_cedt.components.data.group_columns import Cells, read_columns
+from glve_cedt.components.data.group_columns import Cells, other_columns, read_columns
 from glve_cedt.components.data.manifest import write_manifest
 from glve_cedt.components.data.mixture import dataset_names
 from glve_cedt.components.data.records import SPLITS, Study
 from glve_cedt.components.evaluation.audit.audit import Audit, Auditor
 from glve_cedt.components.evaluation.audit.finding_scores import SCORES
-from glve_cedt.components.evaluation.audit.groups import ATTRIBUTES, groups_of, usual_attributes
+from glve_cedt.components.evaluation.audit.groups import ATTRIBUTES, can_be_grouped, groups_of, usual_attributes
 from glve_cedt.components.reader.description import reader_folder
 from glve_cedt.components.release.answers import Answers, answer_stored, check_inputs
 from glve_cedt.components.release.audited import Audited, Selection
@@ -55,14 +55,25 @@ def subgroup_cells(
     session: Session, data: Data, studies: Sequence[Study], by: Sequence[str], table: str | None
 ) -> Cells:
     """Read before the model runs, so that a wrong column is refused at once."""
-    names = list(dict.fromkeys(name.lower() if name.lower() in ATTRIBUTES else name for name in by))
+    unasked = other_columns(table, session.workspace) if table and not by else []
+    names = list(dict.fromkeys(name.lower() if name.lower() in ATTRIBUTES else name for name in by or unasked))
     cells: Cells = {}
     if columns := [name for name in names if table or name not in ATTRIBUTES]:
         for dataset, source in zip(dataset_names(data.manifests), data.sources, strict=True):
-            prefix = f"{dataset}/" * (len(data.sources) > 1)
-            for name, own in read_columns(source, columns, table, session.workspace).items():
+            prefix = f"{dataset}/" if len(data.sources) > 1 else ""
+            ids = {study.id.removeprefix(prefix) for study in studies if study.dataset == dataset}
+            for name, own in read_columns(source, columns, table, ids, session.workspace).items():
                 cells.setdefault(name, {}).update((prefix + id, cell) for id, cell in own.items())
-    for name in names or usual_attributes(studies):
+    if not by:
+        names = [
+            name for name in names if can_be_grouped(name, [cells.get(name, {}).get(study.id, "") for study in studies])
+        ]
+        if table and not names:
+            raise InputError(
+                f"--groups {table} has no column that divides these studies. Check its ids, or name one with --by."
+            )
+        names = list(dict.fromkeys([*usual_attributes(studies), *names]))
+    for name in names:
         if name in ATTRIBUTES:
             cells.setdefault(name, {study.id: ATTRIBUTES[name](study) for study in studies})
         if not any(cells.get(name, {}).get(study.id) for study in studies):
@@ -71,7 +82,7 @@ def subgroup_cells(
                 "column of their table. For any data set, --groups TABLE gives columns by the studies' ids."
             )
         groups_of(name, [cells[name].get(study.id, "") for study in studies])
-    return {name: cells[name] for name in names or cells}
+    return {name: cells[name] for name in names}
 
 
 @task(name="check inputs", cache_policy=NO_CACHE)
@@ -123,8 +134,9 @@ def record(
     warned: dict[str, int],
     answers: Answers,
     audit: Audit,
+    question: Sequence[str],
 ) -> AuditOutcome:
-    """On the page, in the run, and on the version's card."""
+    """On the page, in the run, and on the version's card. There it replaces only an audit of the same `question`."""
     name, called, style = model.reporter.name, _called(data), answers.style
     synthetic, traced = data.synthetic or model.reporter.synthetic, bool(model.seen)
     page = AuditPage(origin(run, name), f"{name} on {called}", synthetic, style, audit, chosen.left_out, warned, traced)
@@ -141,6 +153,8 @@ def record(
         page=str(path),
     )
     prefix, subject = chosen.on + "_grounded" * (style == GROUNDED), f"{called} ({chosen.on}), {style} style"
+    if audit.slices:
+        subject += f", by {', '.join(audit.slices)}"
     log_evaluation(run, outcome, prefix)
     run.log_metrics({f"{prefix}_{name}": value for name, value in _finding_metrics(audit).items()})
     run.tag(model_version=name, verdict=audit.verdict)
@@ -155,7 +169,7 @@ def record(
             "metrics": {name: audit.metrics[name] for name in HEADLINE_SCORES if name in audit.metrics},
             "summary": outcome.summary[:1200],
         }
-        key = AUDIT + digest([manifest.fingerprint for manifest in data.manifests], chosen.on, style)
+        key = AUDIT + digest(session.inputs(data), question)
         annotate(session.registry, model.version, {key: json.dumps(entry, ensure_ascii=False)})
     return outcome
 

@@ -4,6 +4,8 @@ import json
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -15,13 +17,16 @@ from glve_cedt.components.data.manifest import excluded_path
 from glve_cedt.components.data.mixture import dataset_names, mix
 from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.data.report_text import length_warning
-from glve_cedt.components.reader.labels import learnable_findings
+from glve_cedt.components.evaluation.chexbert_labels import chexbert_states, with_chexbert_labels
+from glve_cedt.components.evaluation.scorer import CHEXBERT
+from glve_cedt.components.reader.targets import learnable_findings
 from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.sources import Sources
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.progress import doing
+from glve_cedt.infra.storage.files import sha256
 from glve_cedt.infra.storage.locks import exclusive
 
 DEMO_STUDIES, DEMO_GATE_STUDIES = 400, 100
@@ -98,7 +103,17 @@ def ingest_one(session: Session, source: DataSource) -> Manifest:
     with doing(f"Reading {source.kind}"):
         manifest = ingest_source(source, session.workspace)
     log.info("%s: %s", source.kind, counts_note(manifest))
+    if session.settings.text.labeller == CHEXBERT:
+        return with_chexbert_labels(manifest, partial(_label_with_chexbert, session), session.workspace)
     return manifest
+
+
+def _label_with_chexbert(session: Session, texts: Sequence[str]) -> list[dict[str, str]]:
+    checkpoint = Path(session.settings.evaluate.chexbert or "").expanduser()
+    call = partial(chexbert_states, str(checkpoint), texts)
+    return session.steps.run(
+        "label", "Labelling the reports with CheXbert", call, environment=sha256(checkpoint)
+    ).result
 
 
 @task(cache_policy=NO_CACHE)

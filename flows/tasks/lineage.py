@@ -12,6 +12,7 @@ from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.pretraining import Extractor
 from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.storage.patient_key import key_check, patient_key
 
 
 def run_lineage(
@@ -27,6 +28,7 @@ def run_lineage(
     counts: Counter[str] = Counter()
     for manifest in manifests:
         counts.update(manifest.splits)
+    has_dicom = any(source.kind == "dicom" for source in data.sources)
     return Lineage(
         variant=session.settings.variant,
         preset=session.settings.preset,
@@ -44,4 +46,5 @@ def run_lineage(
         sources=json.dumps(list(map(asdict, data.sources))),
         label_manifests=run.tags["label_manifests"],
         gate_reserve=str(session.gate_reserve) if data.reserved(session.gate_reserve) else "",
+        patient_key=key_check(patient_key(session.workspace)) if has_dicom else "",
     )

@@ -10,7 +10,6 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.reader import labels
 from glve_cedt.components.reader.assessment import Calibration
 from glve_cedt.components.reader.calibration import calibrate
 from glve_cedt.components.reader.description import ReaderDescription
@@ -22,6 +21,7 @@ from glve_cedt.components.reader.localisation import mean_boxes, score_maps
 from glve_cedt.components.reader.model import assemble_reader
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.starting_point import StartingPoint, of_glve, starting_point
+from glve_cedt.components.reader.targets import learnable_findings, report_findings
 from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.flows.runtime.data import Data
@@ -55,8 +55,8 @@ def train_reader(session: Session, parent: Run, data: Data, extractor: Extractor
     takes_labels = bool(settings.finetune.chestxray14_share) or not data.with_reports
     studies = data.to_learn_from(session.gate_reserve, takes_labels)
     training = [study for study in studies if study.split == "train"]
-    worded = labels.report_findings(data.studies("train"))
-    if not (findings := sorted({*worded, *labels.learnable_findings(training)})):
+    worded = report_findings(data.studies("train"))
+    if not (findings := sorted({*worded, *learnable_findings(training)})):
         log.warning("The labeller sees no finding in the training reports, so the model gets no reader.")
         return None
     check_enough_patients(training, settings.reader.members)

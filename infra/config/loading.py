@@ -17,7 +17,7 @@ from glve_cedt.infra.errors import InputError
 
 MAX_FILE_BYTES = 100_000
 LISTS = ("seeds", "evaluate.metrics", "transformer.level_weights")
-PATHS = ("extractor.weights", "reader.backbone", "evaluate.lexicon", "gate.studies")
+PATHS = ("extractor.weights", "reader.backbone", "evaluate.lexicon", "evaluate.chexbert", "gate.studies")
 FREE_TEXT = (*PATHS, "tracking.experiment", "storage.uri")
 WORDS = {"reader.tune": ("none",), "reader.backbone": (GLVE,)}  # in any letter case, and neither null nor a path
 

@@ -96,6 +96,8 @@ class TransformerSettings(Section):
 class TextSettings(Section):
     section: Literal["findings", "impression", "both"] = "findings"
     """The part of each report that the model learns to write, and is scored on: `findings`, `impression` or `both`."""
+    labeller: Literal["rules", "chexbert"] = "rules"
+    """What reads the 13 scored findings in the reports: our `rules`, or `chexbert` from `evaluate.chexbert`."""
     min_count: PositiveInt = 3
     """How often a word must occur in training to be in the vocabulary. Of a patient's reports, only one counts."""
     max_tokens: Annotated[int, Field(gt=0, le=1024)] = 60
@@ -213,7 +215,7 @@ class EvaluateSettings(Section):
     metrics: Annotated[tuple[Metric, ...], Field(min_length=1)] = get_args(UsualMetric)
     """Any of `bleu`, `meteor`, `rouge`, `cider`, `clinical`, `diversity` and `chexbert`."""
     chexbert: str | None = None
-    """CheXbert's checkpoint, for the metric `chexbert`."""
+    """CheXbert's checkpoint, for the metric `chexbert` and for `text.labeller=chexbert`."""
     resamples: Annotated[int, Field(ge=100, le=100_000)] = 1000
     """Bootstrap samples for each interval."""
     lexicon: str | None = None

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.mlflow.relocation import follow_workspace
+from glve_cedt.infra.storage.files import DISK_FULL
 from glve_cedt.infra.storage.locks import exclusive
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -118,7 +119,10 @@ def _explained(uri: str, function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _failure(uri: str, error: Exception) -> TrackingError:
+def _failure(uri: str, error: Exception) -> TrackingError | OSError:
+    for number in DISK_FULL:  # MLflow turns the failed copies of a download into text
+        if f"({number}, '{os.strerror(number)}')" in str(error) or f"[Errno {number}]" in str(error):
+            return OSError(number, os.strerror(number))
     cause = str(error).partition("\n")[0].replace(urlsplit(uri).netloc, urlsplit(without_password(uri)).netloc)
     code = getattr(error, "error_code", None)
     advice = "Finished work is kept: once MLflow works, the same command goes on from there."

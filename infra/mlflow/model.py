@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from glve_cedt.infra.steps.provenance import PACKAGE, imported_modules, library_version
+from glve_cedt.infra.storage.checksums import Checksums
 from glve_cedt.infra.storage.files import digest, sha256
 
 
@@ -40,6 +41,7 @@ def save_mlflow_model(target: Path, data: Path, loader: str, requirements: Seque
             signature=signature,
             pip_requirements=[f"{name}=={library_version(name)}" for name in ("mlflow", *requirements)],
         )
+    Checksums.of(data).save(target / "data" / data.name)
 
 
 def _copy_code(module: str, root: Path) -> str:

@@ -10,7 +10,8 @@ from typing import Any
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.client import MISSING, TAKEN, files_at, unless
 from glve_cedt.infra.mlflow.tracking import Run, Tracker
-from glve_cedt.infra.storage.files import atomic, digest
+from glve_cedt.infra.storage.checksums import checked
+from glve_cedt.infra.storage.files import atomic, digest, remove
 from glve_cedt.infra.storage.locks import exclusive
 
 MODEL = "glve-cedt"
@@ -47,7 +48,7 @@ class Registry:
     def register(
         self, name: str, identity: str, run: Run, tags: Mapping[str, object], package: Callable[[], Path]
     ) -> Version:
-        """The version with this identity. If there is none, log the folder that `package` gives and register it."""
+        """The version whose files have this fingerprint. If there is none, register the folder that `package` gives."""
         with exclusive(self.tracker.workspace, f"register-{identity}"):
             if not (same := self.versions(name, identity=identity)):
                 run.log_folder(ARTIFACT, package())
@@ -102,20 +103,40 @@ class Registry:
         return bool(files_at(version.source, self.tracker.uri).list_artifacts(None))
 
     def download(self, version: Version) -> Path:
-        """The version's folder, from the cache if it was fetched before."""
+        """The version's folder, from the cache if a whole copy is there."""
         workspace = self.tracker.workspace
         folder = workspace.cache / "models" / digest(version.run_id, version.tags.get("identity"))
         with exclusive(workspace, f"download-{folder.name}"):
+            if folder.exists() and not _is_whole(folder / ARTIFACT, version):
+                log.warning("The cached copy of %s is damaged, so it is fetched again.", version)
+                remove(folder)
             if not folder.exists():
-                if not self.has_files(version):
-                    raise InputError(
-                        f"The files of {version} are gone from {version.source}, as happens when its run is deleted "
-                        "and `mlflow gc` is run. The command that trained it puts them back. Or name another version."
-                    )
-                with atomic(folder) as partial:
-                    (partial / ARTIFACT).mkdir(parents=True)
-                    files_at(version.source, self.tracker.uri).download_artifacts("", str(partial / ARTIFACT))
+                self._fetch(version, folder)
         return folder / ARTIFACT
+
+    def _fetch(self, version: Version, folder: Path) -> None:
+        if not self.has_files(version):
+            raise InputError(
+                f"The files of {version} are gone from {version.source}, as happens when its run is deleted "
+                "and `mlflow gc` is run. The command that trained it puts them back. Or name another version."
+            )
+        with atomic(folder) as partial:
+            (partial / ARTIFACT).mkdir(parents=True)
+            files_at(version.source, self.tracker.uri).download_artifacts("", str(partial / ARTIFACT))
+            if not _is_whole(partial / ARTIFACT, version):
+                raise InputError(
+                    f"The files of {version} in {version.source} are damaged: they fail their checksum. Restore them, "
+                    "or delete them and run the command that trained it. Or name another version."
+                )
+
+
+def _is_whole(folder: Path, version: Version) -> bool:
+    """A version's identity is the fingerprint of its weights and their descriptions, in every release."""
+    data = next(folder.glob("data/*/"), folder)  # inside an MLflow model
+    try:
+        return checked(data).fingerprint == version.tags["identity"]
+    except InputError:
+        return False
 
 
 def _version(record: Any) -> Version:

@@ -4,24 +4,35 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from glve_cedt.infra.errors import GlveError
+from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.steps.folder import RECORD
+from glve_cedt.infra.steps.runner import STEPS
 from glve_cedt.infra.storage import s3
 from glve_cedt.infra.storage.files import remove
 from glve_cedt.infra.storage.locks import alive
 from glve_cedt.infra.storage.workspace import Workspace
 
 DAY = 24 * 60 * 60
+# By name, since GLVE_HOME may be a folder whose `cache` holds other things too.
+CACHES = (
+    *(f"{kind}/*" for kind in ("dicom", "features", "models", "packages", "pixels", "s3", "unpacked")),
+    *("images-*.sqlite*", "reports-*.sqlite*"),
+)
 
 
 def prune(workspace: Workspace, days: float, storage_uri: str | None, dry_run: bool) -> dict[str, int]:
     """Returns the bytes freed, by kind."""
+    if not workspace.is_claimed and (workspace.cache.exists() or workspace.steps.exists()):
+        raise InputError(f"{workspace.root} is not a workspace, so nothing was deleted. Check GLVE_HOME.")
     if not dry_run and alive(workspace, "prefect"):
         raise GlveError(f"A flow is running in {workspace.root}, and may need these files. Prune when it has ended.")
-    folders = {"checkpoints": workspace.steps.glob("*/checkpoints"), "caches": workspace.cache.glob("*/*")}
+    folders = {
+        "checkpoints": [path for kind in STEPS for path in workspace.steps.glob(f"{kind}-*/checkpoints")],
+        "caches": [path for pattern in CACHES for path in workspace.cache.glob(pattern)],
+    }
     freed = dict.fromkeys(folders, 0)
     for kind, paths in folders.items():
-        for path in list(paths):  # a folder goes whole or not at all: half an unpacked archive would pass for whole
+        for path in paths:  # a folder goes whole or not at all: half an unpacked archive would pass for whole
             files = [file.lstat() for file in (path, *path.rglob("*")) if file.is_file()]
             if all(time.time() - max(file.st_mtime, file.st_ctime) >= days * DAY for file in files):
                 freed[kind] += sum(file.st_size for file in files)

@@ -23,7 +23,7 @@ from glve_cedt.infra.storage.files import PARTIAL, remove
 from glve_cedt.infra.storage.locks import exclusive
 from glve_cedt.infra.storage.workspace import Workspace
 
-STEPS = ("pretrain", "finetune", "calibrate", "read", "train", "assemble", "generate", "score")
+STEPS = ("label", "pretrain", "finetune", "calibrate", "read", "train", "assemble", "generate", "score")
 
 Result = TypeVar("Result")
 

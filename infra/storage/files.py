@@ -1,5 +1,6 @@
 """Writing files so that a crash leaves the old content or the new, never a part."""
 
+import errno
 import hashlib
 import json
 import os
@@ -13,6 +14,7 @@ from typing import Any
 from glve_cedt.infra.errors import InputError
 
 PARTIAL = ".partial"
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -21,16 +23,42 @@ def atomic(target: Path) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
     try:
-        yield partial
-        for path in partial.rglob("*") if partial.is_dir() else [partial]:
-            if path.is_file():
-                with path.open("rb") as file:
-                    os.fsync(file.fileno())
+        with named_in_errors(target):
+            yield partial
+            for path in partial.rglob("*") if partial.is_dir() else [partial]:
+                if path.is_file():
+                    with path.open("rb") as file:
+                        os.fsync(file.fileno())
         if partial.is_dir() and target.exists():
             shutil.rmtree(target)
         partial.replace(target)
     finally:
         remove(partial)
+
+
+@contextmanager
+def named_in_errors(target: Path) -> Iterator[None]:
+    """A write to a full disk names no file, or the one that was being copied. So its message couldn't name the disk."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in DISK_FULL:
+            error.filename = str(target)
+        raise
+
+
+def copy_folder(source: Path, target: Path) -> None:
+    """Unlike `shutil.copytree`, it stops at the first failure and raises that. Python's bytecode is left behind."""
+    for path in source.rglob("*"):
+        if path.is_file() and "__pycache__" not in path.parts:
+            copy = target / path.relative_to(source)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+
+
+def printable(text: str) -> str:
+    """A file's name that is not UTF-8 gets `\\xe9` for such a byte. Python's stand-in for it can't be written out."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def remove(path: Path) -> None:
@@ -60,9 +88,12 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def folder_checksums(folder: Path) -> dict[str, str]:
+    return {path.relative_to(folder).as_posix(): sha256(path) for path in folder.rglob("*") if path.is_file()}
+
+
 def folder_digest(folder: Path) -> str:
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return digest({path.relative_to(folder).as_posix(): sha256(path) for path in files})
+    return digest(folder_checksums(folder))
 
 
 def digest(*parts: Any) -> str:

@@ -9,6 +9,10 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import write_json
 
 FORMAT_VERSION = 1
+MARK = "workspace.json"
+FOLDERS = ("manifests", "steps", "cache", "demo", "mlflow", "prefect", "logs", "reports", "running")
+OTHER_ENTRIES = (MARK, "patient.key", "patient-key.check", "matplotlib")
+PRIVATE = 0o700
 
 
 @dataclass(frozen=True)
@@ -20,12 +24,28 @@ class Workspace:
         return cls(Path(os.environ.get("GLVE_HOME") or ".glve").expanduser().resolve())
 
     def claim(self) -> None:
-        """Mark a new workspace with its format, and refuse one that a later release laid out."""
-        mark = self.root / "workspace.json"
-        if not mark.exists():
-            write_json(mark, {"format_version": FORMAT_VERSION})
-        elif json.loads(mark.read_bytes())["format_version"] > FORMAT_VERSION:
+        """Mark a new workspace with its format, close it to other users, and refuse one of a later release."""
+        self.root.mkdir(PRIVATE, parents=True, exist_ok=True)
+        if not self.is_claimed:
+            write_json(self.root / MARK, {"format_version": FORMAT_VERSION})
+        elif json.loads((self.root / MARK).read_bytes())["format_version"] > FORMAT_VERSION:
             raise InputError(f"The workspace {self.root} was written by a later release of glve-cedt. Upgrade it.")
+        if _is_open_to_all(self.root):
+            self._close()
+
+    @property
+    def is_claimed(self) -> bool:
+        return (self.root / MARK).exists()
+
+    def _close(self) -> None:
+        """A folder that holds other things too, as a home folder does, is not ours to close. Our folders in it are."""
+        folders = [getattr(self, name) for name in FOLDERS]
+        ours = {*folders, *(self.root / name for name in OTHER_ENTRIES)}
+        is_all_ours = ours.issuperset(self.root.iterdir())
+        for folder in [self.root] if is_all_ours else folders:
+            folder.mkdir(PRIVATE, exist_ok=True)
+            if _is_open_to_all(folder) and folder.stat().st_uid == os.getuid():
+                folder.chmod(PRIVATE)
 
     @property
     def manifests(self) -> Path:
@@ -70,3 +90,8 @@ class Workspace:
     def running(self) -> Path:
         """Locks, and markers of work under way."""
         return self.root / "running"
+
+
+def _is_open_to_all(folder: Path) -> bool:
+    """A folder that its owner has opened to a group alone stays so."""
+    return bool(folder.stat().st_mode & 0o007)

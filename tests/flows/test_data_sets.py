@@ -9,7 +9,9 @@ from fixtures.exports import SURNAMES
 from fixtures.pipeline import QUICK
 
 from glve_cedt.components.data.manifest import read_manifest, read_studies
+from glve_cedt.components.release.audited import Audited
 from glve_cedt.components.release.lineage import Lineage
+from glve_cedt.components.release.packaging import export
 from glve_cedt.flows import stages
 from glve_cedt.flows.train import train_glve_cedt
 from glve_cedt.infra.errors import InputError
@@ -30,7 +32,7 @@ def train(data, *overrides):
 
 
 @pytest.mark.parametrize("layout", [layouts.r2gen_mimic, layouts.chexpert_plus, layouts.dicom])
-def test_a_set_alone_gives_a_model_that_knows_no_name(layout, tmp_path, workspace):
+def test_a_set_alone_gives_a_model_that_knows_no_name(layout, tmp_path, workspace, registry_of):
     section = "findings" if layout == layouts.r2gen_mimic else "both"
     outcome = train(data(tmp_path, layout), f"text.section={section}")
     assert Lineage.of(outcome.best.version).section == section
@@ -39,6 +41,9 @@ def test_a_set_alone_gives_a_model_that_knows_no_name(layout, tmp_path, workspac
     stored = description.read_text().lower()
     assert "pneumothorax" in stored and ("acute" in stored) == (section == "both")
     assert not [word for word in (*SURNAMES, "Marlowe", "Signed") if word.lower() in stored]
+    export("1", tmp_path / "exported", workspace)
+    audited = (Audited.named(registry_of(workspace), ref) for ref in ("1", str(tmp_path / "exported")))
+    assert [model.section for model in audited] == [section] * 2
 
 
 def test_two_sets_of_reports_train_with_two_of_labels(tmp_path, workspace, up, glve_here, registry_of):

@@ -10,11 +10,16 @@ import pandas as pd
 import pytest
 from fixtures import layouts
 from PIL import Image
+from prefect.client.schemas.filters import LogFilter
+from prefect.logging.handlers import APILogHandler
 
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom, phantom_report
 from glve_cedt.components.data.manifest import read_manifest, read_studies
+from glve_cedt.components.release.card import model_card
+from glve_cedt.components.release.lineage import audits
 from glve_cedt.flows.evaluate import evaluate
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.workspace import Workspace
 
 pytestmark = pytest.mark.usefixtures("prefect")
 QUICK = ["evaluate.metrics=bleu,clinical", "evaluate.resamples=100", "evaluate.gallery=2"]
@@ -103,3 +108,30 @@ def test_a_column_comes_from_a_dicom_exports_table(tmp_path):
     pd.read_csv(table, dtype=str).assign(Ward=["ICU", "Clinic"] * 3).to_csv(table, index=False)
     audit = evaluate("candidate", "all", data=[source], by="ward", style="served", input_check=False, overrides=QUICK)
     assert {value: one.n for value, one in audit.slices["ward"].items()} == {"Clinic": 3, "ICU": 3}
+
+
+def test_audits_by_other_subgroups_stand_side_by_side(outside, home, registry_of, tmp_path):
+    wards = "".join(f"{number:03},{'1.10' if number % 2 else '1.1'},Patient {number}\n" for number in range(60))
+    (tmp_path / "groups.csv").write_text(f"id,Room,Note\n{wards}")
+    audit = partial(evaluate, "candidate", "val", studies=str(outside), overrides=QUICK)
+    by_scanner, by_room = audit(by="scanner"), audit(groups=str(tmp_path / "groups.csv"))
+    assert list(by_room.slices) == ["sex", "Room"] and list(by_room.slices["Room"]) == ["1.1", "1.10"]
+    assert by_scanner.run_id != by_room.run_id and "&lt;b&gt;" in Path(by_scanner.page).read_text()
+    [version] = registry_of(Workspace(home)).versions("glve-cedt-demo")
+    assert {by_scanner.run_id, by_room.run_id} <= {entry["run_id"] for entry in audits(version)}
+    assert "by scanner" in model_card(version) and "by sex, Room" in model_card(version)
+
+
+def test_prefects_log_quotes_no_cell_and_no_files_name(prefect, tmp_path):
+    rows = ["id,patient,frontal,report,sex,date", "a,1,MARLOWE_gone.png,Clear.,,"]
+    for case in layouts.cases(2):
+        case.image(1).save(tmp_path / f"MARLOWE_{case.number}.png")
+        rows.append(f"MARLOWE{case.number},2,MARLOWE_{case.number}.png,Clear.,Mrs Marlowe,Marlowe's day")
+    (tmp_path / "studies.csv").write_text("\n".join(rows))
+    state = evaluate(
+        "candidate", studies=str(tmp_path / "studies.csv"), input_check=False, overrides=QUICK, return_state=True
+    )
+    APILogHandler.flush()
+    lines = prefect.read_logs(LogFilter(flow_run_id={"any_": [state.state_details.flow_run_id]}))
+    log = "\n".join(line.message for line in lines)
+    assert "such as line 3" in log and "1 for image missing" in log and "marlowe" not in log.lower()

@@ -58,7 +58,7 @@ def _labelled(table: Path, split: str, find: Callable[[str], str]) -> Iterator[I
 
 def _with_reports(table: Path, labels: dict[str, Labels], find: Callable[[str], str]) -> Iterator[ImageRow]:
     for row in read_published(table, PLUS_COLUMNS | PLUS_OPTIONAL, PLUS_OPTIONAL, HOME):
-        image = _image_row(table, row, split_named(row["split"], f"{table}: {row['path']}"), find)
+        image = _image_row(table, row, split_named(row["split"], f"{table}, line {row.line}"), find)
         study = replace(
             image.study,
             report=row["findings"],
@@ -97,5 +97,5 @@ def _plus_labels(source: Source) -> dict[str, Labels]:
 def _parts(path: str, table: Path) -> tuple[str, str, str]:
     """The patient, the study and the image, which only the path gives."""
     if not (found := PATH.search(path.replace("\\", "/").lower())):
-        raise InputError(f"{table} has the path {path!r}, and not patientN/studyN/FILE. Fetch it again from {HOME}.")
+        raise InputError(f"{table} has a path that is not patientN/studyN/FILE. Fetch it again from {HOME}.")
     return found[1], found[2], image_stem(found[3])

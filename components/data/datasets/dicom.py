@@ -2,31 +2,31 @@
 
 import logging
 import os
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from glve_cedt.components.data.attributes import id_key
 from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.images.dicom_headers import Header, read_header
 from glve_cedt.components.data.parallel import map_in_processes
 from glve_cedt.components.data.parsed import ImageRow, ParsedSource
+from glve_cedt.components.data.patients import numbered
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.sources import headers
 from glve_cedt.components.data.sources.listing import Source, open_source
 from glve_cedt.components.data.sources.own_table import own_columns, own_splits, read_own_table, study_of
 from glve_cedt.components.data.sources.tables import Row
-from glve_cedt.components.data.splits import patient_id, patient_ids
+from glve_cedt.components.data.splits import patient_ids
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.patient_key import patient_key, pseudonym
 from glve_cedt.infra.storage.s3 import local_copy
 from glve_cedt.infra.storage.workspace import Workspace
 
-KEYS = {"accession": (*headers.ACCESSION, "id", "study id")}
-REMOVED = "XXXX"  # as IU X-ray marks a removed word, which the editor keeps out of reports
-MIN_ID_CHARACTERS = 4  # a shorter number in a report is more likely a size
+KEYS = {"accession": (*headers.ACCESSION, "id", "study id"), "patient": headers.PATIENT}
+SAME_IN_A_REPORT = ("report", "impression", "split")
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,10 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
     key = patient_key(workspace)
     parsed = ParsedSource(synthetic=source.synthetic, whole_reports=True)
     files: list[tuple[str, Header]] = []
+    holders: dict[str, set[str]] = defaultdict(set)  # by accession number, the patients of any file that has it
     for path, header in zip(source.files, map_in_processes(read_header, source.files, "Reading headers"), strict=True):
+        if header and header.patient:
+            holders[id_key(header.accession)].add(id_key(header.patient))
         if header and header.skipped:
             parsed.exclude(_link(path, key, workspace), header.skipped, header.detail)
         elif header:
@@ -48,30 +51,32 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
     by_study: dict[str, list[tuple[str, Header]]] = defaultdict(list)
     for (link, header), patient in zip(files, patient_ids([header.patient for _, header in files]), strict=True):
         by_study[header.study].append((link, header._replace(patient=patient)))
-    matched = _matched(by_study, reports, parsed)
-    patients = [header.patient for header, _ in matched.values()]
+    matched = _matched(by_study, reports, holders, parsed)
+    patients = [by_study[id][0][1].patient for id in matched]
+    firsts = [rows[0] for rows in matched.values()]
     split_file = local_copy(given.split, workspace) if given.split else None
-    cells = [row["split"] for _, row in matched.values()]
-    parsed.stated_split = bool(split_file) or any(cells)
-    splits = own_splits(given, split_file, list(matched), patients, cells)
-    for (id, (header, row)), split in zip(matched.items(), splits, strict=True):
-        if split:
-            study = _study(header, row, pseudonym(key, header.patient.casefold()), split)
-            parsed.add_image_rows(ImageRow(study, one.order, one.view, path) for path, one in _distinct(by_study[id]))
-        else:
+    parsed.stated_split = bool(split_file) or any(row["split"] for row in firsts)
+    splits = own_splits(given, split_file, list(matched), patients, firsts)
+    for (id, rows), patient, split in zip(matched.items(), patients, splits, strict=True):
+        if not split:
             parsed.exclude(id, "not in the split")
+            continue
+        own = _distinct(by_study[id])
+        own_headers, stored_as = (
+            [header for _, header in own],
+            numbered(pseudonym(key, id_key(patient)), given.numbering),
+        )
+        study = parsed.agreed([study_of(row, id, stored_as, split, own_headers) for row in rows])
+        study = _with_attributes(study, own_headers[0])
+        parsed.add_image_rows(ImageRow(study, header.order, header.view, path) for path, header in own)
     return parsed
 
 
 def studies_by_accession(source: Source) -> dict[str, set[str]]:
     studies = defaultdict(set)
     for header in filter(None, map_in_processes(read_header, source.files, "Reading headers")):
-        studies[accession_key(header.accession)].add(header.study)
+        studies[id_key(header.accession)].add(header.study)
     return dict(studies)
-
-
-def accession_key(text: str) -> str:
-    return patient_id(text).casefold()
 
 
 def report_table(given: DataSource, source: Source, workspace: Workspace) -> Path:
@@ -86,62 +91,56 @@ def report_table(given: DataSource, source: Source, workspace: Workspace) -> Pat
 
 
 def _read_reports(given: DataSource, source: Source, workspace: Workspace) -> dict[str, list[Row]]:
-    """By accession number, its different rows."""
+    """By accession number, its rows."""
     reports: dict[str, list[Row]] = defaultdict(list)
-    for row in read_own_table(report_table(given, source, workspace), given, KEYS, KEYS):
-        own = reports[accession_key(row.pop("accession", ""))]
-        if row not in own:
-            own.append(row)
+    for row in read_own_table(report_table(given, source, workspace), given, KEYS, ["accession"]):
+        reports[id_key(row["accession"])].append(row)
     reports.pop("", None)
     return dict(reports)
 
 
 def _matched(
-    by_study: dict[str, list[tuple[str, Header]]], reports: dict[str, list[Row]], parsed: ParsedSource
-) -> dict[str, tuple[Header, Row]]:
-    """Each study that has one patient and one report, with its first image's header."""
+    by_study: dict[str, list[tuple[str, Header]]],
+    reports: dict[str, list[Row]],
+    holders: dict[str, set[str]],
+    parsed: ParsedSource,
+) -> dict[str, list[Row]]:
+    """Each study that has one patient and one report, with the table's rows for it."""
     matched, used = {}, set()
     for id, files in by_study.items():
-        own = [header for _, header in _distinct(files)]
-        numbers = {accession_key(header.accession) for header in own} & reports.keys()
-        rows = [row for number in numbers for row in reports[number]]
+        patients = {id_key(header.patient) for _, header in files}
+        numbers = {id_key(header.accession) for _, header in files} & reports.keys()
+        listed = [row for number in sorted(numbers) for row in reports[number]]
+        rows = [row for row in listed if not row["patient"] or id_key(row["patient"]) in patients]
         used |= numbers
-        if len({header.patient for header in own}) > 1:
+        if len(patients) > 1:
             parsed.exclude(id, "conflicting rows", "Its files name different patients.")
-        elif not own[0].patient:
+        elif not any(patients):
             parsed.exclude(id, "no patient")
-        elif not rows:
+        elif not listed:
             parsed.exclude(id, "report missing", "The table lacks its accession number.")
-        elif any(row != rows[0] for row in rows):
+        elif not rows:
+            parsed.exclude(id, "report of another patient", "The table gives its accession number another patient id.")
+        elif any(not row["patient"] and holders[id_key(row["accession"])] != patients for row in rows):
+            parsed.exclude(id, "shared accession number", "Add a column of patient ids, to say whose the report is.")
+        elif any(row[name] != rows[0][name] for row in rows for name in SAME_IN_A_REPORT):
             parsed.exclude(id, "conflicting reports", "The table has different rows for its accession number.")
         else:
-            matched[id] = own[0], rows[0]
+            matched[id] = rows
     if unused := len(reports) - len(used):
         log.warning("%d reports in the table have no chest radiograph with their accession number.", unused)
     return matched
 
 
-def _study(header: Header, row: Row, patient: str, split: str) -> Study:
-    """The header's attributes win over the table's."""
-    study = study_of(row, header.study, patient, split)
+def _with_attributes(study: Study, header: Header) -> Study:
+    """The header's win over the table's."""
     return replace(
         study,
-        report=_without_patient(study.report, header),
-        impression=_without_patient(study.impression, header),
-        indication=_without_patient(study.indication, header),
         sex=header.sex or study.sex,
         age=study.age if header.age is None else header.age,
         date=header.date or study.date,
         site=header.site or study.site,
     )
-
-
-def _without_patient(text: str, header: Header) -> str:
-    """Less the header's id and name. A part of the name goes alone only after a title: it may be Small or Long."""
-    parts = "|".join(map(re.escape, header.name))
-    forms = [f"0*{re.escape(header.patient)}"] * (len(header.patient) >= MIN_ID_CHARACTERS)
-    forms += [rf"(?:(?:mrs?|ms|miss|{parts})[.,^]?\s*)+(?:{parts})"] * bool(parts)
-    return re.sub(rf"\b(?:{'|'.join(forms)})\b", REMOVED, text, flags=re.IGNORECASE) if forms else text
 
 
 def _distinct(files: Sequence[tuple[str, Header]]) -> list[tuple[str, Header]]:

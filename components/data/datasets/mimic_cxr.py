@@ -7,9 +7,9 @@ from pathlib import Path
 
 from glve_cedt.components.data.attributes import iso_date
 from glve_cedt.components.data.data_source import DataSource
-from glve_cedt.components.data.images.views import view_named
+from glve_cedt.components.data.images.views import is_other_view, view_named
 from glve_cedt.components.data.parallel import map_in_processes
-from glve_cedt.components.data.parsed import OTHER_VIEW, ImageRow, ParsedSource
+from glve_cedt.components.data.parsed import ImageRow, ParsedSource
 from glve_cedt.components.data.records import Labels, Study
 from glve_cedt.components.data.sources.listing import Source, image_stem, open_source
 from glve_cedt.components.data.sources.published_tables import chexpert_columns, chexpert_labels, read_published
@@ -53,7 +53,7 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
 
 def _listed(table: Path) -> Iterator[tuple[str, Study]]:
     for row in read_published(table, KEYS | {"split": ()}, (), HOME):
-        yield row["image"], Study(row["id"], row["patient"], split_named(row["split"], f"{table}: {row['image']}"))
+        yield row["image"], Study(row["id"], row["patient"], split_named(row["split"], f"{table}, line {row.line}"))
 
 
 def _annotated(path: Path) -> Iterator[tuple[str, Study]]:
@@ -85,14 +85,15 @@ def _image_rows(source: Source, listed: Iterator[tuple[str, Study]], find: Calla
 
 
 def _view(row: Row) -> str:
-    return row["view"] if view_named(row["view"]) or OTHER_VIEW.search(row["view"]) else row["view code"]
+    return row["view"] if view_named(row["view"]) or is_other_view(row["view"]) else row["view code"]
 
 
 def _labels(source: Source) -> dict[str, Labels]:
     if not (table := source.named(TABLE + "chexpert") or source.named(TABLE + "negbio")):
         return {}
     rows = read_published(table, {"id": KEYS["id"], **chexpert_columns()}, chexpert_columns(), HOME)
-    return {row["id"]: chexpert_labels(row, table) for row in rows}
+    columns = rows.used.keys() - {"id"}
+    return {row["id"]: chexpert_labels(row, table, columns) for row in rows}
 
 
 def _add_reports(parsed: ParsedSource, files: dict[str, Path]) -> None:

@@ -6,8 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from glve_cedt.components.data.data_source import DataSource
-from glve_cedt.components.data.parallel import map_in_threads
+from glve_cedt.components.data.images.dicom_headers import of_different_patients, read_header
+from glve_cedt.components.data.images.views import NO_USABLE_VIEW
+from glve_cedt.components.data.parallel import map_in_processes, map_in_threads
 from glve_cedt.components.data.parsed import Entry, ParsedSource
+from glve_cedt.components.data.patients import numbered
+from glve_cedt.components.data.records import Exclusion
 from glve_cedt.components.data.sources import headers
 from glve_cedt.components.data.sources.archives import is_archive
 from glve_cedt.components.data.sources.listing import SYNTHETIC_MARKER, open_source
@@ -27,32 +31,44 @@ def read(source: DataSource, workspace: Workspace) -> ParsedSource:
     table, folder = table_and_folder(source, workspace)
     studies = study_rows(table, read_own_table(table, source, KEYS, REQUIRED))
     names = list({image.path for study in studies for image in study.images})
-    if not names:
+    if not names and not any(study.has_other_views for study in studies):
         raise InputError(
             f"{source.address} names no images. Give their paths in the columns frontal and lateral, or images."
         )
     located = map_in_threads(lambda name: _locate(name, folder, workspace), names, "Finding images")
     paths = dict(zip(names, located, strict=True))
 
-    ids, patients, cells = ([study.cells[name] for study in studies] for name in ("id", "patient", "split"))
-    patients = patient_ids(patients)
-    splits = own_splits(source, local_copy(source.split, workspace) if source.split else None, ids, patients, cells)
+    files = sorted(set(filter(None, paths.values())))
+    read = map_in_processes(read_header, list(map(Path, files)), "Reading headers")
+    dicom_headers = {file: header for file, header in zip(files, read, strict=True) if header}
+
+    firsts = [study.rows[0] for study in studies]
+    ids, patients = [row["id"] for row in firsts], patient_ids([row["patient"] for row in firsts])
+    splits = own_splits(source, local_copy(source.split, workspace) if source.split else None, ids, patients, firsts)
     parsed = ParsedSource(synthetic=(table.parent / SYNTHETIC_MARKER).exists(), whole_reports=True)
-    parsed.stated_split = bool(source.split) or any(cells)
-    for number, ((row, images), patient, split) in enumerate(zip(studies, patients, splits, strict=True), start=1):
-        if not (name := row["id"]):
+    parsed.stated_split = bool(source.split) or any(row["split"] for row in firsts)
+    for number, (study, id, patient, split) in enumerate(zip(studies, ids, patients, splits, strict=True), start=1):
+        images = tuple(replace(image, path=paths[image.path]) for image in study.images)
+        own_headers = [dicom_headers[image.path] for image in images if image.path in dicom_headers]
+        if not id:
             parsed.exclude(f"row {number}", "no id")
         elif not patient:
-            parsed.exclude(name, "no patient")
+            parsed.exclude(id, "no patient")
         elif not split:
-            parsed.exclude(name, "not in the split")
+            parsed.exclude(id, "not in the split")
         elif not images:
-            parsed.exclude(name, "no image")
-        elif missing := [image.path for image in images if not paths[image.path]]:
-            parsed.exclude(name, "image missing", missing[0])
+            parsed.exclude(id, NO_USABLE_VIEW if study.has_other_views else "no image")
+        elif missing := [image.path for image in study.images if not paths[image.path]]:
+            parsed.exclude(id, "image missing", missing[0])
+        elif of_different_patients(own_headers):
+            parsed.exclude(id, "conflicting rows", "Its files name different patients.")
         else:
-            files = tuple(replace(image, path=paths[image.path]) for image in images)
-            parsed.entries.append(Entry(study_of(row, name, patient, split), files))
+            patient = numbered(patient, source.numbering)
+            agreed = parsed.agreed([study_of(row, id, patient, split, own_headers) for row in study.rows])
+            parsed.entries.append(Entry(agreed, images))
+            parsed.other_views += study.has_other_views
+            if all(row == study.rows[0] for row in study.rows):
+                parsed.excluded += [Exclusion(id, "repeated row") for _ in study.rows[1:]]
     return parsed
 
 

@@ -8,6 +8,7 @@ from PIL import Image
 from pydicom import Dataset
 from pydicom.pixels import apply_color_lut
 
+from glve_cedt.components.data.images.dicom_headers import header_of
 from glve_cedt.components.data.images.dicom_pixels import stored_values
 from glve_cedt.components.data.images.grey_levels import eight_bits, luminance, shows_the_anatomy, stretched
 from glve_cedt.components.data.images.radiograph import Radiograph, check_size
@@ -30,7 +31,7 @@ def decode_dicom(data: bytes, name: str) -> Radiograph:
         stored = apply_color_lut(stored, dicom)
     if stored.ndim == 3:
         colours = stored if stored.itemsize == 1 else eight_bits(stretched(luminance(stored)))
-        return Radiograph(Image.fromarray(colours).convert("L"), name, stated_view(dicom))
+        return Radiograph(Image.fromarray(colours).convert("L"), name, stated_view(dicom), (), header_of(dicom))
 
     anatomy, values = _without_padding(stored, dicom), _modality_values(stored, dicom)
     shown, warnings = _windowed(values, dicom), []
@@ -41,7 +42,7 @@ def decode_dicom(data: bytes, name: str) -> Radiograph:
     grey = eight_bits(shown)
     if dicom.PhotometricInterpretation == "MONOCHROME1" or dicom.get("PresentationLUTShape") == "INVERSE":
         grey = 255 - grey  # once, since the standard has a MONOCHROME1 radiograph say INVERSE too
-    return Radiograph(Image.fromarray(grey * anatomy), name, stated_view(dicom), tuple(warnings))
+    return Radiograph(Image.fromarray(grey * anatomy), name, stated_view(dicom), tuple(warnings), header_of(dicom))
 
 
 def stated_view(dicom: Dataset) -> str:
@@ -69,7 +70,8 @@ def _windowed(values: np.ndarray, dicom: Dataset) -> np.ndarray | None:
     """From 0 to 1, through the file's first look-up table or window. None if it has neither."""
     if dicom.get("VOILUTSequence"):
         table = dicom.VOILUTSequence[0]
-        return _look_up(values, table) / (2 ** table.LUTDescriptor[2] - 1)
+        bits = int(_entries(table).max()).bit_length()  # many tables declare 16 bits, and fill fewer
+        return _look_up(values, table) / (2 ** max(bits, 8) - 1)
     centre, width = dicom.get("WindowCenter"), dicom.get("WindowWidth")
     if centre is None or not width:
         return None
@@ -86,10 +88,14 @@ def _windowed(values: np.ndarray, dicom: Dataset) -> np.ndarray | None:
 
 def _look_up(values: np.ndarray, table: Dataset) -> np.ndarray:
     """pydicom's own casts the index to the entries' type, which scrambles a table of over 256 8-bit entries."""
-    count, first = table.LUTDescriptor[0] % 2**16 or 2**16, _signed_like(values, table.LUTDescriptor[1])
+    entries, first = _entries(table), _signed_like(values, table.LUTDescriptor[1])
+    return entries[(values.round().astype(np.int64) - first).clip(0, len(entries) - 1)]
+
+
+def _entries(table: Dataset) -> np.ndarray:
+    count = table.LUTDescriptor[0] % 2**16 or 2**16
     words = table.LUTData if isinstance(table.LUTData, bytes) else np.array(table.LUTData, "<u2").tobytes()
-    entries = np.frombuffer(words, "<u2" if len(words) >= 2 * count else "u1")  # 8-bit entries may be packed
-    return entries[(values.round().astype(np.int64) - first).clip(0, count - 1)]
+    return np.frombuffer(words, "<u2" if len(words) >= 2 * count else "u1", count)  # 8-bit entries may be packed
 
 
 def _signed_like(values: np.ndarray, number: int) -> int:

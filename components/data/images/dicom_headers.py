@@ -2,21 +2,24 @@
 
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
 import pydicom
 from pydicom import Dataset
+from pydicom.uid import DigitalXRayImageStorageForProcessing
 
-from glve_cedt.components.data.attributes import age_in_years, iso_date, sex_named
+from glve_cedt.components.data.attributes import age_in_years, id_key, iso_date, sex_named
 from glve_cedt.components.data.images.loading import is_dicom
+from glve_cedt.components.data.images.views import names_chest, names_other_part
 
 RADIOGRAPHS = ("CR", "DX", "DR", "RG", "XR", "")  # modalities
+CONVERTED = ("OT", "SC")  # modalities of any picture that was wrapped as DICOM
 REPORTS = ("SR", "DOC")
-OTHER_BODY_PART, NO_ID = "other body part", "no id"
-CHEST = re.compile("CHEST|THORA(?!CIC ?SPINE)|TORAX|LUNG|HEART|PULM|CXR|PORT")
+NAMES = ("PatientName", "OtherPatientNames", "PatientBirthName")
+OTHER_BODY_PART, OTHER_MODALITY, NO_ID = "other body part", "other modality", "no id"
 
 
 class Header(NamedTuple):
@@ -27,13 +30,20 @@ class Header(NamedTuple):
     study: str = ""
     accession: str = ""
     patient: str = ""
-    name: tuple[str, ...] = ()  # family name, then given name
+    names: tuple[str, ...] = ()  # as they are written
+    birth_date: str = ""
     order: str = ""  # among the study's images
     view: str = ""
     sex: str = ""
     age: float | None = None
     date: str = ""
     site: str = ""
+
+    @property
+    def skipped_if_named(self) -> str:
+        """For a file that the user has named, which needs no Study UID and may be a converted picture."""
+        is_converted = self.skipped == OTHER_MODALITY and self.detail in CONVERTED
+        return "" if is_converted or self.skipped == NO_ID else self.skipped
 
 
 def read_header(path: Path) -> Header | None:
@@ -43,48 +53,81 @@ def read_header(path: Path) -> Header | None:
             if not is_dicom(file.read(132)):
                 return Header("unreadable image", "It is not DICOM.") if path.suffix.lower() == ".dcm" else None
             file.seek(0)
-            return _header(pydicom.dcmread(file, stop_before_pixels=True, force=True))
+            return header_of(pydicom.dcmread(file, stop_before_pixels=True, force=True))
     except Exception:  # pydicom fails in many ways
         return Header("unreadable image", "Its header is damaged.")
 
 
-def _header(dicom: Dataset) -> Header:
-    def text(keyword: str) -> str:
-        return str(dicom.get(keyword) or "").strip()
-
-    if skipped := _skipped(dicom, text):
-        return Header(*skipped, study=text("StudyInstanceUID"))
-    codes = [str(code.get("CodeMeaning") or "") for code in dicom.get("ViewCodeSequence") or ()]
-    unprocessed = text("PresentationIntentType") == "FOR PROCESSING"
-    numbers = (text(keyword).zfill(12) for keyword in ("SeriesNumber", "InstanceNumber"))
-    taken, age = iso_date(text("StudyDate")), age_in_years(text("PatientAge"))
+def header_of(dicom: Dataset) -> Header:
+    numbers = (_text(dicom, keyword).zfill(12) for keyword in ("SeriesNumber", "InstanceNumber"))
+    taken, born = (iso_date(_text(dicom, keyword)) for keyword in ("StudyDate", "PatientBirthDate"))
+    skipped, detail = _skipped(dicom)
     return Header(
-        study=text("StudyInstanceUID"),
-        accession=text("AccessionNumber"),
-        patient=text("PatientID"),
-        name=tuple(filter(None, text("PatientName").split("^")[:2])),
-        order=" ".join([str(unprocessed), *numbers, text("SOPInstanceUID")]),
-        view=text("ViewPosition") or " ".join(codes),
-        sex=sex_named(text("PatientSex")),
-        age=age or _years_between(iso_date(text("PatientBirthDate")), taken),  # `000Y` often stands for no age
+        skipped,
+        detail,
+        study=_text(dicom, "StudyInstanceUID"),
+        accession=_text(dicom, "AccessionNumber"),
+        patient=_text(dicom, "PatientID"),
+        names=tuple(filter(None, (_text(dicom, keyword) for keyword in NAMES))),
+        birth_date=born,
+        order=" ".join([*numbers, _text(dicom, "SOPInstanceUID")]),
+        view=_text(dicom, "ViewPosition") or _meanings(dicom, "ViewCodeSequence"),
+        sex=sex_named(_text(dicom, "PatientSex")),
+        age=age_in_years(_text(dicom, "PatientAge")) or _years_between(born, taken),  # `000Y` often stands for no age
         date=taken,
-        site=text("InstitutionName"),
+        site=_text(dicom, "InstitutionName"),
     )
 
 
-def _skipped(dicom: Dataset, text: Callable[[str], str]) -> tuple[str, str] | None:
-    modality, kind, part = (text(keyword).upper() for keyword in ("Modality", "ImageType", "BodyPartExamined"))
+def of_different_patients(headers: Iterable[Header | None]) -> bool:
+    """By the files' patient ids or, where some have none, by their names."""
+    known = [header for header in headers if header]
+    if len({id_key(header.patient) for header in known if header.patient}) > 1:
+        return True
+    names = {frozenset(re.findall(r"\w+", header.names[0].casefold())) for header in known if header.names}
+    return not all(header.patient for header in known) and len(names - {frozenset()}) > 1
+
+
+def _text(dicom: Dataset, keyword: str) -> str:
+    return str(dicom.get(keyword) or "").strip()
+
+
+def _meanings(dicom: Dataset, sequence: str) -> str:
+    return " ".join(str(code.get("CodeMeaning") or "") for code in dicom.get(sequence) or ())
+
+
+def _skipped(dicom: Dataset) -> tuple[str, str]:
+    """The reason and its detail. Both are empty for a chest radiograph."""
+    modality, kind = (_text(dicom, keyword).upper() for keyword in ("Modality", "ImageType"))
+    is_raw = _text(dicom, "PresentationIntentType").upper() == "FOR PROCESSING"
     if modality in REPORTS or "EncapsulatedDocument" in dicom or "DOSE" in kind:
         return "DICOM report", modality
-    if re.search("LOCALIZER|SCOUT|TOPOGRAM", kind + text("SeriesDescription").upper()):
+    if re.search("LOCALIZER|SCOUT|TOPOGRAM", kind + _text(dicom, "SeriesDescription").upper()):
         return "scout", modality
-    if modality not in RADIOGRAPHS:
-        return "other modality", modality
+    if modality not in (*RADIOGRAPHS, *CONVERTED):
+        return OTHER_MODALITY, modality
     if "Rows" not in dicom or "SCREEN" in kind:
         return "not a radiograph", modality
-    if part and not CHEST.search(part):
-        return OTHER_BODY_PART, part
-    return None if text("StudyInstanceUID") else (NO_ID, "It has no Study Instance UID.")
+    if is_raw or dicom.get("SOPClassUID") == DigitalXRayImageStorageForProcessing:
+        return "raw image", "It is for processing, and has no tone curve."
+    if _is_of_another_part(dicom):
+        return OTHER_BODY_PART, _text(dicom, "BodyPartExamined").upper()
+    if modality in CONVERTED:
+        return OTHER_MODALITY, modality
+    return ("", "") if _text(dicom, "StudyInstanceUID") else (NO_ID, "It has no Study Instance UID.")
+
+
+def _is_of_another_part(dicom: Dataset) -> bool:
+    """By the field for it or, where that is empty, by the first description that names a part."""
+    part = _text(dicom, "BodyPartExamined").upper()
+    if part and part not in ("PORT", "PORTABLE"):
+        return not names_chest(part)
+    descriptions = (
+        _meanings(dicom, "AnatomicRegionSequence"),
+        _text(dicom, "SeriesDescription"),
+        _text(dicom, "StudyDescription"),
+    )
+    return names_other_part(next((text for text in descriptions if names_chest(text) or names_other_part(text)), ""))
 
 
 def _years_between(birth: str, taken: str) -> float | None:

@@ -16,7 +16,8 @@ ImageSource = str | Path | bytes | Image.Image | Radiograph
 
 MAX_IMAGE_BYTES = 256 * 2**20
 FORMATS = ("PNG", "JPEG", "JPEG2000", "TIFF", "BMP", "WEBP")
-SUFFIXES = (".png", ".jpg", ".jpeg", ".jp2", ".tif", ".tiff", ".bmp", ".webp", ".dcm", ".dicom")
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jp2", ".tif", ".tiff", ".bmp", ".webp")
+SUFFIXES = (*PICTURE_SUFFIXES, ".dcm", ".dicom")
 WHITE_IS_ZERO = 0  # a TIFF's photometric interpretation
 
 

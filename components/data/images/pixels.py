@@ -11,6 +11,7 @@ from glve_cedt.components.data.images.loading import load_image, read_image_byte
 from glve_cedt.components.data.parallel import map_in_threads
 from glve_cedt.components.data.records import ImageRef
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.privacy import name_withheld
 from glve_cedt.infra.steps.provenance import code_version
 from glve_cedt.infra.storage.files import atomic
 from glve_cedt.infra.storage.space import require_space
@@ -44,11 +45,13 @@ def cache_pixels(images: Iterable[ImageRef], size: int, workspace: Workspace) ->
     pixels = Pixels.of(workspace, size)
 
     def store(image: ImageRef) -> None:
-        data = read_image_bytes(Path(image.uri))
-        if hashlib.sha256(data).hexdigest() != image.sha256:
-            raise InputError(f"{image.uri} has changed since it was ingested. Ingest the data again.")
+        with name_withheld(image.uri, "An image of the data"):
+            data = read_image_bytes(Path(image.uri))
+            if hashlib.sha256(data).hexdigest() != image.sha256:
+                raise InputError(f"{image.uri} has changed since it was ingested. Ingest the data again.")
+            square = to_square(load_image(data, image.uri), size)
         with atomic(pixels.path(image.sha256)) as partial:
-            partial.write_bytes(to_square(load_image(data, image.uri), size).tobytes())
+            partial.write_bytes(square.tobytes())
 
     missing = {image.sha256: image for image in images if image.sha256 not in pixels}
     require_space(workspace.cache, {"resized images": len(missing) * size**2})

@@ -28,6 +28,7 @@ class ImageFacts(NamedTuple):
     lateral: float = 0.0  # log-odds
     view: str = ""  # as its DICOM header states it
     warning: str = ""
+    skipped: str = ""  # why, by its DICOM header, it is no frontal or lateral chest radiograph
     problem: str = ""  # why it can't be used
 
 
@@ -69,4 +70,5 @@ def _facts(path: str) -> ImageFacts:
         lateral=view_classifier.lateral_odds(thumbnail),
         view=radiograph.view,
         warning=" ".join(radiograph.warnings),
+        skipped=radiograph.skipped,
     )

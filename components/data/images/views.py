@@ -1,4 +1,4 @@
-"""Which of a study's images is the frontal one, and which the lateral. A stated view wins over a guess."""
+"""Which of a study's images is the frontal one, and which the lateral. A stated view mostly wins over a guess."""
 
 import re
 from collections.abc import Sequence
@@ -9,10 +9,20 @@ from glve_cedt.components.data.records import VIEWS
 from glve_cedt.infra.errors import InputError
 
 DOUBT = 3.0  # log-odds within which the classifier is unsure
+NO_USABLE_VIEW = "no frontal or lateral view"
 SPELLINGS = {
     "frontal": re.compile(r"\b(frontal|pa|ap|postero ?anterior|antero ?posterior)\b"),
     "lateral": re.compile(r"\b(lateral|lat|ll|rl)\b(?! decubitus)|^l$"),
 }
+OTHER_VIEW = re.compile(
+    r"decub|obliq|swimmer|costal|exclude|coronal|sagittal|transverse|^axial\b|scout|topogram|locali[sz]er"
+    r"|\b(lld|rld|[lr][apl]o|kub|ct|mri?)\b"
+)
+CHEST = re.compile(r"chest|thora(?!(cic|co ?lumbar) ?spine)|torax|lung|heart|pulm|cxr")
+OTHER_PART = re.compile(
+    r"abdom|pelvi|spine|skull|\b(abd|kub|head|neck|shoulder|humerus|elbow|forearm|wrist|hands?|fingers?|hips?|femur"
+    r"|knees?|tibia|ankle|foot|feet|extremity)\b"
+)
 
 
 class Clues(NamedTuple):
@@ -49,9 +59,32 @@ class Choice(NamedTuple):
 @lru_cache(maxsize=1024)
 def view_named(words: str) -> str:
     """The view that a header or a cell names, such as `PA` or `left lateral`. Empty for none, or both."""
-    plain = " ".join(re.findall("[a-z]+", words.lower()))
-    named = [view for view, spellings in SPELLINGS.items() if spellings.search(plain)]
+    named = [view for view, spellings in SPELLINGS.items() if spellings.search(_plain(words))]
     return named[0] if len(named) == 1 else ""
+
+
+@lru_cache(maxsize=1024)
+def is_other_view(words: str) -> bool:
+    """Whether a header or a cell names what is neither a frontal nor a lateral film of the chest."""
+    return bool(OTHER_VIEW.search(_plain(words))) or names_other_part(words)
+
+
+def names_chest(words: str) -> bool:
+    return bool(CHEST.search(_plain(words)))
+
+
+def names_other_part(words: str) -> bool:
+    return bool(OTHER_PART.search(_plain(words))) and not names_chest(words)
+
+
+def are_two_views(lateral_odds: Sequence[float]) -> bool:
+    """Whether the pixels clearly show both a frontal and a lateral view."""
+    low, high = min(lateral_odds), max(lateral_odds)
+    return low < 0 < high and high - low >= 2 * DOUBT
+
+
+def _plain(words: str) -> str:
+    return " ".join(re.findall("[a-z]+", words.lower()))
 
 
 def check_image_count(count: int) -> None:
@@ -62,6 +95,8 @@ def check_image_count(count: int) -> None:
 def choose_views(images: Sequence[Clues]) -> Choice:
     """Of several images of one view, the first stated one is taken, or else the first."""
     views = [image.stated or image.guess for image in images]
+    if len(set(views)) == 1 and are_two_views([image.lateral_odds for image in images]):
+        views = [image.guess for image in images]  # some machines tag each image of a study as PA
     doubtful = [at for at, image in enumerate(images) if not (image.stated or image.sure)]
     if doubtful and len(set(views)) == 1 and len({image.lateral_odds for image in images}) > 1:
         # Nearly every study of two images has one of each view.
@@ -77,6 +112,10 @@ def _warning(image: Clues, view: str) -> str:
         return (
             f"{image.name} was given as {image.given}, but its DICOM header says {image.header}. "
             f"It was read as {view}, which is what it looks like."
+        )
+    if image.stated and image.stated != view:
+        return (
+            f"{image.name} was read as the {view} view that it looks like, though the study states only {image.stated}."
         )
     if image.stated and image.sure and image.guess != view:
         return f"{image.name} is stated to be {view} and was read so, but it looks like a {image.guess} view."

@@ -16,8 +16,10 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from filelock import FileLock
+from rich.filesize import decimal
 
 from glve_cedt.infra.errors import GlveError, InputError
+from glve_cedt.infra.privacy import private_log
 from glve_cedt.infra.storage.files import PARTIAL, atomic, digest, remove, write_json
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -74,7 +76,7 @@ def unpack(archive: Path, workspace: Workspace) -> Path:
             return folder
         for leftover in folder.parent.glob(f".{folder.name}.*{PARTIAL}"):
             remove(leftover)
-        log.info("Unpacking %s", archive)
+        log.info("Unpacking an archive of %s", decimal(archive.stat().st_size))
         limit = UnpackLimit(archive)
         try:
             with atomic(folder) as unfinished:
@@ -134,7 +136,8 @@ def _members(archive: Path, limit: UnpackLimit) -> Generator[Member, None, None]
     def safe(name: str) -> PurePosixPath:
         path = PurePosixPath(name.replace("\\", "/"))
         if path.is_absolute() or ".." in path.parts or not path.parts or path.parts[0].endswith(":"):
-            raise InputError(f"{limit.archive} holds {name!r}, which points outside it. Pack it with relative paths.")
+            private_log.warning("The path is %r.", name)
+            raise InputError(f"{limit.archive} holds a path which points outside it. Pack it with relative paths.")
         return path
 
     try:

@@ -28,6 +28,6 @@ def identifier(cell: str, decimal_comma: bool = False) -> str:
         return re.sub(r"[.,]0{1,2}$|\D", "", cell)
     if number := SCIENTIFIC.fullmatch(cell):
         if len(number[1] or "") < int(number[2]):
-            raise ValueError(f"a spreadsheet has rounded the id {cell}, and its last digits are lost")
+            raise ValueError("a spreadsheet has rounded an id to a form such as 1.45E+11, and its last digits are lost")
         return f"{Decimal(cell.replace(',', '.')).normalize():f}"
     return cell

@@ -33,3 +33,11 @@ def state_named(cell: str) -> str:
     with suppress(ValueError):
         cell = f"{float(cell.replace(',', '.')):g}"
     return SPELLINGS[cell.lower()] if cell else ""
+
+
+def is_label(cell: str) -> bool:
+    try:
+        state_named(cell)
+    except KeyError:
+        return False
+    return True

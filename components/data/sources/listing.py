@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from glve_cedt.components.data.sources.archives import is_archive, is_unpacked_a
 from glve_cedt.components.data.sources.tables import SUFFIXES as TABLE_SUFFIXES
 from glve_cedt.components.data.sources.tables import has_columns
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.privacy import name_withheld, private_log
 from glve_cedt.infra.storage.files import sha256
 from glve_cedt.infra.storage.s3 import local_copy
 from glve_cedt.infra.storage.workspace import Workspace
@@ -78,7 +80,8 @@ class Source:
             return next(iter(candidates), None)
         distinct = list({sha256(path): path for path in reversed(candidates)}.values())
         if len(distinct) > 1:
-            raise InputError(f"{self.name} holds both {distinct[0]} and {distinct[1]}, which differ. Remove one.")
+            private_log.warning("The two files are %s and %s.", *distinct[:2])
+            raise InputError(f"{self.name} holds two such tables or lists, which differ. Remove one.")
         return distinct[0]
 
 
@@ -94,8 +97,9 @@ def open_source(source: str, workspace: Workspace) -> Source:
     for path in files if archives else ():
         loose[path.name].append(path)
     for archive in archives:
-        if not is_unpacked_among(archive, loose, workspace):
-            files += walk(unpack(archive, workspace), workspace)
+        with nullcontext() if archive == root else name_withheld(archive, f"An archive in {source}"):
+            if not is_unpacked_among(archive, loose, workspace):
+                files += walk(unpack(archive, workspace), workspace)
     if not files:
         raise InputError(f"{source} is empty. Name the folder that holds the data set.")
     return Source(source, files)
@@ -137,6 +141,7 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
         with os.scandir(folder) as entries:
             visible = [one for one in entries if not one.name.startswith((".", "~$", "__MACOSX", "lost+found"))]
     except OSError as error:
-        raise InputError(f"{folder} can't be read: {error.strerror}. Check its permissions.") from error
+        private_log.warning("The folder is %s.", folder)
+        raise InputError(f"A folder of the source can't be read: {error.strerror}. Check its permissions.") from None
     reachable = (one for one in visible if not one.is_symlink() or Path(one).exists())
     return sorted(reachable, key=lambda one: one.name)

@@ -6,14 +6,17 @@ from pathlib import Path
 
 from glve_cedt.components.data.attributes import age_in_years, iso_dates, sex_named
 from glve_cedt.components.data.data_source import DataSource
+from glve_cedt.components.data.identity import Identity
+from glve_cedt.components.data.images.dicom_headers import Header
 from glve_cedt.components.data.labels import as_labels
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.sources import headers
-from glve_cedt.components.data.sources.label_cells import label_columns, state_named
+from glve_cedt.components.data.sources.label_cells import is_label, label_columns, state_named
 from glve_cedt.components.data.sources.tables import Columns, MissingColumn, Row, Table, read_table
 from glve_cedt.components.data.splits import hash_split, read_split_table, split_named
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.privacy import private_log
 
 TEXT = {"report": headers.REPORT, "impression": headers.IMPRESSION}
 ATTRIBUTES = {
@@ -23,6 +26,13 @@ ATTRIBUTES = {
     "age": headers.AGE,
     "date": headers.DATE,
     "site": headers.SITE,
+}
+# Read only to be taken out of the report.
+IDENTITY = {
+    "name": headers.NAME,
+    "given_name": headers.GIVEN_NAME,
+    "family_name": headers.FAMILY_NAME,
+    "birth_date": headers.BIRTH_DATE,
 }
 KEYS = ("id", "patient", "accession", "frontal", "lateral", "images", "view")
 
@@ -39,7 +49,7 @@ def own_columns(source: DataSource, keys: Columns) -> dict[str, Sequence[str]]:
             *(title for title in titles or [name] if headers.plain(title) not in taken),
         ]
         or [f"no {name}"]
-        for name, titles in {**keys, **TEXT, **ATTRIBUTES, **label_columns()}.items()
+        for name, titles in {**keys, **TEXT, **ATTRIBUTES, **IDENTITY, **label_columns()}.items()
     }
 
 
@@ -58,23 +68,34 @@ def read_own_table(path: Path, source: DataSource, keys: Columns, required: Coll
             f"{path} has no column for report, and none that is named after a finding. Add one, or say which of "
             f"{', '.join(titles)} it is: --column report=HEADER."
         )
-    _drop_columns_that_are_no_labels(path, table)
+    key = next(iter(keys))
+    _drop_columns_that_are_no_labels(path, table, [row for row in table if row[key]])
     log.info("%s: %s", path, table.columns_note())
     _normalise_dates(path, table)
     for name, read in (("sex", sex_named), ("age", age_in_years)):
-        if unread := [row[name] for row in table if row[name] and read(row[name]) in ("", None)]:
-            log.warning("%s: the %s of %d rows, such as %r, is left unknown.", path, name, len(unread), unread[0])
+        _warn_of_unread(path, name, [row for row in table if row[name] and read(row[name]) in ("", None)])
     return table
 
 
-def study_of(row: Row, id: str, patient: str, split: str) -> Study:
+def study_of(row: Row, id: str, patient: str, split: str, files: Sequence[Header] = ()) -> Study:
+    """Its text lacks what the row and the headers of its DICOM `files` say of who the patient is."""
+    identity = Identity(
+        names=(
+            row["name"],
+            row["given_name"],
+            row["family_name"],
+            *(name for header in files for name in header.names),
+        ),
+        ids=(row["patient"], *(header.patient for header in files)),
+        birth_dates=(row["birth_date"], *(header.birth_date for header in files)),
+    )
     return Study(
         id,
         patient,
         split,
-        report=row["report"],
-        impression=row["impression"],
-        indication=row["indication"],
+        report=identity.removed_from(row["report"]),
+        impression=identity.removed_from(row["impression"]),
+        indication=identity.removed_from(row["indication"]),
         labels=as_labels({name: state_named(row[name]) for name in row.keys() & label_columns().keys()}),
         sex=sex_named(row["sex"]),
         age=age_in_years(row["age"]),
@@ -84,13 +105,13 @@ def study_of(row: Row, id: str, patient: str, split: str) -> Study:
 
 
 def own_splits(
-    source: DataSource, split_file: Path | None, ids: Sequence[str], patients: Sequence[str], cells: Sequence[str]
+    source: DataSource, split_file: Path | None, ids: Sequence[str], patients: Sequence[str], rows: Sequence[Row]
 ) -> list[str]:
     """Empty for a study that a split file doesn't list. Without one, an empty cell follows the patient, or the hash."""
     if split_file:
         listed = read_split_table(split_file)
         return [listed.get(id, "") for id in ids]
-    stated = [cell and split_named(cell, f"{source.address}: {id}") for id, cell in zip(ids, cells, strict=True)]
+    stated = [row["split"] and split_named(row["split"], f"{source.address}, line {row.line}") for row in rows]
     by_patient = dict(sorted((patient, split) for patient, split in zip(patients, stated, strict=True) if split))
     return [
         split or by_patient.get(patient) or hash_split(patient) for patient, split in zip(patients, stated, strict=True)
@@ -98,7 +119,7 @@ def own_splits(
 
 
 def _mapped(source: DataSource) -> dict[str, str]:
-    names = (*KEYS, *TEXT, *ATTRIBUTES, *label_columns())
+    names = (*KEYS, *TEXT, *ATTRIBUTES, *IDENTITY, *label_columns())
     mapped = {}
     for text in source.columns:
         name, _, title = text.partition("=")
@@ -109,28 +130,35 @@ def _mapped(source: DataSource) -> dict[str, str]:
     return mapped
 
 
-def _drop_columns_that_are_no_labels(path: Path, table: Table) -> None:
-    """Beside reports, a column such as `mass` may mean something else."""
+def _drop_columns_that_are_no_labels(path: Path, table: Table, studies: Sequence[Row]) -> None:
+    """Beside reports, a column such as `mass` may mean something else. One stray cell among labels is an error."""
     for name in [name for name in table.used if name in label_columns()]:
-        try:
-            for cell in sorted({row[name] for row in table}):
-                state_named(cell)
-        except KeyError:
-            fault = f"{path}: the column {table.used[name]} holds {cell[:40]!r}, where a label is 1, 0, -1 or empty"
-            if table.used.keys().isdisjoint(TEXT):
-                raise InputError(f"{fault}. Correct it, or rename the column.") from None
-            log.warning("%s. So the column is ignored.", fault)
-            table.ignored[table.used.pop(name)] = cell
-            for row in table:
-                row.pop(name, None)
+        filled = [row for row in studies if row[name]]
+        if not (strays := [row for row in filled if not is_label(row[name])]):
+            continue
+        private_log.warning("The column %s holds %r.", table.used[name], strays[0][name][:40])
+        fault = (
+            f"{path}, line {strays[0].line}: the column {table.used[name]} holds no label, which is 1, 0, -1 or empty"
+        )
+        if table.used.keys().isdisjoint(TEXT) or 2 * len(strays) <= len(filled):
+            raise InputError(f"{fault}. Correct it, or rename the column.")
+        log.warning("%s. Nor do most of its cells, so the column is ignored.", fault)
+        table.ignored[table.used.pop(name)] = strays[0][name]
+        for row in table:
+            row.pop(name, None)
+
+
+def _warn_of_unread(path: Path, column: str, rows: Sequence[Row]) -> None:
+    if rows:
+        log.warning("%s: the %s of %d rows, such as line %d, is left unknown.", path, column, len(rows), rows[0].line)
+        private_log.warning("That line has %r.", rows[0][column][:40])
 
 
 def _normalise_dates(path: Path, table: Table) -> None:
     dates, is_open = iso_dates({row["date"] for row in table} - {""})
     if is_open:
         log.warning("%s doesn't show if day or month comes first, so dates keep only their year. Use 2021-03-04.", path)
-    if unread := [cell for cell, date in dates.items() if not date]:
-        log.warning("%s: %d dates, such as %r, are left unknown.", path, len(unread), min(unread))
+    _warn_of_unread(path, "date", [row for row in table if row["date"] and not dates[row["date"]]])
     for row in table:
         if row["date"]:
             row["date"] = dates[row["date"]]

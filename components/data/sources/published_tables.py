@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from glve_cedt.components.data.labels import as_labels
+from glve_cedt.components.data.labels import UNMENTIONED, as_labels
 from glve_cedt.components.data.records import Labels
 from glve_cedt.components.data.sources.label_cells import label_columns, state_named
 from glve_cedt.components.data.sources.tables import Columns, MissingColumn, Table, read_table
@@ -23,9 +23,9 @@ def read_published(path: Path, columns: Columns, optional: Collection[str], home
         raise InputError(f"{path} has no column {title}. Fetch the table again from {home}.") from None
 
 
-def chexpert_labels(cells: Mapping[str, str], path: Path) -> Labels:
-    """From a row with CheXpert's 14 columns, where an empty one is a finding that the report doesn't mention."""
+def chexpert_labels(cells: Mapping[str, str], path: Path, columns: Collection[str] = FINDINGS) -> Labels:
+    """From a row with CheXpert's 14 columns. A blank is a finding that the labelled text doesn't mention."""
     try:
-        return as_labels({name: state_named(cells.get(name, "")) for name in FINDINGS})
-    except KeyError as error:
-        raise InputError(f"{path} has the label {error}, where 1, 0, -1 or nothing belongs. Fetch it again.") from None
+        return as_labels({name: state_named(cells.get(name, "")) or UNMENTIONED for name in columns})
+    except KeyError:
+        raise InputError(f"{path} has a label that is not 1, 0, -1 or empty. Fetch it again.") from None

@@ -16,6 +16,11 @@ from glve_cedt.infra.errors import InputError
 SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", *WORKBOOK_SUFFIXES)
 SEPARATORS = ",;\t|"
 MAX_TITLE_ROWS = 30
+TOTAL = re.compile(
+    r"(?:(?:grand|sub)[ -]?)?(?:totals?|sum|count|mean|average|summe|gesamt|totale|totaal)(?:[ :(].{0,20})?",
+    re.IGNORECASE,
+)
+NUMBER = re.compile(r"[-+]?[\d.,' ]+%?")
 ID_COLUMNS = ("id", "patient", "accession")  # by our names for them
 
 Columns = Mapping[str, Sequence[str]]  # by our name for a column, its headers, the preferred first; none for that name
@@ -28,7 +33,8 @@ class MissingColumn(InputError):
 class Row(dict[str, str]):
     """By our names for the columns. An absent column, or a cell such as `NA`, is "" and takes no memory."""
 
-    __slots__ = ()
+    __slots__ = ("line",)
+    line: int  # what messages call it: a cell may name a patient
 
     def __missing__(self, name: str) -> str:
         return ""
@@ -63,6 +69,8 @@ def read_table(path: Path | str, columns: Columns, optional: Collection[str] = (
     rows = []
     for line, raw in lines:
         cells = [cell.strip() for cell in raw] + [""] * (len(header) - len(raw))
+        if len(header) == 1 and separator:  # a list of texts has no need to quote its commas
+            cells = [f"{separator} ".join(filter(None, cells))]
         if any(cells[len(header) :]):
             raise InputError(
                 f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}. "
@@ -70,7 +78,10 @@ def read_table(path: Path | str, columns: Columns, optional: Collection[str] = (
             )
         if not any(cells) or all(plain(cell) == title for cell, title in zip(cells, header, strict=False)):
             continue
+        if _is_totals_row(cells):
+            continue
         row = Row((name, cells[at]) for name, at in places.items() if not is_empty(cells[at]))
+        row.line = line
         try:
             row.update({name: identifier(row[name], separator == ";") for name in ID_COLUMNS if name in row})
         except ValueError as error:
@@ -87,6 +98,14 @@ def has_columns(path: Path, columns: Columns, optional: Collection[str] = ()) ->
     except InputError:
         return False
     return True
+
+
+def _is_totals_row(cells: Sequence[str]) -> bool:
+    """A word such as "Total", with nothing but numbers beside it."""
+    first = next(cell for cell in cells if cell)
+    if not TOTAL.fullmatch(first):
+        return False
+    return all(NUMBER.fullmatch(cell) or is_empty(cell) for cell in cells[cells.index(first) + 1 :])
 
 
 def _spellings(columns: Columns, optional: Collection[str]) -> dict[str, list[str]]:

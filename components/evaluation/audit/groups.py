@@ -1,5 +1,6 @@
 """The subgroup of each study, by an attribute of its own or by a column of the user's."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,7 @@ AGE_EDGES = (0, 18, 40, 60, 80)
 AGE_BANDS = (*(f"{low}-{high - 1}" for low, high in pairwise(AGE_EDGES)), f"{AGE_EDGES[-1]}+")
 MAX_GROUPS = 50
 MAX_NUMBERS = 12  # a column with more different numbers is cut into quarters
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
 
 
 def _age_band(study: Study) -> str:
@@ -36,6 +38,15 @@ def usual_attributes(studies: Sequence[Study]) -> list[str]:
     """Those that divide these studies."""
     known = {name: set(_spellings(list(map(value_of, studies)))) - {UNKNOWN} for name, value_of in ATTRIBUTES.items()}
     return [name for name, values in known.items() if 1 < len(values) <= MAX_GROUPS]
+
+
+def can_be_grouped(name: str, cells: Sequence[str]) -> bool:
+    """Not a column that is empty, or has a different word for each study, as names do."""
+    try:
+        groups = groups_of(name, cells)
+    except InputError:
+        return False
+    return 0 < len(groups.keys() - {UNKNOWN}) < max(2, sum(map(bool, cells)))
 
 
 def groups_of(name: str, cells: Sequence[str]) -> dict[str, np.ndarray]:
@@ -60,18 +71,37 @@ def _spellings(cells: Sequence[str]) -> list[str]:
 
 
 def _numbers(known: set[str], cells: Sequence[str]) -> dict[str, tuple[float, str]]:
-    """Each cell's number and group, if all are numbers."""
+    """Each cell's number and group, if all are numbers. A group is named as the column writes it."""
+    plain = _with_decimal_points(known)
     try:
-        numbers = {cell: float(cell.replace(",", ".")) for cell in known}
+        numbers = {cell: float(text) for cell, text in plain.items()}
     except ValueError:
         return {}
-    if len(set(numbers.values())) <= MAX_NUMBERS or not np.isfinite(list(numbers.values())).all():
-        return {cell: (number, f"{number:.15g}") for cell, number in numbers.items()}
+    # 2 and 2.0 are one group. 1.1 and 1.10 are two: they may be versions, or the codes of two rooms.
+    texts = {cell: re.sub(r"\.0+$", "", text) for cell, text in plain.items()}
+    names = {texts[cell]: cell for cell in sorted(known, key=lambda cell: (len(cell), cell), reverse=True)}
+    are_codes = len(set(numbers.values())) < len(names) <= MAX_GROUPS
+    if are_codes or len(set(numbers.values())) <= MAX_NUMBERS or not np.isfinite(list(numbers.values())).all():
+        return {cell: (number, names[texts[cell]]) for cell, number in numbers.items()}
+    written = {numbers[cell]: cell for cell in sorted(known, key=lambda cell: (len(cell), cell), reverse=True)}
     every = np.sort([numbers[cell] for cell in cells if cell in numbers])
     edges = np.quantile(every, [0.25, 0.5, 0.75], method="lower")
     quarters = edges.searchsorted(every)
-    spans = {one: every[quarters == one][[0, -1]] for one in set(quarters.tolist())}
+    spans = {quarter: every[quarters == quarter][[0, -1]] for quarter in set(quarters.tolist())}
     return {
-        cell: (number, "{:g} to {:g}".format(*spans[int(edges.searchsorted(number))]))
+        cell: (number, " to ".join(written[end] for end in spans[int(edges.searchsorted(number))]))
         for cell, number in numbers.items()
     }
+
+
+def _with_decimal_points(cells: set[str]) -> dict[str, str]:
+    """Each cell as Python writes a number. `1,795` is 1795, unless another cell shows that the commas are decimal."""
+    has_decimal_commas = any("," in cell and not THOUSANDS.fullmatch(cell) for cell in cells)
+    plain = {}
+    for cell in cells:
+        text = re.sub(r"(?<=\d)['’ ](?=\d{3})", "", cell)
+        if not has_decimal_commas:
+            plain[cell] = text.replace(",", "")
+        else:
+            plain[cell] = re.sub(r"\.(?=\d{3}(?:[.,]|$))", "", text).replace(",", ".")
+    return plain

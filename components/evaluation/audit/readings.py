@@ -1,17 +1,16 @@
 """What is true of each study and what a model said of it, finding by finding."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from glve_cedt.components.data.labels import ABSENT, PRESENT, as_labels, not_absent
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.truth import NO_FINDING, READ_AS, relabelled, truth_of
 from glve_cedt.components.evaluation.bootstrap import numbered
-from glve_cedt.components.evaluation.metrics.clinical import NO_FINDING, denied_by
-from glve_cedt.components.evaluation.truth import known_truth
+from glve_cedt.components.evaluation.metrics.clinical import denied_by
 from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, UNKNOWN, Assessment
-from glve_cedt.components.reader.labels import READ_AS
 from glve_cedt.components.text.labeller.labels import FINDINGS, states
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 
@@ -36,11 +35,11 @@ class Readings:
         lexicon: Lexicon | None = None,
     ) -> "Readings":
         """The states are those that the labeller reads in `reports` or, without any, those of the assessments."""
-        studies = [_labelled_by(lexicon, study) for study in studies]
+        studies = [relabelled(study, lexicon) for study in studies]
         own = [assessments.get(study.id, {}) for study in studies]
         given = {name for study in studies for name, _ in study.labels}
         names = sorted({*FINDINGS, *given, *(name for one in own for name in one)} - {NO_FINDING})
-        truth = known_truth(studies, names)
+        truth = truth_of(studies, names)
         verdicts = [[one.get(name, UNKNOWN) for name in names] for one in own]
         probabilities = np.array([[verdict["probability"] for verdict in row] for row in verdicts], float)
         if reports is None:
@@ -62,15 +61,6 @@ class Readings:
     @property
     def assessed(self) -> np.ndarray:
         return self.states != NOT_ASSESSED
-
-
-def has_truth(study: Study) -> bool:
-    return bool(study.report or study.impression or study.labels)
-
-
-def _labelled_by(lexicon: Lexicon | None, study: Study) -> Study:
-    """A manifest's labels of a report are by the lexicon of its day, without the user's phrases."""
-    return replace(study, report_labels=as_labels(states(study.report, lexicon))) if study.report else study
 
 
 def _states_in(report: str, findings: Sequence[str], lexicon: Lexicon | None) -> list[str]:

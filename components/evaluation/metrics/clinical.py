@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from glve_cedt.components.data.truth import NO_FINDING
 from glve_cedt.components.evaluation.metrics.overlap import Text
 from glve_cedt.components.evaluation.metrics.terms import Terms
 from glve_cedt.components.text.labeller.labels import states
@@ -13,7 +14,6 @@ from glve_cedt.components.text.labeller.lexicon import Lexicon
 from glve_cedt.components.text.labeller.scope import State
 from glve_cedt.components.text.sentences import ruled_out
 
-NO_FINDING = "no_finding"
 FALSE_DENIAL_RATE = "false_denial_rate"  # the one score of which less is better
 MACRO_MIN_SUPPORT = 10
 

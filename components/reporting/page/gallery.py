@@ -6,7 +6,7 @@ from itertools import groupby, zip_longest
 from typing import NamedTuple
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.metrics.clinical import NO_FINDING
+from glve_cedt.components.data.truth import NO_FINDING
 from glve_cedt.components.text.labeller.labels import mentions, stated
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 from glve_cedt.infra.storage.files import digest

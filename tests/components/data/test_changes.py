@@ -19,7 +19,7 @@ def test_studies_findings_and_images_are_compared(team, workspace):
     assert changes.after.findings["cardiomegaly"] == pytest.approx(1 / 3)
     assert changes.incoming.findings["cardiomegaly"] == 0.5
     assert changes.incoming.images["brightness"] < changes.before.images["brightness"] - 0.05
-    assert changes.text().startswith("1 added (d); 1 removed (c); 1 changed (b); 1 in another split (b).")
+    assert changes.text().startswith("1 added; 1 removed; 1 changed; 1 in another split.")
     assert "lungs" not in json.dumps(changes.to_json())
 
 

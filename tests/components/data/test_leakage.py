@@ -9,7 +9,6 @@ from glve_cedt.components.data.datasets.phantoms import draw_phantom
 from glve_cedt.components.data.images.likeness import same_picture_groups, signature
 from glve_cedt.components.data.images.loading import load_image
 from glve_cedt.components.data.ingest import ingest
-from glve_cedt.components.data.leakage import already_seen
 from glve_cedt.components.data.manifest import read_excluded, read_studies
 from glve_cedt.components.data.mixture import mix
 
@@ -50,13 +49,10 @@ def test_a_copy_of_a_held_out_picture_takes_its_patient_out_of_another_sets_trai
     assert [item.id for item in read_excluded(*mixture.with_labels)] == [trained.id]
 
 
-def test_two_tables_patient_7_are_two_people(team, workspace):
-    rows = ["a,7,f1.png,,Clear.,train", "a,7,f2.png,,Clear.,test"]
-    first, second = (ingest("studies", team(row), workspace) for row in rows)
+def test_two_sets_studies_keep_their_ids_apart(team, workspace):
+    first, second = (ingest("studies", team(row), workspace) for row in ("a,7,f1.png,,Clear.", "a,8,f2.png,,Clear."))
     mixed = mix([first, second], "findings", workspace).with_reports
     assert [study.id for study in read_studies(mixed)] == ["studies#2/a", "studies/a"]
-    assert already_seen(read_studies(first), read_studies(second), tables_share_patients=False) == [False]
-    assert already_seen(read_studies(first), read_studies(second), tables_share_patients=True) == [True]
 
 
 def test_a_patient_whom_a_published_split_divides_stays_in_test(tmp_path, workspace):

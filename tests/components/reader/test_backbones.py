@@ -27,6 +27,7 @@ TRANSFORMERS = {
     "dinov2": LAYERS,
     "dinov2_with_registers": LAYERS,
     "vit": LAYERS | {"intermediate_size": 16},
+    "vit_mae": LAYERS | {"intermediate_size": 16},
     "siglip": {"vision_config": LAYERS | {"intermediate_size": 16}, "text_config": LAYERS | {"intermediate_size": 16}},
     "resnet": {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1], "layer_type": "basic"},
 }
@@ -98,6 +99,19 @@ def test_each_tuned_parameter_gets_a_gradient_as_several_devices_need(family, tm
     backbone.tune(last_layers_only=False, size=size)
     backbone(torch.rand(2, 1, size, size)).sum().backward()
     assert {one.grad is not None for one in backbone.parameters() if one.requires_grad} == {True}
+
+
+def test_a_masked_autoencoder_sees_the_whole_image(tmp_path):
+    backbone, image = start_of(saved("vit_mae", tmp_path / "backbone"))[0].load().eval(), torch.rand(1, 1, 56, 56)
+    assert backbone.grid_shape(56)[0] == 16 and torch.equal(backbone(image), backbone(image))
+
+
+def test_the_processor_may_be_stored_as_transformers_5_does(tmp_path):
+    folder = saved("vit", tmp_path / "backbone")
+    processor = json.loads((folder / "preprocessor_config.json").read_text())
+    (folder / "preprocessor_config.json").unlink()
+    (folder / "processor_config.json").write_text(json.dumps({"image_processor": processor}))
+    assert start_of(folder)[0].load().mean.flatten().tolist() == pytest.approx(MEAN)
 
 
 def test_it_takes_the_size_that_it_was_published_with(tmp_path):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -90,6 +92,13 @@ def test_views_that_dont_show_it_or_were_not_tested_borrow_no_threshold():
     probabilities, states, _ = assessed(frontal_only, lateral)
     assert set(states) == {"not_assessed"} and np.isnan(probabilities).all()
     assert (assessed(frontal_only, cohort(100))[1] == assessed(frontal_only, cohort(100, views=FRONTAL))[1]).all()
+
+
+def test_the_bound_for_a_frontal_alone_holds_on_the_studies_that_have_no_lateral():
+    walking, bedridden = cohort(2000, signal=4), cohort(1000, signal=1.5, views=FRONTAL, seed=1)
+    bedridden[0][:] = [replace(study, patient=f"in bed {study.patient}") for study in bedridden[0]]
+    _, states, truth = assessed(calibrated(walking, bedridden), cohort(8000, signal=1.5, views=FRONTAL, seed=2))
+    assert (states[truth] == "absent").mean() == pytest.approx(0.1, abs=0.04)
 
 
 def test_a_denial_must_hold_on_every_data_set():

@@ -1,16 +1,15 @@
-import math
 from dataclasses import replace
 
 import pytest
 import safetensors.torch
 
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
-from glve_cedt.components.data.labels import NIH_LABELS, as_labels
+from glve_cedt.components.data.labels import as_labels
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.reader import labels
 from glve_cedt.components.reader.fine_tuning import fine_tune
 from glve_cedt.components.reader.folds import check_enough_patients, left_out_by
 from glve_cedt.components.reader.starting_point import of_glve
+from glve_cedt.components.reader.targets import learnable_findings
 from glve_cedt.components.text.labeller.labels import states
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import InputError
@@ -66,7 +65,8 @@ def test_nor_do_the_labels_of_the_fold_that_it_leaves_out(fine_tune_in, phantom_
 def test_unknown_labels_teach_nothing(fine_tune_in):
     def hearts_alone(study):
         has_it = ("cardiomegaly", "present") in study.report_labels
-        return replace(study, report="", impression="", labels=(("cardiomegaly", "present" if has_it else "absent"),))
+        labels = as_labels({"cardiomegaly": "present" if has_it else "absent"})
+        return replace(study, report_labels=(), impression_labels=(), labels=labels)
 
     scores = safetensors.torch.load(fine_tune_in("run", hearts_alone)["weights.safetensors"])["head.scores"]
     assert scores.any(dim=0).tolist() == [name == "cardiomegaly" for name in PHANTOM_FINDINGS] * 2
@@ -85,28 +85,10 @@ def test_folds_share_out_the_training_patients_evenly_and_whole():
 def test_findings_that_are_denied_or_rare_are_not_learned_unless_another_set_has_them():
     reports = ["Possible cardiomegaly. No pneumothorax."] * 50 + ["A hiatal hernia."] + ["The lungs are clear."] * 149
     studies = list(map(study_with, reports))
-    assert labels.learnable_findings(studies) == ("cardiomegaly",)
+    assert learnable_findings(studies) == ("cardiomegaly",)
     others = [
         replace(study_with(pneumothorax=state, no_finding="present"), dataset="other")
         for state in ("present", "absent")
     ]
-    assert labels.learnable_findings(studies + others) == ("cardiomegaly", "pneumothorax")
-    assert labels.learnable_findings([study_with(edema="present")] * 30) == ()
-
-
-@pytest.mark.parametrize(("report", "expected"), [("A lung nodule.", [math.nan, 0]), ("An opacity.", [0, math.nan])])
-def test_a_report_doesnt_teach_the_kinds_that_the_labeller_cant_tell_apart(report, expected):
-    assert labels.targets(study_with(report), ["mass", "infiltration"]) == pytest.approx(expected, nan_ok=True)
-
-
-@pytest.mark.parametrize(
-    ("study", "expected"),
-    [
-        (study_with(**dict.fromkeys(NIH_LABELS.values(), "absent") | {"nodule": "present"}), [1, 0, math.nan]),
-        (study_with(cardiomegaly="uncertain"), [math.nan, 1, math.nan]),
-        (study_with(no_finding="present"), [0, 0, 0]),
-        (study_with("A rib fracture. Cardiomegaly.", cardiomegaly="absent"), [0, 0, 1]),
-    ],
-)
-def test_given_labels_come_before_the_reports_and_the_rest_is_unknown(study, expected):
-    assert labels.targets(study, ["lung_lesion", "cardiomegaly", "fracture"]) == pytest.approx(expected, nan_ok=True)
+    assert learnable_findings(studies + others) == ("cardiomegaly", "pneumothorax")
+    assert learnable_findings([study_with(edema="present")] * 30) == ()

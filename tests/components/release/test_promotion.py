@@ -3,6 +3,7 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -21,6 +22,7 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.ledger import EXPERIMENT, Ledger
 from glve_cedt.infra.mlflow.registry import Registry
 from glve_cedt.infra.mlflow.tracking import Tracker
+from glve_cedt.infra.storage.files import folder_digest
 
 NAME = "glve-cedt-demo"
 SETTINGS = load_settings("tiny", overrides=["gate.max_false_denials=0.6"])
@@ -35,6 +37,7 @@ def blind(reporter):
     reporter.model.writer.transformer.embed_features[0].weight.data.zero_()
     for head in reporter.reader.ensemble.network.heads:
         head.scores.data.zero_()
+        head.bias.data.fill_(1e4)  # beyond the thresholds of every set of views
 
 
 @pytest.fixture
@@ -50,11 +53,16 @@ def version(small_model, registry, tmp_path):
         reporter, folder = Reporter(small_model.exported), tmp_path / name
         change(reporter)
         reporter.model.save(folder)
-        reporter.reader.ensemble.save(shutil.copytree(small_model.reader.trained.stored.folder, folder / "reader"))
+        reader = shutil.copytree(small_model.reader.trained.stored.folder, folder / "reader")
+        for place in (reader, tmp_path / f"{name}-members"):
+            reporter.reader.ensemble.save(place)
+        replace(reporter.reader.description, ensemble=folder_digest(place)).save(reader)
+        (folder / "name.txt").write_text(name)  # the same files would be the same version
+        identity = folder_digest(folder)
         if damaged:
             (folder / "weights.safetensors").write_bytes(b"cut off")
         with registry.tracker.run(registry.tracker.experiment("tests"), name, name, {}) as run:
-            return registry.register(NAME, name, run, small_model.lineage.tags() | tags, lambda: folder)
+            return registry.register(NAME, identity, run, small_model.lineage.tags() | tags, lambda: folder)
 
     return register
 
@@ -140,10 +148,11 @@ def test_only_the_reserved_studies_are_judged_on_and_a_gate_set_loses_all_others
     candidate = version("good")
     studies = read_studies(manifest_of(candidate, workspace))
     reserved = {study.id for study in studies if study.split == "val" and is_reserved(study.patient, 0.5)}
-    assert {study.id for study in gate_studies(registry, candidate, None, None).judged} == reserved
+    assert {study.id for study in gate_studies(registry, candidate, None, SETTINGS).judged} == reserved
     rows = [f"{study.id},new-{study.patient},{study.images[0].uri},{study.report}" for study in studies]
     (tmp_path / "gate.csv").write_text("\n".join(["id,patient,frontal,report", *rows]))
-    chosen = gate_studies(registry, candidate, None, str(tmp_path / "gate.csv"))
+    with_set = load_settings("tiny", overrides=[f"gate.studies={tmp_path / 'gate.csv'}"])
+    chosen = gate_studies(registry, candidate, None, with_set)
     assert {study.id for study in chosen.judged} == reserved and chosen.left_out == len(studies) - len(reserved)
 
 

@@ -1,8 +1,8 @@
 import io
-import shutil
 
 import numpy as np
 import pytest
+from fixtures import layouts
 from PIL import ExifTags, Image
 
 import glve_cedt
@@ -115,7 +115,8 @@ def test_views_that_were_not_tested_are_not_assessed_and_spoil_nothing(small_mod
     frontal, lateral = phantom("frontal", "cardiomegaly"), phantom("lateral", "cardiomegaly")
     alone, both = reporter.read(lateral), reporter.read(frontal, lateral)
     assert {verdict["state"] for verdict in alone.assessment.values()} == {"not_assessed"}
-    assert alone.findings == {"no_finding": "present"} and "not validated on lateral studies" in alone.warnings[0]
+    assert "not validated on lateral studies" in alone.warnings[0]
+    assert alone.findings == {} and "no_finding" not in reporter.with_options("conventional").read(lateral).findings
     assert both.findings["cardiomegaly"] == "present" and "from the frontal view alone" in both.warnings[0]
 
 
@@ -142,26 +143,28 @@ def test_a_study_has_one_or_two_images(reporter, count):
         reporter.report(*[phantom("frontal")] * count)
 
 
+@pytest.mark.parametrize(
+    "changes", [{"PatientID": "another"}, {"PatientID": "", "PatientName": "Okonkwo^Ada"}], ids=["id", "name"]
+)
+def test_dicom_files_of_two_patients_are_refused(reporter, tmp_path, changes):
+    [case] = layouts.cases(1)
+    layouts.write_dicom(tmp_path / "frontal", case, 0)
+    layouts.write_dicom(tmp_path / "lateral", case, 1, **changes)
+    with pytest.raises(InputError, match="different patients"):
+        reporter.read(tmp_path / "frontal", (tmp_path / "lateral").read_bytes())
+
+
+@pytest.mark.parametrize(
+    "changes", [{"Modality": "CT"}, {"ViewPosition": "LLO"}, {"PresentationIntentType": "FOR PROCESSING"}]
+)
+def test_what_its_header_calls_no_chest_film_is_not_read(reporter, tmp_path, changes):
+    layouts.write_dicom(tmp_path / "other", layouts.cases(1)[0], 1, **changes)
+    with pytest.raises(InputError, match="by its DICOM header"):
+        reporter.read(tmp_path / "other")
+    beside_a_film = reporter.read(tmp_path / "other", phantom("frontal"))
+    assert [seen.position for seen in beside_a_film.views] == [1] and "left out" in beside_a_film.warnings[0]
+
+
 def test_an_exported_folder_knows_its_version(small_model, reporter):
     assert reporter.name == f"glve-cedt-demo, version 1 in {small_model.exported}"
     assert reporter.synthetic
-
-
-def test_a_folder_without_a_model_is_refused(tmp_path):
-    with pytest.raises(InputError, match="not a model folder"):
-        Reporter(tmp_path)
-
-
-@pytest.mark.parametrize("file", ["weights.safetensors", "members.safetensors", "reader.json", "input-check.json"])
-def test_so_is_one_with_a_damaged_file(small_model, tmp_path, file):
-    [path] = shutil.copytree(small_model.exported / "data", tmp_path / "data").rglob(file)
-    path.write_bytes(path.read_bytes()[:100])
-    with pytest.raises(InputError, match=rf"{file} is (missing or )?damaged"):
-        Reporter(tmp_path)
-
-
-def test_or_with_a_reader_of_a_later_release(small_model, tmp_path):
-    [path] = shutil.copytree(small_model.exported / "data", tmp_path / "data").rglob("reader.json")
-    path.write_text('{"format_version": 2}')
-    with pytest.raises(InputError, match="later release"):
-        Reporter(tmp_path)

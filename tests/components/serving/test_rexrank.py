@@ -30,7 +30,7 @@ def given(tmp_path):
 
 def test_the_key_image_is_read_with_one_of_the_other_view(given, tmp_path):
     _, studies = read_rexrank(given, tmp_path / "images")
-    assert [(one.path[-5:], one.view) for one in studies["three"]] == [("b.png", "frontal"), ("c.png", "lateral")]
+    assert [(one.path[-5:], one.view) for one in studies["three"].files] == [("b.png", "frontal"), ("c.png", "lateral")]
     with pytest.raises(glve_cedt.InputError, match=r"No study of .* has its images under"):
         read_rexrank(given, tmp_path)
     given.write_text("[1]")

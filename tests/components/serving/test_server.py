@@ -133,6 +133,12 @@ def test_a_request_may_choose_the_style_and_turn_the_input_check_off(url, report
     assert post(url, params={"input_check": False}, files=blank).ok
 
 
+def test_files_of_two_patients_are_refused(url):
+    files = {view: dicom(phantom(view), PatientID=f"of the {view}") for view in ("frontal", "lateral")}
+    refused = post(url, files=files)
+    assert refused.status_code == 422 and "different patients" in refused.json()["detail"]
+
+
 def test_eight_clients_at_once_get_their_own_reports(url, reporter):
     cases = [np.compress(chosen, PHANTOM_FINDINGS) for chosen in product((0, 1), repeat=3)]
     studies = [{view: png(view, *findings) for view in ("frontal", "lateral")} for findings in cases]

@@ -15,10 +15,7 @@ UID = f"1.2.3.{CASE.number}"
 
 
 def names(studies):
-    return {
-        id: str(one) if isinstance(one, InputError) else [Path(file.path).name for file in one]
-        for id, one in studies.items()
-    }
+    return {id: study.error or [Path(file.path).name for file in study.files] for id, study in studies.items()}
 
 
 def test_pictures_are_one_study_only_as_the_two_views_of_a_folder(tmp_path):
@@ -36,6 +33,14 @@ def test_pictures_are_one_study_only_as_the_two_views_of_a_folder(tmp_path):
         "sick/x.png": ["x.png"],
         "sick/y.png": ["y.png"],
     }
+    assert "0.png and 1.jpg were read as one study" in find_studies(root, True)["pair"].warnings[0]
+
+
+def test_a_folder_that_is_named_like_a_dicom_study_doesnt_replace_it(tmp_path):
+    for at in range(2):
+        layouts.write_dicom(tmp_path / UID / f"IM{at}", CASE, at)
+        CASE.image(at).save(tmp_path / UID / f"{at}.png")
+    assert names(find_studies(tmp_path, True)) == {UID: ["IM0", "IM1"], f"./{UID}": ["0.png", "1.png"]}
 
 
 def test_dicom_files_are_gathered_by_their_study_wherever_they_lie(tmp_path):
@@ -53,6 +58,9 @@ def test_dicom_files_are_gathered_by_their_study_wherever_they_lie(tmp_path):
     [
         ([{"Modality": "CT"}] * 3, "other modality: CT"),
         ([{"BodyPartExamined": "HAND"}], "other body part: HAND"),
+        ([{"BodyPartExamined": "", "SeriesDescription": "Knee AP"}], "other body part"),
+        ([{"PresentationIntentType": "FOR PROCESSING"}], "raw image"),
+        ([{"ViewPosition": "RLO"}], "neither a frontal nor a lateral"),
         ([{"ViewPosition": "LLD"}], "neither a frontal nor a lateral"),
         ([{}, {"PatientID": "another"}], "different patients"),
     ],
@@ -62,7 +70,7 @@ def test_a_dicom_study_that_cant_be_read_is_one_error(tmp_path, changes, cause):
         layouts.write_dicom(tmp_path / f"IM{at}", CASE, 0, **own)
     [(id, error)] = names(find_studies(tmp_path, True)).items()
     assert id == UID and cause in error
-    assert isinstance(find_studies(tmp_path, False)[UID], list) == ("body part" in cause)
+    assert bool(find_studies(tmp_path, False)[UID].files) == ("body part" in cause)
 
 
 def test_a_folder_without_images_is_refused(tmp_path):

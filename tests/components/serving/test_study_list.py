@@ -21,7 +21,7 @@ def folder(tmp_path_factory):
 
 def read(folder, text):
     (folder / "studies.csv").write_text(text, encoding="utf-8")
-    return read_study_list(folder / "studies.csv")
+    return {id: study.error or study.files for id, study in read_study_list(folder / "studies.csv").items()}
 
 
 @pytest.mark.parametrize(
@@ -63,6 +63,12 @@ def test_a_bad_table_is_refused_with_its_cause(folder, text, cause):
 def test_a_bad_study_is_given_with_its_cause(folder):
     none, gone = read(folder, "id,frontal,lateral\n1,,\n2,images/a.png,images/gone.png\n").values()
     assert "0 were given" in str(none) and "gone.png can't be read" in str(gone)
+
+
+def test_rows_of_one_id_and_two_patients_are_no_study(folder):
+    text = "id,patient,image,view\n1,7,images/a.png,PA\n1,{},images/b.png,LL"
+    assert "different patients" in read(folder, text.format("8"))["1"]
+    assert len(read(folder, text.format("007"))["1"]) == 2
 
 
 @given(st.lists(st.text('ab01é,;" =', min_size=1).map(str.strip).filter(bool), min_size=1, unique=True))

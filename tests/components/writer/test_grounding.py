@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from glve_cedt.components.data.labels import NIH_LABELS
+from glve_cedt.components.data.truth import READ_AS
 from glve_cedt.components.reader.assessment import assessed_names, with_state
-from glve_cedt.components.reader.labels import READ_AS
 from glve_cedt.components.text.labeller.labels import asserted, denied
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.components.text.sentences import ruled_out

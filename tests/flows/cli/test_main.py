@@ -18,6 +18,8 @@ import pytest
         ("run --data mimic=empty", "Did you mean mimic-cxr?"),
         ("run --data padchest=empty --preset tiny --promote", "no studies to train on"),
         ("run --iu-xray empty --column patient=MRN", "--column is for"),
+        ("run --iu-xray empty --numbering north", "write it as NAME=SRC"),
+        ("run --iu-xray empty --preset tiny --set text.labeller=chexbert", "needs CheXbert's weights"),
         ("reproduce --iu-xray empty --preset tiny", "--chestxray14"),
         ("ingest iu-xray empty", "empty"),
         ("ingest mimic empty", "Unknown data set"),

@@ -1,5 +1,7 @@
 import json
+import os
 import re
+import resource
 import shutil
 from functools import partial
 
@@ -118,13 +120,40 @@ def test_a_folder_gives_a_row_for_each_study_and_a_bad_one_stops_nothing(
     assert dicom["id"] == "1.2" and "Of 3 images, only" in str(dicom["warnings"])
 
 
-def test_a_table_goes_on_past_a_missing_file_only_with_out(glve_here, small_model, images, tmp_path):
-    (table := tmp_path / "studies.csv").write_text(f"id,frontal\na,gone.png\nb,{images / 'front.png'}")
+def test_a_table_goes_on_past_a_bad_study(glve_here, small_model, images, folder, tmp_path):
+    rows = "id,frontal", "a,gone.png", f"b,{folder / 'blank.png'}", f"c,{images / 'front.png'}"
+    (table := tmp_path / "studies.csv").write_text("\n".join(rows))
     run = partial(glve_here, "predict", "--studies", table, home=small_model.home)
-    assert "study a: " in run(status=2).stderr and "the table of studies itself" in run("--out", table, status=2).stderr
-    run("--out", tmp_path / "out.jsonl", "--style=conventional")
-    missing, read = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
-    assert "gone.png can't be read" in missing["error"] and "No pneumothorax" in read["report"]
+    missing, refused, read = json.loads(run("--json", "--style=conventional").stdout)
+    assert "gone.png can't be read" in missing["error"] and "failed the input check" in refused["error"]
+    assert "No pneumothorax" in read["report"] and "b: Error: " in run().stdout
+    assert "the table of studies itself" in run("--out", table, status=2).stderr
+
+
+def test_out_names_no_patients_folder_and_replaces_only_its_own_table(glve_here, small_model, tmp_path):
+    export, case = layouts.dicom(tmp_path / "export", layouts.cases(2)), layouts.cases(3)[2]
+    layouts.write_dicom(export / "MARLOWE_1/1/IM1", layouts.cases(1)[0], 1, ViewPosition="PA")
+    layouts.write_dicom(export / "MARLOWE_3/no-uid", case, 0, StudyInstanceUID="", PixelData=b"cut ")
+    case.image(0).save(export / os.fsdecode("caf\xe9.png".encode("latin-1")))
+    run = partial(glve_here, "predict", export, "--no-input-check", "--out", home=small_model.home)
+    reports = (export / "reports.csv").read_bytes()
+    assert "not a table that `glve predict` wrote" in run(export / "reports.csv", status=2).stderr
+    assert (export / "reports.csv").read_bytes() == reports
+    for _ in range(2):
+        assert "Wrote 4 rows" in run(export / "results.csv").stdout
+    written = (export / "results.csv").read_text()
+    assert "MARLOWE" not in written and "DICOM file 2 was read as the lateral" in written and r"caf\xe9.png" in written
+
+
+@pytest.mark.parametrize("command", [["export"], ["predict", ".", "--out"]], ids=["export", "predict"])
+def test_a_full_disk_is_named_with_advice_that_fits_it(glve, small_model, images, tmp_path, command):
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    arguments = [*command, tmp_path / "target.csv", "--model", small_model.exported]
+    done = glve(*arguments, home=tmp_path / "home", cwd=images, status=1, preexec_fn=fill_the_disk)
+    assert re.search(r"target\.csv.*free some space on that disk", done.stderr) and "prune" not in done.stderr
+    assert not (tmp_path / "target.csv").exists()
 
 
 def test_an_image_that_is_no_chest_is_refused_unless_the_check_is_off(glve_here, small_model, folder):

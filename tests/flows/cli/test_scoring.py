@@ -47,6 +47,12 @@ def test_label_with_a_users_lexicon(glve, tmp_path):
     assert glve(*command).stdout == "1\tpresent: edema; uncertain: pneumonia; absent: pneumothorax\n"
 
 
+def test_label_numbers_rows_that_have_no_id(glve_here, tmp_path):
+    (tmp_path / "texts.csv").write_text("Report\nNo edema, no effusion.\nCardiomegaly.\n")
+    labelled = json.loads(glve_here("label", tmp_path / "texts.csv", "--json", home=tmp_path).stdout)
+    assert [(row["id"], row["findings"].get("cardiomegaly")) for row in labelled] == [("1", None), ("2", "present")]
+
+
 def test_compare_files(glve):
     document = json.loads(glve("compare", "normal.csv", "references.csv", *QUICK, "--json").stdout)
     gap = document["metrics"]["clinical_micro_f1"]

@@ -105,6 +105,7 @@ def test_another_version_of_a_library_reruns_the_steps_whose_numbers_it_decides(
 def test_each_library_that_a_step_imports_is_known_to_decide_its_numbers_or_not():
     only_move_data = {
         "charset_normalizer",
+        "dateutil",
         "filelock",
         "huggingface_hub",
         "joblib",

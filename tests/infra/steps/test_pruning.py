@@ -6,6 +6,7 @@ from glve_cedt.infra.storage.locks import under_way
 
 
 def test_pruning_takes_only_old_checkpoints_and_caches(run, workspace):
+    workspace.claim()
     run()
     [checkpoints] = workspace.steps.glob("*/checkpoints")
     cached = workspace.cache / "features" / "some" / "image.npy"
@@ -19,3 +20,20 @@ def test_pruning_takes_only_old_checkpoints_and_caches(run, workspace):
     prune(workspace, 0, None, dry_run=False)
     assert not cached.exists() and not checkpoints.exists()
     assert run().reused
+
+
+def test_it_takes_cached_report_text_and_nothing_that_is_not_ours(workspace):
+    workspace.claim()
+    ours, theirs = workspace.cache / "reports-1a2b.sqlite", workspace.cache / "thesis" / "chapter.tex"
+    theirs.parent.mkdir(parents=True)
+    for path in (ours, theirs):
+        path.write_text("text")
+    prune(workspace, 0, None, dry_run=False)
+    assert (ours.exists(), theirs.exists()) == (False, True)
+
+
+def test_a_folder_that_is_no_workspace_is_refused(glve, tmp_path):
+    (theirs := tmp_path / "cache" / "models" / "weights").parent.mkdir(parents=True)
+    theirs.write_text("another program's")
+    assert "is not a workspace" in glve("prune", "--days=0", home=tmp_path, status=2).stderr
+    assert theirs.exists() and list(tmp_path.iterdir()) == [tmp_path / "cache"]

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from fixtures.layouts import cases, dicom, read_rows, write_dicom, write_table
@@ -24,6 +25,7 @@ def test_what_is_no_chest_radiograph_is_counted_and_skipped(export, workspace):
         "scout": {"Modality": "CT", "ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]},
         "other modality": {"Modality": "US"},
         "other body part": {"BodyPartExamined": "KNEE"},
+        "raw image": {"PresentationIntentType": "FOR PROCESSING"},
         "report missing": {"StudyInstanceUID": "1.2.9", "AccessionNumber": "B1"},
     }
     for reason, changes in others.items():
@@ -79,3 +81,40 @@ def test_a_study_with_two_patients_or_two_reports_is_left_out(export, workspace)
     rows = read_rows(export / "reports.csv")
     write_table(export / "reports.csv", [*rows, rows[1] | {"Report": "A mass."}])
     assert ingest("dicom", export, workspace).excluded == {"conflicting rows": 1, "conflicting reports": 1}
+
+
+@pytest.mark.parametrize(
+    ("named", "kept", "excluded"),
+    [
+        ("", [3, 4], {"shared accession number": 2}),
+        ("mrn700002", [2, 3, 4], {"report of another patient": 1}),
+        ("MRN9", [3, 4], {"report of another patient": 2}),
+    ],
+)
+def test_a_report_goes_to_no_second_patient_and_not_against_its_row(export, workspace, named, kept, excluded):
+    for at in range(2):
+        write_dicom(export / f"MARLOWE_2/2/IM{at}", CASES[1], at, AccessionNumber="A00001")
+    first, *others = (row | {"MRN": ""} for row in read_rows(export / "reports.csv"))
+    write_table(export / "reports.csv", [first | {"MRN": named}, *others])
+    manifest = ingest("dicom", export, workspace)
+    assert [study.id for study in read_studies(manifest)] == [f"1.2.3.{number}" for number in kept]
+    assert manifest.excluded == excluded
+
+
+def test_a_lateral_that_is_tagged_pa_stays_the_lateral(export, workspace):
+    expected = [[image.view for image in study.images] for study in read_studies(ingest("dicom", export, workspace))]
+    write_dicom(export / "MARLOWE_1/1/IM1", CASES[0], 1, ViewPosition="PA")
+    write_dicom(export / "MARLOWE_2/2/IM1", CASES[1], 1, ViewPosition="PA", SOPInstanceUID="1.1")  # which sorts first
+    manifest = ingest("dicom", export, workspace)
+    studies = read_studies(manifest)
+    assert [[image.view for image in study.images] for study in studies] == expected
+    assert [Path(study.images[0].uri).resolve().name for study in studies] == ["IM0"] * 4
+    assert manifest.counts["a stated view overruled"] == 2
+
+
+def test_the_birth_date_is_not_stored(tmp_path, workspace):
+    case = replace(CASES[0], report="Born 4 March 1961. The lungs are clear.", views=("PA",))
+    root = dicom(tmp_path / "export", [case])
+    write_dicom(root / "MARLOWE_1/1/IM0", case, 0, PatientBirthDate="19610304")
+    [study] = read_studies(ingest("dicom", root, workspace))
+    assert "1961" not in study.report and study.report.endswith("The lungs are clear.")

@@ -11,8 +11,10 @@ from fixtures.exports import SURNAMES
 from fixtures.layouts import KINDS, cases, read_rows, write_table
 
 from glve_cedt.components.data.data_source import DataSource
+from glve_cedt.components.data.datasets.padchest_labels import padchest_labels
 from glve_cedt.components.data.ingest import ingest, ingest_source
 from glve_cedt.components.data.manifest import read_studies
+from glve_cedt.components.data.truth import truth_of
 from glve_cedt.infra.errors import InputError
 
 every_layout = pytest.mark.parametrize("layout", KINDS, ids=lambda layout: layout.__name__)
@@ -46,7 +48,7 @@ def test_each_study_has_what_its_layout_gives(layout, tmp_path, workspace):
         labels = dict(study.labels or study.report_labels)
         assert labels["cardiomegaly"] == ("present" if "cardiomegaly" in case.findings else "absent")
         if study.labels and layout != layouts.padchest:
-            assert labels["edema"] == "uncertain" and "fracture" not in labels
+            assert labels["edema"] == "uncertain" and labels["fracture"] == "absent"
 
 
 @every_layout
@@ -146,3 +148,22 @@ def test_padchests_lists_that_say_nothing_are_not_read_as_normal(tmp_path, works
     unchanged, whole = (dict(study.labels) for study in in_order(manifest))
     assert manifest.excluded == {"no labels": 3} and unchanged == {"cardiomegaly": "present"}
     assert (whole["atelectasis"], whole["cardiomegaly"]) == ("present", "absent")
+
+
+@pytest.mark.parametrize(
+    ("label", "expected"),
+    [
+        ("air bronchogram", {"consolidation": "present", "infiltration": "present", "cardiomegaly": "absent"}),
+        ("hiatal hernia", {"hernia": "present", "enlarged_cardiomediastinum": "present", "mass": "absent"}),
+        ("COPD signs", {"emphysema": None, "no_finding": "absent", "fracture": "absent"}),
+        ("a label of a later edition", {"emphysema": None, "fracture": None}),
+    ],
+)
+def test_a_label_of_padchests_makes_its_parents_present_and_denies_none_that_it_may_be(label, expected):
+    labels = dict(padchest_labels(str([label])))
+    assert {finding: labels.get(finding) for finding in expected} == expected
+
+
+def test_a_blank_label_is_not_absent_where_the_report_states_the_finding(tmp_path, workspace):
+    root = layouts.mimic_cxr(tmp_path / "set", [replace(CASES[0], report="A rib fracture."), CASES[1]])
+    assert truth_of(in_order(ingest("mimic-cxr", root, workspace)), ["fracture"]).tolist() == [[1], [0]]

@@ -1,7 +1,9 @@
 import shutil
+from itertools import permutations
 from pathlib import Path
 
 import pytest
+from fixtures import layouts
 from fixtures.exports import export
 from PIL import Image
 
@@ -66,7 +68,11 @@ def test_each_bad_row_is_counted_with_its_reason(team, workspace):
 
 @pytest.mark.parametrize(
     ("row", "cause"),
-    [("a,p,f1.png,,Clear.,holdout", "split 'holdout'"), ("a,p,,,Clear.", "no images"), ("a,p,x.png,,Clear.", "x.png")],
+    [
+        ("a,p,f1.png,,Clear.,holdout", "line 2 has an unknown split"),
+        ("a,p,,,Clear.", "no images"),
+        ("a,p,x.png,,Clear.", "image missing"),
+    ],
 )
 def test_a_useless_table_names_the_cause(team, workspace, row, cause):
     with pytest.raises(InputError, match=f"studies.csv.*{cause}"):
@@ -126,6 +132,53 @@ def test_labels_and_attributes_are_read_as_users_write_them(team, workspace):
     assert manifest.excluded == {"empty report": 1}
 
 
+def test_rows_that_disagree_vote_whatever_their_order(team, workspace):
+    rows = ["a,1,f1.png,1,1,,F", "a,1,f1.png,0,0,1,M", "a,1,f1.png,1,,,"]
+    header = "id,patient,frontal,edema,pneumonia,fracture,sex"
+    for order in permutations(rows):
+        manifest = ingest("studies", team(*order, header=header), workspace)
+        [study] = read_studies(manifest)
+        assert dict(study.labels) == {"edema": "present", "pneumonia": "uncertain", "fracture": "present"}
+        assert (study.sex, manifest.counts["rows that disagree"]) == ("", 1)
+
+
+@pytest.mark.parametrize("totals", ["Total,,,,2", "Grand total:,3,,,67%", ",,,,2"])
+def test_a_row_of_totals_costs_no_label(team, workspace, totals):
+    rows = [f"s{number},{number},f{number}.png,Clear.,{number % 2}" for number in (1, 2, 3)]
+    studies = read_studies(ingest("studies", team(*rows, totals, header="id,patient,frontal,report,edema"), workspace))
+    assert [dict(study.labels)["edema"] for study in studies] == ["present", "absent", "present"]
+
+
+def test_one_stray_cell_among_labels_is_named_by_its_line(team, workspace):
+    table = team("a,1,f1.png,Clear.,1", "b,2,f2.png,Clear.,ask", header="id,patient,frontal,report,edema")
+    with pytest.raises(InputError, match="line 3: the column edema holds no label"):
+        ingest("studies", table, workspace)
+
+
+@pytest.mark.parametrize("cells", ["CT,,", "Axial,,", "Coronal,,", "RLO,,", "llo,,", "PA,CT,", "AP,DX,Abdomen"])
+def test_what_a_row_calls_no_chest_film_is_left_out(team, workspace, cells):
+    rows = "a,1,f1.png,Clear.,AP axial,CR,Chest", f"b,2,f2.png,Clear.,{cells}"
+    manifest = ingest("studies", team(*rows, header="id,patient,image,report,view,modality,body part"), workspace)
+    assert (manifest.rows, manifest.excluded) == (1, {"no frontal or lateral view": 1})
+
+
+def test_the_headers_of_a_tables_dicom_files_count_as_in_a_folder(team, workspace):
+    table = team("a,1,pa.dcm,,Imogen Marlowe has clear lungs.", "b,2,ct.dcm,,Clear.", "c,3,other.dcm,side.dcm,Clear.")
+    first, second = layouts.cases(2)
+    layouts.write_dicom(table.parent / "pa.dcm", first, 0)
+    layouts.write_dicom(table.parent / "side.dcm", first, 1)
+    layouts.write_dicom(table.parent / "other.dcm", second, 0)
+    layouts.write_dicom(table.parent / "ct.dcm", second, 1, Modality="CT")
+    manifest = ingest("studies", table, workspace)
+    assert [study.report for study in read_studies(manifest)] == ["XXXX has clear lungs."]
+    assert manifest.excluded == {"other modality": 1, "conflicting rows": 1}
+
+
+def test_a_column_of_names_is_taken_out_of_the_reports(team, workspace):
+    table = team("a,1,f1.png,Ms Marlowe has clear lungs.,Marlowe", header="id,patient,frontal,report,Surname")
+    assert "Marlowe" not in str(read_studies(ingest("studies", table, workspace)))
+
+
 def test_dates_whose_month_is_open_keep_their_year(team, workspace, caplog):
     table = team("a,1,f1.png,Clear.,03/04/2021", header="id,patient,frontal,report,date")
     assert read_studies(ingest("studies", table, workspace))[0].date == "2021"
@@ -136,7 +189,7 @@ def test_dates_whose_month_is_open_keep_their_year(team, workspace, caplog):
     ("header", "columns", "cause"),
     [
         ("id,patient,frontal,Befund", (), "--column report=HEADER"),
-        ("id,patient,frontal,mass", (), "holds 'Clear.', where a label is 1, 0, -1"),
+        ("id,patient,frontal,mass", (), "line 2: the column mass holds no label"),
         ("id,patient,frontal,report", ("sex=Geschlecht",), "no such header. It has id"),
         ("id,patient,frontal,report", ("patent=id",), "patient"),
         ("id,patient,frontal,report", ("patient",), "NAME=HEADER"),

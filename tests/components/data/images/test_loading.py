@@ -77,6 +77,9 @@ COPIES = {
     "dicom inverse": dicom(255 - GREY, PresentationLUTShape="INVERSE"),
     "dicom monochrome1 and inverse": dicom(255 - GREY, "MONOCHROME1", PresentationLUTShape="INVERSE"),
     "dicom long 8-bit table": dicom(WIDE * 16, VOILUTSequence=look_up_table(np.arange(4096) // 16, 8)),
+    "dicom table that fills 15 of its 16 bits": dicom(
+        GREY, VOILUTSequence=look_up_table(np.linspace(0, 2**15 - 1, 256).round(), 16)
+    ),
     "dicom packed table": dicom(WIDE * 16, VOILUTSequence=look_up_table(np.arange(4096) // 16, 8, packed=True)),
     "dicom rescale": dicom(1000 - WIDE * 2, RescaleSlope=-0.5, RescaleIntercept=500),
     "dicom rescale and windows": dicom(

@@ -42,7 +42,7 @@ def test_saved_forms_read_like_the_clean_file(tmp_path, content):
         ("title\nid,report\n1,fine\n2,Clear, no mass", "line 4: 3 cells"),
         ('id,report\n1,"Clear\n2,Mass', "line 2.*double quote"),
         (b"id,report\n1,\x81\x8d", "not text"),
-        ("id,report\n1.45E+11,a", "line 2: a spreadsheet has rounded the id"),
+        ("id,report\n1.45E+11,a", "line 2: a spreadsheet has rounded an id"),
         ("x\0y\n" + "z" * 200_000, "no column"),
     ],
     ids=range(8),

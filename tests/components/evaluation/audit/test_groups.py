@@ -43,3 +43,16 @@ def test_an_attribute_is_shown_unasked_only_if_it_has_two_known_values():
 
     assert shown("Z\u00fcrich Nord", "zu\u0308rich  nord ", "", "Unknown") == []
     assert shown("Z\u00fcrich Nord", "Bern") == ["site"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1,795", "1795", "800"], [("800", 1), ("1795", 2)]),
+        (["1,795", "0,8", "2"], [("0,8", 1), ("1,795", 1), ("2", 1)]),
+        (["1.10", "1.1", "1.10", "1.2"], [("1.1", 1), ("1.10", 2), ("1.2", 1)]),
+        (["007", "7", "8"], [("7", 2), ("8", 1)]),
+    ],
+)
+def test_numbers_are_read_as_their_column_writes_them(cells, expected):
+    assert sizes(cells) == expected

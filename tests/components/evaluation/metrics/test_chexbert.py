@@ -1,15 +1,24 @@
 """On a small checkpoint with the structure of the published one."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 import torch
+from fixtures import layouts
 from sklearn.metrics import f1_score
 from transformers import BertConfig, BertModel
 
 import glve_cedt
+from glve_cedt.components.data.data_source import table_or_kind
+from glve_cedt.components.data.manifest import read_studies
+from glve_cedt.components.data.truth import truth_of
 from glve_cedt.components.evaluation.metrics.chexbert_labeller import labeller
+from glve_cedt.components.text.labeller.labels import FINDINGS
+from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.data import ingest_one
+from glve_cedt.infra.config.loading import load_settings
 
 WORDS = ["no", "edema", "heart", "large", "possible", "effusion", "lung", "clear", "."]
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
@@ -84,3 +93,24 @@ def test_another_file_is_refused(content, tmp_path):
     torch.save(content, tmp_path / "other.pth")
     with pytest.raises(glve_cedt.InputError, match="is not a CheXbert checkpoint"):
         glve_cedt.score(["a"], ["b"], metrics="chexbert", chexbert=tmp_path / "other.pth")
+
+
+def test_it_labels_the_training_reports_where_asked(published, checkpoint, workspace, tmp_path):
+    texts = ["No edema . Heart large", "Possible effusion . Lung clear", "Derrame pleural con neumonía."]
+    rows = [
+        {"id": number, "patient": number, "frontal": f"{number}.png", "report": text, "fracture": 1, "split": split}
+        for number, (text, split) in enumerate(zip(texts, ("train", "val", "test"), strict=True))
+    ]
+    for number, case in enumerate(layouts.cases(3)):
+        case.image(0).save(tmp_path / f"{number}.png")
+    layouts.write_table(tmp_path / "studies.csv", rows)
+    folder = shutil.copytree(checkpoint.parent, tmp_path / "My Weights")
+    overrides = ["text.labeller=chexbert", f"evaluate.chexbert={folder / checkpoint.name}"]
+    manifest = ingest_one.fn(
+        Session(load_settings("tiny", overrides=overrides)), table_or_kind(str(tmp_path / "studies.csv"))
+    )
+    *english, spanish = read_studies(manifest)
+    for study in english:
+        codes = dict(zip(FINDINGS[:13], codes_by_hand(published, study.report), strict=False)) | {"fracture": 1}
+        assert truth_of([study], list(codes))[0].tolist() == [code in (1, 3) for code in codes.values()]
+    assert dict(spanish.labels) == {"fracture": "present"}

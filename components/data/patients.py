@@ -1,0 +1,65 @@
+"""Who is the same patient in two of a user's own sources.
+
+A table's ids are stored as they are, and a DICOM folder's as keyed hashes. Matching ids are one patient, unless a
+source has a numbering of its own, whose name then follows each of its ids.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from glve_cedt.components.data.records import OWN, Study
+from glve_cedt.infra.storage.patient_key import patient_key, pseudonym
+from glve_cedt.infra.storage.workspace import Workspace
+
+BEFORE_NUMBERING = " @ "
+
+
+def numbered(patient: str, numbering: str) -> str:
+    return f"{patient}{BEFORE_NUMBERING}{numbering}" if numbering else patient
+
+
+def hashed_patient(study: Study, key: bytes) -> str:
+    """The patient as a DICOM folder would store them."""
+    if study.kind == "dicom":
+        return study.patient
+    id, _, numbering = study.patient.partition(BEFORE_NUMBERING)
+    return numbered(pseudonym(key, id.casefold()), numbering)
+
+
+def with_common_ids(studies: Sequence[Study], workspace: Workspace) -> list[Study]:
+    """A table's patient who is in a DICOM folder too gets the id that they have there."""
+    in_folders = {study.patient for study in studies if study.kind == "dicom"}
+    if not in_folders or not any(study.kind == "studies" for study in studies):
+        return list(studies)
+    key, joined = patient_key(workspace), []
+    for study in studies:
+        is_shared = study.kind == "studies" and hashed_patient(study, key) in in_folders
+        joined.append(replace(study, patient=hashed_patient(study, key)) if is_shared else study)
+    return joined
+
+
+class OwnPatients:
+    """The patients of a user's own sources that a model has seen."""
+
+    def __init__(self, ids: Iterable[str], key: bytes | None) -> None:
+        """`key` is needed where either side has hashed ids."""
+        self.key, self.ids = key, {id.casefold() for id in ids}
+        if all(BEFORE_NUMBERING in id for id in self.ids):  # a source that names no numbering may then be of any
+            self.ids |= {id.partition(BEFORE_NUMBERING)[0] for id in self.ids}
+
+    @classmethod
+    def of(cls, seen: Iterable[Study], key: bytes | None) -> "OwnPatients":
+        return cls((id for study in seen for id in _ids(study, key)), key)
+
+    def __contains__(self, study: Study) -> bool:
+        return any(id.casefold() in self.ids for id in _ids(study, self.key))
+
+
+def is_own(study: Study) -> bool:
+    return study.person[0] == OWN
+
+
+def _ids(study: Study, key: bytes | None) -> list[str]:
+    if not is_own(study):
+        return []
+    return [study.patient, hashed_patient(study, key)] if key else [study.patient]

@@ -1,0 +1,37 @@
+"""Which findings the reader and the writer learn."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+
+from glve_cedt.components.data.labels import not_absent
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.truth import truth_of
+
+# A finding is learned if it has this share of a data set's training studies, or this many of all.
+MIN_SHARE = 0.01
+MIN_POSITIVES = 20
+
+
+def report_findings(studies: Sequence[Study]) -> tuple[str, ...]:
+    """Those that the reports state often enough for a writer to learn their wording."""
+    counts = Counter(finding for study in studies for finding in not_absent(study.report_labels))
+    return tuple(name for name, count in sorted(counts.items()) if count >= MIN_SHARE * len(studies))
+
+
+def learnable_findings(studies: Sequence[Study]) -> tuple[str, ...]:
+    """From training studies, with reports or with labels."""
+    labels = {labels for one in studies for labels in (one.labels, one.report_labels, one.impression_labels)}
+    names = sorted({name for own in labels for name in not_absent(own)} - {"no_finding"})
+    table = truth_of(studies, names)
+    common = (table == 1).sum(axis=0) >= MIN_POSITIVES
+    for rows in rows_by_dataset(studies).values():
+        common |= (table[rows] == 1).sum(axis=0) >= MIN_SHARE * len(rows)
+    return tuple(compress(names, common & (table == 0).any(axis=0)))
+
+
+def rows_by_dataset(studies: Sequence[Study]) -> dict[str, np.ndarray]:
+    names = np.array([study.dataset for study in studies])
+    return {name: np.flatnonzero(names == name) for name in dict.fromkeys(names.tolist())}

@@ -1,0 +1,44 @@
+"""The checksums that travel with a model's files. Damaged weights load without an error, and give wrong answers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.descriptions import read_description, write_description
+from glve_cedt.infra.storage.files import digest, folder_checksums
+
+FORMAT_VERSION = 1
+CHECKSUMS_FILE = "checksums.json"
+
+
+@dataclass(frozen=True)
+class Checksums:
+    sha256: dict[str, str]  # by each file's path in the folder
+
+    @classmethod
+    def of(cls, folder: Path) -> "Checksums":
+        """Of the files as they are, less those that a file manager leaves behind."""
+        found = folder_checksums(folder)
+        return cls({name: found[name] for name in sorted(found) if name != CHECKSUMS_FILE and "/." not in f"/{name}"})
+
+    @property
+    def fingerprint(self) -> str:
+        """That of the step's output which these files were."""
+        return digest(self.sha256)
+
+    def save(self, folder: Path) -> None:
+        write_description(folder / CHECKSUMS_FILE, self, FORMAT_VERSION)
+
+
+def checked(folder: Path) -> Checksums:
+    """Refuses a folder whose files are not those that its checksums list."""
+    found = Checksums.of(folder)
+    if (folder / CHECKSUMS_FILE).exists():
+        with read_description(folder / CHECKSUMS_FILE, Checksums, FORMAT_VERSION) as stored:
+            wrong = [name for name, checksum in stored.sha256.items() if found.sha256.get(name) != checksum]
+        if wrong:
+            raise InputError(
+                f"{folder / wrong[0]} is missing, damaged or of another model: it fails its checksum. "
+                "Copy or export the model again."
+            )
+    return found
