@@ -77,9 +77,8 @@ def _given(labels: Mapping[str, str], finding: str, has_report: bool) -> str | N
     if finding in labels:
         return labels[finding]
     kinds = {labels.get(kind) for kind in KINDS_OF.get(finding, ())}
-    if None in kinds and not has_report:
-        return None  # by a label for pneumonia alone, an opacity would be known only where it is present
     if kinds - {ABSENT, None}:
-        return PRESENT
+        # By a label for pneumonia alone, an opacity would be known only where it is present.
+        return PRESENT if has_report or None not in kinds else None
     is_ruled_out = labels.get(NO_FINDING) == PRESENT and finding in EXCLUDED_BY_NO_FINDING
     return ABSENT if kinds == {ABSENT} or is_ruled_out else None

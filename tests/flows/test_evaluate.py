@@ -131,7 +131,7 @@ def test_prefects_log_quotes_no_cell_and_no_files_name(prefect, tmp_path):
     state = evaluate(
         "candidate", studies=str(tmp_path / "studies.csv"), input_check=False, overrides=QUICK, return_state=True
     )
-    APILogHandler.flush()
+    APILogHandler().flush()
     lines = prefect.read_logs(LogFilter(flow_run_id={"any_": [state.state_details.flow_run_id]}))
     log = "\n".join(line.message for line in lines)
     assert "such as line 3" in log and "1 for image missing" in log and "marlowe" not in log.lower()

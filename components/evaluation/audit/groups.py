@@ -77,8 +77,8 @@ def _numbers(known: set[str], cells: Sequence[str]) -> dict[str, tuple[float, st
         numbers = {cell: float(text) for cell, text in plain.items()}
     except ValueError:
         return {}
-    # 2 and 2.0 are one group. 1.1 and 1.10 are two: they may be versions, or the codes of two rooms.
-    texts = {cell: re.sub(r"\.0+$", "", text) for cell, text in plain.items()}
+    # 2, 02 and 2.0 are one group. 1.1 and 1.10 are two: they may be versions, or the codes of two rooms.
+    texts = {cell: re.sub(r"^0+(?=\d)|\.0+$", "", text) for cell, text in plain.items()}
     names = {texts[cell]: cell for cell in sorted(known, key=lambda cell: (len(cell), cell), reverse=True)}
     are_codes = len(set(numbers.values())) < len(names) <= MAX_GROUPS
     if are_codes or len(set(numbers.values())) <= MAX_NUMBERS or not np.isfinite(list(numbers.values())).all():

@@ -41,8 +41,8 @@ def test_matching_ids_are_one_patient_unless_a_source_numbers_its_own(
     seen = SeenStudies(read_studies(trained), [], workspace)
     assert seen.among(read_studies(new), "train") == SeenFiles.of(seen).among(read_studies(new), "train") == [is_same]
     assert "700001" not in str(SeenFiles.of(seen))
-    mixed = mix([trained, new], "findings", workspace).with_reports
-    assert mixed.excluded == ({"patient in another split": 1} if is_same else {})
+    splits = mix([trained, new], "findings", workspace).with_reports.splits
+    assert (splits["train"], splits["test"]) == (0 if is_same else 1, 1)
 
 
 @pytest.mark.parametrize(("numbering", "is_same"), [("north", True), ("", True), ("south", False)])
