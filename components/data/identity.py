@@ -1,12 +1,14 @@
-"""Taking a patient's own name, id and date of birth out of a report, and no other word."""
+"""Taking patients' names, ids and dates of birth out of a report, and no other word."""
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import combinations, pairwise, product
 
-from glve_cedt.components.data.attributes import iso_date, patient_id
+from glve_cedt.components.data.attributes import id_key, iso_date, patient_id
+from glve_cedt.components.data.images.dicom_headers import Header
 from glve_cedt.components.text.identifiers import DATE, REMOVED
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.components.text.labeller.phrases import singular
@@ -14,6 +16,9 @@ from glve_cedt.components.text.labeller.phrases import singular
 MIN_ID_CHARACTERS = 4  # a shorter number in a report is more likely a size
 WORD = re.compile(r"[^\W\d_]+")
 WITHIN_A_NAME = re.compile(r"[,^'’-]?\s*")  # and a full stop, after an initial or a title
+WITH_AN_INITIAL = re.compile(r"[,^-]? ?(?:[A-Z]\.? )?")
+MAX_PARTS = 8  # of a name
+ANY_TITLE = "(title)"
 TITLES = frozenset({"mr", "mrs", "ms", "miss", "mx", "master"})
 SPELT_OUT = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ø": "oe", "å": "aa", "æ": "ae"})
 UNDECOMPOSED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i"})
@@ -33,6 +38,17 @@ class Identity:
     names: Sequence[str] = ()
     ids: Sequence[str] = ()
     birth_dates: Sequence[str] = ()
+
+    @classmethod
+    def in_header(cls, header: Header) -> "Identity":
+        return cls(header.names, (header.patient,), (header.birth_date,))
+
+    def joined(self, other: "Identity") -> "Identity":
+        return Identity(
+            _distinct(*self.names, *other.names),
+            _distinct(*self.ids, *other.ids),
+            _distinct(*self.birth_dates, *other.birth_dates),
+        )
 
     def removed_from(self, text: str) -> str:
         for id in self.ids:
@@ -90,6 +106,48 @@ class Identity:
         in_mid_sentence = re.search(r"[a-z] $", text[max(parts[0].start() - 2, 0) : parts[0].start()])
         is_capitalised = parts[0][0].istitle() and (len(run) > 1 or bool(in_mid_sentence))
         return has_title or is_capitalised or len({word[0].lower() for word in parts}) > 1
+
+
+class KnownPatients:
+    """All that a source's rows and headers say of who its patients are."""
+
+    def __init__(self, known: Iterable[tuple[str, Identity]]) -> None:
+        """`known` has a patient's id beside each identity."""
+        self.identities: dict[str, Identity] = {}
+        self.pairs: set[frozenset[str]] = set()  # of words that make a name, or a title and a name
+        for patient, identity in known:
+            self.identities[id_key(patient)] = self.identities.get(id_key(patient), Identity()).joined(identity)
+            for name in identity.names:
+                self.pairs.update(_pairs_in(name))
+
+    def removed_from(self, text: str, patient: str) -> str:
+        """Another patient's name needs two capitalised words: among thousands, someone is called Kerley or Base."""
+        text = self.identities.get(id_key(patient), Identity()).removed_from(text)
+        words = [word for word in WORD.finditer(text) if len(word[0]) > 1] if self.pairs else []
+        named = {word.span() for pair in pairwise(words) if self._are_a_name(*pair, text) for word in pair}
+        for start, end in sorted(named, reverse=True):
+            text = text[:start] + REMOVED + text[end:]
+        return text
+
+    def _are_a_name(self, first: re.Match[str], second: re.Match[str], text: str) -> bool:
+        if not (first[0][0].isupper() and second[0][0].isupper()):
+            return False
+        is_title = first[0].lower() in TITLES
+        between = text[first.end() : second.start()].removeprefix("." if is_title else "")
+        spellings = product([ANY_TITLE] if is_title else _spellings(first[0]), _spellings(second[0]))
+        is_known = not self.pairs.isdisjoint(map(frozenset, spellings))
+        is_prose = _is_ordinary(first[0]) and _is_ordinary(second[0])
+        return is_known and not is_prose and bool(WITH_AN_INITIAL.fullmatch(between))
+
+
+@lru_cache(maxsize=1024)
+def _pairs_in(name: str) -> set[frozenset[str]]:
+    parts = [_spellings(word) for word in WORD.findall(name)[:MAX_PARTS] if len(word) > 1]
+    return {frozenset(pair) for two in combinations([*parts, {ANY_TITLE}], 2) for pair in product(*two)}
+
+
+def _distinct(*cells: str) -> tuple[str, ...]:
+    return tuple(filter(None, dict.fromkeys(cells)))
 
 
 def _are_adjacent(first: re.Match[str], second: re.Match[str], text: str) -> bool:

@@ -141,7 +141,7 @@ def _with_images(parsed: ParsedSource, kind: str, workspace: Workspace) -> tuple
         cases.append(_view_cases(clues, choice))
         warnings += [*choice.warnings, *(one.warning for one in found if one.warning)]
     if warnings:
-        log.warning("There are %d warnings about images, such as a doubtful view.", len(warnings))
+        log.warning("Warnings about images, such as a doubtful view: %d.", len(warnings))
     for warning in sorted(warnings)[:WARNINGS_SHOWN]:
         private_log.warning(warning)
     return studies, cases

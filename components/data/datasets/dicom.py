@@ -6,10 +6,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from glve_cedt.components.data.attributes import id_key
 from glve_cedt.components.data.data_source import DataSource
+from glve_cedt.components.data.identity import Identity, KnownPatients
 from glve_cedt.components.data.images.dicom_headers import Header, read_header
 from glve_cedt.components.data.parallel import map_in_processes
 from glve_cedt.components.data.parsed import ImageRow, ParsedSource
@@ -17,7 +20,7 @@ from glve_cedt.components.data.patients import numbered
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.sources import headers
 from glve_cedt.components.data.sources.listing import Source, open_source
-from glve_cedt.components.data.sources.own_table import own_columns, own_splits, read_own_table, study_of
+from glve_cedt.components.data.sources.own_table import identity_in, own_columns, own_splits, read_own_table, study_of
 from glve_cedt.components.data.sources.tables import Row
 from glve_cedt.components.data.splits import patient_ids
 from glve_cedt.infra.errors import InputError
@@ -57,17 +60,18 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
     split_file = local_copy(given.split, workspace) if given.split else None
     parsed.stated_split = bool(split_file) or any(row["split"] for row in firsts)
     splits = own_splits(given, split_file, list(matched), patients, firsts)
+    in_headers = ((header.patient, Identity.in_header(header)) for _, header in files)
+    in_rows = ((by_study[id][0][1].patient, identity_in(row)) for id, rows in matched.items() for row in rows)
+    known = KnownPatients(chain(in_headers, in_rows))
     for (id, rows), patient, split in zip(matched.items(), patients, splits, strict=True):
         if not split:
             parsed.exclude(id, "not in the split")
             continue
         own = _distinct(by_study[id])
-        own_headers, stored_as = (
-            [header for _, header in own],
-            numbered(pseudonym(key, id_key(patient)), given.numbering),
-        )
-        study = parsed.agreed([study_of(row, id, stored_as, split, own_headers) for row in rows])
-        study = _with_attributes(study, own_headers[0])
+        stored_as = numbered(pseudonym(key, id_key(patient)), given.numbering)
+        cleaned = partial(known.removed_from, patient=patient)
+        study = parsed.agreed([study_of(row, id, stored_as, split, cleaned) for row in rows])
+        study = _with_attributes(study, own[0][1])
         parsed.add_image_rows(ImageRow(study, header.order, header.view, path) for path, header in own)
     return parsed
 

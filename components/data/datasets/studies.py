@@ -3,10 +3,12 @@
 import os
 import posixpath
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from glve_cedt.components.data.data_source import DataSource
-from glve_cedt.components.data.images.dicom_headers import of_different_patients, read_header
+from glve_cedt.components.data.identity import Identity, KnownPatients
+from glve_cedt.components.data.images.dicom_headers import Header, of_different_patients, read_header
 from glve_cedt.components.data.images.views import NO_USABLE_VIEW
 from glve_cedt.components.data.parallel import map_in_processes, map_in_threads
 from glve_cedt.components.data.parsed import Entry, ParsedSource
@@ -15,8 +17,8 @@ from glve_cedt.components.data.records import Exclusion
 from glve_cedt.components.data.sources import headers
 from glve_cedt.components.data.sources.archives import is_archive
 from glve_cedt.components.data.sources.listing import SYNTHETIC_MARKER, open_source
-from glve_cedt.components.data.sources.own_table import own_columns, own_splits, read_own_table, study_of
-from glve_cedt.components.data.sources.study_rows import IMAGE_COLUMNS, study_rows
+from glve_cedt.components.data.sources.own_table import identity_in, own_columns, own_splits, read_own_table, study_of
+from glve_cedt.components.data.sources.study_rows import IMAGE_COLUMNS, StudyRows, study_rows
 from glve_cedt.components.data.splits import patient_ids
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.addresses import SCHEME, is_s3
@@ -42,14 +44,21 @@ def read(source: DataSource, workspace: Workspace) -> ParsedSource:
     read = map_in_processes(read_header, list(map(Path, files)), "Reading headers")
     dicom_headers = {file: header for file, header in zip(files, read, strict=True) if header}
 
+    def headers_of(study: StudyRows) -> list[Header]:
+        return [header for image in study.images if (header := dicom_headers.get(paths[image.path]))]
+
     firsts = [study.rows[0] for study in studies]
     ids, patients = [row["id"] for row in firsts], patient_ids([row["patient"] for row in firsts])
     splits = own_splits(source, local_copy(source.split, workspace) if source.split else None, ids, patients, firsts)
     parsed = ParsedSource(synthetic=(table.parent / SYNTHETIC_MARKER).exists(), whole_reports=True)
     parsed.stated_split = bool(source.split) or any(row["split"] for row in firsts)
+    known = KnownPatients(
+        (study.rows[0]["patient"], identity)
+        for study in studies
+        for identity in (*map(identity_in, study.rows), *map(Identity.in_header, headers_of(study)))
+    )
     for number, (study, id, patient, split) in enumerate(zip(studies, ids, patients, splits, strict=True), start=1):
         images = tuple(replace(image, path=paths[image.path]) for image in study.images)
-        own_headers = [dicom_headers[image.path] for image in images if image.path in dicom_headers]
         if not id:
             parsed.exclude(f"row {number}", "no id")
         elif not patient:
@@ -60,11 +69,11 @@ def read(source: DataSource, workspace: Workspace) -> ParsedSource:
             parsed.exclude(id, NO_USABLE_VIEW if study.has_other_views else "no image")
         elif missing := [image.path for image in study.images if not paths[image.path]]:
             parsed.exclude(id, "image missing", missing[0])
-        elif of_different_patients(own_headers):
+        elif of_different_patients(headers_of(study)):
             parsed.exclude(id, "conflicting rows", "Its files name different patients.")
         else:
-            patient = numbered(patient, source.numbering)
-            agreed = parsed.agreed([study_of(row, id, patient, split, own_headers) for row in study.rows])
+            stored_as, cleaned = numbered(patient, source.numbering), partial(known.removed_from, patient=patient)
+            agreed = parsed.agreed([study_of(row, id, stored_as, split, cleaned) for row in study.rows])
             parsed.entries.append(Entry(agreed, images))
             parsed.other_views += study.has_other_views
             if all(row == study.rows[0] for row in study.rows):

@@ -1,13 +1,12 @@
 """What a user's own table says of each study, apart from its images: report, labels, attributes and split."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from glve_cedt.components.data.attributes import age_in_years, iso_dates, sex_named
 from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.identity import Identity
-from glve_cedt.components.data.images.dicom_headers import Header
 from glve_cedt.components.data.labels import as_labels
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.sources import headers
@@ -77,25 +76,19 @@ def read_own_table(path: Path, source: DataSource, keys: Columns, required: Coll
     return table
 
 
-def study_of(row: Row, id: str, patient: str, split: str, files: Sequence[Header] = ()) -> Study:
-    """Its text lacks what the row and the headers of its DICOM `files` say of who the patient is."""
-    identity = Identity(
-        names=(
-            row["name"],
-            row["given_name"],
-            row["family_name"],
-            *(name for header in files for name in header.names),
-        ),
-        ids=(row["patient"], *(header.patient for header in files)),
-        birth_dates=(row["birth_date"], *(header.birth_date for header in files)),
-    )
+def identity_in(row: Row) -> Identity:
+    names = (row["name"], f"{row['given_name']} {row['family_name']}".strip())
+    return Identity(names, (row["patient"],), (row["birth_date"],))
+
+
+def study_of(row: Row, id: str, patient: str, split: str, without_identity: Callable[[str], str]) -> Study:
     return Study(
         id,
         patient,
         split,
-        report=identity.removed_from(row["report"]),
-        impression=identity.removed_from(row["impression"]),
-        indication=identity.removed_from(row["indication"]),
+        report=without_identity(row["report"]),
+        impression=without_identity(row["impression"]),
+        indication=without_identity(row["indication"]),
         labels=as_labels({name: state_named(row[name]) for name in row.keys() & label_columns().keys()}),
         sex=sex_named(row["sex"]),
         age=age_in_years(row["age"]),

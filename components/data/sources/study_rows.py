@@ -49,8 +49,11 @@ def study_rows(path: Path, table: Table) -> list[StudyRows]:
     if table.used.keys().isdisjoint(("images", *VIEWS)):
         raise InputError(f"{path} has no column for images. Name one frontal, lateral or images.")
 
+    patients = {row["id"]: row["patient"] for row in table if row["patient"]}
     studies: dict[object, list[Row]] = {}
     for row in table:
+        if row["id"] and not row["patient"]:  # as merged cells leave it
+            row["patient"] = patients.get(row["id"], "")
         images = () if "view" in table.used else tuple(_images(row))
         key = (*(row[name] for name in SAME_IN_A_STUDY), id_key(row["patient"]), images) if row["id"] else row.line
         studies.setdefault(key, []).append(row)

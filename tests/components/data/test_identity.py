@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glve_cedt.components.data.identity import Identity
+from glve_cedt.components.data.identity import Identity, KnownPatients
 from glve_cedt.components.text.identifiers import REMOVED
 
 REPORT = "No mass. A small effusion is seen, and the lungs are long. No pneumothorax."
@@ -47,3 +47,17 @@ def test_an_id_goes_unless_it_could_be_a_size():
 @given(st.text("ab éZ^=.'(*\\山", max_size=12), st.text("ab éZ^,.'山\n", max_size=40))
 def test_any_name_leaves_the_findings_of_any_text(name, text):
     assert Identity([name], [name], [name]).removed_from(f"{text}\nNo pneumothorax.").endswith("No pneumothorax.")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Marlowe has Kerley lines.", "XXXX has Kerley lines."),
+        ("Not the film of John Q. Kerley, or of Mr. Kerley.", "Not the film of XXXX Q. XXXX, or of XXXX. XXXX."),
+        ("KERLEY, JOHN. SMALL MASS.", "XXXX, XXXX. SMALL MASS."),
+    ],
+)
+def test_a_name_is_known_from_any_of_the_patients_rows_and_anothers_only_in_full(text, expected):
+    names = [("07", "Marlowe^Imogen"), ("7", ""), ("8", "KERLEY^JOHN"), ("9", "SMALL^MASS")]
+    known = KnownPatients((patient, Identity([name])) for patient, name in names)
+    assert known.removed_from(text, "7") == expected

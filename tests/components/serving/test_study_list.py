@@ -68,7 +68,7 @@ def test_a_bad_study_is_given_with_its_cause(folder):
 def test_rows_of_one_id_and_two_patients_are_no_study(folder):
     text = "id,patient,image,view\n1,7,images/a.png,PA\n1,{},images/b.png,LL"
     assert "different patients" in read(folder, text.format("8"))["1"]
-    assert len(read(folder, text.format("007"))["1"]) == 2
+    assert [len(read(folder, text.format(same))["1"]) for same in ("007", "")] == [2, 2]
 
 
 @given(st.lists(st.text('ab01é,;" =', min_size=1).map(str.strip).filter(bool), min_size=1, unique=True))

@@ -175,7 +175,8 @@ def test_the_headers_of_a_tables_dicom_files_count_as_in_a_folder(team, workspac
 
 
 def test_a_column_of_names_is_taken_out_of_the_reports(team, workspace):
-    table = team("a,1,f1.png,Ms Marlowe has clear lungs.,Marlowe", header="id,patient,frontal,report,Surname")
+    rows = "a,1,f1.png,Marlowe has clear lungs.,", "b,1,f2.png,Clear.,Marlowe", "c,2,f3.png,Not Ms Marlowe.,"
+    table = team(*rows, header="id,patient,frontal,report,Surname")
     assert "Marlowe" not in str(read_studies(ingest("studies", table, workspace)))
 
 
