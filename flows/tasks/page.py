@@ -5,10 +5,13 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from glve_cedt.components.data.images.loading import load_image
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reporting.page import records
-from glve_cedt.components.reporting.page.gallery import choose_gallery
+from glve_cedt.components.reporting.page.gallery import choose_gallery, true_findings
 from glve_cedt.components.serving.reporter import Reporter
+from glve_cedt.components.text.labeller.lexicon import Lexicon
+from glve_cedt.components.text.sections import section_text
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
@@ -44,7 +47,7 @@ def publish_page(
         return path
     from glve_cedt.components.reporting.page.render import render_page  # Matplotlib is slow to import
 
-    gallery = _gallery(model, studies, reports, grounded) if studies else []
+    gallery = _gallery(model, studies, reports, grounded, session.lexicon) if studies else []
     html = render_page(replace(page, gallery=gallery), session.lexicon)
     with atomic(path) as partial:
         partial.write_text(html, encoding="utf-8")
@@ -54,15 +57,27 @@ def publish_page(
 
 
 def _gallery(
-    model: Artifact, studies: Sequence[Study], reports: Mapping[str, str], grounded: Mapping[str, str]
+    model: Artifact,
+    studies: Sequence[Study],
+    reports: Mapping[str, str],
+    grounded: Mapping[str, str],
+    lexicon: Lexicon | None,
 ) -> list[records.GalleryItem]:
     reporter = Reporter(model.folder).with_options(input_check=False)
     return [
-        records.GalleryItem(one.id, _views(reporter, one), one.report, reports[one.id], grounded.get(one.id))
-        for one in studies
+        records.GalleryItem(
+            study.id,
+            _views(reporter, study),
+            section_text(study.report, study.impression, "both"),
+            true_findings(study, lexicon),
+            reports[study.id],
+            grounded.get(study.id),
+        )
+        for study in studies
     ]
 
 
 def _views(reporter: Reporter, study: Study) -> list[records.GalleryView]:
-    prediction = reporter.read(**{image.view: image.uri for image in study.images})
+    """From the pixels alone: an earlier release's manifest may hold a file that its header would rule out today."""
+    prediction = reporter.read(**{image.view: load_image(Path(image.uri)) for image in study.images})
     return [records.GalleryView(seen.view, seen.image, seen.heat_map, seen.crop) for seen in prediction.views]

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby, zip_longest
+from itertools import compress, groupby, zip_longest
 from typing import NamedTuple
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.truth import NO_FINDING
-from glve_cedt.components.text.labeller.labels import mentions, stated
+from glve_cedt.components.data.truth import NO_FINDING, relabelled, truth_of
+from glve_cedt.components.text.labeller.labels import FINDINGS, mentions, stated
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 from glve_cedt.infra.storage.files import digest
 
@@ -17,7 +17,7 @@ GROUPS = {
     "missed": "Studies with a missed finding",
     "invented": "Studies with an invented finding",
     "matched": "Studies with all findings matched",
-    "normal": "Studies with no finding in either report",
+    "normal": "Studies with no finding, and none stated",
 }
 
 
@@ -29,15 +29,15 @@ class Passage(NamedTuple):
 
 @dataclass(frozen=True)
 class Agreement:
-    """For each finding that either report states: is it matched, missed or invented?"""
+    """For each finding that a study has or its generated report states: is it matched, missed or invented?"""
 
     outcomes: dict[str, str]
     lexicon: Lexicon | None
 
     @classmethod
-    def of(cls, generated: str, reference: str, lexicon: Lexicon | None) -> "Agreement":
-        ours, theirs = (stated(text, lexicon) - {NO_FINDING} for text in (generated, reference))
-        groups = zip(OUTCOMES, (ours & theirs, theirs - ours, ours - theirs), strict=True)
+    def of(cls, generated: str, truth: frozenset[str], lexicon: Lexicon | None) -> "Agreement":
+        ours = stated(generated, lexicon) - {NO_FINDING}
+        groups = zip(OUTCOMES, (ours & truth, truth - ours, ours - truth), strict=True)
         return cls({finding: outcome for outcome, findings in groups for finding in sorted(findings)}, lexicon)
 
     @property
@@ -47,13 +47,23 @@ class Agreement:
     def passages(self, text: str) -> list[Passage]:
         """One of the two reports, cut at its stated findings. Where mentions overlap, an error shows over a match."""
         owners = [""] * len(text)
-        stating = [mention for mention in mentions(text, self.lexicon) if mention.state != "absent"]
+        stating = [
+            mention
+            for mention in mentions(text, self.lexicon)
+            if mention.state != "absent" and mention.finding in self.outcomes
+        ]
         for mention in sorted(stating, key=lambda mention: OUTCOMES.index(self.outcomes[mention.finding])):
             owners[mention.start : mention.end] = [mention.finding] * (mention.end - mention.start)
         return [
             Passage("".join(character for character, _ in run), finding, self.outcomes.get(finding, ""))
             for finding, run in groupby(zip(text, owners, strict=True), key=lambda pair: pair[1])
         ]
+
+
+def true_findings(study: Study, lexicon: Lexicon | None) -> frozenset[str]:
+    """Those that the clinical scores count."""
+    [truth] = truth_of([relabelled(study, lexicon)], FINDINGS)
+    return frozenset(compress(FINDINGS, truth == 1)) - {NO_FINDING}
 
 
 def choose_gallery(
@@ -65,5 +75,5 @@ def choose_gallery(
     """
     groups: dict[str, list[str]] = {group: [] for group in GROUPS}
     for study in sorted((study for study in studies if study.id in predictions), key=lambda study: digest(study.id)):
-        groups[Agreement.of(predictions[study.id], study.report, lexicon).group].append(study.id)
+        groups[Agreement.of(predictions[study.id], true_findings(study, lexicon), lexicon).group].append(study.id)
     return [id for turn in zip_longest(*groups.values()) for id in turn if id is not None][:count]

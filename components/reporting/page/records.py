@@ -37,7 +37,8 @@ class GalleryView:
 class GalleryItem:
     id: str
     views: Sequence[GalleryView]
-    reference: str
+    reference: str  # with its impression
+    truth: frozenset[str]  # the findings that the study has
     generated: str  # in the conventional style
     grounded: str | None = None
 

@@ -38,7 +38,7 @@ def render_page(page: RunPage | AuditPage, lexicon: Lexicon | None = None) -> st
     return environment.get_template(template).render(
         **own,
         page=page,
-        gallery=[(item, Agreement.of(item.generated, item.reference, lexicon)) for item in page.gallery],
+        gallery=[(item, Agreement.of(item.generated, item.truth, lexicon)) for item in page.gallery],
         groups=GROUPS,
         split=SPLIT_NAMES.get(best.split, best.split),
         pictures=pictures,

@@ -16,7 +16,7 @@ from glve_cedt.components.data.datasets.phantoms import draw_phantom
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.summary import summarise
 from glve_cedt.components.reporting.page.figures import pictures
-from glve_cedt.components.reporting.page.gallery import Agreement, choose_gallery
+from glve_cedt.components.reporting.page.gallery import Agreement, choose_gallery, true_findings
 from glve_cedt.components.reporting.page.records import (
     AuditPage,
     BoxCoverage,
@@ -43,7 +43,8 @@ def run(scored, perfect, flawed):
         GalleryView(view, np.asarray(draw_phantom(random, [], view, 64)), random.random((4, 4)), (0.25, 0.5, 0.75, 1))
         for view in ("frontal", "lateral")
     ]
-    item = GalleryItem("s1<b>", views, "Cardiomegaly. A nodule. No edema.", f"Cardiomegaly. Pneumothorax. {MARKUP}")
+    reference, truth = "Cardiomegaly. A nodule. No edema.", frozenset({"cardiomegaly", "lung_lesion"})
+    item = GalleryItem("s1<b>", views, reference, truth, f"Cardiomegaly. Pneumothorax. {MARKUP}")
     auroc = {"Cardiomegaly": LabelAuroc(0.812, 31), "Hernia": LabelAuroc(None, 0)}
     return RunPage(
         origin=Origin("glve-cedt/3", "a1b2" * 8, date(2026, 1, 2)),
@@ -167,5 +168,10 @@ def test_the_gallery_takes_each_kind_in_turn():
     st.lists(st.sampled_from(["no ", "hydropneumothorax ", "İ", "heart ", "enlarged", ". ", "<", "\n"])).map("".join)
 )
 def test_highlighting_keeps_the_text(text):
-    passages = Agreement.of(text, "Pneumothorax.", None).passages(text)
+    passages = Agreement.of(text, frozenset({"pneumothorax"}), None).passages(text)
     assert "".join(passage.text for passage in passages) == text
+
+
+def test_a_finding_of_the_impression_alone_is_not_shown_as_invented():
+    study = Study("1", "1", "test", report="The heart size is normal.", impression="Pneumonia.")
+    assert Agreement.of("Pneumonia.", true_findings(study, None), None).outcomes == {"pneumonia": "matched"}
