@@ -48,13 +48,14 @@ def test_up_says_that_it_is_starting_and_why_a_run_failed(up, prefect):
 
 def test_a_deployment_runs_through_the_server_and_the_worker(up, job, prefect, registry_of):
     command = [sys.executable, "-m", "prefect", "deployment", "run", "train-glve-cedt/default", "--watch"]
-    command += ["-p", 'overrides=["evaluate.gallery=1"]']
+    command += ["-p", 'overrides=["evaluate.gallery=3"]']
     done = subprocess.run(command, env={**os.environ, **up.env}, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr
     registry = registry_of(up.workspace)
     assert registry.aliases("glve-cedt-demo") == {"candidate": 1}
-    settings = registry.client.get_run(registry.versions("glve-cedt-demo")[0].run_id).data.params
-    assert (settings["evaluate.gallery"], settings["text.max_tokens"]) == ("1", "12"), "the run's, and the deployment's"
+    seed = registry.client.get_run(registry.versions("glve-cedt-demo")[0].run_id)
+    settings = registry.client.get_run(seed.data.tags["mlflow.parentRunId"]).data.params
+    assert (settings["evaluate.gallery"], settings["text.max_tokens"]) == ("3", "12"), "the run's, and the deployment's"
     [run] = runs_of(prefect, prefect.read_deployment_by_name("train-glve-cedt/default"))
     log = "\n".join(line.message for line in prefect.read_logs(LogFilter(flow_run_id={"any_": [run.id]})))
     assert f"Using the sources that were given: iu_xray = {job.parameters['iu_xray']}" in log

@@ -32,8 +32,8 @@ def test_it_takes_cached_report_text_and_nothing_that_is_not_ours(workspace):
     assert (ours.exists(), theirs.exists()) == (False, True)
 
 
-def test_a_folder_that_is_no_workspace_is_refused(glve, tmp_path):
+def test_a_folder_that_is_no_workspace_is_refused(glve_here, tmp_path):
     (theirs := tmp_path / "cache" / "models" / "weights").parent.mkdir(parents=True)
     theirs.write_text("another program's")
-    assert "is not a workspace" in glve("prune", "--days=0", home=tmp_path, status=2).stderr
+    assert "is not a workspace" in glve_here("prune", "--days=0", home=tmp_path, status=2).stderr
     assert theirs.exists() and list(tmp_path.iterdir()) == [tmp_path / "cache"]
