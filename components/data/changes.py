@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from itertools import compress
 from statistics import fmean
 from typing import Any
 
@@ -11,8 +10,7 @@ from glve_cedt.components.data.images.scan import ImageFacts, scan_images
 from glve_cedt.components.data.labels import not_absent
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.records import Manifest, Study
-from glve_cedt.components.data.truth import truth_of, whole_report_labels
-from glve_cedt.components.text.labeller.labels import FINDINGS
+from glve_cedt.components.data.truth import present_findings, whole_report_labels
 from glve_cedt.infra.storage.workspace import Workspace
 
 FORMAT_VERSION = 1
@@ -91,7 +89,7 @@ def _content(study: Study) -> tuple[Any, ...]:
 def _findings(study: Study) -> set[str]:
     if not whole_report_labels(study):
         return not_absent(study.labels)
-    return set(compress(FINDINGS, truth_of([study], FINDINGS)[0] == 1))
+    return set(present_findings(study))
 
 
 def _profile(items: Sequence[Study], facts: dict[str, ImageFacts]) -> Profile | None:

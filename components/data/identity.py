@@ -98,7 +98,7 @@ class Identity:
         return is_marked or (word[0].lower() in self._parts and word[0] not in "AI")
 
     def _is_the_name(self, run: Sequence[re.Match[str]], text: str) -> bool:
-        """A part that is an ordinary word too, such as Small, needs a second part, a title or a capital to be one."""
+        """A name that is also an ordinary word, such as Small, counts only with a second part, a title or a capital."""
         parts = [word for word in run if self._is_part(word[0])]
         if not parts or not all(_is_ordinary(word[0]) for word in parts):
             return bool(parts)
@@ -135,9 +135,10 @@ class KnownPatients:
         is_title = first[0].lower() in TITLES
         between = text[first.end() : second.start()].removeprefix("." if is_title else "")
         spellings = product([ANY_TITLE] if is_title else _spellings(first[0]), _spellings(second[0]))
-        is_known = not self.pairs.isdisjoint(map(frozenset, spellings))
+        if self.pairs.isdisjoint(map(frozenset, spellings)):
+            return False
         is_prose = _is_ordinary(first[0]) and _is_ordinary(second[0])
-        return is_known and not is_prose and bool(WITH_AN_INITIAL.fullmatch(between))
+        return not is_prose and bool(WITH_AN_INITIAL.fullmatch(between))
 
 
 @lru_cache(maxsize=1024)

@@ -1,10 +1,13 @@
 """A study's labels: each finding with its state."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from typing import TypeVar
 
 from glve_cedt.components.data.records import Labels
+
+Vote = TypeVar("Vote")
 
 PRESENT, ABSENT, UNCERTAIN = STATES = ("present", "absent", "uncertain")
 UNMENTIONED = "unmentioned"  # a blank in CheXpert's or MIMIC's table, until the study's report has been read
@@ -43,17 +46,20 @@ def joined_labels(first: Labels, second: Labels) -> Labels:
     return as_labels(dict(sorted((*first, *second), key=lambda pair: (ABSENT, UNCERTAIN, PRESENT).index(pair[1]))))
 
 
-def voted_labels(votes: Iterable[Labels]) -> Labels:
+def commonest(votes: Iterable[Vote], otherwise: Vote) -> Vote:
+    """`otherwise` is for a tie, and for no votes."""
+    ranked = Counter(votes).most_common(2)
+    is_tie = len(ranked) == 2 and ranked[0][1] == ranked[1][1]
+    return ranked[0][0] if ranked and not is_tie else otherwise
+
+
+def voted_labels(rows: Iterable[Labels]) -> Labels:
     """Each finding's commonest state among several rows or readers. A tie is uncertain, and an empty cell no vote."""
-    counts: dict[str, Counter[str]] = {}
-    for labels in votes:
+    votes = defaultdict(list)
+    for labels in rows:
         for name, state in labels:
-            counts.setdefault(name, Counter())[state] += 1
-    winners = {}
-    for name, own in counts.items():
-        (state, most), *others = own.most_common()
-        winners[name] = UNCERTAIN if others and others[0][1] == most else state
-    return as_labels(winners)
+            votes[name].append(state)
+    return as_labels({name: commonest(states, UNCERTAIN) for name, states in votes.items()})
 
 
 def not_absent(labels: Labels) -> set[str]:

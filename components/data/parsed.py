@@ -1,6 +1,6 @@
 """What a data set's reader hands to ingestion: its entries, before any image has been opened."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from glve_cedt.components.data.attributes import projection_named
 from glve_cedt.components.data.images.views import NO_USABLE_VIEW, is_other_view, view_named
-from glve_cedt.components.data.labels import voted_labels
+from glve_cedt.components.data.labels import commonest, voted_labels
 from glve_cedt.components.data.records import Exclusion, Study
 
 ATTRIBUTES = {"sex": "", "age": None, "date": "", "site": "", "indication": ""}  # each with its value for unknown
@@ -57,10 +57,9 @@ class ParsedSource:
         disagrees = len(states) > len(dict(states))
         values: dict[str, Any] = {}
         for name, unknown in ATTRIBUTES.items():
-            ranked = Counter(getattr(row, name) for row in rows if getattr(row, name) != unknown).most_common(2)
-            is_tie = len(ranked) == 2 and ranked[0][1] == ranked[1][1]
-            values[name] = ranked[0][0] if ranked and not is_tie else unknown
-            disagrees |= len(ranked) == 2
+            votes = [getattr(row, name) for row in rows if getattr(row, name) != unknown]
+            values[name] = commonest(votes, unknown)
+            disagrees |= len(set(votes)) > 1
         self.disagreements += disagrees
         return replace(rows[0], labels=voted_labels(row.labels for row in rows), **values)
 

@@ -14,7 +14,7 @@ from glve_cedt.infra.storage.workspace import Workspace
 BEFORE_NUMBERING = " @ "
 
 
-def numbered(patient: str, numbering: str) -> str:
+def with_numbering(patient: str, numbering: str) -> str:
     return f"{patient}{BEFORE_NUMBERING}{numbering}" if numbering else patient
 
 
@@ -23,7 +23,7 @@ def hashed_patient(study: Study, key: bytes) -> str:
     if study.kind == "dicom":
         return study.patient
     id, _, numbering = study.patient.partition(BEFORE_NUMBERING)
-    return numbered(pseudonym(key, id.casefold()), numbering)
+    return with_numbering(pseudonym(key, id.casefold()), numbering)
 
 
 def with_common_ids(studies: Sequence[Study], workspace: Workspace) -> list[Study]:
@@ -33,8 +33,8 @@ def with_common_ids(studies: Sequence[Study], workspace: Workspace) -> list[Stud
         return list(studies)
     key, joined = patient_key(workspace), []
     for study in studies:
-        is_shared = study.kind == "studies" and hashed_patient(study, key) in in_folders
-        joined.append(replace(study, patient=hashed_patient(study, key)) if is_shared else study)
+        hashed = hashed_patient(study, key) if study.kind == "studies" else ""
+        joined.append(replace(study, patient=hashed) if hashed in in_folders else study)
     return joined
 
 
@@ -44,7 +44,8 @@ class OwnPatients:
     def __init__(self, ids: Iterable[str], key: bytes | None) -> None:
         """`key` is needed where either side has hashed ids."""
         self.key, self.ids = key, {id.casefold() for id in ids}
-        if all(BEFORE_NUMBERING in id for id in self.ids):  # a source that names no numbering may then be of any
+        # Where each of the model's sources had a numbering, a new source without one may be any of them.
+        if all(BEFORE_NUMBERING in id for id in self.ids):
             self.ids |= {id.partition(BEFORE_NUMBERING)[0] for id in self.ids}
 
     @classmethod

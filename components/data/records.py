@@ -52,7 +52,7 @@ class Study:
     indication: str = ""
     labels: Labels = ()  # as the data set gives them
     report_labels: Labels = ()  # as the labeller reads `report`
-    impression_labels: Labels = ()  # of the impression or, where that is part of `report`, of the other section
+    impression_labels: Labels = ()  # of the impression; after `with_section`, of what `report` leaves out
     boxes: tuple[Box, ...] = ()
     sex: str = ""  # F, M or O
     age: float | None = None  # in years

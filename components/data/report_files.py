@@ -65,7 +65,10 @@ def read_references(path: Path | str, section: str | None = None) -> list[Study]
 
 def in_section(source: Path | str, texts: Sequence[tuple[str, str]], section: str) -> list[str]:
     """From pairs of a report and any impression beside it. A report with neither that nor headings stays whole."""
-    split = [split_sections(*pair) if pair[1] or has_headings(pair[0]) else None for pair in texts]
+    split = [
+        split_sections(report, impression) if impression or has_headings(report) else None
+        for report, impression in texts
+    ]
     _note_other_section(source, [one[:2] for one in split if one], section)
     return [section_text(*one[:2], section) if one else report for one, (report, _) in zip(split, texts, strict=True)]
 

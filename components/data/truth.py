@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 
@@ -36,6 +37,12 @@ def truth_of(studies: Sequence[Study], findings: Sequence[str]) -> np.ndarray:
     return np.array(rows, np.float32).reshape(len(studies), len(names))
 
 
+def present_findings(study: Study) -> frozenset[str]:
+    """Those of the 14 findings that are present or uncertain, `no_finding` among them."""
+    [truth] = truth_of([study], FINDINGS)
+    return frozenset(compress(FINDINGS, truth == 1))
+
+
 def has_truth(study: Study) -> bool:
     """A report that the labeller can't read is still a reference for the string metrics."""
     return bool(study.report or study.impression_labels or study.labels)
@@ -46,7 +53,7 @@ def whole_report_labels(study: Study) -> Labels:
 
 
 def relabelled(study: Study, lexicon: Lexicon | None) -> Study:
-    """A manifest's labels of a report are by the lexicon of its day, without the user's phrases."""
+    """With its report labelled again: a manifest's labels may be an older lexicon's, and lack the user's phrases."""
     return replace(
         study,
         report_labels=as_labels(states(study.report, lexicon)) if study.report else study.report_labels,
@@ -65,7 +72,8 @@ def _truth(labels: Labels, read: Labels, findings: tuple[str, ...]) -> tuple[flo
             return math.nan
         if finding == NO_FINDING:
             return float(is_normal(dict(read) | given))
-        if READ_AS.get(finding) in stated or given.get(READ_AS.get(finding, ""), ABSENT) != ABSENT:
+        broader = READ_AS.get(finding)
+        if broader and (broader in stated or given.get(broader, ABSENT) != ABSENT):
             return math.nan  # a "lung lesion" may be a nodule or a mass
         return float(finding in stated)
 

@@ -103,7 +103,7 @@ class Scorer:
 
         labelled = []
         for study, reference in zip(self.studies, self.references, strict=True):
-            findings(reference)  # now, while the labeller remembers the report
+            findings(reference)  # caches its terms, from the same reading of the report as the next line
             labelled.append(relabelled(study, lexicon))
         truths = list(map(_known, truth_of(labelled, FINDINGS)))
         self.findings["clinical"] = FindingF1("clinical", FINDINGS, truths, findings)

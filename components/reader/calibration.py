@@ -21,8 +21,13 @@ from glve_cedt.infra.config.settings import FindingSettings
 
 MIN_POSITIVES = 10  # patients, for a finding to be assessed
 ENOUGH_POSITIVES = 30  # for a data set with reports to be preferred to a larger one with labels
-STRAY_SHARE = 0.05  # of a data set. So few studies with one view are accidents, and no kind of patient.
+STRAY_SHARE = 0.05  # of a data set. Fewer studies that have only one view need no bound of their own.
 TOO_FEW, NEAR_CHANCE = "too few positives", "not clearly above chance"
+
+
+class MissLimit(NamedTuple):
+    logit: float  # below which a finding may be called absent
+    is_bound: bool  # or else there were too few positives for a bound, and the logit is the lowest of theirs
 
 
 class Sample(NamedTuple):
@@ -45,10 +50,11 @@ class Sample(NamedTuple):
         patients = list(compress(self.patients, kept[self.truth == 1]))
         return Sample(self.dataset, self.logits[kept], self.truth[kept], patients, kept[kept])
 
-    def miss_limit(self, max_miss: float) -> tuple[float, bool]:
-        """With whether it is a bound. With too few positives for one, it is the logit below which there is none."""
+    def miss_limit(self, max_miss: float) -> MissLimit:
         bound = miss_threshold(self.positives, self.patients, max_miss)
-        return (float(self.positives.min(initial=np.inf)), False) if bound is None else (bound, True)
+        if bound is None:
+            return MissLimit(float(self.positives.min(initial=np.inf)), is_bound=False)
+        return MissLimit(bound, is_bound=True)
 
 
 def calibrate(
@@ -100,16 +106,17 @@ def _rule(samples: Sequence[Sample], pooled: bool, settings: FindingSettings) ->
 
 def _with_denials(rule: Rule, samples: Sequence[Sample], max_miss: float) -> Rule:
     """The bound must hold on each data set, and within it on the studies that have no other views than the rule's."""
-    limits, holds_on = [], []
-    for sample in samples:
-        of_all, holds_on_all = sample.miss_limit(max_miss)
-        of_users, holds_on_users = sample.without_other_views.miss_limit(max_miss)
-        limits += [of_all, of_users]
-        if holds_on_all and (holds_on_users or sample.lacks_other_views.mean() < STRAY_SHARE):
-            holds_on.append(sample.dataset)
-    if not (holds_on and samples[0].miss_limit(max_miss)[1]):
+    of_sets = [sample.miss_limit(max_miss) for sample in samples]
+    of_subsets = [sample.without_other_views.miss_limit(max_miss) for sample in samples]
+    holds_on = [
+        sample.dataset
+        for sample, of_set, of_subset in zip(samples, of_sets, of_subsets, strict=True)
+        if of_set.is_bound and (of_subset.is_bound or sample.lacks_other_views.mean() < STRAY_SHARE)
+    ]
+    if not (holds_on and of_sets[0].is_bound):
         return rule
-    return replace(rule, absent_below=min(limits), bound_holds_on=tuple(holds_on))
+    lowest = min(limit.logit for limit in (*of_sets, *of_subsets))
+    return replace(rule, absent_below=lowest, bound_holds_on=tuple(holds_on))
 
 
 def platt(logits: np.ndarray, truth: np.ndarray) -> tuple[float, float]:

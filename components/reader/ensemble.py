@@ -9,7 +9,8 @@ from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
 from glve_cedt.models.reader import FindingHead, Members
 
 FORMAT_VERSION = 1
-DESCRIPTION_FILE, WEIGHTS_FILE = FILES = "members.json", "members.safetensors"
+DESCRIPTION_FILE, WEIGHTS_FILE = "members.json", "members.safetensors"
+FILES = (DESCRIPTION_FILE, WEIGHTS_FILE)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from glve_cedt.components.data.labels import not_absent
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.truth import truth_of
+from glve_cedt.components.data.truth import NO_FINDING, truth_of
 
 # A finding is learned if it has this share of a data set's training studies, or this many of all.
 MIN_SHARE = 0.01
@@ -24,7 +24,7 @@ def report_findings(studies: Sequence[Study]) -> tuple[str, ...]:
 def learnable_findings(studies: Sequence[Study]) -> tuple[str, ...]:
     """From training studies, with reports or with labels."""
     labels = {labels for one in studies for labels in (one.labels, one.report_labels, one.impression_labels)}
-    names = sorted({name for own in labels for name in not_absent(own)} - {"no_finding"})
+    names = sorted({name for own in labels for name in not_absent(own)} - {NO_FINDING})
     table = truth_of(studies, names)
     common = (table == 1).sum(axis=0) >= MIN_POSITIVES
     for rows in rows_by_dataset(studies).values():

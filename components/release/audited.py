@@ -50,7 +50,8 @@ class Audited:
         reporter, folder = Reporter(export), model_folder(export)
         if not (seen := SeenFiles.load(export)):
             log.warning(NOT_TRACED, reporter.name)
-        return cls(reporter, Artifact(folder, reporter.fingerprint), None, seen, _section_of(reporter, export))
+        stored = Artifact(folder, reporter.checksums.fingerprint)
+        return cls(reporter, stored, None, seen, _section_of(reporter, export))
 
     @property
     def training_reports(self) -> list[Study]:

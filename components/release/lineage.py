@@ -44,7 +44,7 @@ class Lineage:
     label_manifests: str = ""  # JSON: the addresses of those that taught only the reader
     reader: str = ""  # the version of the calibrated reader that it holds, if any
     gate_reserve: str = ""  # the share of the validation patients that nothing in it was chosen on
-    patient_key: str = ""  # the check of the key that hashed its DICOM patients
+    patient_key_check: str = ""  # of the key that hashed its DICOM patients
 
     @classmethod
     def of(cls, version: Version) -> "Lineage":

@@ -11,7 +11,6 @@ from glve_cedt.infra.mlflow.model import save_mlflow_model
 from glve_cedt.infra.mlflow.registry import Registry, Version
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.context import Artifact
-from glve_cedt.infra.storage.checksums import Checksums
 from glve_cedt.infra.storage.files import atomic, copy_folder, remove
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -51,10 +50,10 @@ def export(ref: str, target: Path, workspace: Workspace) -> str:
     from glve_cedt.components.serving.model_folder import CARD_FILE, model_folder
     from glve_cedt.components.serving.reporter import Reporter
 
-    Reporter(source)  # a model that doesn't load is not handed on
+    reporter = Reporter(source)  # a model that doesn't load is not handed on
     with atomic(target) as partial:
         copy_folder(source, partial)
-        Checksums.of(model_folder(source)).save(model_folder(partial))  # earlier releases stored none
+        reporter.checksums.save(model_folder(partial))  # earlier releases stored none
         if version:
             (partial / CARD_FILE).write_text(model_card(version), encoding="utf-8")
             with suppress(InputError):  # its manifests may be on another machine

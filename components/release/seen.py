@@ -37,7 +37,7 @@ class SeenStudies:
             manifests += _pretrained_on(registry, lineage.extractor)
         with_reports = read_studies(manifest_of(version, workspace)) if lineage.manifest else []
         with_labels = [study for manifest in manifests for study in read_studies(manifest)]
-        return cls(with_reports, with_labels, workspace, lineage.patient_key)
+        return cls(with_reports, with_labels, workspace, lineage.patient_key_check)
 
     @property
     def training_reports(self) -> list[Study]:

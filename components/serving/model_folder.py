@@ -6,7 +6,7 @@ from glve_cedt.components.reader.description import READER_FILE, ReaderDescripti
 from glve_cedt.components.reader.ensemble import FILES as ENSEMBLE_FILES
 from glve_cedt.components.writer.model import DESCRIPTION_FILE
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.storage.checksums import checked
+from glve_cedt.infra.storage.checksums import Checksums, checked
 from glve_cedt.infra.storage.files import digest
 
 CARD_FILE = "MODEL_CARD.md"  # in an exported folder, under the version's name as its title
@@ -20,8 +20,8 @@ def model_folder(folder: Path) -> Path:
     raise InputError(f"{folder} is not a model folder: it has no {DESCRIPTION_FILE}. `glve export` writes one.")
 
 
-def check_model(place: Path) -> str:
-    """Refuses a model whose files are damaged, or don't belong together. Returns its fingerprint.
+def check_model(place: Path) -> Checksums:
+    """Refuses a model whose files are damaged, or don't belong together.
 
     Exports of earlier releases have no checksums, but their reader's description has those of its members.
     """
@@ -33,7 +33,7 @@ def check_model(place: Path) -> str:
                 f"{reader / READER_FILE} doesn't fit the weights beside it: one of them is damaged, or of another "
                 "model. Copy or export the model again."
             )
-    return checksums.fingerprint
+    return checksums
 
 
 def folder_name(folder: Path) -> str:

@@ -44,7 +44,7 @@ class Reporter:
 
     def __init__(self, folder: Path, name: str | None = None) -> None:
         place, self.name = model_folder(folder), name or folder_name(folder)
-        self.fingerprint = check_model(place)
+        self.checksums = check_model(place)
         self.model = ReportModel.load(place) if (place / DESCRIPTION_FILE).is_file() else None
         self.reader = Reader(place / READER_FOLDER) if self.model and self.model.has_reader else None
         self._sides = [self.model.settings.extractor.resize] if self.model else []

@@ -21,7 +21,9 @@ log = logging.getLogger(__name__)
 def predict_into(out: Path, reporter: Reporter, wanted: Studies) -> list[dict[str, Any]]:
     """Returns the rows that it wrote."""
     journal = out.with_name(out.name + UNFINISHED)
-    keys, noted = {id: _key(reporter, id, study) for id, study in wanted.items()}, _noted_rows(journal)
+    model = digest(FORMAT_VERSION, reporter.checksums.fingerprint, reporter.style, reporter.input_check)
+    keys = {id: _key(model, id, study) for id, study in wanted.items()}
+    noted = _noted_rows(journal)
     rows = {id: noted[key] for id, key in keys.items() if key in noted}
     if rows:
         log.info("%d of %d studies were read before the command was stopped, and are kept.", len(rows), len(wanted))
@@ -39,14 +41,14 @@ def predict_into(out: Path, reporter: Reporter, wanted: Studies) -> list[dict[st
     return in_order
 
 
-def _key(reporter: Reporter, id: str, study: GivenStudy) -> str:
+def _key(model: str, id: str, study: GivenStudy) -> str:
     """All that a row depends on. Another model, option or file reads the study again."""
     files = []
     for file in study.files:
         with suppress(OSError, ValueError):
             status = Path(file.path).stat()
             files.append([str(Path(file.path).resolve()), file.view, status.st_size, status.st_mtime_ns])
-    return digest(FORMAT_VERSION, reporter.fingerprint, reporter.style, reporter.input_check, id, files, study.error)
+    return digest(model, id, files, study.error)
 
 
 def _noted_rows(journal: Path) -> dict[str, dict[str, Any]]:

@@ -55,9 +55,9 @@ def cut_addenda(text: str) -> tuple[str, list[str]]:
 
 def _where_the_original_resumes(passage: str, before: str) -> int:
     """An addendum's own sections are those that the report has a second time."""
-    found = headings(passage)
-    earlier = {heading.kind for heading in headings(before)} & set(BODY)
-    if not earlier and facts(before, load_lexicon()) and not headings(before):
+    found, found_before = headings(passage), headings(before)
+    earlier = {heading.kind for heading in found_before} & set(BODY)
+    if not found_before and facts(before, load_lexicon()):
         return len(passage)  # a report without headings has ended
 
     def is_repeated(heading: Heading) -> bool:
@@ -77,7 +77,8 @@ def without_withdrawn(section: str, addendum: str) -> str:
             kept.append(sentence)
             continue
         for clause in CLAUSE_BREAK.split(sentence.rstrip(".")):
-            if set() < asserted(clause) <= asserted(sentence) and not _is_contradicted(clause, corrections):
+            stated = asserted(clause)
+            if stated and stated <= asserted(sentence) and not _is_contradicted(clause, corrections):
                 kept.append(f"{capitalised(clause)}.")
     return " ".join(kept)
 

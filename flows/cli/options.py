@@ -40,7 +40,9 @@ REQUEST_OPTIONS = {
         "NAME=HEADER", "A header of your own table, as in patient=MRN. May be repeated.", "--column"
     ),
     "reports": _text("PATH", "The reports of mimic-cxr, or their table for dicom, if they lie apart from the images."),
-    "numbering": _repeatable("NAME[=SRC]", "Your source's patient ids are its own, and not those of your others."),
+    "numbering": _repeatable(
+        "NAME[=SRC]", "Names a source's patient ids, so that they don't match your other sources'."
+    ),
     "preset": _text("tiny|cpu|paper", "The size. Default: paper with CUDA, else cpu."),
     "variant": _text("NAME", "guided (the default), glve-cedt, r2gen, glve, glve-unpretrained, cedt, gove or love."),
     "seeds": _text("0,1,2", "A model is trained for each seed."),

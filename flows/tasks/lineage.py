@@ -46,5 +46,5 @@ def run_lineage(
         sources=json.dumps(list(map(asdict, data.sources))),
         label_manifests=run.tags["label_manifests"],
         gate_reserve=str(session.gate_reserve) if data.reserved(session.gate_reserve) else "",
-        patient_key=key_check(patient_key(session.workspace)) if has_dicom else "",
+        patient_key_check=key_check(patient_key(session.workspace)) if has_dicom else "",
     )

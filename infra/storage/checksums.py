@@ -23,7 +23,7 @@ class Checksums:
 
     @property
     def fingerprint(self) -> str:
-        """That of the step's output which these files were."""
+        """The same as that of the step that wrote these files, and so the identity of their version."""
         return digest(self.sha256)
 
     def save(self, folder: Path) -> None:

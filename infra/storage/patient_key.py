@@ -7,11 +7,9 @@ import secrets
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import atomic
 from glve_cedt.infra.storage.locks import exclusive
-from glve_cedt.infra.storage.workspace import Workspace
+from glve_cedt.infra.storage.workspace import KEY_CHECK_FILE, KEY_FILE, Workspace
 
 VARIABLE = "GLVE_PATIENT_KEY"
-FILE = "patient.key"
-CHECK_FILE = "patient-key.check"  # tells the key that the workspace has used from any other
 MIN_CHARACTERS = 16
 CONSEQUENCE = "Under another key, patients that a model was trained on would count as unseen."
 
@@ -21,30 +19,30 @@ def patient_key(workspace: Workspace) -> bytes:
     with exclusive(workspace, "patient-key"):
         text, origin = os.environ.get(VARIABLE), VARIABLE
         if not text:
-            text, origin = _stored_key(workspace), str(workspace.root / FILE)
+            text, origin = _stored_key(workspace), str(workspace.root / KEY_FILE)
         if len(text.strip()) < MIN_CHARACTERS:
             raise InputError(f"{origin} is too short for a key. Give at least {MIN_CHARACTERS} random characters.")
-        key, check = text.strip().encode(), workspace.root / CHECK_FILE
+        key, check = text.strip().encode(), workspace.root / KEY_CHECK_FILE
         if not check.exists():
             with atomic(check) as partial:
                 partial.write_text(key_check(key))
         if check.read_text() != key_check(key):
             raise InputError(
                 f"{origin} is not the key that {workspace.root} has hashed its patients with. {CONSEQUENCE} "
-                f"Restore that key, or use a new workspace. To change it all the same, delete {CHECK_FILE} there."
+                f"Restore that key, or use a new workspace. To change it all the same, delete {KEY_CHECK_FILE} there."
             )
     return key
 
 
 def key_check(key: bytes) -> str:
     """It may be stored anywhere: it tells whether two keys are the same, and nothing else."""
-    return pseudonym(key, CHECK_FILE)
+    return pseudonym(key, KEY_CHECK_FILE)
 
 
 def _stored_key(workspace: Workspace) -> str:
-    path = workspace.root / FILE
+    path = workspace.root / KEY_FILE
     if not path.exists():
-        if (workspace.root / CHECK_FILE).exists() or any(workspace.manifests.glob("dicom-*")):
+        if (workspace.root / KEY_CHECK_FILE).exists() or any(workspace.manifests.glob("dicom-*")):
             raise InputError(
                 f"{path} is gone, and this workspace has patients that were hashed with a key. {CONSEQUENCE} "
                 f"Restore it from your backup, set {VARIABLE} to it, or use a new workspace."

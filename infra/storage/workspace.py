@@ -11,7 +11,9 @@ from glve_cedt.infra.storage.files import write_json
 FORMAT_VERSION = 1
 MARK = "workspace.json"
 FOLDERS = ("manifests", "steps", "cache", "demo", "mlflow", "prefect", "logs", "reports", "running")
-OTHER_ENTRIES = (MARK, "patient.key", "patient-key.check", "matplotlib")
+KEY_FILE = "patient.key"
+KEY_CHECK_FILE = "patient-key.check"  # tells the key that the workspace has used from any other
+OTHER_ENTRIES = (MARK, KEY_FILE, KEY_CHECK_FILE, "matplotlib")
 PRIVATE = 0o700
 
 

@@ -16,7 +16,7 @@ from glve_cedt.components.data.identity import Identity, KnownPatients
 from glve_cedt.components.data.images.dicom_headers import Header, read_header
 from glve_cedt.components.data.parallel import map_in_processes
 from glve_cedt.components.data.parsed import ImageRow, ParsedSource
-from glve_cedt.components.data.patients import numbered
+from glve_cedt.components.data.patients import with_numbering
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.sources import headers
 from glve_cedt.components.data.sources.listing import Source, open_source
@@ -68,7 +68,7 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
             parsed.exclude(id, "not in the split")
             continue
         own = _distinct(by_study[id])
-        stored_as = numbered(pseudonym(key, id_key(patient)), given.numbering)
+        stored_as = with_numbering(pseudonym(key, id_key(patient)), given.numbering)
         cleaned = partial(known.removed_from, patient=patient)
         study = parsed.agreed([study_of(row, id, stored_as, split, cleaned) for row in rows])
         study = _with_attributes(study, own[0][1])
@@ -137,7 +137,7 @@ def _matched(
 
 
 def _with_attributes(study: Study, header: Header) -> Study:
-    """The header's win over the table's."""
+    """The header's attributes win over the table's."""
     return replace(
         study,
         sex=header.sex or study.sex,

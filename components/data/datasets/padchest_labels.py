@@ -99,5 +99,7 @@ def padchest_labels(cell: str) -> Labels:
         meanings = {finding for finding, pattern in MEANINGS.items() if re.fullmatch(pattern, label)}
         doubts = [findings for pattern, findings in LEAVES_OPEN.items() if re.fullmatch(pattern, label)]
         present |= meanings
-        left_open.update(*doubts if meanings or doubts else [MEANINGS])
+        left_open.update(*doubts)
+        if not (meanings or doubts):
+            left_open.update(MEANINGS)
     return as_labels(dict.fromkeys(MEANINGS.keys() - left_open, ABSENT) | dict.fromkeys(present, PRESENT))

@@ -12,7 +12,7 @@ from glve_cedt.components.data.images.dicom_headers import Header, of_different_
 from glve_cedt.components.data.images.views import NO_USABLE_VIEW
 from glve_cedt.components.data.parallel import map_in_processes, map_in_threads
 from glve_cedt.components.data.parsed import Entry, ParsedSource
-from glve_cedt.components.data.patients import numbered
+from glve_cedt.components.data.patients import with_numbering
 from glve_cedt.components.data.records import Exclusion
 from glve_cedt.components.data.sources import headers
 from glve_cedt.components.data.sources.archives import is_archive
@@ -72,7 +72,7 @@ def read(source: DataSource, workspace: Workspace) -> ParsedSource:
         elif of_different_patients(headers_of(study)):
             parsed.exclude(id, "conflicting rows", "Its files name different patients.")
         else:
-            stored_as, cleaned = numbered(patient, source.numbering), partial(known.removed_from, patient=patient)
+            stored_as, cleaned = with_numbering(patient, source.numbering), partial(known.removed_from, patient=patient)
             agreed = parsed.agreed([study_of(row, id, stored_as, split, cleaned) for row in study.rows])
             parsed.entries.append(Entry(agreed, images))
             parsed.other_views += study.has_other_views

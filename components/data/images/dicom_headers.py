@@ -41,7 +41,7 @@ class Header(NamedTuple):
 
     @property
     def skipped_if_named(self) -> str:
-        """For a file that the user has named, which needs no Study UID and may be a converted picture."""
+        """As `skipped`, for a file that the user has named: it needs no Study UID, and may be a converted picture."""
         is_converted = self.skipped == OTHER_MODALITY and self.detail in CONVERTED
         return "" if is_converted or self.skipped == NO_ID else self.skipped
 

@@ -67,8 +67,8 @@ def read_own_table(path: Path, source: DataSource, keys: Columns, required: Coll
             f"{path} has no column for report, and none that is named after a finding. Add one, or say which of "
             f"{', '.join(titles)} it is: --column report=HEADER."
         )
-    key = next(iter(keys))
-    _drop_columns_that_are_no_labels(path, table, [row for row in table if row[key]])
+    studies = [row for row in table if row["id"] or row["accession"]]  # a row without one may hold totals
+    _drop_columns_that_are_no_labels(path, table, studies)
     log.info("%s: %s", path, table.columns_note())
     _normalise_dates(path, table)
     for name, read in (("sex", sex_named), ("age", age_in_years)):

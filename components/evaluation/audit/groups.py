@@ -79,11 +79,12 @@ def _numbers(known: set[str], cells: Sequence[str]) -> dict[str, tuple[float, st
         return {}
     # 2, 02 and 2.0 are one group. 1.1 and 1.10 are two: they may be versions, or the codes of two rooms.
     texts = {cell: re.sub(r"^0+(?=\d)|\.0+$", "", text) for cell, text in plain.items()}
-    names = {texts[cell]: cell for cell in sorted(known, key=lambda cell: (len(cell), cell), reverse=True)}
+    shortest_last = sorted(known, key=lambda cell: (len(cell), cell), reverse=True)  # and so it names its group
+    names = {texts[cell]: cell for cell in shortest_last}
     are_codes = len(set(numbers.values())) < len(names) <= MAX_GROUPS
     if are_codes or len(set(numbers.values())) <= MAX_NUMBERS or not np.isfinite(list(numbers.values())).all():
         return {cell: (number, names[texts[cell]]) for cell, number in numbers.items()}
-    written = {numbers[cell]: cell for cell in sorted(known, key=lambda cell: (len(cell), cell), reverse=True)}
+    written = {numbers[cell]: cell for cell in shortest_last}
     every = np.sort([numbers[cell] for cell in cells if cell in numbers])
     edges = np.quantile(every, [0.25, 0.5, 0.75], method="lower")
     quarters = edges.searchsorted(every)

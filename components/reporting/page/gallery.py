@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress, groupby, zip_longest
+from itertools import groupby, zip_longest
 from typing import NamedTuple
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.truth import NO_FINDING, relabelled, truth_of
-from glve_cedt.components.text.labeller.labels import FINDINGS, mentions, stated
+from glve_cedt.components.data.truth import NO_FINDING, present_findings, relabelled
+from glve_cedt.components.text.labeller.labels import mentions, stated
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 from glve_cedt.infra.storage.files import digest
 
@@ -62,8 +62,7 @@ class Agreement:
 
 def true_findings(study: Study, lexicon: Lexicon | None) -> frozenset[str]:
     """Those that the clinical scores count."""
-    [truth] = truth_of([relabelled(study, lexicon)], FINDINGS)
-    return frozenset(compress(FINDINGS, truth == 1)) - {NO_FINDING}
+    return present_findings(relabelled(study, lexicon)) - {NO_FINDING}
 
 
 def choose_gallery(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from glve_cedt.components.text.identifiers import REMOVED
 from glve_cedt.components.text.labeller.lexicon import UNLISTED, Lexicon, Term
 from glve_cedt.components.text.labeller.phrases import singular
 
@@ -10,7 +11,6 @@ MAX_FOREIGN_SHARE = 0.1  # of the words. An English report may quote a name such
 MIN_KNOWN_SHARE = 0.3  # for a language whose words the lexicon doesn't list
 FEW_WORDS = 7  # a shorter text may well have only one word that the lexicon knows
 PLAINLY_ENGLISH = re.compile(r"\b(?:the|of|is|are|with|and|left|right)\b", re.IGNORECASE)
-REMOVED_WORD = "xxxx"
 
 
 def is_english(text: str, terms: Sequence[Term], lexicon: Lexicon) -> bool:
@@ -18,7 +18,7 @@ def is_english(text: str, terms: Sequence[Term], lexicon: Lexicon) -> bool:
     known = foreign = unknown = 0
     for term in terms:
         written = text[term.start : term.end]
-        if not written[0].isalpha() or (word := singular(written)) == REMOVED_WORD:
+        if not written[0].isalpha() or (word := singular(written)) == REMOVED.lower():
             continue
         if term.meaning is not UNLISTED or word in lexicon.words:
             known += len(written.split())
