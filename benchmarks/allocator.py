@@ -3,7 +3,7 @@
 import torch
 from baseline.timing import seconds
 
-from glve_cedt.components.reader.starting_point import of_glve
+from glve_cedt.components.reader.training.starting_point import of_glve
 from glve_cedt.infra.allocator import keep_freed_memory
 from glve_cedt.infra.config.loading import load_settings
 

@@ -12,19 +12,18 @@ from statistics import fmean
 
 import numpy as np
 
-from glve_cedt.components.data.ingest import ingest
+from glve_cedt.components.data.ingestion.ingest import ingest
 from glve_cedt.components.data.labels import NIH_LABELS
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.truth import truth_of
 from glve_cedt.components.reader.auroc import auroc
 from glve_cedt.components.reader.ensemble import Ensemble
-from glve_cedt.components.reader.fine_tuning import fine_tune
-from glve_cedt.components.reader.folds import left_out_by
-from glve_cedt.components.reader.joining import join_members
+from glve_cedt.components.reader.ingested import read_with
 from glve_cedt.components.reader.outputs import Outputs
-from glve_cedt.components.reader.reading import read_with
-from glve_cedt.components.reader.starting_point import starting_point
-from glve_cedt.components.reader.targets import learnable_findings, rows_by_dataset
+from glve_cedt.components.reader.targets import learnable_findings, left_out_by, rows_by_dataset
+from glve_cedt.components.reader.training.assembly import join_members
+from glve_cedt.components.reader.training.fine_tuning import fine_tune
+from glve_cedt.components.reader.training.starting_point import starting_point
 from glve_cedt.components.reader.view_sets import across_views
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.steps.context import Artifact, StepContext

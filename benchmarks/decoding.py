@@ -8,9 +8,9 @@ from baseline.timing import seconds
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from glve_cedt.components.text.tokeniser import Vocabulary
-from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.writer.model import Writer
 from glve_cedt.infra.config.loading import load_settings
-from glve_cedt.models.beam_search import beam_search
+from glve_cedt.models.decoding import beam_search
 from glve_cedt.models.tokens import END
 
 STUDIES, CELLS, WORDS = 16, 196, 757
@@ -33,12 +33,10 @@ class ProductClock(TorchDispatchMode):
 
 def main() -> None:
     torch.manual_seed(0)
-    built = ReportModel.build(
-        load_settings("paper", "glve-cedt").model, Vocabulary([str(word) for word in range(WORDS)])
-    )
-    model = built.writer.transformer.eval()
+    built = Writer.build(load_settings("paper", "glve-cedt").model, Vocabulary([str(word) for word in range(WORDS)]))
+    model = built.network.transformer.eval()
     model.logits.bias.data[END] = -100  # every report takes all 60 tokens
-    features = torch.rand(STUDIES, CELLS, built.writer.extractor.width)
+    features = torch.rand(STUDIES, CELLS, built.network.extractor.width)
     mask = torch.ones(STUDIES, CELLS, dtype=torch.bool)
 
     cached = seconds(lambda: beam_search(model, features, mask, **OPTIONS), repeats=3)

@@ -19,7 +19,7 @@ def replay(calls: list[tuple[float, torch.Tensor]], kind: type[torch.nn.Dropout]
 
 
 def measure(preset: str, precision: str) -> None:
-    writer, calls = random_model(load_settings(preset, "glve-cedt")).writer, []
+    writer, calls = random_model(load_settings(preset, "glve-cedt")).network, []
     step = transformer_step(writer.transformer, writer.extractor.width, precision)
     whole = seconds(step, repeats=3)
     for module in writer.modules():

@@ -9,13 +9,13 @@ from pathlib import Path
 from baseline.guided_runs import guided_runs
 
 from glve_cedt.components.data.manifest import read_manifest, read_studies
-from glve_cedt.components.data.report_files import read_reports
-from glve_cedt.components.evaluation.baselines import constant_study
+from glve_cedt.components.data.tables.report_files import read_reports
 from glve_cedt.components.evaluation.bootstrap import Difference
-from glve_cedt.components.evaluation.scorer import ALL_METRICS, Scorer
+from glve_cedt.components.evaluation.reports.baselines import constant_study
+from glve_cedt.components.evaluation.reports.scorer import ALL_METRICS, Scorer
 from glve_cedt.components.text.labeller.labels import asserted
 from glve_cedt.components.text.sentences import sentences
-from glve_cedt.components.writer.plain_sentences import PLAIN
+from glve_cedt.components.writer.editor.plain_sentences import PLAIN
 
 
 def with_findings(fixed: str, findings: frozenset[str]) -> str:

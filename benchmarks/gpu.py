@@ -18,7 +18,7 @@ from baseline.cuda_graphs import graphed
 from baseline.stand_ins import STUDIES, training_job
 from baseline.timing import seconds
 
-from glve_cedt.components.training.step import Step
+from glve_cedt.components.training.step import OptimiserStep
 from glve_cedt.components.writer.drafting import draft_batch
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.devices import choose_device
@@ -41,8 +41,8 @@ def main(frozen: bool, compiled: bool, folder: Path) -> None:
     changes = [f"train.freeze_extractor={frozen}", "train.learning_rate=1e-9", "train.extractor_learning_rate=1e-9"]
     settings = load_settings("paper", "glve-cedt", overrides=changes)
     job = training_job(settings, folder, STUDIES, WORDS, choose_device())
-    [batch] = job.loader([job.reading(job.training, 1)], 1, job.features.device)
-    step, rates = Step(job, settings.train, {}), []
+    [batch] = job.loader([job.batch_load(job.training, 1)], 1, job.features.device)
+    step, rates = OptimiserStep(job, settings.train, {}), []
     job.trained.train()
 
     def show(name: str, take: Callable[[], object]) -> None:

@@ -15,11 +15,11 @@ import torch
 from baseline.phantom_studies import phantom_studies
 
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
-from glve_cedt.components.reader.fine_tuning import fine_tune
-from glve_cedt.components.reader.starting_point import of_glve
+from glve_cedt.components.reader.training.fine_tuning import fine_tune
+from glve_cedt.components.reader.training.starting_point import of_glve
 from glve_cedt.components.writer.features import Features
 from glve_cedt.components.writer.generation import draft_studies
-from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.writer.model import Writer
 from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.components.writer.training import WriterJob, train
 from glve_cedt.infra.config.loading import load_settings
@@ -85,7 +85,7 @@ class Check:
         )
 
     def answers(self, name: str, settings, device: torch.device) -> tuple[torch.Tensor, float, list[str]]:
-        model, studies = ReportModel.load(self.output(name).folder).to(device), self.studies[-COMPARED:]
+        model, studies = Writer.load(self.output(name).folder).to(device), self.studies[-COMPARED:]
         features = Features(model, studies, self.workspace, cached_as=None)
         [(cells, _)] = features.of(studies, name)
         prompts = [Prompt.of_report(study, model.findings) for study in studies]

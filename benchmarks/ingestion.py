@@ -18,7 +18,7 @@ from baseline.mimic_stand_in import STUDIES, write_mimic
 from PIL import Image
 
 from glve_cedt.components.data.images.pixels import cache_pixels
-from glve_cedt.components.data.ingest import ingest
+from glve_cedt.components.data.ingestion.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.infra.storage.workspace import Workspace
 

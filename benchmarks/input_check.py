@@ -11,9 +11,9 @@ from PIL import Image, ImageOps
 
 import glve_cedt
 from glve_cedt.components.data.images.loading import SUFFIXES, load_image, to_square
-from glve_cedt.components.data.sequences import in_batches
-from glve_cedt.components.reader.input_check import Judgement
-from glve_cedt.components.reader.non_chests import KINDS
+from glve_cedt.components.data.parallel import in_batches
+from glve_cedt.components.reader.input_check.model import InputFaults
+from glve_cedt.components.reader.input_check.non_chests import KINDS
 
 CHANGED = 100  # films of the first folder
 
@@ -32,7 +32,7 @@ def main(model: str, *folders: str) -> None:
         squares = [to_square(image, side) for image in images]
         flags = np.array([one for batch in in_batches(squares, 8) for one in check.judge(batch)])
         flags[:, 1:] &= ~flags[:, :1]  # a refused image gets no warning
-        print(f"{name}, of {len(images)}:", ", ".join(map("{} {}".format, flags.sum(axis=0), Judgement._fields)))
+        print(f"{name}, of {len(images)}:", ", ".join(map("{} {}".format, flags.sum(axis=0), InputFaults._fields)))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from glve_cedt.components.data.loader import Loader
+from glve_cedt.components.training.loader import Loader
 from glve_cedt.components.writer.feature_array import FeatureArray, read_features
 from glve_cedt.models.views import join_views
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import mean
 
 from glve_cedt.components.data.datasets.iu_reports import read_xml
-from glve_cedt.components.data.ingest import ingest
+from glve_cedt.components.data.ingestion.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.records import SPLITS, Study
 from glve_cedt.components.evaluation.metrics.mesh import MESH_FINDINGS, mesh_findings

@@ -13,14 +13,14 @@ import numpy as np
 import torch
 from baseline.stand_ins import random_model
 
-from glve_cedt.components.data.batches import inference_batch, whole
 from glve_cedt.components.data.datasets.phantoms import draw_phantom
+from glve_cedt.components.data.images.batches import inference_batch, whole
 from glve_cedt.components.data.manifest import read_manifest, read_studies
+from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import VIEWS
-from glve_cedt.components.data.sequences import in_batches
-from glve_cedt.components.serving.many_studies import BATCH, read_each
-from glve_cedt.components.serving.reporter import Reporter
-from glve_cedt.components.serving.study_images import GivenImage
+from glve_cedt.components.inference.predictor import Predictor
+from glve_cedt.components.inference.study_images import GivenImage
+from glve_cedt.components.serving.batch.many_studies import BATCH, read_each
 from glve_cedt.components.writer.drafting import draft_batch
 from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.infra.config.loading import load_settings
@@ -30,10 +30,10 @@ PHANTOMS, SIDE = 96, 1024
 
 
 @torch.no_grad()
-def bare_seconds(reporter: Reporter, studies: list[list[GivenImage]]) -> float:
-    model, reader, total = reporter.model, reporter.reader, 0.0
-    extractor, settings = model.writer.extractor, model.settings.extractor
-    for batch in in_batches(list(map(reporter.prepare, studies)), BATCH):
+def bare_seconds(predictor: Predictor, studies: list[list[GivenImage]]) -> float:
+    model, reader, total = predictor.model, predictor.reader, 0.0
+    extractor, settings = model.network.extractor, model.settings.extractor
+    for batch in in_batches(list(map(predictor.prepare, studies)), BATCH):
         images = [one for study in batch for one in study.images]
         present = torch.tensor([[view in [one.view for one in study.images] for view in VIEWS] for study in batch])
         started, prompts = time.perf_counter(), []
@@ -42,21 +42,21 @@ def bare_seconds(reporter: Reporter, studies: list[list[GivenImage]]) -> float:
             prompts = [Prompt.of(one.assessment, model.findings) for one in readings]
         pixels = whole([one.squares[settings.resize] for one in images], settings.image_size)
         cells = [extractor.sequence(extractor(some).grids) for some in pixels.split(inference_batch(pixels.device))]
-        if reporter.style == "conventional":
+        if predictor.style == "conventional":
             draft_batch(model, *join_views(torch.cat(cells), present), prompts)
         total += time.perf_counter() - started
     return total
 
 
 def main(model: Path, studies: dict[str, list[GivenImage]]) -> None:
-    reporter, each = Reporter(model), list(studies.values())
-    bare_seconds(reporter, each[:4])
-    bare, started = bare_seconds(reporter, each), time.perf_counter()
-    batched = [prediction.report for prediction in read_each(reporter, each)]
+    predictor, each = Predictor(model), list(studies.values())
+    bare_seconds(predictor, each[:4])
+    bare, started = bare_seconds(predictor, each), time.perf_counter()
+    batched = [prediction.report for prediction in read_each(predictor, each)]
     ours = time.perf_counter() - started
     print(f"{len(each)} studies: {ours:.1f} s, {ours / bare:.2f} times the bare networks' {bare:.1f} s", flush=True)
-    reporter, started = Reporter(model), time.perf_counter()
-    same = sum(reporter.read_study(study).report == report for study, report in zip(each, batched, strict=True))
+    predictor, started = Predictor(model), time.perf_counter()
+    same = sum(predictor.read_study(study).report == report for study, report in zip(each, batched, strict=True))
     print(f"One at a time: {(time.perf_counter() - started) / bare:.2f} times, with the same report for {same}")
 
 

@@ -12,8 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from glve_cedt.components.data.report_files import read_references
-from glve_cedt.components.data.report_output import write_reports
+from glve_cedt.components.data.tables.report_files import read_references
+from glve_cedt.components.data.tables.report_output import write_reports
 
 WITHOUT_METEOR = "bleu,rouge,cider,clinical,diversity"
 

@@ -30,13 +30,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, random = Path(name), np.random.default_rng(0)
         model = random_model(load_settings("cpu", "glve-cedt"))
-        model.writer.transformer.logits.bias.data[END] = -100  # the report takes all 60 tokens
+        model.network.transformer.logits.bias.data[END] = -100  # the report takes all 60 tokens
         model.save(folder / "model")
         images = [folder / f"{view}.png" for view in VIEWS]
         for view, path in zip(VIEWS, images, strict=True):
             draw_phantom(random, (), view, SIDE).save(path)
-        reporter = glve_cedt.load(folder / "model")
-        warm = seconds(lambda: reporter.report(*images))
+        predictor = glve_cedt.load(folder / "model")
+        warm = seconds(lambda: predictor.report(*images))
         cold = command_seconds("-m", "glve_cedt", "predict", *images, "--model", folder / "model")
     print(f"A report from a warm model: {warm:.2f} s, {warm / cold:.2f} times `glve predict` from cold ({cold:.1f} s)")
 

@@ -17,8 +17,8 @@ from pathlib import Path
 import psutil
 from baseline.stand_ins import stand_in_studies
 
-from glve_cedt.components.reader.fine_tuning import fine_tune
-from glve_cedt.components.reader.starting_point import of_glve
+from glve_cedt.components.reader.training.fine_tuning import fine_tune
+from glve_cedt.components.reader.training.starting_point import of_glve
 from glve_cedt.components.training import checkpoints
 from glve_cedt.components.writer.training import train
 from glve_cedt.infra.config.loading import load_settings

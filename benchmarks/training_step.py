@@ -11,7 +11,7 @@ from baseline.plain_model import plain_model
 from baseline.stand_ins import random_model, training_job, transformer_step
 from baseline.timing import seconds
 
-from glve_cedt.components.training.step import Step
+from glve_cedt.components.training.step import OptimiserStep
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.models.memory import RelationalMemory
 
@@ -20,7 +20,7 @@ CPU = torch.device("cpu")
 
 def against_plain(preset: str) -> None:
     """Both get the same batch, so what batches of like length save is not counted."""
-    writer = random_model(load_settings(preset, "glve-cedt")).writer
+    writer = random_model(load_settings(preset, "glve-cedt")).network
 
     def timed(model, precision: str, fused: bool = True) -> float:
         return seconds(transformer_step(model, writer.extractor.width, precision, fused), repeats=3)
@@ -38,7 +38,7 @@ def counts() -> None:
     settings = load_settings("paper", "glve-cedt", overrides=changes)
     with tempfile.TemporaryDirectory() as folder:
         job = training_job(settings, Path(folder), count=2, words=58, device=CPU)
-        step, batch = Step(job, settings.train, {}), job.reading(job.training, 1)()
+        step, batch = OptimiserStep(job, settings.train, {}), job.batch_load(job.training, 1)()
     job.trained.train()
     step(batch, 1)
     with Operations() as ours, Waits() as waits:

@@ -17,10 +17,10 @@ from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_p
 from glve_cedt.components.data.images.loading import load_image
 from glve_cedt.components.data.images.view_classifier import TRIM_SIZE, lateral_odds, thumbnail
 from glve_cedt.components.data.images.views import DOUBT
+from glve_cedt.components.data.ingestion.listing import image_stem
 from glve_cedt.components.data.records import VIEWS
-from glve_cedt.components.data.sources.listing import image_stem
-from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.components.data.splits import hash_split
+from glve_cedt.components.data.tables.table import read_table
 
 Example = tuple[Image.Image, bool]  # an image, and whether it is lateral
 

@@ -9,10 +9,11 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from glve_cedt.components.data.ingest import ingest
+from glve_cedt.components.data.ingestion.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies
-from glve_cedt.components.reader.extractor import for_pretraining, starting_weights_id
-from glve_cedt.components.reader.pretraining import pretrain
+from glve_cedt.components.training.starting_weights import starting_weights_id
+from glve_cedt.components.writer.extractor import for_pretraining
+from glve_cedt.components.writer.pretraining import pretrain
 from glve_cedt.components.writer.training import train
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.config.presets import PAPER_VARIANTS

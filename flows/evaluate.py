@@ -46,8 +46,8 @@ def evaluate(
     session = Session(plan_audit(request))
     on = on and one_of(on, (ALL, *session.splits), "split to score")
     audited = Audited.named(session.registry, str(model))
-    reporter = audited.reporter
-    style = reporter.with_options(None if style == SERVED else style or reporter.styles[-1]).style
+    predictor = audited.predictor
+    style = predictor.with_options(None if style == SERVED else style or predictor.styles[-1]).style
     sources = request.sources.each() or _own_sources(audited)
     data = Data(tuple(sources), tuple(ingest_one(session, source) for source in sources), None, ())
     chosen = select(audited, data.manifests, on, session.splits, hashed_too=not request.sources.each())
@@ -72,5 +72,5 @@ def evaluate(
 
 def _own_sources(model: Audited) -> list[DataSource]:
     if not model.version:
-        raise InputError(f"{model.reporter.name} brings no data. Name some with --data KIND=SRC.")
+        raise InputError(f"{model.predictor.name} brings no data. Name some with --data KIND=SRC.")
     return Lineage.of(model.version).report_sources()

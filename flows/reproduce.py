@@ -6,7 +6,7 @@ from pathlib import Path
 
 from prefect import flow
 
-from glve_cedt.components.evaluation.claims import Judgement
+from glve_cedt.components.evaluation.reports.claims import ClaimVerdict
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.plan import plan_reproduction
 from glve_cedt.flows.runtime.request import SOURCES, Request, takes_request
@@ -31,7 +31,7 @@ class Reproduction:
     run_id: str
     variants: dict[str, Outcome]
     tables: list[Path]
-    claims: list[Judgement]
+    claims: list[ClaimVerdict]
 
 
 @flow(name="reproduce")

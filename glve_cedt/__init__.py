@@ -7,7 +7,7 @@ from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.privacy import turn_off_telemetry
 
 if TYPE_CHECKING:
-    from glve_cedt.components.evaluation.scoring import score
+    from glve_cedt.components.evaluation.reports.scoring import score
     from glve_cedt.components.release.references import load
 
 __version__ = "0.1.0"

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import torch
 
-from glve_cedt.components.data.loader import Batch
-from glve_cedt.components.training.step import Step
+from glve_cedt.components.training.loader import Batch
+from glve_cedt.components.training.step import OptimiserStep
 
 
-def graphed(step: Step, batch: Batch) -> Callable[[], None]:
+def graphed(step: OptimiserStep, batch: Batch) -> Callable[[], None]:
     """Replays the step on this batch. The step must have been taken before, so that the libraries are set up."""
     for group in step.optimiser.param_groups:
         group["capturable"] = True

@@ -10,9 +10,9 @@ from torch.nn import functional as F
 from glve_cedt.components.data.images.pixels import Pixels
 from glve_cedt.components.data.records import VIEWS, ImageRef, Study
 from glve_cedt.components.text.tokeniser import Vocabulary
-from glve_cedt.components.training.precision import mixed_precision
+from glve_cedt.components.training.step import mixed_precision
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
-from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.writer.model import Writer
 from glve_cedt.components.writer.training import WriterJob
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.storage.workspace import Workspace
@@ -21,9 +21,9 @@ WORDS = [f"word{number}" for number in range(757)]  # as many as IU X-ray has
 STUDIES, CELLS, TOKENS = 16, 196, 60  # a batch of the longest reports
 
 
-def random_model(settings: Settings) -> ReportModel:
+def random_model(settings: Settings) -> Writer:
     torch.manual_seed(0)
-    return ReportModel.build(settings.model, Vocabulary(WORDS))
+    return Writer.build(settings.model, Vocabulary(WORDS))
 
 
 def stand_in_studies(settings: Settings, workspace: Workspace, count: int, words: int) -> list[Study]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from glve_cedt.components.data.ingest import reasons
+from glve_cedt.components.data.ingestion.ingest import reasons
 from glve_cedt.components.data.leakage import leaks
 from glve_cedt.components.data.manifest import read_studies, write_manifest
 from glve_cedt.components.data.patients import with_common_ids

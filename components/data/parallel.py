@@ -7,7 +7,6 @@ from functools import partial
 from itertools import chain
 from typing import TypeVar
 
-from glve_cedt.components.data.sequences import in_batches
 from glve_cedt.infra.progress import track
 
 T = TypeVar("T")
@@ -57,3 +56,7 @@ def meanwhile(work: Callable[[], R], items: int) -> Callable[[], R]:
 
 def _each(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     return [work(item) for item in items]
+
+
+def in_batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from glve_cedt.components.data.attributes import patient_id
-from glve_cedt.components.data.sources import headers
-from glve_cedt.components.data.sources.tables import read_table
+from glve_cedt.components.data.tables import headers
+from glve_cedt.components.data.tables.attributes import patient_id
+from glve_cedt.components.data.tables.table import read_table
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.privacy import private_log
 

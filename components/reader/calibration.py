@@ -1,6 +1,7 @@
 """Each finding's probability and thresholds, from what the members made of the studies that they left out."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
@@ -13,7 +14,6 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.truth import truth_of
 from glve_cedt.components.reader.assessment import Calibration, Rule
 from glve_cedt.components.reader.auroc import auroc, is_above_chance
-from glve_cedt.components.reader.conformal import miss_threshold
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.targets import rows_by_dataset
 from glve_cedt.components.reader.view_sets import VIEW_SETS, across_views, having
@@ -143,3 +143,20 @@ def kappa(sample: Sample) -> float:
     """Cohen's κ at a rate of 1. AUROC would not do: a rare finding can have a good one, and almost no precision."""
     prevalence, recall = sample.truth.mean(), (sample.positives > stating_threshold(sample, 1)).mean()
     return float((recall - prevalence) / (1 - prevalence))
+
+
+ROUNDING = 1e-9
+
+
+def miss_threshold(scores: np.ndarray, patients: Sequence[Hashable], max_miss: float) -> float | None:
+    """From the scores of positives that the reader never trained on. None if they are too few for any threshold.
+
+    A new patient's positive lies below it with a probability of at most `max_miss`, whatever the scores' distribution,
+    if that patient is like these. One patient's studies are alike, so together they count as one.
+    """
+    studies = Counter(patients)
+    order = scores.argsort(kind="stable")
+    weights = np.array([1 / studies[patient] for patient in patients])[order]
+    missed_below = weights.cumsum() - weights
+    allowed = scores[order][missed_below + 1 <= max_miss * (len(studies) + 1) + ROUNDING]
+    return float(allowed[-1]) if len(allowed) else None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from glve_cedt.components.reader.assessment import Calibration
-from glve_cedt.components.reader.localisation import Bounds, MapScore
+from glve_cedt.components.reader.maps import Bounds, MapScore
 from glve_cedt.infra.storage.descriptions import read_description, write_description
 
 FORMAT_VERSION = 1

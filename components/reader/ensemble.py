@@ -14,7 +14,7 @@ FILES = (DESCRIPTION_FILE, WEIGHTS_FILE)
 
 
 @dataclass(frozen=True)
-class Layout:
+class EnsembleSpec:
     findings: tuple[str, ...]
     backbone: BackboneSpec
     width: int  # of the backbone's cells
@@ -31,12 +31,12 @@ class Layout:
 
 @dataclass(frozen=True)
 class Ensemble:
-    layout: Layout
+    layout: EnsembleSpec
     network: Members
 
     @classmethod
     def load(cls, folder: Path) -> "Ensemble":
-        with read_description(folder / DESCRIPTION_FILE, Layout, FORMAT_VERSION) as layout:
+        with read_description(folder / DESCRIPTION_FILE, EnsembleSpec, FORMAT_VERSION) as layout:
             network = layout.build()
             network.load_state_dict(read_tensors(folder / WEIGHTS_FILE))
         if layout.backbone.library == "glve":

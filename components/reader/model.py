@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from glve_cedt.components.data.batches import inference_batch, whole
-from glve_cedt.components.data.sequences import in_batches
+from glve_cedt.components.data.images.batches import inference_batch, whole
+from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.reader.assessment import Assessment
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.ensemble import Ensemble
-from glve_cedt.components.reader.input_check import InputCheck
+from glve_cedt.components.reader.input_check.model import InputCheck
 from glve_cedt.components.reader.outputs import by_view
 from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.files import atomic, copy_folder

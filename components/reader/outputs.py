@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 from torch import Tensor
 from torch.nn import functional as F
 
-from glve_cedt.components.data.batches import views_present
+from glve_cedt.components.data.images.batches import views_present
 from glve_cedt.components.data.records import Study
 from glve_cedt.infra.storage.tensors import write_tensors
 from glve_cedt.models.reader import Evidence

@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
 
-from glve_cedt.components.data.ingest import has_own_splits
+from glve_cedt.components.data.ingestion.ingest import has_own_splits
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.mixture import dataset_names, with_section
 from glve_cedt.components.data.records import Manifest, Study
 from glve_cedt.components.data.truth import has_truth
+from glve_cedt.components.inference.predictor import Predictor
+from glve_cedt.components.inference.stored_model import CARD_FILE, model_folder
 from glve_cedt.components.release.card import section_on_card
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.components.release.references import find_version, is_folder
 from glve_cedt.components.release.seen import SeenFiles, SeenStudies
-from glve_cedt.components.serving.model_folder import CARD_FILE, model_folder
-from glve_cedt.components.serving.reporter import Reporter
 from glve_cedt.components.text.wording import counted
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Registry, Version
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Audited:
-    reporter: Reporter
+    predictor: Predictor
     stored: Artifact
     version: Version | None  # None for an exported folder
     seen: SeenStudies | SeenFiles | None
@@ -45,23 +45,23 @@ class Audited:
             folder = model_folder(registry.download(version))
             stored = Artifact(folder, version.tags["identity"])
             section = Lineage.of(version).section or "findings"
-            return cls(Reporter(folder, str(version)), stored, version, SeenStudies.of(registry, version), section)
+            return cls(Predictor(folder, str(version)), stored, version, SeenStudies.of(registry, version), section)
         export = Path(ref).expanduser()
-        reporter, folder = Reporter(export), model_folder(export)
+        predictor, folder = Predictor(export), model_folder(export)
         if not (seen := SeenFiles.load(export)):
-            log.warning(NOT_TRACED, reporter.name)
-        stored = Artifact(folder, reporter.checksums.fingerprint)
-        return cls(reporter, stored, None, seen, _section_of(reporter, export))
+            log.warning(NOT_TRACED, predictor.name)
+        stored = Artifact(folder, predictor.checksums.fingerprint)
+        return cls(predictor, stored, None, seen, _section_of(predictor, export))
 
     @property
     def training_reports(self) -> list[Study]:
         return self.seen.training_reports if isinstance(self.seen, SeenStudies) else []
 
 
-def _section_of(reporter: Reporter, export: Path) -> str:
+def _section_of(predictor: Predictor, export: Path) -> str:
     """Models of earlier releases don't store it, but their card says it."""
-    if reporter.model and "section" in reporter.model.settings.text.model_fields_set:
-        return reporter.model.settings.text.section
+    if predictor.model and "section" in predictor.model.settings.text.model_fields_set:
+        return predictor.model.settings.text.section
     card = export / CARD_FILE
     return section_on_card(card.read_text(encoding="utf-8", errors="replace") if card.is_file() else "")
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.compare import compare
-from glve_cedt.components.evaluation.evaluation import evaluate
 from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE
-from glve_cedt.components.evaluation.scorer import Scorer
-from glve_cedt.components.release.answers import Answers
+from glve_cedt.components.evaluation.reports.compare import compare
+from glve_cedt.components.evaluation.reports.evaluation import evaluate
+from glve_cedt.components.evaluation.reports.scorer import Scorer
+from glve_cedt.components.inference.grounded_report import GROUNDED
+from glve_cedt.components.inference.ingested import Answers
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
-from glve_cedt.components.writer.grounding import GROUNDED
 from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
 
 SPLIT = "val"

@@ -4,16 +4,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from glve_cedt.components.data.data_source import WITH_OWN_TABLE, DataSource, table_or_kind
-from glve_cedt.components.data.ingest import ingest_source
+from glve_cedt.components.data.ingestion.ingest import ingest_source, with_local_images
 from glve_cedt.components.data.leakage import already_seen
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.mixture import with_section
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.relocation import with_local_images
 from glve_cedt.components.data.splits import is_reserved
 from glve_cedt.components.data.truth import has_truth
 from glve_cedt.components.evaluation.chexbert_labels import chexbert_states, with_chexbert_labels
-from glve_cedt.components.evaluation.scorer import CHEXBERT
+from glve_cedt.components.evaluation.reports.scorer import CHEXBERT
 from glve_cedt.components.release.gate import SPLIT
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.components.release.seen import SeenStudies, manifest_of

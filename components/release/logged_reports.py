@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from glve_cedt.components.data.manifest import read_manifest
 from glve_cedt.components.data.records import Manifest
-from glve_cedt.components.data.report_files import read_reports
+from glve_cedt.components.data.tables.report_files import read_reports
 from glve_cedt.components.release.references import find_version, open_registry
 from glve_cedt.components.release.run_settings import run_settings
 from glve_cedt.infra.errors import InputError

@@ -46,14 +46,14 @@ def export(ref: str, target: Path, workspace: Workspace) -> str:
         version = find_version(registry, ref)
         source = registry.download(version)
 
+    from glve_cedt.components.inference.predictor import Predictor
+    from glve_cedt.components.inference.stored_model import CARD_FILE, model_folder
     from glve_cedt.components.release.seen import SeenFiles, SeenStudies
-    from glve_cedt.components.serving.model_folder import CARD_FILE, model_folder
-    from glve_cedt.components.serving.reporter import Reporter
 
-    reporter = Reporter(source)  # a model that doesn't load is not handed on
+    predictor = Predictor(source)  # a model that doesn't load is not handed on
     with atomic(target) as partial:
         copy_folder(source, partial)
-        reporter.checksums.save(model_folder(partial))  # earlier releases stored none
+        predictor.checksums.save(model_folder(partial))  # earlier releases stored none
         if version:
             (partial / CARD_FILE).write_text(model_card(version), encoding="utf-8")
             with suppress(InputError):  # its manifests may be on another machine

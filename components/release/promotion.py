@@ -6,12 +6,12 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from glve_cedt.components.release.answers import Answers, answer
+from glve_cedt.components.inference.ingested import Answers, answer
+from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.gate import SIZE_CHECKS, TOO_FEW, GateCheck, checks
 from glve_cedt.components.release.held_out import GateStudies, gate_studies
 from glve_cedt.components.release.lineage import DECISION, FORMAT_VERSION
-from glve_cedt.components.serving.reporter import Reporter
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.client import MISSING, TrackingError
@@ -144,17 +144,17 @@ def _reports(
         return None, GateCheck(f"{role}_works", False, None, None, f"the {role} doesn't load and predict ({error})")
 
     try:
-        reporter = Reporter(registry.download(version))
+        predictor = Predictor(registry.download(version))
     except (InputError, TrackingError) as error:
         if isinstance(error, TrackingError) and error.code != MISSING:
             raise
         return failed(error)
-    model, reader = reporter.model, reporter.reader
+    model, reader = predictor.model, predictor.reader
     assert model
     networks = [*model.networks, *([reader.ensemble.network] if reader else [])]
     if not all(parameter.isfinite().all() for network in networks for parameter in network.parameters()):
         return failed(ValueError("its weights are not all finite"))
-    answers = answer(reporter, studies.judged, registry.tracker.workspace, settings.device)
+    answers = answer(predictor, studies.judged, registry.tracker.workspace, settings.device)
     working = GateCheck(
         f"{role}_works", True, None, None, f"the {role} loads and predicts, in the {answers.style} style"
     )

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from glve_cedt.components.evaluation.evaluation import Evaluation
-from glve_cedt.components.evaluation.reader_scores import DatasetScores
+from glve_cedt.components.evaluation.findings.reader_scores import DatasetScores
+from glve_cedt.components.evaluation.reports.evaluation import Evaluation
 from glve_cedt.components.reader.assessment import Calibration, Rule, assessed_names
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.release.lineage import BACKBONE, FINDINGS, GROUNDED, SCORES, score_tags

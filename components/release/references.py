@@ -13,7 +13,7 @@ from glve_cedt.infra.mlflow.tracking import Tracker
 from glve_cedt.infra.storage.workspace import Workspace
 
 if TYPE_CHECKING:
-    from glve_cedt.components.serving.reporter import Reporter
+    from glve_cedt.components.inference.predictor import Predictor
 
 REFERENCE = re.compile(r"(?:models:/)?(?:(?P<name>[\w-]+)[/@])?@?(?:v?(?P<number>\d{1,9})|(?P<alias>[\w-]+))", re.ASCII)
 IN_ORDER_OF_USE = (MODEL, READER, MODEL + DEMO_SUFFIX, READER + DEMO_SUFFIX)
@@ -22,7 +22,7 @@ NO_MODEL = "No model is registered yet. Train one with `glve run` or `glve demo`
 log = logging.getLogger(__name__)
 
 
-def load(ref: str | int | Path = "champion", style: str | None = None, input_check: bool = True) -> "Reporter":
+def load(ref: str | int | Path = "champion", style: str | None = None, input_check: bool = True) -> "Predictor":
     """`style` is `grounded` or `conventional`. Without one, a model with a calibrated reader is grounded."""
     if is_folder(ref):
         folder, name = Path(str(ref)).expanduser(), None
@@ -31,12 +31,14 @@ def load(ref: str | int | Path = "champion", style: str | None = None, input_che
         version = find_version(registry, str(ref))
         folder, name = registry.download(version), str(version)
 
-    from glve_cedt.components.serving.reporter import Reporter  # last, so that a wrong name doesn't wait for PyTorch
+    from glve_cedt.components.inference.predictor import (
+        Predictor,  # last, so that a wrong name doesn't wait for PyTorch
+    )
 
-    reporter = Reporter(folder, name).with_options(style, input_check)
-    if reporter.synthetic:
-        log.warning("%s was trained on synthetic phantoms. Its reports on real images mean nothing.", reporter.name)
-    return reporter
+    predictor = Predictor(folder, name).with_options(style, input_check)
+    if predictor.synthetic:
+        log.warning("%s was trained on synthetic phantoms. Its reports on real images mean nothing.", predictor.name)
+    return predictor
 
 
 def is_folder(ref: str | int | Path) -> bool:

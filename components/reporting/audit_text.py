@@ -5,7 +5,7 @@ from typing import Any
 
 from glve_cedt.components.evaluation.audit.audit import Audit
 from glve_cedt.components.evaluation.audit.gaps import MEAN, Gap
-from glve_cedt.components.evaluation.verdict import headline
+from glve_cedt.components.evaluation.reports.verdict import headline
 from glve_cedt.components.reporting import terminal
 from glve_cedt.components.reporting.terminal import LABELS, paragraphs, table, words, wrap
 from glve_cedt.components.text.wording import counted, listed

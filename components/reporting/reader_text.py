@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from glve_cedt.components.data.labels import ABSENT, PRESENT
-from glve_cedt.components.evaluation.evaluation import Evaluation
-from glve_cedt.components.evaluation.reader_scores import DatasetScores, MemberSpread
+from glve_cedt.components.evaluation.findings.reader_scores import DatasetScores, MemberSpread
+from glve_cedt.components.evaluation.reports.evaluation import Evaluation
 from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, with_state
 from glve_cedt.components.reporting.terminal import LABELS, number, paragraphs, table, words, wrap
 

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from glve_cedt.components.data.report_output import write_csv
-from glve_cedt.components.evaluation.published import METRICS, PUBLISHED, QUOTED, published
-from glve_cedt.components.evaluation.summary import Summary
+from glve_cedt.components.data.tables.report_output import write_csv
+from glve_cedt.components.evaluation.reports.claims import ClaimVerdict
+from glve_cedt.components.evaluation.reports.published import METRICS, PUBLISHED, QUOTED, published
+from glve_cedt.components.evaluation.reports.summary import Summary
 from glve_cedt.components.reporting.terminal import LABELLER_NOTE, LABELS, ONE_SEED, mean_and_deviation, number
 from glve_cedt.infra.storage.files import atomic
 
@@ -25,7 +26,7 @@ LATEX = {
 }
 
 
-class Table(NamedTuple):
+class PaperTable(NamedTuple):
     number: int
     subject: str
     models: tuple[str, ...]
@@ -35,9 +36,9 @@ def write_tables(results: Mapping[str, Summary], folder: Path, note: str) -> lis
     """Write table1 to table3 as .md, .csv and .tex. `note` says what was run, and goes with each table."""
     ours = tuple(variant for variant in results if variant not in PUBLISHED)
     tables = (
-        Table(1, "Pretraining on ChestX-ray14", ("glve-unpretrained", "glve")),
-        Table(2, "Main results", (*QUOTED, "r2gen", "glve", "cedt", "glve-cedt", *ours)),
-        Table(3, "Global and local branches", ("gove", "love", "glve")),
+        PaperTable(1, "Pretraining on ChestX-ray14", ("glve-unpretrained", "glve")),
+        PaperTable(2, "Main results", (*QUOTED, "r2gen", "glve", "cedt", "glve-cedt", *ours)),
+        PaperTable(3, "Global and local branches", ("gove", "love", "glve")),
     )
     constant = next((one.baselines["constant"] for one in results.values() if "constant" in one.baselines), {})
     caption = _caption(results, note)
@@ -92,7 +93,7 @@ def _caption(results: Mapping[str, Summary], note: str) -> str:
 
 
 def _csv_rows(
-    table: Table, results: Mapping[str, Summary], constant: Mapping[str, float], note: str
+    table: PaperTable, results: Mapping[str, Summary], constant: Mapping[str, float], note: str
 ) -> list[list[str]]:
     """A line for each model, and a column for each number."""
     columns = [f"{metric}_{kind}" for metric in METRICS for kind in ("published", "mean", "std", "best")]
@@ -110,7 +111,7 @@ def _csv_rows(
     return rows
 
 
-def _markdown(table: Table, groups: Sequence[Sequence[Sequence[str]]], caption: str) -> str:
+def _markdown(table: PaperTable, groups: Sequence[Sequence[Sequence[str]]], caption: str) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"[\\`*_\[\]|#]", r"\\\g<0>", text.replace("&", "&amp;").replace("<", "&lt;"))
 
@@ -122,7 +123,7 @@ def _markdown(table: Table, groups: Sequence[Sequence[Sequence[str]]], caption: 
     return "\n".join([f"## Table {table.number}. {table.subject}", "", *lines, "", escaped(caption), ""])
 
 
-def _latex(table: Table, groups: Sequence[Sequence[Sequence[str]]], caption: str) -> str:
+def _latex(table: PaperTable, groups: Sequence[Sequence[Sequence[str]]], caption: str) -> str:
     def escaped(text: str) -> str:
         return text.translate(str.maketrans(LATEX))
 
@@ -144,3 +145,25 @@ def _latex(table: Table, groups: Sequence[Sequence[Sequence[str]]], caption: str
             "",
         ]
     )
+
+
+CLAIMS_METHOD = (
+    "Each figure is a difference of means over seeds, with its 95 % interval. A claim holds if the interval is above "
+    "0, fails if it is below, and is undecided if it includes 0. The paper's own figures support all eight claims on "
+    "BLEU-1, and only some on BLEU-4. The variance is that of a paired bootstrap over studies plus that between seeds, "
+    "and the interval is Welch's."
+)
+CLAIMS_ON_ONE_SEED = "With one seed, the intervals leave out the luck of training, which is usually the larger part."
+
+
+def claims_markdown(judgements: Sequence[ClaimVerdict], seeds: int, note: str) -> str:
+    metrics = list(dict.fromkeys(one.metric for one in judgements))
+    rows: dict[str, list[str]] = {}
+    for one in judgements:
+        paper = "" if one.published is None else f"; paper {one.published:+.3f}"
+        cell = f"**{one.verdict}**: {one.difference:+.3f} ({one.low:+.3f} to {one.high:+.3f}){paper}"
+        rows.setdefault(f"{one.claim}: {one.better} − {one.worse}", []).append(cell)
+    lines = [["Claim", *(LABELS[metric] for metric in metrics)], ["---"] * (1 + len(metrics))]
+    lines += [[claim, *cells] for claim, cells in rows.items()]
+    caption = " ".join([note, CLAIMS_METHOD, *[CLAIMS_ON_ONE_SEED] * (seeds == 1)])
+    return "\n".join(["## The paper's claims", "", *(f"| {' | '.join(line)} |" for line in lines), "", caption, ""])

@@ -8,7 +8,7 @@ import pandas as pd
 from glve_cedt.components.data.images.loading import load_radiograph
 from glve_cedt.components.data.images.radiograph import Radiograph
 from glve_cedt.components.data.records import VIEWS
-from glve_cedt.components.serving.reporter import Reporter
+from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.infra.errors import InputError
 
 REQUIREMENTS = (
@@ -32,13 +32,13 @@ REQUIREMENTS = (
 
 
 class StudyTable:
-    def __init__(self, reporter: Reporter) -> None:
-        self.reporter = reporter
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor = predictor
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """A row is a study, with its files' bytes. The results keep the rows' index."""
-        reporter, studies = self.reporter.with_options(**params or {}), model_input.reindex(columns=list(VIEWS))
-        predictions = (reporter.read(**_images(row, cells)) for row, cells in studies.iterrows())
+        predictor, studies = self.predictor.with_options(**params or {}), model_input.reindex(columns=list(VIEWS))
+        predictions = (predictor.read(**_images(row, cells)) for row, cells in studies.iterrows())
         rows = [(one.report, one.assessment, one.warnings) for one in predictions]
         return pd.DataFrame(rows, index=model_input.index, columns=["report", "assessment", "warnings"])
 
@@ -54,4 +54,4 @@ def _images(row: object, cells: pd.Series) -> dict[str, Radiograph]:
 
 
 def _load_pyfunc(data_path: str) -> StudyTable:
-    return StudyTable(Reporter(Path(data_path)))
+    return StudyTable(Predictor(Path(data_path)))

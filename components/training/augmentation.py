@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from glve_cedt.components.data.batches import inference_batch, stacked, whole
+from glve_cedt.components.data.images.batches import inference_batch, stacked, whole
 from glve_cedt.components.data.images.pixels import Pixels
-from glve_cedt.components.data.loader import Batch, Loader
-from glve_cedt.components.data.sequences import in_batches
+from glve_cedt.components.data.parallel import in_batches
+from glve_cedt.components.training.loader import Batch, Loader
 from glve_cedt.infra.progress import track
 
 LEAST_CROP = 0.76  # the share of an image's side that `distorted` keeps

@@ -12,7 +12,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from glve_cedt.components.data.loader import Batch, zeros_to_fill
+from glve_cedt.components.training.loader import Batch, zeros_to_fill
 from glve_cedt.infra.errors import GlveError
 
 LINE = 65  # bytes: a SHA-256 in hexadecimal, and a line break

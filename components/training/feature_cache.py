@@ -11,13 +11,13 @@ import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from glve_cedt.components.data.batches import inference_batch, whole
+from glve_cedt.components.data.images.batches import inference_batch, whole
 from glve_cedt.components.data.images.pixels import Pixels
-from glve_cedt.components.data.loader import Loader, Reading
+from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.sequences import in_batches
 from glve_cedt.components.training.augmentation import read_images
 from glve_cedt.components.training.feature_array import FeatureArray, read_features
+from glve_cedt.components.training.loader import BatchLoad, Loader
 from glve_cedt.infra.progress import track
 from glve_cedt.infra.storage.space import require_space
 
@@ -42,7 +42,7 @@ class FeatureCache:
         self.arrays = [FeatureArray(folder / name, network.shape, dtype) for name in names]
         self._rows: list[dict[str, int]] = []
 
-    def reading(self, images: Sequence[str], present: list[list[bool]]) -> Reading:
+    def batch_load(self, images: Sequence[str], present: list[list[bool]]) -> BatchLoad:
         """`present` has a true entry for each of the images' hashes."""
         return partial(read_features, self.arrays, [[own[image] for image in images] for own in self._rows], present)
 

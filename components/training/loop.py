@@ -12,11 +12,10 @@ import numpy as np
 import torch
 from torch import distributed
 
-from glve_cedt.components.data.loader import seeded
 from glve_cedt.components.training.checkpoints import Checkpoints, Progress, latest_checkpoint
-from glve_cedt.components.training.job import TrainingJob
+from glve_cedt.components.training.loader import seeded
 from glve_cedt.components.training.processes import GOES_ON, on_each_device
-from glve_cedt.components.training.step import Step
+from glve_cedt.components.training.step import OptimiserStep, TrainingJob
 from glve_cedt.infra.config.settings import LoopSettings
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.progress import time_left, track
@@ -95,7 +94,7 @@ class _Training:
             job.trained.load_state_dict(checkpoint.weights)
             steps = f" and {progress.steps} steps" * bool(progress.steps)
             log.info("%s: resuming after epoch %d%s", job.name, len(progress.history), steps)
-        step = Step(job, self.settings, checkpoint.optimiser)
+        step = OptimiserStep(job, self.settings, checkpoint.optimiser)
         del checkpoint
         with Checkpoints(context, job.trained, step.moments) as checkpoints:
             while not self._is_over(progress.history):
@@ -111,7 +110,7 @@ class _Training:
         since_best = len(history) - best_epoch(history, self.select_by) if history else 0
         return len(history) >= self.settings.epochs or since_best >= self.settings.patience
 
-    def _trained(self, start: Progress, step: Step, checkpoints: Checkpoints) -> Progress:
+    def _trained(self, start: Progress, step: OptimiserStep, checkpoints: Checkpoints) -> Progress:
         """The rest of an epoch. Each step has its own seeds, so that it is the same after a restart."""
         job, settings, rank, epoch = self.job, self.settings, _rank(), len(start.history) + 1
         started, waited = time.monotonic() - start.seconds, job.loader.waited - start.waited
@@ -121,7 +120,7 @@ class _Training:
         left = range(start.steps, len(batches))
         shares = (batches[index][rank :: step.processes] or batches[index][:1] for index in left)
         readings = (
-            partial(seeded, job.reading(share, epoch), reading_seeds[index])
+            partial(seeded, job.batch_load(share, epoch), reading_seeds[index])
             for index, share in enumerate(shares, left.start)
         )
         decayed = settings.decay ** ((epoch - 1) // settings.decay_every)

@@ -1,16 +1,37 @@
 """One step of Adam, on one device or in step with others. The host doesn't wait for a GPU in it."""
 
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from glve_cedt.components.data.loader import Batch
-from glve_cedt.components.training.job import TrainingJob
-from glve_cedt.components.training.precision import mixed_precision
+from glve_cedt.components.training.loader import Batch, BatchLoad, Loader
 from glve_cedt.infra.config.settings import LoopSettings
 
 
-class Step:
+class TrainingJob(Protocol):
+    """With several devices it is pickled for each, so it takes its device from its weights."""
+
+    name: str
+    trained: nn.Module  # its child `extractor`, if it has one, gets the extractor's learning rate
+    loader: Loader
+
+    def batches(self, random: np.random.Generator, epoch: int) -> Sequence[Sequence[Any]]:
+        """The examples of each of the epoch's batches."""
+
+    def batch_load(self, examples: Sequence[Any], epoch: int, /) -> BatchLoad:
+        """How a worker makes tensors of a batch's examples, or of one device's share of them."""
+
+    def loss(self, batch: Batch, /) -> tuple[Tensor, Tensor]:
+        """The sum of the losses, and their number. It must not wait for a GPU."""
+
+    def validate(self) -> dict[str, float]: ...
+
+
+class OptimiserStep:
     def __init__(self, job: TrainingJob, settings: LoopSettings, moments: dict[str, Tensor]) -> None:
         """`moments` is what an earlier step's `moments()` gave, or empty."""
         self.device, self.clip = next(job.trained.parameters()).device, settings.clip
@@ -68,3 +89,19 @@ def _adam(model: nn.Module, settings: LoopSettings) -> torch.optim.Adam:
             by_rate.setdefault(rate, []).append(parameter)
     groups = [{"params": parameters, "initial_lr": rate} for rate, parameters in by_rate.items()]
     return torch.optim.Adam(groups, weight_decay=settings.weight_decay, amsgrad=settings.amsgrad, fused=True)
+
+
+def _cpu_gains_from_bfloat16() -> bool:
+    """Without AMX, Intel's bfloat16 instructions are slower than its float32 ones. AMD's are not."""
+    has = torch.cpu.get_capabilities()
+    return bool(has.get("amx_bf16") or (has.get("avx512_bf16") and has["cpu_name"].startswith("AMD")))
+
+
+def mixed_precision(device: torch.device, precision: str) -> torch.autocast:
+    """Weights stay in float32, and bfloat16 has its range, so the loss needs no scaling."""
+    native = {
+        "cuda": lambda: torch.cuda.is_bf16_supported(including_emulation=False),
+        "cpu": _cpu_gains_from_bfloat16,
+    }.get(device.type)
+    wanted = precision == "bfloat16" or (precision == "auto" and native is not None and native())
+    return torch.autocast(device.type, torch.bfloat16, enabled=wanted)

@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from glve_cedt.components.reader.description import READER_FOLDER
-from glve_cedt.components.writer.model import ReportModel
-from glve_cedt.components.writer.phrase_bank import PhraseBank
+from glve_cedt.components.writer.editor.phrase_bank import PhraseBank
+from glve_cedt.components.writer.model import Writer
 from glve_cedt.infra.config.settings import ModelSettings
 from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.files import copy_folder
@@ -20,7 +20,7 @@ def assemble(
     context: StepContext,
 ) -> None:
     """The step's output is the model. `settings` may differ from those of its training in `decode` and `findings`."""
-    model = ReportModel.load(trained.folder)
+    model = Writer.load(trained.folder)
     bank = PhraseBank.from_json(phrase_bank, model.vocabulary) if phrase_bank else None
     replace(model, settings=settings, phrase_bank=bank, has_reader=bool(reader)).save(context.output)
     if reader:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from glve_cedt.components.writer.linear_reading import read_linearly
-from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.inference.format_2 import read_linearly
+from glve_cedt.components.writer.model import Writer
 from glve_cedt.components.writer.prompts import Prompt
-from glve_cedt.models.beam_search import beam_search
+from glve_cedt.models.decoding import beam_search
 
 
 class Draft(NamedTuple):
@@ -19,7 +19,7 @@ class Draft(NamedTuple):
 
 
 @torch.no_grad()
-def draft_batch(model: ReportModel, features: Tensor, mask: Tensor, prompts: Sequence[Prompt] = ()) -> list[Draft]:
+def draft_batch(model: Writer, features: Tensor, mask: Tensor, prompts: Sequence[Prompt] = ()) -> list[Draft]:
     """A model with `findings` needs `prompts`, unless it has a linear reader of its own."""
     if not model.findings:
         return [Draft(text) for text in _decode(model, features, mask, None)]
@@ -31,9 +31,9 @@ def draft_batch(model: ReportModel, features: Tensor, mask: Tensor, prompts: Seq
     return [Draft(text, *prompt) for text, prompt in zip(texts, prompts, strict=True)]
 
 
-def _decode(model: ReportModel, features: Tensor, mask: Tensor, prompt: Tensor | None) -> list[str]:
+def _decode(model: Writer, features: Tensor, mask: Tensor, prompt: Tensor | None) -> list[str]:
     tokens = beam_search(
-        model.writer.transformer,
+        model.network.transformer,
         features,
         mask,
         beams=model.settings.decode.beams,

@@ -6,15 +6,15 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from glve_cedt.components.data.batches import inference_batch, views_present, whole
+from glve_cedt.components.data.images.batches import inference_batch, views_present, whole
 from glve_cedt.components.data.images.pixels import cache_pixels
-from glve_cedt.components.data.loader import Batch, Loader, Reading
+from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.sequences import in_batches
-from glve_cedt.components.reader.extractor import build_extractor, grid_shape
 from glve_cedt.components.training.augmentation import Transform, read_images
 from glve_cedt.components.training.feature_cache import FeatureCache, FrozenNetwork
-from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.training.loader import Batch, BatchLoad, Loader
+from glve_cedt.components.writer.extractor import build_extractor, grid_shape
+from glve_cedt.components.writer.model import Writer
 from glve_cedt.infra.progress import track
 from glve_cedt.infra.steps.provenance import code_version
 from glve_cedt.infra.storage.files import digest
@@ -30,10 +30,10 @@ LEAST_DECODING_BATCH = 32
 
 class Features:
     def __init__(
-        self, model: ReportModel, studies: Sequence[Study], workspace: Workspace, cached_as: torch.dtype | None
+        self, model: Writer, studies: Sequence[Study], workspace: Workspace, cached_as: torch.dtype | None
     ) -> None:
         """For these studies, whose images are first decoded into the workspace. Cache only a frozen extractor's."""
-        self.extractor, self.size = model.writer.extractor, model.settings.extractor.image_size
+        self.extractor, self.size = model.network.extractor, model.settings.extractor.image_size
         images = (image for study in studies for image in study.images)
         self.pixels = cache_pixels(images, model.settings.extractor.resize, workspace)
         self.loader = Loader()
@@ -45,16 +45,16 @@ class Features:
     def device(self) -> torch.device:
         return self.extractor.mean.device
 
-    def reading(self, studies: Sequence[Study], augmentation: Transform | None = None) -> Reading:
+    def batch_load(self, studies: Sequence[Study], augmentation: Transform | None = None) -> BatchLoad:
         """Cached features are those of the whole images, whatever the `augmentation`."""
         hashes = [image.sha256 for study in studies for image in study.images]
         if self.cache:
-            return self.cache.reading(hashes, views_present(studies))
+            return self.cache.batch_load(hashes, views_present(studies))
         transform = augmentation or partial(whole, size=self.size)
         return partial(read_images, self.pixels, hashes, transform, present=views_present(studies))
 
     def __call__(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """From what a `reading` gave to features [B, views × cells, width] and their mask."""
+        """From what a `batch_load` gave to features [B, views × cells, width] and their mask."""
         present = batch["present"]
         if not self.cache:
             return join_views(self.extractor.sequence(self.extractor(batch["images"]).grids), present)
@@ -66,13 +66,13 @@ class Features:
         """The studies' features and masks, batch by batch and without gradients."""
         batches = in_batches(studies, max(LEAST_DECODING_BATCH, inference_batch(self.device)))
         for batch in track(
-            self.loader(map(self.reading, batches), len(batches), self.device), description, len(batches)
+            self.loader(map(self.batch_load, batches), len(batches), self.device), description, len(batches)
         ):
             yield self(batch)
 
 
-def _frozen(model: ReportModel) -> FrozenNetwork:
-    extractor, settings = model.writer.extractor, model.settings.extractor
+def _frozen(model: Writer) -> FrozenNetwork:
+    extractor, settings = model.network.extractor, model.settings.extractor
     code = code_version(*(function.__module__ for function in (build_extractor, whole, cache_pixels))).fingerprint
     global_branch = digest(
         code, tensors_digest(extractor.global_cnn.state_dict()), settings.resize, settings.image_size

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.report_output import write_reports
+from glve_cedt.components.data.tables.report_output import write_reports
 from glve_cedt.components.reader.assessment import Assessment
 from glve_cedt.components.writer.drafting import Draft, draft_batch
 from glve_cedt.components.writer.features import FOR_SCORING, Features
-from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.writer.model import Writer
 from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import Artifact, StepContext
@@ -31,7 +31,7 @@ def generate(
     context: StepContext,
 ) -> Drafts:
     """`assessments` are the reader's, if there is one. Unless the drafts need editing, the output is REPORTS_FILE."""
-    model = ReportModel.load(stored.folder).to(choose_device(context.device))
+    model = Writer.load(stored.folder).to(choose_device(context.device))
     features = Features(model, studies, context.workspace, FOR_SCORING if cache_features else None)
     drafts = draft_studies(model, features, studies, [Prompt.of(one, model.findings) for one in assessments])
     if not model.phrase_bank:
@@ -40,7 +40,7 @@ def generate(
 
 
 def draft_studies(
-    model: ReportModel, features: Features, studies: Sequence[Study], prompts: Sequence[Prompt]
+    model: Writer, features: Features, studies: Sequence[Study], prompts: Sequence[Prompt]
 ) -> dict[str, Draft]:
     drafts: list[Draft] = []
     for cells, mask in features.of(studies, "Writing reports"):

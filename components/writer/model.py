@@ -8,15 +8,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from glve_cedt.components.reader.extractor import WEIGHTS_FILE, build_extractor
 from glve_cedt.components.text.tokeniser import Vocabulary
-from glve_cedt.components.writer.phrase_bank import PhraseBank
+from glve_cedt.components.writer.editor.phrase_bank import PhraseBank
+from glve_cedt.components.writer.extractor import build_extractor
 from glve_cedt.infra.config.settings import ModelSettings
 from glve_cedt.infra.storage.descriptions import read_description
 from glve_cedt.infra.storage.files import atomic, write_json
-from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
+from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors, write_tensors
 from glve_cedt.models.cedt import Cedt, Sizes
-from glve_cedt.models.generator import ReportGenerator
+from glve_cedt.models.glve import Glve
 from glve_cedt.models.linear_reader import LinearReader
 
 # 1 lacks the keys `findings` and `stock`, which is the phrase bank. 2 has a linear reader among its weights, where 3
@@ -26,8 +26,8 @@ DESCRIPTION_FILE = "model.json"
 
 
 @dataclass(frozen=True)
-class ReportModel:
-    writer: ReportGenerator
+class Writer:
+    network: "WriterNetwork"
     vocabulary: Vocabulary
     settings: ModelSettings
     synthetic: bool = False  # trained on phantoms
@@ -39,7 +39,7 @@ class ReportModel:
     @classmethod
     def build(
         cls, settings: ModelSettings, vocabulary: Vocabulary, synthetic: bool = False, findings: Sequence[str] = ()
-    ) -> "ReportModel":
+    ) -> "Writer":
         """With random weights."""
         extractor = build_extractor(settings.extractor)
         chosen = settings.transformer
@@ -52,11 +52,11 @@ class ReportModel:
             share_level_attention=chosen.share_level_attention,
             findings=len(findings),
         )
-        writer = ReportGenerator(extractor, transformer).eval()
+        writer = WriterNetwork(extractor, transformer).eval()
         return cls(writer, vocabulary, settings, synthetic, findings=tuple(findings))
 
     @classmethod
-    def load(cls, folder: Path) -> "ReportModel":
+    def load(cls, folder: Path) -> "Writer":
         with read_description(folder / DESCRIPTION_FILE, dict[str, Any], FORMAT_VERSION) as description:
             settings = ModelSettings(**description["settings"])
             vocabulary, findings = Vocabulary(description["vocabulary"]), description.get("findings", ())
@@ -64,7 +64,7 @@ class ReportModel:
             if phrase_bank := description.get("stock"):
                 model = replace(model, phrase_bank=PhraseBank.from_json(phrase_bank, vocabulary))
             if findings and description["format_version"] == 2:
-                model = replace(model, linear_reader=LinearReader(model.writer.extractor.cnn_width, len(findings)))
+                model = replace(model, linear_reader=LinearReader(model.network.extractor.cnn_width, len(findings)))
             model = replace(model, has_reader=description.get("reader", False))
             weights = read_tensors(folder / WEIGHTS_FILE)
             for network in model.networks:
@@ -85,13 +85,20 @@ class ReportModel:
         }
         with atomic(folder) as partial:
             write_json(partial / DESCRIPTION_FILE, description)
-            write_tensors(partial / WEIGHTS_FILE, self.writer.state_dict())
+            write_tensors(partial / WEIGHTS_FILE, self.network.state_dict())
 
     @property
     def networks(self) -> list[nn.Module]:
-        return [self.writer, self.linear_reader] if self.linear_reader else [self.writer]
+        return [self.network, self.linear_reader] if self.linear_reader else [self.network]
 
-    def to(self, device: torch.device) -> "ReportModel":
+    def to(self, device: torch.device) -> "Writer":
         for network in self.networks:
             network.to(device)
         return self
+
+
+class WriterNetwork(nn.Module):
+    def __init__(self, extractor: Glve, transformer: Cedt) -> None:
+        super().__init__()
+        self.extractor = extractor
+        self.transformer = transformer

@@ -10,23 +10,26 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from glve_cedt.components.data.loader import Batch, Reading
+from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study, reports_by_patient
-from glve_cedt.components.data.sequences import in_batches
-from glve_cedt.components.reader.extractor import load_weights
 from glve_cedt.components.text.bleu import corpus_bleu
 from glve_cedt.components.text.protocols import ScoringProtocol
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.training.augmentation import cropped
+from glve_cedt.components.training.loader import Batch, BatchLoad
 from glve_cedt.components.training.loop import Schedule, best_epoch, fit
+from glve_cedt.components.training.starting_weights import load_starting_weights
+from glve_cedt.components.writer.extractor import cnns_of
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
 from glve_cedt.components.writer.generation import draft_studies
-from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.writer.model import Writer
 from glve_cedt.components.writer.prompts import Prompt
-from glve_cedt.infra.config.settings import ModelSettings, TrainSettings
+from glve_cedt.infra.config.settings import ExtractorSettings, ModelSettings, TrainSettings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.progress import track
 from glve_cedt.infra.steps.context import Artifact, History, StepContext
+from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors
+from glve_cedt.models.glve import Glve
 from glve_cedt.models.tokens import PAD
 
 BATCHES_SORTED_TOGETHER = 8  # sorting by length saves padding; sorting only a few batches keeps them random
@@ -64,8 +67,8 @@ def train(
     torch.manual_seed(seed)
     reports = reports_by_patient(study for study in studies if study.split == "train")
     vocabulary = Vocabulary.of(reports, architecture.text.min_count)
-    model = ReportModel.build(architecture, vocabulary, synthetic, findings)
-    load_weights(model.writer.extractor, architecture.extractor, pretrained)
+    model = Writer.build(architecture, vocabulary, synthetic, findings)
+    load_weights(model.network.extractor, architecture.extractor, pretrained)
     model.to(choose_device(context.device))
     learning = [study for study in studies if study.split != "test"]
     features = Features(model, learning, context.workspace, FOR_TRAINING if settings.freeze_extractor else None)
@@ -74,15 +77,24 @@ def train(
         job.standardise_features()
     history = fit(job, settings, seed, settings.select_by, Schedule(settings.warm_up, anneal=bool(findings)), context)
     model.save(context.output)
-    level_weights = model.writer.transformer.level_weights()
+    level_weights = model.network.transformer.level_weights()
     return TrainingResult(history, best_epoch(history, settings.select_by), job.shuffled_loss(), level_weights)
+
+
+def load_weights(extractor: Glve, settings: ExtractorSettings, pretrained: Artifact | None) -> None:
+    """From the output of pretraining, or else the starting weights. One branch takes only its part."""
+    if not pretrained:
+        load_starting_weights(cnns_of(extractor), settings)
+        return
+    weights = read_tensors(pretrained.folder / WEIGHTS_FILE)
+    extractor.load_state_dict({name: weights[f"extractor.{name}"] for name in extractor.state_dict()})
 
 
 class WriterJob:
     def __init__(
         self,
         name: str,
-        model: ReportModel,
+        model: Writer,
         features: Features,
         studies: Sequence[Study],
         settings: TrainSettings,
@@ -90,7 +102,7 @@ class WriterJob:
     ) -> None:
         self.name = name
         self.model = model
-        self.trained: nn.Module = model.writer.transformer if settings.freeze_extractor else model.writer
+        self.trained: nn.Module = model.network.transformer if settings.freeze_extractor else model.network
         self.features, self.loader = features, features.loader
         self.crop = partial(cropped, size=model.settings.extractor.image_size, flip=settings.flip)
         self.batch_size = settings.batch_size
@@ -110,7 +122,7 @@ class WriterJob:
         """Chest images give nearly equal features. Unless these are standardised, the decoder ignores them."""
         sample = self.training[:: math.ceil(len(self.training) / STUDIES_TO_STANDARDISE_BY)]
         batches = self.features.of(sample, "Standardising features")
-        self.model.writer.transformer.standardise.fit(features[mask] for features, mask in batches)
+        self.model.network.transformer.standardise.fit(features[mask] for features, mask in batches)
 
     def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[Study]]:
         shuffled = [self.training[index] for index in random.permutation(len(self.training))]
@@ -121,13 +133,16 @@ class WriterJob:
         ]
         return [batches[index] for index in random.permutation(len(batches))]
 
-    def reading(self, studies: Sequence[Study], epoch: int) -> Reading:
-        return self._with_reports(self.features.reading(studies, self.crop), studies, studies)
+    def batch_load(self, studies: Sequence[Study], epoch: int) -> BatchLoad:
+        return self._with_reports(self.features.batch_load(studies, self.crop), studies, studies)
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         features, mask = self.features(batch)
         tokens, prompt = batch["tokens"], batch.get("prompt")
-        logits, targets = self.model.writer.transformer(features, mask, tokens[:, :-1], prompt), tokens[:, 1:].flatten()
+        logits, targets = (
+            self.model.network.transformer(features, mask, tokens[:, :-1], prompt),
+            tokens[:, 1:].flatten(),
+        )
         total = F.cross_entropy(logits.flatten(0, 1).float(), targets, ignore_index=PAD, reduction="sum")
         return total, (targets != PAD).sum()
 
@@ -147,18 +162,18 @@ class WriterJob:
     @torch.no_grad()
     def mean_loss(self, studies: Sequence[Study], images_of: Sequence[Study]) -> float:
         pairs = list(zip(in_batches(studies, self.batch_size), in_batches(images_of, self.batch_size), strict=True))
-        readings = (self._with_reports(self.features.reading(shown), batch, shown) for batch, shown in pairs)
+        readings = (self._with_reports(self.features.batch_load(shown), batch, shown) for batch, shown in pairs)
         loaded = track(self.loader(readings, len(pairs), self.features.device), "Validating", len(pairs))
         total, words = torch.stack([torch.stack(self.loss(batch)) for batch in loaded]).sum(dim=0).tolist()
         return total / words
 
-    def _with_reports(self, images: Reading, studies: Sequence[Study], shown: Sequence[Study]) -> Reading:
+    def _with_reports(self, images: BatchLoad, studies: Sequence[Study], shown: Sequence[Study]) -> BatchLoad:
         """The prompts go with the images, which are those of the `shown` studies."""
         known = self.model.findings
         prompts = [self.prompts[study.id].row(known) for study in shown] if known else None
         return partial(_read_reports, images, [self.tokens[study.id] for study in studies], prompts)
 
 
-def _read_reports(images: Reading, reports: list[list[int]], prompts: list[list[float]] | None) -> Batch:
+def _read_reports(images: BatchLoad, reports: list[list[int]], prompts: list[list[float]] | None) -> Batch:
     tokens = nn.utils.rnn.pad_sequence(list(map(torch.tensor, reports)), batch_first=True, padding_value=PAD)
     return images() | {"tokens": tokens} | ({"prompt": torch.tensor(prompts)} if prompts else {})

@@ -36,11 +36,11 @@ def predict(
     as_json: JsonOption = False,
 ) -> None:
     """Write the report for a study, or for a folder or a table of them."""
-    from glve_cedt.components.data.parsed import ImageFile
+    from glve_cedt.components.data.ingestion.parsed import ImageFile
     from glve_cedt.components.release.references import load
-    from glve_cedt.components.serving.result_table import check_target
-    from glve_cedt.components.serving.study_folder import find_studies
-    from glve_cedt.components.serving.study_list import GivenStudy, read_study_list
+    from glve_cedt.components.serving.batch.result_table import check_target
+    from glve_cedt.components.serving.batch.study_folder import find_studies
+    from glve_cedt.components.serving.batch.study_list import GivenStudy, read_study_list
 
     given = [*((path, "") for path in images or ()), (frontal, "frontal"), (lateral, "lateral")]
     files = [ImageFile(str(path), view) for path, view in given if path]
@@ -58,20 +58,20 @@ def predict(
         if study.error:
             raise InputError(study.error)
         wanted = {Path(files[0].path).name: study}
-    reporter = load(model, style, input_check)
+    predictor = load(model, style, input_check)
 
-    from glve_cedt.components.serving.many_studies import results_of
-    from glve_cedt.components.serving.resuming import predict_into
+    from glve_cedt.components.serving.batch.many_studies import results_of
+    from glve_cedt.components.serving.batch.resuming import predict_into
 
     is_one_study = not (studies or folder)
-    results = predict_into(out, reporter, wanted) if out else list(results_of(reporter, wanted))
+    results = predict_into(out, predictor, wanted) if out else list(results_of(predictor, wanted))
     errors = [result["error"] for result in results if result.get("error")]
     if errors and is_one_study:
         raise InputError(errors[0])
     if errors:
         log.warning("%d of %d studies could not be read. Their `error` says why.", len(errors), len(results))
     if out:
-        document = {"out": str(out.absolute()), "studies": len(results), "errors": len(errors), "model": reporter.name}
+        document = {"out": str(out.absolute()), "studies": len(results), "errors": len(errors), "model": predictor.name}
         emit(as_json, document, f"Wrote {len(results)} rows to {out}, {len(errors)} of them errors. For research only.")
     elif is_one_study:
         from glve_cedt.components.reporting.reader_text import prediction_text
@@ -96,6 +96,6 @@ def serve(
 
     port = choose_port(port, PORT, "--port")  # before the slow imports, so that a busy port is said at once
 
-    from glve_cedt.components.serving.server import run_server
+    from glve_cedt.components.serving.http.server import run_server
 
     run_server(load(model, style, input_check), port)

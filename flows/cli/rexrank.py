@@ -26,19 +26,19 @@ def rexrank(
 ) -> None:
     """Write reports into a file of the ReXrank leaderboard, with the options that it calls a model with."""
     from glve_cedt.components.release.references import load
-    from glve_cedt.components.serving.result_table import check_target
-    from glve_cedt.components.serving.rexrank import read_rexrank, write_rexrank
+    from glve_cedt.components.serving.batch.result_table import check_target
+    from glve_cedt.components.serving.batch.rexrank import read_rexrank, write_rexrank
 
     check_target(out, given, (".json",))
     document, studies = read_rexrank(given, root)
-    reporter = load(model, input_check=False)
-    reporter = reporter.with_options(style or reporter.styles[-1])
+    predictor = load(model, input_check=False)
+    predictor = predictor.with_options(style or predictor.styles[-1])
 
-    from glve_cedt.components.serving.many_studies import results_of
+    from glve_cedt.components.serving.batch.many_studies import results_of
 
-    results = list(results_of(reporter, studies))
+    results = list(results_of(predictor, studies))
     for failed in (errors := [one for one in results if "error" in one]):
         log.warning("Study %s gets an empty report: %s", failed["id"], failed["error"])
     write_rexrank(out, document, {one["id"]: one.get("report", "") for one in results})
-    summary = {"out": str(out.absolute()), "studies": len(results), "errors": len(errors), "model": reporter.name}
-    emit(as_json, summary, f"Wrote {len(results)} {reporter.style} reports to {out}, {len(errors)} of them empty.")
+    summary = {"out": str(out.absolute()), "studies": len(results), "errors": len(errors), "model": predictor.name}
+    emit(as_json, summary, f"Wrote {len(results)} {predictor.style} reports to {out}, {len(errors)} of them empty.")

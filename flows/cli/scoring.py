@@ -45,7 +45,7 @@ def score(
     as_json: JsonOption = False,
 ) -> None:
     """Score any system's reports, beside two baselines that never see the image."""
-    from glve_cedt.components.evaluation.scoring import evaluate_reports, score_document
+    from glve_cedt.components.evaluation.reports.scoring import evaluate_reports, score_document
     from glve_cedt.components.reporting.terminal import evaluation_text, paragraphs
 
     options = on, protocol, metrics, lexicon, partial, section, chexbert
@@ -61,7 +61,7 @@ def label(
     as_json: JsonOption = False,
 ) -> None:
     """List the findings that each report states as present, absent or uncertain."""
-    from glve_cedt.components.data.report_files import read_reports
+    from glve_cedt.components.data.tables.report_files import read_reports
     from glve_cedt.components.reporting.terminal import findings_line
     from glve_cedt.components.text.labeller.labels import label as label_report
     from glve_cedt.components.text.labeller.lexicon import load_lexicon
@@ -94,10 +94,10 @@ def compare(
     as_json: JsonOption = False,
 ) -> None:
     """Give each score of A minus that of B, with a paired bootstrap interval."""
-    from glve_cedt.components.data.report_files import read_references
     from glve_cedt.components.data.splits import split_named
-    from glve_cedt.components.evaluation.compare import compare as compare_reports
-    from glve_cedt.components.evaluation.scoring import choices, pair
+    from glve_cedt.components.data.tables.report_files import read_references
+    from glve_cedt.components.evaluation.reports.compare import compare as compare_reports
+    from glve_cedt.components.evaluation.reports.scoring import choices, pair
     from glve_cedt.components.release.run_settings import differing
     from glve_cedt.components.reporting.terminal import comparison_text, paragraphs, settings_text
     from glve_cedt.components.text.labeller.lexicon import load_lexicon
@@ -145,7 +145,7 @@ class System(NamedTuple):
 
 
 def _system(ref: str, split: str, section: str) -> System:
-    from glve_cedt.components.data.report_files import read_reports
+    from glve_cedt.components.data.tables.report_files import read_reports
 
     # A mistyped file name gets "no such file", not a search of the registry.
     if Path(ref).is_file() or Path(ref).suffix.lower() in FILE_SUFFIXES:

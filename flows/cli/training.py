@@ -51,9 +51,9 @@ def ingest(
     as_json: JsonOption = False,
 ) -> None:
     """Write a data set's manifest, and validate it."""
-    from glve_cedt.components.data.ingest import counts_note, ingest_source, required_splits
+    from glve_cedt.components.data.ingestion.ingest import counts_note, ingest_source, required_splits
+    from glve_cedt.components.data.ingestion.report_text import length_warning
     from glve_cedt.components.data.manifest import excluded_path, read_report_column
-    from glve_cedt.components.data.report_text import length_warning
     from glve_cedt.infra.config.settings import TextSettings
     from glve_cedt.infra.storage.workspace import Workspace
 

@@ -11,7 +11,7 @@ from distributed import Nanny, Scheduler, SpecCluster
 from distributed.security import Security
 from prefect_dask import DaskTaskRunner
 
-from glve_cedt.components.data.sequences import in_batches
+from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.errors import GlveError, InputError

@@ -109,7 +109,7 @@ def _check_files(settings: Settings) -> None:
         raise InputError("text.labeller=chexbert needs CheXbert's weights. Pass --set evaluate.chexbert=chexbert.pth.")
     if "chexbert" in (*settings.evaluate.metrics, settings.text.labeller):
         from glve_cedt.components.evaluation.metrics.chexbert_labeller import labeller
-        from glve_cedt.components.evaluation.scorer import check_choices
+        from glve_cedt.components.evaluation.reports.scorer import check_choices
 
         check_choices(settings.evaluate.protocol, settings.evaluate.metrics, settings.evaluate.chexbert)
         labeller(settings.evaluate.chexbert or "")

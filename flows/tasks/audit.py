@@ -13,22 +13,22 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.data.data_source import WITH_OWN_TABLE
-from glve_cedt.components.data.group_columns import Cells, other_columns, read_columns
 from glve_cedt.components.data.manifest import write_manifest
 from glve_cedt.components.data.mixture import dataset_names
 from glve_cedt.components.data.records import SPLITS, Study
+from glve_cedt.components.data.tables.group_columns import Cells, other_columns, read_columns
 from glve_cedt.components.evaluation.audit.audit import Audit, Auditor
-from glve_cedt.components.evaluation.audit.finding_scores import SCORES
 from glve_cedt.components.evaluation.audit.groups import ATTRIBUTES, can_be_grouped, groups_of, usual_attributes
+from glve_cedt.components.evaluation.findings.scores import SCORES
+from glve_cedt.components.inference.grounded_report import GROUNDED
+from glve_cedt.components.inference.ingested import Answers, answer_stored, check_inputs
 from glve_cedt.components.reader.description import reader_folder
-from glve_cedt.components.release.answers import Answers, answer_stored, check_inputs
 from glve_cedt.components.release.audited import Audited, Selection
 from glve_cedt.components.release.card import annotate, as_plain_text
 from glve_cedt.components.release.lineage import AUDIT, FORMAT_VERSION
 from glve_cedt.components.reporting.audit_text import HEADLINE_SCORES, audit_summary
 from glve_cedt.components.reporting.page.records import AuditPage
 from glve_cedt.components.writer.generation import REPORTS_FILE
-from glve_cedt.components.writer.grounding import GROUNDED
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.page import gallery_studies, origin, publish_page
@@ -137,8 +137,8 @@ def record(
     question: Sequence[str],
 ) -> AuditOutcome:
     """On the page, in the run, and on the version's card. There it replaces only an audit of the same `question`."""
-    name, called, style = model.reporter.name, _called(data), answers.style
-    synthetic, traced = data.synthetic or model.reporter.synthetic, bool(model.seen)
+    name, called, style = model.predictor.name, _called(data), answers.style
+    synthetic, traced = data.synthetic or model.predictor.synthetic, bool(model.seen)
     page = AuditPage(origin(run, name), f"{name} on {called}", synthetic, style, audit, chosen.left_out, warned, traced)
     shown = gallery_studies(session, chosen.studies, answers.reports)
     path = publish_page(session, run, page, model.stored, shown, answers.reports, {})

@@ -12,13 +12,13 @@ from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.datasets.demo import write_demo_data
-from glve_cedt.components.data.ingest import counts_note, ingest_source, required_splits
+from glve_cedt.components.data.ingestion.ingest import counts_note, ingest_source, required_splits
+from glve_cedt.components.data.ingestion.report_text import length_warning
 from glve_cedt.components.data.manifest import excluded_path
 from glve_cedt.components.data.mixture import dataset_names, mix
 from glve_cedt.components.data.records import Manifest
-from glve_cedt.components.data.report_text import length_warning
 from glve_cedt.components.evaluation.chexbert_labels import chexbert_states, with_chexbert_labels
-from glve_cedt.components.evaluation.scorer import CHEXBERT
+from glve_cedt.components.evaluation.reports.scorer import CHEXBERT
 from glve_cedt.components.reader.targets import learnable_findings
 from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.session import Session

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from glve_cedt.components.data.images.pixels import Pixels
 from glve_cedt.components.reader.backbone import BackboneSpec
-from glve_cedt.components.reader.extractor import grid_shape
-from glve_cedt.components.reader.member_inputs import CACHED_AS
-from glve_cedt.components.reader.starting_point import starting_point
+from glve_cedt.components.reader.training.member_inputs import CACHED_AS
+from glve_cedt.components.reader.training.starting_point import starting_point
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.training.checkpoints import KEPT
+from glve_cedt.components.writer.extractor import grid_shape
 from glve_cedt.components.writer.features import FOR_SCORING, FOR_TRAINING
-from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.writer.model import Writer
 from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.infra.config.settings import Settings
@@ -68,7 +68,7 @@ def _reader_needs(spec: BackboneSpec, settings: Settings, images: int, has_write
 
 def _writer_needs(session: Session, data: Data) -> dict[str, int]:
     settings, needs = session.settings, {}
-    writer, frozen = ReportModel.build(settings.model, Vocabulary([])).writer, settings.train.freeze_extractor
+    writer, frozen = Writer.build(settings.model, Vocabulary([])).network, settings.train.freeze_extractor
     whole, trained = (sum(one.nbytes for one in part.parameters()) for part in (writer, writer.transformer))
     checkpoints = (KEPT * len(settings.seeds) + 1) * COPIES_IN_A_CHECKPOINT * (trained if frozen else whole)
     needs[MODELS] = checkpoints + len(settings.seeds) * COPIES_OF_A_MODEL * whole

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from glve_cedt.components.evaluation.evaluation import Evaluation
-from glve_cedt.components.evaluation.summary import Summary
+from glve_cedt.components.evaluation.reports.evaluation import Evaluation
+from glve_cedt.components.evaluation.reports.summary import Summary
 from glve_cedt.components.release.promotion import Decision
 from glve_cedt.components.writer.training import TrainingResult
 from glve_cedt.flows.tasks.reader_outcome import ReaderOutcome

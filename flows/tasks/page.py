@@ -7,9 +7,9 @@ from pathlib import Path
 
 from glve_cedt.components.data.images.loading import load_image
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.reporting.page import records
 from glve_cedt.components.reporting.page.gallery import choose_gallery, true_findings
-from glve_cedt.components.serving.reporter import Reporter
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 from glve_cedt.components.text.sections import section_text
 from glve_cedt.flows.runtime.session import Session
@@ -63,11 +63,11 @@ def _gallery(
     grounded: Mapping[str, str],
     lexicon: Lexicon | None,
 ) -> list[records.GalleryItem]:
-    reporter = Reporter(model.folder).with_options(input_check=False)
+    predictor = Predictor(model.folder).with_options(input_check=False)
     return [
         records.GalleryItem(
             study.id,
-            _views(reporter, study),
+            _views(predictor, study),
             section_text(study.report, study.impression, "both"),
             true_findings(study, lexicon),
             reports[study.id],
@@ -77,7 +77,7 @@ def _gallery(
     ]
 
 
-def _views(reporter: Reporter, study: Study) -> list[records.GalleryView]:
+def _views(predictor: Predictor, study: Study) -> list[records.GalleryView]:
     """From the pixels alone: an earlier release's manifest may hold a file that its header would rule out today."""
-    prediction = reporter.read(**{image.view: load_image(Path(image.uri)) for image in study.images})
+    prediction = predictor.read(**{image.view: load_image(Path(image.uri)) for image in study.images})
     return [records.GalleryView(seen.view, seen.image, seen.heat_map, seen.crop) for seen in prediction.views]

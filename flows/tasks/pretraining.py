@@ -7,10 +7,11 @@ from functools import partial
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from glve_cedt.components.reader import pretraining
-from glve_cedt.components.reader.extractor import for_pretraining, starting_weights_id
-from glve_cedt.components.reader.pretraining_scores import ExtractorScores, score_extractor
 from glve_cedt.components.training.loop import best_epoch
+from glve_cedt.components.training.starting_weights import starting_weights_id
+from glve_cedt.components.writer import pretraining
+from glve_cedt.components.writer.extractor import for_pretraining
+from glve_cedt.components.writer.pretraining_scores import ExtractorScores, score_extractor
 from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.plan import NOT_PRETRAINED
 from glve_cedt.flows.runtime.session import Session

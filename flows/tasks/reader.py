@@ -13,15 +13,14 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.assessment import Calibration
 from glve_cedt.components.reader.calibration import calibrate
 from glve_cedt.components.reader.description import ReaderDescription
-from glve_cedt.components.reader.fine_tuning import fine_tune
-from glve_cedt.components.reader.folds import check_enough_patients, left_out_by
-from glve_cedt.components.reader.input_check_fitting import fit_input_check
-from glve_cedt.components.reader.joining import join_members
-from glve_cedt.components.reader.localisation import mean_boxes, score_maps
+from glve_cedt.components.reader.input_check.fitting import fit_input_check
+from glve_cedt.components.reader.maps import mean_boxes, score_maps
 from glve_cedt.components.reader.model import assemble_reader
 from glve_cedt.components.reader.outputs import Outputs
-from glve_cedt.components.reader.starting_point import StartingPoint, of_glve, starting_point
-from glve_cedt.components.reader.targets import learnable_findings, report_findings
+from glve_cedt.components.reader.targets import check_enough_patients, learnable_findings, left_out_by, report_findings
+from glve_cedt.components.reader.training.assembly import join_members
+from glve_cedt.components.reader.training.fine_tuning import fine_tune
+from glve_cedt.components.reader.training.starting_point import StartingPoint, of_glve, starting_point
 from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.flows.runtime.data import Data

@@ -7,16 +7,16 @@ from typing import Any
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from glve_cedt.components.data.report_output import reports_csv
-from glve_cedt.components.evaluation.evaluation import Evaluation
-from glve_cedt.components.evaluation.reader_scores import DatasetScores, score_reader
+from glve_cedt.components.data.tables.report_output import reports_csv
+from glve_cedt.components.evaluation.findings.reader_scores import DatasetScores, score_reader
+from glve_cedt.components.evaluation.reports.evaluation import Evaluation
+from glve_cedt.components.inference.grounded_report import grounded_report
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.components.release.packaging import register_model
 from glve_cedt.components.release.reader_card import reader_tags
-from glve_cedt.components.writer.grounding import grounded_report
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.lineage import run_lineage

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.reader import reading
+from glve_cedt.components.reader import ingested as reading
 from glve_cedt.components.reader.assessment import Assessments
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.outputs import Outputs

@@ -8,7 +8,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 from prefect.states import Completed
 
-from glve_cedt.components.evaluation.evaluation import Evaluation
+from glve_cedt.components.evaluation.reports.evaluation import Evaluation
 from glve_cedt.components.release import promotion
 from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.lineage import score_tags

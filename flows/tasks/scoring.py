@@ -8,9 +8,9 @@ from typing import Any
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from glve_cedt.components.data.report_files import read_reports
-from glve_cedt.components.evaluation.evaluation import Evaluation, evaluate
-from glve_cedt.components.evaluation.scorer import CHEXBERT
+from glve_cedt.components.data.tables.report_files import read_reports
+from glve_cedt.components.evaluation.reports.evaluation import Evaluation, evaluate
+from glve_cedt.components.evaluation.reports.scorer import CHEXBERT
 from glve_cedt.components.reader.description import reader_folder
 from glve_cedt.components.writer import generation
 from glve_cedt.components.writer.editing import edit
@@ -20,7 +20,7 @@ from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.reading import assess
 from glve_cedt.flows.tasks.writer import Model
 from glve_cedt.infra.mlflow.tracking import Run
-from glve_cedt.infra.steps.runner import Step
+from glve_cedt.infra.steps.runner import FinishedStep
 from glve_cedt.infra.storage.files import sha256
 
 
@@ -29,7 +29,7 @@ def generate(session: Session, run: Run, data: Data, model: Model, split: str) -
     studies, reader = data.studies(split), reader_folder(model.stored.folder)
     assessments = assess(session, reader, studies).each() if reader else []
     drafting = partial(generation.generate, model.stored, studies, assessments, model.cache_features)
-    step: Step[Any] = session.steps.run("generate", f"Writing the {split} split's reports", drafting)
+    step: FinishedStep[Any] = session.steps.run("generate", f"Writing the {split} split's reports", drafting)
     if step.result.need_editing:
         editing = partial(edit, model.stored, step.result.by_study)
         step = session.steps.run("generate", f"Editing the {split} split's reports", editing)

@@ -14,9 +14,9 @@ import torch
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from glve_cedt.components.data.ingestion.ingest import with_local_images
 from glve_cedt.components.data.manifest import read_manifest, read_studies, write_manifest
 from glve_cedt.components.data.records import Manifest
-from glve_cedt.components.data.relocation import with_local_images
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import worker_log

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from glve_cedt.components.evaluation import summary
-from glve_cedt.components.reader.pretraining_scores import COVERED_SHARE
+from glve_cedt.components.evaluation.reports import summary
 from glve_cedt.components.release.card import as_plain_text
 from glve_cedt.components.reporting.page import records
 from glve_cedt.components.training.loop import validation_rank
+from glve_cedt.components.writer.pretraining_scores import COVERED_SHARE
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.outcome import Example, Outcome, ReaderAlone, SeedOutcome

@@ -5,10 +5,9 @@ from pathlib import Path
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from glve_cedt.components.evaluation.claims import Judgement, judge_claims
-from glve_cedt.components.evaluation.scorer import Scorer
-from glve_cedt.components.reporting.claims import claims_markdown
-from glve_cedt.components.reporting.tables import write_tables
+from glve_cedt.components.evaluation.reports.claims import ClaimVerdict, judge_claims
+from glve_cedt.components.evaluation.reports.scorer import Scorer
+from glve_cedt.components.reporting.tables import claims_markdown, write_tables
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.outcome import Outcome
@@ -19,7 +18,7 @@ CLAIMS = "claims.md"
 
 
 @task(cache_policy=NO_CACHE)
-def judge(session: Session, data: Data, outcomes: dict[str, Outcome]) -> list[Judgement]:
+def judge(session: Session, data: Data, outcomes: dict[str, Outcome]) -> list[ClaimVerdict]:
     settings, split = session.settings.evaluate, session.splits[-1]
     scorer = Scorer(data.studies(), split, settings.protocol, ("bleu", "clinical"), session.lexicon)
     reports = {variant: [seed.reports[split] for seed in outcome.seeds] for variant, outcome in outcomes.items()}
@@ -28,7 +27,7 @@ def judge(session: Session, data: Data, outcomes: dict[str, Outcome]) -> list[Ju
 
 @task(cache_policy=NO_CACHE)
 def tabulate(
-    session: Session, run: Run, data: Data, outcomes: dict[str, Outcome], claims: list[Judgement]
+    session: Session, run: Run, data: Data, outcomes: dict[str, Outcome], claims: list[ClaimVerdict]
 ) -> list[Path]:
     notes = [f"Ours is the {session.settings.preset} preset."]
     if not session.settings.evaluate.test:

@@ -6,9 +6,9 @@ from functools import partial
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from glve_cedt.components.reader.extractor import starting_weights_id
+from glve_cedt.components.training.starting_weights import starting_weights_id
 from glve_cedt.components.writer.assembly import assemble
-from glve_cedt.components.writer.phrase_collection import collect_phrases
+from glve_cedt.components.writer.editor.phrase_collection import collect_phrases
 from glve_cedt.components.writer.training import TrainingResult, train
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session

@@ -12,12 +12,12 @@ from glve_cedt.infra.steps.provenance import code_version
 
 
 @dataclass(frozen=True)
-class Identity:
+class StepIdentity:
     inputs: str
     code: str
 
     @classmethod
-    def of(cls, call: partial[Any], environment: Any = None) -> "Identity":
+    def of(cls, call: partial[Any], environment: Any = None) -> "StepIdentity":
         """`environment` stands for what the function looks up for itself, such as a file that a setting names."""
         function = call.func
         if "<" in function.__qualname__:

@@ -17,7 +17,7 @@ from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.progress import doing
 from glve_cedt.infra.steps.context import Artifact, OnEpoch, StepContext
 from glve_cedt.infra.steps.folder import StepFolder
-from glve_cedt.infra.steps.identity import Identity
+from glve_cedt.infra.steps.identity import StepIdentity
 from glve_cedt.infra.storage import s3
 from glve_cedt.infra.storage.files import PARTIAL, remove
 from glve_cedt.infra.storage.locks import exclusive
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Step(Generic[Result]):
+class FinishedStep(Generic[Result]):
     result: Result
     output: Artifact
     output_uri: str  # where any worker finds the output
@@ -63,12 +63,12 @@ class Steps:
         *,
         environment: Any = None,
         on_epoch: OnEpoch | None = None,
-    ) -> Step[Result]:
+    ) -> FinishedStep[Result]:
         """Make the call, unless it was made before. The log calls it `activity`, such as "Training the reader".
 
         A function with the parameter `context` gets a StepContext.
         """
-        identity = Identity.of(call, environment)
+        identity = StepIdentity.of(call, environment)
         name = f"{kind}-{identity.inputs}-{identity.code}"
         folder = self._folder(name)
         result_type = TypeAdapter(get_type_hints(call.func)["return"])
@@ -96,7 +96,7 @@ class Steps:
                 if not folder.is_published():
                     folder.publish()
         output = Artifact(folder.output, folder.output_digest)
-        return Step(result_type.validate_python(folder.result), output, folder.output_uri, reused)
+        return FinishedStep(result_type.validate_python(folder.result), output, folder.output_uri, reused)
 
     def local_copy(self, output: Artifact) -> Artifact:
         """The output of a step that another process finished, fetched from S3 if this workspace lacks it."""
@@ -137,7 +137,7 @@ class Steps:
         places = (self.workspace, self.device, folder.output, folder.checkpoints)
         return call(context=StepContext(*places, on_epoch or (lambda _: None), folder.share_checkpoints, self.devices))
 
-    def _explain_rerun(self, kind: str, identity: Identity) -> None:
+    def _explain_rerun(self, kind: str, identity: StepIdentity) -> None:
         earlier = [path.name.split("-")[1:] for path in self.workspace.steps.glob(f"{kind}-*")]
         other_code = any(hashes[0] == identity.inputs and hashes[1:] != [identity.code] for hashes in earlier)
         # Commit c7c9bb8 named a step by a single hash, from which its inputs can't be told.

@@ -12,6 +12,8 @@ from torch import Tensor
 
 from glve_cedt.infra.errors import InputError
 
+WEIGHTS_FILE = "weights.safetensors"
+
 
 def snapshot(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Copy the tensors to the CPU, so that what a GPU trained loads anywhere."""

@@ -6,11 +6,11 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from glve_cedt.components.data.ingest import ingest
+from glve_cedt.components.data.ingestion.ingest import ingest
 from glve_cedt.components.data.manifest import read_manifest, read_studies
-from glve_cedt.components.reader.pretraining import load_classifier
-from glve_cedt.components.release.answers import answer as answers_of
+from glve_cedt.components.inference.ingested import answer as answers_of
 from glve_cedt.components.release.audited import Audited, select
+from glve_cedt.components.writer.pretraining import load_classifier
 from glve_cedt.flows.cli.main import app
 from glve_cedt.infra.mlflow.registry import Registry
 from glve_cedt.infra.mlflow.tracking import Tracker
@@ -93,7 +93,7 @@ def test_a_released_model_is_audited_without_what_it_was_pretrained_on(released)
     manifest = ingest("chestxray14", "data/chestxray14", workspace)
     chosen = select(model, [manifest], "all", ["val", "test"], hashed_too=False)
     assert len(chosen.studies) == manifest.splits["test"] and chosen.left_out["seen in training"] > 0
-    answers = answers_of(model.reporter, chosen.studies, workspace, "cpu")
+    answers = answers_of(model.predictor, chosen.studies, workspace, "cpu")
     for study in chosen.studies:
-        prediction = model.reporter.read(frontal=study.images[0].uri)
+        prediction = model.predictor.read(frontal=study.images[0].uri)
         assert (answers.reports[study.id], answers.assessments[study.id]) == (prediction.report, prediction.assessment)

@@ -34,7 +34,7 @@ setattr(owner, name, then_die)
 main()
 """
 KILLS = {
-    "ingestion, with one manifest of two written": ("glve_cedt.components.data.ingest.write_manifest", 1),
+    "ingestion, with one manifest of two written": ("glve_cedt.components.data.ingestion.ingest.write_manifest", 1),
     "pretraining, amid the second checkpoint": ("glve_cedt.components.training.checkpoints.write_snapshot", 5),
     "training, between a checkpoint and its logging": ("glve_cedt.components.training.checkpoints.save_checkpoint", 1),
     "registration, between a new version and its scores": ("mlflow.MlflowClient.create_model_version", 1),

@@ -13,7 +13,7 @@ from fixtures.pipeline import steps, with_settings
 import glve_cedt
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.text.labeller.labels import asserted
-from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.writer.model import Writer
 from glve_cedt.flows import stages
 from glve_cedt.flows.train import train_glve_cedt
 from glve_cedt.infra.errors import GlveError, InputError
@@ -76,7 +76,7 @@ def test_own_studies_alone_give_a_releasable_model_that_stores_no_patients_sente
     outcome = train_glve_cedt(**with_settings(job, "train.epochs=12", "evaluate.test=false", **sources), promote=True)
     assert outcome.decision and outcome.best.version.name == "glve-cedt" and "no ChestX-ray14" in caplog.text
 
-    bank = ReportModel.load(outcome.best.model.stored.folder).phrase_bank
+    bank = Writer.load(outcome.best.model.stored.folder).phrase_bank
     assert bank.normal_sentences and any(bank.sampled_reports)
     assert "quokka" not in str(bank)
 

@@ -6,17 +6,17 @@ from dataclasses import astuple
 from functools import lru_cache
 from pathlib import Path
 
-from glve_cedt.components.data.attributes import age_in_years, patient_id, projection_named, sex_named
 from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.images.loading import SUFFIXES
+from glve_cedt.components.data.ingestion.listing import Source, best_copy, image_stem, open_source
+from glve_cedt.components.data.ingestion.parsed import Entry, ImageFile, ParsedSource
 from glve_cedt.components.data.labels import ABSENT, NIH_LABELS, PRESENT, as_labels
-from glve_cedt.components.data.parsed import Entry, ImageFile, ParsedSource
 from glve_cedt.components.data.records import Box, Labels, Study
-from glve_cedt.components.data.sources import headers
-from glve_cedt.components.data.sources.listing import Source, best_copy, image_stem, open_source
-from glve_cedt.components.data.sources.table_files import read_text
-from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.components.data.splits import hash_split, read_split_table
+from glve_cedt.components.data.tables import headers
+from glve_cedt.components.data.tables.attributes import age_in_years, patient_id, projection_named, sex_named
+from glve_cedt.components.data.tables.table import read_table
+from glve_cedt.components.data.tables.table_files import read_text
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.downloads import NIH_FOLDER, NOT_INCLUDED
 from glve_cedt.infra.storage.s3 import local_copy

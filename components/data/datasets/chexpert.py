@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from glve_cedt.components.data.attributes import age_in_years, sex_named
 from glve_cedt.components.data.data_source import DataSource
-from glve_cedt.components.data.parsed import ImageRow, ParsedSource
+from glve_cedt.components.data.ingestion.listing import Source, image_stem, open_source
+from glve_cedt.components.data.ingestion.parsed import ImageRow, ParsedSource
 from glve_cedt.components.data.records import Labels, Study
-from glve_cedt.components.data.sources.listing import Source, image_stem, open_source
-from glve_cedt.components.data.sources.published_tables import chexpert_columns, chexpert_labels, read_published
-from glve_cedt.components.data.sources.table_files import read_json
-from glve_cedt.components.data.sources.tables import Row
 from glve_cedt.components.data.splits import split_named
+from glve_cedt.components.data.tables.attributes import age_in_years, sex_named
+from glve_cedt.components.data.tables.published_tables import chexpert_columns, chexpert_labels, read_published
+from glve_cedt.components.data.tables.table import Row
+from glve_cedt.components.data.tables.table_files import read_json
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.workspace import Workspace
 

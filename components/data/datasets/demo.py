@@ -18,8 +18,8 @@ from glve_cedt.components.data.datasets.phantoms import (
     draw_phantom_with_bounds,
     phantom_report,
 )
+from glve_cedt.components.data.ingestion.listing import SYNTHETIC_MARKER
 from glve_cedt.components.data.records import VIEWS
-from glve_cedt.components.data.sources.listing import SYNTHETIC_MARKER
 from glve_cedt.components.data.splits import hash_split
 from glve_cedt.infra.progress import track
 from glve_cedt.infra.steps.provenance import code_version

@@ -10,19 +10,19 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from glve_cedt.components.data.attributes import id_key
 from glve_cedt.components.data.data_source import DataSource
-from glve_cedt.components.data.identity import Identity, KnownPatients
 from glve_cedt.components.data.images.dicom_headers import Header, read_header
+from glve_cedt.components.data.ingestion.deidentification import Identity, KnownPatients
+from glve_cedt.components.data.ingestion.listing import Source, open_source
+from glve_cedt.components.data.ingestion.parsed import ImageRow, ParsedSource
 from glve_cedt.components.data.parallel import map_in_processes
-from glve_cedt.components.data.parsed import ImageRow, ParsedSource
 from glve_cedt.components.data.patients import with_numbering
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.sources import headers
-from glve_cedt.components.data.sources.listing import Source, open_source
-from glve_cedt.components.data.sources.own_table import identity_in, own_columns, own_splits, read_own_table, study_of
-from glve_cedt.components.data.sources.tables import Row
 from glve_cedt.components.data.splits import patient_ids
+from glve_cedt.components.data.tables import headers
+from glve_cedt.components.data.tables.attributes import id_key
+from glve_cedt.components.data.tables.own_table import identity_in, own_columns, own_splits, read_own_table, study_of
+from glve_cedt.components.data.tables.table import Row
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.patient_key import patient_key, pseudonym
 from glve_cedt.infra.storage.s3 import local_copy

@@ -10,9 +10,9 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
-from glve_cedt.components.data.sources.table_files import read_json
-from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.components.data.splits import SPELLINGS, split_named
+from glve_cedt.components.data.tables.table import read_table
+from glve_cedt.components.data.tables.table_files import read_json
 from glve_cedt.infra.errors import InputError
 
 MAX_XML_BYTES = 2**20  # Open-i's are under 20 KB

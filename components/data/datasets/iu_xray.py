@@ -18,12 +18,12 @@ from glve_cedt.components.data.datasets.iu_reports import (
 )
 from glve_cedt.components.data.images.loading import SUFFIXES
 from glve_cedt.components.data.images.views import view_named
-from glve_cedt.components.data.parsed import Entry, ImageFile, ParsedSource
+from glve_cedt.components.data.ingestion.listing import Source, best_copy, image_stem, open_source
+from glve_cedt.components.data.ingestion.parsed import Entry, ImageFile, ParsedSource
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.sources.cells import is_empty
-from glve_cedt.components.data.sources.listing import Source, best_copy, image_stem, open_source
-from glve_cedt.components.data.sources.tables import read_table
 from glve_cedt.components.data.splits import hash_split, read_split_table
+from glve_cedt.components.data.tables.cells import is_empty
+from glve_cedt.components.data.tables.table import read_table
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.downloads import NOT_INCLUDED
 from glve_cedt.infra.storage.s3 import local_copy

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from glve_cedt.components.data.attributes import age_in_years, iso_date, sex_named
 from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.datasets.padchest_labels import padchest_labels
-from glve_cedt.components.data.parsed import ImageRow, ParsedSource
+from glve_cedt.components.data.ingestion.listing import open_source
+from glve_cedt.components.data.ingestion.parsed import ImageRow, ParsedSource
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.sources.listing import open_source
-from glve_cedt.components.data.sources.published_tables import read_published
-from glve_cedt.components.data.sources.tables import Row
 from glve_cedt.components.data.splits import hash_split
+from glve_cedt.components.data.tables.attributes import age_in_years, iso_date, sex_named
+from glve_cedt.components.data.tables.published_tables import read_published
+from glve_cedt.components.data.tables.table import Row
 from glve_cedt.infra.storage.workspace import Workspace
 
 HOME = "https://bimcv.cipf.es/bimcv-projects/padchest/"

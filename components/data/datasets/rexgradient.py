@@ -5,12 +5,12 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from glve_cedt.components.data.attributes import age_in_years, iso_date, sex_named
 from glve_cedt.components.data.data_source import DataSource
-from glve_cedt.components.data.parsed import ImageRow, ParsedSource
+from glve_cedt.components.data.ingestion.listing import open_source
+from glve_cedt.components.data.ingestion.parsed import ImageRow, ParsedSource
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.sources.listing import open_source
-from glve_cedt.components.data.sources.table_files import read_json
+from glve_cedt.components.data.tables.attributes import age_in_years, iso_date, sex_named
+from glve_cedt.components.data.tables.table_files import read_json
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.workspace import Workspace
 

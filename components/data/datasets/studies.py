@@ -7,19 +7,19 @@ from functools import partial
 from pathlib import Path
 
 from glve_cedt.components.data.data_source import DataSource
-from glve_cedt.components.data.identity import Identity, KnownPatients
 from glve_cedt.components.data.images.dicom_headers import Header, of_different_patients, read_header
 from glve_cedt.components.data.images.views import NO_USABLE_VIEW
+from glve_cedt.components.data.ingestion.archives import is_archive
+from glve_cedt.components.data.ingestion.deidentification import Identity, KnownPatients
+from glve_cedt.components.data.ingestion.listing import SYNTHETIC_MARKER, open_source
+from glve_cedt.components.data.ingestion.parsed import Entry, ParsedSource
 from glve_cedt.components.data.parallel import map_in_processes, map_in_threads
-from glve_cedt.components.data.parsed import Entry, ParsedSource
 from glve_cedt.components.data.patients import with_numbering
 from glve_cedt.components.data.records import Exclusion
-from glve_cedt.components.data.sources import headers
-from glve_cedt.components.data.sources.archives import is_archive
-from glve_cedt.components.data.sources.listing import SYNTHETIC_MARKER, open_source
-from glve_cedt.components.data.sources.own_table import identity_in, own_columns, own_splits, read_own_table, study_of
-from glve_cedt.components.data.sources.study_rows import IMAGE_COLUMNS, StudyRows, study_rows
 from glve_cedt.components.data.splits import patient_ids
+from glve_cedt.components.data.tables import headers
+from glve_cedt.components.data.tables.own_table import identity_in, own_columns, own_splits, read_own_table, study_of
+from glve_cedt.components.data.tables.study_rows import IMAGE_COLUMNS, StudyRows, study_rows
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.addresses import SCHEME, is_s3
 from glve_cedt.infra.storage.s3 import exists, local_copy

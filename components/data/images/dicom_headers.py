@@ -11,9 +11,9 @@ import pydicom
 from pydicom import Dataset
 from pydicom.uid import DigitalXRayImageStorageForProcessing
 
-from glve_cedt.components.data.attributes import age_in_years, id_key, iso_date, sex_named
 from glve_cedt.components.data.images.loading import is_dicom
 from glve_cedt.components.data.images.views import names_chest, names_other_part
+from glve_cedt.components.data.tables.attributes import age_in_years, id_key, iso_date, sex_named
 
 RADIOGRAPHS = ("CR", "DX", "DR", "RG", "XR", "")  # modalities
 CONVERTED = ("OT", "SC")  # modalities of any picture that was wrapped as DICOM

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from glve_cedt.components.data.images import view_classifier
 from glve_cedt.components.data.images.likeness import signature
 from glve_cedt.components.data.images.loading import load_radiograph, read_image_bytes
-from glve_cedt.components.data.result_cache import cached_results
+from glve_cedt.components.data.ingestion.result_cache import cached_results
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.workspace import Workspace
 

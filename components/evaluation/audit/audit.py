@@ -10,14 +10,14 @@ import numpy as np
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.audit.blind import Blind, attributes, blind_baselines
-from glve_cedt.components.evaluation.audit.curves import Curves, curves_of
-from glve_cedt.components.evaluation.audit.estimates import MIN_RESAMPLED, Estimate, Estimator
-from glve_cedt.components.evaluation.audit.finding_scores import Findings, overall, score_findings
 from glve_cedt.components.evaluation.audit.gaps import Gap, find_gaps
-from glve_cedt.components.evaluation.audit.readings import Readings
 from glve_cedt.components.evaluation.bootstrap import Interval
-from glve_cedt.components.evaluation.evaluation import Evaluation, evaluate
-from glve_cedt.components.evaluation.scorer import WITHOUT_REFERENCES, Scorer
+from glve_cedt.components.evaluation.findings.curves import Curves, curves_of
+from glve_cedt.components.evaluation.findings.estimates import MIN_RESAMPLED, Estimate, Estimator
+from glve_cedt.components.evaluation.findings.scores import Findings, overall, score_findings
+from glve_cedt.components.evaluation.findings.table import Readings
+from glve_cedt.components.evaluation.reports.evaluation import Evaluation, evaluate
+from glve_cedt.components.evaluation.reports.scorer import WITHOUT_REFERENCES, Scorer
 from glve_cedt.components.reader.assessment import Assessment
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 from glve_cedt.infra.config.settings import EvaluateSettings

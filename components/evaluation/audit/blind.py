@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.audit.estimates import Estimate, Estimator
-from glve_cedt.components.evaluation.audit.readings import Readings
 from glve_cedt.components.evaluation.bootstrap import DIGITS, Interval
+from glve_cedt.components.evaluation.findings.estimates import Estimate, Estimator
+from glve_cedt.components.evaluation.findings.table import Readings
 from glve_cedt.components.reader.auroc import auroc
 
 FOLDS = 5

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from glve_cedt.components.evaluation.audit.blind import MIN_PATIENTS
-from glve_cedt.components.evaluation.audit.estimates import Estimate
-from glve_cedt.components.evaluation.audit.finding_scores import Findings
 from glve_cedt.components.evaluation.audit.groups import UNKNOWN
+from glve_cedt.components.evaluation.findings.estimates import Estimate
+from glve_cedt.components.evaluation.findings.scores import Findings
 
 COMPARED = ("auroc", "sensitivity", "specificity", "false_denial_rate")
 FALSE_FLAGS = 0.05  # the chance of any flag at all, where no group differs

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from glve_cedt.components.evaluation.metrics.overlap import Text
+from glve_cedt.components.evaluation.metrics.overlap import ReportText
 from glve_cedt.components.text.labeller.labels import FINDINGS  # in the order of CheXbert's heads
 
 FIVE = ("cardiomegaly", "edema", "consolidation", "atelectasis", "pleural_effusion")
@@ -21,13 +21,13 @@ NAMES = {
 class ChexbertF1:
     """As in the papers, `no_finding` is one of the 14, and a finding that neither side has scores 0."""
 
-    def __init__(self, references: Sequence[Text], checkpoint: str) -> None:
+    def __init__(self, references: Sequence[ReportText], checkpoint: str) -> None:
         from glve_cedt.components.evaluation.metrics.chexbert_labeller import labeller  # PyTorch is slow to import
 
         self.labeller = labeller(checkpoint)
         self.truth = self._positives(references)
 
-    def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
+    def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
         """[study, 2 × rule × finding]: on how many sides it is positive, and whether on both."""
         predicted = self._positives(predictions)
         return np.hstack([self.truth + predicted, self.truth * predicted]).reshape(len(predictions), -1)
@@ -40,7 +40,7 @@ class ChexbertF1:
             scores[name] = (2 * both / np.maximum(sides, 1e-9)).mean(axis=1)
         return scores
 
-    def _positives(self, texts: Sequence[Text]) -> np.ndarray:
+    def _positives(self, texts: Sequence[ReportText]) -> np.ndarray:
         """[study, rule, finding]"""
         codes = self.labeller.codes([text.raw for text in texts])
         return np.stack([np.isin(codes, positive) for positive in RULES.values()], axis=1).astype(int)

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from glve_cedt.components.data.truth import NO_FINDING
-from glve_cedt.components.evaluation.metrics.overlap import Text
+from glve_cedt.components.evaluation.metrics.overlap import ReportText
 from glve_cedt.components.evaluation.metrics.terms import Terms
 from glve_cedt.components.text.labeller.labels import states
 from glve_cedt.components.text.labeller.lexicon import Lexicon
@@ -37,7 +37,7 @@ class FindingF1:
         prefix: str,
         findings: Sequence[str],
         truths: Sequence[Truth],
-        stated: Callable[[Text], Collection[str]],
+        stated: Callable[[ReportText], Collection[str]],
     ) -> None:
         self.prefix = prefix
         self.findings = findings
@@ -54,7 +54,7 @@ class FindingF1:
         if not self.truth[:, self.in_micro].any():
             self.unavailable[f"{prefix}_micro_f1"] = "No finding is present in any reference."
 
-    def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
+    def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
         """[study, 3 × finding]: true, predicted, both."""
         predicted = self._table([self.stated(text) for text in predictions]) & self.known
         return np.hstack([self.truth, predicted, self.truth & predicted])
@@ -67,7 +67,7 @@ class FindingF1:
         }
         return {name: values for name, values in scores.items() if name not in self.unavailable}
 
-    def per_finding(self, predictions: Sequence[Text]) -> dict[str, FindingScore]:
+    def per_finding(self, predictions: Sequence[ReportText]) -> dict[str, FindingScore]:
         counts = np.split(self.statistics(predictions).sum(axis=0), 3)
         return {
             finding: FindingScore(
@@ -78,7 +78,7 @@ class FindingF1:
             )
         }
 
-    def micro_f1_if_dealt(self, predictions: Sequence[Text], rows: np.ndarray, deals: np.ndarray) -> np.ndarray:
+    def micro_f1_if_dealt(self, predictions: Sequence[ReportText], rows: np.ndarray, deals: np.ndarray) -> np.ndarray:
         """On the studies of `rows`, for each of the `deals`: the rows whose predictions those studies get."""
         stated = self._table([self.stated(text) for text in predictions])[:, self.in_micro]
         truth, known = self.truth[rows][:, self.in_micro], self.known[rows][:, self.in_micro]
@@ -98,11 +98,11 @@ def _f1(support: np.ndarray, predicted: np.ndarray, matched: np.ndarray) -> np.n
 
 
 class TermF1:
-    def __init__(self, references: Sequence[Text], lexicon: Lexicon | None) -> None:
+    def __init__(self, references: Sequence[ReportText], lexicon: Lexicon | None) -> None:
         self.references = references
         self.terms = cache(lambda text: Terms(text.raw, lexicon))
 
-    def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
+    def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
         pairs = zip(predictions, self.references, strict=True)
         return np.array(
             [[self.terms(text).f1(self.terms(reference)) if text.words else 0, 1] for text, reference in pairs]
@@ -119,7 +119,7 @@ class FalseDenials:
         self.truths = [_present(truth) - {NO_FINDING} for truth in truths]
         self.denied = cache(lambda text: denied_by(text.raw, lexicon))
 
-    def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
+    def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
         pairs = zip(predictions, self.truths, strict=True)
         return np.array([[len(truth & self.denied(text)), len(truth)] for text, truth in pairs])
 

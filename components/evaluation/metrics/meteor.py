@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from pycocoevalcap.meteor import meteor as coco
 
-from glve_cedt.components.evaluation.metrics.overlap import Text
+from glve_cedt.components.evaluation.metrics.overlap import ReportText
 from glve_cedt.infra.errors import GlveError, InputError
 
 NO_JAVA = "METEOR needs Java, and there is no `java` on PATH (Debian and Ubuntu: apt install default-jre-headless)."
@@ -117,11 +117,11 @@ atexit.register(java.stop)
 
 
 class Meteor:
-    def __init__(self, references: Sequence[Text]) -> None:
+    def __init__(self, references: Sequence[ReportText]) -> None:
         self.references = references
         self.aligned: dict[tuple[str, str], np.ndarray] = {}
 
-    def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
+    def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
         pairs = zip(self.references, predictions, strict=True)
         return np.array([self._align(reference.cleaned, text.cleaned) for reference, text in pairs])
 

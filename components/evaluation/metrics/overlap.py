@@ -21,7 +21,7 @@ BLEU_NAMES = tuple(f"bleu_{order}" for order in ORDERS)
 CIDER_SIGMA = 6.0
 
 
-class Text:
+class ReportText:
     """A report as written and as a protocol cleaned it, with what the metrics derive from it, computed once."""
 
     def __init__(self, raw: str, cleaned: str) -> None:
@@ -57,10 +57,10 @@ def coco_scores(predicted: Sequence[str], expected: Sequence[str], metrics: Coll
 
 
 class Bleu:
-    def __init__(self, references: Sequence[Text]) -> None:
+    def __init__(self, references: Sequence[ReportText]) -> None:
         self.references = references
 
-    def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
+    def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
         """[study, 9]: matched n-grams of each order, written n-grams of each order, the reference's length."""
         return np.array(
             [
@@ -83,17 +83,17 @@ class Bleu:
 
 
 class Rouge:
-    def __init__(self, references: Sequence[Text]) -> None:
+    def __init__(self, references: Sequence[ReportText]) -> None:
         self.references = references
 
-    def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
+    def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
         return np.array([[rouge_l(*pair), 1] for pair in zip(predictions, self.references, strict=True)])
 
     def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
         return {"rouge_l": totals[:, 0] / totals[:, 1]}
 
 
-def rouge_l(prediction: Text, reference: Text) -> float:
+def rouge_l(prediction: ReportText, reference: ReportText) -> float:
     common = reference.subsequences.total_length(prediction.words)
     if not common:
         return 0.0
@@ -104,7 +104,7 @@ def rouge_l(prediction: Text, reference: Text) -> float:
 class Cider:
     """Document frequencies come from all the references, and stay the same in every resample."""
 
-    def __init__(self, references: Sequence[Text]) -> None:
+    def __init__(self, references: Sequence[ReportText]) -> None:
         self.references = references
         frequency = Counter(chain.from_iterable(order for text in references for order in text.occurrences))
         self.unseen = math.log(len(references)) ** 2
@@ -113,13 +113,13 @@ class Cider:
         }
         self.norms = cache(self._norms)
 
-    def statistics(self, predictions: Sequence[Text]) -> np.ndarray:
+    def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
         return np.array([[self._similarity(*pair), 1] for pair in zip(predictions, self.references, strict=True)])
 
     def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
         return {"cider": totals[:, 0] / totals[:, 1]}
 
-    def _similarity(self, prediction: Text, reference: Text) -> float:
+    def _similarity(self, prediction: ReportText, reference: ReportText) -> float:
         """An n-gram that the two have m and n times adds min(m, n) × n × its weight: n for each shared occurrence."""
         total = 0.0
         for ours, theirs, our_norm, their_norm in zip(
@@ -130,7 +130,7 @@ class Cider:
         bigram_gap = len(prediction.occurrences[1]) - len(reference.occurrences[1])
         return 10 * total / len(ORDERS) * math.exp(-(bigram_gap**2) / (2 * CIDER_SIGMA**2))
 
-    def _norms(self, text: Text) -> list[float]:
+    def _norms(self, text: ReportText) -> list[float]:
         """Of each order's TF-IDF vector. A count's square is the sum of as many odd numbers."""
         return [
             math.sqrt(math.fsum([(2 * earlier + 1) * self.weights.get(gram, self.unseen) for gram, earlier in order]))

@@ -7,9 +7,9 @@ from datetime import date
 import numpy as np
 
 from glve_cedt.components.evaluation.audit.audit import Audit
-from glve_cedt.components.evaluation.evaluation import Evaluation
-from glve_cedt.components.evaluation.reader_scores import DatasetScores
-from glve_cedt.components.evaluation.summary import Summary
+from glve_cedt.components.evaluation.findings.reader_scores import DatasetScores
+from glve_cedt.components.evaluation.reports.evaluation import Evaluation
+from glve_cedt.components.evaluation.reports.summary import Summary
 from glve_cedt.components.reader.description import ReaderDescription
 
 Curves = Mapping[str, Sequence[float]]  # train_loss, val_loss, val_bleu_4, ...: a value for each epoch, from the first

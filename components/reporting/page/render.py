@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from glve_cedt.components.evaluation.metrics.clinical import MACRO_MIN_SUPPORT
-from glve_cedt.components.evaluation.verdict import headline
+from glve_cedt.components.evaluation.reports.verdict import headline
 from glve_cedt.components.reporting import audit_text, reader_text, terminal
 from glve_cedt.components.reporting.page.figures import curve_plot, finding_plot, pictures
 from glve_cedt.components.reporting.page.gallery import GROUPS, Agreement

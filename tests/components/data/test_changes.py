@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from glve_cedt.components.data.changes import describe_changes
-from glve_cedt.components.data.ingest import ingest
+from glve_cedt.components.data.ingestion.ingest import ingest
 
 
 def test_studies_findings_and_images_are_compared(team, workspace):

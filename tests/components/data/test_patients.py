@@ -6,7 +6,7 @@ import pytest
 from fixtures import layouts
 
 from glve_cedt.components.data.data_source import DataSource
-from glve_cedt.components.data.ingest import ingest, ingest_source
+from glve_cedt.components.data.ingestion.ingest import ingest, ingest_source
 from glve_cedt.components.data.leakage import already_seen
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.mixture import mix

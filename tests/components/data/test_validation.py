@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from glve_cedt.components.data.ingest import ingest
+from glve_cedt.components.data.ingestion.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies, write_manifest
 from glve_cedt.components.data.records import Exclusion
 from glve_cedt.components.data.validation import validate

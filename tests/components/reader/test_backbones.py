@@ -11,12 +11,12 @@ from safetensors.torch import save_file
 
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
 from glve_cedt.components.reader.ensemble import Ensemble
-from glve_cedt.components.reader.fine_tuning import fine_tune
-from glve_cedt.components.reader.folds import left_out_by
-from glve_cedt.components.reader.joining import join_members
+from glve_cedt.components.reader.ingested import read_with
 from glve_cedt.components.reader.outputs import Outputs
-from glve_cedt.components.reader.reading import read_with
-from glve_cedt.components.reader.starting_point import starting_point
+from glve_cedt.components.reader.targets import left_out_by
+from glve_cedt.components.reader.training.assembly import join_members
+from glve_cedt.components.reader.training.fine_tuning import fine_tune
+from glve_cedt.components.reader.training.starting_point import starting_point
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.steps.context import Artifact

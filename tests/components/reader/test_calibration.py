@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from glve_cedt.components.data.labels import as_labels
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.reader_scores import calibration_error
+from glve_cedt.components.evaluation.findings.reader_scores import calibration_error
 from glve_cedt.components.reader.auroc import auroc
 from glve_cedt.components.reader.calibration import NEAR_CHANCE, TOO_FEW, calibrate
 from glve_cedt.components.reader.outputs import Outputs

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from glve_cedt.components.reader.conformal import miss_threshold
+from glve_cedt.components.reader.calibration import miss_threshold
 
 TRIALS = 1500
 

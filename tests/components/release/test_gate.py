@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from fixtures.ward import assess, seeded, ward
 
-from glve_cedt.components.release.answers import Answers
+from glve_cedt.components.inference.grounded_report import grounded_report
+from glve_cedt.components.inference.ingested import Answers
 from glve_cedt.components.release.gate import SPLIT, checks
-from glve_cedt.components.writer.grounding import grounded_report
 from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
 
 SCORING = EvaluateSettings(resamples=100)

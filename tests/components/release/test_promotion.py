@@ -10,13 +10,13 @@ import pytest
 from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.splits import is_reserved
+from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.release.card import model_card
 from glve_cedt.components.release.held_out import gate_studies
 from glve_cedt.components.release.lineage import decisions
 from glve_cedt.components.release.promotion import promote, rollback
 from glve_cedt.components.release.references import find_version
 from glve_cedt.components.release.seen import manifest_of
-from glve_cedt.components.serving.reporter import Reporter
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.ledger import EXPERIMENT, Ledger
@@ -28,14 +28,14 @@ NAME = "glve-cedt-demo"
 SETTINGS = load_settings("tiny", overrides=["gate.max_false_denials=0.6"])
 
 
-def never_says_enlarged(reporter):
-    for head in reporter.reader.ensemble.network.heads:
-        head.bias.data[reporter.reader.description.findings.index("cardiomegaly")] = -1e4
+def never_says_enlarged(predictor):
+    for head in predictor.reader.ensemble.network.heads:
+        head.bias.data[predictor.reader.description.findings.index("cardiomegaly")] = -1e4
 
 
-def blind(reporter):
-    reporter.model.writer.transformer.embed_features[0].weight.data.zero_()
-    for head in reporter.reader.ensemble.network.heads:
+def blind(predictor):
+    predictor.model.network.transformer.embed_features[0].weight.data.zero_()
+    for head in predictor.reader.ensemble.network.heads:
         head.scores.data.zero_()
         head.bias.data.fill_(1e4)  # beyond the thresholds of every set of views
 
@@ -49,14 +49,14 @@ def registry(workspace):
 
 @pytest.fixture
 def version(small_model, registry, tmp_path):
-    def register(name, change=lambda reporter: None, damaged=False, **tags):
-        reporter, folder = Reporter(small_model.exported), tmp_path / name
-        change(reporter)
-        reporter.model.save(folder)
+    def register(name, change=lambda predictor: None, damaged=False, **tags):
+        predictor, folder = Predictor(small_model.exported), tmp_path / name
+        change(predictor)
+        predictor.model.save(folder)
         reader = shutil.copytree(small_model.reader.trained.stored.folder, folder / "reader")
         for place in (reader, tmp_path / f"{name}-members"):
-            reporter.reader.ensemble.save(place)
-        replace(reporter.reader.description, ensemble=folder_digest(place)).save(reader)
+            predictor.reader.ensemble.save(place)
+        replace(predictor.reader.description, ensemble=folder_digest(place)).save(reader)
         (folder / "name.txt").write_text(name)  # the same files would be the same version
         identity = folder_digest(folder)
         if damaged:

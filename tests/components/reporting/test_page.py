@@ -14,7 +14,7 @@ from playwright.sync_api import sync_playwright
 
 from glve_cedt.components.data.datasets.phantoms import draw_phantom
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.summary import summarise
+from glve_cedt.components.evaluation.reports.summary import summarise
 from glve_cedt.components.reporting.page.figures import pictures
 from glve_cedt.components.reporting.page.gallery import Agreement, choose_gallery, true_findings
 from glve_cedt.components.reporting.page.records import (

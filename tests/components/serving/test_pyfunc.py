@@ -53,13 +53,13 @@ ROWS = [
 
 
 @pytest.fixture(scope="module")
-def reporter(small_model):
+def predictor(small_model):
     return glve_cedt.load(small_model.exported)
 
 
 @pytest.fixture(scope="module")
-def expected(reporter):
-    reports = [reporter.report(**{view: file for view, file in row.items() if file}) for row in ROWS]
+def expected(predictor):
+    reports = [predictor.report(**{view: file for view, file in row.items() if file}) for row in ROWS]
     assert reports[0] != reports[2]
     return reports
 
@@ -90,7 +90,7 @@ def test_a_version_loads_where_the_package_is_not_installed(small_model, expecte
 
 
 @pytest.mark.server
-def test_mlflow_models_serve_gives_the_same_reports(small_model, reporter, expected, tmp_path):
+def test_mlflow_models_serve_gives_the_same_reports(small_model, predictor, expected, tmp_path):
     port, log = free_port(0, ""), tmp_path / "log"
     command = [sys.executable, "-m", "mlflow", "models", "serve", "--model-uri", small_model.exported]
     command += ["--env-manager", "local", "--host", HOST, "--port", str(port)]
@@ -114,7 +114,7 @@ def test_mlflow_models_serve_gives_the_same_reports(small_model, reporter, expec
         assert reports(rows[2:]) == expected[2:]
         request = {"dataframe_records": rows[2:], "params": {"style": "conventional"}}
         [answer] = client.post(f"{server.url}/invocations", json=request).json()["predictions"]
-        prediction = reporter.with_options("conventional").read(**ROWS[2])
+        prediction = predictor.with_options("conventional").read(**ROWS[2])
         assert answer == {"report": prediction.report, "assessment": prediction.assessment, "warnings": []}
         assert reports([{"lateral": rows[1]["lateral"]}]) == expected[1:2]
     finally:
@@ -123,9 +123,9 @@ def test_mlflow_models_serve_gives_the_same_reports(small_model, reporter, expec
 
 
 @pytest.mark.parametrize("missing", [None, np.nan, pd.NA, b"", ""])
-def test_rows_may_lack_a_lateral_image_and_keep_their_index(reporter, expected, missing):
+def test_rows_may_lack_a_lateral_image_and_keep_their_index(predictor, expected, missing):
     table = pd.DataFrame([ROWS[0], {**ROWS[2], "lateral": missing}], index=["x", "y"])
-    assert StudyTable(reporter).predict(table)["report"].to_dict() == {"x": expected[0], "y": expected[2]}
+    assert StudyTable(predictor).predict(table)["report"].to_dict() == {"x": expected[0], "y": expected[2]}
 
 
 @pytest.mark.parametrize(
@@ -136,6 +136,6 @@ def test_rows_may_lack_a_lateral_image_and_keep_their_index(reporter, expected, 
         ({"frontal": None}, "Row 1 has no image"),
     ],
 )
-def test_a_bad_row_is_named(reporter, row, cause):
+def test_a_bad_row_is_named(predictor, row, cause):
     with pytest.raises(InputError, match=cause):
-        StudyTable(reporter).predict(pd.DataFrame([ROWS[0], row]))
+        StudyTable(predictor).predict(pd.DataFrame([ROWS[0], row]))

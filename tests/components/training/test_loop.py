@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 import torch
 
-from glve_cedt.components.data.loader import Loader
 from glve_cedt.components.training import checkpoints
+from glve_cedt.components.training.loader import Loader
 from glve_cedt.components.training.loop import Schedule, best_epoch, fit
 from glve_cedt.infra.config.settings import LoopSettings
 from glve_cedt.infra.errors import GlveError
@@ -26,7 +26,7 @@ class Scripted:
     def batches(self, random, epoch):
         return [[None]]
 
-    def reading(self, examples, epoch):
+    def batch_load(self, examples, epoch):
         return lambda: {"count": torch.tensor(1)}
 
     def loss(self, batch):
@@ -111,8 +111,8 @@ def test_a_large_checkpoint_is_not_written_after_every_short_epoch(run, tmp_path
 
 
 def test_a_killed_reader_of_batches_ends_training_with_a_plain_message(run, monkeypatch):
-    monkeypatch.setattr("glve_cedt.components.data.loader.WORTH_WORKERS", 1)
+    monkeypatch.setattr("glve_cedt.components.training.loader.WORTH_WORKERS", 1)
     job = Scripted([1])
-    job.reading = lambda examples, epoch: partial(signal.raise_signal, signal.SIGKILL)
+    job.batch_load = lambda examples, epoch: partial(signal.raise_signal, signal.SIGKILL)
     with pytest.raises(GlveError, match="process that reads batches died"):
         run(job, epochs=1)

@@ -10,10 +10,10 @@ import torch
 from fixtures.steady_reader import SteadyFineTuning
 
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
-from glve_cedt.components.reader.member_inputs import MemberInputs
-from glve_cedt.components.reader.starting_point import of_glve
+from glve_cedt.components.reader.training.member_inputs import MemberInputs
+from glve_cedt.components.reader.training.starting_point import of_glve
 from glve_cedt.components.training.loop import Schedule, fit
-from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.writer.model import Writer
 from glve_cedt.components.writer.training import train
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import GlveError, InputError
@@ -33,7 +33,7 @@ def train_on(phantom_studies, context_in, tmp_path):
         settings = load_settings("tiny", "glve-unpretrained", overrides=["train.epochs=2", *overrides])
         context = context_in(tmp_path / name, devices=devices, **options)
         result = train(studies, None, (), (), settings.model, settings.train, seed=0, synthetic=True, context=context)
-        return result.history, ReportModel.load(context.output).writer.state_dict()
+        return result.history, Writer.load(context.output).network.state_dict()
 
     return run
 

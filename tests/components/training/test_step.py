@@ -12,15 +12,15 @@ from torch._subclasses import FakeTensorMode
 
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
 from glve_cedt.components.data.images.pixels import cache_pixels
-from glve_cedt.components.reader.extractor import build_extractor
-from glve_cedt.components.reader.fine_tuning import FineTuningJob
-from glve_cedt.components.reader.member_inputs import MemberInputs
-from glve_cedt.components.reader.pretraining import PretrainingJob
-from glve_cedt.components.reader.starting_point import of_glve
+from glve_cedt.components.reader.training.fine_tuning import FineTuningJob
+from glve_cedt.components.reader.training.member_inputs import MemberInputs
+from glve_cedt.components.reader.training.starting_point import of_glve
 from glve_cedt.components.text.tokeniser import Vocabulary
-from glve_cedt.components.training.step import Step
+from glve_cedt.components.training.step import OptimiserStep
+from glve_cedt.components.writer.extractor import build_extractor
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
-from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.writer.model import Writer
+from glve_cedt.components.writer.pretraining import PretrainingJob
 from glve_cedt.components.writer.training import WriterJob
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.devices import choose_device
@@ -42,7 +42,7 @@ def job(request, phantom_studies, workspace, context_in, tmp_path):
         inputs = MemberInputs(of_glve(SETTINGS.extractor), tune, phantom_studies, context_in(tmp_path))
         return FineTuningJob("Reader", inputs, phantom_studies, PHANTOM_FINDINGS, SETTINGS.finetune)
     frozen = request.param != "writer"
-    model = ReportModel.build(SETTINGS.model, Vocabulary(["the"]), findings=["edema"] * frozen)
+    model = Writer.build(SETTINGS.model, Vocabulary(["the"]), findings=["edema"] * frozen)
     features = Features(model, phantom_studies, workspace, FOR_TRAINING if frozen else None)
     recipe = SETTINGS.train.model_copy(update={"freeze_extractor": frozen})
     return WriterJob("Writer", model, features, phantom_studies, recipe)
@@ -50,11 +50,11 @@ def job(request, phantom_studies, workspace, context_in, tmp_path):
 
 def first_batch(job):
     job.trained.train()
-    return job.reading(job.batches(np.random.default_rng(0), 1)[0], 1)()
+    return job.batch_load(job.batches(np.random.default_rng(0), 1)[0], 1)()
 
 
 def test_the_host_never_waits_in_a_step(job):
-    step, batch = Step(job, SETTINGS.train, {}), first_batch(job)
+    step, batch = OptimiserStep(job, SETTINGS.train, {}), first_batch(job)
     step(batch, 1)
     with Waits() as waits:
         loss = step(batch, 1)
@@ -86,7 +86,7 @@ def test_a_paper_step_takes_half_the_operations_that_autograd_would(tmp_path):
     narrow = ["extractor.backbone=small", "extractor.weights=random", "extractor.image_size=32", "transformer.width=16"]
     settings = load_settings("paper", "glve-cedt", overrides=[*narrow, "train.freeze_extractor=true"])
     job = training_job(settings, tmp_path, count=2, words=59, device=torch.device("cpu"))
-    step, batch = Step(job, settings.train, {}), first_batch(job)
+    step, batch = OptimiserStep(job, settings.train, {}), first_batch(job)
     step(batch, 1)
     with Operations() as ours:
         step(batch, 1)

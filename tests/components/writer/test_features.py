@@ -9,7 +9,7 @@ from filelock import FileLock
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.training.feature_array import FeatureArray, read_features
 from glve_cedt.components.writer.features import FOR_SCORING, FOR_TRAINING, Features
-from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.writer.model import Writer
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.storage.workspace import Workspace
@@ -17,7 +17,7 @@ from glve_cedt.infra.storage.workspace import Workspace
 
 def model_with(*overrides):
     torch.manual_seed(0)
-    return ReportModel.build(load_settings("tiny", "glve-cedt", overrides=overrides).model, Vocabulary([]))
+    return Writer.build(load_settings("tiny", "glve-cedt", overrides=overrides).model, Vocabulary([]))
 
 
 def all_of(features, studies):

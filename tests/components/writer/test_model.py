@@ -8,10 +8,11 @@ import torch
 
 import glve_cedt
 from glve_cedt.components.data.datasets.phantoms import draw_phantom
-from glve_cedt.components.reader.extractor import build_extractor, load_starting_weights
+from glve_cedt.components.inference.format_2 import read_linearly
 from glve_cedt.components.text.tokeniser import Vocabulary
-from glve_cedt.components.writer.linear_reading import read_linearly
-from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.training.starting_weights import load_starting_weights
+from glve_cedt.components.writer.extractor import build_extractor, cnns_of
+from glve_cedt.components.writer.model import Writer
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.config.presets import PAPER_VARIANTS
 from glve_cedt.infra.errors import InputError
@@ -25,15 +26,15 @@ R2GEN_PARAMETERS = 78_473_529
 def build(preset, variant, *overrides, words=20):
     torch.manual_seed(0)
     settings = load_settings(preset, variant, overrides=["extractor.weights=random", *overrides])
-    return ReportModel.build(settings.model, Vocabulary([f"w{index}" for index in range(words)]))
+    return Writer.build(settings.model, Vocabulary([f"w{index}" for index in range(words)]))
 
 
 def loss_of(model, present):
     size, present = model.settings.extractor.image_size, torch.tensor(present)
-    extractor = model.writer.extractor
+    extractor = model.network.extractor
     features = extractor.sequence(extractor(torch.rand(int(present.sum()), 1, size, size)).grids)
     tokens = torch.randint(4, len(model.vocabulary), (len(present), 8))
-    logits = model.writer.transformer(*join_views(features, present), tokens[:, :-1])
+    logits = model.network.transformer(*join_views(features, present), tokens[:, :-1])
     return torch.nn.functional.cross_entropy(logits.transpose(1, 2), tokens[:, 1:])
 
 
@@ -43,23 +44,23 @@ def test_every_part_of_a_variant_learns(variant):
     loss = loss_of(model, [[True, True], [True, False]])
     loss.backward()
     assert loss.isfinite()
-    parameters = dict(model.writer.named_parameters())
+    parameters = dict(model.network.named_parameters())
     idle = {name for name, value in parameters.items() if value.grad is None or not value.grad.any()}
     idle = {name for name in idle if not name.endswith("key.bias")}  # softmax can't see a shift of all keys
     assert idle == {name for name in parameters if variant == "love" and "global_cnn" in name}
     assert any("local_cnn" in name for name in parameters) == (variant not in ("r2gen", "cedt", "gove"))
-    assert (model.writer.transformer.level_weights() is not None) == (variant in ("cedt", "glve-cedt"))
+    assert (model.network.transformer.level_weights() is not None) == (variant in ("cedt", "glve-cedt"))
 
 
 def test_r2gen_at_paper_size_has_its_published_parameter_count():
     with torch.device("meta"):
         model = build("paper", "r2gen", words=757)
-    assert sum(value.numel() for value in model.writer.parameters()) == pytest.approx(R2GEN_PARAMETERS, rel=0.01)
+    assert sum(value.numel() for value in model.network.parameters()) == pytest.approx(R2GEN_PARAMETERS, rel=0.01)
 
 
 def test_one_paper_training_step_runs_on_random_weights():
     model = build("paper", "glve-cedt")
-    extractor = model.writer.extractor
+    extractor = model.network.extractor
     first_layers = [extractor.global_cnn.conv1.weight, extractor.local_cnn.conv1.weight]
     before = [weight.clone() for weight in first_layers]
     loss_of(model, [[True, True]]).backward()
@@ -81,7 +82,7 @@ def test_a_model_comes_back_whole_with_each_open_choice(choice, tmp_path):
     model = build("tiny", "glve-cedt", choice)
     model.save(tmp_path / "model")
     losses = []
-    for one in (model, ReportModel.load(tmp_path / "model")):
+    for one in (model, Writer.load(tmp_path / "model")):
         torch.manual_seed(1)
         losses.append(loss_of(one, [[True, True]]).item())
     assert losses[0] == losses[1]
@@ -96,8 +97,8 @@ def test_a_model_of_format_1_writes_what_it_wrote_then():
 @pytest.mark.parametrize("choice", ["concatenate=sequence", "concatenate=channels", "branches=global"])
 def test_the_reader_of_format_2_reads_the_global_cnn_of_the_views_that_a_study_has(choice):
     settings = load_settings("tiny", "guided", overrides=[f"extractor.{choice}"])
-    model = ReportModel.build(settings.model, Vocabulary(["."]), findings=["a", "b"])
-    extractor, reader = model.writer.extractor, LinearReader(model.writer.extractor.cnn_width, 2)
+    model = Writer.build(settings.model, Vocabulary(["."]), findings=["a", "b"])
+    extractor, reader = model.network.extractor, LinearReader(model.network.extractor.cnn_width, 2)
     reader.thresholds[0] = -torch.inf
     images, present = torch.rand(3, 1, 64, 64), torch.tensor([[True, True], [True, False]])
     features = join_views(extractor.sequence(extractor(images).grids), present)
@@ -118,20 +119,20 @@ def test_a_damaged_or_later_model_is_named(tmp_path):
     build("tiny", "r2gen").save(tmp_path / "model")
     (tmp_path / "model/weights.safetensors").write_bytes(b"cut")
     with pytest.raises(InputError, match=r"weights\.safetensors is damaged"):
-        ReportModel.load(tmp_path / "model")
+        Writer.load(tmp_path / "model")
     (tmp_path / "model/model.json").write_text(json.dumps({"format_version": 4}))
     with pytest.raises(InputError, match="later release"):
-        ReportModel.load(tmp_path / "model")
+        Writer.load(tmp_path / "model")
 
 
 def test_both_cnns_start_from_a_weights_file_that_fits(tmp_path):
-    weights = build("tiny", "r2gen").writer.extractor.global_cnn.state_dict()
+    weights = build("tiny", "r2gen").network.extractor.global_cnn.state_dict()
     write_tensors(tmp_path / "cnn.safetensors", weights)
     settings = load_settings("tiny", overrides=[f"extractor.weights={tmp_path / 'cnn.safetensors'}"]).extractor
     extractor = build_extractor(settings)
-    load_starting_weights(extractor, settings)
+    load_starting_weights(cnns_of(extractor), settings)
     for cnn in (extractor.global_cnn, extractor.local_cnn):
         assert torch.equal(cnn.layer1[0].weight, weights["layer1.0.weight"])
     write_tensors(tmp_path / "cnn.safetensors", {"other": torch.zeros(1)})
     with pytest.raises(InputError, match="doesn't hold the weights"):
-        load_starting_weights(extractor, settings)
+        load_starting_weights(cnns_of(extractor), settings)

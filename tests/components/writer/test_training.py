@@ -4,10 +4,9 @@ import sys
 
 import pytest
 
-from glve_cedt.components.data import loader
-from glve_cedt.components.training import checkpoints
+from glve_cedt.components.training import checkpoints, loader
 from glve_cedt.components.writer.features import Features
-from glve_cedt.components.writer.model import ReportModel
+from glve_cedt.components.writer.model import Writer
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -97,18 +96,18 @@ def test_a_loss_that_is_not_a_number_stops_training_with_advice(train_in):
 
 def test_a_saved_model_standardises_by_the_views_that_its_training_studies_have(train_in, phantom_studies, tmp_path):
     train_in("run", "train.freeze_extractor=true", "train.standardise_features=true", "train.epochs=1")
-    model = ReportModel.load(tmp_path / "run/output")
+    model = Writer.load(tmp_path / "run/output")
     training = [study for study in phantom_studies if study.split == "train"]
     [(features, mask)] = Features(model, training, Workspace(tmp_path / "run/workspace"), None).of(training, "")
     assert not mask.all()
-    cells = model.writer.transformer.standardise(features)[mask]
+    cells = model.network.transformer.standardise(features)[mask]
     assert cells.mean(dim=0).abs().max() < 1e-3
     assert 0.8 < cells.std(dim=0).max() < 1
 
 
 def test_training_imports_no_pipeline_library():
     script = (
-        "import sys, glve_cedt.components.writer.training, glve_cedt.components.reader.pretraining;"
+        "import sys, glve_cedt.components.writer.training, glve_cedt.components.writer.pretraining;"
         "print([name for name in ('prefect', 'mlflow', 'great_expectations', 'boto3') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

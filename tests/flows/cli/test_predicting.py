@@ -50,14 +50,14 @@ def test_a_table_of_studies_with_an_exported_folder_and_no_registry(glve, small_
     done = glve(
         "predict", "--studies", table, "--model", small_model.exported, "--json", home=tmp_path / "none", cwd=tmp_path
     )
-    results, reporter = json.loads(done.stdout), glve_cedt.load(small_model.exported)
+    results, predictor = json.loads(done.stdout), glve_cedt.load(small_model.exported)
 
-    expected = [(id, reporter.report(*(images / file for file in files))) for id, files in studies.items()]
+    expected = [(id, predictor.report(*(images / file for file in files))) for id, files in studies.items()]
     assert [(result["id"], result["report"]) for result in results] == expected
     both, swapped, alone, twice = results
     assert both["report"] == swapped["report"] != alone["report"] == twice["report"]
     assert both["views"] == swapped["views"]
-    assert (alone["findings"]["pleural_effusion"], alone["model"]) == ("present", reporter.name)
+    assert (alone["findings"]["pleural_effusion"], alone["model"]) == ("present", predictor.name)
     assert [len(result["warnings"]) for result in results] == [0, 0, 0, 1]
     assert "Study twice: Both images look like frontal views" in done.stderr
     assert list(tmp_path.iterdir()) == []

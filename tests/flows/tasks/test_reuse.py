@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from glve_cedt.components.data.datasets.demo import write_demo_data
-from glve_cedt.components.data.ingest import ingest
+from glve_cedt.components.data.ingestion.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies, write_manifest
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session

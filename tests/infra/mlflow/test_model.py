@@ -7,7 +7,7 @@ import mlflow.pyfunc
 import pandas as pd
 
 import glve_cedt
-from glve_cedt.components.serving.reporter import Reporter
+from glve_cedt.components.inference.predictor import Predictor
 
 CHECKOUT = Path(__file__).parents[3]
 
@@ -25,7 +25,7 @@ def test_two_versions_and_the_installed_package_each_run_their_own_in_one_proces
     other = Path(shutil.copytree(small_model.exported, tmp_path / "other"))
     [package] = (other / "code").iterdir()
     (other / "MLmodel").write_text((other / "MLmodel").read_text().replace(package.name, "glve_cedt_other"))
-    wording = package.rename(package.with_name("glve_cedt_other")) / "components/writer/grounding.py"
+    wording = package.rename(package.with_name("glve_cedt_other")) / "components/inference/grounded_report.py"
     wording.write_text(wording.read_text() + "grounded_report = lambda *_: 'From other code.'\n")
     ours = Path(shutil.copytree(small_model.exported, tmp_path / "ours"))
     image = next(small_model.home.parent.rglob("*.png")).read_bytes()
@@ -33,4 +33,4 @@ def test_two_versions_and_the_installed_package_each_run_their_own_in_one_proces
     models = [mlflow.pyfunc.load_model(folder) for folder in (other, ours)]
     reports = [model.predict(pd.DataFrame([{"frontal": image}]))["report"][0] for model in models]
     installed = glve_cedt.load(other)
-    assert reports == ["From other code.", installed.report(image)] and type(installed) is Reporter
+    assert reports == ["From other code.", installed.report(image)] and type(installed) is Predictor

@@ -13,17 +13,17 @@ from glve_cedt.infra.steps.provenance import NUMERICAL_LIBRARIES, CodeVersion, i
 
 CHECKOUT = Path(__file__).parents[3]
 STEPS = {
-    "pretrain": "glve_cedt.components.reader.pretraining",
-    "score extractor": "glve_cedt.components.reader.pretraining_scores",
-    "fine-tune": "glve_cedt.components.reader.fine_tuning",
-    "fit input check": "glve_cedt.components.reader.input_check_fitting",
-    "read": "glve_cedt.components.reader.reading",
+    "pretrain": "glve_cedt.components.writer.pretraining",
+    "score extractor": "glve_cedt.components.writer.pretraining_scores",
+    "fine-tune": "glve_cedt.components.reader.training.fine_tuning",
+    "fit input check": "glve_cedt.components.reader.input_check.fitting",
+    "read": "glve_cedt.components.reader.outputs",
     "train": "glve_cedt.components.writer.training",
-    "collect phrases": "glve_cedt.components.writer.phrase_collection",
+    "collect phrases": "glve_cedt.components.writer.editor.phrase_collection",
     "assemble": "glve_cedt.components.writer.assembly",
     "draft": "glve_cedt.components.writer.generation",
     "edit": "glve_cedt.components.writer.editing",
-    "score": "glve_cedt.components.evaluation.evaluation",
+    "score": "glve_cedt.components.evaluation.reports.evaluation",
 }
 WITH_A_NETWORK = set(STEPS) - {"score"}
 WITH_THE_WRITER = WITH_A_NETWORK - {"pretrain", "score extractor", "fine-tune", "fit input check", "read"}
@@ -70,8 +70,8 @@ def test_comments_docstrings_and_layout_rerun_nothing(package, rerun_with):
     [
         ("models/glve.py", WITH_A_NETWORK),
         ("models/cedt.py", WITH_THE_WRITER),
-        ("components/reader/fine_tuning.py", {"fine-tune"}),
-        ("components/writer/editor.py", {"collect phrases", "edit"}),
+        ("components/reader/training/fine_tuning.py", {"fine-tune"}),
+        ("components/writer/editor/search.py", {"collect phrases", "edit"}),
         ("components/evaluation/bootstrap.py", {"score"}),
         ("components/reporting/terminal.py", set()),
     ],

@@ -7,7 +7,7 @@ from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_p
 from glve_cedt.components.data.images.loading import load_image
 from glve_cedt.components.data.images.view_classifier import lateral_odds, thumbnail
 from glve_cedt.components.data.images.views import DOUBT, Clues, choose_views, view_named
-from glve_cedt.components.data.sources.tables import read_table
+from glve_cedt.components.data.tables.table import read_table
 
 
 def odds(image, bars=0):

@@ -9,12 +9,12 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.audit.audit import Auditor
-from glve_cedt.components.evaluation.audit.estimates import Estimator
-from glve_cedt.components.evaluation.audit.finding_scores import score_findings
 from glve_cedt.components.evaluation.audit.gaps import find_gaps
 from glve_cedt.components.evaluation.audit.groups import groups_of
-from glve_cedt.components.evaluation.audit.readings import Readings
-from glve_cedt.components.evaluation.reader_scores import calibration_error
+from glve_cedt.components.evaluation.findings.estimates import Estimator
+from glve_cedt.components.evaluation.findings.reader_scores import calibration_error
+from glve_cedt.components.evaluation.findings.scores import score_findings
+from glve_cedt.components.evaluation.findings.table import Readings
 from glve_cedt.infra.config.settings import EvaluateSettings
 
 

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from glve_cedt.components.evaluation.metrics import meteor
-from glve_cedt.components.evaluation.metrics.overlap import Text
-from glve_cedt.components.evaluation.scoring import score
+from glve_cedt.components.evaluation.metrics.overlap import ReportText
+from glve_cedt.components.evaluation.reports.scoring import score
 from glve_cedt.infra.errors import GlveError, InputError
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="needs java on PATH")
@@ -28,7 +28,7 @@ def test_summed_statistics_give_the_jars_corpus_score():
         ("no effusion .", "there are no effusions ."),
         ("a b", ""),
     ]
-    references, predictions = ([Text(text, text) for text in side] for side in zip(*pairs, strict=True))
+    references, predictions = ([ReportText(text, text) for text in side] for side in zip(*pairs, strict=True))
     metric = meteor.Meteor(references)
     ours = metric.scores(metric.statistics(predictions).sum(axis=0)[np.newaxis])["meteor"][0]
 

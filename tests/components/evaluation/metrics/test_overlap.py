@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glve_cedt.components.evaluation.metrics.overlap import Bleu, Cider, Rouge, Text, coco_scores
+from glve_cedt.components.evaluation.metrics.overlap import Bleu, Cider, ReportText, Rouge, coco_scores
 
 
 def texts(min_size):
     return st.lists(st.sampled_from("abcd."), min_size=min_size, max_size=80).map(
-        lambda words: Text("", " ".join(words))
+        lambda words: ReportText("", " ".join(words))
     )
 
 

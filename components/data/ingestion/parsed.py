@@ -1,0 +1,95 @@
+"""What a data set's reader hands to ingestion: its entries, before any image has been opened."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from glve_cedt.components.data.images.views import NO_USABLE_VIEW, is_other_view, view_named
+from glve_cedt.components.data.labels import commonest, voted_labels
+from glve_cedt.components.data.records import Exclusion, Study
+from glve_cedt.components.data.tables.attributes import projection_named
+
+ATTRIBUTES = {"sex": "", "age": None, "date": "", "site": "", "indication": ""}  # each with its value for unknown
+
+
+@dataclass(frozen=True, slots=True)
+class ImageFile:
+    path: str
+    view: str = ""  # empty where only the image can tell
+    projection: str = ""
+
+
+class Entry(NamedTuple):
+    study: Study  # without its images
+    images: tuple[ImageFile, ...]  # the preferred one of each view first
+
+
+class ImageRow(NamedTuple):
+    """From a data set's table that has a row for each image."""
+
+    study: Study
+    name: str  # orders a study's images of one view
+    view: str  # in the table's words
+    path: str  # empty if this copy lacks the image
+
+
+@dataclass
+class ParsedSource:
+    entries: list[Entry] = field(default_factory=list)
+    excluded: list[Exclusion] = field(default_factory=list)
+    published_split: bool = False
+    stated_split: bool = False  # by the user's own table or file
+    synthetic: bool = False
+    whole_reports: bool = False  # the text is still to be split into sections
+    other_views: int = 0  # studies with an image that is neither frontal nor lateral
+    disagreements: int = 0  # studies whose rows give a label or an attribute different values
+
+    def exclude(self, item: str, reason: str, detail: str = "") -> None:
+        self.excluded.append(Exclusion(item, reason, detail))
+
+    def agreed(self, rows: Sequence[Study]) -> Study:
+        """The first of a study's rows, with the labels and the attributes that most of them give."""
+        if all(row == rows[0] for row in rows[1:]):
+            return rows[0]
+        states = {pair for row in rows for pair in row.labels}
+        disagrees = len(states) > len(dict(states))
+        values: dict[str, Any] = {}
+        for name, unknown in ATTRIBUTES.items():
+            votes = [getattr(row, name) for row in rows if getattr(row, name) != unknown]
+            values[name] = commonest(votes, unknown)
+            disagrees |= len(set(votes)) > 1
+        self.disagreements += disagrees
+        return replace(rows[0], labels=voted_labels(row.labels for row in rows), **values)
+
+    def add_image_rows(self, rows: Iterable[ImageRow]) -> None:
+        """An entry for each study, whatever the order of the rows. Its report is that of the preferred image's row."""
+        by_study: dict[str, list[ImageRow]] = defaultdict(list)
+        for row in rows:
+            by_study[row.study.id].append(row)
+        for name, own in by_study.items():
+            usable = {row for row in own if row.path and not is_other_view(row.view)}
+            if len({(row.study.patient, row.study.split) for row in own}) > 1:
+                self.exclude(name, "conflicting rows", "They give it different patients or splits.")
+            elif not any(row.path for row in own):
+                self.exclude(name, "image missing")
+            elif not usable:
+                self.exclude(name, NO_USABLE_VIEW, min(row.view for row in own if row.path))
+            else:
+                ordered = sorted(usable, key=lambda row: (preference(row.view), row.name, row.study.report))
+                files = (ImageFile(row.path, *stated(row.view)) for row in ordered)
+                self.entries.append(Entry(self.agreed([row.study for row in ordered]), tuple(dict.fromkeys(files))))
+                self.other_views += any(is_other_view(row.view) for row in own)
+
+
+@lru_cache(maxsize=1024)
+def stated(words: str) -> tuple[str, str]:
+    """The view and the projection that a cell or a header names."""
+    view = view_named(words)
+    return view, projection_named(words) if view == "frontal" else ""
+
+
+def preference(words: str) -> int:
+    """PA comes before AP, which makes the heart look larger."""
+    return [("frontal", "PA"), ("frontal", "AP"), ("frontal", ""), ("lateral", ""), ("", "")].index(stated(words))

@@ -1,0 +1,110 @@
+"""The reports of a source: split into sections, cleaned and labelled, each of them once."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from glve_cedt.components.data.ingestion.parsed import ParsedSource
+from glve_cedt.components.data.ingestion.result_cache import cached_results
+from glve_cedt.components.data.labels import ABSENT, UNMENTIONED, as_labels, joined_labels, not_absent
+from glve_cedt.components.data.records import MAX_REPORT_CHARACTERS, Labels, Study
+from glve_cedt.components.data.tables.cells import is_empty
+from glve_cedt.components.text.labeller.labels import states
+from glve_cedt.components.text.sections import Sections, split_sections
+from glve_cedt.components.text.tokeniser import tokenise
+from glve_cedt.infra.storage.workspace import Workspace
+
+MANY_CUT = 0.2
+SAMPLE = 2000  # reports whose length is measured
+
+Show = Callable[[str], None]
+
+
+class RawReport(NamedTuple):
+    report: str
+    impression: str
+    indication: str
+    whole: bool
+
+
+def read_sections(parsed: ParsedSource, workspace: Workspace, show: Show | None = None) -> set[str]:
+    """Returns the ids of the studies whose report has headings. `show` gets one of them, before and after."""
+
+    def text_of(study: Study) -> RawReport:
+        return RawReport(study.report, study.impression, study.indication, parsed.whole_reports)
+
+    texts = {text_of(entry.study) for entry in parsed.entries}
+    keys = {
+        text: hashlib.sha256(ascii(text).encode()).hexdigest()[:32]
+        for text in texts
+        if max(map(len, text[:3])) <= MAX_REPORT_CHARACTERS
+    }
+    read = {
+        text: (Sections(*sections), as_labels(found), as_labels(concluded))
+        for text, (sections, found, concluded) in cached_results("reports", _read, keys, "Reading reports", workspace)
+    }
+    entries, parsed.entries, headed = parsed.entries, [], {}
+    for entry in entries:
+        study = entry.study
+        if text_of(study) not in read:
+            parsed.exclude(study.id, "report too long", f"The limit is {MAX_REPORT_CHARACTERS:,} characters.")
+            continue
+        sections, found, concluded = read[text_of(study)]
+        if not (sections.findings or sections.impression or study.labels):
+            parsed.exclude(study.id, "empty report", "It has no findings and no impression." * sections.headed)
+            continue
+        if sections.headed:
+            headed[study.id] = study.report or study.impression, sections
+        parts = {"report": sections.findings, "impression": sections.impression, "indication": sections.indication}
+        labels = _with_blanks_filled(study.labels, joined_labels(found, concluded))
+        study = replace(study, labels=labels, report_labels=found, impression_labels=concluded, **parts)  # type: ignore[arg-type]
+        parsed.entries.append(entry._replace(study=study))
+    if show and headed:
+        name = min(headed, key=lambda name: (not headed[name][1].findings, name))
+        show(_before_and_after(name, *headed[name]))
+    return set(headed)
+
+
+def length_warning(reports: Iterable[str], max_tokens: int) -> str:
+    """Empty unless many reports are longer than what the writer learns of them."""
+    written = list(filter(None, reports))
+    lengths = sorted(len(tokenise(report)) for report in written[:: len(written) // SAMPLE + 1])
+    if not lengths or (share := sum(length > max_tokens for length in lengths) / len(lengths)) < MANY_CUT:
+        return ""
+    return (
+        f"{share:.0%} of the reports are cut at text.max_tokens={max_tokens}, so a model never learns how they end. "
+        f"--set text.max_tokens={min(lengths[len(lengths) * 95 // 100], 1024)} keeps nearly all of them whole."
+    )
+
+
+@lru_cache(maxsize=65_536)
+def _with_blanks_filled(labels: Labels, read: Labels) -> Labels:
+    """A blank is absent, as CheXpert's authors count it. But they labelled one section, and the other may state it."""
+    stated = not_absent(read)
+    filled = {name: "" if name in stated else ABSENT for name, state in labels if state == UNMENTIONED}
+    return as_labels(dict(labels) | filled)
+
+
+def _read(text: RawReport) -> tuple[Sections, dict[str, str], dict[str, str]]:
+    sections = Sections(*text[:3])
+    if text.whole:
+        sections = split_sections(text.report, text.impression, text.indication)
+    findings, impression, indication = map(_cleaned, sections[:3])
+    return Sections(findings, impression, indication, sections.headed), states(findings), states(impression)
+
+
+def _cleaned(text: str) -> str:
+    if is_empty(text) or not any(map(str.isalnum, text)):
+        return ""
+    return re.sub(r"[\s\x00-\x1f]+", " ", unicodedata.normalize("NFC", text.encode(errors="replace").decode())).strip()
+
+
+def _before_and_after(name: str, report: str, sections: Sections) -> str:
+    before = ["  | " + "".join(filter(str.isprintable, line)) for line in report.strip().splitlines()]
+    after = [f"  {title}: {text or '(none)'}" for title, text in zip(Sections._fields, sections[:3], strict=False)]
+    note = "Signatures and notes of calls are dropped. This is no de-identification: names in other sentences stay."
+    return "\n".join([f"The report of {name}, as it was read:", *before, "and as it is stored:", *after, note])

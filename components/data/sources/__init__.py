@@ -1,1 +1,0 @@
-"""Finding and opening what a user names: folders, archives and tables."""

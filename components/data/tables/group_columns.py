@@ -1,0 +1,62 @@
+"""Any column of a user's table, by study. No manifest stores these, since a column may hold anything."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from glve_cedt.components.data.data_source import WITH_OWN_TABLE, DataSource
+from glve_cedt.components.data.datasets import dicom, studies
+from glve_cedt.components.data.ingestion.listing import open_source
+from glve_cedt.components.data.splits import ID_HEADERS
+from glve_cedt.components.data.tables import headers
+from glve_cedt.components.data.tables.attributes import id_key
+from glve_cedt.components.data.tables.own_table import IDENTITY, own_columns
+from glve_cedt.components.data.tables.table import read_table
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.s3 import local_copy
+from glve_cedt.infra.storage.workspace import Workspace
+
+Cells = dict[str, dict[str, str]]  # by column and study
+
+
+def other_columns(table: str, workspace: Workspace) -> list[str]:
+    """The headers of a table's columns, but for those that identify a study or a patient: groups' names are logged."""
+    identifying = {"patient": headers.PATIENT, **IDENTITY}
+    columns = read_table(local_copy(table, workspace), {"id": ID_HEADERS, **identifying}, identifying).ignored
+    return [title for title in columns if headers.plain(title) not in map(headers.plain, ID_HEADERS)]
+
+
+def read_columns(
+    source: DataSource, names: Sequence[str], table: str | None, ids: Collection[str], workspace: Workspace
+) -> Cells:
+    """For the studies `ids`, those of `names` that `table` has or, without one, the source's own table."""
+    if table:
+        columns = _cells(local_copy(table, workspace), ID_HEADERS, names)
+        return {name: _respelt(cells, ids) for name, cells in columns.items()}
+    if source.kind not in WITH_OWN_TABLE:
+        return {}
+    if source.kind == "studies":
+        return _cells(studies.table_and_folder(source, workspace)[0], own_columns(source, studies.KEYS)["id"], names)
+    files = open_source(source.address, workspace)
+    columns = _cells(dicom.report_table(source, files, workspace), own_columns(source, dicom.KEYS)["accession"], names)
+    by_accession = dicom.studies_by_accession(files) if columns else {}
+    return {
+        name: {id: cell for number, cell in cells.items() for id in by_accession.get(id_key(number), ())}
+        for name, cells in columns.items()
+    }
+
+
+def _respelt(cells: dict[str, str], ids: Collection[str]) -> dict[str, str]:
+    """Under the studies' own ids. The table's `007` is study `7`, unless some study is called `007`."""
+    loose = {id_key(id): cell for id, cell in cells.items() if id not in ids}
+    return {id: cell for id in ids if (cell := cells.get(id) or loose.get(id_key(id)))}
+
+
+def _cells(path: Path, id_headers: Sequence[str], names: Sequence[str]) -> Cells:
+    wanted = {f"by {name}": [name] for name in names}
+    table = read_table(path, {"id": id_headers, **wanted}, wanted)
+    columns: Cells = {name: {} for name in names if f"by {name}" in table.used}
+    for row in table:
+        for name, cells in columns.items():
+            if (cell := row[f"by {name}"]) and cells.setdefault(row["id"], cell).casefold() != cell.casefold():
+                raise InputError(f"{path}, line {row.line} gives its study more than one {name}. Keep one.")
+    return columns

@@ -1,0 +1,157 @@
+"""What a user's own table says of each study, apart from its images: report, labels, attributes and split."""
+
+import logging
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+from glve_cedt.components.data.data_source import DataSource
+from glve_cedt.components.data.ingestion.deidentification import Identity
+from glve_cedt.components.data.labels import as_labels
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.splits import hash_split, read_split_table, split_named
+from glve_cedt.components.data.tables import headers
+from glve_cedt.components.data.tables.attributes import age_in_years, iso_dates, sex_named
+from glve_cedt.components.data.tables.label_cells import is_label, label_columns, state_named
+from glve_cedt.components.data.tables.table import Columns, MissingColumn, Row, Table, read_table
+from glve_cedt.infra.config.names import one_of
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.privacy import private_log
+
+TEXT = {"report": headers.REPORT, "impression": headers.IMPRESSION}
+ATTRIBUTES = {
+    "indication": headers.INDICATION,
+    "split": headers.SPLIT,
+    "sex": headers.SEX,
+    "age": headers.AGE,
+    "date": headers.DATE,
+    "site": headers.SITE,
+}
+# Read only to be taken out of the report.
+IDENTITY = {
+    "name": headers.NAME,
+    "given_name": headers.GIVEN_NAME,
+    "family_name": headers.FAMILY_NAME,
+    "birth_date": headers.BIRTH_DATE,
+}
+KEYS = ("id", "patient", "accession", "frontal", "lateral", "images", "view")
+
+log = logging.getLogger(__name__)
+
+
+def own_columns(source: DataSource, keys: Columns) -> dict[str, Sequence[str]]:
+    """`keys` and the optional columns. A header that the user has mapped comes first, and serves nothing else."""
+    mapped = _mapped(source)
+    taken = set(map(headers.plain, mapped.values()))
+    return {
+        name: [
+            *([mapped[name]] if name in mapped else []),
+            *(title for title in titles or [name] if headers.plain(title) not in taken),
+        ]
+        or [f"no {name}"]
+        for name, titles in {**keys, **TEXT, **ATTRIBUTES, **IDENTITY, **label_columns()}.items()
+    }
+
+
+def read_own_table(path: Path, source: DataSource, keys: Columns, required: Collection[str]) -> Table:
+    columns = own_columns(source, keys)
+    try:
+        table = read_table(path, columns, columns.keys() - required)
+    except MissingColumn as error:
+        raise InputError(f"{error} Or say which header it has: --column {error.name}=HEADER.") from None
+    titles = [*table.used.values(), *table.ignored]
+    for name, title in _mapped(source).items():
+        if headers.plain(title) not in map(headers.plain, titles) and not source.shares_columns:
+            raise InputError(f"--column {name}={title}: {path} has no such header. It has {', '.join(titles)}.")
+    if table.used.keys().isdisjoint((*TEXT, *label_columns())):
+        raise InputError(
+            f"{path} has no column for report, and none that is named after a finding. Add one, or say which of "
+            f"{', '.join(titles)} it is: --column report=HEADER."
+        )
+    studies = [row for row in table if row["id"] or row["accession"]]  # a row without one may hold totals
+    _drop_columns_that_are_no_labels(path, table, studies)
+    log.info("%s: %s", path, table.columns_note())
+    _normalise_dates(path, table)
+    for name, read in (("sex", sex_named), ("age", age_in_years)):
+        _warn_of_unread(path, name, [row for row in table if row[name] and read(row[name]) in ("", None)])
+    return table
+
+
+def identity_in(row: Row) -> Identity:
+    names = (row["name"], f"{row['given_name']} {row['family_name']}".strip())
+    return Identity(names, (row["patient"],), (row["birth_date"],))
+
+
+def study_of(row: Row, id: str, patient: str, split: str, without_identity: Callable[[str], str]) -> Study:
+    return Study(
+        id,
+        patient,
+        split,
+        report=without_identity(row["report"]),
+        impression=without_identity(row["impression"]),
+        indication=without_identity(row["indication"]),
+        labels=as_labels({name: state_named(row[name]) for name in row.keys() & label_columns().keys()}),
+        sex=sex_named(row["sex"]),
+        age=age_in_years(row["age"]),
+        date=row["date"],
+        site=row["site"],
+    )
+
+
+def own_splits(
+    source: DataSource, split_file: Path | None, ids: Sequence[str], patients: Sequence[str], rows: Sequence[Row]
+) -> list[str]:
+    """Empty for a study that a split file doesn't list. Without one, an empty cell follows the patient, or the hash."""
+    if split_file:
+        listed = read_split_table(split_file)
+        return [listed.get(id, "") for id in ids]
+    stated = [row["split"] and split_named(row["split"], f"{source.address}, line {row.line}") for row in rows]
+    by_patient = dict(sorted((patient, split) for patient, split in zip(patients, stated, strict=True) if split))
+    return [
+        split or by_patient.get(patient) or hash_split(patient) for patient, split in zip(patients, stated, strict=True)
+    ]
+
+
+def _mapped(source: DataSource) -> dict[str, str]:
+    names = (*KEYS, *TEXT, *ATTRIBUTES, *IDENTITY, *label_columns())
+    mapped = {}
+    for text in source.columns:
+        name, _, title = text.partition("=")
+        if not headers.plain(title):
+            raise InputError(f"--column {text}: write it as NAME=HEADER, such as patient=MRN.")
+        name = "_".join(name.lower().split())
+        mapped[one_of("view" if name == "projection" else name, names, "column")] = title.strip()
+    return mapped
+
+
+def _drop_columns_that_are_no_labels(path: Path, table: Table, studies: Sequence[Row]) -> None:
+    """Beside reports, a column such as `mass` may mean something else. One stray cell among labels is an error."""
+    for name in [name for name in table.used if name in label_columns()]:
+        filled = [row for row in studies if row[name]]
+        if not (strays := [row for row in filled if not is_label(row[name])]):
+            continue
+        private_log.warning("The column %s holds %r.", table.used[name], strays[0][name][:40])
+        fault = (
+            f"{path}, line {strays[0].line}: the column {table.used[name]} holds no label, which is 1, 0, -1 or empty"
+        )
+        if table.used.keys().isdisjoint(TEXT) or 2 * len(strays) <= len(filled):
+            raise InputError(f"{fault}. Correct it, or rename the column.")
+        log.warning("%s. Nor do most of its cells, so the column is ignored.", fault)
+        table.ignored[table.used.pop(name)] = strays[0][name]
+        for row in table:
+            row.pop(name, None)
+
+
+def _warn_of_unread(path: Path, column: str, rows: Sequence[Row]) -> None:
+    if rows:
+        log.warning("%s: the %s of %d rows, such as line %d, is left unknown.", path, column, len(rows), rows[0].line)
+        private_log.warning("That line has %r.", rows[0][column][:40])
+
+
+def _normalise_dates(path: Path, table: Table) -> None:
+    dates, is_open = iso_dates({row["date"] for row in table} - {""})
+    if is_open:
+        log.warning("%s doesn't show if day or month comes first, so dates keep only their year. Use 2021-03-04.", path)
+    _warn_of_unread(path, "date", [row for row in table if row["date"] and not dates[row["date"]]])
+    for row in table:
+        if row["date"]:
+            row["date"] = dates[row["date"]]

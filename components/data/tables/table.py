@@ -1,0 +1,194 @@
+"""The one table reader: CSV, TSV and workbooks, as people and spreadsheets save them."""
+
+import csv
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from glve_cedt.components.data.tables.cells import identifier, is_empty
+from glve_cedt.components.data.tables.headers import plain
+from glve_cedt.components.data.tables.table_files import WORKBOOK_SUFFIXES, read_sheets, read_text
+from glve_cedt.infra.errors import InputError
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", *WORKBOOK_SUFFIXES)
+SEPARATORS = ",;\t|"
+MAX_TITLE_ROWS = 30
+TOTAL = re.compile(
+    r"(?:(?:grand|sub)[ -]?)?(?:totals?|sum|count|mean|average|summe|gesamt|totale|totaal)(?:[ :(].{0,20})?",
+    re.IGNORECASE,
+)
+NUMBER = re.compile(r"[-+]?[\d.,' ]+%?")
+ID_COLUMNS = ("id", "patient", "accession")  # by our names for them
+
+Columns = Mapping[str, Sequence[str]]  # by our name for a column, its headers, the preferred first; none for that name
+
+
+class MissingColumn(InputError):
+    name = ""  # ours, for the first that is missing
+
+
+class Row(dict[str, str]):
+    """By our names for the columns. An absent column, or a cell such as `NA`, is "" and takes no memory."""
+
+    __slots__ = ("line",)
+    line: int  # what messages call it: a cell may name a patient
+
+    def __missing__(self, name: str) -> str:
+        return ""
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: list[Row]
+    used: dict[str, str]  # by name, the header that it was found under
+    ignored: dict[str, str]  # by header, the first value of each other column
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def columns_note(self) -> str:
+        used = [title if plain(title) == plain(name) else f"{title} (as {name})" for name, title in self.used.items()]
+        return f"Columns used: {', '.join(used)}. Ignored: {', '.join(self.ignored) or 'none'}."
+
+
+class Sheet(NamedTuple):
+    titles: list[str]
+    lines: Iterable[tuple[int, list[str]]]  # below the header, each with its number
+    separator: str = ""
+
+
+def read_table(path: Path | str, columns: Columns, optional: Collection[str] = ()) -> Table:
+    spellings = _spellings(columns, optional)
+    titles, lines, separator = _find_sheet(Path(path), spellings, optional)
+    header = list(map(plain, titles))
+    places = {name: at for name, words in spellings.items() if (at := _place(path, header, words)) is not None}
+    others = {at: "" for at in range(len(titles)) if at not in places.values()}
+    rows = []
+    for line, raw in lines:
+        cells = [cell.strip() for cell in raw] + [""] * (len(header) - len(raw))
+        if len(header) == 1 and separator:  # a list of texts has no need to quote its commas
+            cells = [f"{separator} ".join(filter(None, cells))]
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}. "
+                f"Put double quotes around text that contains {separator!r}."
+            )
+        if not any(cells) or all(plain(cell) == title for cell, title in zip(cells, header, strict=False)):
+            continue
+        if _is_totals_row(cells):
+            continue
+        row = Row((name, cells[at]) for name, at in places.items() if not is_empty(cells[at]))
+        row.line = line
+        try:
+            row.update({name: identifier(row[name], separator == ";") for name in ID_COLUMNS if name in row})
+        except ValueError as error:
+            raise InputError(f"{path}, line {line}: {error}. Export the table again, with ids as text.") from None
+        rows.append(row)
+        others |= {at: cells[at] for at, first in others.items() if is_empty(first)}
+    ignored = {titles[at] or f"column {at + 1}": first for at, first in others.items() if titles[at] or first}
+    return Table(rows, {name: titles[at] for name, at in places.items()}, ignored)
+
+
+def has_columns(path: Path, columns: Columns, optional: Collection[str] = ()) -> bool:
+    try:
+        _find_sheet(path, _spellings(columns, optional), optional)
+    except InputError:
+        return False
+    return True
+
+
+def _is_totals_row(cells: Sequence[str]) -> bool:
+    """A word such as "Total", with nothing but numbers beside it."""
+    first = next(cell for cell in cells if cell)
+    if not TOTAL.fullmatch(first):
+        return False
+    return all(NUMBER.fullmatch(cell) or is_empty(cell) for cell in cells[cells.index(first) + 1 :])
+
+
+def _spellings(columns: Columns, optional: Collection[str]) -> dict[str, list[str]]:
+    return {name: list(map(plain, columns.get(name) or [name])) for name in (*columns, *optional)}
+
+
+def _find_sheet(path: Path, spellings: Mapping[str, list[str]], optional: Collection[str]) -> Sheet:
+    """The header is the line that names the most columns."""
+
+    def absent(sheet: Sheet) -> list[str]:
+        header = set(map(plain, sheet.titles))
+        return [name for name, words in spellings.items() if header.isdisjoint(words)]
+
+    def missing(sheet: Sheet) -> list[str]:
+        return [name for name in absent(sheet) if name not in optional]
+
+    readings = _workbook_readings(path) if path.suffix.lower() in WORKBOOK_SUFFIXES else {"": _text_readings(path)}
+    best = {
+        name: min(candidates, key=lambda sheet: (len(missing(sheet)), len(absent(sheet))))
+        for name, candidates in readings.items()
+        if candidates
+    }
+    required = ", ".join(name for name in spellings if name not in optional)
+    if not best:
+        raise InputError(f"{path} is empty. It needs a header with the columns {required}.")
+    fitting = [name for name, sheet in best.items() if not missing(sheet)]
+    if len(fitting) > 1:
+        raise InputError(f"{path} has such a table on the sheets {' and '.join(fitting)}. Put all rows on one sheet.")
+    if not fitting:
+        names = missing(min(best.values(), key=lambda sheet: len(missing(sheet))))
+        error = MissingColumn(f"{path} has no column for {', '.join(names)}. Add a header row that names {required}.")
+        error.name = names[0]
+        raise error
+    return best[fitting[0]]
+
+
+def _workbook_readings(path: Path) -> dict[str, list[Sheet]]:
+    """For each sheet, the table that it would be with each of its first rows as the header."""
+    return {
+        name: [
+            Sheet([title.strip() for title in row], islice(enumerate(rows, start=1), at + 1, None))
+            for at, row in enumerate(rows[: MAX_TITLE_ROWS + 1])
+        ]
+        for name, rows in read_sheets(path).items()
+    }
+
+
+def _text_readings(path: Path) -> list[Sheet]:
+    """The table that the file would be with each of its first lines as the header, and each separator."""
+    text = read_text(path)
+    return [
+        Sheet(
+            [title.strip() for title in next(csv.reader([line[:65536]], delimiter=separator, skipinitialspace=True))],
+            _lines(path, text, at + 1, separator),
+            separator,
+        )
+        for at, line in enumerate(islice(_split_lines(text[: 2**20]), MAX_TITLE_ROWS + 1))
+        if line.strip()
+        for separator in SEPARATORS
+    ]
+
+
+def _lines(path: Path, text: str, skipped: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+    below_header = islice(_split_lines(text), skipped, None)
+    reader = csv.reader(below_header, delimiter=separator, strict=True, skipinitialspace=True)
+    line = skipped + 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: {error}. Look for an unmatched double quote there.") from error
+
+
+def _split_lines(text: str) -> Iterator[str]:
+    """One at a time, since a copy of a large set's table would take gigabytes."""
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
+
+
+def _place(path: Path | str, header: list[str], words: list[str]) -> int | None:
+    for word in words:
+        if header.count(word) > 1:
+            raise InputError(f"{path} has {header.count(word)} columns named {word}. Rename or remove all but one.")
+        if word in header:
+            return header.index(word)
+    return None

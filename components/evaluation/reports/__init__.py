@@ -1,0 +1,1 @@
+"""Scores for the text of any system's reports, beside the blind baselines."""

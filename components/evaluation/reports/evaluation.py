@@ -1,0 +1,105 @@
+"""One system's scores on one split, beside the blind baselines."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+from glve_cedt.components.data.parallel import meanwhile
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.evaluation.bootstrap import Difference, Interval
+from glve_cedt.components.evaluation.metrics.clinical import FindingScore
+from glve_cedt.components.evaluation.metrics.diversity import diversity
+from glve_cedt.components.evaluation.metrics.overlap import coco_scores
+from glve_cedt.components.evaluation.reports.baselines import constant_study, shuffles
+from glve_cedt.components.evaluation.reports.scorer import ALL_METRICS, Scorer
+from glve_cedt.components.evaluation.reports.verdict import reads_image, verdict
+from glve_cedt.components.text.labeller.lexicon import Lexicon
+
+FORMAT_VERSION = 1
+RESAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """It holds no report text, so it may leave the machine. What can't be computed is in `unavailable`, never 0."""
+
+    n: int
+    split: str
+    protocol: str  # the one that was used
+    metrics: dict[str, float]
+    unavailable: dict[str, str]  # the reason, by metric or baseline
+    intervals: dict[str, Interval]
+    per_finding: dict[str, FindingScore]
+    mesh_per_finding: dict[str, FindingScore]
+    baselines: dict[str, dict[str, float]]  # the scores, by baseline and metric
+    margins: dict[str, dict[str, Difference]]  # the system's lead, by baseline and metric
+    constant_study: str | None  # the training study whose report is the constant baseline
+    reads_image: bool | None  # None where it can't be told
+    verdict: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **asdict(self)}
+
+
+def evaluate(
+    predictions: Mapping[str, str],
+    studies: Sequence[Study],
+    split: str,
+    *,
+    protocol: str = "r2gen",
+    metrics: Collection[str] = ALL_METRICS,
+    lexicon: Lexicon | None = None,
+    resamples: int = RESAMPLES,
+    chexbert: str | None = None,
+) -> Evaluation:
+    """Score a report for each study of `split`. The other splits give the vocabulary and the constant baseline."""
+    scorer = Scorer(studies, split, protocol, metrics, lexicon, chexbert)
+    reports = scorer.align(predictions)
+    unavailable = dict(scorer.unavailable)
+
+    predicted, expected = ([text.cleaned for text in side] for side in (reports, scorer.references))
+    own_scores = meanwhile(partial(coco_scores, predicted, expected, set(metrics) - set(unavailable)), len(reports))
+    draws = scorer.draws([reports], resamples)
+    scores = {name: float(values[0]) for name, values in draws.items()}
+    if "diversity" in metrics:
+        training = {scorer.text(study.report).cleaned for study in studies if study.split == "train"}
+        scores |= diversity([report.cleaned for report in reports], training)
+        if not training:
+            unavailable["copied_from_training_share"] = "The references have no training split."
+    scores["empty_reports"] = sum(not report.words for report in reports)
+
+    blind = {}
+    constant = constant_study(studies, scorer.protocol)
+    if constant:
+        blind["constant"] = scorer.draws([[scorer.text(constant.report)] * len(reports)], resamples)
+    else:
+        unavailable["constant_baseline"] = "The references have no training split to take a report from."
+    if len(reports) > 1:
+        blind["shuffled"] = scorer.draws(shuffles(reports), resamples)
+    else:
+        unavailable["shuffled_baseline"] = "One report can't be dealt to another study."
+    if not scorer.patients.any():
+        unavailable["intervals"] = "One patient can't be resampled."
+    margins = {
+        baseline: {name: Difference.of(draws[name], theirs[name]) for name in draws}
+        for baseline, theirs in blind.items()
+    }
+
+    scores |= own_scores()
+    per_finding = {truth: metric.per_finding(reports) for truth, metric in scorer.findings.items()}
+    return Evaluation(
+        n=len(reports),
+        split=split,
+        protocol=scorer.protocol.name,
+        metrics=scores,
+        unavailable=unavailable,
+        intervals={name: Interval.of(values) for name, values in draws.items() if len(values) > 1},
+        per_finding=per_finding.get("clinical", {}),
+        mesh_per_finding=per_finding.get("mesh", {}),
+        baselines={baseline: {name: gap.b for name, gap in gaps.items()} for baseline, gaps in margins.items()},
+        margins=margins,
+        constant_study=constant.id if constant else None,
+        reads_image=reads_image(margins),
+        verdict=verdict(len(reports), scores, margins),
+    )

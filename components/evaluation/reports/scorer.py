@@ -1,0 +1,176 @@
+"""The references of one split, ready to score any number of systems with the same resamples."""
+
+import math
+import shutil
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.tables.report_files import some_ids
+from glve_cedt.components.data.truth import relabelled, truth_of
+from glve_cedt.components.evaluation.bootstrap import numbered, resampled_totals
+from glve_cedt.components.evaluation.metrics.chexbert import ChexbertF1
+from glve_cedt.components.evaluation.metrics.clinical import (
+    FALSE_DENIAL_RATE,
+    FalseDenials,
+    FindingF1,
+    TermF1,
+    Truth,
+)
+from glve_cedt.components.evaluation.metrics.mesh import MESH_FINDINGS, mesh_findings
+from glve_cedt.components.evaluation.metrics.meteor import NO_JAVA, Meteor
+from glve_cedt.components.evaluation.metrics.overlap import Bleu, Cider, ReportText, Rouge
+from glve_cedt.components.text.labeller.labels import FINDINGS, stated
+from glve_cedt.components.text.labeller.lexicon import Lexicon
+from glve_cedt.components.text.protocols import PROTOCOLS, ScoringProtocol
+from glve_cedt.infra.errors import InputError
+
+ALL_METRICS = ("bleu", "meteor", "rouge", "cider", "clinical", "diversity")  # that need nothing of the user
+CHEXBERT = "chexbert"
+WITHOUT_REFERENCES = ("clinical", "diversity")  # for these, a study's labels can stand in for its report
+
+
+class Metric(Protocol):
+    def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
+        """[study, column]: numbers whose sums over studies decide the score."""
+
+    def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
+        """[resample, column] -> each named score of each resample."""
+
+
+STRING_METRICS: dict[str, Callable[[Sequence[ReportText]], Metric]] = {
+    "bleu": Bleu,
+    "meteor": Meteor,
+    "rouge": Rouge,
+    "cider": Cider,
+}
+
+
+class Scorer:
+    def __init__(
+        self,
+        studies: Sequence[Study],
+        split: str,
+        protocol: str,
+        metrics: Collection[str],
+        lexicon: Lexicon | None,
+        chexbert: str | None = None,
+    ) -> None:
+        """`chexbert` is the path of its checkpoint."""
+        check_choices(protocol, metrics, chexbert)
+        # Sorted, so that shuffles and resamples don't depend on the order of a file's rows.
+        self.studies = sorted((study for study in studies if study.split == split), key=lambda study: study.id)
+        if not self.studies:
+            raise InputError(f"There is no study in the {split} split to score.")
+        self.patients = numbered([study.person for study in self.studies])
+        training = [study.report for study in studies if study.split == "train"]
+        self.protocol = ScoringProtocol.r2gen(training) if protocol == "r2gen" and training else ScoringProtocol.full()
+        self.text = cache(lambda report: ReportText(report, self.protocol.prediction(report)))
+        reference = cache(lambda report: ReportText(report, self.protocol.reference(report)))
+        self.references = [reference(study.report) for study in self.studies]
+
+        self.metrics: list[Metric] = []
+        self.findings: dict[str, FindingF1] = {}
+        self.unavailable: dict[str, str] = {}
+        self._add_string_metrics(metrics)
+        if "clinical" in metrics:
+            self._add_clinical_metrics(lexicon)
+        if CHEXBERT in metrics and chexbert:
+            self.metrics.append(ChexbertF1(self.references, chexbert))
+
+    def _add_string_metrics(self, wanted: Collection[str]) -> None:
+        if "meteor" in wanted and not shutil.which("java"):
+            self.unavailable["meteor"] = NO_JAVA
+        if "cider" in wanted and len({text.cleaned for text in self.references}) < 2:
+            self.unavailable["cider"] = (
+                "CIDEr weighs words by their rarity, so it needs two or more different references."
+            )
+        for name, metric in STRING_METRICS.items():
+            if name in wanted and name not in self.unavailable:
+                self.metrics.append(metric(self.references))
+
+    def _add_clinical_metrics(self, lexicon: Lexicon | None) -> None:
+        terms = TermF1(self.references, lexicon)
+
+        @cache
+        def findings(text: ReportText) -> frozenset[str]:
+            terms.terms(text)  # now, while the labeller remembers the report
+            return stated(text.raw, lexicon) if text.words else frozenset()
+
+        labelled = []
+        for study, reference in zip(self.studies, self.references, strict=True):
+            findings(reference)  # caches its terms, from the same reading of the report as the next line
+            labelled.append(relabelled(study, lexicon))
+        truths = list(map(_known, truth_of(labelled, FINDINGS)))
+        self.findings["clinical"] = FindingF1("clinical", FINDINGS, truths, findings)
+        if any(study.mesh for study in self.studies):
+            coded = [_truth(MESH_FINDINGS, mesh_findings(study.mesh)) if study.mesh else {} for study in self.studies]
+            self.findings["mesh"] = FindingF1("mesh", tuple(MESH_FINDINGS), coded, findings)
+        else:
+            reason = "The references have no MeSH codes; a manifest of the Open-i or Kaggle copy of IU X-ray has."
+            self.unavailable |= {"mesh_macro_f1": reason, "mesh_micro_f1": reason}
+        for metric in self.findings.values():
+            self.metrics.append(metric)
+            self.unavailable |= metric.unavailable
+        if all(study.report for study in self.studies):
+            self.metrics.append(terms)
+        if no_findings := self.unavailable.get("clinical_micro_f1"):
+            self.unavailable[FALSE_DENIAL_RATE] = no_findings
+        else:
+            self.metrics.append(FalseDenials(truths, lexicon))
+
+    def align(self, predictions: Mapping[str, str]) -> list[ReportText]:
+        """The predictions in the order of the references."""
+        if mismatch := id_mismatch(predictions, [study.id for study in self.studies]):
+            raise InputError(f"The predictions don't match the {self.studies[0].split} split: {mismatch}.")
+        return [self.text(predictions[study.id]) for study in self.studies]
+
+    def draws(self, shufflings: Sequence[Sequence[ReportText]], resamples: int) -> dict[str, np.ndarray]:
+        """Each score on all the studies, then on each resample. Several shufflings of reports are averaged."""
+        if not self.metrics:
+            return {}
+        blocks = [np.mean([metric.statistics(one) for one in shufflings], axis=0) for metric in self.metrics]
+        edges = np.cumsum([block.shape[1] for block in blocks])[:-1]
+        totals = np.split(resampled_totals(np.hstack(blocks), self.patients, resamples), edges, axis=1)
+        return {
+            name: values
+            for metric, block in zip(self.metrics, totals, strict=True)
+            for name, values in metric.scores(block).items()
+        }
+
+
+def _truth(findings: Sequence[str], present: Collection[str]) -> Truth:
+    return {finding: finding in present for finding in findings}
+
+
+def _known(row: np.ndarray) -> Truth:
+    return {finding: bool(value) for finding, value in zip(FINDINGS, row, strict=True) if not math.isnan(value)}
+
+
+def check_choices(protocol: str, metrics: Collection[str], chexbert: str | None = None) -> None:
+    names = (*ALL_METRICS, CHEXBERT)
+    if protocol not in PROTOCOLS:
+        raise InputError(f"There is no protocol {protocol!r}. Choose {' or '.join(PROTOCOLS)}.")
+    if unknown := [name for name in metrics if name not in names]:
+        raise InputError(f"There is no metric {unknown[0]!r}. Choose from {', '.join(names)}.")
+    if not metrics:
+        raise InputError(f"No metric was named. Choose from {', '.join(names)}.")
+    if CHEXBERT in metrics and not (chexbert and Path(chexbert).expanduser().is_file()):
+        fault = f"{chexbert} is not a file" if chexbert else "no checkpoint was named"
+        raise InputError(
+            f"The metric chexbert needs CheXbert's weights, and {fault}. "
+            "Pass --chexbert chexbert.pth or, in a training, --set evaluate.chexbert=chexbert.pth."
+        )
+
+
+def id_mismatch(predicted: Collection[str], expected: Collection[str]) -> str:
+    """Words for the ids that only one side has; empty if there are none."""
+    sides = {
+        "missing (a reference but no prediction)": set(expected) - set(predicted),
+        "extra (a prediction but no reference)": set(predicted) - set(expected),
+    }
+    return "; ".join(f"{len(ids)} {kind}: {some_ids(ids)}" for kind, ids in sides.items() if ids)

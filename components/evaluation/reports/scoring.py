@@ -1,0 +1,171 @@
+"""Scoring any system's reports, from files or from Python values."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.splits import split_named
+from glve_cedt.components.data.tables.report_files import (
+    UNSPLIT,
+    checked_reports,
+    in_section,
+    read_references,
+    read_reports,
+    some_ids,
+    unsplit_studies,
+)
+from glve_cedt.components.evaluation.reports.evaluation import Evaluation, evaluate
+from glve_cedt.components.evaluation.reports.scorer import ALL_METRICS, CHEXBERT, check_choices, id_mismatch
+from glve_cedt.components.text.labeller.lexicon import load_lexicon
+from glve_cedt.components.text.protocols import words
+from glve_cedt.components.text.sections import section_named
+from glve_cedt.infra.errors import InputError
+
+Reports = str | PathLike[str] | Mapping[Any, str] | Iterable[str]
+LEFT_OUT = {
+    "missing": "no prediction",
+    "extra": "no reference",
+    "empty_reference": "an empty reference",
+}
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Systems and references that agree on the ids of one split."""
+
+    systems: list[dict[str, str]]
+    studies: list[Study]  # of every split
+    split: str
+    left_out: dict[str, list[str]]  # the ids, by their reason in LEFT_OUT
+
+    def note(self) -> str:
+        return "\n".join(
+            f"Left out, with {LEFT_OUT[kind]} ({len(ids)}): {some_ids(ids)}" for kind, ids in self.left_out.items()
+        )
+
+
+def score(
+    predictions: Reports,
+    references: Reports,
+    *,
+    on: str = "test",
+    protocol: str = "r2gen",
+    metrics: str | Collection[str] = ALL_METRICS,
+    lexicon: str | PathLike[str] | None = None,
+    partial: bool = False,
+    section: str = "findings",
+    chexbert: str | PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """Score reports against references, and return the document that `glve score --json` prints.
+
+    Each side is a file, a mapping from id to report, or a list of reports in the other side's order. References that
+    have splits are restricted to `on`. Ids that only one side has are an error, unless `partial` is set. Of a report
+    with headings, `section` is scored: `findings`, `impression` or `both`. The metric `chexbert` needs the path of its
+    checkpoint.
+    """
+    options = on, protocol, metrics, lexicon, partial, section, str(chexbert) if chexbert else None
+    evaluation, pairing = evaluate_reports(predictions, references, *options)
+    return score_document(evaluation, pairing)
+
+
+def score_document(evaluation: Evaluation, pairing: Pairing) -> dict[str, Any]:
+    return evaluation.to_json() | {"left_out": pairing.left_out}
+
+
+def evaluate_reports(
+    predictions: Reports,
+    references: Reports,
+    on: str,
+    protocol: str,
+    metrics: str | Collection[str],
+    lexicon: str | PathLike[str] | None,
+    partial: bool,
+    section: str,
+    chexbert: str | None,
+) -> tuple[Evaluation, Pairing]:
+    section = section_named(section)
+    protocol, metrics = choices(protocol, metrics, chexbert)
+    if isinstance(predictions, str | PathLike):
+        name, reports = str(predictions), read_reports(Path(predictions), section)
+    else:
+        name, reports = "the predictions", _given("The predictions", predictions, section)
+    if isinstance(references, str | PathLike):
+        source, studies = str(references), read_references(Path(references), section)
+    else:
+        source, studies = "the references", unsplit_studies(_given("The references", references, section))
+    if _is_list(predictions) != _is_list(references):
+        raise InputError("A list has no ids to match by. Give two lists, or mappings or files on both sides.")
+    if _is_list(predictions) and len(reports) != len(studies):
+        raise InputError(f"There are {len(reports)} predictions for {len(studies)} references. Give one for each.")
+
+    pairing = pair({name: reports}, source, studies, on, partial)
+    evaluation = evaluate(
+        pairing.systems[0],
+        pairing.studies,
+        pairing.split,
+        protocol=protocol,
+        metrics=metrics,
+        lexicon=load_lexicon(Path(lexicon)) if lexicon else None,
+        chexbert=chexbert,
+    )
+    return evaluation, pairing
+
+
+def choices(protocol: str, metrics: str | Collection[str], chexbert: str | None) -> tuple[str, list[str]]:
+    """The protocol and the metrics as a user typed them, checked before any file is read. A checkpoint adds its own."""
+    names = metrics.replace(",", " ").split() if isinstance(metrics, str) else metrics
+    chosen = protocol.lower(), list(dict.fromkeys([*map(str.lower, names), *[CHEXBERT] * bool(chexbert)]))
+    check_choices(*chosen, chexbert)
+    return chosen
+
+
+def pair(
+    systems: Mapping[str, Mapping[str, str]], source: str, studies: Sequence[Study], on: str, partial: bool
+) -> Pairing:
+    """Match named systems with the references from `source`. Nothing is left out unless `partial` allows it."""
+    splits = {study.split for study in studies}
+    split = UNSPLIT if splits == {UNSPLIT} else split_named(on, "--on")
+    if split not in splits:
+        raise InputError(f"{source} has no {split} split. Choose {' or '.join(sorted(splits))} with --on.")
+    expected = {study.id for study in studies if study.split == split}
+    empty = {study.id for study in studies if study.split == split and not words(study.report)}
+    kept = (expected - empty).intersection(*systems.values())
+
+    if not (partial and kept):
+        way_out = "Correct the ids" + (", or score the rest with --partial" if kept else "")
+        for name, reports in systems.items():
+            if mismatch := id_mismatch(reports, expected):
+                homes = {study.split for study in studies if study.id in reports}
+                if len(homes) == 1 and split not in homes:
+                    way_out = "The predictions are for another split: add --on " + homes.pop()
+                where = source if split == UNSPLIT else f"the {split} split of {source}"
+                raise InputError(f"The ids of {name} don't match {where}: {mismatch}. {way_out}.")
+        if empty:
+            raise InputError(
+                f"Empty reports in {source}: {some_ids(empty)}. Fill them in, choose another --section, "
+                "or skip them with --partial."
+            )
+
+    left_out = {
+        "missing": expected - kept - empty,
+        "extra": {id for reports in systems.values() for id in reports} - expected,
+        "empty_reference": empty,
+    }
+    return Pairing(
+        systems=[{id: reports[id] for id in kept} for reports in systems.values()],
+        studies=[study for study in studies if study.split != split or study.id in kept],
+        split=split,
+        left_out={kind: sorted(ids) for kind, ids in left_out.items() if ids},
+    )
+
+
+def _is_list(reports: Reports) -> bool:
+    return not isinstance(reports, str | PathLike) and not hasattr(reports, "items")
+
+
+def _given(name: str, reports: Any, section: str) -> dict[str, str]:
+    checked = checked_reports(name, enumerate(reports) if _is_list(reports) else reports.items())
+    return dict(zip(checked, in_section(name, [(report, "") for report in checked.values()], section), strict=True))

@@ -1,0 +1,1 @@
+"""Whether an image is a chest X-ray that the reader can be trusted with."""

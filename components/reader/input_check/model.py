@@ -1,0 +1,92 @@
+"""Whether an image is a chest X-ray, upright, with white bones, and like the training data.
+
+A frozen CNN and a thumbnail describe it. Linear classifiers and a Gaussian judge that: no patient's image is stored.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from glve_cedt.components.data.images.batches import whole
+from glve_cedt.components.reader.backbone import BackboneSpec
+from glve_cedt.infra.storage.descriptions import read_description, write_description
+from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
+
+FORMAT_VERSION = 1
+DESCRIPTION_FILE, WEIGHTS_FILE = "input-check.json", "input-check.safetensors"
+QUARTERS, THUMBNAIL = 4, 8  # the parts of the grid, and the side of the thumbnail
+OUTLINES = 24
+
+
+class InputFaults(NamedTuple):
+    not_chest: bool
+    turned: bool
+    inverted: bool
+    unfamiliar: bool
+
+
+@dataclass(frozen=True)
+class InputCheckSpec:
+    backbone: BackboneSpec
+    width: int
+
+
+class InputCheck(nn.Module):
+    outlines: Tensor  # mean thumbnails of chests, at each turn and inverted too, with a length of 1
+    centre: Tensor
+    whitening: Tensor
+    familiar: Tensor  # the most that nearly all training films have: of the odds against a chest, and of the distance
+
+    def __init__(self, layout: InputCheckSpec) -> None:
+        super().__init__()
+        self.layout, self.backbone = layout, layout.backbone.build()
+        self.classifiers = nn.Linear(QUARTERS * layout.width + THUMBNAIL**2 + 2, 3)  # the first three of a InputFaults
+        self.register_buffer("outlines", torch.zeros(OUTLINES, THUMBNAIL**2))
+        self.register_buffer("centre", torch.zeros(layout.width))
+        self.register_buffer("whitening", torch.eye(layout.width))
+        self.register_buffer("familiar", torch.zeros(2))
+
+    @classmethod
+    def load(cls, folder: Path) -> "InputCheck":
+        with read_description(folder / DESCRIPTION_FILE, InputCheckSpec, FORMAT_VERSION) as layout:
+            check = cls(layout)
+            check.load_state_dict(read_tensors(folder / WEIGHTS_FILE))
+        return check.eval()
+
+    def save(self, folder: Path) -> None:
+        write_description(folder / DESCRIPTION_FILE, self.layout, FORMAT_VERSION)
+        write_tensors(folder / WEIGHTS_FILE, self.state_dict())
+
+    @torch.no_grad()
+    def judge(self, squares: Sequence[np.ndarray]) -> list[InputFaults]:
+        inputs = self.classifier_inputs(self.features(whole(squares, self.layout.backbone.image_size)))
+        flags = torch.column_stack(
+            [self.classifiers(inputs) > 0, (self.strangeness(inputs) > self.familiar).any(dim=1)]
+        )
+        return [InputFaults(*row) for row in flags.tolist()]
+
+    def features(self, images: Tensor) -> Tensor:
+        """On the CPU, each quarter's channels and then the thumbnail. The root evens out the strong channels."""
+        cells = self.backbone(images).float().cpu()
+        quarters = F.adaptive_avg_pool2d(cells.mT.unflatten(2, (math.isqrt(cells.shape[1]), -1)), 2).flatten(2).mT
+        thumbnail = F.layer_norm(F.adaptive_avg_pool2d(images.cpu(), THUMBNAIL).flatten(1), [THUMBNAIL**2], eps=1e-3)
+        return torch.cat([quarters.flatten(1).clamp_min(0).sqrt(), thumbnail], dim=1)
+
+    def pooled(self, features: Tensor) -> Tensor:
+        return features[:, : -(THUMBNAIL**2)].unflatten(1, (QUARTERS, -1)).mean(dim=1)
+
+    def classifier_inputs(self, features: Tensor) -> Tensor:
+        """With the best correlation with an outline, and the log of Mahalanobis' distance from the training films."""
+        likeness = (features[:, -(THUMBNAIL**2) :] @ self.outlines.T).amax(dim=1) / THUMBNAIL
+        distance = ((self.pooled(features) - self.centre) @ self.whitening).norm(dim=1)
+        return torch.column_stack([features, likeness, distance.clamp_min(1e-6).log()])
+
+    def strangeness(self, inputs: Tensor) -> Tensor:
+        return torch.column_stack([self.classifiers(inputs)[:, 0], inputs[:, -1]])

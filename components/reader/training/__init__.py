@@ -1,0 +1,1 @@
+"""Training a reader's members, and putting the reader together."""

@@ -1,0 +1,159 @@
+"""Training one of a reader's members on reports' and data sets' labels, less one fold of the patients."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from glve_cedt.components.data.parallel import in_batches
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.truth import truth_of
+from glve_cedt.components.reader.auroc import auroc
+from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.components.reader.targets import left_out_by, rows_by_dataset
+from glve_cedt.components.reader.training.member_inputs import MemberInputs
+from glve_cedt.components.reader.training.starting_point import StartingPoint
+from glve_cedt.components.reader.view_sets import across_views
+from glve_cedt.components.training.augmentation import MEAN_CROP, distorted
+from glve_cedt.components.training.loader import Batch, BatchLoad
+from glve_cedt.components.training.loop import Schedule, fit
+from glve_cedt.components.training.step import mixed_precision
+from glve_cedt.infra.config.settings import FinetuneSettings
+from glve_cedt.infra.steps.context import History, StepContext
+from glve_cedt.infra.storage.files import atomic
+from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, write_tensors
+from glve_cedt.models.reader import Backbone, Evidence, FindingHead
+
+SIDE_STEP = 32  # a CNN's usual stride
+# Of finetune.extractor_learning_rate. At a CNN's rate, it would forget what it was pretrained on.
+TRANSFORMER_RATE = 0.2
+
+
+class TrainingImage(NamedTuple):
+    image: str  # its SHA-256
+    study: int  # its row in the table of targets
+    dataset: int
+
+
+def fine_tune(
+    studies: Sequence[Study],
+    findings: Sequence[str],
+    start: StartingPoint,
+    tune: str,
+    settings: FinetuneSettings,
+    *,
+    member: int,
+    members: int,
+    context: StepContext,
+) -> History:
+    """The step's output is the member's weights, and what it makes of the studies that it left out."""
+    left_out = left_out_by(studies, members)[member]
+    unseen = {study.person for study in left_out}
+    seed = int(np.random.SeedSequence([settings.seed, member]).generate_state(1)[0])
+    torch.manual_seed(settings.seed)
+    inputs = MemberInputs(start, tune, [study for study in studies if study.split != "test"], context)
+    seen = [study for study in studies if study.person not in unseen or study.split != "train"]
+    job = FineTuningJob(f"Member {member + 1} of {members}", inputs, seen, findings, settings)
+    rate = settings.extractor_learning_rate * (TRANSFORMER_RATE if inputs.backbone.has_attention else 1)
+    recipe = settings.model_copy(update={"extractor_learning_rate": rate})
+    history = fit(job, recipe, seed, "auroc", Schedule(anneal=True), context)
+    with atomic(context.output) as folder:
+        folder.mkdir()
+        job.outputs(left_out, "Reading the fold that was left out").save(folder)
+        write_tensors(folder / WEIGHTS_FILE, job.trained.state_dict())
+    return history
+
+
+class Member(nn.Module):
+    """The parameters that fine-tuning trains. Data sets differ in how much disease they have, so each has a bias."""
+
+    def __init__(self, tuned: Backbone | None, head: FindingHead, shares: Tensor) -> None:
+        """`shares` [data sets, findings] are NaN where a set doesn't label a finding. The first set's bias is 0."""
+        super().__init__()
+        self.extractor, self.head = tuned, head
+        logits = shares.logit(eps=1e-3)
+        head.bias.data = logits[0].where(~logits[0].isnan(), logits.nanmean(dim=0)).nan_to_num()
+        self.shifts = nn.Parameter((logits[1:] - head.bias.data).nan_to_num())
+
+
+class FineTuningJob:
+    def __init__(
+        self,
+        name: str,
+        inputs: MemberInputs,
+        studies: Sequence[Study],
+        findings: Sequence[str],
+        settings: FinetuneSettings,
+    ) -> None:
+        self.name, self.inputs, self.loader, self.settings = name, inputs, inputs.loader, settings
+        training = [study for study in studies if study.split == "train"]
+        self.targets, datasets = truth_of(training, findings), rows_by_dataset(training)
+        self.own: list[TrainingImage] = []
+        self.labelled: list[TrainingImage] = []
+        for number, rows in enumerate(datasets.values()):
+            for row in rows[~np.isnan(self.targets[rows]).all(axis=1)].tolist():
+                examples = self.own if training[row].report else self.labelled
+                examples += [TrainingImage(image.sha256, row, number) for image in training[row].images]
+        self.validation = [study for study in studies if study.split == "val"]
+        self.truth = truth_of(self.validation, findings)
+        shares = torch.stack([torch.from_numpy(self.targets[rows]).nanmean(dim=0) for rows in datasets.values()])
+        head = FindingHead(inputs.shape[1], len(findings), frozen_backbone=bool(inputs.cache))
+        self.member = Member(None if inputs.cache else inputs.backbone, head, shares).to(inputs.device)
+        self.trained: nn.Module = self.member
+
+    def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[TrainingImage]]:
+        most = math.ceil(self.settings.chestxray14_share * len(self.own)) if self.own else None
+        examples = [*self.own, *(self.labelled[index] for index in random.permutation(len(self.labelled))[:most])]
+        return in_batches([examples[index] for index in random.permutation(len(examples))], self.settings.batch_size)
+
+    def batch_load(self, examples: Sequence[TrainingImage], epoch: int) -> BatchLoad:
+        images, rows, datasets = zip(*examples, strict=True)
+        reading = self.inputs.batch_load(images, partial(distorted, size=self._side(epoch), flip=self.settings.flip))
+        return partial(_with_targets, reading, self.targets[list(rows)], datasets)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        shifts = F.pad(self.member.shifts, (0, 0, 1, 0)).index_select(0, batch["datasets"])
+        return _known_losses(self.member.head(self.inputs(batch)).logits + shifts, batch["targets"])
+
+    def validate(self) -> dict[str, float]:
+        with mixed_precision(self.inputs.device, self.settings.precision):
+            outputs = self.outputs(self.validation, "Reading the validation studies")
+        logits = across_views(outputs.mean_logits, outputs.present)
+        total, number = _known_losses(torch.from_numpy(logits).float(), torch.from_numpy(self.truth))
+        scores = [
+            (score, np.nansum(actual))  # weighed by its positives, since a rare finding's AUROC is mostly noise
+            for rows in rows_by_dataset(self.validation).values()
+            for actual, predicted in zip(self.truth[rows].T, logits[rows].T, strict=True)
+            if (score := auroc(actual, predicted)) is not None
+        ]
+        mean = float(fmean(*zip(*scores, strict=True))) if scores else 0.5
+        return {"val_loss": (total / number).item(), "val_auroc": mean}
+
+    @torch.no_grad()
+    def outputs(self, studies: Sequence[Study], description: str) -> Outputs:
+        batches = map(self.member.head, self.inputs.of(studies, description))
+        return Outputs.of(studies, (Evidence(logits.unsqueeze(1), maps) for logits, maps in batches))
+
+    def _side(self, epoch: int) -> int:
+        """A CNN's images grow over the epochs: small ones train faster. A transformer may take only one size."""
+        if self.inputs.backbone.has_attention:
+            return self.inputs.size
+        progress = min(1, epoch / math.ceil(0.8 * self.settings.epochs))
+        return SIDE_STEP * max(2, round(self.inputs.size * MEAN_CROP * (1 + progress) / 2 / SIDE_STEP))
+
+
+def _with_targets(images: BatchLoad, targets: np.ndarray, datasets: Sequence[int]) -> Batch:
+    return images() | {"targets": torch.from_numpy(targets), "datasets": torch.tensor(datasets)}
+
+
+def _known_losses(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Their sum and their number. An unknown label teaches nothing."""
+    known = ~targets.isnan()
+    total = F.binary_cross_entropy_with_logits(logits, targets.nan_to_num(), known.float(), reduction="sum")
+    return total, known.sum().clamp_min(1)

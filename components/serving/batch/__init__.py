@@ -1,0 +1,1 @@
+"""`glve predict` and `glve rexrank`: finding many studies, and writing their results."""

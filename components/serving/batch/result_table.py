@@ -1,0 +1,97 @@
+"""Many studies' predictions as one table: CSV, Parquet or JSON Lines."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from glve_cedt.components.data.images.dicom_headers import read_header
+from glve_cedt.components.data.images.loading import PICTURE_SUFFIXES
+from glve_cedt.components.data.tables.report_output import write_csv
+from glve_cedt.components.data.tables.table import has_columns
+from glve_cedt.components.serving.batch.study_list import GivenStudy
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.files import atomic, printable
+
+SUFFIXES = (".csv", ".parquet", ".jsonl")
+COLUMNS = ("id", "report", "warnings", "error")  # and two for each finding
+
+
+def check_target(path: Path, source: Path | None, suffixes: Sequence[str] = SUFFIXES) -> None:
+    """Before hours go into the predictions."""
+    if path.suffix.lower() not in suffixes:
+        endings = " or ".join(", ".join(suffixes).rsplit(", ", 1))
+        raise InputError(f"{path}: the output's name must end in {endings}.")
+    if source and path.exists() and source.exists() and path.samefile(source):
+        raise InputError(f"The output {path} is the table of studies itself. Name another file.")
+    nearest = next(parent for parent in path.absolute().parents if parent.exists())
+    if path.is_dir() or not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"The output {path} can't be written. Name a file in a folder that you may write to.")
+    if path.suffix.lower() in SUFFIXES and path.is_file() and path.stat().st_size and not _is_result_table(path):
+        raise InputError(f"The output {path} exists, and is not a table that `glve predict` wrote. Name another file.")
+
+
+def result_row(result: Mapping[str, Any], study: GivenStudy, findings: Sequence[str]) -> dict[str, Any]:
+    """From a study's JSON, or its `id` and an `error`."""
+    error, assessment = result.get("error"), result.get("assessment", {})
+    row = {
+        "id": result["id"],
+        "report": result.get("report"),
+        "warnings": [_without_dicom_paths(warning, study) for warning in result.get("warnings", [])],
+        "error": error and _without_dicom_paths(error, study),
+    }
+    return row | {
+        f"{name}_{key}": assessment.get(name, {}).get(key) for name in findings for key in ("probability", "state")
+    }
+
+
+def write_results(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    if path.suffix.lower() == ".csv":
+        write_csv(path, [list(rows[0]), *(list(map(_cell, row.values())) for row in rows)])
+        return
+    with atomic(path) as partial:
+        if path.suffix.lower() == ".jsonl":
+            partial.write_text("".join(f"{json.dumps(row)}\n" for row in rows), encoding="utf-8")
+        else:
+            _write_parquet(partial, rows)
+
+
+def _without_dicom_paths(message: str, study: GivenStudy) -> str:
+    """Exports name their folders and files after patients."""
+    numbered = sorted(enumerate(study.files, start=1), key=lambda pair: -len(pair[1].path))
+    for number, file in numbered:
+        if printable(file.path) in message and _is_dicom(Path(file.path)):
+            message = message.replace(printable(file.path), f"DICOM file {number}")
+    return message
+
+
+def _is_dicom(path: Path) -> bool:
+    """Of a file that is missing, only its name can tell."""
+    return bool(read_header(path)) if path.is_file() else path.suffix.lower() not in PICTURE_SUFFIXES
+
+
+def _is_result_table(path: Path) -> bool:
+    if path.suffix.lower() == ".csv":
+        return has_columns(path, dict.fromkeys(COLUMNS, ()))
+    try:
+        if path.suffix.lower() == ".jsonl":
+            with path.open("rb") as file:
+                return set(COLUMNS) <= set(json.loads(file.readline()))
+        import pyarrow.parquet as pq
+
+        return set(COLUMNS) <= set(pq.read_schema(path).names)
+    except (ValueError, TypeError):
+        return False
+
+
+def _cell(value: object) -> str:
+    return " ".join(value) if isinstance(value, list) else "" if value is None else str(value)
+
+
+def _write_parquet(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    types = {name: pa.float64() if name.endswith("_probability") else pa.string() for name in rows[0]}
+    pq.write_table(pa.Table.from_pylist(rows, pa.schema(types | {"warnings": pa.list_(pa.string())})), path)

@@ -1,0 +1,60 @@
+"""`glve predict --out`: each row is noted as soon as it is known, so that a stopped command goes on where it was."""
+
+import json
+import logging
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from glve_cedt.components.inference.predictor import Predictor
+from glve_cedt.components.serving.batch.many_studies import results_of
+from glve_cedt.components.serving.batch.result_table import result_row, write_results
+from glve_cedt.components.serving.batch.study_list import GivenStudy, Studies
+from glve_cedt.infra.storage.files import digest, named_in_errors
+
+FORMAT_VERSION = 1
+UNFINISHED = ".unfinished"  # after the output's name: JSON Lines, of a key and a row each
+
+log = logging.getLogger(__name__)
+
+
+def predict_into(out: Path, predictor: Predictor, wanted: Studies) -> list[dict[str, Any]]:
+    """Returns the rows that it wrote."""
+    journal = out.with_name(out.name + UNFINISHED)
+    model = digest(FORMAT_VERSION, predictor.checksums.fingerprint, predictor.style, predictor.input_check)
+    keys = {id: _key(model, id, study) for id, study in wanted.items()}
+    noted = _noted_rows(journal)
+    rows = {id: noted[key] for id, key in keys.items() if key in noted}
+    if rows:
+        log.info("%d of %d studies were read before the command was stopped, and are kept.", len(rows), len(wanted))
+    remaining = {id: study for id, study in wanted.items() if id not in rows}
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with named_in_errors(journal), journal.open("a", encoding="utf-8", buffering=1) as file:
+        file.write("\n")  # the last line may have been cut short
+        for (id, study), result in zip(remaining.items(), results_of(predictor, remaining), strict=True):
+            rows[id] = result_row(result, study, predictor.assessed)
+            if not rows[id]["error"]:  # a failure is tried again, since its cause may have passed
+                file.write(json.dumps({"key": keys[id], "row": rows[id]}) + "\n")
+    in_order = [rows[id] for id in wanted]
+    write_results(out, in_order)
+    journal.unlink(missing_ok=True)
+    return in_order
+
+
+def _key(model: str, id: str, study: GivenStudy) -> str:
+    """All that a row depends on. Another model, option or file reads the study again."""
+    files = []
+    for file in study.files:
+        with suppress(OSError, ValueError):
+            status = Path(file.path).stat()
+            files.append([str(Path(file.path).resolve()), file.view, status.st_size, status.st_mtime_ns])
+    return digest(model, id, files, study.error)
+
+
+def _noted_rows(journal: Path) -> dict[str, dict[str, Any]]:
+    rows = {}
+    for line in journal.read_bytes().splitlines() if journal.is_file() else ():
+        with suppress(ValueError, LookupError, TypeError):
+            entry = json.loads(line)
+            rows[entry["key"]] = entry["row"]
+    return rows

@@ -1,0 +1,102 @@
+"""The studies under a folder that `glve predict` is given: DICOM files by their study, and pictures one by one."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from glve_cedt.components.data.images.dicom_headers import (
+    NO_ID,
+    OTHER_BODY_PART,
+    Header,
+    of_different_patients,
+    read_header,
+)
+from glve_cedt.components.data.images.loading import SUFFIXES, load_image
+from glve_cedt.components.data.images.view_classifier import lateral_odds, thumbnail
+from glve_cedt.components.data.images.views import are_two_views, is_other_view
+from glve_cedt.components.data.ingestion.listing import walk
+from glve_cedt.components.data.ingestion.parsed import ImageFile, preference
+from glve_cedt.components.data.parallel import map_in_processes, map_in_threads
+from glve_cedt.components.serving.batch.study_list import GivenStudy, Studies
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.files import digest
+from glve_cedt.infra.storage.workspace import Workspace
+
+MAX_IMAGES = 12  # of one DICOM study that are opened, in the order of preference
+PAIRED = (
+    "{} and {} were read as one study, only because they are a frontal and a lateral view alone in a folder. "
+    "If they are of two patients, list them apart with --studies."
+)
+
+log = logging.getLogger(__name__)
+
+
+def find_studies(folder: Path, input_check: bool) -> Studies:
+    """A DICOM study's id is its Study Instance UID, and a picture's its path below the folder."""
+    files = [path for path in walk(folder, Workspace.current()) if path.name.upper() != "DICOMDIR"]
+    dicom: dict[str, list[tuple[Path, Header]]] = defaultdict(list)
+    pictures: dict[Path, list[Path]] = defaultdict(list)
+    others: Counter[str] = Counter()
+    for path, header in zip(files, map_in_processes(read_header, files, "Looking for studies"), strict=True):
+        if header:
+            dicom[header.study or _id_without_uid(path, folder)].append((path, header))
+        elif path.suffix.lower() in SUFFIXES:
+            pictures[path.parent].append(path)
+        else:
+            others[path.suffix.lower() or "no ending"] += 1
+    if others:
+        log.info(
+            "Passed over, as no images: %s.", ", ".join(f"{count} files ({kind})" for kind, count in others.items())
+        )
+    studies = {id: _dicom_study(own, input_check) for id, own in dicom.items()}
+    for path, study in _picture_studies(pictures, folder).items():
+        name = path.relative_to(folder).as_posix()
+        studies[f"./{name}" if name in dicom else name] = study
+    if not studies:
+        raise InputError(f"{folder} holds no images. Name a folder with PNG, JPEG or DICOM files, at any depth.")
+    return dict(sorted(studies.items()))
+
+
+def _id_without_uid(path: Path, folder: Path) -> str:
+    """Not its path, since exports name their folders after patients."""
+    id = f"file-{digest(path.relative_to(folder).as_posix())}"
+    log.warning("%s gives no Study Instance UID, so its id is %s.", path, id)
+    return id
+
+
+def _dicom_study(files: Sequence[tuple[Path, Header]], input_check: bool) -> GivenStudy:
+    allowed = ("", NO_ID) if input_check else ("", NO_ID, OTHER_BODY_PART)
+    films = [(path, header) for path, header in files if header.skipped in allowed]
+    if not films:
+        reasons = {": ".join(filter(None, (header.skipped, header.detail.rstrip(".")))) for _, header in files}
+        return GivenStudy(error=f"None of its files is a readable chest radiograph ({'; '.join(sorted(reasons))}).")
+    if of_different_patients(header for _, header in films):
+        return GivenStudy(error="Its files name different patients. Export it again.")
+    if not (usable := [film for film in films if not is_other_view(film[1].view)]):
+        return GivenStudy(error="It has neither a frontal nor a lateral view.")
+    usable.sort(key=lambda film: (preference(film[1].view), film[1].order))
+    once = {(header.order, header.view): path for path, header in usable}  # of copies
+    return GivenStudy([ImageFile(str(path)) for path in once.values()][:MAX_IMAGES])
+
+
+def _picture_studies(pictures: dict[Path, list[Path]], folder: Path) -> dict[Path, GivenStudy]:
+    """From the pictures of each subfolder."""
+    pairs = [parent for parent, own in pictures.items() if len(own) == 2 and parent != folder]
+    clear = map_in_threads(_are_two_views, [pictures[parent] for parent in pairs], "Pairing views")
+    is_study = dict(zip(pairs, clear, strict=True))
+    studies = {}
+    for parent, own in pictures.items():
+        if is_study.get(parent):
+            warning = PAIRED.format(*(path.name for path in own))
+            studies[parent] = GivenStudy([ImageFile(str(path)) for path in own], warnings=[warning])
+        else:
+            studies |= {path: GivenStudy([ImageFile(str(path))]) for path in own}
+    return studies
+
+
+def _are_two_views(paths: Sequence[Path]) -> bool:
+    try:
+        return are_two_views([lateral_odds(thumbnail(load_image(path))) for path in paths])
+    except InputError:
+        return False

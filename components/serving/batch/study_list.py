@@ -1,0 +1,80 @@
+"""The studies that `glve predict` is given, and those of a table."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from glve_cedt.components.data.images.loading import read_image_bytes
+from glve_cedt.components.data.images.views import check_image_count
+from glve_cedt.components.data.ingestion.parsed import ImageFile
+from glve_cedt.components.data.tables import headers
+from glve_cedt.components.data.tables.attributes import id_key
+from glve_cedt.components.data.tables.study_rows import IMAGE_COLUMNS, StudyRows, study_rows
+from glve_cedt.components.data.tables.table import read_table
+from glve_cedt.infra.errors import InputError
+
+NO_FILM = "The table calls none of its images a frontal or lateral chest radiograph."
+TWO_PATIENTS = "Its rows name different patients. Give each patient's study an id of its own."
+
+log = logging.getLogger(__name__)
+
+
+class GivenStudy(NamedTuple):
+    files: Sequence[ImageFile] = ()
+    error: str = ""  # what keeps it from being read
+    warnings: Sequence[str] = ()
+
+    @classmethod
+    def checked(cls, files: Sequence[ImageFile], warnings: Sequence[str] = ()) -> "GivenStudy":
+        """With the error that can be told at once, before a model is loaded."""
+        try:
+            check_image_count(len(files))
+            for file in files:
+                if not Path(file.path).is_file():
+                    read_image_bytes(Path(file.path))  # which says what is wrong
+        except InputError as error:
+            return cls(files, str(error))
+        return cls(files, warnings=warnings)
+
+
+Studies = dict[str, GivenStudy]  # by id
+
+
+def read_study_list(table: Path) -> Studies:
+    """Paths are relative to the table."""
+    optional = {"patient": headers.PATIENT, **IMAGE_COLUMNS}
+    rows = read_table(table, {"id": headers.ID, **optional}, optional)
+    log.info("%s: %s", table, rows.columns_note())
+    studies: Studies = {}
+    patients: dict[str, str] = {}
+    for study in study_rows(table, rows):
+        id, patient = study.rows[0]["id"], id_key(study.rows[0]["patient"])
+        if not id:
+            raise InputError(f"{table} has a row without an id, in line {study.rows[0].line}.")
+        if patients.setdefault(id, patient) != patient:
+            studies[id] = GivenStudy(error=TWO_PATIENTS)
+        elif id in studies:
+            raise InputError(f"{table} has the id {id} twice.")
+        else:
+            studies[id] = _given(study, table.parent)
+    if not studies:
+        raise InputError(f"{table} has no studies below its header.")
+    return studies
+
+
+def _given(study: StudyRows, folder: Path) -> GivenStudy:
+    if study.has_other_views and not study.images:
+        return GivenStudy(error=NO_FILM)
+    files = [replace(file, path=str(folder / Path(file.path.replace("\\", "/")).expanduser())) for file in study.images]
+    warnings = (
+        ["An image was left out, which is no frontal or lateral chest radiograph."] if study.has_other_views else []
+    )
+    return GivenStudy.checked(_without_strays(files), warnings)
+
+
+def _without_strays(files: Sequence[ImageFile]) -> list[ImageFile]:
+    """Beside the columns frontal and lateral, one called `path` or `image` may repeat them, or name a folder."""
+    stated = {file.path for file in files if file.view}
+    return [one for one in files if one.view or not stated or (one.path not in stated and not Path(one.path).is_dir())]

@@ -1,0 +1,1 @@
+"""`glve serve`: the server, its page and its uploads."""

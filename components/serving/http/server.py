@@ -1,0 +1,107 @@
+"""`glve serve`: one model behind a REST route, a health route and a page, on loopback."""
+
+import asyncio
+import base64
+import io
+import logging
+import secrets
+import socket
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.middleware.trustedhost import TrustedHostMiddleware
+from fastapi.responses import HTMLResponse
+from jinja2 import Template
+from PIL import Image
+
+from glve_cedt.components.data.images.loading import load_radiograph
+from glve_cedt.components.data.images.views import check_image_count
+from glve_cedt.components.data.records import VIEWS
+from glve_cedt.components.inference.predictor import Predictor
+from glve_cedt.components.inference.study_images import GivenImage
+from glve_cedt.components.serving.http.uploads import MAX_REQUEST_BYTES, TOO_LARGE, read_uploads
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.servers.local import HOST
+
+PREVIEW_SIDE = 768
+GRACE_SECONDS = 3
+POLICY = "default-src 'none'; connect-src 'self'; img-src data:; style-src 'unsafe-inline'; script-src 'nonce-{}'"
+
+log = logging.getLogger(__name__)
+
+
+def run_server(predictor: Predictor, port: int) -> None:
+    """Returns after Ctrl-C, once the requests under way are answered or have had their grace."""
+    # What these libraries say about a malformed upload may quote it.
+    warnings.filterwarnings("ignore", module="pydicom")
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
+    config = uvicorn.Config(
+        create_app(predictor),
+        log_level="warning",
+        access_log=False,
+        ws="none",
+        lifespan="off",
+        timeout_graceful_shutdown=GRACE_SECONDS,
+    )
+    with socket.create_server((HOST, port)) as listener, suppress(KeyboardInterrupt):
+        log.info("Serving %s at http://%s:%d for research only. Ctrl-C stops it.", predictor.name, HOST, port)
+        uvicorn.Server(config).run([listener])
+
+
+def create_app(predictor: Predictor) -> FastAPI:
+    app = FastAPI(openapi_url=None)  # and so no Swagger page, which comes from a CDN
+    # Loopback is not enough: a web page can point its own host name at 127.0.0.1.
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"])
+    template = Template(Path(__file__).with_suffix(".html").read_text(encoding="utf-8"), autoescape=True)
+    turn = asyncio.Lock()  # torch uses every core for one study, and a decoded image can take hundreds of MB
+
+    @app.get("/")
+    async def page() -> HTMLResponse:
+        nonce = secrets.token_urlsafe()
+        html = template.render(model=predictor, nonce=nonce, max_bytes=MAX_REQUEST_BYTES, too_large=TOO_LARGE)
+        return HTMLResponse(html, headers={"Content-Security-Policy": POLICY.format(nonce)})
+
+    @app.get("/health")
+    async def health() -> dict[str, Any]:
+        return {"status": "ok", "model": predictor.name, "synthetic": predictor.synthetic}
+
+    @app.post("/predict")
+    async def predict(
+        request: Request, previews: bool = False, style: str | None = None, input_check: bool | None = None
+    ) -> dict[str, Any]:
+        try:
+            chosen = predictor.with_options(style, input_check)
+            files = await read_uploads(request)
+            async with turn:
+                return await asyncio.to_thread(_answer, chosen, files, previews)
+        except InputError as error:
+            raise HTTPException(422, str(error)) from None
+        except asyncio.CancelledError:
+            raise HTTPException(503, "The server is stopping.") from None
+
+    return app
+
+
+def _answer(predictor: Predictor, files: dict[str, bytes], previews: bool) -> dict[str, Any]:
+    check_image_count(len(files))
+    images = {field: load_radiograph(data, f"The {field} file") for field, data in files.items()}
+    given = [GivenImage(image, field if field in VIEWS else "") for field, image in images.items()]
+    prediction = predictor.read_study(given)
+    document = predictor.document(prediction, list(images))
+    if previews:
+        document["maps"] = {name: heat.astype(float).round(3).tolist() for name, heat in prediction.maps.items()}
+        for view in document["views"]:
+            view["preview"] = _preview(images[view["source"]].image)
+    return document
+
+
+def _preview(image: Image.Image) -> str:
+    """The decoded image as a data URI: a browser can't show DICOM, and shows 12 bits in 16 as black."""
+    image.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
+    file = io.BytesIO()
+    image.save(file, "PNG")
+    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

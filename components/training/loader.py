@@ -1,0 +1,121 @@
+"""Reading batches in worker processes, ahead of the step that needs them, and moving them to the device."""
+
+import gc
+import multiprocessing
+import os
+import shutil
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, get_worker_info
+
+Batch = dict[str, Tensor]
+BatchLoad = Callable[[], Batch]  # picklable, with all that it needs: no worker holds a copy of the studies
+
+WORTH_WORKERS = 32  # batches
+MOST_WORKERS = 12
+SHARED_MEMORY = Path("/dev/shm")
+SHARED_BYTES_PER_WORKER = 2**27
+
+
+class Loader:
+    """One pass at a time. The workers start with the first long one, and last as long as the loader."""
+
+    def __init__(self) -> None:
+        self.waited = 0.0  # seconds, over all passes
+        self._readings = _Readings()
+        self._workers: DataLoader[Batch] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process starts its own workers."""
+        return Loader, ()
+
+    def __call__(self, readings: Iterable[BatchLoad], count: int, device: torch.device) -> Iterator[Batch]:
+        started, self._readings.waiting = time.monotonic(), readings
+        if self._workers is None and count >= WORTH_WORKERS and (workers := worker_count(device)):
+            self._workers = self._data_loader(workers, device)
+        for batch in self._data_loader(0, device) if self._workers is None else _ahead(iter(self._workers)):
+            moved = {name: value.to(device, non_blocking=value.is_pinned()) for name, value in batch.items()}
+            self.waited += time.monotonic() - started
+            yield moved
+            started = time.monotonic()
+
+    def _data_loader(self, workers: int, device: torch.device) -> DataLoader[Batch]:
+        return DataLoader(
+            _Batches(),
+            batch_size=None,
+            sampler=self._readings,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            pin_memory=device.type == "cuda",
+            worker_init_fn=_spare_inherited_objects,
+            generator=torch.Generator(),  # or it would draw from the one that dropout uses
+        )
+
+
+def _ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """A thread takes each batch's shared memory over from its worker, and frees it later: both cost milliseconds."""
+    held: deque[Batch | None] = deque(maxlen=4)
+
+    def fetch() -> Batch | None:
+        held.append(next(batches, None))
+        return held[-1]
+
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(fetch)
+        while (batch := coming.result()) is not None:
+            coming = thread.submit(fetch)
+            yield batch
+
+
+def worker_count(device: torch.device) -> int:
+    """Batches come through shared memory, of which a container may have little."""
+    if multiprocessing.current_process().daemon:  # as a Dask worker is by default: it can't have children
+        return 0
+    processes = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
+    cores = (os.cpu_count() or 1) // processes
+    wanted = min(MOST_WORKERS, max(1, cores // 8 if device.type == "cpu" else cores - 2))
+    if not SHARED_MEMORY.is_dir():
+        return wanted
+    return min(wanted, shutil.disk_usage(SHARED_MEMORY).free // processes // SHARED_BYTES_PER_WORKER)
+
+
+def _spare_inherited_objects(_: int) -> None:
+    """A forked worker that collected its parent's garbage would copy the parent's memory, and call into its CUDA."""
+    gc.freeze()
+
+
+def seeded(reading: BatchLoad, seed: int) -> Batch:
+    """The same augmentation in whichever process reads the batch."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return reading()
+
+
+def zeros_to_fill(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """In a worker it is made in shared memory, as PyTorch's own collation does, which saves a copy."""
+    if get_worker_info() is None:
+        return torch.zeros(shape, dtype=dtype)
+    storage = torch.UntypedStorage._new_shared(torch.Size(shape).numel() * dtype.itemsize)
+    return torch.empty(0, dtype=dtype).set_(storage).view(shape)
+
+
+class _Batches(Dataset[Batch]):
+    def __getitem__(self, reading: BatchLoad) -> Batch:
+        return reading()
+
+
+class _Readings:
+    """A DataLoader keeps its sampler, so each pass changes what this one gives."""
+
+    waiting: Iterable[BatchLoad] = ()
+
+    def __iter__(self) -> Iterator[BatchLoad]:
+        readings, self.waiting = self.waiting, ()  # they may refer to the loader's owner, and so keep its workers alive
+        yield from readings

@@ -1,0 +1,33 @@
+"""The weights that a CNN starts from, as `extractor.weights` names them: ImageNet's, a file's, or random ones."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from torch import nn
+
+from glve_cedt.infra.config.settings import ExtractorSettings
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.files import sha256
+from glve_cedt.infra.storage.hub import hub_file
+from glve_cedt.infra.storage.tensors import read_tensors
+
+IMAGENET_TAG, HUB_WEIGHTS = "a1_in1k", "model.safetensors"
+
+
+def starting_weights_id(settings: ExtractorSettings) -> str:
+    return settings.weights if settings.weights in ("imagenet", "random") else sha256(Path(settings.weights))
+
+
+def load_starting_weights(cnns: Iterable[nn.Module], settings: ExtractorSettings) -> None:
+    if settings.weights == "random":
+        return
+    if settings.weights == "imagenet":
+        path = hub_file(f"timm/{settings.backbone}.{IMAGENET_TAG}", HUB_WEIGHTS, "pass --set extractor.weights=FILE")
+    else:
+        path = Path(settings.weights)
+    weights = {name: value for name, value in read_tensors(path).items() if not name.startswith("fc.")}
+    for cnn in cnns:
+        try:
+            cnn.load_state_dict(weights)
+        except RuntimeError:
+            raise InputError(f"{settings.weights} doesn't hold the weights of timm's {settings.backbone}.") from None

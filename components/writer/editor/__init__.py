@@ -1,0 +1,1 @@
+"""Editing the decoder's draft into a report that states the reader's findings."""

@@ -1,0 +1,104 @@
+"""Minimum-Bayes-risk editing of the decoder's draft.
+
+Each predicted finding gets the draft's sentence or a plain one. That choice, the other sentences and their order give
+the greatest expected overlap with the true report. Nothing is random, so two reports differ only where their images do.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache, partial
+from itertools import combinations
+
+from glve_cedt.components.text.protocols import words
+from glve_cedt.components.text.sentences import Sentence, repeats_itself, sentences
+from glve_cedt.components.writer.editor.expected_overlap import ExpectedOverlap
+from glve_cedt.components.writer.editor.phrase_bank import PhraseBank
+from glve_cedt.components.writer.editor.plain_sentences import PLAIN
+
+STARTS = 12  # the sampled reports from which the search for the normal report starts
+LENGTH_STEP = 4
+
+Report = tuple[Sentence, ...]
+
+
+class Editor:
+    def __init__(self, bank: PhraseBank) -> None:
+        self.bank = bank
+        self._search = lru_cache(maxsize=4_096)(self._best_from)
+
+    def edit(self, draft: str, findings: frozenset[str], expected_findings: float) -> str:
+        stated = self._sentences_on(findings, sentences(draft))
+        length = LENGTH_STEP * round((self.bank.length[0] + self.bank.length[1] * expected_findings) / LENGTH_STEP)
+        return _text(self._search(tuple(sentences(self.bank.normal_report)), stated, findings, length)) or draft
+
+    def best_normal_report(self, length: float) -> str:
+        """Local search stops at a local optimum, so this one restarts with two sentences fewer while that helps."""
+        starts: list[Report] = [tuple(sentences(report)) for report in self.bank.sampled_reports[:STARTS]]
+        best: Report = ()
+        while True:
+            known = (tuple(sentence for sentence in start if sentence in self._fillers) for start in starts)
+            peaks = [self._search(start, (), frozenset(), length) for start in known]
+            if (peak := max([best, *peaks], key=partial(self._score, length=length))) == best:
+                return _text(best)
+            best, starts = peak, list(combinations(peak, max(0, len(peak) - 2)))
+
+    @cached_property
+    def _overlap(self) -> ExpectedOverlap:
+        return ExpectedOverlap(self.bank.phrases, [words(report) for report in self.bank.sampled_reports])
+
+    @cached_property
+    def _fillers(self) -> list[Sentence]:
+        return list(dict.fromkeys(sentences(" ".join([*self.bank.normal_sentences, self.bank.normal_report]))))
+
+    def _sentences_on(self, findings: frozenset[str], draft: Sequence[Sentence]) -> Report:
+        """For each finding, the draft's sentence if a training report has it too, and otherwise a plain one."""
+        sound = [sentence for sentence in draft if sentence.text in self.bank.finding_sentences]
+        chosen: Report = ()
+        missing = set(findings)
+        for sentence in (*sound, *_plain(findings)):
+            if sentence.asserts & missing and sentence.fits(findings) and not repeats_itself((*chosen, sentence)):
+                chosen += (sentence,)
+                missing -= sentence.asserts
+        return chosen
+
+    def _best_from(self, start: Report, stated: Report, findings: frozenset[str], length: float) -> Report:
+        score = partial(self._score, length=length)
+        report = stated
+        for sentence in start:
+            if sentence.fits(findings) and not repeats_itself((*report, sentence)):
+                report += (sentence,)
+        fillers = [sentence for sentence in self._fillers if sentence.fits(findings)]
+        while (best := max([report, *_neighbours(report, fillers)], key=score)) is not report:
+            report = best
+        return report
+
+    def _score(self, report: Report, length: float) -> float:
+        return self._overlap([word for sentence in report for word in sentence.words], length)
+
+
+def _neighbours(report: Report, fillers: Sequence[Sentence]) -> Iterator[Report]:
+    """With one sentence moved or made plain, or one filler dropped, replaced or added."""
+    for index, sentence in enumerate(report):
+        rest = report[:index] + report[index + 1 :]
+        yield from _insertions(rest, sentence)
+        if sentence.asserts:
+            plain = (*rest[:index], *_plain(sentence.asserts), *rest[index:])
+            if not repeats_itself(plain):
+                yield plain
+        else:
+            yield rest
+            yield from ((*rest[:index], new, *rest[index:]) for new in fillers if not repeats_itself((*rest, new)))
+    for new in fillers:
+        if not repeats_itself((*report, new)):
+            yield from _insertions(report, new)
+
+
+def _plain(findings: frozenset[str]) -> list[Sentence]:
+    return sentences(" ".join(PLAIN[finding] for finding in sorted(findings)))
+
+
+def _insertions(report: Report, sentence: Sentence) -> Iterator[Report]:
+    return ((*report[:place], sentence, *report[place:]) for place in range(len(report) + 1))
+
+
+def _text(report: Report) -> str:
+    return " ".join(sentence.text for sentence in report)

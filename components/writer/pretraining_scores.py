@@ -1,0 +1,66 @@
+"""How well a pretrained GLVE tells ChestX-ray14's labels, and whether its crop goes where the findings are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from glve_cedt.components.data.images.pixels import cache_pixels
+from glve_cedt.components.data.labels import NIH_LABELS, nih_labels
+from glve_cedt.components.data.records import Box, Study
+from glve_cedt.components.reader.auroc import auroc
+from glve_cedt.components.training.loader import Loader
+from glve_cedt.components.writer.pretraining import classify, load_classifier, pretrained_settings
+from glve_cedt.infra.devices import choose_device
+from glve_cedt.infra.steps.context import Artifact, StepContext
+
+COVERED_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class ExtractorScores:
+    auroc: dict[str, float | None]  # None where the split has only one class
+    positives: dict[str, int]
+    boxes: int
+    crop_coverage: float | None
+    centre_coverage: float | None
+
+    def metrics(self) -> dict[str, float]:
+        known = {f"auroc_{label.lower()}": value for label, value in self.auroc.items() if value is not None}
+        mean = {"auroc_mean": fmean(known.values())} if known else {}
+        coverage = {"crop_coverage": self.crop_coverage, "centre_coverage": self.centre_coverage}
+        return known | mean | {name: value for name, value in coverage.items() if value is not None}
+
+
+def score_extractor(pretrained: Artifact, images: Sequence[Study], *, context: StepContext) -> ExtractorScores:
+    settings = pretrained_settings(pretrained.folder)
+    pixels = cache_pixels((one.images[0] for one in images), settings.resize, context.workspace)
+    classifier = load_classifier(pretrained.folder).to(choose_device(context.device))
+    logits: list[list[float]] = []
+    crops: list[list[float]] = []
+    for batch, extraction in classify(classifier, images, pixels, settings.image_size, Loader()):
+        assert extraction.boxes is not None
+        logits += batch.tolist()
+        crops += extraction.boxes.tolist()
+    truth = np.array([nih_labels(image.labels) for image in images])
+    pairs = [(crop, box) for image, crop in zip(images, crops, strict=True) for box in image.boxes]
+    return ExtractorScores(
+        dict(zip(NIH_LABELS, map(auroc, truth.T, np.array(logits).T), strict=True)),
+        positives=dict(zip(NIH_LABELS, truth.sum(axis=0).tolist(), strict=True)),
+        boxes=len(pairs),
+        crop_coverage=fmean(covers(crop, box) for crop, box in pairs) if pairs else None,
+        centre_coverage=fmean(covers(centred(crop), box) for crop, box in pairs) if pairs else None,
+    )
+
+
+def covers(crop: Sequence[float], box: Box) -> bool:
+    left, top, right, bottom = crop
+    width = max(0, min(right, box.right) - max(left, box.left))
+    height = max(0, min(bottom, box.bottom) - max(top, box.top))
+    return width * height >= COVERED_SHARE * (box.right - box.left) * (box.bottom - box.top)
+
+
+def centred(crop: Sequence[float]) -> tuple[float, float, float, float]:
+    width, height = crop[2] - crop[0], crop[3] - crop[1]
+    return (1 - width) / 2, (1 - height) / 2, (1 + width) / 2, (1 + height) / 2

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.evaluation.reports.claims import gap_and_margin, judge_claims
+from glve_cedt.components.evaluation.reports.scorer import Scorer
+from glve_cedt.components.reporting.tables import claims_markdown
+from glve_cedt.infra.config.presets import PAPER_VARIANTS
+
+TEXTS = ("The heart is enlarged and the lungs are clear.", "There is a small left pleural effusion at the base.")
+
+
+def test_a_claim_holds_fails_or_is_undecided():
+    studies = [Study(str(id), str(id), "test", (), TEXTS[id % 2]) for id in range(40)]
+    right = {study.id: study.report for study in studies}
+    blind = dict.fromkeys(right, TEXTS[0])
+    reports = {variant: [blind, blind] for variant in PAPER_VARIANTS} | {"glve": [right, right], "gove": [right, blind]}
+    judgements = judge_claims(reports, Scorer(studies, "test", "full", ("bleu", "clinical"), None), 200)
+    verdicts = {(one.better, one.worse): one.verdict for one in judgements if one.metric == "bleu_1"}
+    assert verdicts["glve", "r2gen"] == "holds" and verdicts["glve-cedt", "glve"] == "fails"
+    assert verdicts["cedt", "r2gen"] == "undecided", "equal systems"
+    assert verdicts["glve", "gove"] == "undecided", "ahead on average, but by the luck of one seed"
+    assert judgements[0].published == pytest.approx(0.4867 - 0.4579)
+    assert claims_markdown(judgements, 2, "A note.").count("**") == 2 * 8 * 3
+
+
+def test_without_variance_between_studies_the_interval_is_welchs():
+    a, b = np.array([0.41, 0.47, 0.45]), np.array([0.40, 0.42, 0.41])
+    gap, margin = gap_and_margin(np.tile(a, (50, 1)).T, np.tile(b, (50, 1)).T)
+    expected = stats.ttest_ind(a, b, equal_var=False).confidence_interval()
+    assert (gap - margin, gap + margin) == pytest.approx(tuple(expected))

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+import glve_cedt
+from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom
+from glve_cedt.components.reader import non_chests
+from glve_cedt.components.reader.input_check.model import OUTLINES, THUMBNAIL
+from glve_cedt.infra.errors import InputError
+
+
+@pytest.fixture(scope="module")
+def predictor(small_model):
+    return glve_cedt.load(small_model.exported)
+
+
+def phantoms():
+    random = np.random.default_rng(705)
+    return [draw_phantom(random, PHANTOM_FINDINGS[at % 4 :], ("frontal", "lateral")[at % 2], 160) for at in range(20)]
+
+
+def share_warned(predictor, images, words):
+    return np.mean([words in " ".join(predictor.read(image).warnings) for image in images])
+
+
+def test_sound_films_get_through_with_few_warnings(predictor):
+    assert share_warned(predictor, phantoms(), "The first image") <= 0.1
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (ImageOps.invert, "looks inverted"),
+        (lambda film: film.rotate(90), "looks turned"),
+        (ImageOps.flip, "looks turned"),
+    ],
+)
+def test_a_turned_or_inverted_film_is_read_with_a_warning(predictor, change, words):
+    assert share_warned(predictor, map(change, phantoms()), words) >= 0.8
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"),
+    [
+        (non_chests.scene, "failed the input check"),
+        (non_chests.noise, "failed the input check"),
+        (non_chests.limb, "The first image "),
+    ],
+)
+def test_new_images_that_are_no_chest_fail_the_check_or_are_warned_of(predictor, kind, words):
+    """This model's CNN has random weights, so it refuses only by the outline."""
+    random = np.random.default_rng(2**40)
+    images = [kind(film, random) for film in phantoms()]
+    assert share_warned(predictor.with_options(input_check=False), images, words) >= 0.75
+
+
+def test_a_failure_is_a_refusal_unless_the_check_is_off(small_model, predictor):
+    blank = Image.new("L", (64, 64))
+    with pytest.raises(InputError, match=r"The second image failed the input check.*--no-input-check"):
+        predictor.read(frontal=phantoms()[0], lateral=blank)
+    warnings = glve_cedt.load(small_model.exported, input_check=False).read(frontal=blank).warnings
+    assert "is blank" in warnings[0] and "failed the input check" in warnings[-1]
+
+
+def test_the_check_holds_nothing_for_any_one_image(predictor):
+    check = predictor.reader.input_check
+    sides = {side for name, value in check.state_dict().items() if "backbone" not in name for side in value.shape}
+    assert sides == {2, 3, OUTLINES, THUMBNAIL**2, check.layout.width, check.classifiers.in_features}
+
+
+def test_real_chest_films_get_through_a_check_that_knows_only_phantoms(predictor, shared_data):
+    films = sorted((shared_data / "guangzhou/images").iterdir())[::30]
+    unchecked = predictor.with_options(input_check=False)
+    assert share_warned(unchecked, films, "failed") == 0 and share_warned(unchecked, films, "is unlike") >= 0.9
