@@ -4,7 +4,7 @@ from PIL import Image, ImageOps
 
 import glve_cedt
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom
-from glve_cedt.components.reader import non_chests
+from glve_cedt.components.reader.input_check import non_chests
 from glve_cedt.components.reader.input_check.model import OUTLINES, THUMBNAIL
 from glve_cedt.infra.errors import InputError
 
