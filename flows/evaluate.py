@@ -10,7 +10,7 @@ from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.components.text.wording import counted
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.plan import plan_audit
-from glve_cedt.flows.runtime.request import Request, takes_request
+from glve_cedt.flows.runtime.request import SOURCES, Request, takes_request
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.flows.tasks.audit import AuditOutcome, answer, check, record, score, subgroup_cells
@@ -19,16 +19,14 @@ from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import digest
 
-SERVED = "served"
+SERVED = "served"  # as a style, the model's default
 
 log = logging.getLogger(__name__)
 
 
 @flow(name="evaluate")
 @supervised
-@takes_request(
-    "iu_xray", "studies", "split", "config", "overrides", "chestxray14_split", "data", "columns", "reports", "numbering"
-)
+@takes_request(*SOURCES, "config", "overrides")
 def evaluate(
     model: str | int = "champion",
     on: str | None = None,
@@ -36,23 +34,20 @@ def evaluate(
     request: Request,
     by: list[str] | str | None = None,
     groups: str | None = None,
-    style: str | None = None,
+    style: str | None = SERVED,
     input_check: bool = True,
 ) -> AuditOutcome:
-    """Score a model on the sources, or else on the data that it was trained with, as a whole and by subgroup.
-
-    Without a `style`, a model that has a writer is scored in the conventional one. `served` is the model's default.
-    """
+    """Score a model on the sources, or else on the data that it was trained with, as a whole and by subgroup."""
     session = Session(plan_audit(request))
-    on = on and one_of(on, (ALL, *session.splits), "split to score")
+    on = one_of(on, (ALL, *session.splits), "split to score") if on else None
     audited = Audited.named(session.registry, str(model))
-    predictor = audited.predictor
-    style = predictor.with_options(None if style == SERVED else style or predictor.styles[-1]).style
+    style = audited.predictor.with_options(None if style == SERVED else style).style
     sources = request.sources.each() or _own_sources(audited)
     data = Data(tuple(sources), tuple(ingest_one(session, source) for source in sources), None, ())
     chosen = select(audited, data.manifests, on, session.splits, hashed_too=not request.sources.each())
-    names = [name.strip() for one in ([by] if isinstance(by, str) else by or ()) for name in one.split(",")]
-    cells = subgroup_cells(session, data, chosen.studies, list(filter(None, names)), groups)
+    typed = by if isinstance(by, str) else ",".join(by or ())
+    names = [name.strip() for name in typed.split(",") if name.strip()]
+    cells = subgroup_cells(session, data, chosen.studies, names, groups)
     subject = [str(audited.version or audited.stored.fingerprint[:6]), chosen.on, style]
     if not input_check:
         subject.append("unchecked")
@@ -61,9 +56,9 @@ def evaluate(
     with session.run("evaluate", data, *subject) as run:
         validate(session, run, data, needs_splits=False)
         chosen, warned = check(session, audited, chosen, input_check)
-        answers = answer(session, run, data, audited, chosen, style)
-        audit = score(session, audited, chosen, answers, cells)
-        outcome = record(session, run, data, audited, chosen, warned, answers, audit, subject)
+        predictions = answer(session, run, data, audited, chosen, style)
+        audit = score(session, audited, chosen, predictions, cells)
+        outcome = record(session, run, data, audited, chosen, warned, predictions, audit, subject)
     log.info(
         "Scored %d studies, and left out: %s. The page is %s", audit.n, counted(chosen.left_out) or "none", outcome.page
     )

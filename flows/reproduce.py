@@ -1,7 +1,7 @@
 """`reproduce`: the paper's seven variants across seeds, and its three tables."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from prefect import flow
@@ -17,10 +17,11 @@ from glve_cedt.flows.tasks.data import for_training, given_or_demo, ingest_sourc
 from glve_cedt.flows.tasks.disk import check_disk
 from glve_cedt.flows.tasks.outcome import Outcome
 from glve_cedt.flows.tasks.pretraining import Extractor, pretrain
+from glve_cedt.flows.tasks.registering import Fitted, register_extractor
 from glve_cedt.flows.tasks.seed_jobs import submit_seeds
-from glve_cedt.flows.tasks.summary import summarise
 from glve_cedt.flows.tasks.tables import judge, tabulate
-from glve_cedt.flows.train import train_and_score
+from glve_cedt.flows.tasks.writer import fit_seed
+from glve_cedt.flows.train import release
 from glve_cedt.infra.config.presets import PAPER_MODEL
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.mlflow.tracking import Run
@@ -47,25 +48,27 @@ def reproduce(request: Request) -> Reproduction:
         validate(session, run, data)
         check_disk(session, data)
         extractor = pretrain(session, run, data)
+        extractor = replace(extractor, version=register_extractor(session, data, extractor))
         outcomes = train_variants(session, run, data, extractor, plans)
         claims = judge(session, data, outcomes)
         return Reproduction(run.id, outcomes, tabulate(session, run, data, outcomes, claims), claims)
 
 
 def train_variants(
-    session: Session, parent: Run, data: Data, pretrained: Extractor, plans: dict[str, Settings]
+    shared: Session, parent: Run, data: Data, pretrained: Extractor, plans: dict[str, Settings]
 ) -> dict[str, Outcome]:
     """Workers get all the variants' seeds at once, so that none of them waits for a variant to end."""
-    with ExitStack() as all_runs, dask_workers(session) as workers:
-        started, outcomes = {}, {}
+    started, outcomes = {}, {}
+    with ExitStack() as all_runs, dask_workers(shared) as workers:
         for variant, settings in plans.items():
             ends_run = all_runs.enter_context(ExitStack())
             run = ends_run.enter_context(parent.child(variant))
-            settings = settings.model_copy(update={"evaluate": session.settings.evaluate})
-            inputs = (session.with_settings(settings), run, data, pretrained if settings.extractor.pretrained else None)
-            started[variant] = ends_run, inputs, submit_seeds(workers, *inputs, reader=None)
-        for variant, (ends_run, inputs, seeds) in started.items():
+            session = shared.with_settings(settings.model_copy(update={"evaluate": shared.settings.evaluate}))
+            extractor = pretrained if settings.extractor.pretrained else None
+            seeds = submit_seeds(workers, session, run, data, extractor, reader=None)
+            started[variant] = ends_run, run, session, extractor, seeds
+        for variant, (ends_run, run, session, extractor, seeds) in started.items():
             with ends_run:
-                writers = [train_and_score(*inputs, reader=None, seed=seed) for seed in seeds]
-                outcomes[variant] = summarise(*inputs, reader=None, seeds=writers)
+                scored = [fit_seed(session, run, data, extractor, reader=None, seed=seed) for seed in seeds]
+                outcomes[variant] = release(session, run, data, Fitted(extractor, None, scored), promote=False)
     return outcomes

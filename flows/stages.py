@@ -5,18 +5,15 @@ from prefect.client.schemas.objects import State
 
 from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.release.references import find_version
-from glve_cedt.flows.evaluate import evaluate
 from glve_cedt.flows.runtime.plan import plan_settings
 from glve_cedt.flows.runtime.request import SOURCES, Request, takes_request
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.flows.tasks.data import given_or_demo, ingest_sources, validate
 from glve_cedt.flows.tasks.pretraining import pretrain
+from glve_cedt.flows.tasks.registering import register_extractor
 from glve_cedt.flows.tasks.release import final_state, gate
 from glve_cedt.infra.errors import InputError
-
-# Deployments that commit c7c9bb8 put on a Prefect server look for `evaluate` in this module.
-__all__ = ["evaluate", "ingest", "pretrain_glve", "promote"]
 
 
 @flow(name="ingest")
@@ -37,12 +34,13 @@ def ingest(request: Request) -> list[Manifest]:
 def pretrain_glve(request: Request) -> str:
     """Pretrain GLVE on ChestX-ray14 and register it. Later training with the same settings reuses the work."""
     session = Session(plan_settings(request), request.fresh)
-    if not (sources := [one for one in given_or_demo(session, request.sources) if one.kind == "chestxray14"]):
+    sources = [source for source in given_or_demo(session, request.sources) if source.kind == "chestxray14"]
+    if not sources:
         raise InputError("GLVE is pretrained on ChestX-ray14, which is not among the sources. Pass chestxray14=SRC.")
     data = ingest_sources(session, sources)
     with session.run("pretrain", data) as run:
         validate(session, run, data)
-        return str(pretrain(session, run, data).version)
+        return str(register_extractor(session, data, pretrain(session, run, data)))
 
 
 @flow(name="promote")

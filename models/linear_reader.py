@@ -1,6 +1,6 @@
 """The reader of a model of format 2: one linear layer on the grid of the writer's global CNN, with thresholds.
 
-Such readers are only run, and no longer trained. Each view is classified alone, so either may be missing.
+It is never trained. Each view is classified alone, so either may be missing.
 """
 
 import math

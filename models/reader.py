@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import cycle, takewhile
 from typing import NamedTuple, cast
 
 import torch
@@ -55,11 +55,15 @@ class Backbone(PartlyFrozen):
         return cells, width
 
     def tune(self, last_layers_only: bool, size: int) -> None:
-        """What the grid doesn't depend on, such as a pooler, is frozen too: several devices would wait for it."""
+        """Unfreeze the layers to be trained.
+
+        A layer that the grid doesn't depend on, such as a pooler, stays frozen: several devices would wait for its
+        gradient.
+        """
         parameters = list(self.requires_grad_().parameters())
         grid = self.eval()(self.mean.new_zeros(1, 1, size, size))
         gradients = torch.autograd.grad(grid.sum(), parameters, allow_unused=True)
-        used = [one for one, gradient in zip(parameters, gradients, strict=True) if gradient is not None]
+        used = [weight for weight, gradient in zip(parameters, gradients, strict=True) if gradient is not None]
         self.requires_grad_(False)
         for parameter in used[-math.ceil(LAST_LAYERS * len(used)) :] if last_layers_only else used:
             parameter.requires_grad_()
@@ -68,6 +72,7 @@ class Backbone(PartlyFrozen):
 class Evidence(NamedTuple):
     logits: Tensor  # [..., findings]
     maps: Tensor  # [..., findings, rows, columns]: each cell's part in the logit
+    features: Tensor  # [..., width]: the mean of the cells
 
 
 class FindingHead(nn.Module):
@@ -85,7 +90,8 @@ class FindingHead(nn.Module):
         standardised = self.standardise(cells.flatten(0, 1).float()).view(cells.shape)
         diffuse, focal = (self.dropout(standardised) @ self.scores).float().chunk(2, dim=-1)
         logits = self.bias + diffuse.mean(dim=1) + focal.logsumexp(dim=1) - math.log(cells.shape[1])
-        return Evidence(logits, (diffuse + focal).mT.unflatten(2, (math.isqrt(cells.shape[1]), -1)))
+        maps = (diffuse + focal).mT.unflatten(2, (math.isqrt(cells.shape[1]), -1))
+        return Evidence(logits, maps, cells.detach().mean(dim=1))
 
 
 class Members(nn.Module):
@@ -102,13 +108,14 @@ class Members(nn.Module):
         self.shared_stages = len(list(takewhile(_are_equal, by_stage)))
 
     def forward(self, images: Tensor) -> Evidence:
-        """Each member's logits [N, members, findings], and the mean of their maps."""
-        grids = self._grids(images)
-        logits, maps = zip(*(head(grids[at % len(grids)]) for at, head in enumerate(self.heads)), strict=True)
-        return Evidence(torch.stack(logits, dim=1), torch.stack(maps).mean(dim=0))
+        """Each member's logits [N, members, findings], and the mean of their maps and features."""
+        members = [head(grid) for head, grid in zip(self.heads, cycle(self._grids(images)))]
+        logits, maps, features = zip(*members, strict=True)
+        return Evidence(torch.stack(logits, dim=1), torch.stack(maps).mean(dim=0), torch.stack(features).mean(dim=0))
 
     def _grids(self, images: Tensor) -> list[Tensor]:
-        if not (shared := self.shared_stages):
+        shared = self.shared_stages
+        if not shared:
             return [backbone(images) for backbone in self.backbones]
         backbones = cast(Sequence[Backbone], self.backbones)
         features = backbones[0].stages[:shared](backbones[0].normalised(images))

@@ -14,23 +14,25 @@ WARNINGS = {
 
 
 def is_checked(reader: Reader, view: str) -> bool:
-    """A view that the reader never reads isn't: the check doesn't know what such a chest looks like."""
+    """A view that the reader never reads is not checked: the check has seen no chest in that view."""
     tested = reader.description.calibration.tested_views
     return view in tested or not tested
 
 
 def check_images(reader: Reader, images: Sequence[ChosenImage], refuse: bool) -> list[str]:
-    check, warnings = reader.input_check, []
-    for image in (one for one in images if is_checked(reader, one.view)):
-        [judgement] = check.judge([image.squares[check.layout.backbone.resize]])
-        if not judgement.not_chest:
-            warnings += [text.format(image.name) for name, text in WARNINGS.items() if getattr(judgement, name)]
+    """Returns the warnings. With `refuse`, an image that is no chest X-ray is an error instead."""
+    warnings = []
+    for image in images:
+        if not is_checked(reader, image.view):
+            continue
+        [faults] = reader.input_check.judge([image.squares[reader.input_check.layout.backbone.resize]])
+        if not faults.not_chest:
+            warnings += [text.format(image.name) for name, text in WARNINGS.items() if getattr(faults, name)]
             continue
         failure = f"{image.name} failed the input check: it doesn't look like a chest X-ray"
-        failure += (
-            " of the kind that this model knows, which is drawn phantoms." if reader.description.synthetic else "."
-        )
+        if reader.description.synthetic:
+            failure += " of the kind that this model knows, which is drawn phantoms"
         if refuse:
-            raise InputError(f"{failure} If it is one, turn the check off: --no-input-check, or input_check=false.")
-        warnings.append(f"{failure} Don't trust the report.")
+            raise InputError(f"{failure}. If it is one, turn the check off: --no-input-check, or input_check=false.")
+        warnings.append(f"{failure}. Don't trust the report.")
     return warnings

@@ -13,7 +13,6 @@ from glve_cedt.components.text.sentences import RULED_OUT_BY
 from glve_cedt.components.text.wording import listed
 from glve_cedt.components.writer.editor.plain_sentences import PLAIN
 
-GROUNDED, CONVENTIONAL = STYLES = ("grounded", "conventional")
 CAVEAT = "Findings that are not mentioned have not been ruled out."
 
 
@@ -99,8 +98,8 @@ AT_ODDS_WITH = {"pleural_effusion": {"blunted_angle"}, "edema": {"vessels"}, "lu
 
 
 def grounded_report(assessment: Assessment) -> str:
-    present, undecided = set(with_state(assessment, PRESENT)), with_state(assessment, INDETERMINATE)
-    present -= {READ_AS[kind] for kind in present & READ_AS.keys()}  # a kind says the same, and more
+    present = set(with_state(assessment, PRESENT))
+    present -= {READ_AS[kind] for kind in present & READ_AS.keys()}  # "a nodule" makes "a lung lesion" needless
     deniable = _deniable(assessment, present)
     sentences: list[str] = []
     for region in REGIONS:
@@ -109,7 +108,8 @@ def grounded_report(assessment: Assessment) -> str:
             sentences.append(region.denial.format(listed(map(noun, denied), "or")))
     placed = {finding for region in REGIONS for group in region.groups for finding in group}
     sentences += _statements([[finding] for finding in sorted(present - placed)], present)
-    if open_questions := _broadest([one for region in REGIONS for one in region.pertinent if one in undecided]):
+    undecided = with_state(assessment, INDETERMINATE)
+    if open_questions := _broadest([name for region in REGIONS for name in region.pertinent if name in undecided]):
         sentences.append(f"Evaluation for {listed(map(noun, open_questions), 'or')} is inconclusive.")
     sentences.append(CAVEAT)
     if unassessed := with_state(assessment, NOT_ASSESSED):
@@ -133,7 +133,7 @@ def _deniable(assessment: Assessment, present: set[str]) -> set[str]:
 
 
 def _broadest(findings: Sequence[str]) -> list[str]:
-    """Less the kinds of opacity, where opacity is among them."""
+    """If `lung_opacity` is among the findings, leave out the narrower findings that it covers."""
     covered = ALSO_DENIES["lung_opacity"] if "lung_opacity" in findings else ()
     return [finding for finding in findings if finding not in covered]
 

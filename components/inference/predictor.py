@@ -1,65 +1,57 @@
-"""Studies' reports from their image files. Every way of using a model comes here, so all give the same report."""
+"""The predictor: from studies to predictions. Every use of a model comes here, so all give the same answer."""
 
 import copy
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
-from glve_cedt.components.data.images.batches import inference_batch, whole
 from glve_cedt.components.data.images.loading import ImageSource
 from glve_cedt.components.data.images.views import check_image_count
-from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import VIEWS
-from glve_cedt.components.data.truth import NO_FINDING
 from glve_cedt.components.inference.checking import check_images
-from glve_cedt.components.inference.format_2 import read_linearly
-from glve_cedt.components.inference.grounded_report import CONVENTIONAL, GROUNDED, STYLES, grounded_report
-from glve_cedt.components.inference.prediction import Prediction, View
-from glve_cedt.components.inference.stored_model import check_model, folder_name, model_folder
+from glve_cedt.components.inference.grounded_report import grounded_report
+from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED, STYLES, Prediction
+from glve_cedt.components.inference.prepared_batch import PreparedBatch
+from glve_cedt.components.inference.stored_model import StoredModel, folder_name
 from glve_cedt.components.inference.study_images import GivenImage, PreparedStudy, prepare_study
-from glve_cedt.components.reader.assessment import NOT_ASSESSED, Assessment, assessed_names, with_state
-from glve_cedt.components.reader.description import READER_FOLDER
-from glve_cedt.components.reader.model import Reader, StudyReading
-from glve_cedt.components.reader.view_sets import VIEW_SETS
-from glve_cedt.components.text.labeller.labels import label
+from glve_cedt.components.reader.assessment import Assessments
+from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.writer.drafting import draft_batch
-from glve_cedt.components.writer.editor.search import Editor
-from glve_cedt.components.writer.model import DESCRIPTION_FILE, Writer
 from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
-from glve_cedt.models.glve import Extraction
-from glve_cedt.models.views import join_views
 
 log = logging.getLogger(__name__)
 
 
-class Predictor:
-    """Runs on the CPU, and may be shared by threads. It has a writer (`model`), a calibrated reader, or both."""
+class StudySource(Protocol):
+    """Studies that can be put through the image networks: given files, or ingested studies and their caches."""
 
-    def __init__(self, folder: Path, name: str | None = None) -> None:
-        place, self.name = model_folder(folder), name or folder_name(folder)
-        self.checksums = check_model(place)
-        self.model = Writer.load(place) if (place / DESCRIPTION_FILE).is_file() else None
-        self.reader = Reader(place / READER_FOLDER) if self.model and self.model.has_reader else None
-        self._sides = [self.model.settings.extractor.resize] if self.model else []
-        if self.model:
-            self.synthetic = self.model.synthetic
-        else:
-            self.reader = Reader(place)
-            self.synthetic = self.reader.description.synthetic
-        if self.reader:
-            self._sides += [self.reader.backbone.resize, self.reader.input_check.layout.backbone.resize]
-        self.styles = list(compress(STYLES, (self.reader, self.model)))
+    ids: list[str]
+    present: np.ndarray  # [studies, views]
+
+    def reader_outputs(self) -> Outputs: ...
+
+    def writer_inputs(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """GLVE's features and their mask, batch by batch."""
+
+
+class Predictor:
+    """It loads and runs only the networks that an answer needs. Threads may share it."""
+
+    def __init__(self, folder: Path, name: str | None = None, device: str = "cpu") -> None:
+        self.model = StoredModel(folder, device)
+        self.name, self.synthetic = name or folder_name(folder), self.model.synthetic
+        parts = {GROUNDED: self.model.reader, CONVENTIONAL: self.model.writer_description}
+        self.styles = [style for style, part in parts.items() if part]
         self.style, self.input_check = self.styles[0], True
-        learned = self.reader.description.findings if self.reader else self.model and self.model.findings
-        self.assessed = assessed_names(learned) if learned else []
-        self._editor = Editor(self.model.phrase_bank) if self.model and self.model.phrase_bank else None
 
     def with_options(self, style: str | None = None, input_check: bool | None = None) -> "Predictor":
         """The same model, with another style or with the input check on or off."""
@@ -71,11 +63,21 @@ class Predictor:
             raise InputError(f"{self.name} has no {lacks}, so its only style is {self.style}.")
         return other
 
+    def load_networks(self, with_crops: bool = True) -> list[nn.Module]:
+        """Load now what `read_batch` will need, so that a damaged file is refused first. With crops, that is all."""
+        model = self.model
+        networks: list[nn.Module] = [model.reader.ensemble.network, model.reader.input_check] if model.reader else []
+        if self._runs_glve(with_crops):
+            networks.append(model.writer.network)
+        if model.format_2_reader:
+            networks.append(model.format_2_reader.network)
+        return networks
+
     def report(
         self, *images: ImageSource, frontal: ImageSource | None = None, lateral: ImageSource | None = None
     ) -> str:
         """The report for a frontal image, a lateral one or both. The view of unnamed images is found out."""
-        prediction = self.read(*images, frontal=frontal, lateral=lateral)
+        prediction = self.read_study(_given(images, frontal, lateral), with_crops=False)
         for warning in prediction.warnings:
             log.warning(warning)
         return prediction.report
@@ -84,116 +86,109 @@ class Predictor:
         self, *images: ImageSource, frontal: ImageSource | None = None, lateral: ImageSource | None = None
     ) -> Prediction:
         """The report, each finding's probability and state, and where the model looked."""
-        named = [GivenImage(one, view) for one, view in zip((frontal, lateral), VIEWS, strict=True) if one is not None]
-        check_image_count(len(images) + len(named))
-        return self.read_study([*map(GivenImage, images), *named])
+        return self.read_study(_given(images, frontal, lateral))
 
-    def read_study(self, given: Sequence[GivenImage]) -> Prediction:
-        return self.read_batch([self.prepare(given)])[0]
+    def read_study(self, given: Sequence[GivenImage], with_crops: bool = True) -> Prediction:
+        return self.read_batch([self.prepare(given)], with_crops)[0]
 
-    def prepare(self, given: Sequence[GivenImage]) -> PreparedStudy:
-        """All that can refuse a study happens here."""
+    def prepare(self, given: Sequence[GivenImage], id: str = "") -> PreparedStudy:
+        """Decode and check a study's images. Only this can refuse a study."""
         study = prepare_study(given, set(self._sides), any_body_part=not self.input_check)
-        checked = check_images(self.reader, study.images, refuse=self.input_check) if self.reader else []
-        return study._replace(warnings=study.warnings + checked)
+        if self.model.reader:
+            study.warnings.extend(check_images(self.model.reader, study.images, refuse=self.input_check))
+        return study._replace(id=id)
 
     @torch.no_grad()
-    def read_batch(self, studies: Sequence[PreparedStudy]) -> list[Prediction]:
-        present = np.array([[any(one.view == view for one in study.images) for view in VIEWS] for study in studies])
-        images = [one for study in studies for one in study.images]
-        readings = [StudyReading({}, {}) for _ in studies]
-        if self.reader:
-            readings = self.reader.read([one.squares[self.reader.backbone.resize] for one in images], present)
-        squares, assessments = [one.squares[self._sides[0]] for one in images], [one.assessment for one in readings]
-        extractions = self._extract(squares)
-        if self.style == CONVENTIONAL:
-            reports, assessments = self._write(extractions, torch.from_numpy(present), assessments)
-        else:
-            reports = list(map(grounded_report, assessments))
-        looks = _looks(extractions)
-        views = (
-            View(one.view, one.position, square, *next(looks, ())) for one, square in zip(images, squares, strict=True)
-        )
+    def read_batch(self, studies: Sequence[PreparedStudy], with_crops: bool) -> list[Prediction]:
+        """GLVE's heat maps and crops cost a pass of the writer's CNNs, which the grounded style doesn't need."""
+        batch = PreparedBatch(self.model, studies)
+        predictions = self.predict(batch)
+        views = batch.views(self._sides[0], self._runs_glve(with_crops))
         return [
-            Prediction(
-                report,
-                self._findings(report, assessment),
-                [next(views) for _ in study.images],
-                study.warnings + self._untested(own),
-                assessment,
-                reading.maps,
-            )
-            for study, own, report, assessment, reading in zip(
-                studies, present, reports, assessments, readings, strict=True
-            )
+            replace(prediction, warnings=study.warnings + prediction.warnings, views=study_views, maps=maps)
+            for prediction, study, study_views, maps in zip(predictions, studies, views, batch.maps(), strict=True)
         ]
+
+    @torch.no_grad()
+    def predict(self, studies: StudySource) -> list[Prediction]:
+        predictions = [
+            Prediction(id, self.name, self.style, warnings=self._untested_views_warning(present))
+            for id, present in zip(studies.ids, studies.present, strict=True)
+        ]
+        if self.model.reader:
+            outputs = studies.reader_outputs()
+            assessments = self.model.reader.description.calibration.assess(outputs.mean_logits, outputs.present)
+            predictions = [
+                replace(prediction, features=features)
+                for prediction, features in zip(_assessed(predictions, assessments), outputs.features, strict=True)
+            ]
+        if self.style == GROUNDED:
+            return [replace(prediction, report=grounded_report(prediction.assessment)) for prediction in predictions]
+        written: list[Prediction] = []
+        for features, mask in studies.writer_inputs():
+            written += self._write(predictions[len(written) : len(written) + len(features)], features, mask)
+        return written
 
     def document(self, prediction: Prediction, sources: Sequence[str]) -> dict[str, Any]:
         """The JSON of `glve predict` and `glve serve`. `sources` names the images that were given."""
+        views = [{"view": view.view, "source": sources[view.position], "crop": view.crop} for view in prediction.views]
         return {
             "report": prediction.report,
-            "style": self.style,
+            "style": prediction.style,
             "findings": prediction.findings,
             "assessment": prediction.assessment,
-            "model": self.name,
+            "model": prediction.model,
             "synthetic": self.synthetic,
-            "views": [
-                {"view": one.view, "source": sources[one.position], "crop": one.crop} for one in prediction.views
-            ],
+            "views": views,
             "warnings": prediction.warnings,
         }
 
-    def _findings(self, report: str, assessment: Assessment) -> dict[str, str]:
-        """A report that states nothing isn't normal: not if it is grounded, and not if nothing could be assessed."""
-        findings = label(report)
-        is_blind = bool(assessment) and len(with_state(assessment, NOT_ASSESSED)) == len(assessment)
-        if self.style == GROUNDED or is_blind:
-            findings.pop(NO_FINDING, None)
-        return findings
-
-    def _extract(self, squares: Sequence[np.ndarray]) -> list[Extraction]:
-        if not self.model:
-            return []
-        size, extractor = self.model.settings.extractor.image_size, self.model.network.extractor
-        return [extractor(whole(some, size)) for some in in_batches(squares, inference_batch(extractor.mean.device))]
-
-    def _write(
-        self, extractions: Sequence[Extraction], present: torch.Tensor, assessments: list[Assessment]
-    ) -> tuple[list[str], list[Assessment]]:
-        """The conventional reports. A model of format 2 assesses the studies on the way."""
-        model = self.model
-        assert model
-        features, mask = join_views(
-            torch.cat([model.network.extractor.sequence(one.grids) for one in extractions]), present
-        )
-        if model.linear_reader:
-            prompts, assessments = read_linearly(model, features, mask)
+    def _write(self, predictions: list[Prediction], features: Tensor, mask: Tensor) -> list[Prediction]:
+        """Give a batch of predictions their reports in the conventional style."""
+        writer, editor = self.model.writer, self.model.editor
+        if self.model.format_2_reader:
+            assessments, prompts = self.model.format_2_reader.read(features, mask)
+            predictions = _assessed(predictions, assessments)
         else:
-            prompts = [Prompt.of(assessment, model.findings) for assessment in assessments]
-        drafts = draft_batch(model, features, mask, prompts)
-        return [self._editor.edit(*draft) if self._editor else draft.text for draft in drafts], assessments
+            prompts = [Prompt.of(prediction.assessment, writer.findings) for prediction in predictions]
+        return [
+            replace(prediction, report=editor.edit(*draft) if editor else draft.text)
+            for prediction, draft in zip(predictions, draft_batch(writer, features, mask, prompts), strict=True)
+        ]
 
-    def _untested(self, present: np.ndarray) -> list[str]:
-        """A warning, if the model's reader was never tested on this set of views."""
-        if self.reader:
-            tested = self.reader.description.calibration.tested_views
-        elif self.model and (linear := self.model.linear_reader):
-            tested = list(compress(VIEW_SETS, linear.is_validated(torch.tensor(list(VIEW_SETS.values())))))
+    def _runs_glve(self, with_crops: bool) -> bool:
+        return self.style == CONVENTIONAL or (with_crops and CONVENTIONAL in self.styles)
+
+    @property
+    def _sides(self) -> list[int]:
+        """The sizes of the squares that the networks take. The first is the one that is shown."""
+        writer, reader = self.model.writer_description, self.model.reader
+        sides = [writer.settings.extractor.resize] if writer else []
+        if reader:
+            sides += [reader.ensemble.spec.backbone.resize, reader.input_check.layout.backbone.resize]
+        return sides
+
+    def _untested_views_warning(self, present: np.ndarray) -> list[str]:
+        views, tested = list(compress(VIEWS, present)), self.model.tested_views
+        given = " and ".join(views)
+        if tested is None or given in tested:
+            return []
+        if used := [view for view in views if view in tested]:
+            outcome = f"its findings come from the {used[0]} view alone"
         else:
-            return []
-        if (given := " and ".join(compress(VIEWS, present))) in tested:
-            return []
-        used = next((view for view in compress(VIEWS, present) if view in tested), None)
-        outcome = (
-            f"its findings come from the {used} view alone"
-            if used
-            else "it states no finding, whatever the study shows"
-        )
+            outcome = "it states no finding, whatever the study shows"
         return [f"This model was not validated on {given} studies, so {outcome}."]
 
 
-def _looks(extractions: Sequence[Extraction]) -> Iterator[tuple[Any, ...]]:
-    """Each image's heat map and crop."""
-    for _, heat, boxes in extractions:
-        crops = [None] * len(heat) if boxes is None else map(tuple, boxes.double().round(decimals=4).tolist())
-        yield from zip(heat.numpy(), crops, strict=True)
+def _given(images: Sequence[ImageSource], frontal: ImageSource | None, lateral: ImageSource | None) -> list[GivenImage]:
+    named = {"frontal": frontal, "lateral": lateral}
+    given = [*map(GivenImage, images), *(GivenImage(image, view) for view, image in named.items() if image is not None)]
+    check_image_count(len(given))
+    return given
+
+
+def _assessed(predictions: Sequence[Prediction], assessments: Assessments) -> list[Prediction]:
+    return [
+        replace(prediction, probabilities=probabilities, states=states)
+        for prediction, (probabilities, states) in zip(predictions, assessments.by_study(), strict=True)
+    ]

@@ -1,15 +1,59 @@
-"""Finding a model's files in a folder that a user names."""
+"""A stored model: a reader, a writer or both, in a step's output, a registered version or an export."""
 
+from functools import cached_property
 from pathlib import Path
 
-from glve_cedt.components.reader.description import READER_FILE, ReaderDescription, reader_folder
+from glve_cedt.components.inference.format_2 import Format2Reader
+from glve_cedt.components.reader.assessment import assessed_names
+from glve_cedt.components.reader.description import READER_FILE, READER_FOLDER, ReaderDescription, reader_folder
 from glve_cedt.components.reader.ensemble import FILES as ENSEMBLE_FILES
-from glve_cedt.components.writer.model import DESCRIPTION_FILE
+from glve_cedt.components.reader.model import Reader
+from glve_cedt.components.writer.editor.search import Editor
+from glve_cedt.components.writer.model import DESCRIPTION_FILE, Writer, WriterDescription
+from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.checksums import Checksums, checked
 from glve_cedt.infra.storage.files import digest
 
 CARD_FILE = "MODEL_CARD.md"  # in an exported folder, under the version's name as its title
+
+
+class StoredModel:
+    """Opening it checks its files and reads their descriptions. A network is loaded when it is first used."""
+
+    def __init__(self, folder: Path, device: str) -> None:
+        self.folder, self.device = model_folder(folder), choose_device(device)
+        self.checksums = _check_files(self.folder)
+        self.writer_description: WriterDescription | None = None
+        self.reader: Reader | None = None
+        if (self.folder / DESCRIPTION_FILE).is_file():
+            self.writer_description = WriterDescription.load(self.folder)
+            self.synthetic, learned = self.writer_description.synthetic, self.writer_description.findings
+        if not self.writer_description or self.writer_description.reader:
+            self.reader = Reader(self.folder / READER_FOLDER if self.writer_description else self.folder, self.device)
+            self.synthetic, learned = self.reader.description.synthetic, self.reader.description.findings
+        self.assessed = assessed_names(learned) if learned else []  # the keys of its assessments
+
+    @cached_property
+    def writer(self) -> Writer:
+        return Writer.load(self.folder).to(self.device)
+
+    @cached_property
+    def editor(self) -> Editor | None:
+        return Editor(self.writer.phrase_bank) if self.writer.phrase_bank else None
+
+    @cached_property
+    def format_2_reader(self) -> Format2Reader | None:
+        if self.writer_description and Format2Reader.is_in(self.writer_description):
+            return Format2Reader(self.folder, self.writer)
+        return None
+
+    @cached_property
+    def tested_views(self) -> list[str] | None:
+        """The sets of views that its reader was validated on. None without a reader."""
+        if self.reader:
+            return self.reader.description.calibration.tested_views
+        return self.format_2_reader.tested_views if self.format_2_reader else None
 
 
 def model_folder(folder: Path) -> Path:
@@ -20,7 +64,7 @@ def model_folder(folder: Path) -> Path:
     raise InputError(f"{folder} is not a model folder: it has no {DESCRIPTION_FILE}. `glve export` writes one.")
 
 
-def check_model(place: Path) -> Checksums:
+def _check_files(place: Path) -> Checksums:
     """Refuses a model whose files are damaged, or don't belong together.
 
     Exports of earlier releases have no checksums, but their reader's description has those of its members.

@@ -1,4 +1,4 @@
-"""From the images that a user gives for a study to the ones that the model reads, with what the user should know."""
+"""Decoding the images that a user gives for a study, and choosing the frontal and the lateral among them."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -33,9 +33,11 @@ class ChosenImage(NamedTuple):
 class PreparedStudy(NamedTuple):
     images: list[ChosenImage]  # at most one of each view, the frontal first
     warnings: list[str]
+    id: str = ""
 
 
 def prepare_study(given: Sequence[GivenImage], sides: Collection[int], any_body_part: bool = False) -> PreparedStudy:
+    """`sides` are the sizes of the squares that the networks take."""
     loaded = [_load(image.source, at) for at, image in enumerate(given)]
     if of_different_patients(radiograph.header for radiograph in loaded):
         raise InputError("The images' DICOM headers name different patients. Give one patient's images at a time.")
@@ -55,8 +57,11 @@ def prepare_study(given: Sequence[GivenImage], sides: Collection[int], any_body_
         for view, at in positions.items()
     ]
     warnings = [f"{reason} It was left out." for reason in skipped]
-    warnings += [*(warning for at in positions.values() for warning in _image_warnings(loaded[at])), *choice.warnings]
-    if len({header.study for at in positions.values() if (header := loaded[at].header)} - {""}) > 1:
+    used = [loaded[at] for at in positions.values()]
+    for radiograph in used:
+        warnings += _image_warnings(radiograph)
+    warnings += choice.warnings
+    if len({radiograph.header.study for radiograph in used if radiograph.header} - {""}) > 1:
         warnings.append("The images' DICOM headers name different studies, and they were read as one.")
     if len(given) > len(ORDINALS):
         names = " and ".join(image.name for image in chosen)

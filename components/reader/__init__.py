@@ -1,1 +1,1 @@
-"""The reader decides what is in an image: pretraining, fine-tuning on findings, and calibration."""
+"""The reader: an ensemble of classifiers that gives each finding a probability, and its calibration."""

@@ -1,6 +1,6 @@
 """From a reader's logits to each finding's probability and state."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypedDict
 
@@ -16,18 +16,19 @@ INDETERMINATE, NOT_ASSESSED = "indeterminate", "not_assessed"
 DIGITS = 4
 
 
-class Verdict(TypedDict):
+class FindingAssessment(TypedDict):
     probability: float | None
     state: str
 
 
-Assessment = dict[str, Verdict]  # of one study, by finding
-UNKNOWN = Verdict(probability=None, state=NOT_ASSESSED)
+Assessment = dict[str, FindingAssessment]  # one study's findings, as users are shown them
+Probabilities = dict[str, float | None]
+States = dict[str, str]
 
 
 @dataclass(frozen=True)
 class Rule:
-    """For one finding and one set of views. The thresholds are logits, and None where the state is never given."""
+    """The calibration of one finding for one set of views. A threshold is a logit, or None if it is never used."""
 
     dataset: str  # whose out-of-fold studies set `present_above`, and decide whether it is assessed
     positives: int  # among those
@@ -49,28 +50,28 @@ class Rule:
 
 
 class Assessments(NamedTuple):
-    """Of many studies."""
+    """The probabilities and states of many studies, as arrays."""
 
     findings: tuple[str, ...]
     probabilities: np.ndarray  # [studies, findings], and NaN where there is none
     states: np.ndarray
 
-    def each(self) -> list[Assessment]:
-        unlearned = dict.fromkeys(assessed_names(self.findings), UNKNOWN)
-        return [
-            {name: verdict.copy() for name, verdict in unlearned.items()}
-            | {
-                name: Verdict(probability=None if np.isnan(chance) else round(chance, DIGITS), state=state)
-                for name, chance, state in zip(self.findings, chances, states, strict=True)
-            }
-            for chances, states in zip(self.probabilities.tolist(), self.states.tolist(), strict=True)
-        ]
+    def by_study(self) -> Iterator[tuple[Probabilities, States]]:
+        """Each study's probabilities and states, for all of `assessed_names`."""
+        names = assessed_names(self.findings)
+        probabilities = np.where(np.isnan(self.probabilities), np.array(None), self.probabilities)
+        for chances, states in zip(probabilities.tolist(), self.states.tolist(), strict=True):
+            yield (
+                dict.fromkeys(names) | dict(zip(self.findings, chances, strict=True)),
+                dict.fromkeys(names, NOT_ASSESSED) | dict(zip(self.findings, states, strict=True)),
+            )
 
-    @property
-    def decided_share(self) -> float | None:
-        """Of the pairs of a study and an assessed finding."""
-        assessed = self.states[self.states != NOT_ASSESSED]
-        return float((assessed != INDETERMINATE).mean()) if len(assessed) else None
+
+def as_assessment(probabilities: Probabilities, states: States) -> Assessment:
+    return {
+        name: FindingAssessment(probability=None if chance is None else round(chance, DIGITS), state=states[name])
+        for name, chance in probabilities.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -95,15 +96,15 @@ class Calibration:
         return Assessments(findings, probabilities, states)
 
     def preferred(self, finding: str) -> list[tuple[str, Rule]]:
-        """A study gets the first of these whose views it has."""
+        """The finding's rules, the best first. A study is assessed by the first rule whose views it has."""
         rules = [(views, self.rules[finding][views]) for views in VIEW_SETS if views in self.rules[finding]]
         return sorted(rules, key=lambda pair: bool(pair[1].not_assessed))
 
     @property
     def ever_present(self) -> list[str]:
-        """The other findings are never stated, whatever the views."""
+        """The findings that can be called present with some set of views."""
         return [
-            name for name, rules in self.rules.items() if any(one.present_above is not None for one in rules.values())
+            name for name, rules in self.rules.items() if any(rule.present_above is not None for rule in rules.values())
         ]
 
     @property
@@ -112,9 +113,9 @@ class Calibration:
 
 
 def assessed_names(learned: Sequence[str]) -> list[str]:
-    """The keys of an assessment. The scored findings are always there: one that was never learned is said to be so."""
+    """The keys of an assessment: the learned findings, and the scored ones, which are `not_assessed` if unlearned."""
     return sorted({*FINDINGS, *learned} - {"no_finding"})
 
 
 def with_state(assessment: Assessment, state: str) -> list[str]:
-    return [finding for finding, verdict in assessment.items() if verdict["state"] == state]
+    return [finding for finding, assessed in assessment.items() if assessed["state"] == state]

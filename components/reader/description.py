@@ -1,4 +1,4 @@
-"""What a stored reader says of itself. It is read without the weights."""
+"""A stored reader's description, with its calibration. It is read without the weights."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,4 +39,4 @@ class ReaderDescription:
 
 def reader_folder(model: Path) -> Path | None:
     """Where a model's calibrated reader lies, if it has one."""
-    return next((one for one in (model, model / READER_FOLDER) if (one / READER_FILE).is_file()), None)
+    return next((folder for folder in (model, model / READER_FOLDER) if (folder / READER_FILE).is_file()), None)

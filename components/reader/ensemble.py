@@ -24,25 +24,24 @@ class EnsembleSpec:
     def build(self) -> Members:
         """With random weights."""
         backbones = [self.backbone.build() for _ in range(1 if self.frozen else self.members)]
-        return Members(
-            backbones, [FindingHead(self.width, len(self.findings), self.frozen) for _ in range(self.members)]
-        )
+        heads = [FindingHead(self.width, len(self.findings), self.frozen) for _ in range(self.members)]
+        return Members(backbones, heads)
 
 
 @dataclass(frozen=True)
 class Ensemble:
-    layout: EnsembleSpec
+    spec: EnsembleSpec
     network: Members
 
     @classmethod
     def load(cls, folder: Path) -> "Ensemble":
-        with read_description(folder / DESCRIPTION_FILE, EnsembleSpec, FORMAT_VERSION) as layout:
-            network = layout.build()
+        with read_description(folder / DESCRIPTION_FILE, EnsembleSpec, FORMAT_VERSION) as spec:
+            network = spec.build()
             network.load_state_dict(read_tensors(folder / WEIGHTS_FILE))
-        if layout.backbone.library == "glve":
+        if spec.backbone.library == "glve":
             network.share_equal_stages()
-        return cls(layout, network.eval())
+        return cls(spec, network.eval())
 
     def save(self, folder: Path) -> None:
-        write_description(folder / DESCRIPTION_FILE, self.layout, FORMAT_VERSION)
+        write_description(folder / DESCRIPTION_FILE, self.spec, FORMAT_VERSION)
         write_tensors(folder / WEIGHTS_FILE, self.network.state_dict())

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 
+from glve_cedt.components.data.images.batches import views_present
 from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.ensemble import Ensemble
@@ -17,19 +19,18 @@ from glve_cedt.infra.storage.workspace import Workspace
 
 
 def read(ensemble: Artifact, studies: Sequence[Study], *, context: StepContext) -> None:
-    """The step's output is the members' `Outputs`, which no calibration bears on."""
+    """The step's output is the members' `Outputs`. It is a step of its own, so that new thresholds run no network."""
+    outputs = read_with(Ensemble.load(ensemble.folder), studies, context.workspace, choose_device(context.device))
     with atomic(context.output) as folder:
         folder.mkdir()
-        read_with(Ensemble.load(ensemble.folder), studies, context.workspace, context.device).save(folder)
+        outputs.save(folder)
 
 
 @torch.no_grad()
-def read_with(ensemble: Ensemble, studies: Sequence[Study], workspace: Workspace, device: str) -> Outputs:
-    spec, images, chosen = (
-        ensemble.layout.backbone,
-        [one for study in studies for one in study.images],
-        choose_device(device),
-    )
-    pixels, hashes = cache_pixels(images, spec.resize, workspace), [image.sha256 for image in images]
-    batches = whole_images(pixels, hashes, spec.image_size, Loader(), chosen, "Reading the studies")
-    return Outputs.of(studies, map(ensemble.network.to(chosen), batches))
+def read_with(ensemble: Ensemble, studies: Sequence[Study], workspace: Workspace, device: torch.device) -> Outputs:
+    backbone = ensemble.spec.backbone
+    images = [image for study in studies for image in study.images]
+    pixels = cache_pixels(images, backbone.resize, workspace)
+    hashes = [image.sha256 for image in images]
+    batches = whole_images(pixels, hashes, backbone.image_size, Loader(), device, "Reading the studies")
+    return Outputs.of(np.array(views_present(studies)), map(ensemble.network.to(device), batches))

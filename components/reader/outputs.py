@@ -1,6 +1,6 @@
-"""What a reader's networks make of many studies, before any calibration."""
+"""The outputs of a reader's members for many studies, before any calibration."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,8 +10,6 @@ from safetensors.numpy import load_file
 from torch import Tensor
 from torch.nn import functional as F
 
-from glve_cedt.components.data.images.batches import views_present
-from glve_cedt.components.data.records import Study
 from glve_cedt.infra.storage.tensors import write_tensors
 from glve_cedt.models.reader import Evidence
 
@@ -20,28 +18,31 @@ PEAK_STEPS = 4  # to a cell
 
 
 class Outputs(NamedTuple):
+    """The peaks and the features are those of each study's first image, which is its frontal if it has one."""
+
     logits: np.ndarray  # [studies, views, members, findings], and 0 for a missing view
     present: np.ndarray  # [studies, views]
-    peaks: np.ndarray  # [studies, findings, 2]: x and y of the first image's maps, in fractions of it
+    peaks: np.ndarray  # [studies, findings, 2]: x and y of each map's peak, in fractions of the image
+    features: np.ndarray  # [studies, width]
 
     @classmethod
-    def of(cls, studies: Sequence[Study], batches: Iterable[Evidence]) -> "Outputs":
-        """From the members' evidence on all the studies' images, in order."""
-        logits, peaks = zip(
-            *((one.logits.float().cpu(), _peaks(one.maps.float()).cpu()) for one in batches), strict=True
-        )
-        present = np.array(views_present(studies))
-        firsts = present.sum(axis=1).cumsum() - present.sum(axis=1)
-        return cls(by_view(torch.cat(logits).numpy(), present), present, torch.cat(peaks).numpy()[firsts])
+    def of(cls, present: np.ndarray, batches: Iterable[Evidence]) -> "Outputs":
+        """From the evidence on one image for each true entry of `present`, in order."""
+        kept = ((batch.logits.cpu(), _peaks(batch.maps).cpu(), batch.features.cpu()) for batch in batches)
+        logits, peaks, features = (torch.cat(parts).float().numpy() for parts in zip(*kept, strict=True))
+        by_view = np.zeros((*present.shape, *logits.shape[1:]), logits.dtype)
+        by_view[present] = logits
+        first = first_images(present)
+        return cls(by_view, present, peaks[first], features[first])
 
     @classmethod
     def load(cls, *folders: Path) -> "Outputs":
-        """The studies of one folder after those of another."""
+        """The outputs in these folders, joined in order."""
         parts = [load_file(folder / OUTPUTS_FILE) for folder in folders]
         return cls(*(np.concatenate([part[name] for part in parts]) for name in cls._fields))
 
     def save(self, folder: Path) -> None:
-        write_tensors(folder / OUTPUTS_FILE, {name: torch.from_numpy(one) for name, one in self._asdict().items()})
+        write_tensors(folder / OUTPUTS_FILE, {name: torch.from_numpy(array) for name, array in self._asdict().items()})
 
     @property
     def mean_logits(self) -> np.ndarray:
@@ -49,14 +50,13 @@ class Outputs(NamedTuple):
         return self.logits.mean(axis=2)
 
 
-def by_view(rows: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """A row for each true entry of `present`, to [studies, views, ...]."""
-    spread = np.zeros((*present.shape, *rows.shape[1:]), rows.dtype)
-    spread[present] = rows
-    return spread
+def first_images(present: np.ndarray) -> np.ndarray:
+    """The position of each study's first image among all the studies' images."""
+    counts = present.sum(axis=1)
+    return counts.cumsum() - counts
 
 
 def _peaks(maps: Tensor) -> Tensor:
-    smooth = F.interpolate(maps, scale_factor=PEAK_STEPS, mode="bicubic")
+    smooth = F.interpolate(maps.float(), scale_factor=PEAK_STEPS, mode="bicubic")
     side, hottest = smooth.shape[-1], smooth.flatten(2).argmax(dim=2)
     return (torch.stack([hottest % side, hottest // side], dim=2) + 0.5) / side

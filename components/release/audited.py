@@ -13,7 +13,7 @@ from glve_cedt.components.data.mixture import dataset_names, with_section
 from glve_cedt.components.data.records import Manifest, Study
 from glve_cedt.components.data.truth import has_truth
 from glve_cedt.components.inference.predictor import Predictor
-from glve_cedt.components.inference.stored_model import CARD_FILE, model_folder
+from glve_cedt.components.inference.stored_model import CARD_FILE
 from glve_cedt.components.release.card import section_on_card
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.components.release.references import find_version, is_folder
@@ -33,7 +33,6 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Audited:
     predictor: Predictor
-    stored: Artifact
     version: Version | None  # None for an exported folder
     seen: SeenStudies | SeenFiles | None
     section: str  # that it was trained to write
@@ -42,16 +41,17 @@ class Audited:
     def named(cls, registry: Registry, ref: str) -> "Audited":
         if not is_folder(ref):
             version = find_version(registry, ref)
-            folder = model_folder(registry.download(version))
-            stored = Artifact(folder, version.tags["identity"])
-            section = Lineage.of(version).section or "findings"
-            return cls(Predictor(folder, str(version)), stored, version, SeenStudies.of(registry, version), section)
+            predictor = Predictor(registry.download(version), str(version))
+            return cls(predictor, version, SeenStudies.of(registry, version), Lineage.of(version).section or "findings")
         export = Path(ref).expanduser()
-        predictor, folder = Predictor(export), model_folder(export)
-        if not (seen := SeenFiles.load(export)):
+        predictor, seen = Predictor(export), SeenFiles.load(export)
+        if not seen:
             log.warning(NOT_TRACED, predictor.name)
-        stored = Artifact(folder, predictor.checksums.fingerprint)
-        return cls(predictor, stored, None, seen, _section_of(predictor, export))
+        return cls(predictor, None, seen, _section_of(predictor, export))
+
+    @property
+    def stored(self) -> Artifact:
+        return Artifact(self.predictor.model.folder, self.predictor.model.checksums.fingerprint)
 
     @property
     def training_reports(self) -> list[Study]:
@@ -60,8 +60,9 @@ class Audited:
 
 def _section_of(predictor: Predictor, export: Path) -> str:
     """Models of earlier releases don't store it, but their card says it."""
-    if predictor.model and "section" in predictor.model.settings.text.model_fields_set:
-        return predictor.model.settings.text.section
+    writer = predictor.model.writer_description
+    if writer and "section" in writer.settings.text.model_fields_set:
+        return writer.settings.text.section
     card = export / CARD_FILE
     return section_on_card(card.read_text(encoding="utf-8", errors="replace") if card.is_file() else "")
 
@@ -74,7 +75,7 @@ class Selection:
     left_out: dict[str, int]  # by reason
 
     def without(self, flags: Sequence[bool], reason: str) -> "Selection":
-        kept = list(compress(self.studies, (not flag for flag in flags)))
+        kept = [study for study, is_left_out in zip(self.studies, flags, strict=True) if not is_left_out]
         left_out = dict(Counter(self.left_out) + Counter({reason: len(self.studies) - len(kept)}))
         if not kept:
             raise InputError(
@@ -86,27 +87,26 @@ class Selection:
 def select(
     model: Audited, manifests: Sequence[Manifest], on: str | None, scored_splits: Sequence[str], hashed_too: bool
 ) -> Selection:
-    """Without `on`, that is the last of `scored_splits` that a source has of its own, or else all.
+    """The studies of the split `on` that the model has not seen.
 
-    With `hashed_too`, a split by hash counts as a source's own. Asked for validation, it keeps the studies that
-    the model was tuned on.
+    Without `on`, the split is the last of `scored_splits` that a source has of its own, or else all. With `hashed_too`,
+    a split by hash counts as a source's own. With `on="val"`, the studies that the model was tuned on are kept.
     """
     named = dict(zip(dataset_names(manifests), manifests, strict=True))
-    studies = [
-        replace(with_section(study, model.section), id=f"{name}/" * (len(manifests) > 1) + study.id, dataset=name)
-        for name, manifest in named.items()
-        for study in read_studies(manifest)
-    ]
-    divided = {name for name, manifest in named.items() if on or hashed_too or has_own_splits(manifest)}
-    present = {study.split for study in studies if study.dataset in divided}
-    on = on or next((split for split in reversed(scored_splits) if split in present), ALL)
-    elsewhere = [on != ALL and study.dataset in divided and study.split != on for study in studies]
-    selection = Selection(
-        on,
-        [replace(study, split=on) for study in studies],
-        [study for study in compress(studies, elsewhere) if study.report],
-        dict(sum((Counter(manifest.excluded) for manifest in manifests), Counter[str]())),
-    ).without(elsewhere, "in another split")
+    studies = []
+    excluded: Counter[str] = Counter()
+    for name, manifest in named.items():
+        prefix = f"{name}/" if len(manifests) > 1 else ""
+        for study in read_studies(manifest):
+            studies.append(replace(with_section(study, model.section), id=prefix + study.id, dataset=name))
+        excluded.update(manifest.excluded)
+    with_splits = {name for name, manifest in named.items() if on or hashed_too or has_own_splits(manifest)}
+    splits = {study.split for study in studies if study.dataset in with_splits}
+    on = on or next((split for split in reversed(scored_splits) if split in splits), ALL)
+    elsewhere = [on != ALL and study.dataset in with_splits and study.split != on for study in studies]
+    others = [study for study in compress(studies, elsewhere) if study.report]
+    selection = Selection(on, [replace(study, split=on) for study in studies], others, dict(excluded))
+    selection = selection.without(elsewhere, "in another split")
     for split, reason in SEEN_IN.items():
         if model.seen and split != on:
             selection = selection.without(model.seen.among(selection.studies, split), reason)

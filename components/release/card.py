@@ -4,17 +4,17 @@ import re
 from collections.abc import Mapping
 
 from glve_cedt.components.release.lineage import (
-    BACKBONE,
-    FINDINGS,
-    GROUNDED,
-    SCORES,
+    BACKBONE_TAG,
+    FINDINGS_TAG,
+    GROUNDED_PREFIX,
+    SCORES_PREFIX,
     Lineage,
     audits,
     decisions,
     scores,
 )
 from glve_cedt.components.reporting.terminal import LABELS, number
-from glve_cedt.infra.mlflow.registry import Registry, Version
+from glve_cedt.infra.mlflow.registry import READER, Registry, Version
 
 USE = "Writes the {} of a chest X-ray report from a frontal image, a lateral one or both."
 READER_USE = "Gives each finding's probability and state in a chest X-ray, and a grounded report of them."
@@ -42,7 +42,7 @@ def model_card(version: Version) -> str:
     origin = {
         "Architecture": f"{lineage.variant} at {lineage.preset} size, seed {lineage.seed}",
         "Reader": lineage.reader,
-        "The reader's backbone": as_plain_text(version.tags.get(BACKBONE, "")),
+        "The reader's backbone": as_plain_text(version.tags.get(BACKBONE_TAG, "")),
         "Data": f"{lineage.dataset} ({lineage.data}), fingerprint {lineage.fingerprint}: {lineage.studies}",
         "All data sets": ", ".join(source.kind for source in lineage.data_sources()),
         "Pretrained extractor": lineage.extractor or "none",
@@ -55,29 +55,30 @@ def model_card(version: Version) -> str:
         for decision in decisions(version)[-3:]
     ]
     audited = [
-        f"- {one['at'][:10]}, {as_plain_text(one['data'])}, run {one['run_id']}: {as_plain_text(one['summary'], 1200)}"
-        for one in audits(version)
+        f"- {audit['at'][:10]}, {as_plain_text(audit['data'])}, run {audit['run_id']}: "
+        + as_plain_text(audit["summary"], 1200)
+        for audit in audits(version)
     ]
-    areas = [
-        f"- {name}: {version.tags[key]}" for split, name in SPLITS.items() if (key := SCORES + split) in version.tags
-    ]
+    areas = {name: version.tags.get(SCORES_PREFIX + split) for split, name in SPLITS.items()}
+    use = f"{READER_USE if is_reader else USE.format(SECTION_NAMES[lineage.section or 'findings'])} {RESEARCH}"
+    if lineage.data == "synthetic":
+        use += " It was trained on **synthetic** phantoms."
+    if not history and not version.name.startswith(READER):
+        history = ["It has not been through the promotion gate."]
     sections = [
         f"# {version.name}, version {version.number}",
-        f"{READER_USE if is_reader else USE.format(SECTION_NAMES[lineage.section or 'findings'])} {RESEARCH}"
-        + (" It was trained on **synthetic** phantoms." if lineage.data == "synthetic" else ""),
-        "\n".join(f"- {name}: {value}" for name, value in origin.items() if value),
+        use,
+        _bullets(origin),
         "## Scores",
-        *_titled("The grounded style, which is the default:", _scores(version, GROUNDED)),
+        *_titled("The grounded style, which is the default:", _scores(version, GROUNDED_PREFIX)),
         *_titled("The conventional style:", _scores(version, "")),
         version.tags.get("verdict", ""),
-        *_titled("The reader's mean AUROC, and in brackets that of its members alone:", "\n".join(areas)),
-        *_titled(
-            "## Release", "" if is_reader else "\n".join(history) or "It has not been through the promotion gate."
-        ),
+        *_titled("The reader's mean AUROC, and in brackets that of its members alone:", _bullets(areas)),
+        *_titled("## Release", "\n".join(history)),
         *_titled("## Audits", "\n".join(audited)),
         "## Limits",
         LIMITS,
-        *_titled("## Findings, and whose positives set their thresholds", version.tags.get(FINDINGS, "")),
+        *_titled("## Findings, and whose positives set their thresholds", version.tags.get(FINDINGS_TAG, "")),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
 
@@ -86,13 +87,17 @@ def section_on_card(card: str) -> str:
     return next((section for section, name in SECTION_NAMES.items() if USE.format(name) in card), "findings")
 
 
-def _scores(version: Version, style: str) -> str:
+def _scores(version: Version, prefix: str) -> str:
     """A list, since MLflow draws a table with no space between its cells."""
-    test = scores(version, f"{style}test")
+    test = scores(version, f"{prefix}test")
     return "\n".join(
         f"- {LABELS[name]}: {number(name, score)} on validation, {number(name, test.get(name)) or 'not scored'} on test"
-        for name, score in scores(version, f"{style}val").items()
+        for name, score in scores(version, f"{prefix}val").items()
     )
+
+
+def _bullets(values: Mapping[str, str | None]) -> str:
+    return "\n".join(f"- {name}: {value}" for name, value in values.items() if value)
 
 
 def _titled(title: str, text: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The promotion gate's checks, given each model's reports on the same studies, in the style that it serves."""
+"""The promotion gate's checks, given each model's predictions for the same studies, in the style that it serves."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.evaluation.bootstrap import Difference
 from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE
 from glve_cedt.components.evaluation.reports.compare import compare
 from glve_cedt.components.evaluation.reports.evaluation import evaluate
 from glve_cedt.components.evaluation.reports.scorer import Scorer
-from glve_cedt.components.inference.grounded_report import GROUNDED
-from glve_cedt.components.inference.ingested import Answers
+from glve_cedt.components.inference.prediction import GROUNDED, Prediction, reports_by_id
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
 
@@ -34,18 +34,18 @@ class GateCheck:
 
 
 def checks(
-    candidate: Answers,
-    champion: Answers | None,
+    candidate: list[Prediction],
+    champion: list[Prediction] | None,
     studies: Sequence[Study],
     settings: GateSettings,
     scoring: EvaluateSettings,
 ) -> list[GateCheck]:
     """Judges on the studies of SPLIT. Those of the training split give the protocol its vocabulary."""
     lexicon = load_lexicon(Path(scoring.lexicon) if scoring.lexicon else None)
-    shared: dict[str, Any] = {"protocol": scoring.protocol, "lexicon": lexicon, "resamples": scoring.resamples}
-    scorer = Scorer(studies, SPLIT, scoring.protocol, ["clinical"], lexicon)
-    alone = evaluate(candidate.reports, studies, SPLIT, metrics=("clinical", "diversity"), **shared)
-    scores, margin = alone.metrics, alone.margins.get("shuffled", {}).get(CLINICAL)
+    method: dict[str, Any] = {"protocol": scoring.protocol, "lexicon": lexicon, "resamples": scoring.resamples}
+    reports, scorer = reports_by_id(candidate), Scorer(studies, SPLIT, scoring.protocol, ["clinical"], lexicon)
+    evaluation = evaluate(reports, studies, SPLIT, metrics=("clinical", "diversity"), **method)
+    scores, margin = evaluation.metrics, evaluation.margins.get("shuffled", {}).get(CLINICAL)
     evidence = [
         _check(
             "reads_image",
@@ -57,14 +57,14 @@ def checks(
         _check(
             "beats_chance",
             "the chance that its reports, dealt at random, fit as well",
-            _chance(scorer, candidate.reports),
+            _chance(scorer, reports),
             "at most",
             settings.max_chance,
         ),
     ]
     sizes = _sizes(scorer, settings)
     if not all(check.passed for check in sizes):
-        evidence = [replace(one, passed=False, text=f"{one.name} is not tested on so few") for one in evidence]
+        evidence = [replace(check, passed=False, text=f"{check.name} is not tested on so few") for check in evidence]
     commonest, denials = scores["commonest_report_share"], scores.get(FALSE_DENIAL_RATE)
     found = [
         *sizes,
@@ -73,7 +73,10 @@ def checks(
         _check("clinical_f1", "clinical micro F1", scores.get(CLINICAL), "at least", settings.min_clinical_f1),
         _check("false_denials", "the share of findings that it denies", denials, "at most", settings.max_false_denials),
     ]
-    return found + (_against(candidate, champion, studies, settings, shared) if champion else [])
+    if champion:
+        comparison = compare(reports, reports_by_id(champion), studies, SPLIT, metrics=("bleu", "clinical"), **method)
+        found += _against_champion(comparison.metrics, candidate[0].style, champion[0].style, studies, settings)
+    return found
 
 
 def _sizes(scorer: Scorer, settings: GateSettings) -> list[GateCheck]:
@@ -97,10 +100,9 @@ def _chance(scorer: Scorer, reports: Mapping[str, str]) -> float:
     return float((scores >= scores[0]).mean())
 
 
-def _against(
-    candidate: Answers, champion: Answers, studies: Sequence[Study], settings: GateSettings, shared: Mapping[str, Any]
+def _against_champion(
+    gaps: Mapping[str, Difference], style: str, champion_style: str, studies: Sequence[Study], settings: GateSettings
 ) -> list[GateCheck]:
-    gaps = compare(candidate.reports, champion.reports, studies, SPLIT, metrics=("bleu", "clinical"), **shared).metrics
     clinical, denials = gaps.get(CLINICAL), gaps.get(FALSE_DENIAL_RATE)
     gain = _check(
         "clinical_gain",
@@ -123,13 +125,15 @@ def _against(
         "at least",
         -settings.max_clinical_loss,
     )
-    if candidate.style != champion.style:
+    if style != champion_style:
         bleu = _waived(replace(bleu, figure=None), "the two write in different styles")
     elif not all(study.report for study in studies):
         bleu = _waived(replace(bleu, figure=None), "some studies have no report")
-    if denials and denials.b > settings.max_false_denials >= denials.a:
-        gain, loss = (_waived(one, f"the champion denies {denials.b:.0%} of the findings") for one in (gain, loss))
-    elif candidate.style == GROUNDED != champion.style:
+    ceiling = settings.max_false_denials
+    if denials and denials.a <= ceiling and denials.b > ceiling:
+        reason = f"the champion denies {denials.b:.0%} of the findings"
+        gain, loss = _waived(gain, reason), _waived(loss, reason)
+    elif style == GROUNDED and champion_style != GROUNDED:
         gain = _waived(gain, "the candidate is grounded, and the champion is not")
     return [gain, bleu, loss]
 

@@ -15,7 +15,7 @@ from glve_cedt.components.evaluation.chexbert_labels import chexbert_states, wit
 from glve_cedt.components.evaluation.reports.scorer import CHEXBERT
 from glve_cedt.components.release.gate import SPLIT
 from glve_cedt.components.release.lineage import Lineage
-from glve_cedt.components.release.seen import SeenStudies, manifest_of
+from glve_cedt.components.release.seen import SeenStudies
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Registry, Version
@@ -34,29 +34,30 @@ class GateStudies:
 def gate_studies(registry: Registry, candidate: Version, champion: Version | None, settings: Settings) -> GateStudies:
     """Also leaves out what shares a patient or a picture with the champion's training or test split."""
     workspace, lineage = registry.tracker.workspace, Lineage.of(candidate)
-    seen, manifest = SeenStudies.of(registry, candidate), manifest_of(candidate, workspace)
+    seen = SeenStudies.of(registry, candidate)
     reserve, outside = float(lineage.gate_reserve or 0), settings.gate.studies
-    offered = [
-        one for one in seen.with_reports if one.split == "val" and (is_reserved(one.patient, reserve) or not reserve)
-    ]
-    spared = {study.person for study in offered if reserve or not outside}
-    closed = [one for one in seen.in_splits("train", "val", "test") if one.split != "val" or one.person not in spared]
+    offered, fingerprint = _validation_studies(seen, reserve), lineage.fingerprint
+    usable_patients = {study.person for study in offered} if reserve or not outside else set()
+    off_limits = seen.in_splits("train", "test")
+    off_limits += [study for study in seen.in_splits("val") if study.person not in usable_patients]
     if champion:
-        closed += SeenStudies.of(registry, champion).in_splits("train", "test")
+        off_limits += SeenStudies.of(registry, champion).in_splits("train", "test")
     if outside:
         manifest = ingest_source(_with_own_headers(table_or_kind(outside), lineage), workspace)
         if settings.text.labeller == CHEXBERT:
             label_texts = partial(chexbert_states, settings.evaluate.chexbert or "")
             manifest = with_chexbert_labels(manifest, label_texts, workspace)
-        written = (with_section(study, lineage.section or "findings") for study in read_studies(manifest))
-        offered, note = [study for study in written if has_truth(study)], f"the gate set {outside}"
+        offered = [with_section(study, lineage.section or "findings") for study in read_studies(manifest)]
+        note, fingerprint = f"the gate set {outside}", manifest.fingerprint
         seen.require_its_key(offered)
     elif reserve:
-        was_tuned = champion and float(Lineage.of(champion).gate_reserve or 0) < reserve
-        note = "the validation studies that were kept back" + ", on which the champion was tuned" * bool(was_tuned)
+        note = "the validation studies that were kept back"
+        if champion and float(Lineage.of(champion).gate_reserve or 0) < reserve:
+            note += ", on which the champion was tuned"
     else:
         note = f"the validation split, on which {'both models were' if champion else 'the model was'} tuned"
-    shared = already_seen(offered, closed, workspace)
+    offered = list(filter(has_truth, offered))
+    shared = already_seen(offered, off_limits, workspace)
     judged = [replace(study, split=SPLIT) for study, is_shared in zip(offered, shared, strict=True) if not is_shared]
     if not judged:
         raise InputError(
@@ -67,13 +68,20 @@ def gate_studies(registry: Registry, candidate: Version, champion: Version | Non
         judged=with_local_images(judged, lineage.report_sources(), workspace),
         training=seen.training_reports,
         note=note,
-        fingerprint=manifest.fingerprint,
+        fingerprint=fingerprint,
         left_out=len(offered) - len(judged),
         unseen=bool(outside or reserve),
     )
 
 
+def _validation_studies(seen: SeenStudies, reserve: float) -> list[Study]:
+    """The reserved ones, or all if none were reserved. A model that learned from no report has labelled studies."""
+    studies = seen.with_reports or [replace(study, id=f"{study.dataset}/{study.id}") for study in seen.with_labels]
+    validation = [study for study in studies if study.split == "val"]
+    return [study for study in validation if is_reserved(study.patient, reserve)] if reserve else validation
+
+
 def _with_own_headers(source: DataSource, lineage: Lineage) -> DataSource:
     """A table may have the headers that were mapped for the candidate's training."""
-    columns = tuple(column for own in lineage.data_sources() for column in own.columns)
+    columns = tuple(column for trained_on in lineage.data_sources() for column in trained_on.columns)
     return replace(source, columns=columns, shares_columns=True) if source.kind in WITH_OWN_TABLE else source

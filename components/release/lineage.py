@@ -10,8 +10,8 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Version
 
 FORMAT_VERSION = 1
-DECISION, AUDIT, GROUNDED = "decision_", "audit_", "grounded_"
-BACKBONE, FINDINGS, SCORES = "reader_backbone", "reader_findings", "reader_scores_"  # the last goes before a split
+DECISION, AUDIT, GROUNDED_PREFIX = "decision_", "audit_", "grounded_"
+BACKBONE_TAG, FINDINGS_TAG, SCORES_PREFIX = "reader_backbone", "reader_findings", "reader_scores_"
 SHOWN_SCORES = (
     "bleu_4",
     "meteor",
@@ -55,7 +55,7 @@ class Lineage:
     def data_sources(self) -> list[DataSource]:
         if not self.sources:
             return [DataSource(self.dataset, self.source, self.split_file or None)]
-        return [DataSource(**one | {"columns": tuple(one["columns"])}) for one in json.loads(self.sources)]
+        return [DataSource(**stored | {"columns": tuple(stored["columns"])}) for stored in json.loads(self.sources)]
 
     def report_sources(self) -> list[DataSource]:
         return sources_of(self.dataset, self.data_sources())
@@ -65,12 +65,12 @@ class Lineage:
 
 
 def score_tags(split: str, metrics: Mapping[str, float]) -> dict[str, float]:
-    """`split` is `val` or `test` for the conventional style, and has GROUNDED before it for the other."""
+    """`split` is `val` or `test` for the conventional style, and has GROUNDED_PREFIX before it for the other."""
     return {f"{split}_{name}": round(metrics[name], 4) for name in SHOWN_SCORES if name in metrics}
 
 
 def scores(version: Version, split: str) -> dict[str, float]:
-    return {name: float(version.tags[key]) for name in SHOWN_SCORES if (key := f"{split}_{name}") in version.tags}
+    return {name: float(version.tags[f"{split}_{name}"]) for name in SHOWN_SCORES if f"{split}_{name}" in version.tags}
 
 
 def decisions(version: Version) -> list[dict[str, Any]]:
@@ -79,6 +79,6 @@ def decisions(version: Version) -> list[dict[str, Any]]:
 
 
 def audits(version: Version) -> list[dict[str, Any]]:
-    """Of an audit that was repeated, the last. Oldest first."""
+    """Oldest first. An audit that was repeated appears once, with its last result."""
     found = (json.loads(value) for key, value in version.tags.items() if key.startswith(AUDIT))
     return sorted(found, key=lambda audit: audit["at"])

@@ -3,12 +3,13 @@
 from contextlib import suppress
 from pathlib import Path
 
-from glve_cedt.components.release.card import model_card
+from glve_cedt.components.release.card import annotate, model_card
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.components.release.references import find_version, is_folder, open_registry
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.mlflow.ledger import Ledger
 from glve_cedt.infra.mlflow.model import save_mlflow_model
-from glve_cedt.infra.mlflow.registry import Registry, Version
+from glve_cedt.infra.mlflow.registry import MODEL, READER, Registry, Version
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.context import Artifact
 from glve_cedt.infra.storage.files import atomic, copy_folder, remove
@@ -31,6 +32,24 @@ def register_model(registry: Registry, name: str, run: Run, model: Artifact, lin
         remove(staging)
 
 
+def reader_as_model(registry: Registry, reader: Version) -> Version:
+    """A registered reader as a version of the released model, where it shares one line of champions with all others."""
+    name = MODEL + reader.name.removeprefix(READER)
+    Ledger(registry, name)
+    if not registry.versions(name):
+        # Until now, bare numbers and `candidate` have meant the readers. Copied in order, they keep their meaning.
+        candidate = registry.aliases(reader.name).get("candidate")
+        for earlier in registry.versions(reader.name):
+            copy = _copy_reader(registry, earlier, name)
+            if earlier.number == candidate:
+                registry.set_alias(name, "candidate", copy.number)
+    return _copy_reader(registry, reader, name)
+
+
+def _copy_reader(registry: Registry, reader: Version, name: str) -> Version:
+    return annotate(registry, registry.copy(reader, name), {**reader.tags, "reader": reader})
+
+
 def export(ref: str, target: Path, workspace: Workspace) -> str:
     """Returns the name of what was exported."""
     target = target.expanduser().resolve()
@@ -50,10 +69,11 @@ def export(ref: str, target: Path, workspace: Workspace) -> str:
     from glve_cedt.components.inference.stored_model import CARD_FILE, model_folder
     from glve_cedt.components.release.seen import SeenFiles, SeenStudies
 
-    predictor = Predictor(source)  # a model that doesn't load is not handed on
+    predictor = Predictor(source)
+    predictor.load_networks()  # a model that doesn't load is not handed on
     with atomic(target) as partial:
         copy_folder(source, partial)
-        predictor.checksums.save(model_folder(partial))  # earlier releases stored none
+        predictor.model.checksums.save(model_folder(partial))  # earlier releases stored none
         if version:
             (partial / CARD_FILE).write_text(model_card(version), encoding="utf-8")
             with suppress(InputError):  # its manifests may be on another machine

@@ -6,17 +6,20 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from glve_cedt.components.inference.ingested import Answers, answer
+from glve_cedt.components.inference.ingested import IngestedStudies
+from glve_cedt.components.inference.prediction import Prediction
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.gate import SIZE_CHECKS, TOO_FEW, GateCheck, checks
 from glve_cedt.components.release.held_out import GateStudies, gate_studies
 from glve_cedt.components.release.lineage import DECISION, FORMAT_VERSION
+from glve_cedt.components.release.packaging import reader_as_model
 from glve_cedt.infra.config.settings import Settings
+from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.client import MISSING, TrackingError
 from glve_cedt.infra.mlflow.ledger import Ledger
-from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL, Registry, Version
+from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL, READER, Registry, Version
 
 MAX_REASON = 1000
 OUTSIDE_SET = "Name other studies with --set gate.studies=TABLE"
@@ -52,10 +55,10 @@ def promote(
     registry: Registry, candidate: Version, settings: Settings, force: bool = False, reason: str | None = None
 ) -> Decision:
     check_reason(force, reason)
-    if candidate.name not in (MODEL, MODEL + DEMO_SUFFIX):
-        raise InputError(
-            f"{candidate} is an ablation, an extractor or a reader alone. Only versions of {MODEL} are released."
-        )
+    if candidate.name.removesuffix(DEMO_SUFFIX) == READER:
+        candidate = reader_as_model(registry, candidate)
+    if candidate.name.removesuffix(DEMO_SUFFIX) != MODEL:
+        raise InputError(f"{candidate} is an ablation or an extractor. Only {MODEL} and {READER} are released.")
     ledger = Ledger(registry, candidate.name)
     while True:
         history = ledger.read()
@@ -79,16 +82,17 @@ def rollback(registry: Registry, name: str, reason: str | None = None) -> Decisi
     history = ledger.read()
     last = history.withdrawn or history.champion
     before = history.champions if history.withdrawn else history.champions[:-1]
-    earlier = [version for number in before if (version := registry.version(name, number))]
+    earlier = list(filter(None, (registry.version(name, number) for number in before)))
     if not earlier:
         raise InputError(f"{name} has no earlier champion to go back to. `glve models` lists its versions.")
     if not ledger.write(history, tuple(version.number for version in earlier)):
         raise InputError(f"The champion of {name} changed just now, so nothing was rolled back. See `glve models`.")
     restored, dropped = earlier[-1], f"{name}/{last}"
-    summary = f"Rolled back from {dropped}: {restored} is the champion again." + (
-        f" Reason: {reason}" if reason else ""
-    )
-    if last and (version := registry.version(name, last)):
+    summary = f"Rolled back from {dropped}: {restored} is the champion again."
+    if reason:
+        summary += f" Reason: {reason}"
+    version = registry.version(name, last) if last else None
+    if version:
         _store(registry, version, Decision(dropped, "rolled back", summary, reason=reason))
     return _store(registry, restored, Decision(str(restored), "restored", summary, dropped, reason))
 
@@ -103,19 +107,18 @@ def _judge(
 ) -> Decision:
     studies = gate_studies(registry, candidate, champion, settings)
     log.info("Judging %s on %d studies of %s.", candidate, len(studies.judged), studies.note)
-    ours, working = _reports(registry, candidate, "candidate", studies, settings)
-    found = [working]
-    theirs = None
-    if champion and ours:
-        theirs, working = _reports(registry, champion, "champion", studies, settings)
-        found.append(working)
-    if ours:
+    predictions, works = _predictions(registry, candidate, "candidate", studies, settings)
+    found, champions = [works], None
+    if predictions:
+        if champion:
+            champions, works = _predictions(registry, champion, "champion", studies, settings)
+            found.append(works)
         found.append(GateCheck("unseen_studies", studies.unseen, None, None, UNSEEN if studies.unseen else TUNED_ON))
-        found += checks(ours, theirs, [*studies.training, *studies.judged], settings.gate, settings.evaluate)
+        found += checks(predictions, champions, [*studies.training, *studies.judged], settings.gate, settings.evaluate)
     failures = _failures(found)
     if not failures:
         outcome, summary = "promoted", f"{candidate} passed the gate and is the champion."
-    elif force and ours:  # a model that can't predict can't be forced through
+    elif force and predictions:  # a model that can't predict can't be forced through
         outcome, summary = "forced", f"{candidate} was forced past the gate ({failures}). Reason: {reason}"
     else:
         outcome, summary = "refused", f"{candidate} was refused: {failures}."
@@ -124,41 +127,40 @@ def _judge(
         "left_out": studies.left_out,
         "source": studies.note,
         "fingerprint": studies.fingerprint,
-        "style": ours.style if ours else None,
+        "style": predictions[0].style if predictions else None,
     }
     return Decision(str(candidate), outcome, summary, str(champion) if champion else None, reason, record, found)
 
 
 def _failures(found: list[GateCheck]) -> str:
-    """On too few studies, the other figures mean little."""
+    """With too few studies only that is said, since the other figures mean little."""
     failed = [check for check in found if not check.passed]
     if few := [check.text for check in failed if check.name in SIZE_CHECKS]:
         return f"{TOO_FEW}: {'; '.join(few)}. {OUTSIDE_SET}"
     return "; ".join(check.text for check in failed)
 
 
-def _reports(
+def _predictions(
     registry: Registry, version: Version, role: str, studies: GateStudies, settings: Settings
-) -> tuple[Answers | None, GateCheck]:
-    def failed(error: Exception) -> tuple[None, GateCheck]:
-        return None, GateCheck(f"{role}_works", False, None, None, f"the {role} doesn't load and predict ({error})")
+) -> tuple[list[Prediction] | None, GateCheck]:
+    """The predictions in the style that the model serves, and the check that it works."""
 
+    def failed(cause: object) -> tuple[None, GateCheck]:
+        return None, GateCheck(f"{role}_works", False, None, None, f"the {role} doesn't load and predict ({cause})")
+
+    device = str(choose_device(settings.device))  # a missing device is no fault of the model's
     try:
-        predictor = Predictor(registry.download(version))
+        predictor = Predictor(registry.download(version), str(version), device)
+        networks = predictor.load_networks()
     except (InputError, TrackingError) as error:
         if isinstance(error, TrackingError) and error.code != MISSING:
             raise
         return failed(error)
-    model, reader = predictor.model, predictor.reader
-    assert model
-    networks = [*model.networks, *([reader.ensemble.network] if reader else [])]
     if not all(parameter.isfinite().all() for network in networks for parameter in network.parameters()):
-        return failed(ValueError("its weights are not all finite"))
-    answers = answer(predictor, studies.judged, registry.tracker.workspace, settings.device)
-    working = GateCheck(
-        f"{role}_works", True, None, None, f"the {role} loads and predicts, in the {answers.style} style"
-    )
-    return answers, working
+        return failed("its weights are not all finite")
+    predictions = predictor.predict(IngestedStudies(predictor.model, studies.judged, registry.tracker.workspace))
+    text = f"the {role} loads and predicts, in the {predictor.style} style"
+    return predictions, GateCheck(f"{role}_works", True, None, None, text)
 
 
 def _store(registry: Registry, version: Version, decision: Decision) -> Decision:

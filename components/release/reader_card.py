@@ -7,7 +7,7 @@ from glve_cedt.components.evaluation.findings.reader_scores import DatasetScores
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation
 from glve_cedt.components.reader.assessment import Calibration, Rule, assessed_names
 from glve_cedt.components.reader.description import ReaderDescription
-from glve_cedt.components.release.lineage import BACKBONE, FINDINGS, GROUNDED, SCORES, score_tags
+from glve_cedt.components.release.lineage import BACKBONE_TAG, FINDINGS_TAG, GROUNDED_PREFIX, SCORES_PREFIX, score_tags
 from glve_cedt.components.reporting.reader_text import member_spread
 from glve_cedt.infra.mlflow.registry import Version
 
@@ -24,16 +24,20 @@ def reader_tags(
     scores: Mapping[str, Mapping[str, DatasetScores]],
     grounded: Mapping[str, Evaluation],
 ) -> dict[str, object]:
-    tags: dict[str, object] = {BACKBONE: backbone, FINDINGS: _findings(reader)}
+    tags: dict[str, object] = {BACKBONE_TAG: backbone, FINDINGS_TAG: _findings(reader)}
     for split, by_dataset in scores.items():
-        tags[SCORES + split] = "; ".join(_summary(name, one) for name, one in by_dataset.items())
+        tags[SCORES_PREFIX + split] = "; ".join(_summary(name, by_dataset[name]) for name in by_dataset)
     for split, evaluation in grounded.items():
-        tags |= score_tags(GROUNDED + split, evaluation.metrics)
+        tags |= score_tags(GROUNDED_PREFIX + split, evaluation.metrics)
     return tags
 
 
 def of_the_reader(version: Version) -> dict[str, str]:
-    return {key: value for key, value in version.tags.items() if key.startswith((BACKBONE, FINDINGS, SCORES, GROUNDED))}
+    return {
+        key: value
+        for key, value in version.tags.items()
+        if key.startswith((BACKBONE_TAG, FINDINGS_TAG, SCORES_PREFIX, GROUNDED_PREFIX))
+    }
 
 
 def _summary(dataset: str, scores: DatasetScores) -> str:
@@ -45,10 +49,8 @@ def _findings(reader: ReaderDescription) -> str:
     calibration, lines = reader.calibration, []
     unassessed = defaultdict(list)
     for finding in assessed_names(reader.findings):
-        if finding not in calibration.rules:
-            unassessed["too few labels to learn from"].append(finding)
-        elif not (rules := calibration.preferred(finding)) or rules[0][1].not_assessed:
-            unassessed[rules[0][1].not_assessed if rules else "too few positives"].append(finding)
+        if reason := _why_not_assessed(finding, calibration):
+            unassessed[reason].append(finding)
         else:
             lines.append(_assessed(finding, calibration))
     lines += [f"- Not assessed, {reason}: {', '.join(names)}" for reason, names in unassessed.items()]
@@ -56,14 +58,21 @@ def _findings(reader: ReaderDescription) -> str:
     return "\n\n".join([BOUND.format(calibration.max_miss), "\n".join(lines).replace("_", " "), maps.replace("_", " ")])
 
 
+def _why_not_assessed(finding: str, calibration: Calibration) -> str:
+    if finding not in calibration.rules:
+        return "too few labels to learn from"
+    rules = [rule for _, rule in calibration.preferred(finding)]
+    return rules[0].not_assessed if rules else "too few positives"
+
+
 def _assessed(finding: str, calibration: Calibration) -> str:
     rules: dict[str, Rule] = {views: rule for views, rule in calibration.preferred(finding) if not rule.not_assessed}
     best = next(iter(rules.values()))
     others = {name for rule in rules.values() for name in rule.bound_holds_on} - {best.dataset}
-    notes = [
-        *(f"`absent` also by {name}" for name in sorted(others)),
-        *["never `present`"] * all(rule.present_above is None for rule in rules.values()),
-        *["never `absent`"] * all(rule.absent_below is None for rule in rules.values()),
-        *(f"needs the {view}" for view in ("frontal", "lateral") if all(view in views for views in rules)),
-    ]
+    notes = [f"`absent` also by {name}" for name in sorted(others)]
+    if all(rule.present_above is None for rule in rules.values()):
+        notes.append("never `present`")
+    if all(rule.absent_below is None for rule in rules.values()):
+        notes.append("never `absent`")
+    notes += [f"needs the {view}" for view in ("frontal", "lateral") if all(view in views for views in rules)]
     return "; ".join([f"- {finding}: {best.positives} of {best.dataset}, AUROC {best.auroc:.2f}", *notes])

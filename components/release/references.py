@@ -23,7 +23,17 @@ log = logging.getLogger(__name__)
 
 
 def load(ref: str | int | Path = "champion", style: str | None = None, input_check: bool = True) -> "Predictor":
-    """`style` is `grounded` or `conventional`. Without one, a model with a calibrated reader is grounded."""
+    """`style` is `grounded` or `conventional`. Without one, a model with a calibrated reader is grounded.
+
+    The whole model is in memory afterwards, so it goes on working if its files are removed.
+    """
+    predictor = open_model(ref, style, input_check)
+    predictor.load_networks()
+    return predictor
+
+
+def open_model(ref: str | int | Path, style: str | None = None, input_check: bool = True) -> "Predictor":
+    """As `load`, but each network is loaded only when an answer needs it."""
     if is_folder(ref):
         folder, name = Path(str(ref)).expanduser(), None
     else:
@@ -54,7 +64,7 @@ def open_registry(workspace: Workspace, wanted: str = "champion") -> Registry:
 
 
 def released_name(registry: Registry) -> str:
-    """The real model or, while there is none, a reader that was trained on labels alone, or else the demo's."""
+    """The registered model that a bare alias or number refers to: the first of IN_ORDER_OF_USE that has a version."""
     name = next(filter(registry.versions, IN_ORDER_OF_USE), None)
     if not name:
         raise InputError(NO_MODEL)
@@ -64,15 +74,20 @@ def released_name(registry: Registry) -> str:
 
 
 def current_aliases(registry: Registry, name: str) -> dict[str, int]:
-    """MLflow drops the alias of a version that is deleted. The champion before it then stands in."""
+    """The aliases. If the champion was deleted in MLflow, which drops its alias, the champion before it stands in."""
     aliases = registry.aliases(name)
-    if "champion" in aliases or not (history := _history(registry, name)).champion:
+    if "champion" in aliases:
+        return aliases
+    history = _history(registry, name)
+    if not history.champion:
         return aliases
     if history.withdrawn:
         log.warning(
             "The champion %s/%d or its alias was deleted in MLflow, so the earlier champion, version %d, stands in. "
             "`glve rollback` makes that final.",
-            *(name, history.withdrawn, history.champion),
+            name,
+            history.withdrawn,
+            history.champion,
         )
     standing_in = aliases | {"champion": history.champion, "previous": history.previous}
     return {alias: number for alias, number in standing_in.items() if number}

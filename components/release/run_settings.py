@@ -14,14 +14,15 @@ def is_incidental(key: str) -> bool:
 
 def run_settings(tracker: Tracker, run_id: str) -> dict[str, str]:
     """A run's parameters, over those of its parents. Empty for a run that was deleted."""
-    if not (run := tracker.get(run_id)):
+    run = tracker.get(run_id)
+    if not run:
         return {}
     inherited = run_settings(tracker, run.tags[PARENT]) if PARENT in run.tags else {}
     return inherited | {key: value for key, value in run.params.items() if not is_incidental(key)}
 
 
 def differing(settings: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:
-    """Each with only the keys for which some other has another value."""
-    keys = sorted({key for one in settings for key in one})
-    varying = [key for key in keys if len({one[key] for one in settings if key in one}) > 1]
-    return [{key: one[key] for key in varying if key in one} for one in settings]
+    """Each run's settings, with only the keys whose values differ between the runs."""
+    keys = sorted({key for run in settings for key in run})
+    varying = [key for key in keys if len({run[key] for run in settings if key in run}) > 1]
+    return [{key: run[key] for key in varying if key in run} for run in settings]

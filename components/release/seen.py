@@ -42,7 +42,7 @@ class SeenStudies:
     @property
     def training_reports(self) -> list[Study]:
         """Under ids that no other study has, so that they can give a scoring protocol its vocabulary."""
-        return [replace(one, id=f"{one.id} of the model") for one in self.with_reports if one.split == "train"]
+        return [replace(study, id=f"{study.id} of the model") for study in self.with_reports if study.split == "train"]
 
     def in_splits(self, *splits: str) -> list[Study]:
         return [study for study in (*self.with_reports, *self.with_labels) if study.split in splits]
@@ -63,7 +63,7 @@ class SeenStudies:
 
 @dataclass(frozen=True)
 class SeenFiles:
-    """It knows a picture only in the very same file, and a patient only where their key is known."""
+    """An export's record. It recognises an image only in the very same file, and a patient only with the same key."""
 
     checksums: dict[str, list[str]]  # their starts, by split
     patients: dict[str, list[str]] = field(default_factory=dict)  # of the user's own sources: keyed hashes, by split
@@ -74,9 +74,9 @@ class SeenFiles:
         for split in ("train", "val"):
             studies = seen.in_splits(split)
             checksums[split] = sorted({image.sha256[:DIGITS] for study in studies for image in study.images})
-            if own := list(filter(is_own, studies)):
+            if users_studies := list(filter(is_own, studies)):
                 key = patient_key(seen.workspace)
-                patients[split] = sorted({hashed_patient(study, key) for study in own})
+                patients[split] = sorted({hashed_patient(study, key) for study in users_studies})
         return cls(checksums, patients)
 
     @classmethod
@@ -92,13 +92,13 @@ class SeenFiles:
     def among(self, studies: Sequence[Study], split: str) -> list[bool]:
         """For each study, whether that split has its patient, or a file of its patient's."""
         checksums, hashes = set(self.checksums[split]), self.patients.get(split, [])
-        people = {study.person for study in studies if any(one.sha256[:DIGITS] in checksums for one in study.images)}
+        people = {study.person for study in studies for image in study.images if image.sha256[:DIGITS] in checksums}
         own_patients = OwnPatients(hashes, patient_key(Workspace.current()) if hashes else None)
         return [study.person in people or study in own_patients for study in studies]
 
 
 def manifest_of(version: Version, workspace: Workspace, uri: str | None = None) -> Manifest:
-    """That of its studies with reports, unless `uri` names another of its own."""
+    """The manifest of the version's studies with reports, unless `uri` names another of its manifests."""
     try:
         return read_manifest(local_copy(uri or Lineage.of(version).manifest, workspace))
     except InputError as error:
@@ -111,7 +111,8 @@ def manifest_of(version: Version, workspace: Workspace, uri: str | None = None) 
 def _pretrained_on(registry: Registry, extractor: str) -> list[Manifest]:
     """An extractor records only its data's fingerprint, so this finds the manifest where it was pretrained."""
     name, _, number = extractor.rpartition("/")
-    if not (version := number and registry.version(name, int(number))):
+    version = registry.version(name, int(number)) if number else None
+    if not version:
         return []
     paths = registry.tracker.workspace.manifests.glob(f"chestxray14-{version.tags['fingerprint']}*")
     return [read_manifest(path) for path in sorted(paths) if "excluded" not in path.name][:1]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from glve_cedt.components.evaluation.audit.audit import Audit
+from glve_cedt.components.evaluation.audit.audit import Audit, Slice
 from glve_cedt.components.evaluation.audit.gaps import MEAN, Gap
 from glve_cedt.components.evaluation.reports.verdict import headline
 from glve_cedt.components.reporting import terminal
@@ -37,20 +37,22 @@ def span(low: float | None, high: float | None) -> str:
 
 
 def worth_a_row(findings: Mapping[str, Mapping[str, Any]]) -> dict[str, Mapping[str, Any]]:
-    """Those that some study has, or is said to have."""
-    return {name: one for name, one in findings.items() if one["positives"] or one["specificity"] not in (None, 1)}
+    """The findings that have a positive or a false positive."""
+    return {name: row for name, row in findings.items() if row["positives"] or row["specificity"] not in (None, 1)}
 
 
 def audit_headline(audit: Audit) -> tuple[str, str]:
     """With its tone: `yes`, `no`, or none."""
-    beats = {one["beats_blind"] for one in audit.findings.values()} - {None}
+    beats = {scores["beats_blind"] for scores in audit.findings.values()} - {None}
     if not audit.reads_image:
         return headline(audit.margins), "" if audit.reads_image is None else "no"
     if beats == {False}:
         return f"On no finding does the reader beat {listed(audit.blind_attributes)} alone", "no"
-    limits = ["not on every finding"] * (False in beats) + ["not equally in all subgroups"] * any(
-        gap.flagged for gap in audit.gaps
-    )
+    limits = []
+    if False in beats:
+        limits.append("not on every finding")
+    if any(gap.flagged for gap in audit.gaps):
+        limits.append("not equally in all subgroups")
     return (f"The model reads the image, but {listed(limits)}", "") if limits else ("The model reads the image", "yes")
 
 
@@ -58,10 +60,8 @@ def blind_sentence(audit: Audit) -> str:
     if not audit.blind_attributes:
         return NO_ATTRIBUTES
     known = listed(audit.blind_attributes)
-    beaten, unbeaten = (
-        [words(name) for name, one in audit.findings.items() if one["beats_blind"] is outcome]
-        for outcome in (True, False)
-    )
+    beaten = [words(name) for name, scores in audit.findings.items() if scores["beats_blind"] is True]
+    unbeaten = [words(name) for name, scores in audit.findings.items() if scores["beats_blind"] is False]
     if not (beaten or unbeaten):
         return f"No finding has the probabilities and the patients to be compared with {known} alone."
     opening = f"The reader beats {known} alone on {len(beaten)} of {len(beaten) + len(unbeaten)} findings"
@@ -70,9 +70,8 @@ def blind_sentence(audit: Audit) -> str:
 
 def gaps_sentence(audit: Audit) -> str:
     if not audit.gaps:
-        return (
-            "No subgroups were compared" + ": they are too small, or the scores don't vary" * bool(audit.slices) + "."
-        )
+        reason = ": they are too small, or the scores don't vary" if audit.slices else ""
+        return f"No subgroups were compared{reason}."
     flagged = [gap for gap in audit.gaps if gap.flagged]
     if not flagged:
         return f"None of {len(audit.gaps)} comparisons of subgroups shows a gap, which doesn't rule one out."
@@ -86,12 +85,7 @@ def gap_subject(gap: Gap) -> str:
 
 def audit_summary(audit: Audit) -> str:
     """For the model card."""
-    scores = [
-        f"{LABELS[name]} {audit.metrics[name]:.2f}"
-        + (f" ({span(interval.low, interval.high)})." if (interval := audit.intervals.get(name)) else ".")
-        for name in HEADLINE_SCORES
-        if name in audit.metrics
-    ]
+    scores = [f"{LABELS[name]} {_overall(name, audit)}." for name in HEADLINE_SCORES if name in audit.metrics]
     return " ".join([f"{audit.n:,} studies.", *scores, blind_sentence(audit), gaps_sentence(audit)])
 
 
@@ -100,16 +94,17 @@ def audit_text(audit: Audit, left_out: Mapping[str, int], warned: Mapping[str, i
         f"Scored: {audit.n:,} studies of {audit.patients:,} patients ({audit.split}).",
         f"With a reference report: {audit.with_reports:,}.",
         f"Left out: {counted(left_out) or 'none'}.",
-        *[f"Scored with a warning: {counted(warned, WARNINGS)}."] * bool(warned),
     ]
+    if warned:
+        accounts.append(f"Scored with a warning: {counted(warned, WARNINGS)}.")
     subgroups = [
-        [f"{attribute}: {value}", str(one.n), *(_overall(name, one.metrics, one.intervals) for name in HEADLINE_SCORES)]
+        [f"{attribute}: {value}", str(subgroup.n), *(_overall(name, subgroup) for name in HEADLINE_SCORES)]
         for attribute, slices in audit.slices.items()
-        for value, one in slices.items()
+        for value, subgroup in slices.items()
     ]
     gaps = [
-        f"{gap.attribute} {gap.value} against {gap.against}. {gap_subject(gap)}: {gap.own:.2f} against {gap.other:.2f} "
-        f"({gap.low:+.2f} to {gap.high:+.2f})"
+        f"  {gap.attribute} {gap.value} against {gap.against}. {gap_subject(gap)}: "
+        f"{gap.own:.2f} against {gap.other:.2f} ({gap.low:+.2f} to {gap.high:+.2f})"
         for gap in audit.gaps
         if gap.flagged
     ]
@@ -118,22 +113,21 @@ def audit_text(audit: Audit, left_out: Mapping[str, int], warned: Mapping[str, i
         terminal.scores_table(audit),
         table(
             ["", "positives", "AUROC", "95% interval", "blind", "AP", "sens.", "spec.", "denied", "calibr."],
-            [_finding_row(name, one) for name, one in worth_a_row(audit.findings).items()],
+            [_finding_row(name, scores) for name, scores in worth_a_row(audit.findings).items()],
         ),
         table(["", "studies", "mean AUROC", "clinical micro F1", "false denials", "false alarms"], subgroups),
         terminal.notes(audit),
-        "\n".join(
-            [*map(wrap, (audit.verdict, blind_sentence(audit), gaps_sentence(audit))), *(f"  {one}" for one in gaps)]
-        ),
+        "\n".join([wrap(audit.verdict), wrap(blind_sentence(audit)), wrap(gaps_sentence(audit)), *gaps]),
     )
 
 
-def _overall(name: str, metrics: Mapping[str, float], intervals: Mapping[str, Any]) -> str:
-    interval = intervals.get(name)
-    return score_cell(metrics.get(name)) + (f" ({span(interval.low, interval.high)})" if interval else "")
+def _overall(name: str, scored: Audit | Slice) -> str:
+    value, interval = score_cell(scored.metrics.get(name)), scored.intervals.get(name)
+    return f"{value} ({span(interval.low, interval.high)})" if interval else value
 
 
-def _finding_row(name: str, one: Mapping[str, Any]) -> list[str]:
-    area, *others = (score_cell(one[score]) for score in SCORE_NAMES)
-    interval, blind = span(one["auroc_low"], one["auroc_high"]), score_cell(one["blind_auroc"])
-    return [name + " (not assessed)" * (not one["assessed"]), str(one["positives"]), area, interval, blind, *others]
+def _finding_row(name: str, scores: Mapping[str, Any]) -> list[str]:
+    area, *others = (score_cell(scores[score]) for score in SCORE_NAMES)
+    interval, blind = span(scores["auroc_low"], scores["auroc_high"]), score_cell(scores["blind_auroc"])
+    heading = name if scores["assessed"] else f"{name} (not assessed)"
+    return [heading, str(scores["positives"]), area, interval, blind, *others]

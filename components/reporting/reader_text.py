@@ -18,12 +18,9 @@ def prediction_text(document: Mapping[str, Any]) -> str:
     stated = [f"{words(name)} ({state})" for name, state in findings.items() if state != ABSENT]
     lines, assessment = [f"Findings: {', '.join(stated) or 'none stated'}"], document["assessment"]
     for state in (PRESENT, INDETERMINATE, ABSENT):
-        chances = sorted(
-            ((assessment[name]["probability"], name) for name in with_state(assessment, state)), reverse=True
-        )
-        lines += [wrap(f"{state.capitalize()}: {', '.join(f'{words(name)} {p:.0%}' for p, name in chances)}")] * bool(
-            chances
-        )
+        chances = sorted((assessment[name]["probability"], name) for name in with_state(assessment, state))
+        if shown := [f"{words(name)} {chance:.0%}" for chance, name in reversed(chances)]:
+            lines.append(wrap(f"{state.capitalize()}: {', '.join(shown)}"))
     if unassessed := with_state(assessment, NOT_ASSESSED):
         lines.append(wrap(f"Not assessed: {', '.join(map(words, unassessed))}"))
     return paragraphs(document["report"], "\n".join([*lines, f"Model: {document['model']}. For research only."]))
@@ -36,23 +33,15 @@ def member_spread(spread: MemberSpread | None) -> str:
     return f"{spread.together:.3f}" + ("" if spread.std is None else f" ({spread.mean:.3f} ± {spread.std:.3f})")
 
 
-def reader_text(name: str, split: str, scores: Mapping[str, DatasetScores], grounded: Evaluation | None) -> str:
-    rows = [
-        [
-            dataset,
-            str(one.n),
-            member_spread(one.mean_auroc),
-            member_spread(one.macro_f1),
-            number("_share", one.miss_rate),
-        ]
-        for dataset, one in scores.items()
-    ]
-    shown = grounded.metrics if grounded else {}
+def reader_text(name: str, split: str, by_dataset: Mapping[str, DatasetScores], grounded: Evaluation | None) -> str:
+    rows = []
+    for dataset, scores in by_dataset.items():
+        spreads = map(member_spread, (scores.mean_auroc, scores.macro_f1))
+        rows.append([dataset, str(scores.n), *spreads, number("_share", scores.miss_rate)])
+    metrics = grounded.metrics if grounded else {}
+    grounded_rows = [[LABELS[score], number(score, metrics[score])] for score in GROUNDED_SCORES if score in metrics]
     return paragraphs(
         table([f"{name} ({split})", "studies", "mean AUROC", "macro F1", "positives missed"], rows),
         "The members together and, in brackets, the mean ± sd of each alone.",
-        table(
-            ["Grounded style", "score"],
-            [[LABELS[one], number(one, shown[one])] for one in GROUNDED_SCORES if one in shown],
-        ),
+        table(["Grounded style", "score"], grounded_rows),
     )

@@ -27,6 +27,8 @@ LABELS = {
     "false_denial_rate": "False denial rate",
     "decided_share": "Decided share",
     "mean_auroc": "Mean AUROC",
+    "macro_f1": "Macro F1 of the states",
+    "miss_rate": "Miss rate",
     "false_alarm_share": "False alarms",
     **{
         name: f"CheXbert-{size} {average} F1, uncertain {rule}"

@@ -20,8 +20,8 @@ def assemble(
     context: StepContext,
 ) -> None:
     """The step's output is the model. `settings` may differ from those of its training in `decode` and `findings`."""
-    model = Writer.load(trained.folder)
-    bank = PhraseBank.from_json(phrase_bank, model.vocabulary) if phrase_bank else None
-    replace(model, settings=settings, phrase_bank=bank, has_reader=bool(reader)).save(context.output)
+    writer = Writer.load(trained.folder)
+    bank = PhraseBank.from_json(phrase_bank, writer.vocabulary) if phrase_bank else None
+    replace(writer, settings=settings, phrase_bank=bank, has_reader=bool(reader)).save(context.output)
     if reader:
         copy_folder(reader.folder, context.output / READER_FOLDER)

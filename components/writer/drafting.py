@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from glve_cedt.components.inference.format_2 import read_linearly
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.models.decoding import beam_search
@@ -19,27 +18,28 @@ class Draft(NamedTuple):
 
 
 @torch.no_grad()
-def draft_batch(model: Writer, features: Tensor, mask: Tensor, prompts: Sequence[Prompt] = ()) -> list[Draft]:
-    """A model with `findings` needs `prompts`, unless it has a linear reader of its own."""
-    if not model.findings:
-        return [Draft(text) for text in _decode(model, features, mask, None)]
-    prompts = prompts or read_linearly(model, features, mask)[0]
-    # The editor keeps only a draft's sentences on findings, so a batch without any findings needs no decoding.
-    skip = model.phrase_bank and model.phrase_bank.normal_report and not any(one.findings for one in prompts)
-    stated = torch.tensor([one.row(model.findings) for one in prompts], device=features.device)
-    texts = [""] * len(features) if skip else _decode(model, features, mask, stated)
-    return [Draft(text, *prompt) for text, prompt in zip(texts, prompts, strict=True)]
+def draft_batch(writer: Writer, features: Tensor, mask: Tensor, prompts: Sequence[Prompt] = ()) -> list[Draft]:
+    """A writer that has `findings` needs a prompt for each study."""
+    if not writer.findings:
+        return [Draft(text) for text in _decode(writer, features, mask, None)]
+    has_normal_report = writer.phrase_bank and writer.phrase_bank.normal_report
+    if has_normal_report and not any(prompt.findings for prompt in prompts):
+        texts = [""] * len(features)  # the editor keeps only a draft's sentences on findings
+    else:
+        stated = torch.tensor([prompt.row(writer.findings) for prompt in prompts], device=features.device)
+        texts = _decode(writer, features, mask, stated)
+    return [Draft(text, prompt.findings, prompt.expected_findings) for text, prompt in zip(texts, prompts, strict=True)]
 
 
-def _decode(model: Writer, features: Tensor, mask: Tensor, prompt: Tensor | None) -> list[str]:
+def _decode(writer: Writer, features: Tensor, mask: Tensor, prompt: Tensor | None) -> list[str]:
     tokens = beam_search(
-        model.network.transformer,
+        writer.network.transformer,
         features,
         mask,
-        beams=model.settings.decode.beams,
-        max_tokens=model.settings.text.max_tokens,
-        min_tokens=model.settings.decode.min_tokens,
-        length_penalty=model.settings.decode.length_penalty,
+        beams=writer.settings.decode.beams,
+        max_tokens=writer.settings.text.max_tokens,
+        min_tokens=writer.settings.decode.min_tokens,
+        length_penalty=writer.settings.decode.length_penalty,
         prompt=prompt,
     )
-    return [model.vocabulary.decode(report) for report in tokens]
+    return [writer.vocabulary.decode(report) for report in tokens]

@@ -30,15 +30,16 @@ LEAST_DECODING_BATCH = 32
 
 class Features:
     def __init__(
-        self, model: Writer, studies: Sequence[Study], workspace: Workspace, cached_as: torch.dtype | None
+        self, writer: Writer, studies: Sequence[Study], workspace: Workspace, cached_as: torch.dtype | None
     ) -> None:
-        """For these studies, whose images are first decoded into the workspace. Cache only a frozen extractor's."""
-        self.extractor, self.size = model.network.extractor, model.settings.extractor.image_size
+        """Decodes the studies' images into the workspace. Pass `cached_as` only if the extractor is frozen."""
+        self.extractor, self.size = writer.network.extractor, writer.settings.extractor.image_size
         images = (image for study in studies for image in study.images)
-        self.pixels = cache_pixels(images, model.settings.extractor.resize, workspace)
+        self.pixels = cache_pixels(images, writer.settings.extractor.resize, workspace)
         self.loader = Loader()
-        self.cache = cached_as and FeatureCache(_frozen(model), self.pixels, workspace.features, cached_as, self.loader)
-        if self.cache:
+        self.cache = None
+        if cached_as:
+            self.cache = FeatureCache(_frozen(writer), self.pixels, workspace.features, cached_as, self.loader)
             self.cache.fill(studies)
 
     @property
@@ -54,7 +55,7 @@ class Features:
         return partial(read_images, self.pixels, hashes, transform, present=views_present(studies))
 
     def __call__(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """From what a `batch_load` gave to features [B, views × cells, width] and their mask."""
+        """From a loaded batch to features [B, views × cells, width] and their mask."""
         present = batch["present"]
         if not self.cache:
             return join_views(self.extractor.sequence(self.extractor(batch["images"]).grids), present)
@@ -65,14 +66,13 @@ class Features:
     def of(self, studies: Sequence[Study], description: str) -> Iterator[tuple[Tensor, Tensor]]:
         """The studies' features and masks, batch by batch and without gradients."""
         batches = in_batches(studies, max(LEAST_DECODING_BATCH, inference_batch(self.device)))
-        for batch in track(
-            self.loader(map(self.batch_load, batches), len(batches), self.device), description, len(batches)
-        ):
+        loaded = self.loader(map(self.batch_load, batches), len(batches), self.device)
+        for batch in track(loaded, description, len(batches)):
             yield self(batch)
 
 
-def _frozen(model: Writer) -> FrozenNetwork:
-    extractor, settings = model.network.extractor, model.settings.extractor
+def _frozen(writer: Writer) -> FrozenNetwork:
+    extractor, settings = writer.network.extractor, writer.settings.extractor
     code = code_version(*(function.__module__ for function in (build_extractor, whole, cache_pixels))).fingerprint
     global_branch = digest(
         code, tensors_digest(extractor.global_cnn.state_dict()), settings.resize, settings.image_size

@@ -1,4 +1,4 @@
-"""A model's writer, with its vocabulary and settings, and the folder that stores it."""
+"""The writer, GLVE + CEDT, with its vocabulary and settings, and the folder that stores it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,24 +17,50 @@ from glve_cedt.infra.storage.files import atomic, write_json
 from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors, write_tensors
 from glve_cedt.models.cedt import Cedt, Sizes
 from glve_cedt.models.glve import Glve
-from glve_cedt.models.linear_reader import LinearReader
 
 # 1 lacks the keys `findings` and `stock`, which is the phrase bank. 2 has a linear reader among its weights, where 3
 # has the key `reader`, and a calibrated one in a folder of its own.
 FORMAT_VERSION = 3
 DESCRIPTION_FILE = "model.json"
+PARTS = ("extractor.", "transformer.")  # the names of the writer's own weights start so
+
+
+@dataclass(frozen=True)
+class WriterDescription:
+    """DESCRIPTION_FILE, which is read without the weights."""
+
+    format_version: int
+    synthetic: bool
+    settings: ModelSettings
+    vocabulary: list[str]
+    findings: tuple[str, ...] = ()
+    reader: bool = False
+    stock: dict[str, Any] | None = None
+
+    @classmethod
+    def load(cls, folder: Path) -> "WriterDescription":
+        with read_description(folder / DESCRIPTION_FILE, cls, FORMAT_VERSION) as description:
+            return description
+
+
+class WriterNetwork(nn.Module):
+    """GLVE turns a study's views into features, and CEDT turns those into words."""
+
+    def __init__(self, extractor: Glve, transformer: Cedt) -> None:
+        super().__init__()
+        self.extractor = extractor
+        self.transformer = transformer
 
 
 @dataclass(frozen=True)
 class Writer:
-    network: "WriterNetwork"
+    network: WriterNetwork
     vocabulary: Vocabulary
     settings: ModelSettings
     synthetic: bool = False  # trained on phantoms
-    phrase_bank: PhraseBank | None = None  # with one, the drafts are edited
     findings: tuple[str, ...] = ()  # that its decoder takes as a prompt. The paper's variants have none.
+    phrase_bank: PhraseBank | None = None  # with one, the drafts are edited
     has_reader: bool = False  # in the folder READER_FOLDER
-    linear_reader: LinearReader | None = None
 
     @classmethod
     def build(
@@ -42,36 +68,26 @@ class Writer:
     ) -> "Writer":
         """With random weights."""
         extractor = build_extractor(settings.extractor)
-        chosen = settings.transformer
         transformer = Cedt(
-            Sizes(**chosen.model_dump(include=set(Sizes.__annotations__))),
+            Sizes(**settings.transformer.model_dump(include=set(Sizes.__annotations__))),
             feature_width=extractor.width,
             vocabulary_size=len(vocabulary),
-            all_levels=chosen.levels == "all",
-            level_weights=chosen.level_weights,
-            share_level_attention=chosen.share_level_attention,
+            all_levels=settings.transformer.levels == "all",
+            level_weights=settings.transformer.level_weights,
+            share_level_attention=settings.transformer.share_level_attention,
             findings=len(findings),
         )
-        writer = WriterNetwork(extractor, transformer).eval()
-        return cls(writer, vocabulary, settings, synthetic, findings=tuple(findings))
+        return cls(WriterNetwork(extractor, transformer).eval(), vocabulary, settings, synthetic, tuple(findings))
 
     @classmethod
     def load(cls, folder: Path) -> "Writer":
-        with read_description(folder / DESCRIPTION_FILE, dict[str, Any], FORMAT_VERSION) as description:
-            settings = ModelSettings(**description["settings"])
-            vocabulary, findings = Vocabulary(description["vocabulary"]), description.get("findings", ())
-            model = cls.build(settings, vocabulary, description["synthetic"], findings)
-            if phrase_bank := description.get("stock"):
-                model = replace(model, phrase_bank=PhraseBank.from_json(phrase_bank, vocabulary))
-            if findings and description["format_version"] == 2:
-                model = replace(model, linear_reader=LinearReader(model.network.extractor.cnn_width, len(findings)))
-            model = replace(model, has_reader=description.get("reader", False))
+        with read_description(folder / DESCRIPTION_FILE, WriterDescription, FORMAT_VERSION) as stored:
+            vocabulary = Vocabulary(stored.vocabulary)
+            writer = cls.build(stored.settings, vocabulary, stored.synthetic, stored.findings)
+            bank = PhraseBank.from_json(stored.stock, vocabulary) if stored.stock else None
             weights = read_tensors(folder / WEIGHTS_FILE)
-            for network in model.networks:
-                network.load_state_dict({name: weights.pop(name) for name in network.state_dict()})
-            if weights:
-                raise ValueError(f"{min(weights)} belongs to no network")
-        return model
+            writer.network.load_state_dict({name: weights[name] for name in weights if name.startswith(PARTS)})
+        return replace(writer, phrase_bank=bank, has_reader=stored.reader)
 
     def save(self, folder: Path) -> None:
         description = {
@@ -81,24 +97,12 @@ class Writer:
             "vocabulary": self.vocabulary.words,
             "findings": self.findings,
             "reader": self.has_reader,
-            "stock": self.phrase_bank and self.phrase_bank.to_json(self.vocabulary),
+            "stock": self.phrase_bank.to_json(self.vocabulary) if self.phrase_bank else None,
         }
         with atomic(folder) as partial:
             write_json(partial / DESCRIPTION_FILE, description)
             write_tensors(partial / WEIGHTS_FILE, self.network.state_dict())
 
-    @property
-    def networks(self) -> list[nn.Module]:
-        return [self.network, self.linear_reader] if self.linear_reader else [self.network]
-
     def to(self, device: torch.device) -> "Writer":
-        for network in self.networks:
-            network.to(device)
+        self.network.to(device)
         return self
-
-
-class WriterNetwork(nn.Module):
-    def __init__(self, extractor: Glve, transformer: Cedt) -> None:
-        super().__init__()
-        self.extractor = extractor
-        self.transformer = transformer

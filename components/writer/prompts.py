@@ -1,4 +1,4 @@
-"""What a writer is told of a study: in training its report's own findings, and later the reader's."""
+"""The findings that the decoder is prompted with: the report's own in training, and the reader's in prediction."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -19,9 +19,9 @@ from glve_cedt.components.training.augmentation import cropped
 from glve_cedt.components.training.loader import Batch, BatchLoad
 from glve_cedt.components.training.loop import Schedule, best_epoch, fit
 from glve_cedt.components.training.starting_weights import load_starting_weights
+from glve_cedt.components.writer.drafting import Draft, draft_batch
 from glve_cedt.components.writer.extractor import cnns_of
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
-from glve_cedt.components.writer.generation import draft_studies
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.infra.config.settings import ExtractorSettings, ModelSettings, TrainSettings
@@ -67,17 +67,17 @@ def train(
     torch.manual_seed(seed)
     reports = reports_by_patient(study for study in studies if study.split == "train")
     vocabulary = Vocabulary.of(reports, architecture.text.min_count)
-    model = Writer.build(architecture, vocabulary, synthetic, findings)
-    load_weights(model.network.extractor, architecture.extractor, pretrained)
-    model.to(choose_device(context.device))
+    writer = Writer.build(architecture, vocabulary, synthetic, findings)
+    load_weights(writer.network.extractor, architecture.extractor, pretrained)
+    writer.to(choose_device(context.device))
     learning = [study for study in studies if study.split != "test"]
-    features = Features(model, learning, context.workspace, FOR_TRAINING if settings.freeze_extractor else None)
-    job = WriterJob(f"Seed {seed}", model, features, studies, settings, validation)
+    features = Features(writer, learning, context.workspace, FOR_TRAINING if settings.freeze_extractor else None)
+    job = WriterJob(f"Seed {seed}", writer, features, studies, settings, validation)
     if settings.standardise_features:
         job.standardise_features()
     history = fit(job, settings, seed, settings.select_by, Schedule(settings.warm_up, anneal=bool(findings)), context)
-    model.save(context.output)
-    level_weights = model.network.transformer.level_weights()
+    writer.save(context.output)
+    level_weights = writer.network.transformer.level_weights()
     return TrainingResult(history, best_epoch(history, settings.select_by), job.shuffled_loss(), level_weights)
 
 
@@ -94,26 +94,26 @@ class WriterJob:
     def __init__(
         self,
         name: str,
-        model: Writer,
+        writer: Writer,
         features: Features,
         studies: Sequence[Study],
         settings: TrainSettings,
         validation_prompts: Sequence[Prompt] = (),
     ) -> None:
         self.name = name
-        self.model = model
-        self.trained: nn.Module = model.network.transformer if settings.freeze_extractor else model.network
+        self.writer = writer
+        self.trained: nn.Module = writer.network.transformer if settings.freeze_extractor else writer.network
         self.features, self.loader = features, features.loader
-        self.crop = partial(cropped, size=model.settings.extractor.image_size, flip=settings.flip)
+        self.crop = partial(cropped, size=writer.settings.extractor.image_size, flip=settings.flip)
         self.batch_size = settings.batch_size
         self.training = [study for study in studies if study.split == "train"]
         self.validation = [study for study in studies if study.split == "val"]
         self.validation_prompts = validation_prompts
-        self.prompts = {study.id: Prompt.of_report(study, model.findings) for study in self.training}
+        self.prompts = {study.id: Prompt.of_report(study, writer.findings) for study in self.training}
         self.prompts |= {study.id: prompt for study, prompt in zip(self.validation, validation_prompts, strict=False)}
         self.protocol = ScoringProtocol.r2gen(study.report for study in self.training)
         self.tokens = {
-            study.id: model.vocabulary.encode(study.report, model.settings.text.max_tokens)
+            study.id: writer.vocabulary.encode(study.report, writer.settings.text.max_tokens)
             for study in (*self.training, *self.validation)
         }
 
@@ -122,7 +122,7 @@ class WriterJob:
         """Chest images give nearly equal features. Unless these are standardised, the decoder ignores them."""
         sample = self.training[:: math.ceil(len(self.training) / STUDIES_TO_STANDARDISE_BY)]
         batches = self.features.of(sample, "Standardising features")
-        self.model.network.transformer.standardise.fit(features[mask] for features, mask in batches)
+        self.writer.network.transformer.standardise.fit(features[mask] for features, mask in batches)
 
     def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[Study]]:
         shuffled = [self.training[index] for index in random.permutation(len(self.training))]
@@ -138,16 +138,16 @@ class WriterJob:
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         features, mask = self.features(batch)
-        tokens, prompt = batch["tokens"], batch.get("prompt")
-        logits, targets = (
-            self.model.network.transformer(features, mask, tokens[:, :-1], prompt),
-            tokens[:, 1:].flatten(),
-        )
+        logits = self.writer.network.transformer(features, mask, batch["tokens"][:, :-1], batch.get("prompt"))
+        targets = batch["tokens"][:, 1:].flatten()
         total = F.cross_entropy(logits.flatten(0, 1).float(), targets, ignore_index=PAD, reduction="sum")
         return total, (targets != PAD).sum()
 
     def validate(self) -> dict[str, float]:
-        drafts = draft_studies(self.model, self.features, self.validation, self.validation_prompts).values()
+        drafts: list[Draft] = []
+        for features, mask in self.features.of(self.validation, "Writing reports"):
+            prompts = self.validation_prompts[len(drafts) : len(drafts) + len(features)]
+            drafts += draft_batch(self.writer, features, mask, prompts)
         bleu = corpus_bleu(
             [self.protocol.prediction(draft.text) for draft in drafts],
             [self.protocol.reference(study.report) for study in self.validation],
@@ -162,18 +162,21 @@ class WriterJob:
     @torch.no_grad()
     def mean_loss(self, studies: Sequence[Study], images_of: Sequence[Study]) -> float:
         pairs = list(zip(in_batches(studies, self.batch_size), in_batches(images_of, self.batch_size), strict=True))
-        readings = (self._with_reports(self.features.batch_load(shown), batch, shown) for batch, shown in pairs)
-        loaded = track(self.loader(readings, len(pairs), self.features.device), "Validating", len(pairs))
+        loads = (self._with_reports(self.features.batch_load(shown), batch, shown) for batch, shown in pairs)
+        loaded = track(self.loader(loads, len(pairs), self.features.device), "Validating", len(pairs))
         total, words = torch.stack([torch.stack(self.loss(batch)) for batch in loaded]).sum(dim=0).tolist()
         return total / words
 
     def _with_reports(self, images: BatchLoad, studies: Sequence[Study], shown: Sequence[Study]) -> BatchLoad:
-        """The prompts go with the images, which are those of the `shown` studies."""
-        known = self.model.findings
+        """Load the reports of `studies` beside the images and prompts of `shown`."""
+        known = self.writer.findings
         prompts = [self.prompts[study.id].row(known) for study in shown] if known else None
         return partial(_read_reports, images, [self.tokens[study.id] for study in studies], prompts)
 
 
 def _read_reports(images: BatchLoad, reports: list[list[int]], prompts: list[list[float]] | None) -> Batch:
     tokens = nn.utils.rnn.pad_sequence(list(map(torch.tensor, reports)), batch_first=True, padding_value=PAD)
-    return images() | {"tokens": tokens} | ({"prompt": torch.tensor(prompts)} if prompts else {})
+    batch = images() | {"tokens": tokens}
+    if prompts:
+        batch["prompt"] = torch.tensor(prompts)
+    return batch

@@ -42,18 +42,15 @@ def evaluate(
     from glve_cedt.flows.runtime.in_process import prefect_running
     from glve_cedt.flows.runtime.plan import plan_audit
 
-    on = on and one_of(on, ("all", "val", "test"), "split to score")
+    on = one_of(on, ("all", "val", "test"), "split to score") if on else None
     request = _with_metrics(request, metrics, chexbert)
     plan_audit(request)  # bad input is refused before a server starts
     with prefect_running(*NEEDED):
         from glve_cedt.components.reporting.audit_text import audit_text
-        from glve_cedt.flows.evaluate import SERVED
         from glve_cedt.flows.evaluate import evaluate as flow
 
         given = request.arguments_for(flow.fn)
-        if request.sources.chestxray14:
-            given["data"] = [*(given["data"] or ()), f"chestxray14={request.sources.chestxray14}"]
-        outcome = flow(model, on, by=by, groups=groups, style=style or SERVED, input_check=input_check, **given)
+        outcome = flow(model, on, by=by, groups=groups, style=style, input_check=input_check, **given)
     heading = f"{outcome.model}, in the {outcome.style} style"
     text = audit_text(outcome, outcome.left_out, outcome.warned)
     emit(as_json, outcome.to_json(), f"{heading}\n{text}\n\nReport page: {outcome.page}")

@@ -51,7 +51,7 @@ REQUEST_OPTIONS = {
     "fresh": _repeatable(
         "STEP", "Run again: label, pretrain, finetune, calibrate, read, train, assemble, generate or score."
     ),
-    "promote": Annotated[bool, Option("--promote", help="Put the best seed through the gate.")],
+    "promote": Annotated[bool, Option("--promote", help="Put the candidate through the gate.")],
 }
 
 takes_request = partial(request.takes_request, annotations=REQUEST_OPTIONS)

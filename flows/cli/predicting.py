@@ -2,13 +2,17 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from glve_cedt.flows.cli.options import InputCheck, ModelRef, Style, port_option
 from glve_cedt.flows.cli.output import JsonOption, emit
 from glve_cedt.infra.errors import InputError
+
+if TYPE_CHECKING:
+    from glve_cedt.components.inference.predictor import Predictor
+    from glve_cedt.components.serving.batch.study_list import GivenStudy, Studies
 
 PORT = 8000
 
@@ -37,7 +41,7 @@ def predict(
 ) -> None:
     """Write the report for a study, or for a folder or a table of them."""
     from glve_cedt.components.data.ingestion.parsed import ImageFile
-    from glve_cedt.components.release.references import load
+    from glve_cedt.components.release.references import open_model
     from glve_cedt.components.serving.batch.result_table import check_target
     from glve_cedt.components.serving.batch.study_folder import find_studies
     from glve_cedt.components.serving.batch.study_list import GivenStudy, read_study_list
@@ -48,39 +52,50 @@ def predict(
         raise InputError("Give either one study's images or --studies TABLE, or a folder of studies.")
     if out:
         check_target(out, studies)
-    folder = images[0] if images and len(files) == 1 and images[0].is_dir() else None
     if studies:
         wanted = read_study_list(studies)
-    elif folder:
-        wanted = find_studies(folder, input_check)
+    elif images and len(files) == 1 and images[0].is_dir():
+        wanted = find_studies(images[0], input_check)
     else:
         study = GivenStudy.checked(files)
         if study.error:
             raise InputError(study.error)
-        wanted = {Path(files[0].path).name: study}
-    predictor = load(model, style, input_check)
+        return _predict_study(open_model(model, style, input_check), study, out, as_json)
+    return _predict_studies(open_model(model, style, input_check), wanted, out, as_json)
 
+
+def _predict_study(predictor: "Predictor", study: "GivenStudy", out: Path | None, as_json: bool) -> None:
+    """A study that can't be read is an error, and leaves `out` as it is."""
+    from glve_cedt.components.reporting.reader_text import prediction_text
+    from glve_cedt.components.serving.batch.many_studies import results_of
+    from glve_cedt.components.serving.batch.result_table import result_row, write_results
+
+    [result] = results_of(predictor, {Path(study.files[0].path).name: study}, with_crops=as_json and not out)
+    if "error" in result:
+        raise InputError(result["error"])
+    if out:
+        write_results(out, [result_row(result, study, predictor.model.assessed)])
+        return _emit_written(as_json, predictor, out, rows=1, errors=0)
+    del result["id"]
+    return emit(as_json, result, prediction_text(result))
+
+
+def _predict_studies(predictor: "Predictor", wanted: "Studies", out: Path | None, as_json: bool) -> None:
     from glve_cedt.components.serving.batch.many_studies import results_of
     from glve_cedt.components.serving.batch.resuming import predict_into
 
-    is_one_study = not (studies or folder)
-    results = predict_into(out, predictor, wanted) if out else list(results_of(predictor, wanted))
-    errors = [result["error"] for result in results if result.get("error")]
-    if errors and is_one_study:
-        raise InputError(errors[0])
-    if errors:
-        log.warning("%d of %d studies could not be read. Their `error` says why.", len(errors), len(results))
+    results = predict_into(out, predictor, wanted) if out else list(results_of(predictor, wanted, with_crops=as_json))
+    if errors := sum(bool(result.get("error")) for result in results):
+        log.warning("%d of %d studies could not be read. Their `error` says why.", errors, len(results))
     if out:
-        document = {"out": str(out.absolute()), "studies": len(results), "errors": len(errors), "model": predictor.name}
-        emit(as_json, document, f"Wrote {len(results)} rows to {out}, {len(errors)} of them errors. For research only.")
-    elif is_one_study:
-        from glve_cedt.components.reporting.reader_text import prediction_text
+        return _emit_written(as_json, predictor, out, len(results), errors)
+    lines = (f"{result['id']}: {result.get('report') or 'Error: ' + result.get('error', '')}" for result in results)
+    return emit(as_json, results, "\n".join(lines))
 
-        del results[0]["id"]
-        emit(as_json, results[0], prediction_text(results[0]))
-    else:
-        lines = (f"{result['id']}: {result.get('report') or 'Error: ' + result.get('error', '')}" for result in results)
-        emit(as_json, results, "\n".join(lines))
+
+def _emit_written(as_json: bool, predictor: "Predictor", out: Path, rows: int, errors: int) -> None:
+    document = {"out": str(out.absolute()), "studies": rows, "errors": errors, "model": predictor.name}
+    emit(as_json, document, f"Wrote {rows} rows to {out}, {errors} of them errors. For research only.")
 
 
 @app.command()

@@ -48,31 +48,31 @@ def models(
     if not found:
         return emit(as_json, [], NO_MODEL)
     aliases = current_aliases(registry, found[0].name)
-    settings = differing([run_settings(registry.tracker, one.run_id) for one in found])
+    settings = differing([run_settings(registry.tracker, listed.run_id) for listed in found])
     entries: list[dict[str, Any]] = [
         {
-            "name": one.name,
-            "version": one.number,
-            "aliases": sorted(alias for alias, number in aliases.items() if number == one.number),
-            "registered": one.created.isoformat(timespec="seconds"),
-            "run_id": one.run_id,
-            "val": scores(one, "val"),
-            "test": scores(one, "test"),
-            "lineage": asdict(Lineage.of(one)),
-            "decisions": decisions(one),
-            "audits": audits(one),
-            "settings": own,
+            "name": listed.name,
+            "version": listed.number,
+            "aliases": sorted(alias for alias, number in aliases.items() if number == listed.number),
+            "registered": listed.created.isoformat(timespec="seconds"),
+            "run_id": listed.run_id,
+            "val": scores(listed, "val"),
+            "test": scores(listed, "test"),
+            "lineage": asdict(Lineage.of(listed)),
+            "decisions": decisions(listed),
+            "audits": audits(listed),
+            "settings": differences,
         }
-        for one, own in zip(found, settings, strict=True)
+        for listed, differences in zip(found, settings, strict=True)
     ]
     if version:
         return emit(as_json, entries[0] | {"card": model_card(found[0])}, model_card(found[0]))
     title = found[0].name + (" (synthetic: there is no real model yet)" if found[0].name.endswith(DEMO_SUFFIX) else "")
     header = ["version", "aliases", "gate", "val BLEU-4", "val clinical", "test BLEU-4", "test clinical", "seed"]
     listing = table([*header, "preset", "data", "extractor", "reader", "registered"], list(map(_row, entries)))
-    differences = settings_text({f"v{one['version']}": one["settings"] for one in entries}) if len(found) > 1 else ""
+    by_version = {f"v{entry['version']}": entry["settings"] for entry in entries}
     note = "Clinical is micro F1. `glve models VERSION` gives a card."
-    return emit(as_json, entries, paragraphs(title, listing, differences, note))
+    return emit(as_json, entries, paragraphs(title, listing, settings_text(by_version) if len(found) > 1 else "", note))
 
 
 @app.command()

@@ -25,20 +25,21 @@ def rexrank(
     as_json: JsonOption = False,
 ) -> None:
     """Write reports into a file of the ReXrank leaderboard, with the options that it calls a model with."""
-    from glve_cedt.components.release.references import load
+    from glve_cedt.components.release.references import open_model
     from glve_cedt.components.serving.batch.result_table import check_target
     from glve_cedt.components.serving.batch.rexrank import read_rexrank, write_rexrank
 
     check_target(out, given, (".json",))
     document, studies = read_rexrank(given, root)
-    predictor = load(model, input_check=False)
+    predictor = open_model(model, input_check=False)
     predictor = predictor.with_options(style or predictor.styles[-1])
 
     from glve_cedt.components.serving.batch.many_studies import results_of
 
     results = list(results_of(predictor, studies))
-    for failed in (errors := [one for one in results if "error" in one]):
+    errors = [result for result in results if "error" in result]
+    for failed in errors:
         log.warning("Study %s gets an empty report: %s", failed["id"], failed["error"])
-    write_rexrank(out, document, {one["id"]: one.get("report", "") for one in results})
+    write_rexrank(out, document, {result["id"]: result.get("report", "") for result in results})
     summary = {"out": str(out.absolute()), "studies": len(results), "errors": len(errors), "model": predictor.name}
     emit(as_json, summary, f"Wrote {len(results)} {predictor.style} reports to {out}, {len(errors)} of them empty.")

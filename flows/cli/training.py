@@ -17,8 +17,9 @@ from glve_cedt.infra.config.presets import PAPER_MODEL
 from glve_cedt.infra.errors import InputError, Refused
 
 if TYPE_CHECKING:
-    from glve_cedt.flows.tasks.outcome import Outcome, ReaderAlone
+    from glve_cedt.flows.tasks.outcome import Outcome, WriterSummary
 
+SYNTHETIC = "SYNTHETIC DATA: these scores are for drawn phantoms, and say nothing about real X-rays."
 EXAMPLES = 3
 FOR_TRAINING = ("glve_cedt.flows.train", "glve_cedt.components.data.validation", "mlflow")
 
@@ -67,7 +68,7 @@ def ingest(
         typer.echo(warning, err=True)
     splits = ", ".join(f"{count:,} {name}" for name, count in manifest.splits.items())
     lines = [
-        f"{manifest.rows:,} {'synthetic ' * manifest.synthetic}rows passed validation: {splits}.",
+        f"{manifest.rows:,} {'synthetic rows' if manifest.synthetic else 'rows'} passed validation: {splits}.",
         counts_note(manifest),
         *(f"Excluded, {reason}: {count:,}" for reason, count in manifest.excluded.items()),
         f"Fingerprint: {manifest.fingerprint}",
@@ -114,39 +115,45 @@ def _train(request: Request, as_json: bool) -> None:
     with prefect_running(*FOR_TRAINING):
         from glve_cedt.flows.train import train_glve_cedt as flow
 
-        outcome = cast("Outcome | ReaderAlone", flow(**request.arguments_for(flow.fn)))  # Prefect unwraps the state
+        outcome = cast("Outcome", flow(**request.arguments_for(flow.fn)))  # Prefect unwraps the state
     emit(as_json, outcome.to_json(), _text(outcome))
     if outcome.decision and outcome.decision.outcome == "refused":
         raise Refused(outcome.decision.summary)
 
 
-def _text(outcome: "Outcome | ReaderAlone") -> str:
+def _text(outcome: "Outcome") -> str:
     from glve_cedt.components.reporting.reader_text import reader_text
+
+    reader, writers = outcome.fitted.reader, outcome.writers
+    parts = [SYNTHETIC] if outcome.synthetic else []
+    if reader:
+        split = list(reader.scores)[-1]
+        parts.append(reader_text(str(outcome.versions.reader), split, reader.scores[split], reader.grounded.get(split)))
+    places = [f"Candidate:   {outcome.versions.candidate}"]
+    if writers:
+        parts += _writers_text(writers, outcome.synthetic, has_reader=bool(reader))
+        places.append(f"Report page: {writers.page}")
+    else:
+        parts.append("With no reports to learn from, the model is a reader alone. Its only style is grounded.")
+    places.append(f"MLflow run:  {outcome.run_link or f'{outcome.run_id}. `glve up` prints a link to the runs.'}")
+    if outcome.decision and outcome.decision.outcome != "refused":
+        places.append(outcome.decision.summary)
+    return "\n\n".join([*parts, "\n".join(places)])
+
+
+def _writers_text(writers: "WriterSummary", synthetic: bool, has_reader: bool) -> list[str]:
     from glve_cedt.components.reporting.terminal import summary_text
-    from glve_cedt.flows.tasks.outcome import ReaderAlone
 
     def wrapped(label: str, text: str) -> str:
         return textwrap.fill(text, 100, initial_indent=f"  {label:<11}", subsequent_indent=" " * 13)
 
-    parts = [
-        "SYNTHETIC DATA: these scores are for drawn phantoms, and say nothing about real X-rays."
-    ] * outcome.synthetic
-    run_line = f"MLflow run:  {outcome.run_link or f'{outcome.run_id}. `glve up` prints a link to the runs.'}"
-    if reader := outcome.reader:
-        split = list(reader.scores)[-1]
-        parts.append(reader_text(str(reader.version), split, reader.scores[split], reader.grounded.get(split)))
-    if isinstance(outcome, ReaderAlone):
-        where = f"Reader:      {outcome.reader.version}. With no reports to learn from, its only style is grounded."
-        return "\n\n".join([*parts, f"{where}\n{run_line}"])
-    parts.append("Conventional style, " * bool(reader) + summary_text(outcome.summary))
-    if outcome.synthetic:
+    scores = summary_text(writers.shown)
+    parts = [f"Conventional style, {scores}" if has_reader else scores]
+    if synthetic:
         parts += [
-            f"Synthetic study {one.id}\n{wrapped('reference', one.reference)}\n{wrapped('generated', one.generated)}"
-            for one in outcome.examples[:EXAMPLES]
+            f"Synthetic study {study.id}\n{wrapped('reference', study.report)}\n{wrapped('generated', generated)}"
+            for study, generated in writers.examples[:EXAMPLES]
         ]
-    elif not outcome.published_split:
+    elif not writers.published_split:
         parts.append("This is not the published split, so these scores don't compare with published ones.")
-    places = [f"Candidate:   {outcome.best.version}", f"Report page: {outcome.page}", run_line]
-    if outcome.decision and outcome.decision.outcome != "refused":
-        places.append(outcome.decision.summary)
-    return "\n\n".join([*parts, "\n".join(places)])
+    return parts

@@ -42,15 +42,15 @@ class Data:
         return next((manifest for manifest in self.with_labels if manifest.dataset == "chestxray14"), None)
 
     def studies(self, *splits: str) -> list[Study]:
-        """Those with reports: of these splits, or of all."""
+        """The studies with reports in these splits, or in all."""
         return [study for study in self._studies if not splits or study.split in splits]
 
     def labelled(self, *splits: str, kind: str | None = None) -> list[Study]:
         return [study for study in self._labelled if study.split in splits and kind in (None, study.kind)]
 
     def reserved(self, share: float) -> set[tuple[str, str]]:
-        """The patients that are kept back for the gate. None, if they would be all of validation's."""
-        validation = {study.person for study in self.studies("val")}
+        """The validation patients that are kept back for the gate. There are none if that would leave no others."""
+        validation = {study.person for study in (self.studies("val") if self.with_reports else self.labelled("val"))}
         reserved = {person for person in validation if is_reserved(person[1], share)}
         return set() if reserved == validation else reserved
 

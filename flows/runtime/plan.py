@@ -52,8 +52,8 @@ def plan_audit(request: Request) -> Settings:
 
 def plan_training(request: Request) -> Settings:
     settings = plan_settings(request)
-    if request.sources and not request.sources.may_have_reports and (request.promote or not settings.findings.enabled):
-        raise InputError(f"There are no studies to train on, and labels alone give only a reader. {PASS_STUDIES}.")
+    if request.sources and not request.sources.may_have_reports and not settings.findings.enabled:
+        raise InputError(f"The variant {settings.variant} has no reader, so it needs reports. {PASS_STUDIES}.")
     return for_sources(request, settings)
 
 
@@ -65,9 +65,8 @@ def for_sources(request: Request, settings: Settings) -> Settings:
     if sources.has_chestxray14 or not (sources.may_have_reports and settings.extractor.pretrained):
         return settings
     changes = read_changes(request.config, request.overrides or ())
-    if "extractor.pretrained" in changes or (
-        (request.variant or "variant" in changes) and settings.variant in PAPER_VARIANTS
-    ):
+    names_a_paper_variant = (request.variant or "variant" in changes) and settings.variant in PAPER_VARIANTS
+    if "extractor.pretrained" in changes or names_a_paper_variant:
         raise InputError(
             f"With these settings, the variant {settings.variant} is pretrained on ChestX-ray14. "
             "Pass --chestxray14 SRC, or train without it: --set extractor.pretrained=false."
@@ -96,7 +95,7 @@ def check_releasable(settings: Settings) -> None:
 
 
 def _check_exist(sources: Sources) -> None:
-    sources.each()
+    sources.each()  # refuses options that fit no source
     if missing := sources.missing():
         raise InputError(f"{missing[0]} doesn't exist. Check the path.")
 

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import wraps
+from inspect import Parameter
 from typing import Any, TypeVar
 
 from glve_cedt.flows.runtime.sources import Sources
@@ -38,9 +39,8 @@ class Request:
         return {name: values[name] for name in inspect.signature(function).parameters if name in FIELDS}
 
 
-SOURCES = tuple(one.name for one in fields(Sources))
-LISTED_LAST = ("data", "columns", "reports", "numbering", "deployed_overrides")  # programs pass the others by position
-FIELDS = {one.name: one for one in (*fields(Sources), *fields(Request)) if one.name != "sources"}
+SOURCES = tuple(source.name for source in fields(Sources))
+FIELDS = {flat.name: flat for flat in (*fields(Sources), *fields(Request)) if flat.name != "sources"}
 
 
 def takes_request(
@@ -49,25 +49,28 @@ def takes_request(
     """Show Prefect or Typer the named fields, by default all, in the place of a function's parameter `request`.
 
     Both build their interface from a signature, and neither flattens a dataclass. `annotations` replace the fields'
-    types, for Typer's help texts.
+    types, for Typer's help texts. The fields, and the parameters after them, can be given only by name.
     """
     shown_fields = [name for name in names or FIELDS if name != "deployed_overrides"]
     if "overrides" in shown_fields and not annotations:
         shown_fields.append("deployed_overrides")
     flat = [
-        inspect.Parameter(
+        Parameter(
             name,
-            inspect.Parameter.POSITIONAL_OR_KEYWORD,
+            Parameter.KEYWORD_ONLY,
             default=FIELDS[name].default,
             annotation=annotations[name] if annotations else FIELDS[name].type,
         )
-        for name in sorted(shown_fields, key=LISTED_LAST.__contains__)
+        for name in shown_fields
     ]
 
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
-        own = inspect.signature(function)
-        shown = [one for kept in own.parameters.values() for one in (flat if kept.name == "request" else [kept])]
-        signature = own.replace(parameters=shown)
+        original = inspect.signature(function)
+        parameters = list(original.parameters.values())
+        at = list(original.parameters).index("request")
+        later = [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in parameters[at + 1 :]]
+        shown = [*parameters[:at], *flat, *later]
+        signature = original.replace(parameters=shown)
 
         @wraps(function)
         def gathering(*arguments: Any, **named: Any) -> Result:
@@ -77,7 +80,7 @@ def takes_request(
             return function(**given, request=request.with_deployed_overrides())
 
         gathering.__signature__ = signature  # type: ignore[attr-defined]
-        gathering.__annotations__ = {one.name: one.annotation for one in shown}
+        gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in shown}
         return gathering
 
     return decorate

@@ -15,7 +15,7 @@ from glve_cedt.flows.runtime.plan import fresh_steps
 from glve_cedt.infra.config.loading import as_overrides, departures, flatten
 from glve_cedt.infra.config.presets import RELEASABLE
 from glve_cedt.infra.config.settings import Settings
-from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, EXTRACTOR, MODEL, READER, Registry
+from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL, Registry
 from glve_cedt.infra.mlflow.tracking import Run, Tracker
 from glve_cedt.infra.steps.provenance import code_version, git_commit
 from glve_cedt.infra.steps.runner import Steps
@@ -65,15 +65,12 @@ class Session:
         """A model that is never released chooses its epoch and seed on the whole validation split."""
         return 0 if self.prefix else self.settings.gate.reserve
 
-    def model_name(self, data: Data) -> str:
-        name = f"{self.prefix}-{self.settings.variant}" if self.prefix else MODEL
-        return name + DEMO_SUFFIX * data.synthetic
-
-    def extractor_name(self, data: Data) -> str:
-        return (f"{self.prefix}-extractor" if self.prefix else EXTRACTOR) + DEMO_SUFFIX * data.synthetic
-
-    def reader_name(self, data: Data) -> str:
-        return (f"{self.prefix}-reader" if self.prefix else READER) + DEMO_SUFFIX * data.synthetic
+    def registered_name(self, kind: str, data: Data) -> str:
+        """The name under which this run registers a MODEL, a READER or an EXTRACTOR."""
+        name = kind
+        if self.prefix:
+            name = f"{self.prefix}-{self.settings.variant if kind == MODEL else kind.removeprefix('glve-')}"
+        return name + DEMO_SUFFIX if data.synthetic else name
 
     @property
     def recipe(self) -> dict[str, object]:
@@ -82,7 +79,7 @@ class Session:
 
     @property
     def changed_settings(self) -> list[str]:
-        """As `key=value`, those that depart from the preset and say how a model is made."""
+        """The settings that affect the model and depart from the preset, as `key=value`."""
         changes = departures(self.settings)
         return as_overrides({key: value for key, value in changes.items() if not is_incidental(key)})
 
@@ -109,6 +106,7 @@ class Session:
     def _run_name(self, run: Run, data: Data, *words: str) -> str:
         """Such as `train guided 3f2a1c: cpu, iu-xray, train.epochs=5`."""
         changes, sets = self.changed_settings, " + ".join(manifest.dataset for manifest in data.manifests)
-        more = [f"{len(changes) - CHANGES_IN_A_NAME} more changes"] * (len(changes) > CHANGES_IN_A_NAME)
-        details = [self.settings.preset, "synthetic" if data.synthetic else sets, *changes[:CHANGES_IN_A_NAME], *more]
+        details = [self.settings.preset, "synthetic" if data.synthetic else sets, *changes[:CHANGES_IN_A_NAME]]
+        if len(changes) > CHANGES_IN_A_NAME:
+            details.append(f"{len(changes) - CHANGES_IN_A_NAME} more changes")
         return f"{' '.join(words)} {run.short_id}: {', '.join(details)}"[:200]

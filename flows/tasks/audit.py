@@ -1,4 +1,4 @@
-"""The stages of an audit: the subgroups, the input check, the model's answers, and their record."""
+"""The stages of an audit: the subgroups, the input check, the predictions, their scores, and the record."""
 
 import json
 from collections import Counter
@@ -20,19 +20,18 @@ from glve_cedt.components.data.tables.group_columns import Cells, other_columns,
 from glve_cedt.components.evaluation.audit.audit import Audit, Auditor
 from glve_cedt.components.evaluation.audit.groups import ATTRIBUTES, can_be_grouped, groups_of, usual_attributes
 from glve_cedt.components.evaluation.findings.scores import SCORES
-from glve_cedt.components.inference.grounded_report import GROUNDED
-from glve_cedt.components.inference.ingested import Answers, answer_stored, check_inputs
-from glve_cedt.components.reader.description import reader_folder
+from glve_cedt.components.inference.ingested import check_inputs
+from glve_cedt.components.inference.prediction import GROUNDED, Prediction, reports_by_id
 from glve_cedt.components.release.audited import Audited, Selection
 from glve_cedt.components.release.card import annotate, as_plain_text
 from glve_cedt.components.release.lineage import AUDIT, FORMAT_VERSION
 from glve_cedt.components.reporting.audit_text import HEADLINE_SCORES, audit_summary
 from glve_cedt.components.reporting.page.records import AuditPage
-from glve_cedt.components.writer.generation import REPORTS_FILE
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.page import gallery_studies, origin, publish_page
-from glve_cedt.flows.tasks.scoring import log_evaluation
+from glve_cedt.flows.tasks.predicting import predict
+from glve_cedt.flows.tasks.scoring import log_evaluation, log_reports
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.progress import doing
@@ -54,20 +53,22 @@ class AuditOutcome(Audit):
 def subgroup_cells(
     session: Session, data: Data, studies: Sequence[Study], by: Sequence[str], table: str | None
 ) -> Cells:
-    """Read before the model runs, so that a wrong column is refused at once."""
-    unasked = other_columns(table, session.workspace) if table and not by else []
-    names = list(dict.fromkeys(name.lower() if name.lower() in ATTRIBUTES else name for name in by or unasked))
+    """Each subgroup attribute's cells, by study. This runs before the model, so a wrong column is refused at once."""
+    asked = by or (other_columns(table, session.workspace) if table else [])
+    names = list(dict.fromkeys(name.lower() if name.lower() in ATTRIBUTES else name for name in asked))
     cells: Cells = {}
+
+    def column(name: str) -> list[str]:
+        return [cells.get(name, {}).get(study.id, "") for study in studies]
+
     if columns := [name for name in names if table or name not in ATTRIBUTES]:
         for dataset, source in zip(dataset_names(data.manifests), data.sources, strict=True):
             prefix = f"{dataset}/" if len(data.sources) > 1 else ""
             ids = {study.id.removeprefix(prefix) for study in studies if study.dataset == dataset}
-            for name, own in read_columns(source, columns, table, ids, session.workspace).items():
-                cells.setdefault(name, {}).update((prefix + id, cell) for id, cell in own.items())
+            for name, by_id in read_columns(source, columns, table, ids, session.workspace).items():
+                cells.setdefault(name, {}).update((prefix + id, cell) for id, cell in by_id.items())
     if not by:
-        names = [
-            name for name in names if can_be_grouped(name, [cells.get(name, {}).get(study.id, "") for study in studies])
-        ]
+        names = [name for name in names if can_be_grouped(name, column(name))]
         if table and not names:
             raise InputError(
                 f"--groups {table} has no column that divides these studies. Check its ids, or name one with --by."
@@ -76,21 +77,22 @@ def subgroup_cells(
     for name in names:
         if name in ATTRIBUTES:
             cells.setdefault(name, {study.id: ATTRIBUTES[name](study) for study in studies})
-        if not any(cells.get(name, {}).get(study.id) for study in studies):
+        if not any(column(name)):
             raise InputError(
                 f"--by {name}: no study has a value for it. Name one of {', '.join(ATTRIBUTES)} that they have, or a "
                 "column of their table. For any data set, --groups TABLE gives columns by the studies' ids."
             )
-        groups_of(name, [cells[name].get(study.id, "") for study in studies])
+        groups_of(name, column(name))  # refuses a column with too many values
     return {name: cells[name] for name in names}
 
 
 @task(name="check inputs", cache_policy=NO_CACHE)
 def check(session: Session, model: Audited, chosen: Selection, refuse: bool) -> tuple[Selection, dict[str, int]]:
-    """Also counts the warnings about the studies that stay."""
-    if not (folder := reader_folder(model.stored.folder)):
+    """Returns the studies that the input check lets through, and how many of them have each kind of warning."""
+    reader = model.predictor.model.reader
+    if not reader:
         return chosen, {}
-    checking = partial(check_inputs, Artifact(folder, model.stored.fingerprint), chosen.studies)
+    checking = partial(check_inputs, Artifact(reader.folder, model.stored.fingerprint), chosen.studies)
     faults = session.steps.run("read", "Checking the images", checking).result
     refused = [refuse and "not_chest" in faults.get(study.id, ()) for study in chosen.studies]
     chosen = chosen.without(refused, "refused as no chest X-ray")
@@ -98,30 +100,25 @@ def check(session: Session, model: Audited, chosen: Selection, refuse: bool) -> 
 
 
 @task(cache_policy=NO_CACHE)
-def answer(session: Session, run: Run, data: Data, model: Audited, chosen: Selection, style: str) -> Answers:
-    """It leaves the tags by which `glve compare` finds a run's reports and references."""
-    call = partial(answer_stored, model.stored, chosen.studies, style)
-    step = session.steps.run("generate", f"Writing {len(chosen.studies):,} reports", call)
-    if session.may_log_patient_data:
-        name = f"reports-{chosen.on}{'-grounded' * (style == GROUNDED)}.csv"
-        run.log_text(name, (step.output.folder / REPORTS_FILE).read_text(encoding="utf-8"))
+def answer(session: Session, run: Run, data: Data, model: Audited, chosen: Selection, style: str) -> list[Prediction]:
+    """It also leaves the tags by which `glve compare` finds a run's reports and references."""
+    predictions, address = predict(session, model.stored, chosen.studies, style)
+    log_reports(session, run, reports_by_id(predictions), f"{chosen.on}-grounded" if style == GROUNDED else chosen.on)
     if chosen.on in SPLITS and all(study.report for study in chosen.studies):
         kinds = "+".join(manifest.dataset for manifest in data.manifests)
         manifest = write_manifest(kinds, [*chosen.others, *chosen.studies], (), session.workspace)
-        reports = f"{step.output_uri}/{REPORTS_FILE}"
-        run.tag(manifest=session.steps.share(manifest.path), **{f"{chosen.on}_reports": reports})
-    return step.result
+        run.tag(manifest=session.steps.share(manifest.path), **{f"{chosen.on}_reports": address})
+    return predictions
 
 
 @task(cache_policy=NO_CACHE)
-def score(session: Session, model: Audited, chosen: Selection, answers: Answers, cells: Cells) -> Audit:
+def score(session: Session, model: Audited, chosen: Selection, predictions: list[Prediction], cells: Cells) -> Audit:
     settings, context = session.settings.evaluate, chosen.others
     if not any(study.split == "train" for study in context):  # the constant baseline is then one of the model's own
         settings, context = settings.model_copy(update={"protocol": "full"}), model.training_reports
-    groups = {name: groups_of(name, [own.get(one.id, "") for one in chosen.studies]) for name, own in cells.items()}
+    groups = {name: groups_of(name, [cells[name].get(study.id, "") for study in chosen.studies]) for name in cells}
     with doing("Scoring"):
-        auditor = Auditor(settings, session.lexicon, context)
-        return auditor.audit(chosen.studies, answers.reports, answers.assessments, answers.style == GROUNDED, groups)
+        return Auditor(settings, session.lexicon, context).audit(chosen.studies, predictions, groups)
 
 
 @task(cache_policy=NO_CACHE)
@@ -132,16 +129,17 @@ def record(
     model: Audited,
     chosen: Selection,
     warned: dict[str, int],
-    answers: Answers,
+    predictions: list[Prediction],
     audit: Audit,
     question: Sequence[str],
 ) -> AuditOutcome:
-    """On the page, in the run, and on the version's card. There it replaces only an audit of the same `question`."""
-    name, called, style = model.predictor.name, _called(data), answers.style
+    """Record the audit on a page, in the run and on the card, where it replaces one of the same `question`."""
+    name, called, style = model.predictor.name, _called(data), predictions[0].style
     synthetic, traced = data.synthetic or model.predictor.synthetic, bool(model.seen)
     page = AuditPage(origin(run, name), f"{name} on {called}", synthetic, style, audit, chosen.left_out, warned, traced)
-    shown = gallery_studies(session, chosen.studies, answers.reports)
-    path = publish_page(session, run, page, model.stored, shown, answers.reports, {})
+    reports = reports_by_id(predictions)
+    shown = gallery_studies(session, chosen.studies, reports)
+    path = publish_page(session, run, page, model.stored, shown, reports, {})
     outcome = AuditOutcome(
         **vars(audit),
         model=name,
@@ -152,7 +150,8 @@ def record(
         run_id=run.id,
         page=str(path),
     )
-    prefix, subject = chosen.on + "_grounded" * (style == GROUNDED), f"{called} ({chosen.on}), {style} style"
+    prefix = f"{chosen.on}_grounded" if style == GROUNDED else chosen.on
+    subject = f"{called} ({chosen.on}), {style} style"
     if audit.slices:
         subject += f", by {', '.join(audit.slices)}"
     log_evaluation(run, outcome, prefix)
@@ -176,8 +175,10 @@ def record(
 
 def _called(data: Data) -> str:
     """A public set by its kind, and a user's own by the end of its path."""
-    own = {source: Path(source.address) for source in data.sources if source.kind in WITH_OWN_TABLE}
-    names = (f"{own[one].parent.name}/{own[one].name}" if one in own else one.kind for one in data.sources)
+    names = []
+    for source in data.sources:
+        path = Path(source.address)
+        names.append(f"{path.parent.name}/{path.name}" if source.kind in WITH_OWN_TABLE else source.kind)
     return " + ".join(names)[:200]
 
 

@@ -31,6 +31,7 @@ from glve_cedt.infra.storage.locks import exclusive
 
 DEMO_STUDIES, DEMO_GATE_STUDIES = 400, 100
 DEMO_LABELLED_IMAGES = 600
+ONLY_A_READER = "Labels alone train only a reader, which this variant lacks. Add reports, or drop --variant"
 
 log = logging.getLogger(__name__)
 
@@ -43,27 +44,21 @@ def given_or_demo(session: Session, sources: Sources) -> list[DataSource]:
     return draw_demo_data(session).each()
 
 
-def ingest_sources(session: Session, sources: Sequence[DataSource], section: str | None = None) -> Data:
+def ingest_sources(session: Session, sources: Sequence[DataSource]) -> Data:
     manifests = tuple(ingest_one(session, source) for source in sources)
-    mixture = mix(manifests, section or session.settings.text.section, session.workspace)
+    mixture = mix(manifests, session.settings.text.section, session.workspace)
     return Data(tuple(sources), manifests, mixture.with_reports, mixture.with_labels)
 
 
-def for_training(session: Session, data: Data, reader_may_stand_alone: bool = False) -> Session:
+def for_training(session: Session, data: Data) -> Session:
     """Refuses data that nothing can learn from. Where a set has no test split, validation's scores are shown."""
     section = session.settings.text.section
     if not data.with_reports:
-        others = {
-            name for manifest in data.manifests for name in ("findings", "impression") if manifest.counts.get(name)
-        }
-        if not others and reader_may_stand_alone and session.settings.findings.enabled:
+        others = [name for name in ("findings", "impression") if any(part.counts.get(name) for part in data.manifests)]
+        if not others and session.settings.findings.enabled:
             _check_labels(data)
             return session
-        way_out = (
-            f"Try --set text.section={min(others)}"
-            if others
-            else "Labels alone train only a reader, with `glve run` and no --variant or --promote. Or add reports"
-        )
+        way_out = f"Try --set text.section={others[0]}" if others else ONLY_A_READER
         raise InputError(f"No study has a report to train on, with text.section={section}. {way_out}.")
     if data.reports in data.manifests and required_splits(data.reports):
         return session  # validation checks its splits
@@ -111,9 +106,8 @@ def ingest_one(session: Session, source: DataSource) -> Manifest:
 def _label_with_chexbert(session: Session, texts: Sequence[str]) -> list[dict[str, str]]:
     checkpoint = Path(session.settings.evaluate.chexbert or "").expanduser()
     call = partial(chexbert_states, str(checkpoint), texts)
-    return session.steps.run(
-        "label", "Labelling the reports with CheXbert", call, environment=sha256(checkpoint)
-    ).result
+    activity = "Labelling the reports with CheXbert"
+    return session.steps.run("label", activity, call, environment=sha256(checkpoint)).result
 
 
 @task(cache_policy=NO_CACHE)
@@ -123,10 +117,9 @@ def validate(session: Session, run: Run, data: Data, needs_splits: bool = True) 
     for name, manifest in zip(dataset_names(data.manifests), data.manifests, strict=True):
         # A set that only adds to others may lack a split.
         stands_alone = manifest in (data.with_reports, data.chestxray14) or len(data.manifests) == 1
+        required = required_splits(manifest) if stands_alone and needs_splits else ()
         with doing(f"Validating {name}"):
-            result = validation.validate(
-                manifest, session.workspace, required_splits(manifest) if stands_alone and needs_splits else ()
-            )
+            result = validation.validate(manifest, session.workspace, required)
         uri, name = _shared(session, manifest), name.replace("#", "-")
         run.log_dataset(name, manifest.fingerprint, uri)
         run.log_json(f"manifest-{name}.json", asdict(manifest) | {"path": uri})
@@ -137,9 +130,8 @@ def validate(session: Session, run: Run, data: Data, needs_splits: bool = True) 
     run.tag(label_manifests=json.dumps([_shared(session, manifest) for manifest in data.with_labels]))
     if data.with_reports:
         run.tag(manifest=_shared(session, data.with_reports))
-        if warning := length_warning(
-            (study.report for study in data.studies("train")), session.settings.text.max_tokens
-        ):
+        reports = (study.report for study in data.studies("train"))
+        if warning := length_warning(reports, session.settings.text.max_tokens):
             log.warning(warning)
 
 

@@ -1,47 +1,28 @@
 """What a training flow returns."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from glve_cedt.components.evaluation.reports.evaluation import Evaluation
+from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.reports.summary import Summary
 from glve_cedt.components.release.promotion import Decision
-from glve_cedt.components.writer.training import TrainingResult
-from glve_cedt.flows.tasks.reader_outcome import ReaderOutcome
-from glve_cedt.flows.tasks.writer import Model
-from glve_cedt.infra.mlflow.registry import Version
-from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.flows.tasks.registering import Fitted, Versions
+from glve_cedt.flows.tasks.writer import ScoredSeed
 
 
 @dataclass(frozen=True)
-class SeedOutcome:
-    seed: int
-    run: Run
-    model: Model
-    version: Version
-    training: TrainingResult
-    reports: dict[str, dict[str, str]]  # by split and study
-    evaluations: dict[str, Evaluation]  # by split
+class WriterSummary:
+    best: ScoredSeed
+    published_split: bool
+    by_split: dict[str, Summary]
+    grounded: Summary | None  # of the split that is `shown`
+    page: Path
+    examples: list[tuple[Study, str]]  # each with the best seed's report
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "seed": self.seed,
-            "run_id": self.run.id,
-            "model_version": self.version.number,
-            "best_epoch": self.training.best_epoch,
-            "val_loss": self.training.best["val_loss"],
-            "val_loss_shuffled": self.training.val_loss_shuffled,
-            "test": {},
-            **{split: evaluation.metrics for split, evaluation in self.evaluations.items()},
-        }
-
-
-@dataclass(frozen=True)
-class Example:
-    id: str
-    reference: str
-    generated: str
+    @property
+    def shown(self) -> Summary:
+        return self.by_split.get("test") or self.by_split["val"]
 
 
 @dataclass(frozen=True)
@@ -49,57 +30,55 @@ class Outcome:
     run_id: str
     run_link: str | None  # where MLflow's UI is known to run
     synthetic: bool
-    published_split: bool
-    seeds: list[SeedOutcome]
-    best: SeedOutcome
-    summaries: dict[str, Summary]  # by split
-    pretraining: dict[str, float]
-    page: Path
-    examples: list[Example]
-    reader: ReaderOutcome | None = None
-    grounded: Summary | None = None  # of the split that `summary` is of
+    fitted: Fitted
+    versions: Versions
+    writers: WriterSummary | None  # None for a run on labels alone
     decision: Decision | None = None
 
-    @property
-    def summary(self) -> Summary:
-        return self.summaries.get("test") or self.summaries["val"]
-
     def to_json(self) -> dict[str, Any]:
-        return {
+        document = {
             "run_id": self.run_id,
-            "model": self.best.version.name,
-            "model_version": self.best.version.number,
+            "model": self.versions.candidate.name,
+            "model_version": self.versions.candidate.number,
             "synthetic": self.synthetic,
-            "published_split": self.published_split,
-            "best_seed": self.best.seed,
-            "seeds": [seed.to_json() | {"outlier": seed.seed in self.summary.outliers} for seed in self.seeds],
-            "test": {},
-            **{split: summary.to_json() for split, summary in self.summaries.items()},
-            "grounded": self.grounded.to_json() if self.grounded else {},
-            "reader": self.reader.to_json() if self.reader else None,
-            "baselines": self.summary.baselines,
-            "verdict": self.summary.verdict,
-            "pretraining": self.pretraining,
-            "page": str(self.page),
+            "reader": self._reader_json(),
             "decision": self.decision.to_json() if self.decision else None,
         }
+        return document | self._writers_json(self.writers) if self.writers else document
 
+    def _reader_json(self) -> dict[str, Any] | None:
+        reader, version = self.fitted.reader, self.versions.reader
+        if not (reader and version):
+            return None
+        document = {"model": version.name, "model_version": version.number, "run_id": version.run_id, "test": {}}
+        for split, by_dataset in reader.scores.items():
+            document[split] = {dataset: asdict(scores) for dataset, scores in by_dataset.items()}
+        return document
 
-@dataclass(frozen=True)
-class ReaderAlone:
-    """Of a run on labels, with no reports."""
-
-    run_id: str
-    run_link: str | None
-    synthetic: bool
-    reader: ReaderOutcome
-    decision: None = None
-
-    def to_json(self) -> dict[str, Any]:
+    def _writers_json(self, writers: WriterSummary) -> dict[str, Any]:
+        extractor = self.fitted.extractor
         return {
-            "run_id": self.run_id,
-            "model": self.reader.version.name,
-            "model_version": self.reader.version.number,
-            "synthetic": self.synthetic,
-            "reader": self.reader.to_json(),
+            "published_split": writers.published_split,
+            "best_seed": writers.best.seed,
+            "seeds": [self._seed_json(seed, seed.seed in writers.shown.outliers) for seed in self.fitted.seeds],
+            "test": {},
+            **{split: summary.to_json() for split, summary in writers.by_split.items()},
+            "grounded": writers.grounded.to_json() if writers.grounded else {},
+            "baselines": writers.shown.baselines,
+            "verdict": writers.shown.verdict,
+            "pretraining": extractor.scores.metrics() if extractor and extractor.scores else {},
+            "page": str(writers.page),
+        }
+
+    def _seed_json(self, seed: ScoredSeed, is_outlier: bool) -> dict[str, Any]:
+        return {
+            "seed": seed.seed,
+            "run_id": seed.run.id,
+            "model_version": self.versions.seeds[seed.seed].number,
+            "best_epoch": seed.training.best_epoch,
+            "val_loss": seed.training.best["val_loss"],
+            "val_loss_shuffled": seed.training.val_loss_shuffled,
+            "test": {},
+            **{split: evaluation.metrics for split, evaluation in seed.evaluations.items()},
+            "outlier": is_outlier,
         }

@@ -1,4 +1,4 @@
-"""Pretraining GLVE, scoring it and registering it."""
+"""Pretraining GLVE and scoring it, or finding one in the registry."""
 
 import logging
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.plan import NOT_PRETRAINED
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.infra.config.loading import flatten
-from glve_cedt.infra.mlflow.registry import Version
+from glve_cedt.infra.mlflow.registry import EXTRACTOR, Version
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.context import Artifact, History
 from glve_cedt.infra.storage.files import digest
@@ -27,8 +27,9 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Extractor:
     weights: Artifact
-    version: Version
-    history: History | None = None  # None where it came from the registry
+    version: Version | None = None  # once it is registered
+    run: Run | None = None  # One that was found in the registry lacks these three.
+    history: History | None = None
     scores: ExtractorScores | None = None
 
 
@@ -60,19 +61,16 @@ def pretrain(session: Session, parent: Run, data: Data) -> Extractor:
                 "score", f"Scoring GLVE on the {split} split", partial(score_extractor, step.output, images)
             )
             run.log_metrics({f"{split}_{name}": value for name, value in scores.result.metrics().items()})
-        tags = {"fingerprint": data.chestxray14.fingerprint, "recipe": _recipe(session), "code": session.code_tag}
-        version = session.registry.register(
-            session.extractor_name(data), step.output.fingerprint, run, tags, lambda: step.output.folder
-        )
-        run.tag(model_version=version, reused=step.reused)
-    return Extractor(step.output, version, step.result, scores.result)
+        run.tag(reused=step.reused)
+    return Extractor(step.output, run=run, history=step.result, scores=scores.result)
 
 
 @task(name="find extractor", cache_policy=NO_CACHE)
 def registered_extractor(session: Session, data: Data) -> Extractor | None:
     """The newest one that was pretrained with these settings and, if ChestX-ray14 is given, on that very data."""
+    name = session.registered_name(EXTRACTOR, data)
     same_data = {"fingerprint": data.chestxray14.fingerprint} if data.chestxray14 else {}
-    versions = session.registry.versions(session.extractor_name(data), recipe=_recipe(session), **same_data)
+    versions = session.registry.versions(name, recipe=extractor_recipe(session), **same_data)
     versions = list(filter(session.registry.has_files, versions))
     if not versions:
         return None
@@ -84,7 +82,7 @@ def from_registry(session: Session, version: Version) -> Extractor:
     return Extractor(Artifact(session.registry.download(version), version.tags["identity"]), version)
 
 
-def _recipe(session: Session) -> str:
+def extractor_recipe(session: Session) -> str:
     """Registered extractors carry this hash, so another way of computing it would hide them from retraining."""
     extractor = for_pretraining(session.settings.extractor)
     return digest(extractor.model_dump(), session.settings.pretrain.model_dump(), starting_weights_id(extractor))

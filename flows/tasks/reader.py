@@ -1,4 +1,4 @@
-"""Training the reader, which all of a run's seeds share: its members, their calibration, and the input check."""
+"""Training and calibrating the reader, which all of a run's seeds share."""
 
 import logging
 from collections.abc import Sequence
@@ -10,27 +10,24 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.reader.assessment import Calibration
-from glve_cedt.components.reader.calibration import calibrate
+from glve_cedt.components.reader.assessment import Calibration, as_assessment
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.input_check.fitting import fit_input_check
-from glve_cedt.components.reader.maps import mean_boxes, score_maps
-from glve_cedt.components.reader.model import assemble_reader
 from glve_cedt.components.reader.outputs import Outputs
-from glve_cedt.components.reader.targets import check_enough_patients, learnable_findings, left_out_by, report_findings
-from glve_cedt.components.reader.training.assembly import join_members
+from glve_cedt.components.reader.targets import check_enough_patients, learnable_findings, report_findings
+from glve_cedt.components.reader.training.assembly import assemble_reader, join_members
+from glve_cedt.components.reader.training.calibrating import calibrate_members
 from glve_cedt.components.reader.training.fine_tuning import fine_tune
 from glve_cedt.components.reader.training.starting_point import StartingPoint, of_glve, starting_point
 from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.predicting import reader_outputs
 from glve_cedt.flows.tasks.pretraining import Extractor
-from glve_cedt.flows.tasks.reading import read
 from glve_cedt.infra.config.loading import flatten
 from glve_cedt.infra.config.settings import GLVE, FindingSettings
 from glve_cedt.infra.mlflow.tracking import Run
-from glve_cedt.infra.progress import doing
 from glve_cedt.infra.steps.context import Artifact, History
 
 RUN_NAME = "finetune"
@@ -40,22 +37,34 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TrainedReader:
-    stored: Artifact
+    members: list[Artifact]
+    ensemble: Artifact
+    input_check: Artifact
+    training: list[Study]
+    findings: list[str]
     backbone: str
     from_extractor: bool  # it started from the pretrained GLVE
+
+
+@dataclass(frozen=True)
+class CalibratedReader:
+    stored: Artifact
+    description: ReaderDescription
+    backbone: str
+    from_extractor: bool
     writer_findings: tuple[str, ...]  # those that the reports word
     validation_prompts: list[Prompt]  # by the default thresholds, so that other `findings` settings train no writer
 
 
 @task(name="train reader", cache_policy=NO_CACHE)
 def train_reader(session: Session, parent: Run, data: Data, extractor: Extractor | None) -> TrainedReader | None:
-    """None without labels, and with reports that the labeller can't read. They still train a writer."""
+    """None if there are no labels and the labeller can't read the reports. Such reports still train a writer."""
     settings = session.settings
     takes_labels = bool(settings.finetune.chestxray14_share) or not data.with_reports
     studies = data.to_learn_from(session.gate_reserve, takes_labels)
     training = [study for study in studies if study.split == "train"]
-    worded = report_findings(data.studies("train"))
-    if not (findings := sorted({*worded, *learnable_findings(training)})):
+    findings = sorted({*report_findings(data.studies("train")), *learnable_findings(training)})
+    if not findings:
         log.warning("The labeller sees no finding in the training reports, so the model gets no reader.")
         return None
     check_enough_patients(training, settings.reader.members)
@@ -70,28 +79,35 @@ def train_reader(session: Session, parent: Run, data: Data, extractor: Extractor
         images = [image for study in training for image in study.images]
         fitting = partial(fit_input_check, images, of_glve(settings.extractor), settings.reader.check_films)
         check = session.steps.run("calibrate", "Fitting the input check", fitting)
+    return TrainedReader(members, joined.output, check.output, training, findings, start.spec.name, bool(pretrained))
 
-        left_out = [study for fold in left_out_by(training, len(members)) for study in fold]
-        outputs, boxes = Outputs.load(*(member.folder for member in members)), mean_boxes(training)
-        with doing("Calibrating the reader"):
-            chosen = calibrate(left_out, findings, outputs, settings.findings)
-            default = calibrate(left_out, findings, outputs, FindingSettings())
-        maps = score_maps(left_out, findings, outputs.peaks, boxes)
-        description = ReaderDescription(joined.output.fingerprint, data.synthetic, chosen, boxes, maps)
-        assembly = partial(assemble_reader, joined.output, check.output, description)
-        stored = session.steps.run("calibrate", "Putting the reader together", assembly).output
 
-    prompts = _validation_prompts(session, data, stored, default, worded) if worded else []
-    return TrainedReader(stored, start.spec.name, bool(pretrained), worded, prompts)
+@task(name="calibrate reader", cache_policy=NO_CACHE)
+def calibrate_reader(session: Session, data: Data, reader: TrainedReader) -> CalibratedReader:
+    def calibrated(settings: FindingSettings) -> ReaderDescription:
+        inputs = reader.members, reader.ensemble, reader.training, reader.findings, data.synthetic, settings
+        return session.steps.run("calibrate", "Calibrating the reader", partial(calibrate_members, *inputs)).result
+
+    description = calibrated(session.settings.findings)
+    assembly = partial(assemble_reader, reader.ensemble, reader.input_check, description)
+    stored = session.steps.run("calibrate", "Putting the reader together", assembly).output
+    worded, prompts = report_findings(data.studies("train")), []
+    if worded:
+        prompts = _validation_prompts(session, data, stored, calibrated(FindingSettings()).calibration, worded)
+    return CalibratedReader(stored, description, reader.backbone, reader.from_extractor, worded, prompts)
 
 
 def _validation_prompts(
     session: Session, data: Data, reader: Artifact, calibration: Calibration, findings: Sequence[str]
 ) -> list[Prompt]:
     studies, reserved = data.studies("val"), data.reserved(session.gate_reserve)
-    outputs = Outputs.load(read(session, reader.folder, studies))
-    assessed = zip(studies, calibration.assess(outputs.mean_logits, outputs.present).each(), strict=True)
-    return [Prompt.of(assessment, findings) for study, assessment in assessed if study.person not in reserved]
+    outputs = Outputs.load(reader_outputs(session, reader.folder, studies).folder)
+    assessments = calibration.assess(outputs.mean_logits, outputs.present)
+    return [
+        Prompt.of(as_assessment(probabilities, states), findings)
+        for study, (probabilities, states) in zip(studies, assessments.by_study(), strict=True)
+        if study.person not in reserved
+    ]
 
 
 def _train_members(
@@ -106,8 +122,8 @@ def _train_members(
         log_curves = partial(_log_curves, run, member)
         steps.append(session.steps.run("finetune", activity, partial(training, member=member), on_epoch=log_curves))
         log_curves(steps[-1].result)
-    epochs = zip(*(step.result for step in steps), strict=False)
-    mean = [{name: fmean(one[name] for one in epoch) for name in epoch[0]} for epoch in epochs]
+    by_epoch = zip(*(step.result for step in steps), strict=False)
+    mean = [{name: fmean(figures[name] for figures in members) for name in members[0]} for members in by_epoch]
     run.log_curves(mean)
     run.log_metrics({"best_epoch": best_epoch(mean, "auroc")})
     run.tag(reused=all(step.reused for step in steps))

@@ -1,59 +1,128 @@
-"""Generating a split's reports, and scoring them."""
+"""Scoring a seed's reports, and the reader with its grounded reports."""
 
+import logging
 import shutil
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from glve_cedt.components.data.tables.report_files import read_reports
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.tables.report_output import reports_csv
+from glve_cedt.components.evaluation.findings import reader_scores
+from glve_cedt.components.evaluation.findings.reader_scores import DatasetScores
+from glve_cedt.components.evaluation.findings.scores import FindingScorer
+from glve_cedt.components.evaluation.findings.table import FindingTable
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation, evaluate
 from glve_cedt.components.evaluation.reports.scorer import CHEXBERT
-from glve_cedt.components.reader.description import reader_folder
-from glve_cedt.components.writer import generation
-from glve_cedt.components.writer.editing import edit
-from glve_cedt.components.writer.generation import REPORTS_FILE
+from glve_cedt.components.inference.prediction import GROUNDED, Prediction, reports_by_id
+from glve_cedt.components.reader.maps import score_maps
+from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.components.reader.targets import rows_by_dataset
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.tasks.reading import assess
-from glve_cedt.flows.tasks.writer import Model
+from glve_cedt.flows.tasks.predicting import predict, reader_outputs
+from glve_cedt.flows.tasks.reader import RUN_NAME, CalibratedReader
 from glve_cedt.infra.mlflow.tracking import Run
-from glve_cedt.infra.steps.runner import FinishedStep
 from glve_cedt.infra.storage.files import sha256
 
+BOUND_BROKEN = (
+    "On the validation split of %s, the reader calls %.0f %% of the positives absent, which is more than "
+    "findings.max_miss allows. That split may differ from the training split. Don't rely on its denials."
+)
 
-@task(task_run_name="generate {split}", cache_policy=NO_CACHE)
-def generate(session: Session, run: Run, data: Data, model: Model, split: str) -> dict[str, str]:
-    studies, reader = data.studies(split), reader_folder(model.stored.folder)
-    assessments = assess(session, reader, studies).each() if reader else []
-    drafting = partial(generation.generate, model.stored, studies, assessments, model.cache_features)
-    step: FinishedStep[Any] = session.steps.run("generate", f"Writing the {split} split's reports", drafting)
-    if step.result.need_editing:
-        editing = partial(edit, model.stored, step.result.by_study)
-        step = session.steps.run("generate", f"Editing the {split} split's reports", editing)
-    reports = step.output.folder / REPORTS_FILE
-    run.tag(**{f"{split}_reports": f"{step.output_uri}/{REPORTS_FILE}"})
-    if session.may_log_patient_data:
-        run.log_text(f"reports-{split}.csv", reports.read_text(encoding="utf-8"))
-    return read_reports(reports)
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ScoredReader:
+    calibrated: CalibratedReader
+    run: Run
+    scores: dict[str, dict[str, DatasetScores]]  # by split and data set
+    reports: dict[str, dict[str, str]]  # the grounded ones, by split and study
+    grounded: dict[str, Evaluation]  # by split. No writer bears on them.
 
 
 @task(task_run_name="score {split}", cache_policy=NO_CACHE)
 def score(session: Session, run: Run, data: Data, reports: dict[str, str], split: str) -> Evaluation:
-    evaluation = evaluate_split(session, data, reports, split, "reports")
+    evaluation = _evaluate(session, data, reports, split, "reports")
     log_evaluation(run, evaluation, split)
     return evaluation
 
 
-def evaluate_split(session: Session, data: Data, reports: dict[str, str], split: str, called: str) -> Evaluation:
+@task(name="score reader", cache_policy=NO_CACHE)
+def score_reader(session: Session, parent: Run, data: Data, reader: CalibratedReader) -> ScoredReader:
+    scores, reports, grounded = {}, {}, {}
+    with parent.child(RUN_NAME) as run:
+        for split in session.splits:
+            parts = [studies for studies in (data.studies(split), data.labelled(split)) if studies]
+            if not parts:
+                continue
+            predictions = [predict(session, reader.stored, studies, GROUNDED)[0] for studies in parts]
+            scores[split] = _score_findings(session, reader, parts, predictions)
+            _log_findings(run, scores[split], split)
+            if data.studies(split):
+                reports[split] = reports_by_id(predictions[0])
+                grounded[split] = _score_grounded(session, run, data, predictions[0], split)
+    for dataset, validation in scores["val"].items():
+        if validation.breaks_bound(reader.description.calibration.max_miss):
+            log.warning(BOUND_BROKEN, dataset, 100 * (validation.miss_rate or 0))
+    return ScoredReader(reader, run, scores, reports, grounded)
+
+
+def _score_findings(
+    session: Session, reader: CalibratedReader, parts: list[list[Study]], predicted: list[list[Prediction]]
+) -> dict[str, DatasetScores]:
+    """By data set. One data set may have studies in both parts: those with reports, and those with labels alone."""
+    studies = [study for part in parts for study in part]
+    predictions = [prediction for part in predicted for prediction in part]
+    outputs = Outputs.load(*(reader_outputs(session, reader.stored.folder, part).folder for part in parts))
+    description, scores = reader.description, {}
+    for dataset, rows in rows_by_dataset(studies).items():
+        of_dataset = [studies[row] for row in rows]
+        table = FindingTable.of(of_dataset, [predictions[row] for row in rows], session.lexicon)
+        members = [
+            description.calibration.assess(outputs.logits[rows, :, member], outputs.present[rows])
+            for member in range(outputs.logits.shape[2])
+        ]
+        maps = score_maps(of_dataset, description.findings, outputs.peaks[rows], description.mean_boxes)
+        scores[dataset] = reader_scores.score_reader(table, members, maps, session.settings.evaluate.resamples)
+    return scores
+
+
+def _log_findings(run: Run, by_dataset: dict[str, DatasetScores], split: str) -> None:
+    run.log_json(f"reader-{split}.json", {dataset: asdict(scores) for dataset, scores in by_dataset.items()})
+    for number, (dataset, scores) in enumerate(by_dataset.items()):
+        prefix = f"{split}_{dataset.replace('-', '_').replace('#', '_')}" if number else split
+        run.log_metrics({f"{prefix}_{name}": value for name, value in scores.metrics().items()})
+
+
+def _score_grounded(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
+    reports = reports_by_id(predictions)
+    evaluation = _evaluate(session, data, reports, split, "grounded reports")
+    scorer = FindingScorer(FindingTable.of(data.studies(split), predictions, session.lexicon), resamples=0)
+    if decided := scorer.decided_share(scorer.all_rows):
+        evaluation = replace(evaluation, metrics=evaluation.metrics | {"decided_share": decided.value})
+    log_evaluation(run, evaluation, f"{split}_grounded")
+    log_reports(session, run, reports, f"{split}-grounded")
+    return evaluation
+
+
+def _evaluate(session: Session, data: Data, reports: dict[str, str], split: str, called: str) -> Evaluation:
     settings = session.settings.evaluate
     method = settings.model_dump(include={"protocol", "metrics", "resamples", "chexbert"})
     call = partial(evaluate, reports, data.studies(), split, lexicon=session.lexicon, **method)
     has_java = bool(shutil.which("java"))  # so that METEOR appears once Java is installed
-    tools = has_java, sha256(Path(settings.chexbert or "").expanduser()) if CHEXBERT in settings.metrics else None
-    return session.steps.run("score", f"Scoring the {split} split's {called}", call, environment=tools).result
+    chexbert = sha256(Path(settings.chexbert or "").expanduser()) if CHEXBERT in settings.metrics else None
+    activity = f"Scoring the {split} split's {called}"
+    return session.steps.run("score", activity, call, environment=(has_java, chexbert)).result
+
+
+def log_reports(session: Session, run: Run, reports: dict[str, str], name: str) -> None:
+    if session.may_log_patient_data:
+        run.log_text(f"reports-{name}.csv", reports_csv(reports))
 
 
 def log_evaluation(run: Run, evaluation: Evaluation, prefix: str) -> None:

@@ -22,13 +22,10 @@ from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import worker_log
 from glve_cedt.flows.runtime.workers import DELEGATED_STEPS, when_done
 from glve_cedt.flows.tasks.pretraining import Extractor, from_registry
-from glve_cedt.flows.tasks.reader import TrainedReader
-from glve_cedt.flows.tasks.reader_outcome import ReaderOutcome
-from glve_cedt.flows.tasks.scoring import generate
-from glve_cedt.flows.tasks.writer import train_writer
+from glve_cedt.flows.tasks.reader import CalibratedReader
+from glve_cedt.flows.tasks.writer import generate, train_writer
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import GlveError
-from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.provenance import CodeVersion
 from glve_cedt.infra.storage.s3 import local_copy
@@ -46,8 +43,8 @@ class SeedJob:
     settings: Settings
     seed: int
     data: Data
-    extractor: Version | None
-    reader: TrainedReader | None
+    extractor: Extractor | None
+    reader: CalibratedReader | None
     parent_run: str
     code: CodeVersion
     fresh: list[str]
@@ -60,10 +57,11 @@ class SeedJob:
             session = Session(self.settings, self.fresh, self.prefix)
             if difference := session.code.difference_from(self.code):
                 raise GlveError(f"A Dask worker has {difference} than the flow. Install the same on both.")
-            if not (parent := session.tracker.get(self.parent_run)):
+            parent = session.tracker.get(self.parent_run)
+            if not parent:
                 raise GlveError("A Dask worker can't see the flow's MLflow run. Give it the same MLFLOW_TRACKING_URI.")
             data = replace(self.data, with_reports=self._local_manifest(session, parent))
-            extractor = from_registry(session, self.extractor) if self.extractor else None
+            extractor = _local_extractor(session, self.extractor) if self.extractor else None
             reader = replace(self.reader, stored=session.steps.local_copy(self.reader.stored)) if self.reader else None
             with parent.seed(self.seed) as run:
                 model, _ = train_writer.fn(session, run, data, extractor, reader, self.seed)
@@ -71,10 +69,16 @@ class SeedJob:
                     generate.fn(session, run, data, model, split)
 
     def _local_manifest(self, session: Session, parent: Run) -> Manifest:
-        """The flow's, with this machine's copies of the images. The sets that have only labels aren't needed."""
-        flows = read_manifest(local_copy(parent.tags["manifest"], session.workspace))
-        studies = with_local_images(read_studies(flows), self.data.report_sources, session.workspace)
-        return write_manifest(flows.dataset, studies, (), session.workspace, flows.published_split, flows.synthetic)
+        """The flow's manifest of studies with reports, pointing at this machine's copies of the images."""
+        shared = read_manifest(local_copy(parent.tags["manifest"], session.workspace))
+        studies = with_local_images(read_studies(shared), self.data.report_sources, session.workspace)
+        return write_manifest(shared.dataset, studies, (), session.workspace, shared.published_split, shared.synthetic)
+
+
+def _local_extractor(session: Session, extractor: Extractor) -> Extractor:
+    if extractor.version:
+        return from_registry(session, extractor.version)
+    return Extractor(session.steps.local_copy(extractor.weights))
 
 
 # Dask pickles a task by value, which a lock doesn't allow. So the work is in SeedJob, which is pickled by name.
@@ -89,7 +93,7 @@ def submit_seeds(
     parent: Run,
     data: Data,
     extractor: Extractor | None,
-    reader: ReaderOutcome | None,
+    reader: CalibratedReader | None,
 ) -> Iterator[int]:
     """Give any workers all the seeds now. The iterator gives the seeds in order, each when its worker is done."""
     settings, cluster = session.settings, session.settings.cluster
@@ -103,8 +107,8 @@ def submit_seeds(
             settings=settings.model_copy(update={"evaluate": evaluate}),
             seed=seed,
             data=data,
-            extractor=extractor.version if extractor else None,
-            reader=reader.trained if reader else None,
+            extractor=Extractor(extractor.weights, extractor.version) if extractor else None,
+            reader=reader,
             parent_run=parent.id,
             code=session.code,
             fresh=[kind for kind in session.steps.fresh if kind in DELEGATED_STEPS],

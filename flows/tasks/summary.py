@@ -1,4 +1,4 @@
-"""A run's summary over its seeds, its candidate, and its report page."""
+"""A run's summary over its seeds, and its report page."""
 
 import logging
 from collections.abc import Sequence
@@ -9,15 +9,15 @@ from prefect.cache_policies import NO_CACHE
 from glve_cedt.components.evaluation.reports import summary
 from glve_cedt.components.release.card import as_plain_text
 from glve_cedt.components.reporting.page import records
-from glve_cedt.components.training.loop import validation_rank
 from glve_cedt.components.writer.pretraining_scores import COVERED_SHARE
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.tasks.outcome import Example, Outcome, ReaderAlone, SeedOutcome
+from glve_cedt.flows.tasks.outcome import Outcome, WriterSummary
 from glve_cedt.flows.tasks.page import gallery_studies, origin, publish_page
 from glve_cedt.flows.tasks.pretraining import Extractor
-from glve_cedt.flows.tasks.reader_outcome import ReaderOutcome
-from glve_cedt.flows.tasks.scoring import baseline_metrics
+from glve_cedt.flows.tasks.registering import Fitted, Versions
+from glve_cedt.flows.tasks.scoring import ScoredReader, baseline_metrics
+from glve_cedt.flows.tasks.writer import ScoredSeed
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.servers.local import runs_link
 from glve_cedt.infra.steps.context import History
@@ -26,46 +26,42 @@ log = logging.getLogger(__name__)
 
 
 @task(cache_policy=NO_CACHE)
-def summarise(
-    session: Session,
-    run: Run,
-    data: Data,
-    extractor: Extractor | None,
-    reader: ReaderOutcome | None,
-    seeds: list[SeedOutcome],
-) -> Outcome:
-    settings, shown = session.settings, session.splits[-1]
-    best = max(seeds, key=lambda seed: validation_rank(seed.training.best, settings.train.select_by))
-    losses = {seed.seed: seed.training.best["val_loss"] for seed in seeds}
+def summarise(session: Session, run: Run, data: Data, fitted: Fitted, versions: Versions) -> Outcome:
+    run.tag(model_version=versions.candidate)
+    writers = _summarise_writers(session, run, data, fitted, versions) if fitted.seeds else None
+    if not writers:
+        run.describe(f"With labels and no reports, it trained only a reader: {versions.candidate}.")
+    link = runs_link(session.workspace, run.experiment_id, run.id)
+    return Outcome(run.id, link, data.synthetic, fitted, versions, writers)
+
+
+def _summarise_writers(session: Session, run: Run, data: Data, fitted: Fitted, versions: Versions) -> WriterSummary:
+    settings, shown, reader = session.settings, session.splits[-1], fitted.reader
+    best = fitted.best_seed(settings.train.select_by)
+    losses = {seed.seed: seed.training.best["val_loss"] for seed in fitted.seeds}
     outliers = summary.outliers(losses)
     for warning in outliers.values():
         log.warning(warning)
-    for seed in seeds:
+    for seed in fitted.seeds:
         seed.run.tag(outlier=seed.seed in outliers)
-    summaries = {
-        split: summary.summarise({seed.seed: seed.evaluations[split] for seed in seeds}, best.seed, losses)
-        for split in session.splits
-    }
-    grounded = {
-        split: summary.summarise(dict.fromkeys(losses, evaluation), best.seed)
-        for split, evaluation in (reader.grounded.items() if reader else ())
-    }
-    for split, scores in (summaries | {f"{split}_grounded": one for split, one in grounded.items()}).items():
-        metrics = baseline_metrics(scores.baselines)
-        for name, spread in scores.metrics.items():
-            metrics |= {name: spread.mean, f"{name}_best": spread.best}
-            metrics |= {} if spread.std is None else {f"{name}_std": spread.std}
-        run.log_metrics({f"{split}_{name}": value for name, value in metrics.items()})
-    reports = {f"{split}_reports": best.run.tags[f"{split}_reports"] for split in summaries}
-    run.tag(best_seed=best.seed, model_version=best.version, verdict=summaries[shown].verdict, **reports)
+    by_split, grounded = {}, {}
+    for split in session.splits:
+        evaluations = {seed.seed: seed.evaluations[split] for seed in fitted.seeds}
+        by_split[split] = summary.summarise(evaluations, best.seed, losses)
+        _log_summary(run, by_split[split], split)
+        run.tag(**{f"{split}_reports": best.run.tags[f"{split}_reports"]})
+        if reader:  # all seeds have the same grounded reports
+            grounded[split] = summary.summarise(dict.fromkeys(losses, reader.grounded[split]), best.seed)
+            _log_summary(run, grounded[split], f"{split}_grounded")
+    run.tag(best_seed=best.seed, verdict=by_split[shown].verdict)
     changes = as_plain_text(", ".join(session.changed_settings)) or "none"
     run.describe(
-        f"On the {shown} split: {summaries[shown].verdict}\n\nThe best seed's model is {best.version}. "
+        f"On the {shown} split: {by_split[shown].verdict}\n\nThe best seed's model is {versions.candidate}. "
         f"Changes to the {settings.preset} preset: {changes}."
     )
 
     page = records.RunPage(
-        origin=origin(run, best.version),
+        origin=origin(run, versions.candidate),
         title=f"{settings.variant} on {data.reports.dataset}",
         variant=settings.variant,
         preset=settings.preset,
@@ -73,45 +69,32 @@ def summarise(
         split=shown,
         published_split=data.reports.published_split,
         best_seed=best.seed,
-        seeds={seed.seed: _seed_result(seed, shown) for seed in seeds},
-        summary=summaries[shown],
-        pretraining=_pretraining(extractor) if extractor else None,
-        reader=_reader(reader, shown) if reader else None,
+        seeds={seed.seed: _seed_result(seed, shown) for seed in fitted.seeds},
+        summary=by_split[shown],
+        pretraining=_pretraining(fitted.extractor) if fitted.extractor else None,
+        reader=_reader_result(reader, str(versions.reader), shown) if reader else None,
     )
-    chosen = gallery_studies(session, data.studies(), best.reports[shown])
-    page_file = publish_page(
-        session, run, page, best.model.stored, chosen, best.reports[shown], reader.reports[shown] if reader else {}
-    )
-    session.registry.set_alias(best.version.name, "candidate", best.version.number)
-    log.info("%s, from seed %d, is the candidate.", best.version, best.seed)
-    return Outcome(
-        run_id=run.id,
-        run_link=runs_link(session.workspace, run.experiment_id, run.id),
-        synthetic=data.synthetic,
-        published_split=data.reports.published_split,
-        seeds=seeds,
-        best=best,
-        summaries=summaries,
-        pretraining=extractor.scores.metrics() if extractor and extractor.scores else {},
-        page=page_file,
-        examples=[Example(study.id, study.report, best.reports[shown][study.id]) for study in chosen],
-        reader=reader,
-        grounded=grounded.get(shown),
-    )
+    reports = best.reports[shown]
+    chosen = gallery_studies(session, data.studies(), reports)
+    page_file = publish_page(session, run, page, best.model, chosen, reports, reader.reports[shown] if reader else {})
+    examples = [(study, reports[study.id]) for study in chosen]
+    return WriterSummary(best, data.reports.published_split, by_split, grounded.get(shown), page_file, examples)
 
 
-def summarise_reader(session: Session, run: Run, data: Data, reader: ReaderOutcome | None) -> ReaderAlone:
-    assert reader  # labels that teach nothing have been refused
-    run.tag(model_version=reader.version)
-    run.describe(f"With labels and no reports, it trained only the reader {reader.version}.")
-    return ReaderAlone(run.id, runs_link(session.workspace, run.experiment_id, run.id), data.synthetic, reader)
+def _log_summary(run: Run, scores: summary.Summary, prefix: str) -> None:
+    metrics = baseline_metrics(scores.baselines)
+    for name, spread in scores.metrics.items():
+        metrics |= {name: spread.mean, f"{name}_best": spread.best}
+        if spread.std is not None:
+            metrics[f"{name}_std"] = spread.std
+    run.log_metrics({f"{prefix}_{name}": value for name, value in metrics.items()})
 
 
-def _reader(reader: ReaderOutcome, split: str) -> records.ReaderResult:
-    return records.ReaderResult(str(reader.version), reader.description, reader.scores[split], reader.grounded[split])
+def _reader_result(reader: ScoredReader, version: str, split: str) -> records.ReaderResult:
+    return records.ReaderResult(version, reader.calibrated.description, reader.scores[split], reader.grounded[split])
 
 
-def _seed_result(seed: SeedOutcome, split: str) -> records.SeedResult:
+def _seed_result(seed: ScoredSeed, split: str) -> records.SeedResult:
     training = seed.training
     return records.SeedResult(
         evaluation=seed.evaluations[split],
@@ -124,7 +107,8 @@ def _seed_result(seed: SeedOutcome, split: str) -> records.SeedResult:
 
 
 def _pretraining(extractor: Extractor) -> records.Pretraining | None:
-    if not extractor.history or not (scores := extractor.scores):
+    scores = extractor.scores
+    if not (scores and extractor.history):
         return None
     coverage = None
     if scores.crop_coverage is not None and scores.centre_coverage is not None:

@@ -21,7 +21,7 @@ CLAIMS = "claims.md"
 def judge(session: Session, data: Data, outcomes: dict[str, Outcome]) -> list[ClaimVerdict]:
     settings, split = session.settings.evaluate, session.splits[-1]
     scorer = Scorer(data.studies(), split, settings.protocol, ("bleu", "clinical"), session.lexicon)
-    reports = {variant: [seed.reports[split] for seed in outcome.seeds] for variant, outcome in outcomes.items()}
+    reports = {variant: [seed.reports[split] for seed in outcome.fitted.seeds] for variant, outcome in outcomes.items()}
     return judge_claims(reports, scorer, settings.resamples)
 
 
@@ -36,10 +36,11 @@ def tabulate(
         notes.append("It ran on synthetic phantoms, so its scores don't compare with the published ones.")
     elif not data.reports.published_split:
         notes.append("Its split is not the published one, so its scores don't compare with the published ones.")
-    if failed := [f"{variant}, seed {seed}" for variant, one in outcomes.items() for seed in one.summary.outliers]:
+    summaries = {variant: outcome.writers.shown for variant, outcome in outcomes.items() if outcome.writers}
+    if failed := [f"{variant}, seed {seed}" for variant, summary in summaries.items() for seed in summary.outliers]:
         notes.append(f"The means include seeds that seem not to have trained: {'; '.join(failed)}.")
     folder = session.workspace.reports / run.id / "tables"
-    tables = write_tables({variant: outcome.summary for variant, outcome in outcomes.items()}, folder, " ".join(notes))
+    tables = write_tables(summaries, folder, " ".join(notes))
     with atomic(folder / CLAIMS) as partial:
         partial.write_text(claims_markdown(claims, len(session.settings.seeds), " ".join(notes)), encoding="utf-8")
     run.log_folder("tables", folder)

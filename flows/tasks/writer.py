@@ -1,4 +1,4 @@
-"""Training one seed of the writer, and assembling the model that holds it."""
+"""One seed: training its writer, assembling the model that holds it, and writing and scoring its reports."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -6,14 +6,18 @@ from functools import partial
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
+from glve_cedt.components.evaluation.reports.evaluation import Evaluation
+from glve_cedt.components.inference.prediction import CONVENTIONAL, reports_by_id
 from glve_cedt.components.training.starting_weights import starting_weights_id
 from glve_cedt.components.writer.assembly import assemble
 from glve_cedt.components.writer.editor.phrase_collection import collect_phrases
 from glve_cedt.components.writer.training import TrainingResult, train
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.predicting import predict
 from glve_cedt.flows.tasks.pretraining import Extractor
-from glve_cedt.flows.tasks.reader import TrainedReader
+from glve_cedt.flows.tasks.reader import CalibratedReader
+from glve_cedt.flows.tasks.scoring import log_reports, score
 from glve_cedt.infra.config.loading import flatten, load_settings
 from glve_cedt.infra.config.settings import FindingSettings, ModelSettings, Settings
 from glve_cedt.infra.mlflow.tracking import Run
@@ -21,15 +25,29 @@ from glve_cedt.infra.steps.context import Artifact
 
 
 @dataclass(frozen=True)
-class Model:
-    stored: Artifact
-    cache_features: bool = False  # worth it where other seeds have the same frozen extractor
+class ScoredSeed:
+    seed: int
+    run: Run
+    model: Artifact
+    training: TrainingResult
+    reports: dict[str, dict[str, str]]  # by split and study
+    evaluations: dict[str, Evaluation]  # by split
+
+
+def fit_seed(
+    session: Session, parent: Run, data: Data, extractor: Extractor | None, reader: CalibratedReader | None, seed: int
+) -> ScoredSeed:
+    with parent.seed(seed) as run:
+        model, training = train_writer(session, run, data, extractor, reader, seed)
+        reports = {split: generate(session, run, data, model, split) for split in session.splits}
+        evaluations = {split: score(session, run, data, reports[split], split) for split in session.splits}
+    return ScoredSeed(seed, run, model, training, reports, evaluations)
 
 
 @task(name="train writer", task_run_name="train writer, seed {seed}", cache_policy=NO_CACHE)
 def train_writer(
-    session: Session, run: Run, data: Data, extractor: Extractor | None, reader: TrainedReader | None, seed: int
-) -> tuple[Model, TrainingResult]:
+    session: Session, run: Run, data: Data, extractor: Extractor | None, reader: CalibratedReader | None, seed: int
+) -> tuple[Artifact, TrainingResult]:
     settings, studies = session.settings, data.to_learn_from(session.gate_reserve)
     final = settings.model if reader else settings.model.model_copy(update={"findings": FindingSettings()})
     names = {"variant": settings.variant, "preset": settings.preset, "seed": seed}
@@ -38,7 +56,7 @@ def train_writer(
     findings, prompts = (reader.writer_findings, reader.validation_prompts) if reader else ((), [])
     in_training = settings_in_training(settings, has_reader=bool(findings))
     pretrained = extractor.weights if extractor else None
-    recipe = settings.train.model_copy(update={"devices": 1})  # a run may go on with another number of them
+    recipe = settings.train.model_copy(update={"devices": 1})  # so that a run can be resumed on fewer or more
     call = partial(
         train, studies, pretrained, findings, prompts, in_training, recipe, seed=seed, synthetic=data.synthetic
     )
@@ -55,11 +73,21 @@ def train_writer(
     if reader or final != in_training:
         assembly = partial(assemble, stored, reader.stored if reader else None, phrase_bank, final)
         stored = session.steps.run("assemble", "Putting the model together", assembly).output
-    return Model(stored, cache_features=settings.train.freeze_extractor), trained.result
+    return stored, trained.result
+
+
+@task(task_run_name="generate {split}", cache_policy=NO_CACHE)
+def generate(session: Session, run: Run, data: Data, model: Artifact, split: str) -> dict[str, str]:
+    is_frozen = session.settings.train.freeze_extractor
+    predictions, address = predict(session, model, data.studies(split), CONVENTIONAL, cache_features=is_frozen)
+    reports = reports_by_id(predictions)
+    run.tag(**{f"{split}_reports": address})
+    log_reports(session, run, reports, split)
+    return reports
 
 
 def settings_in_training(settings: Settings, has_reader: bool) -> ModelSettings:
-    """With defaults in the place of those that don't bear on the weights, so that changing them retrains nothing."""
+    """Settings that don't affect the weights are reset to their defaults, so that changing them retrains nothing."""
     decoding_picks_the_epoch = settings.train.select_by == "bleu_4"
     decode = settings.decode if decoding_picks_the_epoch else load_settings(settings.preset, settings.variant).decode
     return settings.model.model_copy(update={"decode": decode, "findings": FindingSettings(enabled=has_reader)})

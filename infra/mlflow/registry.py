@@ -50,18 +50,28 @@ class Registry:
     ) -> Version:
         """The version whose files have this fingerprint. If there is none, register the folder that `package` gives."""
         with exclusive(self.tracker.workspace, f"register-{identity}"):
-            if not (same := self.versions(name, identity=identity)):
+            same = self.versions(name, identity=identity)
+            if not same:
                 run.log_folder(ARTIFACT, package())
-                unless(TAKEN, call=lambda: self.client.create_registered_model(name))
-                texts = {key: str(value) for key, value in tags.items()} | {"identity": identity}
-                ours = self.client.create_model_version(name, f"{run.artifact_uri}/{ARTIFACT}", run.id, tags=texts)
-                same = self.versions(name, identity=identity)
-                if same[0].number != int(ours.version):  # another machine, or a repeated request, came first
-                    self.client.delete_model_version(name, ours.version)
-            elif not self.has_files(same[0]):
+                return self._create(name, f"{run.artifact_uri}/{ARTIFACT}", run.id, {**tags, "identity": identity})
+            if not self.has_files(same[0]):
                 files_at(same[0].source, self.tracker.uri).log_artifacts(str(package()))
                 log.warning("The files of %s were gone from MLflow, and have been put back.", same[0])
-        return same[0]
+            return same[0]
+
+    def copy(self, version: Version, name: str) -> Version:
+        """The same files as a version of another registered model. They are not stored again."""
+        same = self.versions(name, identity=version.tags["identity"])
+        return same[0] if same else self._create(name, version.source, version.run_id, version.tags)
+
+    def _create(self, name: str, source: str, run_id: str, tags: Mapping[str, object]) -> Version:
+        unless(TAKEN, call=lambda: self.client.create_registered_model(name))
+        texts = {key: str(value) for key, value in tags.items()}
+        created = self.client.create_model_version(name, source, run_id, tags=texts)
+        first = self.versions(name, identity=texts["identity"])[0]
+        if first.number != int(created.version):  # another machine, or a repeated request, came first
+            self.client.delete_model_version(name, created.version)
+        return first
 
     def versions(self, name: str, **tags: str) -> list[Version]:
         """Oldest first."""
@@ -75,7 +85,7 @@ class Registry:
 
     def version(self, name: str, number: int) -> Version | None:
         found = unless(MISSING, call=lambda: self.client.get_model_version(name, str(number)))
-        return found and _version(found)
+        return _version(found) if found else None
 
     def aliases(self, name: str) -> dict[str, int]:
         model = unless(MISSING, call=lambda: self.client.get_registered_model(name))

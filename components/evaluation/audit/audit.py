@@ -1,8 +1,7 @@
-"""A model's answers on some studies, scored as a whole, finding by finding, and by subgroup."""
+"""A model's predictions on some studies, scored as a whole, finding by finding, and by subgroup."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -13,12 +12,12 @@ from glve_cedt.components.evaluation.audit.blind import Blind, attributes, blind
 from glve_cedt.components.evaluation.audit.gaps import Gap, find_gaps
 from glve_cedt.components.evaluation.bootstrap import Interval
 from glve_cedt.components.evaluation.findings.curves import Curves, curves_of
-from glve_cedt.components.evaluation.findings.estimates import MIN_RESAMPLED, Estimate, Estimator
-from glve_cedt.components.evaluation.findings.scores import Findings, overall, score_findings
-from glve_cedt.components.evaluation.findings.table import Readings
+from glve_cedt.components.evaluation.findings.estimates import MIN_RESAMPLED, Estimate
+from glve_cedt.components.evaluation.findings.scores import Findings, FindingScorer
+from glve_cedt.components.evaluation.findings.table import FindingTable
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation, evaluate
 from glve_cedt.components.evaluation.reports.scorer import WITHOUT_REFERENCES, Scorer
-from glve_cedt.components.reader.assessment import Assessment
+from glve_cedt.components.inference.prediction import Prediction, reports_by_id
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 from glve_cedt.infra.config.settings import EvaluateSettings
 
@@ -56,46 +55,38 @@ class Auditor:
     context: Sequence[Study] = ()  # of other splits, for the protocol's vocabulary and the constant baseline
 
     def audit(
-        self,
-        studies: Sequence[Study],
-        reports: Mapping[str, str],
-        assessments: Mapping[str, Assessment],
-        grounded: bool,
-        groups: Mapping[str, Mapping[str, np.ndarray]],
+        self, studies: Sequence[Study], predictions: list[Prediction], groups: Mapping[str, Mapping[str, np.ndarray]]
     ) -> Audit:
         """The studies are of one split. `groups` has, by attribute and value, the mask of its studies."""
-        readings = Readings.of(studies, assessments, None if grounded else reports, self.lexicon)
-        estimator, everyone = Estimator(readings.patients, self.settings.resamples), np.ones(len(studies), bool)
-        score = partial(score_findings, readings, estimator)
-        given = {name for study in studies for name, _ in study.labels}
-        averaged = [name for name in readings.findings if name in given] or list(readings.findings)
-        referenced = [study for study in studies if study.report]
-
-        def summed_up(rows: np.ndarray, findings: Findings) -> tuple[dict[str, float], dict[str, Interval]]:
-            estimates = overall(readings, estimator, rows, findings, averaged)
-            return _values({name: one for name, one in estimates.items() if grounded or name != "decided_share"})
+        scorer = FindingScorer(FindingTable.of(studies, predictions, self.lexicon), self.settings.resamples)
+        reports = reports_by_id(predictions)
+        with_references = [study for study in studies if study.report]
 
         def slice_of(rows: np.ndarray) -> Slice:
-            findings, own = score(rows), [one for one in compress(studies, rows) if one.report or not referenced]
-            (values, intervals), (of_reports, theirs) = summed_up(rows, findings), self._report_scores(own, reports)
-            documents = {name: one.to_json() for name, one in findings.items()}
-            return Slice(int(rows.sum()), values | of_reports, intervals | theirs, documents)
+            findings = scorer.by_finding(rows)
+            values, intervals = _values_and_intervals(scorer.overall(rows, findings))
+            comparable = [study for study in compress(studies, rows) if study.report or not with_references]
+            report_values, report_intervals = self._report_scores(comparable, reports)
+            documents = {name: scores.to_json() for name, scores in findings.items()}
+            return Slice(int(rows.sum()), values | report_values, intervals | report_intervals, documents)
 
-        whole, known = score(everyone), attributes(studies)
-        values, intervals = summed_up(everyone, whole)
-        blind, evaluation = blind_baselines(readings, estimator, known), self._evaluate(referenced or studies, reports)
+        findings = scorer.by_finding(scorer.all_rows)
+        values, intervals = _values_and_intervals(scorer.overall(scorer.all_rows, findings))
+        known = attributes(studies)
+        blind = blind_baselines(scorer, known)
+        evaluation = self._evaluate(with_references or studies, reports)
         evaluation = replace(
             evaluation, n=len(studies), metrics=values | evaluation.metrics, intervals=intervals | evaluation.intervals
         )
         return Audit(
             **vars(evaluation),
-            patients=len(estimator.counts),
-            with_reports=len(referenced),
-            findings={name: one.to_json() | _against(blind.get(name)) for name, one in whole.items()},
+            patients=len(scorer.estimator.counts),
+            with_reports=len(with_references),
+            findings={name: scores.to_json() | _against(blind.get(name)) for name, scores in findings.items()},
             blind_attributes=list(known),
             slices={name: {value: slice_of(rows) for value, rows in masks.items()} for name, masks in groups.items()},
-            gaps=find_gaps(groups, whole, score),
-            curves=_curves(readings, whole, blind),
+            gaps=find_gaps(groups, findings, scorer.by_finding),
+            curves=_curves(scorer.table, findings, blind),
         )
 
     def _evaluate(self, studies: Sequence[Study], reports: Mapping[str, str]) -> Evaluation:
@@ -116,14 +107,16 @@ class Auditor:
         if not (studies and wanted):
             return {}, {}
         scorer = Scorer([*self.context, *studies], studies[0].split, self.settings.protocol, wanted, self.lexicon)
-        draws = scorer.draws([scorer.align({one.id: reports[one.id] for one in studies})], self.settings.resamples)
+        aligned = scorer.align({study.id: reports[study.id] for study in studies})
+        draws = scorer.draws([aligned], self.settings.resamples)
         can_resample = scorer.patients.max() + 1 >= MIN_RESAMPLED
-        intervals = {name: Interval.of(one) for name, one in draws.items() if can_resample}
-        return {name: float(one[0]) for name, one in draws.items()}, intervals
+        intervals = {name: Interval.of(values) for name, values in draws.items()} if can_resample else {}
+        return {name: float(values[0]) for name, values in draws.items()}, intervals
 
 
-def _values(estimates: Mapping[str, Estimate]) -> tuple[dict[str, float], dict[str, Interval]]:
-    return {name: one.value for name, one in estimates.items()}, {name: one.interval for name, one in estimates.items()}
+def _values_and_intervals(estimates: Mapping[str, Estimate]) -> tuple[dict[str, float], dict[str, Interval]]:
+    values = {name: estimate.value for name, estimate in estimates.items()}
+    return values, {name: estimate.interval for name, estimate in estimates.items()}
 
 
 def _against(blind: Blind | None) -> dict[str, Any]:
@@ -133,11 +126,11 @@ def _against(blind: Blind | None) -> dict[str, Any]:
     return dict(zip(names, (blind.auroc.value, blind.lead.low, blind.lead.high, blind.is_beaten), strict=True))
 
 
-def _curves(readings: Readings, findings: Findings, blind: Mapping[str, Blind]) -> dict[str, Curves]:
-    return {
-        name: curves_of(truth, probabilities, blind[name].scores if name in blind else None)
-        for name, truth, probabilities in zip(
-            readings.findings, readings.truth.T, readings.probabilities.T, strict=True
-        )
-        if (area := findings[name].estimates.get("auroc")) and area.patients >= MIN_RESAMPLED
-    }
+def _curves(table: FindingTable, findings: Findings, blind: Mapping[str, Blind]) -> dict[str, Curves]:
+    curves = {}
+    for name, column in table.scored.items():
+        area = findings[name].estimates.get("auroc")
+        if area and area.patients >= MIN_RESAMPLED:
+            blind_scores = blind[name].scores if name in blind else None
+            curves[name] = curves_of(table.truth[:, column], table.probabilities[:, column], blind_scores)
+    return curves

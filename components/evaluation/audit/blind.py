@@ -1,4 +1,7 @@
-"""What age, sex and projection alone say of each finding. The sick get portable films, which any reader can tell."""
+"""The blind baseline: each finding predicted from age, sex and projection alone.
+
+Sick patients get portable films, so a reader that only recognises those would have a good AUROC.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,8 +10,8 @@ import numpy as np
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.bootstrap import DIGITS, Interval
-from glve_cedt.components.evaluation.findings.estimates import Estimate, Estimator
-from glve_cedt.components.evaluation.findings.table import Readings
+from glve_cedt.components.evaluation.findings.estimates import Estimate
+from glve_cedt.components.evaluation.findings.scores import FindingScorer
 from glve_cedt.components.reader.auroc import auroc
 
 FOLDS = 5
@@ -27,31 +30,31 @@ class Blind:
 
 
 def attributes(studies: Sequence[Study]) -> dict[str, np.ndarray]:
-    """Those that vary, standardised. An unknown value is the mean."""
-    values: dict[str, list[float | None]] = {
+    """The attributes that vary among the studies, standardised. An unknown value is replaced by the mean."""
+    by_name: dict[str, list[float | None]] = {
         "age": [study.age for study in studies],
         "sex": [{"F": 0, "M": 1}.get(study.sex) for study in studies],
         "projection": [{"PA": 0, "AP": 1}.get(study.projection) for study in studies],
     }
-    varying = {name: np.array(one, float) for name, one in values.items() if len(set(one) - {None}) > 1}
-    return {name: np.nan_to_num((one - np.nanmean(one)) / np.nanstd(one)) for name, one in varying.items()}
+    varying = {name: np.array(values, float) for name, values in by_name.items() if len(set(values) - {None}) > 1}
+    return {name: np.nan_to_num((values - np.nanmean(values)) / np.nanstd(values)) for name, values in varying.items()}
 
 
-def blind_baselines(readings: Readings, estimator: Estimator, known: dict[str, np.ndarray]) -> dict[str, Blind]:
-    """`known` are the studies' `attributes`. Each finding's baseline is the best of a regression and each one alone."""
-    baselines = {}
-    for column, name in enumerate(readings.findings if known else ()):
-        probabilities = readings.probabilities[:, column]
-        truth = np.where(np.isnan(probabilities), np.nan, readings.truth[:, column])
-        reader = estimator.ranking(probabilities, truth == 1, truth == 0)
+def blind_baselines(scorer: FindingScorer, known: dict[str, np.ndarray]) -> dict[str, Blind]:
+    """`known` are the studies' `attributes`. A finding's baseline is their regression, or any one that is better."""
+    if not known:
+        return {}
+    table, baselines = scorer.table, {}
+    for name, column in table.scored.items():
+        probabilities = table.probabilities[:, column]
+        truth = np.where(np.isnan(probabilities), np.nan, table.truth[:, column])
+        reader = scorer.estimator.ranking(probabilities, truth == 1, truth == 0)
         if not reader or reader[0].patients < MIN_PATIENTS:
             continue
-        rivals = [
-            _regression(known, truth, readings.patients),
-            *(sign * one for one in known.values() for sign in (1, -1)),
-        ]
+        single_attributes = [sign * values for values in known.values() for sign in (1, -1)]
+        rivals = [_regression(known, truth, table.patients), *single_attributes]
         best = rivals[np.argmax([auroc(truth, rival) or 0 for rival in rivals])]
-        blind = estimator.ranking(best, truth == 1, truth == 0)
+        blind = scorer.estimator.ranking(best, truth == 1, truth == 0)
         assert blind
         lead = np.nanpercentile(np.round(reader[0].draws - blind[0].draws, DIGITS), [2.5, 97.5])
         baselines[name] = Blind(np.where(np.isnan(truth), np.nan, best), blind[0], Interval(*lead.tolist()))
@@ -62,12 +65,15 @@ def _regression(known: dict[str, np.ndarray], truth: np.ndarray, patients: np.nd
     """Each study's score, by a logistic regression on the other folds' patients. Age may matter at both its ends."""
     from sklearn.linear_model import LogisticRegression
 
-    features = np.column_stack([*known.values(), *([known["age"] ** 2 - 1] if "age" in known else [])])
+    columns = list(known.values())
+    if "age" in known:
+        columns.append(known["age"] ** 2 - 1)
+    features = np.column_stack(columns)
     scores = np.zeros(len(truth))
     for fold in range(FOLDS):
-        own = patients % FOLDS == fold
-        others = ~own & ~np.isnan(truth)
+        in_fold = patients % FOLDS == fold
+        others = ~in_fold & ~np.isnan(truth)
         if len(np.unique(truth[others])) > 1:
             # Without the intercept, which is lowest for the fold that has the most positives.
-            scores[own] = features[own] @ LogisticRegression().fit(features[others], truth[others]).coef_[0]
+            scores[in_fold] = features[in_fold] @ LogisticRegression().fit(features[others], truth[others]).coef_[0]
     return scores

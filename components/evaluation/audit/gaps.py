@@ -42,9 +42,28 @@ class _Comparison(NamedTuple):
 
     @property
     def error(self) -> float:
-        """The larger of the resamples' and that of no gap: a small group without a miss has no spread of its own."""
+        """The gap's standard error: the bootstrap's, or that under the null hypothesis if it is larger.
+
+        A small group without a single miss would otherwise seem to have no error.
+        """
         without_gap = self.whole.variance * self.whole.size * (1 / self.own.size + 1 / self.other.size)
         return math.sqrt(max(float(np.nanvar(self.own.draws - self.other.draws)), without_gap))
+
+    def gap(self, attribute: str, value: str, against: str, z: float) -> Gap:
+        difference, margin = self.own.value - self.other.value, z * self.error
+        return Gap(
+            attribute,
+            value,
+            against,
+            self.finding,
+            self.score,
+            self.own.value,
+            self.other.value,
+            difference,
+            low=max(difference - margin, -1),
+            high=min(difference + margin, 1),
+            flagged=abs(difference) > margin,
+        )
 
 
 def find_gaps(
@@ -54,26 +73,25 @@ def find_gaps(
     comparisons = []
     for attribute, masks in groups.items():
         known = {value: mask for value, mask in masks.items() if value != UNKNOWN}
-        values, anyone = list(known), np.any(list(known.values()), axis=0)
-        for value in values if len(values) > 2 else values[:-1]:
-            sides = score(known[value]), score(anyone & ~known[value])
-            names = attribute, value, OTHERS if len(values) > 2 else values[1]
-            comparisons += [(names, one) for one in _comparisons(*sides, whole) if one.error > 1e-9]
-    z, gaps = NormalDist().inv_cdf(1 - FALSE_FLAGS / 2 / max(len(comparisons), 1)), []
-    for names, one in comparisons:
-        gap, margin = one.own.value - one.other.value, z * one.error
-        figures = one.own.value, one.other.value, gap, max(gap - margin, -1), min(gap + margin, 1)
-        gaps.append(Gap(*names, one.finding, one.score, *figures, flagged=abs(gap) > margin))
-    return gaps
+        values, any_value = list(known), np.any(list(known.values()), axis=0)
+        has_many = len(values) > 2  # two groups are compared once, with each other
+        for value in values if has_many else values[:-1]:
+            against = OTHERS if has_many else values[1]
+            for comparison in _comparisons(score(known[value]), score(any_value & ~known[value]), whole):
+                if comparison.error > 1e-9:
+                    comparisons.append((attribute, value, against, comparison))
+    z = NormalDist().inv_cdf(1 - FALSE_FLAGS / 2 / max(len(comparisons), 1))
+    return [comparison.gap(attribute, value, against, z) for attribute, value, against, comparison in comparisons]
 
 
 def _comparisons(own: Findings, other: Findings, whole: Findings) -> Iterator[_Comparison]:
     areas = []
     for finding in whole:
         for score in COMPARED:
-            sides = [one[finding].estimates[score] for one in (own, other, whole) if score in one[finding].estimates]
+            sides = [side[finding].estimates[score] for side in (own, other, whole) if score in side[finding].estimates]
             if len(sides) == 3 and min(side.patients for side in sides) >= MIN_PATIENTS:
                 yield _Comparison(finding, score, *sides)
-                areas += [sides] * (score == "auroc")
+                if score == "auroc":
+                    areas.append(sides)
     if len(areas) > 1:
         yield _Comparison(MEAN, "auroc", *(Estimate.mean(side) for side in zip(*areas, strict=True)))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glve_cedt.components.evaluation.findings.reader_scores import calibration_bins
+from glve_cedt.components.evaluation.findings.estimates import calibration_bins
 
 Points = list[tuple[float, float]]
 MIN_IN_A_BIN = 5
@@ -21,7 +21,7 @@ def curves_of(truth: np.ndarray, probabilities: np.ndarray, blind: np.ndarray | 
     known = ~np.isnan(truth + probabilities)
     truth, probabilities = truth[known], probabilities[known]
     bins = calibration_bins(probabilities)
-    filled = [rows for number in np.unique(bins) if (rows := bins == number).sum() >= MIN_IN_A_BIN]
+    filled = [bins == number for number, count in enumerate(np.bincount(bins)) if count >= MIN_IN_A_BIN]
     return Curves(
         _roc(truth, probabilities),
         [] if blind is None else _roc(truth, blind[known]),
@@ -33,5 +33,5 @@ def curves_of(truth: np.ndarray, probabilities: np.ndarray, blind: np.ndarray | 
 def _roc(truth: np.ndarray, scores: np.ndarray) -> Points:
     from sklearn.metrics import roc_curve
 
-    alarms, hits, _ = roc_curve(truth, scores)
-    return list(zip(alarms.tolist(), hits.tolist(), strict=True))
+    false_positive_rates, sensitivities, _ = roc_curve(truth, scores)
+    return list(zip(false_positive_rates.tolist(), sensitivities.tolist(), strict=True))

@@ -1,24 +1,24 @@
 """Scores of any subset of the studies, all on the same resamples of patients, so that any two can be compared."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.stats import binomtest
 
 from glve_cedt.components.evaluation.bootstrap import Interval, resampled_counts
-from glve_cedt.components.evaluation.findings.reader_scores import calibration_bins
-from glve_cedt.components.reader.auroc import Z_95
 
+CALIBRATION_BINS = 10
 MIN_RESAMPLED = 5  # patients. Resampling fewer would give a narrow interval that means nothing.
 
 
 @dataclass(frozen=True)
 class Estimate:
     draws: np.ndarray  # the observed score, then each resample's, which is NaN where it has none
-    size: float  # the studies whose number its variance falls with
-    patients: int  # of the rarer kind that it needs, positive or negative
+    size: float  # the effective number of studies: the variance is inversely proportional to it
+    patients: int  # that it rests on. For an AUROC, the fewer of the positive and the negative ones.
     is_share: bool = False
 
     @property
@@ -31,23 +31,20 @@ class Estimate:
 
     @property
     def interval(self) -> Interval:
-        """A share's is at least as wide as Wilson's: resampling alone would call 0 of 10 a certain 0."""
+        """For a share it is at least as wide as Wilson's interval: resampling alone would call 0 of 10 a certain 0."""
         bounds = [self.value, *np.nanpercentile(self.draws, [2.5, 97.5])]
         if self.is_share:
-            spread = Z_95 * math.sqrt(self.size * self.value * (1 - self.value) + Z_95**2 / 4)
-            bounds += [
-                (self.size * self.value + Z_95**2 / 2 + one) / (self.size + Z_95**2) for one in (-spread, spread)
-            ]
+            bounds += _wilson_interval(round(self.value * self.size), round(self.size))
         elif self.patients < MIN_RESAMPLED:
             bounds += [0, 1]
         return Interval(*np.clip([min(bounds), max(bounds)], 0, 1).tolist())
 
     @classmethod
     def mean(cls, estimates: Sequence["Estimate"]) -> "Estimate":
-        """A resample without one of the scores takes its observed value."""
-        draws = np.mean([np.nan_to_num(one.draws, nan=one.value) for one in estimates], axis=0)
-        size = len(estimates) ** 2 / sum(1 / one.size for one in estimates)
-        return cls(draws, size, max(one.patients for one in estimates))
+        """In a resample that lacks one of the scores, that score takes its observed value."""
+        draws = np.mean([np.nan_to_num(estimate.draws, nan=estimate.value) for estimate in estimates], axis=0)
+        size = len(estimates) ** 2 / sum(1 / estimate.size for estimate in estimates)
+        return cls(draws, size, max(estimate.patients for estimate in estimates))
 
 
 class Estimator:
@@ -59,33 +56,40 @@ class Estimator:
 
     def share(self, part: np.ndarray, whole: np.ndarray) -> Estimate | None:
         """Both are counts, or masks."""
-        if not whole.any():
+        rows = whole > 0
+        if not rows.any():
             return None
-        [ours], [every] = (self._totals(whole > 0, np.zeros(len(one), int), one) for one in (part * (whole > 0), whole))
-        return Estimate(_ratio(ours, every), float(whole.sum()), self._patients(whole > 0), is_share=True)
+        one_bin = np.zeros(len(rows), int)
+        draws = _ratio(self._totals(rows, one_bin, part), self._totals(rows, one_bin, whole))[0]
+        return Estimate(draws, float(whole.sum()), self._patients(rows), is_share=True)
 
     def ranking(
         self, scores: np.ndarray, positive: np.ndarray, negative: np.ndarray
     ) -> tuple[Estimate, Estimate] | None:
         """The AUROC, and the average precision."""
-        positive, negative = (one & ~np.isnan(scores) for one in (positive, negative))
+        positive, negative = positive & ~np.isnan(scores), negative & ~np.isnan(scores)
         if not (positive.any() and negative.any()):
             return None
         # The odd bins are the positives' scores, and the even ones what lies between those.
         levels = np.unique(scores[positive])
         bins = levels.searchsorted(scores, "left") + levels.searchsorted(scores, "right")
-        hits, misses = (self._totals(one, bins, bin_count=2 * len(levels) + 1) for one in (positive, negative))
-        area = (hits * (misses.cumsum(axis=0) - misses / 2)).sum(axis=0)
-        found, alarms = (one[::-1].cumsum(axis=0)[::-1] for one in (hits, misses))
-        precision = (hits * found / np.maximum(found + alarms, 1)).sum(axis=0)
-        size, patients = 1 / (1 / positive.sum() + 1 / negative.sum()), min(map(self._patients, (positive, negative)))
+        positives = self._totals(positive, bins, bin_count=2 * len(levels) + 1)
+        negatives = self._totals(negative, bins, bin_count=2 * len(levels) + 1)
+        area = (positives * (negatives.cumsum(axis=0) - negatives / 2)).sum(axis=0)
+        true_positives = positives[::-1].cumsum(axis=0)[::-1]  # with a threshold just below each bin
+        false_positives = negatives[::-1].cumsum(axis=0)[::-1]
+        precision = (positives * true_positives / np.maximum(true_positives + false_positives, 1)).sum(axis=0)
+        size = float(1 / (1 / positive.sum() + 1 / negative.sum()))
+        patients = min(self._patients(positive), self._patients(negative))
         return (
-            Estimate(_ratio(area, found[0] * alarms[0]), float(size), patients),
-            Estimate(_ratio(precision, found[0]), float(size), patients),
+            Estimate(_ratio(area, true_positives[0] * false_positives[0]), size, patients),
+            Estimate(_ratio(precision, true_positives[0]), size, patients),
         )
 
     def calibration_error(self, probabilities: np.ndarray, truth: np.ndarray, rows: np.ndarray) -> Estimate | None:
-        if not (rows := rows & ~np.isnan(probabilities + truth)).any():
+        """The gap between probability and frequency in bins of equal width, each weighed by its studies."""
+        rows = rows & ~np.isnan(probabilities + truth)
+        if not rows.any():
             return None
         bins = calibration_bins(np.nan_to_num(probabilities))
         gaps, studies = self._totals(rows, bins, probabilities - truth), self._totals(rows, bins)
@@ -101,6 +105,15 @@ class Estimator:
 
     def _patients(self, rows: np.ndarray) -> int:
         return len(np.unique(self.patients[rows]))
+
+
+def calibration_bins(probabilities: np.ndarray) -> np.ndarray:
+    return np.minimum((probabilities * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+
+
+@lru_cache(maxsize=4096)  # an audit's subgroups repeat small counts many times
+def _wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+    return binomtest(successes, trials).proportion_ci(method="wilson")
 
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:

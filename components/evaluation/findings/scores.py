@@ -1,4 +1,4 @@
-"""Each finding's scores on some of the studies."""
+"""The findings scorer: each finding's scores, and those over all findings, on any subset of the studies."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,58 +7,106 @@ import numpy as np
 
 from glve_cedt.components.data.labels import ABSENT, PRESENT
 from glve_cedt.components.evaluation.findings.estimates import Estimate, Estimator
-from glve_cedt.components.evaluation.findings.reader_scores import MIN_POSITIVES
-from glve_cedt.components.evaluation.findings.table import Readings
+from glve_cedt.components.evaluation.findings.table import FindingTable
+from glve_cedt.components.evaluation.metrics.clinical import MACRO_MIN_SUPPORT
+from glve_cedt.components.reader.assessment import NOT_ASSESSED
+from glve_cedt.components.text.labeller.labels import FINDINGS
 
-SCORES = ("auroc", "average_precision", "sensitivity", "specificity", "false_denial_rate", "calibration_error")
+SCORES = (
+    "auroc",
+    "average_precision",
+    "sensitivity",
+    "specificity",
+    "f1",
+    "false_denial_rate",
+    "miss_rate",
+    "decided_share",
+    "calibration_error",
+)
+MIN_POSITIVES = 5  # for a finding to count in the mean AUROC
 
 
 @dataclass(frozen=True)
-class FindingEstimates:
+class FindingScores:
     positives: int
     negatives: int
     assessed: int  # of those studies. The others count as neither stated nor denied.
     estimates: dict[str, Estimate]  # those of SCORES that exist
 
     def to_json(self) -> dict[str, Any]:
-        document: dict[str, Any] = {name: getattr(self, name) for name in ("positives", "negatives", "assessed")}
+        document: dict[str, Any] = {"positives": self.positives, "negatives": self.negatives, "assessed": self.assessed}
         for name in SCORES:
-            one = self.estimates.get(name)
-            values = (one.value, one.interval.low, one.interval.high) if one else (None, None, None)
-            document.update(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
+            document |= dict.fromkeys((name, f"{name}_low", f"{name}_high"))
+            if estimate := self.estimates.get(name):
+                interval = estimate.interval
+                document |= {name: estimate.value, f"{name}_low": interval.low, f"{name}_high": interval.high}
         return document
 
 
-Findings = dict[str, FindingEstimates]
+Findings = dict[str, FindingScores]
 
 
-def score_findings(readings: Readings, estimator: Estimator, rows: np.ndarray) -> Findings:
-    findings, assessed = {}, readings.assessed
-    for column, name in enumerate(readings.findings):
-        truth, probabilities = readings.truth[:, column], readings.probabilities[:, column]
-        positive, negative, states = rows & (truth == 1), rows & (truth == 0), readings.states[:, column]
-        found = (
-            *(estimator.ranking(probabilities, positive, negative) or (None, None)),
-            estimator.share(states == PRESENT, positive),
-            estimator.share(states != PRESENT, negative),
-            estimator.share(states == ABSENT, positive),
-            estimator.calibration_error(probabilities, truth, rows),
-        )
-        counts = (int(one.sum()) for one in (positive, negative, (positive | negative) & assessed[:, column]))
-        estimates = {score: one for score, one in zip(SCORES, found, strict=True) if one}
-        findings[name] = FindingEstimates(next(counts), next(counts), next(counts), estimates)
-    return findings
+class FindingScorer:
+    """`rows` is a mask of the studies. All scores share their resamples of patients, so any two can be compared."""
 
+    def __init__(self, table: FindingTable, resamples: int) -> None:
+        self.table, self.estimator = table, Estimator(table.patients, resamples)
+        self.all_rows = np.ones(len(table.patients), bool)
+        self.stated, self.denied = table.states == PRESENT, table.states == ABSENT
+        self.assessed = table.states != NOT_ASSESSED
 
-def overall(
-    readings: Readings, estimator: Estimator, rows: np.ndarray, findings: Findings, averaged: list[str]
-) -> dict[str, Estimate]:
-    """Over all findings. The mean AUROC is over those of `averaged` that have enough positives."""
-    areas = [findings[name].estimates.get("auroc") for name in averaged if findings[name].positives >= MIN_POSITIVES]
-    decided = np.isin(readings.states, (PRESENT, ABSENT))
-    found = {
-        "mean_auroc": Estimate.mean(list(filter(None, areas))) if any(areas) else None,
-        "decided_share": estimator.share(decided.sum(axis=1), rows * readings.assessed.sum(axis=1)),
-        "false_alarm_share": estimator.share(readings.states_anything, rows & ~(readings.truth == 1).any(axis=1)),
-    }
-    return {name: one for name, one in found.items() if one}
+    def by_finding(self, rows: np.ndarray) -> Findings:
+        return {name: self._finding_scores(column, rows) for name, column in self.table.scored.items()}
+
+    def overall(self, rows: np.ndarray, findings: Findings) -> dict[str, Estimate]:
+        """`findings` are the scores `by_finding` of the same rows."""
+        table, share = self.table, self.estimator.share
+        averaged = [name for name in findings if name in table.labelled] or list(findings)
+        ranked = [findings[name] for name in averaged if "auroc" in findings[name].estimates]
+        areas = [scores.estimates["auroc"] for scores in ranked if scores.positives >= MIN_POSITIVES]
+        common = [name for name in findings if name in FINDINGS and findings[name].positives >= MACRO_MIN_SUPPORT]
+        f1s = [self._f1(table.findings.index(name), rows) for name in common]
+        positive = table.truth == 1
+        scores = {
+            "mean_auroc": Estimate.mean(areas) if areas else None,
+            "macro_f1": Estimate.mean(f1s) if f1s else None,
+            "false_alarm_share": share(self.stated.any(axis=1), rows & ~positive.any(axis=1)),
+        }
+        if table.is_grounded:
+            missed = positive & self.denied
+            scores["miss_rate"] = share(missed.sum(axis=1), rows * (positive & self.assessed).sum(axis=1))
+            scores["decided_share"] = self.decided_share(rows)
+        return {name: estimate for name, estimate in scores.items() if estimate}
+
+    def decided_share(self, rows: np.ndarray) -> Estimate | None:
+        """Of all pairs of a study and an assessed finding, the share that is called present or absent."""
+        return self.estimator.share((self.stated | self.denied).sum(axis=1), rows * self.assessed.sum(axis=1))
+
+    def _finding_scores(self, column: int, rows: np.ndarray) -> FindingScores:
+        truth, probabilities = self.table.truth[:, column], self.table.probabilities[:, column]
+        stated, denied = self.stated[:, column], self.denied[:, column]
+        positive, negative = rows & (truth == 1), rows & (truth == 0)
+        assessed = (positive | negative) & self.assessed[:, column]
+        share = self.estimator.share
+        auroc, average_precision = self.estimator.ranking(probabilities, positive, negative) or (None, None)
+        scores = {
+            "auroc": auroc,
+            "average_precision": average_precision,
+            "sensitivity": share(stated, positive),
+            "specificity": share(~stated, negative),
+            "f1": self._f1(column, rows) if (positive & assessed).any() else None,
+            "false_denial_rate": share(denied, positive),
+            "miss_rate": share(denied, positive & assessed),  # what findings.max_miss bounds
+            "decided_share": share(stated | denied, assessed),
+            "calibration_error": self.estimator.calibration_error(probabilities, truth, assessed),
+        }
+        estimates = {name: estimate for name, estimate in scores.items() if estimate}
+        return FindingScores(int(positive.sum()), int(negative.sum()), int(assessed.sum()), estimates)
+
+    def _f1(self, column: int, rows: np.ndarray) -> Estimate:
+        """The finding must have a positive among the rows."""
+        truth = self.table.truth[:, column]
+        positive, stated = rows & (truth == 1), rows & self.stated[:, column] & ~np.isnan(truth)
+        f1 = self.estimator.share(2 * (positive & stated), positive.astype(int) + stated)
+        assert f1
+        return f1

@@ -1,7 +1,8 @@
-"""What is true of each study and what a model said of it, finding by finding."""
+"""The truth and a model's predictions side by side, with a row for each study and a column for each finding."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -10,60 +11,66 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.truth import NO_FINDING, READ_AS, relabelled, truth_of
 from glve_cedt.components.evaluation.bootstrap import numbered
 from glve_cedt.components.evaluation.metrics.clinical import denied_by
-from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, UNKNOWN, Assessment
+from glve_cedt.components.inference.prediction import GROUNDED, Prediction
+from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, Assessments
 from glve_cedt.components.text.labeller.labels import FINDINGS, states
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 
 
 @dataclass(frozen=True)
-class Readings:
-    """The arrays are [studies, findings], but for `patients`."""
-
+class FindingTable:
     findings: tuple[str, ...]
-    patients: np.ndarray
+    labelled: frozenset[str]  # the findings that the studies have label columns for
+    is_grounded: bool
+    patients: np.ndarray  # [studies]. The other arrays are [studies, findings].
     truth: np.ndarray  # NaN where it is unknown
     probabilities: np.ndarray  # NaN where there is none
     states: np.ndarray
-    states_anything: np.ndarray  # [studies]: some finding is present, be it one that the studies don't label
 
     @classmethod
     def of(
-        cls,
-        studies: Sequence[Study],
-        assessments: Mapping[str, Assessment],
-        reports: Mapping[str, str] | None,
-        lexicon: Lexicon | None = None,
-    ) -> "Readings":
-        """The states are those that the labeller reads in `reports` or, without any, those of the assessments."""
-        studies = [relabelled(study, lexicon) for study in studies]
-        own = [assessments.get(study.id, {}) for study in studies]
-        given = {name for study in studies for name, _ in study.labels}
-        names = sorted({*FINDINGS, *given, *(name for one in own for name in one)} - {NO_FINDING})
-        truth = truth_of(studies, names)
-        verdicts = [[one.get(name, UNKNOWN) for name in names] for one in own]
-        probabilities = np.array([[verdict["probability"] for verdict in row] for row in verdicts], float)
-        if reports is None:
-            said = np.array([[verdict["state"] for verdict in row] for row in verdicts])
+        cls, studies: Sequence[Study], predictions: Sequence[Prediction], lexicon: Lexicon | None = None
+    ) -> "FindingTable":
+        """In the grounded style the states are the reader's. In the other they are the labels of the written report."""
+        labelled = frozenset(name for study in studies for name, _ in study.labels)
+        predicted = {name for prediction in predictions for name in prediction.states}
+        names = sorted({*FINDINGS, *labelled, *predicted} - {NO_FINDING})
+        is_grounded = predictions[0].style == GROUNDED
+        if is_grounded:
+            said = [[prediction.states.get(name, NOT_ASSESSED) for name in names] for prediction in predictions]
         else:
-            read = {report: _states_in(report, names, lexicon) for report in set(reports.values())}
-            said = np.array([read[reports[study.id]] for study in studies])
-        # A report is silent on most of what a reader can learn, and such a finding would be an empty row.
-        kept = (truth == 1).any(axis=0) | ((truth == 0).any(axis=0) & np.isin(names, [*FINDINGS, *given]))
+            reports = [prediction.report for prediction in predictions]
+            by_report = {report: _states_in(report, names, lexicon) for report in set(reports)}
+            said = [by_report[report] for report in reports]
         return cls(
-            tuple(np.array(names)[kept].tolist()),
-            numbered([study.person for study in studies]),
-            truth[:, kept],
-            probabilities[:, kept],
-            said[:, kept],
-            states_anything=(said == PRESENT).any(axis=1),
+            findings=tuple(names),
+            labelled=labelled,
+            is_grounded=is_grounded,
+            patients=numbered([study.person for study in studies]),
+            truth=truth_of([relabelled(study, lexicon) for study in studies], names),
+            probabilities=np.array([list(map(row.probabilities.get, names)) for row in predictions], float),
+            states=np.array(said),
         )
 
+    def with_assessments(self, assessments: Assessments) -> "FindingTable":
+        """The same truth beside other probabilities and states of the same reader, such as one member's."""
+        columns = [self.findings.index(name) for name in assessments.findings]
+        probabilities, states = self.probabilities.copy(), self.states.astype(object)
+        probabilities[:, columns], states[:, columns] = assessments.probabilities, assessments.states
+        return replace(self, probabilities=probabilities, states=states)
+
     @property
-    def assessed(self) -> np.ndarray:
-        return self.states != NOT_ASSESSED
+    def scored(self) -> dict[str, int]:
+        """The findings that get scores, with their columns.
+
+        Reports are silent on most of what a reader can learn. Without a positive, such a finding would be an empty row.
+        """
+        is_expected = np.isin(self.findings, [*FINDINGS, *self.labelled])
+        kept = (self.truth == 1).any(axis=0) | ((self.truth == 0).any(axis=0) & is_expected)
+        return {name: self.findings.index(name) for name in compress(self.findings, kept)}
 
 
 def _states_in(report: str, findings: Sequence[str], lexicon: Lexicon | None) -> list[str]:
-    stated, denied = not_absent(as_labels(states(report, lexicon))), denied_by(report, lexicon)
-    worded = (READ_AS.get(finding, finding) for finding in findings)
-    return [PRESENT if name in stated else ABSENT if name in denied else INDETERMINATE for name in worded]
+    said = dict.fromkeys(denied_by(report, lexicon), ABSENT)
+    said |= dict.fromkeys(not_absent(as_labels(states(report, lexicon))), PRESENT)
+    return [said.get(READ_AS.get(finding, finding), INDETERMINATE) for finding in findings]

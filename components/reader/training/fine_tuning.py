@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from glve_cedt.components.data.images.batches import views_present
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.truth import truth_of
@@ -28,7 +29,7 @@ from glve_cedt.infra.config.settings import FinetuneSettings
 from glve_cedt.infra.steps.context import History, StepContext
 from glve_cedt.infra.storage.files import atomic
 from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, write_tensors
-from glve_cedt.models.reader import Backbone, Evidence, FindingHead
+from glve_cedt.models.reader import Backbone, FindingHead
 
 SIDE_STEP = 32  # a CNN's usual stride
 # Of finetune.extractor_learning_rate. At a CNN's rate, it would forget what it was pretrained on.
@@ -52,7 +53,7 @@ def fine_tune(
     members: int,
     context: StepContext,
 ) -> History:
-    """The step's output is the member's weights, and what it makes of the studies that it left out."""
+    """The step's output is the member's weights and its out-of-fold `Outputs`."""
     left_out = left_out_by(studies, members)[member]
     unseen = {study.person for study in left_out}
     seed = int(np.random.SeedSequence([settings.seed, member]).generate_state(1)[0])
@@ -94,11 +95,11 @@ class FineTuningJob:
         self.name, self.inputs, self.loader, self.settings = name, inputs, inputs.loader, settings
         training = [study for study in studies if study.split == "train"]
         self.targets, datasets = truth_of(training, findings), rows_by_dataset(training)
-        self.own: list[TrainingImage] = []
+        self.with_reports: list[TrainingImage] = []
         self.labelled: list[TrainingImage] = []
         for number, rows in enumerate(datasets.values()):
             for row in rows[~np.isnan(self.targets[rows]).all(axis=1)].tolist():
-                examples = self.own if training[row].report else self.labelled
+                examples = self.with_reports if training[row].report else self.labelled
                 examples += [TrainingImage(image.sha256, row, number) for image in training[row].images]
         self.validation = [study for study in studies if study.split == "val"]
         self.truth = truth_of(self.validation, findings)
@@ -108,14 +109,16 @@ class FineTuningJob:
         self.trained: nn.Module = self.member
 
     def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[TrainingImage]]:
-        most = math.ceil(self.settings.chestxray14_share * len(self.own)) if self.own else None
-        examples = [*self.own, *(self.labelled[index] for index in random.permutation(len(self.labelled))[:most])]
+        """Each epoch has all the images with reports, and a new sample of those that have only labels."""
+        most = math.ceil(self.settings.chestxray14_share * len(self.with_reports)) if self.with_reports else None
+        sample = [self.labelled[index] for index in random.permutation(len(self.labelled))[:most]]
+        examples = self.with_reports + sample
         return in_batches([examples[index] for index in random.permutation(len(examples))], self.settings.batch_size)
 
     def batch_load(self, examples: Sequence[TrainingImage], epoch: int) -> BatchLoad:
         images, rows, datasets = zip(*examples, strict=True)
-        reading = self.inputs.batch_load(images, partial(distorted, size=self._side(epoch), flip=self.settings.flip))
-        return partial(_with_targets, reading, self.targets[list(rows)], datasets)
+        load = self.inputs.batch_load(images, partial(distorted, size=self._side(epoch), flip=self.settings.flip))
+        return partial(_with_targets, load, self.targets[list(rows)], datasets)
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         shifts = F.pad(self.member.shifts, (0, 0, 1, 0)).index_select(0, batch["datasets"])
@@ -126,22 +129,23 @@ class FineTuningJob:
             outputs = self.outputs(self.validation, "Reading the validation studies")
         logits = across_views(outputs.mean_logits, outputs.present)
         total, number = _known_losses(torch.from_numpy(logits).float(), torch.from_numpy(self.truth))
-        scores = [
-            (score, np.nansum(actual))  # weighed by its positives, since a rare finding's AUROC is mostly noise
-            for rows in rows_by_dataset(self.validation).values()
-            for actual, predicted in zip(self.truth[rows].T, logits[rows].T, strict=True)
-            if (score := auroc(actual, predicted)) is not None
-        ]
-        mean = float(fmean(*zip(*scores, strict=True))) if scores else 0.5
+        areas, positives = [], []
+        for rows in rows_by_dataset(self.validation).values():
+            for truth, predicted in zip(self.truth[rows].T, logits[rows].T, strict=True):
+                if (area := auroc(truth, predicted)) is not None:
+                    areas.append(area)
+                    positives.append(np.nansum(truth))
+        mean = float(fmean(areas, weights=positives)) if areas else 0.5  # a rare finding's AUROC is mostly noise
         return {"val_loss": (total / number).item(), "val_auroc": mean}
 
     @torch.no_grad()
     def outputs(self, studies: Sequence[Study], description: str) -> Outputs:
         batches = map(self.member.head, self.inputs.of(studies, description))
-        return Outputs.of(studies, (Evidence(logits.unsqueeze(1), maps) for logits, maps in batches))
+        as_sole_member = (evidence._replace(logits=evidence.logits.unsqueeze(1)) for evidence in batches)
+        return Outputs.of(np.array(views_present(studies)), as_sole_member)
 
     def _side(self, epoch: int) -> int:
-        """A CNN's images grow over the epochs: small ones train faster. A transformer may take only one size."""
+        """The images' side. For a CNN it grows, since small images train faster. A transformer may need one size."""
         if self.inputs.backbone.has_attention:
             return self.inputs.size
         progress = min(1, epoch / math.ceil(0.8 * self.settings.epochs))
@@ -153,7 +157,7 @@ def _with_targets(images: BatchLoad, targets: np.ndarray, datasets: Sequence[int
 
 
 def _known_losses(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Their sum and their number. An unknown label teaches nothing."""
+    """The sum and the number of the losses, over the labels that are known."""
     known = ~targets.isnan()
     total = F.binary_cross_entropy_with_logits(logits, targets.nan_to_num(), known.float(), reduction="sum")
     return total, known.sum().clamp_min(1)

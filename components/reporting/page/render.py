@@ -33,10 +33,12 @@ def render_page(page: RunPage | AuditPage, lexicon: Lexicon | None = None) -> st
         lstrip_blocks=True,
     )
     environment.filters["percent"] = lambda share: f"{100 * min(max(share, 0), 1):.2f}%"
-    template, own = ("run.html", _of_a_run(page)) if isinstance(page, RunPage) else ("audit.html", _of_an_audit(page))
-    best = own["best"]
+    template, values = (
+        ("run.html", _of_a_run(page)) if isinstance(page, RunPage) else ("audit.html", _of_an_audit(page))
+    )
+    best = values["best"]
     return environment.get_template(template).render(
-        **own,
+        **values,
         page=page,
         gallery=[(item, Agreement.of(item.generated, item.truth, lexicon)) for item in page.gallery],
         groups=GROUPS,
@@ -70,7 +72,7 @@ def _of_a_run(page: RunPage) -> dict[str, Any]:
 
 
 def _of_an_audit(page: AuditPage) -> dict[str, Any]:
-    curves = {name: finding_plot(one, page.audit.findings[name]) for name, one in page.audit.curves.items()}
+    curves = {name: finding_plot(points, page.audit.findings[name]) for name, points in page.audit.curves.items()}
     return {"best": page.audit, "several": False, "curves": curves, "text": audit_text, "words": terminal.words}
 
 

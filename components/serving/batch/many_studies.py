@@ -1,7 +1,7 @@
 """Reports for many studies: their files are decoded side by side, and the networks take them in batches."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from glve_cedt.components.data.parallel import in_batches, map_in_threads
@@ -17,36 +17,38 @@ BATCH = 32
 log = logging.getLogger(__name__)
 
 
-def results_of(predictor: Predictor, wanted: Studies) -> Iterator[dict[str, Any]]:
+def results_of(predictor: Predictor, wanted: Studies, with_crops: bool = False) -> Iterator[dict[str, Any]]:
     """Each study's JSON with its `id` or, for one that can't be read, only that and an `error`."""
-    sound = [study for study in wanted.values() if not study.error]
-    predictions = read_each(predictor, [[GivenImage(file.path, file.view) for file in study.files] for study in sound])
-    for id, study in track(wanted.items(), "Writing reports", len(wanted)):
-        prediction = InputError(study.error) if study.error else next(predictions)
-        if isinstance(prediction, InputError):
-            yield _encodable({"id": id, "error": str(prediction)})
+    answers = track(read_each(predictor, wanted, with_crops), "Writing reports", len(wanted))
+    for (id, study), answer in zip(wanted.items(), answers, strict=True):
+        if isinstance(answer, InputError):
+            yield _encodable({"id": id, "error": str(answer)})
             continue
-        document = predictor.document(prediction, [file.path for file in study.files])
-        result = _encodable({"id": id, **document, "warnings": [*study.warnings, *prediction.warnings]})
+        document = predictor.document(answer, [file.path for file in study.files])
+        result = _encodable({"id": id, **document, "warnings": [*study.warnings, *answer.warnings]})
         for warning in result["warnings"]:
             log.warning(f"Study {result['id']}: {warning}" if len(wanted) > 1 else warning)
         yield result
 
 
-def read_each(predictor: Predictor, studies: Sequence[Sequence[GivenImage]]) -> Iterator[Prediction | InputError]:
+def read_each(predictor: Predictor, wanted: Studies, with_crops: bool = False) -> Iterator[Prediction | InputError]:
     """A bad study gives its error in the place of a prediction, and the rest go on."""
 
-    def prepare(study: Sequence[GivenImage]) -> PreparedStudy | InputError:
+    def prepare(id: str) -> PreparedStudy | InputError:
+        if wanted[id].error:
+            return InputError(wanted[id].error)
         try:
-            return predictor.prepare(study)
+            return predictor.prepare([GivenImage(file.path, file.view) for file in wanted[id].files], id)
         except InputError as error:
             return InputError(str(error))  # without its traceback, which holds the decoded images
 
-    for batch in in_batches(studies, BATCH):
-        prepared = list(map_in_threads(prepare, batch, None))
+    predictor.load_networks(with_crops)
+    for ids in in_batches(list(wanted), BATCH):
+        prepared = list(map_in_threads(prepare, ids, None))
         sound = [study for study in prepared if isinstance(study, PreparedStudy)]
-        predictions = iter(predictor.read_batch(sound) if sound else ())
-        yield from (study if isinstance(study, InputError) else next(predictions) for study in prepared)
+        predictions = iter(predictor.read_batch(sound, with_crops) if sound else ())
+        for study in prepared:
+            yield study if isinstance(study, InputError) else next(predictions)
 
 
 def _encodable(value: Any) -> Any:

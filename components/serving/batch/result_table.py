@@ -11,6 +11,7 @@ from glve_cedt.components.data.images.loading import PICTURE_SUFFIXES
 from glve_cedt.components.data.tables.report_output import write_csv
 from glve_cedt.components.data.tables.table import has_columns
 from glve_cedt.components.serving.batch.study_list import GivenStudy
+from glve_cedt.components.text.wording import listed
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import atomic, printable
 
@@ -19,10 +20,9 @@ COLUMNS = ("id", "report", "warnings", "error")  # and two for each finding
 
 
 def check_target(path: Path, source: Path | None, suffixes: Sequence[str] = SUFFIXES) -> None:
-    """Before hours go into the predictions."""
+    """Refuse an output that can't or mustn't be written, before hours go into the predictions."""
     if path.suffix.lower() not in suffixes:
-        endings = " or ".join(", ".join(suffixes).rsplit(", ", 1))
-        raise InputError(f"{path}: the output's name must end in {endings}.")
+        raise InputError(f"{path}: the output's name must end in {listed(suffixes, 'or')}.")
     if source and path.exists() and source.exists() and path.samefile(source):
         raise InputError(f"The output {path} is the table of studies itself. Name another file.")
     nearest = next(parent for parent in path.absolute().parents if parent.exists())
@@ -39,7 +39,7 @@ def result_row(result: Mapping[str, Any], study: GivenStudy, findings: Sequence[
         "id": result["id"],
         "report": result.get("report"),
         "warnings": [_without_dicom_paths(warning, study) for warning in result.get("warnings", [])],
-        "error": error and _without_dicom_paths(error, study),
+        "error": _without_dicom_paths(error, study) if error else None,
     }
     return row | {
         f"{name}_{key}": assessment.get(name, {}).get(key) for name in findings for key in ("probability", "state")
@@ -58,7 +58,7 @@ def write_results(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 def _without_dicom_paths(message: str, study: GivenStudy) -> str:
-    """Exports name their folders and files after patients."""
+    """PACS exports often name their folders and files after patients, so the table gets a number instead."""
     numbered = sorted(enumerate(study.files, start=1), key=lambda pair: -len(pair[1].path))
     for number, file in numbered:
         if printable(file.path) in message and _is_dicom(Path(file.path)):
@@ -67,7 +67,7 @@ def _without_dicom_paths(message: str, study: GivenStudy) -> str:
 
 
 def _is_dicom(path: Path) -> bool:
-    """Of a file that is missing, only its name can tell."""
+    """A missing file is judged by its name."""
     return bool(read_header(path)) if path.is_file() else path.suffix.lower() not in PICTURE_SUFFIXES
 
 
@@ -86,7 +86,9 @@ def _is_result_table(path: Path) -> bool:
 
 
 def _cell(value: object) -> str:
-    return " ".join(value) if isinstance(value, list) else "" if value is None else str(value)
+    if isinstance(value, list):
+        return " ".join(value)
+    return "" if value is None else str(value)
 
 
 def _write_parquet(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 def predict_into(out: Path, predictor: Predictor, wanted: Studies) -> list[dict[str, Any]]:
     """Returns the rows that it wrote."""
     journal = out.with_name(out.name + UNFINISHED)
-    model = digest(FORMAT_VERSION, predictor.checksums.fingerprint, predictor.style, predictor.input_check)
+    model = digest(FORMAT_VERSION, predictor.model.checksums.fingerprint, predictor.style, predictor.input_check)
     keys = {id: _key(model, id, study) for id, study in wanted.items()}
     noted = _noted_rows(journal)
     rows = {id: noted[key] for id, key in keys.items() if key in noted}
@@ -32,7 +32,7 @@ def predict_into(out: Path, predictor: Predictor, wanted: Studies) -> list[dict[
     with named_in_errors(journal), journal.open("a", encoding="utf-8", buffering=1) as file:
         file.write("\n")  # the last line may have been cut short
         for (id, study), result in zip(remaining.items(), results_of(predictor, remaining), strict=True):
-            rows[id] = result_row(result, study, predictor.assessed)
+            rows[id] = result_row(result, study, predictor.model.assessed)
             if not rows[id]["error"]:  # a failure is tried again, since its cause may have passed
                 file.write(json.dumps({"key": keys[id], "row": rows[id]}) + "\n")
     in_order = [rows[id] for id in wanted]
@@ -42,7 +42,7 @@ def predict_into(out: Path, predictor: Predictor, wanted: Studies) -> list[dict[
 
 
 def _key(model: str, id: str, study: GivenStudy) -> str:
-    """All that a row depends on. Another model, option or file reads the study again."""
+    """A hash of all that a row depends on, so that a study is read again with another model, option or file."""
     files = []
     for file in study.files:
         with suppress(OSError, ValueError):

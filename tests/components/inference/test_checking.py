@@ -63,7 +63,7 @@ def test_a_failure_is_a_refusal_unless_the_check_is_off(small_model, predictor):
 
 
 def test_the_check_holds_nothing_for_any_one_image(predictor):
-    check = predictor.reader.input_check
+    check = predictor.model.reader.input_check
     sides = {side for name, value in check.state_dict().items() if "backbone" not in name for side in value.shape}
     assert sides == {2, 3, OUTLINES, THUMBNAIL**2, check.layout.width, check.classifiers.in_features}
 

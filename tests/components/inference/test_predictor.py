@@ -96,8 +96,8 @@ def test_the_grounded_style_is_the_default_and_both_share_one_assessment(small_m
 
 def test_a_map_is_given_where_it_beats_the_mean_box_and_points_at_the_finding(predictor):
     assert (
-        "nodule" in predictor.reader.description.shown_maps
-        and "cardiomegaly" not in predictor.reader.description.shown_maps
+        "nodule" in predictor.model.reader.description.shown_maps
+        and "cardiomegaly" not in predictor.model.reader.description.shown_maps
     )
     random, same_side = np.random.default_rng(706), []
     for _ in range(10):
@@ -109,7 +109,7 @@ def test_a_map_is_given_where_it_beats_the_mean_box_and_points_at_the_finding(pr
 
 def test_views_that_were_not_tested_are_not_assessed_and_spoil_nothing(small_model):
     predictor = glve_cedt.load(small_model.exported)
-    for rules in predictor.reader.description.calibration.rules.values():
+    for rules in predictor.model.reader.description.calibration.rules.values():
         for views in rules.keys() - {"frontal"}:
             del rules[views]
     frontal, lateral = phantom("frontal", "cardiomegaly"), phantom("lateral", "cardiomegaly")
@@ -121,16 +121,16 @@ def test_views_that_were_not_tested_are_not_assessed_and_spoil_nothing(small_mod
 
 
 def test_a_reader_alone_writes_the_same_grounded_report_and_no_other(small_model, predictor):
-    alone, image = Predictor(small_model.reader.trained.stored.folder), phantom("frontal", "pleural_effusion")
+    alone, image = Predictor(small_model.reader.stored.folder), phantom("frontal", "pleural_effusion")
     assert alone.report(image) == predictor.report(image)
     with pytest.raises(InputError, match="has no writer, so its only style is grounded"):
         alone.with_options("conventional")
 
 
 def test_a_model_without_a_local_cnn_or_a_reader_has_no_crop_or_assessment(predictor, tmp_path):
-    settings = predictor.model.settings
+    settings = predictor.model.writer.settings
     plain = settings.model_copy(update={"extractor": settings.extractor.model_copy(update={"branches": "global"})})
-    Writer.build(plain, predictor.model.vocabulary).save(tmp_path / "model")
+    Writer.build(plain, predictor.model.writer.vocabulary).save(tmp_path / "model")
     prediction = Predictor(tmp_path / "model").read(phantom("frontal"))
     assert [seen.crop for seen in prediction.views] == [None] and prediction.assessment == {}
     with pytest.raises(InputError, match="has no calibrated reader"):

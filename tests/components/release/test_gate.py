@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from fixtures.ward import assess, seeded, ward
+from fixtures.ward import assess, conventional, seeded, ward
 
-from glve_cedt.components.inference.grounded_report import grounded_report
-from glve_cedt.components.inference.ingested import Answers
+from glve_cedt.components.inference.prediction import reports_by_id
 from glve_cedt.components.release.gate import SPLIT, checks
 from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
 
@@ -18,8 +17,7 @@ ANYTHING_GOES = GateSettings(
 
 
 def served(random, studies, strength=4):
-    assessments = assess(random, studies, lambda study, has: strength * has)
-    return Answers("grounded", {id: grounded_report(one) for id, one in assessments.items()})
+    return assess(random, studies, lambda study, has: strength * has)
 
 
 def failed(candidate, studies, champion=None, settings=None):
@@ -50,8 +48,7 @@ def test_a_good_reader_passes_on_labels_or_reports_but_not_on_too_few():
     studies = ward(random, 100, split=SPLIT)
     good = served(random, studies)
     assert not failed(good, studies) and not failed(good, with_references(studies))
-    few = Answers(good.style, {study.id: good.reports[study.id] for study in studies[:14]})
-    assert failed(few, studies[:14]) == {"enough_studies", "enough_positives", "reads_image", "beats_chance"}
+    assert failed(good[:14], studies[:14]) == {"enough_studies", "enough_positives", "reads_image", "beats_chance"}
 
 
 def test_the_floor_and_the_ceiling():
@@ -66,9 +63,9 @@ def test_a_grounded_model_replaces_a_conventional_one_unless_it_finds_much_less(
     random = seeded(2)
     labelled = ward(random, 200, split=SPLIT)
     studies, grounded = with_references(labelled), served(random, labelled)
-    as_good = Answers("conventional", grounded.reports)
-    perfect = Answers("conventional", {study.id: study.report for study in studies})
-    denying = Answers("conventional", {one.id: one.report.replace(" edema", "No edema") for one in studies})
+    as_good = conventional(reports_by_id(grounded))
+    perfect = conventional({study.id: study.report for study in studies})
+    denying = conventional({one.id: one.report.replace(" edema", "No edema") for one in studies})
     assert not failed(grounded, studies, as_good)
     assert failed(grounded, studies, perfect) == {"clinical_loss"}
     assert not failed(served(random, labelled, 2), studies, denying), "whose F1 is higher"

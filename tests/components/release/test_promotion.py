@@ -29,13 +29,13 @@ SETTINGS = load_settings("tiny", overrides=["gate.max_false_denials=0.6"])
 
 
 def never_says_enlarged(predictor):
-    for head in predictor.reader.ensemble.network.heads:
-        head.bias.data[predictor.reader.description.findings.index("cardiomegaly")] = -1e4
+    for head in predictor.model.reader.ensemble.network.heads:
+        head.bias.data[predictor.model.reader.description.findings.index("cardiomegaly")] = -1e4
 
 
 def blind(predictor):
-    predictor.model.network.transformer.embed_features[0].weight.data.zero_()
-    for head in predictor.reader.ensemble.network.heads:
+    predictor.model.writer.network.transformer.embed_features[0].weight.data.zero_()
+    for head in predictor.model.reader.ensemble.network.heads:
         head.scores.data.zero_()
         head.bias.data.fill_(1e4)  # beyond the thresholds of every set of views
 
@@ -52,11 +52,11 @@ def version(small_model, registry, tmp_path):
     def register(name, change=lambda predictor: None, damaged=False, **tags):
         predictor, folder = Predictor(small_model.exported), tmp_path / name
         change(predictor)
-        predictor.model.save(folder)
-        reader = shutil.copytree(small_model.reader.trained.stored.folder, folder / "reader")
+        predictor.model.writer.save(folder)
+        reader = shutil.copytree(small_model.reader.stored.folder, folder / "reader")
         for place in (reader, tmp_path / f"{name}-members"):
-            predictor.reader.ensemble.save(place)
-        replace(predictor.reader.description, ensemble=folder_digest(place)).save(reader)
+            predictor.model.reader.ensemble.save(place)
+        replace(predictor.model.reader.description, ensemble=folder_digest(place)).save(reader)
         (folder / "name.txt").write_text(name)  # the same files would be the same version
         identity = folder_digest(folder)
         if damaged:

@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,6 @@ import torch
 
 import glve_cedt
 from glve_cedt.components.data.datasets.phantoms import draw_phantom
-from glve_cedt.components.inference.format_2 import read_linearly
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.training.starting_weights import load_starting_weights
 from glve_cedt.components.writer.extractor import build_extractor, cnns_of
@@ -17,7 +15,6 @@ from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.config.presets import PAPER_VARIANTS
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.tensors import write_tensors
-from glve_cedt.models.linear_reader import LinearReader
 from glve_cedt.models.views import join_views
 
 R2GEN_PARAMETERS = 78_473_529
@@ -92,27 +89,6 @@ def test_a_model_of_format_1_writes_what_it_wrote_then():
     model = glve_cedt.load(Path(__file__).parents[2] / "compatibility" / "model-format-1")
     image = draw_phantom(np.random.default_rng(0), (), "frontal", 128)
     assert model.report(image) == "Clear clear clear clear clear no clear clear."
-
-
-@pytest.mark.parametrize("choice", ["concatenate=sequence", "concatenate=channels", "branches=global"])
-def test_the_reader_of_format_2_reads_the_global_cnn_of_the_views_that_a_study_has(choice):
-    settings = load_settings("tiny", "guided", overrides=[f"extractor.{choice}"])
-    model = Writer.build(settings.model, Vocabulary(["."]), findings=["a", "b"])
-    extractor, reader = model.network.extractor, LinearReader(model.network.extractor.cnn_width, 2)
-    reader.thresholds[0] = -torch.inf
-    images, present = torch.rand(3, 1, 64, 64), torch.tensor([[True, True], [True, False]])
-    features = join_views(extractor.sequence(extractor(images).grids), present)
-    prompts, (both, one) = read_linearly(replace(model, linear_reader=reader), *features)
-    cells = extractor.global_cells(images)
-    frontal, lateral, alone = reader.head(torch.cat([cells.mean(dim=1), cells.amax(dim=1) / 4], dim=1))[:, 0]
-    expected = torch.stack([(2 * frontal + lateral) / 3, alone]).sigmoid().tolist()
-    assert [both["a"]["probability"], one["a"]["probability"]] == pytest.approx(expected, abs=1e-4)
-    assert [prompt.findings for prompt in prompts] == [set(), {"a", "b"}]
-    assert (both["a"]["state"], one["a"]["state"], one["pneumothorax"]["state"]) == (
-        "not_assessed",
-        "present",
-        "not_assessed",
-    )
 
 
 def test_a_damaged_or_later_model_is_named(tmp_path):

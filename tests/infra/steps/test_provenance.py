@@ -17,16 +17,16 @@ STEPS = {
     "score extractor": "glve_cedt.components.writer.pretraining_scores",
     "fine-tune": "glve_cedt.components.reader.training.fine_tuning",
     "fit input check": "glve_cedt.components.reader.input_check.fitting",
-    "read": "glve_cedt.components.reader.outputs",
+    "calibrate": "glve_cedt.components.reader.training.calibrating",
+    "read": "glve_cedt.components.reader.ingested",
     "train": "glve_cedt.components.writer.training",
     "collect phrases": "glve_cedt.components.writer.editor.phrase_collection",
     "assemble": "glve_cedt.components.writer.assembly",
-    "draft": "glve_cedt.components.writer.generation",
-    "edit": "glve_cedt.components.writer.editing",
+    "predict": "glve_cedt.components.inference.ingested",
     "score": "glve_cedt.components.evaluation.reports.evaluation",
 }
 WITH_A_NETWORK = set(STEPS) - {"score"}
-WITH_THE_WRITER = WITH_A_NETWORK - {"pretrain", "score extractor", "fine-tune", "fit input check", "read"}
+WITH_THE_WRITER = WITH_A_NETWORK - {"pretrain", "score extractor", "fine-tune", "fit input check", "calibrate", "read"}
 PRINT_VERSIONS = """
 import json, sys
 from glve_cedt.infra.steps.provenance import code_version
@@ -71,7 +71,7 @@ def test_comments_docstrings_and_layout_rerun_nothing(package, rerun_with):
         ("models/glve.py", WITH_A_NETWORK),
         ("models/cedt.py", WITH_THE_WRITER),
         ("components/reader/training/fine_tuning.py", {"fine-tune"}),
-        ("components/writer/editor/search.py", {"collect phrases", "edit"}),
+        ("components/writer/editor/search.py", {"collect phrases", "predict"}),
         ("components/evaluation/bootstrap.py", {"score"}),
         ("components/reporting/terminal.py", set()),
     ],

@@ -1,52 +1,26 @@
 import json
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
-from fixtures.ward import FINDINGS, assess, audit_of, seeded, ward
-from sklearn.metrics import average_precision_score, roc_auc_score
+from fixtures.ward import FINDINGS, assess, audit_of, conventional, grounded, seeded, ward
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.audit.audit import Auditor
 from glve_cedt.components.evaluation.audit.gaps import find_gaps
 from glve_cedt.components.evaluation.audit.groups import groups_of
-from glve_cedt.components.evaluation.findings.estimates import Estimator
-from glve_cedt.components.evaluation.findings.reader_scores import calibration_error
-from glve_cedt.components.evaluation.findings.scores import score_findings
-from glve_cedt.components.evaluation.findings.table import Readings
+from glve_cedt.components.evaluation.findings.scores import FindingScorer
+from glve_cedt.components.evaluation.findings.table import FindingTable
 from glve_cedt.infra.config.settings import EvaluateSettings
-
-
-def test_each_score_is_the_usual_one_on_the_studies_and_on_a_resample():
-    random = seeded(0)
-    studies = ward(random, 120)
-    readings = Readings.of(studies, assess(random, studies), None)
-    readings = replace(readings, probabilities=readings.probabilities.round(1))  # with ties
-    estimator, women = Estimator(readings.patients, 5), np.array([study.sex == "F" for study in studies])
-    estimates = score_findings(readings, estimator, women)["edema"].estimates
-    for draw in (0, 3):
-        rows = np.repeat(np.arange(len(studies)), (estimator.counts[readings.patients, draw] * women).astype(int))
-        truth, scores, states = (one[rows, 1] for one in (readings.truth, readings.probabilities, readings.states))
-        assert {name: one.draws[draw] for name, one in estimates.items()} == pytest.approx(
-            {
-                "auroc": roc_auc_score(truth, scores),
-                "average_precision": average_precision_score(truth, scores),
-                "sensitivity": np.mean(states[truth == 1] == "present"),
-                "specificity": np.mean(states[truth == 0] != "present"),
-                "false_denial_rate": np.mean(states[truth == 1] == "absent"),
-                "calibration_error": calibration_error(truth, scores),
-            },
-            abs=1e-6,
-        )
 
 
 def test_copies_of_a_patients_study_narrow_no_interval():
     random = seeded(1)
     studies = ward(random, 100, most_studies=1)
-    assessments = assess(random, studies)
+    predictions = assess(random, studies)
     copies = [replace(study, id=f"{study.id}-{copy}") for study in studies for copy in range(5)]
-    once, often = audit_of(studies, assessments), audit_of(copies, {one.id: assessments[one.id[:-2]] for one in copies})
+    copied = [replace(predictions[at // 5], id=study.id) for at, study in enumerate(copies)]
+    once, often = audit_of(studies, predictions), audit_of(copies, copied)
     assert (often.n, often.patients) == (500, 100)
     for name in ("auroc_low", "auroc_high"):
         assert often.findings["edema"][name] == pytest.approx(once.findings["edema"][name])
@@ -55,10 +29,10 @@ def test_copies_of_a_patients_study_narrow_no_interval():
 
 def test_few_positives_get_wide_intervals_and_no_positive_no_score():
     studies = [Study(str(n), str(n), "test", labels=(("edema", "present" if n < 2 else "absent"),)) for n in range(30)]
-    said = {one.id: {"edema": {"probability": 1 / (1 + int(one.id)), "state": "indeterminate"}} for one in studies}
+    said = [grounded(study.id, {"edema": 1 / (1 + int(study.id))}, {"edema": "indeterminate"}) for study in studies]
     edema = audit_of(studies, said).findings["edema"]
     assert (edema["auroc"], edema["auroc_low"], edema["sensitivity"]) == (1, 0, 0) and edema["sensitivity_high"] > 0.5
-    healthy = audit_of(studies[2:], said)
+    healthy = audit_of(studies[2:], said[2:])
     assert healthy.findings["edema"]["auroc"] is healthy.findings["edema"]["sensitivity"] is None
     assert healthy.findings["edema"]["specificity"] == 1 and json.dumps(healthy.to_json(), allow_nan=False)
 
@@ -69,7 +43,7 @@ def test_a_model_without_a_reader_is_judged_by_what_its_reports_say():
     studies = [Study(str(n), str(n), "all", report=text) for n, text in enumerate(references)]
     studies.append(Study("4", "4", "all", labels=(("mass", "present"),)))
     reports = dict(zip("01234", [*written, "There is a mass."], strict=True))
-    audit = Auditor(EvaluateSettings(metrics=("bleu", "clinical"))).audit(studies, reports, {}, False, {})
+    audit = Auditor(EvaluateSettings(metrics=("bleu", "clinical"))).audit(studies, conventional(reports), {})
     heart = audit.findings["cardiomegaly"]
     assert [heart[name] for name in ("auroc", "sensitivity", "specificity", "false_denial_rate")] == [None, *[0.5] * 3]
     assert audit.findings["mass"]["sensitivity"] == 1 and audit.findings["lung_lesion"]["false_denial_rate"] == 1
@@ -94,11 +68,10 @@ def test_random_groups_are_flagged_at_most_one_time_in_twenty(patients):
     for trial in range(60):
         random = seeded([patients, trial])
         studies = ward(random, patients)
-        readings = Readings.of(studies, assess(random, studies), None)
-        score = partial(score_findings, readings, Estimator(readings.patients, 100))
-        cells = {count: random.integers(count, size=patients)[readings.patients].astype(str) for count in (2, 3)}
+        scorer = FindingScorer(FindingTable.of(studies, assess(random, studies)), resamples=100)
+        cells = {count: random.integers(count, size=patients)[scorer.table.patients].astype(str) for count in (2, 3)}
         groups = {str(count): groups_of("lot", own.tolist()) for count, own in cells.items()}
-        gaps = find_gaps(groups, score(np.ones(len(studies), bool)), score)
+        gaps = find_gaps(groups, scorer.by_finding(scorer.all_rows), scorer.by_finding)
         flagged.append(any(gap.flagged for gap in gaps))
         compared += len(gaps)
     assert np.mean(flagged) <= 0.05 and compared > 10 * len(flagged)

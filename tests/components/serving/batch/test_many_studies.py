@@ -1,22 +1,21 @@
 import numpy as np
-import pytest
 
 import glve_cedt
-from glve_cedt.components.inference.study_images import GivenImage
+from glve_cedt.components.data.ingestion.parsed import ImageFile
 from glve_cedt.components.serving.batch.many_studies import read_each
+from glve_cedt.components.serving.batch.study_list import GivenStudy
 from glve_cedt.infra.errors import InputError
 
 
-@pytest.fixture
-def given(phantom_studies):
-    return [[GivenImage(image.uri, image.view) for image in study.images] for study in phantom_studies]
-
-
-def test_batches_give_each_study_what_it_gets_alone_and_a_bad_one_its_error(small_model, given):
+def test_batches_give_each_study_what_it_gets_alone_and_a_bad_one_its_error(small_model, phantom_studies):
     predictor = glve_cedt.load(small_model.exported)
-    error, *predictions = read_each(predictor, [[GivenImage(__file__)], *given])
+    wanted = {"bad": GivenStudy([ImageFile(__file__)])}
+    for study in phantom_studies:
+        wanted[study.id] = GivenStudy([ImageFile(image.uri, image.view) for image in study.images])
+    error, *predictions = read_each(predictor, wanted, with_crops=True)
     assert isinstance(error, InputError) and "is not an image" in str(error)
-    for ours, study in zip(predictions, given, strict=True):
-        alone = predictor.read_study(study)
-        assert predictor.document(ours, "ab") == predictor.document(alone, "ab")
-        assert np.allclose([one.heat_map for one in ours.views], [one.heat_map for one in alone.views], atol=1e-4)
+    for batched, study in zip(predictions, phantom_studies, strict=True):
+        alone = predictor.read(**{image.view: image.uri for image in study.images})
+        assert batched.id == study.id and predictor.document(batched, "ab") == predictor.document(alone, "ab")
+        assert np.allclose(batched.views[0].heat_map, alone.views[0].heat_map, atol=1e-4)
+        assert np.allclose(batched.features, alone.features, atol=1e-4) and alone.features.std() > 0

@@ -19,11 +19,11 @@ def watched(predictor, stop_after=None):
     """Returns the list that gets the size of each batch that the predictor reads."""
     sizes, read_batch = [], predictor.read_batch
 
-    def counting(studies):
+    def counting(studies, with_crops):
         if len(sizes) == stop_after:
             raise KeyboardInterrupt
         sizes.append(len(studies))
-        return read_batch(studies)
+        return read_batch(studies, with_crops)
 
     predictor.read_batch = counting
     return sizes

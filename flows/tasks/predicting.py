@@ -1,0 +1,34 @@
+"""Predictions for a run's or an audit's studies. All seeds, styles and thresholds share one pass of the reader."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.inference import ingested
+from glve_cedt.components.inference.prediction import Prediction
+from glve_cedt.components.reader.description import ReaderDescription, reader_folder
+from glve_cedt.components.reader.ingested import read
+from glve_cedt.flows.runtime.session import Session
+from glve_cedt.infra.steps.context import Artifact
+
+
+def reader_outputs(session: Session, reader: Path, studies: Sequence[Study]) -> Artifact:
+    """The folder of the members' `Outputs` for the studies."""
+    ensemble = Artifact(reader, ReaderDescription.load(reader).ensemble)
+    return session.steps.run("read", f"Reading {_called(studies)}", partial(read, ensemble, studies)).output
+
+
+def predict(
+    session: Session, model: Artifact, studies: Sequence[Study], style: str, cache_features: bool = False
+) -> tuple[list[Prediction], str]:
+    """Also returns the address at which any worker finds the reports."""
+    reader = reader_folder(model.folder)
+    outputs = reader_outputs(session, reader, studies) if reader else None
+    call = partial(ingested.predict, model, studies, style, outputs, cache_features)
+    step = session.steps.run("generate", f"Writing {style} reports for {_called(studies)}", call)
+    return ingested.read_predictions(step.output.folder), f"{step.output_uri}/{ingested.REPORTS_FILE}"
+
+
+def _called(studies: Sequence[Study]) -> str:
+    return f"{len(studies):,} {'studies' if studies[0].report else 'labelled studies'} ({studies[0].split})"
