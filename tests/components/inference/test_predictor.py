@@ -1,7 +1,9 @@
 import io
+import shutil
 
 import numpy as np
 import pytest
+import torch
 from fixtures import layouts
 from PIL import ExifTags, Image
 
@@ -125,6 +127,32 @@ def test_a_reader_alone_writes_the_same_grounded_report_and_no_other(small_model
     assert alone.report(image) == predictor.report(image)
     with pytest.raises(InputError, match="has no writer, so its only style is grounded"):
         alone.with_options("conventional")
+
+
+@pytest.mark.parametrize(
+    ("style", "method", "needs_writer"),
+    [("grounded", "report", False), ("grounded", "read", True), ("conventional", "report", True)],
+)
+def test_the_writer_is_loaded_only_for_its_reports_or_its_crops(small_model, style, method, needs_writer):
+    predictor = Predictor(small_model.exported).with_options(style)
+    getattr(predictor, method)(phantom("frontal"))
+    assert ("writer" in vars(predictor.model)) == needs_writer
+
+
+def test_a_loaded_model_no_longer_needs_its_files(small_model, predictor, tmp_path):
+    loaded = glve_cedt.load(shutil.copytree(small_model.exported, tmp_path / "copy"))
+    shutil.rmtree(tmp_path / "copy")
+    for style in ("grounded", "conventional"):
+        expected = predictor.with_options(style).report(phantom("frontal"))
+        assert loaded.with_options(style).read(phantom("frontal")).report == expected
+
+
+def test_the_networks_go_to_the_device_and_one_that_is_missing_is_refused(small_model):
+    predictor = Predictor(small_model.exported, device="auto")
+    networks = predictor.model.reader.ensemble.network, predictor.model.writer.network
+    assert {next(network.parameters()).device.type for network in networks} == {predictor.model.device.type}
+    with pytest.raises(InputError, match="no such device"):
+        Predictor(small_model.exported, device="mps" if torch.cuda.is_available() else "cuda")
 
 
 def test_a_model_without_a_local_cnn_or_a_reader_has_no_crop_or_assessment(predictor, tmp_path):

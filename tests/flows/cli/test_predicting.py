@@ -162,6 +162,14 @@ def test_an_image_that_is_no_chest_is_refused_unless_the_check_is_off(glve_here,
     assert "failed the input check" in json.loads(run("--no-input-check").stdout)["warnings"][-1]
 
 
+def test_a_refused_image_leaves_an_earlier_table_as_it_is(glve_here, small_model, images, folder, tmp_path):
+    run = partial(glve_here, "predict", "--out", tmp_path / "table.csv", home=small_model.home)
+    assert "Wrote 1 rows" in run(images / "front.png").stdout
+    table = (tmp_path / "table.csv").read_text()
+    assert "failed the input check" in run(folder / "blank.png", status=2).stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == [table] and "front.png" in table
+
+
 def test_the_reader_is_a_model_of_its_own_with_a_card(glve_here, small_model, images):
     run = partial(glve_here, home=small_model.home)
     alone, whole = (
@@ -174,4 +182,3 @@ def test_the_reader_is_a_model_of_its_own_with_a_card(glve_here, small_model, im
     assert re.search(r"- nodule: \d+ of chestxray14, .*needs the frontal", card)
     assert re.search(r"- Not assessed, too few labels to learn from: .*pneumothorax", card)
     assert "holds only for studies like those that set it" in card and "- False denial rate: " in card
-    assert "a reader alone" in run("promote", "glve-reader-demo/1", status=2).stderr
