@@ -23,6 +23,7 @@ from glve_cedt.infra.mlflow.ledger import EXPERIMENT, Ledger
 from glve_cedt.infra.mlflow.registry import Registry
 from glve_cedt.infra.mlflow.tracking import Tracker
 from glve_cedt.infra.storage.files import folder_digest
+from glve_cedt.infra.storage.workspace import Workspace
 
 NAME = "glve-cedt-demo"
 SETTINGS = load_settings("tiny", overrides=["gate.max_false_denials=0.6"])
@@ -165,3 +166,17 @@ def test_a_model_that_kept_nothing_back_needs_an_outside_set_of_some_size(regist
         table.write_text(table.read_text().replace(",0,", ",0,9000"))  # other patients
         outside = load_settings("tiny", overrides=[f"gate.studies=chestxray14={labelled}"])
         assert outcome in promote(registry, candidate, outside).summary
+
+
+def test_a_reader_alone_shares_one_line_of_champions_with_whole_models(small_model, tmp_path):
+    registry = Registry(Tracker(Workspace(shutil.copytree(small_model.home, tmp_path / "workspace"))))
+    reader, whole = find_version(registry, "glve-reader-demo/1"), find_version(registry, "candidate")
+    decision = promote(registry, reader, SETTINGS)
+    assert (decision.version, decision.outcome) == (f"{NAME}/2", "promoted")
+    assert Predictor(registry.download(find_version(registry, "champion"))).styles == ["grounded"]
+    assert promote(registry, reader, SETTINGS).outcome == "unchanged"
+    assert "passed the gate" in model_card(registry.version(NAME, 2))
+
+    assert failed(promote(registry, whole, SETTINGS, force=True, reason="It has a writer.")) == {"clinical_gain"}
+    assert rollback(registry, NAME).version == f"{NAME}/2"
+    assert registry.aliases(NAME) == {"candidate": 1, "champion": 2}
