@@ -1,7 +1,7 @@
 """Compare recipes for the reader: python benchmarks/backbones.py IU_XRAY CHESTXRAY14 [KEY=VALUE ...]
 
-It trains the first member at `cpu` size with the changed settings, and scores it on the fold that it left out together
-with the validation split. The test split is not read. The workspace is GLVE_HOME.
+It trains the first member at `cpu` size with the changed settings, and scores it on its held-out fold together with
+the validation split. The test split is not read. The workspace is GLVE_HOME.
 """
 
 import sys
@@ -35,32 +35,40 @@ SCORED = {
 }
 
 
+def context_in(folder: Path, workspace: Workspace, device: str) -> StepContext:
+    return StepContext(workspace, device, folder / "output", folder / "checkpoints", on_epoch=lambda _: None)
+
+
 def main(iu_xray: str, chestxray14: str, *overrides: str) -> None:
-    settings, workspace = load_settings("cpu", overrides=overrides), Workspace.current()
-    manifests = ingest("iu-xray", iu_xray, workspace), ingest("chestxray14", chestxray14, workspace)
+    settings = load_settings("cpu", overrides=overrides)
+    workspace = Workspace.current()
+    manifests = [ingest("iu-xray", iu_xray, workspace), ingest("chestxray14", chestxray14, workspace)]
     studies = [study for manifest in manifests for study in read_studies(manifest) if study.split != "test"]
+    validation = [study for study in studies if study.split == "val"]
     findings = learnable_findings([study for study in studies if study.split == "train"])
-    start, validation = starting_point(settings.reader, settings.extractor), [s for s in studies if s.split == "val"]
-    with tempfile.TemporaryDirectory() as name:
-        member, joined = (
-            StepContext(workspace, settings.device, Path(name, step), Path(name, "checkpoints"), lambda _: None)
-            for step in ("member", "joined")
-        )
-        started, fold = time.monotonic(), {"member": 0, "members": settings.reader.members}
-        fine_tune(studies, findings, start, settings.reader.tune, settings.finetune, **fold, context=member)
+    start = starting_point(settings.reader, settings.extractor)
+    tune, members = settings.reader.tune, settings.reader.members
+    with tempfile.TemporaryDirectory() as folder:
+        member = context_in(Path(folder, "member"), workspace, settings.device)
+        started = time.monotonic()
+        fine_tune(studies, findings, start, tune, settings.finetune, member=0, members=members, context=member)
         minutes = (time.monotonic() - started) / 60
-        join_members([Artifact(member.output, "")], findings, start, context=joined)
-        parts = Outputs.load(member.output), read_with(Ensemble.load(joined.output), validation, workspace, "auto")
-    scored = [*left_out_by(studies, settings.reader.members)[0], *validation]
-    logits = np.concatenate([across_views(part.mean_logits, part.present) for part in parts])
+        ensemble = context_in(Path(folder, "ensemble"), workspace, settings.device)
+        join_members([Artifact(member.output, "")], findings, start, context=ensemble)
+        on_fold = Outputs.load(member.output)
+        on_validation = read_with(Ensemble.load(ensemble.output), validation, workspace, "auto")
+    scored = [*left_out_by(studies, members)[0], *validation]
+    logits = np.concatenate([across_views(part.mean_logits, part.present) for part in (on_fold, on_validation)])
     truth = truth_of(scored, findings)
     print(f"{' '.join(overrides) or 'the preset'}: {minutes:.0f} minutes")
     for dataset, rows in rows_by_dataset(scored).items():
-        areas = [auroc(truth[rows, at], logits[rows, at]) for at in map(findings.index, SCORED[dataset])]
-        print(f"  {dataset}, {len(rows)} studies: mean AUROC {fmean(areas):.3f},", *(f"{one:.2f}" for one in areas))
+        columns = [findings.index(finding) for finding in SCORED[dataset]]
+        areas = [auroc(truth[rows, column], logits[rows, column]) for column in columns]
+        print(f"  {dataset}, {len(rows)} studies: mean AUROC {fmean(areas):.3f},", *(f"{area:.2f}" for area in areas))
 
 
 if __name__ == "__main__":
-    if not sys.argv[2:]:
-        sys.exit(print("Skipped: give the two data sets."))
-    main(*sys.argv[1:])
+    if sys.argv[2:]:
+        main(*sys.argv[1:])
+    else:
+        print("Skipped: give the two data sets.")

@@ -4,17 +4,15 @@ import time
 
 import torch
 from baseline.plain_search import plain_search
+from baseline.stand_ins import CELLS, STUDIES, TOKENS, random_model
 from baseline.timing import seconds
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from glve_cedt.components.text.tokeniser import Vocabulary
-from glve_cedt.components.writer.model import Writer
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.models.decoding import beam_search
 from glve_cedt.models.tokens import END
 
-STUDIES, CELLS, WORDS = 16, 196, 757
-OPTIONS = {"beams": 3, "max_tokens": 60, "length_penalty": 0.0}
+OPTIONS = {"beams": 3, "max_tokens": TOKENS, "length_penalty": 0.0}
 
 
 class ProductClock(TorchDispatchMode):
@@ -24,7 +22,7 @@ class ProductClock(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation, types, arguments=(), options=None):
         started = time.perf_counter()
-        result = operation(*arguments, **options or {})
+        result = operation(*arguments, **(options or {}))
         name = operation.overloadpacket.__name__
         if name.endswith("mm") or "attention" in name:
             self.seconds += time.perf_counter() - started
@@ -32,11 +30,10 @@ class ProductClock(TorchDispatchMode):
 
 
 def main() -> None:
-    torch.manual_seed(0)
-    built = Writer.build(load_settings("paper", "glve-cedt").model, Vocabulary([str(word) for word in range(WORDS)]))
-    model = built.network.transformer.eval()
+    network = random_model(load_settings("paper", "glve-cedt")).network
+    model = network.transformer.eval()
     model.logits.bias.data[END] = -100  # every report takes all 60 tokens
-    features = torch.rand(STUDIES, CELLS, built.network.extractor.width)
+    features = torch.rand(STUDIES, CELLS, network.extractor.width)
     mask = torch.ones(STUDIES, CELLS, dtype=torch.bool)
 
     cached = seconds(lambda: beam_search(model, features, mask, **OPTIONS), repeats=3)
@@ -49,7 +46,8 @@ def main() -> None:
     expected = plain_search(model, features, mask, **OPTIONS)
     plain = time.perf_counter() - started
     print(f"Plain: {plain:.0f} s, {plain / cached:.1f} times as long")
-    print(f"The same tokens for {sum(a == b for a, b in zip(tokens, expected, strict=True))} of {STUDIES} studies")
+    same = sum(report == plain_report for report, plain_report in zip(tokens, expected, strict=True))
+    print(f"The same tokens for {same} of {STUDIES} studies")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""What each way of launching a `paper` training step gives on a CUDA GPU, and how often the host waits for it.
+"""The speed of a `paper` training step on a CUDA GPU, also as a CUDA graph, and how often the host waits for the GPU.
 
-Usage: python benchmarks/gpu.py [compile]. The batch is on the GPU already. `compile` adds torch.compile: minutes.
+Usage: python benchmarks/gpu.py [compile]. The batch is on the GPU already. `compile` also tries torch.compile, which
+takes minutes.
 """
 
 import math
@@ -14,10 +15,10 @@ from unittest import mock
 
 import torch
 from baseline.counting import Operations
-from baseline.cuda_graphs import graphed
 from baseline.stand_ins import STUDIES, training_job
 from baseline.timing import seconds
 
+from glve_cedt.components.training.loader import Batch
 from glve_cedt.components.training.step import OptimiserStep
 from glve_cedt.components.writer.drafting import draft_batch
 from glve_cedt.infra.config.loading import load_settings
@@ -37,12 +38,23 @@ def waits(work: Callable[[], object]) -> int:
     return sum("called a synchronizing" in str(warning.message) for warning in caught)
 
 
+def graphed(step: OptimiserStep, batch: Batch) -> Callable[[], None]:
+    """Captures the step as a CUDA graph. The step must have been taken before, so that the libraries are set up."""
+    for group in step.optimiser.param_groups:
+        group["capturable"] = True
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step(batch, 1)
+    return graph.replay
+
+
 def main(frozen: bool, compiled: bool, folder: Path) -> None:
     changes = [f"train.freeze_extractor={frozen}", "train.learning_rate=1e-9", "train.extractor_learning_rate=1e-9"]
     settings = load_settings("paper", "glve-cedt", overrides=changes)
     job = training_job(settings, folder, STUDIES, WORDS, choose_device())
     [batch] = job.loader([job.batch_load(job.training, 1)], 1, job.features.device)
-    step, rates = OptimiserStep(job, settings.train, {}), []
+    step = OptimiserStep(job, settings.train, {})
+    rates = []
     job.trained.train()
 
     def show(name: str, take: Callable[[], object]) -> None:
@@ -74,7 +86,8 @@ def main(frozen: bool, compiled: bool, folder: Path) -> None:
 
 if __name__ == "__main__":
     if not torch.cuda.is_available():
-        sys.exit(print("Skipped: there is no CUDA GPU."))
+        print("Skipped: there is no CUDA GPU.")
+        sys.exit()
     for frozen in (True, False):
         with tempfile.TemporaryDirectory() as folder:
             main(frozen, "compile" in sys.argv, Path(folder))

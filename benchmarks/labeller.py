@@ -13,6 +13,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
 
+from baseline import DEFAULT_DATA
+
 from glve_cedt.components.data.datasets.iu_reports import read_xml
 from glve_cedt.components.data.ingestion.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies
@@ -34,7 +36,7 @@ AVERAGED = (
 
 
 def measure_speed(archive: Path, scratch: Path) -> None:
-    """Over the whole archive, since a manifest keeps only the studies of the split. Run it first: caches are cold."""
+    """Labels the whole archive, since a manifest has only the split's studies. Call it first, while caches are cold."""
     with tarfile.open(archive) as tar:
         tar.extractall(scratch, filter="data")
     reports = filter(None, map(read_xml, sorted(scratch.rglob("*.xml"))))
@@ -68,7 +70,7 @@ def measure_agreement(studies: Sequence[Study]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "data")
+    parser.add_argument("data", nargs="?", type=Path, default=DEFAULT_DATA)
     parser.add_argument("--on", nargs="+", choices=SPLITS, default=["val", "test"])
     arguments = parser.parse_args()
     source = arguments.data / "iu-xray"

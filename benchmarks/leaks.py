@@ -1,4 +1,4 @@
-"""Both errors of the search for one picture in two files: copies that it misses, and films that it takes for one.
+"""Both errors of duplicate image detection: the copies that it misses, and the different films that it matches.
 
 Usage: python benchmarks/leaks.py [DATA]. The default is ../shared/data beside the checkout.
 """
@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from baseline import DEFAULT_DATA
 from PIL import Image, ImageOps
 
 from glve_cedt.components.data.images.likeness import same_picture_groups, signature
@@ -20,7 +21,8 @@ SAMPLE = 1000
 
 
 def jpeg(image: Image.Image, quality: int) -> Image.Image:
-    image.save(buffer := io.BytesIO(), "JPEG", quality=quality)
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=quality)
     return Image.open(buffer)
 
 
@@ -41,14 +43,14 @@ COPIES: dict[str, Callable[[Image.Image], Image.Image]] = {
 }
 
 
-def found(copies: list[bytes], originals: list[int], signatures: list[bytes]) -> int:
-    """Each copy is looked for among all the films."""
+def count_found(copies: list[bytes], originals: list[int], signatures: list[bytes]) -> int:
+    """Counts the copies that match their originals, which are given as indices into `signatures`."""
     groups = same_picture_groups([*signatures, *copies])
-    return sum(groups[at] == group for at, group in zip(originals, groups[len(signatures) :], strict=True))
+    return sum(groups[index] == group for index, group in zip(originals, groups[len(signatures) :], strict=True))
 
 
 def main() -> None:
-    data = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).resolve().parents[2] / "shared" / "data"
+    data = Path(sys.argv[1]) if len(sys.argv) > 1 else DEFAULT_DATA
     paths = [path for folder in FOLDERS for path in sorted((data / folder).glob("*.jpg"))]
     if not paths:
         print(f"Skipped: {data} has no images.")
@@ -62,11 +64,12 @@ def main() -> None:
 
     sample = np.random.default_rng(0).permutation(len(paths))[:SAMPLE].tolist()
     for name, copy in COPIES.items():
-        copies = [signature(copy(load_image(paths[at]))) for at in sample]
-        print(f"{name:32}{found(copies, sample, signatures):5} of {SAMPLE} found")
+        copies = [signature(copy(load_image(paths[index]))) for index in sample]
+        print(f"{name:32}{count_found(copies, sample, signatures):5} of {SAMPLE} found")
     large = sorted(data.glob("chestxray14/originals/*.png"))
-    places = [[path.stem for path in paths].index(one.stem) for one in large]
-    count = found([signature(load_image(one)) for one in large], places, signatures)
+    stems = [path.stem for path in paths]
+    places = [stems.index(path.stem) for path in large]
+    count = count_found([signature(load_image(path)) for path in large], places, signatures)
     print(f"{'NIH’s 1024 × 1024 originals':32}{count:5} of {len(large)} found")
 
 

@@ -12,6 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from baseline import DEFAULT_DATA
+
 from glve_cedt.components.data.tables.report_files import read_references
 from glve_cedt.components.data.tables.report_output import write_reports
 
@@ -19,7 +21,7 @@ WITHOUT_METEOR = "bleu,rouge,cider,clinical,diversity"
 
 
 def seconds(predictions: Path, references: Path, metrics: str) -> tuple[float, float]:
-    """On the clock, and of CPU: the second holds on a busy machine too."""
+    """Returns the wall time and the CPU time, which is meaningful on a busy machine too."""
     command = [sys.executable, "-m", "glve_cedt", "score", predictions, "--references", references, "--json"]
     before = os.times()
     result = subprocess.run([*command, "--metrics", metrics], capture_output=True, check=True)
@@ -31,25 +33,28 @@ def seconds(predictions: Path, references: Path, metrics: str) -> tuple[float, f
 
 
 def growth(references: Path, folder: Path) -> None:
-    """Every report differs, on both sides: each is a few of IU X-ray's sentences, drawn at random."""
-    annotation, draw = json.loads(references.read_bytes()), random.Random(0)
+    """Times predictions and references that all differ: each is a few of IU X-ray's sentences, drawn at random."""
+    annotation = json.loads(references.read_bytes())
+    draw = random.Random(0)
     texts = (study.report for study in read_references(references) if study.split == "train")
-    sentences = [
-        f"{one.strip()}." for text in texts for one in text.split(".") if len(one.split()) > 2 and ":" not in one
-    ]
+    parts = (part for text in texts for part in text.split("."))
+    sentences = [f"{part.strip()}." for part in parts if len(part.split()) > 2 and ":" not in part]
+
+    def drawn_reports(count: int) -> dict[str, str]:
+        return {f"drawn {number}": " ".join(draw.sample(sentences, draw.randint(4, 7))) for number in range(count)}
+
     times = []
     for count in (590, 5_900):
-        theirs, ours = ([" ".join(draw.sample(sentences, draw.randint(4, 7))) for _ in range(count)] for _ in range(2))
-        annotation["test"] = [{"id": f"drawn {id}", "report": report} for id, report in enumerate(theirs)]
+        annotation["test"] = [{"id": id, "report": report} for id, report in drawn_reports(count).items()]
         (folder / "references.json").write_text(json.dumps(annotation))
-        write_reports(folder / "drawn.csv", {f"drawn {id}": report for id, report in enumerate(ours)})
+        write_reports(folder / "drawn.csv", drawn_reports(count))
         times.append(seconds(folder / "drawn.csv", folder / "references.json", WITHOUT_METEOR))
         clock, cpu = times[-1]
         print(f"{count:,} drawn reports: {clock:.1f} s, {clock / times[0][0]:.1f} times the first; {cpu:.1f} s of CPU")
 
 
 def main() -> None:
-    data = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).resolve().parents[2] / "shared" / "data"
+    data = Path(sys.argv[1]) if len(sys.argv) > 1 else DEFAULT_DATA
     references = data / "iu-xray" / "annotation.json"
     released = data / "predictions" / "cvt2distilgpt2-iu-test.csv"
     if not (references.is_file() and released.is_file()):
@@ -66,7 +71,8 @@ def main() -> None:
         write_reports(varied, dict(zip(ids, different, strict=False)))
         for name, predictions in {"CvT2DistilGPT2": released, f"{len(ids)} different reports": varied}.items():
             runs = [seconds(predictions, references, WITHOUT_METEOR) for _ in range(3)]
-            clock, cpu = map(statistics.median, zip(*runs, strict=True))
+            clock = statistics.median(clock for clock, _ in runs)
+            cpu = statistics.median(cpu for _, cpu in runs)
             print(f"{name}, without METEOR: {clock:.1f} s, {cpu:.1f} s of CPU (medians of 3)")
             clock, cpu = seconds(predictions, references, f"{WITHOUT_METEOR},meteor")
             print(f"{name}, with METEOR: {clock:.1f} s, {cpu:.1f} s of CPU")

@@ -24,11 +24,13 @@ def command_seconds(*arguments: object) -> float:
 
 
 def main() -> None:
-    ours, plain = command_seconds("-m", "glve_cedt", "--help"), command_seconds("-c", "import torch")
-    print(f"glve --help: {ours:.2f} s, {ours / plain:.2f} times an import of PyTorch ({plain:.2f} s)")
+    usage = command_seconds("-m", "glve_cedt", "--help")
+    pytorch = command_seconds("-c", "import torch")
+    print(f"glve --help: {usage:.2f} s, {usage / pytorch:.2f} times an import of PyTorch ({pytorch:.2f} s)")
 
     with tempfile.TemporaryDirectory() as name:
-        folder, random = Path(name), np.random.default_rng(0)
+        folder = Path(name)
+        random = np.random.default_rng(0)
         model = random_model(load_settings("cpu", "glve-cedt"))
         model.network.transformer.logits.bias.data[END] = -100  # the report takes all 60 tokens
         model.save(folder / "model")

@@ -23,7 +23,7 @@ from glve_cedt.components.training import checkpoints
 from glve_cedt.components.writer.training import train
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.steps.context import StepContext
-from glve_cedt.infra.steps.identity import Identity
+from glve_cedt.infra.steps.identity import StepIdentity
 from glve_cedt.infra.storage.workspace import Workspace
 
 COUNTS = (2_000, 200_000)
@@ -32,38 +32,41 @@ CHANGES = ["extractor.resize=64", "train.freeze_extractor=true"]
 LABELS = tuple((f"finding {number}", "present") for number in range(20))
 
 
-class Enough(Exception):
-    pass
+class EnoughSteps(Exception):
+    """Stops a training once enough of its steps have been timed."""
 
 
 def step_milliseconds(call: partial, workspace: Workspace, name: str) -> float:
-    """Between two checkpoints within the first epoch, so with the time that checkpoints take."""
-    folder, states = workspace.steps / name, []
+    """Times the steps between two checkpoints of the first epoch, including the time that checkpoints take."""
+    folder = workspace.steps / name
+    states = []
 
-    def note() -> None:
+    def on_checkpoint() -> None:
         states.append(json.loads((max(folder.glob("epoch-*")) / "state.json").read_text())["epoch_so_far"])
         if states[-1]["steps"] - states[0]["steps"] >= TIMED_STEPS:
-            raise Enough
+            raise EnoughSteps
 
-    Identity.of(call)  # as the step's runner would
-    with suppress(Enough):
-        call(context=StepContext(workspace, "cpu", folder / "output", folder, lambda _: None, note))
+    StepIdentity.of(call)  # the step runner does this too, so its memory counts
+    with suppress(EnoughSteps):
+        call(context=StepContext(workspace, "cpu", folder / "output", folder, lambda _: None, on_checkpoint))
     return 1000 * (states[-1]["seconds"] - states[0]["seconds"]) / (states[-1]["steps"] - states[0]["steps"])
 
 
 def measure(count: int) -> tuple[float, float, float]:
-    peaks = []
+    """Returns the milliseconds of a reader's step and of a writer's, and the peak memory in bytes."""
+    samples = []
 
     def watch() -> None:
-        """The process with its workers, with shared pages counted once where the system tells them apart."""
+        """Samples the memory of this process and its workers. Shared pages count once where the system reports them."""
         while True:
             with suppress(psutil.Error):
-                memory = [one.memory_full_info() for one in (psutil.Process(), *psutil.Process().children())]
-                peaks.append(sum(getattr(one, "pss", one.rss) for one in memory))
+                memory = [process.memory_full_info() for process in (psutil.Process(), *psutil.Process().children())]
+                samples.append(sum(getattr(usage, "pss", usage.rss) for usage in memory))
             time.sleep(2)
 
     threading.Thread(target=watch, daemon=True).start()
-    settings, checkpoints.MOST_SECONDS_APART = load_settings("tiny", "glve-cedt", overrides=CHANGES), 1
+    settings = load_settings("tiny", "glve-cedt", overrides=CHANGES)
+    checkpoints.MOST_SECONDS_APART = 1
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(Path(folder))
         studies = [
@@ -78,16 +81,22 @@ def measure(count: int) -> tuple[float, float, float]:
         return (
             step_milliseconds(reader, workspace, "reader"),
             step_milliseconds(writer, workspace, "writer"),
-            max(peaks),
+            max(samples),
+        )
+
+
+def main() -> None:
+    results = [json.loads(subprocess.check_output([sys.executable, __file__, str(count)])) for count in COUNTS]
+    first_reader, first_writer, _ = results[0]
+    for count, (reader, writer, peak) in zip(COUNTS, results, strict=True):
+        print(
+            f"{count:>7,} studies: peak memory {peak / 1e9:.2f} GB; a step of the reader {reader:.0f} ms "
+            f"({reader / first_reader:.2f} times), of the writer {writer:.0f} ms ({writer / first_writer:.2f} times)"
         )
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        sys.exit(print(json.dumps(measure(int(sys.argv[1])))))
-    results = [json.loads(subprocess.check_output([sys.executable, __file__, str(count)])) for count in COUNTS]
-    for count, (reader, writer, peak) in zip(COUNTS, results, strict=True):
-        print(
-            f"{count:>7,} studies: peak memory {peak / 1e9:.2f} GB; a step of the reader {reader:.0f} ms "
-            f"({reader / results[0][0]:.2f} times), of the writer {writer:.0f} ms ({writer / results[0][1]:.2f} times)"
-        )
+        print(json.dumps(measure(int(sys.argv[1]))))
+    else:
+        main()

@@ -1,4 +1,4 @@
-"""How often the view is told right from the image alone. With --fit, write fresh weights first.
+"""The view classifier's error rates. With --fit, its weights are fitted again and overwritten first.
 
 Usage: python benchmarks/views.py [DATA] [--fit]. DATA holds iu-xray/ (with annotation.json and
 indiana_projections.csv), chestxray14/ and guangzhou/; the default is ../shared/data beside the checkout.
@@ -10,6 +10,8 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from baseline import DEFAULT_DATA
+from baseline.view_fitting import fit
 from PIL import Image, ImageOps
 
 from glve_cedt.components.data.datasets.iu_reports import read_annotation, study_number
@@ -28,10 +30,13 @@ Example = tuple[Image.Image, bool]  # an image, and whether it is lateral
 def iu_images(folder: Path) -> dict[str, list[Example]]:
     rows = read_table(folder / "indiana_projections.csv", {"filename": (), "projection": ()})
     lateral = {image_stem(row["filename"]): row["projection"] == "Lateral" for row in rows}
-    annotation, splits = read_annotation(folder / "annotation.json"), defaultdict(list)
+    annotation = read_annotation(folder / "annotation.json")
+    splits = defaultdict(list)
     for path in sorted((folder / "NLMCXR_png").glob("CXR*")):
         name = image_stem(path.name).replace("cxr1_1_", "1_").removeprefix("cxr")
-        if name in lateral and (entry := annotation.get(study_number(name))):
+        if name not in lateral:
+            continue
+        if entry := annotation.get(study_number(name)):
             splits[entry.split].append((load_image(path), lateral[name]))
     return splits
 
@@ -39,7 +44,8 @@ def iu_images(folder: Path) -> dict[str, list[Example]]:
 def nih_images(folder: Path) -> dict[str, list[Example]]:
     splits = defaultdict(list)
     for path in sorted(folder.glob("images/*")):
-        splits[hash_split(str(int(path.name.partition("_")[0])))].append((load_image(path), False))
+        patient = str(int(path.name.partition("_")[0]))
+        splits[hash_split(patient)].append((load_image(path), False))
     return splits
 
 
@@ -55,9 +61,11 @@ def with_side_bars(examples: list[Example]) -> list[Example]:
 
 def measure(name: str, examples: list[Example]) -> None:
     for view in VIEWS:
-        odds = np.array([lateral_odds(thumbnail(image)) for image, lateral in examples if VIEWS[lateral] == view])
+        is_lateral = view == "lateral"
+        odds = np.array([lateral_odds(thumbnail(image)) for image, lateral in examples if lateral == is_lateral])
         if len(odds):
-            wrong, unsure = (odds > 0) != (view == "lateral"), abs(odds) < DOUBT
+            wrong = (odds > 0) != is_lateral
+            unsure = abs(odds) < DOUBT
             print(
                 f"{name:32} {len(odds):5} {view}: {wrong.mean():6.2%} wrong, {unsure.mean():6.2%} with a warning, "
                 f"{(wrong & ~unsure).mean():6.2%} wrong without one"
@@ -66,18 +74,19 @@ def measure(name: str, examples: list[Example]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", nargs="?", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "data")
-    parser.add_argument("--fit", action="store_true", help="and measure on the validation splits alone")
+    parser.add_argument("data", nargs="?", type=Path, default=DEFAULT_DATA)
+    parser.add_argument(
+        "--fit", action="store_true", help="fit the weights, and measure on validation data alone"
+    )
     arguments = parser.parse_args()
     if not (arguments.data / "iu-xray").is_dir():
         print(f"Skipped: {arguments.data} has no iu-xray folder.", file=sys.stderr)
         return
-    iu, nih = iu_images(arguments.data / "iu-xray"), nih_images(arguments.data / "chestxray14")
+    iu = iu_images(arguments.data / "iu-xray")
+    nih = nih_images(arguments.data / "chestxray14")
     split = "val" if arguments.fit else "test"
     sets = {f"IU X-ray, {split}": iu[split], f"ChestX-ray14, {split}": nih[split], "phantoms": phantoms(500, seed=1)}
     if arguments.fit:
-        from baseline.view_fitting import fit
-
         examples = iu["train"] + nih["train"] + phantoms(200, seed=0)
         fit([(image.resize((TRIM_SIZE, TRIM_SIZE), Image.Resampling.BOX), lateral) for image, lateral in examples])
     else:

@@ -10,23 +10,26 @@ MADE_BY_THE_HOST = {"tensor", "new_tensor"}
 
 
 class Operations(TorchDispatchMode):
-    """Views don't count: they launch nothing."""
+    """Counts operations other than views, which launch no kernel."""
 
     count = 0
 
     def __torch_dispatch__(self, operation, types, arguments=(), options=None):
-        self.count += not operation.is_view
-        return operation(*arguments, **options or {})
+        if not operation.is_view:
+            self.count += 1
+        return operation(*arguments, **(options or {}))
 
 
 class Waits(TorchFunctionMode):
-    """By what Python asks of tensors, so it needs no GPU. benchmarks/gpu.py asks CUDA itself."""
+    """Counts the calls that would make the host wait, without a GPU. benchmarks/gpu.py counts the real waits."""
 
     count = 0
 
     def __torch_function__(self, function, types, arguments=(), options=None):
         if function.__name__ in ("__getitem__", "__setitem__"):
             index = arguments[1] if isinstance(arguments[1], tuple) else (arguments[1],)
-            self.count += any(isinstance(one, list) or getattr(one, "dtype", None) == torch.bool for one in index)
-        self.count += function.__name__ in READ_BY_THE_HOST | SIZED_BY_THE_DATA | MADE_BY_THE_HOST
-        return function(*arguments, **options or {})
+            if any(isinstance(part, list) or getattr(part, "dtype", None) == torch.bool for part in index):
+                self.count += 1
+        elif function.__name__ in READ_BY_THE_HOST | SIZED_BY_THE_DATA | MADE_BY_THE_HOST:
+            self.count += 1
+        return function(*arguments, **(options or {}))

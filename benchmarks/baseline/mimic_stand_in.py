@@ -32,7 +32,8 @@ def write_mimic(root: Path, studies: int) -> Path:
         "chexpert": [",".join(["subject_id,study_id", *FINDINGS])],
     }
     for number in range(studies):
-        patient, study = str(10_000_000 + number * PATIENTS // STUDIES), 50_000_000 + number
+        patient = str(10_000_000 + number * PATIENTS // STUDIES)
+        study = 50_000_000 + number
         folder = root / "files" / f"p{patient[:2]}" / f"p{patient}" / f"s{study}"
         folder.mkdir(parents=True)
         findings = phantom_report(random, [name for name in PHANTOM_FINDINGS if random.random() < 0.3])
@@ -40,7 +41,7 @@ def write_mimic(root: Path, studies: int) -> Path:
         folder.with_suffix(".txt").write_text(textwrap.indent("\n\n".join(map(textwrap.fill, lines)), " "))
         labels = random.choice(["", "1.0", "0.0", "-1.0"], len(FINDINGS), p=[0.8, 0.12, 0.05, 0.03])
         tables["chexpert"].append(",".join([f"{patient},{study}", *labels]))
-        count = (number + 1) * IMAGES // STUDIES - number * IMAGES // STUDIES
+        count = (number + 1) * IMAGES // STUDIES - number * IMAGES // STUDIES  # one or two views
         for view, position in [("frontal", "PA"), ("lateral", "LL")][:count]:
             name = "-".join(random.bytes(4).hex() for _ in range(5))
             pixels = chests[view][number % 200] * 0.8 + random.integers(0, 50, (SIDE, SIDE))

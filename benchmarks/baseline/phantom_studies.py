@@ -1,4 +1,4 @@
-"""Phantom studies as the records that training takes, made without ingestion and its libraries."""
+"""Phantom studies for training, made without ingestion so that its libraries need not be installed."""
 
 from pathlib import Path
 
@@ -21,12 +21,13 @@ FILLERS = (
 
 
 def phantom_studies(folder: Path, training: int, validation: int) -> list[Study]:
-    """One in ten has no lateral view."""
-    random, studies = np.random.default_rng(0), []
+    """One study in ten has no lateral view."""
+    random = np.random.default_rng(0)
+    studies = []
     for index, split in enumerate(["train"] * training + ["val"] * validation):
         findings = [name for name in sorted(PHANTOM_FINDINGS) if random.random() < 0.35]
         images = []
-        for view in VIEWS[: 1 + bool(index % 10)]:
+        for view in VIEWS if index % 10 else ["frontal"]:
             path = folder / f"{index}-{view}.png"
             draw_phantom(random, findings, view, SIDE).save(path, compress_level=1)
             images.append(ImageRef(str(path), view, sha256(path)))

@@ -33,7 +33,7 @@ class PlainCorrections(nn.Module):
 
 
 def plain_model(model: Cedt) -> Cedt:
-    """A copy with the same weights."""
+    """Returns a plain copy of the model, with the same weights."""
     plain = copy.deepcopy(model)
     plain.memory.for_training = plain.memory.word_by_word
     plain.corrections = PlainCorrections(model.corrections)

@@ -1,16 +1,13 @@
 """Studies with random pixels and words, for timings that need no data set."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch.nn import functional as F
 
 from glve_cedt.components.data.images.pixels import Pixels
 from glve_cedt.components.data.records import VIEWS, ImageRef, Study
 from glve_cedt.components.text.tokeniser import Vocabulary
-from glve_cedt.components.training.step import mixed_precision
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.components.writer.training import WriterJob
@@ -27,8 +24,9 @@ def random_model(settings: Settings) -> Writer:
 
 
 def stand_in_studies(settings: Settings, workspace: Workspace, count: int, words: int) -> list[Study]:
-    """Training studies of two views, whose pixels are in the workspace's cache."""
-    random, pixels = np.random.default_rng(0), Pixels.of(workspace, settings.extractor.resize)
+    """Returns training studies of two views, whose pixels are in the workspace's cache."""
+    random = np.random.default_rng(0)
+    pixels = Pixels.of(workspace, settings.extractor.resize)
     studies = []
     for index in range(count):
         images = tuple(ImageRef("", view, random.bytes(32).hex()) for view in VIEWS)
@@ -41,35 +39,9 @@ def stand_in_studies(settings: Settings, workspace: Workspace, count: int, words
 
 
 def training_job(settings: Settings, folder: Path, count: int, words: int, device: torch.device) -> WriterJob:
-    """Report training for a model with random weights."""
-    studies, model = stand_in_studies(settings, Workspace(folder), count, words), random_model(settings).to(device)
-    features = Features(model, studies, Workspace(folder), FOR_TRAINING if settings.train.freeze_extractor else None)
+    """Returns the training job of a writer with random weights, on stand-in studies."""
+    workspace = Workspace(folder)
+    studies = stand_in_studies(settings, workspace, count, words)
+    model = random_model(settings).to(device)
+    features = Features(model, studies, workspace, FOR_TRAINING if settings.train.freeze_extractor else None)
     return WriterJob("Benchmark", model, features, studies, settings.train)
-
-
-def training_step(model: torch.nn.Module, loss: Callable[[], torch.Tensor], precision: str, fused: bool = True):
-    """A function that takes one step on the CPU."""
-    optimiser = torch.optim.Adam([one for one in model.parameters() if one.requires_grad], amsgrad=True, fused=fused)
-    model.train()
-
-    def step() -> None:
-        optimiser.zero_grad()
-        with mixed_precision(torch.device("cpu"), precision):
-            value = loss()
-        value.backward()
-        torch.nn.utils.clip_grad_value_(model.parameters(), 0.1)
-        optimiser.step()
-
-    return step
-
-
-def transformer_step(transformer: torch.nn.Module, feature_width: int, precision: str, fused: bool = True):
-    """A `training_step` of the transformer alone, always on the same random batch."""
-    torch.manual_seed(0)
-    features, mask = torch.rand(STUDIES, CELLS, feature_width), torch.ones(STUDIES, CELLS, dtype=torch.bool)
-    tokens = torch.randint(len(WORDS), (STUDIES, TOKENS + 1))
-
-    def loss() -> torch.Tensor:
-        return F.cross_entropy(transformer(features, mask, tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten())
-
-    return training_step(transformer, loss, precision, fused)

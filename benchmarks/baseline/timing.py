@@ -6,7 +6,7 @@ import torch
 
 
 def seconds(work: Callable[[], object], repeats: int = 5) -> float:
-    """The median, after one call to warm up."""
+    """Returns the median time of `work`, after one call to warm up."""
     times = []
     for _ in range(1 + repeats):
         started = time.perf_counter()

@@ -1,4 +1,4 @@
-"""Fitting the view classifier. Other hospitals frame, expose and pad their films otherwise, so each is distorted."""
+"""Fits the view classifier on distorted copies, because hospitals frame, expose and pad their films differently."""
 
 from itertools import pairwise
 
@@ -37,11 +37,12 @@ def fit(examples: list[tuple[Image.Image, bool]]) -> None:
     rng = np.random.default_rng(0)
     torch.manual_seed(0)
     copies = [distorted(image, rng) if copy else image for copy in range(COPIES) for image, _ in examples]
-    images = torch.from_numpy(np.stack([classifier.standardised(classifier.thumbnail(one)) for one in copies]))[:, None]
+    thumbnails = [classifier.standardised(classifier.thumbnail(image)) for image in copies]
+    images = torch.from_numpy(np.stack(thumbnails))[:, None]
     labels = torch.tensor([float(lateral) for _, lateral in examples] * COPIES)
 
     widths = (1, *classifier.WIDTHS)
-    convolutions = [nn.Conv2d(a, b, 3, stride=2) for a, b in pairwise(widths)]
+    convolutions = [nn.Conv2d(inputs, outputs, 3, stride=2) for inputs, outputs in pairwise(widths)]
     body = nn.Sequential(*(layer for convolution in convolutions for layer in (convolution, nn.ReLU())))
     head = nn.Linear(body(images[:1]).numel(), 1)
     optimiser = torch.optim.AdamW([*body.parameters(), *head.parameters()], weight_decay=0.05)
