@@ -75,9 +75,7 @@ def measure(name: str, examples: list[Example]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?", type=Path, default=DEFAULT_DATA)
-    parser.add_argument(
-        "--fit", action="store_true", help="fit the weights, and measure on validation data alone"
-    )
+    parser.add_argument("--fit", action="store_true", help="fit the weights, and measure on validation data alone")
     arguments = parser.parse_args()
     if not (arguments.data / "iu-xray").is_dir():
         print(f"Skipped: {arguments.data} has no iu-xray folder.", file=sys.stderr)
