@@ -26,6 +26,7 @@ from glve_cedt.components.reader.training.fine_tuning import fine_tune
 from glve_cedt.components.reader.training.starting_point import starting_point
 from glve_cedt.components.reader.view_sets import across_views
 from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -56,7 +57,7 @@ def main(iu_xray: str, chestxray14: str, *overrides: str) -> None:
         ensemble = context_in(Path(folder, "ensemble"), workspace, settings.device)
         join_members([Artifact(member.output, "")], findings, start, context=ensemble)
         on_fold = Outputs.load(member.output)
-        on_validation = read_with(Ensemble.load(ensemble.output), validation, workspace, "auto")
+        on_validation = read_with(Ensemble.load(ensemble.output), validation, workspace, choose_device())
     scored = [*left_out_by(studies, members)[0], *validation]
     logits = np.concatenate([across_views(part.mean_logits, part.present) for part in (on_fold, on_validation)])
     truth = truth_of(scored, findings)

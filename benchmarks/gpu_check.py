@@ -17,8 +17,8 @@ from baseline.phantom_studies import phantom_studies
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
 from glve_cedt.components.reader.training.fine_tuning import fine_tune
 from glve_cedt.components.reader.training.starting_point import of_glve
+from glve_cedt.components.writer.drafting import draft_batch
 from glve_cedt.components.writer.features import Features
-from glve_cedt.components.writer.generation import draft_studies
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.components.writer.training import WriterJob, train
@@ -93,10 +93,10 @@ class Check:
         """Returns the writer's features, loss and drafts for the last few studies."""
         studies = self.studies[-COMPARED:]
         features = Features(model, studies, self.workspace, cached_as=None)
-        [(cells, _)] = features.of(studies, name)
+        [(cells, mask)] = features.of(studies, name)
         prompts = [Prompt.of_report(study, model.findings) for study in studies]
         loss = WriterJob(name, model, features, studies, settings.train, prompts).mean_loss(studies, studies)
-        return cells.cpu(), loss, [draft.text for draft in draft_studies(model, features, studies, prompts).values()]
+        return cells.cpu(), loss, [draft.text for draft in draft_batch(model, cells, mask, prompts)]
 
     def begin(self, name: str) -> StepContext:
         """Resets the clock and the GPU's peak memory, and returns the context for one training."""

@@ -19,7 +19,7 @@ CHANGED = 100  # how many films of the first folder are turned and inverted
 
 
 def main(model: str, *folders: str) -> None:
-    check = glve_cedt.load(model).reader.input_check
+    check = glve_cedt.load(model).model.reader.input_check
     side = check.layout.backbone.resize
     random = np.random.default_rng(2**40)
     sets = {}
