@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["GlveError", "InputError", "load", "score"]
 
-_HOMES = {"load": "components.release.references", "score": "components.evaluation.scoring"}
+_HOMES = {"load": "components.release.references", "score": "components.evaluation.reports.scoring"}
 
 # Every entry point passes here before it imports a library that reads these variables.
 turn_off_telemetry()
