@@ -1,7 +1,8 @@
-"""Fitting the input check to the training films, changed copies of them, and made images that are no chest X-ray."""
+"""Fitting the input check to the training films, augmented copies of them, and synthetic images of other things."""
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import cycle, islice, product
 
 import numpy as np
 import torch
@@ -23,33 +24,33 @@ from glve_cedt.infra.progress import track
 from glve_cedt.infra.steps.context import StepContext
 from glve_cedt.infra.storage.files import atomic
 
-LEAST_FILMS = 40  # fewer are each changed several times
-PLAIN, FOREIGN, TURNED, INVERTED, NOT_CHEST = range(5)
+MIN_FILMS = 40  # with fewer, films are repeated, and augmented differently each time
+PLAIN, FOREIGN, TURNED, INVERTED, NOT_CHEST = range(5)  # a FOREIGN film is augmented to look like another hospital's
 FOR_EACH_FILM = (PLAIN, FOREIGN, FOREIGN, TURNED, INVERTED, NOT_CHEST, NOT_CHEST)
-FAMILIAR_SHARE = 0.99  # of the training data's own films get no warning, nor do half of their changed copies
-SHRINKAGE = 0.1  # of the covariance
-FREEDOM = 80  # scikit-learn's C, times the number of examples
-DISTANCE_SCALE = 10  # lets the one distance weigh as much as a hundred channels
-# The log-odds above which each is said. Real images of other things look more like a chest than made ones do.
-ODDS = {NOT_CHEST: -2.0, TURNED: 1.0, INVERTED: 1.0}
-LEAST_LIKENESS = 0.45  # to a chest's outline. It is all that a CNN with random weights is trusted to refuse by.
+FAMILIAR_SHARE = 0.99  # At least this share of the PLAIN films get no warning, and at least half of the FOREIGN films.
+SHRINKAGE = 1 / 11  # of the covariance: the mean variance is mixed in with a tenth of the covariance's weight
+INVERSE_PENALTY = 80  # scikit-learn's C, times the number of examples
+DISTANCE_SCALE = 10  # lets the distance, a single input, weigh as much as a hundred channels
+# The log-odds above which each fault is reported. Real non-chest images look more like a chest than synthetic ones do.
+THRESHOLDS = {NOT_CHEST: -2.0, TURNED: 1.0, INVERTED: 1.0}
+MIN_LIKENESS = 0.45  # If the CNN has random weights, an image is refused only for a lower likeness to the outlines.
 
 
 def fit_input_check(images: Sequence[ImageRef], start: StartingPoint, most_films: int, *, context: StepContext) -> None:
-    """The step's output is the check. `start` is a CNN that no chest film has tuned, so it knows other things."""
+    """The step's output is the check. `start` is a CNN not tuned on chest films, so it still knows other images."""
     torch.manual_seed(0)
-    backbone, device = start.load(), choose_device(context.device)
+    backbone = start.load()
+    device = choose_device(context.device)
     check = InputCheck(InputCheckSpec(start.spec, backbone.grid_shape(start.spec.image_size)[1]))
     check.backbone = backbone
     chosen = sorted({image.sha256: image for image in images}.items())[:most_films]
     pixels = cache_pixels((image for _, image in chosen), start.spec.resize, context.workspace)
-    films = [chosen[at % len(chosen)][0] for at in range(max(len(chosen), min(LEAST_FILMS, most_films)))]
-    examples = [
-        (film, kind, seed) for seed, (film, kind) in enumerate((one, kind) for one in films for kind in FOR_EACH_FILM)
-    ]
+    count = max(len(chosen), min(MIN_FILMS, most_films))
+    films = list(islice(cycle(sha256 for sha256, _ in chosen), count))
+    examples = [(film, kind, seed) for seed, (film, kind) in enumerate(product(films, FOR_EACH_FILM))]
     batches = in_batches(examples, inference_batch(device))
-    readings = (partial(_read_examples, pixels, batch, start.spec.image_size) for batch in batches)
-    loaded = track(Loader()(readings, len(batches), device), "Describing chest films and others", len(batches))
+    loads = (partial(_load_examples, pixels, batch, start.spec.image_size) for batch in batches)
+    loaded = track(Loader()(loads, len(batches), device), "Describing chest films and others", len(batches))
     check.to(device)
     pretrained = not (start.extractor and start.extractor.weights == "random")
     with torch.no_grad():
@@ -61,22 +62,28 @@ def fit_input_check(images: Sequence[ImageRef], start: StartingPoint, most_films
 
 def fit_to_features(check: InputCheck, features: Tensor, distinct: int, pretrained: bool) -> None:
     """`features` is [films, FOR_EACH_FILM, features]. After `distinct` films, they repeat."""
-    kinds, halves = torch.tensor(FOR_EACH_FILM), torch.arange(len(features)) % max(2, distinct) % 2
+    kinds = torch.tensor(FOR_EACH_FILM)
+    upright = (kinds == PLAIN) | (kinds == FOREIGN)
     check.outlines.copy_(_outlines(features[:, kinds != NOT_CHEST, -(THUMBNAIL**2) :].flatten(0, 1)))
-    # A film is nearer to a Gaussian that was fitted to it than a new film is, so each half is judged by the other's.
+    # A film is nearer to a Gaussian that was fitted to it than a new film is. So the distances of each half of the
+    # films are measured from a Gaussian of the other half. A film's repeats stay in its half.
+    halves = torch.arange(len(features)) % max(2, distinct) % 2
     inputs = torch.empty(*features.shape[:2], check.classifiers.in_features)
     for half in (halves == 0, halves == 1):
-        _fit_gaussian(check, features[~half][:, kinds <= FOREIGN])
+        _fit_gaussian(check, features[~half][:, upright])
         inputs[half] = check.classifier_inputs(features[half].flatten(0, 1)).unflatten(0, (-1, len(kinds)))
-    _fit_gaussian(check, features[:, kinds <= FOREIGN])
-    for row, (kind, odds) in enumerate(ODDS.items()):
-        used = (kinds != NOT_CHEST) | (kind == NOT_CHEST)
-        weights, bias = _logistic(inputs[:, used].flatten(0, 1), (kinds[used] == kind).repeat(len(features)))
-        check.classifiers.weight[row], check.classifiers.bias[row] = weights, bias - odds
-    if not pretrained:
-        check.classifiers.weight[0], check.classifiers.bias[0] = 0, LEAST_LIKENESS
+    _fit_gaussian(check, features[:, upright])
+    for row, (fault, threshold) in enumerate(THRESHOLDS.items()):
+        used = (kinds != NOT_CHEST) | (kinds == fault)  # only the first classifier learns from the non-chest images
+        weights, bias = _logistic(inputs[:, used].flatten(0, 1), (kinds[used] == fault).repeat(len(features)))
+        check.classifiers.weight[row] = weights
+        check.classifiers.bias[row] = bias - threshold
+    if not pretrained:  # the first classifier becomes MIN_LIKENESS - likeness
+        check.classifiers.weight[0] = 0
         check.classifiers.weight[0, -2] = -1
-    plain, foreign = (check.strangeness(inputs[:, kinds == kind].flatten(0, 1)) for kind in (PLAIN, FOREIGN))
+        check.classifiers.bias[0] = MIN_LIKENESS
+    plain = check.strangeness(inputs[:, kinds == PLAIN].flatten(0, 1))
+    foreign = check.strangeness(inputs[:, kinds == FOREIGN].flatten(0, 1))
     check.familiar.copy_(plain.quantile(FAMILIAR_SHARE, dim=0).maximum(foreign.quantile(0.5, dim=0)))
 
 
@@ -88,29 +95,31 @@ def _outlines(thumbnails: Tensor) -> Tensor:
 
 
 def _fit_gaussian(check: InputCheck, features: Tensor) -> None:
+    from sklearn.covariance import shrunk_covariance  # slow to import
+
     pooled = check.pooled(features.flatten(0, 1)).double()
-    variances, axes = torch.linalg.eigh(pooled.T.cov())
+    covariance = shrunk_covariance(pooled.T.cov().numpy(), SHRINKAGE)
+    variances, axes = torch.linalg.eigh(torch.from_numpy(covariance))
     check.centre.copy_(pooled.mean(dim=0))
-    check.whitening.copy_(axes / (variances.clamp_min(0) + SHRINKAGE * variances.mean() + 1e-12).sqrt())
+    check.whitening.copy_(axes / (variances + 1e-12).sqrt())
 
 
 def _logistic(inputs: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    """Fit a logistic regression to standardised inputs, and return its weights and bias for the raw inputs."""
     from sklearn.linear_model import LogisticRegression  # slow to import
 
-    centre, (channels, thumbnail, distance) = (
-        inputs.mean(dim=0),
-        inputs.std(dim=0).tensor_split([-2 - THUMBNAIL**2, -1]),
-    )
+    centre = inputs.mean(dim=0)
+    channels, thumbnail, distance = inputs.std(dim=0).tensor_split([-2 - THUMBNAIL**2, -1])
     scale = torch.cat([channels.mean().expand_as(channels), thumbnail, distance / DISTANCE_SCALE]) + 1e-9
-    regression = LogisticRegression(C=FREEDOM / len(inputs), max_iter=1000)
+    regression = LogisticRegression(C=INVERSE_PENALTY / len(inputs), max_iter=1000)
     regression.fit(((inputs - centre) / scale).numpy(), truth.numpy())
     weights = torch.from_numpy(regression.coef_[0]).float() / scale
     return weights, float(regression.intercept_[0]) - weights @ centre
 
 
-def _read_examples(pixels: Pixels, examples: Sequence[tuple[str, int, int]], size: int) -> Batch:
+def _load_examples(pixels: Pixels, examples: Sequence[tuple[str, int, int]], size: int) -> Batch:
     made = (example(Image.fromarray(pixels[film]), kind, np.random.default_rng(seed)) for film, kind, seed in examples)
-    return {"images": whole([np.asarray(one) for one in made], size)}
+    return {"images": whole([np.asarray(image) for image in made], size)}
 
 
 def example(film: Image.Image, kind: int, random: np.random.Generator) -> Image.Image:
@@ -120,7 +129,8 @@ def example(film: Image.Image, kind: int, random: np.random.Generator) -> Image.
         image = non_chest(film, random)
         image = reprocessed(image, random) if random.random() < 0.7 else image
         return ImageOps.invert(image) if random.random() < 0.1 else image
-    film = reprocessed(reframed(film, random), random) if kind == FOREIGN or random.random() < 0.6 else film
+    if kind == FOREIGN or random.random() < 0.6:
+        film = reprocessed(reframed(film, random), random)
     if kind == TURNED:
         return film.rotate(90 * int(random.integers(1, 4)))
     return ImageOps.invert(film) if kind == INVERTED else film
