@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 SEED = 0
-DIGITS = 12
+DIGITS = 12  # to which differences are rounded, so that floating-point error never makes a system beat its equal
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,8 @@ class Interval:
 
     @classmethod
     def of(cls, draws: np.ndarray) -> "Interval":
-        return cls(*np.percentile(draws[1:], [2.5, 97.5]).tolist())
+        low, high = np.percentile(draws[1:], [2.5, 97.5]).tolist()
+        return cls(low, high)
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,10 @@ class Difference:
 
     @classmethod
     def of(cls, a: np.ndarray, b: np.ndarray) -> "Difference":
-        # Rounded, so that floating-point error never makes a system beat its equal. Adding 0 turns -0.0 into 0.0.
-        gaps = np.round(a - b, DIGITS) + 0.0
-        bounds = (Interval.of(gaps), float(np.percentile(gaps[1:], 5))) if len(gaps) > 1 else (None, None)
-        return cls(float(a[0]), float(b[0]), float(gaps[0]), *bounds)
+        gaps = np.round(a - b, DIGITS) + 0.0  # adding 0 turns -0.0 into 0.0
+        interval = Interval.of(gaps) if len(gaps) > 1 else None
+        lower_bound = float(np.percentile(gaps[1:], 5)) if interval else None
+        return cls(float(a[0]), float(b[0]), float(gaps[0]), interval, lower_bound)
 
     @property
     def ahead(self) -> bool:
@@ -50,7 +51,7 @@ def numbered(patients: Sequence[Hashable]) -> np.ndarray:
 
 
 def resampled_counts(patients: int, resamples: int) -> Iterator[np.ndarray]:
-    """How often each patient counts: once, and then as in each resample. Every call draws the same ones."""
+    """Each patient's weight: 1 for the observed data, then its count in each resample. The seed is fixed."""
     random = np.random.default_rng(SEED)
     yield np.ones(patients, int)
     for _ in range(resamples if patients > 1 else 0):
@@ -58,5 +59,5 @@ def resampled_counts(patients: int, resamples: int) -> Iterator[np.ndarray]:
 
 
 def resampled_totals(statistics: np.ndarray, patients: np.ndarray, resamples: int) -> np.ndarray:
-    """[study, column] -> [1 + resamples, column]. `patients` is `numbered`."""
+    """[study, column] -> [1 + resamples, column]. `patients` is a result of `numbered`."""
     return np.array([counts[patients] @ statistics for counts in resampled_counts(patients.max() + 1, resamples)])

@@ -1,4 +1,4 @@
-"""`text.labeller=chexbert`: CheXbert's reading of each report, as the label columns that its data set lacks."""
+"""`text.labeller=chexbert`: CheXbert's labels for each report fill the label columns that its data set lacks."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -28,16 +28,17 @@ def chexbert_states(checkpoint: str, texts: Sequence[str]) -> list[dict[str, str
 
 
 def with_chexbert_labels(manifest: Manifest, label_texts: LabelTexts, workspace: Workspace) -> Manifest:
-    """Each section is labelled by itself, since CheXbert reads only 512 tokens. It too reads only English."""
-    studies, lexicon = read_studies(manifest), load_lexicon()
+    """Each section is labelled by itself, since CheXbert reads only 512 tokens. Only English is labelled."""
+    studies = read_studies(manifest)
+    lexicon = load_lexicon()
     sections = {text for study in studies for text in (study.report, study.impression) if text}
     texts = sorted(text for text in sections if is_english(text, lexicon.scan(text), lexicon))
     if not texts:
         return manifest
-    read = dict(zip(texts, map(as_labels, label_texts(texts)), strict=True))
+    labels_of = dict(zip(texts, map(as_labels, label_texts(texts)), strict=True))
 
     def labelled(study: Study) -> Study:
-        found = joined_labels(read.get(study.report, ()), read.get(study.impression, ()))
+        found = joined_labels(labels_of.get(study.report, ()), labels_of.get(study.impression, ()))
         return replace(study, labels=as_labels(dict(found) | dict(study.labels)))
 
     return write_manifest(

@@ -1,4 +1,7 @@
-"""Each finding's probability and thresholds, from what the members made of the studies that they left out."""
+"""Fitting each finding's probability and thresholds to the members' out-of-fold predictions.
+
+Platt scaling gives the probability, a quantile the threshold for `present`, and a conformal bound that for `absent`.
+"""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -22,16 +25,17 @@ from glve_cedt.infra.config.settings import FindingSettings
 MIN_POSITIVES = 10  # patients, for a finding to be assessed
 ENOUGH_POSITIVES = 30  # for a data set with reports to be preferred to a larger one with labels
 STRAY_SHARE = 0.05  # of a data set. Fewer studies that have only one view need no bound of their own.
+ROUNDING = 1e-9  # allows for floating-point error in a sum of weights
 TOO_FEW, NEAR_CHANCE = "too few positives", "not clearly above chance"
 
 
 class MissLimit(NamedTuple):
     logit: float  # below which a finding may be called absent
-    is_bound: bool  # or else there were too few positives for a bound, and the logit is the lowest of theirs
+    is_bound: bool  # False if there were too few positives for a bound. The logit is then the lowest positive's.
 
 
 class Sample(NamedTuple):
-    """One data set's studies that have a label for a finding, and a set of views."""
+    """The studies of one data set that have both a label for one finding and one set of views."""
 
     dataset: str
     logits: np.ndarray
@@ -60,7 +64,8 @@ class Sample(NamedTuple):
 def calibrate(
     studies: Sequence[Study], findings: Sequence[str], outputs: Outputs, settings: FindingSettings
 ) -> Calibration:
-    truth, datasets = truth_of(studies, findings), rows_by_dataset(studies)
+    truth = truth_of(studies, findings)
+    datasets = rows_by_dataset(studies)
     with_reports = {study.dataset for study in studies if study.report}
     logits = {views: across_views(outputs.mean_logits, used) for views, used in VIEW_SETS.items()}
 
@@ -71,14 +76,17 @@ def calibrate(
         lacks_other_views = (outputs.present[rows] == VIEW_SETS[views]).all(axis=1)
         return Sample(dataset, logits[views][rows, column], truth[rows, column], patients, lacks_other_views)
 
+    def has_enough_reports(dataset: str, column: int) -> bool:
+        return dataset in with_reports and int((truth[datasets[dataset], column] == 1).sum()) >= ENOUGH_POSITIVES
+
     def preference(dataset: str, column: int) -> tuple[bool, bool, int]:
-        positives, negatives = (int((truth[datasets[dataset], column] == label).sum()) for label in (1, 0))
-        return negatives > 0, dataset in with_reports and positives >= ENOUGH_POSITIVES, positives
+        labels = truth[datasets[dataset], column]
+        return bool((labels == 0).any()), has_enough_reports(dataset, column), int((labels == 1).sum())
 
     rules: dict[str, dict[str, Rule]] = {finding: {} for finding in findings}
     for column, finding in enumerate(findings):
         ranked = sorted(datasets, key=lambda dataset: preference(dataset, column), reverse=True)
-        pooled = not preference(ranked[0], column)[1]
+        pooled = not has_enough_reports(ranked[0], column)
         for views in VIEW_SETS:
             if rule := _rule([sample(dataset, column, views) for dataset in ranked], pooled, settings):
                 rules[finding][views] = rule
@@ -86,20 +94,22 @@ def calibrate(
 
 
 def _rule(samples: Sequence[Sample], pooled: bool, settings: FindingSettings) -> Rule | None:
-    """The first sample sets the probability and `present`, unless they are `pooled` for these. All bear on `absent`."""
+    """The probability and `present` are fitted to the first sample, or to all if `pooled`. `absent` uses them all."""
     main = samples[0]
-    if (area := auroc(main.truth, main.logits)) is None:
+    area = auroc(main.truth, main.logits)
+    if area is None:
         return None
     positives = len(main.positives)
     fitted = samples if pooled else [main]
-    line = platt(np.concatenate([one.logits for one in fitted]), np.concatenate([one.truth for one in fitted]))
-    rule = Rule(main.dataset, positives, area, *line)
+    logits = np.concatenate([sample.logits for sample in fitted])
+    slope, intercept = platt(logits, np.concatenate([sample.truth for sample in fitted]))
+    rule = Rule(main.dataset, positives, area, slope, intercept)
     if len(set(main.patients)) < MIN_POSITIVES:
         return replace(rule, not_assessed=TOO_FEW)
     if not is_above_chance(area, len(set(main.patients)), len(main.truth) - positives):
         return replace(rule, not_assessed=NEAR_CHANCE)
     if settings.rate and kappa(main) >= settings.min_kappa:
-        stating = (stating_threshold(one, settings.rate) for one in fitted if len(one.truth))
+        stating = (stating_threshold(sample, settings.rate) for sample in fitted if len(sample.truth))
         rule = replace(rule, present_above=max(stating))
     return _with_denials(rule, samples, settings.max_miss)
 
@@ -135,21 +145,19 @@ def platt(logits: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
 
 
 def stating_threshold(sample: Sample, rate: float) -> float:
-    """The logit above which lie `rate` times as many studies as have the finding: far steadier than the best F1's."""
+    """The logit exceeded by `rate` times as many studies as have the finding. It is steadier than the best F1's."""
     return float(np.quantile(sample.logits, max(0, 1 - rate * float(sample.truth.mean()))))
 
 
 def kappa(sample: Sample) -> float:
     """Cohen's κ at a rate of 1. AUROC would not do: a rare finding can have a good one, and almost no precision."""
-    prevalence, recall = sample.truth.mean(), (sample.positives > stating_threshold(sample, 1)).mean()
+    prevalence = sample.truth.mean()
+    recall = (sample.positives > stating_threshold(sample, 1)).mean()
     return float((recall - prevalence) / (1 - prevalence))
 
 
-ROUNDING = 1e-9
-
-
 def miss_threshold(scores: np.ndarray, patients: Sequence[Hashable], max_miss: float) -> float | None:
-    """From the scores of positives that the reader never trained on. None if they are too few for any threshold.
+    """The conformal threshold for the out-of-fold scores of positives, or None if they are too few for any threshold.
 
     A new patient's positive lies below it with a probability of at most `max_miss`, whatever the scores' distribution,
     if that patient is like these. One patient's studies are alike, so together they count as one.

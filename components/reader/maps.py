@@ -28,7 +28,7 @@ class MapScore:
 
 
 def mean_boxes(studies: Sequence[Study]) -> dict[str, Bounds]:
-    """Of the findings that enough patients have a box of."""
+    """The mean box of each finding that has boxes for at least MIN_PATIENTS patients."""
     return {
         finding: tuple(boxes.mean(axis=0).tolist())
         for finding, (rows, boxes) in _boxes(studies).items()
@@ -39,38 +39,44 @@ def mean_boxes(studies: Sequence[Study]) -> dict[str, Bounds]:
 def score_maps(
     studies: Sequence[Study], findings: Sequence[str], peaks: np.ndarray, usual: Mapping[str, Bounds]
 ) -> dict[str, MapScore]:
-    """`peaks` is [studies, findings, 2], from members that never saw these patients."""
+    """`peaks` is [studies, findings, 2], from out-of-fold predictions. `usual` has the mean boxes."""
     scores = {}
     for finding, (rows, boxes) in _boxes(studies).items():
         if finding in usual and finding in findings:
-            mean, peak = np.array([usual[finding]]), peaks[rows, findings.index(finding)]
+            mean = np.array([usual[finding]])
             centre = (mean[:, :2] + mean[:, 2:]) / 2
-            ours, blind = _iou((mean + np.tile(peak - centre, 2)).clip(0, 1), boxes), _iou(mean, boxes)
-            wins = _is_above_zero(ours - blind, [studies[row].person for row in rows])
-            hits = _hits(peak, boxes), _hits(centre, boxes)
-            scores[finding] = MapScore(len(rows), *hits, float(ours.mean()), float(blind.mean()), wins)
+            peak = peaks[rows, findings.index(finding)]
+            iou = _iou((mean + np.tile(peak - centre, 2)).clip(0, 1), boxes)
+            blind_iou = _iou(mean, boxes)
+            wins = _is_above_zero(iou - blind_iou, [studies[row].person for row in rows])
+            hits, blind_hits = _hits(peak, boxes), _hits(centre, boxes)
+            scores[finding] = MapScore(len(rows), hits, blind_hits, float(iou.mean()), float(blind_iou.mean()), wins)
     return scores
 
 
 def _boxes(studies: Sequence[Study]) -> dict[str, tuple[list[int], np.ndarray]]:
     """By finding, each box's study and its bounds."""
-    found = defaultdict(list)
+    rows = defaultdict(list)
+    bounds = defaultdict(list)
     for row, study in enumerate(studies):
         for box in study.boxes:
-            found[NIH_LABELS.get(box.label, box.label)].append((row, (box.left, box.top, box.right, box.bottom)))
-    return {name: ([row for row, _ in own], np.array([box for _, box in own])) for name, own in sorted(found.items())}
+            finding = NIH_LABELS.get(box.label, box.label)
+            rows[finding].append(row)
+            bounds[finding].append((box.left, box.top, box.right, box.bottom))
+    return {finding: (rows[finding], np.array(bounds[finding])) for finding in sorted(rows)}
 
 
 def _hits(points: np.ndarray, boxes: np.ndarray) -> float:
     return float(((boxes[:, :2] <= points) & (points <= boxes[:, 2:])).all(axis=1).mean())
 
 
-def _iou(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    shared = (np.minimum(ours[:, 2:], theirs[:, 2:]) - np.maximum(ours[:, :2], theirs[:, :2])).clip(0).prod(axis=1)
-    return shared / (sum((one[:, 2:] - one[:, :2]).prod(axis=1) for one in (ours, theirs)) - shared)
+def _iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    shared = (np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2])).clip(0).prod(axis=1)
+    return shared / (sum((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (a, b)) - shared)
 
 
 def _is_above_zero(gains: np.ndarray, patients: Sequence[tuple[str, str]]) -> bool:
+    """A one-sided t-test at 95 %, on each patient's mean gain."""
     groups = np.unique(patients, axis=0, return_inverse=True)[1]
     means = np.bincount(groups, gains) / np.bincount(groups)
     count = len(means)

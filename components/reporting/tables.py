@@ -1,13 +1,16 @@
-"""Tables 1 to 3 of Lee et al. (Sensors 22(4):1429, 2022), with our results beside the published ones."""
+"""The tables of a reproduction of Lee et al. (Sensors 22(4):1429, 2022).
+
+Tables 1 to 3 set our results beside the published ones. A further table says whether each of the paper's claims holds.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from glve_cedt.components.data.tables.report_output import write_csv
-from glve_cedt.components.evaluation.reports.claims import ClaimVerdict
-from glve_cedt.components.evaluation.reports.published import METRICS, PUBLISHED, QUOTED, published
+from glve_cedt.components.evaluation.reports.claims import METRICS, PUBLISHED, QUOTED, ClaimVerdict, published
 from glve_cedt.components.evaluation.reports.summary import Summary
 from glve_cedt.components.reporting.terminal import LABELLER_NOTE, LABELS, ONE_SEED, mean_and_deviation, number
 from glve_cedt.infra.storage.files import atomic
@@ -24,6 +27,13 @@ LATEX = {
     "±": r"$\pm$",
     "×": r"$\times$",
 }
+CLAIMS_METHOD = (
+    "Each figure is a difference of means over seeds, with its 95 % interval. A claim holds if the interval is above "
+    "0, fails if it is below, and is undecided if it includes 0. The paper's own figures support all eight claims on "
+    "BLEU-1, and only some on BLEU-4. The variance is that of a paired bootstrap over studies plus that between seeds, "
+    "and the interval is Welch's."
+)
+CLAIMS_ON_ONE_SEED = "With one seed, the intervals leave out the luck of training, which is usually the larger part."
 
 
 class PaperTable(NamedTuple):
@@ -34,13 +44,14 @@ class PaperTable(NamedTuple):
 
 def write_tables(results: Mapping[str, Summary], folder: Path, note: str) -> list[Path]:
     """Write table1 to table3 as .md, .csv and .tex. `note` says what was run, and goes with each table."""
-    ours = tuple(variant for variant in results if variant not in PUBLISHED)
+    unpublished = tuple(variant for variant in results if variant not in PUBLISHED)
     tables = (
         PaperTable(1, "Pretraining on ChestX-ray14", ("glve-unpretrained", "glve")),
-        PaperTable(2, "Main results", (*QUOTED, "r2gen", "glve", "cedt", "glve-cedt", *ours)),
+        PaperTable(2, "Main results", (*QUOTED, "r2gen", "glve", "cedt", "glve-cedt", *unpublished)),
         PaperTable(3, "Global and local branches", ("gove", "love", "glve")),
     )
-    constant = next((one.baselines["constant"] for one in results.values() if "constant" in one.baselines), {})
+    constants = (summary.baselines["constant"] for summary in results.values() if "constant" in summary.baselines)
+    constant = next(constants, {})
     caption = _caption(results, note)
 
     paths = []
@@ -54,6 +65,19 @@ def write_tables(results: Mapping[str, Summary], folder: Path, note: str) -> lis
         write_csv(csv, _csv_rows(table, results, constant, note))
         paths += [markdown, csv, latex]
     return paths
+
+
+def claims_markdown(verdicts: Sequence[ClaimVerdict], seeds: int, note: str) -> str:
+    metrics = list(dict.fromkeys(result.metric for result in verdicts))
+    rows: dict[str, list[str]] = {}
+    for result in verdicts:
+        paper = "" if result.published is None else f"; paper {result.published:+.3f}"
+        cell = f"**{result.verdict}**: {result.difference:+.3f} ({result.low:+.3f} to {result.high:+.3f}){paper}"
+        rows.setdefault(f"{result.claim}: {result.better} − {result.worse}", []).append(cell)
+    lines = [["Claim", *(LABELS[metric] for metric in metrics)], ["---"] * (1 + len(metrics))]
+    lines += [[claim, *cells] for claim, cells in rows.items()]
+    caption = f"{note} {CLAIMS_METHOD} {CLAIMS_ON_ONE_SEED}" if seeds == 1 else f"{note} {CLAIMS_METHOD}"
+    return _markdown_page("The paper's claims", lines, caption)
 
 
 def _cells(scores: Mapping[str, float | None]) -> list[str]:
@@ -73,10 +97,11 @@ def _lines(model: str, summary: Summary | None) -> list[list[str]]:
             mean_and_deviation(metric, spreads[metric]) if metric in spreads else NOT_AVAILABLE for metric in METRICS
         ]
         lines.append([f"mean ± sd of {len(summary.seeds)}" if len(summary.seeds) > 1 else "mean of 1", *means])
-        lines.append([f"best seed ({summary.best_seed})", *_cells({name: one.best for name, one in spreads.items()})])
+        best = {metric: spread.best for metric, spread in spreads.items()}
+        lines.append([f"best seed ({summary.best_seed})", *_cells(best)])
     elif model not in QUOTED:
         lines.append(["not run", *_cells({})])
-    return [["" if index else model, *line] for index, line in enumerate(lines)]
+    return [[model if index == 0 else "", *line] for index, line in enumerate(lines)]
 
 
 def _caption(results: Mapping[str, Summary], note: str) -> str:
@@ -116,11 +141,12 @@ def _markdown(table: PaperTable, groups: Sequence[Sequence[Sequence[str]]], capt
         return re.sub(r"[\\`*_\[\]|#]", r"\\\g<0>", text.replace("&", "&amp;").replace("<", "&lt;"))
 
     rule = ["---", "---", *["---:"] * len(METRICS)]
-    lines = [
-        f"| {' | '.join(map(escaped, line))} |"
-        for line in (HEADER, rule, *(line for group in groups for line in group))
-    ]
-    return "\n".join([f"## Table {table.number}. {table.subject}", "", *lines, "", escaped(caption), ""])
+    lines = [[escaped(cell) for cell in line] for line in (HEADER, rule, *chain.from_iterable(groups))]
+    return _markdown_page(f"Table {table.number}. {table.subject}", lines, escaped(caption))
+
+
+def _markdown_page(title: str, lines: Sequence[Sequence[str]], caption: str) -> str:
+    return "\n".join([f"## {title}", "", *(f"| {' | '.join(line)} |" for line in lines), "", caption, ""])
 
 
 def _latex(table: PaperTable, groups: Sequence[Sequence[Sequence[str]]], caption: str) -> str:
@@ -145,25 +171,3 @@ def _latex(table: PaperTable, groups: Sequence[Sequence[Sequence[str]]], caption
             "",
         ]
     )
-
-
-CLAIMS_METHOD = (
-    "Each figure is a difference of means over seeds, with its 95 % interval. A claim holds if the interval is above "
-    "0, fails if it is below, and is undecided if it includes 0. The paper's own figures support all eight claims on "
-    "BLEU-1, and only some on BLEU-4. The variance is that of a paired bootstrap over studies plus that between seeds, "
-    "and the interval is Welch's."
-)
-CLAIMS_ON_ONE_SEED = "With one seed, the intervals leave out the luck of training, which is usually the larger part."
-
-
-def claims_markdown(judgements: Sequence[ClaimVerdict], seeds: int, note: str) -> str:
-    metrics = list(dict.fromkeys(one.metric for one in judgements))
-    rows: dict[str, list[str]] = {}
-    for one in judgements:
-        paper = "" if one.published is None else f"; paper {one.published:+.3f}"
-        cell = f"**{one.verdict}**: {one.difference:+.3f} ({one.low:+.3f} to {one.high:+.3f}){paper}"
-        rows.setdefault(f"{one.claim}: {one.better} − {one.worse}", []).append(cell)
-    lines = [["Claim", *(LABELS[metric] for metric in metrics)], ["---"] * (1 + len(metrics))]
-    lines += [[claim, *cells] for claim, cells in rows.items()]
-    caption = " ".join([note, CLAIMS_METHOD, *[CLAIMS_ON_ONE_SEED] * (seeds == 1)])
-    return "\n".join(["## The paper's claims", "", *(f"| {' | '.join(line)} |" for line in lines), "", caption, ""])

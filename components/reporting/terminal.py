@@ -73,10 +73,10 @@ def bounds(interval: Interval | None, sign: str = "") -> str:
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """The first column is aligned left and the others right. A column with no values is left out."""
     columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
-    padded = [
-        [(cell.rjust if index else cell.ljust)(max(map(len, column))) for cell in column]
-        for index, column in enumerate(columns)
-    ]
+    padded = []
+    for index, column in enumerate(columns):
+        width = max(map(len, column))
+        padded.append([cell.ljust(width) if index == 0 else cell.rjust(width) for cell in column])
     return "\n".join("   ".join(line).rstrip() for line in zip(*padded, strict=True))
 
 
@@ -95,20 +95,17 @@ def unavailable_lines(unavailable: Mapping[str, str]) -> list[str]:
     return [f"{' and '.join(labels)}: unavailable. {reason}" for reason, labels in names.items()]
 
 
-def macro_note(evaluation: Evaluation) -> str:
-    averaged = [finding for finding, score in evaluation.per_finding.items() if score.in_macro]
-    return f"Clinical macro F1 averages {', '.join(averaged)}." if averaged else ""
-
-
 def notes(evaluation: Evaluation) -> str:
     lines = unavailable_lines(evaluation.unavailable)
     if evaluation.constant_study:
         lines.append(f"Constant: the report of training study {evaluation.constant_study}, for every study.")
     if "shuffled" in evaluation.baselines:
         lines.append("Shuffled: the system's own reports, dealt to the wrong studies.")
+    if averaged := [finding for finding, score in evaluation.per_finding.items() if score.in_macro]:
+        lines.append(f"Clinical macro F1 averages {', '.join(averaged)}.")
     if evaluation.per_finding:
-        lines += [macro_note(evaluation), LABELLER_NOTE]
-    return "\n".join(wrap(line) for line in lines if line)
+        lines.append(LABELLER_NOTE)
+    return "\n".join(map(wrap, lines))
 
 
 def baseline_cells(metric: str, baselines: Mapping[str, Mapping[str, float]]) -> list[str]:
@@ -144,7 +141,8 @@ def evaluation_text(evaluation: Evaluation) -> str:
 
 
 def summary_text(summary: Summary) -> str:
-    best, several = summary.best, len(summary.seeds) > 1
+    best = summary.best
+    several = len(summary.seeds) > 1
     rows = [
         [
             LABELS[metric],
@@ -167,11 +165,15 @@ def summary_text(summary: Summary) -> str:
 def comparison_text(comparison: Comparison, a: str, b: str) -> str:
     rows = []
     for metric, gap in comparison.metrics.items():
-        interval = gap.interval
         higher, lower = ("B", "A") if metric == FALSE_DENIAL_RATE else ("A", "B")
-        better = "" if not interval else higher if interval.low > 0 else lower if interval.high < 0 else "unclear"
+        if gap.interval is None:
+            better = ""
+        elif gap.interval.low > 0:
+            better = higher
+        else:
+            better = lower if gap.interval.high < 0 else "unclear"
         values = [number(metric, gap.a), number(metric, gap.b), number(metric, gap.difference, "+")]
-        rows.append([LABELS[metric], *values, bounds(interval, "+"), better])
+        rows.append([LABELS[metric], *values, bounds(gap.interval, "+"), better])
     return paragraphs(
         f"A: {a}\nB: {b}\n{heading(comparison.n, comparison.split, comparison.protocol)}",
         table(["", "A", "B", "A - B", "95% interval", "better"], rows),
@@ -181,7 +183,7 @@ def comparison_text(comparison: Comparison, a: str, b: str) -> str:
 
 
 def settings_text(differing: Mapping[str, Mapping[str, str]]) -> str:
-    """From each system's differing settings. Systems with the same ones share a column."""
+    """A table of the settings in which systems differ. Systems with the same settings share a column."""
     names: dict[tuple[tuple[str, str], ...], list[str]] = {}
     for name, settings in differing.items():
         names.setdefault(tuple(settings.items()), []).append(name)

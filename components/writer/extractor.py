@@ -9,7 +9,7 @@ from glve_cedt.models.glve import Glve
 
 
 def build_extractor(settings: ExtractorSettings) -> Glve:
-    """With random weights."""
+    """Build GLVE with random weights."""
     global_cnn = backbone(settings.backbone)
     local_cnn = None
     if settings.branches != "global":
@@ -27,7 +27,7 @@ def build_extractor(settings: ExtractorSettings) -> Glve:
 
 @torch.no_grad()
 def grid_shape(extractor: Glve, size: int) -> tuple[int, int]:
-    """The cells and the width of what each branch makes of an image."""
+    """The number of cells in a branch's feature grid for an image of this size, and the width of a cell."""
     _, cells, width = extractor.eval().global_cells(extractor.mean.new_zeros(1, 1, size, size)).shape
     return cells, width
 

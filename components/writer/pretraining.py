@@ -41,7 +41,7 @@ def pretrain(
     images: Sequence[Study], extractor: ExtractorSettings, settings: PretrainSettings, *, context: StepContext
 ) -> History:
     """The step's output is the classifier of the epoch with the lowest validation loss."""
-    pixels = cache_pixels((one.images[0] for one in images), extractor.resize, context.workspace)
+    pixels = cache_pixels((study.images[0] for study in images), extractor.resize, context.workspace)
     torch.manual_seed(settings.seed)
     classifier = GlveClassifier(build_extractor(extractor), len(NIH_LABELS))
     load_starting_weights(cnns_of(classifier.extractor), extractor)
@@ -72,7 +72,8 @@ def load_classifier(folder: Path) -> GlveClassifier:
 def classify(
     classifier: GlveClassifier, images: Sequence[Study], pixels: Pixels, size: int, loader: Loader
 ) -> Iterator[tuple[Tensor, Extraction]]:
-    hashes, device = [one.images[0].sha256 for one in images], classifier.head.weight.device
+    hashes = [study.images[0].sha256 for study in images]
+    device = classifier.head.weight.device
     yield from map(classifier, whole_images(pixels, hashes, size, loader, device, "Classifying held-out images"))
 
 
@@ -90,8 +91,8 @@ class PretrainingJob:
         self.trained: nn.Module = classifier
         self.classifier = classifier
         self.loader = Loader()
-        self.training = [image for image in images if image.split == "train"]
-        self.validation = [image for image in images if image.split == "val"]
+        self.training = [study for study in images if study.split == "train"]
+        self.validation = [study for study in images if study.split == "val"]
         self.pixels = pixels
         self.size = size
         self.settings = settings
@@ -101,7 +102,8 @@ class PretrainingJob:
         return in_batches(shuffled, self.settings.batch_size)
 
     def batch_load(self, images: Sequence[Study], epoch: int) -> BatchLoad:
-        hashes, targets = [one.images[0].sha256 for one in images], [nih_labels(one.labels) for one in images]
+        hashes = [study.images[0].sha256 for study in images]
+        targets = [nih_labels(study.labels) for study in images]
         crop = partial(cropped, size=self.size, flip=self.settings.flip)
         return partial(read_images, self.pixels, hashes, crop, targets=targets)
 
@@ -112,8 +114,8 @@ class PretrainingJob:
 
     def validate(self) -> dict[str, float]:
         classified = classify(self.classifier, self.validation, self.pixels, self.size, self.loader)
-        logits = torch.cat([one for one, _ in classified])
+        logits = torch.cat([batch_logits for batch_logits, _ in classified])
         return {"val_loss": F.binary_cross_entropy_with_logits(logits, self.targets(self.validation)).item()}
 
     def targets(self, images: Sequence[Study]) -> Tensor:
-        return self.classifier.head.weight.new_tensor([nih_labels(image.labels) for image in images])
+        return self.classifier.head.weight.new_tensor([nih_labels(study.labels) for study in images])

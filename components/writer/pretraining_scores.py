@@ -1,4 +1,4 @@
-"""How well a pretrained GLVE tells ChestX-ray14's labels, and whether its crop goes where the findings are."""
+"""How well a pretrained GLVE predicts ChestX-ray14's labels, and whether its crop goes where the findings are."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,8 +23,8 @@ class ExtractorScores:
     auroc: dict[str, float | None]  # None where the split has only one class
     positives: dict[str, int]
     boxes: int
-    crop_coverage: float | None
-    centre_coverage: float | None
+    crop_coverage: float | None  # the share of the boxes of which the crop covers at least COVERED_SHARE
+    centre_coverage: float | None  # the same, with each crop moved to the centre of its image
 
     def metrics(self) -> dict[str, float]:
         known = {f"auroc_{label.lower()}": value for label, value in self.auroc.items() if value is not None}
@@ -35,18 +35,18 @@ class ExtractorScores:
 
 def score_extractor(pretrained: Artifact, images: Sequence[Study], *, context: StepContext) -> ExtractorScores:
     settings = pretrained_settings(pretrained.folder)
-    pixels = cache_pixels((one.images[0] for one in images), settings.resize, context.workspace)
+    pixels = cache_pixels((study.images[0] for study in images), settings.resize, context.workspace)
     classifier = load_classifier(pretrained.folder).to(choose_device(context.device))
     logits: list[list[float]] = []
     crops: list[list[float]] = []
-    for batch, extraction in classify(classifier, images, pixels, settings.image_size, Loader()):
+    for batch_logits, extraction in classify(classifier, images, pixels, settings.image_size, Loader()):
         assert extraction.boxes is not None
-        logits += batch.tolist()
+        logits += batch_logits.tolist()
         crops += extraction.boxes.tolist()
-    truth = np.array([nih_labels(image.labels) for image in images])
-    pairs = [(crop, box) for image, crop in zip(images, crops, strict=True) for box in image.boxes]
+    truth = np.array([nih_labels(study.labels) for study in images])
+    pairs = [(crop, box) for study, crop in zip(images, crops, strict=True) for box in study.boxes]
     return ExtractorScores(
-        dict(zip(NIH_LABELS, map(auroc, truth.T, np.array(logits).T), strict=True)),
+        auroc=dict(zip(NIH_LABELS, map(auroc, truth.T, np.array(logits).T), strict=True)),
         positives=dict(zip(NIH_LABELS, truth.sum(axis=0).tolist(), strict=True)),
         boxes=len(pairs),
         crop_coverage=fmean(covers(crop, box) for crop, box in pairs) if pairs else None,

@@ -48,8 +48,17 @@ def score(
     from glve_cedt.components.evaluation.reports.scoring import evaluate_reports, score_document
     from glve_cedt.components.reporting.terminal import evaluation_text, paragraphs
 
-    options = on, protocol, metrics, lexicon, partial, section, chexbert
-    evaluation, pairing = evaluate_reports(predictions, references, *options)
+    evaluation, pairing = evaluate_reports(
+        predictions,
+        references,
+        on=on,
+        protocol=protocol,
+        metrics=metrics,
+        lexicon=lexicon,
+        partial=partial,
+        section=section,
+        chexbert=chexbert,
+    )
     emit(as_json, score_document(evaluation, pairing), paragraphs(pairing.note(), evaluation_text(evaluation)))
 
 
@@ -107,20 +116,21 @@ def compare(
     phrases = load_lexicon(lexicon)
     split = split_named(on, "--on")
     section = section_named(section)
-    ours, theirs = _system(a, split, section), _system(b, split, section)
+    first, second = _system(a, split, section), _system(b, split, section)
+    manifest = first.manifest or second.manifest
     if references:
         studies = read_references(references, section)
-    elif references := ours.manifest or theirs.manifest:
-        studies = read_references(references)  # its reports are the section that the run was trained on
+    elif manifest:
+        studies = read_references(manifest)  # its reports are the section that the run was trained on
     else:
         raise InputError(f"{a} and {b} are files, which bring no references. Add --references.")
 
-    systems = {f"A ({ours.name})": ours.reports, f"B ({theirs.name})": theirs.reports}
-    pairing = pair(systems, str(references), studies, on, partial)
-    first, second = pairing.systems
+    systems = {f"A ({first.name})": first.reports, f"B ({second.name})": second.reports}
+    pairing = pair(systems, str(references or manifest), studies, on, partial)
+    a_reports, b_reports = pairing.systems
     comparison = compare_reports(
-        first,
-        second,
+        a_reports,
+        b_reports,
         pairing.studies,
         pairing.split,
         protocol=protocol,
@@ -128,19 +138,18 @@ def compare(
         lexicon=phrases,
         chexbert=chexbert,
     )
-    settings = dict(zip("ab", differing([ours.settings, theirs.settings]), strict=True))
-    differences = settings_text({"A": settings["a"], "B": settings["b"]}) if ours.settings and theirs.settings else ""
-    emit(
-        as_json,
-        {"a": ours.name, "b": theirs.name, **comparison.to_json(), "left_out": pairing.left_out, "settings": settings},
-        paragraphs(pairing.note(), comparison_text(comparison, ours.name, theirs.name), differences),
-    )
+    a_settings, b_settings = differing([first.settings, second.settings])
+    differences = settings_text({"A": a_settings, "B": b_settings}) if first.settings and second.settings else ""
+    document = {"a": first.name, "b": second.name, **comparison.to_json()}
+    document |= {"left_out": pairing.left_out, "settings": {"a": a_settings, "b": b_settings}}
+    text = paragraphs(pairing.note(), comparison_text(comparison, first.name, second.name), differences)
+    emit(as_json, document, text)
 
 
 class System(NamedTuple):
     name: str
     reports: dict[str, str]
-    manifest: Path | None  # that it was scored on; like the settings, known only for a logged one
+    manifest: Path | None  # the data that it was scored on. A file has neither this nor settings.
     settings: dict[str, str]
 
 

@@ -4,6 +4,8 @@ import logging
 from collections import Counter
 from pathlib import Path
 
+from torch import nn
+
 from glve_cedt.components.data.images.pixels import Pixels
 from glve_cedt.components.reader.backbone import BackboneSpec
 from glve_cedt.components.reader.training.member_inputs import CACHED_AS
@@ -26,28 +28,33 @@ log = logging.getLogger(__name__)
 
 
 def check_disk(session: Session, data: Data) -> None:
-    """Which earlier results the run will reuse isn't known yet. So it is refused only if it can't fit with them all."""
-    workspace, needs = session.workspace, disk_needs(session, data)
-    if not (warning := shortage(workspace.root, needs)):
+    """Refuse a run that can't fit even if it reuses every earlier result. Which it will reuse isn't known yet."""
+    workspace = session.workspace
+    needs = disk_needs(session, data)
+    warning = shortage(workspace.root, needs)
+    if not warning:
         return
-    there = {MODELS: _size(workspace.steps) + _size(workspace.mlflow), FEATURES: _size(workspace.features)}
-    require_space(workspace.root, {purpose: max(0, size - there.get(purpose, 0)) for purpose, size in needs.items()})
+    stored = {MODELS: _size(workspace.steps) + _size(workspace.mlflow), FEATURES: _size(workspace.features)}
+    require_space(workspace.root, {purpose: max(0, size - stored.get(purpose, 0)) for purpose, size in needs.items()})
     log.warning("This run fits only if it reuses earlier results. %s", warning)
 
 
 def disk_needs(session: Session, data: Data) -> dict[str, int]:
-    """In bytes. A scheduler's workers have disks of their own, and check those as they fill their caches.
+    """The bytes needed for each purpose. A scheduler's workers check their own disks, as they fill their caches.
 
     The reader's backbone is fetched here, so a wrong one is refused before any training too.
     """
-    settings, splits = session.settings, {*LEARNING_SPLITS, *session.splits}
+    settings = session.settings
+    splits = {*LEARNING_SPLITS, *session.splits}
     images = {image.sha256 for study in (*data.studies(*splits), *data.labelled(*splits)) for image in study.images}
-    needs, sides = Counter[str](), {settings.extractor.resize}
+    needs: Counter[str] = Counter()
+    sides = {settings.extractor.resize}
     if settings.findings.enabled:
         start = starting_point(settings.reader, settings.extractor)
         needs += _reader_needs(start.spec, settings, len(images), bool(data.with_reports))
         sides.add(start.spec.resize)
-    for pixels in (Pixels.of(session.workspace, side) for side in sides):
+    for side in sides:
+        pixels = Pixels.of(session.workspace, side)
         needs["resized images"] += sum(image not in pixels for image in images) * pixels.size**2
     if data.with_reports and not settings.cluster.scheduler:
         needs.update(_writer_needs(session, data))
@@ -55,29 +62,34 @@ def disk_needs(session: Session, data: Data) -> dict[str, int]:
 
 
 def _reader_needs(spec: BackboneSpec, settings: Settings, images: int, has_writer: bool) -> Counter[str]:
-    backbone, members = spec.build(), settings.reader.members
-    size, copies = (
-        sum(one.nbytes for one in backbone.parameters()),
-        COPIES_OF_A_MODEL + 2 * len(settings.seeds) * has_writer,
-    )
+    backbone = spec.build()
+    size = _parameter_bytes(backbone)
+    copies = COPIES_OF_A_MODEL
+    if has_writer:
+        copies += 2 * len(settings.seeds)  # each seed's model holds the reader, as assembled and in MLflow
     if settings.reader.tune == "none":
         cells, width = backbone.grid_shape(spec.image_size)
         return Counter({MODELS: copies * size, FEATURES: images * cells * width * CACHED_AS.itemsize})
-    return Counter({MODELS: members * size * (KEPT * COPIES_IN_A_CHECKPOINT + 1 + copies)})
+    return Counter({MODELS: settings.reader.members * size * (KEPT * COPIES_IN_A_CHECKPOINT + 1 + copies)})
 
 
 def _writer_needs(session: Session, data: Data) -> dict[str, int]:
-    settings, needs = session.settings, {}
-    writer, frozen = Writer.build(settings.model, Vocabulary([])).network, settings.train.freeze_extractor
-    whole, trained = (sum(one.nbytes for one in part.parameters()) for part in (writer, writer.transformer))
-    checkpoints = (KEPT * len(settings.seeds) + 1) * COPIES_IN_A_CHECKPOINT * (trained if frozen else whole)
-    needs[MODELS] = checkpoints + len(settings.seeds) * COPIES_OF_A_MODEL * whole
-    if frozen:
+    settings = session.settings
+    writer = Writer.build(settings.model, Vocabulary([])).network
+    whole = _parameter_bytes(writer)
+    trained = _parameter_bytes(writer.transformer) if settings.train.freeze_extractor else whole
+    checkpoints = (KEPT * len(settings.seeds) + 1) * COPIES_IN_A_CHECKPOINT * trained
+    needs = {MODELS: checkpoints + len(settings.seeds) * COPIES_OF_A_MODEL * whole}
+    if settings.train.freeze_extractor:
         cells, width = grid_shape(writer.extractor, settings.extractor.image_size)
         uses = ((LEARNING_SPLITS, FOR_TRAINING), (session.splits, FOR_SCORING))
-        sizes = (len(study.images) * dtype.itemsize for own, dtype in uses for study in data.studies(*own))
+        sizes = (len(study.images) * dtype.itemsize for splits, dtype in uses for study in data.studies(*splits))
         needs[FEATURES] = sum(sizes) * writer.extractor.branches * cells * width
     return needs
+
+
+def _parameter_bytes(network: nn.Module) -> int:
+    return sum(parameter.nbytes for parameter in network.parameters())
 
 
 def _size(folder: Path) -> int:

@@ -1,9 +1,9 @@
-"""The subgroup of each study, by an attribute of its own or by a column of the user's."""
+"""The subgroup of each study, by a built-in attribute or by a column of the user's table."""
 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -35,31 +35,34 @@ ATTRIBUTES: dict[str, Callable[[Study], str]] = {
 
 
 def usual_attributes(studies: Sequence[Study]) -> list[str]:
-    """Those that divide these studies."""
+    """The built-in attributes that divide these studies into at least two groups, and at most MAX_GROUPS."""
     known = {name: set(_spellings(list(map(value_of, studies)))) - {UNKNOWN} for name, value_of in ATTRIBUTES.items()}
     return [name for name, values in known.items() if 1 < len(values) <= MAX_GROUPS]
 
 
 def can_be_grouped(name: str, cells: Sequence[str]) -> bool:
-    """Not a column that is empty, or has a different word for each study, as names do."""
+    """False for a column that is empty, has too many values, or has a different value for each study, as names do."""
     try:
         groups = groups_of(name, cells)
     except InputError:
         return False
-    return 0 < len(groups.keys() - {UNKNOWN}) < max(2, sum(map(bool, cells)))
+    count = len(groups.keys() - {UNKNOWN})
+    return count == 1 or 0 < count < sum(1 for cell in cells if cell)
 
 
 def groups_of(name: str, cells: Sequence[str]) -> dict[str, np.ndarray]:
-    """By value, in order, the mask of its studies. Letter case doesn't count, and an empty cell is UNKNOWN."""
+    """Each group's mask of studies, sorted by group. Letter case doesn't count, and an empty cell is UNKNOWN."""
     cells = _spellings(cells)
     known = set(cells) - {UNKNOWN}
-    places: Mapping[str, tuple[Any, str]] = {} if name in ATTRIBUTES else _numbers(known, cells)
-    places = places or {cell: (cell.casefold(), cell) for cell in known}
+    # `places` has each cell's sort key and group.
+    places: dict[str, tuple[Any, str]] = {} if name in ATTRIBUTES else _numbers(known, cells)
+    if not places:
+        places = {cell: (cell.casefold(), cell) for cell in known}
     values = np.array([places[cell][1] if cell in places else UNKNOWN for cell in cells])
     in_order = list(dict.fromkeys(value for _, value in sorted(places.values())))
     if len(in_order) > MAX_GROUPS:
         raise InputError(f"--by {name}: it has {len(in_order)} different values, and the limit is {MAX_GROUPS}.")
-    return {value: mask for value in (*in_order, UNKNOWN) if (mask := values == value).any()}
+    return {value: values == value for value in (*in_order, UNKNOWN) if value in values}
 
 
 def _spellings(cells: Sequence[str]) -> list[str]:
@@ -79,16 +82,17 @@ def _numbers(known: set[str], cells: Sequence[str]) -> dict[str, tuple[float, st
         return {}
     # 2, 02 and 2.0 are one group. 1.1 and 1.10 are two: they may be versions, or the codes of two rooms.
     texts = {cell: re.sub(r"^0+(?=\d)|\.0+$", "", text) for cell, text in plain.items()}
-    shortest_last = sorted(known, key=lambda cell: (len(cell), cell), reverse=True)  # and so it names its group
+    shortest_last = sorted(known, key=lambda cell: (len(cell), cell), reverse=True)  # the last names its group
     names = {texts[cell]: cell for cell in shortest_last}
-    are_codes = len(set(numbers.values())) < len(names) <= MAX_GROUPS
-    if are_codes or len(set(numbers.values())) <= MAX_NUMBERS or not np.isfinite(list(numbers.values())).all():
+    distinct = len(set(numbers.values()))
+    are_codes = len(names) > distinct and len(names) <= MAX_GROUPS
+    if are_codes or distinct <= MAX_NUMBERS or not np.isfinite(list(numbers.values())).all():
         return {cell: (number, names[texts[cell]]) for cell, number in numbers.items()}
     written = {numbers[cell]: cell for cell in shortest_last}
-    every = np.sort([numbers[cell] for cell in cells if cell in numbers])
-    edges = np.quantile(every, [0.25, 0.5, 0.75], method="lower")
-    quarters = edges.searchsorted(every)
-    spans = {quarter: every[quarters == quarter][[0, -1]] for quarter in set(quarters.tolist())}
+    ascending = np.sort([numbers[cell] for cell in cells if cell in numbers])
+    edges = np.quantile(ascending, [0.25, 0.5, 0.75], method="lower")
+    quarters = edges.searchsorted(ascending)
+    spans = {quarter: ascending[quarters == quarter][[0, -1]] for quarter in set(quarters.tolist())}
     return {
         cell: (number, " to ".join(written[end] for end in spans[int(edges.searchsorted(number))]))
         for cell, number in numbers.items()

@@ -28,16 +28,18 @@ class ChexbertF1:
         self.truth = self._positives(references)
 
     def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
-        """[study, 2 × rule × finding]: on how many sides it is positive, and whether on both."""
+        """[study, 2 × rule × finding]: the true plus the predicted positives, and then the true positives."""
         predicted = self._positives(predictions)
         return np.hstack([self.truth + predicted, self.truth * predicted]).reshape(len(predictions), -1)
 
     def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
-        counts, scores = totals.reshape(len(totals), 2, len(RULES), -1), {}
+        counts = totals.reshape(len(totals), 2, len(RULES), -1)
+        scores = {}
         for (size, average, rule), name in NAMES.items():
             chosen = counts[:, :, list(RULES).index(rule)][..., COLUMNS[size]]
-            sides, both = np.moveaxis(chosen.sum(axis=2, keepdims=True) if average == "micro" else chosen, 1, 0)
-            scores[name] = (2 * both / np.maximum(sides, 1e-9)).mean(axis=1)
+            if average == "micro":
+                chosen = chosen.sum(axis=2, keepdims=True)
+            scores[name] = (2 * chosen[:, 1] / np.maximum(chosen[:, 0], 1e-9)).mean(axis=1)
         return scores
 
     def _positives(self, texts: Sequence[ReportText]) -> np.ndarray:

@@ -22,7 +22,7 @@ BATCH = 16
 
 
 class Chexbert(nn.Module):
-    """Its sizes are those of the weights."""
+    """The sizes of its layers are taken from the shapes of the weights."""
 
     def __init__(self, weights: Mapping[str, Tensor]) -> None:
         super().__init__()
@@ -48,12 +48,13 @@ class Chexbert(nn.Module):
 
 class Labeller:
     def __init__(self, checkpoint: Path) -> None:
-        self.device, self.known = choose_device(), dict[str, list[int]]()
+        self.device = choose_device()
+        self.known: dict[str, list[int]] = {}  # the codes of each report that has been labelled
         try:
             stored = torch.load(checkpoint, map_location="cpu", weights_only=True)["model_state_dict"]
             weights = {name.removeprefix("module."): value for name, value in stored.items()}
             self.network = Chexbert(weights).eval().to(self.device)
-        except Exception as error:  # PyTorch's reader fails in another way for each kind of file
+        except Exception as error:  # PyTorch's loader raises a different error for each kind of wrong file
             raise InputError(
                 f"{checkpoint} is not a CheXbert checkpoint ({type(error).__name__}). It needs tensors alone, with "
                 "BERT and 14 linear_heads under model_state_dict, as the published chexbert.pth has."
@@ -77,7 +78,7 @@ class Labeller:
 
 
 def labeller(checkpoint: str) -> Labeller:
-    """The last one is kept, with its labels: a run scores the same references for each seed."""
+    """The last labeller is cached, with its labels: a run scores the same references for each seed."""
     path = Path(checkpoint).expanduser().resolve()
     return _labeller(path, path.stat().st_mtime_ns)
 

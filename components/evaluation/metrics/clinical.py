@@ -14,7 +14,7 @@ from glve_cedt.components.text.labeller.lexicon import Lexicon
 from glve_cedt.components.text.labeller.scope import State
 from glve_cedt.components.text.sentences import ruled_out
 
-FALSE_DENIAL_RATE = "false_denial_rate"  # the one score of which less is better
+FALSE_DENIAL_RATE = "false_denial_rate"  # the only score for which lower is better
 MACRO_MIN_SUPPORT = 10
 
 Truth = Mapping[str, bool]  # of one study: whether it has each finding that is known
@@ -30,7 +30,7 @@ class FindingScore:
 
 
 class FindingF1:
-    """The findings that predictions state, against each study's true ones. An unknown one doesn't count."""
+    """The findings that predictions state, against each study's true findings. Unknown findings don't count."""
 
     def __init__(
         self,
@@ -55,34 +55,32 @@ class FindingF1:
             self.unavailable[f"{prefix}_micro_f1"] = "No finding is present in any reference."
 
     def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
-        """[study, 3 × finding]: true, predicted, both."""
+        """[study, 3 × finding]: whether it is true, whether it is predicted, and whether it is both."""
         predicted = self._table([self.stated(text) for text in predictions]) & self.known
         return np.hstack([self.truth, predicted, self.truth & predicted])
 
     def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
-        counts = np.split(totals, 3, axis=1)
-        scores = {
-            f"{self.prefix}_macro_f1": _f1(*counts)[:, self.in_macro].sum(axis=1) / max(self.in_macro.sum(), 1),
-            f"{self.prefix}_micro_f1": _f1(*(count[:, self.in_micro].sum(axis=1) for count in counts)),
-        }
+        support, predicted, matched = np.split(totals, 3, axis=1)
+        macro = _f1(support, predicted, matched)[:, self.in_macro].sum(axis=1) / max(self.in_macro.sum(), 1)
+        micro = _f1(*(counts[:, self.in_micro].sum(axis=1) for counts in (support, predicted, matched)))
+        scores = {f"{self.prefix}_macro_f1": macro, f"{self.prefix}_micro_f1": micro}
         return {name: values for name, values in scores.items() if name not in self.unavailable}
 
     def per_finding(self, predictions: Sequence[ReportText]) -> dict[str, FindingScore]:
-        counts = np.split(self.statistics(predictions).sum(axis=0), 3)
-        return {
-            finding: FindingScore(
-                int(support), int(predicted), int(matched), float(f1) if support else None, bool(macro)
-            )
-            for finding, support, predicted, matched, f1, macro in zip(
-                self.findings, *counts, _f1(*counts), self.in_macro, strict=True
-            )
-        }
+        counts = self.statistics(predictions).sum(axis=0).reshape(3, -1)
+        scores = {}
+        for column, finding in enumerate(self.findings):
+            support, predicted, matched = counts[:, column].tolist()
+            f1 = float(_f1(support, predicted, matched)) if support else None
+            scores[finding] = FindingScore(support, predicted, matched, f1, bool(self.in_macro[column]))
+        return scores
 
     def micro_f1_if_dealt(self, predictions: Sequence[ReportText], rows: np.ndarray, deals: np.ndarray) -> np.ndarray:
-        """On the studies of `rows`, for each of the `deals`: the rows whose predictions those studies get."""
+        """Micro F1 on the studies in `rows`, for each deal. A deal lists the rows whose predictions they are given."""
         stated = self._table([self.stated(text) for text in predictions])[:, self.in_micro]
         truth, known = self.truth[rows][:, self.in_micro], self.known[rows][:, self.in_micro]
-        predicted, matched = np.array([[(stated[deal] & one).sum() for one in (known, truth)] for deal in deals]).T
+        predicted = np.array([(stated[deal] & known).sum() for deal in deals])
+        matched = np.array([(stated[deal] & truth).sum() for deal in deals])
         return _f1(truth.sum(), predicted, matched)
 
     def _table(self, studies: Sequence[Collection[str]]) -> np.ndarray:
@@ -128,7 +126,7 @@ class FalseDenials:
 
 
 def denied_by(report: str, lexicon: Lexicon | None) -> set[str]:
-    """Less what the report also states: "otherwise clear" denies no finding that stands before it."""
+    """The findings that a report rules out and doesn't also state: "otherwise clear" denies no stated finding."""
     said = states(report, lexicon)
     normal = {subject for subject, state in said.items() if state == State.ABSENT}
     return ruled_out(normal) - (said.keys() - normal)

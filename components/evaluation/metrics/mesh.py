@@ -1,4 +1,4 @@
-"""The Open-i curators' MeSH codes as findings: the labeller's yardstick. No training step may see them."""
+"""The Open-i curators' MeSH codes as findings, to measure the labeller by. No training step may see them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -28,8 +28,8 @@ JAR = Path(coco.__file__).with_name(coco.METEOR_JAR)
 # The jar reads numbers in the default locale, and text in the default encoding.
 JAVA = ("java", "-Xmx2G", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Duser.language=en", "-Duser.country=US")
 COMMAND = (*JAVA, "-Dfile.encoding=UTF-8", "-jar", str(JAR), "-", "-", "-stdio", "-l", "en", "-norm")
-# Columns of the jar's statistics.
-WIDTH, LENGTHS, CHUNKS, MATCHED = 23, slice(0, 2), 20, slice(21, 23)
+WIDTH = 23  # of a row of the jar's statistics
+LENGTHS, CHUNKS, MATCHED = slice(0, 2), 20, slice(21, 23)  # columns of that row
 
 log = logging.getLogger(__name__)
 
@@ -61,12 +61,10 @@ class Java:
                 process.stdin.flush()
                 return np.array([process.stdout.readline().split() for _ in range(lines)], float).reshape(lines, width)
             except (OSError, ValueError):
-                said = self.stop()
-                cause = (
-                    f"gave no answer in {timeout:g} s and was stopped. On a slow machine, raise {TIMEOUT_VARIABLE}"
-                    if timed_out.is_set()
-                    else f"ended early ({said or 'no message'}). Repair Java, free 2 GB of memory"
-                )
+                message = self.stop()
+                cause = f"gave no answer in {timeout:g} s and was stopped. On a slow machine, raise {TIMEOUT_VARIABLE}"
+                if not timed_out.is_set():
+                    cause = f"ended early ({message or 'no message'}). Repair Java, free 2 GB of memory"
                 raise GlveError(f"METEOR's Java {cause}, or leave meteor out of the metrics.") from None
             except BaseException:  # an interruption: the unread answer would be taken for the next one
                 self.stop()
@@ -107,7 +105,7 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
 
 def _timeout() -> float:
     value = os.environ.get(TIMEOUT_VARIABLE, str(TIMEOUT_SECONDS))
-    if not value.isdecimal() or not int(value):
+    if not value.isdecimal() or int(value) == 0:
         raise InputError(f"{TIMEOUT_VARIABLE} is {value!r}. Give a whole number of seconds, such as 300.")
     return int(value)
 

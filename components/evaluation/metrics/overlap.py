@@ -35,8 +35,9 @@ class ReportText:
 
     @cached_property
     def repeats(self) -> dict[Gram, int]:
-        """How often it has each n-gram that it has more than once."""
-        return {gram: earlier + 1 for gram, earlier in sorted(one for own in self.occurrences for one in own if one[1])}
+        """The count of each n-gram that occurs more than once."""
+        repeated = [(gram, earlier) for order in self.occurrences for gram, earlier in order if earlier]
+        return {gram: earlier + 1 for gram, earlier in sorted(repeated)}
 
     @cached_property
     def subsequences(self) -> SubsequenceIndex:
@@ -44,15 +45,16 @@ class ReportText:
 
 
 def coco_scores(predicted: Sequence[str], expected: Sequence[str], metrics: Collection[str]) -> dict[str, float]:
-    """Of cleaned text. `metrics` may name `bleu`, `rouge` and `cider`."""
-    keyed = [{index: [text] for index, text in enumerate(texts)} for texts in (expected, predicted)]
+    """Score cleaned text. `metrics` may name `bleu`, `rouge` and `cider`."""
+    references = {index: [text] for index, text in enumerate(expected)}
+    predictions = {index: [text] for index, text in enumerate(predicted)}
     scores: dict[str, float] = {}
     if "bleu" in metrics:
         scores.update(zip(BLEU_NAMES, corpus_bleu(predicted, expected), strict=True))
     if "rouge" in metrics:
-        scores["rouge_l"] = float(CocoRouge().compute_score(*keyed)[0])
+        scores["rouge_l"] = float(CocoRouge().compute_score(references, predictions)[0])
     if "cider" in metrics:
-        scores["cider"] = float(CocoCider().compute_score(*keyed)[0])
+        scores["cider"] = float(CocoCider().compute_score(references, predictions)[0])
     return scores
 
 
@@ -62,16 +64,12 @@ class Bleu:
 
     def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
         """[study, 9]: matched n-grams of each order, written n-grams of each order, the reference's length."""
-        return np.array(
-            [
-                [
-                    *(len(ours & theirs) for ours, theirs in zip(text.occurrences, reference.occurrences, strict=True)),
-                    *map(len, text.occurrences),
-                    len(reference.words),
-                ]
-                for text, reference in zip(predictions, self.references, strict=True)
-            ]
-        )
+        rows = []
+        for text, reference in zip(predictions, self.references, strict=True):
+            orders = zip(text.occurrences, reference.occurrences, strict=True)
+            matched = [len(written & expected) for written, expected in orders]
+            rows.append([*matched, *map(len, text.occurrences), len(reference.words)])
+        return np.array(rows)
 
     @staticmethod
     def scores(totals: np.ndarray) -> dict[str, np.ndarray]:
@@ -122,16 +120,16 @@ class Cider:
     def _similarity(self, prediction: ReportText, reference: ReportText) -> float:
         """An n-gram that the two have m and n times adds min(m, n) × n × its weight: n for each shared occurrence."""
         total = 0.0
-        for ours, theirs, our_norm, their_norm in zip(
-            prediction.occurrences, reference.occurrences, self.norms(prediction), self.norms(reference), strict=True
-        ):
-            if shared := math.fsum([self.weights[gram] * reference.repeats.get(gram, 1) for gram, _ in ours & theirs]):
-                total += shared / (our_norm * their_norm)
+        norms = zip(self.norms(prediction), self.norms(reference), strict=True)
+        for order, (prediction_norm, reference_norm) in enumerate(norms):
+            shared = prediction.occurrences[order] & reference.occurrences[order]
+            if product := math.fsum([self.weights[gram] * reference.repeats.get(gram, 1) for gram, _ in shared]):
+                total += product / (prediction_norm * reference_norm)
         bigram_gap = len(prediction.occurrences[1]) - len(reference.occurrences[1])
         return 10 * total / len(ORDERS) * math.exp(-(bigram_gap**2) / (2 * CIDER_SIGMA**2))
 
     def _norms(self, text: ReportText) -> list[float]:
-        """Of each order's TF-IDF vector. A count's square is the sum of as many odd numbers."""
+        """The norm of each order's TF-IDF vector. A count n is squared by summing the first n odd numbers."""
         return [
             math.sqrt(math.fsum([(2 * earlier + 1) * self.weights.get(gram, self.unseen) for gram, earlier in order]))
             for order in text.occurrences

@@ -19,9 +19,10 @@ class Terms:
         self.total = sum(self.weights.values())
 
     def f1(self, other: "Terms") -> float:
-        """Two reports without any facts score 1 only if their words are the same."""
+        """Two reports without any facts score 1 only if they have words, and the same words."""
         if not self.weights and not other.weights:
-            return float(_words(self.text) == _words(other.text) != [])
+            words = _words(self.text)
+            return 1.0 if words and words == _words(other.text) else 0.0
         shared = sum(weight for fact, weight in self.weights.items() if fact in other.weights)
         return 2 * shared / (self.total + other.total)
 

@@ -1,4 +1,4 @@
-"""Two systems that never see the right image: one fixed report, and a system's own reports dealt to other studies."""
+"""The two blind baselines: one fixed report for every study, and a system's reports shuffled among the studies."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,30 +17,31 @@ SEED = 1
 def constant_study(studies: Sequence[Study], protocol: ScoringProtocol) -> Study | None:
     """The training study whose report has the best BLEU-4 on validation, or on training if there is no validation."""
     training = sorted((study for study in studies if study.split == "train"), key=lambda study: study.id)
-    judges = [study for study in studies if study.split == "val"] or training
     if not training:
         return None
+    scored = [study for study in studies if study.split == "val"] or training
 
-    # One report's matches over a corpus are the sum, over its n-grams, of the references that hold each.
-    holders: Counter[Occurrence] = Counter()
+    # A fixed report's matches over a corpus are the sum, over its n-grams, of the number of references that have each.
+    references_with: Counter[Occurrence] = Counter()
     length = 0
-    for study in judges:
+    for study in scored:
         reference = ReportText(study.report, protocol.reference(study.report))
         length += len(reference.words)
         for occurrences in reference.occurrences:
-            holders.update(occurrences)
+            references_with.update(occurrences)
 
-    candidates = list({study.report: study for study in reversed(training)}.values())
+    candidates = list({study.report: study for study in reversed(training)}.values())  # each report's first study
     totals = []
     for study in candidates:
         orders = ReportText(study.report, protocol.prediction(study.report)).occurrences
-        matched = [sum(filter(None, map(holders.get, occurrences))) for occurrences in orders]
-        totals.append([*matched, *(len(occurrences) * len(judges) for occurrences in orders), length])
+        matched = [sum(filter(None, map(references_with.get, occurrences))) for occurrences in orders]
+        written = [len(occurrences) * len(scored) for occurrences in orders]
+        totals.append([*matched, *written, length])
     return candidates[Bleu.scores(np.array(totals))["bleu_4"].argmax()]
 
 
 def shuffles(reports: Sequence[ReportText]) -> list[list[ReportText]]:
-    """Several shufflings of the reports, in none of which a study keeps its own."""
+    """Several shufflings. In each, the studies form a random ring, and each takes its neighbour's report."""
     random = np.random.default_rng(SEED)
     shufflings = []
     for _ in range(SHUFFLES):

@@ -1,15 +1,29 @@
-"""Whether each of the paper's claims holds in a reproduction, fails, or is undecided."""
+"""The scores and the claims of Lee et al. (Sensors 22(4):1429, 2022), and whether a reproduction bears each out."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from scipy import stats
 
 from glve_cedt.components.evaluation.bootstrap import DIGITS
-from glve_cedt.components.evaluation.reports.published import published
 from glve_cedt.components.evaluation.reports.scorer import Scorer
 
+METRICS = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "meteor", "rouge_l", "clinical_macro_f1", "clinical_micro_f1")
+# The IU X-ray test split, in the order of METRICS. The paper quotes the first two from earlier work.
+PUBLISHED: dict[str, tuple[float | None, ...]] = {
+    "CoATT": (0.455, 0.288, 0.205, 0.154, None, 0.369),
+    "CMAS-RL": (0.464, 0.301, 0.210, 0.154, None, 0.362),
+    "r2gen": (0.4502, 0.2900, 0.2124, 0.1662, 0.1868, 0.3611),
+    "glve-unpretrained": (0.4579, 0.2941, 0.2044, 0.1476),
+    "glve": (0.4867, 0.3002, 0.2049, 0.1484, 0.1888, 0.3710),
+    "cedt": (0.4600, 0.3020, 0.2188, 0.1678, 0.1841, 0.3544),
+    "glve-cedt": (0.5064, 0.3195, 0.2201, 0.1603, 0.1924, 0.3802),
+    "gove": (0.4566, 0.2910, 0.1967, 0.1365),
+    "love": (0.4266, 0.2515, 0.1767, 0.1335),
+}
+QUOTED = ("CoATT", "CMAS-RL")
 # What the paper says, and the two variants that it compares to show it.
 CLAIMS = (
     ("Pretraining on ChestX-ray14 helps", "glve", "glve-unpretrained"),
@@ -21,7 +35,7 @@ CLAIMS = (
     ("Both branches beat the global one", "glve", "gove"),
     ("Both branches beat the local one", "glve", "love"),
 )
-METRICS = ("bleu_1", "bleu_4", "clinical_micro_f1")
+CLAIM_METRICS = ("bleu_1", "bleu_4", "clinical_micro_f1")
 
 
 @dataclass(frozen=True)
@@ -30,29 +44,42 @@ class ClaimVerdict:
     better: str
     worse: str
     metric: str
-    published: float | None
+    published: float | None  # the difference in the paper
     difference: float
     low: float
     high: float
     verdict: str  # holds, fails or undecided
 
 
+def published(model: str) -> dict[str, float | None]:
+    return dict(zip(METRICS, PUBLISHED.get(model, ()), strict=False))
+
+
 def judge_claims(
     reports: Mapping[str, Sequence[Mapping[str, str]]], scorer: Scorer, resamples: int
 ) -> list[ClaimVerdict]:
     """`reports` has, for each variant, each seed's reports by study."""
-    draws = {name: [scorer.draws([scorer.align(one)], resamples) for one in seeds] for name, seeds in reports.items()}
-    judgements = []
-    for claim, better, worse in CLAIMS:
-        for metric in (metric for metric in METRICS if metric in draws[better][0]):
-            gap, margin = gap_and_margin(*(np.array([one[metric] for one in draws[name]]) for name in (better, worse)))
-            theirs = [published(name).get(metric) for name in (better, worse)]
-            claimed = theirs[0] - theirs[1] if theirs[0] and theirs[1] else None
-            verdict = "holds" if gap > margin else "fails" if gap < -margin else "undecided"
-            judgements.append(
-                ClaimVerdict(claim, better, worse, metric, claimed, gap, gap - margin, gap + margin, verdict)
-            )
-    return judgements
+    draws = {
+        variant: [scorer.draws([scorer.align(of_seed)], resamples) for of_seed in seeds]
+        for variant, seeds in reports.items()
+    }
+
+    def scores(variant: str, metric: str) -> np.ndarray:
+        return np.array([of_seed[metric] for of_seed in draws[variant]])
+
+    verdicts = []
+    for (claim, better, worse), metric in product(CLAIMS, CLAIM_METRICS):
+        if metric not in draws[better][0]:
+            continue
+        gap, margin = gap_and_margin(scores(better, metric), scores(worse, metric))
+        paper_better = published(better).get(metric)
+        paper_worse = published(worse).get(metric)
+        paper_gap = paper_better - paper_worse if paper_better and paper_worse else None
+        verdict = "undecided"
+        if abs(gap) > margin:
+            verdict = "holds" if gap > 0 else "fails"
+        verdicts.append(ClaimVerdict(claim, better, worse, metric, paper_gap, gap, gap - margin, gap + margin, verdict))
+    return verdicts
 
 
 def gap_and_margin(a: np.ndarray, b: np.ndarray) -> tuple[float, float]:
@@ -60,5 +87,6 @@ def gap_and_margin(a: np.ndarray, b: np.ndarray) -> tuple[float, float]:
     gaps = np.round(a.mean(axis=0) - b.mean(axis=0), DIGITS) + 0.0
     by_seeds = [(side[:, 0].var(ddof=1) / len(side), len(side) - 1) for side in (a, b) if len(side) > 1]
     variance = gaps.var() + sum(part for part, _ in by_seeds)
-    doubt = sum(part**2 / freedom for part, freedom in by_seeds)
-    return float(gaps[0]), float(stats.t.ppf(0.975, variance**2 / doubt if doubt else np.inf) * variance**0.5)
+    denominator = sum(part**2 / freedom for part, freedom in by_seeds)  # of the Welch-Satterthwaite equation
+    degrees_of_freedom = variance**2 / denominator if denominator else np.inf
+    return float(gaps[0]), float(stats.t.ppf(0.975, degrees_of_freedom) * variance**0.5)

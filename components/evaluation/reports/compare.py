@@ -6,7 +6,6 @@ from typing import Any
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.bootstrap import Difference
-from glve_cedt.components.evaluation.metrics.diversity import diversity
 from glve_cedt.components.evaluation.reports.evaluation import RESAMPLES
 from glve_cedt.components.evaluation.reports.scorer import ALL_METRICS, Scorer
 from glve_cedt.components.text.labeller.lexicon import Lexicon
@@ -37,16 +36,10 @@ def compare(
     chexbert: str | None = None,
 ) -> Comparison:
     scorer = Scorer(studies, split, protocol, metrics, lexicon, chexbert)
-    systems = [scorer.align(a), scorer.align(b)]
-    first, second = (scorer.draws([reports], resamples) for reports in systems)
-    differences = {name: Difference.of(first[name], second[name]) for name in first}
-
-    # Resampling repeats studies, which says nothing about diversity: these get no interval.
-    training = {scorer.text(study.report).cleaned for study in studies if study.split == "train"}
-    ours, theirs = (
-        (diversity([report.cleaned for report in reports], training) if "diversity" in metrics else {})
-        | {"empty_reports": sum(not report.words for report in reports)}
-        for reports in systems
-    )
-    differences |= {name: Difference(ours[name], theirs[name], ours[name] - theirs[name], None, None) for name in ours}
+    reports_a, reports_b = scorer.align(a), scorer.align(b)
+    draws_a, draws_b = scorer.draws([reports_a], resamples), scorer.draws([reports_b], resamples)
+    differences = {name: Difference.of(draws_a[name], draws_b[name]) for name in draws_a}
+    plain_b = scorer.scores_without_intervals(reports_b)
+    for name, value in scorer.scores_without_intervals(reports_a).items():
+        differences[name] = Difference(value, plain_b[name], value - plain_b[name], interval=None, lower_bound=None)
     return Comparison(len(scorer.studies), split, scorer.protocol.name, differences, scorer.unavailable)

@@ -9,7 +9,6 @@ from glve_cedt.components.data.parallel import meanwhile
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.bootstrap import Difference, Interval
 from glve_cedt.components.evaluation.metrics.clinical import FindingScore
-from glve_cedt.components.evaluation.metrics.diversity import diversity
 from glve_cedt.components.evaluation.metrics.overlap import coco_scores
 from glve_cedt.components.evaluation.reports.baselines import constant_study, shuffles
 from glve_cedt.components.evaluation.reports.scorer import ALL_METRICS, Scorer
@@ -26,7 +25,7 @@ class Evaluation:
 
     n: int
     split: str
-    protocol: str  # the one that was used
+    protocol: str  # the protocol that was used, which is `full` if there is no training split
     metrics: dict[str, float]
     unavailable: dict[str, str]  # the reason, by metric or baseline
     intervals: dict[str, Interval]
@@ -58,16 +57,13 @@ def evaluate(
     reports = scorer.align(predictions)
     unavailable = dict(scorer.unavailable)
 
-    predicted, expected = ([text.cleaned for text in side] for side in (reports, scorer.references))
-    own_scores = meanwhile(partial(coco_scores, predicted, expected, set(metrics) - set(unavailable)), len(reports))
+    predicted = [text.cleaned for text in reports]
+    expected = [text.cleaned for text in scorer.references]
+    await_coco = meanwhile(partial(coco_scores, predicted, expected, set(metrics) - set(unavailable)), len(reports))
     draws = scorer.draws([reports], resamples)
-    scores = {name: float(values[0]) for name, values in draws.items()}
-    if "diversity" in metrics:
-        training = {scorer.text(study.report).cleaned for study in studies if study.split == "train"}
-        scores |= diversity([report.cleaned for report in reports], training)
-        if not training:
-            unavailable["copied_from_training_share"] = "The references have no training split."
-    scores["empty_reports"] = sum(not report.words for report in reports)
+    scores = {name: float(values[0]) for name, values in draws.items()} | scorer.scores_without_intervals(reports)
+    if "diversity" in metrics and not scorer.training_reports:
+        unavailable["copied_from_training_share"] = "The references have no training split."
 
     blind = {}
     constant = constant_study(studies, scorer.protocol)
@@ -79,14 +75,14 @@ def evaluate(
         blind["shuffled"] = scorer.draws(shuffles(reports), resamples)
     else:
         unavailable["shuffled_baseline"] = "One report can't be dealt to another study."
-    if not scorer.patients.any():
+    if scorer.patients.max() == 0:
         unavailable["intervals"] = "One patient can't be resampled."
     margins = {
-        baseline: {name: Difference.of(draws[name], theirs[name]) for name in draws}
-        for baseline, theirs in blind.items()
+        baseline: {name: Difference.of(draws[name], blind_draws[name]) for name in draws}
+        for baseline, blind_draws in blind.items()
     }
 
-    scores |= own_scores()
+    scores |= await_coco()
     per_finding = {truth: metric.per_finding(reports) for truth, metric in scorer.findings.items()}
     return Evaluation(
         n=len(reports),

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -14,13 +15,7 @@ from glve_cedt.components.data.tables.report_files import some_ids
 from glve_cedt.components.data.truth import relabelled, truth_of
 from glve_cedt.components.evaluation.bootstrap import numbered, resampled_totals
 from glve_cedt.components.evaluation.metrics.chexbert import ChexbertF1
-from glve_cedt.components.evaluation.metrics.clinical import (
-    FALSE_DENIAL_RATE,
-    FalseDenials,
-    FindingF1,
-    TermF1,
-    Truth,
-)
+from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE, FalseDenials, FindingF1, TermF1, Truth
 from glve_cedt.components.evaluation.metrics.mesh import MESH_FINDINGS, mesh_findings
 from glve_cedt.components.evaluation.metrics.meteor import NO_JAVA, Meteor
 from glve_cedt.components.evaluation.metrics.overlap import Bleu, Cider, ReportText, Rouge
@@ -29,7 +24,7 @@ from glve_cedt.components.text.labeller.lexicon import Lexicon
 from glve_cedt.components.text.protocols import PROTOCOLS, ScoringProtocol
 from glve_cedt.infra.errors import InputError
 
-ALL_METRICS = ("bleu", "meteor", "rouge", "cider", "clinical", "diversity")  # that need nothing of the user
+ALL_METRICS = ("bleu", "meteor", "rouge", "cider", "clinical", "diversity")  # CheXbert needs a checkpoint too
 CHEXBERT = "chexbert"
 WITHOUT_REFERENCES = ("clinical", "diversity")  # for these, a study's labels can stand in for its report
 
@@ -67,8 +62,10 @@ class Scorer:
         if not self.studies:
             raise InputError(f"There is no study in the {split} split to score.")
         self.patients = numbered([study.person for study in self.studies])
-        training = [study.report for study in studies if study.split == "train"]
-        self.protocol = ScoringProtocol.r2gen(training) if protocol == "r2gen" and training else ScoringProtocol.full()
+        self.wanted = metrics
+        self.training_reports = [study.report for study in studies if study.split == "train"]
+        is_r2gen = protocol == "r2gen" and self.training_reports
+        self.protocol = ScoringProtocol.r2gen(self.training_reports) if is_r2gen else ScoringProtocol.full()
         self.text = cache(lambda report: ReportText(report, self.protocol.prediction(report)))
         reference = cache(lambda report: ReportText(report, self.protocol.reference(report)))
         self.references = [reference(study.report) for study in self.studies]
@@ -98,18 +95,17 @@ class Scorer:
 
         @cache
         def findings(text: ReportText) -> frozenset[str]:
-            terms.terms(text)  # now, while the labeller remembers the report
+            terms.terms(text)  # computed here, while the labeller's parse of this report is still cached
             return stated(text.raw, lexicon) if text.words else frozenset()
 
         labelled = []
         for study, reference in zip(self.studies, self.references, strict=True):
-            findings(reference)  # caches its terms, from the same reading of the report as the next line
+            findings(reference)  # called here to share the labeller's cached parse with the next line
             labelled.append(relabelled(study, lexicon))
         truths = list(map(_known, truth_of(labelled, FINDINGS)))
         self.findings["clinical"] = FindingF1("clinical", FINDINGS, truths, findings)
         if any(study.mesh for study in self.studies):
-            coded = [_truth(MESH_FINDINGS, mesh_findings(study.mesh)) if study.mesh else {} for study in self.studies]
-            self.findings["mesh"] = FindingF1("mesh", tuple(MESH_FINDINGS), coded, findings)
+            self.findings["mesh"] = FindingF1("mesh", MESH_FINDINGS, list(map(_mesh_truth, self.studies)), findings)
         else:
             reason = "The references have no MeSH codes; a manifest of the Open-i or Kaggle copy of IU X-ray has."
             self.unavailable |= {"mesh_macro_f1": reason, "mesh_micro_f1": reason}
@@ -133,18 +129,44 @@ class Scorer:
         """Each score on all the studies, then on each resample. Several shufflings of reports are averaged."""
         if not self.metrics:
             return {}
-        blocks = [np.mean([metric.statistics(one) for one in shufflings], axis=0) for metric in self.metrics]
+        blocks = [np.mean([metric.statistics(reports) for reports in shufflings], axis=0) for metric in self.metrics]
         edges = np.cumsum([block.shape[1] for block in blocks])[:-1]
         totals = np.split(resampled_totals(np.hstack(blocks), self.patients, resamples), edges, axis=1)
-        return {
-            name: values
-            for metric, block in zip(self.metrics, totals, strict=True)
-            for name, values in metric.scores(block).items()
-        }
+        draws: dict[str, np.ndarray] = {}
+        for metric, block in zip(self.metrics, totals, strict=True):
+            draws |= metric.scores(block)
+        return draws
+
+    def scores_without_intervals(self, reports: Sequence[ReportText]) -> dict[str, float]:
+        """Diversity and the number of empty reports. A resample repeats studies, so it can't measure diversity."""
+        scores: dict[str, float] = {}
+        if "diversity" in self.wanted:
+            training = {self.text(report).cleaned for report in self.training_reports}
+            scores = _diversity([report.cleaned for report in reports], training)
+        return scores | {"empty_reports": sum(not report.words for report in reports)}
 
 
-def _truth(findings: Sequence[str], present: Collection[str]) -> Truth:
-    return {finding: finding in present for finding in findings}
+def _diversity(reports: Sequence[str], training_reports: Collection[str]) -> dict[str, float]:
+    """How varied the reports are. They have been cleaned, so case and punctuation don't count."""
+    counts = Counter(reports)
+    measures = {
+        "distinct_reports": len(counts),
+        "commonest_report_share": max(counts.values()) / len(reports),
+        "repeated_sentence_share": sum(map(_repeats_a_sentence, reports)) / len(reports),
+    }
+    if training_reports:
+        measures["copied_from_training_share"] = sum(report in training_reports for report in reports) / len(reports)
+    return measures
+
+
+def _repeats_a_sentence(report: str) -> bool:
+    sentences = [sentence.strip() for sentence in report.split(".")[:-1]]
+    return len(set(sentences)) < len(sentences)
+
+
+def _mesh_truth(study: Study) -> Truth:
+    present = mesh_findings(study.mesh)
+    return {finding: finding in present for finding in MESH_FINDINGS} if study.mesh else {}
 
 
 def _known(row: np.ndarray) -> Truth:
@@ -168,7 +190,7 @@ def check_choices(protocol: str, metrics: Collection[str], chexbert: str | None 
 
 
 def id_mismatch(predicted: Collection[str], expected: Collection[str]) -> str:
-    """Words for the ids that only one side has; empty if there are none."""
+    """Describe the ids that only one side has. The result is empty if there are none."""
     sides = {
         "missing (a reference but no prediction)": set(expected) - set(predicted),
         "extra (a prediction but no reference)": set(predicted) - set(expected),

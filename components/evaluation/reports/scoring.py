@@ -25,11 +25,7 @@ from glve_cedt.components.text.sections import section_named
 from glve_cedt.infra.errors import InputError
 
 Reports = str | PathLike[str] | Mapping[Any, str] | Iterable[str]
-LEFT_OUT = {
-    "missing": "no prediction",
-    "extra": "no reference",
-    "empty_reference": "an empty reference",
-}
+LEFT_OUT = {"missing": "no prediction", "extra": "no reference", "empty_reference": "an empty reference"}
 
 
 @dataclass(frozen=True)
@@ -66,8 +62,17 @@ def score(
     with headings, `section` is scored: `findings`, `impression` or `both`. The metric `chexbert` needs the path of its
     checkpoint.
     """
-    options = on, protocol, metrics, lexicon, partial, section, str(chexbert) if chexbert else None
-    evaluation, pairing = evaluate_reports(predictions, references, *options)
+    evaluation, pairing = evaluate_reports(
+        predictions,
+        references,
+        on=on,
+        protocol=protocol,
+        metrics=metrics,
+        lexicon=lexicon,
+        partial=partial,
+        section=section,
+        chexbert=str(chexbert) if chexbert else None,
+    )
     return score_document(evaluation, pairing)
 
 
@@ -78,6 +83,7 @@ def score_document(evaluation: Evaluation, pairing: Pairing) -> dict[str, Any]:
 def evaluate_reports(
     predictions: Reports,
     references: Reports,
+    *,
     on: str,
     protocol: str,
     metrics: str | Collection[str],
@@ -115,11 +121,13 @@ def evaluate_reports(
 
 
 def choices(protocol: str, metrics: str | Collection[str], chexbert: str | None) -> tuple[str, list[str]]:
-    """The protocol and the metrics as a user typed them, checked before any file is read. A checkpoint adds its own."""
-    names = metrics.replace(",", " ").split() if isinstance(metrics, str) else metrics
-    chosen = protocol.lower(), list(dict.fromkeys([*map(str.lower, names), *[CHEXBERT] * bool(chexbert)]))
-    check_choices(*chosen, chexbert)
-    return chosen
+    """Parse and check the protocol and the metrics that a user typed. Naming a checkpoint adds CheXbert's metric."""
+    names = metrics.replace(",", " ").split() if isinstance(metrics, str) else list(metrics)
+    if chexbert:
+        names.append(CHEXBERT)
+    names = list(dict.fromkeys(name.lower() for name in names))
+    check_choices(protocol.lower(), names, chexbert)
+    return protocol.lower(), names
 
 
 def pair(
@@ -134,13 +142,13 @@ def pair(
     empty = {study.id for study in studies if study.split == split and not words(study.report)}
     kept = (expected - empty).intersection(*systems.values())
 
-    if not (partial and kept):
-        way_out = "Correct the ids" + (", or score the rest with --partial" if kept else "")
+    if not partial or not kept:
+        way_out = "Correct the ids, or score the rest with --partial" if kept else "Correct the ids"
         for name, reports in systems.items():
             if mismatch := id_mismatch(reports, expected):
-                homes = {study.split for study in studies if study.id in reports}
-                if len(homes) == 1 and split not in homes:
-                    way_out = "The predictions are for another split: add --on " + homes.pop()
+                predicted_splits = {study.split for study in studies if study.id in reports}
+                if len(predicted_splits) == 1 and split not in predicted_splits:
+                    way_out = f"The predictions are for another split: add --on {predicted_splits.pop()}"
                 where = source if split == UNSPLIT else f"the {split} split of {source}"
                 raise InputError(f"The ids of {name} don't match {where}: {mismatch}. {way_out}.")
         if empty:

@@ -33,7 +33,7 @@ class Summary:
 
 
 def outliers(losses: Mapping[int, float]) -> dict[int, str]:
-    """From the seeds' validation losses, a warning for each that is far above the lowest: most may have failed."""
+    """A warning for each seed whose validation loss is far above the lowest. Most of the seeds may have failed."""
     lowest = min(losses.values(), default=0)
     return {
         seed: f"Seed {seed} seems not to have trained: its validation loss is {loss:.2f}, and another's {lowest:.2f}. "
@@ -46,24 +46,24 @@ def outliers(losses: Mapping[int, float]) -> dict[int, str]:
 def summarise(
     evaluations: Mapping[int, Evaluation], best_seed: int, losses: Mapping[int, float] | None = None
 ) -> Summary:
-    best, each = evaluations[best_seed], list(evaluations.values())
+    best = evaluations[best_seed]
 
     # A seed scored on a machine without Java has no METEOR, and a mean over some of the seeds would mislead.
     def shared(metric: str) -> bool:
-        return all(metric in evaluation.metrics for evaluation in each)
+        return all(metric in seed.metrics for seed in evaluations.values())
 
     metrics = {}
     for metric in filter(shared, best.metrics):
-        values = [evaluation.metrics[metric] for evaluation in each]
+        values = [seed.metrics[metric] for seed in evaluations.values()]
         metrics[metric] = Spread(fmean(values), stdev(values) if len(values) > 1 else None, best.metrics[metric])
-    baselines = {
-        name: {metric: fmean(one.baselines[name][metric] for one in each) for metric in filter(shared, scores)}
-        for name, scores in best.baselines.items()
-    }
+    baselines = {}
+    for name, scores in best.baselines.items():
+        of_seeds = [seed.baselines[name] for seed in evaluations.values()]
+        baselines[name] = {metric: fmean(seed[metric] for seed in of_seeds) for metric in filter(shared, scores)}
     verdict = best.verdict
-    if len(each) > 1 and best.reads_image is not None:
-        readers = sum(bool(evaluation.reads_image) for evaluation in each)
-        verdict += f" That is seed {best_seed}; {readers} of the {len(each)} seeds beat their shuffled control."
+    if len(evaluations) > 1 and best.reads_image is not None:
+        ahead = sum(1 for seed in evaluations.values() if seed.reads_image)
+        verdict += f" That is seed {best_seed}; {ahead} of the {len(evaluations)} seeds beat their shuffled control."
     warnings = outliers(losses or {})
     verdict = " ".join([verdict, *warnings.values()])
     return Summary(tuple(sorted(evaluations)), best_seed, best, metrics, baselines, verdict, tuple(warnings))

@@ -12,7 +12,7 @@ Margins = Mapping[str, Mapping[str, Difference]]
 
 
 def reads_image(margins: Margins) -> bool | None:
-    """Whether the findings fit their own studies better than other studies, with 95 % confidence."""
+    """Whether clinical micro F1 is above that of the shuffled reports, with 95 % confidence. None if it is unknown."""
     margin = margins.get("shuffled", {}).get("clinical_micro_f1")
     return None if margin is None or margin.lower_bound is None else margin.ahead
 
@@ -20,7 +20,7 @@ def reads_image(margins: Margins) -> bool | None:
 def headline(margins: Margins) -> str:
     if reads_image(margins) is None:
         return "These scores can't tell whether the model beats the blind baselines"
-    gaps = {baseline: gaps["clinical_micro_f1"] for baseline, gaps in margins.items()}
+    gaps = {baseline: by_metric["clinical_micro_f1"] for baseline, by_metric in margins.items()}
     if not gaps["shuffled"].ahead:
         return "On findings, the model does not beat its own reports dealt at random"
     if "constant" in gaps and not gaps["constant"].ahead:
@@ -36,7 +36,8 @@ def verdict(studies: int, scores: Mapping[str, float], margins: Margins) -> str:
             "findings right, whatever its BLEU: calling every study normal scores 0."
         )
     if "distinct_reports" in scores and studies > 1:
-        distinct, share = int(scores["distinct_reports"]), scores["commonest_report_share"]
+        distinct = int(scores["distinct_reports"])
+        share = scores["commonest_report_share"]
         if distinct == 1:
             sentences.append(f"It writes the same report for all {studies} studies.")
         elif distinct < FEW_DISTINCT * studies or share > ONE_REPORT_DOMINATES:
@@ -56,11 +57,9 @@ def _against_shuffled(margins: Margins) -> str:
             "on several studies of which some have findings."
         )
     margin = margins["shuffled"]["clinical_micro_f1"]
-    opening = (
-        "The model reads the image"
-        if margin.ahead
-        else "There is no evidence that the model reads findings from the image"
-    )
+    opening = "There is no evidence that the model reads findings from the image"
+    if margin.ahead:
+        opening = "The model reads the image"
     return (
         f"{opening}: its clinical micro F1 is {margin.a:.3f}, against {margin.b:.3f} with its reports dealt to the "
         f"wrong studies (one-sided 95% lower bound of the gain: {margin.lower_bound:+.3f})."
@@ -78,7 +77,8 @@ def _against_constant(margins: Margins) -> str:
     clauses: list[str] = []
     for metric, label in {"bleu_4": "BLEU-4", "clinical_micro_f1": "clinical micro F1"}.items():
         if gap := margins.get("constant", {}).get(metric):
-            outcome = "beats" if gap.ahead else "does not clearly beat" if gap.difference > 0 else "does not beat"
+            otherwise = "does not clearly beat" if gap.difference > 0 else "does not beat"
+            outcome = "beats" if gap.ahead else otherwise
             rival = "that report" if clauses else "one fixed report"
             clauses.append(f"{outcome} {rival} on {label} ({gap.a:.3f} against {gap.b:.3f})")
     return f"It {', and '.join(clauses)}." if clauses else ""

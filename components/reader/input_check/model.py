@@ -1,6 +1,6 @@
 """Whether an image is a chest X-ray, upright, with white bones, and like the training data.
 
-A frozen CNN and a thumbnail describe it. Linear classifiers and a Gaussian judge that: no patient's image is stored.
+A frozen CNN and a thumbnail give its features, which linear classifiers and a Gaussian score. No image is stored.
 """
 
 import math
@@ -21,7 +21,8 @@ from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE, WEIGHTS_FILE = "input-check.json", "input-check.safetensors"
-QUARTERS, THUMBNAIL = 4, 8  # the parts of the grid, and the side of the thumbnail
+QUARTERS = 4  # the CNN's grid is pooled to 2 × 2
+THUMBNAIL = 8  # its side, in pixels
 OUTLINES = 24
 
 
@@ -42,12 +43,13 @@ class InputCheck(nn.Module):
     outlines: Tensor  # mean thumbnails of chests, at each turn and inverted too, with a length of 1
     centre: Tensor
     whitening: Tensor
-    familiar: Tensor  # the most that nearly all training films have: of the odds against a chest, and of the distance
+    familiar: Tensor  # the limits of `strangeness`, above which an image is unfamiliar
 
     def __init__(self, layout: InputCheckSpec) -> None:
         super().__init__()
-        self.layout, self.backbone = layout, layout.backbone.build()
-        self.classifiers = nn.Linear(QUARTERS * layout.width + THUMBNAIL**2 + 2, 3)  # the first three of a InputFaults
+        self.layout = layout
+        self.backbone = layout.backbone.build()
+        self.classifiers = nn.Linear(QUARTERS * layout.width + THUMBNAIL**2 + 2, 3)  # not chest, turned, inverted
         self.register_buffer("outlines", torch.zeros(OUTLINES, THUMBNAIL**2))
         self.register_buffer("centre", torch.zeros(layout.width))
         self.register_buffer("whitening", torch.eye(layout.width))
@@ -67,13 +69,12 @@ class InputCheck(nn.Module):
     @torch.no_grad()
     def judge(self, squares: Sequence[np.ndarray]) -> list[InputFaults]:
         inputs = self.classifier_inputs(self.features(whole(squares, self.layout.backbone.image_size)))
-        flags = torch.column_stack(
-            [self.classifiers(inputs) > 0, (self.strangeness(inputs) > self.familiar).any(dim=1)]
-        )
+        unfamiliar = (self.strangeness(inputs) > self.familiar).any(dim=1)
+        flags = torch.column_stack([self.classifiers(inputs) > 0, unfamiliar])
         return [InputFaults(*row) for row in flags.tolist()]
 
     def features(self, images: Tensor) -> Tensor:
-        """On the CPU, each quarter's channels and then the thumbnail. The root evens out the strong channels."""
+        """Each quarter's channels and then the thumbnail, on the CPU. The square root damps the strong channels."""
         cells = self.backbone(images).float().cpu()
         quarters = F.adaptive_avg_pool2d(cells.mT.unflatten(2, (math.isqrt(cells.shape[1]), -1)), 2).flatten(2).mT
         thumbnail = F.layer_norm(F.adaptive_avg_pool2d(images.cpu(), THUMBNAIL).flatten(1), [THUMBNAIL**2], eps=1e-3)
@@ -83,10 +84,11 @@ class InputCheck(nn.Module):
         return features[:, : -(THUMBNAIL**2)].unflatten(1, (QUARTERS, -1)).mean(dim=1)
 
     def classifier_inputs(self, features: Tensor) -> Tensor:
-        """With the best correlation with an outline, and the log of Mahalanobis' distance from the training films."""
+        """The features, the best correlation with an outline, and the log Mahalanobis distance from training films."""
         likeness = (features[:, -(THUMBNAIL**2) :] @ self.outlines.T).amax(dim=1) / THUMBNAIL
         distance = ((self.pooled(features) - self.centre) @ self.whitening).norm(dim=1)
         return torch.column_stack([features, likeness, distance.clamp_min(1e-6).log()])
 
     def strangeness(self, inputs: Tensor) -> Tensor:
+        """[images, 2]: the log-odds that it is not a chest, and the log distance from the training films."""
         return torch.column_stack([self.classifiers(inputs)[:, 0], inputs[:, -1]])

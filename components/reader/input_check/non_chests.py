@@ -1,4 +1,4 @@
-"""Images that are no chest X-ray, made here: drawn limbs, details of chest films, slices, scenes, pages and noise."""
+"""Synthetic images that are not chest X-rays: limbs, details of chest films, slices, scenes, pages and noise."""
 
 import string
 from collections.abc import Callable
@@ -14,30 +14,33 @@ DRAWN_SIDE = 192
 
 
 def non_chest(film: Image.Image, random: Random) -> Image.Image:
-    """At the size of `film`, a chest film from which some kinds are cut."""
+    """An image of a random kind, at the size of the chest film `film`, from which a `detail` is cut."""
     kinds = [kind for kind, weight in KINDS.items() for _ in range(weight)]
-    return kinds[random.integers(len(kinds))](film, random).resize(film.size, Image.Resampling.BILINEAR)
+    make = kinds[random.integers(len(kinds))]
+    return make(film, random).resize(film.size, Image.Resampling.BILINEAR)
 
 
 def detail(film: Image.Image, random: Random) -> Image.Image:
-    """A shoulder, a neck or an abdomen has real bones, and no pair of lungs."""
+    """A small crop of the film, such as a shoulder, the neck or the abdomen: real bones without a pair of lungs."""
     width, height = random.uniform(0.15, 0.4, 2)
     left, top = random.beta(0.4, 0.4, 2) * (1 - width, 1 - height)
-    left_top_right_bottom = np.array([left, top, left + width, top + height]) * film.width
-    part = ImageOps.autocontrast(film.resize(film.size, Image.Resampling.BICUBIC, tuple(left_top_right_bottom)))
+    box = np.array([left, top, left + width, top + height]) * film.width
+    part = ImageOps.autocontrast(film.resize(film.size, Image.Resampling.BICUBIC, tuple(box)))
     return _collimated(part, random) if random.random() < 0.5 else part
 
 
 def limb(film: Image.Image, random: Random) -> Image.Image:
     """One or two views of an arm, a leg or a hand: bones with a cortex, inside soft tissue."""
-    views = [(_hand if random.random() < 0.35 else _joint)(random) for _ in range(1 + (random.random() < 0.25))]
+    count = 2 if random.random() < 0.25 else 1
+    views = [_hand(random) if random.random() < 0.35 else _joint(random) for _ in range(count)]
     return _collimated(as_film(np.hstack(views)), random)
 
 
 def cross_section(film: Image.Image, random: Random) -> Image.Image:
     """Ovals inside an oval, as in CT and MRI."""
     image = Image.new("L", (DRAWN_SIDE, DRAWN_SIDE))
-    draw, half = ImageDraw.Draw(image), random.uniform(0.3, 0.48, 2)
+    draw = ImageDraw.Draw(image)
+    half = random.uniform(0.3, 0.48, 2)  # of the outer oval's width and height
     draw.ellipse(_pixels(0.5 - half, 0.5 + half), _grey(random), 255, int(random.integers(5)))
     for _ in range(random.integers(3, 25)):
         centre, radii = 0.5 + half * random.uniform(-0.55, 0.55, 2), half * random.uniform(0.03, 0.35, 2)
@@ -51,14 +54,14 @@ def scene(film: Image.Image, random: Random) -> Image.Image:
     draw = ImageDraw.Draw(image)
     for size in np.sort(0.02 / random.uniform(0.04, 1, random.integers(5, 400)))[::-1]:
         centre, radii = random.random(2), size * random.uniform(0.2, 1, 2)
-        (draw.ellipse if random.random() < 0.5 else draw.rectangle)(
-            _pixels(centre - radii, centre + radii), _grey(random)
-        )
+        shape = draw.ellipse if random.random() < 0.5 else draw.rectangle
+        shape(_pixels(centre - radii, centre + radii), _grey(random))
     return as_film(np.asarray(image) / 255 + random.uniform(0, 0.15) * _clouds(random, 1))
 
 
 def page(film: Image.Image, random: Random) -> Image.Image:
-    paper, height = int(random.choice([0, 255])), int(random.integers(6, 24))
+    paper = int(random.choice([0, 255]))
+    height = int(random.integers(6, 24))
     image = Image.new("L", (DRAWN_SIDE, DRAWN_SIDE), paper)
     lines = ("".join(random.choice([*string.ascii_letters, *" " * 12], random.integers(60))) for _ in range(30))
     ImageDraw.Draw(image).text((height, height), "\n".join(lines), 255 - paper, font_size=height)
@@ -66,11 +69,12 @@ def page(film: Image.Image, random: Random) -> Image.Image:
 
 
 def noise(film: Image.Image, random: Random) -> Image.Image:
-    """From a blank image, through clouds, to snow."""
+    """A blank image, smooth noise or white noise."""
     pattern = _clouds(random, random.uniform(0, 3), film.width)
     return as_film(random.uniform(-0.1, 1.1) + random.choice([0, 0.02, 0.1, 0.3]) * pattern)
 
 
+# The weight with which each kind is drawn.
 KINDS: dict[Callable[[Image.Image, Random], Image.Image], int] = {
     limb: 5,
     detail: 4,
@@ -83,30 +87,35 @@ KINDS: dict[Callable[[Image.Image, Random], Image.Image], int] = {
 
 def _joint(random: Random) -> np.ndarray:
     """Two or three shafts that meet."""
-    joint, bend = random.uniform((0.35, 0.15), (0.65, 0.85)), random.choice([0.15, 0.9])
+    joint = random.uniform((0.35, 0.15), (0.65, 0.85))
+    bend = random.choice([0.15, 0.9])
     radius = random.uniform(0.025, 0.12)
     flesh, bones = np.zeros((2, DRAWN_SIDE, DRAWN_SIDE))
     for angle, shafts in ((random.normal(0, 0.1), 1), (np.pi + random.normal(0, bend), random.integers(1, 3))):
         along, across = _direction(angle), _direction(angle + np.pi / 2)
-        end, thickness = joint + along * random.uniform(0.6, 1), radius * random.uniform(2.2, 3.5)
-        flesh = np.maximum(flesh, _flesh(joint, end, thickness))
-        for offset in np.array([[0], [-0.7, 0.9]][shafts - 1]) * radius:
+        end = joint + along * random.uniform(0.6, 1)
+        flesh = np.maximum(flesh, _flesh(joint, end, radius * random.uniform(2.2, 3.5)))
+        for offset in np.array([0] if shafts == 1 else [-0.7, 0.9]) * radius:
             start = joint + along * radius * random.uniform(1, 1.5) + across * offset
             bones += _bone(start, end + across * offset, radius * random.uniform(0.8, 1) / shafts**0.7, random)
     return _exposed(flesh, bones, random)
 
 
 def _hand(random: Random) -> np.ndarray:
-    """Or a foot: five rays of small bones from a wrist."""
-    scale, spread = random.uniform(0.7, 1.3), random.uniform(0.06, 0.28)
-    wrist, up, right = random.uniform((0.4, 0.6), (0.6, 0.9)), scale * _direction(0), scale * _direction(np.pi / 2)
-    flesh, bones = _flesh(wrist + 0.15 * up, wrist - up, 0.14 * scale), np.zeros((DRAWN_SIDE, DRAWN_SIDE))
+    """A hand or a foot: five rays of small bones from a wrist."""
+    scale = random.uniform(0.7, 1.3)
+    spread = random.uniform(0.06, 0.28)
+    wrist = random.uniform((0.4, 0.6), (0.6, 0.9))
+    up, right = scale * _direction(0), scale * _direction(np.pi / 2)
+    flesh = _flesh(wrist + 0.15 * up, wrist - up, 0.14 * scale)
+    bones = np.zeros_like(flesh)
     for side in (wrist - 0.045 * right, wrist + 0.045 * right):
         bones += _bone(side - 0.1 * up, side - up, 0.028 * scale, random)
     for centre in wrist + scale * random.uniform(-0.06, 0.04, (7, 2)):
         bones += 0.6 * _bone(centre, centre + 0.01, 0.017 * scale, random)
     for finger in range(-2, 3):
-        along, base = _direction(spread * finger * (1 + (finger == -2))), wrist + 0.03 * finger * right
+        along = _direction(spread * (-4 if finger == -2 else finger))  # the thumb spreads twice as far
+        base = wrist + 0.03 * finger * right
         joints = base + along * scale * (1 - 0.07 * finger**2) * np.array([[0.05], [0.3], [0.46], [0.56], [0.63]])
         flesh = np.maximum(flesh, 0.7 * _flesh(base, joints[-1], 0.04 * scale))
         for start, end in pairwise(joints):
@@ -134,7 +143,7 @@ def _exposed(flesh: np.ndarray, bones: np.ndarray, random: Random) -> np.ndarray
 
 
 def _distances(start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of each pixel from a line's stretch, and along it from its nearer end."""
+    """Each pixel's distance from a line segment, and its distance along the segment from the nearer end."""
     offsets = np.stack(np.meshgrid(*[np.linspace(0, 1, DRAWN_SIDE)] * 2), axis=-1) - start
     length = float(np.linalg.norm(end - start))
     along = (offsets @ (end - start) / length).clip(0, length)
@@ -159,7 +168,7 @@ def _clouds(random: Random, smoothness: float, side: int = DRAWN_SIDE) -> np.nda
 
 
 def _collimated(image: Image.Image, random: Random) -> Image.Image:
-    """At some angle, and within the borders that a narrowed beam leaves."""
+    """Rotate the image, and add the borders that a narrowed beam leaves."""
     angle = random.uniform(0, 360) if random.random() < 0.4 else random.normal(0, 8)
     image = image.filter(ImageFilter.GaussianBlur(0.5)).rotate(angle, Image.Resampling.BILINEAR)
     across, down = (random.uniform(0, 0.5, 2) * image.height * random.integers(2, size=2)).astype(int).tolist()

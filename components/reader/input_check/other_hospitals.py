@@ -7,11 +7,13 @@ MARKS = ("L", "R", "AP", "PORTABLE", "ERECT")
 
 
 def reframed(film: Image.Image, random: np.random.Generator) -> Image.Image:
-    """Tilted, cut closer or set in a border, and perhaps mirrored."""
-    side, blank = film.width, int(random.choice([0, 0, 0, 40, 255]))
+    """Tilt a square film, and perhaps crop it, set it in a border and mirror it."""
+    side = film.width
+    blank = int(random.choice([0, 0, 0, 40, 255]))
     film = film.rotate(random.normal(0, 5), Image.Resampling.BILINEAR)
-    left, top, right, bottom = (random.uniform(0, 0.17, 4) * side * (random.random() < 0.7)).astype(int).tolist()
-    film = film.crop((left, top, side - right, side - bottom))
+    left, top, right, bottom = (random.uniform(0, 0.17, 4) * side).astype(int).tolist()
+    if random.random() < 0.7:
+        film = film.crop((left, top, side - right, side - bottom))
     if random.random() < 0.3:
         across, down = (random.uniform(0, 0.25, 2) * side * random.integers(2, size=2)).astype(int).tolist()
         film = ImageOps.expand(film, (across, down), blank)
@@ -19,13 +21,15 @@ def reframed(film: Image.Image, random: np.random.Generator) -> Image.Image:
 
 
 def reprocessed(film: Image.Image, random: np.random.Generator) -> Image.Image:
-    """With other greys, sharpness and noise, and perhaps a burnt-in mark."""
-    film = [film, film, ImageOps.autocontrast(film), Image.blend(film, ImageOps.equalize(film), 0.7)][
-        random.integers(4)
-    ]
+    """Change the film's contrast, sharpness and noise, and perhaps burn in a mark."""
+    contrast = random.integers(4)  # 0 and 1 leave it as it is
+    if contrast == 2:
+        film = ImageOps.autocontrast(film)
+    elif contrast == 3:
+        film = Image.blend(film, ImageOps.equalize(film), 0.7)
     side = film.width
-    filters = ImageFilter.GaussianBlur(random.uniform(0, side / 200)), ImageFilter.UnsharpMask(side / 60, 100, 0)
-    film = film.filter(filters[int(random.random() < 0.3)])
+    blur = ImageFilter.GaussianBlur(random.uniform(0, side / 200))
+    film = film.filter(ImageFilter.UnsharpMask(side / 60, 100, 0) if random.random() < 0.3 else blur)
     greys = (np.asarray(film) / 255) ** np.exp(random.uniform(-0.5, 0.5))
     greys = random.uniform(-0.1, 0.15) + random.uniform(0.65, 1.15) * greys
     film = as_film(greys + random.normal(0, random.uniform(0, 0.015), greys.shape))

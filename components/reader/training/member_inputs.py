@@ -26,12 +26,15 @@ CACHED_AS = torch.float16
 
 class MemberInputs:
     def __init__(self, start: StartingPoint, tune: str, studies: Sequence[Study], context: StepContext) -> None:
-        self.backbone, self.size = start.load().to(choose_device(context.device)), start.spec.image_size
+        self.backbone = start.load().to(choose_device(context.device))
+        self.size = start.spec.image_size
         images = (image for study in studies for image in study.images)
-        self.pixels, self.loader = cache_pixels(images, start.spec.resize, context.workspace), Loader()
-        self.shape, self.cache = self.backbone.grid_shape(self.size), None
+        self.pixels = cache_pixels(images, start.spec.resize, context.workspace)
+        self.loader = Loader()
+        self.shape = self.backbone.grid_shape(self.size)
+        self.cache: FeatureCache | None = None
         if tune == "none":
-            code = code_version(*(one.__module__ for one in (StartingPoint, whole, cache_pixels))).fingerprint
+            code = code_version(StartingPoint.__module__, whole.__module__, cache_pixels.__module__).fingerprint
             identity = digest(code, start.fingerprint)
             frozen = FrozenNetwork(partial(_grids, self.backbone), [identity], self.shape, self.size, self.device)
             self.cache = FeatureCache(frozen, self.pixels, context.workspace.features, CACHED_AS, self.loader)
@@ -50,16 +53,15 @@ class MemberInputs:
         return partial(read_images, self.pixels, images, augmentation or partial(whole, size=self.size))
 
     def __call__(self, batch: Batch) -> Tensor:
-        """From what a `batch_load` gave to [images, cells, width]."""
+        """The grids [images, cells, width] of a batch that a `batch_load` has loaded."""
         return batch["cells"][:, 0] if self.cache else self.backbone(batch["images"])
 
     def of(self, studies: Sequence[Study], description: str) -> Iterator[Tensor]:
         """The grids of all the studies' images, batch by batch."""
-        batches = in_batches([image.sha256 for one in studies for image in one.images], inference_batch(self.device))
-        return map(
-            self,
-            track(self.loader(map(self.batch_load, batches), len(batches), self.device), description, len(batches)),
-        )
+        images = [image.sha256 for study in studies for image in study.images]
+        batches = in_batches(images, inference_batch(self.device))
+        loaded = self.loader(map(self.batch_load, batches), len(batches), self.device)
+        return map(self, track(loaded, description, len(batches)))
 
 
 def _grids(backbone: Backbone, images: Tensor) -> list[Tensor]:

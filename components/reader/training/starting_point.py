@@ -22,7 +22,8 @@ from glve_cedt.models.reader import Backbone
 
 HUB = "hf:"
 PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")  # transformers 5 nests the second in the first
-FILES = ("config.json", *PROCESSOR_FILES, "model*.safetensors", "model.safetensors.index.json")
+CONFIG_FILE = "config.json"
+FILES = (CONFIG_FILE, *PROCESSOR_FILES, "model*.safetensors", "model.safetensors.index.json")
 TUNABLE_TAG = "tv_in1k"
 CROP_SHARE = 0.875  # of the cached side, which is ImageNet's usual 224 of 256
 WAY_OUT = "pass --set reader.backbone=FOLDER"
@@ -39,8 +40,9 @@ class StartingPoint:
 
     @property
     def fingerprint(self) -> str:
-        weights = starting_weights_id(self.extractor) if self.extractor else self.files and self.files.fingerprint
-        return digest(vars(self.spec), weights)
+        if self.extractor:
+            return digest(vars(self.spec), starting_weights_id(self.extractor))
+        return digest(vars(self.spec), self.files.fingerprint if self.files else None)
 
     def load(self) -> Backbone:
         if self.files and self.spec.library != "glve":
@@ -50,8 +52,8 @@ class StartingPoint:
             load_starting_weights([built.network], self.extractor)
         elif self.files:
             weights = read_tensors(self.files.folder / WEIGHTS_FILE)
-            own = {name: weights[f"extractor.global_cnn.{name}"] for name in built.network.state_dict()}
-            built.network.load_state_dict(own)
+            global_cnn = {name: weights[f"extractor.global_cnn.{name}"] for name in built.network.state_dict()}
+            built.network.load_state_dict(global_cnn)
         return built
 
 
@@ -70,7 +72,7 @@ def starting_point(
     if settings.backbone == GLVE:
         return _tunable_glve(extractor, settings.image_size, pretrained)
     name, folder = _folder(settings.backbone)
-    if not (folder / FILES[0]).is_file() or not any(folder.glob("model*.safetensors")):
+    if not (folder / CONFIG_FILE).is_file() or not any(folder.glob("model*.safetensors")):
         raise InputError(
             f"reader.backbone: {settings.backbone} needs a config.json and a model.safetensors, as timm and "
             "transformers save them. Weights in a pickle (.bin, .pt) are not opened."
@@ -79,7 +81,7 @@ def starting_point(
         spec = _spec(name, folder, settings.image_size, extractor)
         _check_steady(spec.build(folder), spec.image_size)
     except Exception as error:  # each architecture fails in its own way
-        size = f" at reader.image_size={settings.image_size}" * bool(settings.image_size)
+        size = f" at reader.image_size={settings.image_size}" if settings.image_size else ""
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
         raise InputError(f"reader.backbone: {settings.backbone} can't read an image{size} ({cause}).") from error
     files = {path.name: sha256(path) for pattern in FILES for path in folder.glob(pattern)}
@@ -88,7 +90,7 @@ def starting_point(
 
 @torch.no_grad()
 def _check_steady(backbone: Backbone, size: int) -> None:
-    """One that was pretrained by hiding parts of its input may go on doing so."""
+    """Refuse a backbone whose output varies. One that was pretrained by masking its input may still mask it."""
     image = torch.linspace(0, 1, size * size).view(1, 1, size, size)
     if not torch.allclose(backbone(image), backbone(image), atol=1e-4):
         raise ValueError("it gives another answer each time, as a masked autoencoder does")
@@ -109,10 +111,11 @@ def _tunable_glve(extractor: ExtractorSettings, size: int | None, pretrained: Ar
 
 
 def _folder(named: str) -> tuple[str, Path]:
-    """With a name that holds no path of this machine."""
+    """The backbone's name and folder. The name is stored with the model, so it holds no path of this machine."""
     if named.lower().startswith(HUB):
-        return named, _download(named[len(HUB) :].strip())
-    if (folder := Path(named).expanduser()).is_dir():
+        return named, hub_folder(named[len(HUB) :].strip(), FILES, WAY_OUT)
+    folder = Path(named).expanduser()
+    if folder.is_dir():
         return folder.resolve().name, folder
     import timm
 
@@ -121,28 +124,23 @@ def _folder(named: str) -> tuple[str, Path]:
         hint = f"Did you mean {HUB}{named}?" if named.count("/") == 1 and named[0].isalnum() else FORMS
         raise InputError(f"reader.backbone: {named} is neither a folder nor a model of timm. {hint}")
     tagged = timm.list_pretrained(name if "." in name else f"{name}.*")
-    if not (tagged and (published := timm.get_pretrained_cfg(name)) and published.hf_hub_id):
+    published = timm.get_pretrained_cfg(name) if tagged else None
+    if not published or not published.hf_hub_id:
         raise InputError(f"reader.backbone: timm has no pretrained weights for {name}. {FORMS}")
-    return name, _download(published.hf_hub_id)
-
-
-def _download(repository: str) -> Path:
-    return hub_folder(repository, FILES, WAY_OUT)
+    return name, hub_folder(published.hf_hub_id, FILES, WAY_OUT)
 
 
 def _spec(name: str, folder: Path, size: int | None, extractor: ExtractorSettings) -> BackboneSpec:
-    config = json.loads((folder / FILES[0]).read_bytes())
-    is_timm = "architecture" in config
-    mean, std, own_size = _timm_input(config) if is_timm else _transformers_input(config, folder)
-    size = size or own_size
+    config = json.loads((folder / CONFIG_FILE).read_bytes())
+    library = "timm" if "architecture" in config else "transformers"
+    if library == "timm":
+        published = config["pretrained_cfg"]
+        mean, std, published_size = published["mean"], published["std"], published["input_size"][-1]
+    else:
+        mean, std, published_size = _transformers_input(config, folder)
+    size = size or published_size
     config.pop("_name_or_path", None)
-    library = "timm" if is_timm else "transformers"
     return BackboneSpec(name, library, config, tuple(mean), tuple(std), size, _resize(size, extractor))  # type: ignore[arg-type]
-
-
-def _timm_input(config: dict[str, Any]) -> tuple[list[float], list[float], int]:
-    published = config["pretrained_cfg"]
-    return published["mean"], published["std"], published["input_size"][-1]
 
 
 def _transformers_input(config: dict[str, Any], folder: Path) -> tuple[list[float], list[float], int]:
@@ -152,11 +150,13 @@ def _transformers_input(config: dict[str, Any], folder: Path) -> tuple[list[floa
     if not processor:
         raise LookupError(f"it has no {' or '.join(PROCESSOR_FILES)} that says how its images are normalised")
     moments = (processor["image_mean"], processor["image_std"]) if processor.get("do_normalize", True) else (0.0, 1.0)
-    mean, std = (one if isinstance(one, list) else [one] * channels for one in moments)
+    mean, std = (moment if isinstance(moment, list) else [moment] * channels for moment in moments)
     size = processor["crop_size"] if processor.get("do_center_crop") else processor["size"]
-    return mean, std, min(filter(None, size.values())) if isinstance(size, dict) else size
+    if isinstance(size, dict):
+        size = min(side for side in size.values() if side)
+    return mean, std, size
 
 
 def _resize(size: int, extractor: ExtractorSettings) -> int:
-    """The writer's, where that is large enough: the two then share their cached pixels."""
+    """The side of the cached pixels. It is the writer's where that is large enough, so that the two share a cache."""
     return max(extractor.resize, math.ceil(size / CROP_SHARE))

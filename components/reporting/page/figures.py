@@ -53,18 +53,18 @@ def curve_plot(lines: Mapping[str, Sequence[float]]) -> str:
 
 
 def finding_plot(curves: Curves, scores: Mapping[str, Any]) -> str:
-    """Its ROC curve beside its reliability plot."""
+    """A finding's ROC curve beside its reliability plot."""
     with matplotlib.rc_context(PLOT_STYLE):
         figure = Figure(figsize=(4.2, 2.15))
         roc, reliability = figure.subplots(1, 2, gridspec_kw=PAIR_MARGINS)
         titles = {roc: ("1 − specificity", "sensitivity"), reliability: ("probability", "share of positives")}
-        for axes, (across, up) in titles.items():
+        for axes, (x_label, y_label) in titles.items():
             axes.plot([0, 1], [0, 1], color="#d5dbe1", linewidth=1)
-            axes.set(xlabel=across, ylabel=up, xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+            axes.set(xlabel=x_label, ylabel=y_label, xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
         if curves.blind_roc:
             roc.plot(*zip(*curves.blind_roc, strict=True), "--", color=LINE_COLOURS[1], linewidth=1.2)
         roc.plot(*zip(*curves.roc, strict=True), color=LINE_COLOURS[0])
-        if scores["sensitivity"] or scores["specificity"] < 1:
+        if scores["sensitivity"] or scores["specificity"] < 1:  # the finding was stated at least once
             roc.plot(1 - scores["specificity"], scores["sensitivity"], "o", color="#1c2530", markersize=4)
         if curves.reliability:
             sizes = 8 + 70 * np.sqrt(np.divide(curves.in_bins, sum(curves.in_bins)))
@@ -84,7 +84,7 @@ def pictures(view: GalleryView) -> Pictures:
         colours = Image.fromarray(matplotlib.colormaps["inferno"](smooth, bytes=True)).convert("RGB")
         heat_map = _jpeg(Image.blend(image, colours, HEAT_OPACITY))
     if view.crop is not None:
-        left, top, right, bottom = np.clip(view.crop, 0, 1) * (original.size * 2)
+        left, top, right, bottom = np.clip(view.crop, 0, 1) * (*original.size, *original.size)
         crop = _jpeg(original.resize(size, box=(left, top, right, bottom)))
     return Pictures(_jpeg(image), heat_map, crop)
 

@@ -11,7 +11,7 @@ from glve_cedt.components.text.labeller.labels import mentions, stated
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 from glve_cedt.infra.storage.files import digest
 
-OUTCOMES = ("matched", "missed", "invented")
+OUTCOMES = ("matched", "missed", "invented")  # where mentions overlap, the later outcome is shown
 # A study is shown in the first group that fits it.
 GROUPS = {
     "missed": "Studies with a missed finding",
@@ -36,8 +36,8 @@ class Agreement:
 
     @classmethod
     def of(cls, generated: str, truth: frozenset[str], lexicon: Lexicon | None) -> "Agreement":
-        ours = stated(generated, lexicon) - {NO_FINDING}
-        groups = zip(OUTCOMES, (ours & truth, truth - ours, ours - truth), strict=True)
+        written = stated(generated, lexicon) - {NO_FINDING}
+        groups = {"matched": written & truth, "missed": truth - written, "invented": written - truth}.items()
         return cls({finding: outcome for outcome, findings in groups for finding in sorted(findings)}, lexicon)
 
     @property
@@ -45,8 +45,8 @@ class Agreement:
         return next((group for group in GROUPS if group in self.outcomes.values()), "normal")
 
     def passages(self, text: str) -> list[Passage]:
-        """One of the two reports, cut at its stated findings. Where mentions overlap, an error shows over a match."""
-        owners = [""] * len(text)
+        """Cut the generated report or its reference into plain text and the mentions of stated findings."""
+        owners = [""] * len(text)  # the finding that each character is a mention of
         stating = [
             mention
             for mention in mentions(text, self.lexicon)
@@ -61,17 +61,14 @@ class Agreement:
 
 
 def true_findings(study: Study, lexicon: Lexicon | None) -> frozenset[str]:
-    """Those that the clinical scores count."""
+    """The study's findings, as the clinical scores count them."""
     return present_findings(relabelled(study, lexicon)) - {NO_FINDING}
 
 
 def choose_gallery(
     predictions: Mapping[str, str], studies: Sequence[Study], count: int, lexicon: Lexicon | None = None
 ) -> list[str]:
-    """Ids taken in turn from each of GROUPS.
-
-    Within each the order is a hash of the id, so that nothing is picked for looking good.
-    """
+    """Take ids in turn from each of GROUPS, in the order of their hashes, so that none is picked for looking good."""
     groups: dict[str, list[str]] = {group: [] for group in GROUPS}
     for study in sorted((study for study in studies if study.id in predictions), key=lambda study: digest(study.id)):
         groups[Agreement.of(predictions[study.id], true_findings(study, lexicon), lexicon).group].append(study.id)

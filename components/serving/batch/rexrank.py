@@ -17,9 +17,10 @@ Document = dict[str, dict[str, Any]]  # by the studies' ids
 
 
 def read_rexrank(path: Path, root: Path) -> tuple[Document, Studies]:
-    """Only the images are read of a study: the file holds its reference too."""
+    """Only a study's images are used, and never its reference, which the file holds too."""
     document = read_json(path)
-    if not (document and isinstance(document, dict) and all(isinstance(one, dict) for one in document.values())):
+    entries = document.values() if isinstance(document, dict) else ()
+    if not entries or not all(isinstance(entry, dict) for entry in entries):
         raise InputError(f"{path} is not in ReXrank's form: one object, with a study and its image_path under each id.")
     studies = {id: GivenStudy.checked(_images(study, root)) for id, study in document.items()}
     if all(study.error for study in studies.values()):
@@ -28,7 +29,7 @@ def read_rexrank(path: Path, root: Path) -> tuple[Document, Studies]:
 
 
 def write_rexrank(path: Path, document: Document, reports: Mapping[str, str]) -> None:
-    """All else stays as it came, bare NaN too."""
+    """Add each study's prediction. Everything else is written as it was read, including a bare NaN."""
     predicted = {id: study | {"model_prediction": reports[id]} for id, study in document.items()}
     with atomic(path) as partial:
         partial.write_text(json.dumps(predicted, indent=1), encoding="utf-8")
@@ -46,4 +47,5 @@ def _images(study: Mapping[str, Any], root: Path) -> list[ImageFile]:
 
 
 def _texts(value: Any) -> list[str]:
-    return [one if isinstance(one, str) else "" for one in (value if isinstance(value, list) else [value])]
+    items = value if isinstance(value, list) else [value]
+    return [item if isinstance(item, str) else "" for item in items]

@@ -23,7 +23,7 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.workspace import Workspace
 
-MAX_IMAGES = 12  # of one DICOM study that are opened, in the order of preference
+MAX_IMAGES = 12  # At most this many images of a DICOM study are opened, in the order of preference.
 PAIRED = (
     "{} and {} were read as one study, only because they are a frontal and a lateral view alone in a folder. "
     "If they are of two patients, list them apart with --studies."
@@ -46,10 +46,9 @@ def find_studies(folder: Path, input_check: bool) -> Studies:
         else:
             others[path.suffix.lower() or "no ending"] += 1
     if others:
-        log.info(
-            "Passed over, as no images: %s.", ", ".join(f"{count} files ({kind})" for kind, count in others.items())
-        )
-    studies = {id: _dicom_study(own, input_check) for id, own in dicom.items()}
+        counts = ", ".join(f"{count} files ({kind})" for kind, count in others.items())
+        log.info("Passed over, as no images: %s.", counts)
+    studies = {id: _dicom_study(study_files, input_check) for id, study_files in dicom.items()}
     for path, study in _picture_studies(pictures, folder).items():
         name = path.relative_to(folder).as_posix()
         studies[f"./{name}" if name in dicom else name] = study
@@ -59,7 +58,7 @@ def find_studies(folder: Path, input_check: bool) -> Studies:
 
 
 def _id_without_uid(path: Path, folder: Path) -> str:
-    """Not its path, since exports name their folders after patients."""
+    """The id is a hash of the path and not the path itself, since exports name their folders after patients."""
     id = f"file-{digest(path.relative_to(folder).as_posix())}"
     log.warning("%s gives no Study Instance UID, so its id is %s.", path, id)
     return id
@@ -73,25 +72,26 @@ def _dicom_study(files: Sequence[tuple[Path, Header]], input_check: bool) -> Giv
         return GivenStudy(error=f"None of its files is a readable chest radiograph ({'; '.join(sorted(reasons))}).")
     if of_different_patients(header for _, header in films):
         return GivenStudy(error="Its files name different patients. Export it again.")
-    if not (usable := [film for film in films if not is_other_view(film[1].view)]):
+    usable = [(path, header) for path, header in films if not is_other_view(header.view)]
+    if not usable:
         return GivenStudy(error="It has neither a frontal nor a lateral view.")
     usable.sort(key=lambda film: (preference(film[1].view), film[1].order))
-    once = {(header.order, header.view): path for path, header in usable}  # of copies
-    return GivenStudy([ImageFile(str(path)) for path in once.values()][:MAX_IMAGES])
+    without_copies = {(header.order, header.view): path for path, header in usable}
+    return GivenStudy([ImageFile(str(path)) for path in without_copies.values()][:MAX_IMAGES])
 
 
 def _picture_studies(pictures: dict[Path, list[Path]], folder: Path) -> dict[Path, GivenStudy]:
-    """From the pictures of each subfolder."""
-    pairs = [parent for parent, own in pictures.items() if len(own) == 2 and parent != folder]
-    clear = map_in_threads(_are_two_views, [pictures[parent] for parent in pairs], "Pairing views")
-    is_study = dict(zip(pairs, clear, strict=True))
+    """Each picture is a study, except that a frontal and a lateral view alone in a subfolder are one study."""
+    pairs = [parent for parent, paths in pictures.items() if len(paths) == 2 and parent != folder]
+    answers = map_in_threads(_are_two_views, [pictures[parent] for parent in pairs], "Pairing views")
+    is_study = dict(zip(pairs, answers, strict=True))
     studies = {}
-    for parent, own in pictures.items():
+    for parent, paths in pictures.items():
         if is_study.get(parent):
-            warning = PAIRED.format(*(path.name for path in own))
-            studies[parent] = GivenStudy([ImageFile(str(path)) for path in own], warnings=[warning])
+            warning = PAIRED.format(paths[0].name, paths[1].name)
+            studies[parent] = GivenStudy([ImageFile(str(path)) for path in paths], warnings=[warning])
         else:
-            studies |= {path: GivenStudy([ImageFile(str(path))]) for path in own}
+            studies |= {path: GivenStudy([ImageFile(str(path))]) for path in paths}
     return studies
 
 

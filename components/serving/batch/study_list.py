@@ -1,4 +1,4 @@
-"""The studies that `glve predict` is given, and those of a table."""
+"""A study as `glve predict` is given it, and the parser of a table of such studies."""
 
 import logging
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from glve_cedt.components.data.tables.table import read_table
 from glve_cedt.infra.errors import InputError
 
 NO_FILM = "The table calls none of its images a frontal or lateral chest radiograph."
+OTHER_VIEW = "An image was left out, which is no frontal or lateral chest radiograph."
 TWO_PATIENTS = "Its rows name different patients. Give each patient's study an id of its own."
 
 log = logging.getLogger(__name__)
@@ -28,12 +29,12 @@ class GivenStudy(NamedTuple):
 
     @classmethod
     def checked(cls, files: Sequence[ImageFile], warnings: Sequence[str] = ()) -> "GivenStudy":
-        """With the error that can be told at once, before a model is loaded."""
+        """A study with any error that can be found before a model is loaded: a wrong count, or a missing file."""
         try:
             check_image_count(len(files))
             for file in files:
                 if not Path(file.path).is_file():
-                    read_image_bytes(Path(file.path))  # which says what is wrong
+                    read_image_bytes(Path(file.path))  # raises an error that names the cause
         except InputError as error:
             return cls(files, str(error))
         return cls(files, warnings=warnings)
@@ -50,7 +51,8 @@ def read_study_list(table: Path) -> Studies:
     studies: Studies = {}
     patients: dict[str, str] = {}
     for study in study_rows(table, rows):
-        id, patient = study.rows[0]["id"], id_key(study.rows[0]["patient"])
+        id = study.rows[0]["id"]
+        patient = id_key(study.rows[0]["patient"])
         if not id:
             raise InputError(f"{table} has a row without an id, in line {study.rows[0].line}.")
         if patients.setdefault(id, patient) != patient:
@@ -68,13 +70,12 @@ def _given(study: StudyRows, folder: Path) -> GivenStudy:
     if study.has_other_views and not study.images:
         return GivenStudy(error=NO_FILM)
     files = [replace(file, path=str(folder / Path(file.path.replace("\\", "/")).expanduser())) for file in study.images]
-    warnings = (
-        ["An image was left out, which is no frontal or lateral chest radiograph."] if study.has_other_views else []
-    )
-    return GivenStudy.checked(_without_strays(files), warnings)
+    return GivenStudy.checked(_without_strays(files), [OTHER_VIEW] if study.has_other_views else [])
 
 
 def _without_strays(files: Sequence[ImageFile]) -> list[ImageFile]:
     """Beside the columns frontal and lateral, one called `path` or `image` may repeat them, or name a folder."""
     stated = {file.path for file in files if file.view}
-    return [one for one in files if one.view or not stated or (one.path not in stated and not Path(one.path).is_dir())]
+    if not stated:
+        return list(files)
+    return [file for file in files if file.view or not (file.path in stated or Path(file.path).is_dir())]

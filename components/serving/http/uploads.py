@@ -27,7 +27,7 @@ class _MemoryParser(MultiPartParser):
 
 
 async def read_uploads(request: Request) -> dict[str, bytes]:
-    """Each file by its field, the frontal first."""
+    """Each file's bytes by its form field, in the order of FIELDS."""
     form = await _read_form(request)
     files = {}
     for field, value in form.multi_items():

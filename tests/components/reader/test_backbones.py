@@ -98,7 +98,7 @@ def test_each_tuned_parameter_gets_a_gradient_as_several_devices_need(family, tm
     backbone, size = start.load(), start.spec.image_size
     backbone.tune(last_layers_only=False, size=size)
     backbone(torch.rand(2, 1, size, size)).sum().backward()
-    assert {one.grad is not None for one in backbone.parameters() if one.requires_grad} == {True}
+    assert {parameter.grad is not None for parameter in backbone.parameters() if parameter.requires_grad} == {True}
 
 
 def test_a_masked_autoencoder_sees_the_whole_image(tmp_path):

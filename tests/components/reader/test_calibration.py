@@ -11,11 +11,12 @@ from glve_cedt.components.data.labels import as_labels
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.findings.reader_scores import calibration_error
 from glve_cedt.components.reader.auroc import auroc
-from glve_cedt.components.reader.calibration import NEAR_CHANCE, TOO_FEW, calibrate
+from glve_cedt.components.reader.calibration import NEAR_CHANCE, TOO_FEW, calibrate, miss_threshold
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.infra.config.settings import FindingSettings
 
 FRONTAL, LATERAL, BOTH = (True, False), (False, True), (True, True)
+TRIALS = 1500  # of the simulations that test the bound on misses
 
 
 def cohort(count, prevalence=0.2, signal=2.0, views=BOTH, dataset="own", shift=0.0, report="", seed=0):
@@ -42,7 +43,7 @@ def cohort(count, prevalence=0.2, signal=2.0, views=BOTH, dataset="own", shift=0
 def calibrated(*cohorts, **settings):
     outputs = Outputs(*map(np.concatenate, zip(*(outputs for _, outputs, _ in cohorts), strict=True)))
     return calibrate(
-        [one for studies, *_ in cohorts for one in studies], ["edema"], outputs, FindingSettings(**settings)
+        [study for studies, *_ in cohorts for study in studies], ["edema"], outputs, FindingSettings(**settings)
     )
 
 
@@ -82,7 +83,7 @@ def test_too_few_positives_or_a_reader_at_chance_leave_it_unassessed(studies, re
 
 def test_blind_readers_are_seldom_assessed():
     blind = (calibrated(cohort(60, signal=0, views=FRONTAL, seed=seed)) for seed in range(200))
-    assert sum(not one.rules["edema"]["frontal"].not_assessed for one in blind) <= 10
+    assert sum(not calibration.rules["edema"]["frontal"].not_assessed for calibration in blind) <= 10
 
 
 def test_views_that_dont_show_it_or_were_not_tested_borrow_no_threshold():
@@ -116,8 +117,8 @@ def test_a_finding_that_another_set_has_often_is_stated_no_more_often_than_it_oc
 
 
 def test_a_set_with_reports_and_enough_positives_sets_the_probabilities():
-    larger, own = cohort(2000, 0.5, dataset="labels"), cohort(200, dataset="reports", report="Text.")
-    assert calibrated(own, larger).rules["edema"]["frontal"].dataset == "reports"
+    larger, with_reports = cohort(2000, 0.5, dataset="labels"), cohort(200, dataset="reports", report="Text.")
+    assert calibrated(with_reports, larger).rules["edema"]["frontal"].dataset == "reports"
 
 
 def test_a_finding_that_was_never_learned_is_said_to_be_unknown():
@@ -132,3 +133,36 @@ def test_auroc_is_scikit_learns_over_the_known_labels(pairs):
     known = ~np.isnan(truth)
     expected = pytest.approx(roc_auc_score(truth[known], scores[known])) if len(set(truth[known])) == 2 else None
     assert auroc(truth, expit(scores)) == expected
+
+
+def mean_miss(scores_of, patients, max_miss):
+    """Scores are uniform between 0 and 1, so a threshold is the share of all positives that it would miss."""
+    random = np.random.default_rng(0)
+    misses = [miss_threshold(scores_of(random), patients, max_miss) or 0 for _ in range(TRIALS)]
+    return np.mean(misses), 3 * np.std(misses) / TRIALS**0.5
+
+
+@pytest.mark.parametrize("max_miss", [0.05, 0.1, 0.2])
+@pytest.mark.parametrize("positives", [10, 14, 25, 58, 100, 300, 1000])
+def test_the_conformal_threshold_misses_at_most_its_share_and_not_much_less(positives, max_miss):
+    miss, error = mean_miss(lambda random: random.random(positives), range(positives), max_miss)
+    assert max_miss - 1 / (positives + 1) - error <= miss <= max_miss + error
+
+
+def test_the_plain_quantile_would_break_the_bound_at_ten_positives():
+    assert np.quantile(np.random.default_rng(0).random((TRIALS, 10)), 0.1, axis=1).mean() > 0.15
+
+
+def test_a_patients_many_studies_count_as_one():
+    patients = np.repeat(range(12), [30, *[5] * 11])
+    miss, error = mean_miss(lambda random: random.random(12)[patients], patients.tolist(), 0.1)
+    assert 0 < miss <= 0.1 + error
+
+
+def test_tied_scores_are_not_missed():
+    assert miss_threshold(np.ones(50), range(50), 0.1) == 1
+
+
+@pytest.mark.parametrize("positives", [0, 8])
+def test_too_few_positives_give_no_threshold(positives):
+    assert miss_threshold(np.arange(positives), range(positives), 0.1) is None

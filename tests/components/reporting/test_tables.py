@@ -27,15 +27,15 @@ def test_tables_hold_published_and_measured_values(results, tmp_path):
         ["CoATT", "CMAS-RL", "r2gen", "glve", "cedt", "glve-cedt", "guided"],
         ["gove", "love", "glve"],
     ]
-    ours, ablation = results["glve"], tables[2]
+    glve, ablation = results["glve"], tables[2]
     assert ablation["glve"]["bleu_4_published"] == "0.1484"
-    assert ablation["glve"]["clinical_macro_f1_best"] == f"{ours.metrics['clinical_macro_f1'].best:.4f}"
-    assert ablation["constant baseline"]["bleu_4_mean"] == f"{ours.baselines['constant']['bleu_4']:.4f}"
+    assert ablation["glve"]["clinical_macro_f1_best"] == f"{glve.metrics['clinical_macro_f1'].best:.4f}"
+    assert ablation["constant baseline"]["bleu_4_mean"] == f"{glve.baselines['constant']['bleu_4']:.4f}"
     assert ablation["love"]["bleu_4_std"] == ablation["gove"]["bleu_4_mean"] == ablation["glve"]["meteor_mean"] == ""
 
     markdown = (tmp_path / "table3.md").read_text(encoding="utf-8")
     for expected in (
-        mean_and_deviation("bleu_4", ours.metrics["bleu_4"]),
+        mean_and_deviation("bleu_4", glve.metrics["bleu_4"]),
         "0.1484",
         "not run",
         "no standard deviation",

@@ -66,10 +66,14 @@ def test_the_heads_read_the_first_token_of_a_report_that_is_cut_at_512(published
 def test_the_eight_scores_are_those_of_scikit_learn(published, checkpoint):
     predictions, references = reports(1), reports(2)
     scores = glve_cedt.score(predictions, references, metrics="chexbert", chexbert=checkpoint)["metrics"]
-    ours, theirs = (np.array([codes_by_hand(published, text) for text in side]) for side in (predictions, references))
+    predicted_codes, true_codes = (
+        np.array([codes_by_hand(published, text) for text in side]) for side in (predictions, references)
+    )
     expected = {
         f"chexbert_{len(columns)}_{average}_f1_uncertain_{rule}": f1_score(
-            *(np.isin(side[:, columns], codes) for side in (theirs, ours)), average=average, zero_division=0
+            *(np.isin(side[:, columns], codes) for side in (true_codes, predicted_codes)),
+            average=average,
+            zero_division=0,
         )
         for rule, codes in {"positive": [1, 3], "negative": [1]}.items()
         for columns in (list(range(14)), [1, 4, 5, 7, 9])

@@ -30,11 +30,11 @@ def test_summed_statistics_give_the_jars_corpus_score():
     ]
     references, predictions = ([ReportText(text, text) for text in side] for side in zip(*pairs, strict=True))
     metric = meteor.Meteor(references)
-    ours = metric.scores(metric.statistics(predictions).sum(axis=0)[np.newaxis])["meteor"][0]
+    summed = metric.scores(metric.statistics(predictions).sum(axis=0)[np.newaxis])["meteor"][0]
 
     rows = [meteor.java.ask("SCORE", *pair, lines=1, width=meteor.WIDTH)[0] for pair in pairs]
     *each, corpus = meteor.java.ask("EVAL", *(" ".join(map(str, row)) for row in rows), lines=4, width=1)[:, 0]
-    assert ours == pytest.approx(corpus)
+    assert summed == pytest.approx(corpus)
     assert (each[0], each[2]) == (1, 0)
 
 

@@ -15,10 +15,10 @@ def texts(min_size):
 @given(st.lists(st.tuples(texts(0), texts(1)), min_size=2, max_size=6))
 def test_statistics_give_pycocoevalcaps_scores(pairs):
     predictions, references = zip(*pairs, strict=True)
-    ours = {}
+    scores = {}
     for metric in (Bleu(references), Rouge(references), Cider(references)):
         totals = metric.statistics(predictions).sum(axis=0)[np.newaxis]
-        ours |= {name: values[0] for name, values in metric.scores(totals).items()}
-    assert len(ours) == 6
+        scores |= {name: values[0] for name, values in metric.scores(totals).items()}
+    assert len(scores) == 6
     cleaned = ([text.cleaned for text in side] for side in (predictions, references))
-    assert ours == pytest.approx(coco_scores(*cleaned, ["bleu", "rouge", "cider"]), abs=1e-9)
+    assert scores == pytest.approx(coco_scores(*cleaned, ["bleu", "rouge", "cider"]), abs=1e-9)

@@ -14,7 +14,7 @@ reports = st.lists(st.sampled_from(SENTENCES) | st.text(max_size=20)).map(" ".jo
 
 
 @pytest.mark.parametrize(
-    ("one", "other"),
+    ("report", "other"),
     [
         ("osseous structures are unremarkable", "the bones are normal"),
         ("No acute bony abnormality.", "The skeleton is intact."),
@@ -29,8 +29,8 @@ reports = st.lists(st.sampled_from(SENTENCES) | st.text(max_size=20)).map(" ".jo
         ("Clear lungs. Clear lungs.", "The lungs are clear."),
     ],
 )
-def test_the_same_facts_in_other_words_get_full_marks(one, other):
-    assert term_f1(one, other) == 1
+def test_the_same_facts_in_other_words_get_full_marks(report, other):
+    assert term_f1(report, other) == 1
 
 
 def test_a_flipped_finding_costs_more_than_a_dropped_normal_sentence():
@@ -56,5 +56,5 @@ def test_reports_without_facts():
 
 
 @given(reports, reports)
-def test_the_score_is_a_symmetric_share(one, other):
-    assert 0 <= term_f1(one, other) == term_f1(other, one) <= 1
+def test_the_score_is_a_symmetric_share(report, other):
+    assert 0 <= term_f1(report, other) == term_f1(other, report) <= 1

@@ -16,13 +16,13 @@ def test_a_claim_holds_fails_or_is_undecided():
     right = {study.id: study.report for study in studies}
     blind = dict.fromkeys(right, TEXTS[0])
     reports = {variant: [blind, blind] for variant in PAPER_VARIANTS} | {"glve": [right, right], "gove": [right, blind]}
-    judgements = judge_claims(reports, Scorer(studies, "test", "full", ("bleu", "clinical"), None), 200)
-    verdicts = {(one.better, one.worse): one.verdict for one in judgements if one.metric == "bleu_1"}
+    results = judge_claims(reports, Scorer(studies, "test", "full", ("bleu", "clinical"), None), 200)
+    verdicts = {(result.better, result.worse): result.verdict for result in results if result.metric == "bleu_1"}
     assert verdicts["glve", "r2gen"] == "holds" and verdicts["glve-cedt", "glve"] == "fails"
     assert verdicts["cedt", "r2gen"] == "undecided", "equal systems"
     assert verdicts["glve", "gove"] == "undecided", "ahead on average, but by the luck of one seed"
-    assert judgements[0].published == pytest.approx(0.4867 - 0.4579)
-    assert claims_markdown(judgements, 2, "A note.").count("**") == 2 * 8 * 3
+    assert results[0].published == pytest.approx(0.4867 - 0.4579)
+    assert claims_markdown(results, 2, "A note.").count("**") == 2 * 8 * 3
 
 
 def test_without_variance_between_studies_the_interval_is_welchs():
