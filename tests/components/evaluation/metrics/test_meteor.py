@@ -2,6 +2,7 @@ import os
 import shutil
 import time
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import psutil
@@ -9,6 +10,7 @@ import pytest
 
 from glve_cedt.components.evaluation.metrics import meteor
 from glve_cedt.components.evaluation.metrics.overlap import ReportText
+from glve_cedt.components.evaluation.reports import baselines, scoring
 from glve_cedt.components.evaluation.reports.scoring import score
 from glve_cedt.infra.errors import GlveError, InputError
 
@@ -39,7 +41,8 @@ def test_summed_statistics_give_the_jars_corpus_score():
 
 
 @needs_java
-def test_protocol_characters_are_harmless_and_java_starts_once():
+def test_protocol_characters_are_harmless_and_java_starts_once(monkeypatch):
+    monkeypatch.setattr(scoring, "evaluate", partial(scoring.evaluate, resamples=10))  # Java scores each resample
     references = ["The lungs are clear. No effusion.", "Große Kardiomegalie."]
     plain = score(references, references, metrics="meteor")
     process = meteor.java.process
@@ -52,7 +55,8 @@ def test_protocol_characters_are_harmless_and_java_starts_once():
 
 
 @needs_java
-def test_known_meteor(shared_data):
+def test_known_meteor(shared_data, monkeypatch):
+    monkeypatch.setattr(baselines, "SHUFFLES", 1)  # each shuffling gives Java more pairs to align
     predictions = shared_data / "predictions" / "cvt2distilgpt2-iu-test.csv"
     result = score(predictions, shared_data / "iu-xray" / "annotation.json", metrics="meteor")
     assert result["metrics"]["meteor"] == pytest.approx(0.1999, abs=0.001)
