@@ -2,6 +2,7 @@ import os
 import shutil
 import time
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import psutil
@@ -9,6 +10,7 @@ import pytest
 
 from glve_cedt.components.evaluation.metrics import meteor
 from glve_cedt.components.evaluation.metrics.overlap import ReportText
+from glve_cedt.components.evaluation.reports import baselines, scoring
 from glve_cedt.components.evaluation.reports.scoring import score
 from glve_cedt.infra.errors import GlveError, InputError
 
@@ -30,16 +32,17 @@ def test_summed_statistics_give_the_jars_corpus_score():
     ]
     references, predictions = ([ReportText(text, text) for text in side] for side in zip(*pairs, strict=True))
     metric = meteor.Meteor(references)
-    ours = metric.scores(metric.statistics(predictions).sum(axis=0)[np.newaxis])["meteor"][0]
+    summed = metric.scores(metric.statistics(predictions).sum(axis=0)[np.newaxis])["meteor"][0]
 
     rows = [meteor.java.ask("SCORE", *pair, lines=1, width=meteor.WIDTH)[0] for pair in pairs]
     *each, corpus = meteor.java.ask("EVAL", *(" ".join(map(str, row)) for row in rows), lines=4, width=1)[:, 0]
-    assert ours == pytest.approx(corpus)
+    assert summed == pytest.approx(corpus)
     assert (each[0], each[2]) == (1, 0)
 
 
 @needs_java
-def test_protocol_characters_are_harmless_and_java_starts_once():
+def test_protocol_characters_are_harmless_and_java_starts_once(monkeypatch):
+    monkeypatch.setattr(scoring, "evaluate", partial(scoring.evaluate, resamples=10))  # Java scores each resample
     references = ["The lungs are clear. No effusion.", "Große Kardiomegalie."]
     plain = score(references, references, metrics="meteor")
     process = meteor.java.process
@@ -52,7 +55,8 @@ def test_protocol_characters_are_harmless_and_java_starts_once():
 
 
 @needs_java
-def test_known_meteor(shared_data):
+def test_known_meteor(shared_data, monkeypatch):
+    monkeypatch.setattr(baselines, "SHUFFLES", 1)  # each shuffling gives Java more pairs to align
     predictions = shared_data / "predictions" / "cvt2distilgpt2-iu-test.csv"
     result = score(predictions, shared_data / "iu-xray" / "annotation.json", metrics="meteor")
     assert result["metrics"]["meteor"] == pytest.approx(0.1999, abs=0.001)
