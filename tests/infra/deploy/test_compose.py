@@ -109,7 +109,13 @@ def test_the_image_is_built_from_the_package_and_nothing_else():
     kept = {rule[1:] for rule in rules if rule.startswith("!")}
     assert rules[0] == "*"
     assert kept == {*folders, "pyproject.toml", "constraints.txt", "README.md"}
-    assert rules.index("**/.*") > rules.index("!infra")  # infra/deploy/.env
+    assert rules.index("**/.*") > rules.index("!infra")  # any .env below infra/
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
+@pytest.mark.parametrize("passwords", ["infra/deploy/.env", "infra/.env"])
+def test_git_ignores_the_passwords(passwords):
+    assert subprocess.run(["git", "check-ignore", "--quiet", passwords], cwd=ROOT).returncode == 0
 
 
 @pytest.fixture(scope="module")
