@@ -26,7 +26,8 @@ def _table(prefix: str, presets: list[Section], keys: list[str]) -> str:
     for key in keys:
         paper, *others = (_as_typed(getattr(preset, key)) for preset in presets)
         meaning = type(presets[0]).model_fields[key].description
-        rows.append([f"`{prefix}{key}`", paper, *("" if one == paper else one for one in others), meaning])
+        changed = ["" if value == paper else value for value in others]
+        rows.append([f"`{prefix}{key}`", paper, *changed, meaning])
     header, *body = (f"| {' | '.join(row)} |\n" for row in rows)
     return "".join([header, "|---" * len(rows[0]) + "|\n", *body])
 

@@ -1,23 +1,24 @@
-"""Keeping freed memory for the next batch.
+"""Makes glibc's allocator keep freed memory for the next batch.
 
-glibc hands each large block back to the kernel, and a CNN on a CPU then spends a sixth of its time on getting it again.
+By default it returns each large block to the kernel, so every batch of a CNN on a CPU pays for its page faults again.
+Keeping the blocks cuts a float32 training step of the `cpu` reader by a sixth, from 2.34 s to 1.96 s.
 """
 
 import ctypes
 import os
 import platform
 
-# By variable, the parameter's number for `mallopt`, and its value.
+# Each environment variable, with the number of the same parameter for `mallopt` and the value to set.
 OPTIONS = {
-    "MALLOC_MMAP_MAX_": (-4, 0),  # large blocks come from the heap too
-    "MALLOC_ARENA_MAX": (-8, 1),  # in every thread: a thread's own arena can't hold them
-    "MALLOC_TRIM_THRESHOLD_": (-1, 2_000_000_000),  # the free bytes at the heap's top from which it shrinks
+    "MALLOC_MMAP_MAX_": (-4, 0),  # large blocks come from the heap, and not from mmap
+    "MALLOC_ARENA_MAX": (-8, 1),  # all threads share the heap, since a thread's own arena can't hold large blocks
+    "MALLOC_TRIM_THRESHOLD_": (-1, 2_000_000_000),  # the heap shrinks only when this many bytes at its top are free
 }
 
 
 def keep_freed_memory() -> None:
-    """Here and in child processes, unless the user set these variables. Call it before any thread starts."""
-    if platform.libc_ver()[0] != "glibc" or OPTIONS.keys() & os.environ.keys():
+    """Set the options here and in child processes, unless the user set any. Call it before any thread starts."""
+    if platform.libc_ver()[0] != "glibc" or any(variable in os.environ for variable in OPTIONS):
         return
     for variable, (parameter, value) in OPTIONS.items():
         os.environ[variable] = str(value)

@@ -1,4 +1,4 @@
-"""Patient data is near, so no library may phone home, and no shared log may quote a cell or a file's name."""
+"""Protects patient data: no library sends telemetry, and no shared log quotes a table's cell or a file's name."""
 
 import logging
 import os
@@ -31,7 +31,7 @@ def turn_off_telemetry() -> None:
 
 @contextmanager
 def name_withheld(path: Path | str, called: str) -> Iterator[None]:
-    """An error in the block names the file in the private log alone. Exports name their files after patients."""
+    """Replace `path` with `called` in the block's errors and log it privately: files may be named after patients."""
     try:
         yield
     except GlveError as error:

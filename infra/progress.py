@@ -18,7 +18,7 @@ LONGEST_SILENCE = 25  # seconds
 
 console = Console(stderr=True)
 log = logging.getLogger(__name__)
-_under_way: list[object] = []  # activities and bars, the innermost last
+_under_way: list[object] = []  # the open activities and progress bars, the innermost last
 
 
 def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
@@ -41,16 +41,17 @@ def time_left(elapsed: float, done: int, total: int) -> timedelta:
 
 @contextmanager
 def doing(activity: str) -> Iterator[None]:
-    """Whenever the log has long been silent inside the block, it says that the innermost activity goes on."""
-    watcher, handlers = _Watcher(activity), list(logging.getLogger("glve_cedt").handlers)
-    for handler in handlers:  # with a handler of its own, Python would stop printing a plain program's warnings
+    """After each long silence of the log inside the block, log that the innermost activity is still running."""
+    watcher = _Watcher(activity)
+    handlers = list(logging.getLogger("glve_cedt").handlers)
+    for handler in handlers:  # a new handler would stop Python printing warnings in a program that has no handler
         handler.addFilter(watcher)
     threading.Thread(target=copy_context().run, args=[watcher.watch], daemon=True).start()
     try:
         with _innermost(watcher):
             yield
     finally:
-        watcher.over.set()
+        watcher.finished.set()
         for handler in handlers:
             handler.removeFilter(watcher)
 
@@ -65,10 +66,12 @@ def _innermost(entry: object) -> Iterator[None]:
 
 
 class _Watcher:
-    last_line = 0.0  # of the whole process
+    last_line = 0.0  # when any part of the process last logged a line
 
     def __init__(self, activity: str) -> None:
-        self.activity, self.started, self.over = activity, time.monotonic(), threading.Event()
+        self.activity = activity
+        self.started = time.monotonic()
+        self.finished = threading.Event()
         if not _under_way:
             _Watcher.last_line = self.started
 
@@ -77,7 +80,9 @@ class _Watcher:
         return True
 
     def watch(self) -> None:
-        while not self.over.wait(LONGEST_SILENCE / 25):
-            if self in _under_way[-1:] and (now := time.monotonic()) - _Watcher.last_line >= LONGEST_SILENCE:
+        while not self.finished.wait(LONGEST_SILENCE / 25):
+            now = time.monotonic()
+            is_innermost = _under_way[-1:] == [self]  # a slice, since another thread may empty the list
+            if is_innermost and now - _Watcher.last_line >= LONGEST_SILENCE:
                 _Watcher.last_line = now
                 log.info("%s: still at work, after %s", self.activity, timedelta(seconds=round(now - self.started)))

@@ -49,13 +49,11 @@ def download(
     typer.echo(f"{LICENCES[dataset]}\n{NOT_INCLUDED[dataset]}\nFetching {needed / 1e9:.1f} GB into {folder}.", err=True)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if (free := shutil.disk_usage(folder).free) < needed:
+        free = shutil.disk_usage(folder).free
+        if free < needed:
             raise GlveError(f"{folder} has only {free / 1e9:.1f} GB free. Make room, or fetch a part with --only.")
         paths = [fetch(file, folder) for file in files]
     except OSError as error:
         raise InputError(f"{folder} can't be written to: {error.strerror}. Choose another folder.") from error
-    emit(
-        as_json,
-        {"dataset": dataset, "files": [str(path) for path in paths]},
-        f"The archives in {folder} are complete and checked. Next: glve ingest {dataset} {folder}",
-    )
+    text = f"The archives in {folder} are complete and checked. Next: glve ingest {dataset} {folder}"
+    emit(as_json, {"dataset": dataset, "files": [str(path) for path in paths]}, text)

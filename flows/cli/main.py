@@ -22,21 +22,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-WAITS_FOR_USERS = ("serve", "up")
+SERVERS = ("serve", "up")  # these commands wait for requests, so a silent log is normal
 for commands in (training, download, scoring, auditing, predicting, rexrank, releasing, operating):
     app.add_typer(commands.app)
 
 
 @app.callback()
-def never_silent(context: typer.Context) -> None:
+def log_signs_of_life(context: typer.Context) -> None:
     from glve_cedt.infra.progress import doing
 
-    if context.invoked_subcommand not in WAITS_FOR_USERS:
+    if context.invoked_subcommand not in SERVERS:
         context.with_resource(doing(f"glve {context.invoked_subcommand}"))
 
 
-class AboveAnyBar(logging.StreamHandler):
-    """A progress bar puts its own object in `sys.stderr`, which keeps the lines apart from it."""
+class CurrentStderrHandler(logging.StreamHandler):
+    """Looks up `sys.stderr` for each line, because a progress bar replaces it in order to print lines above itself."""
 
     def emit(self, record: logging.LogRecord) -> None:
         self.stream = sys.stderr
@@ -50,7 +50,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     keep_freed_memory()
     log = logging.getLogger("glve_cedt")
-    log.addHandler(AboveAnyBar())
+    log.addHandler(CurrentStderrHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
     os.environ.setdefault("MPLCONFIGDIR", str(Workspace.current().root / "matplotlib"))
@@ -68,9 +68,8 @@ def main() -> None:
 
 def _disk_message(error: OSError) -> str:
     workspace = Workspace.current().root
-    place = (
-        Path(os.fsdecode(error.filename)).absolute() if isinstance(error.filename, str | bytes | Path) else workspace
-    )
+    has_path = isinstance(error.filename, str | bytes | Path)
+    place = Path(os.fsdecode(error.filename)).absolute() if has_path else workspace
     if error.errno not in DISK_FULL:
         return f"{place}: {error.strerror}."
     where = "(`glve prune --days 0`)" if place.resolve().is_relative_to(workspace) else "on that disk"

@@ -16,6 +16,7 @@ from glve_cedt.flows.cli.output import JsonOption, emit
 from glve_cedt.flows.runtime.request import Request
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.addresses import absolute
+from glve_cedt.infra.storage.workspace import Workspace
 
 LOCAL_POOL = "glve"
 PREFECT_PORT, MLFLOW_PORT = 4200, 5000
@@ -40,10 +41,10 @@ def up(
     from glve_cedt.infra.mlflow.tracking import Tracker
     from glve_cedt.infra.servers import local
     from glve_cedt.infra.storage.locks import alive
-    from glve_cedt.infra.storage.workspace import Workspace
 
     settings = for_sources(request, plan_settings(request))
-    defaults, workspace = _for_workers(request), Workspace.current()
+    defaults = _for_workers(request)
+    workspace = Workspace.current()
     if alive(workspace, "up"):
         raise InputError(f"`glve up` is running already for {workspace.root}. Stop that one first.")
     if request.sources and not request.sources.has_chestxray14:
@@ -53,10 +54,11 @@ def up(
         signal.signal(stop, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         log.info("Starting MLflow...")
-        tracker, ui = Tracker(workspace, settings.storage.uri), None
+        tracker = Tracker(workspace, settings.storage.uri)
         tracker.close_abandoned_runs()
         experiment = tracker.experiment(settings.tracking.experiment)
-        if not tracker.uri.startswith("http"):
+        ui = None
+        if not tracker.uri.startswith("http"):  # a tracking server has its own UI
             port = local.choose_port(mlflow_port, MLFLOW_PORT, "--mlflow-port")
             ui = stack.enter_context(local.mlflow_ui(workspace, port))
             stack.enter_context(local.announced(workspace, "mlflow", ui.url))
@@ -104,9 +106,10 @@ def deploy(
     from glve_cedt.flows.runtime.in_process import prefect_client
     from glve_cedt.flows.runtime.plan import for_sources, settings_of
 
-    if not (url := os.environ.get("PREFECT_API_URL")):
+    url = os.environ.get("PREFECT_API_URL")
+    if not url:
         raise InputError("PREFECT_API_URL is not set. Set it to your team's server, or use `glve up` on this machine.")
-    for_sources(request, settings_of(request))
+    for_sources(request, settings_of(request))  # refuses bad settings before anything is deployed
     for path in request.sources.missing():
         typer.echo(f"{path} is not on this machine. It has to be on the workers.", err=True)
     defaults = _for_workers(request)
@@ -128,7 +131,6 @@ def prune(
 ) -> None:
     """Delete old checkpoints and caches. Models and results stay."""
     from glve_cedt.infra.steps import pruning
-    from glve_cedt.infra.storage.workspace import Workspace
 
     freed = pruning.prune(Workspace.current(), days, storage, dry_run)
     sizes = ", ".join(f"{size / 1e6:,.1f} MB of {kind}" for kind, size in freed.items())
@@ -136,12 +138,14 @@ def prune(
 
 
 def _for_workers(request: Request) -> Request:
-    """The request as it means the same on a worker: paths are absolute, and the settings file is read here."""
+    """Return a request that means the same on a worker: its paths are absolute, and its settings file is read here."""
     from glve_cedt.flows.runtime.plan import fresh_steps
     from glve_cedt.infra.config.loading import PATHS, WORDS, as_overrides, read_changes
 
     changes = read_changes(request.config, request.overrides or ())
-    changes |= {key: absolute(changes[key]) for key in PATHS if changes.get(key) not in (None, *WORDS.get(key, ()))}
+    for key in PATHS:
+        if changes.get(key) is not None and changes[key] not in WORDS.get(key, ()):
+            changes[key] = absolute(changes[key])
     named = {"preset": request.preset, "variant": request.variant, "seeds": request.seeds}
     changes |= {name: value for name, value in named.items() if value}  # for flows that lack these parameters
     request = replace(request, sources=request.sources.absolute(), fresh=fresh_steps(request.fresh))

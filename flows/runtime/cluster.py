@@ -19,7 +19,7 @@ from glve_cedt.infra.servers.local import HOST
 from glve_cedt.infra.storage.workspace import Workspace
 
 LOCAL_CONFIG = {
-    "distributed.nanny.pre-spawn-environ": {},  # Dask's own gives PyTorch one thread and a slow allocator
+    "distributed.nanny.pre-spawn-environ": {},  # Dask's default gives PyTorch one thread and a slow allocator
     "distributed.worker.daemon": False,
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.limit": "1h",
@@ -33,7 +33,8 @@ def task_runner(settings: Settings, workspace: Workspace) -> Iterator[DaskTaskRu
             runner = stack.enter_context(DaskTaskRunner(address=address))
         else:
             stack.enter_context(dask.config.set(LOCAL_CONFIG))
-            runner = stack.enter_context(DaskTaskRunner(cluster=stack.enter_context(_local(settings, workspace))))
+            cluster = stack.enter_context(_local_cluster(settings, workspace))
+            runner = stack.enter_context(DaskTaskRunner(cluster=cluster))
         try:
             runner.client.scheduler_info()
         except OSError as error:
@@ -41,35 +42,25 @@ def task_runner(settings: Settings, workspace: Workspace) -> Iterator[DaskTaskRu
         yield runner
 
 
-def _local(settings: Settings, workspace: Workspace) -> SpecCluster:
-    """On loopback, with keys of its own: whoever can reach a Dask worker can run code on it."""
+def _local_cluster(settings: Settings, workspace: Workspace) -> SpecCluster:
+    """Listen on loopback with temporary TLS keys, because whoever can reach a Dask worker can run code on it."""
     security = Security.temporary()
-    common = {
-        "host": HOST,
-        "protocol": "tls",
-        "security": security,
-        "dashboard": False,
-        "dashboard_address": f"{HOST}:0",
-    }
-    worker = {"nthreads": 1, "memory_limit": 0, "local_directory": str(workspace.running / "dask")}
+    network = {"host": HOST, "protocol": "tls", "security": security}
+    common = network | {"dashboard": False, "dashboard_address": f"{HOST}:0"}
+    worker = common | {"nthreads": 1, "memory_limit": 0, "local_directory": str(workspace.running / "dask")}
     variables = {"GLVE_HOME": str(workspace.root), "TTY_COMPATIBLE": "0"}  # several progress bars would garble a line
-    return SpecCluster(
-        scheduler={"cls": Scheduler, "options": common | {"port": 0}},
-        workers={
-            index: {
-                "cls": Nanny,
-                "options": common | worker | {"env": variables | gpu, "silence_logs": logging.CRITICAL},
-            }
-            for index, gpu in enumerate(gpu_shares(settings))
-        },
-        security=security,
-        silence_logs=logging.CRITICAL,
-    )
+    workers = {
+        index: {"cls": Nanny, "options": worker | {"env": variables | gpus, "silence_logs": logging.CRITICAL}}
+        for index, gpus in enumerate(gpu_shares(settings))
+    }
+    scheduler = {"cls": Scheduler, "options": common | {"port": 0}}
+    return SpecCluster(scheduler=scheduler, workers=workers, security=security, silence_logs=logging.CRITICAL)
 
 
 def gpu_shares(settings: Settings) -> list[dict[str, str]]:
-    """For each local worker, the variables that show it `train.devices` GPUs of its own."""
-    workers, each = settings.cluster.workers, settings.train.devices
+    """Return each local worker's environment variables, which give it `train.devices` GPUs of its own."""
+    workers = settings.cluster.workers
+    each = settings.train.devices
     if choose_device(settings.device).type != "cuda":
         return [{}] * workers
     count = torch.cuda.device_count()

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def apply_deployments(pool: str, defaults: Request, cron: str | None = None) -> list[str]:
-    """Each flow gets those of `defaults` that it has parameters for. Returns the deployments' names."""
+    """Apply the deployments and return their names. Each flow's parameters get their defaults from `defaults`."""
     specifications = yaml.safe_load(files("glve_cedt.flows").joinpath("prefect.yaml").read_bytes())["deployments"]
     deployments = [_deployment(specification, pool, defaults, cron) for specification in specifications]
     try:
@@ -49,8 +49,9 @@ def apply_deployments(pool: str, defaults: Request, cron: str | None = None) -> 
 def _deployment(specification: Mapping[str, Any], pool: str, defaults: Request, cron: str | None) -> Any:
     flow = pkgutil.resolve_name(specification["entrypoint"])
     limit = specification.get("concurrency_limit")
+    default_schedules = specification.get("schedules", ())
     try:
-        schedules = [Cron(cron or one["cron"], timezone=one["timezone"]) for one in specification.get("schedules", ())]
+        schedules = [Cron(cron or schedule["cron"], timezone=schedule["timezone"]) for schedule in default_schedules]
     except ValueError:
         raise InputError(f"--cron {cron} is not a cron expression. Write five fields, such as '0 2 * * 1'.") from None
     return flow.to_deployment(
@@ -58,7 +59,7 @@ def _deployment(specification: Mapping[str, Any], pool: str, defaults: Request, 
         work_pool_name=pool,
         parameters={name: value for name, value in defaults.arguments_for(flow.fn).items() if value},
         schedules=schedules,
-        concurrency_limit=limit and ConcurrencyLimitConfig(**limit),
+        concurrency_limit=ConcurrencyLimitConfig(**limit) if limit else None,
         tags=specification["tags"],
         version=__version__,
         job_variables=specification["work_pool"]["job_variables"],
@@ -81,7 +82,7 @@ def _ensure_pool(name: str) -> None:
 
 
 def _ensure_watchdog() -> None:
-    """If a machine vanishes with both the worker and the flow, only the server is left to end the run."""
+    """Have the server mark a silent run as crashed. If a worker's machine dies, nothing else is left to do that."""
     trigger = EventTrigger(
         after={"prefect.flow-run.heartbeat"},
         expect={"prefect.flow-run.*"},

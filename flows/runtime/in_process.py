@@ -23,7 +23,7 @@ def _point_prefect_at(url: str) -> None:
 
 @contextmanager
 def prefect_client(url: str) -> Iterator[None]:
-    """Import Prefect and the flows inside the block, since it reads its settings then."""
+    """Connect to the server at `url`. Import Prefect and the flows inside the block: it reads settings on import."""
     _point_prefect_at(url)
     from prefect import get_client
     from prefect.exceptions import PrefectHTTPStatusError
@@ -46,7 +46,7 @@ def prefect_client(url: str) -> Iterator[None]:
 
 @contextmanager
 def prefect_running(*needed: str) -> Iterator[None]:
-    """The seconds that a new server takes to start go to importing the modules that will be `needed`."""
+    """Find or start a Prefect server. The modules `needed` are imported while a new server starts, to save time."""
 
     def prepare(url: str) -> None:
         _point_prefect_at(url)
@@ -61,22 +61,23 @@ def prefect_running(*needed: str) -> Iterator[None]:
 
 
 def _wait_for_task_records() -> None:
-    """Task states reach the server late, as events. Stopping it at once would leave them Running for good."""
+    """Task states reach the server late, as events. Stopping it at once would leave the tasks Running for good."""
     from prefect import get_client
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
-    from glve_cedt.flows.runtime.supervision import STARTED_HERE, task_runs
+    from glve_cedt.flows.runtime.supervision import STARTED_HERE, has_ended, task_runs
 
     if not STARTED_HERE:
         return
     EventsWorker.drain_all(timeout=RECORDING_SECONDS)
     APILogWorker.drain_all(timeout=RECORDING_SECONDS)
-    deadline, earlier = time.monotonic() + RECORDING_SECONDS, -1
+    deadline = time.monotonic() + RECORDING_SECONDS
+    previous_count = None
     with get_client(sync_client=True) as client:
         while time.monotonic() < deadline:
             runs = task_runs(client, STARTED_HERE)
-            if len(runs) == earlier and all(run.state and run.state.is_final() for run in runs):
+            if len(runs) == previous_count and all(has_ended(run) for run in runs):
                 return
-            earlier = len(runs)
+            previous_count = len(runs)
             time.sleep(1.2)

@@ -14,7 +14,7 @@ ENDED = FlowRunFilter.model_validate(
     {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}, "deployment_id": {"is_null_": False}}
 )
 NEWEST = 50
-PREFECTS_WORDS = re.compile(r"^Flow run encountered an exception: (InputError: |GlveError: |TrackingError: )?")
+ERROR_PREFIX = re.compile(r"^Flow run encountered an exception: (InputError: |GlveError: |TrackingError: )?")
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +29,9 @@ class RunWatcher:
         with suppress(HTTPError):  # a busy server is asked again at the next call
             for run in reversed(self._ended()):
                 if run.state and run.state_id not in self.seen:
-                    flow, link = self.client.read_flow(run.flow_id).name, f"{self.ui}/runs/flow-run/{run.id}"
-                    reason = PREFECTS_WORDS.sub("", run.state.message or "")
+                    flow = self.client.read_flow(run.flow_id).name
+                    link = f"{self.ui}/runs/flow-run/{run.id}"
+                    reason = ERROR_PREFIX.sub("", run.state.message or "")
                     log.info("%s (%s) ended as %s. %s", flow, link, run.state.name, reason)
                     self.seen.add(run.state_id)
 

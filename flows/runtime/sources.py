@@ -28,29 +28,30 @@ class Sources:
         return any(vars(self).values())
 
     def __str__(self) -> str:
-        given = {name: value for name, value in vars(self).items() if value}
-        return ", ".join(f"{name} = {' '.join(one) if isinstance(one, list) else one}" for name, one in given.items())
+        texts = {name: " ".join(value) if isinstance(value, list) else value for name, value in vars(self).items()}
+        return ", ".join(f"{name} = {texts[name]}" for name, value in vars(self).items() if value)
 
     def each(self) -> list[DataSource]:
-        """In the order of KINDS, each with the options that are for it."""
+        """Return the sources in the order of KINDS, each with the options that apply to it."""
         named = self._named()
         kinds = [kind for kind, _ in named]
         if kinds.count("chestxray14") > 1:
             raise InputError("ChestX-ray14 was given twice. Name the one folder that holds all of its parts.")
-        takes_split = _taker("--split", self.split, kinds, ("iu-xray",) if "iu-xray" in kinds else WITH_OWN_TABLE)
-        takes_reports = _taker("--reports", self.reports, kinds, WITH_REPORTS_APART)
-        own_tables = sum(kind in WITH_OWN_TABLE for kind in kinds)
-        if self.columns and not own_tables:
+        split_kind = _kind_for("--split", self.split, kinds, ("iu-xray",) if "iu-xray" in kinds else WITH_OWN_TABLE)
+        splits = {split_kind: self.split, "chestxray14": self.chestxray14_split}
+        reports_kind = _kind_for("--reports", self.reports, kinds, WITH_REPORTS_APART)
+        with_tables = [address for kind, address in named if kind in WITH_OWN_TABLE]
+        if self.columns and not with_tables:
             raise InputError(f"--column is for the tables of {' and '.join(WITH_OWN_TABLE)}, and none was given.")
-        numberings = self._numberings([address for kind, address in named if kind in WITH_OWN_TABLE])
+        numberings = self._numberings(with_tables)
         return [
             DataSource(
                 kind,
                 address,
-                split={takes_split: self.split, "chestxray14": self.chestxray14_split}.get(kind),
-                reports=self.reports if kind == takes_reports else None,
+                split=splits.get(kind),
+                reports=self.reports if kind == reports_kind else None,
                 columns=tuple(self.columns or ()) if kind in WITH_OWN_TABLE else (),
-                shares_columns=own_tables > 1,
+                shares_columns=len(with_tables) > 1,
                 numbering=numberings.get(address, "") if kind in WITH_OWN_TABLE else "",
             )
             for kind, address in named
@@ -65,25 +66,24 @@ class Sources:
         return any(kind == "chestxray14" for kind, _ in self._named())
 
     def missing(self) -> list[str]:
-        """The paths that this machine doesn't have."""
-        paths = [*(address for _, address in self._named()), self.split, self.reports]
-        return list(filter(is_missing, filter(None, paths)))
+        """Return the local paths that don't exist on this machine."""
+        paths = [address for _, address in self._named()] + [self.split, self.reports]
+        return [path for path in paths if path and is_missing(path)]
 
     def absolute(self) -> "Sources":
-        """With absolute paths, for a process that starts in another folder."""
-        paths = {name: absolute(source) for name in PATHS if (source := getattr(self, name))}
-        data = self.data and [f"{kind}={absolute(address)}" for kind, address in map(_kind_and_address, self.data)]
-        numbering = [
-            f"{name}={address}" if address else name for name, address in map(_name_and_address, self.numbering or ())
-        ]
-        return replace(self, data=data, numbering=numbering or None, **paths)  # type: ignore[arg-type]
+        """Return a copy with absolute paths, for a process that starts in another folder."""
+        paths = {name: absolute(getattr(self, name)) for name in PATHS if getattr(self, name)}
+        data = [f"{kind}={absolute(address)}" for kind, address in map(_kind_and_address, self.data or ())]
+        numberings = map(_name_and_address, self.numbering or ())
+        numbering = [f"{name}={address}" if address else name for name, address in numberings]
+        return replace(self, data=data or None, numbering=numbering or None, **paths)  # type: ignore[arg-type]
 
-    def _numberings(self, own_sources: Sequence[str]) -> dict[str, str]:
-        """By a source's address, the name of its numbering of patients. A bare NAME is for the only own source."""
+    def _numberings(self, addresses: Sequence[str]) -> dict[str, str]:
+        """Map addresses to the names of their patient numberings. A bare NAME is allowed if there is one address."""
         numberings = {}
         for text in self.numbering or ():
             name, address = _name_and_address(text)
-            meant = [source for source in own_sources if address in ("", source)]
+            meant = [source for source in addresses if not address or source == address]
             if not name or len(meant) != 1:
                 raise InputError(
                     f"--numbering {text}: write it as NAME=SRC, where SRC is a table or a DICOM folder of yours."
@@ -92,12 +92,12 @@ class Sources:
         return numberings
 
     def _named(self) -> list[tuple[str, str]]:
+        """Return each source's kind and absolute address, without duplicates."""
         short = {"iu-xray": self.iu_xray, "chestxray14": self.chestxray14, "studies": self.studies}
         named = [(kind, address) for kind, address in short.items() if address]
         named += map(_kind_and_address, self.data or ())
-        return sorted(
-            {(kind, absolute(address)) for kind, address in named}, key=lambda one: (KINDS.index(one[0]), one)
-        )
+        distinct = {(kind, absolute(address)) for kind, address in named}
+        return sorted(distinct, key=lambda source: (KINDS.index(source[0]), source[1]))
 
 
 def _kind_and_address(text: str) -> tuple[str, str]:
@@ -109,12 +109,13 @@ def _kind_and_address(text: str) -> tuple[str, str]:
 
 def _name_and_address(text: str) -> tuple[str, str]:
     name, _, address = text.partition("=")
-    return name.strip().casefold(), address.strip() and absolute(address.strip())
+    address = address.strip()
+    return name.strip().casefold(), absolute(address) if address else ""
 
 
-def _taker(option: str, value: str | None, kinds: Sequence[str], takers: Sequence[str]) -> str | None:
-    """The kind of the one source that an option is for."""
-    found = [kind for kind in kinds if kind in takers]
+def _kind_for(option: str, value: str | None, kinds: Sequence[str], allowed: Sequence[str]) -> str | None:
+    """Return the kind of the one source that an option applies to, or None if the option was not given."""
+    found = [kind for kind in kinds if kind in allowed]
     if value and len(found) != 1:
-        raise InputError(f"{option} is for one source of {' or '.join(takers)}, and {len(found)} were given.")
+        raise InputError(f"{option} is for one source of {' or '.join(allowed)}, and {len(found)} were given.")
     return found[0] if value else None

@@ -10,7 +10,7 @@ from uuid import UUID
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
-from prefect.client.schemas.objects import TaskRun
+from prefect.client.schemas.objects import FlowRun, TaskRun
 from prefect.client.schemas.sorting import TaskRunSort
 from prefect.exceptions import ObjectNotFound
 from prefect.logging.handlers import APILogHandler
@@ -25,7 +25,9 @@ from glve_cedt.infra.storage.workspace import Workspace
 Result = TypeVar("Result")
 
 KILLED = "Its process was killed. The same command goes on from the last checkpoint."
-STARTED_HERE: list[UUID] = []
+STARTED_HERE: list[UUID] = []  # the flow runs that this process has started
+
+package_log = logging.getLogger("glve_cedt")
 
 
 class FlowLog(APILogHandler):
@@ -35,7 +37,7 @@ class FlowLog(APILogHandler):
 
 
 def supervised(function: Callable[..., Result]) -> Callable[..., Result]:
-    """A context manager won't do as this decorator: the flow is pickled for Dask, and a generator can't be."""
+    """Decorate a flow's function. A `@contextmanager` decorator holds a generator, which Dask can't pickle."""
 
     @wraps(function)
     def under_supervision(*arguments: Any, **named: Any) -> Result:
@@ -50,36 +52,41 @@ def _supervision() -> Iterator[None]:
     workspace = Workspace.current()
     close_abandoned_flow_runs(workspace)
     STARTED_HERE.append(UUID(flow_run.id))
-    log, handler = logging.getLogger("glve_cedt"), FlowLog()
-    log.setLevel(logging.INFO)
-    log.addHandler(handler)
+    handler = FlowLog()
+    package_log.setLevel(logging.INFO)
+    package_log.addHandler(handler)
     with under_way(workspace, "prefect", str(flow_run.id)) as marker, doing(f"The flow {flow_run.flow_name}"):
         try:
             yield
         finally:
-            log.removeHandler(handler)
+            package_log.removeHandler(handler)
             marker.unlink()
 
 
 @contextmanager
 def worker_log(variant: str) -> Iterator[None]:
     """Send a Dask worker's log to its stderr and to Prefect, with the variant on each line."""
-    log, handlers = logging.getLogger("glve_cedt"), (logging.StreamHandler(), FlowLog())
-    log.setLevel(logging.INFO)
-    log.propagate = False
+    handlers = (logging.StreamHandler(), FlowLog())
+    package_log.setLevel(logging.INFO)
+    package_log.propagate = False
     for handler in handlers:
         handler.setFormatter(logging.Formatter(f"[{variant}] %(message)s"))
-        log.addHandler(handler)
+        package_log.addHandler(handler)
     try:
         yield
     finally:
         for handler in handlers:
-            log.removeHandler(handler)
+            package_log.removeHandler(handler)
+
+
+def has_ended(run: FlowRun | TaskRun) -> bool:
+    return run.state is not None and run.state.is_final()
 
 
 def task_runs(client: SyncPrefectClient, flow_run_ids: list[UUID]) -> list[TaskRun]:
-    """All of them: the server gives a page at a time."""
-    owners, runs = FlowRunFilter(id=FlowRunFilterId(any_=flow_run_ids)), list[TaskRun]()
+    """Return all the task runs of these flow runs. The server gives one page at a time."""
+    owners = FlowRunFilter(id=FlowRunFilterId(any_=flow_run_ids))
+    runs: list[TaskRun] = []
     while page := client.read_task_runs(flow_run_filter=owners, sort=TaskRunSort.ID_DESC, offset=len(runs)):
         runs += page
     return runs
@@ -89,18 +96,13 @@ def close_task_runs(flow_run_id: UUID | None = None) -> None:
     """Mark the unfinished task runs of a flow run, by default this one, as crashed."""
     with get_client(sync_client=True) as client:
         for task_run in task_runs(client, [flow_run_id or UUID(flow_run.id)]):
-            if not (task_run.state and task_run.state.is_final()):
+            if not has_ended(task_run):
                 client.set_task_run_state(task_run.id, Crashed(message=KILLED), force=True)
 
 
 def close_abandoned_flow_runs(workspace: Workspace) -> None:
-    for flow_run_id in abandoned(workspace, "prefect"):
-        _mark_crashed(UUID(flow_run_id))
-
-
-def _mark_crashed(flow_run_id: UUID) -> None:
-    with get_client(sync_client=True) as client, suppress(ObjectNotFound):
-        close_task_runs(flow_run_id)
-        state = client.read_flow_run(flow_run_id).state
-        if not (state and state.is_final()):
-            client.set_flow_run_state(flow_run_id, Crashed(message=KILLED), force=True)
+    for flow_run_id in map(UUID, abandoned(workspace, "prefect")):
+        with get_client(sync_client=True) as client, suppress(ObjectNotFound):
+            close_task_runs(flow_run_id)
+            if not has_ended(client.read_flow_run(flow_run_id)):
+                client.set_flow_run_state(flow_run_id, Crashed(message=KILLED), force=True)

@@ -19,16 +19,19 @@ MAX_FILE_BYTES = 100_000
 LISTS = ("seeds", "evaluate.metrics", "transformer.level_weights")
 PATHS = ("extractor.weights", "reader.backbone", "evaluate.lexicon", "evaluate.chexbert", "gate.studies")
 FREE_TEXT = (*PATHS, "tracking.experiment", "storage.uri")
-WORDS = {"reader.tune": ("none",), "reader.backbone": (GLVE,)}  # in any letter case, and neither null nor a path
+WORDS = {"reader.tune": ("none",), "reader.backbone": (GLVE,)}  # keywords that must not be taken for null or a path
 
 log = logging.getLogger(__name__)
 
 
 def flatten(nested: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """{"train": {"epochs": 3}} to {"train.epochs": 3}."""
-    flat = {}
+    """Turn {"train": {"epochs": 3}} into {"train.epochs": 3}."""
+    flat: dict[str, Any] = {}
     for key, value in nested.items():
-        flat.update(flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value})
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
     return flat
 
 
@@ -48,11 +51,12 @@ def load_settings(
     preset = changes["preset"] = one_of(changes.get("preset") or _default_preset(), PRESETS, "preset")
     variant = changes["variant"] = one_of(changes.get("variant") or _default_variant(changes), VARIANTS, "variant")
     if changes.get("reader.backbone", GLVE) != GLVE:
-        changes.setdefault("reader.image_size", None)  # a preset's is for GLVE
+        changes.setdefault("reader.image_size", None)  # a preset's size is for GLVE's CNN alone
     nested: dict[str, Any] = {}
     for key, value in (PRESETS[preset] | VARIANTS[variant] | changes).items():
         section, _, name = key.rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[name] = value
+        parent = nested.setdefault(section, {}) if section else nested
+        parent[name] = value
     try:
         return Settings(**nested)
     except ValidationError as error:
@@ -64,7 +68,7 @@ def load_settings(
 
 
 def _default_variant(changes: Mapping[str, Any]) -> str:
-    """The paper's model, where the settings ask for another extractor than `guided` has."""
+    """Return `guided`, or the paper's model if the settings ask for an extractor that `guided` can't use."""
     with suppress(ValidationError):  # a bad value is reported when all the settings are checked
         if not TypeAdapter(bool).validate_python(changes.get("train.freeze_extractor", True)):
             return PAPER_MODEL
@@ -72,7 +76,7 @@ def _default_variant(changes: Mapping[str, Any]) -> str:
 
 
 def read_changes(config: str | Path | None, overrides: Sequence[str]) -> dict[str, Any]:
-    """What a settings file and `key=value` texts ask for, by dotted key."""
+    """Return the values that a settings file and `key=value` overrides set, by dotted key."""
     changes = _read_file(Path(config).expanduser()) if config else {}
     for override in overrides:
         key, equals, value = override.partition("=")
@@ -84,18 +88,18 @@ def read_changes(config: str | Path | None, overrides: Sequence[str]) -> dict[st
 
 
 def departures(settings: Settings) -> dict[str, Any]:
-    """The settings that are not as the preset and the variant have them."""
+    """Return the settings that differ from the defaults of their preset and variant."""
     usual = flatten(load_settings(settings.preset, settings.variant).model_dump())
     return {key: value for key, value in flatten(settings.model_dump()).items() if value != usual[key]}
 
 
 def as_overrides(changes: Mapping[str, Any]) -> list[str]:
-    """The `key=value` texts that `read_changes` turns back into `changes`."""
+    """Return the `key=value` overrides that `read_changes` turns back into `changes`."""
     return [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in changes.items()]
 
 
 def _value(key: str, value: Any) -> Any:
-    """Typed text stays text, for pydantic to convert by the setting's type. Only lists and null are told apart."""
+    """Parse lists and null. Other text stays text, which pydantic converts to the setting's type."""
     if key in LISTS and isinstance(value, int):
         return [value]
     if not isinstance(value, str):
@@ -119,9 +123,11 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise InputError(f"Can't read the settings file {path}: {error.strerror}.") from None
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not YAML or JSON in UTF-8: {' '.join(str(error).split())}") from None
+    if document is None:
+        return {}
     changes: dict[str, Any] = {}
     try:
-        for typed, value in _entries(document) if document else ():
+        for typed, value in _entries(document):
             key = one_of(typed, KEYS, "setting")
             if key in changes:
                 raise InputError(f"{key} is set twice. Keep one.")
@@ -132,7 +138,7 @@ def _read_file(path: Path) -> dict[str, Any]:
 
 
 def _entries(node: yaml.Node, section: str = "") -> Iterator[tuple[str, str]]:
-    """Walks YAML's nodes, because a loaded mapping would hide a key that is written twice."""
+    """Yield each dotted key and its text from YAML's nodes. A loaded mapping would hide a key that is written twice."""
     if not isinstance(node, yaml.MappingNode):
         raise InputError("expected settings as `key: value` lines, such as `train.epochs: 5`.")
     for key, value in node.value:

@@ -93,7 +93,7 @@ GUIDED = {
     "train.standardise_features": True,
     "train.select_by": "loss",
     "train.warm_up": 0.05,
-    "train.decay": 1.0,  # no cuts: with a reader, the learning rates are annealed
+    "train.decay": 1.0,  # no step decay: with a reader, the learning rates are annealed
 }
 VARIANTS = PAPER_VARIANTS | {"guided": PAPER_VARIANTS[PAPER_MODEL] | GUIDED}
 DEFAULT_VARIANT = "guided"

@@ -16,7 +16,7 @@ from pydantic import (
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
-GLVE = "glve"  # the reader's own backbone
+GLVE = "glve"  # the value of `reader.backbone` for GLVE's global CNN
 UsualMetric = Literal["bleu", "meteor", "rouge", "cider", "clinical", "diversity"]
 Metric = Literal[UsualMetric, "chexbert"]
 
@@ -29,25 +29,25 @@ class ExtractorSettings(Section):
     backbone: Literal["small", "resnet18", "resnet34", "resnet50", "resnet101", "resnet152"] = "resnet101"
     """The CNN of each branch: `small`, or `resnet18`, 34, 50, 101 or 152."""
     weights: str = "imagenet"
-    """What the CNNs start from: `imagenet` (a download), `random`, or a `.safetensors` file in timm's layout."""
+    """The CNNs' initial weights: `imagenet` (a download), `random`, or a `.safetensors` file in timm's layout."""
     branches: Literal["both", "global", "local"] = "both"
-    """Whose features the transformer gets: `both`, `global` or `local`."""
+    """The branches that give the transformer its features: `both`, `global` or `local`."""
     pretrained: bool = True
-    """Pretrain on ChestX-ray14 first."""
+    """Pretrain the extractor on ChestX-ray14 first."""
     shared: bool = False
     """Use one CNN for both branches."""
     concatenate: Literal["sequence", "channels"] = "sequence"
     """How the two branches' grids are joined: along the `sequence` or the `channels`."""
     resize: Annotated[int, Field(ge=32, le=2048)] = 256
-    """The side at which images are cached, and from which training crops are cut."""
+    """The size, in pixels a side, at which images are cached. Training crops are cut from these."""
     image_size: Annotated[int, Field(ge=32)] = 224
-    """The side of the CNNs' input."""
+    """The CNNs' input size, in pixels a side."""
     tau: NonNegativeFloat = 0.7
     """τ, the heat map's threshold."""
     scale_heat_map: bool = True
     """Scale each heat map to between 0 and 1 before the threshold."""
     min_crop: Fraction = 0.4
-    """The crop's least width and height, as a share of the image's."""
+    """The minimum width and height of the local branch's crop, as a share of the image's."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -80,7 +80,7 @@ class TransformerSettings(Section):
     levels: Literal["all", "last"] = "all"
     """The encoder layers that the decoder attends to: `all`, which is CEDT, or the `last`."""
     level_weights: tuple[float, ...] | None = None
-    """Fixed α, β and γ. Without them, each decoder layer learns its own."""
+    """Fixed weights α, β and γ for the encoder levels. Without them, each decoder layer learns its own."""
     share_level_attention: bool = False
     """Use one attention module for all levels."""
 
@@ -97,20 +97,20 @@ class TextSettings(Section):
     section: Literal["findings", "impression", "both"] = "findings"
     """The part of each report that the model learns to write, and is scored on: `findings`, `impression` or `both`."""
     labeller: Literal["rules", "chexbert"] = "rules"
-    """What reads the 13 scored findings in the reports: our `rules`, or `chexbert` from `evaluate.chexbert`."""
+    """The labeller of the 13 scored findings in reports: the built-in `rules`, or `chexbert` (`evaluate.chexbert`)."""
     min_count: PositiveInt = 3
-    """How often a word must occur in training to be in the vocabulary. Of a patient's reports, only one counts."""
+    """How often a word must occur in training to be in the vocabulary. It is counted in one report per patient."""
     max_tokens: Annotated[int, Field(gt=0, le=1024)] = 60
-    """The length at which training reports and generated ones are cut."""
+    """The maximum length of a training report or a generated one, in tokens. Longer ones are cut."""
 
 
 class DecodeSettings(Section):
     beams: Annotated[int, Field(gt=0, le=64)] = 3
     """The width of the beam search."""
     min_tokens: PositiveInt = 1
-    """No report ends before this many tokens, or before `text.max_tokens` if that is fewer."""
+    """The minimum length of a generated report, in tokens. It is capped at `text.max_tokens`."""
     length_penalty: Annotated[float, Field(ge=0, le=10)] = 0.0
-    """Reports are ranked by log-probability / length to this power. Higher favours longer ones."""
+    """Beams are ranked by log-probability divided by length to this power. Higher values favour longer reports."""
 
 
 class ReaderSettings(Section):
@@ -119,51 +119,51 @@ class ReaderSettings(Section):
     tune: Literal["all", "last", "none"] = "all"
     """Train `all` of the backbone, the `last` half of its layers, or `none`, which caches its features."""
     image_size: Annotated[int, Field(ge=32, le=2048)] | None = None
-    """The side of the backbone's input. A preset's is for GLVE: another takes the size that it was published with."""
+    """The input size, in pixels a side. Backbones other than `glve` default to their published size, not a preset's."""
     members: Annotated[int, Field(gt=0, le=20)] = 5
-    """Readers that predict together. Each leaves out another fold of the training patients, and a lone one a fifth."""
+    """The ensemble's size. Each member holds out one fold of the training patients. A single member holds out 20 %."""
     check_films: Annotated[int, Field(ge=10, le=20_000)] = 1200
-    """The most training images that the input check is fitted to."""
+    """The maximum number of training images that the input check is fitted to."""
 
 
 class FindingSettings(Section):
     enabled: bool = False
-    """Train a reader of findings, and prompt the writer with what it finds. This is what makes `guided`."""
+    """Train a reader, and prompt the writer with its predicted findings. The variant `guided` turns this on."""
     rate: Annotated[float, Field(ge=0, le=10)] = 1.0
-    """How often a finding is stated, relative to the training labels. Higher misses fewer, and invents more."""
+    """How often a finding is called present, relative to its prevalence. Higher raises recall and false positives."""
     min_kappa: Annotated[float, Field(ge=-1, le=1)] = 0.25
-    """The least Cohen's κ between reader and labels for a finding to be stated at all. 0 is chance."""
+    """A finding is called present only if Cohen's κ between the reader and the labels reaches this. 0 is chance."""
     max_miss: Annotated[float, Field(gt=0, le=0.5)] = 0.1
-    """The largest share of a finding's positives that the reader may call absent, on studies like its own."""
+    """The maximum share of a finding's positives that may be called absent, on studies like the training data."""
     consensus: bool = True
-    """Edit the decoder's draft: just the predicted findings, and the rest in the wording that most reports share."""
+    """Edit the decoder's draft to state only the predicted findings, with the most common wording for the rest."""
 
 
 class LoopSettings(Section):
     epochs: PositiveInt = 100
-    """The most epochs."""
+    """The maximum number of epochs."""
     patience: PositiveInt = 50
     """Stop after this many epochs without a better validation result."""
     batch_size: PositiveInt = 16
     """Studies or images in a batch."""
     learning_rate: PositiveFloat = 1e-4
-    """Adam's rate outside the extractor."""
+    """Adam's learning rate for everything but the extractor."""
     extractor_learning_rate: PositiveFloat = 5e-4
-    """Adam's rate for the extractor."""
+    """Adam's learning rate for the extractor."""
     decay_every: PositiveInt = 50
-    """The epochs between two cuts of the rates."""
+    """The learning rates decay once in this many epochs."""
     decay: Fraction = 0.1
-    """What each cut multiplies the rates by."""
+    """The factor by which the learning rates decay."""
     weight_decay: NonNegativeFloat = 5e-5
     """Adam's weight decay."""
     amsgrad: bool = True
     """Use Adam's AMSGrad form."""
     clip: PositiveFloat = 0.1
-    """The largest value of any gradient."""
+    """Gradients are clipped to this absolute value."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The training steps' arithmetic: `float32`, `bfloat16` or `auto`. Scoring and prediction use float32."""
+    """The precision of training: `float32`, `bfloat16` or `auto`. Scoring and prediction use float32."""
     flip: bool = True
-    """Mirror half of the training images. That swaps left and right, which reports name."""
+    """Flip half of the training images horizontally. This swaps left and right, but not in the reports."""
 
 
 class PretrainSettings(LoopSettings):
@@ -177,34 +177,34 @@ class PretrainSettings(LoopSettings):
 
 class FinetuneSettings(LoopSettings):
     epochs: PositiveInt = 20
-    """The epochs. The rates rise over the first twentieth of them, and fall to 0 by the end."""
+    """The number of epochs. The learning rates warm up over the first 5 %, and fall to 0 by the end."""
     batch_size: PositiveInt = 32
     """Images in a batch."""
     learning_rate: PositiveFloat = 1e-3
-    """Adam's rate for the reader's head."""
+    """Adam's learning rate for the reader's head."""
     extractor_learning_rate: PositiveFloat = 3e-4
-    """Adam's rate for the backbone. A transformer takes a fifth of it."""
+    """Adam's learning rate for the backbone. A transformer backbone uses a fifth of it."""
     weight_decay: NonNegativeFloat = 0.0
     """Adam's weight decay."""
     flip: bool = True
-    """Mirror half of the training images."""
+    """Flip half of the training images horizontally."""
     chestxray14_share: NonNegativeFloat = 4.0
-    """The most images with labels alone, from ChestX-ray14 or any set, in an epoch for each image with a report."""
+    """For each image with a report, an epoch takes at most this many with labels alone, from any data set."""
     seed: Seed = 0
-    """The members' seeds are drawn from it. All of a run's writers share one reader."""
+    """The seed from which the ensemble members' seeds are drawn. All of a run's writers share one reader."""
 
 
 class TrainSettings(LoopSettings):
     freeze_extractor: bool = False
     """Keep the extractor fixed and cache its features. Images are then neither cropped nor flipped."""
     standardise_features: bool = False
-    """Centre and scale each channel of the image features, by the training studies as they are at the start."""
+    """Standardise each channel of the image features, with the training studies' statistics before training."""
     select_by: Literal["bleu_4", "loss"] = "bleu_4"
-    """The validation figure that picks the best epoch and the best seed: `bleu_4` or `loss`."""
+    """The validation metric that picks the best epoch and the best seed: `bleu_4` or `loss`."""
     warm_up: Fraction = 0.0
-    """The share of all steps over which the rates rise from 0. With a reader it is at least 0.05."""
+    """The share of all steps over which the learning rates rise from 0. With a reader it is at least 0.05."""
     devices: Annotated[int, Field(gt=0, le=64)] = 1
-    """The GPUs, or CPU processes, that share each batch of pretraining, fine-tuning and training."""
+    """The number of GPUs, or CPU processes, that share each batch of pretraining, fine-tuning and training."""
 
 
 class EvaluateSettings(Section):
@@ -217,7 +217,7 @@ class EvaluateSettings(Section):
     chexbert: str | None = None
     """CheXbert's checkpoint, for the metric `chexbert` and for `text.labeller=chexbert`."""
     resamples: Annotated[int, Field(ge=100, le=100_000)] = 1000
-    """Bootstrap samples for each interval."""
+    """Bootstrap resamples for each confidence interval."""
     lexicon: str | None = None
     """A file that extends the labeller's lexicon."""
     gallery: NonNegativeInt = 12
@@ -226,29 +226,29 @@ class EvaluateSettings(Section):
 
 class GateSettings(Section):
     studies: str | None = None
-    """An outside set to judge on: a table of studies, or `KIND=SRC`. Without one, the reserved studies."""
+    """An external data set for the gate: a table of studies, or `KIND=SRC`. The default is the reserved studies."""
     reserve: Annotated[float, Field(ge=0, lt=1)] = 0.5
-    """The share of the validation patients that is kept back for the gate. No epoch or seed is chosen on them."""
+    """The share of the validation patients that is reserved for the gate. No epoch or seed is chosen on them."""
     min_studies: PositiveInt = 50
-    """Fewer studies than this are too few to judge."""
+    """The minimum number of studies that the gate needs."""
     min_positives: PositiveInt = 20
-    """So are fewer patients with a finding than this."""
+    """The minimum number of patients with a finding that the gate needs."""
     max_chance: Annotated[float, Field(gt=0, le=1)] = 0.025
-    """The most that the chance may be of reports which fit as well when they are dealt at random."""
+    """The maximum p-value of a permutation test that the reports beat the same reports shuffled among patients."""
     min_clinical_f1: Fraction = 0.2
-    """The least clinical micro F1."""
+    """The minimum clinical micro F1."""
     max_false_denials: Fraction = 0.2
-    """The largest share of the findings that the reports may deny."""
+    """The maximum share of true findings that the reports may call absent."""
     max_commonest_share: Fraction = 0.9
-    """The largest share of studies that may get one and the same report."""
+    """The maximum share of studies that may get the same report."""
     min_margin_over_shuffled: float = 0.0
     """The 95 % lower bound of clinical micro F1 minus the shuffled control's must be above this."""
     min_clinical_gain: float = 0.0
     """Clinical micro F1 minus the champion's must be above this."""
     max_bleu_4_loss: NonNegativeFloat = 0.02
-    """The most BLEU-4 that may be lost against the champion, by the one-sided 95 % bound."""
+    """The maximum loss of BLEU-4 against the champion, at the one-sided 95 % confidence bound."""
     max_clinical_loss: NonNegativeFloat = 0.05
-    """The most clinical micro F1 that may be lost against the champion, by the same bound."""
+    """The maximum loss of clinical micro F1 against the champion, at the one-sided 95 % confidence bound."""
 
 
 class TrackingSettings(Section):
@@ -260,7 +260,7 @@ class TrackingSettings(Section):
 
 class StorageSettings(Section):
     uri: Annotated[str, Field(pattern=r"^s3://[^/]+")] | None = None
-    """An `s3://` prefix that gets the manifests, checkpoints and step results, so that any worker can go on."""
+    """An `s3://` prefix for manifests, checkpoints and step results, so that any worker can resume a run."""
 
 
 class ClusterSettings(Section):
@@ -269,7 +269,7 @@ class ClusterSettings(Section):
     scheduler: Annotated[str, Field(pattern=r"^((tcp|tls)://)?[^/\s]+:\d+$")] | None = None
     """The address of a Dask scheduler, whose workers then train the seeds."""
     threads: PositiveInt | None = None
-    """PyTorch's threads in each worker. Without it, local workers share out the cores."""
+    """PyTorch's threads in each worker. By default, local workers divide the cores between them."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -294,7 +294,7 @@ class Settings(ModelSettings):
     variant: str
     """The architecture."""
     seeds: Annotated[tuple[Seed, ...], Field(min_length=1)] = (0, 1, 2, 3, 4)
-    """A model is trained for each."""
+    """One model is trained for each seed."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     """`cpu`, `mps`, `cuda`, `cuda:N`, or `auto`, which takes CUDA, then Apple's GPU, then the CPU."""
     reader: ReaderSettings = ReaderSettings()
@@ -315,7 +315,7 @@ class Settings(ModelSettings):
 
     @model_validator(mode="after")
     def _each_device_gets_a_share(self) -> Self:
-        if self.train.devices > min(one.batch_size for one in (self.pretrain, self.finetune, self.train)):
+        if self.train.devices > min(self.pretrain.batch_size, self.finetune.batch_size, self.train.batch_size):
             raise ValueError("train.devices share each batch, so no batch_size can be below their number")
         return self
 

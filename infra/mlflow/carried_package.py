@@ -2,7 +2,7 @@
 
 That code is an unchanged copy of this project's files in a package with a name of its own, so that several versions and
 the installed package can share a process. Its files still say `glve_cedt`. Each of its modules therefore gets an
-`__import__` that reads this name as the copy's, as in `torch.package`. No other module's imports are affected.
+`__import__` that redirects that name to the copy, as in `torch.package`. No other module's imports are affected.
 """
 
 import builtins
@@ -15,7 +15,9 @@ from typing import Any
 
 def _import_from_the_copy(name: str, *arguments: Any, **named: Any) -> ModuleType:
     package, dot, rest = name.partition(".")
-    return builtins.__import__(__name__ + dot + rest if package == "glve_cedt" else name, *arguments, **named)
+    if package == "glve_cedt":
+        name = __name__ + dot + rest
+    return builtins.__import__(name, *arguments, **named)
 
 
 class _Loader(SourceFileLoader):

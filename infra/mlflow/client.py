@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
 
@@ -29,19 +30,11 @@ class TrackingError(GlveError):
 
 
 def tracking_uri(workspace: Workspace) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or _own_database(workspace)
-
-
-def _own_database(workspace: Workspace) -> str:
-    return f"sqlite:///{workspace.mlflow / 'mlflow.db'}"
-
-
-def is_local(uri: str) -> bool:
-    return uri.startswith("sqlite:")
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{workspace.mlflow_database}"
 
 
 def has_store(workspace: Workspace) -> bool:
-    return bool(os.environ.get("MLFLOW_TRACKING_URI")) or (workspace.mlflow / "mlflow.db").exists()
+    return bool(os.environ.get("MLFLOW_TRACKING_URI")) or workspace.mlflow_database.exists()
 
 
 def without_password(uri: str) -> str:
@@ -50,7 +43,7 @@ def without_password(uri: str) -> str:
 
 
 def connect(workspace: Workspace) -> "MlflowClient":
-    """MLflow's client, which waits about four minutes for a server that is away, and fails with a TrackingError."""
+    """Return a client whose calls raise TrackingError. It retries an unreachable server for about four minutes."""
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
     from mlflow import MlflowClient
@@ -61,27 +54,30 @@ def connect(workspace: Workspace) -> "MlflowClient":
     uri = tracking_uri(workspace)
     with exclusive(workspace, "mlflow"):
         if not has_store(workspace):
-            # A database that is killed amid its migrations never opens again, so it is made under another name.
+            # A database whose migrations are interrupted never opens again, so it is made under a temporary name.
             new = workspace.mlflow / f"new-{os.getpid()}.db"
             new.parent.mkdir(exist_ok=True)
             new.unlink(missing_ok=True)
-            _explained(uri, _create_database)(f"sqlite:///{new}", (workspace.mlflow / "artifacts").as_uri())
-            new.rename(workspace.mlflow / "mlflow.db")
-        if uri == _own_database(workspace) and (workspace.mlflow / "mlflow.db").exists():
-            _explained(uri, follow_workspace)(workspace)
-        client = _explained(uri, MlflowClient)(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+            with _explained(uri):
+                _create_database(f"sqlite:///{new}", workspace.mlflow_artifacts.as_uri())
+            new.rename(workspace.mlflow_database)
+        with _explained(uri):
+            if uri == f"sqlite:///{workspace.mlflow_database}" and workspace.mlflow_database.exists():
+                follow_workspace(workspace)
+            client = MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
     return cast("MlflowClient", _Explaining(client, uri))
 
 
 def files_at(location: str, uri: str) -> "ArtifactRepository":
-    """The files at an artifact location of the MLflow at `uri`. They can be reached even if their run is gone."""
+    """Open an artifact location of the MLflow at `uri`. This works even if the files' run has been deleted."""
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-    return cast("ArtifactRepository", _Explaining(_explained(uri, get_artifact_repository)(location, uri), uri))
+    with _explained(uri):
+        return cast("ArtifactRepository", _Explaining(get_artifact_repository(location, uri), uri))
 
 
 def unless(*codes: str, call: Callable[[], Any]) -> Any:
-    """The call's result, or None if MLflow answers with one of `codes`."""
+    """Return the call's result, or None if MLflow answers with one of the error `codes`."""
     try:
         return call()
     except TrackingError as error:
@@ -91,12 +87,14 @@ def unless(*codes: str, call: Callable[[], Any]) -> Any:
 
 
 class _Explaining:
+    """Wraps an MLflow object, and runs each of its methods under `_explained`."""
+
     def __init__(self, client: Any, uri: str) -> None:
         self._client = client
         self._uri = uri
 
     def __getattr__(self, name: str) -> Any:
-        return _explained(self._uri, getattr(self._client, name))
+        return _explained(self._uri)(getattr(self._client, name))
 
 
 def _create_database(uri: str, artifacts: str) -> None:
@@ -105,27 +103,24 @@ def _create_database(uri: str, artifacts: str) -> None:
     SqlAlchemyStore(uri, artifacts).engine.dispose()
 
 
-def _explained(uri: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*arguments: Any, **named: Any) -> Any:
-        try:
-            return function(*arguments, **named)
-        except OSError as error:
-            if error.errno:  # the disk's fault, not MLflow's
-                raise
-            raise _failure(uri, error) from error
-        except Exception as error:  # MLflow lets the errors of SQL, HTTP and S3 libraries through
-            raise _failure(uri, error) from error
-
-    return call
+@contextmanager
+def _explained(uri: str) -> Iterator[None]:
+    """Turn the block's errors into a TrackingError that names the server and the way out."""
+    try:
+        yield
+    except Exception as error:  # MLflow lets the errors of SQL, HTTP and S3 libraries through
+        if isinstance(error, OSError) and error.errno:  # the disk's fault, not MLflow's
+            raise
+        raise _failure(uri, error) from error
 
 
 def _failure(uri: str, error: Exception) -> TrackingError | OSError:
-    for number in DISK_FULL:  # MLflow turns the failed copies of a download into text
+    for number in DISK_FULL:  # MLflow reports a full disk during a download only in its message's text
         if f"({number}, '{os.strerror(number)}')" in str(error) or f"[Errno {number}]" in str(error):
             return OSError(number, os.strerror(number))
     cause = str(error).partition("\n")[0].replace(urlsplit(uri).netloc, urlsplit(without_password(uri)).netloc)
     code = getattr(error, "error_code", None)
     advice = "Finished work is kept: once MLflow works, the same command goes on from there."
-    if code in (MISSING, INVALID, "INVALID_STATE"):  # it answered, so waiting won't help
+    if code in (MISSING, INVALID, "INVALID_STATE"):  # the server answered, so waiting won't help
         advice = "If a run, an experiment or a model was deleted there, restore it or run the same command again."
     return TrackingError(f"MLflow at {without_password(uri)} failed: {cause[:400].rstrip('.')}. {advice}", code)

@@ -1,8 +1,8 @@
-"""Who is champion, agreed between any number of workers.
+"""The history of champions, which any number of workers can change safely at the same time.
 
 MLflow's aliases have no compare-and-set, but a run's parameter can be written only once. So each change of champion
 is a numbered parameter of one run, and of two workers that claim the same number, one loses and has to look again.
-The aliases follow the last entry, and whoever finds that a crash left them behind brings them up to date.
+The aliases are then set from the last entry. If a crash left them out of date, the next read repairs them.
 """
 
 import json
@@ -20,7 +20,7 @@ REMEMBERED = 200  # champions to roll back through; more would not fit in an MLf
 
 @dataclass(frozen=True)
 class ChampionHistory:
-    entries: int  # the changes that the ledger holds
+    entries: int  # the number of changes in the ledger
     champions: tuple[int, ...]  # the versions that were champion and not rolled back, the present one last
     withdrawn: int | None = None  # the last champion, if it or its alias has since been deleted in MLflow itself
 
@@ -35,7 +35,7 @@ class ChampionHistory:
 
 class Ledger:
     def __init__(self, registry: Registry, name: str) -> None:
-        """Creates the registered model if it is new: its unique name settles which run is the ledger."""
+        """Create the registered model if it is new. Only one worker can, and its run becomes the ledger."""
         self.registry = registry
         self.client = registry.client
         self.name = name
@@ -56,15 +56,17 @@ class Ledger:
         return bool(model and "ledger" in model.tags)
 
     def read(self) -> ChampionHistory:
-        history, applied = self._last()
-        if not applied:
+        history, was_applied = self._last()
+        if not was_applied:
             history = self._apply()
         aliases = self.registry.aliases(self.name)
         champion = aliases.get("champion")
-        if champion == history.champion or (not applied and champion):
+        if champion == history.champion or (champion and not was_applied):
             return history
-        if champion:  # someone moved the alias in MLflow itself, or the ledger is new. What is served is the champion.
-            earlier = history.champions or ([aliases["previous"]] if "previous" in aliases else [])
+        if champion:  # someone moved the alias in MLflow itself, or the ledger is new. The alias wins, as it is served.
+            earlier = history.champions
+            if not earlier and "previous" in aliases:
+                earlier = (aliases["previous"],)
             return ChampionHistory(history.entries, (*earlier, champion))
         remaining = {version.number for version in self.registry.versions(self.name)} - {history.champion}
         kept = tuple(number for number in history.champions if number in remaining)
@@ -90,6 +92,7 @@ class Ledger:
         return bool(run_id and unless(MISSING, call=lambda: self.client.get_run(run_id)))
 
     def _last(self) -> tuple[ChampionHistory, bool]:
+        """Return the history in the last entry, and whether the aliases have been set from it."""
         data = self.client.get_run(self.run_id).data
         if not data.params:
             return ChampionHistory(0, ()), True
@@ -100,16 +103,22 @@ class Ledger:
         return ChampionHistory(len(data.params), tuple(entry["line"])), key in data.tags
 
     def _apply(self) -> ChampionHistory:
-        """Repeats until no entry came in meanwhile, since our writes may have landed on top of a later one's."""
-        history = None
-        while history != (history := self._last()[0]):
-            for alias, number in (("previous", history.previous), ("champion", history.champion)):
-                self._set_alias(alias, number if number and self.registry.version(self.name, number) else None)
+        """Set the aliases from the last entry. Repeat if a newer one came in, whose aliases we may have undone."""
+        history, _ = self._last()
+        while True:
+            self._set_alias("previous", history.previous)
+            self._set_alias("champion", history.champion)
+            latest, _ = self._last()
+            if latest == history:
+                break
+            history = latest
         key = _key(history.entries)
         unless(INVALID, "BAD_REQUEST", call=lambda: self.client.set_tag(self.run_id, key, "applied"))
         return history
 
     def _set_alias(self, alias: str, number: int | None) -> None:
+        if number and not self.registry.version(self.name, number):  # the version has been deleted
+            number = None
         try:
             self.registry.set_alias(self.name, alias, number)
         except TrackingError:  # two workers inserted the same alias at once; the second try is an update

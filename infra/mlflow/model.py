@@ -18,20 +18,15 @@ def save_mlflow_model(target: Path, data: Path, loader: str, requirements: Seque
     from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
     from mlflow.types.schema import Array, Map, Object, Property
 
-    verdict = Object([Property("probability", "double", required=False), Property("state", "string")])
+    assessment = Map(Object([Property("probability", "double", required=False), Property("state", "string")]))
+    texts = Array(DataType.string)
     signature = ModelSignature(
-        Schema([ColSpec("binary", view, required=False) for view in ("frontal", "lateral")]),
-        Schema(
-            [
-                ColSpec("string", "report"),
-                ColSpec(Map(verdict), "assessment"),
-                ColSpec(Array(DataType.string), "warnings"),
-            ]
-        ),
-        ParamSchema([ParamSpec("style", "string", ""), ParamSpec("input_check", "boolean", True)]),
+        inputs=Schema([ColSpec("binary", view, required=False) for view in ("frontal", "lateral")]),
+        outputs=Schema([ColSpec("string", "report"), ColSpec(assessment, "assessment"), ColSpec(texts, "warnings")]),
+        params=ParamSchema([ParamSpec("style", "string", ""), ParamSpec("input_check", "boolean", True)]),
     )
     with tempfile.TemporaryDirectory(dir=target.parent) as code, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*An input example was not provided")  # one would be a patient's image
+        warnings.filterwarnings("ignore", ".*An input example was not provided")  # it would be a patient's image
         package = _copy_code(loader, Path(code))
         mlflow.pyfunc.save_model(
             str(target),

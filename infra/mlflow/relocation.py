@@ -21,11 +21,11 @@ log = logging.getLogger(__name__)
 
 
 def follow_workspace(workspace: Workspace) -> None:
-    """The artifacts of MLflow's default experiment tell where the workspace was when its paths were written."""
-    with closing(sqlite3.connect(workspace.mlflow / "mlflow.db", timeout=60)) as database, database:
+    """Rewrite the paths. The artifact location of MLflow's default experiment tells where the workspace was."""
+    with closing(sqlite3.connect(workspace.mlflow_database, timeout=60)) as database, database:
         [location] = database.execute("SELECT artifact_location FROM experiments WHERE experiment_id = 0").fetchone()
-        old_uri, is_ours, _ = location.rpartition("/mlflow/artifacts")
-        if not (is_ours and old_uri.startswith("file:")) or old_uri == workspace.root.as_uri():
+        old_uri = location.rpartition("/mlflow/artifacts")[0]  # empty if the artifacts are not in a workspace
+        if not old_uri.startswith("file:") or old_uri == workspace.root.as_uri():
             return
         old_root = url2pathname(urlsplit(old_uri).path)
         for old, new in ((f"{old_uri}/", f"{workspace.root.as_uri()}/"), (f"{old_root}/", f"{workspace.root}/")):
@@ -33,7 +33,8 @@ def follow_workspace(workspace: Workspace) -> None:
                 for column in columns:
                     moved = f"{column} = :new || substr({column}, length(:old) + 1) WHERE instr({column}, :old) = 1"
                     database.execute(f"UPDATE {table} SET {moved}", {"old": old, "new": new})
-        starts = [json.dumps(f"{root}/")[:-1] for root in (old_root, workspace.root)]  # of a path in JSON
+        # Paths inside JSON values are found by their opening quote, so only the closing quote is cut off.
+        old_and_new = [json.dumps(f"{root}/")[:-1] for root in (old_root, workspace.root)]
         for table, column in (("datasets", "dataset_source"), ("tags", "value"), ("model_version_tags", "value")):
-            database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", starts)
+            database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", old_and_new)
     log.info("This workspace was at %s before. MLflow's records now point to %s.", old_root, workspace.root)

@@ -9,20 +9,13 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from glve_cedt.infra.mlflow.client import (
-    MISSING,
-    TAKEN,
-    TrackingError,
-    connect,
-    is_local,
-    tracking_uri,
-    unless,
-)
+from glve_cedt.infra.mlflow.client import MISSING, TAKEN, TrackingError, connect, tracking_uri, unless
 from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.locks import abandoned, exclusive, under_way
 from glve_cedt.infra.storage.workspace import Workspace
 
-KIND, TRAINING = "mlflow.experimentKind", "custom_model_development"  # without this tag, the UI opens on LLM traces
+KIND = "mlflow.experimentKind"  # without this tag, the UI opens on LLM traces
+TRAINING = "custom_model_development"
 PARENT = "mlflow.parentRunId"
 INHERITED = ("data", "code", "manifest", "label_manifests")  # the tags that a child run has too
 
@@ -33,36 +26,35 @@ class Tracker:
     def __init__(self, workspace: Workspace, storage_uri: str | None = None) -> None:
         self.workspace = workspace
         self.uri = tracking_uri(workspace)
+        self.is_local = self.uri.startswith("sqlite:")
         self.client = connect(workspace)
         self._storage_uri = storage_uri
-        self._kind = f"mlflow-{digest(self.uri)}"
-
-    @property
-    def is_local(self) -> bool:
-        return is_local(self.uri)
+        self._marker_kind = f"mlflow-{digest(self.uri)}"
 
     def experiment(self, name: str) -> str:
-        """The experiment's id. A tracking server chooses where artifacts go; with a bare database, we do."""
+        """Return the experiment's id, after creating or restoring the experiment if necessary."""
         if not self.client.get_experiment_by_name(name):
-            root = f"{self._storage_uri.rstrip('/')}/mlflow" if self._storage_uri else None
-            location = None if self.uri.startswith("http") else root or (self.workspace.mlflow / "artifacts").as_uri()
+            if self.uri.startswith("http"):
+                location = None  # a tracking server chooses where artifacts go
+            elif self._storage_uri:
+                location = f"{self._storage_uri.rstrip('/')}/mlflow"
+            else:
+                location = self.workspace.mlflow_artifacts.as_uri()
             unless(TAKEN, call=lambda: self.client.create_experiment(name, location, {KIND: TRAINING}))
         experiment = self.client.get_experiment_by_name(name)
         assert experiment
+        experiment_id = experiment.experiment_id
         if experiment.lifecycle_stage != "active":
-            self.client.restore_experiment(experiment.experiment_id)
+            self.client.restore_experiment(experiment_id)
             log.warning("The MLflow experiment %s was deleted, which blocks its name. It has been restored.", name)
         if KIND not in experiment.tags:
-            unless(
-                TAKEN,
-                "BAD_REQUEST",
-                call=lambda: self.client.set_experiment_tag(experiment.experiment_id, KIND, TRAINING),
-            )
-        return experiment.experiment_id
+            unless(TAKEN, "BAD_REQUEST", call=lambda: self.client.set_experiment_tag(experiment_id, KIND, TRAINING))
+        return experiment_id
 
     def close_abandoned_runs(self) -> None:
-        for run_id in abandoned(self.workspace, self._kind):
-            if (run := self.get(run_id)) and run.status == "RUNNING":
+        for run_id in abandoned(self.workspace, self._marker_kind):
+            run = self.get(run_id)
+            if run and run.status == "RUNNING":
                 self.client.set_terminated(run_id, "KILLED")
 
     def get(self, run_id: str) -> "Run | None":
@@ -70,7 +62,7 @@ class Tracker:
         return Run(self, found) if found and found.info.lifecycle_stage == "active" else None
 
     def newest(self, experiment_id: str, **tags: str) -> "Run | None":
-        """Tag values must be the project's own words or hashes: they go into a query."""
+        """Find the newest run with these tags. The values go into a query unescaped, so never pass a user's text."""
         query = " and ".join(f"tags.{name} = '{value}'" for name, value in tags.items())
         found = self.client.search_runs([experiment_id], query, max_results=1, order_by=["attributes.start_time DESC"])
         return Run(self, found[0]) if found else None
@@ -79,13 +71,13 @@ class Tracker:
     def run(
         self, experiment_id: str, name: str, identity: str, tags: Mapping[str, str], anew: bool = False
     ) -> Iterator["Run"]:
-        """Start the run with this identity or, unless `anew`, take it up again."""
+        """Resume the run with this identity. Start a new one if there is none, or if `anew` is set."""
         with exclusive(self.workspace, "mlflow"):
             run = None if anew else self.newest(experiment_id, identity=identity)
             if run is None:
                 marked: dict[str, str] = {**tags, "identity": identity}
                 run = Run(self, self.client.create_run(experiment_id, tags=marked, run_name=name))
-        with under_way(self.workspace, self._kind, run.id) as marker:
+        with under_way(self.workspace, self._marker_kind, run.id) as marker:
             self.client.update_run(run.id, status="RUNNING")
             try:
                 yield run
@@ -104,17 +96,14 @@ class Run:
         self.tracker = tracker
         self.client = tracker.client
         self.id: str = record.info.run_id
+        self.short_id = self.id[:6]
         self.experiment_id: str = record.info.experiment_id
         self.artifact_uri: str = record.info.artifact_uri
         self.status: str = record.info.status
         self.tags: dict[str, str] = dict(record.data.tags)
         self.params: dict[str, str] = dict(record.data.params)
         self._metrics: dict[str, float] = dict(record.data.metrics)
-        self._steps: dict[str, set[int]] = {}
-
-    @property
-    def short_id(self) -> str:
-        return self.id[:6]
+        self._logged_epochs: dict[str, set[int]] = {}
 
     def seed(self, seed: int) -> AbstractContextManager["Run"]:
         return self.child(f"seed {seed}", f" of {self.short_id}")
@@ -149,10 +138,10 @@ class Run:
         for epoch, figures in enumerate(history, start=1):
             for name, value in figures.items():
                 key = f"epoch_{name}"
-                if key not in self._steps:
-                    self._steps[key] = {point.step for point in self.client.get_metric_history(self.id, key)}
-                if epoch not in self._steps[key]:
-                    self._steps[key].add(epoch)
+                if key not in self._logged_epochs:
+                    self._logged_epochs[key] = {point.step for point in self.client.get_metric_history(self.id, key)}
+                if epoch not in self._logged_epochs[key]:
+                    self._logged_epochs[key].add(epoch)
                     points.append((key, value, epoch))
         self._log(points)
 

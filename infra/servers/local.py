@@ -1,4 +1,4 @@
-"""The workspace's own Prefect server, Prefect worker and MLflow UI. They listen on loopback and end with us."""
+"""The workspace's Prefect server, Prefect worker and MLflow UI. They listen on loopback and stop with this process."""
 
 import logging
 import os
@@ -48,20 +48,17 @@ class Service:
 
 
 def configure_prefect(workspace: Workspace) -> None:
-    """Call this before Prefect is imported: it reads its settings then."""
-    defaults = {
-        "PREFECT_HOME": str(workspace.prefect),
-        "PREFECT_SERVER_EPHEMERAL_ENABLED": "false",
-        "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30",
-    }
-    for name, value in defaults.items():
-        os.environ.setdefault(name, value)
+    """Call this before importing Prefect, which reads its settings on import."""
+    os.environ.setdefault("PREFECT_HOME", str(workspace.prefect))
+    os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_ENABLED", "false")
+    os.environ.setdefault("PREFECT_FLOWS_HEARTBEAT_FREQUENCY", "30")
 
 
 @contextmanager
 def prefect_api(workspace: Workspace, meanwhile: Callable[[str], object] | None = None) -> Iterator[str]:
-    """The team's server, or that of a running `glve up`, or else one that lasts as long as the block."""
-    if url := os.environ.get("PREFECT_API_URL") or _announcement(workspace, "prefect"):
+    """Yield the address of the team's server, of a running `glve up`, or else of one that is started for the block."""
+    url = os.environ.get("PREFECT_API_URL") or _announcement(workspace, "prefect")
+    if url:
         yield url
     else:
         log.info("Starting the workspace's Prefect server")
@@ -81,10 +78,13 @@ def announced(workspace: Workspace, server: str, url: str) -> Iterator[None]:
 
 
 def runs_link(workspace: Workspace, experiment_id: str, run_id: str | None = None) -> str | None:
-    """The address of an experiment's runs, or of one, on the team's MLflow or on that of a running `glve up`."""
+    """Link to an experiment's runs, or to one run, in the team's MLflow UI or that of a running `glve up`."""
     uri = tracking_uri(workspace)
     ui = without_password(uri).rstrip("/") if uri.startswith("http") else _announcement(workspace, "mlflow")
-    return ui and f"{ui}/#/experiments/{experiment_id}/runs" + (f"/{run_id}" if run_id else "")
+    if not ui:
+        return None
+    runs = f"{ui}/#/experiments/{experiment_id}/runs"
+    return f"{runs}/{run_id}" if run_id else runs
 
 
 def _announcement(workspace: Workspace, server: str) -> str | None:
@@ -117,7 +117,7 @@ def prefect_server(
             workspace.prefect.mkdir(exist_ok=True)
             unfinished = workspace.prefect / "migrating"
             if unfinished.exists() or not (workspace.prefect / "prefect.db").exists():
-                unfinished.touch()  # a new database that is killed amid its migrations never opens again
+                unfinished.touch()  # a new database whose migrations are interrupted never opens again
                 for file in workspace.prefect.glob("prefect.db*"):
                     file.unlink()
             server = stack.enter_context(_start("Prefect server", command, workspace, variables, url))
@@ -141,14 +141,14 @@ def mlflow_ui(workspace: Workspace, port: int) -> Iterator[Service]:
     port = free_port(port, "--mlflow-port")
     command = ["mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     command += ["--backend-store-uri", tracking_uri(workspace), "--allowed-hosts", f"{HOST}:{port},localhost:{port}"]
-    command += ["--default-artifact-root", (workspace.mlflow / "artifacts").as_uri()]
+    command += ["--default-artifact-root", workspace.mlflow_artifacts.as_uri()]
     variables = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with _start("MLflow UI", command, workspace, variables, f"http://{HOST}:{port}") as server:
         yield server
 
 
 def choose_port(given: int | None, usual: int, option: str) -> int:
-    """The port that the user gave, or else the usual one or, if that is busy, any."""
+    """Return the port that the user gave. Without one, return the usual port or, if that is busy, any free one."""
     if given is not None:
         return free_port(given, option)
     try:
@@ -160,7 +160,7 @@ def choose_port(given: int | None, usual: int, option: str) -> int:
 
 
 def free_port(port: int, option: str) -> int:
-    """`port`, if nothing listens on it. 0 asks for any."""
+    """Return `port` if nothing listens on it. Port 0 asks for any free one."""
     try:
         with socket.create_server((HOST, port)) as probe:
             return probe.getsockname()[1]
@@ -183,7 +183,7 @@ def _start(
             stderr=subprocess.STDOUT,
             cwd=workspace.logs,
             env={**os.environ, **variables},
-            start_new_session=True,  # Ctrl-C reaches us alone, and we stop the services in order
+            start_new_session=True,  # Ctrl-C reaches only this process, which stops the services in order
         ) as process,
     ):
         try:

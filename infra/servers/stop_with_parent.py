@@ -8,7 +8,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from contextlib import suppress
 
 GRACE_SECONDS = 10
@@ -16,21 +15,20 @@ GRACE_SECONDS = 10
 
 def main() -> None:
     process = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL, start_new_session=True)
-    over = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: over.set())
+    stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
 
     def watch_stdin() -> None:
         os.read(0, 1)
-        over.set()
+        stop.set()
 
     threading.Thread(target=watch_stdin, daemon=True).start()
-    while process.poll() is None and not over.wait(0.2):
+    while process.poll() is None and not stop.wait(0.2):
         pass
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGTERM)
-        deadline = time.monotonic() + GRACE_SECONDS
-        while process.poll() is None and time.monotonic() < deadline:
-            time.sleep(0.05)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(GRACE_SECONDS)
         os.killpg(process.pid, signal.SIGKILL)
     sys.exit(process.wait())
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from glve_cedt.infra.storage.workspace import Workspace
 
 History = list[dict[str, float]]  # each finished epoch's figures
-OnEpoch = Callable[[History], None]  # called after each epoch and its checkpoint, beside training
+OnEpoch = Callable[[History], None]  # called after each epoch's checkpoint is written, while training goes on
 
 
 @dataclass(frozen=True)
@@ -19,13 +19,13 @@ class StepContext:
     output: Path
     checkpoints: Path
     on_epoch: OnEpoch
-    on_checkpoint: Callable[[], None] | None = None  # picklable
-    devices: int = 1  # that one training is spread over
+    on_checkpoint: Callable[[], None] | None = None  # must be picklable
+    devices: int = 1  # how many devices share one training
 
 
 @dataclass(frozen=True)
 class Artifact:
-    """A step's output. As an input it counts by its content, wherever the folder lies."""
+    """A step's output. A later step's identity hashes its fingerprint, and not its folder's path."""
 
     folder: Path
     fingerprint: str

@@ -1,4 +1,4 @@
-"""Storing one step's results, so that a later run or another worker can take them up."""
+"""Storing one step's results, so that a later run or another worker can reuse them."""
 
 import json
 import logging
@@ -26,8 +26,8 @@ class StepFolder:
     remote: str | None
     result: Any = None  # as JSON
     output_digest: str = ""  # what later steps depend on
-    _writer: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
-    _shared: set[Path] = field(default_factory=set)
+    _uploader_id: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
+    _uploaded: set[Path] = field(default_factory=set)
 
     @property
     def output(self) -> Path:
@@ -42,18 +42,19 @@ class StepFolder:
         return f"{self.remote}/output" if self.remote else str(self.output)
 
     def share_checkpoints(self) -> None:
-        """Make our copy on S3, if there is one, the same as the local checkpoints. Other machines have their own."""
+        """Mirror the local checkpoints to S3. Each machine that runs the step has a folder of its own there."""
         if not self.remote:
             return
-        ours, local = f"{self.remote}/checkpoints/{self._writer}", set(self.checkpoints.glob("epoch-*"))
-        for checkpoint in sorted(local - self._shared):
-            s3.upload(checkpoint, f"{ours}/{checkpoint.name}")
-        for checkpoint in self._shared - local:
-            s3.delete(f"{ours}/{checkpoint.name}/")
-        self._shared = local
+        mirror = f"{self.remote}/checkpoints/{self._uploader_id}"
+        local = set(self.checkpoints.glob("epoch-*"))
+        for checkpoint in sorted(local - self._uploaded):
+            s3.upload(checkpoint, f"{mirror}/{checkpoint.name}")
+        for checkpoint in self._uploaded - local:
+            s3.delete(f"{mirror}/{checkpoint.name}/")
+        self._uploaded = local
 
     def load(self) -> bool:
-        """Take up the recorded result, if the step finished and its output is whole."""
+        """Load the recorded result. Return False if the step is unfinished or its output is damaged."""
         try:
             record = json.loads((self.path / RECORD).read_bytes())
         except (FileNotFoundError, ValueError):
@@ -63,7 +64,8 @@ class StepFolder:
         if record["output_digest"] != folder_digest(self.output):
             log.warning("The output in %s is damaged, so it will be made again.", self.path)
             return False
-        self.result, self.output_digest = record["result"], record["output_digest"]
+        self.result = record["result"]
+        self.output_digest = record["output_digest"]
         return True
 
     def finish(self, result: Any) -> None:
@@ -72,7 +74,7 @@ class StepFolder:
         self.load()
 
     def publish(self) -> None:
-        """The record goes last: where it is, the output is."""
+        """Upload the output to S3 and then the record, so that a record there means that the output is complete."""
         if self.remote:
             if self.output.exists():
                 s3.upload(self.output, self.output_uri)
@@ -95,11 +97,14 @@ class StepFolder:
         return bool(self.remote) and s3.exists(f"{self.remote}/{RECORD}")
 
     def _fetch_checkpoints(self, files: list[PurePosixPath]) -> None:
-        """Those of the machine that has come furthest."""
-        furthest = max((file.parent for file in files), key=lambda folder: folder.name, default=None)
-        for folder in {file.parent for file in files if furthest and file.parent.parent == furthest.parent}:
-            if not (self.checkpoints / folder.name).exists():
-                # Its machine may still be at work, and delete it meanwhile.
-                with suppress(InputError), atomic(self.checkpoints / folder.name) as partial:
-                    for file in (file for file in files if file.parent == folder):
-                        s3.download(f"{self.remote}/{file}", partial / file.name)
+        """Download the checkpoints of the machine with the latest epoch. Files are checkpoints/MACHINE/EPOCH/NAME."""
+        if not files:
+            return
+        machine = max(files, key=lambda file: file.parent.name).parent.parent
+        for epoch in {file.parent for file in files if file.parent.parent == machine}:
+            if not (self.checkpoints / epoch.name).exists():
+                # That machine may still be training, and may delete the checkpoint during the download.
+                with suppress(InputError), atomic(self.checkpoints / epoch.name) as partial:
+                    for file in files:
+                        if file.parent == epoch:
+                            s3.download(f"{self.remote}/{file}", partial / file.name)

@@ -27,7 +27,7 @@ class StepIdentity:
 
 
 def _content(value: Any) -> Any:
-    """A path is refused like any unknown type: it says where something is, and not what it is."""
+    """Turn a step's input into JSON. A path is refused like any unknown type, since its file may change."""
     if hasattr(value, "fingerprint"):
         return value.fingerprint
     if isinstance(value, BaseModel):

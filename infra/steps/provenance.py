@@ -36,7 +36,7 @@ class Module:
     path: Path
     data_file: Path | None  # a YAML or safetensors file of the same name beside it, as `lexicon.py` has
     imports: frozenset[str]  # full names, also from inside functions
-    fingerprint: str  # blind to comments, docstrings and layout
+    fingerprint: str  # ignores comments, docstrings and formatting
 
 
 @dataclass(frozen=True)
@@ -57,23 +57,21 @@ class CodeVersion:
 
 @cache
 def code_version(*names: str) -> CodeVersion:
-    """Of these modules and all that they import. `infra` is left out: it moves files and computes no result."""
-    modules = {name: one for name, one in imported_modules(*names).items() if not name.startswith(f"{PACKAGE}.infra.")}
+    """Return the version of these modules and their imports. `infra` is left out, since it computes no result."""
+    reachable = imported_modules(*names)
+    modules = {name: module for name, module in reachable.items() if not name.startswith(f"{PACKAGE}.infra.")}
     imported = {name.partition(".")[0] for module in modules.values() for name in module.imports}
-    return CodeVersion(
-        sources=digest({name: module.fingerprint for name, module in modules.items()}),
-        libraries={
-            library: library_version(library) for name, library in NUMERICAL_LIBRARIES.items() if name in imported
-        },
-    )
+    libraries = {library: library_version(library) for name, library in NUMERICAL_LIBRARIES.items() if name in imported}
+    return CodeVersion(digest({name: module.fingerprint for name, module in modules.items()}), libraries)
 
 
 def imported_modules(*names: str) -> dict[str, Module]:
-    """These modules of the project, and those that they import from it at any depth."""
+    """Return these modules and all of the project's modules that they import, directly or indirectly."""
     found: dict[str, Module] = {}
     waiting = list(names)
     while waiting:
-        if (name := waiting.pop()) not in found:
+        name = waiting.pop()
+        if name not in found:
             found[name] = _read_module(name)
             waiting += [imported for imported in found[name].imports if imported.startswith(f"{PACKAGE}.")]
     return found
@@ -81,7 +79,7 @@ def imported_modules(*names: str) -> dict[str, Module]:
 
 @cache
 def library_version(distribution: str) -> str | None:
-    """Without a build's label such as `+cu130`, so that a CPU machine and its GPU workers agree."""
+    """Return the version without a build label such as `+cu130`, so that a CPU machine and its GPU workers agree."""
     try:
         return metadata.version(distribution).partition("+")[0]
     except metadata.PackageNotFoundError:
@@ -89,7 +87,7 @@ def library_version(distribution: str) -> str | None:
 
 
 def git_commit() -> str | None:
-    """The checkout's commit, with `-dirty` after it if it has changes. None for an installed wheel."""
+    """Return the checkout's commit, with `-dirty` after it if it has changes, or None for an installed wheel."""
     root = Path(__file__).resolve().parents[2]
     if not (root / ".git").exists():
         return None
@@ -111,12 +109,14 @@ def _read_module(name: str) -> Module:
     assert spec and spec.origin, name
     path = Path(spec.origin)
     tree = _WithoutDocstrings().visit(ast.parse(path.read_bytes()))
-    data_file = next(filter(Path.exists, map(path.with_suffix, (".yaml", ".safetensors"))), None)
-    return Module(path, data_file, frozenset(_imports(tree)), digest(ast.dump(tree), data_file and _content(data_file)))
-
-
-def _content(data_file: Path) -> object:
-    return yaml.load(data_file.read_bytes(), yaml.BaseLoader) if data_file.suffix == ".yaml" else sha256(data_file)
+    data_file = data = None
+    if path.with_suffix(".yaml").exists():
+        data_file = path.with_suffix(".yaml")
+        data = yaml.load(data_file.read_bytes(), yaml.BaseLoader)  # parsed, so that its comments don't count
+    elif path.with_suffix(".safetensors").exists():
+        data_file = path.with_suffix(".safetensors")
+        data = sha256(data_file)
+    return Module(path, data_file, frozenset(_imports(tree)), digest(ast.dump(tree), data))
 
 
 def _imports(tree: ast.AST) -> Iterator[str]:
@@ -126,5 +126,5 @@ def _imports(tree: ast.AST) -> Iterator[str]:
         elif isinstance(node, ast.ImportFrom) and node.module:
             yield node.module
             spec = find_spec(node.module) if node.module.partition(".")[0] == PACKAGE else None
-            if spec and spec.submodule_search_locations:  # a package, whose modules may be what is imported
+            if spec and spec.submodule_search_locations:  # a package, so the imported names may be its modules
                 yield from filter(find_spec, (f"{node.module}.{alias.name}" for alias in node.names))

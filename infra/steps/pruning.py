@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.steps.folder import RECORD
@@ -13,15 +12,13 @@ from glve_cedt.infra.storage.locks import alive
 from glve_cedt.infra.storage.workspace import Workspace
 
 DAY = 24 * 60 * 60
-# By name, since GLVE_HOME may be a folder whose `cache` holds other things too.
-CACHES = (
-    *(f"{kind}/*" for kind in ("dicom", "features", "models", "packages", "pixels", "s3", "unpacked")),
-    *("images-*.sqlite*", "reports-*.sqlite*"),
-)
+# The caches are listed by name, since GLVE_HOME may be a folder whose `cache` holds other things too.
+CACHE_FOLDERS = ("dicom", "features", "models", "packages", "pixels", "s3", "unpacked")
+CACHES = [f"{folder}/*" for folder in CACHE_FOLDERS] + ["images-*.sqlite*", "reports-*.sqlite*"]
 
 
 def prune(workspace: Workspace, days: float, storage_uri: str | None, dry_run: bool) -> dict[str, int]:
-    """Returns the bytes freed, by kind."""
+    """Delete checkpoints and caches that are at least `days` old, and return the bytes freed, by kind."""
     if not workspace.is_claimed and (workspace.cache.exists() or workspace.steps.exists()):
         raise InputError(f"{workspace.root} is not a workspace, so nothing was deleted. Check GLVE_HOME.")
     if not dry_run and alive(workspace, "prefect"):
@@ -32,12 +29,12 @@ def prune(workspace: Workspace, days: float, storage_uri: str | None, dry_run: b
     }
     freed = dict.fromkeys(folders, 0)
     for kind, paths in folders.items():
-        for path in paths:  # a folder goes whole or not at all: half an unpacked archive would pass for whole
+        for path in paths:  # a folder is deleted whole or not at all, as half an unpacked archive would look complete
             files = [file.lstat() for file in (path, *path.rglob("*")) if file.is_file()]
             if all(time.time() - max(file.st_mtime, file.st_ctime) >= days * DAY for file in files):
                 freed[kind] += sum(file.st_size for file in files)
                 if not dry_run:
-                    _discard(path)
+                    remove(path.rename(path.with_name(f".{path.name}.pruned")))
     if storage_uri:
         freed["checkpoints on S3"] = 0
         for item in _spent_checkpoints(storage_uri):
@@ -47,12 +44,8 @@ def prune(workspace: Workspace, days: float, storage_uri: str | None, dry_run: b
     return freed
 
 
-def _discard(path: Path) -> None:
-    remove(path.rename(path.with_name(f".{path.name}.pruned")))
-
-
 def _spent_checkpoints(storage_uri: str) -> Iterator[s3.StoredObject]:
-    """Those of finished steps. Another worker may be at work on the rest."""
+    """Yield the checkpoint files of finished steps. Another worker may still need those of unfinished steps."""
     items = s3.list_objects(f"{storage_uri.rstrip('/')}/steps")
     uris = {item.uri for item in items}
     for item in items:

@@ -48,11 +48,12 @@ class Steps:
         devices: int = 1,
     ) -> None:
         self.workspace = workspace
-        self.storage_uri = storage_uri and storage_uri.rstrip("/")
-        self.fresh = fresh
-        self.device, self.devices = device, devices
+        self.storage_uri = storage_uri.rstrip("/") if storage_uri else None
+        self.fresh = fresh  # the kinds of step to compute again even if they have a result
+        self.device = device
+        self.devices = devices
         self.delegated: Collection[str] = ()  # the kinds that Dask workers finish first, with the same `fresh`
-        self._met: set[str] = set()  # the steps that this run has asked for
+        self._requested: set[str] = set()  # the steps that this run has asked for
         self._told_of_upgrade = False
 
     def run(
@@ -72,34 +73,35 @@ class Steps:
         name = f"{kind}-{identity.inputs}-{identity.code}"
         folder = self._folder(name)
         result_type = TypeAdapter(get_type_hints(call.func)["return"])
-        is_new = name not in self._met
-        self._met.add(name)
+        is_first_request = name not in self._requested
+        self._requested.add(name)
         with doing(activity), exclusive(self.workspace, name):
-            if kind in self.fresh and is_new:
+            if kind in self.fresh and is_first_request:
                 self._discard(kind, folder)
-            if not (reused := folder.load()) and folder.remote:
+            reused = folder.load()
+            if not reused and folder.remote:
                 folder.fetch()
                 reused = folder.load()
-            if not reused:
-                self._explain_rerun(kind, identity)
-                log.info("%s", activity)
-                was_published = folder.is_published()  # then it is damaged
-                folder.finish(result_type.dump_python(self._compute(call, folder, on_epoch), mode="json"))
-                if was_published or not folder.is_published():
-                    folder.publish()
-                else:  # another machine came first, and all must go on from one result
-                    folder.fetch()
-                    folder.load()
-            else:
-                if is_new and kind not in self.delegated:
+            if reused:
+                if is_first_request and kind not in self.delegated:
                     log.info("%s: done in an earlier run", activity)
                 if not folder.is_published():
                     folder.publish()
+            else:
+                self._explain_rerun(kind, identity)
+                log.info("%s", activity)
+                is_damaged_on_s3 = folder.is_published()  # it is there, and yet it didn't load
+                folder.finish(result_type.dump_python(self._compute(call, folder, on_epoch), mode="json"))
+                if is_damaged_on_s3 or not folder.is_published():
+                    folder.publish()
+                else:  # another machine finished first, and all machines must continue from the same result
+                    folder.fetch()
+                    folder.load()
         output = Artifact(folder.output, folder.output_digest)
         return FinishedStep(result_type.validate_python(folder.result), output, folder.output_uri, reused)
 
     def local_copy(self, output: Artifact) -> Artifact:
-        """The output of a step that another process finished, fetched from S3 if this workspace lacks it."""
+        """Return the output of a step that another process finished, from S3 if this workspace lacks it."""
         name = output.folder.parent.name
         folder = self._folder(name)
         with exclusive(self.workspace, name):
@@ -110,7 +112,7 @@ class Steps:
         return Artifact(folder.output, output.fingerprint)
 
     def share(self, *files: Path) -> str:
-        """Copy files of the workspace to S3, if it is in use. Returns where any worker finds the last of them."""
+        """Copy files of the workspace to S3, if it is in use. Return the address of the last file."""
         if not self.storage_uri:
             return str(files[-1])
         for path in files:
@@ -120,10 +122,11 @@ class Steps:
         return uri
 
     def _folder(self, name: str) -> StepFolder:
-        return StepFolder(self.workspace.steps / name, self.storage_uri and f"{self.storage_uri}/steps/{name}")
+        remote = f"{self.storage_uri}/steps/{name}" if self.storage_uri else None
+        return StepFolder(self.workspace.steps / name, remote)
 
     def _discard(self, kind: str, folder: StepFolder) -> None:
-        """A delegated step was just made afresh by a worker. Only a copy that predates that one has to go."""
+        """Delete a step's result. A Dask worker has just redone a delegated step, so only a stale local copy goes."""
         if folder.remote or kind not in self.delegated:
             remove(folder.path)
         if folder.remote and kind not in self.delegated:
@@ -134,15 +137,21 @@ class Steps:
             remove(leftover)
         if "context" not in inspect.signature(call).parameters:
             return call()
-        places = (self.workspace, self.device, folder.output, folder.checkpoints)
-        return call(context=StepContext(*places, on_epoch or (lambda _: None), folder.share_checkpoints, self.devices))
+        context = StepContext(
+            workspace=self.workspace,
+            device=self.device,
+            output=folder.output,
+            checkpoints=folder.checkpoints,
+            on_epoch=on_epoch or (lambda history: None),
+            on_checkpoint=folder.share_checkpoints,
+            devices=self.devices,
+        )
+        return call(context=context)
 
     def _explain_rerun(self, kind: str, identity: StepIdentity) -> None:
-        earlier = [path.name.split("-")[1:] for path in self.workspace.steps.glob(f"{kind}-*")]
-        other_code = any(hashes[0] == identity.inputs and hashes[1:] != [identity.code] for hashes in earlier)
-        # Commit c7c9bb8 named a step by a single hash, from which its inputs can't be told.
-        just_upgraded = bool(earlier) and all(len(hashes) == 1 for hashes in earlier)
-        if (other_code or just_upgraded) and not self._told_of_upgrade:
+        same_inputs = self.workspace.steps.glob(f"{kind}-{identity.inputs}-*")
+        ran_with_other_code = any(not path.name.endswith(f"-{identity.code}") for path in same_inputs)
+        if ran_with_other_code and not self._told_of_upgrade:
             self._told_of_upgrade = True
             log.info(
                 "Some steps are computed again: glve-cedt, or a library that they use, has changed since they last "

@@ -17,13 +17,13 @@ class Checksums:
 
     @classmethod
     def of(cls, folder: Path) -> "Checksums":
-        """Of the files as they are, less those that a file manager leaves behind."""
+        """Hash the folder's files, except hidden ones such as the .DS_Store that a file manager leaves behind."""
         found = folder_checksums(folder)
         return cls({name: found[name] for name in sorted(found) if name != CHECKSUMS_FILE and "/." not in f"/{name}"})
 
     @property
     def fingerprint(self) -> str:
-        """The same as that of the step that wrote these files, and so the identity of their version."""
+        """The identity of the model version. It equals the output digest of the step that wrote the files."""
         return digest(self.sha256)
 
     def save(self, folder: Path) -> None:
@@ -31,7 +31,7 @@ class Checksums:
 
 
 def checked(folder: Path) -> Checksums:
-    """Refuses a folder whose files are not those that its checksums list."""
+    """Return the folder's checksums. Refuse the folder if a file differs from its stored checksum."""
     found = Checksums.of(folder)
     if (folder / CHECKSUMS_FILE).exists():
         with read_description(folder / CHECKSUMS_FILE, Checksums, FORMAT_VERSION) as stored:

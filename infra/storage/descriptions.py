@@ -15,14 +15,13 @@ T = TypeVar("T")
 
 
 def write_description(path: Path, description: Any, format_version: int) -> None:
-    write_json(
-        path, {"format_version": format_version, **TypeAdapter(type(description)).dump_python(description, mode="json")}
-    )
+    fields = TypeAdapter(type(description)).dump_python(description, mode="json")
+    write_json(path, {"format_version": format_version, **fields})
 
 
 @contextmanager
 def read_description(path: Path, kind: type[T], format_version: int) -> Iterator[T]:
-    """Load the weights inside the block, so that those which don't fit are named as such."""
+    """Yield the description. Load the weights inside the block, so that a mismatch becomes an InputError too."""
     try:
         stored = json.loads(path.read_bytes())
         if stored["format_version"] > format_version:

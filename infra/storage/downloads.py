@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import logging
+import math
 import re
 import time
 from dataclasses import dataclass
@@ -62,8 +63,9 @@ def bytes_left(file: RemoteFile, folder: Path) -> int:
 
 
 def fetch(file: RemoteFile, folder: Path) -> Path:
-    """Download into NAME.part, carrying on from what is there, and give it its name only once it checks out."""
-    target, part = folder / file.name, folder / f"{file.name}.part"
+    """Download or resume NAME.part, and rename it to NAME once its size and checksum are right."""
+    target = folder / file.name
+    part = folder / f"{file.name}.part"
     try:
         with FileLock(folder / ".download.lock", timeout=0):
             if target.exists():
@@ -82,7 +84,8 @@ def fetch(file: RemoteFile, folder: Path) -> Path:
 
 
 def _transfer_with_retries(file: RemoteFile, part: Path) -> None:
-    pauses, furthest = iter(PAUSES_SECONDS), _size(part)
+    failures = 0  # since the download last got further
+    furthest = _size(part)
     while _size(part) < file.size:
         try:
             _transfer(file, part)
@@ -91,16 +94,20 @@ def _transfer_with_retries(file: RemoteFile, part: Path) -> None:
             if isinstance(error, HTTPError) and error.code < 500 and error.code not in (408, 429):
                 raise GlveError(f"{file.url} answered {error.code} {error.reason}. {_by_hand(file)}") from error
             if _size(part) > furthest:
-                pauses, furthest = iter(PAUSES_SECONDS), _size(part)
-            if (pause := next(pauses, None)) is None:
+                failures = 0
+                furthest = _size(part)
+            if failures == len(PAUSES_SECONDS):
                 raise GlveError(f"{file.name} stopped: {error}. Run the same command to resume.") from error
             log.warning("%s: %s. Trying again.", file.name, error)
-            time.sleep(pause)
+            time.sleep(PAUSES_SECONDS[failures])
+            failures += 1
 
 
 def _transfer(file: RemoteFile, part: Path) -> None:
     start = _size(part)
-    headers = {"User-Agent": "glve-cedt"} | ({"Range": f"bytes={start}-"} if start else {})
+    headers = {"User-Agent": "glve-cedt"}
+    if start:
+        headers["Range"] = f"bytes={start}-"
     response: HTTPResponse
     with urlopen(Request(file.url, headers=headers), timeout=TIMEOUT_SECONDS) as response:
         head = response.peek(256)[:256]
@@ -114,7 +121,7 @@ def _transfer(file: RemoteFile, part: Path) -> None:
         end = file.size if response.length is None else start + response.length
         chunks = iter(lambda: response.read(CHUNK), b"")
         with part.open("ab" if start else "wb") as output:
-            for chunk in track(chunks, f"{file.name} (MB)", total=-((start - end) // CHUNK)):
+            for chunk in track(chunks, f"{file.name} (MB)", total=math.ceil((end - start) / CHUNK)):
                 output.write(chunk)
                 if output.tell() > file.size:
                     return

@@ -38,7 +38,7 @@ def atomic(target: Path) -> Iterator[Path]:
 
 @contextmanager
 def named_in_errors(target: Path) -> Iterator[None]:
-    """A write to a full disk names no file, or the one that was being copied. So its message couldn't name the disk."""
+    """Name `target` in the error of a full disk. Python's error names no file, or the source of a copy."""
     try:
         yield
     except OSError as error:
@@ -48,7 +48,7 @@ def named_in_errors(target: Path) -> Iterator[None]:
 
 
 def copy_folder(source: Path, target: Path) -> None:
-    """Unlike `shutil.copytree`, it stops at the first failure and raises that. Python's bytecode is left behind."""
+    """Copy all files but Python's bytecode. Unlike `shutil.copytree`, raise the first failure as it is."""
     for path in source.rglob("*"):
         if path.is_file() and "__pycache__" not in path.parts:
             copy = target / path.relative_to(source)
@@ -57,7 +57,7 @@ def copy_folder(source: Path, target: Path) -> None:
 
 
 def printable(text: str) -> str:
-    """A file's name that is not UTF-8 gets `\\xe9` for such a byte. Python's stand-in for it can't be written out."""
+    """Show a file name's bytes that are not UTF-8 as escapes like `\\xe9`. Python's surrogates can't be printed."""
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
@@ -69,7 +69,7 @@ def remove(path: Path) -> None:
 
 
 def read_limited(path: Path, limit: int, kind: str, name: str | None = None) -> bytes:
-    """A user's file of at most `limit` bytes. `kind` and `name` are what messages call it."""
+    """Read a user's file of at most `limit` bytes. Error messages call it `name`, and its type `kind`."""
     try:
         if path.stat().st_size > limit:
             raise InputError(f"{name or path} is over the limit of {limit // 2**20} MB for {kind}.")
@@ -97,5 +97,5 @@ def folder_digest(folder: Path) -> str:
 
 
 def digest(*parts: Any) -> str:
-    """A short, stable hash of JSON values."""
+    """Return a short, stable hash of JSON values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

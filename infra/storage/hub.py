@@ -1,7 +1,7 @@
 """Published models' files, from Hugging Face or its cache on this machine.
 
-A process asks once for each, so a run trains on the files that it checked at its start. `way_out` ends the sentence
-"fetch its files elsewhere and ...".
+A process looks each model up once, so a run trains on the files that it checked at its start. `way_out` completes the
+error message's advice "fetch its files elsewhere and ...".
 """
 
 from collections.abc import Iterator

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def exclusive(workspace: Workspace, name: str) -> Iterator[None]:
-    """One process of this workspace at a time."""
+    """Hold the lock `name`, so that only one process of this workspace runs the block at a time."""
     lock = _lock(workspace, name)
     try:
         lock.acquire(timeout=5)
@@ -29,7 +29,7 @@ def exclusive(workspace: Workspace, name: str) -> Iterator[None]:
 
 @contextmanager
 def under_way(workspace: Workspace, kind: str, id: str) -> Iterator[Path]:
-    """Yield a marker file. Whoever records the work's end removes it; if nobody does, the work is `abandoned`."""
+    """Yield a marker file, which the caller removes once it has recorded the work's end. Else it is `abandoned`."""
     with exclusive(workspace, f"{kind}-{id}"):
         marker = workspace.running / kind / id
         marker.parent.mkdir(parents=True, exist_ok=True)
@@ -38,7 +38,7 @@ def under_way(workspace: Workspace, kind: str, id: str) -> Iterator[Path]:
 
 
 def abandoned(workspace: Workspace, kind: str) -> Iterator[str]:
-    """Each id is forgotten once the loop's body has dealt with it."""
+    """Yield the ids of markers that no process holds. Each marker is removed after the caller has handled its id."""
     for marker in sorted((workspace.running / kind).glob("*")):
         try:
             with _lock(workspace, f"{kind}-{marker.name}").acquire(blocking=False):
@@ -50,7 +50,7 @@ def abandoned(workspace: Workspace, kind: str) -> Iterator[str]:
 
 
 def alive(workspace: Workspace, kind: str) -> list[Path]:
-    """The markers of living processes."""
+    """Return the markers that a running process holds."""
     markers = []
     for marker in (workspace.running / kind).glob("*"):
         try:

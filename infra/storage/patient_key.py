@@ -15,14 +15,14 @@ CONSEQUENCE = "Under another key, patients that a model was trained on would cou
 
 
 def patient_key(workspace: Workspace) -> bytes:
-    """From the environment, or else the workspace's own, which is made when it is first needed and never again."""
+    """Return the key in the environment, or else the workspace's key, which is created once, on first use."""
     with exclusive(workspace, "patient-key"):
-        text, origin = os.environ.get(VARIABLE), VARIABLE
-        if not text:
-            text, origin = _stored_key(workspace), str(workspace.root / KEY_FILE)
-        if len(text.strip()) < MIN_CHARACTERS:
+        origin = VARIABLE if os.environ.get(VARIABLE) else workspace.root / KEY_FILE
+        text = (os.environ.get(VARIABLE) or _stored_key(workspace)).strip()
+        if len(text) < MIN_CHARACTERS:
             raise InputError(f"{origin} is too short for a key. Give at least {MIN_CHARACTERS} random characters.")
-        key, check = text.strip().encode(), workspace.root / KEY_CHECK_FILE
+        key = text.encode()
+        check = workspace.root / KEY_CHECK_FILE
         if not check.exists():
             with atomic(check) as partial:
                 partial.write_text(key_check(key))
@@ -35,7 +35,7 @@ def patient_key(workspace: Workspace) -> bytes:
 
 
 def key_check(key: bytes) -> str:
-    """It may be stored anywhere: it tells whether two keys are the same, and nothing else."""
+    """Return a hash that is safe to store anywhere: it tells whether two keys are the same, and nothing else."""
     return pseudonym(key, KEY_CHECK_FILE)
 
 

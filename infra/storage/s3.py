@@ -19,7 +19,7 @@ from glve_cedt.infra.storage.workspace import Workspace
 
 ATTEMPTS = 8  # with the pauses between them, half a minute; AWS_MAX_ATTEMPTS overrides it
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 8.0  # seconds
-PASSING_FAULTS = (408, 429, 500, 502, 503, 504)
+TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 TRANSFERS = 8
 
 
@@ -35,7 +35,7 @@ class StoredObject:
 
 
 def list_objects(uri: str) -> list[StoredObject]:
-    """Every object in the folder `uri`, at any depth, in order of name."""
+    """List every object in the folder `uri`, at any depth, in order of name."""
     bucket, folder = _split(uri, as_folder=True)
     with _s3(uri) as client:
         items = [
@@ -50,7 +50,7 @@ def list_objects(uri: str) -> list[StoredObject]:
 
 
 def exists(uri: str) -> bool:
-    """Whether `uri` is an object, or a folder with something in it."""
+    """Tell whether `uri` is an object, or a folder with something in it."""
     return bool(_object_at(uri) or _first_key(uri, as_folder=True))
 
 
@@ -71,14 +71,15 @@ def upload(path: Path, uri: str) -> None:
 
 def delete(uri: str) -> None:
     """Delete one object or, only if `uri` ends in a slash, a whole folder."""
-    for target in [item.uri for item in list_objects(uri)] if uri.endswith("/") else [uri]:
+    targets = [item.uri for item in list_objects(uri)] if uri.endswith("/") else [uri]
+    for target in targets:
         bucket, key = _split(target)
         with _s3(target) as client:
             client.delete_object(Bucket=bucket, Key=key)
 
 
 def local_copy(source: str | Path, workspace: Workspace) -> Path:
-    """A local path as it is; an S3 object or folder as a copy in the cache, of which only what changed is fetched."""
+    """Return a local path for `source`. An S3 object or folder is mirrored in the cache, fetching only changes."""
     if not is_s3(source):
         path = Path(source).expanduser()
         if not str(source) or not path.exists():
@@ -107,14 +108,18 @@ def local_copy(source: str | Path, workspace: Workspace) -> Path:
 
 
 def _refresh(item: StoredObject, cache: Path) -> Path:
-    path, stamp = _cached_path(item.uri, cache), cache / "etags" / digest(*_split(item.uri))
-    if not (path.is_file() and path.stat().st_size == item.size and stamp.exists() and stamp.read_text() == item.etag):
-        for place in (path, *path.parents):  # a file may have become a folder since, or the reverse
-            if place.is_dir() if place == path else place.is_file():
-                remove(place)
-        download(item.uri, path)
-        stamp.parent.mkdir(exist_ok=True)
-        stamp.write_text(item.etag)
+    path = _cached_path(item.uri, cache)
+    stamp = cache / "etags" / digest(*_split(item.uri))
+    if path.is_file() and path.stat().st_size == item.size and stamp.exists() and stamp.read_text() == item.etag:
+        return path
+    if path.is_dir():  # a folder on S3 has been replaced by a file
+        remove(path)
+    for parent in path.parents:
+        if parent.is_file():  # a file on S3 has been replaced by a folder
+            remove(parent)
+    download(item.uri, path)
+    stamp.parent.mkdir(exist_ok=True)
+    stamp.write_text(item.etag)
     return path
 
 
@@ -126,7 +131,7 @@ def _cached_path(uri: str, cache: Path) -> Path:
 
 
 def _object_at(uri: str) -> StoredObject | None:
-    """None for a folder, or for nothing."""
+    """Return the object at `uri`, or None if that is a folder or doesn't exist."""
     bucket, key = _split(uri)
     if not key or key.endswith("/"):
         return None
@@ -139,7 +144,7 @@ def _object_at(uri: str) -> StoredObject | None:
                     return None
                 raise
     except AccessDenied:
-        # With rights on `folder/*` alone, this is also the answer for `folder` itself, and for what it lacks.
+        # With rights on `folder/*` alone, S3 also denies access to `folder` itself and to keys that don't exist.
         if not _first_key(uri, as_folder=True) and _first_key(uri, as_folder=False) == key:
             raise
         return None
@@ -158,39 +163,39 @@ def _split(uri: str, as_folder: bool = False) -> tuple[str, str]:
     bucket, _, key = uri[len(SCHEME) :].partition("/")
     if not is_s3(uri) or not bucket:
         raise InputError(f"{uri} is not an S3 address. Write it as s3://bucket/path.")
-    return bucket, f"{key.rstrip('/')}/" if as_folder and key else key
+    if as_folder and key:
+        key = f"{key.rstrip('/')}/"
+    return bucket, key
 
 
 @lru_cache(maxsize=4)
 def _client(process: int, variables: tuple[tuple[str, str], ...]) -> Any:
-    """One client for each process and each set of AWS variables: making one is slow, and it can't cross a fork."""
+    """Cache a client per process and set of AWS variables: creating one is slow, and it doesn't survive a fork."""
     import boto3
     from botocore.config import Config
 
     config = Config(retries={"total_max_attempts": 1}, connect_timeout=10, max_pool_connections=4 * TRANSFERS)
     client = boto3.Session().client("s3", config=config)
-    client.meta.events.register(
-        "needs-retry.s3", partial(_pause, int(dict(variables).get("AWS_MAX_ATTEMPTS", ATTEMPTS)))
-    )
+    max_attempts = int(dict(variables).get("AWS_MAX_ATTEMPTS", ATTEMPTS))
+    client.meta.events.register("needs-retry.s3", partial(_pause, max_attempts))
     return client
 
 
 def _pause(limit: int, attempts: int, response: Any, caught_exception: Exception | None, **_: Any) -> float | None:
-    """Seconds until the next attempt, if any. boto3's own pauses are random, and too short for a server's restart."""
+    """Return the seconds until the next attempt, or None to give up. boto3's pauses wouldn't outlast a restart."""
     from botocore.exceptions import ConnectionError, HTTPClientError
 
     if response:
-        passing = (
-            response[0].status_code in PASSING_FAULTS or response[1].get("Error", {}).get("Code") == "RequestTimeout"
-        )
+        http, parsed = response
+        is_transient = http.status_code in TRANSIENT_STATUSES or parsed.get("Error", {}).get("Code") == "RequestTimeout"
     else:
-        passing = isinstance(caught_exception, ConnectionError | HTTPClientError)
-    return min(FIRST_PAUSE * 2 ** (attempts - 1), LONGEST_PAUSE) if passing and attempts < limit else None
+        is_transient = isinstance(caught_exception, ConnectionError | HTTPClientError)
+    return min(FIRST_PAUSE * 2 ** (attempts - 1), LONGEST_PAUSE) if is_transient and attempts < limit else None
 
 
 @contextmanager
 def _s3(uri: str) -> Iterator[Any]:
-    """The client, with its failures turned into messages about `uri`."""
+    """Yield the client, and turn its failures in the block into messages about `uri`."""
     from boto3.exceptions import Boto3Error
     from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 

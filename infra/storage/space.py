@@ -12,8 +12,9 @@ WAY_OUT = "Free some space, as `glve prune` does, or set GLVE_HOME to a folder o
 
 
 def shortage(folder: Path, needs: Mapping[str, int]) -> str | None:
-    """What to tell the user, if the `needs`, in bytes by their purpose, don't fit on the folder's disk."""
-    free = shutil.disk_usage(next(filter(Path.exists, (folder, *folder.parents)))).free
+    """Return a message for the user if `needs`, in bytes by purpose, don't fit on the folder's disk."""
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    free = shutil.disk_usage(existing).free
     if sum(needs.values()) <= free:
         return None
     listed = ", ".join(f"{decimal(size)} for {purpose}" for purpose, size in needs.items() if size)

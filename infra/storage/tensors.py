@@ -35,13 +35,14 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
 
 
 def write_snapshot(path: Path, tensors: dict[str, Tensor]) -> None:
-    """With no further copy, and without holding up other threads."""
+    """Write the result of `snapshot`, without copying it again or blocking other threads."""
     path.touch()
     usual_mode = path.stat().st_mode  # safetensors would let only the owner read it
     try:
         safetensors.torch.save_file(tensors, path)
     except safetensors.SafetensorError as error:
-        if not (code := re.search(r"os error (\d+)", str(error))):
+        code = re.search(r"os error (\d+)", str(error))
+        if not code:
             raise
         raise OSError(int(code[1]), os.strerror(int(code[1])), str(path)) from error
     path.chmod(usual_mode)

@@ -2,7 +2,6 @@
 
 import json
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from glve_cedt.infra.errors import InputError
@@ -12,14 +11,26 @@ FORMAT_VERSION = 1
 MARK = "workspace.json"
 FOLDERS = ("manifests", "steps", "cache", "demo", "mlflow", "prefect", "logs", "reports", "running")
 KEY_FILE = "patient.key"
-KEY_CHECK_FILE = "patient-key.check"  # tells the key that the workspace has used from any other
+KEY_CHECK_FILE = "patient-key.check"  # a hash of the key in use, so that a changed key is noticed
 OTHER_ENTRIES = (MARK, KEY_FILE, KEY_CHECK_FILE, "matplotlib")
 PRIVATE = 0o700
 
 
-@dataclass(frozen=True)
 class Workspace:
-    root: Path
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.manifests = root / "manifests"
+        self.steps = root / "steps"  # results and checkpoints, a folder per step identity
+        self.cache = root / "cache"  # what can be rebuilt from the sources: unpacked archives, S3 copies, pixels
+        self.features = self.cache / "features"
+        self.demo = root / "demo"
+        self.mlflow = root / "mlflow"
+        self.mlflow_database = self.mlflow / "mlflow.db"
+        self.mlflow_artifacts = self.mlflow / "artifacts"
+        self.prefect = root / "prefect"
+        self.logs = root / "logs"
+        self.reports = root / "reports"  # pages and tables, a folder per MLflow run
+        self.running = root / "running"  # locks, and markers of work under way
 
     @classmethod
     def current(cls) -> "Workspace":
@@ -40,60 +51,15 @@ class Workspace:
         return (self.root / MARK).exists()
 
     def _close(self) -> None:
-        """A folder that holds other things too, as a home folder does, is not ours to close. Our folders in it are."""
-        folders = [getattr(self, name) for name in FOLDERS]
-        ours = {*folders, *(self.root / name for name in OTHER_ENTRIES)}
-        is_all_ours = ours.issuperset(self.root.iterdir())
-        for folder in [self.root] if is_all_ours else folders:
+        """Make the root private. If it holds other things too, as a home folder does, close only our subfolders."""
+        holds_other_things = any(entry.name not in FOLDERS + OTHER_ENTRIES for entry in self.root.iterdir())
+        folders = [self.root / name for name in FOLDERS] if holds_other_things else [self.root]
+        for folder in folders:
             folder.mkdir(PRIVATE, exist_ok=True)
             if _is_open_to_all(folder) and folder.stat().st_uid == os.getuid():
                 folder.chmod(PRIVATE)
 
-    @property
-    def manifests(self) -> Path:
-        return self.root / "manifests"
-
-    @property
-    def steps(self) -> Path:
-        """Results and checkpoints, a folder per step identity."""
-        return self.root / "steps"
-
-    @property
-    def cache(self) -> Path:
-        """What can be rebuilt from the sources: unpacked archives, S3 copies, pixels, features."""
-        return self.root / "cache"
-
-    @property
-    def features(self) -> Path:
-        return self.cache / "features"
-
-    @property
-    def demo(self) -> Path:
-        return self.root / "demo"
-
-    @property
-    def mlflow(self) -> Path:
-        return self.root / "mlflow"
-
-    @property
-    def prefect(self) -> Path:
-        return self.root / "prefect"
-
-    @property
-    def logs(self) -> Path:
-        return self.root / "logs"
-
-    @property
-    def reports(self) -> Path:
-        """Pages and tables, a folder per MLflow run."""
-        return self.root / "reports"
-
-    @property
-    def running(self) -> Path:
-        """Locks, and markers of work under way."""
-        return self.root / "running"
-
 
 def _is_open_to_all(folder: Path) -> bool:
-    """A folder that its owner has opened to a group alone stays so."""
+    """Check only the permissions of other users, so that an owner can share a workspace with a group."""
     return bool(folder.stat().st_mode & 0o007)

@@ -34,9 +34,10 @@ def test_a_write_based_on_old_news_loses(ledger, registry):
 
 def test_no_promotion_is_lost_among_many_at_once(ledger, registry):
     def promote(number):
-        own = Ledger(registry, ledger.name)
-        while not own.write(seen := own.read(), (*seen.champions, number)):
-            pass
+        worker = Ledger(registry, ledger.name)
+        seen = worker.read()
+        while not worker.write(seen, (*seen.champions, number)):
+            seen = worker.read()
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(promote, range(1, 7)))
@@ -53,6 +54,20 @@ def test_aliases_catch_up_after_a_crash(ledger, registry, monkeypatch):
         ledger.write(seen, (1, 2))
     assert registry.aliases(ledger.name) == {"champion": 1}
     assert ledger.read().champion == 2
+    assert registry.aliases(ledger.name) == {"champion": 2, "previous": 1}
+
+
+def test_a_slow_worker_leaves_the_aliases_at_a_later_workers_entry(ledger, registry, monkeypatch):
+    set_alias = ledger._set_alias
+
+    def overtaken(alias, number):
+        if (alias, number) == ("champion", 1):
+            faster = Ledger(registry, ledger.name)
+            assert faster.write(faster.read(), (1, 2))
+        set_alias(alias, number)
+
+    monkeypatch.setattr(ledger, "_set_alias", overtaken)
+    assert ledger.write(ledger.read(), (1,))
     assert registry.aliases(ledger.name) == {"champion": 2, "previous": 1}
 
 

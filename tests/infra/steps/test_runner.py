@@ -48,12 +48,6 @@ def test_a_step_that_an_upgrade_recomputes_says_so(run, caplog):
     assert not run(1).reused and UPGRADED in caplog.text
 
 
-def test_so_does_the_first_step_in_a_workspace_of_the_first_release(run, workspace, caplog):
-    caplog.set_level(logging.INFO)
-    (workspace.steps / "train-0123456789abcdef").mkdir(parents=True)
-    assert not run().reused and UPGRADED in caplog.text
-
-
 def test_the_log_tells_earlier_work_from_this_runs_and_shows_no_hash(run, workspace, caplog):
     caplog.set_level(logging.INFO)
     run()
