@@ -104,7 +104,8 @@ def _read(source: DataSource, workspace: Workspace) -> ParsedSource:
     for option, (given, kinds) in options.items():
         if given and source.kind not in kinds:
             raise InputError(f"{option} is for {', '.join(kinds)}, and not for {source.kind}. Leave it out.")
-    return import_module(f"{__package__}.datasets.{source.kind.replace('-', '_')}").read(source, workspace)
+    parser = import_module(f"glve_cedt.components.data.datasets.{source.kind.replace('-', '_')}")
+    return parser.read(source, workspace)
 
 
 def _drop_repeats(parsed: ParsedSource) -> None:
