@@ -1,7 +1,7 @@
-"""What changed between two manifests: which items, how common each finding is, and how the images look."""
+"""What changed between two manifests: which studies, how common each finding is, and how the images look."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
@@ -30,10 +30,10 @@ class Changes:
     added: tuple[str, ...]
     removed: tuple[str, ...]
     changed: tuple[str, ...]
-    moved: tuple[str, ...]  # the changed ones that are now in another split
+    moved: tuple[str, ...]  # the changed studies whose split differs
     before: Profile | None
     after: Profile | None
-    incoming: Profile | None  # added and changed items alone: a drift that the whole would dilute shows here
+    incoming: Profile | None  # only the added and changed studies, which show a drift that the whole would dilute
 
     def to_json(self) -> dict[str, Any]:
         fields = {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
@@ -47,22 +47,26 @@ class Changes:
         return "\n".join([f"{'; '.join(counts)}.", *self._table()]) if counts else "Nothing changed."
 
     def _table(self) -> list[str]:
-        named = {"before": self.before, "after": self.after, "incoming": self.incoming if self.before else None}
-        profiles = [profile for profile in named.values() if profile]
-        rows = {"": [name for name in named if named[name]], "rows": [str(profile.rows) for profile in profiles]}
+        columns = {"before": self.before, "after": self.after, "incoming": self.incoming if self.before else None}
+        titles = [title for title, profile in columns.items() if profile]
+        profiles = [profile for profile in columns.values() if profile]
+        rows = {"": titles, "rows": [str(profile.rows) for profile in profiles]}
         for finding in sorted({finding for profile in profiles for finding in profile.findings}):
             rows[finding] = [f"{profile.findings.get(finding, 0):.1%}" for profile in profiles]
         rows["with a lateral view"] = [f"{profile.with_lateral:.1%}" for profile in profiles]
-        for name, form in IMAGE_STATISTICS.items():
-            rows[f"image {name}"] = [format(p.images[name], form) if p.images else "-" for p in profiles]
+        for name, spec in IMAGE_STATISTICS.items():
+            rows[f"image {name}"] = [
+                f"{profile.images[name]:{spec}}" if profile.images else "-" for profile in profiles
+            ]
         return [f"{name:28}" + "".join(f"{cell:>10}" for cell in cells) for name, cells in rows.items()]
 
 
 def describe_changes(old: Manifest | None, new: Manifest, workspace: Workspace) -> Changes:
-    before, after = _items(old) if old else {}, _items(new)
-    uris = {image.uri for item in (*before.values(), *after.values()) for image in item.images}
+    before = {study.id: study for study in read_studies(old)} if old else {}
+    after = {study.id: study for study in read_studies(new)}
+    uris = {image.uri for study in (*before.values(), *after.values()) for image in study.images}
     # Images are matched by content, so that a moved one is still found and a replaced one is not.
-    facts = {found.sha256: found for found in scan_images(uris, workspace).values()}
+    facts = {image.sha256: image for image in scan_images(uris, workspace).values()}
     added = tuple(name for name in after if name not in before)
     changed = tuple(name for name in after if name in before and _content(before[name]) != _content(after[name]))
     return Changes(
@@ -76,30 +80,24 @@ def describe_changes(old: Manifest | None, new: Manifest, workspace: Workspace) 
     )
 
 
-def _items(manifest: Manifest) -> dict[str, Study]:
-    return {study.id: study for study in read_studies(manifest)}
-
-
 def _content(study: Study) -> tuple[Any, ...]:
-    """What a model learns from, and every format of manifest has."""
+    """The fields that a model learns from and that every manifest format has."""
     images = [image.fingerprint for image in study.images]
     return study.split, images, study.patient, study.report, study.impression, study.mesh, study.labels, study.boxes
 
 
-def _findings(study: Study) -> set[str]:
-    if not whole_report_labels(study):
-        return not_absent(study.labels)
-    return set(present_findings(study))
+def _findings(study: Study) -> Collection[str]:
+    return present_findings(study) if whole_report_labels(study) else not_absent(study.labels)
 
 
-def _profile(items: Sequence[Study], facts: dict[str, ImageFacts]) -> Profile | None:
-    if not items:
+def _profile(studies: Sequence[Study], facts: dict[str, ImageFacts]) -> Profile | None:
+    if not studies:
         return None
-    findings = Counter(finding for item in items for finding in _findings(item))
-    known = [facts[image.sha256] for item in items for image in item.images if image.sha256 in facts]
+    findings = Counter(finding for study in studies for finding in _findings(study))
+    scanned = [facts[image.sha256] for study in studies for image in study.images if image.sha256 in facts]
     return Profile(
-        rows=len(items),
-        findings={name: count / len(items) for name, count in sorted(findings.items())},
-        with_lateral=fmean(any(image.view == "lateral" for image in item.images) for item in items),
-        images={name: fmean(getattr(found, name) for found in known) for name in IMAGE_STATISTICS if known},
+        rows=len(studies),
+        findings={name: count / len(studies) for name, count in sorted(findings.items())},
+        with_lateral=fmean(any(image.view == "lateral" for image in study.images) for study in studies),
+        images={name: fmean(getattr(image, name) for image in scanned) for name in IMAGE_STATISTICS if scanned},
     )

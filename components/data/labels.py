@@ -9,8 +9,9 @@ from glve_cedt.components.data.records import Labels
 
 Vote = TypeVar("Vote")
 
-PRESENT, ABSENT, UNCERTAIN = STATES = ("present", "absent", "uncertain")
-UNMENTIONED = "unmentioned"  # a blank in CheXpert's or MIMIC's table, until the study's report has been read
+PRESENT, ABSENT, UNCERTAIN = "present", "absent", "uncertain"
+STATES = (PRESENT, ABSENT, UNCERTAIN)
+UNMENTIONED = "unmentioned"  # a blank in CheXpert's or MIMIC's table, until the study's report has been labelled
 # ChestX-ray14's labels, in the order of the pretrained classifier's outputs, with our names for them.
 NIH_LABELS = {
     "Atelectasis": "atelectasis",
@@ -31,30 +32,31 @@ NIH_LABELS = {
 
 
 def as_labels(states: Mapping[str, str]) -> Labels:
-    return shared(tuple(sorted((name, state) for name, state in states.items() if state)))
+    return interned(tuple(sorted((name, state) for name, state in states.items() if state)))
 
 
 @lru_cache(maxsize=65_536)
-def shared(labels: Labels) -> Labels:
-    """One object for equal labels, since a large set has few different ones."""
+def interned(labels: Labels) -> Labels:
+    """Return the same object for equal labels. This saves memory, since a large set has few distinct ones."""
     return labels
 
 
 @lru_cache(maxsize=65_536)
 def joined_labels(first: Labels, second: Labels) -> Labels:
-    """Of two parts of one report. Present wins over uncertain, and uncertain over absent."""
-    return as_labels(dict(sorted((*first, *second), key=lambda pair: (ABSENT, UNCERTAIN, PRESENT).index(pair[1]))))
+    """Merge the labels of two parts of a report. Present wins over uncertain, and uncertain over absent."""
+    weakest_first = sorted((*first, *second), key=lambda label: (ABSENT, UNCERTAIN, PRESENT).index(label[1]))
+    return as_labels(dict(weakest_first))
 
 
 def commonest(votes: Iterable[Vote], otherwise: Vote) -> Vote:
-    """`otherwise` is for a tie, and for no votes."""
+    """The commonest vote, or `otherwise` if there is a tie or no vote."""
     ranked = Counter(votes).most_common(2)
     is_tie = len(ranked) == 2 and ranked[0][1] == ranked[1][1]
     return ranked[0][0] if ranked and not is_tie else otherwise
 
 
 def voted_labels(rows: Iterable[Labels]) -> Labels:
-    """Each finding's commonest state among several rows or readers. A tie is uncertain, and an empty cell no vote."""
+    """Each finding's majority state over several rows or radiologists. A tie is uncertain. Empty cells don't vote."""
     votes = defaultdict(list)
     for labels in rows:
         for name, state in labels:

@@ -1,7 +1,6 @@
-"""Patients and pictures that training would share with the studies that judge it."""
+"""Finding patients and pictures that are both in the training data and in the held-out data."""
 
 from collections.abc import Sequence
-from itertools import compress
 
 from glve_cedt.components.data.images.likeness import same_picture_groups
 from glve_cedt.components.data.patients import OwnPatients, is_own
@@ -11,42 +10,42 @@ from glve_cedt.infra.storage.workspace import Workspace
 
 
 def leaks(studies: Sequence[Study], by_patient: bool = True) -> dict[int, Exclusion]:
-    """By position, the studies to leave out. What is in two splits stays in the later of train, val and test.
+    """The studies to exclude, by index. A patient or picture in two splits stays in the later of train, val and test.
 
-    A picture that two data sets share shows that their two patients are one, so that patient's other studies go too.
+    If two data sets share a picture, their two patients are one person, whose other studies are excluded too.
     """
     order = sorted(
-        range(len(studies)), key=lambda at: (-SPLITS.index(studies[at].split), studies[at].dataset, studies[at].id)
+        range(len(studies)), key=lambda i: (-SPLITS.index(studies[i].split), studies[i].dataset, studies[i].id)
     )
-    pictures = _pictures([studies[at] for at in order])
+    pictures = _pictures([studies[index] for index in order])
     first_with_picture: dict[int, Study] = {}
     first_of_person: dict[tuple[str, str], Study] = {}
     left_out = {}
-    for at, own in zip(order, pictures, strict=True):
-        study = studies[at]
-        holders = [first_with_picture.setdefault(picture, study) for picture in own]
+    for index, study_pictures in zip(order, pictures, strict=True):
+        study = studies[index]
+        holders = [first_with_picture.setdefault(picture, study) for picture in study_pictures]
         if by_patient:
             first_of_person.setdefault(study.person, study)
-        if other := next((one for one in holders if one.split != study.split), None):
-            left_out[at] = Exclusion(study.id, "duplicate image", f"The same as in {_name(other, study)}.")
+        if other := next((holder for holder in holders if holder.split != study.split), None):
+            left_out[index] = Exclusion(study.id, "duplicate image", f"The same as in {_name(other, study)}.")
             if other.dataset != study.dataset and first_of_person.get(study.person, study).split == study.split:
                 first_of_person[study.person] = other
-    for at, study in enumerate(studies):
-        if at not in left_out and (first := first_of_person.get(study.person, study)).split != study.split:
-            left_out[at] = Exclusion(study.id, "patient in another split", f"The patient of {_name(first, study)}.")
+    for index, study in enumerate(studies):
+        first = first_of_person.get(study.person, study)
+        if index not in left_out and first.split != study.split:
+            left_out[index] = Exclusion(study.id, "patient in another split", f"The patient of {_name(first, study)}.")
     return left_out
 
 
 def already_seen(studies: Sequence[Study], seen: Sequence[Study], workspace: Workspace) -> list[bool]:
     """For each study, whether its patient or one of its pictures is among `seen`."""
     pictures = _pictures([*studies, *seen])
-    seen_pictures = {picture for own in pictures[len(studies) :] for picture in own}
-    files = {image.sha256 for study in seen for image in study.images}  # all that manifests of format 1 have
-    found = [
-        not seen_pictures.isdisjoint(own) or any(image.sha256 in files for image in study.images)
-        for study, own in zip(studies, pictures, strict=False)
-    ]
-    people = {study.person for study in (*seen, *compress(studies, found))}
+    seen_pictures = set().union(*pictures[len(studies) :])
+    seen_files = {image.sha256 for study in seen for image in study.images}  # format 1 has no signatures
+    people = {study.person for study in seen}
+    for study, study_pictures in zip(studies, pictures, strict=False):
+        if not seen_pictures.isdisjoint(study_pictures) or any(image.sha256 in seen_files for image in study.images):
+            people.add(study.person)
     needs_key = any(map(is_own, studies)) and any(study.kind == "dicom" for study in (*studies, *seen))
     own_patients = OwnPatients.of(seen, patient_key(workspace) if needs_key else None)
     return [study.person in people or study in own_patients for study in studies]
@@ -60,4 +59,5 @@ def _pictures(studies: Sequence[Study]) -> list[list[int]]:
 
 
 def _name(other: Study, study: Study) -> str:
-    return f"{other.id} ({other.split}{f' of {other.dataset}' * (other.dataset != study.dataset)})"
+    place = other.split if other.dataset == study.dataset else f"{other.split} of {other.dataset}"
+    return f"{other.id} ({place})"

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from glve_cedt.components.data.labels import ABSENT, NIH_LABELS, PRESENT, as_labels, shared
+from glve_cedt.components.data.labels import ABSENT, NIH_LABELS, PRESENT, as_labels, interned
 from glve_cedt.components.data.records import SPLITS, Box, Exclusion, ImageRef, Manifest, Study
 from glve_cedt.components.text.labeller.labels import states
 from glve_cedt.infra.errors import InputError
@@ -54,13 +54,13 @@ def write_manifest(
     synthetic: bool = False,
     counts: Mapping[str, int] | None = None,
 ) -> Manifest:
-    """The name holds the fingerprint and a hash of the rest, so the same data in a new place gets a new file."""
+    """The file is named by the fingerprint and a hash of all other fields, so moved data gets a new file."""
     records = sorted(records, key=lambda record: record.id)
     excluded = sorted(excluded, key=lambda item: (item.id, item.reason, item.detail))
     content = hashlib.sha256(json.dumps([dataset, published_split, synthetic]).encode())
     derived = hashlib.sha256()
     for row in map(_row, records):
-        # What depends on the place of the files, or on this release's code, stays out of the fingerprint.
+        # Fields that depend on the files' location, or on this release's code, stay out of the fingerprint.
         derived.update(json.dumps([row.pop("report_labels"), row.pop("impression_labels")]).encode())
         for image in row["images"]:
             derived.update(json.dumps(image.pop("uri")).encode() + image.pop("signature"))
@@ -118,12 +118,12 @@ def _study(row: dict[str, Any]) -> Study:
     row["images"] = tuple(ImageRef(**image) for image in row["images"])
     row["mesh"] = tuple(row.get("mesh", ()))
     row["boxes"] = tuple(Box(**box) for box in row.get("boxes", ()))
-    row.update((name, shared(tuple(row.get(name, ())))) for name in LABEL_COLUMNS)
+    row.update((name, interned(tuple(row.get(name, ())))) for name in LABEL_COLUMNS)
     return Study(**row)
 
 
 def _from_format_1(row: dict[str, Any], dataset: str) -> dict[str, Any]:
-    """It held either the two sections, unlabelled, or a 0 or 1 for each of ChestX-ray14's labels."""
+    """Format 1 stores either the two sections without labels, or a 0 or 1 for each of ChestX-ray14's labels."""
     if "labels" in row:
         pairs = zip(NIH_LABELS.values(), row["labels"], strict=True)
         labels = {"labels": as_labels({name: PRESENT if value else ABSENT for name, value in pairs})}
@@ -134,8 +134,8 @@ def _from_format_1(row: dict[str, Any], dataset: str) -> dict[str, Any]:
 
 def _row(study: Study) -> dict[str, Any]:
     images = [{name: getattr(image, name) for name in ImageRef.__slots__} for image in study.images]
-    nested = {"images": images, "boxes": [vars(box) for box in study.boxes]}
-    return {name: getattr(study, name) for name in Study.__slots__} | nested
+    boxes = [vars(box) for box in study.boxes]
+    return {name: getattr(study, name) for name in Study.__slots__} | {"images": images, "boxes": boxes}
 
 
 def _write(path: Path, schema: pa.Schema, rows: Iterator[dict[str, Any]], summary: dict[str, Any]) -> None:

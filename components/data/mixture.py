@@ -1,7 +1,6 @@
-"""Several data sets as one training sees them: reports for the writer, labels for the reader, and no leak between."""
+"""Combining data sets for one training run, without leaks: reports for the writer, and labels for the reader."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -19,7 +18,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Mixture:
-    """Where nothing had to change, a manifest is the source's own."""
+    """A source's manifest is reused if none of its studies had to change."""
 
     with_reports: Manifest | None  # the studies that have the section, which is their `report`
     with_labels: tuple[Manifest, ...]  # for each source, its other studies
@@ -27,19 +26,18 @@ class Mixture:
 
 def mix(manifests: Sequence[Manifest], section: str, workspace: Workspace) -> Mixture:
     names = dataset_names(manifests)
-    sets = [read_studies(manifest) for manifest in manifests]
+    by_name = dict(zip(names, manifests, strict=True))
+    ingested = {name: read_studies(manifest) for name, manifest in by_name.items()}
     studies = [
-        one if one.dataset == name else replace(one, dataset=name)
-        for name, own in zip(names, sets, strict=True)
-        for one in own
+        study if study.dataset == name else replace(study, dataset=name) for name in names for study in ingested[name]
     ]
     studies = with_common_ids(studies, workspace)
     left_out = leaks(studies) if len(manifests) > 1 else {}
-    kept: dict[tuple[str, bool], list[Study]] = {}  # by set, and by whether they have the section
+    kept: dict[tuple[str, bool], list[Study]] = {}  # by data set, and by whether the studies have the section
     excluded: dict[str, list[Exclusion]] = {name: [] for name in names}
-    for at, study in enumerate(studies):
-        if at in left_out:
-            excluded[study.dataset].append(left_out[at])
+    for index, study in enumerate(studies):
+        if index in left_out:
+            excluded[study.dataset].append(left_out[index])
         else:
             written = with_section(study, section)
             kept.setdefault((study.dataset, bool(written.report)), []).append(written if written.report else study)
@@ -47,15 +45,15 @@ def mix(manifests: Sequence[Manifest], section: str, workspace: Workspace) -> Mi
         log.warning("Left out of %s, since other data is held out: %s.", name, reasons(excluded[name]))
 
     def manifest_of(chosen: Sequence[str], has_section: bool) -> Manifest:
-        sources = [manifests[names.index(name)] for name in chosen]
-        own = [study for name in chosen for study in kept[name, has_section]]
+        sources = [by_name[name] for name in chosen]
+        records = [study for name in chosen for study in kept[name, has_section]]
         if len(chosen) > 1:
-            own = [replace(study, id=f"{study.dataset}/{study.id}") for study in own]
-        elif own == sets[names.index(chosen[0])]:
+            records = [replace(study, id=f"{study.dataset}/{study.id}") for study in records]
+        elif records == ingested[chosen[0]]:
             return sources[0]
         return write_manifest(
             "+".join(source.dataset for source in sources),
-            own,
+            records,
             [item for name in chosen for item in excluded[name]],
             workspace,
             published_split=len(chosen) == 1 and sources[0].published_split,
@@ -70,20 +68,17 @@ def mix(manifests: Sequence[Manifest], section: str, workspace: Workspace) -> Mi
 
 
 def with_section(study: Study, section: str) -> Study:
-    """With that section as its report, which is empty if the study lacks it. Its truth stays that of both."""
+    """The study with that section, which may be empty, as its report. Its truth still comes from both sections."""
     if section == "findings":
         return study
-    own, others = study.impression_labels, study.report_labels
-    if section == "both":
-        own, others = whole_report_labels(study), ()
     text = section_text(study.report, study.impression, section)
-    return replace(study, report=text, report_labels=own, impression="", impression_labels=others)
+    text_labels = whole_report_labels(study) if section == "both" else study.impression_labels
+    other_labels = () if section == "both" else study.report_labels
+    return replace(study, report=text, report_labels=text_labels, impression="", impression_labels=other_labels)
 
 
 def dataset_names(manifests: Sequence[Manifest]) -> list[str]:
-    counts: Counter[str] = Counter()
-    names = []
-    for manifest in manifests:
-        counts[manifest.dataset] += 1
-        names.append(manifest.dataset + f"#{counts[manifest.dataset]}" * (counts[manifest.dataset] > 1))
-    return names
+    """Each manifest's kind, with `#2`, `#3` and so on after a repeated kind."""
+    kinds = [manifest.dataset for manifest in manifests]
+    numbers = [kinds[: index + 1].count(kind) for index, kind in enumerate(kinds)]
+    return [kind if number == 1 else f"{kind}#{number}" for kind, number in zip(kinds, numbers, strict=True)]

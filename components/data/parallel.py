@@ -14,15 +14,12 @@ R = TypeVar("R")
 CORES = min(os.cpu_count() or 1, 16)
 BATCH = 8  # items that a thread takes at once, which keeps the hand-over cheap for small images
 PROCESS_BATCH = 256
-QUEUED = 512  # bounds memory
-WORTH_PROCESSES = 4096  # items
+QUEUED = 512  # items that are handed to the threads at once, which bounds memory
+WORTH_PROCESSES = 4096  # the fewest items for which starting processes pays off
 
 
 def map_in_threads(work: Callable[[T], R], items: Sequence[T], description: str | None) -> Iterator[R]:
-    """For work that releases the interpreter lock, as decoding and hashing large images does.
-
-    Without a `description`, no progress is shown.
-    """
+    """Use this for work that releases the GIL, such as decoding images. Progress is shown if it has a description."""
 
     def results() -> Iterator[R]:
         with ThreadPoolExecutor(CORES) as pool:
@@ -34,7 +31,7 @@ def map_in_threads(work: Callable[[T], R], items: Sequence[T], description: str 
 
 
 def map_in_processes(work: Callable[[T], R], items: Sequence[T], description: str) -> Iterator[R]:
-    """`work` must be picklable. Too few items to pay for starting processes go to threads."""
+    """`work` must be picklable. Fewer than WORTH_PROCESSES items are handled by threads."""
     if len(items) < WORTH_PROCESSES:
         return map_in_threads(work, items, description)
     from joblib import Parallel, delayed
@@ -45,13 +42,13 @@ def map_in_processes(work: Callable[[T], R], items: Sequence[T], description: st
 
 
 def meanwhile(work: Callable[[], R], items: int) -> Callable[[], R]:
-    """Returns a function that gives the work's result. Work on many items is started now, in another process."""
+    """Return a function that gives the work's result. Work on many items starts at once, in another process."""
     if items < WORTH_PROCESSES // 2:
         return work
     from joblib import Parallel, delayed
 
     results = Parallel(2, return_as="generator")([delayed(work)()])
-    return lambda: list(results).pop()  # to the end, or joblib warns of work left undone
+    return lambda: list(results).pop()  # joblib warns unless its generator is exhausted
 
 
 def _each(work: Callable[[T], R], items: Sequence[T]) -> list[R]:

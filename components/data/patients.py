@@ -1,7 +1,7 @@
-"""Who is the same patient in two of a user's own sources.
+"""Matching patients between a user's own sources.
 
-A table's ids are stored as they are, and a DICOM folder's as keyed hashes. Matching ids are one patient, unless a
-source has a numbering of its own, whose name then follows each of its ids.
+A table's ids are stored as they are, and a DICOM folder's as keyed hashes. Equal ids are the same patient. If a
+source has its own numbering, the numbering's name is appended to its ids, so that they match no others.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ def with_numbering(patient: str, numbering: str) -> str:
 
 
 def hashed_patient(study: Study, key: bytes) -> str:
-    """The patient as a DICOM folder would store them."""
+    """The patient's id as it would be stored for a DICOM folder."""
     if study.kind == "dicom":
         return study.patient
     id, _, numbering = study.patient.partition(BEFORE_NUMBERING)
@@ -27,11 +27,12 @@ def hashed_patient(study: Study, key: bytes) -> str:
 
 
 def with_common_ids(studies: Sequence[Study], workspace: Workspace) -> list[Study]:
-    """A table's patient who is in a DICOM folder too gets the id that they have there."""
+    """Give a table's patient the hashed id if they are also in a DICOM folder."""
     in_folders = {study.patient for study in studies if study.kind == "dicom"}
     if not in_folders or not any(study.kind == "studies" for study in studies):
         return list(studies)
-    key, joined = patient_key(workspace), []
+    key = patient_key(workspace)
+    joined = []
     for study in studies:
         hashed = hashed_patient(study, key) if study.kind == "studies" else ""
         joined.append(replace(study, patient=hashed) if hashed in in_folders else study)
@@ -42,9 +43,10 @@ class OwnPatients:
     """The patients of a user's own sources that a model has seen."""
 
     def __init__(self, ids: Iterable[str], key: bytes | None) -> None:
-        """`key` is needed where either side has hashed ids."""
-        self.key, self.ids = key, {id.casefold() for id in ids}
-        # Where each of the model's sources had a numbering, a new source without one may be any of them.
+        """`key` is needed if the model's ids, or those that will be looked up, are hashed."""
+        self.key = key
+        self.ids = {id.casefold() for id in ids}
+        # If all of the model's sources had a numbering, a new source without one may use any of those numberings.
         if all(BEFORE_NUMBERING in id for id in self.ids):
             self.ids |= {id.partition(BEFORE_NUMBERING)[0] for id in self.ids}
 

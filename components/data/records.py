@@ -1,4 +1,4 @@
-"""What manifests hold, as the records that the other steps pass around."""
+"""The records that manifests hold and that the other steps pass around."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -19,11 +19,11 @@ class ImageRef:
     uri: str
     view: str
     sha256: str
-    signature: bytes = b""  # by which the same picture is known in another file. Manifests of format 1 have none.
+    signature: bytes = b""  # identifies the same picture in another file. Manifests of format 1 have none.
 
     @property
     def fingerprint(self) -> str:
-        """Without the place, so that moving a data set retrains nothing."""
+        """It leaves out the path, so that moving a data set retrains nothing."""
         return f"{self.view} {self.sha256}"
 
 
@@ -51,8 +51,8 @@ class Study:
     mesh: tuple[str, ...] = ()  # the curators' codes: for evaluation only, never for training
     indication: str = ""
     labels: Labels = ()  # as the data set gives them
-    report_labels: Labels = ()  # as the labeller reads `report`
-    impression_labels: Labels = ()  # of the impression; after `with_section`, of what `report` leaves out
+    report_labels: Labels = ()  # the labeller's, for `report`
+    impression_labels: Labels = ()  # the labeller's, for `impression`; after `with_section`, for the other section
     boxes: tuple[Box, ...] = ()
     sex: str = ""  # F, M or O
     age: float | None = None  # in years
@@ -67,8 +67,9 @@ class Study:
 
     @property
     def person(self) -> tuple[str, str]:
-        """Two copies of a public set share their patients, and so do all of a user's own sources."""
-        return OWN if self.kind in WITH_OWN_TABLE else self.kind, self.patient.casefold()
+        """A key for the patient. Copies of a public set share their patients, and so do a user's own sources."""
+        id_system = OWN if self.kind in WITH_OWN_TABLE else self.kind
+        return id_system, self.patient.casefold()
 
 
 def reports_by_patient(studies: Iterable[Study]) -> list[list[str]]:

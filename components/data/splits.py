@@ -33,10 +33,11 @@ def is_reserved(patient: str, share: float) -> bool:
 
 
 def patient_ids(cells: Sequence[str]) -> list[str]:
-    """P01 and p01 are one patient, under the commoner spelling. Folding all ids' case would change their splits."""
-    ids = list(map(patient_id, cells))
+    """Write P01 and p01 in their commoner spelling. Folding the case of every id would change the patients' splits."""
+    ids = [patient_id(cell) for cell in cells]
     counts = Counter(ids)
-    usual = {id.casefold(): id for id in sorted(sorted(counts, reverse=True), key=counts.__getitem__)}
+    commonest_first = sorted(counts, key=lambda id: (-counts[id], id))
+    usual = {id.casefold(): id for id in reversed(commonest_first)}
     return [usual[id.casefold()] for id in ids]
 
 

@@ -1,4 +1,4 @@
-"""What is true of a study: its label columns and, where they say nothing, its whole report.
+"""A study's ground truth: its label columns and, for findings that they lack, the labels of its whole report.
 
 Training, thresholds, scores, the gate and audits all take it from `truth_of`.
 """
@@ -7,7 +7,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import compress
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from glve_cedt.components.text.labeller.labels import FINDINGS, is_normal, state
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 
 NO_FINDING = "no_finding"
-# Findings that some data sets label only by their kinds.
+# Findings that some data sets label only through their subtypes.
 KINDS_OF = {
     "lung_lesion": ("mass", "nodule"),
     "lung_opacity": ("atelectasis", "consolidation", "edema", "infiltration", "mass", "pneumonia"),
@@ -30,7 +29,7 @@ EXCLUDED_BY_NO_FINDING = {*FINDINGS, *READ_AS} - {"support_devices", NO_FINDING}
 def truth_of(studies: Sequence[Study], findings: Sequence[str]) -> np.ndarray:
     """[studies, findings]: 1 for present or uncertain, 0 for absent, and NaN for unknown.
 
-    A finding that a report doesn't mention is absent, unless the labeller can read nothing in that report.
+    A finding that a report doesn't mention is absent, unless the labeller finds nothing at all in that report.
     """
     names = tuple(findings)
     rows = [_truth(study.labels, whole_report_labels(study), names) for study in studies]
@@ -38,13 +37,13 @@ def truth_of(studies: Sequence[Study], findings: Sequence[str]) -> np.ndarray:
 
 
 def present_findings(study: Study) -> frozenset[str]:
-    """Those of the 14 findings that are present or uncertain, `no_finding` among them."""
+    """Which of the 14 findings, including `no_finding`, are present or uncertain."""
     [truth] = truth_of([study], FINDINGS)
-    return frozenset(compress(FINDINGS, truth == 1))
+    return frozenset(finding for finding, value in zip(FINDINGS, truth, strict=True) if value == 1)
 
 
 def has_truth(study: Study) -> bool:
-    """A report that the labeller can't read is still a reference for the string metrics."""
+    """A report counts even if the labeller finds nothing in it, since the string metrics can use it."""
     return bool(study.report or study.impression_labels or study.labels)
 
 
@@ -53,7 +52,7 @@ def whole_report_labels(study: Study) -> Labels:
 
 
 def relabelled(study: Study, lexicon: Lexicon | None) -> Study:
-    """With its report labelled again: a manifest's labels may be an older lexicon's, and lack the user's phrases."""
+    """Label the study's report again. A manifest's labels may be from an older lexicon, or lack the user's phrases."""
     return replace(
         study,
         report_labels=as_labels(states(study.report, lexicon)) if study.report else study.report_labels,
@@ -62,31 +61,32 @@ def relabelled(study: Study, lexicon: Lexicon | None) -> Study:
 
 
 @lru_cache(maxsize=65_536)  # a large set has few different labels
-def _truth(labels: Labels, read: Labels, findings: tuple[str, ...]) -> tuple[float, ...]:
-    given, stated = dict(labels), not_absent(read)
+def _truth(column_labels: Labels, report_labels: Labels, findings: tuple[str, ...]) -> tuple[float, ...]:
+    columns = dict(column_labels)
+    reported = not_absent(report_labels)
 
     def value(finding: str) -> float:
-        if state := _given(given, finding, has_report=bool(read)):
+        if state := _state_in_columns(columns, finding, has_report=bool(report_labels)):
             return float(state != ABSENT)
-        if not read:
+        if not report_labels:
             return math.nan
         if finding == NO_FINDING:
-            return float(is_normal(dict(read) | given))
+            return float(is_normal(dict(report_labels) | columns))
         broader = READ_AS.get(finding)
-        if broader and (broader in stated or given.get(broader, ABSENT) != ABSENT):
+        if broader and (broader in reported or columns.get(broader, ABSENT) != ABSENT):
             return math.nan  # a "lung lesion" may be a nodule or a mass
-        return float(finding in stated)
+        return float(finding in reported)
 
     return tuple(map(value, findings))
 
 
-def _given(labels: Mapping[str, str], finding: str, has_report: bool) -> str | None:
-    """A finding's own label, or what follows from the labels of its kinds and from `no_finding`."""
-    if finding in labels:
-        return labels[finding]
-    kinds = {labels.get(kind) for kind in KINDS_OF.get(finding, ())}
-    if kinds - {ABSENT, None}:
-        # By a label for pneumonia alone, an opacity would be known only where it is present.
-        return PRESENT if has_report or None not in kinds else None
-    is_ruled_out = labels.get(NO_FINDING) == PRESENT and finding in EXCLUDED_BY_NO_FINDING
-    return ABSENT if kinds == {ABSENT} or is_ruled_out else None
+def _state_in_columns(columns: Mapping[str, str], finding: str, has_report: bool) -> str | None:
+    """The finding's label, or else the state that follows from the labels of its subtypes and of `no_finding`."""
+    if finding in columns:
+        return columns[finding]
+    subtype_states = {columns.get(subtype) for subtype in KINDS_OF.get(finding, ())}
+    if subtype_states - {ABSENT, None}:
+        # Without a report, a column for only some subtypes would give the finding positives and never a negative.
+        return PRESENT if has_report or None not in subtype_states else None
+    is_ruled_out = columns.get(NO_FINDING) == PRESENT and finding in EXCLUDED_BY_NO_FINDING
+    return ABSENT if subtype_states == {ABSENT} or is_ruled_out else None

@@ -32,7 +32,7 @@ DAMAGE = ("unreadable image", "unreadable report", "unknown label")
 MAX_DAMAGED_SHARE = 0.5
 NO_EMPTY_SPLIT = "no split is empty"
 
-Suite = dict[str, gxe.Expectation]  # by what it asks for, in words
+Suite = dict[str, gxe.Expectation]  # by the check's name, which is a sentence
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,13 @@ class Check:
     success: bool
     failures: int
     examples: tuple[str, ...]  # ids, never values: a value may be a report
+
+    def failure_text(self) -> str:
+        text = f'"{self.name}" ({self.expectation}) fails'
+        if not self.examples:
+            return text
+        more = ", ..." if self.failures > len(self.examples) else ""
+        return f"{text} for {self.failures}: {', '.join(self.examples)}{more}"
 
 
 @dataclass(frozen=True)
@@ -63,24 +70,16 @@ class Validation:
         }
 
     def raise_if_failed(self) -> None:
-        failed = [
-            f'"{check.name}" ({check.expectation}) fails'
-            + (f" for {check.failures}: {', '.join(check.examples)}" if check.examples else "")
-            + (", ..." if check.examples and check.failures > len(check.examples) else "")
-            for check in self.checks
-            if not check.success
-        ]
-        if failed:
-            few = any(check.name == NO_EMPTY_SPLIT and not check.success for check in self.checks)
-            way_out = "Add patients, or give the split yourself" if few else "Correct the source and run again"
-            raise InputError(
-                f"The {self.manifest.dataset} data in {self.manifest.path} failed validation: {'; '.join(failed)}. "
-                f"{way_out}."
-            )
+        if failed := [check for check in self.checks if not check.success]:
+            way_out = "Correct the source and run again"
+            if any(check.name == NO_EMPTY_SPLIT for check in failed):
+                way_out = "Add patients, or give the split yourself"
+            data = f"The {self.manifest.dataset} data in {self.manifest.path}"
+            raise InputError(f"{data} failed validation: {'; '.join(map(Check.failure_text, failed))}. {way_out}.")
 
 
 def validate(manifest: Manifest, workspace: Workspace, splits: Collection[str] = SPLITS) -> Validation:
-    """`splits` are those that must have studies."""
+    """Each split in `splits` must have at least one study."""
     table = pq.read_table(manifest.path)
     checks = _run("schema", *_schema_suite(table))
     if all(check.success for check in checks):
@@ -100,13 +99,10 @@ def _schema_suite(table: pa.Table) -> tuple[pd.DataFrame, Suite]:
 def _counts_suite(table: pa.Table, manifest: Manifest, splits: Collection[str]) -> tuple[pd.DataFrame, Suite]:
     counts = table["split"].to_pandas().value_counts()
     damaged = sum(manifest.excluded.get(reason, 0) for reason in DAMAGE)
-    frame = pd.DataFrame(
-        {
-            "id": [*splits, f"{damaged} of {damaged + table.num_rows} items"],
-            "rows": [*(counts.get(split, 0) for split in splits), None],
-            "damaged": [*(None for _ in splits), damaged / (damaged + table.num_rows or 1)],
-        }
-    )
+    total = damaged + table.num_rows
+    rows = [(split, counts.get(split, 0), None) for split in splits]
+    rows.append((f"{damaged} of {total} items", None, damaged / max(total, 1)))
+    frame = pd.DataFrame(rows, columns=["id", "rows", "damaged"])
     return frame, {
         NO_EMPTY_SPLIT: gxe.ExpectColumnValuesToBeBetween(column="rows", min_value=1),
         "at most half of the source is damaged": gxe.ExpectColumnValuesToBeBetween(
@@ -119,25 +115,23 @@ def _rows_suite(table: pa.Table) -> tuple[pd.DataFrame, Suite]:
     frame = table.select(["id", "patient", "split"]).to_pandas().fillna("").astype(object)
     frame["patient_splits"] = frame.groupby("patient")["split"].transform("nunique")
     frame["views"] = ["+".join(str(image["view"]) for image in row["images"] or ()) for row in _rows(table, "images")]
-    suite = {
-        "every row has an id": _not_blank("id"),
-        "ids are unique": gxe.ExpectColumnValuesToBeUnique(column="id"),
-        "every row has a patient": _not_blank("patient"),
-        "splits are train, val or test": _one_of("split", list(SPLITS)),
-        "no patient is in two splits": gxe.ExpectColumnValuesToBeBetween(column="patient_splits", max_value=1),
-        "every row has one image of one or both views": _one_of("views", [*VIEWS, "+".join(VIEWS)]),
-    }
-    contents = [
+    frame[["has_content", "known_states"]] = [
         (
             bool(row["labels"] or (row["report"] or "").strip() or (row["impression"] or "").strip()),
             all(state in STATES for _, state in row["labels"] or ()),
         )
         for row in _rows(table, "report", "impression", "labels")
     ]
-    frame[["has_content", "known_states"]] = contents
-    suite["every row has a report or labels"] = _one_of("has_content", [True])
-    suite["labels are present, absent or uncertain"] = _one_of("known_states", [True])
-    return frame, suite
+    return frame, {
+        "every row has an id": _not_blank("id"),
+        "ids are unique": gxe.ExpectColumnValuesToBeUnique(column="id"),
+        "every row has a patient": _not_blank("patient"),
+        "splits are train, val or test": _one_of("split", list(SPLITS)),
+        "no patient is in two splits": gxe.ExpectColumnValuesToBeBetween(column="patient_splits", max_value=1),
+        "every row has one image of one or both views": _one_of("views", [*VIEWS, "+".join(VIEWS)]),
+        "every row has a report or labels": _one_of("has_content", [True]),
+        "labels are present, absent or uncertain": _one_of("known_states", [True]),
+    }
 
 
 def _images_suite(table: pa.Table, workspace: Workspace) -> tuple[pd.DataFrame, Suite]:
@@ -147,14 +141,11 @@ def _images_suite(table: pa.Table, workspace: Workspace) -> tuple[pd.DataFrame, 
         for image in row["images"] or ()
     ]
     facts = scan_images((uri for _, _, uri, _ in images), workspace)
-    frame = pd.DataFrame(
-        [
-            (id, split, hash(now.signature or uri), not now.problem, now.sha256 in ("", sha256))
-            for id, split, uri, sha256 in images
-            for now in [facts[uri]]
-        ],
-        columns=["id", "split", "pixels", "readable", "unchanged"],
-    )
+    rows = [
+        (id, split, hash(facts[uri].signature or uri), not facts[uri].problem, facts[uri].sha256 in ("", sha256))
+        for id, split, uri, sha256 in images
+    ]
+    frame = pd.DataFrame(rows, columns=["id", "split", "pixels", "readable", "unchanged"])
     frame["image_splits"] = frame.groupby("pixels")["split"].transform("nunique")
     return frame, {
         "images are readable": _one_of("readable", [True]),

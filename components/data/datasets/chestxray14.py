@@ -32,7 +32,7 @@ LABELS = {label.lower(): label for label in NIH_LABELS} | {"infiltrate": "Infilt
 
 
 def read(given: DataSource, workspace: Workspace) -> ParsedSource:
-    """Its `split` is None for 7:1:2 by patient, "official" or one of NIH's two lists for those, or a table."""
+    """`given.split` is a table, "official" or one of NIH's two lists. Without it, patients are split 7:1:2 by hash."""
     split: Path | str | None = given.split
     if given.split and given.split.lower() != OFFICIAL:
         split = local_copy(given.split, workspace)
@@ -63,7 +63,8 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
         elif split and stem not in listed:
             parsed.exclude(name, "not in the split")
         else:
-            part = listed[stem] or hash_split(patient, test=0) if split else hash_split(patient)
+            by_hash = hash_split(patient, test=0) if split else hash_split(patient)
+            part = listed.get(stem) or by_hash
             image = ImageFile(str(best_copy(copies[stem])), "frontal", projection_named(row["view"]))
             sex, age = sex_named(row["sex"]), age_in_years(row["age"])
             study = Study(name, patient, part, labels=labels, boxes=boxes.get(stem, ()), sex=sex, age=age)
@@ -99,8 +100,10 @@ def _read_split(source: Source, split: Path | str) -> dict[str, str]:
 
 def _read_boxes(source: Source) -> dict[str, tuple[Box, ...]]:
     table = source.table(BOX_COLUMNS, names=["BBox_List_2017"])
+    if not table:
+        return {}
     boxes = defaultdict(set)
-    for row in read_table(table, BOX_COLUMNS) if table else ():
+    for row in read_table(table, BOX_COLUMNS):
         try:
             x, y, width, height = (float(row[side].replace(",", ".")) / BOX_GRID for side in "xywh")
         except ValueError:
@@ -112,6 +115,6 @@ def _read_boxes(source: Source) -> dict[str, tuple[Box, ...]]:
                 f"{BOX_GRID} × {BOX_GRID} image. Correct the row, or remove the file: boxes are optional."
             )
         # Rounded, because a spreadsheet drops the last digits.
-        sides = (round(min(max(side, 0.0), 1.0), 5) for side in (x, y, x + width, y + height))
-        boxes[image_stem(row["Image Index"])].add(Box(label, *sides))
+        left, top, right, bottom = (round(min(max(side, 0.0), 1.0), 5) for side in (x, y, x + width, y + height))
+        boxes[image_stem(row["Image Index"])].add(Box(label, left, top, right, bottom))
     return {stem: tuple(sorted(found, key=astuple)) for stem, found in boxes.items()}

@@ -13,7 +13,7 @@ from glve_cedt.components.data.splits import split_named
 from glve_cedt.components.data.tables.attributes import age_in_years, sex_named
 from glve_cedt.components.data.tables.published_tables import chexpert_columns, chexpert_labels, read_published
 from glve_cedt.components.data.tables.table import Row
-from glve_cedt.components.data.tables.table_files import read_json
+from glve_cedt.components.data.tables.table_files import json_text, read_json
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -34,18 +34,20 @@ PLUS_OPTIONAL = {"history": ("section_history",), "clinical history": ("section_
 def read(given: DataSource, workspace: Workspace) -> ParsedSource:
     source = open_source(given.address, workspace)
     plus = source.named(r"df_chexpert_plus\w*")
-    tables = {split: table for name, split in SPLIT_TABLES.items() if (table := source.named(name))}
-    if not (plus or tables):
+    tables = {split: source.named(name) for name, split in SPLIT_TABLES.items()}
+    if not plus and not any(tables.values()):
         raise InputError(
             f"{source.name} holds no table of CheXpert. Fetch train.csv and valid.csv or, for CheXpert Plus and its "
             f"reports, {PLUS_TABLE} from {HOME}."
         )
     find = source.image_finder(3, f"Fetch them from {HOME}, and keep their folders patientN/studyN.")
     parsed = ParsedSource(published_split=True, synthetic=source.synthetic, whole_reports=True)
-    rows = (row for split, table in tables.items() for row in _labelled(table, split, find))
+    rows: Iterator[ImageRow] = (
+        row for split, table in tables.items() if table for row in _labelled(table, split, find)
+    )
     if plus:
         labels = {row.name: row.study.labels for row in rows} | _plus_labels(source)
-        rows = (row for row in _with_reports(plus, labels, find))
+        rows = _with_reports(plus, labels, find)
     parsed.add_image_rows(rows)
     return parsed
 
@@ -72,30 +74,28 @@ def _with_reports(table: Path, labels: dict[str, Labels], find: Callable[[str], 
 def _image_row(table: Path, row: Row, split: str, find: Callable[[str], str]) -> ImageRow:
     patient, study, image = _parts(row["path"], table)
     record = Study(f"{patient}/{study}", patient, split, sex=sex_named(row["sex"]), age=age_in_years(row["age"]))
-    # A few frontal images have LL or RL as their projection.
-    view = f"{row['view'] or image} {row['projection'] if row['projection'].upper() in ('AP', 'PA') else ''}"
+    projection = row["projection"] if row["projection"].upper() in ("AP", "PA") else ""  # a few frontals say LL or RL
+    view = f"{row['view'] or image} {projection}"
     return ImageRow(record, f"{record.id}/{image}", view, find(row["path"]))
 
 
 def _plus_labels(source: Source) -> dict[str, Labels]:
-    """Those of the impression: the file for the whole report doesn't follow the images."""
-    if not (path := source.named("impression_fixed", (".json",))):
+    """The labels of the impressions. The rows of the label file for whole reports don't match the images."""
+    path = source.named("impression_fixed", (".json",))
+    if not path:
         return {}
     labels = {}
     for record in read_json(path, lines=True):
         if not isinstance(record, dict):
             raise InputError(f"{path} should have one record on each line. Fetch it again from {HOME}.")
-        cells = {
-            key.lower().replace(" ", "_"): str(value)
-            for key, value in record.items()
-            if value is not None and value == value
-        }
+        cells = {key.lower().replace(" ", "_"): json_text(value) for key, value in record.items()}
         labels["/".join(_parts(cells.get("path_to_image", ""), path))] = chexpert_labels(cells, path)
     return labels
 
 
 def _parts(path: str, table: Path) -> tuple[str, str, str]:
     """The patient, the study and the image, which only the path gives."""
-    if not (found := PATH.search(path.replace("\\", "/").lower())):
+    found = PATH.search(path.replace("\\", "/").lower())
+    if not found:
         raise InputError(f"{table} has a path that is not patientN/studyN/FILE. Fetch it again from {HOME}.")
     return found[1], found[2], image_stem(found[3])

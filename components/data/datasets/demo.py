@@ -35,13 +35,13 @@ NIH = {"cardiomegaly": "Cardiomegaly", "pleural_effusion": "Effusion", "lung_les
 def write_demo_data(folder: Path, studies: int, labelled: int, seed: int, for_gate: int = 0) -> tuple[Path, Path]:
     """Write both data sets. Item i depends on (seed, i) alone, so a larger count only adds items.
 
-    `for_gate` further studies get numbers that put them into the validation split, where the gate's are kept back.
+    `for_gate` further studies get numbers that put them into the validation split, from which the gate's studies come.
     """
     in_validation = (number for number in count(studies + 1) if hash_split(str(number)) == "val")
     numbers = [*range(1, studies + 1), *islice(in_validation, for_gate)]
     iu, nih = folder / "iu-xray", folder / "chestxray14"
     for place, draw, items in ((iu, _open_i_files, numbers), (nih, _nih_files, range(1, labelled + 1))):
-        recipe = digest([*items], seed, code_version(__name__).fingerprint)
+        recipe = digest(list(items), seed, code_version(__name__).fingerprint)
         if not _is_drawn(place, recipe):
             _write_files(place, draw(items, seed), recipe)
     return iu, nih
@@ -110,7 +110,7 @@ def _checksum(recipe: str, contents: Iterable[bytes]) -> str:
 
 
 def _write_files(folder: Path, files: dict[str, bytes], recipe: str) -> None:
-    """Write only what differs, so that a second run's images count as unchanged. The marker lists our files."""
+    """Write only what differs, so that a second run's images count as unchanged. The marker lists the files."""
     marker = folder / SYNTHETIC_MARKER
     earlier = json.loads(marker.read_text())["files"] if marker.exists() else []
     for name in set(earlier) - set(files):

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.images.dicom_headers import Header, read_header
@@ -34,45 +35,51 @@ SAME_IN_A_REPORT = ("report", "impression", "split")
 log = logging.getLogger(__name__)
 
 
+class DicomFile(NamedTuple):
+    link: str
+    header: Header
+
+
 def read(given: DataSource, workspace: Workspace) -> ParsedSource:
     source = open_source(given.address, workspace)
     reports = _read_reports(given, source, workspace)
     key = patient_key(workspace)
     parsed = ParsedSource(synthetic=source.synthetic, whole_reports=True)
-    files: list[tuple[str, Header]] = []
-    holders: dict[str, set[str]] = defaultdict(set)  # by accession number, the patients of any file that has it
+    files: list[DicomFile] = []
+    accession_patients: dict[str, set[str]] = defaultdict(set)  # from all files, even the skipped ones
     for path, header in zip(source.files, map_in_processes(read_header, source.files, "Reading headers"), strict=True):
-        if header and header.patient:
-            holders[id_key(header.accession)].add(id_key(header.patient))
-        if header and header.skipped:
+        if not header:
+            continue
+        if header.patient:
+            accession_patients[id_key(header.accession)].add(id_key(header.patient))
+        if header.skipped:
             parsed.exclude(_link(path, key, workspace), header.skipped, header.detail)
-        elif header:
-            files.append((_link(path, key, workspace), header))
+        else:
+            files.append(DicomFile(_link(path, key, workspace), header))
     if not files and not parsed.excluded:
         raise InputError(f"{source.name} holds no DICOM files. Name the folder that the studies were exported to.")
 
-    by_study: dict[str, list[tuple[str, Header]]] = defaultdict(list)
-    for (link, header), patient in zip(files, patient_ids([header.patient for _, header in files]), strict=True):
-        by_study[header.study].append((link, header._replace(patient=patient)))
-    matched = _matched(by_study, reports, holders, parsed)
-    patients = [by_study[id][0][1].patient for id in matched]
-    firsts = [rows[0] for rows in matched.values()]
-    split_file = local_copy(given.split, workspace) if given.split else None
-    parsed.stated_split = bool(split_file) or any(row["split"] for row in firsts)
-    splits = own_splits(given, split_file, list(matched), patients, firsts)
-    in_headers = ((header.patient, Identity.in_header(header)) for _, header in files)
-    in_rows = ((by_study[id][0][1].patient, identity_in(row)) for id, rows in matched.items() for row in rows)
+    by_study: dict[str, list[DicomFile]] = defaultdict(list)
+    for (link, header), patient in zip(files, patient_ids([file.header.patient for file in files]), strict=True):
+        by_study[header.study].append(DicomFile(link, header._replace(patient=patient)))
+    matched = _matched(by_study, reports, accession_patients, parsed)
+    patients = [by_study[id][0].header.patient for id in matched]
+    first_rows = [rows[0] for rows in matched.values()]
+    parsed.stated_split = bool(given.split) or any(row["split"] for row in first_rows)
+    splits = own_splits(given, workspace, list(matched), patients, first_rows)
+    in_headers = ((file.header.patient, Identity.in_header(file.header)) for file in files)
+    in_rows = ((by_study[id][0].header.patient, identity_in(row)) for id, rows in matched.items() for row in rows)
     known = KnownPatients(chain(in_headers, in_rows))
     for (id, rows), patient, split in zip(matched.items(), patients, splits, strict=True):
         if not split:
             parsed.exclude(id, "not in the split")
             continue
-        own = _distinct(by_study[id])
+        images = _distinct(by_study[id])
         stored_as = with_numbering(pseudonym(key, id_key(patient)), given.numbering)
         cleaned = partial(known.removed_from, patient=patient)
         study = parsed.agreed([study_of(row, id, stored_as, split, cleaned) for row in rows])
-        study = _with_attributes(study, own[0][1])
-        parsed.add_image_rows(ImageRow(study, header.order, header.view, path) for path, header in own)
+        study = _with_attributes(study, images[0].header)
+        parsed.add_image_rows(ImageRow(study, header.order, header.view, link) for link, header in images)
     return parsed
 
 
@@ -95,7 +102,7 @@ def report_table(given: DataSource, source: Source, workspace: Workspace) -> Pat
 
 
 def _read_reports(given: DataSource, source: Source, workspace: Workspace) -> dict[str, list[Row]]:
-    """By accession number, its rows."""
+    """The table's rows, grouped by accession number."""
     reports: dict[str, list[Row]] = defaultdict(list)
     for row in read_own_table(report_table(given, source, workspace), given, KEYS, ["accession"]):
         reports[id_key(row["accession"])].append(row)
@@ -104,13 +111,14 @@ def _read_reports(given: DataSource, source: Source, workspace: Workspace) -> di
 
 
 def _matched(
-    by_study: dict[str, list[tuple[str, Header]]],
+    by_study: dict[str, list[DicomFile]],
     reports: dict[str, list[Row]],
-    holders: dict[str, set[str]],
+    accession_patients: dict[str, set[str]],
     parsed: ParsedSource,
 ) -> dict[str, list[Row]]:
-    """Each study that has one patient and one report, with the table's rows for it."""
-    matched, used = {}, set()
+    """The table's rows for each study that has one patient and one report. The other studies are excluded."""
+    matched = {}
+    used: set[str] = set()
     for id, files in by_study.items():
         patients = {id_key(header.patient) for _, header in files}
         numbers = {id_key(header.accession) for _, header in files} & reports.keys()
@@ -125,7 +133,7 @@ def _matched(
             parsed.exclude(id, "report missing", "The table lacks its accession number.")
         elif not rows:
             parsed.exclude(id, "report of another patient", "The table gives its accession number another patient id.")
-        elif any(not row["patient"] and holders[id_key(row["accession"])] != patients for row in rows):
+        elif any(not row["patient"] and accession_patients[id_key(row["accession"])] != patients for row in rows):
             parsed.exclude(id, "shared accession number", "Add a column of patient ids, to say whose the report is.")
         elif any(row[name] != rows[0][name] for row in rows for name in SAME_IN_A_REPORT):
             parsed.exclude(id, "conflicting reports", "The table has different rows for its accession number.")
@@ -147,13 +155,10 @@ def _with_attributes(study: Study, header: Header) -> Study:
     )
 
 
-def _distinct(files: Sequence[tuple[str, Header]]) -> list[tuple[str, Header]]:
-    """In order, and an image that was exported twice only once."""
-    return [*{(header.order, header.view): (path, header) for path, header in sorted(files, key=_order)}.values()]
-
-
-def _order(file: tuple[str, Header]) -> tuple[str, str]:
-    return file[1].order, os.readlink(file[0])  # noqa: PTH115
+def _distinct(files: Sequence[DicomFile]) -> list[DicomFile]:
+    """Sort a study's images, and keep one copy of any that was exported twice."""
+    ordered = sorted(files, key=lambda file: (file.header.order, os.readlink(file.link)))  # noqa: PTH115
+    return list({(file.header.order, file.header.view): file for file in ordered}.values())
 
 
 def _link(path: Path, key: bytes, workspace: Workspace) -> str:

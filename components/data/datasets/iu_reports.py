@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ KAGGLE_OPTIONAL = ("mesh",)
 
 @dataclass(frozen=True)
 class Report:
-    number: int  # what joins all the copies: the digits after "CXR"
+    number: int  # the digits after "CXR", which identify the study in every layout
     findings: str
     impression: str = ""
     mesh: tuple[str, ...] = ()
@@ -32,13 +33,17 @@ class Report:
 
 
 def study_number(name: str) -> int | None:
-    """From CXR12, 12, CXR12_IM-0133-1001.png, Kaggle's 12_IM-0133-1001.dcm.png or R2Gen's CXR12_IM-0133."""
+    """The 12 in CXR12, 12, CXR12_IM-0133-1001.png, Kaggle's 12_IM-0133-1001.dcm.png or R2Gen's CXR12_IM-0133."""
     match = re.fullmatch(r"cxr(\d{1,9})(?:[_.-].*)?|(\d{1,9})(?:\.0|_(?:\d+_)?im-.*)?", name.strip().lower())
     return int(match[1] or match[2]) if match else None
 
 
+def first_study_number(names: Iterable[str]) -> int | None:
+    return next((number for number in map(study_number, names) if number is not None), None)
+
+
 def read_xml(path: Path) -> Report | None:
-    """One Open-i report; None for an XML file of another kind."""
+    """Parse one Open-i report. Return None for an XML file of another kind."""
     with path.open("rb") as file:
         data = file.read(MAX_XML_BYTES + 1)
     try:
@@ -58,7 +63,7 @@ def read_xml(path: Path) -> Report | None:
     if not sections and not nodes["ecitation"]:
         return None
     names = [_attribute(node, "id") for node in nodes["uid"]] + [path.stem]
-    number = next((number for number in map(study_number, names) if number is not None), None)
+    number = first_study_number(names)
     if number is None:
         raise InputError(f"{path.name} has no study number in its uId.")
     return Report(
@@ -73,7 +78,8 @@ def read_xml(path: Path) -> Report | None:
 def read_kaggle(path: Path) -> list[Report]:
     reports = []
     for row in read_table(path, KAGGLE_COLUMNS, KAGGLE_OPTIONAL):
-        if (number := study_number(row["id"])) is None:
+        number = study_number(row["id"])
+        if number is None:
             raise InputError(f"{path} has the uid {row['id']!r}. It must be the study's number.")
         mesh = tuple(" ".join(code.split()) for code in row["mesh"].split(";") if code.strip())
         reports.append(Report(number, row["findings"], row["impression"], mesh))
@@ -81,14 +87,15 @@ def read_kaggle(path: Path) -> list[Report]:
 
 
 def read_annotation(path: Path) -> dict[int, Report]:
-    """An annotation.json: lists under train, val and test, or one list whose entries name their split."""
+    """Parse an annotation.json, which has lists under train, val and test, or one list whose entries name a split."""
     document = read_json(path)
     groups = document if isinstance(document, dict) else {"": document}
     reports: dict[int, Report] = {}
     for group, entries in groups.items():
         for entry in entries if isinstance(entries, list) else ():
             fields = {key.lower(): value for key, value in entry.items()} if isinstance(entry, dict) else {"id": entry}
-            if not (split := group if group.lower() in SPELLINGS else fields.get("split")):
+            split = group if group.lower() in SPELLINGS else fields.get("split")
+            if not split:
                 continue
             report = _annotated(fields, split, path)
             # Some files have an entry for each image.
@@ -96,9 +103,8 @@ def read_annotation(path: Path) -> dict[int, Report]:
             if first.split != report.split:
                 raise InputError(f"{path} puts study {report.number} in both {first.split} and {report.split}.")
             if first is not report:
-                reports[report.number] = replace(
-                    min(first, report, key=lambda r: r.id), images=first.images + report.images
-                )
+                with_lower_id = first if first.id <= report.id else report
+                reports[report.number] = replace(with_lower_id, images=first.images + report.images)
     if not reports:
         raise InputError(f'{path} lists no studies. It should hold lists under "train", "val" and "test".')
     return reports
@@ -108,18 +114,18 @@ def _annotated(fields: dict[str, Any], split: str, path: Path) -> Report:
     def first(*keys: str) -> Any:
         return next((fields[key] for key in keys if fields.get(key) is not None), "")
 
+    def text(*keys: str) -> str:
+        return first(*keys) if isinstance(first(*keys), str) else ""
+
     name = str(first("id", "uid", "study_id")).strip()
     listed = first("image_path", "image_paths", "images", "image") or []
     images = tuple(str(image).replace("\\", "/") for image in (listed if isinstance(listed, list) else [listed]))
     # A bare number as the id may be only a position in the file, so the images' names come before it.
     parts = [part for image in images for part in reversed(image.split("/"))]
-    clues = [clue for clue in (name, *parts) if not clue.isdigit()] + [name]
-    number = next((number for number in map(study_number, clues) if number is not None), None)
+    number = first_study_number([clue for clue in (name, *parts) if not clue.isdigit()] + [name])
     if number is None:
         raise InputError(f"{path}: entry {name!r} has no IU X-ray study number (CXR123) in its id or its images.")
-    findings, impression = (
-        text if isinstance(text, str) else "" for text in (first("report", "findings", "caption"), first("impression"))
-    )
+    findings, impression = text("report", "findings", "caption"), text("impression")
     return Report(number, findings, impression, images=images, id=name, split=split_named(split, f"{path}: {name}"))
 
 

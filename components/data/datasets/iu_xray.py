@@ -1,4 +1,4 @@
-"""IU X-ray in any of its layouts. Reports, images, views and the split are each taken from whatever has them."""
+"""IU X-ray in any of its layouts. Reports, images, views and the split are each taken from the file that has them."""
 
 import logging
 import re
@@ -11,6 +11,7 @@ from glve_cedt.components.data.datasets.iu_reports import (
     KAGGLE_COLUMNS,
     KAGGLE_OPTIONAL,
     Report,
+    first_study_number,
     read_annotation,
     read_kaggle,
     read_xml,
@@ -51,10 +52,8 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
     images = _gather_images(source, reports)
     if not listed and not source.synthetic:
         log.warning("Studies are split by hash. %s", NOT_INCLUDED["iu-xray"])
-    if absent := listed.keys() - reports.keys():
-        log.warning(
-            "%d studies of the split have no report in %s, such as CXR%d.", len(absent), source.name, min(absent)
-        )
+    if lost := listed.keys() - reports.keys():
+        log.warning("%d studies of the split have no report in %s, such as CXR%d.", len(lost), source.name, min(lost))
 
     for number, report in reports.items():
         entry = listed.get(number)
@@ -67,7 +66,9 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
             parsed.exclude(name, "empty report")
         else:
             split = entry.split if entry else hash_split(str(number))
-            study = Study(name, str(number), split, (), report.findings, report.impression, report.mesh)
+            study = Study(
+                name, str(number), split, report=report.findings, impression=report.impression, mesh=report.mesh
+            )
             parsed.entries.append(Entry(study, images[number]))
     return parsed
 
@@ -77,7 +78,8 @@ def _read_split(path: Path) -> dict[int, Report]:
         return read_annotation(path)
     listed = {}
     for name, split in read_split_table(path).items():
-        if (number := study_number(name)) is None:
+        number = study_number(name)
+        if number is None:
             raise InputError(f"{path} has the id {name!r}. It must hold the study's number, as in CXR123.")
         listed[number] = Report(number, "", id=name, split=split)
     return listed
@@ -94,9 +96,8 @@ def _find_annotation(source: Source, split_file: Path | None) -> dict[int, Repor
     for path in files:
         with suppress(InputError):
             annotation = read_annotation(path)
-            if all(entry.images for entry in annotation.values()) and any(
-                e.split == "train" for e in annotation.values()
-            ):
+            entries = annotation.values()
+            if all(entry.images for entry in entries) and any(entry.split == "train" for entry in entries):
                 lookalikes[path] = annotation
     found = source.only(list(lookalikes))
     return lookalikes[found] if found else {}
@@ -105,7 +106,8 @@ def _find_annotation(source: Source, split_file: Path | None) -> dict[int, Repor
 def _gather_reports(source: Source, annotation: dict[int, Report], parsed: ParsedSource) -> dict[int, Report]:
     """Each study's report from the fullest form that has it: the XML, then Kaggle's table, then the annotation."""
     table = source.table(KAGGLE_COLUMNS, KAGGLE_OPTIONAL, names=["indiana_reports"])
-    from_xml, refused = [], {}
+    from_xml = []
+    refused = {}  # by study, the reason and its detail
     for path in source.ending_in(".xml"):
         try:
             if report := read_xml(path):
@@ -136,9 +138,10 @@ def _gather_images(source: Source, reports: dict[int, Report]) -> dict[int, tupl
     copies: dict[int, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
     for path in source.ending_in(*SUFFIXES):
         folder, key = path.parent.name.lower(), _image_key(path.name)
-        clues = [owners.get((folder, key)), owners.get(("", key))]
-        clues += [study_number(name) for name in (image_stem(path.name), folder) if not name.isdigit()]
-        if (number := next((clue for clue in clues if clue is not None), None)) is not None:
+        number = owners.get((folder, key), owners.get(("", key)))
+        if number is None:
+            number = first_study_number(name for name in (image_stem(path.name), folder) if not name.isdigit())
+        if number is not None:
             copies[number][key].append(path)
     if not copies:
         raise InputError(
@@ -148,7 +151,9 @@ def _gather_images(source: Source, reports: dict[int, Report]) -> dict[int, tupl
 
     table = source.table(PROJECTION_COLUMNS, names=["indiana_projections"])
     rows = read_table(table, PROJECTION_COLUMNS).rows if table else []
-    views = {_image_key(row["filename"]): view for row in rows if (view := view_named(row["projection"]))}
+    views = {
+        _image_key(row["filename"]): view_named(row["projection"]) for row in rows if view_named(row["projection"])
+    }
     return {
         number: tuple(ImageFile(str(best_copy(paths)), views.get(key, "")) for key, paths in sorted(found.items()))
         for number, found in copies.items()
@@ -156,5 +161,5 @@ def _gather_images(source: Source, reports: dict[int, Report]) -> dict[int, tupl
 
 
 def _image_key(name: str) -> str:
-    """The same for Open-i's CXR1_1_IM-0001-3001.png and Kaggle's 1_IM-0001-3001.dcm.png."""
+    """A key that is equal for Open-i's CXR1_1_IM-0001-3001.png and Kaggle's 1_IM-0001-3001.dcm.png."""
     return re.sub(r"^(?:cxr)?(\d+)_(?:\d+_)?im-", r"\1_im-", image_stem(name))

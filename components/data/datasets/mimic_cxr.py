@@ -22,7 +22,7 @@ from glve_cedt.infra.storage.workspace import Workspace
 HOME = "https://physionet.org/content/mimic-cxr-jpg/"
 REPORTS_HOME = "https://physionet.org/content/mimic-cxr/"
 TABLE = r"mimic-cxr-[\d.]+-"  # release 2.1.0 keeps 2.0.0 in the names
-REPORT_FILE = re.compile(r"s(\d+)\.txt", re.IGNORECASE)
+REPORT_FILE = re.compile(r"s\d+\.txt", re.IGNORECASE)  # the digits are the study's id
 KEYS = {"image": ("dicom_id",), "id": ("study_id",), "patient": ("subject_id",)}
 METADATA = {"view": ("ViewPosition",), "view code": ("ViewCodeSequence_CodeMeaning",), "date": ("StudyDate",)}
 
@@ -31,7 +31,7 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
     source = open_source(given.address, workspace)
     parsed = ParsedSource(published_split=True, synthetic=source.synthetic)
     holder = open_source(given.reports, workspace) if given.reports else source
-    report_files = {found[1]: path for path in holder.files if (found := REPORT_FILE.fullmatch(path.name))}
+    report_files = {path.stem[1:]: path for path in holder.files if REPORT_FILE.fullmatch(path.name)}
     annotation = None if given.reports else source.named("annotation", (".json",))
     if annotation and not (report_files and source.named(TABLE + "split")):
         listed = _annotated(annotation)
@@ -43,7 +43,8 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
                 f"{holder.name} holds none of MIMIC-CXR's reports, which are a download of their own. Fetch "
                 f"mimic-cxr-reports.zip from {REPORTS_HOME}, and put it in that folder or pass --reports PATH."
             )
-        listed, parsed.whole_reports = _listed(split), True
+        listed = _listed(split)
+        parsed.whole_reports = True
     find = source.image_finder(1, f"Fetch all or part of the folder files/ from {HOME}.")
     parsed.add_image_rows(_image_rows(source, listed, find))
     if parsed.whole_reports:
@@ -57,7 +58,7 @@ def _listed(table: Path) -> Iterator[tuple[str, Study]]:
 
 
 def _annotated(path: Path) -> Iterator[tuple[str, Study]]:
-    """It has a record for each image, whose report is the findings section."""
+    """R2Gen's annotation has a record for each image, whose report is the findings section."""
     document = read_json(path)
     try:
         for key in document.keys() & SPELLINGS.keys():
@@ -77,7 +78,7 @@ def _image_rows(source: Source, listed: Iterator[tuple[str, Study]], find: Calla
     table = source.named(TABLE + "metadata")
     rows = read_published(table, {"image": KEYS["image"], **METADATA}, ("view code", "date"), HOME) if table else ()
     metadata = {row["image"].lower(): (_view(row), iso_date(row["date"])) for row in rows}
-    del rows
+    del rows  # frees the large table
     labels = _labels(source)
     for image, study in listed:
         view, date = metadata.get(image_stem(image), ("", ""))
@@ -89,7 +90,8 @@ def _view(row: Row) -> str:
 
 
 def _labels(source: Source) -> dict[str, Labels]:
-    if not (table := source.named(TABLE + "chexpert") or source.named(TABLE + "negbio")):
+    table = source.named(TABLE + "chexpert") or source.named(TABLE + "negbio")
+    if not table:
         return {}
     rows = read_published(table, {"id": KEYS["id"], **chexpert_columns()}, chexpert_columns(), HOME)
     columns = rows.used.keys() - {"id"}

@@ -27,7 +27,11 @@ Bounds = tuple[float, float, float, float]  # left, top, right, bottom, in fract
 
 
 def phantom_report(rng: np.random.Generator, findings: Collection[str]) -> str:
-    sentences = [SENTENCES[name][name not in findings][int(rng.random() < 0.2)] for name in PHANTOM_FINDINGS]
+    sentences = []
+    for name in PHANTOM_FINDINGS:
+        when_present, when_absent = SENTENCES[name]
+        usual, rare = when_present if name in findings else when_absent
+        sentences.append(rare if rng.random() < 0.2 else usual)
     return " ".join([*sentences, "No pneumothorax."])
 
 
@@ -39,7 +43,8 @@ def draw_phantom_with_bounds(
     rng: np.random.Generator, findings: Collection[str], view: str, size: int
 ) -> tuple[Image.Image, dict[str, Bounds]]:
     """The image, and where each of its findings lies."""
-    zoom, (shift_x, shift_y) = rng.uniform(0.95, 1.05), rng.uniform(-0.02, 0.02, 2)
+    zoom = rng.uniform(0.95, 1.05)
+    shift_x, shift_y = rng.uniform(-0.02, 0.02, 2)
     axis = (np.linspace(0, 1, size) - 0.5) / zoom + 0.5
     x, y = axis[None, :] + shift_x, axis[:, None] + shift_y
 
@@ -61,11 +66,11 @@ def draw_phantom_with_bounds(
         spine = oval(0.78, 0.5, 0.04, 0.7, power=4)
         heart = oval(0.4, 0.62, 0.8 * heart_width, 0.17 if enlarged else 0.11)
         nodule_x = rng.uniform(0.44, 0.58)
-    shapes = {
-        "cardiomegaly": heart,
-        "pleural_effusion": lungs * ((y - rng.uniform(0.66, 0.70)) / 0.02).clip(0, 1),
-        "lung_lesion": oval(nodule_x, rng.uniform(0.28, 0.36), radius := rng.uniform(0.06, 0.075), radius),
-    }
+    effusion = lungs * ((y - rng.uniform(0.66, 0.70)) / 0.02).clip(0, 1)
+    nodule_y = rng.uniform(0.28, 0.36)
+    radius = rng.uniform(0.06, 0.075)
+    nodule = oval(nodule_x, nodule_y, radius, radius)
+    shapes = {"cardiomegaly": heart, "pleural_effusion": effusion, "lung_lesion": nodule}
 
     ribs = 0.04 * np.sin(55 * (y - 0.6 * (x - 0.5) ** 2) + rng.uniform(0, 6))
     layers = [(body, 0.55), (lungs, 0.17 + ribs), (spine * body, 0.7), (heart, 0.75)]

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
 
 from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.ingestion.listing import open_source
 from glve_cedt.components.data.ingestion.parsed import ImageRow, ParsedSource
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.tables.attributes import age_in_years, iso_date, sex_named
-from glve_cedt.components.data.tables.table_files import read_json
+from glve_cedt.components.data.tables.table_files import json_text, read_json
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -23,9 +22,10 @@ UNPACKING = "Fetch deid_png.part00 to 09 from {}, and unpack them there: cat dei
 def read(given: DataSource, workspace: Workspace) -> ParsedSource:
     source = open_source(given.address, workspace)
     tables = {split: source.named(TABLE.format(name), (".json",)) for name, split in SPLITS.items()}
-    # The CSV tables have no image paths, so one without its JSON file is a split that would be lost.
+    # The CSV tables have no image paths, so a split with a CSV table and no JSON file would be lost silently.
     absent = [name for name, split in SPLITS.items() if not tables[split]]
-    if lacking := [name for name in absent if source.named(f"{name}_metadata") or len(absent) == len(SPLITS)]:
+    lacking = [name for name in absent if source.named(f"{name}_metadata") or len(absent) == len(SPLITS)]
+    if lacking:
         files = ", ".join(f"metadata/{TABLE.format(name)}.json" for name in lacking)
         raise InputError(f"{source.name} lacks {files}, with the reports and image paths. Fetch from {HOME}.")
     find = source.image_finder(3, UNPACKING.format(HOME))
@@ -40,21 +40,17 @@ def _rows(table: Path, split: str, find: Callable[[str], str]) -> Iterator[Image
         for id, record in document.items():
             study = Study(
                 id,
-                _text(record["PatientID"]),
+                json_text(record["PatientID"]),
                 split,
-                report=_text(record["Findings"]),
-                impression=_text(record["Impression"]),
-                indication=_text(record.get("Indication")),
-                sex=sex_named(_text(record.get("PatientSex"))),
-                age=age_in_years(_text(record.get("PatientAge"))),
-                date=iso_date(_text(record.get("StudyDate"))),
+                report=json_text(record["Findings"]),
+                impression=json_text(record["Impression"]),
+                indication=json_text(record.get("Indication")),
+                sex=sex_named(json_text(record.get("PatientSex"))),
+                age=age_in_years(json_text(record.get("PatientAge"))),
+                date=iso_date(json_text(record.get("StudyDate"))),
             )
             for path, view in zip_longest(record["ImagePath"] or [""], record.get("ImageViewPosition") or ()):
-                yield ImageRow(study, _text(path), _text(view), find(_text(path)))
+                yield ImageRow(study, json_text(path), json_text(view), find(json_text(path)))
     except (AttributeError, KeyError, TypeError) as error:
         fault = f"has a study without {error}" if isinstance(error, KeyError) else "doesn't map ids to studies"
         raise InputError(f"{table} {fault}. Fetch it again from {HOME}.") from error
-
-
-def _text(value: Any) -> str:
-    return "" if value is None or value != value else str(value)  # NaN is the one value that differs from itself

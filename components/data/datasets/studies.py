@@ -41,17 +41,18 @@ def read(source: DataSource, workspace: Workspace) -> ParsedSource:
     paths = dict(zip(names, located, strict=True))
 
     files = sorted(set(filter(None, paths.values())))
-    read = map_in_processes(read_header, list(map(Path, files)), "Reading headers")
-    dicom_headers = {file: header for file, header in zip(files, read, strict=True) if header}
+    file_headers = map_in_processes(read_header, list(map(Path, files)), "Reading headers")
+    dicom_headers = {file: header for file, header in zip(files, file_headers, strict=True) if header}
 
     def headers_of(study: StudyRows) -> list[Header]:
-        return [header for image in study.images if (header := dicom_headers.get(paths[image.path]))]
+        return [dicom_headers[paths[image.path]] for image in study.images if paths[image.path] in dicom_headers]
 
-    firsts = [study.rows[0] for study in studies]
-    ids, patients = [row["id"] for row in firsts], patient_ids([row["patient"] for row in firsts])
-    splits = own_splits(source, local_copy(source.split, workspace) if source.split else None, ids, patients, firsts)
+    first_rows = [study.rows[0] for study in studies]
+    ids = [row["id"] for row in first_rows]
+    patients = patient_ids([row["patient"] for row in first_rows])
+    splits = own_splits(source, workspace, ids, patients, first_rows)
     parsed = ParsedSource(synthetic=(table.parent / SYNTHETIC_MARKER).exists(), whole_reports=True)
-    parsed.stated_split = bool(source.split) or any(row["split"] for row in firsts)
+    parsed.stated_split = bool(source.split) or any(row["split"] for row in first_rows)
     known = KnownPatients(
         (study.rows[0]["patient"], identity)
         for study in studies
@@ -72,10 +73,12 @@ def read(source: DataSource, workspace: Workspace) -> ParsedSource:
         elif of_different_patients(headers_of(study)):
             parsed.exclude(id, "conflicting rows", "Its files name different patients.")
         else:
-            stored_as, cleaned = with_numbering(patient, source.numbering), partial(known.removed_from, patient=patient)
+            stored_as = with_numbering(patient, source.numbering)
+            cleaned = partial(known.removed_from, patient=patient)
             agreed = parsed.agreed([study_of(row, id, stored_as, split, cleaned) for row in study.rows])
             parsed.entries.append(Entry(agreed, images))
-            parsed.other_views += study.has_other_views
+            if study.has_other_views:
+                parsed.other_views += 1
             if all(row == study.rows[0] for row in study.rows):
                 parsed.excluded += [Exclusion(id, "repeated row") for _ in study.rows[1:]]
     return parsed
@@ -91,8 +94,9 @@ def table_and_folder(source: DataSource, workspace: Workspace) -> tuple[Path, st
 
 
 def _find_table(source: DataSource, workspace: Workspace) -> Path:
-    """The one with reports or, failing that, any with ids and patients."""
-    files, columns = open_source(source.address, workspace), own_columns(source, KEYS)
+    """Find the table that has reports or, failing that, one with ids and patients."""
+    files = open_source(source.address, workspace)
+    columns = own_columns(source, KEYS)
     for required in ((*REQUIRED, "report"), REQUIRED):
         if found := files.table({name: columns[name] for name in required}):
             return found
@@ -100,7 +104,7 @@ def _find_table(source: DataSource, workspace: Workspace) -> Path:
 
 
 def _locate(name: str, folder: str, workspace: Workspace) -> str:
-    """The local file for a path in the table, which lies in `folder`; "" if there is none."""
+    """The local file for a path in the table, which is relative to `folder`. It is "" if there is no such file."""
     place = name if is_s3(name) else posixpath.join(folder, os.path.expanduser(name.replace("\\", "/")))  # noqa: PTH111
     if is_s3(place):
         place = SCHEME + posixpath.normpath(place[len(SCHEME) :])

@@ -11,7 +11,7 @@ from glve_cedt.components.data.records import VIEWS, Study
 
 
 def whole(images: Sequence[np.ndarray], size: int) -> Tensor:
-    """Nothing is cut off: a centre crop would lose the costophrenic angles."""
+    """Resize the images without cropping: a centre crop would lose the costophrenic angles."""
     return F.interpolate(stacked(images), size, mode="bilinear", antialias=True)
 
 
@@ -25,5 +25,5 @@ def views_present(studies: Sequence[Study]) -> list[list[bool]]:
 
 
 def inference_batch(device: torch.device) -> int:
-    """The images that a CNN is given at once. A CPU is quickest with what fits its cache, and a GPU with many."""
+    """The batch size for a CNN. A CPU is quickest with a batch that fits its cache, and a GPU with a large one."""
     return 8 if device.type == "cpu" else 64

@@ -1,19 +1,33 @@
-"""A DICOM file as a viewer shows it."""
+"""Decoding a DICOM file, in any of the compressions that archives use, to the image that a viewer shows."""
 
 import io
+import struct
 
+import imagecodecs
 import numpy as np
 import pydicom
 from PIL import Image
-from pydicom import Dataset
-from pydicom.pixels import apply_color_lut
+from pydicom import Dataset, uid
+from pydicom.encaps import get_frame
+from pydicom.pixels import apply_color_lut, pixel_array
 
+from glve_cedt.components.data.images import gdcm_jpeg
 from glve_cedt.components.data.images.dicom_headers import header_of
-from glve_cedt.components.data.images.dicom_pixels import stored_values
 from glve_cedt.components.data.images.grey_levels import eight_bits, luminance, shows_the_anatomy, stretched
 from glve_cedt.components.data.images.radiograph import Radiograph, check_size
 from glve_cedt.components.data.images.views import view_named
 from glve_cedt.infra.errors import InputError
+
+# The decoder is named for each compression, so that the pixels don't depend on which others are installed.
+PLUGINS = {uid.JPEGBaseline8Bit: "pillow", uid.RLELossless: "pydicom"}
+# pydicom's plug-ins for these are under the GPL, or lack 12-bit JPEG and HTJ2K.
+CODECS = {
+    **dict.fromkeys((uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1), "jpeg8_decode"),
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "jpegls_decode"),
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "jpeg2k_decode"),
+}
+END_OF_IMAGE = b"\xff\xd9"  # in all three kinds of code stream
+SIXTEEN_BIT_FRAME = b"\xff\xc1\x00\x0b\x10"  # how the frame header of a 16-bit, lossy, grey JPEG starts
 
 
 def decode_dicom(data: bytes, name: str) -> Radiograph:
@@ -26,28 +40,32 @@ def decode_dicom(data: bytes, name: str) -> Radiograph:
         raise InputError(f"{name} holds several frames. Export the radiograph as a single image.")
     check_size(dicom.Columns, dicom.Rows, name)
 
-    stored = stored_values(dicom, name)
+    stored = _stored_values(dicom, name)
     if dicom.PhotometricInterpretation == "PALETTE COLOR":
         stored = apply_color_lut(stored, dicom)
     if stored.ndim == 3:
         colours = stored if stored.itemsize == 1 else eight_bits(stretched(luminance(stored)))
-        return Radiograph(Image.fromarray(colours).convert("L"), name, stated_view(dicom), (), header_of(dicom))
+        return Radiograph(Image.fromarray(colours).convert("L"), name, _stated_view(dicom), header=header_of(dicom))
 
-    anatomy, values = _without_padding(stored, dicom), _modality_values(stored, dicom)
-    shown, warnings = _windowed(values, dicom), []
+    anatomy = _without_padding(stored, dicom)
+    values = _modality_values(stored, dicom)
+    shown = _windowed(values, dicom)
+    warnings = []
     if shown is not None and not shows_the_anatomy(values[anatomy], shown[anatomy]):
-        shown, warnings = None, [f"{name} has a DICOM window that doesn't fit its pixels, so the window was ignored."]
+        shown = None
+        warnings.append(f"{name} has a DICOM window that doesn't fit its pixels, so the window was ignored.")
     if shown is None:
         shown = values / 255 if values is stored and dicom.BitsStored == 8 else stretched(values, anatomy)
     grey = eight_bits(shown)
     if dicom.PhotometricInterpretation == "MONOCHROME1" or dicom.get("PresentationLUTShape") == "INVERSE":
-        grey = 255 - grey  # once, since the standard has a MONOCHROME1 radiograph say INVERSE too
-    return Radiograph(Image.fromarray(grey * anatomy), name, stated_view(dicom), tuple(warnings), header_of(dicom))
+        grey = 255 - grey  # only once, since the standard requires a MONOCHROME1 radiograph to say INVERSE too
+    return Radiograph(Image.fromarray(grey * anatomy), name, _stated_view(dicom), tuple(warnings), header_of(dicom))
 
 
-def stated_view(dicom: Dataset) -> str:
+def _stated_view(dicom: Dataset) -> str:
     codes = [code.get("CodeMeaning") for code in dicom.get("ViewCodeSequence") or ()]
-    return next(filter(None, (view_named(str(words)) for words in (dicom.get("ViewPosition"), *codes))), "")
+    views = (view_named(str(words)) for words in (dicom.get("ViewPosition"), *codes))
+    return next((view for view in views if view), "")
 
 
 def _without_padding(stored: np.ndarray, dicom: Dataset) -> np.ndarray:
@@ -67,7 +85,7 @@ def _modality_values(stored: np.ndarray, dicom: Dataset) -> np.ndarray:
 
 
 def _windowed(values: np.ndarray, dicom: Dataset) -> np.ndarray | None:
-    """From 0 to 1, through the file's first look-up table or window. None if it has neither."""
+    """Map the values to between 0 and 1 by the file's first look-up table or window. Return None if it has neither."""
     if dicom.get("VOILUTSequence"):
         table = dicom.VOILUTSequence[0]
         bits = int(_entries(table).max()).bit_length()  # many tables declare 16 bits, and fill fewer
@@ -87,13 +105,14 @@ def _windowed(values: np.ndarray, dicom: Dataset) -> np.ndarray | None:
 
 
 def _look_up(values: np.ndarray, table: Dataset) -> np.ndarray:
-    """pydicom's own casts the index to the entries' type, which scrambles a table of over 256 8-bit entries."""
-    entries, first = _entries(table), _signed_like(values, table.LUTDescriptor[1])
+    """pydicom's look-up casts the index to the entries' type, which scrambles a table of over 256 8-bit entries."""
+    entries = _entries(table)
+    first = _signed_like(values, table.LUTDescriptor[1])
     return entries[(values.round().astype(np.int64) - first).clip(0, len(entries) - 1)]
 
 
 def _entries(table: Dataset) -> np.ndarray:
-    count = table.LUTDescriptor[0] % 2**16 or 2**16
+    count = table.LUTDescriptor[0] % 2**16 or 2**16  # the standard writes 65,536 entries as 0
     words = table.LUTData if isinstance(table.LUTData, bytes) else np.array(table.LUTData, "<u2").tobytes()
     return np.frombuffer(words, "<u2" if len(words) >= 2 * count else "u1", count)  # 8-bit entries may be packed
 
@@ -101,3 +120,44 @@ def _entries(table: Dataset) -> np.ndarray:
 def _signed_like(values: np.ndarray, number: int) -> int:
     """Files often write a negative 16-bit attribute as if it were unsigned."""
     return number - 2**16 if number >= 2**15 and values.min() < 0 else number
+
+
+def _stored_values(dicom: Dataset, name: str) -> np.ndarray:
+    if "TransferSyntaxUID" not in dicom.file_meta:  # a bare data set, as old archives store them
+        implicit, _ = dicom.original_encoding
+        dicom.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+    syntax = dicom.file_meta.TransferSyntaxUID
+    if syntax not in (*uid.UncompressedTransferSyntaxes, *PLUGINS, *CODECS):
+        kind = syntax.name if syntax.is_transfer_syntax else "a private format"
+        raise InputError(f"{name} is compressed as {kind}, which isn't read. Export it uncompressed.")
+    if syntax in CODECS:
+        _decompress(dicom, CODECS[syntax])
+    return pixel_array(dicom, decoding_plugin=PLUGINS.get(syntax, ""))
+
+
+def _decompress(dicom: Dataset, codec: str) -> None:
+    """Turn the data set into an uncompressed one, whose signs and unused bits pydicom then deals with."""
+    frame = get_frame(dicom.PixelData, 0, number_of_frames=1)
+    shape = (dicom.Rows, dicom.Columns)
+    if END_OF_IMAGE not in frame[-16:]:  # the JPEG decoder would fill the rest with grey
+        raise EOFError
+    if SIXTEEN_BIT_FRAME + struct.pack(">HH", *shape) in frame[:1024]:
+        values = _decode_with_gdcm(frame, dicom)
+    else:
+        # With a buffer of the size that the header gives, a code stream can't claim more memory than that.
+        size = dicom.Rows * dicom.Columns * dicom.SamplesPerPixel * dicom.BitsAllocated // 8
+        values = getattr(imagecodecs, codec)(frame, out=bytearray(size))
+    if values.shape[:2] != shape:
+        raise ValueError
+    if values.ndim == 3:
+        dicom.PhotometricInterpretation = "RGB"
+        dicom.PlanarConfiguration = 0
+    dicom.PixelData = values.astype(f"<u{dicom.BitsAllocated // 8}").tobytes()
+    dicom.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+
+
+def _decode_with_gdcm(frame: bytes, dicom: Dataset) -> np.ndarray:
+    values = np.frombuffer(gdcm_jpeg.decode(frame, dicom.Rows, dicom.Columns), np.uint16)
+    # GDCM's encoder leaves unused bits set. Masking them off would turn white that overshoots into black.
+    unused = int(np.median(values)) >> dicom.BitsStored << dicom.BitsStored
+    return values.clip(unused, unused + 2**dicom.BitsStored - 1).reshape(dicom.Rows, dicom.Columns)

@@ -23,7 +23,7 @@ OTHER_BODY_PART, OTHER_MODALITY, NO_ID = "other body part", "other modality", "n
 
 
 class Header(NamedTuple):
-    """It identifies the patient, so it is never stored."""
+    """A header identifies the patient, so it is never stored."""
 
     skipped: str = ""  # the reason, for a file that is no chest radiograph
     detail: str = ""
@@ -32,7 +32,7 @@ class Header(NamedTuple):
     patient: str = ""
     names: tuple[str, ...] = ()  # as they are written
     birth_date: str = ""
-    order: str = ""  # among the study's images
+    order: str = ""  # the sort key among the study's images
     view: str = ""
     sex: str = ""
     age: float | None = None
@@ -41,15 +41,15 @@ class Header(NamedTuple):
 
     @property
     def skipped_if_named(self) -> str:
-        """As `skipped`, for a file that the user has named: it needs no Study UID, and may be a converted picture."""
+        """Like `skipped`, but a file that the user names needs no Study UID, and may be a converted picture."""
         is_converted = self.skipped == OTHER_MODALITY and self.detail in CONVERTED
         return "" if is_converted or self.skipped == NO_ID else self.skipped
 
 
 def read_header(path: Path) -> Header | None:
-    """None for a file that is not DICOM."""
+    """Return None for a file that is not DICOM."""
     try:
-        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # they quote the header's values
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # they quote header values
             if not is_dicom(file.read(132)):
                 return Header("unreadable image", "It is not DICOM.") if path.suffix.lower() == ".dcm" else None
             file.seek(0)
@@ -59,8 +59,9 @@ def read_header(path: Path) -> Header | None:
 
 
 def header_of(dicom: Dataset) -> Header:
-    numbers = (_text(dicom, keyword).zfill(12) for keyword in ("SeriesNumber", "InstanceNumber"))
-    taken, born = (iso_date(_text(dicom, keyword)) for keyword in ("StudyDate", "PatientBirthDate"))
+    numbers = [_text(dicom, keyword).zfill(12) for keyword in ("SeriesNumber", "InstanceNumber")]
+    taken = iso_date(_text(dicom, "StudyDate"))
+    born = iso_date(_text(dicom, "PatientBirthDate"))
     skipped, detail = _skipped(dicom)
     return Header(
         skipped,
@@ -80,7 +81,7 @@ def header_of(dicom: Dataset) -> Header:
 
 
 def of_different_patients(headers: Iterable[Header | None]) -> bool:
-    """By the files' patient ids or, where some have none, by their names."""
+    """Whether the files have different patient ids or, if any lacks an id, different names."""
     known = [header for header in headers if header]
     if len({id_key(header.patient) for header in known if header.patient}) > 1:
         return True
@@ -97,16 +98,17 @@ def _meanings(dicom: Dataset, sequence: str) -> str:
 
 
 def _skipped(dicom: Dataset) -> tuple[str, str]:
-    """The reason and its detail. Both are empty for a chest radiograph."""
-    modality, kind = (_text(dicom, keyword).upper() for keyword in ("Modality", "ImageType"))
+    """The reason to skip the file, and its detail. Both are empty for a chest radiograph."""
+    modality = _text(dicom, "Modality").upper()
+    image_type = _text(dicom, "ImageType").upper()
     is_raw = _text(dicom, "PresentationIntentType").upper() == "FOR PROCESSING"
-    if modality in REPORTS or "EncapsulatedDocument" in dicom or "DOSE" in kind:
+    if modality in REPORTS or "EncapsulatedDocument" in dicom or "DOSE" in image_type:
         return "DICOM report", modality
-    if re.search("LOCALIZER|SCOUT|TOPOGRAM", kind + _text(dicom, "SeriesDescription").upper()):
+    if re.search("LOCALIZER|SCOUT|TOPOGRAM", image_type + _text(dicom, "SeriesDescription").upper()):
         return "scout", modality
     if modality not in (*RADIOGRAPHS, *CONVERTED):
         return OTHER_MODALITY, modality
-    if "Rows" not in dicom or "SCREEN" in kind:
+    if "Rows" not in dicom or "SCREEN" in image_type:
         return "not a radiograph", modality
     if is_raw or dicom.get("SOPClassUID") == DigitalXRayImageStorageForProcessing:
         return "raw image", "It is for processing, and has no tone curve."
@@ -118,7 +120,7 @@ def _skipped(dicom: Dataset) -> tuple[str, str]:
 
 
 def _is_of_another_part(dicom: Dataset) -> bool:
-    """By the field for it or, where that is empty, by the first description that names a part."""
+    """Judge by BodyPartExamined or, if that names no part, by the first description that does."""
     part = _text(dicom, "BodyPartExamined").upper()
     if part and part not in ("PORT", "PORTABLE"):
         return not names_chest(part)
@@ -131,9 +133,11 @@ def _is_of_another_part(dicom: Dataset) -> bool:
 
 
 def _years_between(birth: str, taken: str) -> float | None:
-    """Whole years but for an infant, since a more exact age would give the date of birth away."""
+    """The age in whole years, or whole months for an infant. A more exact age would give the date of birth away."""
     if len(birth) < len("YYYY-MM-DD") or len(taken) < len("YYYY-MM-DD"):
         return None
     born, day = date.fromisoformat(birth), date.fromisoformat(taken)
-    months = (day.year - born.year) * 12 + day.month - born.month - (day.day < born.day)
+    months = (day.year - born.year) * 12 + day.month - born.month
+    if day.day < born.day:
+        months -= 1
     return age_in_years(f"{months // 12}Y" if months >= 12 else f"{months}M")

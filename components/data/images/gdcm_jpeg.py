@@ -8,7 +8,7 @@ import sys
 
 
 def decode(frame: bytes, rows: int, columns: int) -> bytes:
-    """A grey image's 16-bit values."""
+    """Decode a grey image to its 16-bit values, in a subprocess."""
     command = [sys.executable, "-P", __file__, str(rows), str(columns)]
     return subprocess.run(command, input=frame, capture_output=True, check=True, timeout=60).stdout
 
@@ -16,8 +16,9 @@ def decode(frame: bytes, rows: int, columns: int) -> bytes:
 def _main(rows: int, columns: int) -> None:
     import gdcm
 
-    fragment, fragments = gdcm.Fragment(), gdcm.SequenceOfFragments.New()
+    fragment = gdcm.Fragment()
     fragment.SetByteStringValue(sys.stdin.buffer.read())
+    fragments = gdcm.SequenceOfFragments.New()
     fragments.AddFragment(fragment)
     element = gdcm.DataElement(gdcm.Tag(0x7FE0, 0x0010))
     element.SetValue(fragments.__ref__())
@@ -32,4 +33,4 @@ def _main(rows: int, columns: int) -> None:
 
 
 if __name__ == "__main__":
-    _main(*map(int, sys.argv[1:]))
+    _main(rows=int(sys.argv[1]), columns=int(sys.argv[2]))

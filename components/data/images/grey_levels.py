@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-BULK = (1, 99)  # percentiles
+BULK = (1, 99)  # the percentiles between which the bulk of the pixels lies
 MARGIN = 0.25  # of the bulk's width. A value further from the bulk is an outlier.
 SAMPLE = 2**18  # pixels, which are enough for percentiles
 MIN_CONTRAST = 0.25  # of the grey scale, for the bulk under a window
@@ -17,17 +17,17 @@ WIDENINGS = (2, 4, 8, 16, 32, 64, 128, 256, 257)  # the factors by which program
 
 
 def stretched(values: np.ndarray, anatomy: np.ndarray | None = None) -> np.ndarray:
-    """The values from 0 to 1, over their range without outliers. `anatomy` masks any pixels known to be padding."""
+    """Scale the values so that their range without outliers is 0 to 1. `anatomy` is false for known padding."""
     counted = values[np.isfinite(values) if anatomy is None else anatomy]
     if not counted.size:
         return np.zeros(values.shape)
     if factor := _widening(counted):
         return values / np.float32(255 * factor)
     low, high = np.percentile(_sample(counted[_inner(counted)]), BULK)
-    margin = MARGIN * (high - low) or math.inf
+    margin = math.inf if high == low else MARGIN * (high - low)
     kept = counted[(counted >= low - margin) & (counted <= high + margin)]
     black, white = float(kept.min()), float(kept.max())
-    return (values.astype(np.float32) - black) / (white - black or 1)
+    return (values.astype(np.float32) - black) / (1 if white == black else white - black)
 
 
 def shows_the_anatomy(values: np.ndarray, windowed: np.ndarray) -> bool:
@@ -38,7 +38,7 @@ def shows_the_anatomy(values: np.ndarray, windowed: np.ndarray) -> bool:
 
 
 def contrast(values: np.ndarray) -> float:
-    """The width of the bulk."""
+    """The distance between the BULK percentiles."""
     return float(np.ptp(np.percentile(_sample(values), BULK)))
 
 
@@ -47,14 +47,14 @@ def eight_bits(unit: np.ndarray) -> np.ndarray:
 
 
 def luminance(colours: np.ndarray) -> np.ndarray:
-    """[rows, columns, channels] to grey, with Pillow's weights. Alpha is dropped."""
+    """Convert [rows, columns, channels] to grey, with Pillow's weights. Alpha is dropped."""
     if colours.shape[2] < 3:
         return colours[..., 0]
     return (colours[..., :3] @ np.array([0.299, 0.587, 0.114], np.float32)).round().astype(colours.dtype)
 
 
 def _widening(values: np.ndarray) -> int | None:
-    """The factor, if these are an 8-bit image's values multiplied. That image must load the same in any container."""
+    """The factor by which an 8-bit image was scaled to these values, if any. It must load alike at any bit depth."""
     if values.dtype.kind == "f" or values.min() < 0:
         return None
     factor = int(np.gcd.reduce(_sample(values)))
@@ -62,10 +62,10 @@ def _widening(values: np.ndarray) -> int | None:
 
 
 def _inner(values: np.ndarray) -> np.ndarray:
-    """Masks the least and the greatest value, which borders and markers have, however much of the image they cover."""
+    """A mask without the least and greatest values. Borders and markers have those, and may cover much of the image."""
     inner = (values > values.min()) & (values < values.max())
     return inner if inner.any() else ~inner
 
 
 def _sample(values: np.ndarray) -> np.ndarray:
-    return values.ravel()[:: values.size // SAMPLE | 1]
+    return values.ravel()[:: (values.size // SAMPLE) | 1]  # an odd step doesn't keep to a few columns

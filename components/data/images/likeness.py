@@ -1,4 +1,4 @@
-"""Knowing one picture in two files, after it was encoded again or resized.
+"""Recognising the same picture in two files, even after it was encoded again or resized.
 
 Two chests can share their outline, but not their texture. So a signature has both: the outline finds the few images
 worth comparing, and the texture decides. benchmarks/leaks.py measures both kinds of error.
@@ -11,20 +11,20 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
-MIN_SIDE = 48  # a smaller image, or a blank one, is known only by its exact pixels
+MIN_SIDE = 48  # a smaller image, or a blank one, is matched only by its exact pixels
 SIDE = 32  # of the texture's grid, whose cells take two bits each
 FREQUENCIES = 8  # each way, for the outline
 OUTLINE_BYTES = 2 * FREQUENCIES**2
 SIGNATURE_BYTES = OUTLINE_BYTES + SIDE**2 // 4
 FLAT = 0.2  # grey levels by which a cell must differ from its neighbours
-# Pairs of least correlations, of outline and of texture. Strong compression wears the texture but spares the outline,
-# and another window does the opposite. Of two real films, the closest that were seen reach 0.982 and 0.43.
+# Two signatures match if they reach one of these pairs of outline and texture correlations. Strong compression lowers
+# only the texture's, and another window only the outline's. The closest two real films seen reach 0.982 and 0.43.
 SAME_PICTURE = np.array([(0.95, 0.8), (0.999, 0.7), (0.99985, 0.4)])
 ORDERINGS, NEIGHBOURS = 24, 4
 
 
 def signature(image: Image.Image) -> bytes:
-    """Of an 8-bit grey image."""
+    """The outline and texture of an 8-bit grey image, or a hash of its pixels if it is too small or flat."""
     if min(image.size) >= MIN_SIDE:
         grid = np.asarray(image.convert("F").resize((SIDE + 2, SIDE + 2), Image.Resampling.BICUBIC))
         detail = np.diff(np.diff(grid, 2, axis=0), 2, axis=1) / 4
@@ -41,23 +41,24 @@ def same_picture_groups(signatures: Sequence[bytes]) -> list[int]:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    distinct = sorted(set(signatures), key=lambda one: (len(one) != SIGNATURE_BYTES, one))
-    rows = np.frombuffer(b"".join(one for one in distinct if len(one) == SIGNATURE_BYTES), np.uint8)
+    distinct = sorted(set(signatures), key=lambda code: (len(code) != SIGNATURE_BYTES, code))  # plain hashes come last
+    rows = np.frombuffer(b"".join(code for code in distinct if len(code) == SIGNATURE_BYTES), np.uint8)
     first, second = np.hstack([np.empty((2, 0), int), *_matches(rows.reshape(-1, SIGNATURE_BYTES))])
     graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(len(distinct), len(distinct)))
     groups = dict(zip(distinct, connected_components(graph, directed=False)[1].tolist(), strict=True))
-    return [groups[one] for one in signatures]
+    return [groups[code] for code in signatures]
 
 
 def _matches(rows: np.ndarray) -> Iterator[np.ndarray]:
-    """[2, pairs]. Sorted by their sides of random planes, like outlines are neighbours in some of the orderings."""
+    """Yield matching rows as [2, pairs]. Sorting by a random-projection hash makes similar outlines neighbours."""
     if len(rows) < 2:
         return
     outlines = rows[:, :OUTLINE_BYTES].view("<f2").astype(np.float32)
     outlines /= np.linalg.norm(outlines, axis=1, keepdims=True).clip(1e-6)
     textures = np.ascontiguousarray(rows[:, OUTLINE_BYTES:]).view(np.uint64).reshape(len(rows), 2, -1)
     sizes = _count(textures)
-    random, mean = np.random.default_rng(0), outlines.mean(axis=0)
+    mean = outlines.mean(axis=0)
+    random = np.random.default_rng(0)
     for _ in range(ORDERINGS):
         planes = random.standard_normal((FREQUENCIES**2, 64), np.float32)
         order = np.packbits(outlines @ planes > mean @ planes, axis=1).view(">u8")[:, 0].argsort(kind="stable")
@@ -69,17 +70,17 @@ def _matches(rows: np.ndarray) -> Iterator[np.ndarray]:
             first, second = textures.take(pairs, axis=0)
             texture = (_count(first & second) - _count(first & second[:, ::-1])) / np.sqrt(sizes[pairs].prod(axis=0))
             both = np.stack([outline[close], texture], axis=1)
-            reached = np.asarray(np.all(both[:, None] >= SAME_PICTURE, axis=2))
-            yield np.compress(np.any(reached, axis=1), pairs, axis=1)
+            yield pairs[:, (both[:, None] >= SAME_PICTURE).all(axis=2).any(axis=1)]
 
 
 def _count(textures: np.ndarray) -> np.ndarray:
-    """The bits that are set in each of [N, 2, words]: those of the cells that are 1, and of those that are -1."""
+    """Count the set bits in each row of [N, 2, words]. One half marks a row's cells of 1, and the other those of -1."""
     return np.einsum("ijk->i", np.bitwise_count(textures).astype(np.float32))
 
 
 @cache
 def _waves() -> np.ndarray:
     """The lowest cosines, each weighted by its frequency, since all chests are alike in the very lowest."""
-    frequencies, places = np.arange(FREQUENCIES)[:, None], (np.arange(SIDE + 2) + 0.5) / (SIDE + 2)
+    frequencies = np.arange(FREQUENCIES)[:, None]
+    places = (np.arange(SIDE + 2) + 0.5) / (SIDE + 2)
     return ((1 + frequencies) * np.cos(np.pi * frequencies * places)).astype(np.float32)

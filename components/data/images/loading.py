@@ -26,7 +26,7 @@ def load_radiograph(source: ImageSource, name: str | None = None) -> Radiograph:
     if isinstance(source, Radiograph):
         return source
     if isinstance(source, str | Path):
-        source, name = read_image_bytes(Path(source), name), name or str(source)
+        return load_radiograph(read_image_bytes(Path(source), name), name or str(source))
     name = name or "The image"
     if isinstance(source, Image.Image):
         return Radiograph(_grey(source), name)
@@ -61,7 +61,7 @@ def read_image_bytes(path: Path, name: str | None = None) -> bytes:
 
 
 def to_square(image: Image.Image, size: int) -> np.ndarray:
-    """The whole image stretched to uint8 [size, size], so that boxes in fractions of it stay right."""
+    """The whole image stretched to uint8 [size, size], so that boxes, given in fractions, still fit."""
     return np.array(image.resize((size, size), Image.Resampling.BILINEAR))
 
 

@@ -55,6 +55,5 @@ def cache_pixels(images: Iterable[ImageRef], size: int, workspace: Workspace) ->
 
     missing = {image.sha256: image for image in images if image.sha256 not in pixels}
     require_space(workspace.cache, {"resized images": len(missing) * size**2})
-    for _ in map_in_threads(store, list(missing.values()), "Resizing images"):
-        pass
+    list(map_in_threads(store, list(missing.values()), "Resizing images"))
     return pixels

@@ -24,7 +24,7 @@ class Radiograph:
 
     @property
     def skipped(self) -> str:
-        """Why, by its header, it is not to be read. Empty for a frontal or lateral chest radiograph."""
+        """The header's reason to skip the image. It is empty for a frontal or lateral chest radiograph."""
         if not self.header:
             return ""
         return self.header.skipped_if_named or (NO_USABLE_VIEW if is_other_view(self.header.view) else "")

@@ -1,4 +1,4 @@
-"""What ingestion needs to know of each image file, remembered so that an unchanged file is never opened again."""
+"""The facts that ingestion needs about each image file, cached so that an unchanged file is never opened again."""
 
 import base64
 import hashlib
@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from glve_cedt.components.data.images import view_classifier
 from glve_cedt.components.data.images.likeness import signature
@@ -15,7 +15,7 @@ from glve_cedt.components.data.ingestion.result_cache import cached_results
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.workspace import Workspace
 
-UNREADABLE = "can't be read"  # such a failure isn't cached, since a disk may recover
+UNREADABLE = "can't be read"
 
 
 class ImageFacts(NamedTuple):
@@ -28,22 +28,26 @@ class ImageFacts(NamedTuple):
     lateral: float = 0.0  # log-odds
     view: str = ""  # as its DICOM header states it
     warning: str = ""
-    skipped: str = ""  # why, by its DICOM header, it is no frontal or lateral chest radiograph
+    skipped: str = ""  # set if its DICOM header says that it is not a frontal or lateral chest radiograph
     problem: str = ""  # why it can't be used
 
 
 def scan_images(paths: Iterable[str], workspace: Workspace) -> dict[str, ImageFacts]:
-    facts, keys = {}, {}
+    facts = {}
+    keys = {}
     for path in paths:
         try:
             status = os.stat(path)  # noqa: PTH116
             keys[path] = json.dumps([path, status.st_size, status.st_mtime_ns, status.st_ctime_ns])
         except OSError as error:
             facts[path] = ImageFacts(problem=f"{UNREADABLE}: {error.strerror}.")
-    examined = cached_results(
-        "images", _examine, keys, "Reading images", workspace, lasting=lambda row: not row[-1].startswith(UNREADABLE)
-    )
+    examined = cached_results("images", _examine, keys, "Reading images", workspace, is_cacheable=_is_cacheable)
     return facts | {path: ImageFacts(row[0], base64.b64decode(row[1]), *row[2:]) for path, row in examined}
+
+
+def _is_cacheable(row: list[Any]) -> bool:
+    """A failure to read the file isn't cached, since a disk may recover."""
+    return not ImageFacts(*row).problem.startswith(UNREADABLE)
 
 
 def _examine(path: str) -> tuple[object, ...]:

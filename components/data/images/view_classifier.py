@@ -19,10 +19,11 @@ BORDER_RANGE = 12  # grey levels within which a row or column counts as blank
 
 
 def thumbnail(image: Image.Image) -> np.ndarray:
-    """[SIZE, SIZE] from 0 to 1, without blank borders: exports pad a film to the shape of a screen."""
+    """A [SIZE, SIZE] copy from 0 to 1, without blank borders: exports pad a film to the shape of a screen."""
     small = image.resize((TRIM_SIZE, TRIM_SIZE), Image.Resampling.BOX)
     values = np.asarray(small)
-    columns, rows = (np.flatnonzero(np.ptp(values, axis=axis) > BORDER_RANGE) for axis in (0, 1))
+    columns = np.flatnonzero(np.ptp(values, axis=0) > BORDER_RANGE)
+    rows = np.flatnonzero(np.ptp(values, axis=1) > BORDER_RANGE)
     box = (columns[0], rows[0], columns[-1] + 1, rows[-1] + 1) if len(columns) and len(rows) else None
     return np.asarray(small.resize((SIZE, SIZE), Image.Resampling.BOX, box), np.float32) / 255
 
@@ -32,8 +33,9 @@ def standardised(thumbnail: np.ndarray) -> np.ndarray:
 
 
 def lateral_odds(thumbnail: np.ndarray) -> float:
-    """Log-odds, averaged with the mirror image's so that it doesn't matter which way a patient faces."""
-    weights, grid = _weights(), standardised(thumbnail)
+    """The log-odds of a lateral view, averaged with the mirror image's so that a patient may face either way."""
+    weights = _weights()
+    grid = standardised(thumbnail)
     cells = np.stack([grid.ravel(), grid[:, ::-1].ravel()])  # [2, rows × columns × channels]
     for layer, patches in enumerate(_patches()):
         cells = cells.take(patches, axis=1) @ weights[f"{layer}.weight"] + weights[f"{layer}.bias"]
@@ -44,7 +46,8 @@ def lateral_odds(thumbnail: np.ndarray) -> float:
 @cache
 def _patches() -> list[np.ndarray]:
     """For each convolution, [output cells, channels × 3 × 3] indices into its flat input."""
-    patches, side = [], SIZE
+    patches = []
+    side = SIZE
     for channels in (1, *WIDTHS[:-1]):
         places = np.arange(side * side * channels).reshape(side, side, channels)
         windows = sliding_window_view(places, (3, 3), axis=(0, 1))[::2, ::2]

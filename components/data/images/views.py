@@ -35,12 +35,12 @@ class Clues(NamedTuple):
 
     @property
     def guess(self) -> str:
-        return VIEWS[self.lateral_odds > 0]
+        return "lateral" if self.lateral_odds > 0 else "frontal"
 
     @property
     def stated(self) -> str:
         """Where two statements disagree, the pixels decide between them."""
-        return self.guess if self.conflicting else self.given or self.header
+        return self.guess if self.conflicting else (self.given or self.header)
 
     @property
     def conflicting(self) -> bool:
@@ -58,14 +58,14 @@ class Choice(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def view_named(words: str) -> str:
-    """The view that a header or a cell names, such as `PA` or `left lateral`. Empty for none, or both."""
+    """The view that a header or a cell names, such as `PA` or `left lateral`. It is empty if none or both are."""
     named = [view for view, spellings in SPELLINGS.items() if spellings.search(_plain(words))]
     return named[0] if len(named) == 1 else ""
 
 
 @lru_cache(maxsize=1024)
 def is_other_view(words: str) -> bool:
-    """Whether a header or a cell names what is neither a frontal nor a lateral film of the chest."""
+    """Whether a header or a cell names something other than a frontal or lateral film of the chest."""
     return bool(OTHER_VIEW.search(_plain(words))) or names_other_part(words)
 
 
@@ -93,18 +93,19 @@ def check_image_count(count: int) -> None:
 
 
 def choose_views(images: Sequence[Clues]) -> Choice:
-    """Of several images of one view, the first stated one is taken, or else the first."""
+    """Choose one image for each view: the first whose view is stated, or else the first."""
     views = [image.stated or image.guess for image in images]
     if len(set(views)) == 1 and are_two_views([image.lateral_odds for image in images]):
         views = [image.guess for image in images]  # some machines tag each image of a study as PA
-    doubtful = [at for at, image in enumerate(images) if not (image.stated or image.sure)]
+    doubtful = [index for index, image in enumerate(images) if not (image.stated or image.sure)]
     if doubtful and len(set(views)) == 1 and len({image.lateral_odds for image in images}) > 1:
         # Nearly every study of two images has one of each view.
-        least_sure = min(doubtful, key=lambda at: abs(images[at].lateral_odds))
-        views[least_sure] = VIEWS[views[least_sure] == "frontal"]
-    preferred = sorted(range(len(images)), key=lambda at: not images[at].stated)
-    positions = {view: next(at for at in preferred if views[at] == view) for view in VIEWS if view in views}
-    return Choice(positions, list(filter(None, (_warning(images[at], view) for view, at in positions.items()))))
+        least_sure = min(doubtful, key=lambda index: abs(images[index].lateral_odds))
+        views[least_sure] = "lateral" if views[least_sure] == "frontal" else "frontal"
+    stated_first = sorted(range(len(images)), key=lambda index: not images[index].stated)
+    positions = {view: next(i for i in stated_first if views[i] == view) for view in VIEWS if view in views}
+    warnings = [_warning(images[index], view) for view, index in positions.items()]
+    return Choice(positions, [warning for warning in warnings if warning])
 
 
 def _warning(image: Clues, view: str) -> str:

@@ -36,21 +36,18 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ArchiveEntry:
-    name: PurePosixPath
+    path: PurePosixPath
     size: int
     open: Callable[[], IO[bytes] | Any]
 
 
-@dataclass
 class UnpackLimit:
-    """What an archive, together with the archives in it, may unpack to."""
+    """The bytes and files that an archive, together with the archives in it, may unpack to."""
 
-    archive: Path
-    bytes_used: int = 0
-    members_used: int = 0
-
-    def __post_init__(self) -> None:
-        self.max_bytes = min(MAX_BYTES, max(ALWAYS_ALLOWED_BYTES, MAX_GROWTH * self.archive.stat().st_size))
+    def __init__(self, archive: Path) -> None:
+        self.archive = archive
+        self.max_bytes = min(MAX_BYTES, max(ALWAYS_ALLOWED_BYTES, MAX_GROWTH * archive.stat().st_size))
+        self.bytes_used = self.members_used = 0
 
     def take(self, size: int) -> None:
         self.bytes_used += size
@@ -84,9 +81,8 @@ def unpack(archive: Path, workspace: Workspace) -> Path:
                     _extract(inner, inner.with_name(f"{inner.name}.unpacked"), limit)
                     inner.unlink()
         except OSError as error:
-            raise GlveError(
-                f"{archive} couldn't be unpacked into {folder.parent}: {error.strerror or error}."
-            ) from error
+            cause = error.strerror or error
+            raise GlveError(f"{archive} couldn't be unpacked into {folder.parent}: {cause}.") from error
     return folder
 
 
@@ -101,11 +97,11 @@ def is_unpacked_among(archive: Path, files: dict[str, list[Path]], workspace: Wo
         members = []
         with closing(_members(archive, UnpackLimit(archive))) as found:
             for member in found:
-                if member.name.name.startswith("."):
+                if member.path.name.startswith("."):
                     continue
-                if not present(member.name.name, member.size):
+                if not present(member.path.name, member.size):
                     return False
-                members.append((member.name.name, member.size))
+                members.append((member.path.name, member.size))
         write_json(listing, members)
     return all(present(name, size) for name, size in json.loads(listing.read_text()))
 
@@ -119,7 +115,7 @@ def _extract(archive: Path, folder: Path, limit: UnpackLimit) -> list[Path]:
     folder.mkdir(exist_ok=True)
     written = set()
     for member in _members(archive, limit):
-        target = folder / member.name
+        target = folder / member.path
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with member.open() as content, target.open("wb") as file:
@@ -146,7 +142,9 @@ def _members(archive: Path, limit: UnpackLimit) -> Generator[ArchiveEntry, None,
                 entries = [entry for entry in zipped.infolist() if not entry.filename.endswith(("/", "\\"))]
                 for entry in entries:
                     limit.take(entry.file_size)
-                yield from [ArchiveEntry(safe(e.filename), e.file_size, partial(zipped.open, e)) for e in entries]
+                paths = [safe(entry.filename) for entry in entries]  # all are checked before any is unpacked
+                for path, entry in zip(paths, entries, strict=True):
+                    yield ArchiveEntry(path, entry.file_size, partial(zipped.open, entry))
         else:
             with tarfile.open(archive) as tar:
                 for item in tar:

@@ -22,7 +22,7 @@ ANY_TITLE = "(title)"
 TITLES = frozenset({"mr", "mrs", "ms", "miss", "mx", "master"})
 SPELT_OUT = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ø": "oe", "å": "aa", "æ": "ae"})
 UNDECOMPOSED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i"})
-# Names that are words of a report too, beside those of the labeller's lexicon.
+# Names that are also ordinary words in a report. The words of the labeller's lexicon count as such too.
 ORDINARY = re.compile(
     "he|she|we|do|on|by|up|per|all|am|cm|mm|pm|long|short|young|white|black|gr[ae]y|brown|green|light|best|good|fair"
     "|day|will|marks?|ward|case|little|strong|close|cross|self|bell|cage|rod|pin|ring|band|post|head|hand|early"
@@ -33,7 +33,7 @@ ORDINARY = re.compile(
 
 @dataclass(frozen=True)
 class Identity:
-    """As headers and tables write them: a name may be `SMITH^JOHN A`, `Smith, John` or `John Smith`."""
+    """A patient's details as headers and tables write them, such as `SMITH^JOHN A`, `Smith, John` or `John Smith`."""
 
     names: Sequence[str] = ()
     ids: Sequence[str] = ()
@@ -54,7 +54,8 @@ class Identity:
         for id in self.ids:
             if len(patient_id(id)) >= MIN_ID_CHARACTERS and any(map(str.isdigit, id)):
                 text = re.sub(rf"(?<!\w)0*{re.escape(patient_id(id))}(?!\w)", REMOVED, text, flags=re.IGNORECASE)
-        if births := {day for cell in self.birth_dates if cell for day in _days(cell)}:
+        births = {day for cell in self.birth_dates if cell for day in _days(cell)}
+        if births:
             text = DATE.sub(lambda date: date[0] if births.isdisjoint(_days(date[0])) else REMOVED, text)
         return self._without_names(unicodedata.normalize("NFC", text)) if text and any(self.names) else text
 
@@ -67,7 +68,7 @@ class Identity:
 
     def _without_names(self, text: str) -> str:
         unspaced = sorted(part for part in self._parts if unicodedata.east_asian_width(part[0]) == "W")
-        if unspaced:  # as Chinese, Japanese and Korean are written
+        if unspaced:  # Chinese, Japanese and Korean names need no spaces around them
             text = re.sub(rf"(?:(?:{'|'.join(unspaced)}) ?)+", f"{REMOVED} ", text)
         for run in reversed(list(self._runs(text))):
             if self._is_the_name(run, text):
@@ -75,7 +76,7 @@ class Identity:
         return text
 
     def _runs(self, text: str) -> Iterator[list[re.Match[str]]]:
-        """The stretches of titles, parts of the name and initials."""
+        """Yield each run of adjacent words that are titles, parts of the name or initials."""
         run: list[re.Match[str]] = []
         for word in WORD.finditer(text):
             belongs = self._is_part(word[0]) or word[0].lower() in TITLES or self._is_initial(word, text)
@@ -91,7 +92,7 @@ class Identity:
         return len(word) > 1 and not self._parts.isdisjoint(_spellings(word))
 
     def _is_initial(self, word: re.Match[str], text: str) -> bool:
-        """The "A" of "A small effusion" is none, whatever the patient is called."""
+        """The "A" of "A small effusion" is not an initial, whatever the patient is called."""
         if len(word[0]) > 1 or not word[0].isupper():
             return False
         is_marked = text[word.end() : word.end() + 1] in (".", "'", "’")
@@ -100,8 +101,10 @@ class Identity:
     def _is_the_name(self, run: Sequence[re.Match[str]], text: str) -> bool:
         """A name that is also an ordinary word, such as Small, counts only with a second part, a title or a capital."""
         parts = [word for word in run if self._is_part(word[0])]
-        if not parts or not all(_is_ordinary(word[0]) for word in parts):
-            return bool(parts)
+        if not parts:
+            return False
+        if not all(_is_ordinary(word[0]) for word in parts):
+            return True
         has_title = run[0][0].lower() in TITLES
         in_mid_sentence = re.search(r"[a-z] $", text[max(parts[0].start() - 2, 0) : parts[0].start()])
         is_capitalised = parts[0][0].istitle() and (len(run) > 1 or bool(in_mid_sentence))
@@ -109,10 +112,10 @@ class Identity:
 
 
 class KnownPatients:
-    """All that a source's rows and headers say of who its patients are."""
+    """The identities of all of a source's patients, from its rows and headers."""
 
     def __init__(self, known: Iterable[tuple[str, Identity]]) -> None:
-        """`known` has a patient's id beside each identity."""
+        """`known` holds pairs of a patient's id and an identity."""
         self.identities: dict[str, Identity] = {}
         self.pairs: set[frozenset[str]] = set()  # of words that make a name, or a title and a name
         for patient, identity in known:
@@ -121,9 +124,11 @@ class KnownPatients:
                 self.pairs.update(_pairs_in(name))
 
     def removed_from(self, text: str, patient: str) -> str:
-        """Another patient's name needs two capitalised words: among thousands, someone is called Kerley or Base."""
+        """Another patient's name is removed only as two capitalised words: someone may be called Kerley or Base."""
         text = self.identities.get(id_key(patient), Identity()).removed_from(text)
-        words = [word for word in WORD.finditer(text) if len(word[0]) > 1] if self.pairs else []
+        if not self.pairs:
+            return text
+        words = [word for word in WORD.finditer(text) if len(word[0]) > 1]
         named = {word.span() for pair in pairwise(words) if self._are_a_name(*pair, text) for word in pair}
         for start, end in sorted(named, reverse=True):
             text = text[:start] + REMOVED + text[end:]
@@ -143,8 +148,8 @@ class KnownPatients:
 
 @lru_cache(maxsize=1024)
 def _pairs_in(name: str) -> set[frozenset[str]]:
-    parts = [_spellings(word) for word in WORD.findall(name)[:MAX_PARTS] if len(word) > 1]
-    return {frozenset(pair) for two in combinations([*parts, {ANY_TITLE}], 2) for pair in product(*two)}
+    parts = [_spellings(word) for word in WORD.findall(name)[:MAX_PARTS] if len(word) > 1] + [frozenset({ANY_TITLE})]
+    return {frozenset(pair) for first, second in combinations(parts, 2) for pair in product(first, second)}
 
 
 def _distinct(*cells: str) -> tuple[str, ...]:

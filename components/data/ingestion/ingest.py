@@ -7,14 +7,7 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-from glve_cedt.components.data.data_source import (
-    KINDS,
-    WITH_A_SPLIT_FILE,
-    WITH_EVERY_SPLIT,
-    WITH_OWN_TABLE,
-    WITH_REPORTS_APART,
-    DataSource,
-)
+from glve_cedt.components.data.data_source import WITH_EVERY_SPLIT, WITH_OWN_TABLE, DataSource
 from glve_cedt.components.data.images.scan import scan_images
 from glve_cedt.components.data.images.views import Choice, Clues, choose_views
 from glve_cedt.components.data.ingestion.parsed import ParsedSource
@@ -37,33 +30,36 @@ def ingest(dataset: str, source: str, workspace: Workspace, split: str | None = 
 
 
 def ingest_source(source: DataSource, workspace: Workspace, show: Show | None = None) -> Manifest:
-    """`show` gets an example of a whole report. It may hold names, so it never goes to the log."""
+    """`show` is called with an example report. That may hold names, so it never goes to the log."""
     workspace.claim()
-    parsed = _read(source, workspace)
+    source.check()
+    parser = import_module(f"glve_cedt.components.data.datasets.{source.kind.replace('-', '_')}")
+    parsed: ParsedSource = parser.read(source, workspace)
     headed = read_sections(parsed, workspace, show)
     _drop_repeats(parsed)
     studies, view_cases = _with_images(parsed, source.kind, workspace)
-    # A patient whom the user's own table puts in two splits is for the user to place, so validation refuses that.
+    # If the user's own table puts a patient in two splits, validation refuses it, so that the user chooses the split.
     left_out = leaks(studies, by_patient=source.kind not in WITH_OWN_TABLE)
     parsed.excluded += left_out.values()
-    kept = [at for at in range(len(studies)) if at not in left_out]
+    kept = [index for index in range(len(studies)) if index not in left_out]
     if parsed.excluded:
         private_log.info("Excluded, for example: %s", examples(parsed.excluded))
     if not kept:
         raise InputError(f"{source.address} has nothing usable: {reasons(parsed.excluded) or 'its table has no rows'}.")
     if parsed.excluded:
         log.info("%s: kept %d; excluded %s.", source.address, len(kept), reasons(parsed.excluded))
-    counts = Counter(case for at in kept for case in (*_contents(studies[at], headed), *view_cases[at]))
-    counts += Counter({"other view not used": parsed.other_views, "rows that disagree": parsed.disagreements})
-    counts += Counter({STATED_SPLIT: len(kept) if parsed.stated_split else 0})
+    counts = Counter(case for index in kept for case in (*_contents(studies[index], headed), *view_cases[index]))
+    counts["other view not used"] = parsed.other_views
+    counts["rows that disagree"] = parsed.disagreements
+    counts[STATED_SPLIT] = len(kept) if parsed.stated_split else 0
     return write_manifest(
         source.kind,
-        [studies[at] for at in kept],
+        [studies[index] for index in kept],
         parsed.excluded,
         workspace,
-        parsed.published_split,
-        parsed.synthetic,
-        dict(sorted(counts.items())),
+        published_split=parsed.published_split,
+        synthetic=parsed.synthetic,
+        counts={case: count for case, count in sorted(counts.items()) if count},
     )
 
 
@@ -73,7 +69,7 @@ def required_splits(manifest: Manifest) -> tuple[str, ...]:
 
 
 def has_own_splits(manifest: Manifest) -> bool:
-    """The others were split by hash."""
+    """Whether the split is a published one or the user's, and not by hash."""
     return manifest.published_split or STATED_SPLIT in manifest.counts
 
 
@@ -83,7 +79,7 @@ def reasons(excluded: Sequence[Exclusion]) -> str:
 
 
 def examples(excluded: Sequence[Exclusion]) -> str:
-    """One for each reason. It quotes ids and files' names, so it is for the private log."""
+    """One example for each reason. The text quotes ids and file names, so it is only for the private log."""
     firsts = {item.reason: item for item in reversed(excluded)}.values()
     return "; ".join(": ".join(filter(None, [item.id, item.reason, item.detail.rstrip(".")])) for item in firsts)
 
@@ -92,33 +88,16 @@ def counts_note(manifest: Manifest) -> str:
     return "Studies with " + "; ".join(f"{case}: {count:,}" for case, count in manifest.counts.items()) + "."
 
 
-def _read(source: DataSource, workspace: Workspace) -> ParsedSource:
-    if source.kind not in KINDS:
-        raise InputError(f"There is no data set {source.kind!r}. Choose from {', '.join(KINDS)}.")
-    options = {
-        "--split": (source.split, WITH_A_SPLIT_FILE),
-        "--reports": (source.reports, WITH_REPORTS_APART),
-        "--column": (source.columns, WITH_OWN_TABLE),
-        "--numbering": (source.numbering, WITH_OWN_TABLE),
-    }
-    for option, (given, kinds) in options.items():
-        if given and source.kind not in kinds:
-            raise InputError(f"{option} is for {', '.join(kinds)}, and not for {source.kind}. Leave it out.")
-    parser = import_module(f"glve_cedt.components.data.datasets.{source.kind.replace('-', '_')}")
-    return parser.read(source, workspace)
-
-
 def _drop_repeats(parsed: ParsedSource) -> None:
     """A row given twice counts once. Different rows with one id stay, for validation to refuse."""
     counts = Counter(parsed.entries)
     parsed.entries = list(counts)
     for entry, count in counts.items():
-        for _ in range(count - 1):
-            parsed.exclude(entry.study.id, "repeated row")
+        parsed.excluded += [Exclusion(entry.study.id, "repeated row")] * (count - 1)
 
 
 def _with_images(parsed: ParsedSource, kind: str, workspace: Workspace) -> tuple[list[Study], list[list[str]]]:
-    """Each study with one image of each view, and the cases of the rule for views that applied to it."""
+    """Give each study one image of each view. Also return, for each study, the special cases in choosing its views."""
     facts = scan_images((image.path for entry in parsed.entries for image in entry.images), workspace)
     studies, cases, warnings = [], [], []
     while parsed.entries:
@@ -130,18 +109,16 @@ def _with_images(parsed: ParsedSource, kind: str, workspace: Workspace) -> tuple
         if not usable:
             parsed.exclude(study.id, facts[files[0].path].skipped)
             continue
-        parsed.other_views += len(usable) < len(files)
-        files, found = usable, [facts[file.path] for file in usable]
-        clues = [Clues(file.path, one.lateral, file.view, one.view) for file, one in zip(files, found, strict=True)]
+        if len(usable) < len(files):
+            parsed.other_views += 1
+        clues = [Clues(file.path, facts[file.path].lateral, file.view, facts[file.path].view) for file in usable]
         choice = choose_views(clues)
-        images = tuple(
-            ImageRef(files[at].path, view, found[at].sha256, found[at].signature)
-            for view, at in choice.positions.items()
-        )
-        projection = files[choice.positions["frontal"]].projection if "frontal" in choice.positions else ""
+        paths = {view: usable[index].path for view, index in choice.positions.items()}
+        images = tuple(ImageRef(path, view, facts[path].sha256, facts[path].signature) for view, path in paths.items())
+        projection = usable[choice.positions["frontal"]].projection if "frontal" in paths else ""
         studies.append(replace(study, images=images, projection=projection, dataset=kind))
         cases.append(_view_cases(clues, choice))
-        warnings += [*choice.warnings, *(one.warning for one in found if one.warning)]
+        warnings += choice.warnings + [facts[file.path].warning for file in usable if facts[file.path].warning]
     if warnings:
         log.warning("Warnings about images, such as a doubtful view: %d.", len(warnings))
     for warning in sorted(warnings)[:WARNINGS_SHOWN]:
@@ -150,15 +127,15 @@ def _with_images(parsed: ParsedSource, kind: str, workspace: Workspace) -> tuple
 
 
 def _view_cases(clues: Sequence[Clues], choice: Choice) -> list[str]:
-    spare = {one.stated or one.guess for at, one in enumerate(clues) if at not in choice.positions.values()}
+    spare = {clue.stated or clue.guess for index, clue in enumerate(clues) if index not in choice.positions.values()}
     applies = {
         "several frontals": "frontal" in spare,
         "several laterals": "lateral" in spare,
         "no frontal": "frontal" not in choice.positions,
-        "a stated view overruled": any(clues[at].stated not in ("", view) for view, at in choice.positions.items()),
-        "no view stated": not all(one.stated for one in clues),
+        "a stated view overruled": any(clues[i].stated not in ("", view) for view, i in choice.positions.items()),
+        "no view stated": not all(clue.stated for clue in clues),
     }
-    return [case for case, does in applies.items() if does]
+    return [case for case in applies if applies[case]]
 
 
 def _contents(study: Study, headed: set[str]) -> list[str]:
@@ -173,14 +150,15 @@ def _contents(study: Study, headed: set[str]) -> list[str]:
 
 
 def with_local_images(studies: Sequence[Study], sources: Sequence[DataSource], workspace: Workspace) -> list[Study]:
+    """If any image's path doesn't exist here, ingest the sources again and find the images by their content."""
     if all(Path(image.uri).exists() for study in studies for image in study.images):
         return list(studies)
-    again = (study for source in sources for study in read_studies(ingest_source(source, workspace)))
-    now = {image.sha256: image.uri for study in again for image in study.images}
-    if lost := [study for study in studies if any(image.sha256 not in now for image in study.images)]:
+    ingested = (study for source in sources for study in read_studies(ingest_source(source, workspace)))
+    uris = {image.sha256: image.uri for study in ingested for image in study.images}
+    if lost := [study for study in studies if any(image.sha256 not in uris for image in study.images)]:
         addresses = " and ".join(source.address for source in sources)
         raise InputError(f"There is other data in {addresses} now: {len(lost)} studies lack images. Restore them.")
     return [
-        replace(study, images=tuple(replace(image, uri=now[image.sha256]) for image in study.images))
+        replace(study, images=tuple(replace(image, uri=uris[image.sha256]) for image in study.images))
         for study in studies
     ]

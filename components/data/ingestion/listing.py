@@ -19,6 +19,7 @@ from glve_cedt.infra.storage.s3 import local_copy
 from glve_cedt.infra.storage.workspace import Workspace
 
 SYNTHETIC_MARKER = "SYNTHETIC.json"
+HIDDEN = (".", "~$", "__MACOSX", "lost+found")  # how the names of skipped files and folders start
 
 
 @dataclass(frozen=True)
@@ -44,19 +45,19 @@ class Source:
         return self.only([path for path in tables if has_columns(path, columns, optional)])
 
     def named(self, pattern: str, suffixes: tuple[str, ...] = TABLE_SUFFIXES) -> Path | None:
-        """The file whose name is `pattern` before one of the suffixes. An unzipped copy stands for the zipped one."""
+        """The file whose name is `pattern` and one of the suffixes. An unzipped copy is preferred to a zipped one."""
         name = re.compile(f"(?:{pattern})(?:{'|'.join(map(re.escape, suffixes))})", re.IGNORECASE)
         found = [path for path in self.files if name.fullmatch(path.name)]
         return self.only([path for path in found if path.suffix.lower() != ".gz"] or found)
 
     def required(self, pattern: str, what: str) -> Path:
         """`what` names the file, and where to fetch it."""
-        if not (found := self.named(pattern)):
-            raise InputError(f"{self.name} lacks {what}")
-        return found
+        if found := self.named(pattern):
+            return found
+        raise InputError(f"{self.name} lacks {what}")
 
     def image_finder(self, depth: int, advice: str) -> Callable[[str], str]:
-        """From a path in a table to this copy's file, or to "". They match in their last `depth` parts.
+        """Return a function from a path in a table to this copy's file, or to "". The last `depth` parts must match.
 
         A picture is taken before the DICOM file that it was made from.
         """
@@ -67,8 +68,9 @@ class Source:
 
         files: dict[tuple[str, ...], Path] = {}
         for path in self.ending_in(*SUFFIXES):
-            if (other := files.setdefault(key(str(path)), path)) is not path:
-                pictures = [one for one in (other, path) if one.suffix.lower() not in (".dcm", ".dicom")]
+            other = files.setdefault(key(str(path)), path)
+            if other is not path:
+                pictures = [copy for copy in (other, path) if copy.suffix.lower() not in (".dcm", ".dicom")]
                 files[key(str(path))] = best_copy(pictures or [other, path])
         if not files:
             raise InputError(f"{self.name} holds the tables but no images. {advice}")
@@ -89,13 +91,13 @@ def open_source(source: str, workspace: Workspace) -> Source:
     root = local_copy(source, workspace)
     if root.is_file() and not is_archive(root):
         raise InputError(f"{source} is not a folder or an archive. Name the folder that holds the whole data set.")
-    files: list[Path] = []
-    archives: list[Path] = []
-    for path in [root] if root.is_file() else walk(root, workspace):
-        (archives if is_archive(path) else files).append(path)
+    paths = [root] if root.is_file() else list(walk(root, workspace))
+    archives = [path for path in paths if is_archive(path)]
+    files = [path for path in paths if not is_archive(path)]
     loose = defaultdict(list)
-    for path in files if archives else ():
-        loose[path.name].append(path)
+    if archives:
+        for path in files:
+            loose[path.name].append(path)
     for archive in archives:
         with nullcontext() if archive == root else name_withheld(archive, f"An archive in {source}"):
             if not is_unpacked_among(archive, loose, workspace):
@@ -106,7 +108,7 @@ def open_source(source: str, workspace: Workspace) -> Source:
 
 
 def image_stem(name: str) -> str:
-    """What an image is matched by: its file name in lower case, without extensions such as .png or .dcm.png."""
+    """The key by which an image is matched: its lower-case file name, without extensions such as .png or .dcm.png."""
     stem = name.replace("\\", "/").rpartition("/")[2].lower()
     while stem.endswith(SUFFIXES):
         stem = stem.rpartition(".")[0]
@@ -114,12 +116,12 @@ def image_stem(name: str) -> str:
 
 
 def best_copy(copies: Sequence[Path]) -> Path:
-    """Of several files for one image, the largest: an original beats its thumbnail."""
+    """Choose the largest of several files for one image, so that an original beats its thumbnail."""
     return copies[0] if len(copies) == 1 else max(copies, key=lambda path: path.stat().st_size)
 
 
 def walk(root: Path, workspace: Workspace) -> Iterator[Path]:
-    """Files at any depth, through links, without hidden ones and without the workspace."""
+    """Yield the files at any depth, following links. Hidden files and the workspace are skipped."""
     seen = {os.path.realpath(workspace.cache), os.path.realpath(workspace.root)} - {os.path.realpath(root)}
 
     def below(folder: Path, real: str) -> Iterator[Path]:
@@ -127,21 +129,22 @@ def walk(root: Path, workspace: Workspace) -> Iterator[Path]:
             return
         seen.add(real)
         entries = _entries(folder)
-        yield from (folder / one.name for one in entries if one.is_file())
-        for one in entries:
-            if one.is_dir():
-                yield from below(folder / one.name, os.path.realpath(one) if one.is_symlink() else f"{real}/{one.name}")
+        yield from (folder / entry.name for entry in entries if entry.is_file())
+        for entry in entries:
+            if entry.is_dir():
+                real_path = os.path.realpath(entry) if entry.is_symlink() else f"{real}/{entry.name}"
+                yield from below(folder / entry.name, real_path)
 
     return below(root, os.path.realpath(root))
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    """Each knows its kind, which spares a large set a look at every file."""
+    """A DirEntry knows whether it is a file or a folder, which saves a `stat` for every file of a large set."""
     try:
         with os.scandir(folder) as entries:
-            visible = [one for one in entries if not one.name.startswith((".", "~$", "__MACOSX", "lost+found"))]
+            visible = [entry for entry in entries if not entry.name.startswith(HIDDEN)]
     except OSError as error:
         private_log.warning("The folder is %s.", folder)
         raise InputError(f"A folder of the source can't be read: {error.strerror}. Check its permissions.") from None
-    reachable = (one for one in visible if not one.is_symlink() or Path(one).exists())
-    return sorted(reachable, key=lambda one: one.name)
+    reachable = (entry for entry in visible if not entry.is_symlink() or Path(entry).exists())
+    return sorted(reachable, key=lambda entry: entry.name)

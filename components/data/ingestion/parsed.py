@@ -1,4 +1,4 @@
-"""What a data set's reader hands to ingestion: its entries, before any image has been opened."""
+"""What a data set's parser hands to ingestion: its entries, before any image has been opened."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -27,7 +27,7 @@ class Entry(NamedTuple):
 
 
 class ImageRow(NamedTuple):
-    """From a data set's table that has a row for each image."""
+    """A row of a data set whose table has a row for each image."""
 
     study: Study
     name: str  # orders a study's images of one view
@@ -53,34 +53,36 @@ class ParsedSource:
         """The first of a study's rows, with the labels and the attributes that most of them give."""
         if all(row == rows[0] for row in rows[1:]):
             return rows[0]
-        states = {pair for row in rows for pair in row.labels}
-        disagrees = len(states) > len(dict(states))
+        labels = {label for row in rows for label in row.labels}
+        disagrees = len(labels) > len({finding for finding, _ in labels})
         values: dict[str, Any] = {}
         for name, unknown in ATTRIBUTES.items():
             votes = [getattr(row, name) for row in rows if getattr(row, name) != unknown]
             values[name] = commonest(votes, unknown)
-            disagrees |= len(set(votes)) > 1
-        self.disagreements += disagrees
+            disagrees = disagrees or len(set(votes)) > 1
+        if disagrees:
+            self.disagreements += 1
         return replace(rows[0], labels=voted_labels(row.labels for row in rows), **values)
 
     def add_image_rows(self, rows: Iterable[ImageRow]) -> None:
-        """An entry for each study, whatever the order of the rows. Its report is that of the preferred image's row."""
+        """Add an entry for each study, whatever the order of the rows. The preferred image's row gives its report."""
         by_study: dict[str, list[ImageRow]] = defaultdict(list)
         for row in rows:
             by_study[row.study.id].append(row)
-        for name, own in by_study.items():
-            usable = {row for row in own if row.path and not is_other_view(row.view)}
-            if len({(row.study.patient, row.study.split) for row in own}) > 1:
+        for name, study_rows in by_study.items():
+            usable = {row for row in study_rows if row.path and not is_other_view(row.view)}
+            if len({(row.study.patient, row.study.split) for row in study_rows}) > 1:
                 self.exclude(name, "conflicting rows", "They give it different patients or splits.")
-            elif not any(row.path for row in own):
+            elif not any(row.path for row in study_rows):
                 self.exclude(name, "image missing")
             elif not usable:
-                self.exclude(name, NO_USABLE_VIEW, min(row.view for row in own if row.path))
+                self.exclude(name, NO_USABLE_VIEW, min(row.view for row in study_rows if row.path))
             else:
                 ordered = sorted(usable, key=lambda row: (preference(row.view), row.name, row.study.report))
                 files = (ImageFile(row.path, *stated(row.view)) for row in ordered)
                 self.entries.append(Entry(self.agreed([row.study for row in ordered]), tuple(dict.fromkeys(files))))
-                self.other_views += any(is_other_view(row.view) for row in own)
+                if any(is_other_view(row.view) for row in study_rows):
+                    self.other_views += 1
 
 
 @lru_cache(maxsize=1024)
@@ -91,5 +93,5 @@ def stated(words: str) -> tuple[str, str]:
 
 
 def preference(words: str) -> int:
-    """PA comes before AP, which makes the heart look larger."""
+    """A sort key for a study's images. PA comes before AP, since AP makes the heart look larger."""
     return [("frontal", "PA"), ("frontal", "AP"), ("frontal", ""), ("lateral", ""), ("", "")].index(stated(words))

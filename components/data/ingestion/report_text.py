@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from glve_cedt.components.data.ingestion.parsed import ParsedSource
+from glve_cedt.components.data.ingestion.parsed import Entry, ParsedSource
 from glve_cedt.components.data.ingestion.result_cache import cached_results
 from glve_cedt.components.data.labels import ABSENT, UNMENTIONED, as_labels, joined_labels, not_absent
 from glve_cedt.components.data.records import MAX_REPORT_CHARACTERS, Labels, Study
@@ -18,7 +18,7 @@ from glve_cedt.components.text.sections import Sections, split_sections
 from glve_cedt.components.text.tokeniser import tokenise
 from glve_cedt.infra.storage.workspace import Workspace
 
-MANY_CUT = 0.2
+MANY_CUT = 0.2  # the share of truncated reports from which the user is warned
 SAMPLE = 2000  # reports whose length is measured
 
 Show = Callable[[str], None]
@@ -32,7 +32,7 @@ class RawReport(NamedTuple):
 
 
 def read_sections(parsed: ParsedSource, workspace: Workspace, show: Show | None = None) -> set[str]:
-    """Returns the ids of the studies whose report has headings. `show` gets one of them, before and after."""
+    """Return the ids of the studies whose report has headings. `show` gets one such report, before and after."""
 
     def text_of(study: Study) -> RawReport:
         return RawReport(study.report, study.impression, study.indication, parsed.whole_reports)
@@ -41,39 +41,48 @@ def read_sections(parsed: ParsedSource, workspace: Workspace, show: Show | None 
     keys = {
         text: hashlib.sha256(ascii(text).encode()).hexdigest()[:32]
         for text in texts
-        if max(map(len, text[:3])) <= MAX_REPORT_CHARACTERS
+        if max(len(text.report), len(text.impression), len(text.indication)) <= MAX_REPORT_CHARACTERS
     }
-    read = {
-        text: (Sections(*sections), as_labels(found), as_labels(concluded))
-        for text, (sections, found, concluded) in cached_results("reports", _read, keys, "Reading reports", workspace)
+    results = cached_results("reports", _split_and_label, keys, "Reading reports", workspace)
+    labelled = {
+        text: (Sections(*sections), as_labels(findings_states), as_labels(impression_states))
+        for text, (sections, findings_states, impression_states) in results
     }
-    entries, parsed.entries, headed = parsed.entries, [], {}
-    for entry in entries:
-        study = entry.study
-        if text_of(study) not in read:
+    entries, parsed.entries = parsed.entries, []
+    headed = {}
+    for study, images in entries:
+        if text_of(study) not in labelled:
             parsed.exclude(study.id, "report too long", f"The limit is {MAX_REPORT_CHARACTERS:,} characters.")
             continue
-        sections, found, concluded = read[text_of(study)]
+        sections, report_labels, impression_labels = labelled[text_of(study)]
         if not (sections.findings or sections.impression or study.labels):
-            parsed.exclude(study.id, "empty report", "It has no findings and no impression." * sections.headed)
+            parsed.exclude(study.id, "empty report", "It has no findings and no impression." if sections.headed else "")
             continue
         if sections.headed:
-            headed[study.id] = study.report or study.impression, sections
-        parts = {"report": sections.findings, "impression": sections.impression, "indication": sections.indication}
-        labels = _with_blanks_filled(study.labels, joined_labels(found, concluded))
-        study = replace(study, labels=labels, report_labels=found, impression_labels=concluded, **parts)  # type: ignore[arg-type]
-        parsed.entries.append(entry._replace(study=study))
+            headed[study.id] = (study.report or study.impression, sections)
+        study = replace(
+            study,
+            report=sections.findings,
+            impression=sections.impression,
+            indication=sections.indication,
+            labels=_with_blanks_filled(study.labels, joined_labels(report_labels, impression_labels)),
+            report_labels=report_labels,
+            impression_labels=impression_labels,
+        )
+        parsed.entries.append(Entry(study, images))
     if show and headed:
-        name = min(headed, key=lambda name: (not headed[name][1].findings, name))
-        show(_before_and_after(name, *headed[name]))
+        with_findings = [id for id, (_, sections) in headed.items() if sections.findings]
+        example = min(with_findings or headed)
+        show(_before_and_after(example, *headed[example]))
     return set(headed)
 
 
 def length_warning(reports: Iterable[str], max_tokens: int) -> str:
-    """Empty unless many reports are longer than what the writer learns of them."""
+    """A warning if many reports are longer than `max_tokens`, and else ""."""
     written = list(filter(None, reports))
     lengths = sorted(len(tokenise(report)) for report in written[:: len(written) // SAMPLE + 1])
-    if not lengths or (share := sum(length > max_tokens for length in lengths) / len(lengths)) < MANY_CUT:
+    share = sum(length > max_tokens for length in lengths) / max(len(lengths), 1)
+    if share < MANY_CUT:
         return ""
     return (
         f"{share:.0%} of the reports are cut at text.max_tokens={max_tokens}, so a model never learns how they end. "
@@ -82,17 +91,16 @@ def length_warning(reports: Iterable[str], max_tokens: int) -> str:
 
 
 @lru_cache(maxsize=65_536)
-def _with_blanks_filled(labels: Labels, read: Labels) -> Labels:
-    """A blank is absent, as CheXpert's authors count it. But they labelled one section, and the other may state it."""
-    stated = not_absent(read)
+def _with_blanks_filled(labels: Labels, report_labels: Labels) -> Labels:
+    """A blank is absent, as CheXpert's authors count it, unless the report states it. They labelled one section."""
+    stated = not_absent(report_labels)
     filled = {name: "" if name in stated else ABSENT for name, state in labels if state == UNMENTIONED}
     return as_labels(dict(labels) | filled)
 
 
-def _read(text: RawReport) -> tuple[Sections, dict[str, str], dict[str, str]]:
-    sections = Sections(*text[:3])
-    if text.whole:
-        sections = split_sections(text.report, text.impression, text.indication)
+def _split_and_label(text: RawReport) -> tuple[Sections, dict[str, str], dict[str, str]]:
+    to_sections = split_sections if text.whole else Sections
+    sections = to_sections(text.report, text.impression, text.indication)
     findings, impression, indication = map(_cleaned, sections[:3])
     return Sections(findings, impression, indication, sections.headed), states(findings), states(impression)
 

@@ -21,9 +21,9 @@ def cached_results(
     keys: Mapping[Any, str],
     description: str,
     workspace: Workspace,
-    lasting: Callable[[Any], bool] = lambda _: True,
+    is_cacheable: Callable[[Any], bool] = lambda _: True,
 ) -> Iterator[tuple[Any, Any]]:
-    """Each item of `keys` with `work(item)`, in no order and in JSON's types. Other code gets another cache."""
+    """Yield each item of `keys` with `work(item)` in JSON's types, in any order. Each code version has a cache."""
     store = workspace.cache / f"{name}-{code_version(work.__module__).fingerprint}.sqlite"
     store.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -38,7 +38,7 @@ def cached_results(
             results = zip(unknown, map_in_processes(work, unknown, description), strict=True)
             while batch := list(islice(results, SAVE_EVERY)):
                 with database:
-                    rows = [(keys[item], json.dumps(result)) for item, result in batch if lasting(result)]
+                    rows = [(keys[item], json.dumps(result)) for item, result in batch if is_cacheable(result)]
                     database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?)", rows)
                 yield from batch
     except sqlite3.DatabaseError as error:

@@ -24,7 +24,7 @@ def patient_id(cell: str) -> str:
 
 
 def id_key(cell: str) -> str:
-    """What two spellings of a patient's, an accession's or a study's id have in common."""
+    """A key that is equal for two spellings of a patient's, an accession's or a study's id."""
     return patient_id(cell).casefold()
 
 
@@ -34,22 +34,25 @@ def sex_named(cell: str) -> str:
 
 @lru_cache(maxsize=4096)
 def age_in_years(cell: str) -> float | None:
-    """From `58`, `58.0`, `058Y` or `3 months`. None for an impossible age, as some of NIH's are."""
+    """Parse `58`, `58.0`, `058Y` or `3 months`. Return None for an impossible age, of which NIH's table has a few."""
     found = re.fullmatch(r"(\d{1,3}(?:[.,]\d+)?)\+? ?(?:([ymwd])[a-z./ ]*)?", cell.strip().lower())
-    years = found and float(found[1].replace(",", ".")) * YEARS_IN[found[2] or "y"]
-    return round(years, 2) if years is not None and years <= MAX_AGE else None
+    if not found:
+        return None
+    years = float(found[1].replace(",", ".")) * YEARS_IN[found[2] or "y"]
+    return round(years, 2) if years <= MAX_AGE else None
 
 
 @lru_cache(maxsize=4096)
 def projection_named(words: str) -> str:
     plain = " ".join(re.findall("[a-z]+", words.lower()))
-    named = re.findall(r"\b(pa|postero ?anterior|ap|antero ?posterior)\b", plain)
-    return {"p": "PA", "a": "AP"}[named[0][0]] if named else ""
+    if named := re.search(r"\b(pa|postero ?anterior|ap|antero ?posterior)\b", plain):
+        return "PA" if named[0].startswith("p") else "AP"
+    return ""
 
 
 @lru_cache(maxsize=65_536)
 def iso_date(cell: str, day_first: bool = False) -> str:
-    """Empty for what is no whole date."""
+    """The date as YYYY-MM-DD, or YYYY for a bare year. It is empty if the cell holds neither."""
     text = cell.strip().removesuffix(".0")
     if re.fullmatch(r"[2-5]\d{4}", text):  # a spreadsheet's count of days
         return (date(1899, 12, 30) + timedelta(int(text))).isoformat()
@@ -62,9 +65,12 @@ def iso_date(cell: str, day_first: bool = False) -> str:
 
 
 def iso_dates(cells: Collection[str]) -> tuple[dict[str, str], bool]:
-    """A column's dates, and whether it leaves open if 03/04/2021 is in March. Such dates keep only their year."""
-    year_last = {cell: found for cell in cells if (found := YEAR_LAST.match(cell))}
+    """Parse a column's dates, and say if their order of day and month is ambiguous. If so, only the year is kept."""
+    year_last = {found.string: found for found in map(YEAR_LAST.match, cells) if found}
     day_first = any(int(found[1]) > 12 or found[2] == "." for found in year_last.values())
-    is_open = bool(year_last) and day_first == any(int(found[3]) > 12 for found in year_last.values())
+    month_first = any(int(found[3]) > 12 for found in year_last.values())
+    is_ambiguous = bool(year_last) and day_first == month_first
     dates = {cell: iso_date(cell, day_first and cell in year_last) for cell in cells}
-    return dates | {cell: dates[cell][:4] for cell in year_last if is_open}, is_open
+    if is_ambiguous:
+        dates |= {cell: dates[cell][:4] for cell in year_last}
+    return dates, is_ambiguous

@@ -1,4 +1,4 @@
-"""What people and spreadsheets do to a cell's value."""
+"""Recognising empty cells, and undoing the number formats that spreadsheets give to ids."""
 
 import re
 from decimal import Decimal
@@ -24,7 +24,8 @@ def identifier(cell: str, decimal_comma: bool = False) -> str:
     """
     if number := WITH_DECIMALS.fullmatch(cell):
         return number[1]
-    if (number := GROUPED.fullmatch(cell)) and (number[1] != "." or decimal_comma):
+    number = GROUPED.fullmatch(cell)
+    if number and (number[1] != "." or decimal_comma):
         return re.sub(r"[.,]0{1,2}$|\D", "", cell)
     if number := SCIENTIFIC.fullmatch(cell):
         if len(number[1] or "") < int(number[2]):

@@ -19,7 +19,7 @@ Cells = dict[str, dict[str, str]]  # by column and study
 
 
 def other_columns(table: str, workspace: Workspace) -> list[str]:
-    """The headers of a table's columns, but for those that identify a study or a patient: groups' names are logged."""
+    """A table's headers, except any that identify a study or a patient, since the groups' names are logged."""
     identifying = {"patient": headers.PATIENT, **IDENTITY}
     columns = read_table(local_copy(table, workspace), {"id": ID_HEADERS, **identifying}, identifying).ignored
     return [title for title in columns if headers.plain(title) not in map(headers.plain, ID_HEADERS)]
@@ -28,7 +28,7 @@ def other_columns(table: str, workspace: Workspace) -> list[str]:
 def read_columns(
     source: DataSource, names: Sequence[str], table: str | None, ids: Collection[str], workspace: Workspace
 ) -> Cells:
-    """For the studies `ids`, those of `names` that `table` has or, without one, the source's own table."""
+    """Read any of the columns `names` for the studies `ids`, from `table` or else from the source's own table."""
     if table:
         columns = _cells(local_copy(table, workspace), ID_HEADERS, names)
         return {name: _respelt(cells, ids) for name, cells in columns.items()}
@@ -46,9 +46,10 @@ def read_columns(
 
 
 def _respelt(cells: dict[str, str], ids: Collection[str]) -> dict[str, str]:
-    """Under the studies' own ids. The table's `007` is study `7`, unless some study is called `007`."""
+    """Key the cells by the studies' ids. The table's `007` is study `7`, unless some study is called `007`."""
     loose = {id_key(id): cell for id, cell in cells.items() if id not in ids}
-    return {id: cell for id in ids if (cell := cells.get(id) or loose.get(id_key(id)))}
+    by_study = {id: cells.get(id) or loose.get(id_key(id)) for id in ids}
+    return {id: cell for id, cell in by_study.items() if cell}
 
 
 def _cells(path: Path, id_headers: Sequence[str], names: Sequence[str]) -> Cells:
@@ -57,6 +58,7 @@ def _cells(path: Path, id_headers: Sequence[str], names: Sequence[str]) -> Cells
     columns: Cells = {name: {} for name in names if f"by {name}" in table.used}
     for row in table:
         for name, cells in columns.items():
-            if (cell := row[f"by {name}"]) and cells.setdefault(row["id"], cell).casefold() != cell.casefold():
+            cell = row[f"by {name}"]
+            if cell and cells.setdefault(row["id"], cell).casefold() != cell.casefold():
                 raise InputError(f"{path}, line {row.line} gives its study more than one {name}. Keep one.")
     return columns

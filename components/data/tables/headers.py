@@ -20,10 +20,9 @@ BODY_PART = ("body part", "body part examined")
 SPLIT = ("split", "set", "subset")
 VIEW = ("view", "view position", "projection", "frontal/lateral")
 IMAGES = ("images", "image paths", "image path", "image", "paths", "path", "image 1", "image file")
-FRONTAL, LATERAL = (
-    tuple(f"{view} {ending}".strip() for view in views for ending in ("", "path", "image", "file"))
-    for views in (("frontal", "front", "pa", "ap"), ("lateral", "lat"))
-)
+ENDINGS = ("", " path", " image", " file")
+FRONTAL = tuple(view + ending for view in ("frontal", "front", "pa", "ap") for ending in ENDINGS)
+LATERAL = tuple(view + ending for view in ("lateral", "lat") for ending in ENDINGS)
 # One file may hold both predictions and references, each in a column that is named for it.
 PREDICTION = ("prediction", "predicted", "generated", "predicted report", "generated report", "hypothesis", "pred")
 REFERENCE = ("reference", "reference report", "ground truth", "gt", "target")

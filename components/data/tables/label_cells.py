@@ -18,18 +18,18 @@ SPELLINGS = {
 
 @cache
 def label_columns() -> dict[str, tuple[str, ...]]:
-    """By finding, the headers of a column that labels it."""
+    """For each finding, the headers that its label column may have."""
     known = sorted({name for meaning in load_lexicon().meanings.values() for name in meaning.findings})
-    names = dict.fromkeys((*FINDINGS, *NIH_LABELS.values(), *known))
-    return {
-        name: (name, *(other for other, ours in OTHER_NAMES.items() if ours == name and plain(other) != plain(name)))
-        for name in names
-    }
+    columns: dict[str, tuple[str, ...]] = {name: (name,) for name in (*FINDINGS, *NIH_LABELS.values(), *known)}
+    for title, finding in OTHER_NAMES.items():
+        if plain(title) != plain(finding):
+            columns[finding] += (title,)
+    return columns
 
 
 @lru_cache(maxsize=64)
 def state_named(cell: str) -> str:
-    """Empty for an empty cell. Raises KeyError for one that is no label."""
+    """The state that a cell names, or "" for an empty cell. Raises KeyError if the cell is not a label."""
     with suppress(ValueError):
         cell = f"{float(cell.replace(',', '.')):g}"
     return SPELLINGS[cell.lower()] if cell else ""

@@ -16,6 +16,8 @@ from glve_cedt.components.data.tables.table import Columns, MissingColumn, Row, 
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.privacy import private_log
+from glve_cedt.infra.storage.s3 import local_copy
+from glve_cedt.infra.storage.workspace import Workspace
 
 TEXT = {"report": headers.REPORT, "impression": headers.IMPRESSION}
 ATTRIBUTES = {
@@ -26,7 +28,7 @@ ATTRIBUTES = {
     "date": headers.DATE,
     "site": headers.SITE,
 }
-# Read only to be taken out of the report.
+# These columns are read only so that their values can be removed from the report.
 IDENTITY = {
     "name": headers.NAME,
     "given_name": headers.GIVEN_NAME,
@@ -39,17 +41,16 @@ log = logging.getLogger(__name__)
 
 
 def own_columns(source: DataSource, keys: Columns) -> dict[str, Sequence[str]]:
-    """`keys` and the optional columns. A header that the user has mapped comes first, and serves nothing else."""
+    """The headers to look for: `keys` and the optional columns. A header from `--column` serves only that column."""
     mapped = _mapped(source)
     taken = set(map(headers.plain, mapped.values()))
-    return {
-        name: [
-            *([mapped[name]] if name in mapped else []),
-            *(title for title in titles or [name] if headers.plain(title) not in taken),
-        ]
-        or [f"no {name}"]
-        for name, titles in {**keys, **TEXT, **ATTRIBUTES, **IDENTITY, **label_columns()}.items()
-    }
+    columns: dict[str, Sequence[str]] = {}
+    for name, usual in {**keys, **TEXT, **ATTRIBUTES, **IDENTITY, **label_columns()}.items():
+        titles = [title for title in usual or [name] if headers.plain(title) not in taken]
+        if name in mapped:
+            titles.insert(0, mapped[name])
+        columns[name] = titles or [f"no {name}"]  # an empty list would stand for the column's name, which is taken
+    return columns
 
 
 def read_own_table(path: Path, source: DataSource, keys: Columns, required: Collection[str]) -> Table:
@@ -67,12 +68,12 @@ def read_own_table(path: Path, source: DataSource, keys: Columns, required: Coll
             f"{path} has no column for report, and none that is named after a finding. Add one, or say which of "
             f"{', '.join(titles)} it is: --column report=HEADER."
         )
-    studies = [row for row in table if row["id"] or row["accession"]]  # a row without one may hold totals
+    studies = [row for row in table if row["id"] or row["accession"]]  # a row without an id may hold totals
     _drop_columns_that_are_no_labels(path, table, studies)
     log.info("%s: %s", path, table.columns_note())
     _normalise_dates(path, table)
-    for name, read in (("sex", sex_named), ("age", age_in_years)):
-        _warn_of_unread(path, name, [row for row in table if row[name] and read(row[name]) in ("", None)])
+    for name, parse in (("sex", sex_named), ("age", age_in_years)):
+        _warn_of_unread(path, name, [row for row in table if row[name] and parse(row[name]) in ("", None)])
     return table
 
 
@@ -98,17 +99,16 @@ def study_of(row: Row, id: str, patient: str, split: str, without_identity: Call
 
 
 def own_splits(
-    source: DataSource, split_file: Path | None, ids: Sequence[str], patients: Sequence[str], rows: Sequence[Row]
+    source: DataSource, workspace: Workspace, ids: Sequence[str], patients: Sequence[str], rows: Sequence[Row]
 ) -> list[str]:
-    """Empty for a study that a split file doesn't list. Without one, an empty cell follows the patient, or the hash."""
-    if split_file:
-        listed = read_split_table(split_file)
+    """Each study's split, or "" if a split file lacks it. An empty cell takes the patient's split, or else the hash."""
+    if source.split:
+        listed = read_split_table(local_copy(source.split, workspace))
         return [listed.get(id, "") for id in ids]
-    stated = [row["split"] and split_named(row["split"], f"{source.address}, line {row.line}") for row in rows]
-    by_patient = dict(sorted((patient, split) for patient, split in zip(patients, stated, strict=True) if split))
-    return [
-        split or by_patient.get(patient) or hash_split(patient) for patient, split in zip(patients, stated, strict=True)
-    ]
+    stated = [split_named(row["split"], f"{source.address}, line {row.line}") if row["split"] else "" for row in rows]
+    pairs = list(zip(patients, stated, strict=True))
+    by_patient = {patient: split for patient, split in sorted(pairs) if split}
+    return [split or by_patient.get(patient) or hash_split(patient) for patient, split in pairs]
 
 
 def _mapped(source: DataSource) -> dict[str, str]:
@@ -127,16 +127,17 @@ def _drop_columns_that_are_no_labels(path: Path, table: Table, studies: Sequence
     """Beside reports, a column such as `mass` may mean something else. One stray cell among labels is an error."""
     for name in [name for name in table.used if name in label_columns()]:
         filled = [row for row in studies if row[name]]
-        if not (strays := [row for row in filled if not is_label(row[name])]):
+        strays = [row for row in filled if not is_label(row[name])]
+        if not strays:
             continue
-        private_log.warning("The column %s holds %r.", table.used[name], strays[0][name][:40])
-        fault = (
-            f"{path}, line {strays[0].line}: the column {table.used[name]} holds no label, which is 1, 0, -1 or empty"
-        )
+        title = table.used[name]
+        private_log.warning("The column %s holds %r.", title, strays[0][name][:40])
+        fault = f"{path}, line {strays[0].line}: the column {title} holds no label, which is 1, 0, -1 or empty"
         if table.used.keys().isdisjoint(TEXT) or 2 * len(strays) <= len(filled):
             raise InputError(f"{fault}. Correct it, or rename the column.")
         log.warning("%s. Nor do most of its cells, so the column is ignored.", fault)
-        table.ignored[table.used.pop(name)] = strays[0][name]
+        del table.used[name]
+        table.ignored[title] = strays[0][name]
         for row in table:
             row.pop(name, None)
 
@@ -148,8 +149,8 @@ def _warn_of_unread(path: Path, column: str, rows: Sequence[Row]) -> None:
 
 
 def _normalise_dates(path: Path, table: Table) -> None:
-    dates, is_open = iso_dates({row["date"] for row in table} - {""})
-    if is_open:
+    dates, is_ambiguous = iso_dates({row["date"] for row in table} - {""})
+    if is_ambiguous:
         log.warning("%s doesn't show if day or month comes first, so dates keep only their year. Use 2021-03-04.", path)
     _warn_of_unread(path, "date", [row for row in table if row["date"] and not dates[row["date"]]])
     for row in table:

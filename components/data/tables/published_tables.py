@@ -24,7 +24,7 @@ def read_published(path: Path, columns: Columns, optional: Collection[str], home
 
 
 def chexpert_labels(cells: Mapping[str, str], path: Path, columns: Collection[str] = FINDINGS) -> Labels:
-    """From a row with CheXpert's 14 columns. A blank is a finding that the labelled text doesn't mention."""
+    """Parse a row with CheXpert's 14 columns. A blank is a finding that the labelled text doesn't mention."""
     try:
         return as_labels({name: state_named(cells.get(name, "")) or UNMENTIONED for name in columns})
     except KeyError:

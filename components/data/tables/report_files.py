@@ -21,11 +21,12 @@ from glve_cedt.infra.errors import InputError
 
 IDS_SHOWN = 10
 UNSPLIT = "all"  # the split of references that name none
+MISSING = object()  # for a key that a record lacks, since None stands for JSON's null
 
 # Where a file has several such columns, scoring prefers the one that tells images apart.
 ID_NAMES = ("id", "study id", "dicom id", "image id", "uid", *headers.ID)
 REPORT_NAMES = ("report", "report text", *headers.REPORT)
-REXRANK = {"prediction": "model prediction", "reference": "section findings"}  # its keys for the two sides
+REXRANK = {"prediction": "model prediction", "reference": "section findings"}  # ReXrank's keys for the two sides
 
 log = logging.getLogger(__name__)
 
@@ -38,16 +39,15 @@ class ReportRow(NamedTuple):
 
 
 def read_reports(path: Path | str, section: str | None = None, needs_ids: bool = True) -> dict[str, str]:
-    """Each id's report, in the order of the file: that section of it, or else the text as it stands.
+    """Each id's report, in the order of the file: its `section` if one is named, or else the whole text.
 
-    Unless it `needs_ids`, the rows of a table without any are numbered from 1.
+    If `needs_ids` is false, the rows of a table without ids are numbered from 1.
     """
     path = Path(path)
     if path.suffix.lower() == ".parquet":
         return {study.id: study.report for study in read_references(path, section)}
-    return {
-        row.id: row.report for row in _read(path, headers.PREDICTION, section, with_split=False, needs_ids=needs_ids)
-    }
+    rows = _read(path, headers.PREDICTION, section, with_split=False, needs_ids=needs_ids)
+    return {row.id: row.report for row in rows}
 
 
 def read_references(path: Path | str, section: str | None = None) -> list[Study]:
@@ -60,25 +60,28 @@ def read_references(path: Path | str, section: str | None = None) -> list[Study]
         return unsplit_studies({row.id: row.report for row in rows})
     if strays := [f"{row.id} ({row.split!r})" for row in rows if row.split.lower() not in SPLIT_NAMES]:
         raise InputError(f"{path} has an unknown split for {some_ids(strays)}. Use train, val or test.")
-    return [Study(row.id, row.id, SPLIT_NAMES[row.split.lower()], (), row.report) for row in rows]
+    return [Study(row.id, row.id, SPLIT_NAMES[row.split.lower()], report=row.report) for row in rows]
 
 
 def in_section(source: Path | str, texts: Sequence[tuple[str, str]], section: str) -> list[str]:
-    """From pairs of a report and any impression beside it. A report with neither that nor headings stays whole."""
-    split = [
-        split_sections(report, impression) if impression or has_headings(report) else None
-        for report, impression in texts
-    ]
-    _note_other_section(source, [one[:2] for one in split if one], section)
-    return [section_text(*one[:2], section) if one else report for one, (report, _) in zip(split, texts, strict=True)]
+    """That section of each (report, impression) pair. A report without headings or an impression stays whole."""
+    results, split_reports = [], []
+    for report, impression in texts:
+        if impression or has_headings(report):
+            sections = split_sections(report, impression)
+            split_reports.append((sections.findings, sections.impression))
+            report = section_text(sections.findings, sections.impression, section)
+        results.append(report)
+    _note_other_section(source, split_reports, section)
+    return results
 
 
 def unsplit_studies(reports: Mapping[str, str]) -> list[Study]:
-    return [Study(id, id, UNSPLIT, (), report) for id, report in reports.items()]
+    return [Study(id, id, UNSPLIT, report=report) for id, report in reports.items()]
 
 
 def checked_reports(source: Path | str, pairs: Iterable[tuple[Any, Any]]) -> dict[str, str]:
-    """(id, report) pairs from JSON or Python as text, with each id once and each report within the limit."""
+    """Turn (id, report) pairs from JSON or Python into text. A repeated id or an overlong report is refused."""
     reports = []
     for place, (id, report) in enumerate(pairs, start=1):
         id = _id(source, place, id)
@@ -107,18 +110,20 @@ def _manifest_references(path: Path, section: str | None) -> list[Study]:
     return [replace(study, report=section_text(study.report, study.impression, section)) for study in studies]
 
 
-def _note_other_section(source: Path | str, sections: Sequence[Sequence[str]], section: str) -> None:
-    other = {"findings": 1, "impression": 0}.get(section)
-    if other is not None and (count := sum(bool(one[other]) for one in sections)):
-        name = ("findings", "impression")[other]
-        log.warning("%s: passing over the %s in %d of the reports. --section both reads all.", source, name, count)
+def _note_other_section(source: Path | str, sections: Sequence[tuple[str, str]], section: str) -> None:
+    """Warn if the (findings, impression) pairs have text outside the chosen section."""
+    other = "impression" if section == "findings" else "findings"
+    count = sum(1 for findings, impression in sections if section_text(findings, impression, other))
+    if count and section != "both":
+        log.warning("%s: passing over the %s in %d of the reports. --section both reads all.", source, other, count)
 
 
 def _read(
-    path: Path, own_names: Sequence[str], section: str | None, with_split: bool, needs_ids: bool = True
+    path: Path, side_names: Sequence[str], section: str | None, with_split: bool, needs_ids: bool = True
 ) -> list[ReportRow]:
+    """`side_names` are the headers for one side of a comparison: predictions or references."""
     is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
-    rows = list(_json_rows(path, own_names)) if is_json else _table_rows(path, own_names, with_split, needs_ids)
+    rows = list(_json_rows(path, side_names)) if is_json else _table_rows(path, side_names, with_split, needs_ids)
     reports = checked_reports(path, [(row.id, row.report) for row in rows])
     texts = list(reports.values())
     if section:
@@ -127,36 +132,38 @@ def _read(
     return [ReportRow(id, text, row.split) for id, text, row in zip(reports, texts, rows, strict=True)]
 
 
-def _table_rows(path: Path, own_names: Sequence[str], with_split: bool, needs_ids: bool) -> list[ReportRow]:
-    own = own_names[0]
-    columns = {"id": ID_NAMES, "report": (*own_names, *REPORT_NAMES, *headers.IMPRESSION), own: own_names}
-    optional = {own: own_names, "split": headers.SPLIT, "impression": headers.IMPRESSION}
-    table = read_table(path, columns | optional, optional if needs_ids else [*optional, "id"])
+def _table_rows(path: Path, side_names: Sequence[str], with_split: bool, needs_ids: bool) -> list[ReportRow]:
+    columns = {"id": ID_NAMES, "report": (*side_names, *REPORT_NAMES, *headers.IMPRESSION), "side": side_names}
+    optional = ["side", "split", "impression"] if needs_ids else ["side", "split", "impression", "id"]
+    table = read_table(path, columns | {"split": headers.SPLIT, "impression": headers.IMPRESSION}, optional)
     if "id" not in table.used:
         for number, row in enumerate(table, start=1):
             row["id"] = str(number)
-    column = own if any(row[own] for row in table) else "report"
+    column = "side" if any(row["side"] for row in table) else "report"
     # Beside a column of predictions, an impression is the reference's. A table's only text is read whole.
-    is_own = table.used[column] != table.used.get("impression") and (with_split or column == "report")
-    return [
-        ReportRow(_unescaped(row["id"]), _unescaped(row[column]), row["split"] * with_split, row["impression"] * is_own)
-        for row in table
-    ]
+    uses_impression = table.used[column] != table.used.get("impression") and (with_split or column == "report")
+    rows = []
+    for row in table:
+        split = row["split"] if with_split else ""
+        impression = row["impression"] if uses_impression else ""
+        rows.append(ReportRow(_unescaped(row["id"]), _unescaped(row[column]), split, impression))
+    return rows
 
 
 def _unescaped(cell: str) -> str:
     return cell.removeprefix("'") if FORMULA.match(cell) else cell
 
 
-def _json_rows(path: Path, own_names: Sequence[str]) -> Iterator[ReportRow]:
-    own_names = (*own_names, REXRANK[own_names[0]])
-    names = (*own_names, *REPORT_NAMES)
+def _json_rows(path: Path, side_names: Sequence[str]) -> Iterator[ReportRow]:
+    side_names = (*side_names, REXRANK[side_names[0]])
+    names = (*side_names, *REPORT_NAMES)
     for place, (record, key, group) in enumerate(_records(path, names), start=1):
-        if not isinstance(record, dict) or _field(record, names) is ...:
+        if not isinstance(record, dict) or _field(record, names) is MISSING:
             raise InputError(f'{path}: entry {place} has no report. Write each as {{"id": "...", "report": "..."}}.')
         split = _field(record, headers.SPLIT, "") if group is None else group
-        is_own = own_names[0] != headers.PREDICTION[0] or _field(record, own_names) is ...
-        impression = _field(record, (*headers.IMPRESSION, "section impression"), "") if is_own else ""
+        # Beside a key for the prediction, an impression is the reference's.
+        is_prediction = side_names[0] == headers.PREDICTION[0] and _field(record, side_names) is not MISSING
+        impression = "" if is_prediction else _field(record, (*headers.IMPRESSION, "section impression"), "")
         yield ReportRow(_field(record, ID_NAMES, key), _field(record, names), str(split or "").strip(), impression)
 
 
@@ -165,7 +172,7 @@ def _records(path: Path, report_names: Sequence[str]) -> Iterator[tuple[Any, str
     for value in _json_values(path):
         if not isinstance(value, dict):
             yield from ((record, None, None) for record in (value if isinstance(value, list) else [value]))
-        elif _field(value, ID_NAMES) is not ... or isinstance(_field(value, report_names), str):
+        elif _field(value, ID_NAMES) is not MISSING or isinstance(_field(value, report_names), str):
             yield value, None, None
         elif groups := {key: group for key, group in value.items() if _is_records(group)}:
             # An annotation.json, or a list of records inside a wrapper with other keys.
@@ -173,9 +180,8 @@ def _records(path: Path, report_names: Sequence[str]) -> Iterator[tuple[Any, str
             for key, group in (splits or groups).items():
                 yield from ((record, None, key if splits else None) for record in group)
         else:
-            yield from (
-                (item if isinstance(item, dict) else {"report": item}, key, None) for key, item in value.items()
-            )
+            for key, item in value.items():
+                yield (item if isinstance(item, dict) else {"report": item}), key, None
 
 
 def _is_records(value: Any) -> bool:
@@ -191,7 +197,8 @@ def _json_values(path: Path) -> Iterator[Any]:
             _refuse_repeats(path, [key for key, _ in pairs], "keys")
         return mapping
 
-    text, end = read_text(path), 0
+    text = read_text(path)
+    end = 0
     # NaN is how pandas writes an empty report.
     decoder = json.JSONDecoder(object_pairs_hook=unique, parse_constant=lambda _: None, strict=False)
     while start := re.compile(r"\S").search(text, end):
@@ -204,8 +211,8 @@ def _json_values(path: Path) -> Iterator[Any]:
         yield value
 
 
-def _field(record: Mapping[str, Any], names: Sequence[str], default: Any = ...) -> Any:
-    """The value under the first of `names` that the record has, in any spelling. None is a value: JSON's null."""
+def _field(record: Mapping[str, Any], names: Sequence[str], default: Any = MISSING) -> Any:
+    """The value under the first of `names` that the record has, in any spelling."""
     values = {headers.plain(key): value for key, value in record.items()}
     return next((values[name] for name in map(headers.plain, names) if name in values), default)
 

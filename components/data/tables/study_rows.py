@@ -31,15 +31,15 @@ log = logging.getLogger(__name__)
 
 
 class StudyRows(NamedTuple):
-    rows: list[Row]  # that of the preferred image first
+    rows: list[Row]  # the preferred image's row comes first
     images: list[ImageFile]  # with their paths as the table gives them
     has_other_views: bool  # which are not among the `images`
 
 
 def study_rows(path: Path, table: Table) -> list[StudyRows]:
-    """From a table that was read with IMAGE_COLUMNS.
+    """Group the rows of a table that was read with IMAGE_COLUMNS by study.
 
-    A study may have a row for each of several readers and, with a view column, for each image.
+    A study may have a row for each of several radiologists and, with a view column, for each image.
     """
     for title, value in table.ignored.items():
         if value.lower().endswith(SUFFIXES):
@@ -68,14 +68,13 @@ def _study(rows: list[Row]) -> StudyRows:
 
 
 def _images(row: Row) -> list[tuple[ImageFile, bool]]:
-    """Each with whether the row calls it something else than a frontal or lateral chest radiograph."""
+    """The row's images, each with whether the row says that it is not a frontal or lateral chest radiograph."""
     paths = [path.strip() for path in (*BETWEEN_PATHS.split(row["images"]), row["image 2"]) if not is_empty(path)]
     views = re.split("[;|,]", row["view"])
     all_others = any(map(is_other_view, (row["modality"], row["body part"]))) or all(map(is_other_view, views))
-    views = views if len(views) == len(paths) else [""] * len(paths)
-    named = [(ImageFile(row[view], view, projection_named(row["view"])), all_others) for view in VIEWS if row[view]]
-    listed = [
-        (ImageFile(path, *stated(view)), all_others or is_other_view(view))
-        for path, view in zip(paths, views, strict=True)
-    ]
-    return [*named, *listed]
+    if len(views) != len(paths):
+        views = [""] * len(paths)
+    images = [(ImageFile(row[view], view, projection_named(row["view"])), all_others) for view in VIEWS if row[view]]
+    for path, view in zip(paths, views, strict=True):
+        images.append((ImageFile(path, *stated(view)), all_others or is_other_view(view)))
+    return images

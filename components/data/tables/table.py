@@ -1,4 +1,4 @@
-"""The one table reader: CSV, TSV and workbooks, as people and spreadsheets save them."""
+"""The one table parser: CSV, TSV and workbooks, as people and spreadsheets save them."""
 
 import csv
 import re
@@ -23,18 +23,18 @@ TOTAL = re.compile(
 NUMBER = re.compile(r"[-+]?[\d.,' ]+%?")
 ID_COLUMNS = ("id", "patient", "accession")  # by our names for them
 
-Columns = Mapping[str, Sequence[str]]  # by our name for a column, its headers, the preferred first; none for that name
+Columns = Mapping[str, Sequence[str]]  # each column's possible headers, the preferred first; none means its name
 
 
 class MissingColumn(InputError):
-    name = ""  # ours, for the first that is missing
+    name = ""  # our name for the first missing column
 
 
 class Row(dict[str, str]):
-    """By our names for the columns. An absent column, or a cell such as `NA`, is "" and takes no memory."""
+    """Cells by our names for the columns. An absent column, or a cell such as `NA`, is "" and takes no memory."""
 
     __slots__ = ("line",)
-    line: int  # what messages call it: a cell may name a patient
+    line: int  # messages cite this and never a cell, which may name a patient
 
     def __missing__(self, name: str) -> str:
         return ""
@@ -64,8 +64,8 @@ def read_table(path: Path | str, columns: Columns, optional: Collection[str] = (
     spellings = _spellings(columns, optional)
     titles, lines, separator = _find_sheet(Path(path), spellings, optional)
     header = list(map(plain, titles))
-    places = {name: at for name, words in spellings.items() if (at := _place(path, header, words)) is not None}
-    others = {at: "" for at in range(len(titles)) if at not in places.values()}
+    places = {name: _place(path, header, words) for name, words in spellings.items() if set(words) & set(header)}
+    first_values = {place: "" for place in range(len(titles)) if place not in places.values()}  # of the other columns
     rows = []
     for line, raw in lines:
         cells = [cell.strip() for cell in raw] + [""] * (len(header) - len(raw))
@@ -80,16 +80,16 @@ def read_table(path: Path | str, columns: Columns, optional: Collection[str] = (
             continue
         if _is_totals_row(cells):
             continue
-        row = Row((name, cells[at]) for name, at in places.items() if not is_empty(cells[at]))
+        row = Row((name, cells[place]) for name, place in places.items() if not is_empty(cells[place]))
         row.line = line
         try:
             row.update({name: identifier(row[name], separator == ";") for name in ID_COLUMNS if name in row})
         except ValueError as error:
             raise InputError(f"{path}, line {line}: {error}. Export the table again, with ids as text.") from None
         rows.append(row)
-        others |= {at: cells[at] for at, first in others.items() if is_empty(first)}
-    ignored = {titles[at] or f"column {at + 1}": first for at, first in others.items() if titles[at] or first}
-    return Table(rows, {name: titles[at] for name, at in places.items()}, ignored)
+        first_values |= {place: cells[place] for place, value in first_values.items() if is_empty(value)}
+    ignored = {titles[i] or f"column {i + 1}": value for i, value in first_values.items() if titles[i] or value}
+    return Table(rows, {name: titles[place] for name, place in places.items()}, ignored)
 
 
 def has_columns(path: Path, columns: Columns, optional: Collection[str] = ()) -> bool:
@@ -101,7 +101,7 @@ def has_columns(path: Path, columns: Columns, optional: Collection[str] = ()) ->
 
 
 def _is_totals_row(cells: Sequence[str]) -> bool:
-    """A word such as "Total", with nothing but numbers beside it."""
+    """Whether the row is a word such as "Total" with nothing but numbers beside it."""
     first = next(cell for cell in cells if cell)
     if not TOTAL.fullmatch(first):
         return False
@@ -122,10 +122,11 @@ def _find_sheet(path: Path, spellings: Mapping[str, list[str]], optional: Collec
     def missing(sheet: Sheet) -> list[str]:
         return [name for name in absent(sheet) if name not in optional]
 
-    readings = _workbook_readings(path) if path.suffix.lower() in WORKBOOK_SUFFIXES else {"": _text_readings(path)}
+    is_workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
+    by_sheet = _workbook_candidates(path) if is_workbook else {"": _text_candidates(path)}
     best = {
         name: min(candidates, key=lambda sheet: (len(missing(sheet)), len(absent(sheet))))
-        for name, candidates in readings.items()
+        for name, candidates in by_sheet.items()
         if candidates
     }
     required = ", ".join(name for name in spellings if name not in optional)
@@ -142,27 +143,27 @@ def _find_sheet(path: Path, spellings: Mapping[str, list[str]], optional: Collec
     return best[fitting[0]]
 
 
-def _workbook_readings(path: Path) -> dict[str, list[Sheet]]:
+def _workbook_candidates(path: Path) -> dict[str, list[Sheet]]:
     """For each sheet, the table that it would be with each of its first rows as the header."""
     return {
         name: [
-            Sheet([title.strip() for title in row], islice(enumerate(rows, start=1), at + 1, None))
-            for at, row in enumerate(rows[: MAX_TITLE_ROWS + 1])
+            Sheet([title.strip() for title in row], islice(enumerate(rows, start=1), index + 1, None))
+            for index, row in enumerate(rows[: MAX_TITLE_ROWS + 1])
         ]
         for name, rows in read_sheets(path).items()
     }
 
 
-def _text_readings(path: Path) -> list[Sheet]:
+def _text_candidates(path: Path) -> list[Sheet]:
     """The table that the file would be with each of its first lines as the header, and each separator."""
     text = read_text(path)
     return [
         Sheet(
             [title.strip() for title in next(csv.reader([line[:65536]], delimiter=separator, skipinitialspace=True))],
-            _lines(path, text, at + 1, separator),
+            _lines(path, text, index + 1, separator),
             separator,
         )
-        for at, line in enumerate(islice(_split_lines(text[: 2**20]), MAX_TITLE_ROWS + 1))
+        for index, line in enumerate(islice(_split_lines(text[: 2**20]), MAX_TITLE_ROWS + 1))
         if line.strip()
         for separator in SEPARATORS
     ]
@@ -170,25 +171,23 @@ def _text_readings(path: Path) -> list[Sheet]:
 
 def _lines(path: Path, text: str, skipped: int, separator: str) -> Iterator[tuple[int, list[str]]]:
     below_header = islice(_split_lines(text), skipped, None)
-    reader = csv.reader(below_header, delimiter=separator, strict=True, skipinitialspace=True)
+    rows = csv.reader(below_header, delimiter=separator, strict=True, skipinitialspace=True)
     line = skipped + 1
     try:
-        for cells in reader:
+        for cells in rows:
             yield line, cells
-            line = skipped + reader.line_num + 1
+            line = skipped + rows.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}. Look for an unmatched double quote there.") from error
 
 
 def _split_lines(text: str) -> Iterator[str]:
-    """One at a time, since a copy of a large set's table would take gigabytes."""
+    """Yield the lines one at a time, since a copy of a large set's table would take gigabytes."""
     return (line[0] for line in re.finditer(r".*\n|.+", text))
 
 
-def _place(path: Path | str, header: list[str], words: list[str]) -> int | None:
-    for word in words:
-        if header.count(word) > 1:
-            raise InputError(f"{path} has {header.count(word)} columns named {word}. Rename or remove all but one.")
-        if word in header:
-            return header.index(word)
-    return None
+def _place(path: Path | str, header: list[str], words: list[str]) -> int:
+    word = next(word for word in words if word in header)
+    if header.count(word) > 1:
+        raise InputError(f"{path} has {header.count(word)} columns named {word}. Rename or remove all but one.")
+    return header.index(word)

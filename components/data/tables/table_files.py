@@ -14,7 +14,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import read_limited
 
-# The first that fits is taken. A guess among all code pages often misreads a file whose only sign is one °.
+# The first that fits is taken. A guess among all code pages often misreads a file whose only non-ASCII sign is °.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 MAX_TEXT_BYTES = 512 * 2**20
@@ -23,12 +23,13 @@ MAX_WORKBOOK_BYTES = 64 * 2**20
 
 def read_text(path: Path) -> str:
     data = read_limited(path, MAX_TEXT_BYTES, "such a file")
-    data = _unzipped(path, data) if path.suffix.lower() == ".gz" else data
-    readings = from_bytes(data, cp_isolation=ENCODINGS, threshold=math.inf)
-    if not readings:
+    if path.suffix.lower() == ".gz":
+        data = _unzipped(path, data)
+    matches = from_bytes(data, cp_isolation=ENCODINGS, threshold=math.inf)
+    if not matches:
         raise InputError(f'{path} is not text that can be read. Save it as UTF-8 (in a spreadsheet, "CSV UTF-8").')
-    text = min(readings, key=lambda reading: ENCODINGS.index(reading.encoding))
-    return str(text).replace("\r\n", "\n").replace("\r", "\n")
+    text = str(min(matches, key=lambda match: ENCODINGS.index(match.encoding)))
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_sheets(path: Path) -> dict[str, list[list[str]]]:
@@ -57,9 +58,14 @@ def _unzipped(path: Path, data: bytes) -> bytes:
 
 
 def read_json(path: Path, lines: bool = False) -> Any:
-    """With `lines`, a list of the values of JSON Lines."""
+    """With `lines`, the file is JSON Lines and the result is a list of its values."""
     text = read_text(path)
     try:
         return [json.loads(line) for line in text.split("\n") if line.strip()] if lines else json.loads(text)
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}. Fetch it again.") from error
+
+
+def json_text(value: Any) -> str:
+    """A JSON value as text, which is empty for null and NaN."""
+    return "" if value is None or value != value else str(value)  # NaN is the one value that differs from itself

@@ -29,7 +29,7 @@ def test_chests_of_one_outline_and_blank_images_are_told_apart():
 def test_real_films_match_their_originals_and_nothing_else(shared_data):
     films = sorted((shared_data / "chestxray14" / "images").iterdir())[:600]
     originals = sorted((shared_data / "chestxray14" / "originals").iterdir())
-    paths = sorted({*films, *originals, *(films[0].with_stem(one.stem) for one in originals)})
+    paths = sorted({*films, *originals, *(films[0].with_stem(path.stem) for path in originals)})
     groups = same_picture_groups([signature(load_image(path)) for path in paths])
     assert len(set(groups)) == len({path.stem for path in paths}) == len(paths) - len(originals)
 

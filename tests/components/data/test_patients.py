@@ -53,8 +53,8 @@ def test_a_named_numbering_is_matched_by_its_name_or_by_none(source, workspace, 
 
 def test_a_public_sets_patient_is_another_person(iu, team, workspace):
     public = read_studies(ingest("iu-xray", iu, workspace))
-    own = read_studies(ingest("studies", team(f"a,{public[0].patient},f1.png,,Clear."), workspace))
-    assert already_seen(own, public, workspace) == [False]
+    from_table = read_studies(ingest("studies", team(f"a,{public[0].patient},f1.png,,Clear."), workspace))
+    assert already_seen(from_table, public, workspace) == [False]
 
 
 @pytest.mark.parametrize("lost", [["patient.key"], ["patient.key", "patient-key.check"]])

@@ -53,7 +53,7 @@ def test_workspaces_agree_on_patients_only_with_one_key(export, workspace, tmp_p
     first = ingest("dicom", export, workspace)
     other = ingest("dicom", export, Workspace(tmp_path / "other"))
     pairs = zip(read_studies(first), read_studies(other), strict=True)
-    assert all(ours.patient != theirs.patient and ours.split == theirs.split for ours, theirs in pairs)
+    assert all(first.patient != second.patient and first.split == second.split for first, second in pairs)
     assert (workspace.root / "patient.key").stat().st_mode & 0o077 == 0
     monkeypatch.setenv("GLVE_PATIENT_KEY", (workspace.root / "patient.key").read_text())
     assert ingest("dicom", export, Workspace(tmp_path / "worker")).fingerprint == first.fingerprint

@@ -11,7 +11,7 @@ from fixtures.exports import SURNAMES
 from fixtures.layouts import KINDS, cases, read_rows, write_table
 
 from glve_cedt.components.data.data_source import DataSource
-from glve_cedt.components.data.datasets.padchest_labels import padchest_labels
+from glve_cedt.components.data.datasets.padchest import padchest_labels
 from glve_cedt.components.data.ingestion.ingest import ingest, ingest_source
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.truth import truth_of
@@ -68,7 +68,7 @@ def test_neither_the_order_of_rows_nor_packing_matters(layout, tmp_path, workspa
 @pytest.mark.parametrize("layout", [layouts.mimic_cxr, layouts.rexgradient, layouts.padchest, layouts.dicom])
 def test_each_case_of_the_rule_for_views_is_counted(layout, tmp_path, workspace):
     views = [("AP", "PA"), ("LL",), ("",), ("PA", "LAO"), ("LAO",), *[("PA",)] * 5]
-    root = layout(tmp_path / "set", [replace(case, views=own) for case, own in zip(CASES, views, strict=True)])
+    root = layout(tmp_path / "set", [replace(case, views=stated) for case, stated in zip(CASES, views, strict=True)])
     manifest = ingest(KINDS[layout], root, workspace)
     counted = {"several frontals": 1, "no frontal": 1, "no view stated": 1, "other view not used": 1}
     assert manifest.counts.items() >= counted.items()
@@ -80,7 +80,7 @@ def test_each_case_of_the_rule_for_views_is_counted(layout, tmp_path, workspace)
     ]
 
 
-@pytest.mark.parametrize("layout", [one for one in KINDS if one != layouts.dicom], ids=lambda one: one.__name__)
+@pytest.mark.parametrize("layout", [kind for kind in KINDS if kind != layouts.dicom], ids=lambda kind: kind.__name__)
 def test_a_partial_copy_keeps_the_splits_of_the_whole(layout, tmp_path, workspace):
     root = layout(tmp_path / "set", [replace(case, views=("PA",)) for case in CASES])
     whole = read_studies(ingest(KINDS[layout], root, workspace))

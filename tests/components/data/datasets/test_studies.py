@@ -125,7 +125,7 @@ def test_labels_and_attributes_are_read_as_users_write_them(team, workspace):
         header="id;Fall;frontal;Pneumonia;Pleural Effusion;Gender;Age;Study Date;Hospital",
     )
     manifest = ingest_source(DataSource("studies", str(table), columns=("patient=fall",)), workspace)
-    assert [(dict(one.labels), one.sex, one.age, one.date, one.site) for one in read_studies(manifest)] == [
+    assert [(dict(study.labels), study.sex, study.age, study.date, study.site) for study in read_studies(manifest)] == [
         ({"pneumonia": "present", "pleural_effusion": "uncertain"}, "F", 58, "2021-01-31", "North"),
         ({"pneumonia": "absent"}, "M", 0.5, "2021-02-03", ""),
     ]
