@@ -100,7 +100,7 @@ def _counts_suite(table: pa.Table, manifest: Manifest, splits: Collection[str]) 
     counts = table["split"].to_pandas().value_counts()
     damaged = sum(manifest.excluded.get(reason, 0) for reason in DAMAGE)
     total = damaged + table.num_rows
-    rows = [(split, counts.get(split, 0), None) for split in splits]
+    rows: list[tuple[Any, ...]] = [(split, counts.get(split, 0), None) for split in splits]
     rows.append((f"{damaged} of {total} items", None, damaged / max(total, 1)))
     frame = pd.DataFrame(rows, columns=["id", "rows", "damaged"])
     return frame, {

@@ -70,7 +70,8 @@ def _matches(rows: np.ndarray) -> Iterator[np.ndarray]:
             first, second = textures.take(pairs, axis=0)
             texture = (_count(first & second) - _count(first & second[:, ::-1])) / np.sqrt(sizes[pairs].prod(axis=0))
             both = np.stack([outline[close], texture], axis=1)
-            yield pairs[:, (both[:, None] >= SAME_PICTURE).all(axis=2).any(axis=1)]
+            reached = np.asarray(np.all(both[:, None] >= SAME_PICTURE, axis=2))  # [pairs, rows of SAME_PICTURE]
+            yield np.compress(np.any(reached, axis=1), pairs, axis=1)
 
 
 def _count(textures: np.ndarray) -> np.ndarray:

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 
@@ -5,16 +7,21 @@ from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.components.data.datasets.phantoms import draw_phantom
 
 
+@pytest.fixture(scope="session")
+def drawn_once(tmp_path_factory):
+    return write_demo_data(tmp_path_factory.mktemp("drawn"), studies=20, labelled=20, seed=0)
+
+
 @pytest.fixture
-def iu(tmp_path):
+def iu(drawn_once, tmp_path):
     """Twenty studies in Open-i's layout."""
-    return write_demo_data(tmp_path / "data", studies=20, labelled=0, seed=0)[0]
+    return shutil.copytree(drawn_once[0], tmp_path / "data" / "iu-xray")
 
 
 @pytest.fixture
-def nih(tmp_path):
+def nih(drawn_once, tmp_path):
     """Twenty labelled images in NIH's layout."""
-    return write_demo_data(tmp_path / "other", studies=0, labelled=20, seed=0)[1]
+    return shutil.copytree(drawn_once[1], tmp_path / "other" / "chestxray14")
 
 
 @pytest.fixture

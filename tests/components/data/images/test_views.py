@@ -42,7 +42,7 @@ def test_phantoms_are_told_apart_in_a_mirror_and_between_bars(findings):
 def test_a_stated_view_wins_and_a_doubtful_image_takes_the_one_that_is_lacking(images, frontal, lateral, warning):
     choice = choose_views([Clues("It", *image) for image in images])
     assert (choice.positions.get("frontal"), choice.positions.get("lateral")) == (frontal, lateral)
-    assert [warning in text for text in choice.warnings] == [True] * bool(warning)
+    assert [warning in text for text in choice.warnings] == ([True] if warning else [])
 
 
 def test_views_are_known_by_their_usual_names():
@@ -51,8 +51,7 @@ def test_views_are_known_by_their_usual_names():
     assert set(map(view_named, ["", "None", "LAO", "PA and lateral", "left lateral decubitus"])) == {""}
 
 
-@pytest.mark.parametrize("bars", [0, 64])
-def test_real_films_of_three_hospitals_are_told_apart(shared_data, bars):
+def test_real_films_of_three_hospitals_are_told_apart_with_and_without_bars(shared_data):
     folder = shared_data / "iu-xray"
     wanted = {number for number, entry in read_annotation(folder / "annotation.json").items() if entry.split == "val"}
     films = {"Frontal": [], "Lateral": [], "children": [*shared_data.glob("guangzhou/images/*")]}
@@ -61,6 +60,9 @@ def test_real_films_of_three_hospitals_are_told_apart(shared_data, bars):
         path = folder / "NLMCXR_png" / f"CXR{row['filename'].replace('.dcm.png', '.jpg')}"
         if study_number(row["filename"]) in wanted and path.exists():
             films[row["projection"]].append(path)
-    called_lateral = {name: np.mean([odds(load_image(path), bars) > 0 for path in films[name]]) for name in films}
-    assert called_lateral.pop("Lateral") >= 0.97
-    assert max(called_lateral.values()) < 0.02
+    called_lateral = {  # for each set of films, the shares without and with bars
+        name: np.mean([(odds(image) > 0, odds(image, bars=64) > 0) for image in map(load_image, paths)], axis=0)
+        for name, paths in films.items()
+    }
+    assert called_lateral.pop("Lateral").min() >= 0.97
+    assert np.max(list(called_lateral.values())) < 0.02

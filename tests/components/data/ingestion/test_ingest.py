@@ -33,7 +33,8 @@ def images_read(monkeypatch):
     paths, read_bytes = [], Path.read_bytes
 
     def read_and_note(path):
-        paths.extend([path] * (path.suffix == ".png"))
+        if path.suffix == ".png":
+            paths.append(path)
         return read_bytes(path)
 
     monkeypatch.setattr(Path, "read_bytes", read_and_note)
