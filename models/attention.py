@@ -15,8 +15,9 @@ class KeysValues(NamedTuple):
 
     def with_word(self, word: "KeysValues", position: int) -> "KeysValues":
         """Writes in place, and makes room for several words when full: new memory at every word is slow to get."""
-        full = position == self.keys.shape[2]
-        keys, values = (F.pad(part, (0, 0, 0, SPARE_WORDS)) if full else part for part in self)
+        keys, values = self
+        if position == keys.shape[2]:
+            keys, values = F.pad(keys, (0, 0, 0, SPARE_WORDS)), F.pad(values, (0, 0, 0, SPARE_WORDS))
         keys[:, :, position], values[:, :, position] = word.keys[:, :, 0], word.values[:, :, 0]
         return KeysValues(keys, values)
 
@@ -27,14 +28,14 @@ class KeysValues(NamedTuple):
         return KeysValues(self.keys.index_select(0, index), self.values.index_select(0, index))
 
     def by_head(self) -> "KeysValues":
-        """With each head's part adjacent in memory, which pays when it is read at every word."""
+        """Makes each head's part contiguous in memory, which pays when it is read at every word."""
         return KeysValues(self.keys.contiguous(), self.values.contiguous())
 
 
 def unfused_attention(
     queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, dropout: float, causal: bool
 ) -> Tensor:
-    """What `scaled_dot_product_attention` computes, as two products and a softmax."""
+    """Computes the same as `scaled_dot_product_attention`, with two products and a softmax."""
     scores = queries * queries.shape[3] ** -0.5 @ keys.transpose(2, 3)
     if causal:
         mask = torch.ones(scores.shape[2:], dtype=torch.bool, device=scores.device).tril()

@@ -29,9 +29,9 @@ class SmallCnn(nn.Sequential):
 
 
 def backbone(name: str) -> nn.Module:
-    """A CNN with random weights."""
+    """Builds a CNN with random weights."""
     if name == SMALL:
         return SmallCnn()
-    import timm  # takes seconds, and the small CNN does without it
+    import timm  # the import takes seconds, and the small CNN doesn't need it
 
     return timm.create_model(name, num_classes=0, global_pool="")

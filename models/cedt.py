@@ -44,10 +44,9 @@ class DecoderState:
     prompt: Tensor | None = None  # [N, 1, width]: added to every word
 
     def with_rows(self, rows: Tensor) -> "DecoderState":
-        words = [past and past.rows(rows) for past in self.words]
-        return replace(
-            self, memory=self.memory[rows], words=words, prompt=None if self.prompt is None else self.prompt[rows]
-        )
+        words = [None if past is None else past.rows(rows) for past in self.words]
+        prompt = None if self.prompt is None else self.prompt[rows]
+        return replace(self, memory=self.memory[rows], words=words, prompt=prompt)
 
     def with_studies(self, studies: Tensor) -> "DecoderState":
         image = [[level.rows(studies) for level in layer] for layer in self.image]
@@ -82,9 +81,8 @@ class Standardise(nn.Module):
 
     def fit(self, batches: Iterable[Tensor]) -> None:
         """Each batch is [cells, width]. A floor under the spread keeps a channel that rarely fires from blowing up."""
-        count, total, squares = torch.stack(
-            [torch.stack([(cells.cpu().double() ** power).sum(dim=0) for power in range(3)]) for cells in batches]
-        ).sum(dim=0)
+        sums = [torch.stack([(cells.cpu().double() ** power).sum(dim=0) for power in (0, 1, 2)]) for cells in batches]
+        count, total, squares = torch.stack(sums).sum(dim=0)
         deviation = (squares / count - (total / count) ** 2).clamp_min(1e-12).sqrt()
         self.mean.copy_(total / count)
         self.spread.copy_(deviation + 0.1 * deviation.mean())
@@ -115,11 +113,10 @@ class CrossAttention(nn.Module):
 
     def __init__(self, sizes: Sizes, levels: int, fixed_weights: Sequence[float] | None, shared: bool) -> None:
         super().__init__()
-        modules = 1 if shared else levels
-        self.attentions = nn.ModuleList(
-            Attention(sizes.width, sizes.heads, sizes.attention_dropout) for _ in range(modules)
-        )
-        self.by_level = [module for module in self.attentions if isinstance(module, Attention)] * (levels // modules)
+        count = 1 if shared else levels
+        attentions = [Attention(sizes.width, sizes.heads, sizes.attention_dropout) for _ in range(count)]
+        self.attentions = nn.ModuleList(attentions)
+        self.by_level = attentions * levels if shared else attentions
         if fixed_weights is None:
             self.weights = nn.Parameter(torch.full((levels,), 1 / levels))
         else:
@@ -203,7 +200,7 @@ class Cedt(nn.Module):
                 nn.init.xavier_uniform_(module.weight)
 
     def forward(self, features: Tensor, mask: Tensor, tokens: Tensor, prompt: Tensor | None = None) -> Tensor:
-        """Logits [B, T, vocabulary] for the word after each of `tokens` [B, T]."""
+        """Returns logits [B, T, vocabulary] for the word after each of `tokens` [B, T]."""
         return self.decode(tokens, self.encode(features, mask, prompt))[0]
 
     def encode(self, features: Tensor, mask: Tensor, prompt: Tensor | None = None) -> DecoderState:
@@ -212,11 +209,9 @@ class Cedt(nn.Module):
         `prompt` [B, findings] is true for the findings that the report should state.
         """
         state = self.first_state(self.encoder_levels(features, mask), mask)
-        return (
-            state
-            if prompt is None
-            else replace(state, prompt=PROMPT_SCALE * self.embed_findings(prompt.float().unsqueeze(1)))
-        )
+        if prompt is None:
+            return state
+        return replace(state, prompt=PROMPT_SCALE * self.embed_findings(prompt.float().unsqueeze(1)))
 
     def encoder_levels(self, features: Tensor, mask: Tensor) -> list[Tensor]:
         x = self.embed_features(self.standardise(features))
@@ -244,12 +239,12 @@ class Cedt(nn.Module):
         corrections = self.corrections(memories)
         words = []
         for index, layer in enumerate(self.decoder):
-            own = corrections[index * DecoderLayer.NORMS : (index + 1) * DecoderLayer.NORMS]
-            x, cached = layer(x, own, state.words[index], state.position, state.image[index], state.image_mask)
+            deltas = corrections[index * DecoderLayer.NORMS : (index + 1) * DecoderLayer.NORMS]
+            x, cached = layer(x, deltas, state.words[index], state.position, state.image[index], state.image_mask)
             words.append(cached)
         advanced = replace(state, memory=memories[:, -1], words=words, position=state.position + length)
         return self.logits(self.decoder_norm(x)), advanced
 
     def level_weights(self) -> list[list[float]] | None:
-        """α, β and γ of each decoder layer, or None for a last-level decoder."""
+        """Returns α, β and γ of each decoder layer, or None for a last-level decoder."""
         return [cross.weights.tolist() for cross in self.cross_attentions] if self.levels > 1 else None

@@ -14,7 +14,7 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 def heat_map(grid: Tensor, scale: bool) -> Tensor:
-    """[N, C, h, w] to [N, h, w]. Scaling puts each map between 0 and 1, and makes a flat one all 0."""
+    """Reduces [N, C, h, w] to [N, h, w]. Scaling puts each map between 0 and 1, and makes a flat one all 0."""
     heat = grid.detach().float().abs().amax(dim=1)
     if not scale:
         return heat
@@ -23,10 +23,10 @@ def heat_map(grid: Tensor, scale: bool) -> Tensor:
 
 
 def largest_region(mask: Tensor) -> Tensor:
-    """Each [h, w] mask's largest side-connected region, or all of it where it is empty. Of equals, the first.
+    """Returns each [h, w] mask's largest 4-connected region (the first in a tie), or all cells if it is empty.
 
-    Squaring the matrix of neighbours doubles the length of the paths that it knows, so a few products find what
-    each cell reaches, for the whole batch and with no trip from a GPU to the CPU.
+    Squaring the adjacency matrix doubles the length of the paths that it covers, so a few products find the cells
+    that each cell reaches, for the whole batch and with no trip from a GPU to the CPU.
     """
     height, width = mask.shape[1:]
     cells = torch.arange(height * width, device=mask.device)
@@ -41,7 +41,7 @@ def largest_region(mask: Tensor) -> Tensor:
 
 
 def hot_boxes(heat: Tensor, tau: float, min_size: float) -> Tensor:
-    """The box around each map's largest region above `tau`, or the whole image where there is none.
+    """Returns the box around each map's largest region above `tau`, or the whole image where there is none.
 
     Boxes are [N, 4]: left, top, right and bottom, in fractions of the image. Each side is at least `min_size`.
     """
@@ -55,15 +55,16 @@ def hot_boxes(heat: Tensor, tau: float, min_size: float) -> Tensor:
 
 
 def crop(images: Tensor, boxes: Tensor) -> Tensor:
-    """Cut each box from its square image and enlarge it to the image's size, for the whole batch at once."""
-    from torchvision.ops import roi_align  # takes a second, which a command that crops nothing is spared
+    """Cuts each box from its square image and enlarges it to the image's size, for the whole batch at once."""
+    from torchvision.ops import roi_align  # the import takes a second, and only the local branch needs it
 
-    side, owners = images.shape[-1], torch.arange(len(images), device=images.device).unsqueeze(1)
+    side = images.shape[-1]
+    owners = torch.arange(len(images), device=images.device).unsqueeze(1)
     return roi_align(images, torch.cat([owners, side * boxes], dim=1).to(images), side, sampling_ratio=1, aligned=True)
 
 
 def memory_format(device: torch.device) -> torch.memory_format:
-    """Convolutions are quicker with the channels last, but for Apple's GPU."""
+    """Convolutions are quicker with the channels last, except on Apple's GPU."""
     return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
@@ -108,7 +109,7 @@ class Glve(PartlyFrozen):
         self.scale_heat_map = scale_heat_map
         self.min_crop = min_crop
         self.join_channels = join_channels
-        self.branches = use_global + (local_cnn is not None)
+        self.branches = 2 if use_global and local_cnn is not None else 1
         self.cnn_width: int = global_cnn.num_features  # type: ignore[assignment]
         self.width = self.cnn_width * (self.branches if join_channels else 1)
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).view(3, 1, 1))
@@ -129,19 +130,19 @@ class Glve(PartlyFrozen):
         return Extraction([whole, local] if self.use_global else [local], heat, boxes)
 
     def global_cells(self, images: Tensor) -> Tensor:
-        """The global CNN's grid alone, as [N, cells, width]."""
+        """Returns the global CNN's grid alone, as [N, cells, width]."""
         return self.global_cnn(self._normalise(images)).flatten(2).transpose(1, 2)
 
     def sequence(self, grids: list[Tensor]) -> Tensor:
-        """The encoder's input, [N, cells, width]."""
+        """Joins the grids into the encoder's input, [N, cells, width]."""
         return self.join_branches(torch.stack([grid.flatten(2).transpose(1, 2) for grid in grids], dim=1))
 
     def join_branches(self, cells: Tensor) -> Tensor:
-        """[N, branches, cells, width] to the encoder's input."""
+        """Joins [N, branches, cells, width] into the encoder's input."""
         return cells.transpose(1, 2).flatten(2) if self.join_channels else cells.flatten(1, 2)
 
     def global_part(self, sequence: Tensor) -> Tensor:
-        """The global CNN's cells in what `sequence` gave."""
+        """Takes the global CNN's cells out of the encoder's input."""
         return sequence.chunk(self.branches, dim=-1 if self.join_channels else -2)[0]
 
     def train_last_stage_only(self) -> None:

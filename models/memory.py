@@ -24,7 +24,7 @@ class RelationalMemory(nn.Module):
         self.register_buffer("initial", torch.eye(slots, width), persistent=False)
 
     def forward(self, words: Tensor, memory: Tensor) -> Tensor:
-        """The memory after each of `words` [N, T, width], starting from [N, slots, width]: [N, T, slots, width]."""
+        """Returns the memory [N, T, slots, width] after each of `words` [N, T, width], from [N, slots, width]."""
         return self.for_training(words, memory) if torch.is_grad_enabled() else self.word_by_word(words, memory)
 
     def word_by_word(self, words: Tensor, memory: Tensor) -> Tensor:
@@ -38,15 +38,17 @@ class RelationalMemory(nn.Module):
         return torch.stack(states, dim=1)
 
     def for_training(self, words: Tensor, memory: Tensor) -> Tensor:
-        """What `word_by_word` gives, with a gradient that takes less than half the operations."""
-        (reports, slots, width), attention, words = memory.shape, self.attention, words.transpose(0, 1)
+        """Computes the same as `word_by_word`, with a gradient that takes less than half the operations."""
+        reports, slots, width = memory.shape
+        attention = self.attention
+        words = words.transpose(0, 1)
 
-        def by_head(queries: Tensor, *others: Tensor) -> Tensor:
-            parts = (queries * (width // attention.heads) ** -0.5, *others)
+        def by_head(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+            parts = (query * (width // attention.heads) ** -0.5, key, value)
             return torch.stack([part.unflatten(0, (attention.heads, -1)) for part in parts], dim=1).flatten(0, 2)
 
-        projections = (attention.query, attention.key, attention.value)
-        project, bias = by_head(*(one.weight for one in projections)), by_head(*(one.bias for one in projections))
+        project = by_head(attention.query.weight, attention.key.weight, attention.value.weight)
+        bias = by_head(attention.query.bias, attention.key.bias, attention.value.bias)
         kept = words.new_ones(len(words), reports * attention.heads, slots, slots + 1)
         hidden, mlp = (layer for layer in self.mlp if isinstance(layer, nn.Linear))
         return run_memory(
@@ -81,7 +83,7 @@ class NormCorrections(nn.Module):
             nn.init.xavier_uniform_(out, gain=0.1)  # the norms start close to plain ones, which trains faster
 
     def forward(self, memories: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """[N, T, slots, width] to a (Δγ, Δβ) for each norm, both [N, T, width]."""
+        """Maps [N, T, slots, width] to a (Δγ, Δβ) for each norm, both [N, T, width]."""
         rows, length, _, width = memories.shape
         flat = memories.reshape(rows * length, -1)
         hidden = F.linear(flat, self.hidden_weight.flatten(0, 1), self.hidden_bias.flatten()).relu()

@@ -18,7 +18,7 @@ Tensors = dict[str, Tensor]
 
 
 def run_memory(**inputs: Tensor) -> Tensor:
-    """The memory after each word, [T, S, N, width]. Weights are [in, out], and the inputs are:
+    """Returns the memory after each word, [T, S, N, width]. Weights are [in, out], and the inputs are:
 
     - `first` [S, N, width]: the memory before the first word;
     - `project`, `project_bias`: to queries, keys and values, head by head, with the queries scaled;
@@ -46,26 +46,17 @@ class _Recurrence(torch.autograd.Function):
 
 
 def _forward(inputs: Tensors) -> Tensors:
-    """Every word's intermediate values."""
+    """Returns every word's intermediate values."""
     given = SimpleNamespace(**inputs)
-    (slots, reports, width), words = given.first.shape, len(given.kept)
+    slots, reports, width = given.first.shape
+    words = len(given.kept)
     rows = slots * reports
     memory = given.first.flatten(0, 1).repeat(words + 1, 1, 1)
     projected = torch.cat([given.project_bias.expand(words, rows, -1), given.projected_words], dim=1)
-    proposal, gates = given.out_bias.repeat(words, rows, 1), given.word_gates.repeat(1, slots, 1)
-    attended, first_layer, second_layer, candidate, squashed = memory.new_empty(5, words, rows, width)
-    attention, dropped = memory.new_empty(2, *given.kept.shape)
-    trace = {
-        "proposal": proposal,
-        "gates": gates,
-        "attended": attended,
-        "first_layer": first_layer,
-        "second_layer": second_layer,
-        "candidate": candidate,
-        "squashed": squashed,
-        "attention": attention,
-        "dropped": dropped,
-    }
+    trace = {"proposal": given.out_bias.repeat(words, rows, 1), "gates": given.word_gates.repeat(1, slots, 1)}
+    layers = ("attended", "first_layer", "second_layer", "candidate", "squashed")
+    trace.update(zip(layers, memory.new_empty(len(layers), words, rows, width), strict=True))
+    trace["attention"], trace["dropped"] = memory.new_empty(2, *given.kept.shape)
     queries, keys, values = _queries_keys_values(projected, given.kept)
     for word in _by_word(
         **trace,
@@ -76,9 +67,9 @@ def _forward(inputs: Tensors) -> Tensors:
         keys=keys.mT,
         values=values,
         kept=given.kept,
-        heads=_by_head(attended, slots, given.kept),
-        input_gate=gates[..., :width],
-        forget_gate=gates[..., width:],
+        heads=_by_head(trace["attended"], slots, given.kept),
+        input_gate=trace["gates"][..., :width],
+        forget_gate=trace["gates"][..., width:],
     ):
         word.projected.addmm_(word.before, given.project)
         torch.softmax(torch.bmm(word.queries, word.keys), dim=2, out=word.attention)
@@ -93,9 +84,10 @@ def _forward(inputs: Tensors) -> Tensors:
 
 
 def _backward(saved: Tensors) -> Tensors:
-    """The inputs' gradients. A name with `d_` is the gradient at that value, before any activation."""
+    """Returns the inputs' gradients. A name with `d_` is the gradient at that value, before any activation."""
     known = SimpleNamespace(**saved)
-    (slots, reports, _), before = known.first.shape, known.memory[:-1]
+    slots, reports, _ = known.first.shape
+    before = known.memory[:-1]
     rows = slots * reports
     input_gate, forget_gate = known.gates.chunk(2, dim=2)
     to_candidate = input_gate * (1 - known.candidate**2)
@@ -116,7 +108,8 @@ def _backward(saved: Tensors) -> Tensors:
     ).transpose(1, 2)
 
     d_slopes, d_projected = torch.zeros_like(slopes), torch.zeros_like(known.projected)
-    d_gates, (d_second_layer, d_proposal, d_before) = d_slopes[:, :, :2].flatten(2), d_slopes[:, :, 2:].unbind(2)
+    d_gates = d_slopes[:, :, :2].flatten(2)
+    d_second_layer, d_proposal, d_before = d_slopes[:, :, 2:].unbind(2)
     from_decoder = known.gradient.flatten(1, 2)
     d_before[1:] = from_decoder[:-1]
     d_first_layer, d_attended = before.new_empty(2, *before.shape)
@@ -178,16 +171,16 @@ def _backward(saved: Tensors) -> Tensors:
 
 
 def _by_word(**tensors: Iterable[Tensor]) -> Iterator[SimpleNamespace]:
-    """For each word, its part of each [T, ...] tensor."""
+    """Yields each word's part of each [T, ...] tensor."""
     return (SimpleNamespace(**dict(zip(tensors, parts, strict=True))) for parts in zip(*tensors.values(), strict=True))
 
 
 def _by_head(rows: Tensor, slots: int, kept: Tensor) -> Tensor:
-    """A view of [T, slots × N, H × size] as [T, N × H, slots, size]."""
+    """Views [T, slots × N, H × size] as [T, N × H, slots, size]."""
     return rows.view(len(rows), slots, kept.shape[1], -1).transpose(1, 2)
 
 
 def _queries_keys_values(projected: Tensor, kept: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The last slot is the word, which asks nothing."""
+    """The last slot is the word, which has a key and a value but no query."""
     queries, keys, values = _by_head(projected, kept.shape[3], kept).chunk(3, dim=3)
     return queries[:, :, :-1], keys, values

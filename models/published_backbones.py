@@ -17,13 +17,13 @@ OPTIONAL = re.compile("pooler|mask_token|num_batches_tracked")  # weights that n
 
 class TimmNetwork(nn.Module):
     def __init__(self, config: Mapping[str, Any], size: int, folder: Path | None) -> None:
-        """With the weights in `folder`, or else random ones. `config` is what its config.json holds."""
+        """Loads the weights in `folder`, or else makes random ones. `config` is the content of its config.json."""
         import timm
 
         super().__init__()
         name = f"local-dir:{folder}" if folder else config["architecture"]
         sized = {"img_size": size} if config.get("pretrained_cfg", {}).get("fixed_input_size") else {}
-        model: Any = timm.create_model(name, bool(folder), **config.get("model_args", {}) | sized)
+        model: Any = timm.create_model(name, pretrained=bool(folder), **config.get("model_args", {}) | sized)
         model.reset_classifier(0)
         self.model = model
 
@@ -33,7 +33,7 @@ class TimmNetwork(nn.Module):
 
 class TransformersNetwork(nn.Module):
     def __init__(self, config: Mapping[str, Any], size: int, folder: Path | None) -> None:
-        """Of a model of images and text, only the side for images. No code from `folder` is run."""
+        """Keeps only the vision encoder of a vision-language model. No code from `folder` is run."""
         import transformers
 
         super().__init__()
@@ -58,7 +58,7 @@ class TransformersNetwork(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         options: dict[str, Any] = dict(self.options)
-        if self.hides_patches:  # it sorts them by this noise, even where it hides none
+        if self.hides_patches:  # an MAE sorts its patches by this noise, even when it hides none
             patches = (images.shape[-1] // self.model.config.patch_size) ** 2
             options["noise"] = torch.arange(patches, device=images.device).float().expand(len(images), -1)
         return self.model(pixel_values=images, **options).last_hidden_state

@@ -4,7 +4,7 @@ from torch import Tensor
 
 
 def join_views(features: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-    """Join each study's views along the sequence, and mask the missing ones.
+    """Joins each study's views along the sequence, and masks the missing ones.
 
     `present` is [B, views], and `features` [images, cells, width] has a row for each true entry, in order.
     The result is [B, views × cells, width] and its mask.
@@ -15,5 +15,5 @@ def join_views(features: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def cells_present(present: Tensor, cells: int) -> Tensor:
-    """[B, views] to [B, views × cells]."""
+    """Expands a mask [B, views] to [B, views × cells]."""
     return present.unsqueeze(2).expand(-1, -1, cells).flatten(1)

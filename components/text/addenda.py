@@ -1,10 +1,10 @@
-"""Addenda: finding them in a report, and taking out of the report what they withdraw."""
+"""Finding a report's addenda, and removing the statements that they withdraw from the report."""
 
 import re
 from collections.abc import Sequence
 
 from glve_cedt.components.text.boilerplate import SENTENCES
-from glve_cedt.components.text.headings import BODY, Heading, headings
+from glve_cedt.components.text.headings import BODY, headings
 from glve_cedt.components.text.labeller.anatomy import WHOLE
 from glve_cedt.components.text.labeller.facts import Fact, facts
 from glve_cedt.components.text.labeller.labels import asserted
@@ -38,11 +38,10 @@ SIDES = frozenset({"left", "right"})
 
 
 def cut_addenda(text: str) -> tuple[str, list[str]]:
-    """The original report, and each addendum."""
-    starts = list(START.finditer(text))
-    original, addenda = text[: starts[0].start()] if starts else text, []
-    for start, limit in zip(starts, [*(later.start() for later in starts[1:]), len(text)], strict=False):
-        passage = text[start.end() : limit]
+    """Returns the report without its addenda, and the text of each addendum."""
+    original, *passages = START.split(text)
+    addenda = []
+    for passage in passages:
         if end := END.search(passage):
             addendum, rest = passage[: end.start()], passage[end.end() :]
         else:
@@ -54,22 +53,26 @@ def cut_addenda(text: str) -> tuple[str, list[str]]:
 
 
 def _where_the_original_resumes(passage: str, before: str) -> int:
-    """An addendum's own sections are those that the report has a second time."""
+    """Returns the offset at which an addendum without an end mark stops.
+
+    A section belongs to the addendum if the report has another of its kind. The first other one resumes the report.
+    """
     found, found_before = headings(passage), headings(before)
     earlier = {heading.kind for heading in found_before} & set(BODY)
     if not found_before and facts(before, load_lexicon()):
-        return len(passage)  # a report without headings has ended
-
-    def is_repeated(heading: Heading) -> bool:
-        later = {other.kind for other in found if other.start > heading.start}
-        return heading.kind in earlier or (not earlier and heading.kind in later)
-
-    originals = (heading for heading in found if (heading.kind in BODY or not earlier) and not is_repeated(heading))
-    return next((heading.start for heading in originals), len(passage))
+        return len(passage)  # the text before it is a whole report without headings
+    for index, heading in enumerate(found):
+        if earlier:
+            resumes = heading.kind in BODY and heading.kind not in earlier
+        else:
+            resumes = all(later.kind != heading.kind for later in found[index + 1 :])
+        if resumes:
+            return heading.start
+    return len(passage)
 
 
 def without_withdrawn(section: str, addendum: str) -> str:
-    """Less each sentence that the addendum contradicts. Its clauses that state other findings stay."""
+    """Removes each sentence that the addendum contradicts, but keeps its clauses that state other findings."""
     corrections = facts(addendum, load_lexicon())
     kept = []
     for sentence in map(str.strip, SENTENCES.split(section)):

@@ -6,11 +6,9 @@ from pycocoevalcap.bleu.bleu import Bleu
 
 
 def corpus_bleu(predictions: Sequence[str], references: Sequence[str]) -> tuple[float, float, float, float]:
-    """BLEU-1 to 4 of text that a `ScoringProtocol` has cleaned, with one reference for each prediction."""
-    pairs = dict(enumerate(zip(predictions, references, strict=True)))
-    scores, _ = Bleu(4).compute_score(
-        {index: [reference] for index, (_, reference) in pairs.items()},
-        {index: [prediction] for index, (prediction, _) in pairs.items()},
-        verbose=0,
-    )
+    """Returns BLEU-1 to 4 of text that a `ScoringProtocol` has cleaned. Each prediction has one reference."""
+    truths, candidates = {}, {}
+    for index, (prediction, reference) in enumerate(zip(predictions, references, strict=True)):
+        truths[index], candidates[index] = [reference], [prediction]
+    scores, _ = Bleu(4).compute_score(truths, candidates, verbose=0)
     return scores[0], scores[1], scores[2], scores[3]

@@ -1,6 +1,6 @@
 """Dropping what a report says of people and paperwork: signatures, stamps, phone lines, and notes of who was called.
 
-This is no de-identification. A name inside a sentence about the image stays.
+This is not de-identification. A name inside a sentence about the image stays.
 """
 
 import re
@@ -53,7 +53,7 @@ CONTACT = re.compile(
     re.IGNORECASE,
 )
 ELSEWHERE = re.compile(r"\bdiscussed (?:above|below|previously|in)\b", re.IGNORECASE)
-# Both split after the space, and not after an initial or a title.
+# SENTENCES and PIECES (sentences and lines) split after the space, and never after an initial or a title.
 SENTENCES = re.compile(r"(?<=[.!?] )(?<!\b[A-Za-z]\. )(?<!\b(?i:dr|mr|ms)\. )(?<!\b(?i:prof)\. )")
 PIECES = re.compile(rf"(?<=\n)|{SENTENCES.pattern}")
 CLAUSE = re.compile(r"[,;(–—]| - |(?<=[a-z]) (?=(?:These|The|This|Findings|Results|Discussed|Dr)\b)")
@@ -72,7 +72,7 @@ VERDICT = re.compile(
 
 
 def without_boilerplate(section: str) -> str:
-    """On one line, with single spaces."""
+    """Returns the rest of the section on one line, with single spaces."""
     kept: list[str] = []
     for sentence in SENTENCES.split(_on_one_line(_without_signatures(RULE.sub(" ", section)))):
         if text := _without_call_note(sentence.strip()):
@@ -90,48 +90,49 @@ def _on_one_line(section: str) -> str:
     for line, following in zip(lines, [*lines[1:], ""], strict=False):
         capitalised = following[:1].isupper() and following[1:2].islower()
         opens_statement = BULLET.match(following) or FIELD.match(following) or (capitalised and not has_stops)
-        text = line[bullet.end() :] if (bullet := BULLET.match(line)) else line
+        bullet = BULLET.match(line)
+        text = line[bullet.end() :] if bullet else line
         joined.append(f"{text}." if opens_statement and text[-1].isalnum() else text)
     return " ".join(" ".join(joined).split())
 
 
 def _without_signatures(section: str) -> str:
-    """From a signature on, lines and sentences are dropped until one speaks of the image again."""
+    """Drops the lines and sentences from each signature up to the next one that describes the image."""
     section = AROUND_LINE_BREAK.sub("\n", SPACES.sub(" ", section))
-    signatures = [found.start() for found in SIGNATURE.finditer(section.replace("\n", " "))]  # some are wrapped
+    signatures = [found.start() for found in SIGNATURE.finditer(section.replace("\n", " "))]  # one may span lines
     kept: list[str] = []
-    end, signed = 0, False
+    end = 0
+    in_signature = False
     for piece in PIECES.split(section):
         start, end = end, end + len(piece)
-        if starts := [at for at in signatures if start <= at < end]:
+        if starts := [offset for offset in signatures if start <= offset < end]:
             before = piece[: starts[0] - start]
-            if not signed and (_is_verdict(before) or (before.strip() and not _is_closed(kept))):
+            if not in_signature and (_is_verdict(before) or (before.strip() and not _is_closed(kept))):
                 kept.append(before.rstrip(" ([*-–—,;|") + "\n")
-            signed = True
-        elif signed and _is_clinical(piece) and not PERSON.search(piece):
+            in_signature = True
+        elif not in_signature or (_is_clinical(piece) and not PERSON.search(piece)):
             kept.append(piece)
-            signed = False
-        elif not signed:
-            kept.append(piece)
+            in_signature = False
     return "".join(_without_closing_names(kept))
 
 
 def _without_closing_names(pieces: list[str]) -> list[str]:
-    """Less the last lines, if they hold nothing but a name, a title or a date."""
-    keep, in_sentence = len(pieces), False
-    for at in range(len(pieces) - 1, 0, -1):
-        piece = pieces[at].strip()
-        named = PERSON.search(piece) and not TOLD.search(piece) and len(piece.split()) <= 12
-        plain = not any(map(str.islower, piece)) or piece.istitle() or NAME_ALONE.fullmatch(piece)
-        if piece and not ((named or (plain and not VERDICT.search(piece))) and not _is_clinical(piece)):
+    """Drops the last lines if they hold nothing but a name, a title or a date."""
+    keep = len(pieces)
+    in_sentence = False  # a later piece ends a sentence, which this one may be a part of
+    for index in reversed(range(1, len(pieces))):
+        piece = pieces[index].strip()
+        has_title = PERSON.search(piece) and not TOLD.search(piece) and len(piece.split()) <= 12
+        is_capitalised = not any(map(str.islower, piece)) or piece.istitle() or NAME_ALONE.fullmatch(piece)
+        may_be_closing = has_title or (is_capitalised and not VERDICT.search(piece))
+        if piece and (not may_be_closing or _is_clinical(piece)):
             break
-        in_sentence = in_sentence or (piece.endswith(".") and not named and "." not in piece[-4:-1])
-        is_name = named or (
-            NAME_ALONE.fullmatch(piece) and not in_sentence and not piece.endswith(".") and "XXXX" not in piece
-        )
-        stands_out = piece[:1].isupper() and (named or (piece.istitle() and pieces[at - 1].endswith("\n")))
-        if is_name and (_is_closed(pieces[:at]) or stands_out):
-            keep = at
+        if piece.endswith(".") and not has_title and "." not in piece[-4:-1]:  # "M.D." ends no sentence
+            in_sentence = True
+        is_bare_name = NAME_ALONE.fullmatch(piece) and not (in_sentence or piece.endswith(".") or "XXXX" in piece)
+        stands_out = piece[:1].isupper() and (has_title or (piece.istitle() and pieces[index - 1].endswith("\n")))
+        if (has_title or is_bare_name) and (_is_closed(pieces[:index]) or stands_out):
+            keep = index
     return pieces[:keep]
 
 
@@ -140,20 +141,22 @@ def _without_call_note(sentence: str) -> str:
     told = TOLD.search(sentence)
     if told and not _names_a_listener(sentence) and (ELSEWHERE.search(sentence) or _is_clinical(sentence)):
         told = None
-    if not (note := told or PERSON.search(sentence) or CONTACT.search(sentence)):
+    note = told or PERSON.search(sentence) or CONTACT.search(sentence)
+    if not note:
         return sentence
     # "Large pneumothorax, discussed with Dr. Lee." keeps its finding.
-    clauses = [found.start() for found in CLAUSE.finditer(sentence, 0, note.end())]
-    finding = sentence[: max((at for at in clauses if at <= note.start()), default=0)].strip()
+    breaks = [found.start() for found in CLAUSE.finditer(sentence, 0, note.end()) if found.start() <= note.start()]
+    finding = sentence[: max(breaks, default=0)].strip()
+    surname = LAST_CLAUSE.search(finding)
     if not _is_verdict(finding):
         finding = _up_to_last_finding(sentence[: note.start()])
-    elif (surname := LAST_CLAUSE.search(finding)) and singular(surname[1]) not in load_lexicon().words:
-        finding = finding[: surname.start()]  # "Effusion, Lee, Ann informed."
+    elif surname and singular(surname[1]) not in load_lexicon().words:
+        finding = finding[: surname.start()]  # as in "Effusion, Lee, Ann informed."
     return f"{finding.rstrip('.')}." if finding else ""
 
 
 def _up_to_last_finding(text: str) -> str:
-    """Empty if it has none, or if that much of it says something else than the whole."""
+    """Returns "" if the text has no finding, or if cutting it after the last one would change its labels."""
     start = text[: max((fact.end for fact in facts(text, load_lexicon())), default=0)]
     return start if states(start) == states(text) else ""
 
@@ -170,7 +173,7 @@ def _is_closed(pieces: list[str]) -> bool:
 
 
 def _is_verdict(text: str) -> bool:
-    """Also for "normal exam", which names no finding."""
+    """Whether the text describes the image. "Normal exam" does, although it names no finding."""
     return _is_clinical(text) or bool(VERDICT.search(text) and not PERSON.search(text))
 
 

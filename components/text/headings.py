@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 BODY = ("findings", "impression")
-# By the kind of section that they open. A `view` heading stands for the findings' in a report that has none.
+# The headings of each kind of section. In a report without a findings heading, a `view` heading opens the findings.
 NAMES = {
     "findings": (
         "findings|finding|observation|observations|description|results|technique and findings|findings and technique|"
@@ -49,10 +49,11 @@ VIEW_WORDS = {
     *("chest", "portable", "pa", "ap", "frontal", "lateral", "upright", "supine", "erect", "single", "one", "two"),
     *("view", "views", "radiograph", "radiographs", "x", "ray", "of", "the", "and"),
 }
-# Only these are taken as misspelt, or without a colon before their text.
+# Only these headings are also recognised when they are misspelt, or have no colon before their text.
 USUAL = ("findings", "impression", "indication", "comparison", "examination", "technique", "history", "conclusion")
 MAX_WORDS = 7
 LIKENESS = 0.84  # lets one letter differ in a heading of eight
+LOOK_BACK = 12  # the characters before a heading that are searched for a break or a decoration
 
 WORD = re.compile(r"[^\W\d_]+")
 WORDS_BEFORE_MARK = re.compile(r"(?<![^\W\d_])(?:[^\W\d_]++(?:[\s/&,()-]{1,4}|(?=[*_\]=]*$)))+[*_\]=]*$")
@@ -73,34 +74,39 @@ class Heading(NamedTuple):
 
 def headings(text: str) -> list[Heading]:
     found: list[Heading] = []
-    for one in sorted({*_marked(text), *_unmarked(text)}, key=lambda one: (one.start, -one.end)):
-        if not found or (one.start >= found[-1].end and _is_heading(one, found, text)):
-            start = max(one.start - 12, found[-1].end if found else 0)
-            decoration = DECORATION.search(text, start, one.start)
-            found.append(one._replace(start=decoration.start() if decoration else one.start))
-    return found if any(one.kind != "view" for one in found) else []
+    for heading in sorted({*_marked(text), *_unmarked(text)}, key=lambda heading: (heading.start, -heading.end)):
+        previous_end = found[-1].end if found else 0
+        if not found or (heading.start >= previous_end and _is_heading(heading, found, text)):
+            decoration = DECORATION.search(text, max(heading.start - LOOK_BACK, previous_end), heading.start)
+            found.append(heading._replace(start=decoration.start()) if decoration else heading)
+    return found if any(heading.kind != "view" for heading in found) else []
 
 
-def _is_heading(one: Heading, earlier: list[Heading], text: str) -> bool:
+def _is_heading(candidate: Heading, earlier: list[Heading], text: str) -> bool:
     """Inside the findings or the impression, the same words may be a subheading or part of a sentence."""
     last = earlier[-1]
-    if one.kind == "view":
+    if candidate.kind == "view":
         return last.kind not in BODY
-    if last.kind not in BODY or BREAK.search(text, max(0, one.start - 12), one.start):
+    if last.kind not in BODY or _follows_break(text, candidate.start):
         return True
-    return one.kind not in {other.kind for other in earlier if other.kind in BODY} and (
-        one.words[0].isupper() or last.words.islower()
-    )
+    is_repeated = candidate.kind in BODY and any(heading.kind == candidate.kind for heading in earlier)
+    return not is_repeated and (candidate.words[0].isupper() or last.words.islower())
+
+
+def _follows_break(text: str, start: int) -> bool:
+    return bool(BREAK.search(text, max(0, start - LOOK_BACK), start))
 
 
 def _marked(text: str) -> Iterator[Heading]:
-    """Those before a colon or a dash, wherever they stand. The longest run of words that is a heading wins."""
+    """Yields the headings before a colon or a dash. The longest run of words that is a heading wins."""
     for mark in MARK.finditer(text):
-        if not (run := WORDS_BEFORE_MARK.search(text, max(0, mark.start() - 60), mark.start())):
+        run = WORDS_BEFORE_MARK.search(text, max(0, mark.start() - 60), mark.start())
+        if not run:
             continue
         for word in list(WORD.finditer(text, run.start(), run.end()))[-MAX_WORDS:]:
             words = text[word.start() : mark.start()]
-            if (kind := _kind(words)) and _stands_apart(text, word.start(), words, mark[0][0] in ":："):
+            kind = _kind(words)
+            if kind and _stands_apart(text, word.start(), words, has_colon=mark[0][0] in ":："):
                 yield Heading(word.start(), mark.end(), kind, words)
                 break
 
@@ -110,33 +116,36 @@ def _stands_apart(text: str, start: int, words: str, has_colon: bool) -> bool:
     parts = WORD.findall(words)
     if len(parts) > 1 and parts[-1].isupper() != parts[0].isupper():
         return False  # the end of the section before, as in "2-view chest FINDINGS:"
-    before = text[max(0, start - 12) : start].rstrip(" \t*_#=[<>•-")
+    before = text[max(0, start - LOOK_BACK) : start].rstrip(" \t*_#=[<>•-")
     if not before or before[-1] in "\n.!?:;|)":
         return has_colon or words[0].isupper() or parts[-1].lower() in USUAL
-    usual = bool(_usual(parts[-1].lower()))
-    return (has_colon and (usual or (words[0].isupper() and _kind(words) != "view"))) or (usual and words.isupper())
+    if _usual(parts[-1].lower()):
+        return has_colon or words.isupper()
+    return has_colon and words[0].isupper() and _kind(words) != "view"
 
 
 def _unmarked(text: str) -> Iterator[Heading]:
-    """Those on a line of their own or at its start, and those in capitals before text in lower case."""
+    """Yields the headings that fill or open a line, and those in capitals before text in lower case."""
     for line in ALONE.finditer(text):
         words = line[1].strip()
-        opens = BREAK.search(text, max(0, line.start() - 12), line.start())
-        ends_a_sentence = line[0].rstrip().endswith(".") and not (opens and _usual(words.lower()))
-        kind = _kind(words)
-        if kind and not ends_a_sentence and (opens or _usual(words.lower()) or words[0].isupper()):
-            wrapped = (
-                not opens
-                and (words.islower() or text.isupper())
-                and line.start() - text.rfind("\n", 0, max(0, line.start() - 1)) > 60
-            )
-            if not wrapped:
-                yield Heading(line.start(1), line.end(), kind, words)
+        kind, is_usual = _kind(words), _usual(words.lower())
+        if line[0].rstrip().endswith("."):  # it may be the last word of a sentence
+            counts = is_usual and _follows_break(text, line.start())
+        elif _follows_break(text, line.start()):
+            counts = True
+        else:
+            previous_length = line.start() - text.rfind("\n", 0, max(0, line.start() - 1))
+            is_wrapped = previous_length > 60 and (words.islower() or text.isupper())
+            counts = (is_usual or words[0].isupper()) and not is_wrapped
+        if kind and counts:
+            yield Heading(line.start(1), line.end(), kind, words)
     for line in OPENING.finditer(text):
         if line[1] or not text.isupper():
             yield Heading(line.start(), line.end(), _kind(line[0]), line[1] or line[2])
-    for bare in BARE.finditer(text) if not text.isupper() else ():
-        opens_a_line = text[bare.start() - 1 : bare.start()] in "\n"
+    if text.isupper():
+        return
+    for bare in BARE.finditer(text):
+        opens_a_line = bare.start() == 0 or text[bare.start() - 1] == "\n"
         if not text[bare.end() : bare.end() + 2].isupper() or (opens_a_line and bare[1].lower() in BODY):
             yield Heading(bare.start(), bare.end(), KINDS[bare[1].lower()], bare[1])
 
@@ -144,20 +153,18 @@ def _unmarked(text: str) -> Iterator[Heading]:
 @lru_cache(maxsize=16_384)
 def _kind(words: str) -> str:
     parts = WORD.findall(words.lower().replace("&", " and ").replace("(s)", "s"))
-    if not parts:
-        return ""
     for start in range(len(parts)):
         name = " ".join(parts[start:])
         if kind := KINDS.get(name) or KINDS.get(_usual(name)):
             return "other" if kind == "view" and parts[0] == "final" else kind
         if parts[start] not in QUALIFIERS:
             break
-    return "view" if VIEW_WORDS.issuperset(parts) and parts[0] not in ("of", "the", "and") and parts[1:] else ""
+    return "view" if len(parts) > 1 and VIEW_WORDS.issuperset(parts) and parts[0] not in ("of", "the", "and") else ""
 
 
 @lru_cache(maxsize=16_384)
 def _usual(word: str) -> str:
-    """The usual heading that a word is, spelt rightly or not. Empty for any other word."""
+    """Returns the heading in USUAL that the word spells or misspells, or "" if there is none."""
     if " " in word or word in ("compression", "depression", "expression", "binding", "bindings", "occlusion"):
         return ""
-    return next(iter(difflib.get_close_matches(word, USUAL, 1, LIKENESS)), "")
+    return next(iter(difflib.get_close_matches(word, USUAL, n=1, cutoff=LIKENESS)), "")

@@ -1,8 +1,8 @@
-"""Dates and long numbers, which could identify a patient, and which no image shows."""
+"""Masking dates and long numbers. They could identify a patient, and no image shows them."""
 
 import re
 
-REMOVED = "XXXX"  # as IU X-ray marks a removed word, which the editor keeps out of reports
+REMOVED = "XXXX"  # IU X-ray's mark for a removed word. The editor keeps it out of reports.
 MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
     r"|nov(?:ember)?|dec(?:ember)?)\.?"

@@ -1,4 +1,4 @@
-"""What BLEU and ROUGE-L count: n-grams and longest common subsequences. Scoring and the editor both use it."""
+"""N-grams for BLEU and longest common subsequences for ROUGE-L. Scoring and the editor both use them."""
 
 from collections.abc import Sequence
 
@@ -10,12 +10,12 @@ Occurrence = tuple[Gram, int]  # an n-gram, and how often it came earlier in the
 
 
 def occurrences(words: Sequence[str], order: int) -> list[Occurrence]:
-    """The n-grams with their repeats numbered, so that BLEU's clipped count is the size of an intersection."""
+    """Returns the n-grams with their repeats numbered, so that BLEU's clipped count is the size of an intersection."""
     seen: dict[Gram, int] = {}
     numbered = []
     for gram in zip(*(words[start:] for start in range(order)), strict=False):
-        earlier = seen[gram] = seen.get(gram, -1) + 1
-        numbered.append((gram, earlier))
+        seen[gram] = seen.get(gram, -1) + 1
+        numbered.append((gram, seen[gram]))
     return numbered
 
 
@@ -37,7 +37,7 @@ class SubsequenceIndex:
             place += 1
 
     def total_length(self, words: Sequence[str]) -> int:
-        """The sum, over the references, of the length of each one's longest common subsequence with `words`."""
+        """Sums the lengths of the longest common subsequences of `words` with each reference."""
         row = all_words = self._all_words
         for word in words:
             matched = row & self._positions.get(word, 0)

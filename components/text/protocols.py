@@ -16,7 +16,7 @@ PUNCTUATION = re.compile(r"[^\w-]|_")
 
 
 def words(text: str) -> list[str]:
-    """Lower-case words without punctuation or list numbers; each sentence ends with the word "."."""
+    """Returns lower-case words without punctuation or list numbers. Each sentence ends with the word "."."""
     result = []
     for sentence in SENTENCE_END.split(text.lower() + " "):
         if LIST_NUMBER.fullmatch(sentence):
@@ -36,7 +36,7 @@ class ScoringProtocol:
 
     @classmethod
     def r2gen(cls, training_reports: Iterable[str]) -> "ScoringProtocol":
-        """As published IU X-ray scores are computed: references lose their rare words and their tail."""
+        """The protocol of the published IU X-ray scores: references lose their rare words and are cut short."""
         counts = Counter(word for report in training_reports for word in words(report))
         vocabulary = frozenset(word for word, count in counts.items() if count >= R2GEN_MIN_COUNT)
         return cls("r2gen", vocabulary, R2GEN_MAX_WORDS)

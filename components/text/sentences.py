@@ -16,7 +16,7 @@ UNFOUNDED = re.compile(
     re.IGNORECASE,
 )
 ACUTE = {"atelectasis", "consolidation", "edema", "lung_opacity", "pneumonia"}
-# What can't be called normal or absent beside each of these findings. The labeller keeps such subjects apart.
+# Calling a key normal or absent also denies these findings. The labeller itself treats them as unrelated subjects.
 RULED_OUT_BY = {
     "lungs": {*ACUTE, "interstitial_markings", "lung_lesion"},
     "chest": {"consolidation", "edema", "lung_opacity", "pleural_effusion", "pneumonia", "pneumothorax"},
@@ -40,14 +40,14 @@ class Sentence(NamedTuple):
     denies: frozenset[str]
 
     def fits(self, findings: Collection[str]) -> bool:
-        """It says something, states no other finding, contradicts none of these, and has no unfounded word."""
+        """Whether it says something, agrees with `findings`, states no other finding, and has no UNFOUNDED word."""
         contradicts = not ruled_out(self.denies).isdisjoint(findings)
         says_something = bool(self.asserts or self.denies)
         return says_something and self.asserts <= set(findings) and not contradicts and not UNFOUNDED.search(self.text)
 
 
 def ruled_out(normal: Iterable[str]) -> set[str]:
-    """The subjects that a text calls normal or absent, and the findings that it thereby denies."""
+    """Returns the `normal` subjects, and the findings that are denied by calling them normal or absent."""
     return {finding for subject in normal for finding in (subject, *RULED_OUT_BY.get(subject, ()))}
 
 
@@ -56,7 +56,7 @@ def sentences(report: str) -> list[Sentence]:
 
 
 def repeats_itself(report: Sequence[Sentence]) -> bool:
-    """Whether some sentence speaks only of what the others do."""
+    """Whether the report has a sentence whose subjects are all mentioned by other sentences too."""
     once: set[str] = set()
     again: set[str] = set()
     for sentence in report:

@@ -1,4 +1,4 @@
-"""The model's own words. Unlike the scoring protocol, it keeps decimals and commas, and writes sentences back."""
+"""The writer's tokeniser. Unlike the scoring protocol, it keeps decimals and commas, and can restore sentences."""
 
 import re
 from collections import Counter
@@ -17,7 +17,7 @@ ANONYMISED = re.compile(r"\bxxxx\b")  # IU X-ray's mark for a removed word
 
 
 def tokenise(text: str) -> list[str]:
-    """Lower-case words and marks. A text with any word ends in one full stop.
+    """Returns lower-case words and punctuation marks. A text with any word ends in one full stop.
 
     Dates and long numbers are masked, so that none enters a vocabulary.
     """
@@ -45,7 +45,7 @@ class Vocabulary:
 
     @classmethod
     def of(cls, patients: Iterable[Iterable[str]], min_count: int) -> "Vocabulary":
-        """From each patient's reports. A word that several of them repeat counts only as often as one has it."""
+        """Takes each patient's reports. For each patient, a word counts as often as any single report has it."""
         counts: Counter[str] = Counter()
         for reports in patients:
             counts.update(reduce(or_, (Counter(tokenise(report)) for report in reports)))

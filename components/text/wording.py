@@ -1,4 +1,4 @@
-"""Lists and counts, as a sentence has them."""
+"""Formatting lists and counts for messages and reports."""
 
 from collections.abc import Iterable, Mapping
 

@@ -1,1 +1,1 @@
-"""What every training shares: the loop, its checkpoints, augmentation and mixed precision."""
+"""The parts that all training jobs share: the loop, checkpoints, the loader, caches and several devices."""

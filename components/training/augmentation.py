@@ -1,4 +1,4 @@
-"""Reading images for the CNNs, whole or with random changes from torch's generator. Each is [N, 1, size, size]."""
+"""Loading batches of images [N, 1, size, size], whole or with random augmentation from torch's generator."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -23,33 +23,33 @@ Transform = Callable[[Sequence[np.ndarray]], Tensor]
 
 def read_images(pixels: Pixels, hashes: Sequence[str], transform: Transform, **others: Sequence[object]) -> Batch:
     """The batch has the `images`, and each of the `others` as a tensor."""
-    images = transform([pixels[one] for one in hashes])
+    images = transform([pixels[sha256] for sha256 in hashes])
     return {"images": images, **{name: torch.tensor(values) for name, values in others.items()}}
 
 
 def whole_images(
     pixels: Pixels, hashes: Sequence[str], size: int, loader: Loader, device: torch.device, description: str
 ) -> Iterator[Tensor]:
-    """Batch by batch, on the device."""
+    """Yields the images without augmentation, in batches on the device."""
     batches = in_batches(hashes, inference_batch(device))
-    readings = (partial(read_images, pixels, batch, partial(whole, size=size)) for batch in batches)
-    return (batch["images"] for batch in track(loader(readings, len(batches), device), description, len(batches)))
+    loads = (partial(read_images, pixels, batch, partial(whole, size=size)) for batch in batches)
+    return (batch["images"] for batch in track(loader(loads, len(batches), device), description, len(batches)))
 
 
 def cropped(images: Sequence[np.ndarray], size: int, flip: bool) -> Tensor:
-    from torchvision.transforms import v2  # takes a second, which a run with nothing to train is spared
+    from torchvision.transforms import v2  # the import takes a second, and only training needs it
 
-    return _each(images, v2.Compose([v2.RandomCrop(size), v2.RandomHorizontalFlip(0.5 * flip)]))
+    return _each(images, v2.Compose([v2.RandomCrop(size), v2.RandomHorizontalFlip(0.5 if flip else 0)]))
 
 
 def distorted(images: Sequence[np.ndarray], size: int, flip: bool) -> Tensor:
-    """Each turned by up to 8°, cut to between 76 % and all of its side, and with its greys changed."""
+    """Rotates each image by up to 8°, crops it to 76–100 % of its side, and changes its gamma and contrast."""
     from torchvision.transforms import v2
 
     changes = [
         v2.RandomRotation(8, v2.InterpolationMode.BILINEAR),
         v2.RandomResizedCrop(size, scale=(LEAST_CROP**2, 1), ratio=(1, 1)),
-        v2.RandomHorizontalFlip(0.5 * flip),
+        v2.RandomHorizontalFlip(0.5 if flip else 0),
         lambda image: v2.functional.adjust_gamma(image, math.exp(0.6 * torch.rand(()) - 0.3)),
         v2.ColorJitter(contrast=0.2),
     ]
@@ -57,5 +57,5 @@ def distorted(images: Sequence[np.ndarray], size: int, flip: bool) -> Tensor:
 
 
 def _each(images: Sequence[np.ndarray], transform: Callable[[Image.Image], Image.Image]) -> Tensor:
-    """As Pillow's images: tensors are slower here, and their rounding would depend on the number of threads."""
+    """Uses Pillow images: tensors are slower here, and their rounding would depend on the number of threads."""
     return stacked([np.asarray(transform(Image.fromarray(image))) for image in images])

@@ -8,24 +8,26 @@ import json
 import logging
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 from torch import Tensor, nn
 
-from glve_cedt.components.training.background import Background
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.steps.context import History, StepContext
 from glve_cedt.infra.storage.files import atomic, remove, sha256
 from glve_cedt.infra.storage.tensors import read_tensors, snapshot, write_snapshot
 
 FORMAT_VERSION = 2  # 1 was written only between epochs, and lacks the key `epoch_so_far`
-KEPT = 2  # the one before the last is the way back from a damaged one
+KEPT = 2  # if the last checkpoint is damaged, training resumes from the one before
 PARTS = ("weights", "best", "optimiser")
-MOST_SECONDS_APART = 8 * 60  # which leaves two of ten minutes to write and upload it
+MOST_SECONDS_APART = 8 * 60  # with two minutes to write and upload, a crash loses at most ten minutes of training
 LARGE = 500 * 10**6  # bytes
-LEAST_SECONDS_APART = 2 * 60  # for a large one, which a GPU would otherwise write all the time
+LEAST_SECONDS_APART = 2 * 60  # between LARGE checkpoints, which a GPU would otherwise write all the time
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +36,8 @@ log = logging.getLogger(__name__)
 class Progress:
     history: History = field(default_factory=list)
     best: dict[str, Tensor] = field(default_factory=dict)  # the best epoch's weights
-    steps: int = 0  # of the epoch under way, as are the rest
-    loss: float = 0.0  # the steps' sum
+    steps: int = 0  # this field and those below describe the epoch under way
+    loss: float = 0.0  # summed over the steps
     seconds: float = 0.0
     waited: float = 0.0  # the seconds in which no batch was ready
 
@@ -47,36 +49,62 @@ class Checkpoint:
     optimiser: dict[str, Tensor] = field(default_factory=dict)
 
 
-class Checkpoints(Background):
-    """Training stops only for a copy in memory. It is written and uploaded in the background."""
+class Checkpoints:
+    """Training pauses only for a copy in memory. A background thread writes and uploads it.
+
+    After a failure that thread does nothing more, and the next `is_due`, `save` or exit raises the error.
+    """
 
     def __init__(self, context: StepContext, trained: nn.Module, moments: Callable[[], dict[str, Tensor]]) -> None:
-        super().__init__()
         self.context, self.trained, self.moments = context, trained, moments
         self._saved_at = time.monotonic()
+        self._thread = ThreadPoolExecutor(1)
+        self._last: Future[None] = Future()  # the work that was queued last
+        self._last.set_result(None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        self._thread.shutdown()
+        if not error_type:
+            self._last.result()
 
     def is_due(self) -> bool:
-        self.check()
+        if self._last.done():
+            self._last.result()
         return time.monotonic() - self._saved_at >= MOST_SECONDS_APART
 
     def after_epoch(self, progress: Progress, is_last: bool) -> None:
-        size = sum(tensor.nbytes for part in (progress.best, progress.best, self.moments()) for tensor in part.values())
+        parts = (progress.best, progress.best, self.moments())  # the current weights are as large as the best
+        size = sum(tensor.nbytes for part in parts for tensor in part.values())
         if is_last or size < LARGE or time.monotonic() - self._saved_at >= LEAST_SECONDS_APART:
             self.save(progress)
 
     def save(self, progress: Progress) -> None:
-        self.wait()  # so that there is one copy in memory
+        self._last.result()  # waits for the previous checkpoint, so that only one copy is in memory
         self._saved_at = time.monotonic()
         checkpoint = Checkpoint(progress, snapshot(self.trained.state_dict()), snapshot(self.moments()))
         self.then(partial(save_checkpoint, self.context.checkpoints, checkpoint))
         if self.context.on_checkpoint:
             self.then(self.context.on_checkpoint)
 
+    def then(self, work: Callable[[], object]) -> None:
+        """Queues `work` on the background thread."""
+        earlier = self._last
+
+        def unless_failed() -> None:
+            earlier.result()
+            work()
+
+        self._last = self._thread.submit(copy_context().run, unless_failed)  # the context names the flow to log to
+
 
 def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
-    """Its name counts the finished epochs, and any steps after them."""
+    """The checkpoint's name counts the finished epochs, and any steps after them."""
     progress = checkpoint.progress
-    with atomic(folder / (f"epoch-{len(progress.history):05}" + f"-{progress.steps:08}" * bool(progress.steps))) as new:
+    steps = f"-{progress.steps:08}" if progress.steps else ""
+    with atomic(folder / f"epoch-{len(progress.history):05}{steps}") as new:
         new.mkdir()
         for part, tensors in zip(PARTS, (checkpoint.weights, progress.best, checkpoint.optimiser), strict=True):
             write_snapshot(new / f"{part}.safetensors", tensors)
@@ -88,7 +116,7 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
 
 
 def latest_checkpoint(folder: Path) -> Checkpoint:
-    """An empty one, if there is none."""
+    """Removes damaged checkpoints on the way. Returns an empty checkpoint if none is left."""
     for path in sorted(folder.glob("epoch-*"), reverse=True):
         try:
             state = json.loads((path / "state.json").read_bytes())

@@ -29,7 +29,7 @@ class FeatureArray:
         return self.shape[0] * self.shape[1] * self.dtype.itemsize
 
     def rows(self) -> dict[str, int]:
-        """By the SHA-256 of the image."""
+        """Maps each image's SHA-256 to its row."""
         count = self._count()
         listed = (self.folder / "images").read_text().split()[:count] if count else []
         return {image: row for row, image in enumerate(listed)}
@@ -42,7 +42,7 @@ class FeatureArray:
             self._write("images", count * LINE, "".join(f"{image}\n" for image in images).encode())
 
     def _count(self) -> int:
-        """Of the whole rows, also if a file was cut short."""
+        """Counts the complete rows. Either file may have been cut short."""
         sizes = [(self.folder / "images", LINE), (self.folder / "values", self.row_bytes)]
         return min(path.stat().st_size // size if path.exists() else 0 for path, size in sizes)
 
@@ -58,10 +58,11 @@ def read_features(arrays: Sequence[FeatureArray], rows: Sequence[Sequence[int]],
     """`cells` is [studies × views, arrays, cells, width], and 0 for a missing view. Each array has its own `rows`."""
     views = torch.tensor(present)
     cells = zeros_to_fill((views.numel(), len(arrays), *arrays[0].shape), arrays[0].dtype)
-    places, memory = views.flatten().nonzero()[:, 0].tolist(), cells.numpy()
-    for branch, (array, own) in enumerate(zip(arrays, rows, strict=True)):
+    places = views.flatten().nonzero()[:, 0].tolist()
+    memory = cells.numpy()
+    for branch, (array, array_rows) in enumerate(zip(arrays, rows, strict=True)):
         with (array.folder / "values").open("rb", buffering=0) as file:  # a mapped file would swell the process
-            for place, row in zip(places, own, strict=True):
+            for place, row in zip(places, array_rows, strict=True):
                 file.seek(row * array.row_bytes)
                 if file.readinto(memory[place, branch]) != array.row_bytes:
                     raise GlveError(f"The cache {array.folder} was cut short while in use. Run the command again.")

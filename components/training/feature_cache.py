@@ -44,15 +44,15 @@ class FeatureCache:
 
     def batch_load(self, images: Sequence[str], present: list[list[bool]]) -> BatchLoad:
         """`present` has a true entry for each of the images' hashes."""
-        return partial(read_features, self.arrays, [[own[image] for image in images] for own in self._rows], present)
+        return partial(read_features, self.arrays, [[rows[image] for image in images] for rows in self._rows], present)
 
     def fill(self, studies: Iterable[Study]) -> None:
         """Workers that need the same images at the same time share the work, by the first digit of their hashes."""
         missing = self._missing(sorted({image.sha256 for study in studies for image in study.images}))
         if not missing:
             return
-        rows = sum(image not in own for own in self._rows for image in missing)
-        require_space(self.arrays[0].folder.parent, {"cached features": rows * self.arrays[0].row_bytes})
+        new_rows = sum(image not in rows for rows in self._rows for image in missing)
+        require_space(self.arrays[0].folder.parent, {"cached features": new_rows * self.arrays[0].row_bytes})
         portions = [list(portion) for _, portion in groupby(missing, itemgetter(0))]
         for _ in track(self._share(portions), "Extracting features", len(missing)):
             pass
@@ -72,15 +72,15 @@ class FeatureCache:
     def _extract(self, portion: Sequence[str], wait: bool) -> Iterator[str]:
         """Yields each image once it is stored."""
         device = self.network.device
-        size, transform = inference_batch(device), partial(whole, size=self.network.image_size)
+        size = inference_batch(device)
+        read = partial(read_images, self.pixels, transform=partial(whole, size=self.network.image_size))
         with FileLock(self.arrays[0].folder / f"{portion[0][0]}.lock", blocking=wait):
             missing = self._missing(portion)
             yield from set(portion) - set(missing)
             # Rounding depends on the batch size. Padding a short batch gives a resumed run the same features.
-            padded = in_batches([*missing, *missing[:1] * (-len(missing) % size)], size)
-            batches = self.loader(
-                (partial(read_images, self.pixels, one, transform) for one in padded), len(padded), device
-            )
+            padding = missing[:1] * (-len(missing) % size)
+            loads = [partial(read, hashes) for hashes in in_batches(missing + padding, size)]
+            batches = self.loader(loads, len(loads), device)
             for images in in_batches(missing, size * BATCHES_WRITTEN_TOGETHER):
                 grids = [self.network.grids(batch["images"]) for batch in islice(batches, BATCHES_WRITTEN_TOGETHER)]
                 for array, known, parts in zip(self.arrays, self._rows, zip(*grids, strict=True), strict=True):
@@ -90,4 +90,4 @@ class FeatureCache:
 
     def _missing(self, images: Sequence[str]) -> list[str]:
         self._rows = [array.rows() for array in self.arrays]
-        return [image for image in images if not all(image in own for own in self._rows)]
+        return [image for image in images if not all(image in rows for rows in self._rows)]

@@ -1,4 +1,4 @@
-"""Reading batches in worker processes, ahead of the step that needs them, and moving them to the device."""
+"""Loading batches in worker processes, ahead of the step that needs them, and moving them to the device."""
 
 import gc
 import multiprocessing
@@ -18,29 +18,32 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 Batch = dict[str, Tensor]
 BatchLoad = Callable[[], Batch]  # picklable, with all that it needs: no worker holds a copy of the studies
 
-WORTH_WORKERS = 32  # batches
+WORTH_WORKERS = 32  # a pass with fewer batches starts no workers
 MOST_WORKERS = 12
 SHARED_MEMORY = Path("/dev/shm")
 SHARED_BYTES_PER_WORKER = 2**27
 
 
 class Loader:
-    """One pass at a time. The workers start with the first long one, and last as long as the loader."""
+    """Runs one pass at a time. The workers start with the first long pass, and last as long as the loader."""
 
     def __init__(self) -> None:
         self.waited = 0.0  # seconds, over all passes
-        self._readings = _Readings()
+        self._sampler = _Sampler()
         self._workers: DataLoader[Batch] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process starts its own workers."""
         return Loader, ()
 
-    def __call__(self, readings: Iterable[BatchLoad], count: int, device: torch.device) -> Iterator[Batch]:
-        started, self._readings.waiting = time.monotonic(), readings
-        if self._workers is None and count >= WORTH_WORKERS and (workers := worker_count(device)):
-            self._workers = self._data_loader(workers, device)
-        for batch in self._data_loader(0, device) if self._workers is None else _ahead(iter(self._workers)):
+    def __call__(self, loads: Iterable[BatchLoad], count: int, device: torch.device) -> Iterator[Batch]:
+        started = time.monotonic()
+        self._sampler.loads = loads
+        if self._workers is None and count >= WORTH_WORKERS:
+            workers = worker_count(device)
+            self._workers = self._data_loader(workers, device) if workers else None
+        batches = self._data_loader(0, device) if self._workers is None else _ahead(iter(self._workers))
+        for batch in batches:
             moved = {name: value.to(device, non_blocking=value.is_pinned()) for name, value in batch.items()}
             self.waited += time.monotonic() - started
             yield moved
@@ -50,12 +53,12 @@ class Loader:
         return DataLoader(
             _Batches(),
             batch_size=None,
-            sampler=self._readings,
+            sampler=self._sampler,
             num_workers=workers,
             persistent_workers=workers > 0,
             pin_memory=device.type == "cuda",
             worker_init_fn=_spare_inherited_objects,
-            generator=torch.Generator(),  # or it would draw from the one that dropout uses
+            generator=torch.Generator(),  # otherwise it draws from the global generator, which dropout uses
         )
 
 
@@ -91,15 +94,15 @@ def _spare_inherited_objects(_: int) -> None:
     gc.freeze()
 
 
-def seeded(reading: BatchLoad, seed: int) -> Batch:
-    """The same augmentation in whichever process reads the batch."""
+def seeded(load: BatchLoad, seed: int) -> Batch:
+    """Loads a batch with the same random augmentation in any process."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return reading()
+        return load()
 
 
 def zeros_to_fill(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """In a worker it is made in shared memory, as PyTorch's own collation does, which saves a copy."""
+    """In a worker, the tensor is made in shared memory, as PyTorch's own collation does, which saves a copy."""
     if get_worker_info() is None:
         return torch.zeros(shape, dtype=dtype)
     storage = torch.UntypedStorage._new_shared(torch.Size(shape).numel() * dtype.itemsize)
@@ -107,15 +110,15 @@ def zeros_to_fill(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
 
 
 class _Batches(Dataset[Batch]):
-    def __getitem__(self, reading: BatchLoad) -> Batch:
-        return reading()
+    def __getitem__(self, load: BatchLoad) -> Batch:
+        return load()
 
 
-class _Readings:
-    """A DataLoader keeps its sampler, so each pass changes what this one gives."""
+class _Sampler:
+    """A DataLoader can't change its sampler, so each pass replaces the `loads` of this one."""
 
-    waiting: Iterable[BatchLoad] = ()
+    loads: Iterable[BatchLoad] = ()
 
     def __iter__(self) -> Iterator[BatchLoad]:
-        readings, self.waiting = self.waiting, ()  # they may refer to the loader's owner, and so keep its workers alive
-        yield from readings
+        loads, self.loads = self.loads, ()  # they may refer to the loader's owner, and so keep its workers alive
+        yield from loads

@@ -3,8 +3,6 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,8 +11,8 @@ import torch
 from torch import distributed
 
 from glve_cedt.components.training.checkpoints import Checkpoints, Progress, latest_checkpoint
-from glve_cedt.components.training.loader import seeded
-from glve_cedt.components.training.processes import GOES_ON, on_each_device
+from glve_cedt.components.training.loader import BatchLoad, seeded
+from glve_cedt.components.training.processes import HOW_TO_RESUME, on_each_device
 from glve_cedt.components.training.step import OptimiserStep, TrainingJob
 from glve_cedt.infra.config.settings import LoopSettings
 from glve_cedt.infra.errors import GlveError
@@ -23,7 +21,7 @@ from glve_cedt.infra.steps.context import History, OnEpoch, StepContext
 from glve_cedt.infra.storage.tensors import snapshot
 
 ANNEALED_WARM_UP = 0.05
-STEPS_BETWEEN_CHECKS = 50  # of the loss, for which the host waits for a GPU
+STEPS_BETWEEN_CHECKS = 50  # checking that the loss is finite makes the host wait for a GPU
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +34,10 @@ class Schedule:
     anneal: bool = False  # they fall to 0 by the last step, after a warm-up of at least ANNEALED_WARM_UP
 
     def __call__(self, done: float) -> float:
-        rise = max(self.warm_up, ANNEALED_WARM_UP * self.anneal)
-        return min(done / rise if rise else 1, 1 - done * self.anneal)
+        """Returns the factor on the learning rates when the share `done` of all steps is over."""
+        warm_up = max(self.warm_up, ANNEALED_WARM_UP) if self.anneal else self.warm_up
+        rising = done / warm_up if warm_up else 1.0
+        return min(rising, 1 - done if self.anneal else 1.0)
 
 
 def validation_rank(figures: dict[str, float], select_by: str) -> tuple[float, float]:
@@ -46,18 +46,26 @@ def validation_rank(figures: dict[str, float], select_by: str) -> tuple[float, f
 
 
 def best_epoch(history: History, select_by: str) -> int:
-    """Counted from 1."""
+    """Epochs are counted from 1."""
     return 1 + max(range(len(history)), key=lambda index: validation_rank(history[index], select_by))
 
 
 def fit(
     job: TrainingJob, settings: LoopSettings, seed: int, select_by: str, schedule: Schedule, context: StepContext
 ) -> History:
-    """Train from the last checkpoint, if there is one, and leave `job.trained` with the best epoch's weights."""
+    """Trains from the last checkpoint, if there is one, and leaves `job.trained` with the best epoch's weights."""
     training = _Training(job, settings, seed, select_by, schedule)
     if context.devices == 1:
-        with _plain_messages(job):
+        try:
             progress = training(context)
+        except torch.OutOfMemoryError as error:
+            message = "the GPU's memory is full. Lower batch_size, or raise train.devices."
+            raise GlveError(f"{job.name}: {message}") from error
+        except RuntimeError as error:
+            if not str(error).startswith("DataLoader worker"):
+                raise
+            message = "a process that reads batches died, perhaps short of memory."
+            raise GlveError(f"{job.name}: {message} {HOW_TO_RESUME}") from error
     else:
         latest_checkpoint(context.checkpoints)  # removes a damaged one, which several processes would race to do
         on_each_device(training, context)
@@ -65,18 +73,6 @@ def fit(
     job.trained.load_state_dict(progress.best)
     job.trained.eval()
     return progress.history
-
-
-@contextmanager
-def _plain_messages(job: TrainingJob) -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        raise GlveError(f"{job.name}: the GPU's memory is full. Lower batch_size, or raise train.devices.") from error
-    except RuntimeError as error:
-        if not str(error).startswith("DataLoader worker"):
-            raise
-        raise GlveError(f"{job.name}: a process that reads batches died, perhaps short of memory. {GOES_ON}") from error
 
 
 @dataclass(frozen=True)
@@ -88,17 +84,18 @@ class _Training:
     schedule: Schedule
 
     def __call__(self, context: StepContext) -> Progress:
-        job, checkpoint = self.job, latest_checkpoint(context.checkpoints)
+        job = self.job
+        checkpoint = latest_checkpoint(context.checkpoints)
         progress = checkpoint.progress
         if checkpoint.weights:
             job.trained.load_state_dict(checkpoint.weights)
-            steps = f" and {progress.steps} steps" * bool(progress.steps)
+            steps = f" and {progress.steps} steps" if progress.steps else ""
             log.info("%s: resuming after epoch %d%s", job.name, len(progress.history), steps)
         step = OptimiserStep(job, self.settings, checkpoint.optimiser)
-        del checkpoint
+        del checkpoint  # frees its copy of the weights
         with Checkpoints(context, job.trained, step.moments) as checkpoints:
             while not self._is_over(progress.history):
-                progress = self._validated(self._trained(progress, step, checkpoints))
+                progress = self._validate(self._train_epoch(progress, step, checkpoints))
                 if _rank() == 0:
                     checkpoints.after_epoch(progress, is_last=self._is_over(progress.history))
                     checkpoints.then(partial(self._report, progress.history, context.on_epoch))
@@ -110,47 +107,50 @@ class _Training:
         since_best = len(history) - best_epoch(history, self.select_by) if history else 0
         return len(history) >= self.settings.epochs or since_best >= self.settings.patience
 
-    def _trained(self, start: Progress, step: OptimiserStep, checkpoints: Checkpoints) -> Progress:
-        """The rest of an epoch. Each step has its own seeds, so that it is the same after a restart."""
-        job, settings, rank, epoch = self.job, self.settings, _rank(), len(start.history) + 1
-        started, waited = time.monotonic() - start.seconds, job.loader.waited - start.waited
+    def _train_epoch(self, start: Progress, step: OptimiserStep, checkpoints: Checkpoints) -> Progress:
+        """Trains the rest of an epoch. Each step has its own seeds, so that it is the same after a restart."""
+        job, settings = self.job, self.settings
+        rank = _rank()
+        epoch = len(start.history) + 1
+        started = time.monotonic() - start.seconds
+        waited_before = job.loader.waited - start.waited
         random = np.random.default_rng([self.seed, epoch])
         batches = job.batches(random, epoch)
-        reading_seeds, dropout_seeds = random.integers(2**63, size=(rank + 1, 2, len(batches)))[rank].tolist()
-        left = range(start.steps, len(batches))
-        shares = (batches[index][rank :: step.processes] or batches[index][:1] for index in left)
-        readings = (
-            partial(seeded, job.batch_load(share, epoch), reading_seeds[index])
-            for index, share in enumerate(shares, left.start)
-        )
+        load_seeds, dropout_seeds = random.integers(2**63, size=(rank + 1, 2, len(batches)))[rank].tolist()
         decayed = settings.decay ** ((epoch - 1) // settings.decay_every)
         total = torch.tensor(start.loss, device=step.device)
 
+        def load(index: int) -> BatchLoad:
+            """If a short batch has no example for this process, it loads the first one, which gets the weight 0."""
+            share = batches[index][rank :: step.processes] if rank < len(batches[index]) else batches[index][:1]
+            return partial(seeded, job.batch_load(share, epoch), load_seeds[index])
+
         def progress(steps: int) -> Progress:
             loss = self._finite(total.item(), epoch)
-            return replace(
-                start, steps=steps, loss=loss, seconds=time.monotonic() - started, waited=job.loader.waited - waited
-            )
+            waited = job.loader.waited - waited_before
+            return replace(start, steps=steps, loss=loss, seconds=time.monotonic() - started, waited=waited)
 
         job.trained.train()
-        torch.manual_seed(dropout_seeds[left.start])  # for a GPU, whose results no seed fixes exactly
-        loaded = track(job.loader(readings, len(left), step.device), f"{job.name}, epoch {epoch}", len(left))
-        for index, batch in enumerate(loaded, left.start):
+        torch.manual_seed(dropout_seeds[start.steps])  # a GPU is seeded only here: no seed fixes its results exactly
+        left = range(start.steps, len(batches))
+        loaded = track(job.loader(map(load, left), len(left), step.device), f"{job.name}, epoch {epoch}", len(left))
+        for index, batch in enumerate(loaded, start.steps):
             torch.default_generator.manual_seed(dropout_seeds[index])
             rate = decayed * self.schedule((epoch - 1 + (index + 0.5) / len(batches)) / settings.epochs)
-            total += step(batch, rate, counts=rank < len(batches[index]))
+            total += step(batch, rate, weight=1 if rank < len(batches[index]) else 0)
             if rank == 0 and checkpoints.is_due() and index + 1 < len(batches):
                 checkpoints.save(progress(index + 1))
             elif (index + 1) % STEPS_BETWEEN_CHECKS == 0:
-                progress(index + 1)
+                self._finite(total.item(), epoch)
         return progress(len(batches))
 
-    def _validated(self, trained: Progress) -> Progress:
-        job, started, results = self.job, time.monotonic(), [dict[str, float]()]
+    def _validate(self, trained: Progress) -> Progress:
+        started = time.monotonic()
+        results: list[dict[str, float]] = [{}]  # in a list, which the broadcast fills for the other processes
         if _rank() == 0:
-            job.trained.eval()
+            self.job.trained.eval()
             with torch.no_grad():
-                results = [job.validate()]
+                results = [self.job.validate()]
         if distributed.is_initialized():
             distributed.broadcast_object_list(results)
         self._finite(results[0]["val_loss"], len(trained.history) + 1)
@@ -161,7 +161,7 @@ class _Training:
         }
         history = [*trained.history, {"train_loss": trained.loss / trained.steps} | results[0] | times]
         is_best = _rank() == 0 and best_epoch(history, self.select_by) == len(history)
-        return Progress(history, snapshot(job.trained.state_dict()) if is_best else trained.best)
+        return Progress(history, snapshot(self.job.trained.state_dict()) if is_best else trained.best)
 
     def _report(self, history: History, on_epoch: OnEpoch) -> None:
         shown = ", ".join(f"{name} {value:.4f}" for name, value in history[-1].items() if not name.endswith("seconds"))

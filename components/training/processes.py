@@ -1,7 +1,7 @@
-"""One training on several devices of a machine: a process for each, of which the first speaks for all.
+"""Training on several devices of one machine, with a process for each. Only the first process logs and reports.
 
-They are started and watched as `torchrun` does it, but meet through a file and on loopback: its store would listen on
-every interface.
+They are started and watched as by `torchrun`, but meet through a file and on loopback, because torchrun's store would
+listen on every interface.
 """
 
 import logging
@@ -27,8 +27,8 @@ from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.steps.context import StepContext
 from glve_cedt.infra.storage.files import PARTIAL
 
-PATIENCE = timedelta(hours=6)  # the others wait while the first validates
-GOES_ON = "The same command goes on from the last checkpoint."
+TIMEOUT = timedelta(hours=6)  # the other processes wait while the first validates
+HOW_TO_RESUME = "The same command goes on from the last checkpoint."
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 log = logging.getLogger(__name__)
@@ -39,12 +39,13 @@ def on_each_device(work: Callable[[StepContext], object], context: StepContext) 
     check_device_count(context.device, context.devices)
     if multiprocessing.current_process().daemon:
         raise InputError("For train.devices, start the Dask workers with DASK_DISTRIBUTED__WORKER__DAEMON=False.")
-    messages, threads = multiprocessing.get_context("spawn").SimpleQueue(), torch.get_num_threads() // context.devices
+    messages = multiprocessing.get_context("spawn").SimpleQueue()
+    threads = max(1, torch.get_num_threads() // context.devices)
     context.checkpoints.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(PARTIAL, ".", context.checkpoints) as folder:  # the next run clears it, if need be
         torch.save(work, Path(folder, "work"))
-        theirs = replace(context, on_epoch=messages.put)
-        team = start_processes(_serve, (Path(folder), theirs, messages, threads), context.devices, join=False)
+        child_context = replace(context, on_epoch=messages.put)
+        team = start_processes(_serve, (Path(folder), child_context, messages, threads), context.devices, join=False)
         log.info("Training on %d devices, in the processes %s.", context.devices, ", ".join(map(str, team.pids())))
         logging.getLogger(start_processes.__module__).setLevel(logging.ERROR)
         try:
@@ -53,7 +54,7 @@ def on_each_device(work: Callable[[StepContext], object], context: StepContext) 
         except ProcessException as error:
             _pass_on(messages, context)
             cause = str(error).strip().splitlines()[-1]
-            raise GlveError(f"A training process ended early ({cause}). {GOES_ON}") from error
+            raise GlveError(f"A training process ended early ({cause}). {HOW_TO_RESUME}") from error
         finally:
             for process in team.processes:
                 process.kill()
@@ -68,8 +69,8 @@ def _pass_on(messages: "SimpleQueue[Any]", context: StepContext) -> None:
             raise message
         if not isinstance(message, logging.LogRecord):
             context.on_epoch(message)
-        elif (logger := logging.getLogger(message.name)).isEnabledFor(message.levelno):
-            logger.handle(message)
+        elif logging.getLogger(message.name).isEnabledFor(message.levelno):
+            logging.getLogger(message.name).handle(message)
 
 
 class _ToParent(QueueHandler):
@@ -80,17 +81,18 @@ class _ToParent(QueueHandler):
 def _serve(rank: int, folder: Path, context: StepContext, messages: Any, threads: int) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.environ |= {"GLOO_SOCKET_IFNAME": LOOPBACK, "NCCL_SOCKET_IFNAME": LOOPBACK, "TTY_COMPATIBLE": "0"}
-    ours = logging.getLogger("glve_cedt")
-    ours.setLevel(logging.INFO)
-    ours.handlers, ours.propagate = [logging.NullHandler() if rank else _ToParent(messages)], False
-    torch.set_num_threads(max(1, threads))
+    logger = logging.getLogger("glve_cedt")
+    logger.setLevel(logging.INFO)
+    logger.handlers = [_ToParent(messages) if rank == 0 else logging.NullHandler()]
+    logger.propagate = False
+    torch.set_num_threads(threads)
     on_cuda = choose_device(context.device).type == "cuda"
     if on_cuda:
         torch.cuda.set_device(rank)
-    work = torch.load(folder / "work", {"cuda:0": f"cuda:{rank}"}, weights_only=False)  # our own, in a private folder
+    work = torch.load(folder / "work", {"cuda:0": f"cuda:{rank}"}, weights_only=False)  # safe: the parent wrote it
     store = distributed.FileStore(str(folder / "store"), context.devices)
     backend = "nccl" if on_cuda else "gloo"
-    distributed.init_process_group(backend, store=store, rank=rank, world_size=context.devices, timeout=PATIENCE)
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=context.devices, timeout=TIMEOUT)
     try:
         work(context)
     except (GlveError, OSError) as error:

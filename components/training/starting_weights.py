@@ -11,7 +11,7 @@ from glve_cedt.infra.storage.files import sha256
 from glve_cedt.infra.storage.hub import hub_file
 from glve_cedt.infra.storage.tensors import read_tensors
 
-IMAGENET_TAG, HUB_WEIGHTS = "a1_in1k", "model.safetensors"
+HUB_WEIGHTS = "model.safetensors"
 
 
 def starting_weights_id(settings: ExtractorSettings) -> str:
@@ -22,7 +22,7 @@ def load_starting_weights(cnns: Iterable[nn.Module], settings: ExtractorSettings
     if settings.weights == "random":
         return
     if settings.weights == "imagenet":
-        path = hub_file(f"timm/{settings.backbone}.{IMAGENET_TAG}", HUB_WEIGHTS, "pass --set extractor.weights=FILE")
+        path = hub_file(f"timm/{settings.backbone}.a1_in1k", HUB_WEIGHTS, "pass --set extractor.weights=FILE")
     else:
         path = Path(settings.weights)
     weights = {name: value for name, value in read_tensors(path).items() if not name.startswith("fc.")}

@@ -1,4 +1,7 @@
-"""One step of Adam, on one device or in step with others. The host doesn't wait for a GPU in it."""
+"""One training step: the job that supplies its loss, the update by Adam, and mixed precision.
+
+A step runs on one device or in step with others, and the host never waits for a GPU during it.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -13,47 +16,52 @@ from glve_cedt.infra.config.settings import LoopSettings
 
 
 class TrainingJob(Protocol):
-    """With several devices it is pickled for each, so it takes its device from its weights."""
+    """With several devices, each process gets a pickled copy, so a job must take its device from its weights."""
 
     name: str
     trained: nn.Module  # its child `extractor`, if it has one, gets the extractor's learning rate
     loader: Loader
 
     def batches(self, random: np.random.Generator, epoch: int) -> Sequence[Sequence[Any]]:
-        """The examples of each of the epoch's batches."""
+        """Returns the examples of each of the epoch's batches."""
 
     def batch_load(self, examples: Sequence[Any], epoch: int, /) -> BatchLoad:
-        """How a worker makes tensors of a batch's examples, or of one device's share of them."""
+        """Returns a picklable function that loads a batch's examples, or one device's share of them, as tensors."""
 
     def loss(self, batch: Batch, /) -> tuple[Tensor, Tensor]:
-        """The sum of the losses, and their number. It must not wait for a GPU."""
+        """Returns the sum of the losses, and their number. It must not wait for a GPU."""
 
     def validate(self) -> dict[str, float]: ...
 
 
 class OptimiserStep:
     def __init__(self, job: TrainingJob, settings: LoopSettings, moments: dict[str, Tensor]) -> None:
-        """`moments` is what an earlier step's `moments()` gave, or empty."""
-        self.device, self.clip = next(job.trained.parameters()).device, settings.clip
+        """`moments` is the result of an earlier step's `moments()`, or empty."""
+        self.device = next(job.trained.parameters()).device
+        self.clip = settings.clip
         self.optimiser = _adam(job.trained, settings)
-        self._restore(moments)
+        state: dict[int, dict[str, Tensor]] = {}
+        for key, value in moments.items():
+            index, name = key.split(".")
+            state.setdefault(int(index), {})[name] = value
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
         self.processes = distributed.get_world_size() if distributed.is_initialized() else 1
         self.objective: nn.Module = _Objective(job, settings.precision)
         if self.processes > 1:
             self.objective = DistributedDataParallel(self.objective, forward_sync_buffers=False)
 
-    def __call__(self, batch: Batch, rate: float, counts: bool = True) -> Tensor:
-        """The batch's mean loss, over all processes. `rate` is a share of the full learning rates.
+    def __call__(self, batch: Batch, rate: float, weight: int = 1) -> Tensor:
+        """Returns the batch's mean loss over all processes.
 
-        A process that a short batch has no example for goes through another's, which `counts` for nothing.
+        `rate` is a factor on the learning rates. With a `weight` of 0, this process adds no loss and no gradient.
         """
         for group in self.optimiser.param_groups:
             group["lr"] = group["initial_lr"] * rate
         total, number = self.objective(batch)
-        sums = torch.stack([total.detach(), number.to(total)]) * counts
+        sums = torch.stack([total.detach(), number.to(total)]) * weight
         if self.processes > 1:  # the shares differ in their numbers of words, so a mean of their means won't do
             distributed.all_reduce(sums)
-        (total * (counts * self.processes) / sums[1]).backward()
+        (total * (weight * self.processes) / sums[1]).backward()
         nn.utils.clip_grad_value_(self.objective.parameters(), self.clip)
         self.optimiser.step()
         self.optimiser.zero_grad()
@@ -62,13 +70,6 @@ class OptimiserStep:
     def moments(self) -> dict[str, Tensor]:
         state = self.optimiser.state_dict()["state"]
         return {f"{index}.{name}": value for index, moments in state.items() for name, value in moments.items()}
-
-    def _restore(self, moments: dict[str, Tensor]) -> None:
-        state: dict[int, dict[str, Tensor]] = {}
-        for key, value in moments.items():
-            index, name = key.split(".")
-            state.setdefault(int(index), {})[name] = value
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
 
 
 class _Objective(nn.Module):
@@ -91,17 +92,15 @@ def _adam(model: nn.Module, settings: LoopSettings) -> torch.optim.Adam:
     return torch.optim.Adam(groups, weight_decay=settings.weight_decay, amsgrad=settings.amsgrad, fused=True)
 
 
-def _cpu_gains_from_bfloat16() -> bool:
-    """Without AMX, Intel's bfloat16 instructions are slower than its float32 ones. AMD's are not."""
-    has = torch.cpu.get_capabilities()
-    return bool(has.get("amx_bf16") or (has.get("avx512_bf16") and has["cpu_name"].startswith("AMD")))
-
-
 def mixed_precision(device: torch.device, precision: str) -> torch.autocast:
-    """Weights stay in float32, and bfloat16 has its range, so the loss needs no scaling."""
-    native = {
-        "cuda": lambda: torch.cuda.is_bf16_supported(including_emulation=False),
-        "cpu": _cpu_gains_from_bfloat16,
-    }.get(device.type)
-    wanted = precision == "bfloat16" or (precision == "auto" and native is not None and native())
-    return torch.autocast(device.type, torch.bfloat16, enabled=wanted)
+    """Weights stay in float32, and bfloat16 has the same range, so the loss needs no scaling."""
+    enabled = precision == "bfloat16" or (precision == "auto" and _gains_from_bfloat16(device))
+    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+
+
+def _gains_from_bfloat16(device: torch.device) -> bool:
+    if device.type != "cpu":
+        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    # Without AMX, Intel's bfloat16 instructions are slower than its float32 ones. AMD's are not.
+    cpu = torch.cpu.get_capabilities()
+    return bool(cpu.get("amx_bf16") or (cpu.get("avx512_bf16") and cpu["cpu_name"].startswith("AMD")))

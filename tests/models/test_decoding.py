@@ -1,5 +1,3 @@
-import itertools
-
 import torch
 from baseline.counting import Waits
 from baseline.plain_search import plain_search
@@ -36,10 +34,11 @@ def test_a_report_does_not_depend_on_its_batch(cedt, studies):
 
 def test_a_wide_beam_finds_the_likeliest_report(cedt, studies):
     model, (features, mask) = cedt(), studies(1)
-    first = dict(next_words(model, features, mask, []))
-    pairs = itertools.chain.from_iterable(
-        ((value + first[one], [one, two]) for two, value in next_words(model, features, mask, [one])) for one in first
-    )
+    pairs = [
+        (first_score + second_score, [first, second])
+        for first, first_score in next_words(model, features, mask, [])
+        for second, second_score in next_words(model, features, mask, [first])
+    ]
     best = [word for word in max(pairs)[1] if word != END]
     assert beam_search(model, features, mask, beams=64, max_tokens=2, length_penalty=0) == [best]
 

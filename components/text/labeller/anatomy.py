@@ -13,14 +13,13 @@ OUTSIDE_THE_LUNGS = frozenset({"bones", "soft_tissues", "thyroid", "abdomen"})
 
 
 def descriptions(sentence: Sequence[Meaning]) -> dict[int, int]:
-    """For each part of the anatomy, the quality that is said of it, both by position."""
+    """Maps the position of each part of the anatomy to the position of the quality that describes it."""
     said: dict[int, int] = {}
     subjects: list[int] = []  # the latest list of parts, which waits for its quality
     for index, term in enumerate(sentence):
         if term.anatomy and index not in said and not _is_place(sentence, index):
-            subjects = (
-                [*subjects[-LONGEST_LIST:], index] if subjects and _listed(sentence, subjects[-1], index) else [index]
-            )
+            continues_list = subjects and _in_one_list(sentence, subjects[-1], index)
+            subjects = [*subjects[-LONGEST_LIST:], index] if continues_list else [index]
         elif term.findings:
             subjects = []
         elif term.qualities and not _is_called_normal(sentence, index):
@@ -33,7 +32,7 @@ def descriptions(sentence: Sequence[Meaning]) -> dict[int, int]:
 
 
 def parts_outside_the_lungs(sentence: Sequence[Meaning], finding: int) -> frozenset[str]:
-    """Where a finding lies, if that is not the lung: "a breast mass", "a density in the shoulder".
+    """Returns the parts outside the lungs in which a finding lies: "a breast mass", "a density in the shoulder".
 
     "A nodule over the fifth rib" lies in the lung, and only projects there.
     """
@@ -42,7 +41,8 @@ def parts_outside_the_lungs(sentence: Sequence[Meaning], finding: int) -> frozen
         return frozenset()
     places = [index for index, term in enumerate(after) if term.cues & {"place", *BREAKS}]
     if places and "inside" in after[places[0]].cues:
-        site = after[places[0] + 1 : places[1] if places[1:] else None]
+        site_end = places[1] if len(places) > 1 else len(after)
+        site = after[places[0] + 1 : site_end]
         if any(map(_is_in_the_lungs, site)):
             return frozenset()
         if outside := OUTSIDE_THE_LUNGS.intersection(part for term in site for part in term.anatomy):
@@ -74,18 +74,17 @@ def _is_called_normal(sentence: Sequence[Meaning], quality: int) -> bool:
     return len(after) == 2 and "verb" in after[0].cues and "normal" in after[1].qualities
 
 
-def _listed(sentence: Sequence[Meaning], part: int, following: int) -> bool:
+def _in_one_list(sentence: Sequence[Meaning], part: int, following: int) -> bool:
     """Whether two parts stand in one list, with nothing said of the first."""
     if following - part > NEAR:
         return False
     between = sentence[part + 1 : following]
-    return not _has(between, "verb", "turn", "place", "persistence", "negation_before") and not any(
-        term.findings or term.qualities for term in between
-    )
+    is_described = any(term.findings or term.qualities for term in between)
+    return not is_described and not _has(between, "verb", "turn", "place", "persistence", "negation_before")
 
 
 def _sharing(sentence: Sequence[Meaning], subjects: list[int], quality: Meaning) -> list[int]:
-    """The subjects that a quality covers. In "stable mediastinum, heart enlarged" it is only the last."""
+    """Returns the subjects that a quality covers. In "stable mediastinum, heart enlarged" it is only the last."""
     if "normal" in quality.qualities or _has(sentence[subjects[0] : subjects[-1]], "and", "or"):
         return subjects
     return subjects[-1:]
@@ -94,7 +93,8 @@ def _sharing(sentence: Sequence[Meaning], subjects: list[int], quality: Meaning)
 def _is_predicate(sentence: Sequence[Meaning], part: int, quality: int) -> bool:
     if quality - part > FAR:
         return False
-    between, after = sentence[part + 1 : quality], _phrase_after(sentence, quality)
+    between = sentence[part + 1 : quality]
+    after = _phrase_after(sentence, quality)
     describes_next = any(term.findings or term.anatomy for term in after)
     is_heading = WHOLE in sentence[part].anatomy or _has(between, "showing", "colon")
     if is_heading and _parts_after(sentence, quality) and not _has(after, "colon"):
@@ -102,7 +102,7 @@ def _is_predicate(sentence: Sequence[Meaning], part: int, quality: int) -> bool:
     if _has(between, *BREAKS):  # "the heart is stable but enlarged", and not "stable heart, enlarged thyroid"
         return not describes_next and (not after or after[0] != UNLISTED)
     if "prominent" in sentence[quality].qualities:  # not "the heart is obscured by a large effusion"
-        return between.count(UNLISTED) <= 1 and not (describes_next and not _has(between[-2:], "verb"))
+        return between.count(UNLISTED) <= 1 and (not describes_next or _has(between[-2:], "verb"))
     return True
 
 
@@ -113,7 +113,7 @@ def _phrase_after(sentence: Sequence[Meaning], index: int) -> Sequence[Meaning]:
 
 
 def _parts_after(sentence: Sequence[Meaning], quality: int) -> list[int]:
-    """The parts that a quality stands before: "normal heart size and mediastinal contours"."""
+    """Returns the parts that follow their quality, as in "normal heart size and mediastinal contours"."""
     parts: list[int] = []
     stops = ["turn", "place", "negation_before", "sentence_end"]
     if "normal" not in sentence[quality].qualities:
@@ -125,7 +125,7 @@ def _parts_after(sentence: Sequence[Meaning], quality: int) -> list[int]:
             if parts and parts[-1] == index - 1 and (term.findings or len(parts) > 1):
                 parts.pop()
             break
-        if _has([term], *stops) or (_has([term], "opener") if parts else _has([term], *JOINERS)):
+        if _has([term], *stops) or (parts and "opener" in term.cues) or (not parts and term.cues & JOINERS):
             break
         if term.anatomy and (parts or index - quality <= NEAR):
             parts.append(index)

@@ -31,7 +31,7 @@ class Fact(NamedTuple):
 
 @lru_cache(maxsize=8_192)  # several scores ask about each report
 def facts(text: str, lexicon: Lexicon) -> tuple[Fact, ...]:
-    """The report's facts, in the order of the text. Text in another language has none."""
+    """Returns the report's facts, in the order of the text. Text in another language has none."""
     scanned = lexicon.scan(text)
     if not is_english(text, scanned, lexicon):
         return ()
@@ -43,23 +43,25 @@ def facts(text: str, lexicon: Lexicon) -> tuple[Fact, ...]:
 
 
 def _before_dashes(terms: Sequence[Term], text: str) -> tuple[int, ...]:
-    """The positions of the findings that have a dash after them."""
-    pairs = enumerate(pairwise(terms))
+    """Returns the positions of the findings that have a dash after them."""
     return tuple(
-        at for at, (term, after) in pairs if term.meaning.findings and DASH.search(text, term.end, after.start)
+        index
+        for index, (term, following) in enumerate(pairwise(terms))
+        if term.meaning.findings and DASH.search(text, term.end, following.start)
     )
 
 
 @lru_cache(maxsize=8_192)  # reports are built from few sentence patterns
 def _sentence_facts(sentence: tuple[Meaning, ...], dashes: tuple[int, ...]) -> list[Fact]:
-    """Facts whose `start` and `end` are the positions of their first and last terms."""
-    scoped, details = states(sentence), _details(sentence)
+    """In these facts, `start` and `end` are the positions of the first and last terms, and not offsets in the text."""
+    scoped = states(sentence)
+    details = _details(sentence)
     described = descriptions(sentence)
     found = []
     for part, quality in described.items():
         verdicts = _verdicts(sorted(sentence[part].anatomy), min(sentence[quality].qualities), scoped[quality])
-        span = min(part, quality), max(part, quality)
-        found += [Fact(subject, state, *span, frozenset(details[quality])) for subject, state in verdicts]
+        first, last = sorted((part, quality))
+        found += [Fact(subject, state, first, last, frozenset(details[quality])) for subject, state in verdicts]
     subjects = [set(term.findings) for term in sentence]
     for fact in found:
         subjects[fact.start].add(fact.subject)
@@ -76,7 +78,7 @@ def _sentence_facts(sentence: tuple[Meaning, ...], dashes: tuple[int, ...]) -> l
 
 
 def _named(sentence: Sequence[Meaning], index: int, state: State) -> list[str]:
-    """The term's findings. A density outside the lungs is an abnormality of the part that it lies in."""
+    """Returns the term's findings. A density outside the lungs is an abnormality of the part that it lies in."""
     findings = sentence[index].findings
     if findings & ONLY_IN_THE_LUNGS and (parts := parts_outside_the_lungs(sentence, index)):
         findings = (findings - ONLY_IN_THE_LUNGS) | (frozenset() if state == State.ABSENT else parts)
@@ -84,7 +86,7 @@ def _named(sentence: Sequence[Meaning], index: int, state: State) -> list[str]:
 
 
 def _calls_all_normal(sentence: Sequence[Meaning], term: Meaning) -> bool:
-    """As "normal study" does, and "normal" as a sentence of its own."""
+    """Whether the term calls the whole study normal, as in "normal study" or the one-word sentence "Normal."."""
     if "all_normal" in term.cues:
         return not any(other.findings or other.anatomy for other in sentence)
     return "normal" in term.qualities and sum("sentence_end" not in other.cues for other in sentence) == 1
@@ -109,7 +111,8 @@ def _details(sentence: Sequence[Meaning]) -> dict[int, set[str]]:
     last = None
     for index, term in enumerate([*sentence, END]):
         if term.findings or "enlarged" in term.qualities:
-            details[index], waiting, last = waiting, set(), index
+            details[index] = waiting
+            waiting, last = set(), index
         elif term.cues & BREAKS:
             if last is not None:
                 details[last] |= waiting

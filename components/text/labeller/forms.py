@@ -12,7 +12,7 @@ BEFORE_A_DENIAL = frozenset({"turn", "verb", "pronoun"})  # "there is no", "it i
 
 
 class Field(NamedTuple):
-    """Positions in a sentence."""
+    """The positions of a field's terms in a sentence."""
 
     name: range  # empty unless it names findings
     answer: range
@@ -22,14 +22,14 @@ class Field(NamedTuple):
 def field_states(
     sentence: Sequence[Meaning], dashes: Collection[int], subjects: Sequence[Collection[str]]
 ) -> Iterator[tuple[int, State]]:
-    """By position, the state of each finding that names a field, where the field's answer decides it.
+    """Yields the position and state of each finding that names a field, where the field's answer decides the state.
 
-    `dashes` are the terms that have a dash after them, and `subjects` what each term says something of.
+    `dashes` are the positions of the terms that have a dash after them. `subjects` has the subjects of each term.
     """
     fields = _fields(sentence, dashes)
     for field in fields:
-        answer = [sentence[at] for at in field.answer if sentence[at].cues.isdisjoint(("sentence_end", "comma"))]
-        spoken_of = {subject for at in field.answer for subject in subjects[at]}
+        answer = [sentence[index] for index in field.answer if not sentence[index].cues & {"sentence_end", "comma"}]
+        spoken_of = {subject for index in field.answer for subject in subjects[index]}
         # In "pneumothorax: no, effusion: yes", the first answer doesn't reach the second field.
         is_on_one_line = field is not fields[0] and 0 in fields[0].name and field.has_colon == fields[0].has_colon
         for index in field.name:
@@ -53,7 +53,7 @@ def _fields(sentence: Sequence[Meaning], dashes: Collection[int]) -> list[Field]
 
 
 def _name(sentence: Sequence[Meaning], end: int) -> range:
-    """The positions of a field's name, such as "effusion" or "effusion/pneumothorax". Empty for "small effusion"."""
+    """Finds a field's name, such as "effusion" or "effusion/pneumothorax". "Small effusion" is not a name."""
     start = end
     if start and sentence[start - 1].findings:
         start -= 1

@@ -36,19 +36,19 @@ class Mention(NamedTuple):
 
 
 def mentions(text: str, lexicon: Lexicon | None = None) -> list[Mention]:
-    """Every mention of a finding, in the order of the text. `no_finding` has none."""
+    """Returns every mention of a finding, in the order of the text. `no_finding` has none."""
     found = facts(text, lexicon or load_lexicon())
     return [Mention(fact.subject, fact.state.value, fact.start, fact.end) for fact in found if fact.subject in FINDINGS]
 
 
 def states(text: str, lexicon: Lexicon | None = None) -> dict[str, str]:
-    """Each finding or part of the anatomy that the text speaks of, as present, absent or uncertain."""
+    """Labels each finding or part of the anatomy that the text mentions as present, absent or uncertain."""
     found = sorted(facts(text, lexicon or load_lexicon()), key=lambda fact: PRECEDENCE.index(fact.state))
     return {fact.subject: fact.state.value for fact in found}
 
 
 def label(text: str, lexicon: Lexicon | None = None) -> dict[str, str]:
-    """Each mentioned finding as present, absent or uncertain.
+    """Labels each of the 14 findings that the text mentions as present, absent or uncertain.
 
     `no_finding` is present where the text speaks of the image and states no abnormality, devices aside.
     """
@@ -59,17 +59,17 @@ def label(text: str, lexicon: Lexicon | None = None) -> dict[str, str]:
 
 
 def is_normal(said: Mapping[str, str]) -> bool:
-    """From the `states` of a text. One that the labeller can't read has none, and is not normal."""
+    """`said` is the result of `states`. It is empty for a text that the labeller can't parse, which is not normal."""
     return bool(said) and all(state == State.ABSENT for subject, state in said.items() if subject != "support_devices")
 
 
 def stated(text: str, lexicon: Lexicon | None = None) -> frozenset[str]:
-    """The findings that are present or uncertain."""
+    """Returns those of the 14 findings that are present or uncertain."""
     return frozenset(finding for finding, state in label(text, lexicon).items() if state != State.ABSENT)
 
 
 def asserted(text: str) -> frozenset[str]:
-    """All that a text calls present or uncertain: the 14 scored findings, and others such as a tortuous aorta."""
+    """Returns every subject that is present or uncertain, also outside the 14 findings, such as a tortuous aorta."""
     return frozenset(fact.subject for fact in facts(text, load_lexicon()) if fact.state != State.ABSENT)
 
 

@@ -14,11 +14,12 @@ PLAINLY_ENGLISH = re.compile(r"\b(?:the|of|is|are|with|and|left|right)\b", re.IG
 
 
 def is_english(text: str, terms: Sequence[Term], lexicon: Lexicon) -> bool:
-    """`terms` are what the lexicon's scan gives for the text."""
+    """`terms` is the result of `lexicon.scan(text)`."""
     known = foreign = unknown = 0
     for term in terms:
         written = text[term.start : term.end]
-        if not written[0].isalpha() or (word := singular(written)) == REMOVED.lower():
+        word = singular(written)
+        if not written[0].isalpha() or word == REMOVED.lower():
             continue
         if term.meaning is not UNLISTED or word in lexicon.words:
             known += len(written.split())

@@ -67,10 +67,11 @@ class Lexicon:
     foreign: frozenset[str]  # common words of other languages
 
     def scan(self, text: str) -> list[Term]:
-        """Cut a text into terms from left to right, taking the longest phrase each time."""
+        """Cuts a text into terms from left to right, taking the longest phrase each time."""
         kept = [token for token in tokens(text) if self.spellings.get(token.word) != ""]
         words = tuple(self.spellings.get(token.word, token.word) for token in kept)
-        terms, first = [], 0
+        terms = []
+        first = 0
         while first < len(words):
             meaning, last = UNLISTED, first
             for reach in range(first, len(words)):
@@ -85,7 +86,7 @@ class Lexicon:
 
 
 def load_lexicon(extra: Path | None = None) -> Lexicon:
-    """The built-in lexicon, with the phrases of `extra` added. A phrase in both means what `extra` says."""
+    """Returns the built-in lexicon with the phrases of `extra` added. For a phrase in both, `extra` wins."""
     if extra is None:
         return _compile(None, b"")
     try:
@@ -124,12 +125,12 @@ def _built_in() -> list[ListedPhrase]:
 
 def _meanings(entries: list[ListedPhrase], spellings: Mapping[str, str]) -> dict[Phrase, Meaning]:
     meanings: dict[Phrase, Meaning] = {}
-    for section, name, written in (entry for entry in entries if not entry.is_foreign):
-        phrase = tuple(filter(None, (spellings.get(word, word) for word in written)))
-        if phrase and section != "spellings":
-            field = section.removeprefix("other_")
+    for entry in entries:
+        phrase = tuple(filter(None, (spellings.get(word, word) for word in entry.phrase)))  # without the fillers
+        if phrase and entry.section != "spellings" and not entry.is_foreign:
+            field = entry.section.removeprefix("other_")
             meaning = meanings.get(phrase, UNLISTED)
-            meanings[phrase] = replace(meaning, **{field: getattr(meaning, field) | {name}})
+            meanings[phrase] = replace(meaning, **{field: getattr(meaning, field) | {entry.name}})
     return meanings
 
 
@@ -170,15 +171,19 @@ def _lists(document: Any, extends: list[ListedPhrase]) -> Iterator[tuple[str, st
         raise ValueError(f"this release reads lexicons of version {VERSION} only. Correct `version`, or upgrade")
     for heading, names in document.items():
         section = _known(_name(heading), SECTIONS, "section")
-        if not isinstance(names or {}, dict):
+        if not names:
+            continue
+        if not isinstance(names, dict):
             raise ValueError(f"{section} must hold names, each with its phrases: `name: [phrase, phrase]`")
-        for key, value in (names or {}).items():
+        for key, value in names.items():
             name = _name(key)
             if section == "spellings":
                 name = _phrases(section, name, name)[0][0]
             elif extends and section not in OPEN_SECTIONS:
                 _known(name, {entry.name for entry in extends if entry.section == section}, f"name in {section}")
-            patterns = value if isinstance(value, list) else [value] if value else []
+            if not value:
+                continue
+            patterns = value if isinstance(value, list) else [value]
             if not all(isinstance(pattern, str) for pattern in patterns):
                 raise ValueError(f"{section}.{name} must be a list of phrases. Put quotes round one that has a colon")
             yield section, name, patterns

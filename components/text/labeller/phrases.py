@@ -1,5 +1,4 @@
-"""Words and phrases. Reports and lexicon entries go through the same tokeniser, so they meet whatever their case,
-hyphens or plurals."""
+"""The tokeniser of reports and of lexicon entries, which match whatever their case, hyphens or plurals."""
 
 import itertools
 import math
@@ -39,8 +38,8 @@ def tokens(text: str) -> Iterator[Token]:
 
 @lru_cache(maxsize=20_000)
 def singular(word: str) -> str:
-    """A crude stem in lower case. It need not be a word, only the same for the singular and the plural."""
-    word = word.lower().replace("’", "'").rstrip(".") or "."
+    """Returns a crude stem in lower case. It need not be a word, only the same for the singular and the plural."""
+    word = word.lower().replace("’", "'").rstrip(".") or "."  # "vs." loses its full stop, and "." stays
     if len(word) <= 3 or word.endswith(("ss", "is", "us")):
         return word
     if word.endswith("ies"):
@@ -49,7 +48,7 @@ def singular(word: str) -> str:
 
 
 def spell_out(pattern: str) -> list[tuple[str, ...]]:
-    """The phrases that a pattern stands for: "(chest|) drain" is "chest drain" and "drain"."""
+    """Returns the phrases that a pattern stands for: "(chest|) drain" is "chest drain" and "drain"."""
     pieces = CHOICE.split(pattern)  # plain text and choices by turns
     if any(mark in plain for plain in pieces[::2] for mark in "()|"):
         raise ValueError("has a stray bracket or bar. Write choices as (one|other), not nested")

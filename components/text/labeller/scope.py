@@ -9,7 +9,7 @@ from glve_cedt.components.text.labeller.lexicon import Meaning, Term
 
 
 class State(StrEnum):
-    """In rising order of force: "no opacity to suggest pneumonia" denies pneumonia in spite of the hedge."""
+    """Each state overrides those above it: "no opacity to suggest pneumonia" denies pneumonia despite the hedge."""
 
     PRESENT = "present"
     UNCERTAIN = "uncertain"
@@ -32,7 +32,7 @@ END = Meaning(cues=frozenset({"turn"}))  # stands in for the terms before and af
 
 
 def sentences(terms: Sequence[Term]) -> Iterator[list[Term]]:
-    """The sentences, less the history sections. Where no heading ends such a section, its first sentence does."""
+    """Yields the sentences outside history sections. Such a section is one sentence long unless a heading ends it."""
     last_heading = max((term.start for term in terms if "report_heading" in term.meaning.cues), default=-1)
     sentence: list[Term] = []
     skipping = False
@@ -49,8 +49,8 @@ def sentences(terms: Sequence[Term]) -> Iterator[list[Term]]:
 
 
 def states(sentence: Sequence[Meaning]) -> list[State]:
-    """The state that the sentence gives to each of its terms."""
-    looks_back = [_looks_back(*terms) for terms in _with_neighbours(sentence)]
+    """Returns the state that the sentence gives to each of its terms."""
+    looks_back = [_looks_back(previous, term, following) for previous, term, following in _with_neighbours(sentence)]
     result = list(_forwards(sentence, looks_back))
     for index, state in (*_backwards(sentence, looks_back), *_alternatives(sentence)):
         result[index] = max(result[index], state, key=FORCE)
@@ -58,9 +58,10 @@ def states(sentence: Sequence[Meaning]) -> list[State]:
 
 
 def without_asides(terms: Sequence[Term]) -> list[Term]:
-    """Less what stands between a cue and its finding: "cannot exclude, given the rotation, an effusion"."""
+    """Drops an aside between a hedge and its finding, as in "cannot exclude, given the rotation, an effusion"."""
     kept: list[Term] = []
-    has_finding, resume_at = False, 0
+    has_finding = False
+    resume_at = 0
     for index, term in enumerate(terms):
         if index < resume_at:
             continue
@@ -74,7 +75,7 @@ def without_asides(terms: Sequence[Term]) -> list[Term]:
 
 
 def _aside_length(following: Sequence[Meaning]) -> int:
-    """With both of its commas. 0 if these terms don't start with an aside."""
+    """Counts the terms of an aside, with both of its commas. It is 0 if `following` doesn't start with one."""
     commas = [index for index, term in enumerate(following) if "comma" in term.cues]
     if len(commas) < 2 or commas[0] > 0 or any(term.findings for term in following[: commas[1]]):
         return 0
@@ -86,7 +87,7 @@ def _with_neighbours(sentence: Sequence[Meaning]) -> Iterator[tuple[Meaning, Mea
 
 
 def _looks_back(previous: Meaning, term: Meaning, following: Meaning) -> State | None:
-    """The state that a cue gives to the finding before it, if it speaks of that one."""
+    """Returns the state that the term gives to the finding before it, or None if it is no cue for that finding."""
     one_sided = term.cues.isdisjoint(BEFORE)
     last = bool(following.cues & PHRASE_ENDS)
     if "negation_after" in term.cues and (one_sided or last or previous.findings or "verb" in previous.cues):
@@ -103,8 +104,9 @@ def _is_claim(previous: Meaning, term: Meaning, following: Meaning) -> bool:
 
 
 def _ahead(sentence: Sequence[Meaning], wanted: Sequence[bool], stops: Set[str]) -> list[bool]:
-    """For each term, whether a wanted one follows it before any of the cues in `stops`."""
-    result, seen = [], False
+    """Tells for each term whether a wanted term follows it before any of the cues in `stops`."""
+    result = []
+    seen = False
     for term, is_wanted in zip(reversed(sentence), reversed(wanted), strict=True):
         result.append(seen)
         seen = is_wanted or (seen and not term.cues & stops)
@@ -113,7 +115,7 @@ def _ahead(sentence: Sequence[Meaning], wanted: Sequence[bool], stops: Set[str])
 
 @dataclass
 class _Scope:
-    """The reach of a cue that stands before its findings, as far as it has been read."""
+    """The scope of a cue that stands before its findings. It is updated term by term."""
 
     state: State = State.PRESENT
     resolution: bool = False  # "removal of the tube and the left line": articles and sides don't end such a list
@@ -141,13 +143,12 @@ class _Outlook(NamedTuple):
 def _outlooks(sentence: Sequence[Meaning]) -> Iterator[_Outlook]:
     terms = list(_with_neighbours(sentence))
     list_ends, phrase_ends = {"turn", "verb", *BEFORE}, {*BREAKS, *BEFORE}
-    return map(
-        _Outlook,
-        _ahead(sentence, ["comma" in previous.cues and "or" in term.cues for previous, term, _ in terms], list_ends),
-        _ahead(sentence, ["or" in term.cues for term in sentence], list_ends),
-        _ahead(sentence, ["verb" in term.cues for term in sentence], phrase_ends),
-        _ahead(sentence, [_is_claim(*neighbours) for neighbours in terms], phrase_ends),
-    )
+    is_serial_or = ["comma" in previous.cues and "or" in term.cues for previous, term, _ in terms]
+    serial_or = _ahead(sentence, is_serial_or, list_ends)
+    any_or = _ahead(sentence, ["or" in term.cues for term in sentence], list_ends)
+    verb = _ahead(sentence, ["verb" in term.cues for term in sentence], phrase_ends)
+    claim = _ahead(sentence, [_is_claim(previous, term, following) for previous, term, following in terms], phrase_ends)
+    return map(_Outlook, serial_or, any_or, verb, claim)
 
 
 def _begins_statement(previous: Meaning, term: Meaning, following: Meaning, scope: _Scope, ahead: _Outlook) -> bool:
@@ -179,9 +180,10 @@ def _is_noun(term: Meaning) -> bool:
 def _forwards(sentence: Sequence[Meaning], looks_back: Sequence[State | None]) -> Iterator[State]:
     """Each cue reaches along its list, up to a turn or to where a new statement begins."""
     scope = _Scope()
-    for neighbours, ahead, back in zip(_with_neighbours(sentence), _outlooks(sentence), looks_back, strict=True):
-        term = neighbours[1]
-        if "turn" in term.cues or "normal" in term.qualities or _begins_statement(*neighbours, scope, ahead):
+    terms = zip(_with_neighbours(sentence), _outlooks(sentence), looks_back, strict=True)
+    for (previous, term, following), ahead, back in terms:
+        is_turn = "turn" in term.cues or "normal" in term.qualities
+        if is_turn or _begins_statement(previous, term, following, scope, ahead):
             scope = _Scope()
         yield scope.state
         scope.read(term)
@@ -191,10 +193,10 @@ def _forwards(sentence: Sequence[Meaning], looks_back: Sequence[State | None]) -
 
 
 def _backwards(sentence: Sequence[Meaning], looks_back: Sequence[State | None]) -> Iterator[tuple[int, State]]:
-    """Each cue that follows its finding reaches that one, and the list that it ends."""
+    """A cue that follows a finding applies to that finding, and to the list that the finding ends."""
     listed: list[int] = []  # the latest findings with only joiners between them
-    link: Set[str] = set()  # the cues between the last two of those
-    since: set[str] = set()  # the cues since the last
+    link: Set[str] = set()  # the cues between the last two of these findings
+    since: set[str] = set()  # the cues since the last of them
     for index, (previous, term, _) in enumerate(_with_neighbours(sentence)):
         if _can_be_listed(term):
             if not since & JOINERS or since & {"turn", "verb", "opener", *BEFORE}:
@@ -216,7 +218,7 @@ def _can_be_listed(term: Meaning) -> bool:
 
 
 def _alternatives(sentence: Sequence[Meaning]) -> Iterator[tuple[int, State]]:
-    """Of "atelectasis or pneumonia", only one need be there. "CHF/edema" gives two names to one finding."""
+    """Both findings of "atelectasis or pneumonia" are uncertain. "CHF/edema" only gives two names to one finding."""
     chains: list[list[int]] = []
     is_open = False  # the last chain's "or" still waits for its finding
     for index, (_, term, following) in enumerate(_with_neighbours(sentence)):

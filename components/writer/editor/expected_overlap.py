@@ -21,15 +21,16 @@ class ExpectedOverlap:
         self.subsequences = SubsequenceIndex(references)
 
     def __call__(self, words: Sequence[str], length: float) -> float:
-        """A product of BLEU-1, BLEU-4 and ROUGE-L, as if the true report had `length` words."""
+        """Returns a product of BLEU-1, BLEU-4 and ROUGE-L, as if the true report had `length` words."""
         if len(words) < len(ORDERS):
             return 0.0
-        precisions = [
-            (SMOOTHING + sum(filter(None, map(self.phrases.get, occurrences(words, order))))) / (len(words) - order + 1)
-            for order in ORDERS
-        ]
+        precisions = []
+        for order in ORDERS:
+            expected_matches = sum(filter(None, map(self.phrases.get, occurrences(words, order))))
+            precisions.append((SMOOTHING + expected_matches) / (len(words) - order + 1))
         brevity = math.exp(min(0, 1 - length / len(words)))
         common = self.subsequences.total_length(words) / self.count
         rouge = (1 + ROUGE_BETA**2) * common / (len(words) + ROUGE_BETA**2 * self.length)
-        bleu_1, bleu_4 = brevity * precisions[0], brevity * math.prod(precisions) ** (1 / len(ORDERS))
+        bleu_1 = brevity * precisions[0]
+        bleu_4 = brevity * math.prod(precisions) ** (1 / len(ORDERS))
         return bleu_1**WEIGHT_OF_BLEU_1 * bleu_4 * rouge

@@ -26,7 +26,7 @@ from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.workspace import Workspace
 from glve_cedt.models.decoding import sample
 
-MIN_PATIENTS = 3  # whose reports must have a sentence or phrase for a model to store it
+MIN_PATIENTS = 3  # a model stores a sentence or phrase only if the reports of this many patients have it
 SAMPLED_REPORTS = 256
 NORMAL_SENTENCES = 150  # the candidates in the one search for the normal report
 STORED_NORMAL_SENTENCES = 60  # fewer candidates per study, to keep prediction quick
@@ -38,14 +38,14 @@ def collect_phrases(
     """Returns the phrase bank in the form that a model stores. `validation` has the reader's prompt for each study."""
     model = Writer.load(trained.folder).to(choose_device(context.device))
     training = [study for study in studies if study.split == "train"]
-    limit, min_patients = model.settings.text.max_tokens, max(MIN_PATIENTS, model.settings.text.min_count)
+    limit = model.settings.text.max_tokens
+    min_patients = max(MIN_PATIENTS, model.settings.text.min_count)
     patients = reports_by_patient(training)
-    holders = _patients_by_sentence(patients)
-    shared = {one.text: one for one, count in holders.most_common() if count >= min_patients}
-    private = sorted(
-        model.vocabulary.decode(model.vocabulary.ids(one.text)) for one in holders if one.text not in shared
-    )
-    in_words = [[words(without_dates_and_long_numbers(report))[:limit] for report in own] for own in patients]
+    patient_counts = _patients_by_sentence(patients).most_common()
+    shared = {sentence.text: sentence for sentence, count in patient_counts if count >= min_patients}
+    rare = (sentence.text for sentence, count in patient_counts if count < min_patients)
+    private = sorted(model.vocabulary.decode(model.vocabulary.ids(text)) for text in rare)
+    in_words = [[words(without_dates_and_long_numbers(report))[:limit] for report in reports] for reports in patients]
     repeated = _repeated_for_few(in_words, min_patients)
     sampled = _sampled_reports(model, training, seed, context.workspace)
     lengths = [min(limit, len(words(study.report))) for study in studies if study.split == "val"]
@@ -53,8 +53,10 @@ def collect_phrases(
     bank = PhraseBank(
         phrases=common_phrases(in_words, min_patients),
         sampled_reports=[_without_copies(report, shared, private, repeated) for report in sampled],
-        normal_sentences=[one.text for one in shared.values() if one.fits(())][:NORMAL_SENTENCES],
-        finding_sentences=[one.text for one in shared.values() if one.asserts and one.fits(one.asserts)],
+        normal_sentences=[text for text, sentence in shared.items() if sentence.fits(())][:NORMAL_SENTENCES],
+        finding_sentences=[
+            text for text, sentence in shared.items() if sentence.asserts and sentence.fits(sentence.asserts)
+        ],
         length=np.linalg.lstsq(np.vander(expected_findings, 2, increasing=True), lengths)[0].tolist(),
     )
     normal_report = Editor(bank).best_normal_report(fmean(lengths))
@@ -63,16 +65,16 @@ def collect_phrases(
 
 
 def _sampled_reports(model: Writer, training: Sequence[Study], seed: int, workspace: Workspace) -> list[str]:
-    """Each from one study's images and another's findings, so that it describes no patient."""
+    """Samples each report from one study's images and another's findings, so that it describes no patient."""
     torch.manual_seed(seed)
     shown = [training[index] for index in torch.randperm(len(training))[:SAMPLED_REPORTS]]
     features = Features(model, shown, workspace, FOR_TRAINING)
     rows = [Prompt.of_report(study, model.findings).row(model.findings) for study in shown]
-    prompts, limit = torch.tensor(rows, device=features.device).roll(1, dims=0), model.settings.text.max_tokens
+    prompts = torch.tensor(rows, device=features.device).roll(1, dims=0)
     sampled: list[list[int]] = []
     for cells, mask in features.of(shown, "Sampling reports"):
-        prompt = prompts[len(sampled) :][: len(cells)]
-        sampled += sample(model.network.transformer, cells, mask, prompt, max_tokens=limit)
+        prompt = prompts[len(sampled) : len(sampled) + len(cells)]
+        sampled += sample(model.network.transformer, cells, mask, prompt, max_tokens=model.settings.text.max_tokens)
     return [model.vocabulary.decode(tokens) for tokens in sampled]
 
 
@@ -82,19 +84,19 @@ def _patients_by_sentence(patients: Sequence[Sequence[str]]) -> Counter[Sentence
 
 
 def _repeated_for_few(patients: Sequence[Sequence[Sequence[str]]], min_patients: int) -> set[Occurrence]:
-    """The n-grams that a few patients' reports repeat. A decoder learns them well enough to put them anywhere."""
-    reports, holders = count_phrases(patients)
-    return {phrase for phrase, count in holders.items() if count < min(min_patients, reports[phrase])}
+    """Finds the n-grams that recur in the reports of few patients. A decoder learns them, and may put them anywhere."""
+    report_counts, patient_counts = count_phrases(patients)
+    return {phrase for phrase, count in patient_counts.items() if count < min(min_patients, report_counts[phrase])}
 
 
 def _without_copies(report: str, shared: Collection[str], private: Sequence[str], repeated: set[Occurrence]) -> str:
-    """Less each sentence that has a `repeated` n-gram, or is one of the sorted `private` ones or its start."""
-
-    def is_copy(sentence: Sentence) -> bool:
+    """Drops each unshared sentence that has a `repeated` n-gram, or that starts one of the sorted `private` ones."""
+    kept = []
+    for sentence in sentences(report):
         start = sentence.text.removesuffix(".")
         place = bisect_left(private, start)
-        return any(one.startswith(start) for one in private[place : place + 1]) or any(
-            phrase in repeated for order in ORDERS for phrase in occurrences(sentence.words, order)
-        )
-
-    return " ".join(one.text for one in sentences(report) if one.text in shared or not is_copy(one))
+        is_private = place < len(private) and private[place].startswith(start)
+        has_repeated = any(phrase in repeated for order in ORDERS for phrase in occurrences(sentence.words, order))
+        if sentence.text in shared or not (is_private or has_repeated):
+            kept.append(sentence.text)
+    return " ".join(kept)

@@ -1,4 +1,4 @@
-"""A sentence for each finding that a reader can learn, with no side or size. It stands in for the decoder's own."""
+"""A fixed sentence, with no side or size, for each finding that a reader can learn. It can replace the decoder's."""
 
 PLAIN = {
     "abdomen": "The upper abdomen is abnormal.",

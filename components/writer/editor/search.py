@@ -15,7 +15,7 @@ from glve_cedt.components.writer.editor.phrase_bank import PhraseBank
 from glve_cedt.components.writer.editor.plain_sentences import PLAIN
 
 STARTS = 12  # the sampled reports from which the search for the normal report starts
-LENGTH_STEP = 4
+LENGTH_STEP = 4  # expected lengths are rounded to this many words, so that studies share cached searches
 
 Report = tuple[Sentence, ...]
 
@@ -27,19 +27,23 @@ class Editor:
 
     def edit(self, draft: str, findings: frozenset[str], expected_findings: float) -> str:
         stated = self._sentences_on(findings, sentences(draft))
-        length = LENGTH_STEP * round((self.bank.length[0] + self.bank.length[1] * expected_findings) / LENGTH_STEP)
-        return _text(self._search(tuple(sentences(self.bank.normal_report)), stated, findings, length)) or draft
+        intercept, slope = self.bank.length
+        length = LENGTH_STEP * round((intercept + slope * expected_findings) / LENGTH_STEP)
+        report = self._search(tuple(sentences(self.bank.normal_report)), stated, findings, length)
+        return _text(report) if report else draft
 
     def best_normal_report(self, length: float) -> str:
-        """Local search stops at a local optimum, so this one restarts with two sentences fewer while that helps."""
+        """Local search stops at a local optimum, so it is restarted with two sentences fewer while that helps."""
         starts: list[Report] = [tuple(sentences(report)) for report in self.bank.sampled_reports[:STARTS]]
         best: Report = ()
         while True:
             known = (tuple(sentence for sentence in start if sentence in self._fillers) for start in starts)
             peaks = [self._search(start, (), frozenset(), length) for start in known]
-            if (peak := max([best, *peaks], key=partial(self._score, length=length))) == best:
+            peak = max([best, *peaks], key=partial(self._score, length=length))
+            if peak == best:
                 return _text(best)
-            best, starts = peak, list(combinations(peak, max(0, len(peak) - 2)))
+            best = peak
+            starts = list(combinations(peak, max(0, len(peak) - 2)))
 
     @cached_property
     def _overlap(self) -> ExpectedOverlap:
@@ -50,33 +54,34 @@ class Editor:
         return list(dict.fromkeys(sentences(" ".join([*self.bank.normal_sentences, self.bank.normal_report]))))
 
     def _sentences_on(self, findings: frozenset[str], draft: Sequence[Sentence]) -> Report:
-        """For each finding, the draft's sentence if a training report has it too, and otherwise a plain one."""
-        sound = [sentence for sentence in draft if sentence.text in self.bank.finding_sentences]
+        """Chooses for each finding the draft's sentence if training reports have it too, and otherwise a plain one."""
+        known = [sentence for sentence in draft if sentence.text in self.bank.finding_sentences]
         chosen: Report = ()
         missing = set(findings)
-        for sentence in (*sound, *_plain(findings)):
+        for sentence in (*known, *_plain(findings)):
             if sentence.asserts & missing and sentence.fits(findings) and not repeats_itself((*chosen, sentence)):
                 chosen += (sentence,)
                 missing -= sentence.asserts
         return chosen
 
     def _best_from(self, start: Report, stated: Report, findings: frozenset[str], length: float) -> Report:
-        score = partial(self._score, length=length)
         report = stated
         for sentence in start:
             if sentence.fits(findings) and not repeats_itself((*report, sentence)):
                 report += (sentence,)
         fillers = [sentence for sentence in self._fillers if sentence.fits(findings)]
-        while (best := max([report, *_neighbours(report, fillers)], key=score)) is not report:
+        while True:
+            best = max([report, *_neighbours(report, fillers)], key=partial(self._score, length=length))
+            if best is report:
+                return report
             report = best
-        return report
 
     def _score(self, report: Report, length: float) -> float:
         return self._overlap([word for sentence in report for word in sentence.words], length)
 
 
 def _neighbours(report: Report, fillers: Sequence[Sentence]) -> Iterator[Report]:
-    """With one sentence moved or made plain, or one filler dropped, replaced or added."""
+    """Yields the report with one sentence moved or made plain, or with one filler dropped, replaced or added."""
     for index, sentence in enumerate(report):
         rest = report[:index] + report[index + 1 :]
         yield from _insertions(rest, sentence)

@@ -12,7 +12,7 @@ texts = st.lists(st.sampled_from("abcd"), max_size=9)
 
 @given(texts, st.lists(texts, max_size=5))
 def test_all_references_at_once_give_the_subsequences_of_each_alone(text, references):
-    assert SubsequenceIndex(references).total_length(text) == sum(my_lcs(text, one) for one in references)
+    assert SubsequenceIndex(references).total_length(text) == sum(my_lcs(text, reference) for reference in references)
 
 
 @given(texts, texts)

@@ -76,7 +76,7 @@ def iu_reports(shared_data, context_in, tmp_path_factory):
 def test_iu_xray_as_an_export_gives_back_its_findings_and_no_signer(iu_reports, style):
     reports = iu_reports[::3]
     read = [split_sections(export(style, report.findings, report.impression)) for report in reports]
-    same = sum(words(one.findings) == words(report.findings) for one, report in zip(read, reports, strict=True))
+    same = sum(words(split.findings) == words(report.findings) for split, report in zip(read, reports, strict=True))
     assert same >= 0.99 * len(reports)
     assert not [name for name in SURNAMES if name.lower() in str(read).lower()]
 

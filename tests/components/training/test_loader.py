@@ -46,5 +46,5 @@ def test_workers_end_with_an_owner_whose_own_method_gave_the_last_pass():
 
 def test_without_room_for_a_worker_no_thread_reseeds_the_generator_that_dropout_uses(monkeypatch):
     monkeypatch.setattr("glve_cedt.components.training.loader.worker_count", lambda device: 0)
-    readings = [lambda: {"thread": torch.tensor(threading.get_ident())}] * WORTH_WORKERS
-    assert {batch["thread"].item() for batch in Loader()(readings, WORTH_WORKERS, CPU)} == {threading.get_ident()}
+    loads = [lambda: {"thread": torch.tensor(threading.get_ident())}] * WORTH_WORKERS
+    assert {batch["thread"].item() for batch in Loader()(loads, WORTH_WORKERS, CPU)} == {threading.get_ident()}

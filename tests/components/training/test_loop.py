@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 import torch
+from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
 from glve_cedt.components.training import checkpoints
 from glve_cedt.components.training.loader import Loader
@@ -110,8 +111,10 @@ def test_a_large_checkpoint_is_not_written_after_every_short_epoch(run, tmp_path
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["epoch-00003"]
 
 
-def test_a_killed_reader_of_batches_ends_training_with_a_plain_message(run, monkeypatch):
+def test_a_killed_loader_process_ends_training_with_a_plain_message(run, monkeypatch):
     monkeypatch.setattr("glve_cedt.components.training.loader.WORTH_WORKERS", 1)
+    # PyTorch would wait 5 s for the batch before it looks whether the worker is alive.
+    monkeypatch.setattr(_MultiProcessingDataLoaderIter._try_get_data, "__defaults__", (0.1,))
     job = Scripted([1])
     job.batch_load = lambda examples, epoch: partial(signal.raise_signal, signal.SIGKILL)
     with pytest.raises(GlveError, match="process that reads batches died"):

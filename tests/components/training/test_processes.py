@@ -38,11 +38,11 @@ def train_on(phantom_studies, context_in, tmp_path):
     return run
 
 
-def assert_alike(ours, theirs, within):
+def assert_alike(result, reference, within):
     """Adam turns rounding into a full step where a gradient is 0, as an attention key's bias has. So not all agree."""
-    (history, weights), (expected_history, expected) = ours, theirs
+    (history, weights), (expected_history, expected) = result, reference
     for name in ("train_loss", "val_loss"):
-        assert [one[name] for one in history] == pytest.approx([one[name] for one in expected_history], rel=within)
+        assert [row[name] for row in history] == pytest.approx([row[name] for row in expected_history], rel=within)
     gaps = torch.cat([(weights[name] - expected[name]).abs().flatten() for name in expected])
     assert gaps.float().quantile(0.99) < within
 
@@ -60,7 +60,7 @@ def test_two_processes_train_the_reader_that_one_does(phantom_studies, context_i
     assert_alike(fine_tune(2), fine_tune(1), within=1e-4)
 
 
-def test_and_the_writer_with_one_voice_though_one_is_killed(train_on, caplog):
+def test_two_processes_train_the_writer_log_once_and_resume_after_a_kill(train_on, caplog):
     caplog.set_level(logging.INFO)
     processes = []
 

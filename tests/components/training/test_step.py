@@ -1,4 +1,4 @@
-"""What a GPU would make of a training step, held without one."""
+"""How a training step would behave on a GPU, tested without one."""
 
 from contextlib import nullcontext
 from unittest import mock
@@ -88,11 +88,11 @@ def test_a_paper_step_takes_half_the_operations_that_autograd_would(tmp_path):
     job = training_job(settings, tmp_path, count=2, words=59, device=torch.device("cpu"))
     step, batch = OptimiserStep(job, settings.train, {}), first_batch(job)
     step(batch, 1)
-    with Operations() as ours:
+    with Operations() as written_out:
         step(batch, 1)
     with mock.patch.object(RelationalMemory, "for_training", RelationalMemory.word_by_word), Operations() as plain:
         step(batch, 1)
-    assert 60 * 30 < ours.count <= plain.count / 2
+    assert 60 * 30 < written_out.count <= plain.count / 2
 
 
 def test_float32_is_not_rounded_to_tf32(monkeypatch):
