@@ -69,15 +69,14 @@ def test_a_column_for_the_impression_wins_and_both_sections_join_as_sentences():
 def iu_reports(shared_data, context_in, tmp_path_factory):
     workspace = context_in(tmp_path_factory.mktemp("iu")).workspace
     files = unpack(shared_data / "iu-xray" / "NLMCXR_reports.tgz", workspace).rglob("*.xml")
-    return [report for report in map(read_xml, sorted(files)) if report.findings]
+    return [report for report in map(read_xml, sorted(files)[::3]) if report.findings]
 
 
 @pytest.mark.parametrize("style", STYLES)
 def test_iu_xray_as_an_export_gives_back_its_findings_and_no_signer(iu_reports, style):
-    reports = iu_reports[::3]
-    read = [split_sections(export(style, report.findings, report.impression)) for report in reports]
-    same = sum(words(split.findings) == words(report.findings) for split, report in zip(read, reports, strict=True))
-    assert same >= 0.99 * len(reports)
+    read = [split_sections(export(style, report.findings, report.impression)) for report in iu_reports]
+    same = sum(words(split.findings) == words(report.findings) for split, report in zip(read, iu_reports, strict=True))
+    assert same >= 0.99 * len(iu_reports)
     assert not [name for name in SURNAMES if name.lower() in str(read).lower()]
 
 

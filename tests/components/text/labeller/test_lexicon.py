@@ -82,7 +82,7 @@ def test_the_fingerprint_follows_the_phrases_and_not_their_layout(extend):
         ("findings: {edema: [" + "(a|b|c) " * 40 + "]}", "fewer choices"),
         ("findings:\n\tedema: [x]", "not valid YAML.*line 2"),
         ("findings: {edema: [œdème]}".encode("cp1252"), "UTF-8"),
-        pytest.param("[" * 2_000, "not valid YAML", id="deep"),
+        pytest.param("- " * 2_000, "not valid YAML", id="deep"),
         pytest.param("#" * 300_000, "at most 200,000 bytes", id="large"),
     ],
 )
