@@ -20,7 +20,7 @@ CHANGED = 100  # how many films of the first folder are turned and inverted
 
 def main(model: str, *folders: str) -> None:
     check = glve_cedt.load(model).model.reader.input_check
-    side = check.layout.backbone.resize
+    side = check.spec.backbone.resize
     random = np.random.default_rng(2**40)
     sets = {}
     for folder in folders:

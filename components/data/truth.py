@@ -17,13 +17,13 @@ from glve_cedt.components.text.labeller.lexicon import Lexicon
 
 NO_FINDING = "no_finding"
 # Findings that some data sets label only through their subtypes.
-KINDS_OF = {
+SUBTYPES = {
     "lung_lesion": ("mass", "nodule"),
     "lung_opacity": ("atelectasis", "consolidation", "edema", "infiltration", "mass", "pneumonia"),
 }
 # The labeller has no names for these. It counts each as the broader finding.
-READ_AS = {"infiltration": "lung_opacity", "mass": "lung_lesion", "nodule": "lung_lesion"}
-EXCLUDED_BY_NO_FINDING = {*FINDINGS, *READ_AS} - {"support_devices", NO_FINDING}
+BROADER_FINDING = {"infiltration": "lung_opacity", "mass": "lung_lesion", "nodule": "lung_lesion"}
+EXCLUDED_BY_NO_FINDING = {*FINDINGS, *BROADER_FINDING} - {"support_devices", NO_FINDING}
 
 
 def truth_of(studies: Sequence[Study], findings: Sequence[str]) -> np.ndarray:
@@ -72,7 +72,7 @@ def _truth(column_labels: Labels, report_labels: Labels, findings: tuple[str, ..
             return math.nan
         if finding == NO_FINDING:
             return float(is_normal(dict(report_labels) | columns))
-        broader = READ_AS.get(finding)
+        broader = BROADER_FINDING.get(finding)
         if broader and (broader in reported or columns.get(broader, ABSENT) != ABSENT):
             return math.nan  # a "lung lesion" may be a nodule or a mass
         return float(finding in reported)
@@ -84,7 +84,7 @@ def _state_in_columns(columns: Mapping[str, str], finding: str, has_report: bool
     """The finding's label, or else the state that follows from the labels of its subtypes and of `no_finding`."""
     if finding in columns:
         return columns[finding]
-    subtype_states = {columns.get(subtype) for subtype in KINDS_OF.get(finding, ())}
+    subtype_states = {columns.get(subtype) for subtype in SUBTYPES.get(finding, ())}
     if subtype_states - {ABSENT, None}:
         # Without a report, a column for only some subtypes would give the finding positives and never a negative.
         return PRESENT if has_report or None not in subtype_states else None

@@ -25,7 +25,7 @@ def check_images(reader: Reader, images: Sequence[ChosenImage], refuse: bool) ->
     for image in images:
         if not is_checked(reader, image.view):
             continue
-        [faults] = reader.input_check.judge([image.squares[reader.input_check.layout.backbone.resize]])
+        [faults] = reader.input_check.judge([image.squares[reader.input_check.spec.backbone.resize]])
         if not faults.not_chest:
             warnings += [text.format(image.name) for name, text in WARNINGS.items() if getattr(faults, name)]
             continue

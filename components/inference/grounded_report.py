@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from glve_cedt.components.data.labels import ABSENT, PRESENT
-from glve_cedt.components.data.truth import READ_AS
+from glve_cedt.components.data.truth import BROADER_FINDING
 from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, Assessment, with_state
 from glve_cedt.components.text.sentences import RULED_OUT_BY
 from glve_cedt.components.text.wording import listed
@@ -99,7 +99,9 @@ AT_ODDS_WITH = {"pleural_effusion": {"blunted_angle"}, "edema": {"vessels"}, "lu
 
 def grounded_report(assessment: Assessment) -> str:
     present = set(with_state(assessment, PRESENT))
-    present -= {READ_AS[kind] for kind in present & READ_AS.keys()}  # "a nodule" makes "a lung lesion" needless
+    present -= {
+        BROADER_FINDING[kind] for kind in present & BROADER_FINDING.keys()
+    }  # "a nodule" makes "a lung lesion" needless
     deniable = _deniable(assessment, present)
     sentences: list[str] = []
     for region in REGIONS:
@@ -125,7 +127,7 @@ def _deniable(assessment: Assessment, present: set[str]) -> set[str]:
     absent = set(with_state(assessment, ABSENT))
 
     def is_sound(finding: str) -> bool:
-        kinds = {kind for kind, broad in READ_AS.items() if broad == finding and kind in assessment}
+        kinds = {kind for kind, broad in BROADER_FINDING.items() if broad == finding and kind in assessment}
         needed = ALSO_DENIES.get(finding, set()) | (kinds if finding == "lung_lesion" else set())
         return needed <= absent and present.isdisjoint(kinds | AT_ODDS_WITH.get(finding, set()))
 

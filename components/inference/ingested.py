@@ -90,7 +90,7 @@ def check_inputs(stored: Artifact, studies: Sequence[Study], *, context: StepCon
     """For each study that has any, the faults that the reader's input check finds in its images."""
     reader = Reader(stored.folder, choose_device("cpu"))
     images = [(study.id, image) for study in studies for image in study.images if is_checked(reader, image.view)]
-    pixels = cache_pixels((image for _, image in images), reader.input_check.layout.backbone.resize, context.workspace)
+    pixels = cache_pixels((image for _, image in images), reader.input_check.spec.backbone.resize, context.workspace)
     batches = in_batches(images, inference_batch(reader.device))
     found: dict[str, set[str]] = {}
     for batch in track(batches, "Checking the images", len(batches)):

@@ -165,7 +165,7 @@ class Predictor:
         writer, reader = self.model.writer_description, self.model.reader
         sides = [writer.settings.extractor.resize] if writer else []
         if reader:
-            sides += [reader.ensemble.spec.backbone.resize, reader.input_check.layout.backbone.resize]
+            sides += [reader.ensemble.spec.backbone.resize, reader.input_check.spec.backbone.resize]
         return sides
 
     def _untested_views_warning(self, present: np.ndarray) -> list[str]:

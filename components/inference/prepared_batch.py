@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from glve_cedt.components.data.images.batches import inference_batch, whole
-from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.inference.prediction import View
 from glve_cedt.components.inference.stored_model import StoredModel
@@ -73,7 +72,6 @@ class PreparedBatch:
         settings = writer.settings.extractor
         return [writer.network.extractor(images) for images in self._images(settings.resize, settings.image_size)]
 
-    def _images(self, side: int, size: int) -> Iterator[Tensor]:
+    def _images(self, side: int, size: int) -> Sequence[Tensor]:
         squares = [image.squares[side] for study in self.studies for image in study.images]
-        for batch in in_batches(squares, inference_batch(self.model.device)):
-            yield whole(batch, size).to(self.model.device)
+        return whole(squares, size).to(self.model.device).split(inference_batch(self.model.device))

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from glve_cedt.components.data.labels import ABSENT, PRESENT
-from glve_cedt.components.data.truth import KINDS_OF
+from glve_cedt.components.data.truth import SUBTYPES
 from glve_cedt.components.reader.view_sets import VIEW_SETS, across_views, having
 from glve_cedt.components.text.labeller.labels import FINDINGS
 
@@ -90,8 +90,8 @@ class Calibration:
                 rows = having(present, views)
                 probabilities[rows, column] = expit(rule.slope * combined[views][rows, column] + rule.intercept)
                 states[rows, column] = rule.states(combined[views][rows, column])
-        for broad in KINDS_OF.keys() & set(findings):  # with a nodule, a lung lesion is not absent
-            has_kind = (states[:, np.isin(findings, KINDS_OF[broad])] == PRESENT).any(axis=1)
+        for broad in SUBTYPES.keys() & set(findings):  # with a nodule, a lung lesion is not absent
+            has_kind = (states[:, np.isin(findings, SUBTYPES[broad])] == PRESENT).any(axis=1)
             states[has_kind & (states[:, findings.index(broad)] == ABSENT), findings.index(broad)] = INDETERMINATE
         return Assessments(findings, probabilities, states)
 

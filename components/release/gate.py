@@ -19,7 +19,7 @@ from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
 
 SPLIT = "val"
 CLINICAL = "clinical_micro_f1"
-DEALS, SEED = 1999, 2
+SHUFFLES, SEED = 1999, 2
 TOO_FEW, SIZE_CHECKS = "too few to judge", ("enough_studies", "enough_positives")
 LOWER_BOUND = "the 95 % lower bound of"
 
@@ -95,8 +95,8 @@ def _sizes(scorer: Scorer, settings: GateSettings) -> list[GateCheck]:
 def _chance(scorer: Scorer, reports: Mapping[str, str]) -> float:
     """A permutation test on one study of each patient. Unlike a bootstrap, it keeps its level at every size."""
     rows, random = np.unique(scorer.patients, return_index=True)[1], np.random.default_rng(SEED)
-    deals = np.array([rows, *(random.permutation(rows) for _ in range(DEALS))])
-    scores = scorer.findings["clinical"].micro_f1_if_dealt(scorer.align(reports), rows, deals)
+    shuffles = np.array([rows, *(random.permutation(rows) for _ in range(SHUFFLES))])
+    scores = scorer.findings["clinical"].micro_f1_if_shuffled(scorer.align(reports), rows, shuffles)
     return float((scores >= scores[0]).mean())
 
 

@@ -59,7 +59,7 @@ def read_references(path: Path | str, section: str | None = None) -> list[Study]
     if not any(row.split for row in rows):
         return unsplit_studies({row.id: row.report for row in rows})
     if strays := [f"{row.id} ({row.split!r})" for row in rows if row.split.lower() not in SPLIT_NAMES]:
-        raise InputError(f"{path} has an unknown split for {some_ids(strays)}. Use train, val or test.")
+        raise InputError(f"{path} has an unknown split for {id_list(strays)}. Use train, val or test.")
     return [Study(row.id, row.id, SPLIT_NAMES[row.split.lower()], report=row.report) for row in rows]
 
 
@@ -92,7 +92,7 @@ def checked_reports(source: Path | str, pairs: Iterable[tuple[Any, Any]]) -> dic
     return dict(reports)
 
 
-def some_ids(ids: Iterable[str]) -> str:
+def id_list(ids: Iterable[str]) -> str:
     listed = sorted(ids)
     rest = len(listed) - IDS_SHOWN
     return ", ".join(listed[:IDS_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
@@ -247,4 +247,4 @@ def _encodable(text: str) -> str:
 
 def _refuse_repeats(source: Path | str, names: Sequence[str], what: str) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{source} has repeated {what}: {some_ids(repeated)}. Keep one report for each study.")
+        raise InputError(f"{source} has repeated {what}: {id_list(repeated)}. Keep one report for each study.")

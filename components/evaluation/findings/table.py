@@ -8,7 +8,7 @@ import numpy as np
 
 from glve_cedt.components.data.labels import ABSENT, PRESENT, as_labels, not_absent
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.truth import NO_FINDING, READ_AS, relabelled, truth_of
+from glve_cedt.components.data.truth import BROADER_FINDING, NO_FINDING, relabelled, truth_of
 from glve_cedt.components.evaluation.bootstrap import numbered
 from glve_cedt.components.evaluation.metrics.clinical import denied_by
 from glve_cedt.components.inference.prediction import GROUNDED, Prediction
@@ -73,4 +73,4 @@ class FindingTable:
 def _states_in(report: str, findings: Sequence[str], lexicon: Lexicon | None) -> list[str]:
     said = dict.fromkeys(denied_by(report, lexicon), ABSENT)
     said |= dict.fromkeys(not_absent(as_labels(states(report, lexicon))), PRESENT)
-    return [said.get(READ_AS.get(finding, finding), INDETERMINATE) for finding in findings]
+    return [said.get(BROADER_FINDING.get(finding, finding), INDETERMINATE) for finding in findings]

@@ -75,7 +75,9 @@ class FindingF1:
             scores[finding] = FindingScore(support, predicted, matched, f1, bool(self.in_macro[column]))
         return scores
 
-    def micro_f1_if_dealt(self, predictions: Sequence[ReportText], rows: np.ndarray, deals: np.ndarray) -> np.ndarray:
+    def micro_f1_if_shuffled(
+        self, predictions: Sequence[ReportText], rows: np.ndarray, deals: np.ndarray
+    ) -> np.ndarray:
         """Micro F1 on the studies in `rows`, for each deal. A deal lists the rows whose predictions they are given."""
         stated = self._table([self.stated(text) for text in predictions])[:, self.in_micro]
         truth, known = self.truth[rows][:, self.in_micro], self.known[rows][:, self.in_micro]

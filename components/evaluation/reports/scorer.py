@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.tables.report_files import some_ids
+from glve_cedt.components.data.tables.report_files import id_list
 from glve_cedt.components.data.truth import relabelled, truth_of
 from glve_cedt.components.evaluation.bootstrap import numbered, resampled_totals
 from glve_cedt.components.evaluation.metrics.chexbert import ChexbertF1
@@ -195,4 +195,4 @@ def id_mismatch(predicted: Collection[str], expected: Collection[str]) -> str:
         "missing (a reference but no prediction)": set(expected) - set(predicted),
         "extra (a prediction but no reference)": set(predicted) - set(expected),
     }
-    return "; ".join(f"{len(ids)} {kind}: {some_ids(ids)}" for kind, ids in sides.items() if ids)
+    return "; ".join(f"{len(ids)} {kind}: {id_list(ids)}" for kind, ids in sides.items() if ids)

@@ -11,10 +11,10 @@ from glve_cedt.components.data.splits import split_named
 from glve_cedt.components.data.tables.report_files import (
     UNSPLIT,
     checked_reports,
+    id_list,
     in_section,
     read_references,
     read_reports,
-    some_ids,
     unsplit_studies,
 )
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation, evaluate
@@ -39,7 +39,7 @@ class Pairing:
 
     def note(self) -> str:
         return "\n".join(
-            f"Left out, with {LEFT_OUT[kind]} ({len(ids)}): {some_ids(ids)}" for kind, ids in self.left_out.items()
+            f"Left out, with {LEFT_OUT[kind]} ({len(ids)}): {id_list(ids)}" for kind, ids in self.left_out.items()
         )
 
 
@@ -153,7 +153,7 @@ def pair(
                 raise InputError(f"The ids of {name} don't match {where}: {mismatch}. {way_out}.")
         if empty:
             raise InputError(
-                f"Empty reports in {source}: {some_ids(empty)}. Fill them in, choose another --section, "
+                f"Empty reports in {source}: {id_list(empty)}. Fill them in, choose another --section, "
                 "or skip them with --partial."
             )
 

@@ -45,30 +45,30 @@ class InputCheck(nn.Module):
     whitening: Tensor
     familiar: Tensor  # the limits of `strangeness`, above which an image is unfamiliar
 
-    def __init__(self, layout: InputCheckSpec) -> None:
+    def __init__(self, spec: InputCheckSpec) -> None:
         super().__init__()
-        self.layout = layout
-        self.backbone = layout.backbone.build()
-        self.classifiers = nn.Linear(QUARTERS * layout.width + THUMBNAIL**2 + 2, 3)  # not chest, turned, inverted
+        self.spec = spec
+        self.backbone = spec.backbone.build()
+        self.classifiers = nn.Linear(QUARTERS * spec.width + THUMBNAIL**2 + 2, 3)  # not chest, turned, inverted
         self.register_buffer("outlines", torch.zeros(OUTLINES, THUMBNAIL**2))
-        self.register_buffer("centre", torch.zeros(layout.width))
-        self.register_buffer("whitening", torch.eye(layout.width))
+        self.register_buffer("centre", torch.zeros(spec.width))
+        self.register_buffer("whitening", torch.eye(spec.width))
         self.register_buffer("familiar", torch.zeros(2))
 
     @classmethod
     def load(cls, folder: Path) -> "InputCheck":
-        with read_description(folder / DESCRIPTION_FILE, InputCheckSpec, FORMAT_VERSION) as layout:
-            check = cls(layout)
+        with read_description(folder / DESCRIPTION_FILE, InputCheckSpec, FORMAT_VERSION) as spec:
+            check = cls(spec)
             check.load_state_dict(read_tensors(folder / WEIGHTS_FILE))
         return check.eval()
 
     def save(self, folder: Path) -> None:
-        write_description(folder / DESCRIPTION_FILE, self.layout, FORMAT_VERSION)
+        write_description(folder / DESCRIPTION_FILE, self.spec, FORMAT_VERSION)
         write_tensors(folder / WEIGHTS_FILE, self.state_dict())
 
     @torch.no_grad()
     def judge(self, squares: Sequence[np.ndarray]) -> list[InputFaults]:
-        inputs = self.classifier_inputs(self.features(whole(squares, self.layout.backbone.image_size)))
+        inputs = self.classifier_inputs(self.features(whole(squares, self.spec.backbone.image_size)))
         unfamiliar = (self.strangeness(inputs) > self.familiar).any(dim=1)
         flags = torch.column_stack([self.classifiers(inputs) > 0, unfamiliar])
         return [InputFaults(*row) for row in flags.tolist()]

@@ -65,7 +65,7 @@ def test_a_failure_is_a_refusal_unless_the_check_is_off(small_model, predictor):
 def test_the_check_holds_nothing_for_any_one_image(predictor):
     check = predictor.model.reader.input_check
     sides = {side for name, value in check.state_dict().items() if "backbone" not in name for side in value.shape}
-    assert sides == {2, 3, OUTLINES, THUMBNAIL**2, check.layout.width, check.classifiers.in_features}
+    assert sides == {2, 3, OUTLINES, THUMBNAIL**2, check.spec.width, check.classifiers.in_features}
 
 
 def test_real_chest_films_get_through_a_check_that_knows_only_phantoms(predictor, shared_data):

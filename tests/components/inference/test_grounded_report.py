@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from glve_cedt.components.data.labels import NIH_LABELS
-from glve_cedt.components.data.truth import READ_AS
+from glve_cedt.components.data.truth import BROADER_FINDING
 from glve_cedt.components.inference.grounded_report import CAVEAT, grounded_report, noun
 from glve_cedt.components.reader.assessment import assessed_names, with_state
 from glve_cedt.components.text.labeller.labels import asserted, denied
@@ -28,7 +28,7 @@ def assessment(rest="absent", **states):
 def test_a_report_states_what_is_present_denies_only_what_is_absent_and_names_what_is_not_assessed(rest, states):
     given = assessment(rest, **states)
     report = grounded_report(given)
-    assert asserted(report) == {READ_AS.get(name, name) for name in with_state(given, "present")}
+    assert asserted(report) == {BROADER_FINDING.get(name, name) for name in with_state(given, "present")}
     assert ruled_out(denied(report)) - ANATOMY <= set(with_state(given, "absent"))
     assert not denied(report) & ANATOMY, "no blanket sentence"
     assert not SIDE_OR_SIZE.search(report)

@@ -86,7 +86,7 @@ def test_a_stored_reader_needs_nothing_of_the_backbones_folder(family, tune, pha
     assert outputs.mean_logits == pytest.approx(Outputs.load(member.output).mean_logits, abs=2e-3)
     assert outputs.mean_logits[:, 0].std(axis=0).min() > 0
     backbone = ensemble.network.backbones[0]
-    assert backbone.mean.flatten().tolist() == pytest.approx(MEAN) and ensemble.layout.backbone.name == "My Backbone"
+    assert backbone.mean.flatten().tolist() == pytest.approx(MEAN) and ensemble.spec.backbone.name == "My Backbone"
     changed = [not torch.equal(value, before[name]) for name, value in backbone.named_parameters()]
     assert (any(changed[:3]), any(changed)) == (tune == "all", tune != "None")
     assert len(ensemble.network.backbones) == (1 if tune == "None" else 2)

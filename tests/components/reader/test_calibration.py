@@ -37,7 +37,7 @@ def cohort(count, prevalence=0.2, signal=2.0, views=BOTH, dataset="own", shift=0
         )
         for at, has in enumerate(truth)
     ]
-    return studies, Outputs(logits, np.array([views] * count), np.zeros((count, 1, 2))), truth
+    return studies, Outputs(logits, np.array([views] * count), np.zeros((count, 1, 2)), logits[:, 0, 0]), truth
 
 
 def calibrated(*cohorts, **settings):
@@ -123,8 +123,8 @@ def test_a_set_with_reports_and_enough_positives_sets_the_probabilities():
 
 def test_a_finding_that_was_never_learned_is_said_to_be_unknown():
     _, outputs, _ = cohort(1)
-    [assessment] = calibrated(cohort(200)).assess(outputs.mean_logits, outputs.present).each()
-    assert assessment["pneumothorax"] == {"probability": None, "state": "not_assessed"}
+    [(probabilities, states)] = calibrated(cohort(200)).assess(outputs.mean_logits, outputs.present).by_study()
+    assert (probabilities["pneumothorax"], states["pneumothorax"]) == (None, "not_assessed")
 
 
 @given(st.lists(st.tuples(st.sampled_from([0, 1, np.nan]), st.integers(0, 5)), min_size=1))
