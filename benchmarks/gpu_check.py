@@ -17,10 +17,9 @@ from baseline.phantom_studies import phantom_studies
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
 from glve_cedt.components.reader.training.fine_tuning import fine_tune
 from glve_cedt.components.reader.training.starting_point import of_glve
-from glve_cedt.components.writer.drafting import draft_batch
+from glve_cedt.components.writer.drafting import Prompt, draft_batch
 from glve_cedt.components.writer.features import Features
 from glve_cedt.components.writer.model import Writer
-from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.components.writer.training import WriterJob, train
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.config.settings import Settings

@@ -17,7 +17,7 @@ from glve_cedt.flows.tasks.data import for_training, given_or_demo, ingest_sourc
 from glve_cedt.flows.tasks.disk import check_disk
 from glve_cedt.flows.tasks.outcome import Outcome
 from glve_cedt.flows.tasks.pretraining import Extractor, pretrain
-from glve_cedt.flows.tasks.registering import Fitted, register_extractor
+from glve_cedt.flows.tasks.release import Fitted, register_extractor
 from glve_cedt.flows.tasks.seed_jobs import submit_seeds
 from glve_cedt.flows.tasks.tables import judge, tabulate
 from glve_cedt.flows.tasks.writer import fit_seed

@@ -11,8 +11,7 @@ from glve_cedt.flows.runtime.request import SOURCES, Request, takes_request
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.sources import PASS_STUDIES
 from glve_cedt.flows.runtime.supervision import supervised
-from glve_cedt.flows.tasks.changes import last_training, report_changes
-from glve_cedt.flows.tasks.data import for_training, ingest_sources, validate
+from glve_cedt.flows.tasks.data import for_training, ingest_sources, last_training, report_changes, validate
 from glve_cedt.flows.tasks.pretraining import registered_extractor
 from glve_cedt.flows.tasks.release import final_state
 from glve_cedt.flows.train import fit, release

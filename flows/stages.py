@@ -11,8 +11,7 @@ from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.flows.tasks.data import given_or_demo, ingest_sources, validate
 from glve_cedt.flows.tasks.pretraining import pretrain
-from glve_cedt.flows.tasks.registering import register_extractor
-from glve_cedt.flows.tasks.release import final_state, gate
+from glve_cedt.flows.tasks.release import final_state, gate, register_extractor
 from glve_cedt.infra.errors import InputError
 
 

@@ -16,8 +16,7 @@ from glve_cedt.flows.tasks.disk import check_disk
 from glve_cedt.flows.tasks.outcome import Outcome
 from glve_cedt.flows.tasks.pretraining import Extractor, pretrain_if_wanted
 from glve_cedt.flows.tasks.reader import calibrate_reader, train_reader
-from glve_cedt.flows.tasks.registering import Fitted, register
-from glve_cedt.flows.tasks.release import final_state, gate
+from glve_cedt.flows.tasks.release import Fitted, final_state, gate, register
 from glve_cedt.flows.tasks.scoring import score_reader
 from glve_cedt.flows.tasks.seed_jobs import submit_seeds
 from glve_cedt.flows.tasks.summary import summarise

@@ -141,10 +141,6 @@ class Glve(PartlyFrozen):
         """Joins [N, branches, cells, width] into the encoder's input."""
         return cells.transpose(1, 2).flatten(2) if self.join_channels else cells.flatten(1, 2)
 
-    def global_part(self, sequence: Tensor) -> Tensor:
-        """Takes the global CNN's cells out of the encoder's input."""
-        return sequence.chunk(self.branches, dim=-1 if self.join_channels else -2)[0]
-
     def train_last_stage_only(self) -> None:
         for name, parameter in self.named_parameters():
             parameter.requires_grad_(parameter.requires_grad and ".layer4." in name)

@@ -9,41 +9,44 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from glve_cedt.components.data.labels import PRESENT
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, Assessments
-from glve_cedt.components.reader.view_sets import VIEW_SETS
-from glve_cedt.components.writer.model import Writer, WriterDescription
-from glve_cedt.components.writer.prompts import Prompt
+from glve_cedt.components.reader.view_sets import VIEW_SETS, across_views
+from glve_cedt.components.writer.drafting import Prompt
+from glve_cedt.components.writer.model import Writer
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors
-from glve_cedt.models.linear_reader import LinearReader
+
+STORED_VIEW_SETS = ("frontal", "lateral", "frontal and lateral")  # the rows of its thresholds
 
 
-class Format2Reader:
+class Format2Reader(nn.Module):
+    thresholds: Tensor  # [view sets, findings]: infinite if never stated, NaN if the views weren't validated
+
     def __init__(self, folder: Path, writer: Writer) -> None:
-        self.findings, self.extractor = writer.findings, writer.network.extractor
-        self.network = LinearReader(self.extractor.cnn_width, len(self.findings))
+        super().__init__()
+        extractor, self.findings = writer.network.extractor, writer.findings
+        self.branches, self.branch_axis = extractor.branches, -1 if extractor.join_channels else -2
+        self.head = nn.Linear(2 * extractor.cnn_width, len(self.findings))
+        self.register_buffer("thresholds", torch.empty(len(STORED_VIEW_SETS), len(self.findings)))
         weights = read_tensors(folder / WEIGHTS_FILE)
         try:
-            self.network.load_state_dict({name: weights[name] for name in self.network.state_dict()})
+            self.load_state_dict({name: weights[name] for name in self.state_dict()})
         except (KeyError, RuntimeError) as error:
             raise InputError(f"{folder / WEIGHTS_FILE} doesn't fit the description beside it.") from error
-        is_tested = self.network.is_validated(torch.tensor(list(VIEW_SETS.values())))
-        self.tested_views = list(compress(VIEW_SETS, is_tested))
-        self.network.to(self.extractor.mean.device)
-
-    @staticmethod
-    def is_in(description: WriterDescription) -> bool:
-        return description.format_version == 2 and bool(description.findings)
+        self.tested_views = list(compress(STORED_VIEW_SETS, ~self.thresholds[:, 0].isnan()))
 
     def read(self, features: Tensor, mask: Tensor) -> tuple[Assessments, list[Prompt]]:
-        """From the transformer's input, which includes the cells of the global CNN."""
-        cells = self.extractor.global_part(features.unflatten(1, (len(VIEWS), -1))).float()
-        present = mask.unflatten(1, (len(VIEWS), -1))[:, :, 0]
-        logits, thresholds = (tensor.cpu() for tensor in self.network(cells, present))
+        """From the transformer's input, whose first branch is the global CNN's. It runs on the CPU."""
+        cells = features.unflatten(1, (len(VIEWS), -1)).chunk(self.branches, self.branch_axis)[0].float().cpu()
+        by_view = self.head(torch.cat([cells.mean(dim=-2), cells.amax(dim=-2) / 4], dim=-1))
+        view_sets = list(map(self._view_set, mask.unflatten(1, (len(VIEWS), -1))[:, :, 0].tolist()))
+        used = np.array([VIEW_SETS[views] for views in view_sets])
+        logits = torch.from_numpy(across_views(by_view.numpy(), used)).float()
+        thresholds = self.thresholds[list(map(STORED_VIEW_SETS.index, view_sets))]
         stated, probabilities = (logits > thresholds).numpy(), logits.sigmoid()
         prompts = [
             Prompt(frozenset(compress(self.findings, row)), expected)
@@ -51,3 +54,9 @@ class Format2Reader:
         ]
         states = np.select([stated, thresholds.numpy() < math.inf], [PRESENT, INDETERMINATE], NOT_ASSESSED)
         return Assessments(self.findings, probabilities.where(~thresholds.isnan(), math.nan).numpy(), states), prompts
+
+    def _view_set(self, present: list[bool]) -> str:
+        """Two views that were never validated together give way to the first that was validated alone."""
+        views = list(compress(VIEWS, present))
+        choices = [" and ".join(views), *views]
+        return next((choice for choice in choices if choice in self.tested_views), choices[0])

@@ -99,9 +99,8 @@ AT_ODDS_WITH = {"pleural_effusion": {"blunted_angle"}, "edema": {"vessels"}, "lu
 
 def grounded_report(assessment: Assessment) -> str:
     present = set(with_state(assessment, PRESENT))
-    present -= {
-        BROADER_FINDING[kind] for kind in present & BROADER_FINDING.keys()
-    }  # "a nodule" makes "a lung lesion" needless
+    # "A nodule" makes "a lung lesion" needless.
+    present -= {BROADER_FINDING[kind] for kind in present & BROADER_FINDING.keys()}
     deniable = _deniable(assessment, present)
     sentences: list[str] = []
     for region in REGIONS:

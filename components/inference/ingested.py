@@ -14,10 +14,10 @@ from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.tables.report_output import write_reports
-from glve_cedt.components.inference.checking import is_checked
 from glve_cedt.components.inference.prediction import Prediction, reports_by_id
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.inference.stored_model import StoredModel
+from glve_cedt.components.inference.study_images import is_checked
 from glve_cedt.components.reader.ingested import read_with
 from glve_cedt.components.reader.model import Reader
 from glve_cedt.components.reader.outputs import Outputs

@@ -15,16 +15,14 @@ from torch import Tensor, nn
 from glve_cedt.components.data.images.loading import ImageSource
 from glve_cedt.components.data.images.views import check_image_count
 from glve_cedt.components.data.records import VIEWS
-from glve_cedt.components.inference.checking import check_images
 from glve_cedt.components.inference.grounded_report import grounded_report
 from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED, STYLES, Prediction
 from glve_cedt.components.inference.prepared_batch import PreparedBatch
 from glve_cedt.components.inference.stored_model import StoredModel, folder_name
-from glve_cedt.components.inference.study_images import GivenImage, PreparedStudy, prepare_study
+from glve_cedt.components.inference.study_images import GivenImage, PreparedStudy, check_images, prepare_study
 from glve_cedt.components.reader.assessment import Assessments
 from glve_cedt.components.reader.outputs import Outputs
-from glve_cedt.components.writer.drafting import draft_batch
-from glve_cedt.components.writer.prompts import Prompt
+from glve_cedt.components.writer.drafting import Prompt, draft_batch
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
 
@@ -70,7 +68,7 @@ class Predictor:
         if self._runs_glve(with_crops):
             networks.append(model.writer.network)
         if model.format_2_reader:
-            networks.append(model.format_2_reader.network)
+            networks.append(model.format_2_reader)
         return networks
 
     def report(

@@ -6,7 +6,7 @@ from pathlib import Path
 from glve_cedt.components.inference.format_2 import Format2Reader
 from glve_cedt.components.reader.assessment import assessed_names
 from glve_cedt.components.reader.description import READER_FILE, READER_FOLDER, ReaderDescription, reader_folder
-from glve_cedt.components.reader.ensemble import FILES as ENSEMBLE_FILES
+from glve_cedt.components.reader.model import FILES as ENSEMBLE_FILES
 from glve_cedt.components.reader.model import Reader
 from glve_cedt.components.writer.editor.search import Editor
 from glve_cedt.components.writer.model import DESCRIPTION_FILE, Writer, WriterDescription
@@ -44,7 +44,8 @@ class StoredModel:
 
     @cached_property
     def format_2_reader(self) -> Format2Reader | None:
-        if self.writer_description and Format2Reader.is_in(self.writer_description):
+        description = self.writer_description
+        if description and description.format_version == 2 and description.findings:
             return Format2Reader(self.folder, self.writer)
         return None
 

@@ -8,7 +8,7 @@ import torch
 from glve_cedt.components.data.images.batches import views_present
 from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.reader.ensemble import Ensemble
+from glve_cedt.components.reader.model import Ensemble
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.training.augmentation import whole_images
 from glve_cedt.components.training.loader import Loader

@@ -10,8 +10,7 @@ import numpy as np
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.bootstrap import Difference
 from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE
-from glve_cedt.components.evaluation.reports.compare import compare
-from glve_cedt.components.evaluation.reports.evaluation import evaluate
+from glve_cedt.components.evaluation.reports.evaluation import compare, evaluate
 from glve_cedt.components.evaluation.reports.scorer import Scorer
 from glve_cedt.components.inference.prediction import GROUNDED, Prediction, reports_by_id
 from glve_cedt.components.text.labeller.lexicon import load_lexicon

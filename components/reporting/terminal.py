@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from glve_cedt.components.evaluation.bootstrap import Interval
 from glve_cedt.components.evaluation.metrics import chexbert
 from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE
-from glve_cedt.components.evaluation.reports.compare import Comparison
-from glve_cedt.components.evaluation.reports.evaluation import Evaluation
+from glve_cedt.components.evaluation.reports.evaluation import Comparison, Evaluation
 from glve_cedt.components.evaluation.reports.summary import Spread, Summary
 
 WIDTH = 100

@@ -19,11 +19,10 @@ from glve_cedt.components.training.augmentation import cropped
 from glve_cedt.components.training.loader import Batch, BatchLoad
 from glve_cedt.components.training.loop import Schedule, best_epoch, fit
 from glve_cedt.components.training.starting_weights import load_starting_weights
-from glve_cedt.components.writer.drafting import Draft, draft_batch
+from glve_cedt.components.writer.drafting import Draft, Prompt, draft_batch
 from glve_cedt.components.writer.extractor import cnns_of
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
 from glve_cedt.components.writer.model import Writer
-from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.infra.config.settings import ExtractorSettings, ModelSettings, TrainSettings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.progress import track

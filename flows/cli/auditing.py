@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from glve_cedt.flows.cli.options import Chexbert, InputCheck, ModelRef, Style, takes_request
-from glve_cedt.flows.cli.output import JsonOption, emit
+from glve_cedt.flows.cli.options import Chexbert, InputCheck, JsonOption, ModelRef, Style, emit, takes_request
 from glve_cedt.flows.runtime.request import SOURCES, Request
 from glve_cedt.infra.config.names import one_of
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from glve_cedt.flows.cli.output import JsonOption, emit
+from glve_cedt.flows.cli.options import JsonOption, emit
 from glve_cedt.infra.errors import GlveError, InputError
 
 app = typer.Typer()

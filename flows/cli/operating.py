@@ -11,8 +11,7 @@ from typing import Annotated
 
 import typer
 
-from glve_cedt.flows.cli.options import port_option, takes_request
-from glve_cedt.flows.cli.output import JsonOption, emit
+from glve_cedt.flows.cli.options import JsonOption, emit, port_option, takes_request
 from glve_cedt.flows.runtime.request import Request
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.addresses import absolute

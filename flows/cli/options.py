@@ -1,12 +1,14 @@
-"""Options that several commands share."""
+"""What several commands share: their options, and how they print a result. Progress and logs go to stderr."""
 
+import json
 from functools import partial
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Option, echo
 
 from glve_cedt.components.data.data_source import KINDS
 from glve_cedt.flows.runtime import request
+from glve_cedt.infra.storage.files import printable
 
 ModelRef = Annotated[str, Option("--model", metavar="REF", help="An alias, a version, or an exported folder.")]
 Chexbert = Annotated[str | None, Option(metavar="FILE", help="CheXbert's checkpoint, for the metric chexbert.")]
@@ -14,6 +16,7 @@ Style = Annotated[
     str | None,
     Option(metavar="grounded|conventional", help="Default: grounded, where the model has a calibrated reader."),
 ]
+JsonOption = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 InputCheck = Annotated[bool, Option(help="Refuse an image that is no chest X-ray.")]
 
 
@@ -55,3 +58,7 @@ REQUEST_OPTIONS = {
 }
 
 takes_request = partial(request.takes_request, annotations=REQUEST_OPTIONS)
+
+
+def emit(as_json: bool, document: Any, text: str) -> None:
+    echo(json.dumps(document, indent=2, allow_nan=False) if as_json else printable(text))

@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from glve_cedt.flows.cli.options import ModelRef, takes_request
-from glve_cedt.flows.cli.output import JsonOption, emit
+from glve_cedt.flows.cli.options import JsonOption, ModelRef, emit, takes_request
 from glve_cedt.flows.runtime.request import Request
 from glve_cedt.infra.errors import Refused
 from glve_cedt.infra.storage.workspace import Workspace
@@ -25,6 +24,7 @@ def models(
     """List the versions, with their aliases, scores and lineage."""
     from glve_cedt.components.release.card import model_card
     from glve_cedt.components.release.lineage import Lineage, audits, decisions, scores
+    from glve_cedt.components.release.logged_runs import differing, run_settings
     from glve_cedt.components.release.references import (
         IN_ORDER_OF_USE,
         NO_MODEL,
@@ -32,7 +32,6 @@ def models(
         find_version,
         open_registry,
     )
-    from glve_cedt.components.release.run_settings import differing, run_settings
     from glve_cedt.components.reporting.terminal import paragraphs, settings_text, table
     from glve_cedt.infra.mlflow.client import has_store
     from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX

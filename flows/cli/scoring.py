@@ -5,8 +5,7 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from glve_cedt.flows.cli.options import Chexbert
-from glve_cedt.flows.cli.output import JsonOption, emit
+from glve_cedt.flows.cli.options import Chexbert, JsonOption, emit
 from glve_cedt.infra.errors import InputError
 
 app = typer.Typer()
@@ -105,9 +104,9 @@ def compare(
     """Give each score of A minus that of B, with a paired bootstrap interval."""
     from glve_cedt.components.data.splits import split_named
     from glve_cedt.components.data.tables.report_files import read_references
-    from glve_cedt.components.evaluation.reports.compare import compare as compare_reports
+    from glve_cedt.components.evaluation.reports.evaluation import compare as compare_reports
     from glve_cedt.components.evaluation.reports.scoring import choices, pair
-    from glve_cedt.components.release.run_settings import differing
+    from glve_cedt.components.release.logged_runs import differing
     from glve_cedt.components.reporting.terminal import comparison_text, paragraphs, settings_text
     from glve_cedt.components.text.labeller.lexicon import load_lexicon
     from glve_cedt.components.text.sections import section_named
@@ -160,7 +159,7 @@ def _system(ref: str, split: str, section: str) -> System:
     if Path(ref).is_file() or Path(ref).suffix.lower() in FILE_SUFFIXES:
         return System(ref, read_reports(ref, section), None, {})
 
-    from glve_cedt.components.release.logged_reports import logged_reports
+    from glve_cedt.components.release.logged_runs import logged_reports
 
     logged = logged_reports(ref, split)
     return System(logged.name, logged.reports, logged.manifest.path, logged.settings)

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 import typer
 
 from glve_cedt.components.data.data_source import KINDS, DataSource
-from glve_cedt.flows.cli.options import takes_request
-from glve_cedt.flows.cli.output import JsonOption, emit
+from glve_cedt.flows.cli.options import JsonOption, emit, takes_request
 from glve_cedt.flows.runtime.request import SOURCES, Request
 from glve_cedt.flows.runtime.sources import PASS_STUDIES
 from glve_cedt.infra.config.names import one_of

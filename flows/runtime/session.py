@@ -8,7 +8,7 @@ from pathlib import Path
 from prefect.runtime import flow_run
 
 from glve_cedt import __version__
-from glve_cedt.components.release.run_settings import is_incidental
+from glve_cedt.components.release.logged_runs import is_incidental
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.plan import fresh_steps

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from prefect import task
-from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.data.data_source import WITH_OWN_TABLE
 from glve_cedt.components.data.manifest import write_manifest
@@ -86,7 +85,7 @@ def subgroup_cells(
     return {name: cells[name] for name in names}
 
 
-@task(name="check inputs", cache_policy=NO_CACHE)
+@task(name="check inputs", persist_result=False)
 def check(session: Session, model: Audited, chosen: Selection, refuse: bool) -> tuple[Selection, dict[str, int]]:
     """Returns the studies that the input check lets through, and how many of them have each kind of warning."""
     reader = model.predictor.model.reader
@@ -99,7 +98,7 @@ def check(session: Session, model: Audited, chosen: Selection, refuse: bool) -> 
     return chosen, dict(Counter(fault for study in chosen.studies for fault in faults.get(study.id, ())))
 
 
-@task(cache_policy=NO_CACHE)
+@task(persist_result=False)
 def answer(session: Session, run: Run, data: Data, model: Audited, chosen: Selection, style: str) -> list[Prediction]:
     """It also leaves the tags by which `glve compare` finds a run's reports and references."""
     predictions, address = predict(session, model.stored, chosen.studies, style)
@@ -111,7 +110,7 @@ def answer(session: Session, run: Run, data: Data, model: Audited, chosen: Selec
     return predictions
 
 
-@task(cache_policy=NO_CACHE)
+@task(persist_result=False)
 def score(session: Session, model: Audited, chosen: Selection, predictions: list[Prediction], cells: Cells) -> Audit:
     settings, context = session.settings.evaluate, chosen.others
     if not any(study.split == "train" for study in context):  # the constant baseline is then one of the model's own
@@ -121,7 +120,7 @@ def score(session: Session, model: Audited, chosen: Selection, predictions: list
         return Auditor(settings, session.lexicon, context).audit(chosen.studies, predictions, groups)
 
 
-@task(cache_policy=NO_CACHE)
+@task(persist_result=False)
 def record(
     session: Session,
     run: Run,

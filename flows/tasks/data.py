@@ -1,4 +1,4 @@
-"""From sources to validated manifests."""
+"""From sources to validated manifests, and what is new in them since the last training."""
 
 import json
 import logging
@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 
 from prefect import task
-from prefect.cache_policies import NO_CACHE
 
+from glve_cedt.components.data.changes import describe_changes
 from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.components.data.ingestion.ingest import counts_note, ingest_source, required_splits
 from glve_cedt.components.data.ingestion.report_text import length_warning
-from glve_cedt.components.data.manifest import excluded_path
+from glve_cedt.components.data.manifest import excluded_path, read_manifest
 from glve_cedt.components.data.mixture import dataset_names, mix
 from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.evaluation.chexbert_labels import chexbert_states, with_chexbert_labels
@@ -28,6 +28,7 @@ from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.progress import doing
 from glve_cedt.infra.storage.files import sha256
 from glve_cedt.infra.storage.locks import exclusive
+from glve_cedt.infra.storage.s3 import local_copy
 
 DEMO_STUDIES, DEMO_GATE_STUDIES = 400, 100
 DEMO_LABELLED_IMAGES = 600
@@ -84,7 +85,7 @@ def _check_labels(data: Data) -> None:
         )
 
 
-@task(name="draw demo data", cache_policy=NO_CACHE)
+@task(name="draw demo data", persist_result=False)
 def draw_demo_data(session: Session) -> Sources:
     with exclusive(session.workspace, "demo"):
         iu_xray, chestxray14 = write_demo_data(
@@ -93,7 +94,7 @@ def draw_demo_data(session: Session) -> Sources:
     return Sources(str(iu_xray), str(chestxray14))
 
 
-@task(name="ingest", task_run_name="ingest {source.kind}", cache_policy=NO_CACHE)
+@task(name="ingest", task_run_name="ingest {source.kind}", persist_result=False)
 def ingest_one(session: Session, source: DataSource) -> Manifest:
     with doing(f"Reading {source.kind}"):
         manifest = ingest_source(source, session.workspace)
@@ -110,7 +111,7 @@ def _label_with_chexbert(session: Session, texts: Sequence[str]) -> list[dict[st
     return session.steps.run("label", activity, call, environment=sha256(checkpoint)).result
 
 
-@task(cache_policy=NO_CACHE)
+@task(persist_result=False)
 def validate(session: Session, run: Run, data: Data, needs_splits: bool = True) -> None:
     from glve_cedt.components.data import validation
 
@@ -137,3 +138,33 @@ def validate(session: Session, run: Run, data: Data, needs_splits: bool = True) 
 
 def _shared(session: Session, manifest: Manifest) -> str:
     return session.steps.share(excluded_path(manifest.path), manifest.path)
+
+
+def last_training(session: Session, data: Data) -> Run | None:
+    """The newest run on this kind of data that reached the gate or, without one, the newest that trained."""
+    kind = "synthetic" if data.synthetic else "real"
+    decided = session.tracker.newest(session.experiment, gate="decided", data=kind)
+    return decided or session.tracker.newest(session.experiment, flow="train", data=kind)
+
+
+@task(name="report changes", persist_result=False)
+def report_changes(session: Session, run: Run, data: Data, earlier: Run | None) -> None:
+    """Of the studies with reports or, without any, of each labelled data set."""
+    tags = earlier.tags if earlier else {}
+    if data.with_reports:
+        manifests, before = [data.with_reports], [tags.get("manifest")]
+    else:
+        manifests, before = list(data.with_labels), json.loads(tags.get("label_manifests", "[]"))
+    for number, manifest in enumerate(manifests):
+        old = _manifest_at(before[number], session) if number < len(before) else None
+        changes = describe_changes(old, manifest, session.workspace)
+        log.info(changes.text())
+        run.log_json(f"changes-{number + 1}.json" if number else "changes.json", changes.to_json())
+
+
+def _manifest_at(address: str | None, session: Session) -> Manifest | None:
+    try:
+        return read_manifest(local_copy(address, session.workspace)) if address else None
+    except InputError as error:
+        log.warning("The last training's manifest can't be read, so all studies count as new: %s", error)
+        return None

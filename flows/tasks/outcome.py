@@ -7,7 +7,7 @@ from typing import Any
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.reports.summary import Summary
 from glve_cedt.components.release.promotion import Decision
-from glve_cedt.flows.tasks.registering import Fitted, Versions
+from glve_cedt.flows.tasks.release import Fitted, Versions
 from glve_cedt.flows.tasks.writer import ScoredSeed
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from glve_cedt.components.data.images.loading import load_image
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.inference.prediction import View
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.reporting.page import records
 from glve_cedt.components.reporting.page.gallery import choose_gallery, true_findings
@@ -77,7 +78,6 @@ def _gallery(
     ]
 
 
-def _views(predictor: Predictor, study: Study) -> list[records.GalleryView]:
+def _views(predictor: Predictor, study: Study) -> list[View]:
     """From the pixels alone: an earlier release's manifest may hold a file that its header would rule out today."""
-    prediction = predictor.read(**{image.view: load_image(Path(image.uri)) for image in study.images})
-    return [records.GalleryView(seen.view, seen.image, seen.heat_map, seen.crop) for seen in prediction.views]
+    return predictor.read(**{image.view: load_image(Path(image.uri)) for image in study.images}).views

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from prefect import task
-from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.components.training.starting_weights import starting_weights_id
@@ -41,7 +40,7 @@ def pretrain_if_wanted(session: Session, parent: Run, data: Data) -> Extractor |
     return None
 
 
-@task(cache_policy=NO_CACHE)
+@task(persist_result=False)
 def pretrain(session: Session, parent: Run, data: Data) -> Extractor:
     assert data.chestxray14
     architecture, settings = for_pretraining(session.settings.extractor), session.settings.pretrain
@@ -65,7 +64,7 @@ def pretrain(session: Session, parent: Run, data: Data) -> Extractor:
     return Extractor(step.output, run=run, history=step.result, scores=scores.result)
 
 
-@task(name="find extractor", cache_policy=NO_CACHE)
+@task(name="find extractor", persist_result=False)
 def registered_extractor(session: Session, data: Data) -> Extractor | None:
     """The newest one that was pretrained with these settings and, if ChestX-ray14 is given, on that very data."""
     name = session.registered_name(EXTRACTOR, data)

@@ -7,7 +7,6 @@ from functools import partial
 from statistics import fmean
 
 from prefect import task
-from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.assessment import Calibration, as_assessment
@@ -15,12 +14,11 @@ from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.input_check.fitting import fit_input_check
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.targets import check_enough_patients, learnable_findings, report_findings
-from glve_cedt.components.reader.training.assembly import assemble_reader, join_members
-from glve_cedt.components.reader.training.calibrating import calibrate_members
+from glve_cedt.components.reader.training.assembly import assemble_reader, calibrate_members, join_members
 from glve_cedt.components.reader.training.fine_tuning import fine_tune
 from glve_cedt.components.reader.training.starting_point import StartingPoint, of_glve, starting_point
 from glve_cedt.components.training.loop import best_epoch
-from glve_cedt.components.writer.prompts import Prompt
+from glve_cedt.components.writer.drafting import Prompt
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.predicting import reader_outputs
@@ -56,7 +54,7 @@ class CalibratedReader:
     validation_prompts: list[Prompt]  # by the default thresholds, so that other `findings` settings train no writer
 
 
-@task(name="train reader", cache_policy=NO_CACHE)
+@task(name="train reader", persist_result=False)
 def train_reader(session: Session, parent: Run, data: Data, extractor: Extractor | None) -> TrainedReader | None:
     """None if there are no labels and the labeller can't read the reports. Such reports still train a writer."""
     settings = session.settings
@@ -82,7 +80,7 @@ def train_reader(session: Session, parent: Run, data: Data, extractor: Extractor
     return TrainedReader(members, joined.output, check.output, training, findings, start.spec.name, bool(pretrained))
 
 
-@task(name="calibrate reader", cache_policy=NO_CACHE)
+@task(name="calibrate reader", persist_result=False)
 def calibrate_reader(session: Session, data: Data, reader: TrainedReader) -> CalibratedReader:
     def calibrated(settings: FindingSettings) -> ReaderDescription:
         inputs = reader.members, reader.ensemble, reader.training, reader.findings, data.synthetic, settings

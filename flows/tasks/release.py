@@ -1,21 +1,77 @@
-"""Putting a version through the gate."""
+"""Registering what a run has fitted, naming the candidate, and putting a version through the gate."""
 
+import json
 import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 
 from prefect import task
-from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 from prefect.states import Completed
 
+from glve_cedt.components.data.data_source import DataSource
+from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.release import promotion
+from glve_cedt.components.release.card import annotate
+from glve_cedt.components.release.lineage import Lineage, score_tags
+from glve_cedt.components.release.packaging import reader_as_model, register_model
 from glve_cedt.components.release.promotion import Decision
+from glve_cedt.components.release.reader_card import of_the_reader, reader_tags
+from glve_cedt.components.training.loop import validation_rank
+from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
-from glve_cedt.infra.mlflow.registry import Version
+from glve_cedt.flows.tasks.pretraining import Extractor, extractor_recipe
+from glve_cedt.flows.tasks.scoring import ScoredReader
+from glve_cedt.flows.tasks.writer import ScoredSeed
+from glve_cedt.infra.mlflow.ledger import Ledger
+from glve_cedt.infra.mlflow.registry import EXTRACTOR, MODEL, READER, Version
+from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.steps.context import Artifact
+from glve_cedt.infra.storage.patient_key import key_check, patient_key
+
+# The same weights may come from data that has moved or gained test studies, so these tags follow the latest run.
+OF_THE_DATA = ("source", "sources", "manifest", "label_manifests", "fingerprint", "studies")
 
 log = logging.getLogger(__name__)
 
 
-@task(cache_policy=NO_CACHE)
+@dataclass(frozen=True)
+class Fitted:
+    """All that a run has trained and scored. None of it has touched the registry."""
+
+    extractor: Extractor | None
+    reader: ScoredReader | None
+    seeds: list[ScoredSeed]  # none, for a run on labels alone
+
+    def best_seed(self, select_by: str) -> ScoredSeed:
+        return max(self.seeds, key=lambda seed: validation_rank(seed.training.best, select_by))
+
+
+@dataclass(frozen=True)
+class Versions:
+    reader: Version | None
+    seeds: dict[int, Version]
+    candidate: Version
+
+
+@task(persist_result=False)
+def register(session: Session, data: Data, fitted: Fitted) -> Versions:
+    """The candidate is the seed that is best on validation or, without any seed, the reader."""
+    extractor = register_extractor(session, data, fitted.extractor) if fitted.extractor else None
+    reader = register_reader(session, data, fitted.reader, extractor) if fitted.reader else None
+    seeds = {seed.seed: _register_seed(session, data, seed, extractor, reader) for seed in fitted.seeds}
+    if seeds:
+        candidate = seeds[fitted.best_seed(session.settings.train.select_by).seed]
+    else:
+        assert reader  # labels that teach nothing have been refused
+        candidate = reader if session.prefix else reader_as_model(session.registry, reader)
+    session.registry.set_alias(candidate.name, "candidate", candidate.number)
+    log.info("%s is the candidate.", candidate)
+    return Versions(reader, seeds, candidate)
+
+
+@task(persist_result=False)
 def gate(session: Session, candidate: Version, force: bool = False, reason: str | None = None) -> Decision:
     decision = promotion.promote(session.registry, candidate, session.settings, force, reason)
     log.info(decision.summary)
@@ -26,3 +82,87 @@ def final_state(result: object, decision: Decision | None) -> State:
     """A refusal is the gate at work, not a failure. It has a state name of its own, for automations to act on."""
     name = "Refused" if decision and decision.outcome == "refused" else "Completed"
     return Completed(name=name, message=decision.summary if decision else None, data=result)
+
+
+def register_extractor(session: Session, data: Data, extractor: Extractor) -> Version:
+    if extractor.version:
+        return extractor.version
+    assert extractor.run and data.chestxray14
+    name, weights = session.registered_name(EXTRACTOR, data), extractor.weights
+    tags = {"fingerprint": data.chestxray14.fingerprint, "recipe": extractor_recipe(session), "code": session.code_tag}
+    version = session.registry.register(name, weights.fingerprint, extractor.run, tags, lambda: weights.folder)
+    extractor.run.tag(model_version=version)
+    return version
+
+
+def register_reader(session: Session, data: Data, scored: ScoredReader, extractor: Version | None) -> Version:
+    reader, manifests = scored.calibrated, [*filter(None, [data.with_reports]), *data.with_labels]
+    lineage = replace(
+        _lineage(session, scored.run, data, manifests, data.sources),
+        variant="reader",
+        seed=str(session.settings.finetune.seed),
+        extractor=str(extractor) if extractor and reader.from_extractor else "",
+    )
+    tags = reader_tags(reader.backbone, reader.description, scored.scores, scored.grounded)
+    version = _register(session, session.registered_name(READER, data), scored.run, reader.stored, lineage, tags)
+    session.registry.set_alias(version.name, "candidate", version.number)
+    stated = ", ".join(reader.description.calibration.ever_present) or "none"
+    log.info("The reader is registered as %s. The findings that it can state: %s.", version, stated)
+    scored.run.tag(findings=stated)
+    return version
+
+
+def _register_seed(
+    session: Session, data: Data, seed: ScoredSeed, extractor: Version | None, reader: Version | None
+) -> Version:
+    lineage = _lineage(session, seed.run, data, [data.reports], data.report_sources)
+    lineage = replace(lineage, seed=str(seed.seed), extractor=str(extractor or ""), reader=str(reader or ""))
+    tags: dict[str, object] = {**of_the_reader(reader)} if reader else {}
+    for split, evaluation in seed.evaluations.items():
+        tags |= score_tags(split, evaluation.metrics)
+        tags |= {f"{split}_run": seed.run.id, "verdict": f"On the {split} split: {evaluation.verdict}"}
+    name = session.registered_name(MODEL, data)
+    if not session.prefix:
+        Ledger(session.registry, name)
+    version = _register(session, name, seed.run, seed.model, lineage, tags)
+    log.info("The model of seed %d is registered as %s.", seed.seed, version)
+    seed.run.describe(f"{tags['verdict']}\n\nIts model is {version}.")
+    return version
+
+
+def _register(
+    session: Session, name: str, run: Run, model: Artifact, lineage: Lineage, tags: dict[str, object]
+) -> Version:
+    version = register_model(session.registry, name, run, model, lineage)
+    run.tag(model_version=version)
+    of_the_data = {key: value for key, value in lineage.tags().items() if key in OF_THE_DATA}
+    return annotate(session.registry, version, of_the_data | tags)
+
+
+def _lineage(
+    session: Session, run: Run, data: Data, manifests: Sequence[Manifest], sources: Sequence[DataSource]
+) -> Lineage:
+    """The version is known by these `manifests` and `sources`, which may be only some of the run's."""
+    counts: Counter[str] = Counter()
+    for manifest in manifests:
+        counts.update(manifest.splits)
+    has_dicom = any(source.kind == "dicom" for source in data.sources)
+    return Lineage(
+        variant=session.settings.variant,
+        preset=session.settings.preset,
+        seed="",
+        data=run.tags["data"],
+        dataset="+".join(manifest.dataset for manifest in manifests),
+        source=", ".join(source.address for source in sources),
+        split_file=sources[0].split or "",
+        fingerprint="+".join(manifest.fingerprint for manifest in manifests),
+        manifest=run.tags.get("manifest", ""),
+        studies=", ".join(f"{count} {split}" for split, count in counts.items()),
+        extractor="",
+        code=session.code_tag,
+        section=session.settings.text.section,
+        sources=json.dumps(list(map(asdict, data.sources))),
+        label_manifests=run.tags["label_manifests"],
+        gate_reserve=str(session.gate_reserve) if data.reserved(session.gate_reserve) else "",
+        patient_key_check=key_check(patient_key(session.workspace)) if has_dicom else "",
+    )

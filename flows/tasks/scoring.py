@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 from prefect import task
-from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.tables.report_output import reports_csv
@@ -45,14 +44,14 @@ class ScoredReader:
     grounded: dict[str, Evaluation]  # by split. No writer bears on them.
 
 
-@task(task_run_name="score {split}", cache_policy=NO_CACHE)
+@task(task_run_name="score {split}", persist_result=False)
 def score(session: Session, run: Run, data: Data, reports: dict[str, str], split: str) -> Evaluation:
     evaluation = _evaluate(session, data, reports, split, "reports")
     log_evaluation(run, evaluation, split)
     return evaluation
 
 
-@task(name="score reader", cache_policy=NO_CACHE)
+@task(name="score reader", persist_result=False)
 def score_reader(session: Session, parent: Run, data: Data, reader: CalibratedReader) -> ScoredReader:
     scores, reports, grounded = {}, {}, {}
     with parent.child(RUN_NAME) as run:

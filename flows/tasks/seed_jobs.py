@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 import torch
 from prefect import task
-from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.data.ingestion.ingest import with_local_images
 from glve_cedt.components.data.manifest import read_manifest, read_studies, write_manifest
@@ -82,7 +81,7 @@ def _local_extractor(session: Session, extractor: Extractor) -> Extractor:
 
 
 # Dask pickles a task by value, which a lock doesn't allow. So the work is in SeedJob, which is pickled by name.
-@task(name="work on a seed", task_run_name="{job.settings.variant}, seed {job.seed}", cache_policy=NO_CACHE)
+@task(name="work on a seed", task_run_name="{job.settings.variant}, seed {job.seed}", persist_result=False)
 def work(job: SeedJob) -> None:
     job.run()
 

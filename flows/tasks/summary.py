@@ -4,18 +4,15 @@ import logging
 from collections.abc import Sequence
 
 from prefect import task
-from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.evaluation.reports import summary
 from glve_cedt.components.release.card import as_plain_text
 from glve_cedt.components.reporting.page import records
-from glve_cedt.components.writer.pretraining_scores import COVERED_SHARE
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.outcome import Outcome, WriterSummary
 from glve_cedt.flows.tasks.page import gallery_studies, origin, publish_page
-from glve_cedt.flows.tasks.pretraining import Extractor
-from glve_cedt.flows.tasks.registering import Fitted, Versions
+from glve_cedt.flows.tasks.release import Fitted, Versions
 from glve_cedt.flows.tasks.scoring import ScoredReader, baseline_metrics
 from glve_cedt.flows.tasks.writer import ScoredSeed
 from glve_cedt.infra.mlflow.tracking import Run
@@ -25,7 +22,7 @@ from glve_cedt.infra.steps.context import History
 log = logging.getLogger(__name__)
 
 
-@task(cache_policy=NO_CACHE)
+@task(persist_result=False)
 def summarise(session: Session, run: Run, data: Data, fitted: Fitted, versions: Versions) -> Outcome:
     run.tag(model_version=versions.candidate)
     writers = _summarise_writers(session, run, data, fitted, versions) if fitted.seeds else None
@@ -36,7 +33,8 @@ def summarise(session: Session, run: Run, data: Data, fitted: Fitted, versions: 
 
 
 def _summarise_writers(session: Session, run: Run, data: Data, fitted: Fitted, versions: Versions) -> WriterSummary:
-    settings, shown, reader = session.settings, session.splits[-1], fitted.reader
+    settings, shown = session.settings, session.splits[-1]
+    extractor, reader = fitted.extractor, fitted.reader
     best = fitted.best_seed(settings.train.select_by)
     losses = {seed.seed: seed.training.best["val_loss"] for seed in fitted.seeds}
     outliers = summary.outliers(losses)
@@ -71,7 +69,8 @@ def _summarise_writers(session: Session, run: Run, data: Data, fitted: Fitted, v
         best_seed=best.seed,
         seeds={seed.seed: _seed_result(seed, shown) for seed in fitted.seeds},
         summary=by_split[shown],
-        pretraining=_pretraining(fitted.extractor) if fitted.extractor else None,
+        pretraining=extractor.scores if extractor else None,
+        pretraining_curves=_curves(extractor.history) if extractor and extractor.history else {},
         reader=_reader_result(reader, str(versions.reader), shown) if reader else None,
     )
     reports = best.reports[shown]
@@ -104,18 +103,6 @@ def _seed_result(seed: ScoredSeed, split: str) -> records.SeedResult:
         val_loss_shuffled=training.val_loss_shuffled,
         level_weights=training.level_weights,
     )
-
-
-def _pretraining(extractor: Extractor) -> records.Pretraining | None:
-    scores = extractor.scores
-    if not (scores and extractor.history):
-        return None
-    coverage = None
-    if scores.crop_coverage is not None and scores.centre_coverage is not None:
-        rule = f"A box counts as covered when at least {COVERED_SHARE:.0%} of its area is inside the crop."
-        coverage = records.BoxCoverage(scores.boxes, scores.crop_coverage, scores.centre_coverage, rule)
-    auroc = {label: records.LabelAuroc(value, scores.positives[label]) for label, value in scores.auroc.items()}
-    return records.Pretraining(auroc, _curves(extractor.history), coverage)
 
 
 def _curves(history: History) -> dict[str, Sequence[float]]:

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from prefect import task
-from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.evaluation.reports.claims import ClaimVerdict, judge_claims
 from glve_cedt.components.evaluation.reports.scorer import Scorer
@@ -17,7 +16,7 @@ from glve_cedt.infra.storage.files import atomic
 CLAIMS = "claims.md"
 
 
-@task(cache_policy=NO_CACHE)
+@task(persist_result=False)
 def judge(session: Session, data: Data, outcomes: dict[str, Outcome]) -> list[ClaimVerdict]:
     settings, split = session.settings.evaluate, session.splits[-1]
     scorer = Scorer(data.studies(), split, settings.protocol, ("bleu", "clinical"), session.lexicon)
@@ -25,7 +24,7 @@ def judge(session: Session, data: Data, outcomes: dict[str, Outcome]) -> list[Cl
     return judge_claims(reports, scorer, settings.resamples)
 
 
-@task(cache_policy=NO_CACHE)
+@task(persist_result=False)
 def tabulate(
     session: Session, run: Run, data: Data, outcomes: dict[str, Outcome], claims: list[ClaimVerdict]
 ) -> list[Path]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from prefect import task
-from prefect.cache_policies import NO_CACHE
 
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation
 from glve_cedt.components.inference.prediction import CONVENTIONAL, reports_by_id
@@ -44,7 +43,7 @@ def fit_seed(
     return ScoredSeed(seed, run, model, training, reports, evaluations)
 
 
-@task(name="train writer", task_run_name="train writer, seed {seed}", cache_policy=NO_CACHE)
+@task(name="train writer", task_run_name="train writer, seed {seed}", persist_result=False)
 def train_writer(
     session: Session, run: Run, data: Data, extractor: Extractor | None, reader: CalibratedReader | None, seed: int
 ) -> tuple[Artifact, TrainingResult]:
@@ -76,7 +75,7 @@ def train_writer(
     return stored, trained.result
 
 
-@task(task_run_name="generate {split}", cache_policy=NO_CACHE)
+@task(task_run_name="generate {split}", persist_result=False)
 def generate(session: Session, run: Run, data: Data, model: Artifact, split: str) -> dict[str, str]:
     is_frozen = session.settings.train.freeze_extractor
     predictions, address = predict(session, model, data.studies(split), CONVENTIONAL, cache_features=is_frozen)

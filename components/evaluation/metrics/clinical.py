@@ -76,13 +76,13 @@ class FindingF1:
         return scores
 
     def micro_f1_if_shuffled(
-        self, predictions: Sequence[ReportText], rows: np.ndarray, deals: np.ndarray
+        self, predictions: Sequence[ReportText], rows: np.ndarray, shuffles: np.ndarray
     ) -> np.ndarray:
-        """Micro F1 on the studies in `rows`, for each deal. A deal lists the rows whose predictions they are given."""
+        """The micro F1 on the studies of `rows`, for each shuffle: the rows whose predictions they get."""
         stated = self._table([self.stated(text) for text in predictions])[:, self.in_micro]
         truth, known = self.truth[rows][:, self.in_micro], self.known[rows][:, self.in_micro]
-        predicted = np.array([(stated[deal] & known).sum() for deal in deals])
-        matched = np.array([(stated[deal] & truth).sum() for deal in deals])
+        predicted = np.array([(stated[shuffle] & known).sum() for shuffle in shuffles])
+        matched = np.array([(stated[shuffle] & truth).sum() for shuffle in shuffles])
         return _f1(truth.sum(), predicted, matched)
 
     def _table(self, studies: Sequence[Collection[str]]) -> np.ndarray:

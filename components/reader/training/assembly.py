@@ -1,12 +1,18 @@
-"""The steps from trained members to a stored reader: joining them, and adding their calibration and input check."""
+"""The steps from trained members to a stored reader: joining them, calibrating them, and adding the input check."""
 
 from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.reader.calibration import calibrate
 from glve_cedt.components.reader.description import ReaderDescription
-from glve_cedt.components.reader.ensemble import Ensemble, EnsembleSpec
+from glve_cedt.components.reader.maps import mean_boxes, score_maps
+from glve_cedt.components.reader.model import Ensemble, EnsembleSpec
+from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.components.reader.targets import left_out_by
 from glve_cedt.components.reader.training.starting_point import StartingPoint
+from glve_cedt.infra.config.settings import FindingSettings
 from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.files import atomic, copy_folder
 from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors
@@ -42,3 +48,19 @@ def assemble_reader(
 
 def _load(module: nn.Module, weights: dict[str, Tensor], part: str) -> None:
     module.load_state_dict({name: weights[f"{part}.{name}"] for name in module.state_dict()})
+
+
+def calibrate_members(
+    members: Sequence[Artifact],
+    ensemble: Artifact,
+    training: Sequence[Study],
+    findings: Sequence[str],
+    synthetic: bool,
+    settings: FindingSettings,
+) -> ReaderDescription:
+    """From the members' out-of-fold predictions. It runs no network."""
+    left_out = [study for fold in left_out_by(training, len(members)) for study in fold]
+    outputs = Outputs.load(*(member.folder for member in members))
+    calibration, boxes = calibrate(left_out, findings, outputs, settings), mean_boxes(training)
+    maps = score_maps(left_out, findings, outputs.peaks, boxes)
+    return ReaderDescription(ensemble.fingerprint, synthetic, calibration, boxes, maps)

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from glve_cedt.components.evaluation.findings.curves import Curves
-from glve_cedt.components.reporting.page.records import GalleryView
+from glve_cedt.components.inference.prediction import View
 
 LINE_COLOURS = ("#2563a8", "#d97a1e", "#2e8b6b", "#a0509c", "#6b7280", "#b8a019", "#c2463f", "#3aa6c4")
 PLOT_STYLE: dict[Any, Any] = {
@@ -72,7 +72,7 @@ def finding_plot(curves: Curves, scores: Mapping[str, Any]) -> str:
         return _svg(figure)
 
 
-def pictures(view: GalleryView) -> Pictures:
+def pictures(view: View) -> Pictures:
     original = Image.fromarray(view.image).convert("RGB")
     size = (PICTURE_SIDE, PICTURE_SIDE)
     image = original.resize(size)

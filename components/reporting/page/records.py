@@ -3,14 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from glve_cedt.components.evaluation.audit.audit import Audit
 from glve_cedt.components.evaluation.findings.reader_scores import DatasetScores
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation
 from glve_cedt.components.evaluation.reports.summary import Summary
+from glve_cedt.components.inference.prediction import View
 from glve_cedt.components.reader.description import ReaderDescription
+
+if TYPE_CHECKING:
+    from glve_cedt.components.writer.pretraining_scores import ExtractorScores
 
 Curves = Mapping[str, Sequence[float]]  # train_loss, val_loss, val_bleu_4, ...: a value for each epoch, from the first
 
@@ -26,44 +29,13 @@ class SeedResult:
 
 
 @dataclass(frozen=True)
-class GalleryView:
-    view: str  # frontal or lateral
-    image: np.ndarray  # uint8, [height, width] or [height, width, 3], as the model saw it
-    heat_map: np.ndarray | None = None  # [rows, columns] over the whole image, on any scale
-    crop: tuple[float, float, float, float] | None = None  # left, top, right, bottom, in fractions of the image
-
-
-@dataclass(frozen=True)
 class GalleryItem:
     id: str
-    views: Sequence[GalleryView]
+    views: Sequence[View]
     reference: str  # with its impression
     truth: frozenset[str]  # the findings that the study has
     generated: str  # in the conventional style
     grounded: str | None = None
-
-
-@dataclass(frozen=True)
-class LabelAuroc:
-    auroc: float | None  # None where the held-out images are all positive or all negative
-    positives: int
-
-
-@dataclass(frozen=True)
-class BoxCoverage:
-    """How often a crop covers a radiologist's box, on images that pretraining did not train on."""
-
-    boxes: int
-    crop: float  # the share of boxes that GLVE's crop covers
-    centre: float  # the same for a centre crop of the same size
-    rule: str = ""  # what counts as covered, as a sentence for the page
-
-
-@dataclass(frozen=True)
-class Pretraining:
-    auroc: Mapping[str, LabelAuroc]
-    curves: Curves = field(default_factory=dict)
-    coverage: BoxCoverage | None = None
 
 
 @dataclass(frozen=True)
@@ -94,7 +66,8 @@ class RunPage:
     seeds: Mapping[int, SeedResult]
     summary: Summary
     gallery: Sequence[GalleryItem] = ()  # the best seed's; empty when images and text must not leave the machine
-    pretraining: Pretraining | None = None
+    pretraining: "ExtractorScores | None" = None
+    pretraining_curves: Curves = field(default_factory=dict)
     reader: ReaderResult | None = None
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 import jinja2
@@ -12,7 +11,7 @@ from glve_cedt.components.evaluation.reports.verdict import headline
 from glve_cedt.components.reporting import audit_text, reader_text, terminal
 from glve_cedt.components.reporting.page.figures import curve_plot, finding_plot, pictures
 from glve_cedt.components.reporting.page.gallery import GROUPS, Agreement
-from glve_cedt.components.reporting.page.records import AuditPage, Curves, Pretraining, RunPage
+from glve_cedt.components.reporting.page.records import AuditPage, Curves, RunPage
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 
 CURVE_TITLES = {
@@ -33,11 +32,9 @@ def render_page(page: RunPage | AuditPage, lexicon: Lexicon | None = None) -> st
         lstrip_blocks=True,
     )
     environment.filters["percent"] = lambda share: f"{100 * min(max(share, 0), 1):.2f}%"
-    template, values = (
-        ("run.html", _of_a_run(page)) if isinstance(page, RunPage) else ("audit.html", _of_an_audit(page))
-    )
+    values = _of_a_run(page) if isinstance(page, RunPage) else _of_an_audit(page)
     best = values["best"]
-    return environment.get_template(template).render(
+    return environment.get_template("run.html" if isinstance(page, RunPage) else "audit.html").render(
         **values,
         page=page,
         gallery=[(item, Agreement.of(item.generated, item.truth, lexicon)) for item in page.gallery],
@@ -61,8 +58,7 @@ def _of_a_run(page: RunPage) -> dict[str, Any]:
         "several": len(seeds) > 1,
         "summary": page.summary,
         "plots": _plots({f"seed {seed}": result.curves for seed, result in seeds.items()}),
-        "pretraining_plots": _plots({"": page.pretraining.curves}) if page.pretraining else {},
-        "mean_auroc": _mean_auroc(page.pretraining),
+        "pretraining_plots": _plots({"": page.pretraining_curves}),
         "mean_and_deviation": terminal.mean_and_deviation,
         "member_spread": reader_text.member_spread,
         "grounded_scores": reader_text.GROUNDED_SCORES,
@@ -85,8 +81,3 @@ def _plots(runs: Mapping[str, Curves]) -> dict[str, str]:
         )
         for name in names
     }
-
-
-def _mean_auroc(pretraining: Pretraining | None) -> float | None:
-    defined = [label.auroc for label in pretraining.auroc.values() if label.auroc is not None] if pretraining else []
-    return fmean(defined) if defined else None

@@ -16,11 +16,11 @@ from glve_cedt.components.text.overlap import ORDERS, Occurrence, occurrences
 from glve_cedt.components.text.protocols import words
 from glve_cedt.components.text.sentences import Sentence, sentences
 from glve_cedt.components.text.tokeniser import detokenise, tokenise
+from glve_cedt.components.writer.drafting import Prompt
 from glve_cedt.components.writer.editor.phrase_bank import PhraseBank, common_phrases, count_phrases
 from glve_cedt.components.writer.editor.search import Editor
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
 from glve_cedt.components.writer.model import Writer
-from glve_cedt.components.writer.prompts import Prompt
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.workspace import Workspace

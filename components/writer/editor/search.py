@@ -4,20 +4,48 @@ Each predicted finding gets the draft's sentence or a plain one. That choice, th
 the greatest expected overlap with the true report. Nothing is random, so two reports differ only where their images do.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from itertools import combinations
 
+from glve_cedt.components.text.overlap import ORDERS, ROUGE_BETA, Occurrence, SubsequenceIndex, occurrences
 from glve_cedt.components.text.protocols import words
 from glve_cedt.components.text.sentences import Sentence, repeats_itself, sentences
-from glve_cedt.components.writer.editor.expected_overlap import ExpectedOverlap
 from glve_cedt.components.writer.editor.phrase_bank import PhraseBank
 from glve_cedt.components.writer.editor.plain_sentences import PLAIN
 
+WEIGHT_OF_BLEU_1 = 3
+SMOOTHING = 0.005  # added to the expected matches, so that one order without any doesn't make the product 0
 STARTS = 12  # the sampled reports from which the search for the normal report starts
 LENGTH_STEP = 4  # expected lengths are rounded to this many words, so that studies share cached searches
-
 Report = tuple[Sentence, ...]
+
+
+class ExpectedOverlap:
+    """A text's expected BLEU and ROUGE-L against the unknown true report, fast enough for thousands of texts."""
+
+    def __init__(self, phrases: Mapping[Occurrence, float], references: Sequence[Sequence[str]]) -> None:
+        """BLEU uses each phrase's share of the reports. ROUGE-L needs whole texts, and uses the `references`."""
+        self.phrases = phrases
+        self.count = len(references)
+        self.length = sum(map(len, references)) / self.count
+        self.subsequences = SubsequenceIndex(references)
+
+    def __call__(self, words: Sequence[str], length: float) -> float:
+        """Returns a product of BLEU-1, BLEU-4 and ROUGE-L, as if the true report had `length` words."""
+        if len(words) < len(ORDERS):
+            return 0.0
+        precisions = []
+        for order in ORDERS:
+            expected_matches = sum(filter(None, map(self.phrases.get, occurrences(words, order))))
+            precisions.append((SMOOTHING + expected_matches) / (len(words) - order + 1))
+        brevity = math.exp(min(0, 1 - length / len(words)))
+        common = self.subsequences.total_length(words) / self.count
+        rouge = (1 + ROUGE_BETA**2) * common / (len(words) + ROUGE_BETA**2 * self.length)
+        bleu_1 = brevity * precisions[0]
+        bleu_4 = brevity * math.prod(precisions) ** (1 / len(ORDERS))
+        return bleu_1**WEIGHT_OF_BLEU_1 * bleu_4 * rouge
 
 
 class Editor:

@@ -59,7 +59,7 @@ def test_an_export_without_checksums_opens_and_is_checked_as_far_as_it_can_be(ex
     assert Predictor(exported).synthetic
     damage(next(exported.glob(f"data/**/{name}")))
     with pytest.raises(InputError, match=cause):
-        Predictor(exported)
+        Predictor(exported).load_networks()
 
 
 def test_a_bad_copy_never_stays_in_the_cache(small_model, tmp_path, monkeypatch):

@@ -15,20 +15,18 @@ from playwright.sync_api import sync_playwright
 from glve_cedt.components.data.datasets.phantoms import draw_phantom
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.reports.summary import summarise
+from glve_cedt.components.inference.prediction import View
 from glve_cedt.components.reporting.page.figures import pictures
 from glve_cedt.components.reporting.page.gallery import Agreement, choose_gallery, true_findings
 from glve_cedt.components.reporting.page.records import (
     AuditPage,
-    BoxCoverage,
     GalleryItem,
-    GalleryView,
-    LabelAuroc,
     Origin,
-    Pretraining,
     RunPage,
     SeedResult,
 )
 from glve_cedt.components.reporting.page.render import render_page
+from glve_cedt.components.writer.pretraining_scores import ExtractorScores
 
 MARKUP = "<script>document.title = 'ran'</script> {{ 7 * 7 }} <img src=x>"
 NOTHING_CUT_OFF = "[...document.querySelectorAll('.scroll')].every(box => box.scrollWidth <= box.clientWidth)"
@@ -40,12 +38,12 @@ def run(scored, perfect, flawed):
     evaluations = {0: scored(flawed), 1: scored(perfect)}
     curves = {"train_loss": [3, 2, 1], "val_loss": [3, float("nan"), 2], "val_bleu_4": [0.1, 0.2, 0.3]}
     views = [
-        GalleryView(view, np.asarray(draw_phantom(random, [], view, 64)), random.random((4, 4)), (0.25, 0.5, 0.75, 1))
+        View(view, 0, np.asarray(draw_phantom(random, [], view, 64)), random.random((4, 4)), (0.25, 0.5, 0.75, 1))
         for view in ("frontal", "lateral")
     ]
     reference, truth = "Cardiomegaly. A nodule. No edema.", frozenset({"cardiomegaly", "lung_lesion"})
     item = GalleryItem("s1<b>", views, reference, truth, f"Cardiomegaly. Pneumothorax. {MARKUP}")
-    auroc = {"Cardiomegaly": LabelAuroc(0.812, 31), "Hernia": LabelAuroc(None, 0)}
+    pretraining = ExtractorScores({"Mass": 0.812, "Hernia": None}, {"Mass": 31, "Hernia": 0}, 40, 0.625, 0.45)
     return RunPage(
         origin=Origin("glve-cedt/3", "a1b2" * 8, date(2026, 1, 2)),
         title="A run",
@@ -61,7 +59,8 @@ def run(scored, perfect, flawed):
         },
         summary=summarise(evaluations, 0),
         gallery=[item],
-        pretraining=Pretraining(auroc, {"val_loss": [0.4, 0.3]}, BoxCoverage(40, 0.625, 0.45)),
+        pretraining=pretraining,
+        pretraining_curves={"val_loss": [0.4, 0.3]},
     )
 
 
@@ -150,7 +149,7 @@ def test_the_crop_and_the_heat_follow_the_spot():
     def decoded(uri):
         return np.asarray(Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2]))).convert("L"))
 
-    shown = pictures(GalleryView("frontal", image, heat, (0.5, 0, 1, 0.5)))
+    shown = pictures(View("frontal", 0, image, heat, (0.5, 0, 1, 0.5)))
     assert decoded(shown.crop).mean() > 240
     assert decoded(shown.heat_map)[-1, 0] > 100 > decoded(shown.heat_map)[0, 0]
 

@@ -17,7 +17,7 @@ STEPS = {
     "score extractor": "glve_cedt.components.writer.pretraining_scores",
     "fine-tune": "glve_cedt.components.reader.training.fine_tuning",
     "fit input check": "glve_cedt.components.reader.input_check.fitting",
-    "calibrate": "glve_cedt.components.reader.training.calibrating",
+    "calibrate": "glve_cedt.components.reader.training.assembly",
     "read": "glve_cedt.components.reader.ingested",
     "train": "glve_cedt.components.writer.training",
     "collect phrases": "glve_cedt.components.writer.editor.phrase_collection",

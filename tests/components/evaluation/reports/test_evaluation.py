@@ -7,8 +7,7 @@ from pydantic import TypeAdapter
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.reports.baselines import constant_study, shuffles
-from glve_cedt.components.evaluation.reports.compare import compare
-from glve_cedt.components.evaluation.reports.evaluation import Evaluation
+from glve_cedt.components.evaluation.reports.evaluation import Evaluation, compare
 from glve_cedt.components.evaluation.reports.summary import summarise
 from glve_cedt.components.evaluation.reports.verdict import headline
 from glve_cedt.components.reporting.terminal import summary_text
