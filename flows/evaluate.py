@@ -4,7 +4,6 @@ import logging
 
 from prefect import flow
 
-from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.release.audited import ALL, Audited, select
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.components.text.wording import counted
@@ -42,7 +41,11 @@ def evaluate(
     on = one_of(on, (ALL, *session.splits), "split to score") if on else None
     audited = Audited.named(session.registry, str(model))
     style = audited.predictor.with_options(None if style == SERVED else style).style
-    sources = request.sources.each() or _own_sources(audited)
+    sources = request.sources.each()
+    if not sources:
+        if not audited.version:
+            raise InputError(f"{audited.predictor.name} brings no data. Name some with --data KIND=SRC.")
+        sources = Lineage.of(audited.version).report_sources()
     data = Data(tuple(sources), tuple(ingest_one(session, source) for source in sources), None, ())
     chosen = select(audited, data.manifests, on, session.splits, hashed_too=not request.sources.each())
     typed = by if isinstance(by, str) else ",".join(by or ())
@@ -55,17 +58,11 @@ def evaluate(
         subject.append(f"by {', '.join(cells)} ({digest(cells)[:6]})")
     with session.run("evaluate", data, *subject) as run:
         validate(session, run, data, needs_splits=False)
-        chosen, warned = check(session, audited, chosen, input_check)
+        chosen = check(session, audited, chosen, input_check)
         predictions = answer(session, run, data, audited, chosen, style)
         audit = score(session, audited, chosen, predictions, cells)
-        outcome = record(session, run, data, audited, chosen, warned, predictions, audit, subject)
+        outcome = record(session, run, data, audited, chosen, predictions, audit, subject)
     log.info(
         "Scored %d studies, and left out: %s. The page is %s", audit.n, counted(chosen.left_out) or "none", outcome.page
     )
     return outcome
-
-
-def _own_sources(model: Audited) -> list[DataSource]:
-    if not model.version:
-        raise InputError(f"{model.predictor.name} brings no data. Name some with --data KIND=SRC.")
-    return Lineage.of(model.version).report_sources()

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 
@@ -73,6 +73,7 @@ class Selection:
     studies: list[Study]  # all with the split `on`
     others: list[Study]  # with a report, of the sources' other splits
     left_out: dict[str, int]  # by reason
+    warned: dict[str, int] = field(default_factory=dict)  # how many of the studies have each fault of the input check
 
     def without(self, flags: Sequence[bool], reason: str) -> "Selection":
         kept = [study for study, is_left_out in zip(self.studies, flags, strict=True) if not is_left_out]

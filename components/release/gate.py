@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.bootstrap import Difference
 from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE
 from glve_cedt.components.evaluation.reports.evaluation import compare, evaluate
-from glve_cedt.components.evaluation.reports.scorer import Scorer
+from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
 from glve_cedt.components.inference.prediction import GROUNDED, Prediction, reports_by_id
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
@@ -20,7 +19,17 @@ SPLIT = "val"
 CLINICAL = "clinical_micro_f1"
 SHUFFLES, SEED = 1999, 2
 TOO_FEW, SIZE_CHECKS = "too few to judge", ("enough_studies", "enough_positives")
-LOWER_BOUND = "the 95 % lower bound of"
+# What each check measures, and on which side of its threshold the figure must lie.
+RULES = {
+    "varied": ("the share of the commonest report", "at most"),
+    "reads_image": ("the 95 % lower bound of clinical micro F1 minus the shuffled control's", "above"),
+    "beats_chance": ("the chance that its reports, dealt at random, fit as well", "at most"),
+    "clinical_f1": ("clinical micro F1", "at least"),
+    "false_denials": ("the share of findings that it denies", "at most"),
+    "clinical_gain": ("clinical micro F1 minus the champion's", "above"),
+    "bleu_4_loss": ("the 95 % lower bound of BLEU-4 minus the champion's", "at least"),
+    "clinical_loss": ("the 95 % lower bound of clinical micro F1 minus the champion's", "at least"),
+}
 
 
 @dataclass(frozen=True)
@@ -40,41 +49,28 @@ def checks(
     scoring: EvaluateSettings,
 ) -> list[GateCheck]:
     """Judges on the studies of SPLIT. Those of the training split give the protocol its vocabulary."""
-    lexicon = load_lexicon(Path(scoring.lexicon) if scoring.lexicon else None)
-    method: dict[str, Any] = {"protocol": scoring.protocol, "lexicon": lexicon, "resamples": scoring.resamples}
-    reports, scorer = reports_by_id(candidate), Scorer(studies, SPLIT, scoring.protocol, ["clinical"], lexicon)
-    evaluation = evaluate(reports, studies, SPLIT, metrics=("clinical", "diversity"), **method)
+    method = Method.of(scoring, load_lexicon(Path(scoring.lexicon) if scoring.lexicon else None))
+    reports = reports_by_id(candidate)
+    scorer = Scorer(studies, SPLIT, replace(method, metrics=["clinical"]))
+    evaluation = evaluate(reports, studies, SPLIT, replace(method, metrics=["clinical", "diversity"]))
     scores, margin = evaluation.metrics, evaluation.margins.get("shuffled", {}).get(CLINICAL)
     evidence = [
-        _check(
-            "reads_image",
-            f"{LOWER_BOUND} clinical micro F1 minus the shuffled control's",
-            margin.lower_bound if margin else None,
-            "above",
-            settings.min_margin_over_shuffled,
-        ),
-        _check(
-            "beats_chance",
-            "the chance that its reports, dealt at random, fit as well",
-            _chance(scorer, reports),
-            "at most",
-            settings.max_chance,
-        ),
+        _check("reads_image", margin.lower_bound if margin else None, settings.min_margin_over_shuffled),
+        _check("beats_chance", _chance(scorer, reports), settings.max_chance),
     ]
     sizes = _sizes(scorer, settings)
     if not all(check.passed for check in sizes):
         evidence = [replace(check, passed=False, text=f"{check.name} is not tested on so few") for check in evidence]
-    commonest, denials = scores["commonest_report_share"], scores.get(FALSE_DENIAL_RATE)
     found = [
         *sizes,
-        _check("varied", "the share of the commonest report", commonest, "at most", settings.max_commonest_share),
+        _check("varied", scores["commonest_report_share"], settings.max_commonest_share),
         *evidence,
-        _check("clinical_f1", "clinical micro F1", scores.get(CLINICAL), "at least", settings.min_clinical_f1),
-        _check("false_denials", "the share of findings that it denies", denials, "at most", settings.max_false_denials),
+        _check("clinical_f1", scores.get(CLINICAL), settings.min_clinical_f1),
+        _check("false_denials", scores.get(FALSE_DENIAL_RATE), settings.max_false_denials),
     ]
     if champion:
-        comparison = compare(reports, reports_by_id(champion), studies, SPLIT, metrics=("bleu", "clinical"), **method)
-        found += _against_champion(comparison.metrics, candidate[0].style, champion[0].style, studies, settings)
+        gaps = compare(reports, reports_by_id(champion), studies, SPLIT, replace(method, metrics=["bleu", "clinical"]))
+        found += _against_champion(gaps.metrics, candidate[0].style, champion[0].style, studies, settings)
     return found
 
 
@@ -103,27 +99,9 @@ def _against_champion(
     gaps: Mapping[str, Difference], style: str, champion_style: str, studies: Sequence[Study], settings: GateSettings
 ) -> list[GateCheck]:
     clinical, denials = gaps.get(CLINICAL), gaps.get(FALSE_DENIAL_RATE)
-    gain = _check(
-        "clinical_gain",
-        "clinical micro F1 minus the champion's",
-        clinical.difference if clinical else None,
-        "above",
-        settings.min_clinical_gain,
-    )
-    bleu = _check(
-        "bleu_4_loss",
-        f"{LOWER_BOUND} BLEU-4 minus the champion's",
-        gaps["bleu_4"].lower_bound,
-        "at least",
-        -settings.max_bleu_4_loss,
-    )
-    loss = _check(
-        "clinical_loss",
-        f"{LOWER_BOUND} clinical micro F1 minus the champion's",
-        clinical.lower_bound if clinical else None,
-        "at least",
-        -settings.max_clinical_loss,
-    )
+    gain = _check("clinical_gain", clinical.difference if clinical else None, settings.min_clinical_gain)
+    bleu = _check("bleu_4_loss", gaps["bleu_4"].lower_bound, -settings.max_bleu_4_loss)
+    loss = _check("clinical_loss", clinical.lower_bound if clinical else None, -settings.max_clinical_loss)
     if style != champion_style:
         bleu = _waived(replace(bleu, figure=None), "the two write in different styles")
     elif not all(study.report for study in studies):
@@ -141,7 +119,8 @@ def _waived(check: GateCheck, reason: str) -> GateCheck:
     return replace(check, passed=True, text=f"{check.name} doesn't apply, since {reason}")
 
 
-def _check(name: str, subject: str, figure: float | None, rule: str, threshold: float) -> GateCheck:
+def _check(name: str, figure: float | None, threshold: float) -> GateCheck:
+    subject, rule = RULES[name]
     if figure is None:
         return GateCheck(name, False, None, threshold, f"{subject} can't be measured: too few studies, or no findings")
     passed = {"above": figure > threshold, "at least": figure >= threshold, "at most": figure <= threshold}[rule]

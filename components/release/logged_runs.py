@@ -1,11 +1,11 @@
-"""What runs and versions have logged, for comparing them: their reports, and the settings in which they differ."""
+"""The systems that `glve compare` takes: their reports, and the settings in which their runs differ."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from glve_cedt.components.data.manifest import read_manifest
-from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.data.tables.report_files import read_reports
 from glve_cedt.components.release.references import find_version, open_registry
 from glve_cedt.infra.errors import InputError
@@ -15,21 +15,24 @@ from glve_cedt.infra.storage.s3 import local_copy
 from glve_cedt.infra.storage.workspace import Workspace
 
 RUN_ID = re.compile(r"[0-9a-f]{32}")
+FILE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".json", ".jsonl", ".parquet")
 # These bear on no model's answers, or are shown apart.
 INCIDENTAL = ("seed", "train.devices", "cluster.", "tracking.", "storage.", "gate.", "evaluate.")
 
 
 @dataclass(frozen=True)
-class LoggedReports:
+class System:
     name: str
-    split: str
     reports: dict[str, str]
-    manifest: Manifest
+    manifest: Path | None  # the data that it was scored on. A file has neither this nor settings.
     settings: dict[str, str]
 
 
-def logged_reports(ref: str, split: str) -> LoggedReports:
-    """A parent run stands for its validation-best seed."""
+def system_named(ref: str, split: str, section: str) -> System:
+    """`ref` is a file, a run id, a version or an alias. A parent run stands for its validation-best seed."""
+    # A mistyped file name gets "no such file", not a search of the registry.
+    if Path(ref).is_file() or Path(ref).suffix.lower() in FILE_SUFFIXES:
+        return System(ref, read_reports(ref, section), None, {})
     workspace = Workspace.current()
     if not has_store(workspace):
         raise InputError(f"{ref} is not a file, and the workspace {workspace.root} has no runs. Check the name.")
@@ -48,7 +51,7 @@ def logged_reports(ref: str, split: str) -> LoggedReports:
         raise InputError(f"{name} has no reports for the {split} split. {way_out}.")
     reports = read_reports(local_copy(run.tags[f"{split}_reports"], workspace))
     manifest = read_manifest(local_copy(run.tags["manifest"], workspace))
-    return LoggedReports(name, split, reports, manifest, run_settings(registry.tracker, run_id))
+    return System(name, reports, manifest.path, run_settings(registry.tracker, run_id))
 
 
 def is_incidental(key: str) -> bool:

@@ -41,9 +41,8 @@ def open_model(ref: str | int | Path, style: str | None = None, input_check: boo
         version = find_version(registry, str(ref))
         folder, name = registry.download(version), str(version)
 
-    from glve_cedt.components.inference.predictor import (
-        Predictor,  # last, so that a wrong name doesn't wait for PyTorch
-    )
+    # Imported last, so that a wrong name doesn't wait for PyTorch.
+    from glve_cedt.components.inference.predictor import Predictor
 
     predictor = Predictor(folder, name).with_options(style, input_check)
     if predictor.synthetic:

@@ -59,9 +59,8 @@ def _with_metrics(request: Request, metrics: str | None, chexbert: str | None) -
     """The two options are short for settings."""
     if metrics is None and not chexbert:
         return request
-    from glve_cedt.components.evaluation.reports.scorer import ALL_METRICS
-    from glve_cedt.components.evaluation.reports.scoring import choices
+    from glve_cedt.components.evaluation.reports.scorer import ALL_METRICS, Method
 
-    names = choices("full", ALL_METRICS if metrics is None else metrics, chexbert)[1]
+    names = Method.parse("full", ALL_METRICS if metrics is None else metrics, None, chexbert).metrics
     checkpoint = [f"evaluate.chexbert={Path(chexbert).expanduser().absolute()}"] if chexbert else []
     return replace(request, overrides=[*(request.overrides or ()), f"evaluate.metrics={','.join(names)}", *checkpoint])

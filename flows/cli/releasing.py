@@ -22,31 +22,25 @@ def models(
     as_json: JsonOption = False,
 ) -> None:
     """List the versions, with their aliases, scores and lineage."""
+    from glve_cedt.components.release import references
     from glve_cedt.components.release.card import model_card
     from glve_cedt.components.release.lineage import Lineage, audits, decisions, scores
     from glve_cedt.components.release.logged_runs import differing, run_settings
-    from glve_cedt.components.release.references import (
-        IN_ORDER_OF_USE,
-        NO_MODEL,
-        current_aliases,
-        find_version,
-        open_registry,
-    )
     from glve_cedt.components.reporting.terminal import paragraphs, settings_text, table
     from glve_cedt.infra.mlflow.client import has_store
     from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX
 
     workspace = Workspace.current()
     if not version and not has_store(workspace):
-        return emit(as_json, [], NO_MODEL)
-    registry = open_registry(workspace)
+        return emit(as_json, [], references.NO_MODEL)
+    registry = references.open_registry(workspace)
     if version:
-        found = [find_version(registry, version)]
+        found = [references.find_version(registry, version)]
     else:
-        found = next(filter(None, map(registry.versions, IN_ORDER_OF_USE)), [])
+        found = next(filter(None, map(registry.versions, references.IN_ORDER_OF_USE)), [])
     if not found:
-        return emit(as_json, [], NO_MODEL)
-    aliases = current_aliases(registry, found[0].name)
+        return emit(as_json, [], references.NO_MODEL)
+    aliases = references.current_aliases(registry, found[0].name)
     settings = differing([run_settings(registry.tracker, listed.run_id) for listed in found])
     entries: list[dict[str, Any]] = [
         {

@@ -1,7 +1,8 @@
 """`glve score`, `glve label` and `glve compare`."""
 
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import typer
 
@@ -13,7 +14,6 @@ app = typer.Typer()
 ALL_METRICS = "bleu,meteor,rouge,cider,clinical,diversity"
 REPORT_FILE = "CSV, TSV, Excel, JSON or JSON Lines with an id and a report"
 REFERENCE_FILE = f"{REPORT_FILE}; an annotation.json; or a manifest."
-FILE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".json", ".jsonl", ".parquet")
 
 On = Annotated[str, typer.Option(help="The split to score, where the references have splits: train, val or test.")]
 ProtocolOption = Annotated[
@@ -44,20 +44,12 @@ def score(
     as_json: JsonOption = False,
 ) -> None:
     """Score any system's reports, beside two baselines that never see the image."""
+    from glve_cedt.components.evaluation.reports.scorer import Method
     from glve_cedt.components.evaluation.reports.scoring import evaluate_reports, score_document
     from glve_cedt.components.reporting.terminal import evaluation_text, paragraphs
 
-    evaluation, pairing = evaluate_reports(
-        predictions,
-        references,
-        on=on,
-        protocol=protocol,
-        metrics=metrics,
-        lexicon=lexicon,
-        partial=partial,
-        section=section,
-        chexbert=chexbert,
-    )
+    method = Method.parse(protocol, metrics, lexicon, chexbert)
+    evaluation, pairing = evaluate_reports(predictions, references, method, on, partial, section)
     emit(as_json, score_document(evaluation, pairing), paragraphs(pairing.note(), evaluation_text(evaluation)))
 
 
@@ -105,17 +97,16 @@ def compare(
     from glve_cedt.components.data.splits import split_named
     from glve_cedt.components.data.tables.report_files import read_references
     from glve_cedt.components.evaluation.reports.evaluation import compare as compare_reports
-    from glve_cedt.components.evaluation.reports.scoring import choices, pair
-    from glve_cedt.components.release.logged_runs import differing
+    from glve_cedt.components.evaluation.reports.scorer import Method
+    from glve_cedt.components.evaluation.reports.scoring import pair
+    from glve_cedt.components.release.logged_runs import differing, system_named
     from glve_cedt.components.reporting.terminal import comparison_text, paragraphs, settings_text
-    from glve_cedt.components.text.labeller.lexicon import load_lexicon
     from glve_cedt.components.text.sections import section_named
 
-    protocol, chosen = choices(protocol, metrics, chexbert)
-    phrases = load_lexicon(lexicon)
+    method = Method.parse(protocol, metrics, lexicon, chexbert)
     split = split_named(on, "--on")
     section = section_named(section)
-    first, second = _system(a, split, section), _system(b, split, section)
+    first, second = system_named(a, split, section), system_named(b, split, section)
     manifest = first.manifest or second.manifest
     if references:
         studies = read_references(references, section)
@@ -127,39 +118,10 @@ def compare(
     systems = {f"A ({first.name})": first.reports, f"B ({second.name})": second.reports}
     pairing = pair(systems, str(references or manifest), studies, on, partial)
     a_reports, b_reports = pairing.systems
-    comparison = compare_reports(
-        a_reports,
-        b_reports,
-        pairing.studies,
-        pairing.split,
-        protocol=protocol,
-        metrics=chosen,
-        lexicon=phrases,
-        chexbert=chexbert,
-    )
+    comparison = compare_reports(a_reports, b_reports, pairing.studies, pairing.split, method)
     a_settings, b_settings = differing([first.settings, second.settings])
     differences = settings_text({"A": a_settings, "B": b_settings}) if first.settings and second.settings else ""
-    document = {"a": first.name, "b": second.name, **comparison.to_json()}
+    document = {"a": first.name, "b": second.name, **asdict(comparison)}
     document |= {"left_out": pairing.left_out, "settings": {"a": a_settings, "b": b_settings}}
     text = paragraphs(pairing.note(), comparison_text(comparison, first.name, second.name), differences)
     emit(as_json, document, text)
-
-
-class System(NamedTuple):
-    name: str
-    reports: dict[str, str]
-    manifest: Path | None  # the data that it was scored on. A file has neither this nor settings.
-    settings: dict[str, str]
-
-
-def _system(ref: str, split: str, section: str) -> System:
-    from glve_cedt.components.data.tables.report_files import read_reports
-
-    # A mistyped file name gets "no such file", not a search of the registry.
-    if Path(ref).is_file() or Path(ref).suffix.lower() in FILE_SUFFIXES:
-        return System(ref, read_reports(ref, section), None, {})
-
-    from glve_cedt.components.release.logged_runs import logged_reports
-
-    logged = logged_reports(ref, split)
-    return System(logged.name, logged.reports, logged.manifest.path, logged.settings)

@@ -3,11 +3,10 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from prefect import task
 
@@ -86,16 +85,17 @@ def subgroup_cells(
 
 
 @task(name="check inputs", persist_result=False)
-def check(session: Session, model: Audited, chosen: Selection, refuse: bool) -> tuple[Selection, dict[str, int]]:
+def check(session: Session, model: Audited, chosen: Selection, refuse: bool) -> Selection:
     """Returns the studies that the input check lets through, and how many of them have each kind of warning."""
     reader = model.predictor.model.reader
     if not reader:
-        return chosen, {}
+        return chosen
     checking = partial(check_inputs, Artifact(reader.folder, model.stored.fingerprint), chosen.studies)
     faults = session.steps.run("read", "Checking the images", checking).result
     refused = [refuse and "not_chest" in faults.get(study.id, ()) for study in chosen.studies]
     chosen = chosen.without(refused, "refused as no chest X-ray")
-    return chosen, dict(Counter(fault for study in chosen.studies for fault in faults.get(study.id, ())))
+    warned = Counter(fault for study in chosen.studies for fault in faults.get(study.id, ()))
+    return replace(chosen, warned=dict(warned))
 
 
 @task(persist_result=False)
@@ -127,7 +127,6 @@ def record(
     data: Data,
     model: Audited,
     chosen: Selection,
-    warned: dict[str, int],
     predictions: list[Prediction],
     audit: Audit,
     question: Sequence[str],
@@ -135,7 +134,8 @@ def record(
     """Record the audit on a page, in the run and on the card, where it replaces one of the same `question`."""
     name, called, style = model.predictor.name, _called(data), predictions[0].style
     synthetic, traced = data.synthetic or model.predictor.synthetic, bool(model.seen)
-    page = AuditPage(origin(run, name), f"{name} on {called}", synthetic, style, audit, chosen.left_out, warned, traced)
+    title = f"{name} on {called}"
+    page = AuditPage(origin(run, name), title, synthetic, style, audit, chosen.left_out, chosen.warned, traced)
     reports = reports_by_id(predictions)
     shown = gallery_studies(session, chosen.studies, reports)
     path = publish_page(session, run, page, model.stored, shown, reports, {})
@@ -144,7 +144,7 @@ def record(
         model=name,
         style=style,
         left_out=chosen.left_out,
-        warned=warned,
+        warned=chosen.warned,
         summary=audit_summary(audit),
         run_id=run.id,
         page=str(path),
@@ -154,7 +154,7 @@ def record(
     if audit.slices:
         subject += f", by {', '.join(audit.slices)}"
     log_evaluation(run, outcome, prefix)
-    run.log_metrics({f"{prefix}_{name}": value for name, value in _finding_metrics(audit).items()})
+    run.log_metrics(_finding_metrics(audit, prefix))
     run.tag(model_version=name, verdict=audit.verdict)
     run.describe(as_plain_text(f"{name} on {subject}: {outcome.summary} {audit.verdict}", 3000))
     if model.version:
@@ -181,9 +181,9 @@ def _called(data: Data) -> str:
     return " + ".join(names)[:200]
 
 
-def _finding_metrics(audit: Audit) -> dict[str, Any]:
+def _finding_metrics(audit: Audit, prefix: str) -> dict[str, float]:
     return {
-        f"{score}_{finding}": scores[score]
+        f"{prefix}_{score}_{finding}": scores[score]
         for finding, scores in audit.findings.items()
         for score in (*SCORES, "blind_auroc")
         if scores[score] is not None

@@ -9,9 +9,8 @@ from glve_cedt.components.data.images.loading import load_image
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.inference.prediction import View
 from glve_cedt.components.inference.predictor import Predictor
-from glve_cedt.components.reporting.page import records
 from glve_cedt.components.reporting.page.gallery import choose_gallery, true_findings
-from glve_cedt.components.text.labeller.lexicon import Lexicon
+from glve_cedt.components.reporting.page.records import AuditPage, GalleryItem, Origin, RunPage
 from glve_cedt.components.text.sections import section_text
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.infra.mlflow.registry import Version
@@ -22,20 +21,19 @@ from glve_cedt.infra.storage.files import atomic, digest
 PAGE = "report.html"
 
 
-def origin(run: Run, version: Version | str) -> records.Origin:
-    return records.Origin(str(version), run.id, datetime.now(UTC).date())
+def origin(run: Run, version: Version | str) -> Origin:
+    return Origin(str(version), run.id, datetime.now(UTC).date())
 
 
 def gallery_studies(session: Session, known: Sequence[Study], reports: Mapping[str, str]) -> list[Study]:
-    studies = {study.id: study for study in known if study.id in reports and study.report}
-    chosen = choose_gallery(reports, list(studies.values()), session.settings.evaluate.gallery, session.lexicon)
-    return [studies[id] for id in chosen]
+    with_references = [study for study in known if study.report]
+    return choose_gallery(reports, with_references, session.settings.evaluate.gallery, session.lexicon)
 
 
 def publish_page(
     session: Session,
     run: Run,
-    page: records.RunPage | records.AuditPage,
+    page: RunPage | AuditPage,
     model: Artifact,
     studies: Sequence[Study],
     reports: Mapping[str, str],
@@ -48,34 +46,19 @@ def publish_page(
         return path
     from glve_cedt.components.reporting.page.render import render_page  # Matplotlib is slow to import
 
-    gallery = _gallery(model, studies, reports, grounded, session.lexicon) if studies else []
+    gallery = []
+    if studies:
+        predictor = Predictor(model.folder).with_options(input_check=False)
+        for study in studies:
+            views, truth = _views(predictor, study), true_findings(study, session.lexicon)
+            reference = section_text(study.report, study.impression, "both")
+            gallery.append(GalleryItem(study.id, views, reference, truth, reports[study.id], grounded.get(study.id)))
     html = render_page(replace(page, gallery=gallery), session.lexicon)
     with atomic(path) as partial:
         partial.write_text(html, encoding="utf-8")
     run.log_text(PAGE, html if session.may_log_patient_data else render_page(page))
     run.tag(page=shown)
     return path
-
-
-def _gallery(
-    model: Artifact,
-    studies: Sequence[Study],
-    reports: Mapping[str, str],
-    grounded: Mapping[str, str],
-    lexicon: Lexicon | None,
-) -> list[records.GalleryItem]:
-    predictor = Predictor(model.folder).with_options(input_check=False)
-    return [
-        records.GalleryItem(
-            study.id,
-            _views(predictor, study),
-            section_text(study.report, study.impression, "both"),
-            true_findings(study, lexicon),
-            reports[study.id],
-            grounded.get(study.id),
-        )
-        for study in studies
-    ]
 
 
 def _views(predictor: Predictor, study: Study) -> list[View]:

@@ -15,7 +15,7 @@ from glve_cedt.components.evaluation.findings.reader_scores import DatasetScores
 from glve_cedt.components.evaluation.findings.scores import FindingScorer
 from glve_cedt.components.evaluation.findings.table import FindingTable
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation, evaluate
-from glve_cedt.components.evaluation.reports.scorer import CHEXBERT
+from glve_cedt.components.evaluation.reports.scorer import CHEXBERT, Method
 from glve_cedt.components.inference.prediction import GROUNDED, Prediction, reports_by_id
 from glve_cedt.components.reader.maps import score_maps
 from glve_cedt.components.reader.outputs import Outputs
@@ -111,8 +111,7 @@ def _score_grounded(session: Session, run: Run, data: Data, predictions: list[Pr
 
 def _evaluate(session: Session, data: Data, reports: dict[str, str], split: str, called: str) -> Evaluation:
     settings = session.settings.evaluate
-    method = settings.model_dump(include={"protocol", "metrics", "resamples", "chexbert"})
-    call = partial(evaluate, reports, data.studies(), split, lexicon=session.lexicon, **method)
+    call = partial(evaluate, reports, data.studies(), split, Method.of(settings, session.lexicon))
     has_java = bool(shutil.which("java"))  # so that METEOR appears once Java is installed
     chexbert = sha256(Path(settings.chexbert or "").expanduser()) if CHEXBERT in settings.metrics else None
     activity = f"Scoring the {split} split's {called}"

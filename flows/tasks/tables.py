@@ -5,7 +5,7 @@ from pathlib import Path
 from prefect import task
 
 from glve_cedt.components.evaluation.reports.claims import ClaimVerdict, judge_claims
-from glve_cedt.components.evaluation.reports.scorer import Scorer
+from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
 from glve_cedt.components.reporting.tables import claims_markdown, write_tables
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
@@ -19,9 +19,9 @@ CLAIMS = "claims.md"
 @task(persist_result=False)
 def judge(session: Session, data: Data, outcomes: dict[str, Outcome]) -> list[ClaimVerdict]:
     settings, split = session.settings.evaluate, session.splits[-1]
-    scorer = Scorer(data.studies(), split, settings.protocol, ("bleu", "clinical"), session.lexicon)
+    method = Method(settings.protocol, ("bleu", "clinical"), session.lexicon, resamples=settings.resamples)
     reports = {variant: [seed.reports[split] for seed in outcome.fitted.seeds] for variant, outcome in outcomes.items()}
-    return judge_claims(reports, scorer, settings.resamples)
+    return judge_claims(reports, Scorer(data.studies(), split, method))
 
 
 @task(persist_result=False)

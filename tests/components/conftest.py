@@ -7,6 +7,7 @@ from glve_cedt.components.data.ingestion.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.reports.evaluation import evaluate
+from glve_cedt.components.evaluation.reports.scorer import Method
 from glve_cedt.infra.storage.workspace import Workspace
 
 CODES = {"cardiomegaly": "Cardiomegaly", "pleural_effusion": "Pleural Effusion", "lung_lesion": "Nodule/lung"}
@@ -43,7 +44,7 @@ def without_java():
 @pytest.fixture(scope="session")
 def scored(studies, without_java):
     def scored(predictions, studies=studies, **options):
-        return evaluate(predictions, studies, "test", **{"metrics": without_java, "resamples": 200} | options)
+        return evaluate(predictions, studies, "test", Method(**{"metrics": without_java, "resamples": 200} | options))
 
     return scored
 

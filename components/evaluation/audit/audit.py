@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,17 +11,27 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.audit.blind import Blind, attributes, blind_baselines
 from glve_cedt.components.evaluation.audit.gaps import Gap, find_gaps
 from glve_cedt.components.evaluation.bootstrap import Interval
-from glve_cedt.components.evaluation.findings.curves import Curves, curves_of
-from glve_cedt.components.evaluation.findings.estimates import MIN_RESAMPLED, Estimate
+from glve_cedt.components.evaluation.findings.estimates import MIN_RESAMPLED, Estimate, calibration_bins
 from glve_cedt.components.evaluation.findings.scores import Findings, FindingScorer
 from glve_cedt.components.evaluation.findings.table import FindingTable
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation, evaluate
-from glve_cedt.components.evaluation.reports.scorer import WITHOUT_REFERENCES, Scorer
+from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
 from glve_cedt.components.inference.prediction import Prediction, reports_by_id
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 from glve_cedt.infra.config.settings import EvaluateSettings
 
 IN_SUBGROUPS = ("bleu", "rouge", "clinical")
+WITHOUT_REFERENCES = ("clinical", "diversity")  # for these, a study's labels can stand in for its report
+MIN_IN_A_BIN = 5
+
+Points = list[tuple[float, float]]
+
+
+class Curves(NamedTuple):
+    roc: Points  # 1 − specificity, and sensitivity
+    blind_roc: Points
+    reliability: Points  # a bin's mean probability, and its share of positives
+    in_bins: list[int]
 
 
 @dataclass(frozen=True)
@@ -90,14 +100,12 @@ class Auditor:
         )
 
     def _evaluate(self, studies: Sequence[Study], reports: Mapping[str, str]) -> Evaluation:
-        return evaluate(
-            {study.id: reports[study.id] for study in studies},
-            [*self.context, *studies],
-            studies[0].split,
-            metrics=self.settings.metrics if studies[0].report else WITHOUT_REFERENCES,
-            lexicon=self.lexicon,
-            **self.settings.model_dump(include={"protocol", "resamples", "chexbert"}),
-        )
+        predictions = {study.id: reports[study.id] for study in studies}
+        method = self._method(self.settings.metrics if studies[0].report else WITHOUT_REFERENCES)
+        return evaluate(predictions, [*self.context, *studies], studies[0].split, method)
+
+    def _method(self, metrics: Sequence[str]) -> Method:
+        return replace(Method.of(self.settings, self.lexicon), metrics=metrics)
 
     def _report_scores(
         self, studies: Sequence[Study], reports: Mapping[str, str]
@@ -106,9 +114,8 @@ class Auditor:
         wanted = [name for name in self.settings.metrics if name in IN_SUBGROUPS] if has_references else ["clinical"]
         if not (studies and wanted):
             return {}, {}
-        scorer = Scorer([*self.context, *studies], studies[0].split, self.settings.protocol, wanted, self.lexicon)
-        aligned = scorer.align({study.id: reports[study.id] for study in studies})
-        draws = scorer.draws([aligned], self.settings.resamples)
+        scorer = Scorer([*self.context, *studies], studies[0].split, self._method(wanted))
+        draws = scorer.draws(scorer.align({study.id: reports[study.id] for study in studies}))
         can_resample = scorer.patients.max() + 1 >= MIN_RESAMPLED
         intervals = {name: Interval.of(values) for name, values in draws.items()} if can_resample else {}
         return {name: float(values[0]) for name, values in draws.items()}, intervals
@@ -132,5 +139,25 @@ def _curves(table: FindingTable, findings: Findings, blind: Mapping[str, Blind])
         area = findings[name].estimates.get("auroc")
         if area and area.patients >= MIN_RESAMPLED:
             blind_scores = blind[name].scores if name in blind else None
-            curves[name] = curves_of(table.truth[:, column], table.probabilities[:, column], blind_scores)
+            curves[name] = _curves_of(table.truth[:, column], table.probabilities[:, column], blind_scores)
     return curves
+
+
+def _curves_of(truth: np.ndarray, probabilities: np.ndarray, blind: np.ndarray | None) -> Curves:
+    known = ~np.isnan(truth + probabilities)
+    truth, probabilities = truth[known], probabilities[known]
+    bins = calibration_bins(probabilities)
+    filled = [bins == number for number, count in enumerate(np.bincount(bins)) if count >= MIN_IN_A_BIN]
+    return Curves(
+        _roc(truth, probabilities),
+        [] if blind is None else _roc(truth, blind[known]),
+        [(float(probabilities[rows].mean()), float(truth[rows].mean())) for rows in filled],
+        [int(rows.sum()) for rows in filled],
+    )
+
+
+def _roc(truth: np.ndarray, scores: np.ndarray) -> Points:
+    from sklearn.metrics import roc_curve
+
+    false_positive_rates, sensitivities, _ = roc_curve(truth, scores)
+    return list(zip(false_positive_rates.tolist(), sensitivities.tolist(), strict=True))

@@ -49,22 +49,6 @@ class _Comparison(NamedTuple):
         without_gap = self.whole.variance * self.whole.size * (1 / self.own.size + 1 / self.other.size)
         return math.sqrt(max(float(np.nanvar(self.own.draws - self.other.draws)), without_gap))
 
-    def gap(self, attribute: str, value: str, against: str, z: float) -> Gap:
-        difference, margin = self.own.value - self.other.value, z * self.error
-        return Gap(
-            attribute,
-            value,
-            against,
-            self.finding,
-            self.score,
-            self.own.value,
-            self.other.value,
-            difference,
-            low=max(difference - margin, -1),
-            high=min(difference + margin, 1),
-            flagged=abs(difference) > margin,
-        )
-
 
 def find_gaps(
     groups: Mapping[str, Mapping[str, np.ndarray]], whole: Findings, score: Callable[[np.ndarray], Findings]
@@ -81,7 +65,15 @@ def find_gaps(
                 if comparison.error > 1e-9:
                     comparisons.append((attribute, value, against, comparison))
     z = NormalDist().inv_cdf(1 - FALSE_FLAGS / 2 / max(len(comparisons), 1))
-    return [comparison.gap(attribute, value, against, z) for attribute, value, against, comparison in comparisons]
+    gaps = []
+    for attribute, value, against, comparison in comparisons:
+        finding, score = comparison.finding, comparison.score
+        inside, outside = comparison.own.value, comparison.other.value
+        difference, margin = inside - outside, z * comparison.error
+        low, high = max(difference - margin, -1), min(difference + margin, 1)
+        flagged = abs(difference) > margin
+        gaps.append(Gap(attribute, value, against, finding, score, inside, outside, difference, low, high, flagged))
+    return gaps
 
 
 def _comparisons(own: Findings, other: Findings, whole: Findings) -> Iterator[_Comparison]:

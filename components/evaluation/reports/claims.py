@@ -55,17 +55,12 @@ def published(model: str) -> dict[str, float | None]:
     return dict(zip(METRICS, PUBLISHED.get(model, ()), strict=False))
 
 
-def judge_claims(
-    reports: Mapping[str, Sequence[Mapping[str, str]]], scorer: Scorer, resamples: int
-) -> list[ClaimVerdict]:
+def judge_claims(reports: Mapping[str, Sequence[Mapping[str, str]]], scorer: Scorer) -> list[ClaimVerdict]:
     """`reports` has, for each variant, each seed's reports by study."""
-    draws = {
-        variant: [scorer.draws([scorer.align(of_seed)], resamples) for of_seed in seeds]
-        for variant, seeds in reports.items()
-    }
+    draws = {variant: [scorer.draws(scorer.align(seed)) for seed in seeds] for variant, seeds in reports.items()}
 
     def scores(variant: str, metric: str) -> np.ndarray:
-        return np.array([of_seed[metric] for of_seed in draws[variant]])
+        return np.array([seed[metric] for seed in draws[variant]])
 
     verdicts = []
     for (claim, better, worse), metric in product(CLAIMS, CLAIM_METRICS):

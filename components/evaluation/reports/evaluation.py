@@ -1,22 +1,26 @@
 """One system's scores on one split, beside the blind baselines, and two systems' by a paired bootstrap."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from glve_cedt.components.data.parallel import meanwhile
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.bootstrap import Difference, Interval
 from glve_cedt.components.evaluation.metrics.clinical import FindingScore
-from glve_cedt.components.evaluation.metrics.overlap import coco_scores
-from glve_cedt.components.evaluation.reports.baselines import constant_study, shuffles
-from glve_cedt.components.evaluation.reports.scorer import ALL_METRICS, Scorer
+from glve_cedt.components.evaluation.metrics.overlap import Bleu, ReportText, coco_scores
+from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
 from glve_cedt.components.evaluation.reports.verdict import reads_image, verdict
-from glve_cedt.components.text.labeller.lexicon import Lexicon
+from glve_cedt.components.text.overlap import Occurrence
+from glve_cedt.components.text.protocols import ScoringProtocol
 
 FORMAT_VERSION = 1
-RESAMPLES = 1000
+SHUFFLES = 10
+SHUFFLE_SEED = 1
 
 
 @dataclass(frozen=True)
@@ -41,38 +45,29 @@ class Evaluation:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
 
 
-def evaluate(
-    predictions: Mapping[str, str],
-    studies: Sequence[Study],
-    split: str,
-    *,
-    protocol: str = "r2gen",
-    metrics: Collection[str] = ALL_METRICS,
-    lexicon: Lexicon | None = None,
-    resamples: int = RESAMPLES,
-    chexbert: str | None = None,
-) -> Evaluation:
+def evaluate(predictions: Mapping[str, str], studies: Sequence[Study], split: str, method: Method) -> Evaluation:
     """Score a report for each study of `split`. The other splits give the vocabulary and the constant baseline."""
-    scorer = Scorer(studies, split, protocol, metrics, lexicon, chexbert)
+    scorer = Scorer(studies, split, method)
     reports = scorer.align(predictions)
     unavailable = dict(scorer.unavailable)
+    available = set(method.metrics) - set(unavailable)
 
     predicted = [text.cleaned for text in reports]
     expected = [text.cleaned for text in scorer.references]
-    await_coco = meanwhile(partial(coco_scores, predicted, expected, set(metrics) - set(unavailable)), len(reports))
-    draws = scorer.draws([reports], resamples)
+    await_coco = meanwhile(partial(coco_scores, predicted, expected, available), len(reports))
+    draws = scorer.draws(reports)
     scores = {name: float(values[0]) for name, values in draws.items()} | scorer.scores_without_intervals(reports)
-    if "diversity" in metrics and not scorer.training_reports:
+    if "diversity" in available and not scorer.training_reports:
         unavailable["copied_from_training_share"] = "The references have no training split."
 
     blind = {}
     constant = constant_study(studies, scorer.protocol)
     if constant:
-        blind["constant"] = scorer.draws([[scorer.text(constant.report)] * len(reports)], resamples)
+        blind["constant"] = scorer.draws([scorer.text(constant.report)] * len(reports))
     else:
         unavailable["constant_baseline"] = "The references have no training split to take a report from."
     if len(reports) > 1:
-        blind["shuffled"] = scorer.draws(shuffles(reports), resamples)
+        blind["shuffled"] = scorer.draws(*shuffles(reports))
     else:
         unavailable["shuffled_baseline"] = "One report can't be dealt to another study."
     if scorer.patients.max() == 0:
@@ -101,6 +96,42 @@ def evaluate(
     )
 
 
+def constant_study(studies: Sequence[Study], protocol: ScoringProtocol) -> Study | None:
+    """The training study whose report has the best BLEU-4 on validation, or on training if there is no validation."""
+    training = sorted((study for study in studies if study.split == "train"), key=lambda study: study.id)
+    if not training:
+        return None
+    scored = [study for study in studies if study.split == "val"] or training
+
+    # A fixed report's matches over a corpus are the sum, over its n-grams, of the number of references that have each.
+    references_with: Counter[Occurrence] = Counter()
+    length = 0
+    for study in scored:
+        reference = ReportText(study.report, protocol.reference(study.report))
+        length += len(reference.words)
+        for occurrences in reference.occurrences:
+            references_with.update(occurrences)
+
+    candidates = list({study.report: study for study in reversed(training)}.values())  # each report's first study
+    totals = []
+    for study in candidates:
+        orders = ReportText(study.report, protocol.prediction(study.report)).occurrences
+        matched = [sum(filter(None, map(references_with.get, occurrences))) for occurrences in orders]
+        written = [len(occurrences) * len(scored) for occurrences in orders]
+        totals.append([*matched, *written, length])
+    return candidates[Bleu.scores(np.array(totals))["bleu_4"].argmax()]
+
+
+def shuffles(reports: Sequence[ReportText]) -> list[list[ReportText]]:
+    """Several shufflings. In each, the studies form a random ring, and each takes its neighbour's report."""
+    random = np.random.default_rng(SHUFFLE_SEED)
+    shufflings = []
+    for _ in range(SHUFFLES):
+        ring = random.permutation(len(reports))
+        shufflings.append([reports[giver] for giver in np.roll(ring, 1)[ring.argsort()]])
+    return shufflings
+
+
 @dataclass(frozen=True)
 class Comparison:
     n: int
@@ -109,25 +140,13 @@ class Comparison:
     metrics: dict[str, Difference]
     unavailable: dict[str, str]
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
 
 def compare(
-    a: Mapping[str, str],
-    b: Mapping[str, str],
-    studies: Sequence[Study],
-    split: str,
-    *,
-    protocol: str = "r2gen",
-    metrics: Collection[str] = ALL_METRICS,
-    lexicon: Lexicon | None = None,
-    resamples: int = RESAMPLES,
-    chexbert: str | None = None,
+    a: Mapping[str, str], b: Mapping[str, str], studies: Sequence[Study], split: str, method: Method
 ) -> Comparison:
-    scorer = Scorer(studies, split, protocol, metrics, lexicon, chexbert)
+    scorer = Scorer(studies, split, method)
     reports_a, reports_b = scorer.align(a), scorer.align(b)
-    draws_a, draws_b = scorer.draws([reports_a], resamples), scorer.draws([reports_b], resamples)
+    draws_a, draws_b = scorer.draws(reports_a), scorer.draws(reports_b)
     differences = {name: Difference.of(draws_a[name], draws_b[name]) for name in draws_a}
     plain_b = scorer.scores_without_intervals(reports_b)
     for name, value in scorer.scores_without_intervals(reports_a).items():

@@ -4,9 +4,10 @@ import math
 import shutil
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -20,13 +21,40 @@ from glve_cedt.components.evaluation.metrics.mesh import MESH_FINDINGS, mesh_fin
 from glve_cedt.components.evaluation.metrics.meteor import NO_JAVA, Meteor
 from glve_cedt.components.evaluation.metrics.overlap import Bleu, Cider, ReportText, Rouge
 from glve_cedt.components.text.labeller.labels import FINDINGS, stated
-from glve_cedt.components.text.labeller.lexicon import Lexicon
+from glve_cedt.components.text.labeller.lexicon import Lexicon, load_lexicon
 from glve_cedt.components.text.protocols import PROTOCOLS, ScoringProtocol
 from glve_cedt.infra.errors import InputError
 
 ALL_METRICS = ("bleu", "meteor", "rouge", "cider", "clinical", "diversity")  # CheXbert needs a checkpoint too
 CHEXBERT = "chexbert"
-WITHOUT_REFERENCES = ("clinical", "diversity")  # for these, a study's labels can stand in for its report
+
+
+@dataclass(frozen=True)
+class Method:
+    """How reports are scored."""
+
+    protocol: str = "r2gen"
+    metrics: Sequence[str] = ALL_METRICS
+    lexicon: Lexicon | None = None
+    chexbert: str | None = None  # the path of its checkpoint
+    resamples: int = 1000
+
+    @classmethod
+    def of(cls, settings: Any, lexicon: Lexicon | None) -> "Method":
+        """From `EvaluateSettings`. Importing that class would rerun the scoring step after any edit of its file."""
+        return cls(settings.protocol, settings.metrics, lexicon, settings.chexbert, settings.resamples)
+
+    @classmethod
+    def parse(
+        cls, protocol: str, metrics: str | Collection[str], lexicon: Path | None, chexbert: str | None
+    ) -> "Method":
+        """From what a user typed. Naming a checkpoint adds CheXbert's metric."""
+        names = metrics.replace(",", " ").split() if isinstance(metrics, str) else list(metrics)
+        if chexbert:
+            names.append(CHEXBERT)
+        names = list(dict.fromkeys(name.lower() for name in names))
+        check_choices(protocol.lower(), names, chexbert)
+        return cls(protocol.lower(), names, load_lexicon(lexicon) if lexicon else None, chexbert)
 
 
 class Metric(Protocol):
@@ -46,25 +74,16 @@ STRING_METRICS: dict[str, Callable[[Sequence[ReportText]], Metric]] = {
 
 
 class Scorer:
-    def __init__(
-        self,
-        studies: Sequence[Study],
-        split: str,
-        protocol: str,
-        metrics: Collection[str],
-        lexicon: Lexicon | None,
-        chexbert: str | None = None,
-    ) -> None:
-        """`chexbert` is the path of its checkpoint."""
-        check_choices(protocol, metrics, chexbert)
+    def __init__(self, studies: Sequence[Study], split: str, method: Method) -> None:
+        check_choices(method.protocol, method.metrics, method.chexbert)
+        self.method = method
         # Sorted, so that shuffles and resamples don't depend on the order of a file's rows.
         self.studies = sorted((study for study in studies if study.split == split), key=lambda study: study.id)
         if not self.studies:
             raise InputError(f"There is no study in the {split} split to score.")
         self.patients = numbered([study.person for study in self.studies])
-        self.wanted = metrics
         self.training_reports = [study.report for study in studies if study.split == "train"]
-        is_r2gen = protocol == "r2gen" and self.training_reports
+        is_r2gen = method.protocol == "r2gen" and self.training_reports
         self.protocol = ScoringProtocol.r2gen(self.training_reports) if is_r2gen else ScoringProtocol.full()
         self.text = cache(lambda report: ReportText(report, self.protocol.prediction(report)))
         reference = cache(lambda report: ReportText(report, self.protocol.reference(report)))
@@ -73,11 +92,11 @@ class Scorer:
         self.metrics: list[Metric] = []
         self.findings: dict[str, FindingF1] = {}
         self.unavailable: dict[str, str] = {}
-        self._add_string_metrics(metrics)
-        if "clinical" in metrics:
-            self._add_clinical_metrics(lexicon)
-        if CHEXBERT in metrics and chexbert:
-            self.metrics.append(ChexbertF1(self.references, chexbert))
+        self._add_string_metrics(method.metrics)
+        if "clinical" in method.metrics:
+            self._add_clinical_metrics(method.lexicon)
+        if CHEXBERT in method.metrics and method.chexbert:
+            self.metrics.append(ChexbertF1(self.references, method.chexbert))
 
     def _add_string_metrics(self, wanted: Collection[str]) -> None:
         if "meteor" in wanted and not shutil.which("java"):
@@ -125,13 +144,13 @@ class Scorer:
             raise InputError(f"The predictions don't match the {self.studies[0].split} split: {mismatch}.")
         return [self.text(predictions[study.id]) for study in self.studies]
 
-    def draws(self, shufflings: Sequence[Sequence[ReportText]], resamples: int) -> dict[str, np.ndarray]:
+    def draws(self, *shufflings: Sequence[ReportText]) -> dict[str, np.ndarray]:
         """Each score on all the studies, then on each resample. Several shufflings of reports are averaged."""
         if not self.metrics:
             return {}
         blocks = [np.mean([metric.statistics(reports) for reports in shufflings], axis=0) for metric in self.metrics]
         edges = np.cumsum([block.shape[1] for block in blocks])[:-1]
-        totals = np.split(resampled_totals(np.hstack(blocks), self.patients, resamples), edges, axis=1)
+        totals = np.split(resampled_totals(np.hstack(blocks), self.patients, self.method.resamples), edges, axis=1)
         draws: dict[str, np.ndarray] = {}
         for metric, block in zip(self.metrics, totals, strict=True):
             draws |= metric.scores(block)
@@ -140,7 +159,7 @@ class Scorer:
     def scores_without_intervals(self, reports: Sequence[ReportText]) -> dict[str, float]:
         """Diversity and the number of empty reports. A resample repeats studies, so it can't measure diversity."""
         scores: dict[str, float] = {}
-        if "diversity" in self.wanted:
+        if "diversity" in self.method.metrics:
             training = {self.text(report).cleaned for report in self.training_reports}
             scores = _diversity([report.cleaned for report in reports], training)
         return scores | {"empty_reports": sum(not report.words for report in reports)}

@@ -18,8 +18,7 @@ from glve_cedt.components.data.tables.report_files import (
     unsplit_studies,
 )
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation, evaluate
-from glve_cedt.components.evaluation.reports.scorer import ALL_METRICS, CHEXBERT, check_choices, id_mismatch
-from glve_cedt.components.text.labeller.lexicon import load_lexicon
+from glve_cedt.components.evaluation.reports.scorer import ALL_METRICS, Method, id_mismatch
 from glve_cedt.components.text.protocols import words
 from glve_cedt.components.text.sections import section_named
 from glve_cedt.infra.errors import InputError
@@ -62,18 +61,8 @@ def score(
     with headings, `section` is scored: `findings`, `impression` or `both`. The metric `chexbert` needs the path of its
     checkpoint.
     """
-    evaluation, pairing = evaluate_reports(
-        predictions,
-        references,
-        on=on,
-        protocol=protocol,
-        metrics=metrics,
-        lexicon=lexicon,
-        partial=partial,
-        section=section,
-        chexbert=str(chexbert) if chexbert else None,
-    )
-    return score_document(evaluation, pairing)
+    method = Method.parse(protocol, metrics, Path(lexicon) if lexicon else None, str(chexbert) if chexbert else None)
+    return score_document(*evaluate_reports(predictions, references, method, on, partial, section))
 
 
 def score_document(evaluation: Evaluation, pairing: Pairing) -> dict[str, Any]:
@@ -81,19 +70,9 @@ def score_document(evaluation: Evaluation, pairing: Pairing) -> dict[str, Any]:
 
 
 def evaluate_reports(
-    predictions: Reports,
-    references: Reports,
-    *,
-    on: str,
-    protocol: str,
-    metrics: str | Collection[str],
-    lexicon: str | PathLike[str] | None,
-    partial: bool,
-    section: str,
-    chexbert: str | None,
+    predictions: Reports, references: Reports, method: Method, on: str, partial: bool, section: str
 ) -> tuple[Evaluation, Pairing]:
     section = section_named(section)
-    protocol, metrics = choices(protocol, metrics, chexbert)
     if isinstance(predictions, str | PathLike):
         name, reports = str(predictions), read_reports(Path(predictions), section)
     else:
@@ -108,26 +87,7 @@ def evaluate_reports(
         raise InputError(f"There are {len(reports)} predictions for {len(studies)} references. Give one for each.")
 
     pairing = pair({name: reports}, source, studies, on, partial)
-    evaluation = evaluate(
-        pairing.systems[0],
-        pairing.studies,
-        pairing.split,
-        protocol=protocol,
-        metrics=metrics,
-        lexicon=load_lexicon(Path(lexicon)) if lexicon else None,
-        chexbert=chexbert,
-    )
-    return evaluation, pairing
-
-
-def choices(protocol: str, metrics: str | Collection[str], chexbert: str | None) -> tuple[str, list[str]]:
-    """Parse and check the protocol and the metrics that a user typed. Naming a checkpoint adds CheXbert's metric."""
-    names = metrics.replace(",", " ").split() if isinstance(metrics, str) else list(metrics)
-    if chexbert:
-        names.append(CHEXBERT)
-    names = list(dict.fromkeys(name.lower() for name in names))
-    check_choices(protocol.lower(), names, chexbert)
-    return protocol.lower(), names
+    return evaluate(pairing.systems[0], pairing.studies, pairing.split, method), pairing
 
 
 def pair(

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from glve_cedt.components.evaluation.findings.curves import Curves
+from glve_cedt.components.evaluation.audit.audit import Curves
 from glve_cedt.components.inference.prediction import View
 
 LINE_COLOURS = ("#2563a8", "#d97a1e", "#2e8b6b", "#a0509c", "#6b7280", "#b8a019", "#c2463f", "#3aa6c4")

@@ -67,9 +67,9 @@ def true_findings(study: Study, lexicon: Lexicon | None) -> frozenset[str]:
 
 def choose_gallery(
     predictions: Mapping[str, str], studies: Sequence[Study], count: int, lexicon: Lexicon | None = None
-) -> list[str]:
-    """Take ids in turn from each of GROUPS, in the order of their hashes, so that none is picked for looking good."""
-    groups: dict[str, list[str]] = {group: [] for group in GROUPS}
+) -> list[Study]:
+    """Take studies in turn from each of GROUPS, by the hashes of their ids, so that none is picked for its looks."""
+    groups: dict[str, list[Study]] = {group: [] for group in GROUPS}
     for study in sorted((study for study in studies if study.id in predictions), key=lambda study: digest(study.id)):
-        groups[Agreement.of(predictions[study.id], true_findings(study, lexicon), lexicon).group].append(study.id)
-    return [id for turn in zip_longest(*groups.values()) for id in turn if id is not None][:count]
+        groups[Agreement.of(predictions[study.id], true_findings(study, lexicon), lexicon).group].append(study)
+    return [study for turn in zip_longest(*groups.values()) for study in turn if study is not None][:count]

@@ -60,9 +60,7 @@ class RunPage:
     variant: str
     preset: str
     synthetic: bool
-    split: str
     published_split: bool
-    best_seed: int
     seeds: Mapping[int, SeedResult]
     summary: Summary
     gallery: Sequence[GalleryItem] = ()  # the best seed's; empty when images and text must not leave the machine

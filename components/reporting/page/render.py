@@ -52,8 +52,8 @@ def render_page(page: RunPage | AuditPage, lexicon: Lexicon | None = None) -> st
 def _of_a_run(page: RunPage) -> dict[str, Any]:
     seeds = dict(sorted(page.seeds.items()))
     return {
-        "best": seeds[page.best_seed].evaluation,
-        "headline": headline(seeds[page.best_seed].evaluation.margins),
+        "best": page.summary.best,
+        "headline": headline(page.summary.best.margins),
         "seeds": seeds,
         "several": len(seeds) > 1,
         "summary": page.summary,

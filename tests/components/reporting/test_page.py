@@ -50,9 +50,7 @@ def run(scored, perfect, flawed):
         variant="glve-cedt",
         preset="tiny",
         synthetic=True,
-        split="test",
         published_split=False,
-        best_seed=0,
         seeds={
             seed: SeedResult(one, curves, {"bleu_4": 0.8261}, 1.5, 1.75, [[0.2, 0.3, 0.567]] * 2)
             for seed, one in evaluations.items()
@@ -160,7 +158,7 @@ def test_the_gallery_takes_each_kind_in_turn():
     pairs |= {f"{kind}{index}": pair for kind, pair in kinds.items() for index in range(2)}
     studies = [Study(id, id, "test", (), reference) for id, (_, reference) in pairs.items()]
     chosen = choose_gallery({id: generated for id, (generated, _) in pairs.items()}, studies, 10)
-    assert [id.rstrip("0123456789") for id in chosen] == [*kinds, "normal"] * 2 + ["normal"] * 2
+    assert [study.id.rstrip("0123456789") for study in chosen] == [*kinds, "normal"] * 2 + ["normal"] * 2
 
 
 @given(

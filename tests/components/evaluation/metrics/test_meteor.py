@@ -2,7 +2,7 @@ import os
 import shutil
 import time
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -10,7 +10,7 @@ import pytest
 
 from glve_cedt.components.evaluation.metrics import meteor
 from glve_cedt.components.evaluation.metrics.overlap import ReportText
-from glve_cedt.components.evaluation.reports import baselines, scoring
+from glve_cedt.components.evaluation.reports import evaluation, scoring
 from glve_cedt.components.evaluation.reports.scoring import score
 from glve_cedt.infra.errors import GlveError, InputError
 
@@ -42,7 +42,10 @@ def test_summed_statistics_give_the_jars_corpus_score():
 
 @needs_java
 def test_protocol_characters_are_harmless_and_java_starts_once(monkeypatch):
-    monkeypatch.setattr(scoring, "evaluate", partial(scoring.evaluate, resamples=10))  # Java scores each resample
+    def with_few_resamples(predictions, studies, split, method):  # Java scores each resample
+        return evaluation.evaluate(predictions, studies, split, replace(method, resamples=10))
+
+    monkeypatch.setattr(scoring, "evaluate", with_few_resamples)
     references = ["The lungs are clear. No effusion.", "Große Kardiomegalie."]
     plain = score(references, references, metrics="meteor")
     process = meteor.java.process
@@ -56,7 +59,7 @@ def test_protocol_characters_are_harmless_and_java_starts_once(monkeypatch):
 
 @needs_java
 def test_known_meteor(shared_data, monkeypatch):
-    monkeypatch.setattr(baselines, "SHUFFLES", 1)  # each shuffling gives Java more pairs to align
+    monkeypatch.setattr(evaluation, "SHUFFLES", 1)  # each shuffling gives Java more pairs to align
     predictions = shared_data / "predictions" / "cvt2distilgpt2-iu-test.csv"
     result = score(predictions, shared_data / "iu-xray" / "annotation.json", metrics="meteor")
     assert result["metrics"]["meteor"] == pytest.approx(0.1999, abs=0.001)

@@ -4,7 +4,7 @@ from scipy import stats
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.reports.claims import gap_and_margin, judge_claims
-from glve_cedt.components.evaluation.reports.scorer import Scorer
+from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
 from glve_cedt.components.reporting.tables import claims_markdown
 from glve_cedt.infra.config.presets import PAPER_VARIANTS
 
@@ -16,7 +16,7 @@ def test_a_claim_holds_fails_or_is_undecided():
     right = {study.id: study.report for study in studies}
     blind = dict.fromkeys(right, TEXTS[0])
     reports = {variant: [blind, blind] for variant in PAPER_VARIANTS} | {"glve": [right, right], "gove": [right, blind]}
-    results = judge_claims(reports, Scorer(studies, "test", "full", ("bleu", "clinical"), None), 200)
+    results = judge_claims(reports, Scorer(studies, "test", Method("full", ("bleu", "clinical"), resamples=200)))
     verdicts = {(result.better, result.worse): result.verdict for result in results if result.metric == "bleu_1"}
     assert verdicts["glve", "r2gen"] == "holds" and verdicts["glve-cedt", "glve"] == "fails"
     assert verdicts["cedt", "r2gen"] == "undecided", "equal systems"

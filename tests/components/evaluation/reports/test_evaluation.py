@@ -1,13 +1,13 @@
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
 from pydantic import TypeAdapter
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.reports.baselines import constant_study, shuffles
-from glve_cedt.components.evaluation.reports.evaluation import Evaluation, compare
+from glve_cedt.components.evaluation.reports.evaluation import Evaluation, compare, constant_study, shuffles
+from glve_cedt.components.evaluation.reports.scorer import Method
 from glve_cedt.components.evaluation.reports.summary import summarise
 from glve_cedt.components.evaluation.reports.verdict import headline
 from glve_cedt.components.reporting.terminal import summary_text
@@ -152,15 +152,15 @@ def test_no_study_keeps_its_report_in_a_shuffle(size):
 
 
 def test_comparison_is_paired(studies, perfect, flawed, scored, without_java):
-    same = compare(flawed, flawed, studies, "test", metrics=without_java, resamples=200).metrics
+    same = compare(flawed, flawed, studies, "test", Method(metrics=without_java, resamples=200)).metrics
     assert (same["bleu_4"].interval.low, same["bleu_4"].interval.high, same["bleu_4"].ahead) == (0, 0, False)
 
-    comparison = compare(perfect, flawed, studies, "test", metrics=without_java, resamples=200)
+    comparison = compare(perfect, flawed, studies, "test", Method(metrics=without_java, resamples=200))
     for metric in ("bleu_4", "clinical_micro_f1"):
         gap = comparison.metrics[metric]
         assert gap.b == pytest.approx(scored(flawed).metrics[metric])
         assert 0 < gap.interval.low <= gap.lower_bound < gap.difference < gap.interval.high
-    assert json.loads(json.dumps(comparison.to_json()))["metrics"]["distinct_reports"]["interval"] is None
+    assert json.loads(json.dumps(asdict(comparison)))["metrics"]["distinct_reports"]["interval"] is None
 
 
 def test_summary_keeps_the_validation_best_seed(scored, perfect, flawed):
