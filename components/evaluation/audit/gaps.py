@@ -67,12 +67,12 @@ def find_gaps(
     z = NormalDist().inv_cdf(1 - FALSE_FLAGS / 2 / max(len(comparisons), 1))
     gaps = []
     for attribute, value, against, comparison in comparisons:
-        finding, score = comparison.finding, comparison.score
+        finding, compared = comparison.finding, comparison.score
         inside, outside = comparison.own.value, comparison.other.value
         difference, margin = inside - outside, z * comparison.error
         low, high = max(difference - margin, -1), min(difference + margin, 1)
         flagged = abs(difference) > margin
-        gaps.append(Gap(attribute, value, against, finding, score, inside, outside, difference, low, high, flagged))
+        gaps.append(Gap(attribute, value, against, finding, compared, inside, outside, difference, low, high, flagged))
     return gaps
 
 
