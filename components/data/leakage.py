@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from glve_cedt.components.data.images.likeness import same_picture_groups
-from glve_cedt.components.data.patients import OwnPatients, is_own
+from glve_cedt.components.data.patients import OwnPatients, is_own, own_ids
 from glve_cedt.components.data.records import SPLITS, Exclusion, Study
 from glve_cedt.infra.storage.patient_key import patient_key
 from glve_cedt.infra.storage.workspace import Workspace
@@ -47,7 +47,8 @@ def already_seen(studies: Sequence[Study], seen: Sequence[Study], workspace: Wor
         if not seen_pictures.isdisjoint(study_pictures) or any(image.sha256 in seen_files for image in study.images):
             people.add(study.person)
     needs_key = any(map(is_own, studies)) and any(study.kind == "dicom" for study in (*studies, *seen))
-    own_patients = OwnPatients.of(seen, patient_key(workspace) if needs_key else None)
+    key = patient_key(workspace) if needs_key else None
+    own_patients = OwnPatients((id for study in seen for id in own_ids(study, key)), key)
     return [study.person in people or study in own_patients for study in studies]
 
 

@@ -50,19 +50,15 @@ class OwnPatients:
         if all(BEFORE_NUMBERING in id for id in self.ids):
             self.ids |= {id.partition(BEFORE_NUMBERING)[0] for id in self.ids}
 
-    @classmethod
-    def of(cls, seen: Iterable[Study], key: bytes | None) -> "OwnPatients":
-        return cls((id for study in seen for id in _ids(study, key)), key)
-
     def __contains__(self, study: Study) -> bool:
-        return any(id.casefold() in self.ids for id in _ids(study, self.key))
+        return any(id.casefold() in self.ids for id in own_ids(study, self.key))
 
 
 def is_own(study: Study) -> bool:
     return study.person[0] == OWN
 
 
-def _ids(study: Study, key: bytes | None) -> list[str]:
+def own_ids(study: Study, key: bytes | None) -> list[str]:
     if not is_own(study):
         return []
     return [study.patient, hashed_patient(study, key)] if key else [study.patient]

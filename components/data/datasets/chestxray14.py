@@ -22,7 +22,6 @@ from glve_cedt.infra.storage.downloads import NIH_FOLDER, NOT_INCLUDED
 from glve_cedt.infra.storage.s3 import local_copy
 from glve_cedt.infra.storage.workspace import Workspace
 
-OFFICIAL = "official"
 OFFICIAL_LISTS = ("train_val_list.txt", "test_list.txt")
 BOX_GRID = 1024  # boxes are in pixels of the original images, whatever the size of this copy
 LABEL_COLUMNS = {"Image Index": (), "Finding Labels": (), "patient": ("Patient ID",)}
@@ -33,9 +32,7 @@ LABELS = {label.lower(): label for label in NIH_LABELS} | {"infiltrate": "Infilt
 
 def read(given: DataSource, workspace: Workspace) -> ParsedSource:
     """`given.split` is a table, "official" or one of NIH's two lists. Without it, patients are split 7:1:2 by hash."""
-    split: Path | str | None = given.split
-    if given.split and given.split.lower() != OFFICIAL:
-        split = local_copy(given.split, workspace)
+    split_file = local_copy(given.split, workspace) if given.split and given.split.lower() != "official" else None
     source = open_source(given.address, workspace)
     table = source.table(LABEL_COLUMNS, names=["Data_Entry_2017_v2020", "Data_Entry_2017"])
     if not table:
@@ -47,10 +44,10 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
         raise InputError(
             f"{source.name} holds the label table but no images. `glve download chestxray14 DIR` gets them."
         )
-    listed = _read_split(source, split) if split else {}
+    listed = _read_split(source, split_file) if given.split else {}
     boxes = _read_boxes(source)
 
-    parsed = ParsedSource(published_split=bool(split), synthetic=source.synthetic)
+    parsed = ParsedSource(published_split=bool(given.split), synthetic=source.synthetic)
     for row in read_table(table, LABEL_COLUMNS | ATTRIBUTES, ATTRIBUTES):
         stem = image_stem(row["Image Index"])
         name = f"{stem}.png"
@@ -60,10 +57,10 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
             parsed.exclude(name, "image missing")
         elif labels is None:
             parsed.exclude(name, "unknown label", row["Finding Labels"])
-        elif split and stem not in listed:
+        elif given.split and stem not in listed:
             parsed.exclude(name, "not in the split")
         else:
-            by_hash = hash_split(patient, test=0) if split else hash_split(patient)
+            by_hash = hash_split(patient, test=0) if given.split else hash_split(patient)
             part = listed.get(stem) or by_hash
             image = ImageFile(str(best_copy(copies[stem])), "frontal", projection_named(row["view"]))
             sex, age = sex_named(row["sex"]), age_in_years(row["age"])
@@ -84,11 +81,11 @@ def _parse_labels(cell: str) -> Labels | None:
     return None if None in named else as_labels(states)
 
 
-def _read_split(source: Source, split: Path | str) -> dict[str, str]:
+def _read_split(source: Source, split_file: Path | None) -> dict[str, str]:
     """Each listed image's split. It is "" on NIH's joint list, whose patients go 7:1 to training and validation."""
-    if isinstance(split, Path) and split.name.lower() not in OFFICIAL_LISTS:
-        return {image_stem(name): part for name, part in read_split_table(split).items()}
-    holder = Source(str(split.parent), list(split.parent.iterdir())) if isinstance(split, Path) else source
+    if split_file and split_file.name.lower() not in OFFICIAL_LISTS:
+        return {image_stem(name): part for name, part in read_split_table(split_file).items()}
+    holder = Source(str(split_file.parent), list(split_file.parent.iterdir())) if split_file else source
     listed: dict[str, str] = {}
     for name, part in zip(OFFICIAL_LISTS, ("", "test"), strict=True):
         path = holder.only([path for path in holder.files if path.name.lower() == name])

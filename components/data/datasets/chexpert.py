@@ -1,8 +1,7 @@
 """CheXpert, which has labels, and CheXpert Plus, which has the same studies with their reports."""
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
 
 from glve_cedt.components.data.data_source import DataSource
@@ -11,8 +10,8 @@ from glve_cedt.components.data.ingestion.parsed import ImageRow, ParsedSource
 from glve_cedt.components.data.records import Labels, Study
 from glve_cedt.components.data.splits import split_named
 from glve_cedt.components.data.tables.attributes import age_in_years, sex_named
-from glve_cedt.components.data.tables.published_tables import chexpert_columns, chexpert_labels, read_published
-from glve_cedt.components.data.tables.table import Row
+from glve_cedt.components.data.tables.label_cells import chexpert_columns, chexpert_labels
+from glve_cedt.components.data.tables.table import Row, read_published
 from glve_cedt.components.data.tables.table_files import json_text, read_json
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.workspace import Workspace
@@ -20,7 +19,7 @@ from glve_cedt.infra.storage.workspace import Workspace
 HOME = "Stanford AIMI's shared data sets, https://aimi.stanford.edu/shared-datasets"
 PLUS_TABLE = "df_chexpert_plus_240401.csv"
 SPLIT_TABLES = {"train": "train", "valid": "val", "test_labels": "test"}  # the last comes with CheXlocalize
-PATH = re.compile(r"(patient\d+)/(study\d+)/([^/]+)$")
+PATH = re.compile(r"(patient\d+/study\d+)/([^/]+)$")
 ATTRIBUTES = {"sex": (), "age": (), "view": ("Frontal/Lateral",), "projection": ("AP/PA",)}
 PLUS_COLUMNS = {
     "path": ("path_to_image",),
@@ -42,41 +41,40 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
         )
     find = source.image_finder(3, f"Fetch them from {HOME}, and keep their folders patientN/studyN.")
     parsed = ParsedSource(published_split=True, synthetic=source.synthetic, whole_reports=True)
-    rows: Iterator[ImageRow] = (
-        row for split, table in tables.items() if table for row in _labelled(table, split, find)
-    )
+    rows: Iterator[ImageRow] = (row for split, table in tables.items() if table for row in _labelled(table, split))
     if plus:
-        labels = {row.name: row.study.labels for row in rows} | _plus_labels(source)
-        rows = _with_reports(plus, labels, find)
-    parsed.add_image_rows(rows)
+        rows = _with_reports(plus, {row.name: row.study.labels for row in rows} | _plus_labels(source))
+    parsed.add_image_rows(rows, find)
     return parsed
 
 
-def _labelled(table: Path, split: str, find: Callable[[str], str]) -> Iterator[ImageRow]:
+def _labelled(table: Path, split: str) -> Iterator[ImageRow]:
     for row in read_published(table, {"path": ("Path",), **chexpert_columns(), **ATTRIBUTES}, ATTRIBUTES, HOME):
-        image = _image_row(table, row, split, find)
-        yield image._replace(study=replace(image.study, labels=chexpert_labels(row, table)))
+        yield _image_row(row, _image_name(row["path"], table), split, chexpert_labels(row, table))
 
 
-def _with_reports(table: Path, labels: dict[str, Labels], find: Callable[[str], str]) -> Iterator[ImageRow]:
+def _with_reports(table: Path, labels: dict[str, Labels]) -> Iterator[ImageRow]:
     for row in read_published(table, PLUS_COLUMNS | PLUS_OPTIONAL, PLUS_OPTIONAL, HOME):
-        image = _image_row(table, row, split_named(row["split"], f"{table}, line {row.line}"), find)
-        study = replace(
-            image.study,
-            report=row["findings"],
-            impression=row["impression"],
-            indication=row["clinical history"] or row["history"],
-            labels=labels.get(image.name, ()),
-        )
-        yield image._replace(study=study)
+        split = split_named(row["split"], f"{table}, line {row.line}")
+        name = _image_name(row["path"], table)
+        yield _image_row(row, name, split, labels.get(name, ()))
 
 
-def _image_row(table: Path, row: Row, split: str, find: Callable[[str], str]) -> ImageRow:
-    patient, study, image = _parts(row["path"], table)
-    record = Study(f"{patient}/{study}", patient, split, sex=sex_named(row["sex"]), age=age_in_years(row["age"]))
+def _image_row(row: Row, name: str, split: str, labels: Labels) -> ImageRow:
+    patient, study, image = name.split("/")
+    record = Study(
+        f"{patient}/{study}",
+        patient,
+        split,
+        report=row["findings"],
+        impression=row["impression"],
+        indication=row["clinical history"] or row["history"],
+        labels=labels,
+        sex=sex_named(row["sex"]),
+        age=age_in_years(row["age"]),
+    )
     projection = row["projection"] if row["projection"].upper() in ("AP", "PA") else ""  # a few frontals say LL or RL
-    view = f"{row['view'] or image} {projection}"
-    return ImageRow(record, f"{record.id}/{image}", view, find(row["path"]))
+    return ImageRow(record, name, f"{row['view'] or image} {projection}", row["path"])
 
 
 def _plus_labels(source: Source) -> dict[str, Labels]:
@@ -89,13 +87,13 @@ def _plus_labels(source: Source) -> dict[str, Labels]:
         if not isinstance(record, dict):
             raise InputError(f"{path} should have one record on each line. Fetch it again from {HOME}.")
         cells = {key.lower().replace(" ", "_"): json_text(value) for key, value in record.items()}
-        labels["/".join(_parts(cells.get("path_to_image", ""), path))] = chexpert_labels(cells, path)
+        labels[_image_name(cells.get("path_to_image", ""), path)] = chexpert_labels(cells, path)
     return labels
 
 
-def _parts(path: str, table: Path) -> tuple[str, str, str]:
-    """The patient, the study and the image, which only the path gives."""
+def _image_name(path: str, table: Path) -> str:
+    """patientN/studyN/STEM. Only the path gives the patient and the study."""
     found = PATH.search(path.replace("\\", "/").lower())
     if not found:
         raise InputError(f"{table} has a path that is not patientN/studyN/FILE. Fetch it again from {HOME}.")
-    return found[1], found[2], image_stem(found[3])
+    return f"{found[1]}/{image_stem(found[2])}"

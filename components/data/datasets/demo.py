@@ -11,13 +11,8 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 import numpy as np
 from PIL import Image
 
+from glve_cedt.components.data.datasets import phantoms
 from glve_cedt.components.data.datasets.chestxray14 import BOX_GRID
-from glve_cedt.components.data.datasets.phantoms import (
-    PHANTOM_FINDINGS,
-    draw_phantom,
-    draw_phantom_with_bounds,
-    phantom_report,
-)
 from glve_cedt.components.data.ingestion.listing import SYNTHETIC_MARKER
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.data.splits import hash_split
@@ -55,7 +50,7 @@ def _open_i_files(numbers: Sequence[int], seed: int) -> dict[str, bytes]:
         root = Element("eCitation")
         SubElement(root, "uId", id=f"CXR{number}")
         abstract = SubElement(SubElement(SubElement(root, "MedlineCitation"), "Article"), "Abstract")
-        SubElement(abstract, "AbstractText", Label="FINDINGS").text = phantom_report(rng, findings)
+        SubElement(abstract, "AbstractText", Label="FINDINGS").text = phantoms.phantom_report(rng, findings)
         SubElement(abstract, "AbstractText", Label="IMPRESSION").text = "Synthetic phantom."
         mesh = SubElement(root, "MeSH")
         for code in [MESH[name] for name in findings] or ["normal"]:
@@ -65,7 +60,7 @@ def _open_i_files(numbers: Sequence[int], seed: int) -> dict[str, bytes]:
         for index, view in enumerate(views, start=1):
             name = f"CXR{number}_IM-{number:04}-{index}001"
             SubElement(root, "parentImage", id=name)
-            files[f"NLMCXR_png/{name}.png"] = _png(draw_phantom(rng, findings, view, SIZE))
+            files[f"NLMCXR_png/{name}.png"] = _png(phantoms.draw_phantom(rng, findings, view, SIZE))
         files[f"ecgen-radiology/{number}.xml"] = tostring(root, encoding="utf-8", xml_declaration=True)
     return files
 
@@ -76,7 +71,7 @@ def _nih_files(numbers: Sequence[int], seed: int) -> dict[str, bytes]:
     boxes = ["Image Index,Finding Label,Bbox [x,y,w,h],,,"]
     for number in track(numbers, "Drawing synthetic labelled images", len(numbers)):
         rng = np.random.default_rng([seed, 1, number])
-        image, bounds = draw_phantom_with_bounds(rng, _pick_findings(rng), "frontal", SIZE)
+        image, bounds = phantoms.draw_phantom_with_bounds(rng, _pick_findings(rng), "frontal", SIZE)
         name = f"{number:08}_000.png"
         files[f"images/{name}"] = _png(image)
         table.append(f"{name},{'|'.join(NIH[finding] for finding in bounds) or 'No Finding'},0,{number},PA")
@@ -88,7 +83,7 @@ def _nih_files(numbers: Sequence[int], seed: int) -> dict[str, bytes]:
 
 
 def _pick_findings(rng: np.random.Generator) -> list[str]:
-    return [name for name in PHANTOM_FINDINGS if rng.random() < PREVALENCE]
+    return [name for name in phantoms.PHANTOM_FINDINGS if rng.random() < PREVALENCE]
 
 
 def _png(image: Image.Image) -> bytes:

@@ -7,16 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from glve_cedt.components.data.data_source import DataSource
-from glve_cedt.components.data.datasets.iu_reports import (
-    KAGGLE_COLUMNS,
-    KAGGLE_OPTIONAL,
-    Report,
-    first_study_number,
-    read_annotation,
-    read_kaggle,
-    read_xml,
-    study_number,
-)
+from glve_cedt.components.data.datasets import iu_reports
+from glve_cedt.components.data.datasets.iu_reports import Report, first_study_number, read_annotation, study_number
 from glve_cedt.components.data.images.loading import SUFFIXES
 from glve_cedt.components.data.images.views import view_named
 from glve_cedt.components.data.ingestion.listing import Source, best_copy, image_stem, open_source
@@ -105,19 +97,19 @@ def _find_annotation(source: Source, split_file: Path | None) -> dict[int, Repor
 
 def _gather_reports(source: Source, annotation: dict[int, Report], parsed: ParsedSource) -> dict[int, Report]:
     """Each study's report from the fullest form that has it: the XML, then Kaggle's table, then the annotation."""
-    table = source.table(KAGGLE_COLUMNS, KAGGLE_OPTIONAL, names=["indiana_reports"])
+    table = source.table(iu_reports.KAGGLE_COLUMNS, iu_reports.KAGGLE_OPTIONAL, names=["indiana_reports"])
     from_xml = []
     refused = {}  # by study, the reason and its detail
     for path in source.ending_in(".xml"):
         try:
-            if report := read_xml(path):
+            if report := iu_reports.read_xml(path):
                 from_xml.append(report)
         except (InputError, OSError) as error:
             number = study_number(path.stem)
             refused[path.name if number is None else f"CXR{number}"] = ("unreadable report", str(error))
 
     reports = dict(annotation)
-    for form in (read_kaggle(table) if table else [], from_xml):
+    for form in (iu_reports.read_kaggle(table) if table else [], from_xml):
         seen: dict[int, Report] = {}
         for report in form:
             if seen.setdefault(report.number, report) != report:

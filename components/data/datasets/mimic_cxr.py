@@ -1,7 +1,7 @@
 """MIMIC-CXR-JPG with MIMIC-CXR's report files, or R2Gen's annotation.json of the two."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,8 +13,8 @@ from glve_cedt.components.data.parallel import map_in_processes
 from glve_cedt.components.data.records import Labels, Study
 from glve_cedt.components.data.splits import SPELLINGS, split_named
 from glve_cedt.components.data.tables.attributes import iso_date
-from glve_cedt.components.data.tables.published_tables import chexpert_columns, chexpert_labels, read_published
-from glve_cedt.components.data.tables.table import Row
+from glve_cedt.components.data.tables.label_cells import chexpert_columns, chexpert_labels
+from glve_cedt.components.data.tables.table import Row, read_published
 from glve_cedt.components.data.tables.table_files import read_json, read_text
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.workspace import Workspace
@@ -46,7 +46,7 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
         listed = _listed(split)
         parsed.whole_reports = True
     find = source.image_finder(1, f"Fetch all or part of the folder files/ from {HOME}.")
-    parsed.add_image_rows(_image_rows(source, listed, find))
+    parsed.add_image_rows(_image_rows(source, listed), find)
     if parsed.whole_reports:
         _add_reports(parsed, report_files)
     return parsed
@@ -74,7 +74,7 @@ def _annotated(path: Path) -> Iterator[tuple[str, Study]]:
         ) from error
 
 
-def _image_rows(source: Source, listed: Iterator[tuple[str, Study]], find: Callable[[str], str]) -> Iterator[ImageRow]:
+def _image_rows(source: Source, listed: Iterator[tuple[str, Study]]) -> Iterator[ImageRow]:
     table = source.named(TABLE + "metadata")
     rows = read_published(table, {"image": KEYS["image"], **METADATA}, ("view code", "date"), HOME) if table else ()
     metadata = {row["image"].lower(): (_view(row), iso_date(row["date"])) for row in rows}
@@ -82,7 +82,7 @@ def _image_rows(source: Source, listed: Iterator[tuple[str, Study]], find: Calla
     labels = _labels(source)
     for image, study in listed:
         view, date = metadata.get(image_stem(image), ("", ""))
-        yield ImageRow(replace(study, labels=labels.get(study.id, ()), date=date), image, view, find(image))
+        yield ImageRow(replace(study, labels=labels.get(study.id, ()), date=date), image, view, image)
 
 
 def _view(row: Row) -> str:

@@ -1,7 +1,6 @@
 """PadChest, for its labels. Its reports are stemmed Spanish with words removed, so they are not read."""
 
 import re
-from collections.abc import Callable
 from functools import lru_cache
 
 from glve_cedt.components.data.data_source import DataSource
@@ -11,8 +10,7 @@ from glve_cedt.components.data.labels import ABSENT, PRESENT, as_labels
 from glve_cedt.components.data.records import Labels, Study
 from glve_cedt.components.data.splits import hash_split
 from glve_cedt.components.data.tables.attributes import age_in_years, iso_date, sex_named
-from glve_cedt.components.data.tables.published_tables import read_published
-from glve_cedt.components.data.tables.table import Row
+from glve_cedt.components.data.tables.table import Row, read_published
 from glve_cedt.infra.storage.workspace import Workspace
 
 HOME = "https://bimcv.cipf.es/bimcv-projects/padchest/"
@@ -109,7 +107,7 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
     find = source.image_finder(1, f"Fetch any of the numbered zip files from {HOME}.")
     parsed = ParsedSource(synthetic=source.synthetic)
     rows = read_published(table, COLUMNS | ATTRIBUTES, ATTRIBUTES, HOME)
-    parsed.add_image_rows(_image_row(row, find) for row in rows)
+    parsed.add_image_rows(map(_image_row, rows), find)
     for entry in parsed.entries:
         if not entry.study.labels:
             parsed.exclude(entry.study.id, "no labels")
@@ -117,7 +115,7 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
     return parsed
 
 
-def _image_row(row: Row, find: Callable[[str], str]) -> ImageRow:
+def _image_row(row: Row) -> ImageRow:
     date = iso_date(row["date"])
     birth_year = row["birth"][:4]
     study = Study(
@@ -129,7 +127,7 @@ def _image_row(row: Row, find: Callable[[str], str]) -> ImageRow:
         age=age_in_years(str(int(date[:4]) - int(birth_year))) if date and birth_year.isdecimal() else None,
         date=date,
     )
-    return ImageRow(study, row["image"], row["view"], find(row["image"]))
+    return ImageRow(study, row["image"], row["view"], row["image"])
 
 
 @lru_cache(maxsize=65_536)

@@ -1,6 +1,6 @@
 """ReXGradient-160K: reports in sections, for studies from many sites."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from glve_cedt.infra.storage.workspace import Workspace
 HOME = "https://huggingface.co/datasets/rajpurkarlab/ReXGradient-160K"
 SPLITS = {"train": "train", "valid": "val", "test": "test"}
 TABLE = "{}_metadata_view_position"
-UNPACKING = "Fetch deid_png.part00 to 09 from {}, and unpack them there: cat deid_png.part* | tar --zstd -x"
+UNPACKING = f"Fetch deid_png.part00 to 09 from {HOME}, and unpack them there: cat deid_png.part* | tar --zstd -x"
 
 
 def read(given: DataSource, workspace: Workspace) -> ParsedSource:
@@ -28,13 +28,13 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
     if lacking:
         files = ", ".join(f"metadata/{TABLE.format(name)}.json" for name in lacking)
         raise InputError(f"{source.name} lacks {files}, with the reports and image paths. Fetch from {HOME}.")
-    find = source.image_finder(3, UNPACKING.format(HOME))
+    find = source.image_finder(3, UNPACKING)
     parsed = ParsedSource(published_split=True, synthetic=source.synthetic, whole_reports=True)
-    parsed.add_image_rows(row for split, table in tables.items() if table for row in _rows(table, split, find))
+    parsed.add_image_rows((row for split, table in tables.items() if table for row in _rows(table, split)), find)
     return parsed
 
 
-def _rows(table: Path, split: str, find: Callable[[str], str]) -> Iterator[ImageRow]:
+def _rows(table: Path, split: str) -> Iterator[ImageRow]:
     document = read_json(table)
     try:
         for id, record in document.items():
@@ -50,7 +50,7 @@ def _rows(table: Path, split: str, find: Callable[[str], str]) -> Iterator[Image
                 date=iso_date(json_text(record.get("StudyDate"))),
             )
             for path, view in zip_longest(record["ImagePath"] or [""], record.get("ImageViewPosition") or ()):
-                yield ImageRow(study, json_text(path), json_text(view), find(json_text(path)))
+                yield ImageRow(study, json_text(path), json_text(view), json_text(path))
     except (AttributeError, KeyError, TypeError) as error:
         fault = f"has a study without {error}" if isinstance(error, KeyError) else "doesn't map ids to studies"
         raise InputError(f"{table} {fault}. Fetch it again from {HOME}.") from error

@@ -87,19 +87,13 @@ def read(source: DataSource, workspace: Workspace) -> ParsedSource:
 def table_and_folder(source: DataSource, workspace: Workspace) -> tuple[Path, str]:
     """The table's local copy, and the folder that its paths start from."""
     table = local_copy(source.address, workspace)
-    if table.is_dir() or is_archive(table):
-        table = _find_table(source, workspace)
-        return table, str(table.parent)
-    return table, posixpath.dirname(source.address) if is_s3(source.address) else str(table.parent)
-
-
-def _find_table(source: DataSource, workspace: Workspace) -> Path:
-    """Find the table that has reports or, failing that, one with ids and patients."""
+    if not (table.is_dir() or is_archive(table)):
+        return table, posixpath.dirname(source.address) if is_s3(source.address) else str(table.parent)
     files = open_source(source.address, workspace)
     columns = own_columns(source, KEYS)
-    for required in ((*REQUIRED, "report"), REQUIRED):
+    for required in ((*REQUIRED, "report"), REQUIRED):  # a table with reports is preferred
         if found := files.table({name: columns[name] for name in required}):
-            return found
+            return found, str(found.parent)
     raise InputError(f"{source.address} holds no table with the columns id, patient, frontal and report.")
 
 

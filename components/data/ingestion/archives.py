@@ -10,10 +10,9 @@ import zipfile
 import zlib
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from filelock import FileLock
 from rich.filesize import decimal
@@ -34,8 +33,7 @@ DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lz
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class ArchiveEntry:
+class ArchiveEntry(NamedTuple):
     path: PurePosixPath
     size: int
     open: Callable[[], IO[bytes] | Any]

@@ -43,7 +43,9 @@ def ingest_source(source: DataSource, workspace: Workspace, show: Show | None = 
     parsed.excluded += left_out.values()
     kept = [index for index in range(len(studies)) if index not in left_out]
     if parsed.excluded:
-        private_log.info("Excluded, for example: %s", examples(parsed.excluded))
+        firsts = {item.reason: item for item in reversed(parsed.excluded)}.values()
+        examples = (": ".join(filter(None, [item.id, item.reason, item.detail.rstrip(".")])) for item in firsts)
+        private_log.info("Excluded, for example: %s", "; ".join(examples))  # it quotes ids and file names
     if not kept:
         raise InputError(f"{source.address} has nothing usable: {reasons(parsed.excluded) or 'its table has no rows'}.")
     if parsed.excluded:
@@ -76,12 +78,6 @@ def has_own_splits(manifest: Manifest) -> bool:
 def reasons(excluded: Sequence[Exclusion]) -> str:
     counts = Counter(item.reason for item in excluded)
     return ", ".join(f"{count} for {reason}" for reason, count in counts.most_common())
-
-
-def examples(excluded: Sequence[Exclusion]) -> str:
-    """One example for each reason. The text quotes ids and file names, so it is only for the private log."""
-    firsts = {item.reason: item for item in reversed(excluded)}.values()
-    return "; ".join(": ".join(filter(None, [item.id, item.reason, item.detail.rstrip(".")])) for item in firsts)
 
 
 def counts_note(manifest: Manifest) -> str:

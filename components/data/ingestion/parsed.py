@@ -1,7 +1,7 @@
 """What a data set's parser hands to ingestion: its entries, before any image has been opened."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -32,7 +32,7 @@ class ImageRow(NamedTuple):
     study: Study
     name: str  # orders a study's images of one view
     view: str  # in the table's words
-    path: str  # empty if this copy lacks the image
+    path: str
 
 
 @dataclass
@@ -64,11 +64,14 @@ class ParsedSource:
             self.disagreements += 1
         return replace(rows[0], labels=voted_labels(row.labels for row in rows), **values)
 
-    def add_image_rows(self, rows: Iterable[ImageRow]) -> None:
-        """Add an entry for each study, whatever the order of the rows. The preferred image's row gives its report."""
+    def add_image_rows(self, rows: Iterable[ImageRow], find: Callable[[str], str] = str) -> None:
+        """Add an entry for each study, whatever the order of the rows. The preferred image's row gives its report.
+
+        `find` turns a row's path into this copy's file, or into "" if it lacks the image.
+        """
         by_study: dict[str, list[ImageRow]] = defaultdict(list)
         for row in rows:
-            by_study[row.study.id].append(row)
+            by_study[row.study.id].append(row._replace(path=find(row.path)))
         for name, study_rows in by_study.items():
             usable = {row for row in study_rows if row.path and not is_other_view(row.view)}
             if len({(row.study.patient, row.study.split) for row in study_rows}) > 1:

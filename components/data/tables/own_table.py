@@ -11,7 +11,7 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.splits import hash_split, read_split_table, split_named
 from glve_cedt.components.data.tables import headers
 from glve_cedt.components.data.tables.attributes import age_in_years, iso_dates, sex_named
-from glve_cedt.components.data.tables.label_cells import is_label, label_columns, state_named
+from glve_cedt.components.data.tables.label_cells import NOT_A_LABEL, label_columns, state_named
 from glve_cedt.components.data.tables.table import Columns, MissingColumn, Row, Table, read_table
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
@@ -21,19 +21,19 @@ from glve_cedt.infra.storage.workspace import Workspace
 
 TEXT = {"report": headers.REPORT, "impression": headers.IMPRESSION}
 ATTRIBUTES = {
-    "indication": headers.INDICATION,
+    "indication": ("indication", "clinical history", "history", "reason for exam"),
     "split": headers.SPLIT,
     "sex": headers.SEX,
     "age": headers.AGE,
-    "date": headers.DATE,
-    "site": headers.SITE,
+    "date": ("date", "study date", "exam date", "date of exam"),
+    "site": ("site", "hospital", "institution", "institution name"),
 }
 # These columns are read only so that their values can be removed from the report.
 IDENTITY = {
-    "name": headers.NAME,
-    "given_name": headers.GIVEN_NAME,
-    "family_name": headers.FAMILY_NAME,
-    "birth_date": headers.BIRTH_DATE,
+    "name": ("patient name", "name", "full name"),
+    "given_name": ("first name", "given name", "forename", "patient first name"),
+    "family_name": ("last name", "family name", "surname", "patient last name"),
+    "birth_date": ("birth date", "date of birth", "dob", "patient birth date"),
 }
 KEYS = ("id", "patient", "accession", "frontal", "lateral", "images", "view")
 
@@ -127,7 +127,7 @@ def _drop_columns_that_are_no_labels(path: Path, table: Table, studies: Sequence
     """Beside reports, a column such as `mass` may mean something else. One stray cell among labels is an error."""
     for name in [name for name in table.used if name in label_columns()]:
         filled = [row for row in studies if row[name]]
-        strays = [row for row in filled if not is_label(row[name])]
+        strays = [row for row in filled if state_named(row[name]) == NOT_A_LABEL]
         if not strays:
             continue
         title = table.used[name]

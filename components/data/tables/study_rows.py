@@ -15,14 +15,15 @@ from glve_cedt.components.data.tables.cells import is_empty
 from glve_cedt.components.data.tables.table import Row, Table
 from glve_cedt.infra.errors import InputError
 
+ENDINGS = ("", " path", " image", " file")
 IMAGE_COLUMNS = {
-    "frontal": headers.FRONTAL,
-    "lateral": headers.LATERAL,
-    "images": headers.IMAGES,
+    "frontal": tuple(view + ending for view in ("frontal", "front", "pa", "ap") for ending in ENDINGS),
+    "lateral": tuple(view + ending for view in ("lateral", "lat") for ending in ENDINGS),
+    "images": ("images", "image paths", "image path", "image", "paths", "path", "image 1", "image file"),
     "image 2": (),
     "view": headers.VIEW,
     "modality": (),
-    "body part": headers.BODY_PART,
+    "body part": ("body part", "body part examined"),
 }
 SAME_IN_A_STUDY = ("id", "report", "impression", "split")
 BETWEEN_PATHS = re.compile(r"[;|\n]|(?:(?<=\.[a-z]{3})|(?<=\.jpeg)),", re.IGNORECASE)  # a comma only after an extension

@@ -92,6 +92,15 @@ def read_table(path: Path | str, columns: Columns, optional: Collection[str] = (
     return Table(rows, {name: titles[place] for name, place in places.items()}, ignored)
 
 
+def read_published(path: Path, columns: Columns, optional: Collection[str], home: str) -> Table:
+    """A public data set's table. A missing column is mended by fetching it again from `home`, not by editing it."""
+    try:
+        return read_table(path, columns, optional)
+    except MissingColumn as error:
+        title = (columns[error.name] or [error.name])[0]
+        raise InputError(f"{path} has no column {title}. Fetch the table again from {home}.") from None
+
+
 def has_columns(path: Path, columns: Columns, optional: Collection[str] = ()) -> bool:
     try:
         _find_sheet(path, _spellings(columns, optional), optional)
@@ -102,10 +111,8 @@ def has_columns(path: Path, columns: Columns, optional: Collection[str] = ()) ->
 
 def _is_totals_row(cells: Sequence[str]) -> bool:
     """Whether the row is a word such as "Total" with nothing but numbers beside it."""
-    first = next(cell for cell in cells if cell)
-    if not TOTAL.fullmatch(first):
-        return False
-    return all(NUMBER.fullmatch(cell) or is_empty(cell) for cell in cells[cells.index(first) + 1 :])
+    first, *others = filter(None, cells)
+    return bool(TOTAL.fullmatch(first)) and all(NUMBER.fullmatch(cell) or is_empty(cell) for cell in others)
 
 
 def _spellings(columns: Columns, optional: Collection[str]) -> dict[str, list[str]]:

@@ -49,12 +49,16 @@ def result_row(result: Mapping[str, Any], study: GivenStudy, findings: Sequence[
 def write_results(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     if path.suffix.lower() == ".csv":
         write_csv(path, [list(rows[0]), *(list(map(_cell, row.values())) for row in rows)])
-        return
-    with atomic(path) as partial:
-        if path.suffix.lower() == ".jsonl":
+    elif path.suffix.lower() == ".jsonl":
+        with atomic(path) as partial:
             partial.write_text("".join(f"{json.dumps(row)}\n" for row in rows), encoding="utf-8")
-        else:
-            _write_parquet(partial, rows)
+    else:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        types = {name: pa.float64() if name.endswith("_probability") else pa.string() for name in rows[0]}
+        with atomic(path) as partial:
+            pq.write_table(pa.Table.from_pylist(rows, pa.schema(types | {"warnings": pa.list_(pa.string())})), partial)
 
 
 def _without_dicom_paths(message: str, study: GivenStudy) -> str:
@@ -89,11 +93,3 @@ def _cell(value: object) -> str:
     if isinstance(value, list):
         return " ".join(value)
     return "" if value is None else str(value)
-
-
-def _write_parquet(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    types = {name: pa.float64() if name.endswith("_probability") else pa.string() for name in rows[0]}
-    pq.write_table(pa.Table.from_pylist(rows, pa.schema(types | {"warnings": pa.list_(pa.string())})), path)

@@ -5,13 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from glve_cedt.components.data.images.dicom_headers import (
-    NO_ID,
-    OTHER_BODY_PART,
-    Header,
-    of_different_patients,
-    read_header,
-)
+from glve_cedt.components.data.images import dicom_headers
+from glve_cedt.components.data.images.dicom_headers import NO_ID, OTHER_BODY_PART, Header, read_header
 from glve_cedt.components.data.images.loading import SUFFIXES, load_image
 from glve_cedt.components.data.images.view_classifier import lateral_odds, thumbnail
 from glve_cedt.components.data.images.views import are_two_views, is_other_view
@@ -70,7 +65,7 @@ def _dicom_study(files: Sequence[tuple[Path, Header]], input_check: bool) -> Giv
     if not films:
         reasons = {": ".join(filter(None, (header.skipped, header.detail.rstrip(".")))) for _, header in files}
         return GivenStudy(error=f"None of its files is a readable chest radiograph ({'; '.join(sorted(reasons))}).")
-    if of_different_patients(header for _, header in films):
+    if dicom_headers.of_different_patients(header for _, header in films):
         return GivenStudy(error="Its files name different patients. Export it again.")
     usable = [(path, header) for path, header in films if not is_other_view(header.view)]
     if not usable:

@@ -70,12 +70,7 @@ def _given(study: StudyRows, folder: Path) -> GivenStudy:
     if study.has_other_views and not study.images:
         return GivenStudy(error=NO_FILM)
     files = [replace(file, path=str(folder / Path(file.path.replace("\\", "/")).expanduser())) for file in study.images]
-    return GivenStudy.checked(_without_strays(files), [OTHER_VIEW] if study.has_other_views else [])
-
-
-def _without_strays(files: Sequence[ImageFile]) -> list[ImageFile]:
-    """Beside the columns frontal and lateral, one called `path` or `image` may repeat them, or name a folder."""
-    stated = {file.path for file in files if file.view}
-    if not stated:
-        return list(files)
-    return [file for file in files if file.view or not (file.path in stated or Path(file.path).is_dir())]
+    if stated := {file.path for file in files if file.view}:
+        # Beside the columns frontal and lateral, one called `path` or `image` may repeat them, or name a folder.
+        files = [file for file in files if file.view or not (file.path in stated or Path(file.path).is_dir())]
+    return GivenStudy.checked(files, [OTHER_VIEW] if study.has_other_views else [])

@@ -8,7 +8,7 @@ from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.mixture import mix
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.truth import truth_of
-from glve_cedt.components.evaluation.findings.table import Readings
+from glve_cedt.components.evaluation.findings.table import FindingTable
 from glve_cedt.components.text.labeller.labels import states
 
 UNKNOWN = math.nan
@@ -42,8 +42,8 @@ def test_whichever_section_is_written_and_in_audits_too(team, workspace, section
     table = team("a,1,f1.png,,FINDINGS: The heart is enlarged. IMPRESSION: Pneumonia.")
     [study] = read_studies(mix([ingest("studies", table, workspace)], section, workspace).with_reports)
     assert_truth(study, ["cardiomegaly", "pneumonia", "edema"], [1, 1, 0])
-    readings = Readings.of([study], {}, {"a": "Clear."})
-    audited = dict(zip(readings.findings, readings.truth[0], strict=True))
+    findings_table = FindingTable.of([study], {}, {"a": "Clear."})
+    audited = dict(zip(findings_table.findings, findings_table.truth[0], strict=True))
     assert (audited["cardiomegaly"], audited["pneumonia"], audited["edema"]) == (1, 1, 0)
 
 

@@ -23,7 +23,7 @@ from pydicom.uid import SecondaryCaptureImageStorage
 
 import glve_cedt
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom
-from glve_cedt.components.serving.http.uploads import MAX_REQUEST_BYTES
+from glve_cedt.components.serving.http.server import MAX_REQUEST_BYTES
 
 pytestmark = pytest.mark.server
 
