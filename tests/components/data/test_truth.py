@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +10,7 @@ from glve_cedt.components.data.mixture import mix
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.truth import truth_of
 from glve_cedt.components.evaluation.findings.table import FindingTable
+from glve_cedt.components.inference.prediction import GROUNDED
 from glve_cedt.components.text.labeller.labels import states
 
 UNKNOWN = math.nan
@@ -42,7 +44,7 @@ def test_whichever_section_is_written_and_in_audits_too(team, workspace, section
     table = team("a,1,f1.png,,FINDINGS: The heart is enlarged. IMPRESSION: Pneumonia.")
     [study] = read_studies(mix([ingest("studies", table, workspace)], section, workspace).with_reports)
     assert_truth(study, ["cardiomegaly", "pneumonia", "edema"], [1, 1, 0])
-    findings_table = FindingTable.of([study], {}, {"a": "Clear."})
+    findings_table = FindingTable.of([study], [SimpleNamespace(style=GROUNDED, states={}, probabilities={})])
     audited = dict(zip(findings_table.findings, findings_table.truth[0], strict=True))
     assert (audited["cardiomegaly"], audited["pneumonia"], audited["edema"]) == (1, 1, 0)
 
