@@ -67,8 +67,7 @@ def up(
         stack.enter_context(local.announced(workspace, "prefect", api))
         log.info("Applying the deployments, and starting a worker...")
         stack.enter_context(prefect_client(api))
-        from glve_cedt.flows.runtime.deployments import apply_deployments
-        from glve_cedt.flows.runtime.run_watcher import RunWatcher
+        from glve_cedt.flows.runtime.deployments import RunWatcher, apply_deployments
         from glve_cedt.flows.runtime.supervision import close_abandoned_flow_runs
 
         close_abandoned_flow_runs(workspace)

@@ -1,16 +1,21 @@
-"""Putting the deployments of `prefect.yaml` on a Prefect server."""
+"""Putting the deployments of `prefect.yaml` on a Prefect server, and reporting how their runs end."""
 
 import logging
 import pkgutil
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from importlib.resources import files
 from typing import Any
 
 import yaml
+from httpx import HTTPError
 from prefect import get_client
 from prefect.client.schemas.actions import WorkPoolCreate
-from prefect.client.schemas.objects import ConcurrencyLimitConfig, StateType
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import ConcurrencyLimitConfig, FlowRun, StateType
+from prefect.client.schemas.sorting import FlowRunSort
 from prefect.events.actions import ChangeFlowRunState
 from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
 from prefect.exceptions import ObjectNotFound, PrefectHTTPStatusError
@@ -26,6 +31,11 @@ from glve_cedt.infra.errors import GlveError, InputError
 TAG = "glve-cedt"
 WATCHDOG = "glve-cedt: crash runs that have lost their heartbeat"
 SILENCE = timedelta(minutes=10)
+ENDED = FlowRunFilter.model_validate(
+    {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}, "deployment_id": {"is_null_": False}}
+)
+NEWEST = 50
+ERROR_PREFIX = re.compile(r"^Flow run encountered an exception: (InputError: |GlveError: |TrackingError: )?")
 
 log = logging.getLogger(__name__)
 
@@ -99,3 +109,26 @@ def _ensure_watchdog() -> None:
     with get_client(sync_client=True) as client:
         if not client.read_automations_by_name(WATCHDOG):
             client.create_automation(AutomationCore(name=WATCHDOG, trigger=trigger, actions=[action]))
+
+
+class RunWatcher:
+    """Tells the terminal of `glve up` how each deployment's run has ended. The worker's own log goes to a file."""
+
+    def __init__(self, ui: str) -> None:
+        self.ui = ui
+        self.client = get_client(sync_client=True)
+        self.seen = {run.state_id for run in self._ended()}
+
+    def log_ended_runs(self) -> None:
+        with suppress(HTTPError):  # a busy server is asked again at the next call
+            for run in reversed(self._ended()):
+                if run.state and run.state_id not in self.seen:
+                    flow = self.client.read_flow(run.flow_id).name
+                    link = f"{self.ui}/runs/flow-run/{run.id}"
+                    reason = ERROR_PREFIX.sub("", run.state.message or "")
+                    log.info("%s (%s) ended as %s. %s", flow, link, run.state.name, reason)
+                    self.seen.add(run.state_id)
+
+    def _ended(self) -> list[FlowRun]:
+        sort = FlowRunSort.EXPECTED_START_TIME_DESC
+        return self.client.read_flow_runs(flow_run_filter=ENDED, sort=sort, limit=NEWEST)

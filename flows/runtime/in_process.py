@@ -1,21 +1,24 @@
 """Running a flow in this process, for the command line."""
 
+import logging
 import os
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.mlflow.client import without_password
-from glve_cedt.infra.servers.local import configure_prefect, prefect_api
+from glve_cedt.infra.servers.local import announcement, prefect_server
 from glve_cedt.infra.storage.workspace import Workspace
 
-RECORDING_SECONDS = 15
+log = logging.getLogger(__name__)
 
 
 def _point_prefect_at(url: str) -> None:
-    configure_prefect(Workspace.current())
+    """Call this before importing Prefect, which reads its settings on import."""
+    os.environ.setdefault("PREFECT_HOME", str(Workspace.current().prefect))
+    os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_ENABLED", "false")
+    os.environ.setdefault("PREFECT_FLOWS_HEARTBEAT_FREQUENCY", "30")
     # The command prints its own log and one message for an error. Tracebacks are in Prefect's UI.
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     os.environ["PREFECT_API_URL"] = url
@@ -46,38 +49,22 @@ def prefect_client(url: str) -> Iterator[None]:
 
 @contextmanager
 def prefect_running(*needed: str) -> Iterator[None]:
-    """Find or start a Prefect server. The modules `needed` are imported while a new server starts, to save time."""
+    """Use the team's server or that of `glve up`, or else start one and import the modules `needed` meanwhile."""
 
     def prepare(url: str) -> None:
         _point_prefect_at(url)
         for module in needed:
             import_module(module)
 
-    with prefect_api(Workspace.current(), prepare) as url, prefect_client(url):
-        try:
-            yield
-        finally:
-            _wait_for_task_records()
+    workspace = Workspace.current()
+    with ExitStack() as stack:
+        url = os.environ.get("PREFECT_API_URL") or announcement(workspace, "prefect")
+        if not url:
+            log.info("Starting the workspace's Prefect server")
+            server = stack.enter_context(prefect_server(workspace, 0, ui=False, meanwhile=prepare))
+            url = f"{server.url}/api"
+        stack.enter_context(prefect_client(url))
+        from glve_cedt.flows.runtime.supervision import wait_for_task_records
 
-
-def _wait_for_task_records() -> None:
-    """Task states reach the server late, as events. Stopping it at once would leave the tasks Running for good."""
-    from prefect import get_client
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-
-    from glve_cedt.flows.runtime.supervision import STARTED_HERE, has_ended, task_runs
-
-    if not STARTED_HERE:
-        return
-    EventsWorker.drain_all(timeout=RECORDING_SECONDS)
-    APILogWorker.drain_all(timeout=RECORDING_SECONDS)
-    deadline = time.monotonic() + RECORDING_SECONDS
-    previous_count = None
-    with get_client(sync_client=True) as client:
-        while time.monotonic() < deadline:
-            runs = task_runs(client, STARTED_HERE)
-            if len(runs) == previous_count and all(has_ended(run) for run in runs):
-                return
-            previous_count = len(runs)
-            time.sleep(1.2)
+        stack.callback(wait_for_task_records)
+        yield

@@ -1,6 +1,7 @@
 """What every flow does around its work: send its log to Prefect, and close the runs of flows that were killed."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import wraps
@@ -12,8 +13,9 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.client.schemas.objects import FlowRun, TaskRun
 from prefect.client.schemas.sorting import TaskRunSort
+from prefect.events.worker import EventsWorker
 from prefect.exceptions import ObjectNotFound
-from prefect.logging.handlers import APILogHandler
+from prefect.logging.handlers import APILogHandler, APILogWorker
 from prefect.runtime import flow_run
 from prefect.states import Crashed
 
@@ -25,6 +27,7 @@ from glve_cedt.infra.storage.workspace import Workspace
 Result = TypeVar("Result")
 
 KILLED = "Its process was killed. The same command goes on from the last checkpoint."
+RECORDING_SECONDS = 15
 STARTED_HERE: list[UUID] = []  # the flow runs that this process has started
 
 package_log = logging.getLogger("glve_cedt")
@@ -41,26 +44,20 @@ def supervised(function: Callable[..., Result]) -> Callable[..., Result]:
 
     @wraps(function)
     def under_supervision(*arguments: Any, **named: Any) -> Result:
-        with _supervision():
-            return function(*arguments, **named)
+        workspace = Workspace.current()
+        close_abandoned_flow_runs(workspace)
+        STARTED_HERE.append(UUID(flow_run.id))
+        handler = FlowLog()
+        package_log.setLevel(logging.INFO)
+        package_log.addHandler(handler)
+        with under_way(workspace, "prefect", str(flow_run.id)) as marker, doing(f"The flow {flow_run.flow_name}"):
+            try:
+                return function(*arguments, **named)
+            finally:
+                package_log.removeHandler(handler)
+                marker.unlink()
 
     return under_supervision
-
-
-@contextmanager
-def _supervision() -> Iterator[None]:
-    workspace = Workspace.current()
-    close_abandoned_flow_runs(workspace)
-    STARTED_HERE.append(UUID(flow_run.id))
-    handler = FlowLog()
-    package_log.setLevel(logging.INFO)
-    package_log.addHandler(handler)
-    with under_way(workspace, "prefect", str(flow_run.id)) as marker, doing(f"The flow {flow_run.flow_name}"):
-        try:
-            yield
-        finally:
-            package_log.removeHandler(handler)
-            marker.unlink()
 
 
 @contextmanager
@@ -79,7 +76,7 @@ def worker_log(variant: str) -> Iterator[None]:
             package_log.removeHandler(handler)
 
 
-def has_ended(run: FlowRun | TaskRun) -> bool:
+def _has_ended(run: FlowRun | TaskRun) -> bool:
     return run.state is not None and run.state.is_final()
 
 
@@ -96,7 +93,7 @@ def close_task_runs(flow_run_id: UUID | None = None) -> None:
     """Mark the unfinished task runs of a flow run, by default this one, as crashed."""
     with get_client(sync_client=True) as client:
         for task_run in task_runs(client, [flow_run_id or UUID(flow_run.id)]):
-            if not has_ended(task_run):
+            if not _has_ended(task_run):
                 client.set_task_run_state(task_run.id, Crashed(message=KILLED), force=True)
 
 
@@ -104,5 +101,22 @@ def close_abandoned_flow_runs(workspace: Workspace) -> None:
     for flow_run_id in map(UUID, abandoned(workspace, "prefect")):
         with get_client(sync_client=True) as client, suppress(ObjectNotFound):
             close_task_runs(flow_run_id)
-            if not has_ended(client.read_flow_run(flow_run_id)):
+            if not _has_ended(client.read_flow_run(flow_run_id)):
                 client.set_flow_run_state(flow_run_id, Crashed(message=KILLED), force=True)
+
+
+def wait_for_task_records() -> None:
+    """Task states reach the server late, as events. Stopping it at once would leave the tasks Running for good."""
+    if not STARTED_HERE:
+        return
+    EventsWorker.drain_all(timeout=RECORDING_SECONDS)
+    APILogWorker.drain_all(timeout=RECORDING_SECONDS)
+    deadline = time.monotonic() + RECORDING_SECONDS
+    previous_count = None
+    with get_client(sync_client=True) as client:
+        while time.monotonic() < deadline:
+            runs = task_runs(client, STARTED_HERE)
+            if len(runs) == previous_count and all(map(_has_ended, runs)):
+                return
+            previous_count = len(runs)
+            time.sleep(1.2)

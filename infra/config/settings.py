@@ -2,16 +2,7 @@
 
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
@@ -220,7 +211,7 @@ class EvaluateSettings(Section):
     """Bootstrap resamples for each confidence interval."""
     lexicon: str | None = None
     """A file that extends the labeller's lexicon."""
-    gallery: NonNegativeInt = 12
+    gallery: Annotated[int, Field(ge=0)] = 12
     """Studies shown on the report page."""
 
 
@@ -308,13 +299,9 @@ class Settings(ModelSettings):
     cluster: ClusterSettings = ClusterSettings()
 
     @model_validator(mode="after")
-    def _distinct_seeds(self) -> Self:
+    def _consistent(self) -> Self:
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds must differ from each other")
-        return self
-
-    @model_validator(mode="after")
-    def _each_device_gets_a_share(self) -> Self:
         if self.train.devices > min(self.pretrain.batch_size, self.finetune.batch_size, self.train.batch_size):
             raise ValueError("train.devices share each batch, so no batch_size can be below their number")
         return self

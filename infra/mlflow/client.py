@@ -1,14 +1,16 @@
 """The connection to MLflow: SQLite in the workspace, or whatever `MLFLOW_TRACKING_URI` names."""
 
+import json
 import logging
 import os
+import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from glve_cedt.infra.errors import GlveError
-from glve_cedt.infra.mlflow.relocation import follow_workspace
 from glve_cedt.infra.storage.files import DISK_FULL
 from glve_cedt.infra.storage.locks import exclusive
 from glve_cedt.infra.storage.workspace import Workspace
@@ -21,6 +23,15 @@ MISSING = "RESOURCE_DOES_NOT_EXIST"
 TAKEN = "RESOURCE_ALREADY_EXISTS"
 INVALID = "INVALID_PARAMETER_VALUE"
 QUIET = {"MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false", "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
+PATH_COLUMNS = {
+    "experiments": ["artifact_location"],
+    "runs": ["artifact_uri"],
+    "tags": ["value"],
+    "model_versions": ["source", "storage_location"],
+    "model_version_tags": ["value"],
+}
+
+log = logging.getLogger(__name__)
 
 
 class TrackingError(GlveError):
@@ -52,19 +63,17 @@ def connect(workspace: Workspace) -> "MlflowClient":
         logging.getLogger(chatty).setLevel(logging.WARNING)
     logging.getLogger("urllib3").setLevel(logging.ERROR)
     uri = tracking_uri(workspace)
-    with exclusive(workspace, "mlflow"):
+    with exclusive(workspace, "mlflow"), _explained(uri):
         if not has_store(workspace):
             # A database whose migrations are interrupted never opens again, so it is made under a temporary name.
             new = workspace.mlflow / f"new-{os.getpid()}.db"
             new.parent.mkdir(exist_ok=True)
             new.unlink(missing_ok=True)
-            with _explained(uri):
-                _create_database(f"sqlite:///{new}", workspace.mlflow_artifacts.as_uri())
+            _create_database(f"sqlite:///{new}", workspace.mlflow_artifacts.as_uri())
             new.rename(workspace.mlflow_database)
-        with _explained(uri):
-            if uri == f"sqlite:///{workspace.mlflow_database}" and workspace.mlflow_database.exists():
-                follow_workspace(workspace)
-            client = MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+        if uri == f"sqlite:///{workspace.mlflow_database}" and workspace.mlflow_database.exists():
+            _follow_workspace(workspace)
+        client = MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
     return cast("MlflowClient", _Explaining(client, uri))
 
 
@@ -101,6 +110,26 @@ def _create_database(uri: str, artifacts: str) -> None:
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     SqlAlchemyStore(uri, artifacts).engine.dispose()
+
+
+def _follow_workspace(workspace: Workspace) -> None:
+    """Rewrite MLflow's absolute paths if the workspace has moved. The default experiment records its old place."""
+    with closing(sqlite3.connect(workspace.mlflow_database, timeout=60)) as database, database:
+        [location] = database.execute("SELECT artifact_location FROM experiments WHERE experiment_id = 0").fetchone()
+        old_uri = location.rpartition("/mlflow/artifacts")[0]  # empty if the artifacts are not in a workspace
+        if not old_uri.startswith("file:") or old_uri == workspace.root.as_uri():
+            return
+        old_root = url2pathname(urlsplit(old_uri).path)
+        for old, new in ((f"{old_uri}/", f"{workspace.root.as_uri()}/"), (f"{old_root}/", f"{workspace.root}/")):
+            for table, columns in PATH_COLUMNS.items():
+                for column in columns:
+                    moved = f"{column} = :new || substr({column}, length(:old) + 1) WHERE instr({column}, :old) = 1"
+                    database.execute(f"UPDATE {table} SET {moved}", {"old": old, "new": new})
+        # Paths inside JSON values are found by their opening quote, so only the closing quote is cut off.
+        old_and_new = [json.dumps(f"{root}/")[:-1] for root in (old_root, workspace.root)]
+        for table, column in (("datasets", "dataset_source"), ("tags", "value"), ("model_version_tags", "value")):
+            database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", old_and_new)
+    log.info("This workspace was at %s before. MLflow's records now point to %s.", old_root, workspace.root)
 
 
 @contextmanager

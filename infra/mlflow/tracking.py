@@ -75,8 +75,8 @@ class Tracker:
         with exclusive(self.workspace, "mlflow"):
             run = None if anew else self.newest(experiment_id, identity=identity)
             if run is None:
-                marked: dict[str, str] = {**tags, "identity": identity}
-                run = Run(self, self.client.create_run(experiment_id, tags=marked, run_name=name))
+                record = self.client.create_run(experiment_id, tags={**tags, "identity": identity}, run_name=name)
+                run = Run(self, record)
         with under_way(self.workspace, self._marker_kind, run.id) as marker:
             self.client.update_run(run.id, status="RUNNING")
             try:

@@ -8,7 +8,7 @@ import sys
 import time
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,25 +47,6 @@ class Service:
         raise GlveError(f"The {self.name} didn't start within {START_SECONDS} seconds. Its log is {self.log}.")
 
 
-def configure_prefect(workspace: Workspace) -> None:
-    """Call this before importing Prefect, which reads its settings on import."""
-    os.environ.setdefault("PREFECT_HOME", str(workspace.prefect))
-    os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_ENABLED", "false")
-    os.environ.setdefault("PREFECT_FLOWS_HEARTBEAT_FREQUENCY", "30")
-
-
-@contextmanager
-def prefect_api(workspace: Workspace, meanwhile: Callable[[str], object] | None = None) -> Iterator[str]:
-    """Yield the address of the team's server, of a running `glve up`, or else of one that is started for the block."""
-    url = os.environ.get("PREFECT_API_URL") or _announcement(workspace, "prefect")
-    if url:
-        yield url
-    else:
-        log.info("Starting the workspace's Prefect server")
-        with prefect_server(workspace, 0, ui=False, meanwhile=meanwhile) as server:
-            yield f"{server.url}/api"
-
-
 @contextmanager
 def announced(workspace: Workspace, server: str, url: str) -> Iterator[None]:
     """Let the workspace's other commands find this server."""
@@ -80,14 +61,15 @@ def announced(workspace: Workspace, server: str, url: str) -> Iterator[None]:
 def runs_link(workspace: Workspace, experiment_id: str, run_id: str | None = None) -> str | None:
     """Link to an experiment's runs, or to one run, in the team's MLflow UI or that of a running `glve up`."""
     uri = tracking_uri(workspace)
-    ui = without_password(uri).rstrip("/") if uri.startswith("http") else _announcement(workspace, "mlflow")
+    ui = without_password(uri).rstrip("/") if uri.startswith("http") else announcement(workspace, "mlflow")
     if not ui:
         return None
     runs = f"{ui}/#/experiments/{experiment_id}/runs"
     return f"{runs}/{run_id}" if run_id else runs
 
 
-def _announcement(workspace: Workspace, server: str) -> str | None:
+def announcement(workspace: Workspace, server: str) -> str | None:
+    """Return the address of this server of a running `glve up`."""
     return next((marker.read_text() for marker in alive(workspace, "up") if marker.name == server), None)
 
 
@@ -128,23 +110,19 @@ def prefect_server(
         yield server
 
 
-@contextmanager
-def prefect_worker(workspace: Workspace, api_url: str, pool: str) -> Iterator[Service]:
+def prefect_worker(workspace: Workspace, api_url: str, pool: str) -> AbstractContextManager[Service]:
     command = ["prefect", "worker", "start", "--pool", pool, "--type", "process", "--install-policy", "never"]
     variables = {"PREFECT_API_URL": api_url, "GLVE_HOME": str(workspace.root), "PREFECT_WORKER_QUERY_SECONDS": "3"}
-    with _start("Prefect worker", command, workspace, variables) as worker:
-        yield worker
+    return _start("Prefect worker", command, workspace, variables)
 
 
-@contextmanager
-def mlflow_ui(workspace: Workspace, port: int) -> Iterator[Service]:
+def mlflow_ui(workspace: Workspace, port: int) -> AbstractContextManager[Service]:
     port = free_port(port, "--mlflow-port")
     command = ["mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     command += ["--backend-store-uri", tracking_uri(workspace), "--allowed-hosts", f"{HOST}:{port},localhost:{port}"]
     command += ["--default-artifact-root", workspace.mlflow_artifacts.as_uri()]
     variables = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with _start("MLflow UI", command, workspace, variables, f"http://{HOST}:{port}") as server:
-        yield server
+    return _start("MLflow UI", command, workspace, variables, f"http://{HOST}:{port}")
 
 
 def choose_port(given: int | None, usual: int, option: str) -> int:

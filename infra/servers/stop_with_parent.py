@@ -4,6 +4,7 @@ The system closes the pipe however the parent ends, so no server outlives even a
 """
 
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -17,14 +18,10 @@ def main() -> None:
     process = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL, start_new_session=True)
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
-
-    def watch_stdin() -> None:
-        os.read(0, 1)
-        stop.set()
-
-    threading.Thread(target=watch_stdin, daemon=True).start()
-    while process.poll() is None and not stop.wait(0.2):
-        pass
+    while process.poll() is None and not stop.is_set():
+        readable, _, _ = select.select([sys.stdin], [], [], 0.2)
+        if readable:
+            break
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGTERM)
         with suppress(subprocess.TimeoutExpired):

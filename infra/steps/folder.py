@@ -80,26 +80,25 @@ class StepFolder:
                 s3.upload(self.output, self.output_uri)
             s3.upload(self.path / RECORD, f"{self.remote}/{RECORD}")
 
-    def fetch(self) -> None:
-        """Copy a finished step's output from S3, or an unfinished one's checkpoints."""
+    def fetch(self) -> bool:
+        """Copy a finished step's output from S3, or an unfinished one's checkpoints. Return whether it then loads."""
         if not self.remote:
-            return
+            return False
         names = [item.uri.removeprefix(f"{self.remote}/") for item in s3.list_objects(self.remote)]
         names = [name for name in names if ".." not in Path(name).parts]
-        if RECORD not in names:
-            self._fetch_checkpoints([PurePosixPath(name) for name in names if name.startswith("checkpoints/")])
-            return
-        for name in names:
-            if not name.startswith("checkpoints/"):
-                s3.download(f"{self.remote}/{name}", self.path / name)
+        if RECORD in names:
+            for name in names:
+                if not name.startswith("checkpoints/"):
+                    s3.download(f"{self.remote}/{name}", self.path / name)
+        elif checkpoints := [PurePosixPath(name) for name in names if name.startswith("checkpoints/")]:
+            self._fetch_checkpoints(checkpoints)
+        return self.load()
 
     def is_published(self) -> bool:
         return bool(self.remote) and s3.exists(f"{self.remote}/{RECORD}")
 
     def _fetch_checkpoints(self, files: list[PurePosixPath]) -> None:
         """Download the checkpoints of the machine with the latest epoch. Files are checkpoints/MACHINE/EPOCH/NAME."""
-        if not files:
-            return
         machine = max(files, key=lambda file: file.parent.name).parent.parent
         for epoch in {file.parent for file in files if file.parent.parent == machine}:
             if not (self.checkpoints / epoch.name).exists():

@@ -6,7 +6,7 @@ A finished step is reused, an interrupted one finds its checkpoints, and with an
 import inspect
 import logging
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar, get_type_hints
@@ -38,23 +38,16 @@ class FinishedStep(Generic[Result]):
     reused: bool
 
 
+@dataclass
 class Steps:
-    def __init__(
-        self,
-        workspace: Workspace,
-        storage_uri: str | None,
-        fresh: Collection[str] = (),
-        device: str = "auto",
-        devices: int = 1,
-    ) -> None:
-        self.workspace = workspace
-        self.storage_uri = storage_uri.rstrip("/") if storage_uri else None
-        self.fresh = fresh  # the kinds of step to compute again even if they have a result
-        self.device = device
-        self.devices = devices
-        self.delegated: Collection[str] = ()  # the kinds that Dask workers finish first, with the same `fresh`
-        self._requested: set[str] = set()  # the steps that this run has asked for
-        self._told_of_upgrade = False
+    workspace: Workspace
+    storage_uri: str | None
+    fresh: Collection[str] = ()  # the kinds of step to compute again even if they have a result
+    device: str = "auto"
+    devices: int = 1
+    delegated: Collection[str] = ()  # the kinds that Dask workers finish first, with the same `fresh`
+    _requested: set[str] = field(default_factory=set)  # the steps that this run has asked for
+    _told_of_upgrade: bool = False
 
     def run(
         self,
@@ -78,10 +71,7 @@ class Steps:
         with doing(activity), exclusive(self.workspace, name):
             if kind in self.fresh and is_first_request:
                 self._discard(kind, folder)
-            reused = folder.load()
-            if not reused and folder.remote:
-                folder.fetch()
-                reused = folder.load()
+            reused = folder.load() or folder.fetch()
             if reused:
                 if is_first_request and kind not in self.delegated:
                     log.info("%s: done in an earlier run", activity)
@@ -96,7 +86,6 @@ class Steps:
                     folder.publish()
                 else:  # another machine finished first, and all machines must continue from the same result
                     folder.fetch()
-                    folder.load()
         output = Artifact(folder.output, folder.output_digest)
         return FinishedStep(result_type.validate_python(folder.result), output, folder.output_uri, reused)
 
@@ -105,10 +94,9 @@ class Steps:
         name = output.folder.parent.name
         folder = self._folder(name)
         with exclusive(self.workspace, name):
-            if not (folder.load() and folder.output_digest == output.fingerprint):
-                folder.fetch()
-                if not (folder.load() and folder.output_digest == output.fingerprint):
-                    raise GlveError(f"A worker can't find the result of {name}. Give it the flow's AWS_* variables.")
+            is_here = folder.load() and folder.output_digest == output.fingerprint
+            if not is_here and not (folder.fetch() and folder.output_digest == output.fingerprint):
+                raise GlveError(f"A worker can't find the result of {name}. Give it the flow's AWS_* variables.")
         return Artifact(folder.output, output.fingerprint)
 
     def share(self, *files: Path) -> str:
@@ -116,13 +104,13 @@ class Steps:
         if not self.storage_uri:
             return str(files[-1])
         for path in files:
-            uri = f"{self.storage_uri}/{path.relative_to(self.workspace.root).as_posix()}"
+            uri = f"{self.storage_uri.rstrip('/')}/{path.relative_to(self.workspace.root).as_posix()}"
             if not s3.exists(uri):
                 s3.upload(path, uri)
         return uri
 
     def _folder(self, name: str) -> StepFolder:
-        remote = f"{self.storage_uri}/steps/{name}" if self.storage_uri else None
+        remote = f"{self.storage_uri.rstrip('/')}/steps/{name}" if self.storage_uri else None
         return StepFolder(self.workspace.steps / name, remote)
 
     def _discard(self, kind: str, folder: StepFolder) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -17,14 +17,12 @@ def exclusive(workspace: Workspace, name: str) -> Iterator[None]:
     """Hold the lock `name`, so that only one process of this workspace runs the block at a time."""
     lock = _lock(workspace, name)
     try:
-        lock.acquire(timeout=5)
+        held = lock.acquire(timeout=5)
     except Timeout:
         log.info("Waiting for another process of this workspace, which holds the %s lock.", name.partition("-")[0])
-        lock.acquire()
-    try:
+        held = lock.acquire()
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 @contextmanager
@@ -40,13 +38,10 @@ def under_way(workspace: Workspace, kind: str, id: str) -> Iterator[Path]:
 def abandoned(workspace: Workspace, kind: str) -> Iterator[str]:
     """Yield the ids of markers that no process holds. Each marker is removed after the caller has handled its id."""
     for marker in sorted((workspace.running / kind).glob("*")):
-        try:
-            with _lock(workspace, f"{kind}-{marker.name}").acquire(blocking=False):
-                if marker.exists():
-                    yield marker.name
-                    marker.unlink()
-        except Timeout:
-            continue
+        with suppress(Timeout), _lock(workspace, f"{kind}-{marker.name}").acquire(blocking=False):
+            if marker.exists():
+                yield marker.name
+                marker.unlink()
 
 
 def alive(workspace: Workspace, kind: str) -> list[Path]:
