@@ -40,8 +40,7 @@ class Ledger:
         self.client = registry.client
         self.name = name
         model = unless(MISSING, call=lambda: self.client.get_registered_model(name))
-        run_id = model.tags.get("ledger") if model else None
-        if not run_id or not unless(MISSING, call=lambda: self.client.get_run(run_id)):
+        if not model or not self._exists(model.tags.get("ledger")):
             run_id = self.client.create_run(registry.tracker.experiment(EXPERIMENT), run_name=name).info.run_id
             self.client.set_terminated(run_id)
             if model:
@@ -88,6 +87,9 @@ class Ledger:
         won = self.client.get_run(self.run_id).data.params[key] == entry
         self._apply()
         return won
+
+    def _exists(self, run_id: str | None) -> bool:
+        return bool(run_id and unless(MISSING, call=lambda: self.client.get_run(run_id)))
 
     def _last(self) -> tuple[ChampionHistory, bool]:
         """Return the history in the last entry, and whether the aliases have been set from it."""
