@@ -7,8 +7,6 @@ from collections import OrderedDict
 
 from torch import nn
 
-SMALL = "small"
-
 
 class SmallCnn(nn.Sequential):
     """Four stages that each halve the image."""
@@ -30,7 +28,7 @@ class SmallCnn(nn.Sequential):
 
 def backbone(name: str) -> nn.Module:
     """Builds a CNN with random weights."""
-    if name == SMALL:
+    if name == "small":
         return SmallCnn()
     import timm  # the import takes seconds, and the small CNN doesn't need it
 

@@ -9,6 +9,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +22,7 @@ PROMPT_SCALE = 4  # makes a finding's embedding about as large as a word's
 
 
 @dataclass(frozen=True)
-class Sizes:
+class CedtConfig:
     width: int
     feed_forward: int
     layers: int
@@ -30,6 +31,9 @@ class Sizes:
     dropout: float
     attention_dropout: float
     feature_dropout: float
+    levels: Literal["all", "last"] = "all"
+    level_weights: Sequence[float] | None = None  # fixes α, β and γ. Without it, each decoder layer learns its own.
+    share_level_attention: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,12 +57,12 @@ class DecoderState:
         return replace(self, image=image, image_mask=self.image_mask[studies])
 
 
-def feed_forward(sizes: Sizes) -> nn.Module:
+def feed_forward(config: CedtConfig) -> nn.Module:
     return nn.Sequential(
-        nn.Linear(sizes.width, sizes.feed_forward),
+        nn.Linear(config.width, config.feed_forward),
         nn.ReLU(),
-        Dropout(sizes.dropout),
-        nn.Linear(sizes.feed_forward, sizes.width),
+        Dropout(config.dropout),
+        nn.Linear(config.feed_forward, config.width),
     )
 
 
@@ -92,13 +96,13 @@ class Standardise(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    def __init__(self, sizes: Sizes) -> None:
+    def __init__(self, config: CedtConfig) -> None:
         super().__init__()
-        self.attention_norm = nn.LayerNorm(sizes.width)
-        self.attention = Attention(sizes.width, sizes.heads, sizes.attention_dropout)
-        self.feed_forward_norm = nn.LayerNorm(sizes.width)
-        self.feed_forward = feed_forward(sizes)
-        self.dropout = Dropout(sizes.dropout)
+        self.attention_norm = nn.LayerNorm(config.width)
+        self.attention = Attention(config.width, config.heads, config.attention_dropout)
+        self.feed_forward_norm = nn.LayerNorm(config.width)
+        self.feed_forward = feed_forward(config)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         normed = self.attention_norm(x)
@@ -111,12 +115,13 @@ class CrossAttention(nn.Module):
 
     weights: Tensor
 
-    def __init__(self, sizes: Sizes, levels: int, fixed_weights: Sequence[float] | None, shared: bool) -> None:
+    def __init__(self, config: CedtConfig, levels: int) -> None:
         super().__init__()
-        count = 1 if shared else levels
-        attentions = [Attention(sizes.width, sizes.heads, sizes.attention_dropout) for _ in range(count)]
+        count = 1 if config.share_level_attention else levels
+        attentions = [Attention(config.width, config.heads, config.attention_dropout) for _ in range(count)]
         self.attentions = nn.ModuleList(attentions)
-        self.by_level = attentions * levels if shared else attentions
+        self.by_level = attentions * levels if config.share_level_attention else attentions
+        fixed_weights = config.level_weights if config.levels == "all" else [1.0]
         if fixed_weights is None:
             self.weights = nn.Parameter(torch.full((levels,), 1 / levels))
         else:
@@ -134,13 +139,13 @@ class CrossAttention(nn.Module):
 class DecoderLayer(nn.Module):
     NORMS = 3
 
-    def __init__(self, sizes: Sizes, cross_attention: CrossAttention) -> None:
+    def __init__(self, config: CedtConfig, cross_attention: CrossAttention) -> None:
         super().__init__()
-        self.norms = nn.ModuleList(ConditionalLayerNorm(sizes.width) for _ in range(self.NORMS))
-        self.self_attention = Attention(sizes.width, sizes.heads, sizes.attention_dropout)
+        self.norms = nn.ModuleList(ConditionalLayerNorm(config.width) for _ in range(self.NORMS))
+        self.self_attention = Attention(config.width, config.heads, config.attention_dropout)
         self.cross_attention = cross_attention
-        self.feed_forward = feed_forward(sizes)
-        self.dropout = Dropout(sizes.dropout)
+        self.feed_forward = feed_forward(config)
+        self.dropout = Dropout(config.dropout)
 
     def forward(
         self,
@@ -162,39 +167,25 @@ class DecoderLayer(nn.Module):
 
 
 class Cedt(nn.Module):
-    def __init__(
-        self,
-        sizes: Sizes,
-        *,
-        feature_width: int,
-        vocabulary_size: int,
-        all_levels: bool,
-        level_weights: Sequence[float] | None = None,
-        share_level_attention: bool = False,
-        findings: int = 0,
-    ) -> None:
-        """`level_weights` fixes α, β and γ. Without it, each decoder layer learns its own."""
+    def __init__(self, config: CedtConfig, feature_width: int, vocabulary_size: int, findings: int = 0) -> None:
         super().__init__()
-        self.levels = sizes.layers if all_levels else 1
-        weights = level_weights if all_levels else [1.0]
+        self.levels = config.layers if config.levels == "all" else 1
         self.standardise = Standardise(feature_width)
         self.embed_features = nn.Sequential(
-            nn.Linear(feature_width, sizes.width), nn.ReLU(), Dropout(sizes.feature_dropout)
+            nn.Linear(feature_width, config.width), nn.ReLU(), Dropout(config.feature_dropout)
         )
-        self.encoder = nn.ModuleList(EncoderLayer(sizes) for _ in range(sizes.layers))
-        self.encoder_norm = nn.LayerNorm(sizes.width)
-        self.embed_words = nn.Embedding(vocabulary_size, sizes.width)
-        self.dropout = Dropout(sizes.dropout)
-        self.memory = RelationalMemory(sizes.width, sizes.memory_slots, sizes.heads, sizes.attention_dropout)
-        self.corrections = NormCorrections(sizes.width, sizes.memory_slots, DecoderLayer.NORMS * sizes.layers)
-        self.cross_attentions = [
-            CrossAttention(sizes, self.levels, weights, share_level_attention) for _ in range(sizes.layers)
-        ]
-        self.decoder = nn.ModuleList(DecoderLayer(sizes, cross) for cross in self.cross_attentions)
-        self.decoder_norm = nn.LayerNorm(sizes.width)
-        self.logits = nn.Linear(sizes.width, vocabulary_size)
+        self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(config.layers))
+        self.encoder_norm = nn.LayerNorm(config.width)
+        self.embed_words = nn.Embedding(vocabulary_size, config.width)
+        self.dropout = Dropout(config.dropout)
+        self.memory = RelationalMemory(config.width, config.memory_slots, config.heads, config.attention_dropout)
+        self.corrections = NormCorrections(config.width, config.memory_slots, DecoderLayer.NORMS * config.layers)
+        self.cross_attentions = [CrossAttention(config, self.levels) for _ in range(config.layers)]
+        self.decoder = nn.ModuleList(DecoderLayer(config, cross) for cross in self.cross_attentions)
+        self.decoder_norm = nn.LayerNorm(config.width)
+        self.logits = nn.Linear(config.width, vocabulary_size)
         if findings:
-            self.embed_findings = nn.Linear(findings, sizes.width, bias=False)
+            self.embed_findings = nn.Linear(findings, config.width, bias=False)
         for module in self.modules():
             if isinstance(module, nn.Linear | nn.Embedding):
                 nn.init.xavier_uniform_(module.weight)

@@ -4,6 +4,7 @@ A global CNN sees the whole image. The largest hot region of its heat map is cut
 local CNN. The crop is a hard choice: no gradient reaches the global CNN through it.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import torch
@@ -74,7 +75,20 @@ class Extraction(NamedTuple):
     boxes: Tensor | None  # [N, 4], where there is a local branch
 
 
-class PartlyFrozen(nn.Module):
+class ImageNetwork(nn.Module):
+    """A network that normalises its images, and whose first stages may be frozen."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
+
+    def normalised(self, images: Tensor) -> Tensor:
+        return ((images - self.mean) / self.std).contiguous(memory_format=memory_format(images.device))
+
     def train(self, mode: bool = True) -> Self:
         """A frozen stage keeps its batch statistics too."""
         super().train(mode)
@@ -84,11 +98,8 @@ class PartlyFrozen(nn.Module):
         return self
 
 
-class Glve(PartlyFrozen):
+class Glve(ImageNetwork):
     """Without a local CNN this is R2Gen's plain extractor. Without `use_global` the global CNN only places the crop."""
-
-    mean: Tensor
-    std: Tensor
 
     def __init__(
         self,
@@ -101,7 +112,7 @@ class Glve(PartlyFrozen):
         min_crop: float,
         join_channels: bool,
     ) -> None:
-        super().__init__()
+        super().__init__(IMAGENET_MEAN, IMAGENET_STD)
         self.global_cnn = global_cnn
         self.local_cnn = local_cnn
         self.use_global = use_global
@@ -112,26 +123,24 @@ class Glve(PartlyFrozen):
         self.branches = 2 if use_global and local_cnn is not None else 1
         self.cnn_width: int = global_cnn.num_features  # type: ignore[assignment]
         self.width = self.cnn_width * (self.branches if join_channels else 1)
-        self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).view(3, 1, 1))
-        self.register_buffer("std", torch.tensor(IMAGENET_STD).view(3, 1, 1))
         if not use_global:
             global_cnn.requires_grad_(False)
 
     def forward(self, images: Tensor) -> Extraction:
         """`images` is [N, 1, H, W], from 0 to 1."""
-        whole = self.global_cnn(self._normalise(images))
+        whole = self.global_cnn(self.normalised(images))
         heat = heat_map(whole, self.scale_heat_map)
         if self.local_cnn is None:
             return Extraction([whole], heat, None)
         with torch.autocast(images.device.type, enabled=False):  # bfloat16 can't tell neighbouring pixels apart
             boxes = hot_boxes(heat, self.tau, self.min_crop)
             crops = crop(images, boxes)
-        local = self.local_cnn(self._normalise(crops))
+        local = self.local_cnn(self.normalised(crops))
         return Extraction([whole, local] if self.use_global else [local], heat, boxes)
 
     def global_cells(self, images: Tensor) -> Tensor:
         """Returns the global CNN's grid alone, as [N, cells, width]."""
-        return self.global_cnn(self._normalise(images)).flatten(2).transpose(1, 2)
+        return self.global_cnn(self.normalised(images)).flatten(2).transpose(1, 2)
 
     def sequence(self, grids: list[Tensor]) -> Tensor:
         """Joins the grids into the encoder's input, [N, cells, width]."""
@@ -144,9 +153,6 @@ class Glve(PartlyFrozen):
     def train_last_stage_only(self) -> None:
         for name, parameter in self.named_parameters():
             parameter.requires_grad_(parameter.requires_grad and ".layer4." in name)
-
-    def _normalise(self, images: Tensor) -> Tensor:
-        return ((images - self.mean) / self.std).contiguous(memory_format=memory_format(images.device))
 
 
 class GlveClassifier(nn.Module):

@@ -10,31 +10,23 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from glve_cedt.models.dropout import Dropout
-from glve_cedt.models.glve import PartlyFrozen, memory_format
+from glve_cedt.models.glve import ImageNetwork
 
 DROPOUT = 0.1
 LAST_LAYERS = 0.5  # of a network: a ResNet-18's last two stages, or six of a transformer's twelve blocks
 
 
-class Backbone(PartlyFrozen):
+class Backbone(ImageNetwork):
     """Grey images [N, 1, H, H] from 0 to 1, to the cells of a square grid, [N, cells, width]."""
 
-    mean: Tensor
-    std: Tensor
-
     def __init__(self, network: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
-        super().__init__()
+        super().__init__(mean, std)
         self.network = network
         self.has_attention = any("Attention" in type(module).__name__ for module in network.modules())
         self.has_batch_norm = any(isinstance(module, nn.BatchNorm2d) for module in network.modules())
-        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
-        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
         return self.as_cells(self.network(self.normalised(images)))
-
-    def normalised(self, images: Tensor) -> Tensor:
-        return ((images - self.mean) / self.std).contiguous(memory_format=memory_format(images.device))
 
     @property
     def stages(self) -> nn.Sequential:

@@ -6,12 +6,10 @@ import numpy as np
 import torch
 
 from glve_cedt.components.data.images.batches import views_present
-from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.model import Ensemble
 from glve_cedt.components.reader.outputs import Outputs
-from glve_cedt.components.training.augmentation import whole_images
-from glve_cedt.components.training.loader import Loader
+from glve_cedt.components.training.images import StudyImages
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.files import atomic
@@ -29,8 +27,6 @@ def read(ensemble: Artifact, studies: Sequence[Study], *, context: StepContext) 
 @torch.no_grad()
 def read_with(ensemble: Ensemble, studies: Sequence[Study], workspace: Workspace, device: torch.device) -> Outputs:
     backbone = ensemble.spec.backbone
-    images = [image for study in studies for image in study.images]
-    pixels = cache_pixels(images, backbone.resize, workspace)
-    hashes = [image.sha256 for image in images]
-    batches = whole_images(pixels, hashes, backbone.image_size, Loader(), device, "Reading the studies")
+    images = StudyImages(studies, backbone.resize, backbone.image_size, workspace)
+    batches = images.of(studies, device, "Reading the studies")
     return Outputs.of(np.array(views_present(studies)), map(ensemble.network.to(device), batches))

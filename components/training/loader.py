@@ -6,15 +6,18 @@ import os
 import shutil
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
+from glve_cedt.infra.progress import track
+
+T = TypeVar("T")
 Batch = dict[str, Tensor]
 BatchLoad = Callable[[], Batch]  # picklable, with all that it needs: no worker holds a copy of the studies
 
@@ -48,6 +51,12 @@ class Loader:
             self.waited += time.monotonic() - started
             yield moved
             started = time.monotonic()
+
+    def tracked(
+        self, batches: Sequence[T], batch_load: Callable[[T], BatchLoad], device: torch.device, description: str
+    ) -> Iterator[Batch]:
+        """Runs a pass, and shows its progress."""
+        return track(self(map(batch_load, batches), len(batches), device), description, len(batches))
 
     def _data_loader(self, workers: int, device: torch.device) -> DataLoader[Batch]:
         return DataLoader(
@@ -99,6 +108,11 @@ def seeded(load: BatchLoad, seed: int) -> Batch:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return load()
+
+
+def with_tensors(load: BatchLoad, values: Mapping[str, Any]) -> Batch:
+    """Loads a batch, and adds each of the `values` to it as a tensor."""
+    return load() | {name: torch.tensor(value) for name, value in values.items()}
 
 
 def zeros_to_fill(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:

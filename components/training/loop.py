@@ -16,7 +16,7 @@ from glve_cedt.components.training.processes import HOW_TO_RESUME, on_each_devic
 from glve_cedt.components.training.step import OptimiserStep, TrainingJob
 from glve_cedt.infra.config.settings import LoopSettings
 from glve_cedt.infra.errors import GlveError
-from glve_cedt.infra.progress import time_left, track
+from glve_cedt.infra.progress import time_left
 from glve_cedt.infra.steps.context import History, OnEpoch, StepContext
 from glve_cedt.infra.storage.tensors import snapshot
 
@@ -24,20 +24,6 @@ ANNEALED_WARM_UP = 0.05
 STEPS_BETWEEN_CHECKS = 50  # checking that the loss is finite makes the host wait for a GPU
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """How the learning rates change, besides the cuts that the settings name."""
-
-    warm_up: float = 0.0  # the share of all steps over which they rise from 0
-    anneal: bool = False  # they fall to 0 by the last step, after a warm-up of at least ANNEALED_WARM_UP
-
-    def __call__(self, done: float) -> float:
-        """Returns the factor on the learning rates when the share `done` of all steps is over."""
-        warm_up = max(self.warm_up, ANNEALED_WARM_UP) if self.anneal else self.warm_up
-        rising = done / warm_up if warm_up else 1.0
-        return min(rising, 1 - done if self.anneal else 1.0)
 
 
 def validation_rank(figures: dict[str, float], select_by: str) -> tuple[float, float]:
@@ -50,40 +36,37 @@ def best_epoch(history: History, select_by: str) -> int:
     return 1 + max(range(len(history)), key=lambda index: validation_rank(history[index], select_by))
 
 
-def fit(
-    job: TrainingJob, settings: LoopSettings, seed: int, select_by: str, schedule: Schedule, context: StepContext
-) -> History:
-    """Trains from the last checkpoint, if there is one, and leaves `job.trained` with the best epoch's weights."""
-    training = _Training(job, settings, seed, select_by, schedule)
-    if context.devices == 1:
-        try:
-            progress = training(context)
-        except torch.OutOfMemoryError as error:
-            message = "the GPU's memory is full. Lower batch_size, or raise train.devices."
-            raise GlveError(f"{job.name}: {message}") from error
-        except RuntimeError as error:
-            if not str(error).startswith("DataLoader worker"):
-                raise
-            message = "a process that reads batches died, perhaps short of memory."
-            raise GlveError(f"{job.name}: {message} {HOW_TO_RESUME}") from error
-    else:
-        latest_checkpoint(context.checkpoints)  # removes a damaged one, which several processes would race to do
-        on_each_device(training, context)
-        progress = latest_checkpoint(context.checkpoints).progress
-    job.trained.load_state_dict(progress.best)
-    job.trained.eval()
-    return progress.history
-
-
 @dataclass(frozen=True)
-class _Training:
+class TrainingLoop:
     job: TrainingJob
     settings: LoopSettings
     seed: int
-    select_by: str
-    schedule: Schedule
+    select_by: str = "loss"
+    warm_up: float = 0.0  # the share of all steps over which the learning rates rise from 0
+    anneal: bool = False  # the learning rates fall to 0 by the last step, after a warm-up of at least ANNEALED_WARM_UP
 
-    def __call__(self, context: StepContext) -> Progress:
+    def fit(self, context: StepContext) -> History:
+        """Trains from the last checkpoint, if there is one, and leaves `job.trained` with the best epoch's weights."""
+        if context.devices == 1:
+            try:
+                progress = self._train(context)
+            except torch.OutOfMemoryError as error:
+                message = "the GPU's memory is full. Lower batch_size, or raise train.devices."
+                raise GlveError(f"{self.job.name}: {message}") from error
+            except RuntimeError as error:
+                if not str(error).startswith("DataLoader worker"):
+                    raise
+                message = "a process that reads batches died, perhaps short of memory."
+                raise GlveError(f"{self.job.name}: {message} {HOW_TO_RESUME}") from error
+        else:
+            latest_checkpoint(context.checkpoints)  # removes a damaged one, which several processes would race to do
+            on_each_device(self._train, context)
+            progress = latest_checkpoint(context.checkpoints).progress
+        self.job.trained.load_state_dict(progress.best)
+        self.job.trained.eval()
+        return progress.history
+
+    def _train(self, context: StepContext) -> Progress:
         job = self.job
         checkpoint = latest_checkpoint(context.checkpoints)
         progress = checkpoint.progress
@@ -106,6 +89,12 @@ class _Training:
     def _is_over(self, history: History) -> bool:
         since_best = len(history) - best_epoch(history, self.select_by) if history else 0
         return len(history) >= self.settings.epochs or since_best >= self.settings.patience
+
+    def _schedule(self, done: float) -> float:
+        """Returns the factor on the learning rates when the share `done` of all steps is over."""
+        warm_up = max(self.warm_up, ANNEALED_WARM_UP) if self.anneal else self.warm_up
+        rising = done / warm_up if warm_up else 1.0
+        return min(rising, 1 - done if self.anneal else 1.0)
 
     def _train_epoch(self, start: Progress, step: OptimiserStep, checkpoints: Checkpoints) -> Progress:
         """Trains the rest of an epoch. Each step has its own seeds, so that it is the same after a restart."""
@@ -132,11 +121,10 @@ class _Training:
 
         job.trained.train()
         torch.manual_seed(dropout_seeds[start.steps])  # a GPU is seeded only here: no seed fixes its results exactly
-        left = range(start.steps, len(batches))
-        loaded = track(job.loader(map(load, left), len(left), step.device), f"{job.name}, epoch {epoch}", len(left))
+        loaded = job.loader.tracked(range(start.steps, len(batches)), load, step.device, f"{job.name}, epoch {epoch}")
         for index, batch in enumerate(loaded, start.steps):
             torch.default_generator.manual_seed(dropout_seeds[index])
-            rate = decayed * self.schedule((epoch - 1 + (index + 0.5) / len(batches)) / settings.epochs)
+            rate = decayed * self._schedule((epoch - 1 + (index + 0.5) / len(batches)) / settings.epochs)
             total += step(batch, rate, weight=1 if rank < len(batches[index]) else 0)
             if rank == 0 and checkpoints.is_due() and index + 1 < len(batches):
                 checkpoints.save(progress(index + 1))

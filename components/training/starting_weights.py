@@ -1,9 +1,9 @@
-"""The weights that a CNN starts from, as `extractor.weights` names them: ImageNet's, a file's, or random ones."""
+"""The weights that a network starts from: those that `extractor.weights` names, or a part of a trained one's."""
 
 from collections.abc import Iterable
 from pathlib import Path
 
-from torch import nn
+from torch import Tensor, nn
 
 from glve_cedt.infra.config.settings import ExtractorSettings
 from glve_cedt.infra.errors import InputError
@@ -31,3 +31,8 @@ def load_starting_weights(cnns: Iterable[nn.Module], settings: ExtractorSettings
             cnn.load_state_dict(weights)
         except RuntimeError:
             raise InputError(f"{settings.weights} doesn't hold the weights of timm's {settings.backbone}.") from None
+
+
+def load_part(module: nn.Module, weights: dict[str, Tensor], part: str) -> None:
+    """`weights` are those of a larger network, in which the module is called `part`."""
+    module.load_state_dict({name: weights[f"{part}.{name}"] for name in module.state_dict()})

@@ -19,8 +19,11 @@ class TrainingJob(Protocol):
     """With several devices, each process gets a pickled copy, so a job must take its device from its weights."""
 
     name: str
-    trained: nn.Module  # its child `extractor`, if it has one, gets the extractor's learning rate
     loader: Loader
+
+    @property
+    def trained(self) -> nn.Module:
+        """Its child `extractor`, if it has one, gets the extractor's learning rate."""
 
     def batches(self, random: np.random.Generator, epoch: int) -> Sequence[Sequence[Any]]:
         """Returns the examples of each of the epoch's batches."""

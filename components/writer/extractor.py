@@ -1,7 +1,6 @@
 """Building GLVE from settings."""
 
 import torch
-from torch import nn
 
 from glve_cedt.infra.config.settings import ExtractorSettings
 from glve_cedt.models.backbones import backbone
@@ -35,7 +34,3 @@ def grid_shape(extractor: Glve, size: int) -> tuple[int, int]:
 def for_pretraining(settings: ExtractorSettings) -> ExtractorSettings:
     """Pretraining trains both branches, so every variant shares one run of it."""
     return settings.model_copy(update={"branches": "both", "pretrained": True, "concatenate": "sequence"})
-
-
-def cnns_of(extractor: Glve) -> list[nn.Module]:
-    return [cnn for cnn in (extractor.global_cnn, extractor.local_cnn) if cnn is not None]

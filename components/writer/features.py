@@ -10,17 +10,15 @@ from glve_cedt.components.data.images.batches import inference_batch, views_pres
 from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.training.augmentation import Transform, read_images
-from glve_cedt.components.training.feature_cache import FeatureCache, FrozenNetwork
-from glve_cedt.components.training.loader import Batch, BatchLoad, Loader
+from glve_cedt.components.training.feature_cache import FeatureCache
+from glve_cedt.components.training.images import StudyImages, Transform, image_hashes
+from glve_cedt.components.training.loader import Batch, BatchLoad, with_tensors
 from glve_cedt.components.writer.extractor import build_extractor, grid_shape
 from glve_cedt.components.writer.model import Writer
-from glve_cedt.infra.progress import track
 from glve_cedt.infra.steps.provenance import code_version
 from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.tensors import tensors_digest
 from glve_cedt.infra.storage.workspace import Workspace
-from glve_cedt.models.glve import Glve
 from glve_cedt.models.views import cells_present, join_views
 
 FOR_TRAINING = torch.float16
@@ -33,14 +31,14 @@ class Features:
         self, writer: Writer, studies: Sequence[Study], workspace: Workspace, cached_as: torch.dtype | None
     ) -> None:
         """Decodes the studies' images into the workspace. Pass `cached_as` only if the extractor is frozen."""
-        self.extractor, self.size = writer.network.extractor, writer.settings.extractor.image_size
-        images = (image for study in studies for image in study.images)
-        self.pixels = cache_pixels(images, writer.settings.extractor.resize, workspace)
-        self.loader = Loader()
+        settings = writer.settings.extractor
+        self.extractor = writer.network.extractor
+        self.images = StudyImages(studies, settings.resize, settings.image_size, workspace)
         self.cache = None
         if cached_as:
-            self.cache = FeatureCache(_frozen(writer), self.pixels, workspace.features, cached_as, self.loader)
-            self.cache.fill(studies)
+            shape = grid_shape(self.extractor, settings.image_size)
+            self.cache = FeatureCache(self.images, workspace.features, _identities(writer), shape, cached_as)
+            self.cache.fill(studies, self._grids, self.device)
 
     @property
     def device(self) -> torch.device:
@@ -48,11 +46,10 @@ class Features:
 
     def batch_load(self, studies: Sequence[Study], augmentation: Transform | None = None) -> BatchLoad:
         """Cached features are those of the whole images, whatever the `augmentation`."""
-        hashes = [image.sha256 for study in studies for image in study.images]
+        hashes, present = image_hashes(studies), views_present(studies)
         if self.cache:
-            return self.cache.batch_load(hashes, views_present(studies))
-        transform = augmentation or partial(whole, size=self.size)
-        return partial(read_images, self.pixels, hashes, transform, present=views_present(studies))
+            return self.cache.batch_load(hashes, present)
+        return partial(with_tensors, self.images.batch_load(hashes, augmentation), {"present": present})
 
     def __call__(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """From a loaded batch to features [B, views × cells, width] and their mask."""
@@ -66,12 +63,15 @@ class Features:
     def of(self, studies: Sequence[Study], description: str) -> Iterator[tuple[Tensor, Tensor]]:
         """The studies' features and masks, batch by batch and without gradients."""
         batches = in_batches(studies, max(LEAST_DECODING_BATCH, inference_batch(self.device)))
-        loaded = self.loader(map(self.batch_load, batches), len(batches), self.device)
-        for batch in track(loaded, description, len(batches)):
+        for batch in self.images.loader.tracked(batches, self.batch_load, self.device, description):
             yield self(batch)
 
+    def _grids(self, images: Tensor) -> list[Tensor]:
+        return [grid.flatten(2).mT for grid in self.extractor.eval()(images).grids]
 
-def _frozen(writer: Writer) -> FrozenNetwork:
+
+def _identities(writer: Writer) -> list[str]:
+    """For each branch in use, a hash of all that its features depend on."""
     extractor, settings = writer.network.extractor, writer.settings.extractor
     code = code_version(*(function.__module__ for function in (build_extractor, whole, cache_pixels))).fingerprint
     global_branch = digest(
@@ -81,9 +81,4 @@ def _frozen(writer: Writer) -> FrozenNetwork:
     if extractor.local_cnn is not None:
         crop = settings.model_dump(include={"tau", "scale_heat_map", "min_crop"})
         identities.append(digest(global_branch, crop, tensors_digest(extractor.local_cnn.state_dict())))
-    shape = grid_shape(extractor, settings.image_size)
-    return FrozenNetwork(partial(_grids, extractor), identities, shape, settings.image_size, extractor.mean.device)
-
-
-def _grids(extractor: Glve, images: Tensor) -> list[Tensor]:
-    return [grid.flatten(2).mT for grid in extractor.eval()(images).grids]
+    return identities

@@ -15,7 +15,7 @@ from glve_cedt.infra.config.settings import ModelSettings
 from glve_cedt.infra.storage.descriptions import read_description
 from glve_cedt.infra.storage.files import atomic, write_json
 from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors, write_tensors
-from glve_cedt.models.cedt import Cedt, Sizes
+from glve_cedt.models.cedt import Cedt, CedtConfig
 from glve_cedt.models.glve import Glve
 
 # 1 lacks the keys `findings` and `stock`, which is the phrase bank. 2 has a linear reader among its weights, where 3
@@ -68,15 +68,8 @@ class Writer:
     ) -> "Writer":
         """With random weights."""
         extractor = build_extractor(settings.extractor)
-        transformer = Cedt(
-            Sizes(**settings.transformer.model_dump(include=set(Sizes.__annotations__))),
-            feature_width=extractor.width,
-            vocabulary_size=len(vocabulary),
-            all_levels=settings.transformer.levels == "all",
-            level_weights=settings.transformer.level_weights,
-            share_level_attention=settings.transformer.share_level_attention,
-            findings=len(findings),
-        )
+        config = CedtConfig(**settings.transformer.model_dump())
+        transformer = Cedt(config, extractor.width, len(vocabulary), len(findings))
         return cls(WriterNetwork(extractor, transformer).eval(), vocabulary, settings, synthetic, tuple(findings))
 
     @classmethod

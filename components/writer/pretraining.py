@@ -1,31 +1,30 @@
-"""Pretraining GLVE to predict ChestX-ray14's labels."""
+"""Pretraining GLVE to predict ChestX-ray14's labels. Each of its studies has one image."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
-from glve_cedt.components.data.images.pixels import Pixels, cache_pixels
 from glve_cedt.components.data.labels import NIH_LABELS, nih_labels
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.training.augmentation import cropped, read_images, whole_images
-from glve_cedt.components.training.loader import Batch, BatchLoad, Loader
-from glve_cedt.components.training.loop import Schedule, fit
+from glve_cedt.components.training.images import StudyImages, cropped, image_hashes
+from glve_cedt.components.training.loader import Batch, BatchLoad, with_tensors
+from glve_cedt.components.training.loop import TrainingLoop
 from glve_cedt.components.training.starting_weights import load_starting_weights
-from glve_cedt.components.writer.extractor import build_extractor, cnns_of
+from glve_cedt.components.writer.extractor import build_extractor
 from glve_cedt.infra.config.settings import ExtractorSettings, PretrainSettings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import History, StepContext
 from glve_cedt.infra.storage.descriptions import read_description, write_description
 from glve_cedt.infra.storage.files import atomic
 from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors, write_tensors
-from glve_cedt.models.glve import Extraction, GlveClassifier
+from glve_cedt.models.glve import GlveClassifier
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = "extractor.json"
@@ -38,19 +37,19 @@ class Description:
 
 
 def pretrain(
-    images: Sequence[Study], extractor: ExtractorSettings, settings: PretrainSettings, *, context: StepContext
+    studies: Sequence[Study], extractor: ExtractorSettings, settings: PretrainSettings, *, context: StepContext
 ) -> History:
     """The step's output is the classifier of the epoch with the lowest validation loss."""
-    pixels = cache_pixels((study.images[0] for study in images), extractor.resize, context.workspace)
+    images = StudyImages(studies, extractor.resize, extractor.image_size, context.workspace)
     torch.manual_seed(settings.seed)
     classifier = GlveClassifier(build_extractor(extractor), len(NIH_LABELS))
-    load_starting_weights(cnns_of(classifier.extractor), extractor)
+    load_starting_weights(classifier.extractor.children(), extractor)
     if settings.last_stage_only:
         classifier.extractor.train_last_stage_only()
-    job = PretrainingJob(classifier.to(choose_device(context.device)), images, pixels, extractor.image_size, settings)
+    job = PretrainingJob(classifier.to(choose_device(context.device)), studies, images, settings)
     # Starting at each label's prevalence spares the first epoch from learning that most labels are rare.
     classifier.head.bias.data = job.targets(job.training).mean(dim=0).logit(eps=1e-3)
-    history = fit(job, settings, settings.seed, "loss", Schedule(), context)
+    history = TrainingLoop(job, settings, settings.seed).fit(context)
     with atomic(context.output) as folder:
         write_description(folder / DESCRIPTION_FILE, Description(extractor), FORMAT_VERSION)
         write_tensors(folder / WEIGHTS_FILE, classifier.state_dict())
@@ -68,54 +67,36 @@ def load_classifier(folder: Path) -> GlveClassifier:
     return classifier.eval()
 
 
-@torch.no_grad()
-def classify(
-    classifier: GlveClassifier, images: Sequence[Study], pixels: Pixels, size: int, loader: Loader
-) -> Iterator[tuple[Tensor, Extraction]]:
-    hashes = [study.images[0].sha256 for study in images]
-    device = classifier.head.weight.device
-    yield from map(classifier, whole_images(pixels, hashes, size, loader, device, "Classifying held-out images"))
-
-
 class PretrainingJob:
     name = "Pretraining"
 
     def __init__(
-        self,
-        classifier: GlveClassifier,
-        images: Sequence[Study],
-        pixels: Pixels,
-        size: int,
-        settings: PretrainSettings,
+        self, classifier: GlveClassifier, studies: Sequence[Study], images: StudyImages, settings: PretrainSettings
     ) -> None:
-        self.trained: nn.Module = classifier
-        self.classifier = classifier
-        self.loader = Loader()
-        self.training = [study for study in images if study.split == "train"]
-        self.validation = [study for study in images if study.split == "val"]
-        self.pixels = pixels
-        self.size = size
+        self.trained = classifier
+        self.images, self.loader = images, images.loader
+        self.training = [study for study in studies if study.split == "train"]
+        self.validation = [study for study in studies if study.split == "val"]
         self.settings = settings
 
     def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[Study]]:
         shuffled = [self.training[index] for index in random.permutation(len(self.training))]
         return in_batches(shuffled, self.settings.batch_size)
 
-    def batch_load(self, images: Sequence[Study], epoch: int) -> BatchLoad:
-        hashes = [study.images[0].sha256 for study in images]
-        targets = [nih_labels(study.labels) for study in images]
-        crop = partial(cropped, size=self.size, flip=self.settings.flip)
-        return partial(read_images, self.pixels, hashes, crop, targets=targets)
+    def batch_load(self, studies: Sequence[Study], epoch: int) -> BatchLoad:
+        crop = partial(cropped, size=self.images.size, flip=self.settings.flip)
+        targets = [nih_labels(study.labels) for study in studies]
+        return partial(with_tensors, self.images.batch_load(image_hashes(studies), crop), {"targets": targets})
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        logits, _ = self.classifier(batch["images"])
+        logits, _ = self.trained(batch["images"])
         losses = F.binary_cross_entropy_with_logits(logits, batch["targets"].float(), reduction="none")
         return losses.sum(), losses.new_full((), losses.numel())
 
     def validate(self) -> dict[str, float]:
-        classified = classify(self.classifier, self.validation, self.pixels, self.size, self.loader)
-        logits = torch.cat([batch_logits for batch_logits, _ in classified])
+        batches = self.images.of(self.validation, self.trained.head.weight.device, "Classifying held-out images")
+        logits = torch.cat([self.trained(images)[0] for images in batches])
         return {"val_loss": F.binary_cross_entropy_with_logits(logits, self.targets(self.validation)).item()}
 
-    def targets(self, images: Sequence[Study]) -> Tensor:
-        return self.classifier.head.weight.new_tensor([nih_labels(study.labels) for study in images])
+    def targets(self, studies: Sequence[Study]) -> Tensor:
+        return self.trained.head.weight.new_tensor([nih_labels(study.labels) for study in studies])

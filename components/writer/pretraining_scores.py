@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
+import torch
 
-from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.labels import NIH_LABELS, nih_labels
 from glve_cedt.components.data.records import Box, Study
 from glve_cedt.components.reader.auroc import auroc
-from glve_cedt.components.training.loader import Loader
-from glve_cedt.components.writer.pretraining import classify, load_classifier, pretrained_settings
+from glve_cedt.components.training.images import StudyImages
+from glve_cedt.components.writer.pretraining import load_classifier, pretrained_settings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import Artifact, StepContext
 
@@ -33,18 +33,20 @@ class ExtractorScores:
         return known | mean | {name: value for name, value in coverage.items() if value is not None}
 
 
-def score_extractor(pretrained: Artifact, images: Sequence[Study], *, context: StepContext) -> ExtractorScores:
+@torch.no_grad()
+def score_extractor(pretrained: Artifact, studies: Sequence[Study], *, context: StepContext) -> ExtractorScores:
     settings = pretrained_settings(pretrained.folder)
-    pixels = cache_pixels((study.images[0] for study in images), settings.resize, context.workspace)
-    classifier = load_classifier(pretrained.folder).to(choose_device(context.device))
+    images = StudyImages(studies, settings.resize, settings.image_size, context.workspace)
+    device = choose_device(context.device)
+    classifier = load_classifier(pretrained.folder).to(device)
     logits: list[list[float]] = []
     crops: list[list[float]] = []
-    for batch_logits, extraction in classify(classifier, images, pixels, settings.image_size, Loader()):
+    for batch_logits, extraction in map(classifier, images.of(studies, device, "Classifying held-out images")):
         assert extraction.boxes is not None
         logits += batch_logits.tolist()
         crops += extraction.boxes.tolist()
-    truth = np.array([nih_labels(study.labels) for study in images])
-    pairs = [(crop, box) for study, crop in zip(images, crops, strict=True) for box in study.boxes]
+    truth = np.array([nih_labels(study.labels) for study in studies])
+    pairs = [(crop, box) for study, crop in zip(studies, crops, strict=True) for box in study.boxes]
     return ExtractorScores(
         auroc=dict(zip(NIH_LABELS, map(auroc, truth.T, np.array(logits).T), strict=True)),
         positives=dict(zip(NIH_LABELS, truth.sum(axis=0).tolist(), strict=True)),

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from glve_cedt.components.data.parallel import in_batches
@@ -15,20 +15,17 @@ from glve_cedt.components.data.records import Study, reports_by_patient
 from glve_cedt.components.text.bleu import corpus_bleu
 from glve_cedt.components.text.protocols import ScoringProtocol
 from glve_cedt.components.text.tokeniser import Vocabulary
-from glve_cedt.components.training.augmentation import cropped
-from glve_cedt.components.training.loader import Batch, BatchLoad
-from glve_cedt.components.training.loop import Schedule, best_epoch, fit
-from glve_cedt.components.training.starting_weights import load_starting_weights
+from glve_cedt.components.training.images import Transform, cropped
+from glve_cedt.components.training.loader import Batch, BatchLoad, with_tensors
+from glve_cedt.components.training.loop import TrainingLoop, best_epoch
+from glve_cedt.components.training.starting_weights import load_part, load_starting_weights
 from glve_cedt.components.writer.drafting import Draft, Prompt, draft_batch
-from glve_cedt.components.writer.extractor import cnns_of
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
 from glve_cedt.components.writer.model import Writer
-from glve_cedt.infra.config.settings import ExtractorSettings, ModelSettings, TrainSettings
+from glve_cedt.infra.config.settings import ModelSettings, TrainSettings
 from glve_cedt.infra.devices import choose_device
-from glve_cedt.infra.progress import track
 from glve_cedt.infra.steps.context import Artifact, History, StepContext
 from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors
-from glve_cedt.models.glve import Glve
 from glve_cedt.models.tokens import PAD
 
 BATCHES_SORTED_TOGETHER = 8  # sorting by length saves padding; sorting only a few batches keeps them random
@@ -67,26 +64,21 @@ def train(
     reports = reports_by_patient(study for study in studies if study.split == "train")
     vocabulary = Vocabulary.of(reports, architecture.text.min_count)
     writer = Writer.build(architecture, vocabulary, synthetic, findings)
-    load_weights(writer.network.extractor, architecture.extractor, pretrained)
+    if pretrained:
+        load_part(writer.network.extractor, read_tensors(pretrained.folder / WEIGHTS_FILE), "extractor")
+    else:
+        load_starting_weights(writer.network.extractor.children(), architecture.extractor)
     writer.to(choose_device(context.device))
     learning = [study for study in studies if study.split != "test"]
     features = Features(writer, learning, context.workspace, FOR_TRAINING if settings.freeze_extractor else None)
     job = WriterJob(f"Seed {seed}", writer, features, studies, settings, validation)
     if settings.standardise_features:
         job.standardise_features()
-    history = fit(job, settings, seed, settings.select_by, Schedule(settings.warm_up, anneal=bool(findings)), context)
+    loop = TrainingLoop(job, settings, seed, settings.select_by, settings.warm_up, anneal=bool(findings))
+    history = loop.fit(context)
     writer.save(context.output)
     level_weights = writer.network.transformer.level_weights()
     return TrainingResult(history, best_epoch(history, settings.select_by), job.shuffled_loss(), level_weights)
-
-
-def load_weights(extractor: Glve, settings: ExtractorSettings, pretrained: Artifact | None) -> None:
-    """From the output of pretraining, or else the starting weights. One branch takes only its part."""
-    if not pretrained:
-        load_starting_weights(cnns_of(extractor), settings)
-        return
-    weights = read_tensors(pretrained.folder / WEIGHTS_FILE)
-    extractor.load_state_dict({name: weights[f"extractor.{name}"] for name in extractor.state_dict()})
 
 
 class WriterJob:
@@ -101,8 +93,8 @@ class WriterJob:
     ) -> None:
         self.name = name
         self.writer = writer
-        self.trained: nn.Module = writer.network.transformer if settings.freeze_extractor else writer.network
-        self.features, self.loader = features, features.loader
+        self.trained = writer.network.transformer if settings.freeze_extractor else writer.network
+        self.features, self.loader = features, features.images.loader
         self.crop = partial(cropped, size=writer.settings.extractor.image_size, flip=settings.flip)
         self.batch_size = settings.batch_size
         self.training = [study for study in studies if study.split == "train"]
@@ -133,7 +125,7 @@ class WriterJob:
         return [batches[index] for index in random.permutation(len(batches))]
 
     def batch_load(self, studies: Sequence[Study], epoch: int) -> BatchLoad:
-        return self._with_reports(self.features.batch_load(studies, self.crop), studies, studies)
+        return self._with_reports(studies, studies, self.crop)
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         features, mask = self.features(batch)
@@ -161,21 +153,17 @@ class WriterJob:
     @torch.no_grad()
     def mean_loss(self, studies: Sequence[Study], images_of: Sequence[Study]) -> float:
         pairs = list(zip(in_batches(studies, self.batch_size), in_batches(images_of, self.batch_size), strict=True))
-        loads = (self._with_reports(self.features.batch_load(shown), batch, shown) for batch, shown in pairs)
-        loaded = track(self.loader(loads, len(pairs), self.features.device), "Validating", len(pairs))
+        loaded = self.loader.tracked(pairs, lambda pair: self._with_reports(*pair), self.features.device, "Validating")
         total, words = torch.stack([torch.stack(self.loss(batch)) for batch in loaded]).sum(dim=0).tolist()
         return total / words
 
-    def _with_reports(self, images: BatchLoad, studies: Sequence[Study], shown: Sequence[Study]) -> BatchLoad:
+    def _with_reports(
+        self, studies: Sequence[Study], shown: Sequence[Study], crop: Transform | None = None
+    ) -> BatchLoad:
         """Load the reports of `studies` beside the images and prompts of `shown`."""
-        known = self.writer.findings
-        prompts = [self.prompts[study.id].row(known) for study in shown] if known else None
-        return partial(_read_reports, images, [self.tokens[study.id] for study in studies], prompts)
-
-
-def _read_reports(images: BatchLoad, reports: list[list[int]], prompts: list[list[float]] | None) -> Batch:
-    tokens = nn.utils.rnn.pad_sequence(list(map(torch.tensor, reports)), batch_first=True, padding_value=PAD)
-    batch = images() | {"tokens": tokens}
-    if prompts:
-        batch["prompt"] = torch.tensor(prompts)
-    return batch
+        reports = [self.tokens[study.id] for study in studies]
+        longest = max(map(len, reports))
+        values: dict[str, object] = {"tokens": [report + [PAD] * (longest - len(report)) for report in reports]}
+        if self.writer.findings:
+            values["prompt"] = [self.prompts[study.id].row(self.writer.findings) for study in shown]
+        return partial(with_tensors, self.features.batch_load(shown, crop), values)

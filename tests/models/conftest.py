@@ -1,16 +1,18 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
-from glve_cedt.models.cedt import Cedt, Sizes
+from glve_cedt.models.cedt import Cedt, CedtConfig
 
-SIZES = Sizes(16, 32, 3, 2, memory_slots=3, dropout=0.1, attention_dropout=0.1, feature_dropout=0.5)
+CONFIG = CedtConfig(16, 32, 3, 2, memory_slots=3, dropout=0.1, attention_dropout=0.1, feature_dropout=0.5)
 
 
 @pytest.fixture(scope="session")
 def cedt():
     def build(seed=0, **options):
         torch.manual_seed(seed)
-        return Cedt(SIZES, feature_width=8, vocabulary_size=12, **{"all_levels": True} | options).double().eval()
+        return Cedt(replace(CONFIG, **options), feature_width=8, vocabulary_size=12).double().eval()
 
     return build
 

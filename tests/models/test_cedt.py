@@ -6,7 +6,7 @@ from glve_cedt.models.dropout import Dropout
 
 
 def test_weights_0_0_1_are_a_last_level_decoder(cedt, studies):
-    cross, plain = cedt(level_weights=(0, 0, 1)), cedt(seed=1, all_levels=False)
+    cross, plain = cedt(level_weights=(0, 0, 1)), cedt(seed=1, levels="last")
     weights = cross.state_dict()
     plain.load_state_dict(
         {
@@ -27,7 +27,7 @@ def test_the_decoder_reads_each_level_directly(cedt, studies, level):
     assert reached == [index <= level for index in range(3)]
 
 
-@pytest.mark.parametrize("options", [{}, {"all_levels": False}, {"share_level_attention": True}])
+@pytest.mark.parametrize("options", [{}, {"levels": "last"}, {"share_level_attention": True}])
 def test_cached_decoding_equals_a_full_forward_pass(cedt, studies, options):
     model, (features, mask), tokens = cedt(**options), studies(3), torch.randint(4, 12, (3, 9))
     state, steps = model.encode(features, mask), []

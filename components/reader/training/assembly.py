@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from torch import Tensor, nn
-
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.calibration import calibrate
 from glve_cedt.components.reader.description import ReaderDescription
@@ -12,6 +10,7 @@ from glve_cedt.components.reader.model import Ensemble, EnsembleSpec
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.targets import left_out_by
 from glve_cedt.components.reader.training.starting_point import StartingPoint
+from glve_cedt.components.training.starting_weights import load_part
 from glve_cedt.infra.config.settings import FindingSettings
 from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.files import atomic, copy_folder
@@ -27,9 +26,9 @@ def join_members(
     spec = EnsembleSpec(tuple(findings), start.spec, len(weights[0]["head.scores"]), frozen, len(members))
     network = spec.build()
     for member, member_weights in enumerate(weights):
-        _load(network.heads[member], member_weights, "head")
+        load_part(network.heads[member], member_weights, "head")
         if not frozen:
-            _load(network.backbones[member], member_weights, "extractor")
+            load_part(network.backbones[member], member_weights, "extractor")
     if frozen:
         network.backbones[0] = start.load()
     with atomic(context.output) as folder:
@@ -44,10 +43,6 @@ def assemble_reader(
         for part in (ensemble, check):
             copy_folder(part.folder, folder)
         description.save(folder)
-
-
-def _load(module: nn.Module, weights: dict[str, Tensor], part: str) -> None:
-    module.load_state_dict({name: weights[f"{part}.{name}"] for name in module.state_dict()})
 
 
 def calibrate_members(

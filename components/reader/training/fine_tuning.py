@@ -21,9 +21,9 @@ from glve_cedt.components.reader.targets import left_out_by, rows_by_dataset
 from glve_cedt.components.reader.training.member_inputs import MemberInputs
 from glve_cedt.components.reader.training.starting_point import StartingPoint
 from glve_cedt.components.reader.view_sets import across_views
-from glve_cedt.components.training.augmentation import MEAN_CROP, distorted
-from glve_cedt.components.training.loader import Batch, BatchLoad
-from glve_cedt.components.training.loop import Schedule, fit
+from glve_cedt.components.training.images import MEAN_CROP, distorted
+from glve_cedt.components.training.loader import Batch, BatchLoad, with_tensors
+from glve_cedt.components.training.loop import TrainingLoop
 from glve_cedt.components.training.step import mixed_precision
 from glve_cedt.infra.config.settings import FinetuneSettings
 from glve_cedt.infra.steps.context import History, StepContext
@@ -63,7 +63,7 @@ def fine_tune(
     job = FineTuningJob(f"Member {member + 1} of {members}", inputs, seen, findings, settings)
     rate = settings.extractor_learning_rate * (TRANSFORMER_RATE if inputs.backbone.has_attention else 1)
     recipe = settings.model_copy(update={"extractor_learning_rate": rate})
-    history = fit(job, recipe, seed, "auroc", Schedule(anneal=True), context)
+    history = TrainingLoop(job, recipe, seed, "auroc", anneal=True).fit(context)
     with atomic(context.output) as folder:
         folder.mkdir()
         job.outputs(left_out, "Reading the fold that was left out").save(folder)
@@ -92,7 +92,7 @@ class FineTuningJob:
         findings: Sequence[str],
         settings: FinetuneSettings,
     ) -> None:
-        self.name, self.inputs, self.loader, self.settings = name, inputs, inputs.loader, settings
+        self.name, self.inputs, self.loader, self.settings = name, inputs, inputs.images.loader, settings
         training = [study for study in studies if study.split == "train"]
         self.targets, datasets = truth_of(training, findings), rows_by_dataset(training)
         self.with_reports: list[TrainingImage] = []
@@ -105,8 +105,7 @@ class FineTuningJob:
         self.truth = truth_of(self.validation, findings)
         shares = torch.stack([torch.from_numpy(self.targets[rows]).nanmean(dim=0) for rows in datasets.values()])
         head = FindingHead(inputs.shape[1], len(findings), frozen_backbone=bool(inputs.cache))
-        self.member = Member(None if inputs.cache else inputs.backbone, head, shares).to(inputs.device)
-        self.trained: nn.Module = self.member
+        self.trained = Member(None if inputs.cache else inputs.backbone, head, shares).to(inputs.device)
 
     def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[TrainingImage]]:
         """Each epoch has all the images with reports, and a new sample of those that have only labels."""
@@ -118,11 +117,11 @@ class FineTuningJob:
     def batch_load(self, examples: Sequence[TrainingImage], epoch: int) -> BatchLoad:
         images, rows, datasets = zip(*examples, strict=True)
         load = self.inputs.batch_load(images, partial(distorted, size=self._side(epoch), flip=self.settings.flip))
-        return partial(_with_targets, load, self.targets[list(rows)], datasets)
+        return partial(with_tensors, load, {"targets": self.targets[list(rows)], "datasets": datasets})
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        shifts = F.pad(self.member.shifts, (0, 0, 1, 0)).index_select(0, batch["datasets"])
-        return _known_losses(self.member.head(self.inputs(batch)).logits + shifts, batch["targets"])
+        shifts = F.pad(self.trained.shifts, (0, 0, 1, 0)).index_select(0, batch["datasets"])
+        return _known_losses(self.trained.head(self.inputs(batch)).logits + shifts, batch["targets"])
 
     def validate(self) -> dict[str, float]:
         with mixed_precision(self.inputs.device, self.settings.precision):
@@ -140,20 +139,16 @@ class FineTuningJob:
 
     @torch.no_grad()
     def outputs(self, studies: Sequence[Study], description: str) -> Outputs:
-        batches = map(self.member.head, self.inputs.of(studies, description))
+        batches = map(self.trained.head, self.inputs.of(studies, description))
         as_sole_member = (evidence._replace(logits=evidence.logits.unsqueeze(1)) for evidence in batches)
         return Outputs.of(np.array(views_present(studies)), as_sole_member)
 
     def _side(self, epoch: int) -> int:
         """The images' side. For a CNN it grows, since small images train faster. A transformer may need one size."""
         if self.inputs.backbone.has_attention:
-            return self.inputs.size
+            return self.inputs.images.size
         progress = min(1, epoch / math.ceil(0.8 * self.settings.epochs))
-        return SIDE_STEP * max(2, round(self.inputs.size * MEAN_CROP * (1 + progress) / 2 / SIDE_STEP))
-
-
-def _with_targets(images: BatchLoad, targets: np.ndarray, datasets: Sequence[int]) -> Batch:
-    return images() | {"targets": torch.from_numpy(targets), "datasets": torch.tensor(datasets)}
+        return SIDE_STEP * max(2, round(self.inputs.images.size * MEAN_CROP * (1 + progress) / 2 / SIDE_STEP))
 
 
 def _known_losses(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,6 @@
 """A member's grids for a batch of images: computed by its backbone or, if that is frozen, read from disk."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,15 +10,13 @@ from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.training.starting_point import StartingPoint
-from glve_cedt.components.training.augmentation import Transform, read_images
-from glve_cedt.components.training.feature_cache import FeatureCache, FrozenNetwork
-from glve_cedt.components.training.loader import Batch, BatchLoad, Loader
+from glve_cedt.components.training.feature_cache import FeatureCache
+from glve_cedt.components.training.images import StudyImages, Transform, image_hashes
+from glve_cedt.components.training.loader import Batch, BatchLoad
 from glve_cedt.infra.devices import choose_device
-from glve_cedt.infra.progress import track
 from glve_cedt.infra.steps.context import StepContext
 from glve_cedt.infra.steps.provenance import code_version
 from glve_cedt.infra.storage.files import digest
-from glve_cedt.models.reader import Backbone
 
 CACHED_AS = torch.float16
 
@@ -27,30 +24,26 @@ CACHED_AS = torch.float16
 class MemberInputs:
     def __init__(self, start: StartingPoint, tune: str, studies: Sequence[Study], context: StepContext) -> None:
         self.backbone = start.load().to(choose_device(context.device))
-        self.size = start.spec.image_size
-        images = (image for study in studies for image in study.images)
-        self.pixels = cache_pixels(images, start.spec.resize, context.workspace)
-        self.loader = Loader()
-        self.shape = self.backbone.grid_shape(self.size)
+        self.images = StudyImages(studies, start.spec.resize, start.spec.image_size, context.workspace)
+        self.shape = self.backbone.grid_shape(self.images.size)
         self.cache: FeatureCache | None = None
         if tune == "none":
             code = code_version(StartingPoint.__module__, whole.__module__, cache_pixels.__module__).fingerprint
             identity = digest(code, start.fingerprint)
-            frozen = FrozenNetwork(partial(_grids, self.backbone), [identity], self.shape, self.size, self.device)
-            self.cache = FeatureCache(frozen, self.pixels, context.workspace.features, CACHED_AS, self.loader)
-            self.cache.fill(studies)
+            self.cache = FeatureCache(self.images, context.workspace.features, [identity], self.shape, CACHED_AS)
+            self.cache.fill(studies, lambda images: [self.backbone(images)], self.device)
         else:
-            self.backbone.tune(tune == "last", self.size)
+            self.backbone.tune(tune == "last", self.images.size)
 
     @property
     def device(self) -> torch.device:
         return self.backbone.mean.device
 
-    def batch_load(self, images: Sequence[str], augmentation: Transform | None = None) -> BatchLoad:
+    def batch_load(self, hashes: Sequence[str], augmentation: Transform | None = None) -> BatchLoad:
         """Cached grids are those of the whole images, whatever the `augmentation`."""
         if self.cache:
-            return self.cache.batch_load(images, [[True]] * len(images))
-        return partial(read_images, self.pixels, images, augmentation or partial(whole, size=self.size))
+            return self.cache.batch_load(hashes, [[True]] * len(hashes))
+        return self.images.batch_load(hashes, augmentation)
 
     def __call__(self, batch: Batch) -> Tensor:
         """The grids [images, cells, width] of a batch that a `batch_load` has loaded."""
@@ -58,11 +51,5 @@ class MemberInputs:
 
     def of(self, studies: Sequence[Study], description: str) -> Iterator[Tensor]:
         """The grids of all the studies' images, batch by batch."""
-        images = [image.sha256 for study in studies for image in study.images]
-        batches = in_batches(images, inference_batch(self.device))
-        loaded = self.loader(map(self.batch_load, batches), len(batches), self.device)
-        return map(self, track(loaded, description, len(batches)))
-
-
-def _grids(backbone: Backbone, images: Tensor) -> list[Tensor]:
-    return [backbone(images)]
+        batches = in_batches(image_hashes(studies), inference_batch(self.device))
+        return map(self, self.images.loader.tracked(batches, self.batch_load, self.device, description))

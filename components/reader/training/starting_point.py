@@ -10,7 +10,12 @@ from typing import Any
 import torch
 
 from glve_cedt.components.reader.backbone import BackboneSpec
-from glve_cedt.components.training.starting_weights import HUB_WEIGHTS, load_starting_weights, starting_weights_id
+from glve_cedt.components.training.starting_weights import (
+    HUB_WEIGHTS,
+    load_part,
+    load_starting_weights,
+    starting_weights_id,
+)
 from glve_cedt.infra.config.settings import GLVE, ExtractorSettings, ReaderSettings
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.steps.context import Artifact
@@ -51,9 +56,7 @@ class StartingPoint:
         if self.extractor:
             load_starting_weights([built.network], self.extractor)
         elif self.files:
-            weights = read_tensors(self.files.folder / WEIGHTS_FILE)
-            global_cnn = {name: weights[f"extractor.global_cnn.{name}"] for name in built.network.state_dict()}
-            built.network.load_state_dict(global_cnn)
+            load_part(built.network, read_tensors(self.files.folder / WEIGHTS_FILE), "extractor.global_cnn")
         return built
 
 

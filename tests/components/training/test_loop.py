@@ -8,7 +8,7 @@ from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
 from glve_cedt.components.training import checkpoints
 from glve_cedt.components.training.loader import Loader
-from glve_cedt.components.training.loop import Schedule, best_epoch, fit
+from glve_cedt.components.training.loop import TrainingLoop, best_epoch
 from glve_cedt.infra.config.settings import LoopSettings
 from glve_cedt.infra.errors import GlveError
 
@@ -39,11 +39,10 @@ class Scripted:
 
 @pytest.fixture
 def run(context_in, tmp_path):
-    def run(job, schedule=None, on_checkpoint=None, **settings):
+    def run(job, warm_up=0.0, anneal=False, on_checkpoint=None, **settings):
         context = context_in(tmp_path, on_checkpoint=on_checkpoint)
-        return fit(
-            job, LoopSettings(learning_rate=1, weight_decay=0, **settings), 0, "loss", schedule or Schedule(), context
-        )
+        recipe = LoopSettings(learning_rate=1, weight_decay=0, **settings)
+        return TrainingLoop(job, recipe, 0, warm_up=warm_up, anneal=anneal).fit(context)
 
     return run
 
@@ -64,7 +63,7 @@ def test_patience_and_the_best_weights_survive_a_restart(run):
 
 def test_an_annealed_rate_falls_towards_0(run):
     job = Scripted([4, 3, 2, 1])
-    run(job, Schedule(anneal=True), epochs=4)
+    run(job, anneal=True, epochs=4)
     assert job.trained.weight.item() == pytest.approx(-(7 + 5 + 3 + 1) / 8)
 
 
@@ -81,7 +80,7 @@ def test_the_loss_settles_a_tie_in_bleu():
 
 def test_a_warm_up_raises_the_rate_from_0(run):
     job = Scripted([4, 3, 2, 1])
-    run(job, Schedule(warm_up=0.5), epochs=4)
+    run(job, warm_up=0.5, epochs=4)
     assert job.trained.weight.item() == pytest.approx(-(0.25 + 0.75 + 1 + 1))
 
 

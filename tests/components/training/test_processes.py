@@ -12,7 +12,7 @@ from fixtures.steady_reader import SteadyFineTuning
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
 from glve_cedt.components.reader.training.member_inputs import MemberInputs
 from glve_cedt.components.reader.training.starting_point import of_glve
-from glve_cedt.components.training.loop import Schedule, fit
+from glve_cedt.components.training.loop import TrainingLoop
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.components.writer.training import train
 from glve_cedt.infra.config.loading import load_settings
@@ -55,7 +55,7 @@ def test_two_processes_train_the_reader_that_one_does(phantom_studies, context_i
         torch.manual_seed(0)
         inputs = MemberInputs(of_glve(settings.extractor), "all", phantom_studies, context)
         job = SteadyFineTuning("Reader", inputs, phantom_studies, PHANTOM_FINDINGS, settings.finetune)
-        return fit(job, settings.finetune, 0, "loss", Schedule(anneal=True), context), job.trained.state_dict()
+        return TrainingLoop(job, settings.finetune, 0, anneal=True).fit(context), job.trained.state_dict()
 
     assert_alike(fine_tune(2), fine_tune(1), within=1e-4)
 

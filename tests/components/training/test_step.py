@@ -1,6 +1,7 @@
 """How a training step would behave on a GPU, tested without one."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -11,11 +12,11 @@ from baseline.stand_ins import training_job
 from torch._subclasses import FakeTensorMode
 
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
-from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.reader.training.fine_tuning import FineTuningJob
 from glve_cedt.components.reader.training.member_inputs import MemberInputs
 from glve_cedt.components.reader.training.starting_point import of_glve
 from glve_cedt.components.text.tokeniser import Vocabulary
+from glve_cedt.components.training.images import StudyImages
 from glve_cedt.components.training.step import OptimiserStep
 from glve_cedt.components.writer.extractor import build_extractor
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
@@ -32,11 +33,11 @@ SETTINGS = load_settings("tiny", overrides=["text.max_tokens=4", "transformer.at
 
 @pytest.fixture(params=["pretraining", "reader", "reader on cached features", "writer", "writer on cached features"])
 def job(request, phantom_studies, workspace, context_in, tmp_path):
-    extractor, size = build_extractor(SETTINGS.extractor), SETTINGS.extractor.image_size
-    images = (image for study in phantom_studies for image in study.images)
-    pixels = cache_pixels(images, SETTINGS.extractor.resize, workspace)
     if request.param == "pretraining":
-        return PretrainingJob(GlveClassifier(extractor, 14), phantom_studies, pixels, size, SETTINGS.pretrain)
+        studies = [replace(study, images=study.images[:1]) for study in phantom_studies]
+        images = StudyImages(studies, SETTINGS.extractor.resize, SETTINGS.extractor.image_size, workspace)
+        classifier = GlveClassifier(build_extractor(SETTINGS.extractor), 14)
+        return PretrainingJob(classifier, studies, images, SETTINGS.pretrain)
     if request.param.startswith("reader"):
         tune = "all" if request.param == "reader" else "none"
         inputs = MemberInputs(of_glve(SETTINGS.extractor), tune, phantom_studies, context_in(tmp_path))

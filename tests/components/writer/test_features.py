@@ -7,7 +7,7 @@ import torch
 from filelock import FileLock
 
 from glve_cedt.components.text.tokeniser import Vocabulary
-from glve_cedt.components.training.feature_array import FeatureArray, read_features
+from glve_cedt.components.training.feature_cache import FeatureArray, read_features
 from glve_cedt.components.writer.features import FOR_SCORING, FOR_TRAINING, Features
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.infra.config.loading import load_settings

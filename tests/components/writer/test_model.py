@@ -9,7 +9,7 @@ import glve_cedt
 from glve_cedt.components.data.datasets.phantoms import draw_phantom
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.training.starting_weights import load_starting_weights
-from glve_cedt.components.writer.extractor import build_extractor, cnns_of
+from glve_cedt.components.writer.extractor import build_extractor
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.config.presets import PAPER_VARIANTS
@@ -106,9 +106,9 @@ def test_both_cnns_start_from_a_weights_file_that_fits(tmp_path):
     write_tensors(tmp_path / "cnn.safetensors", weights)
     settings = load_settings("tiny", overrides=[f"extractor.weights={tmp_path / 'cnn.safetensors'}"]).extractor
     extractor = build_extractor(settings)
-    load_starting_weights(cnns_of(extractor), settings)
+    load_starting_weights(extractor.children(), settings)
     for cnn in (extractor.global_cnn, extractor.local_cnn):
         assert torch.equal(cnn.layer1[0].weight, weights["layer1.0.weight"])
     write_tensors(tmp_path / "cnn.safetensors", {"other": torch.zeros(1)})
     with pytest.raises(InputError, match="doesn't hold the weights"):
-        load_starting_weights(cnns_of(extractor), settings)
+        load_starting_weights(extractor.children(), settings)

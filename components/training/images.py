@@ -1,7 +1,7 @@
 """Loading batches of images [N, 1, size, size], whole or with random augmentation from torch's generator."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,10 +10,11 @@ from PIL import Image
 from torch import Tensor
 
 from glve_cedt.components.data.images.batches import inference_batch, stacked, whole
-from glve_cedt.components.data.images.pixels import Pixels
+from glve_cedt.components.data.images.pixels import Pixels, cache_pixels
 from glve_cedt.components.data.parallel import in_batches
-from glve_cedt.components.training.loader import Batch, Loader
-from glve_cedt.infra.progress import track
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.training.loader import Batch, BatchLoad, Loader
+from glve_cedt.infra.storage.workspace import Workspace
 
 LEAST_CROP = 0.76  # the share of an image's side that `distorted` keeps
 MEAN_CROP = (1 + LEAST_CROP) / 2
@@ -21,19 +22,29 @@ MEAN_CROP = (1 + LEAST_CROP) / 2
 Transform = Callable[[Sequence[np.ndarray]], Tensor]
 
 
-def read_images(pixels: Pixels, hashes: Sequence[str], transform: Transform, **others: Sequence[object]) -> Batch:
-    """The batch has the `images`, and each of the `others` as a tensor."""
-    images = transform([pixels[sha256] for sha256 in hashes])
-    return {"images": images, **{name: torch.tensor(values) for name, values in others.items()}}
+class StudyImages:
+    """Decodes the studies' images into the workspace at the side `resize`, and loads them at the side `size`."""
+
+    def __init__(self, studies: Iterable[Study], resize: int, size: int, workspace: Workspace) -> None:
+        self.pixels = cache_pixels((image for study in studies for image in study.images), resize, workspace)
+        self.size = size
+        self.loader = Loader()
+
+    def batch_load(self, hashes: Sequence[str], augmentation: Transform | None = None) -> BatchLoad:
+        return partial(_read, self.pixels, hashes, augmentation or partial(whole, size=self.size))
+
+    def of(self, studies: Sequence[Study], device: torch.device, description: str) -> Iterator[Tensor]:
+        """Yields the studies' images without augmentation, in batches on the device."""
+        batches = in_batches(image_hashes(studies), inference_batch(device))
+        return (batch["images"] for batch in self.loader.tracked(batches, self.batch_load, device, description))
 
 
-def whole_images(
-    pixels: Pixels, hashes: Sequence[str], size: int, loader: Loader, device: torch.device, description: str
-) -> Iterator[Tensor]:
-    """Yields the images without augmentation, in batches on the device."""
-    batches = in_batches(hashes, inference_batch(device))
-    loads = (partial(read_images, pixels, batch, partial(whole, size=size)) for batch in batches)
-    return (batch["images"] for batch in track(loader(loads, len(batches), device), description, len(batches)))
+def image_hashes(studies: Iterable[Study]) -> list[str]:
+    return [image.sha256 for study in studies for image in study.images]
+
+
+def _read(pixels: Pixels, hashes: Sequence[str], transform: Transform) -> Batch:
+    return {"images": transform([pixels[sha256] for sha256 in hashes])}
 
 
 def cropped(images: Sequence[np.ndarray], size: int, flip: bool) -> Tensor:
