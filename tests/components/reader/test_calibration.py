@@ -9,7 +9,6 @@ from sklearn.metrics import roc_auc_score
 
 from glve_cedt.components.data.labels import as_labels
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.findings.reader_scores import calibration_error
 from glve_cedt.components.reader.auroc import auroc
 from glve_cedt.components.reader.calibration import NEAR_CHANCE, TOO_FEW, calibrate, miss_threshold
 from glve_cedt.components.reader.outputs import Outputs
@@ -54,7 +53,8 @@ def assessed(calibration, new):
 
 def test_on_new_studies_the_probabilities_are_true_and_the_misses_bounded():
     probabilities, states, truth = assessed(calibrated(cohort(4000, shift=3)), cohort(8000, shift=3, seed=1))
-    assert calibration_error(truth, probabilities) < 0.02
+    gaps = np.bincount((10 * probabilities).astype(int), probabilities - truth)  # in ten bins of equal width
+    assert np.abs(gaps).sum() / len(truth) < 0.02
     assert (states[truth] == "absent").mean() == pytest.approx(0.1, abs=0.025)
     assert probabilities[states == "absent"].max() < probabilities[states == "indeterminate"].min()
     assert probabilities[states == "indeterminate"].max() < probabilities[states == "present"].min()
