@@ -82,7 +82,7 @@ def test_a_stored_reader_needs_nothing_of_the_backbones_folder(family, tune, pha
     shutil.rmtree(tmp_path / "My Backbone")
 
     ensemble = Ensemble.load(joined.output)
-    outputs = read_with(ensemble, left_out_by(studies, 2)[0], joined.workspace, "cpu")
+    outputs = read_with(ensemble, left_out_by(studies, 2)[0], joined.workspace, torch.device("cpu"))
     assert outputs.mean_logits == pytest.approx(Outputs.load(member.output).mean_logits, abs=2e-3)
     assert outputs.mean_logits[:, 0].std(axis=0).min() > 0
     backbone = ensemble.network.backbones[0]
