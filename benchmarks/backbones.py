@@ -17,8 +17,8 @@ from glve_cedt.components.data.labels import NIH_LABELS
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.truth import truth_of
 from glve_cedt.components.reader.auroc import auroc
+from glve_cedt.components.reader.ensemble import Ensemble
 from glve_cedt.components.reader.ingested import read_with
-from glve_cedt.components.reader.model import Ensemble
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.targets import learnable_findings, left_out_by, rows_by_dataset
 from glve_cedt.components.reader.training.assembly import join_members

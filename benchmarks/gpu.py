@@ -80,7 +80,7 @@ def main(frozen: bool, compiled: bool, folder: Path) -> None:
         show(f"with the CNNs compiled, in {time.monotonic() - started:.0f} s", lambda: step(batch, 1))
     if frozen:
         job.trained.eval().logits.bias.data[END] = -math.inf
-        count = waits(lambda: draft_batch(job.model, *job.features(batch)))
+        count = waits(lambda: draft_batch(job.writer, *job.features(batch)))
         print(f"  decoding {settings.text.max_tokens} tokens: {count} waits")
 
 

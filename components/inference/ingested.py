@@ -16,10 +16,9 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.tables.report_output import write_reports
 from glve_cedt.components.inference.prediction import Prediction, reports_by_id
 from glve_cedt.components.inference.predictor import Predictor
-from glve_cedt.components.inference.stored_model import StoredModel
+from glve_cedt.components.inference.stored_model import Reader, StoredModel
 from glve_cedt.components.inference.study_images import is_checked
 from glve_cedt.components.reader.ingested import read_with
-from glve_cedt.components.reader.model import Reader
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.writer.features import FOR_SCORING, Features
 from glve_cedt.infra.devices import choose_device

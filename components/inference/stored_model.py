@@ -3,11 +3,14 @@
 from functools import cached_property
 from pathlib import Path
 
+import torch
+
 from glve_cedt.components.inference.format_2 import Format2Reader
 from glve_cedt.components.reader.assessment import assessed_names
 from glve_cedt.components.reader.description import READER_FILE, READER_FOLDER, ReaderDescription, reader_folder
-from glve_cedt.components.reader.model import FILES as ENSEMBLE_FILES
-from glve_cedt.components.reader.model import Reader
+from glve_cedt.components.reader.ensemble import FILES as ENSEMBLE_FILES
+from glve_cedt.components.reader.ensemble import Ensemble
+from glve_cedt.components.reader.input_check.model import InputCheck
 from glve_cedt.components.writer.editor.search import Editor
 from glve_cedt.components.writer.model import DESCRIPTION_FILE, Writer, WriterDescription
 from glve_cedt.infra.devices import choose_device
@@ -16,6 +19,24 @@ from glve_cedt.infra.storage.checksums import Checksums, checked
 from glve_cedt.infra.storage.files import digest
 
 CARD_FILE = "MODEL_CARD.md"  # in an exported folder, under the version's name as its title
+
+
+class Reader:
+    """A calibrated reader. Each of its networks is loaded when it is first used."""
+
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        self.folder, self.device = folder, device
+        self.description = ReaderDescription.load(folder)
+
+    @cached_property
+    def ensemble(self) -> Ensemble:
+        ensemble = Ensemble.load(self.folder)
+        ensemble.network.to(self.device)
+        return ensemble
+
+    @cached_property
+    def input_check(self) -> InputCheck:
+        return InputCheck.load(self.folder)
 
 
 class StoredModel:

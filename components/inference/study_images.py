@@ -12,7 +12,7 @@ from glve_cedt.components.data.images.loading import ImageSource, load_radiograp
 from glve_cedt.components.data.images.radiograph import Radiograph
 from glve_cedt.components.data.images.view_classifier import lateral_odds, thumbnail
 from glve_cedt.components.data.images.views import Clues, choose_views
-from glve_cedt.components.reader.model import Reader
+from glve_cedt.components.inference.stored_model import Reader
 from glve_cedt.infra.errors import InputError
 
 ORDINALS = ("first", "second")

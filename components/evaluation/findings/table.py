@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 
 import numpy as np
 
@@ -61,13 +60,8 @@ class FindingTable:
 
     @property
     def scored(self) -> dict[str, int]:
-        """The findings that get scores, with their columns.
-
-        Reports are silent on most of what a reader can learn. Without a positive, such a finding would be an empty row.
-        """
-        is_expected = np.isin(self.findings, [*FINDINGS, *self.labelled])
-        kept = (self.truth == 1).any(axis=0) | ((self.truth == 0).any(axis=0) & is_expected)
-        return {name: self.findings.index(name) for name in compress(self.findings, kept)}
+        """The findings whose truth is known for some study, with their columns."""
+        return {name: column for column, name in enumerate(self.findings) if not np.isnan(self.truth[:, column]).all()}
 
 
 def _states_in(report: str, findings: Sequence[str], lexicon: Lexicon | None) -> list[str]:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.calibration import calibrate
 from glve_cedt.components.reader.description import ReaderDescription
+from glve_cedt.components.reader.ensemble import Ensemble, EnsembleSpec
 from glve_cedt.components.reader.maps import mean_boxes, score_maps
-from glve_cedt.components.reader.model import Ensemble, EnsembleSpec
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.targets import left_out_by
 from glve_cedt.components.reader.training.starting_point import StartingPoint

@@ -10,8 +10,8 @@ import transformers
 from safetensors.torch import save_file
 
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
+from glve_cedt.components.reader.ensemble import Ensemble
 from glve_cedt.components.reader.ingested import read_with
-from glve_cedt.components.reader.model import Ensemble
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.targets import left_out_by
 from glve_cedt.components.reader.training.assembly import join_members

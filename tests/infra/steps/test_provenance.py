@@ -84,7 +84,7 @@ def test_new_code_reruns_the_steps_that_use_it(package, rerun_with, file, rerun)
 def test_a_new_phrase_in_the_lexicon_reruns_the_steps_that_label(package, rerun_with):
     lexicon = package / "components/text/labeller/lexicon.yaml"
     lexicon.write_text(lexicon.read_text().replace("pneumothoraces", "collapsed lungs"))
-    assert rerun_with(package.parent) == {"fine-tune", "score", *WITH_THE_WRITER}
+    assert rerun_with(package.parent) == {"fine-tune", "calibrate", "score", *WITH_THE_WRITER}
 
 
 @pytest.mark.parametrize(

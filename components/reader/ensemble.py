@@ -1,14 +1,9 @@
-"""A stored reader: the ensemble of its members, their calibration and the input check."""
+"""A reader's trained members, and the files that store them."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
-import torch
-
 from glve_cedt.components.reader.backbone import BackboneSpec
-from glve_cedt.components.reader.description import ReaderDescription
-from glve_cedt.components.reader.input_check.model import InputCheck
 from glve_cedt.infra.storage.descriptions import read_description, write_description
 from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
 from glve_cedt.models.reader import FindingHead, Members
@@ -50,21 +45,3 @@ class Ensemble:
     def save(self, folder: Path) -> None:
         write_description(folder / DESCRIPTION_FILE, self.spec, FORMAT_VERSION)
         write_tensors(folder / WEIGHTS_FILE, self.network.state_dict())
-
-
-class Reader:
-    """Each network is loaded when it is first used."""
-
-    def __init__(self, folder: Path, device: torch.device) -> None:
-        self.folder, self.device = folder, device
-        self.description = ReaderDescription.load(folder)
-
-    @cached_property
-    def ensemble(self) -> Ensemble:
-        ensemble = Ensemble.load(self.folder)
-        ensemble.network.to(self.device)
-        return ensemble
-
-    @cached_property
-    def input_check(self) -> InputCheck:
-        return InputCheck.load(self.folder)
