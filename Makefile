@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Each of pytest's workers gets one thread. tests/conftest.py deals the tests out.
+# tests/conftest.py deals the tests out, and gives each process one thread.
 # The tests start many commands, each of which would compile the package again if its bytecode were not kept.
-PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 
 .PHONY: install demo quick test lint docs bench gpu-check
 

@@ -24,12 +24,17 @@ from glve_cedt.infra.storage.workspace import Workspace
 
 gc.set_threshold(20_000)  # as the command line does
 
+# Results are compared between processes, so all of them get one thread. NumPy and PyTorch read this on import.
+assert not {"numpy", "torch"} & sys.modules.keys()
+os.environ["OMP_NUM_THREADS"] = "1"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
 pytest_plugins = ["fixtures.pipeline"]
 
 SERVER_FIXTURES = {"demo", "s3_endpoint", "up"}  # other tests that start a server carry the mark themselves
+SLOW_FIXTURES = ("small_model", "demo", "forked")
 
 # A developer's own servers and credentials must never receive test data.
 for name in list(os.environ):
@@ -39,10 +44,10 @@ for name in list(os.environ):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Files are dealt out whole, the slowest first. One worker builds the small model, and takes all its tests."""
+    """Files are dealt out whole, the slowest first. Tests that share a worker's slow fixture go to one worker."""
     for item in items:
-        group = "small_model" if "small_model" in item.fixturenames else item.nodeid.partition("::")[0]
-        item.add_marker(pytest.mark.xdist_group(group))
+        shared = [name for name in SLOW_FIXTURES if name in item.fixturenames]
+        item.add_marker(pytest.mark.xdist_group(shared[0] if shared else item.nodeid.partition("::")[0]))
         if SERVER_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.server)
     items.sort(key=_slowness, reverse=True)
@@ -50,7 +55,8 @@ def pytest_collection_modifyitems(items):
 
 
 def _slowness(item):
-    return "end_to_end" in item.nodeid, "small_model" in item.fixturenames, bool(item.get_closest_marker("server"))
+    slow_fixtures = [name in item.fixturenames for name in SLOW_FIXTURES]
+    return *slow_fixtures, "end_to_end" in item.nodeid, bool(item.get_closest_marker("server"))
 
 
 @pytest.fixture(scope="session")
@@ -59,6 +65,22 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the real data sets in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    """The browser's path."""
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium on PATH")
+    return shutil.which("chromium")
+
+
+@pytest.fixture(scope="session")
+def forked():
+    """Starts processes that needn't import the large libraries again."""
+    from fixtures import forked
+
+    return forked
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,10 +1,9 @@
-"""Writes `workspace-c7c9bb8.tar.xz` by running the released code, which it takes from the git history.
+"""Writes `workspace-RELEASE.tar.xz` by running the released code, which it takes from the git history.
 
-Commit 91021e6 trains version 1, a model of format 1. Commit c7c9bb8 then trains versions 2 and 3, of format 2, and
-makes 1 and then 2 the champion. `answers.json` holds what c7c9bb8 prints for each of COMMANDS, run in order on that
-workspace after it was archived.
+`answers-RELEASE.json` holds what that release prints for each of its commands below, run in order after the archive
+was made. All data is synthetic.
 
-Usage: python tests/compatibility/write_workspace.py
+Usage: python tests/compatibility/write_workspace.py c7c9bb8|056d952
 """
 
 import io
@@ -21,12 +20,7 @@ from PIL import Image
 
 HERE = Path(__file__).resolve().parent
 ROOT = Path(tempfile.gettempdir()) / "glve-released"
-FIRST, RELEASE = "91021e6", "c7c9bb8"
 SIDE = 64
-DRAW = (
-    "from pathlib import Path; from glve_cedt.components.data.demo import write_demo_data;"
-    "write_demo_data(Path('data'), studies=100, labelled=30, seed=0)"
-)
 SMALL = [
     "transformer.width=16",
     "transformer.feed_forward=16",
@@ -39,21 +33,13 @@ SMALL = [
     "evaluate.metrics=bleu,rouge,clinical,diversity",
     "evaluate.gallery=1",
 ]
-RUN = ["run", "--iu-xray=data/iu-xray", "--chestxray14=data/chestxray14", "--preset=tiny"]
-RUN += [f"--set={setting}" for setting in SMALL]
-COMMANDS = {
-    "models": "models",
-    "predict 1": "predict --studies=studies.csv --model=1",
-    "predict 2": "predict --studies=studies.csv --model=champion",
-    "predict 3": "predict --studies=studies.csv --model=candidate",
-    "compare": "compare champion previous --metrics=bleu,clinical",
-    "promote": "promote 3 --force --reason=Newer.",
-    "first rollback": "rollback",
-    "second rollback": "rollback",
-}
+RUN = ["run", "--chestxray14=data/chestxray14", "--preset=tiny", *(f"--set={setting}" for setting in SMALL)]
+REPORTS = "--iu-xray=data/iu-xray"
+FORCE = ["--force", "--reason=Too few studies for the gate."]
+AUDIT = "evaluate --metrics=bleu,clinical --set=evaluate.resamples=100 --set=evaluate.gallery=1"
 
 
-def python(commit, *arguments):
+def python(commit, *arguments, home="workspace"):
     """Run Python in ROOT with the package as it was at `commit`, and return what it prints."""
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", commit], cwd=HERE.parents[1])
@@ -61,47 +47,117 @@ def python(commit, *arguments):
             tar.extractall(folder, filter="data")
         for part in ("components", "flows", "infra", "models"):
             Path(folder, part).rename(Path(folder, "glve_cedt", part))
-        env = {**os.environ, "PYTHONPATH": folder, "GLVE_HOME": str(ROOT / "workspace")}
+        env = {**os.environ, "PYTHONPATH": folder, "GLVE_HOME": str(ROOT / home), "LOGNAME": "unknown"}
         return subprocess.check_output([sys.executable, *arguments], cwd=ROOT, env=env, text=True)
 
 
-def glve(commit, *arguments):
-    return json.loads(python(commit, "-m", "glve_cedt", *arguments, "--json"))
+def glve(commit, *arguments, home="workspace"):
+    return json.loads(python(commit, "-m", "glve_cedt", *arguments, "--json", home=home))
 
 
-def write_data():
-    python(RELEASE, "-c", DRAW)
-    for path in ROOT.rglob("*.png"):
+def draw(commit, folder, studies, labelled, seed):
+    module = "demo" if commit == "c7c9bb8" else "datasets.demo"
+    imports = f"from pathlib import Path; from glve_cedt.components.data.{module} import write_demo_data"
+    python(commit, "-c", f"{imports}; write_demo_data(Path('{folder}'), {studies}, {labelled}, {seed})")
+    for path in (ROOT / folder).rglob("*.png"):
         Image.open(path).resize((SIDE, SIDE)).save(path, optimize=True)
-    rows = ["id,frontal,lateral"]
+
+
+def list_studies(header, folder):
+    """Write `studies.csv`, with the images of the folder's first eight studies."""
+    rows = [header]
     for number in range(1, 9):
-        images = sorted(str(path.relative_to(ROOT)) for path in ROOT.rglob(f"CXR{number}_*.png"))
+        images = sorted(str(path.relative_to(ROOT)) for path in (ROOT / folder).rglob(f"CXR{number}_*.png"))
         rows.append(",".join([str(number), *images]))
     (ROOT / "studies.csv").write_text("\n".join(rows))
 
 
-def write_workspace():
-    glve(FIRST, *RUN, "--seeds=0")
-    glve(RELEASE, *RUN, "--seeds=0,1", "--set=finetune.epochs=10")
-    for version in "12":
-        glve(RELEASE, "promote", version, "--force", "--reason=Too few studies for the gate.")
-    glve(RELEASE, "prune", "--days=0")
+def prune(commit, home):
+    glve(commit, "prune", "--days=0", home=home)
     for folder in ("cache", "logs", "matplotlib", "prefect", "running"):  # none holds a format of this project's
-        shutil.rmtree(ROOT / "workspace" / folder, ignore_errors=True)
+        shutil.rmtree(ROOT / home / folder, ignore_errors=True)
 
 
-def main():
-    ROOT.mkdir()
-    write_data()
-    write_workspace()
-    with tarfile.open(HERE / f"workspace-{RELEASE}.tar.xz", "w:xz", preset=9) as archive:
-        archive.add(ROOT, ".", filter=lambda member: member.replace(uid=0, gid=0, uname="", gname="", deep=False))
-    answers = {
-        name: {"command": command, "output": glve(RELEASE, *command.split())} for name, command in COMMANDS.items()
+def write_c7c9bb8(release):
+    """In `workspace`, commit 91021e6 trains version 1, of format 1, and the release versions 2 and 3, of format 2.
+
+    Versions 1 and 2 become the champion in turn. Returns the commands to record, by workspace and by name.
+    """
+    draw(release, "data", studies=100, labelled=30, seed=0)
+    list_studies("id,frontal,lateral", "data")
+    glve("91021e6", *RUN, REPORTS, "--seeds=0")
+    glve(release, *RUN, REPORTS, "--seeds=0,1", "--set=finetune.epochs=10")
+    for version in ("1", "2"):
+        glve(release, "promote", version, *FORCE)
+    prune(release, "workspace")
+    return {
+        "workspace": {
+            "models": "models",
+            "predict 1": "predict --studies=studies.csv --model=1",
+            "predict 2": "predict --studies=studies.csv --model=champion",
+            "predict 3": "predict --studies=studies.csv --model=candidate",
+            "compare": "compare champion previous --metrics=bleu,clinical",
+            "promote": "promote 3 --force --reason=Newer.",
+            "first rollback": "rollback",
+            "second rollback": "rollback",
+        }
     }
-    (HERE / "answers.json").write_text(json.dumps({"root": str(ROOT), "answers": answers}) + "\n")
+
+
+def write_056d952(release):
+    """`workspace` has two models, each with a writer and a reader of its own, which become the champion in turn.
+
+    `exported` is the second model, and `readers` is a workspace with only a reader that was trained on labels alone.
+    No model has seen the studies in `elsewhere`. Returns the commands to record, by workspace and by name.
+    """
+    draw(release, "data", studies=100, labelled=60, seed=0)
+    draw(release, "elsewhere", studies=24, labelled=16, seed=1)
+    list_studies("id,image 1,image 2", "elsewhere")
+    run = [*RUN, "--set=finetune.epochs=10", "--set=reader.check_films=60", "--set=evaluate.resamples=100"]
+    glve(release, *run, REPORTS, "--seeds=0", "--set=reader.members=1")
+    glve(release, *run, REPORTS, "--seeds=1", "--set=reader.members=2")
+    for version in ("1", "2"):
+        glve(release, "promote", version, *FORCE)
+    glve(release, "export", "exported")
+    prune(release, "workspace")
+    glve(release, *run, "--set=reader.members=1", home="readers")
+    prune(release, "readers")
+    return {
+        "workspace": {
+            "models": "models",
+            "predict 1": "predict --studies=studies.csv --model=previous",
+            "predict 2": "predict --studies=studies.csv",
+            "predict 2, conventional": "predict --studies=studies.csv --style=conventional",
+            "predict with reader 1": "predict --studies=studies.csv --model=glve-reader-demo/1",
+            "audit": f"{AUDIT} --iu-xray=elsewhere/iu-xray --on=all",
+            "rollback": "rollback",
+            "promote": "promote 2 --force --reason=Again.",
+        },
+        "empty": {
+            "predict with the export": "predict --studies=studies.csv --model=exported",
+            "audit the export": f"{AUDIT} --model=exported --iu-xray=data/iu-xray --on=all",
+        },
+        "readers": {
+            "readers": "models",
+            "predict with a reader alone": "predict --studies=studies.csv",
+            "audit a reader alone": f"{AUDIT} --chestxray14=elsewhere/chestxray14 --on=all",
+        },
+    }
+
+
+def main(release):
+    write = {"c7c9bb8": write_c7c9bb8, "056d952": write_056d952}[release]
+    ROOT.mkdir()
+    commands = write(release)
+    with tarfile.open(HERE / f"workspace-{release}.tar.xz", "w:xz", preset=9) as archive:
+        archive.add(ROOT, ".", filter=lambda member: member.replace(uid=0, gid=0, uname="", gname="", deep=False))
+    answers = {}
+    for home, named in commands.items():
+        for name, command in named.items():
+            answers[name] = {"command": command, "home": home, "output": glve(release, *command.split(), home=home)}
+    (HERE / f"answers-{release}.json").write_text(json.dumps({"root": str(ROOT), "answers": answers}) + "\n")
     shutil.rmtree(ROOT)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

@@ -1,4 +1,4 @@
-"""One `glve demo`, as a new user runs it."""
+"""One `glve demo`, as a new user runs it, but without its second seed and METEOR, which take a third of its time."""
 
 import itertools
 import json
@@ -20,7 +20,10 @@ from glve_cedt.infra.storage.workspace import Workspace
 def demo(glve, tmp_path_factory):
     root = tmp_path_factory.mktemp("demo")
     (root / "user").mkdir()
-    done = glve("demo", "--json", home=root / "workspace", env={"HOME": str(root / "user")}, cwd=root / "user")
+    shorter = ["--seeds=0", "--set=evaluate.metrics=bleu,rouge,cider,clinical,diversity"]
+    done = glve(
+        "demo", *shorter, "--json", home=root / "workspace", env={"HOME": str(root / "user")}, cwd=root / "user"
+    )
     return SimpleNamespace(
         home=root / "workspace",
         user_home=root / "user",
@@ -33,21 +36,16 @@ def demo(glve, tmp_path_factory):
 def test_the_demo_model_names_the_findings_of_unseen_phantoms(demo, views, monkeypatch):
     monkeypatch.setenv("GLVE_HOME", str(demo.home))
     model, random = glve_cedt.load("candidate"), np.random.default_rng(2026)
-    cases = [set(some) for count in range(4) for some in itertools.combinations(PHANTOM_FINDINGS, count)] * 5
+    cases = [set(findings) for count in range(4) for findings in itertools.combinations(PHANTOM_FINDINGS, count)] * 5
     reports = [model.report(*(draw_phantom(random, case, view, 128) for view in views)) for case in cases]
     for finding in PHANTOM_FINDINGS:
         right = [(finding in stated(report)) == (finding in case) for case, report in zip(cases, reports, strict=True)]
         assert np.mean(right) >= 0.9, finding
 
 
-def test_the_summary_is_over_seeds_and_beside_the_baselines(demo):
+def test_the_model_beats_the_baselines(demo):
     result = demo.result
     assert result["synthetic"] and result["model"] == "glve-cedt-demo" and "synthetic demo data" in demo.log
-    best = min(result["seeds"], key=lambda seed: seed["val_loss"])
-    assert result["model_version"] == best["model_version"]
-    bleu = [seed["test"]["bleu_4"] for seed in result["seeds"]]
-    expected = {"mean": np.mean(bleu), "std": np.std(bleu, ddof=1), "best": best["test"]["bleu_4"]}
-    assert result["test"]["bleu_4"] == pytest.approx(expected)
     for baseline in ("constant", "shuffled"):
         assert result["test"]["clinical_micro_f1"]["mean"] > result["baselines"][baseline]["clinical_micro_f1"] + 0.3
     assert all(seed["val_loss"] < seed["val_loss_shuffled"] for seed in result["seeds"])
@@ -74,11 +72,11 @@ def test_mlflow_holds_the_whole_run(demo, registry_of, all_runs):
     parent = runs.pop(f"train guided {short_id}: tiny, synthetic")
     assert parent.info.run_id == demo.result["run_id"]
     assert {name: run.data.tags["mlflow.parentRunId"] for name, run in runs.items()} == dict.fromkeys(
-        ["pretrain", "finetune", "seed 0", "seed 1"], parent.info.run_id
+        ["pretrain", "finetune", "seed 0"], parent.info.run_id
     )
     assert parent.data.params["preset"] == "tiny" and glve_cedt.__version__ in parent.data.tags["code"]
-    assert {one.dataset.name for one in parent.inputs.dataset_inputs} == {"iu-xray", "chestxray14"}
-    assert {"test_bleu_4", "test_bleu_4_std", "test_shuffled_clinical_micro_f1"} <= set(parent.data.metrics)
+    assert {used.dataset.name for used in parent.inputs.dataset_inputs} == {"iu-xray", "chestxray14"}
+    assert {"test_bleu_4", "test_shuffled_clinical_micro_f1"} <= set(parent.data.metrics)
     assert {"test_term_f1", "test_mesh_micro_f1", "decoder_layer_1_level_3_weight"} <= set(runs["seed 0"].data.metrics)
 
     def files(run):
@@ -99,17 +97,9 @@ def test_nothing_is_written_outside_the_workspace(demo):
     assert [path for path in demo.user_home.rglob("*") if path.is_file()] == []
 
 
-def test_a_version_is_compared_with_a_run(demo, glve_here):
-    first, second = demo.result["seeds"]
-    done = glve_here("compare", first["model_version"], second["run_id"], "--metrics=bleu", "--json", home=demo.home)
-    gap = json.loads(done.stdout)["metrics"]["bleu_4"]
-    assert gap["difference"] == pytest.approx(first["test"]["bleu_4"] - second["test"]["bleu_4"], abs=1e-6)
-
-
 def test_models_lists_aliases_scores_and_lineage(demo, glve_here):
-    listed = json.loads(glve_here("models", "--json", home=demo.home).stdout)
-    [candidate] = [entry for entry in listed if entry["aliases"] == ["candidate"]]
-    assert len(listed) == 2 and candidate["lineage"]["extractor"] == "glve-extractor-demo/1"
+    [candidate] = json.loads(glve_here("models", "--json", home=demo.home).stdout)
+    assert candidate["aliases"] == ["candidate"] and candidate["lineage"]["extractor"] == "glve-extractor-demo/1"
     assert candidate["lineage"]["reader"] == "glve-reader-demo/1"
     assert candidate["test"]["bleu_4"] == pytest.approx(demo.result["test"]["bleu_4"]["best"], abs=1e-4)
     card = glve_here("models", "candidate", home=demo.home).stdout

@@ -1,14 +1,13 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import time
 import urllib.request
 from datetime import timedelta
-from itertools import pairwise
 
+import pytest
 from playwright.sync_api import sync_playwright
 from prefect.client.schemas.filters import DeploymentFilter, DeploymentFilterId, LogFilter
 from prefect.client.schemas.schedules import IntervalSchedule
@@ -28,6 +27,29 @@ def runs_of(prefect, deployment):
     return prefect.read_flow_runs(deployment_filter=DeploymentFilter(id=DeploymentFilterId(any_=[deployment.id])))
 
 
+def wait_until(condition):
+    deadline = time.monotonic() + 600
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(1)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def workers_need_not_train(up, reuse_steps):
+    reuse_steps(up.workspace, but="generate")
+
+
+@pytest.fixture(scope="module")
+def deployed_run(up, prefect):
+    """The flow run that the command which `glve up` prints has started, after it has ended."""
+    command = [sys.executable, "-m", "prefect", "deployment", "run", "train-glve-cedt/default", "--watch"]
+    command += ["-p", 'overrides=["evaluate.gallery=3"]']
+    done = subprocess.run(command, env={**os.environ, **up.env}, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stdout + done.stderr
+    [run] = runs_of(prefect, prefect.read_deployment_by_name("train-glve-cedt/default"))
+    return run
+
+
 def test_up_prints_two_addresses_that_answer(up):
     addresses = re.findall(r"UI: +(http://127\.0\.0\.1:\d+)", up.printed)
     assert len(addresses) == 2
@@ -40,48 +62,42 @@ def test_up_says_that_it_is_starting_and_why_a_run_failed(up, prefect):
     assert up.printed.startswith("Starting")
     deployment = prefect.read_deployment_by_name("ingest/default")
     prefect.create_flow_run_from_deployment(deployment.id, parameters={"iu_xray": "/no/such/folder"})
-    deadline = time.monotonic() + 300
-    while "ended as Failed. /no/such/folder doesn't exist." not in up.log.read_text():
-        assert time.monotonic() < deadline, up.log.read_text()
-        time.sleep(1)
+    wait_until(lambda: "ended as Failed. /no/such/folder doesn't exist." in up.log.read_text())
 
 
-def test_a_deployment_runs_through_the_server_and_the_worker(up, job, prefect, registry_of):
-    command = [sys.executable, "-m", "prefect", "deployment", "run", "train-glve-cedt/default", "--watch"]
-    command += ["-p", 'overrides=["evaluate.gallery=3"]']
-    done = subprocess.run(command, env={**os.environ, **up.env}, capture_output=True, text=True, timeout=900)
-    assert done.returncode == 0, done.stdout + done.stderr
+def test_a_deployment_runs_through_the_server_and_the_worker(deployed_run, up, job, prefect, registry_of):
     registry = registry_of(up.workspace)
     assert registry.aliases("glve-cedt-demo") == {"candidate": 1}
     seed = registry.client.get_run(registry.versions("glve-cedt-demo")[0].run_id)
     settings = registry.client.get_run(seed.data.tags["mlflow.parentRunId"]).data.params
     assert (settings["evaluate.gallery"], settings["text.max_tokens"]) == ("3", "12"), "the run's, and the deployment's"
-    [run] = runs_of(prefect, prefect.read_deployment_by_name("train-glve-cedt/default"))
-    log = "\n".join(line.message for line in prefect.read_logs(LogFilter(flow_run_id={"any_": [run.id]})))
-    assert f"Using the sources that were given: iu_xray = {job.parameters['iu_xray']}" in log
+    lines = prefect.read_logs(LogFilter(flow_run_id={"any_": [deployed_run.id]}))
+    assert any(job.parameters["iu_xray"] in line.message for line in lines), "the log names the sources"
 
+
+def test_mlflows_ui_opens_on_the_runs_and_shows_their_verdict(chromium, deployed_run, up):
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
         page.goto(re.search(r"MLflow UI: +(\S+)", up.printed)[1])
         page.get_by_role("link", name=re.compile(r"train guided \w{6}: tiny, synthetic")).first.click(timeout=120_000)
         page.get_by_text("On the test split:").first.wait_for(timeout=120_000)
 
 
-def test_a_schedule_retrains_once_then_skips_and_never_overlaps(up, prefect):
+def test_a_schedule_retrains_and_its_runs_never_overlap(up, prefect):
     weekly = prefect.read_deployment_by_name("retrain/weekly")
     assert weekly.schedules[0].schedule.cron == "0 2 * * 1"
-    [often] = prefect.create_deployment_schedules(weekly.id, [(IntervalSchedule(interval=timedelta(seconds=8)), True)])
-    deadline = time.monotonic() + 600
+
+    def states():
+        return [run.state_name for run in runs_of(prefect, weekly) if run.state_name not in ("Scheduled", "Late")]
+
+    [often] = prefect.create_deployment_schedules(weekly.id, [(IntervalSchedule(interval=timedelta(seconds=5)), True)])
     try:
-        while not {"Skipped", "Failed", "Crashed"} & {run.state_name for run in runs_of(prefect, weekly)}:
-            assert time.monotonic() < deadline
-            time.sleep(1)
+        wait_until(lambda: len(states()) > 1)
     finally:
         prefect.delete_deployment_schedule(weekly.id, often.id)
-    ended = (run for run in runs_of(prefect, weekly) if run.end_time and run.state_name != "Cancelled")
-    ran = sorted(ended, key=lambda run: run.start_time)
-    assert ran[0].state_name in ("Completed", "Refused") and ran[1].state_name == "Skipped"
-    assert all(earlier.end_time <= later.start_time for earlier, later in pairwise(ran))
+    wait_until(lambda: {"Completed", "Refused", "Failed", "Crashed"} & set(states()))
+    assert "Cancelled" in states()
+    assert [state for state in states() if state != "Cancelled"] in (["Completed"], ["Refused"])
 
 
 def test_deploy_gives_a_team_server_the_same_deployments(up, job, glve_here, prefect, tmp_path):

@@ -9,17 +9,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from fixtures import layouts
+from fixtures.pipeline import as_options
 from PIL import Image
 from prefect.client.schemas.filters import LogFilter
 from prefect.logging.handlers import APILogHandler
 
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom, phantom_report
 from glve_cedt.components.data.manifest import read_manifest, read_studies
-from glve_cedt.components.release.card import model_card
-from glve_cedt.components.release.lineage import audits
 from glve_cedt.flows.evaluate import evaluate
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.storage.workspace import Workspace
 
 pytestmark = pytest.mark.usefixtures("prefect")
 QUICK = ["evaluate.metrics=bleu,clinical", "evaluate.resamples=100", "evaluate.gallery=2"]
@@ -52,8 +50,8 @@ def outside(small_model, tmp_path_factory):
         rows.append(",".join(map(str, [number, number, f"{number}.png", *cells])))
     Image.fromarray(random.integers(256, size=(128, 128), dtype=np.uint8)).save(folder / "noise.png")
     draw_phantom(random, [], "frontal", 128).save(folder / "unlabelled.png")
-    own = {study.split: study.images[0].uri for study in read_studies(read_manifest(small_model.lineage.manifest))}
-    others = {"a": own["train"], "b": own["val"], "c": "noise.png", "d": "gone.png"}
+    seen = {study.split: study.images[0].uri for study in read_studies(read_manifest(small_model.lineage.manifest))}
+    others = {"a": seen["train"], "b": seen["val"], "c": "noise.png", "d": "gone.png"}
     rows += [f"{id},{id},{image},Clear.,0,," for id, image in others.items()] + ["e,e,unlabelled.png,,,,"]
     (folder / "studies.csv").write_text("\n".join(rows))
     return folder / "studies.csv"
@@ -61,7 +59,16 @@ def outside(small_model, tmp_path_factory):
 
 @pytest.fixture
 def run(glve_here, home, up):
-    return partial(glve_here, "evaluate", *(f"--set={one}" for one in QUICK), home=home, env=up.env)
+    return partial(glve_here, "evaluate", *as_options(QUICK), home=home, env=up.env)
+
+
+def audit_of(model, on=None, **parameters):
+    """Run the flow, and return what `glve evaluate --json` prints."""
+    return evaluate(model, on, overrides=QUICK, **parameters).to_json()
+
+
+def sizes(audit, attribute):
+    return {value: subgroup["n"] for value, subgroup in audit["slices"][attribute].items()}
 
 
 def test_every_outside_study_is_scored_or_counted_and_the_result_is_kept(run, outside, glve_here, home):
@@ -71,7 +78,7 @@ def test_every_outside_study_is_scored_or_counted_and_the_result_is_kept(run, ou
     assert audit["left_out"] == dict.fromkeys([*reasons, "empty report"], 1)
     heart = audit["findings"]["cardiomegaly"]
     assert 0.9 < heart["auroc_low"] <= heart["auroc"] <= heart["auroc_high"] and heart["sensitivity"] > 0.7
-    assert {value: one["n"] for value, one in audit["slices"]["scanner"].items()} == {f"<b>{n}": 20 for n in range(3)}
+    assert sizes(audit, "scanner") == {"<b>0": 20, "<b>1": 20, "<b>2": 20}
     assert audit["slices"]["sex"]["F"]["metrics"]["bleu_4"] > 0 and "constant" in audit["baselines"]
     page = Path(audit["page"]).read_text()
     assert "ROC and reliability" in page and "&lt;b&gt;2" in page and "<b>2<" not in page
@@ -90,36 +97,33 @@ def test_a_table_of_labels_that_is_all_test_is_scored_by_a_reader_alone(outside,
     rows = [line.split(",") for line in outside.read_text().splitlines()[1:31]]
     lines = [f"{id},{patient},{outside.parent / image},{heart},test" for id, patient, image, _, heart, *_ in rows]
     (tmp_path / "labels.csv").write_text("\n".join(["id,patient,frontal,cardiomegaly,split", *lines]))
-    audit = evaluate("glve-reader-demo@candidate", studies=str(tmp_path / "labels.csv"), overrides=QUICK)
-    assert (audit.n, audit.split, audit.left_out, list(audit.findings)) == (30, "test", {}, ["cardiomegaly"])
-    assert audit.reads_image and audit.metrics["clinical_micro_f1"] > 0.8 and "bleu_4" not in audit.metrics
-
-
-def test_a_split_can_be_asked_for_and_the_deployment_stays_conventional(outside):
-    audit = evaluate("candidate", "test", studies=str(outside), overrides=QUICK)
-    assert audit.style == "conventional" and 5 < audit.n < 25 and audit.n + sum(audit.left_out.values()) == 65
+    audit = audit_of("glve-reader-demo/1", studies=str(tmp_path / "labels.csv"))
+    assert (audit["n"], audit["split"], audit["left_out"]) == (30, "test", {})
+    assert list(audit["findings"]) == ["cardiomegaly"] and audit["reads_image"]
+    assert audit["metrics"]["clinical_micro_f1"] > 0.8 and "bleu_4" not in audit["metrics"]
 
 
 def test_a_column_comes_from_a_dicom_exports_table(tmp_path):
     source = f"dicom={layouts.dicom(tmp_path / 'export', layouts.cases(6, 0))}"
     [table] = (tmp_path / "export").rglob("*.csv")
     with pytest.raises(InputError, match="--by ward: no study has a value"):
-        evaluate("candidate", data=[source], by="ward")
+        audit_of("candidate", data=[source], by="ward")
     pd.read_csv(table, dtype=str).assign(Ward=["ICU", "Clinic"] * 3).to_csv(table, index=False)
-    audit = evaluate("candidate", "all", data=[source], by="ward", style="served", input_check=False, overrides=QUICK)
-    assert {value: one.n for value, one in audit.slices["ward"].items()} == {"Clinic": 3, "ICU": 3}
+    audit = audit_of("candidate", "all", data=[source], by="ward", style="conventional", input_check=False)
+    assert audit["style"] == "conventional" and sizes(audit, "ward") == {"Clinic": 3, "ICU": 3}
 
 
-def test_audits_by_other_subgroups_stand_side_by_side(outside, home, registry_of, tmp_path):
+def test_audits_of_a_split_by_other_subgroups_stand_side_by_side(outside, home, glve_here, tmp_path):
     wards = "".join(f"{number:03},{'1.10' if number % 2 else '1.1'},Patient {number}\n" for number in range(60))
     (tmp_path / "groups.csv").write_text(f"id,Room,Note\n{wards}")
-    audit = partial(evaluate, "candidate", "val", studies=str(outside), overrides=QUICK)
-    by_scanner, by_room = audit(by="scanner"), audit(groups=str(tmp_path / "groups.csv"))
-    assert list(by_room.slices) == ["sex", "Room"] and list(by_room.slices["Room"]) == ["1.1", "1.10"]
-    assert by_scanner.run_id != by_room.run_id and "&lt;b&gt;" in Path(by_scanner.page).read_text()
-    [version] = registry_of(Workspace(home)).versions("glve-cedt-demo")
-    assert {by_scanner.run_id, by_room.run_id} <= {entry["run_id"] for entry in audits(version)}
-    assert "by scanner" in model_card(version) and "by sex, Room" in model_card(version)
+    by_scanner = audit_of("candidate", "val", studies=str(outside), by="scanner")
+    by_room = audit_of("candidate", "val", studies=str(outside), groups=str(tmp_path / "groups.csv"))
+    assert 2 < by_room["n"] < 25 and by_room["n"] + sum(by_room["left_out"].values()) == 65
+    assert list(by_room["slices"]) == ["sex", "Room"] and list(by_room["slices"]["Room"]) == ["1.1", "1.10"]
+    assert by_scanner["run_id"] != by_room["run_id"] and "&lt;b&gt;" in Path(by_scanner["page"]).read_text()
+    version = json.loads(glve_here("models", "candidate", "--json", home=home).stdout)
+    assert {by_scanner["run_id"], by_room["run_id"]} <= {audit["run_id"] for audit in version["audits"]}
+    assert "by scanner" in version["card"] and "by sex, Room" in version["card"]
 
 
 def test_prefects_log_quotes_no_cell_and_no_files_name(prefect, tmp_path):

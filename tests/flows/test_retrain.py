@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
-from fixtures.pipeline import with_settings
+from fixtures.pipeline import STUDIES, corrupt_most_images, with_settings
 
 from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.flows import stages
@@ -18,28 +18,27 @@ def test_without_sources_it_fails_and_never_trains_on_the_demo(workspace):
     assert not workspace.demo.exists()
 
 
-def test_new_studies_are_reported_and_trained_on_and_bad_ones_leave_the_champion(
-    job, workspace, registry_of, all_runs, tmp_path
+def test_new_studies_are_reported_and_trained_on_once_and_bad_ones_leave_the_champion(
+    job, trained, registry_of, all_runs, tmp_path
 ):
-    iu_xray, _ = write_demo_data(tmp_path / "data", studies=40, labelled=0, seed=0)
+    registry = registry_of(trained)
+    stages.promote(1, force=True, reason="There has to be a champion.")
+    iu_xray, _ = write_demo_data(tmp_path / "data", studies=STUDIES + 4, labelled=0, seed=0)
     beyond_reach = "gate.min_margin_over_shuffled=1"
-    parameters = with_settings(job, beyond_reach, iu_xray=str(iu_xray))
+    parameters = with_settings(job, beyond_reach, "train.epochs=1", iu_xray=str(iu_xray), chestxray14=None)
     assert retrain(**parameters, return_state=True).name == "Refused"
-    stages.promote(force=True, reason="There has to be a champion.")
     assert retrain(**parameters, return_state=True).name == "Skipped"
+    assert registry.version("glve-cedt-demo", 3).tags["extractor"] == "glve-extractor-demo/1"
+    [run] = [run for run in all_runs(registry) if run.data.tags.get("flow") == "retrain"]
 
-    write_demo_data(tmp_path / "data", studies=48, labelled=0, seed=0)
-    decision = retrain(**parameters | {"chestxray14": None})
-    assert (decision.version, decision.champion) == ("glve-cedt-demo/2", "glve-cedt-demo/1")
-    registry = registry_of(workspace)
-    assert registry.version("glve-cedt-demo", 2).tags["extractor"] == "glve-extractor-demo/1"
-    latest = next(run for run in all_runs(registry) if run.data.tags.get("flow") == "retrain")
-    changes = Path(registry.client.download_artifacts(latest.info.run_id, "changes.json", str(tmp_path)))
-    assert json.loads(changes.read_text())["added"] == [f"CXR{number}" for number in range(41, 49)]
+    def logged(name):
+        return json.loads(Path(registry.client.download_artifacts(run.info.run_id, name, str(tmp_path))).read_text())
 
-    before = registry.aliases("glve-cedt-demo")
-    for image in sorted(iu_xray.rglob("*.png"))[:50]:
-        image.write_bytes(b"corrupt")
+    assert logged("changes.json")["added"] == [f"CXR{number}" for number in range(STUDIES + 1, STUDIES + 5)]
+    decision = logged("decision.json")
+    assert (decision["version"], decision["champion"]) == ("glve-cedt-demo/3", "glve-cedt-demo/1")
+
+    corrupt_most_images(iu_xray)
     with pytest.raises(InputError, match="failed validation"):
         retrain(**parameters)
-    assert registry.aliases("glve-cedt-demo") == before
+    assert registry.aliases("glve-cedt-demo") == {"champion": 1, "candidate": 3}

@@ -1,150 +1,176 @@
 """The flow, called in this process against the shared Prefect server."""
 
-import os
+import json
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
-from fixtures.pipeline import steps, with_settings
+from fixtures import layouts
+from fixtures.pipeline import corrupt_most_images, steps, train
 
 import glve_cedt
-from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.text.labeller.labels import asserted
 from glve_cedt.components.writer.model import Writer
-from glve_cedt.flows import stages
-from glve_cedt.flows.train import train_glve_cedt
 from glve_cedt.infra.errors import GlveError, InputError
-from glve_cedt.infra.steps.pruning import prune
 from glve_cedt.infra.storage import s3
-from glve_cedt.infra.storage.workspace import Workspace
 
 pytestmark = pytest.mark.usefixtures("prefect")
+BRIEF = ("train.epochs=1", "evaluate.test=false")
 
 
-def test_only_what_a_change_bears_on_runs_again(job, workspace, registry_of, all_runs, glve_here):
-    experiment = train_glve_cedt(**with_settings(job, "evaluate.test=false"))
-    registry = registry_of(workspace)
-    assert experiment.to_json()["test"] == {}
-    assert not [name for run in all_runs(registry) for name in run.data.metrics if name.startswith("test")]
-    pretrained, trained = steps(workspace, "pretrain"), steps(workspace, "train")
+def reports(registry, result, split):
+    """The first seed's reports, from its MLflow run."""
+    table = registry.client.download_artifacts(result["seeds"][0]["run_id"], f"reports-{split}.csv")
+    return [row["report"] for row in layouts.read_rows(Path(table))]
 
-    frozen = train_glve_cedt(**job.parameters)
-    assert frozen.to_json()["test"]["bleu_4"]["std"] is None
-    assert train_glve_cedt(**job.parameters).run_id == frozen.run_id != experiment.run_id
-    assert (steps(workspace, "pretrain"), steps(workspace, "train")) == (pretrained, trained)
 
-    train_glve_cedt(**job.parameters, fresh=["train"])
-    assert steps(workspace, "pretrain") == pretrained and steps(workspace, "train") != trained
-    assert len(registry.versions("glve-cedt-demo")) == 1, "the same seed gives the same weights, so the same version"
+def as_table(cases, folder):
+    """The sources of a run on a table of these cases alone."""
+    rows = []
+    for case in cases:
+        image = folder / f"{case.number}.png"
+        case.image(0).save(image)
+        row = {"id": case.number, "patient": case.patient, "split": case.split}
+        rows.append(row | {"frontal": image, "report": case.report})
+    layouts.write_table(folder / "studies.csv", rows)
+    return {"iu_xray": None, "chestxray14": None, "studies": str(folder / "studies.csv")}
 
-    trained = steps(workspace, "train")
-    silent = train_glve_cedt(**with_settings(job, "findings.rate=0", "evaluate.test=false"))
-    assert not any(map(asserted, silent.best.reports["val"].values())) and steps(workspace, "train") == trained
 
-    ablation = train_glve_cedt(**job.parameters, variant="gove")
-    assert str(ablation.best.version) == "ablation-gove-demo/1" and steps(workspace, "pretrain") == pretrained
-    assert registry.aliases("glve-cedt-demo") == {"candidate": 2}
+def test_the_summary_is_over_the_seeds_and_the_best_is_the_candidate(finished, registry_of):
+    result, registry = finished.result, registry_of(finished.workspace)
+    best = min(result["seeds"], key=lambda seed: seed["val_loss"])
+    assert result["model_version"] == best["model_version"]
+    assert registry.aliases("glve-cedt-demo") == {"candidate": best["model_version"]}
+    bleu = [seed["test"]["bleu_4"] for seed in result["seeds"]]
+    expected = {"mean": np.mean(bleu), "std": np.std(bleu, ddof=1), "best": best["test"]["bleu_4"]}
+    assert result["test"]["bleu_4"] == pytest.approx(expected)
+    assert registry.client.get_run(result["run_id"]).data.metrics["test_bleu_4_std"] == pytest.approx(expected["std"])
+
+
+def test_a_version_is_compared_with_a_run(finished, glve_here):
+    first, second = finished.result["seeds"]
+    command = ["compare", first["model_version"], second["run_id"], "--metrics=bleu", "--json"]
+    gap = json.loads(glve_here(*command, home=finished.workspace.root).stdout)["metrics"]["bleu_4"]
+    assert gap["difference"] == pytest.approx(first["test"]["bleu_4"] - second["test"]["bleu_4"], abs=1e-6)
+
+
+def test_only_what_a_change_bears_on_runs_again(job, trained, registry_of, all_runs, run_glve):
+    registry = registry_of(trained)
+    pretraining, training = steps(trained, "pretrain"), steps(trained, "train")
+    earlier = {run.info.run_id for run in all_runs(registry)}
+
+    silent = train(job, "findings.rate=0", "evaluate.test=false")
+    assert (steps(trained, "pretrain"), steps(trained, "train")) == (pretraining, training)
+    assert silent["test"] == {} and not any(map(asserted, reports(registry, silent, "val")))
+    new_runs = [run for run in all_runs(registry) if run.info.run_id not in earlier]
+    assert new_runs and not [name for run in new_runs for name in run.data.metrics if name.startswith("test")]
+
+    again = train(job, fresh=["train"])
+    assert steps(trained, "pretrain") == pretraining and steps(trained, "train") != training
+    assert again["model_version"] == 1, "the same seed gives the same weights, so the same version"
+    assert again["test"]["bleu_4"]["std"] is None
+
+    ablation = train(job, *BRIEF, variant="gove")
+    assert (ablation["model"], ablation["model_version"]) == ("ablation-gove-demo", 1)
+    assert steps(trained, "pretrain") == pretraining and registry.aliases("glve-cedt-demo") == {"candidate": 1}
 
     names = [run.info.run_name for run in all_runs(registry) if run.info.run_name not in ("pretrain", "finetune")]
     assert len(set(names)) == len(names)
-    for command in (["models"], ["compare", "1", "2", "--on=val", "--metrics=bleu"]):
-        assert re.search(r"findings.rate +1.0 +0.0", glve_here(*command, home=workspace.root).stdout)
+    for command in (["models"], ["compare", "2", "3", "--on=val", "--metrics=bleu"]):
+        assert re.search(r"findings.rate +(1.0 +)+0.0", run_glve(*command).stdout)
 
 
-def test_reports_that_the_labeller_cant_read_still_train_a_model(job, workspace, tmp_path):
-    studies = read_studies(stages.ingest(job.parameters["iu_xray"])[0])
-    rows = [
-        f"{study.id},{study.patient},{study.images[0].uri},Herz und Lunge ohne Befund {study.id}." for study in studies
-    ]
-    (tmp_path / "studies.csv").write_text("\n".join(["id,patient,frontal,report", *rows]))
-    sources = {"iu_xray": None, "chestxray14": None, "studies": str(tmp_path / "studies.csv")}
-    outcome = train_glve_cedt(**with_settings(job, "evaluate.test=false", **sources))
-    assert all(outcome.best.reports["val"].values()) and not steps(workspace, "finetune")
+def test_reports_that_the_labeller_cant_read_still_train_a_model(job, workspace, registry_of, tmp_path):
+    cases = layouts.cases(20)
+    for case in cases:
+        case.report = f"Herz und Lunge ohne Befund {case.number}."
+    result = train(job, *BRIEF, **as_table(cases, tmp_path))
+    assert all(reports(registry_of(workspace), result, "val")) and not steps(workspace, "finetune")
 
 
-def test_own_studies_alone_give_a_releasable_model_that_stores_no_patients_sentence(job, workspace, tmp_path, caplog):
-    private = "A quokka shaped nodule is seen."
-    studies = read_studies(stages.ingest(job.parameters["iu_xray"])[0])
-    rows = [f"{one.id},{one.patient},{one.images[0].uri},{one.report},{one.split}" for one in studies]
-    images = [one.images[0].uri for one in studies if one.split == "train"]
-    rows += [f"again{number},solo,{image},{private},train" for number, image in enumerate(images)]
-    (tmp_path / "studies.csv").write_text("\n".join(["id,patient,frontal,report,split", *rows]))
-    sources = {"iu_xray": None, "chestxray14": None, "studies": str(tmp_path / "studies.csv")}
-    outcome = train_glve_cedt(**with_settings(job, "train.epochs=12", "evaluate.test=false", **sources), promote=True)
-    assert outcome.decision and outcome.best.version.name == "glve-cedt" and "no ChestX-ray14" in caplog.text
+def test_a_table_alone_gives_a_releasable_model_that_stores_no_patients_sentence(job, workspace, registry_of, tmp_path):
+    cases = layouts.cases(44)
+    for case in cases[22:]:
+        case.patient, case.split, case.report = "solo", "train", "A quokka shaped nodule is seen."
+    result = train(job, "train.epochs=12", "evaluate.test=false", promote=True, **as_table(cases, tmp_path))
+    assert result["decision"] and result["model"] == "glve-cedt"
 
-    bank = Writer.load(outcome.best.model.stored.folder).phrase_bank
-    assert bank.normal_sentences and any(bank.sampled_reports)
-    assert "quokka" not in str(bank)
+    registry = registry_of(workspace)
+    [description] = registry.download(registry.version("glve-cedt", 1)).glob("data/*/model.json")
+    bank = Writer.load(description.parent).phrase_bank
+    assert bank.normal_sentences and any(bank.sampled_reports) and "quokka" not in str(bank)
 
 
-def test_a_rerun_repairs_what_was_deleted_in_mlflow(job, workspace, registry_of):
-    parameters = with_settings(job, "evaluate.test=false")
-    first, registry = train_glve_cedt(**parameters), registry_of(workspace)
-    registry.client.delete_experiment(first.best.run.experiment_id)
-    collect = [sys.executable, "-m", "mlflow", "gc", "--run-ids", first.best.run.id]
-    subprocess.run(collect, env={**os.environ, "MLFLOW_TRACKING_URI": registry.tracker.uri}, check=True)
+def test_a_rerun_repairs_what_was_deleted_in_mlflow(job, finished, trained, forked, registry_of, tmp_path):
+    registry, seed = registry_of(trained), finished.result["seeds"][0]
+    registry.client.delete_experiment(registry.tracker.experiment("glve-cedt"))
+    env = {"MLFLOW_TRACKING_URI": registry.tracker.uri}
+    with forked.started("mlflow", "gc", "--run-ids", seed["run_id"], output=tmp_path, env=env) as collection:
+        assert forked.ended(collection, tmp_path).status == 0
     with pytest.raises(InputError, match=r"files of glve-cedt-demo/1 are gone.*mlflow gc"):
-        glve_cedt.load("candidate")
-    assert train_glve_cedt(**parameters).best.version.number == 1
-    assert glve_cedt.load("candidate").name == "glve-cedt-demo/1"
+        glve_cedt.load(1)
+    assert train(job, seeds="0,1")["run_id"] == finished.result["run_id"]
+    assert glve_cedt.load(1).name == "glve-cedt-demo/1" and len(registry.versions("glve-cedt-demo")) == 2
 
 
 def test_failed_validation_stops_the_flow_and_is_logged(job, workspace, registry_of, all_runs, tmp_path):
-    source = Path(shutil.copytree(job.parameters["iu_xray"], tmp_path / "iu"))
-    for image in sorted(source.rglob("*.png"))[:50]:
-        image.write_bytes(b"corrupt")
+    source = shutil.copytree(job.parameters["iu_xray"], tmp_path / "iu")
+    corrupt_most_images(source)
     with pytest.raises(InputError, match="failed validation"):
-        train_glve_cedt(**job.parameters | {"iu_xray": str(source)})
+        train(job, iu_xray=str(source))
     [run] = all_runs(registry_of(workspace))
     assert (run.info.status, run.data.tags["validation_iu_xray"]) == ("FAILED", "failed")
     assert not steps(workspace, "*")
 
 
-def test_the_whole_flow_runs_from_and_to_s3(job, bucket, workspace, registry_of, monkeypatch, tmp_path):
+def test_the_whole_flow_runs_from_and_to_s3(
+    job, bucket, workspace, reuse_steps, registry_of, glve_here, monkeypatch, caplog, tmp_path
+):
+    reuse_steps(workspace, but="train")
     sources = {name: f"{bucket}/{name}" for name in ("iu_xray", "chestxray14")}
     for name, uri in sources.items():
         s3.upload(Path(job.parameters[name]), uri)
-    parameters = with_settings(job, f"storage.uri={bucket}/work", **sources)
-    first = train_glve_cedt(**parameters)
-    stored = [item.uri for item in s3.list_objects(f"{bucket}/work")]
-    for part in ("/manifests/iu-xray-", "/epoch-00002/", "/artifacts/model/MLmodel", "/report.html"):
+    storage = f"{bucket}/work"
+    train(job, f"storage.uri={storage}", **sources)
+    stored = [item.uri for item in s3.list_objects(storage)]
+    for part in ("/manifests/iu-xray-", "/epoch-00004/", "/artifacts/model/MLmodel", "/report.html"):
         assert any(part in uri for uri in stored), part
 
-    # Another worker, which shares only MLflow and S3, finds the training cut off after its first epoch.
-    remote = f"{bucket}/work/steps/{next(workspace.steps.glob('train-*/checkpoints')).parent.name}"
+    # Another worker, which shares only MLflow and S3, finds the training cut off before its last epoch.
+    [training] = steps(workspace, "train")
+    remote = f"{storage}/steps/{training}"
     for item in s3.list_objects(remote):
-        if "/epoch-00001/" not in item.uri:
+        if "/epoch-00003/" not in item.uri:
             s3.delete(item.uri)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", registry_of(workspace).tracker.uri)
     monkeypatch.setenv("GLVE_HOME", str(tmp_path / "second"))
     shutil.rmtree(workspace.cache)
-    assert stages.promote(force=True, reason="A test.").outcome in ("promoted", "forced")
-    second = train_glve_cedt(**parameters)
-    assert second.best.version.number == 1
-    assert second.best.training.history[0] == first.best.training.history[0], "its seconds show that it was not redone"
-    assert prune(Workspace.current(), 0, f"{bucket}/work", dry_run=False)["checkpoints on S3"] > 0
+    glve_here("promote", "--force", "--reason=A test.", home=tmp_path / "second")
+    assert train(job, f"storage.uri={storage}", **sources)["model_version"] == 1
+    assert "resuming after epoch 3" in caplog.text
+    glve_here("prune", "--days=0", f"--storage={storage}", home=tmp_path / "second")
     assert s3.exists(f"{remote}/output") and not s3.exists(f"{remote}/checkpoints")
 
 
 def test_a_run_that_the_disk_cant_hold_is_refused_before_any_training(job, workspace, monkeypatch):
-    monkeypatch.setattr("glve_cedt.flows.tasks.disk.COPIES_OF_A_MODEL", 10**12)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=5_000_000))
     with pytest.raises(
         GlveError, match=r"too little: .* resized images, .* checkpoints and models, .* cached features"
     ):
-        train_glve_cedt(**job.parameters)
+        train(job)
     assert not steps(workspace, "*")
 
 
-def test_two_devices_train_from_the_flow_and_their_work_is_reused_by_one(job, workspace, bucket, caplog):
-    settings = (f"storage.uri={bucket}", "evaluate.test=false", "extractor.pretrained=false", "findings.enabled=false")
-    outcome = train_glve_cedt(**with_settings(job, *settings, "train.devices=2"))
-    curve = outcome.best.run.client.get_metric_history(outcome.best.run.id, "epoch_val_loss")
-    assert "Training on 2 devices" in caplog.text and [point.step for point in curve] == [1, 2]
-    assert [one for one in s3.list_objects(f"{bucket}/steps") if one.uri.endswith("epoch-00002/state.json")]
-    trained = steps(workspace, "train")
-    assert train_glve_cedt(**with_settings(job, *settings)).run_id == outcome.run_id
-    assert steps(workspace, "train") == trained
+def test_two_devices_train_from_the_flow_and_their_work_is_reused_by_one(job, workspace, bucket, registry_of, caplog):
+    settings = (f"storage.uri={bucket}", "train.epochs=2", "evaluate.test=false", "findings.enabled=false")
+    result = train(job, *settings, "train.devices=2", chestxray14=None)
+    assert "Training on 2 devices" in caplog.text and "no ChestX-ray14" in caplog.text
+    curve = registry_of(workspace).client.get_metric_history(result["seeds"][0]["run_id"], "epoch_val_loss")
+    assert [point.step for point in curve] == [1, 2]
+    assert any(item.uri.endswith("epoch-00002/state.json") for item in s3.list_objects(f"{bucket}/steps"))
+    training = steps(workspace, "train")
+    assert train(job, *settings, chestxray14=None)["run_id"] == result["run_id"]
+    assert steps(workspace, "train") == training

@@ -16,7 +16,7 @@ import pytest
         ("run --iu-xray empty --preset tiny --variant r2gen --promote", "ablation"),
         ("run --data empty", "KIND=SRC"),
         ("run --data mimic=empty", "Did you mean mimic-cxr?"),
-        ("run --data padchest=empty --preset tiny --promote", "no studies to train on"),
+        ("run --data padchest=empty --preset tiny --variant glve-cedt", "labels alone"),
         ("run --iu-xray empty --column patient=MRN", "--column is for"),
         ("run --iu-xray empty --numbering north", "write it as NAME=SRC"),
         ("run --iu-xray empty --preset tiny --set text.labeller=chexbert", "needs CheXbert's weights"),
@@ -27,16 +27,18 @@ import pytest
         ("export model", "No model is registered"),
     ],
 )
-def test_bad_input_gets_one_message(glve, tmp_path, arguments, message):
+def test_bad_input_gets_one_message(glve_here, tmp_path, arguments, message):
     (tmp_path / "empty").mkdir()
-    done = glve(*arguments.split(), home=tmp_path / "home", cwd=tmp_path, status=2)
+    done = glve_here(*arguments.split(), home=tmp_path / "home", cwd=tmp_path, status=2)
     assert message in done.stderr and len(done.stderr.splitlines()) == 1 and not done.stdout
 
 
-def test_an_error_inside_a_flow_gets_one_message_too(glve, up, job, tmp_path):
+def test_an_error_inside_a_flow_gets_one_message_too(forked, up, job, workspace, tmp_path):
     (tmp_path / "empty").mkdir()
-    done = glve("run", *job.arguments, "--iu-xray=empty", home=tmp_path / "home", cwd=tmp_path, env=up.env, status=2)
-    assert done.stderr.count("Error:") == 1 and "empty" in done.stderr.splitlines()[-1]
+    arguments = ["run", *job.arguments, f"--iu-xray={tmp_path / 'empty'}"]
+    with forked.started("glve_cedt", *arguments, output=tmp_path, env=up.env) as process:
+        done = forked.ended(process, tmp_path)
+    assert done.status == 2 and done.stderr.count("Error:") == 1 and "empty" in done.stderr.splitlines()[-1]
 
 
 def test_help_imports_no_heavy_library():

@@ -1,6 +1,5 @@
 import json
-import subprocess
-import sys
+from functools import partial
 
 import pytest
 
@@ -13,12 +12,10 @@ QUICK = ("--references", "references.csv", "--metrics", "bleu,clinical,diversity
 
 
 @pytest.fixture
-def glve(tmp_path, workspace):
+def glve(glve_here, tmp_path, workspace):
     (tmp_path / "references.csv").write_text(REFERENCES)
     (tmp_path / "normal.csv").write_text(NORMAL)
-    return lambda *arguments: subprocess.run(
-        [sys.executable, "-m", "glve_cedt", *arguments], cwd=tmp_path, capture_output=True, text=True, check=False
-    )
+    return partial(glve_here, home=workspace.root, cwd=tmp_path)
 
 
 def test_the_default_is_every_metric():
@@ -74,8 +71,8 @@ def test_compare_files(glve):
 )
 def test_bad_input_is_one_message(glve, tmp_path, arguments, message):
     (tmp_path / "short.csv").write_text(NORMAL.replace("s3,No edema.\n", ""))
-    result = glve(*arguments)
-    assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (2, "", 1)
+    result = glve(*arguments, status=2)
+    assert (result.stdout, len(result.stderr.splitlines())) == ("", 1)
     assert message in result.stderr
 
 

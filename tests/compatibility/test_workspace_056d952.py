@@ -1,0 +1,72 @@
+"""What users stored with commit 056d952 is listed, predicts, is audited, promoted and rolled back as it was then.
+
+`write_workspace.py` says what the archive holds: the workspaces `workspace` and `readers`, and the folder `exported`.
+"""
+
+import json
+
+import pytest
+from fixtures.released import assert_holds, unpack
+
+import glve_cedt
+
+ROUNDING = 2e-4  # probabilities have four decimals, and the last may differ between machines
+OF_A_PREDICTION = ("id", "model", "style", "report", "assessment")
+OF_AN_AUDIT = ("model", "style", "n", "left_out", "metrics", "findings")
+OF_A_DECISION = ("outcome", "version", "champion")
+
+
+@pytest.fixture(autouse=True)
+def recorded(tmp_path, monkeypatch):
+    """The release's answers. Its archive is in the current folder."""
+    monkeypatch.chdir(tmp_path)
+    return unpack("056d952", tmp_path)
+
+
+@pytest.fixture
+def answer(glve_here, tmp_path):
+    def run(command, home="workspace", env=None):
+        return json.loads(glve_here(*command.split(), "--json", home=tmp_path / home, env=env).stdout)
+
+    return run
+
+
+def only(keys, document):
+    return {key: document[key] for key in keys}
+
+
+def assert_same_predictions(predictions, entry):
+    expected = [only(OF_A_PREDICTION, prediction) for prediction in entry["output"]]
+    assert_holds(predictions, expected, entry["command"], ROUNDING)
+
+
+@pytest.mark.parametrize("name", ["models", "readers"])
+def test_its_models_are_listed(recorded, answer, name):
+    assert_holds(answer("models", recorded[name]["home"]), recorded[name]["output"], name)
+
+
+def test_its_models_readers_and_export_predict_the_same_probabilities_and_reports(recorded, answer):
+    entries = [entry for name, entry in recorded.items() if name.startswith("predict")]
+    assert len(entries) == 6
+    for entry in entries:
+        assert_same_predictions(answer(entry["command"], entry["home"]), entry)
+
+
+def test_its_export_loads_in_python(recorded, tmp_path):
+    prediction = glve_cedt.load("exported").read(*sorted(tmp_path.glob("elsewhere/**/CXR1_*.png")))
+    expected = recorded["predict with the export"]["output"][0]
+    assert prediction.report == expected["report"]
+    assert_holds(prediction.assessment, expected["assessment"], "assessment", ROUNDING)
+
+
+@pytest.mark.parametrize("name", ["audit", "audit the export", "audit a reader alone"])
+def test_audits_give_the_same_scores(recorded, answer, up, prefect, name):
+    entry = recorded[name]
+    assert_holds(answer(entry["command"], entry["home"], up.env), only(OF_AN_AUDIT, entry["output"]), name, ROUNDING)
+
+
+def test_its_champion_is_rolled_back_and_promoted_again(recorded, answer):
+    for name, served in (("rollback", "predict 1"), ("promote", "predict 2")):
+        assert_holds(answer(recorded[name]["command"]), only(OF_A_DECISION, recorded[name]["output"]), name)
+        assert_same_predictions(answer("predict --studies=studies.csv"), recorded[served])
+    assert [version["aliases"] for version in answer("models")] == [["previous"], ["candidate", "champion"]]
