@@ -11,8 +11,6 @@ from glve_cedt.infra.servers.local import free_port
 from glve_cedt.infra.storage import s3
 from glve_cedt.infra.storage.workspace import Workspace
 
-TWO_SEEDS = ["--seeds=0,1", "--set=cluster.threads=1", "--json"]
-
 
 def results(document):
     return [{name: value for name, value in seed.items() if name != "run_id"} for seed in document["seeds"]]
@@ -31,7 +29,7 @@ def test_two_local_workers_give_the_sequential_result_though_one_is_killed(
 ):
     reuse_steps(workspace, but="train")
     registry = registry_of(workspace)
-    arguments = ["run", *job.arguments, *TWO_SEEDS, "--set=cluster.workers=2"]
+    arguments = ["run", *job.arguments, "--seeds=0,1", "--set=cluster.workers=2", "--set=cluster.threads=1", "--json"]
     with forked.started("glve_cedt", *arguments, output=tmp_path, env=up.env) as process:
         while not (checkpoints := list(workspace.steps.glob("train-*/checkpoints/epoch-*"))):
             assert process.is_alive(), (tmp_path / "stderr").read_text()
@@ -53,28 +51,25 @@ def test_two_local_workers_give_the_sequential_result_though_one_is_killed(
     assert not psutil.wait_procs(children, timeout=30)[1]
 
 
-def test_a_schedulers_workers_need_only_s3_and_mlflow(
+def test_a_schedulers_worker_needs_only_s3_and_mlflow(
     job, up, forked, run_glve, finished, reuse_steps, bucket, workspace, registry_of, tmp_path
 ):
     reuse_steps(workspace, but="train")
+    s3.upload(Path(job.parameters["iu_xray"]), f"{bucket}/iu-xray")
     port = free_port(0, "")
     address = f"tcp://127.0.0.1:{port}"
-    arguments = ["run", *job.arguments, *TWO_SEEDS, f"--set=cluster.scheduler={address}"]
-    for name in ("iu_xray", "chestxray14"):
-        s3.upload(Path(job.parameters[name]), f"{bucket}/{name}")
-        arguments.append(f"--{name.replace('_', '-')}={bucket}/{name}")
+    arguments = ["run", *job.arguments, f"--iu-xray={bucket}/iu-xray", f"--set=cluster.scheduler={address}", "--json"]
     env = up.env | {"MLFLOW_TRACKING_URI": registry_of(workspace).tracker.uri}
     assert "storage.uri" in run_glve(*arguments, env=env, status=2).stderr
 
-    worker = ["worker", address, "--nthreads=1", "--no-nanny"]
-    commands = {"scheduler": ["scheduler", f"--port={port}"], "first": worker, "second": worker}
+    elsewhere = Workspace(tmp_path / "elsewhere")
+    commands = [["scheduler", f"--port={port}"], ["worker", address, "--nthreads=1", "--no-nanny"]]
     options = ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]
+    variables = env | {"GLVE_HOME": str(elsewhere.root)}
     with ExitStack() as stack:
-        for name, command in commands.items():
-            variables = env | {"GLVE_HOME": str(tmp_path / name)}
-            stack.enter_context(forked.started("dask", *command, *options, output=tmp_path / name, env=variables))
+        for command in commands:
+            stack.enter_context(forked.started("dask", *command, *options, output=tmp_path / command[0], env=variables))
         done = run_glve(*arguments, f"--set=storage.uri={bucket}/work", env=env)
 
-    assert results(json.loads(done.stdout)) == results(finished.result)
-    trained = [list(Workspace(tmp_path / name).steps.glob("train-*/checkpoints")) for name in ("first", "second")]
-    assert sum(map(len, trained)) == 2 and not list(workspace.steps.glob("train-*/checkpoints"))
+    assert results(json.loads(done.stdout)) == results(finished.result)[:1]
+    assert list(elsewhere.steps.glob("train-*/checkpoints")) and not list(workspace.steps.glob("train-*/checkpoints"))

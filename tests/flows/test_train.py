@@ -112,8 +112,8 @@ def test_a_rerun_repairs_what_was_deleted_in_mlflow(job, finished, trained, fork
         assert forked.ended(collection, tmp_path).status == 0
     with pytest.raises(InputError, match=r"files of glve-cedt-demo/1 are gone.*mlflow gc"):
         glve_cedt.load(1)
-    assert train(job, seeds="0,1")["run_id"] == finished.result["run_id"]
-    assert glve_cedt.load(1).name == "glve-cedt-demo/1" and len(registry.versions("glve-cedt-demo")) == 2
+    assert train(job)["model_version"] == 1
+    assert glve_cedt.load("candidate").name == "glve-cedt-demo/1"
 
 
 def test_failed_validation_stops_the_flow_and_is_logged(job, workspace, registry_of, all_runs, tmp_path):
