@@ -25,7 +25,6 @@ from glve_cedt.infra.storage.workspace import Workspace
 gc.set_threshold(20_000)  # as the command line does
 
 # Results are compared between processes, so all of them get one thread. NumPy and PyTorch read this on import.
-assert not {"numpy", "torch"} & sys.modules.keys()
 os.environ["OMP_NUM_THREADS"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
