@@ -70,3 +70,12 @@ def test_its_champion_is_rolled_back_and_promoted_again(recorded, answer):
         assert_holds(answer(recorded[name]["command"]), only(OF_A_DECISION, recorded[name]["output"]), name)
         assert_same_predictions(answer("predict --studies=studies.csv"), recorded[served])
     assert [version["aliases"] for version in answer("models")] == [["previous"], ["candidate", "champion"]]
+
+
+def test_its_reader_alone_becomes_the_champion_and_keeps_its_number_and_answers(recorded, answer):
+    decision = answer("promote --force --reason=Enough.", "readers")
+    assert (decision["version"], decision["outcome"]) == ("glve-cedt-demo/1", "forced")
+    assert [version["aliases"] for version in answer("models", "readers")] == [["candidate", "champion"]]
+    entry = recorded["predict with a reader alone"]
+    expected = [prediction | {"model": "glve-cedt-demo/1"} for prediction in entry["output"]]
+    assert_same_predictions(answer("predict --studies=studies.csv", "readers"), entry | {"output": expected})

@@ -56,7 +56,7 @@ def test_two_sets_of_reports_train_with_two_of_labels(answer, tmp_path):
 
 def test_labels_alone_give_a_reader_that_predicts(run_glve, answer, tmp_path):
     done = run_glve("run", *data(tmp_path, layouts.chexpert), *BRIEF, "--set=reader.members=2")
-    assert "glve-reader/1" in done.stdout
+    assert "glve-reader/1" in done.stdout and "Candidate:   glve-cedt/1" in done.stdout
     prediction = answer("predict", next(tmp_path.glob("chexpert/**/*frontal.jpg")), "--no-input-check")
     assert prediction["style"] == "grounded" and 0 < prediction["assessment"]["cardiomegaly"]["probability"] < 1
 

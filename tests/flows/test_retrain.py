@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
-from fixtures.pipeline import STUDIES, corrupt_most_images, with_settings
+from fixtures.pipeline import QUICK, STUDIES, as_options, corrupt_most_images, steps, with_settings
 
 from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.flows import stages
@@ -42,3 +42,27 @@ def test_new_studies_are_reported_and_trained_on_once_and_bad_ones_leave_the_cha
     with pytest.raises(InputError, match="failed validation"):
         retrain(**parameters)
     assert registry.aliases("glve-cedt-demo") == {"champion": 1, "candidate": 3}
+
+
+def test_labels_alone_retrain_a_reader_that_passes_the_gate_and_is_rolled_back_to(run_glve, workspace, tmp_path):
+    def answer(*arguments):
+        return json.loads(run_glve(*arguments, "--json").stdout)
+
+    _, labelled = write_demo_data(tmp_path / "data", studies=0, labelled=300, seed=0)
+    overrides = [*QUICK, "finetune.epochs=12", "evaluate.test=false", "gate.reserve=0.8", "gate.max_false_denials=0.5"]
+    overrides += ["gate.min_studies=15", "gate.min_positives=8"]
+    parameters = {"chestxray14": str(labelled), "preset": "tiny"}
+    assert retrain(**parameters, overrides=overrides, return_state=True).name == "Completed"
+    assert retrain(**parameters, overrides=overrides, return_state=True).name == "Skipped"
+    [first] = answer("models")
+    assert (first["name"], first["aliases"]) == ("glve-cedt-demo", ["candidate", "champion"])
+    assert first["decisions"][0]["studies"]["source"] == "the validation studies that were kept back"
+
+    trained = steps(workspace, "finetune")
+    recalibrated = as_options([*overrides, "findings.max_miss=0.2"])
+    second = answer("run", f"--chestxray14={labelled}", "--preset=tiny", *recalibrated)
+    assert (second["model_version"], second["reader"]["model"]) == (2, "glve-reader-demo")
+    assert steps(workspace, "finetune") == trained
+    assert answer("promote", "--force", "--reason=It denies more.")["champion"] == "glve-cedt-demo/1"
+    assert answer("rollback")["version"] == "glve-cedt-demo/1"
+    assert answer("predict", next(labelled.rglob("*.png")))["model"] == "glve-cedt-demo/1"

@@ -98,7 +98,7 @@ class FindingScorer:
             "false_denial_rate": share(denied, positive),
             "miss_rate": share(denied, positive & assessed),  # what findings.max_miss bounds
             "decided_share": share(stated | denied, assessed),
-            "calibration_error": self.estimator.calibration_error(probabilities, truth, assessed),
+            "calibration_error": self.estimator.calibration_error(probabilities, truth, rows),
         }
         estimates = {name: estimate for name, estimate in scores.items() if estimate}
         return FindingScores(int(positive.sum()), int(negative.sum()), int(assessed.sum()), estimates)

@@ -1,6 +1,5 @@
 import base64
 import io
-import shutil
 from dataclasses import replace
 from datetime import date
 
@@ -62,13 +61,12 @@ def run(scored, perfect, flawed):
     )
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_in_a_browser(run, tmp_path):
+def test_in_a_browser(chromium, run, tmp_path):
     path = tmp_path / "report.html"
     path.write_text(render_page(run), encoding="utf-8")
     requests, messages = [], []
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
+        page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: messages.append(message.text))
         page.goto(path.as_uri())
@@ -108,8 +106,7 @@ def test_in_a_browser(run, tmp_path):
         assert page.locator("[data-label=Shuffled]").first.is_visible()
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
-def test_an_audit_in_a_browser(run, tmp_path):
+def test_an_audit_in_a_browser(chromium, run, tmp_path):
     random = seeded(2)
     studies = [replace(study, site=MARKUP * (study.age > 50) or "North") for study in ward(random, 400)]
     assessments = assess(random, studies, lambda study, has: 3 * has * (study.sex == "M"))
@@ -117,7 +114,7 @@ def test_an_audit_in_a_browser(run, tmp_path):
     shown = AuditPage(run.origin, "An audit", False, "grounded", audit, {"seen in training": 3}, {"turned": 1}, True)
     (path := tmp_path / "report.html").write_text(render_page(shown), encoding="utf-8")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
+        page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
         page.goto(path.as_uri())
         assert page.inner_text("h2").startswith("The model reads the image, but not")
         assert page.title() == "An audit" and MARKUP in page.inner_text("#subgroups")

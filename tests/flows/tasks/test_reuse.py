@@ -13,9 +13,9 @@ from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.sources import Sources
 from glve_cedt.flows.tasks.pretraining import pretrain
-from glve_cedt.flows.tasks.reader import train_reader
-from glve_cedt.flows.tasks.scoring import generate, score
-from glve_cedt.flows.tasks.writer import settings_in_training, train_writer
+from glve_cedt.flows.tasks.reader import calibrate_reader, train_reader
+from glve_cedt.flows.tasks.scoring import score
+from glve_cedt.flows.tasks.writer import generate, settings_in_training, train_writer
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -54,7 +54,9 @@ def computed(workspace, data):
         session = Session(load_settings("tiny", variant, overrides=[*QUICK, *overrides]))
         with session.run("train", data) as parent, parent.child("seed 0") as run:
             extractor = pretrain.fn(session, parent, data)
-            reader = train_reader.fn(session, parent, data, extractor) if variant == "guided" else None
+            reader = None
+            if variant == "guided":
+                reader = calibrate_reader.fn(session, data, train_reader.fn(session, parent, data, extractor))
             model, _ = train_writer.fn(session, run, data, extractor, reader, 0)
             score.fn(session, run, data, generate.fn(session, run, data, model, "val"), "val")
         return Counter(path.name.partition("-")[0] for path in set(workspace.steps.glob("*")) - before)
