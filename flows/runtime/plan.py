@@ -53,7 +53,7 @@ def plan_audit(request: Request) -> Settings:
 def plan_training(request: Request) -> Settings:
     settings = plan_settings(request)
     if request.sources and not request.sources.may_have_reports and not settings.findings.enabled:
-        raise InputError(f"The variant {settings.variant} has no reader, so it needs reports. {PASS_STUDIES}.")
+        raise InputError(f"{settings.variant} has no reader, so it can't learn from labels alone. {PASS_STUDIES}.")
     return for_sources(request, settings)
 
 

@@ -91,7 +91,8 @@ def calibrate_reader(session: Session, data: Data, reader: TrainedReader) -> Cal
     stored = session.steps.run("calibrate", "Putting the reader together", assembly).output
     worded, prompts = report_findings(data.studies("train")), []
     if worded:
-        prompts = _validation_prompts(session, data, stored, calibrated(FindingSettings()).calibration, worded)
+        by_default = calibrated(FindingSettings(enabled=True))
+        prompts = _validation_prompts(session, data, stored, by_default.calibration, worded)
     return CalibratedReader(stored, description, reader.backbone, reader.from_extractor, worded, prompts)
 
 

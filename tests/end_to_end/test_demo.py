@@ -1,4 +1,4 @@
-"""One `glve demo`, as a new user runs it, but without its second seed and METEOR, which take a third of its time."""
+"""One `glve demo`, as a new user runs it, but shorter. `.ci/wheel` runs it with its defaults."""
 
 import itertools
 import json
@@ -9,18 +9,22 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from fixtures.pipeline import as_options
 
 import glve_cedt
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom
 from glve_cedt.components.text.labeller.labels import stated
 from glve_cedt.infra.storage.workspace import Workspace
 
+SHORTER = ["pretrain.epochs=4", "reader.members=2", "reader.check_films=40", "train.epochs=3"]
+SHORTER += ["evaluate.metrics=bleu,rouge,cider,clinical,diversity", "evaluate.gallery=2"]
+
 
 @pytest.fixture(scope="module")
 def demo(glve, tmp_path_factory):
     root = tmp_path_factory.mktemp("demo")
     (root / "user").mkdir()
-    shorter = ["--seeds=0", "--set=evaluate.metrics=bleu,rouge,cider,clinical,diversity"]
+    shorter = ["--seeds=0", *as_options(SHORTER)]
     done = glve(
         "demo", *shorter, "--json", home=root / "workspace", env={"HOME": str(root / "user")}, cwd=root / "user"
     )
@@ -84,7 +88,7 @@ def test_mlflow_holds_the_whole_run(demo, registry_of, all_runs):
 
     assert {"report.html", "validation-iu-xray.json", "validation-chestxray14.json"} <= files(parent)
     assert {"reader-test.json", "reports-test-grounded.csv", "model"} <= files(runs["finetune"])
-    assert {"val_auroc_cardiomegaly", "epoch_val_auroc", "epoch_member_3_val_auroc"} <= set(
+    assert {"val_auroc_cardiomegaly", "epoch_val_auroc", "epoch_member_2_val_auroc"} <= set(
         runs["finetune"].data.metrics
     )
     assert {"reports-test.csv", "model"} <= files(runs["seed 0"])

@@ -59,8 +59,8 @@ class Estimator:
         rows = whole > 0
         if not rows.any():
             return None
-        one_bin = np.zeros(len(rows), int)
-        draws = _ratio(self._totals(rows, one_bin, part), self._totals(rows, one_bin, whole))[0]
+        by_patient = np.array([np.bincount(self.patients, part * rows), np.bincount(self.patients, whole)], np.float32)
+        draws = _ratio(*(by_patient @ self.counts).astype(float))
         return Estimate(draws, float(whole.sum()), self._patients(rows), is_share=True)
 
     def ranking(
@@ -104,7 +104,7 @@ class Estimator:
         return (csr_array((summed, (bins[rows], self.patients[rows])), shape) @ self.counts).astype(float)
 
     def _patients(self, rows: np.ndarray) -> int:
-        return len(np.unique(self.patients[rows]))
+        return int(np.count_nonzero(np.bincount(self.patients[rows])))
 
 
 def calibration_bins(probabilities: np.ndarray) -> np.ndarray:

@@ -79,11 +79,10 @@ class FindingF1:
         self, predictions: Sequence[ReportText], rows: np.ndarray, shuffles: np.ndarray
     ) -> np.ndarray:
         """The micro F1 on the studies of `rows`, for each shuffle: the rows whose predictions they get."""
-        stated = self._table([self.stated(text) for text in predictions])[:, self.in_micro]
-        truth, known = self.truth[rows][:, self.in_micro], self.known[rows][:, self.in_micro]
-        predicted = np.array([(stated[shuffle] & known).sum() for shuffle in shuffles])
-        matched = np.array([(stated[shuffle] & truth).sum() for shuffle in shuffles])
-        return _f1(truth.sum(), predicted, matched)
+        bits = np.where(self.in_micro, 1 << np.arange(len(self.findings)), 0)  # a study's findings become one integer
+        stated = (self._table([self.stated(text) for text in predictions]) @ bits)[shuffles]
+        truth, known = self.truth[rows] @ bits, self.known[rows] @ bits
+        return _f1(*(np.bitwise_count(found).sum(axis=-1) for found in (truth, stated & known, stated & truth)))
 
     def _table(self, studies: Sequence[Collection[str]]) -> np.ndarray:
         return np.array([[finding in present for finding in self.findings] for present in studies])
