@@ -18,11 +18,14 @@ from hypothesis import settings
 
 import glve_cedt  # noqa: F401  (turns telemetry off before any library is imported)
 from glve_cedt.flows.cli.main import main
+from glve_cedt.infra.allocator import keep_freed_memory
 from glve_cedt.infra.mlflow import client
 from glve_cedt.infra.steps.context import StepContext
 from glve_cedt.infra.storage.workspace import Workspace
 
-gc.set_threshold(20_000)  # as the command line does
+# As the command line does.
+gc.set_threshold(20_000)
+keep_freed_memory()
 
 # Results are compared between processes, so all of them get one thread. NumPy and PyTorch read this on import.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -32,8 +35,8 @@ settings.load_profile("seeded")
 
 pytest_plugins = ["fixtures.pipeline"]
 
-SERVER_FIXTURES = {"demo", "s3_endpoint", "up"}  # other tests that start a server carry the mark themselves
-SLOW_FIXTURES = ("small_model", "demo", "forked")
+SERVER_FIXTURES = {"s3_endpoint", "up"}  # other tests that start a server carry the mark themselves
+SLOW_FIXTURES = ("small_model", "forked")
 
 # A developer's own servers and credentials must never receive test data.
 for name in list(os.environ):

@@ -9,6 +9,7 @@ from datetime import timedelta
 
 import pytest
 from playwright.sync_api import sync_playwright
+from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.filters import DeploymentFilter, DeploymentFilterId, LogFilter
 from prefect.client.schemas.schedules import IntervalSchedule
 
@@ -52,17 +53,10 @@ def deployed_run(up, prefect):
 
 def test_up_prints_two_addresses_that_answer(up):
     addresses = re.findall(r"UI: +(http://127\.0\.0\.1:\d+)", up.printed)
-    assert len(addresses) == 2
+    assert len(addresses) == 2 and up.printed.startswith("Starting")
     for address in addresses:
         with urllib.request.urlopen(address) as page:
             assert b"<html" in page.read().lower()
-
-
-def test_up_says_that_it_is_starting_and_why_a_run_failed(up, prefect):
-    assert up.printed.startswith("Starting")
-    deployment = prefect.read_deployment_by_name("ingest/default")
-    prefect.create_flow_run_from_deployment(deployment.id, parameters={"iu_xray": "/no/such/folder"})
-    wait_until(lambda: "ended as Failed. /no/such/folder doesn't exist." in up.log.read_text())
 
 
 def test_a_deployment_runs_through_the_server_and_the_worker(deployed_run, up, job, prefect, registry_of):
@@ -83,21 +77,22 @@ def test_mlflows_ui_opens_on_the_runs_and_shows_their_verdict(chromium, deployed
         page.get_by_text("On the test split:").first.wait_for(timeout=120_000)
 
 
-def test_a_schedule_retrains_and_its_runs_never_overlap(up, prefect):
+def test_scheduled_runs_never_overlap_and_up_says_why_one_failed(up, prefect):
     weekly = prefect.read_deployment_by_name("retrain/weekly")
     assert weekly.schedules[0].schedule.cron == "0 2 * * 1"
 
     def states():
         return [run.state_name for run in runs_of(prefect, weekly) if run.state_name not in ("Scheduled", "Late")]
 
-    [often] = prefect.create_deployment_schedules(weekly.id, [(IntervalSchedule(interval=timedelta(seconds=5)), True)])
+    often = IntervalSchedule(interval=timedelta(seconds=2))  # a run takes longer than that just to start
+    bad_source = DeploymentScheduleCreate(schedule=often, parameters={"iu_xray": "/no/such/folder"})
+    [schedule] = prefect.create_deployment_schedules(weekly.id, [bad_source])
     try:
         wait_until(lambda: len(states()) > 1)
     finally:
-        prefect.delete_deployment_schedule(weekly.id, often.id)
-    wait_until(lambda: {"Completed", "Refused", "Failed", "Crashed"} & set(states()))
-    assert "Cancelled" in states()
-    assert [state for state in states() if state != "Cancelled"] in (["Completed"], ["Refused"])
+        prefect.delete_deployment_schedule(weekly.id, schedule.id)
+    wait_until(lambda: "ended as Failed. /no/such/folder doesn't exist." in up.log.read_text())
+    assert "Cancelled" in states() and [state for state in states() if state != "Cancelled"] == ["Failed"]
 
 
 def test_deploy_gives_a_team_server_the_same_deployments(up, job, glve_here, prefect, tmp_path):

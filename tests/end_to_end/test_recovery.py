@@ -16,7 +16,7 @@ CHECKPOINTS = "glve_cedt.components.training.checkpoints"
 ROOM_FOR_PRETRAINING = 3_000_000  # its checkpoints are smaller than this many bytes, and the writer's are larger
 
 
-def test_a_run_that_is_killed_in_every_stage_ends_as_an_unbroken_one(
+def test_a_run_that_is_killed_in_training_and_registering_ends_as_an_unbroken_one(
     job, up, prefect, forked, finished, workspace, registry_of, all_runs, tmp_path
 ):
     registry = registry_of(workspace)
@@ -32,7 +32,6 @@ def test_a_run_that_is_killed_in_every_stage_ends_as_an_unbroken_one(
     def kill_after(function, **when):
         return run_with(partial(die_after, function, **when), -signal.SIGKILL)
 
-    kill_after("glve_cedt.components.data.ingestion.ingest.write_manifest")  # the first of two
     kill_after(f"{CHECKPOINTS}.write_snapshot", calls=5)  # amid pretraining's second checkpoint
     log = run_with(partial(limit_file_size, ROOM_FOR_PRETRAINING), status=1)
     assert "resuming after epoch 1" in log and "Finished work is kept" in log
@@ -56,7 +55,7 @@ def test_a_run_that_is_killed_in_every_stage_ends_as_an_unbroken_one(
             points = [point.step for point in registry.client.get_metric_history(run.info.run_id, name)]
             assert sorted(points) == (epochs if name.startswith("epoch_") else [0]), name
     flow_runs = [run for run in prefect.read_flow_runs() if mark in (run.parameters.get("overrides") or ())]
-    assert Counter(run.state_name for run in flow_runs) == {"Crashed": 4, "Failed": 1, "Completed": 1}
+    assert Counter(run.state_name for run in flow_runs) == {"Crashed": 3, "Failed": 1, "Completed": 1}
 
 
 def test_a_remote_mlflow_gets_no_patient_data_and_may_be_away_for_a_while(

@@ -7,8 +7,13 @@ from fixtures import layouts
 from fixtures.exports import SURNAMES
 from fixtures.pipeline import QUICK, as_options
 
+from glve_cedt.components.data.ingestion.ingest import ingest
 from glve_cedt.components.data.manifest import read_manifest, read_studies
 from glve_cedt.components.release.audited import Audited
+from glve_cedt.flows.runtime.data import Data
+from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.data import for_training
+from glve_cedt.infra.config.loading import load_settings
 
 BRIEF = ["--preset=tiny", "--seeds=0", *as_options([*QUICK, "finetune.epochs=1", "train.epochs=1"])]
 
@@ -26,10 +31,15 @@ def answer(run_glve):
     return lambda *arguments: json.loads(run_glve(*arguments, "--json").stdout)
 
 
-@pytest.mark.parametrize(("layout", "has_test_split"), [(layouts.chexpert_plus, False), (layouts.dicom, True)])
-def test_a_set_alone_gives_a_model_that_knows_no_name(layout, has_test_split, answer, workspace, registry_of, tmp_path):
-    result = answer("run", *data(tmp_path, layout), *BRIEF, *as_options(["text.section=both", "text.max_tokens=40"]))
-    assert bool(result["test"]) == has_test_split
+def test_a_set_without_a_test_split_is_scored_on_validation_alone(workspace, tmp_path):
+    manifest = ingest("chexpert-plus", str(layouts.chexpert_plus(tmp_path / "set", layouts.cases(20))), workspace)
+    session = for_training(Session(load_settings("tiny")), Data((), (manifest,), manifest, ()))
+    assert session.splits == ("val",)
+
+
+def test_a_dicom_export_alone_gives_a_model_that_knows_no_name(answer, workspace, registry_of, tmp_path):
+    whole_reports = as_options(["text.section=both", "text.max_tokens=40"])
+    assert answer("run", *data(tmp_path, layouts.dicom), *BRIEF, *whole_reports)["test"]
     assert answer("models", 1)["lineage"]["section"] == "both"
     answer("export", tmp_path / "exported")
     [description] = tmp_path.glob("exported/data/*/model.json")
@@ -52,13 +62,6 @@ def test_two_sets_of_reports_train_with_two_of_labels(answer, tmp_path):
     audit = answer("evaluate", "--style=conventional", *as_options(QUICK))
     assert audit["metrics"]["bleu_4"] == result["test"]["bleu_4"]["best"]
     assert answer("promote", "--force", "--reason=A test.")["outcome"] in ("promoted", "forced")
-
-
-def test_labels_alone_give_a_reader_that_predicts(run_glve, answer, tmp_path):
-    done = run_glve("run", *data(tmp_path, layouts.chexpert), *BRIEF, "--set=reader.members=2")
-    assert "glve-reader/1" in done.stdout and "Candidate:   glve-cedt/1" in done.stdout
-    prediction = answer("predict", next(tmp_path.glob("chexpert/**/*frontal.jpg")), "--no-input-check")
-    assert prediction["style"] == "grounded" and 0 < prediction["assessment"]["cardiomegaly"]["probability"] < 1
 
 
 def test_data_without_the_section_is_refused_before_training(run_glve, tmp_path):

@@ -60,8 +60,8 @@ def test_labels_alone_retrain_a_reader_that_passes_the_gate_and_is_rolled_back_t
 
     trained = steps(workspace, "finetune")
     recalibrated = as_options([*overrides, "findings.max_miss=0.2"])
-    second = answer("run", f"--chestxray14={labelled}", "--preset=tiny", *recalibrated)
-    assert (second["model_version"], second["reader"]["model"]) == (2, "glve-reader-demo")
+    printed = run_glve("run", f"--chestxray14={labelled}", "--preset=tiny", *recalibrated).stdout
+    assert "glve-reader-demo/2" in printed and "Candidate:   glve-cedt-demo/2" in printed
     assert steps(workspace, "finetune") == trained
     assert answer("promote", "--force", "--reason=It denies more.")["champion"] == "glve-cedt-demo/1"
     assert answer("rollback")["version"] == "glve-cedt-demo/1"

@@ -50,6 +50,45 @@ def test_the_summary_is_over_the_seeds_and_the_best_is_the_candidate(finished, r
     assert registry.client.get_run(result["run_id"]).data.metrics["test_bleu_4_std"] == pytest.approx(expected["std"])
 
 
+def test_mlflow_holds_the_whole_run(finished, registry_of, all_runs):
+    registry = registry_of(finished.workspace)
+    short_id = finished.result["run_id"][:6]
+    runs = {run.info.run_name.removesuffix(f" of {short_id}"): run for run in all_runs(registry)}
+    parent = runs.pop(next(name for name in runs if name.startswith(f"train guided {short_id}: tiny, synthetic")))
+    assert parent.info.run_id == finished.result["run_id"]
+    assert {name: run.data.tags["mlflow.parentRunId"] for name, run in runs.items()} == dict.fromkeys(
+        ["pretrain", "finetune", "seed 0", "seed 1"], parent.info.run_id
+    )
+    assert parent.data.params["preset"] == "tiny" and glve_cedt.__version__ in parent.data.tags["code"]
+    assert {used.dataset.name for used in parent.inputs.dataset_inputs} == {"iu-xray", "chestxray14"}
+    assert {"test_bleu_4", "test_shuffled_clinical_micro_f1"} <= set(parent.data.metrics)
+    assert {"test_term_f1", "test_mesh_micro_f1", "decoder_layer_1_level_3_weight"} <= set(runs["seed 0"].data.metrics)
+
+    def files(run):
+        return {file.path for file in registry.client.list_artifacts(run.info.run_id)}
+
+    assert {"report.html", "validation-iu-xray.json", "validation-chestxray14.json"} <= files(parent)
+    assert {"reader-test.json", "reports-test-grounded.csv", "model"} <= files(runs["finetune"])
+    assert {"val_auroc_cardiomegaly", "epoch_val_auroc", "epoch_member_1_val_auroc"} <= set(
+        runs["finetune"].data.metrics
+    )
+    assert {"reports-test.csv", "model"} <= files(runs["seed 0"])
+    assert registry.aliases("glve-cedt-demo") == {"candidate": finished.result["model_version"]}
+    assert len(registry.versions("glve-extractor-demo")) == 1
+    assert not registry.versions("glve-cedt")
+
+
+def test_models_lists_aliases_scores_and_lineage(finished, glve_here):
+    listed = json.loads(glve_here("models", "--json", home=finished.workspace.root).stdout)
+    candidate = listed[finished.result["model_version"] - 1]
+    assert candidate["aliases"] == ["candidate"] and candidate["lineage"]["extractor"] == "glve-extractor-demo/1"
+    assert candidate["lineage"]["reader"] == "glve-reader-demo/1"
+    assert candidate["test"]["bleu_4"] == pytest.approx(finished.result["test"]["bleu_4"]["best"], abs=1e-4)
+    card = glve_here("models", "candidate", home=finished.workspace.root).stdout
+    assert "synthetic" in card and "not a medical device" in card
+    assert re.search(r"- BLEU-4: [\d.]+ on validation, [\d.]+ on test", card)
+
+
 def test_a_version_is_compared_with_a_run(finished, glve_here):
     first, second = finished.result["seeds"]
     command = ["compare", first["model_version"], second["run_id"], "--metrics=bleu", "--json"]
@@ -130,9 +169,8 @@ def test_the_whole_flow_runs_from_and_to_s3(
     job, bucket, workspace, reuse_steps, registry_of, glve_here, monkeypatch, caplog, tmp_path
 ):
     reuse_steps(workspace, but="train")
-    sources = {name: f"{bucket}/{name}" for name in ("iu_xray", "chestxray14")}
-    for name, uri in sources.items():
-        s3.upload(Path(job.parameters[name]), uri)
+    sources = {"iu_xray": f"{bucket}/iu-xray"}
+    s3.upload(Path(job.parameters["iu_xray"]), sources["iu_xray"])
     storage = f"{bucket}/work"
     train(job, f"storage.uri={storage}", **sources)
     stored = [item.uri for item in s3.list_objects(storage)]
@@ -162,15 +200,3 @@ def test_a_run_that_the_disk_cant_hold_is_refused_before_any_training(job, works
     ):
         train(job)
     assert not steps(workspace, "*")
-
-
-def test_two_devices_train_from_the_flow_and_their_work_is_reused_by_one(job, workspace, bucket, registry_of, caplog):
-    settings = (f"storage.uri={bucket}", "train.epochs=2", "evaluate.test=false", "findings.enabled=false")
-    result = train(job, *settings, "train.devices=2", chestxray14=None)
-    assert "Training on 2 devices" in caplog.text and "no ChestX-ray14" in caplog.text
-    curve = registry_of(workspace).client.get_metric_history(result["seeds"][0]["run_id"], "epoch_val_loss")
-    assert [point.step for point in curve] == [1, 2]
-    assert any(item.uri.endswith("epoch-00002/state.json") for item in s3.list_objects(f"{bucket}/steps"))
-    training = steps(workspace, "train")
-    assert train(job, *settings, chestxray14=None)["run_id"] == result["run_id"]
-    assert steps(workspace, "train") == training

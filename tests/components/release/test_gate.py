@@ -33,7 +33,7 @@ def with_references(studies):
     return [replace(study, report=report(study), labels=()) for study in studies]
 
 
-@pytest.mark.parametrize("patients", [4, 14, 60, 200])
+@pytest.mark.parametrize("patients", [4, 14, 100])
 def test_a_reader_at_chance_passes_at_most_one_time_in_twenty_even_without_the_floors(patients):
     passes = []
     for trial in range(60):

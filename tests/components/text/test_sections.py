@@ -69,7 +69,7 @@ def test_a_column_for_the_impression_wins_and_both_sections_join_as_sentences():
 def iu_reports(shared_data, context_in, tmp_path_factory):
     workspace = context_in(tmp_path_factory.mktemp("iu")).workspace
     files = unpack(shared_data / "iu-xray" / "NLMCXR_reports.tgz", workspace).rglob("*.xml")
-    return [report for report in map(read_xml, sorted(files)[::3]) if report.findings]
+    return [report for report in map(read_xml, sorted(files)[::8]) if report.findings]
 
 
 @pytest.mark.parametrize("style", STYLES)

@@ -74,8 +74,8 @@ def test_a_table_of_studies_with_an_exported_folder_and_no_registry(glve, small_
         (["front.png"], "No model is registered yet"),
     ],
 )
-def test_bad_input_is_one_message(glve, images, tmp_path, arguments, cause):
-    done = glve("predict", *arguments, home=tmp_path, cwd=images, status=2)
+def test_bad_input_is_one_message(glve_here, images, tmp_path, arguments, cause):
+    done = glve_here("predict", *arguments, home=tmp_path, cwd=images, status=2)
     assert cause in done.stderr
     assert done.stdout == ""
 

@@ -1,8 +1,11 @@
 """Which changes to the settings and the data rerun which steps. The tasks are called as functions, without Prefect."""
 
+import pickle
 import shutil
 from collections import Counter
 from dataclasses import replace
+from functools import partial
+from unittest import mock
 
 import pytest
 
@@ -17,6 +20,7 @@ from glve_cedt.flows.tasks.reader import calibrate_reader, train_reader
 from glve_cedt.flows.tasks.scoring import score
 from glve_cedt.flows.tasks.writer import generate, settings_in_training, train_writer
 from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.infra.steps.context import StepContext
 from glve_cedt.infra.storage.workspace import Workspace
 
 QUICK = [f"{section}.epochs=1" for section in ("pretrain", "finetune", "train")]
@@ -74,6 +78,7 @@ def with_studies(data, workspace, change):
     ("variant", "change", "rerun"),
     [
         ("guided", "gate.max_commonest_share=0.5", set()),
+        ("guided", "train.devices=2", set()),
         ("guided", "findings.max_miss=0.2", {"calibrate", "assemble", "generate"}),
         ("guided", "decode.beams=1", {"assemble", "generate"}),
         ("glve-cedt", "decode.beams=1", {"assemble", "generate"}),
@@ -119,3 +124,14 @@ def test_a_study_in_another_split_trains_the_reader_and_the_writer_again(compute
 
     rerun = computed(data=with_studies(data, workspace, held_out))
     assert set(rerun) == {"finetune", "calibrate", "read", "train", "assemble", "generate", "score"}
+
+
+def test_a_step_gets_the_number_of_devices_and_a_checkpoint_hook_that_other_processes_can_take(workspace, bucket):
+    session = Session(load_settings("tiny", overrides=["train.devices=2", f"storage.uri={bucket}"]))
+    with mock.patch.object(devices_given, "__module__", "glve_cedt.components.training.loop"):
+        assert session.steps.run("train", "Counting", partial(devices_given)).result == 2
+
+
+def devices_given(*, context: StepContext) -> int:
+    assert pickle.loads(pickle.dumps(context.on_checkpoint))
+    return context.devices

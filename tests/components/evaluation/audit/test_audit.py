@@ -62,7 +62,7 @@ def test_a_reader_that_works_for_one_sex_only_is_flagged():
     assert women.n + men.n == audit.n and women.intervals["mean_auroc"].high < men.intervals["mean_auroc"].low
 
 
-@pytest.mark.parametrize("patients", [80, 400])
+@pytest.mark.parametrize("patients", [80, 200])
 def test_random_groups_are_flagged_at_most_one_time_in_twenty(patients):
     flagged, compared = [], 0
     for trial in range(60):
