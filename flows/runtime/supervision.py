@@ -28,7 +28,7 @@ Result = TypeVar("Result")
 
 KILLED = "Its process was killed. The same command goes on from the last checkpoint."
 RECORDING_SECONDS = 15
-STARTED_HERE: list[UUID] = []  # the flow runs that this process has started
+STARTED_HERE: list[UUID] = []  # the flow runs that this process has started, and not yet waited for
 
 package_log = logging.getLogger("glve_cedt")
 
@@ -112,10 +112,11 @@ def wait_for_task_records() -> None:
     EventsWorker.drain_all(timeout=RECORDING_SECONDS)
     APILogWorker.drain_all(timeout=RECORDING_SECONDS)
     deadline = time.monotonic() + RECORDING_SECONDS
-    previous_count = None
+    flow_runs, previous_count = list(STARTED_HERE), None
+    STARTED_HERE.clear()
     with get_client(sync_client=True) as client:
         while time.monotonic() < deadline:
-            runs = task_runs(client, STARTED_HERE)
+            runs = task_runs(client, flow_runs)
             if len(runs) == previous_count and all(map(_has_ended, runs)):
                 return
             previous_count = len(runs)

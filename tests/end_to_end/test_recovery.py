@@ -34,7 +34,7 @@ def test_a_run_that_is_killed_in_training_and_registering_ends_as_an_unbroken_on
 
     kill_after(f"{CHECKPOINTS}.write_snapshot", calls=5)  # amid pretraining's second checkpoint
     log = run_with(partial(limit_file_size, ROOM_FOR_PRETRAINING), status=1)
-    assert "resuming after epoch 1" in log and "Finished work is kept" in log
+    assert "resuming after epoch 1" in log and "Finished work is kept" in log and log.count("Error:") == 1
     kill_after(f"{CHECKPOINTS}.save_checkpoint")  # the writer's first, before it is logged
     log = kill_after("mlflow.MlflowClient.create_model_version", model="glve-cedt-demo")  # before it gets its scores
     assert "resuming after epoch 1" in log

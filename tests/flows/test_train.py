@@ -69,7 +69,7 @@ def test_mlflow_holds_the_whole_run(finished, registry_of, all_runs):
 
     assert {"report.html", "validation-iu-xray.json", "validation-chestxray14.json"} <= files(parent)
     assert {"reader-test.json", "reports-test-grounded.csv", "model"} <= files(runs["finetune"])
-    assert {"val_auroc_cardiomegaly", "epoch_val_auroc", "epoch_member_1_val_auroc"} <= set(
+    assert {"test_auroc_cardiomegaly", "epoch_val_auroc", "epoch_member_1_val_auroc"} <= set(
         runs["finetune"].data.metrics
     )
     assert {"reports-test.csv", "model"} <= files(runs["seed 0"])

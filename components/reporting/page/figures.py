@@ -25,6 +25,7 @@ PLOT_STYLE: dict[Any, Any] = {
     "ytick.color": "#5b6673",
     "axes.labelcolor": "#5b6673",
 }
+CURVE_MARGINS = {"left": 0.17, "right": 0.97, "bottom": 0.19, "top": 0.93}  # an automatic layout would draw twice
 PAIR_MARGINS = {"left": 0.12, "right": 0.97, "bottom": 0.21, "top": 0.97, "wspace": 0.4}
 PICTURE_SIDE = 256
 HEAT_OPACITY = 0.5
@@ -38,8 +39,8 @@ class Pictures(NamedTuple):
 
 def curve_plot(lines: Mapping[str, Sequence[float]]) -> str:
     with matplotlib.rc_context(PLOT_STYLE):
-        figure = Figure(figsize=(3.7, 2.4), layout="constrained")
-        axes = figure.subplots()
+        figure = Figure(figsize=(3.7, 2.4))
+        axes = figure.subplots(gridspec_kw=CURVE_MARGINS)
         for index, (name, values) in enumerate(lines.items()):
             colour = LINE_COLOURS[index % len(LINE_COLOURS)]
             marker = "o" if len(values) <= 30 else ""

@@ -4,10 +4,12 @@ import logging
 import os
 import re
 import signal
+from functools import partial, wraps
 
 import pytest
 import torch
 from fixtures.steady_reader import SteadyFineTuning
+from torch.multiprocessing.spawn import start_processes
 
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
 from glve_cedt.components.reader.training.member_inputs import MemberInputs
@@ -60,7 +62,9 @@ def test_two_processes_train_the_reader_that_one_does(phantom_studies, context_i
     assert_alike(fine_tune(2), fine_tune(1), within=1e-4)
 
 
-def test_two_processes_train_the_writer_log_once_and_resume_after_a_kill(train_on, caplog):
+def test_two_processes_train_the_writer_log_once_and_resume_after_a_kill(train_on, forked, caplog, monkeypatch):
+    quick_start = partial(start_processes, start_method=forked.CONTEXT.get_start_method())
+    monkeypatch.setattr("glve_cedt.components.training.processes.start_processes", wraps(start_processes)(quick_start))
     caplog.set_level(logging.INFO)
     processes = []
 

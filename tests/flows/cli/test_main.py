@@ -33,12 +33,10 @@ def test_bad_input_gets_one_message(glve_here, tmp_path, arguments, message):
     assert message in done.stderr and len(done.stderr.splitlines()) == 1 and not done.stdout
 
 
-def test_an_error_inside_a_flow_gets_one_message_too(forked, up, job, workspace, tmp_path):
+def test_an_error_inside_a_flow_gets_one_message_too(run_glve, job, tmp_path):
     (tmp_path / "empty").mkdir()
-    arguments = ["run", *job.arguments, f"--iu-xray={tmp_path / 'empty'}"]
-    with forked.started("glve_cedt", *arguments, output=tmp_path, env=up.env) as process:
-        done = forked.ended(process, tmp_path)
-    assert done.status == 2 and done.stderr.count("Error:") == 1 and "empty" in done.stderr.splitlines()[-1]
+    done = run_glve("run", *job.arguments, f"--iu-xray={tmp_path / 'empty'}", status=2)
+    assert done.stderr.count("Error:") == 1 and "empty" in done.stderr.splitlines()[-1]
 
 
 def test_help_imports_no_heavy_library():
