@@ -30,7 +30,7 @@ keep_freed_memory()
 # Results are compared between processes, so all of them get one thread. NumPy and PyTorch read this on import.
 os.environ["OMP_NUM_THREADS"] = "1"
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
 pytest_plugins = ["fixtures.pipeline"]

@@ -8,7 +8,8 @@ from glve_cedt.infra.config.presets import PAPER_VARIANTS
 SMALLEST = ["train.epochs=1", "evaluate.gallery=0", "train.freeze_extractor=true", "decode.beams=1"]
 
 
-def test_reproduce_shares_pretraining_and_releases_nothing(job, run_glve, workspace, registry_of):
+def test_reproduce_shares_pretraining_and_releases_nothing(job, run_glve, workspace, reuse_steps, registry_of):
+    reuse_steps(workspace, but="train")
     result = json.loads(run_glve("reproduce", *job.arguments, *as_options(SMALLEST), "--json").stdout)
     assert list(result["variants"]) == list(PAPER_VARIANTS)
     assert (len(steps(workspace, "pretrain")), len(steps(workspace, "train"))) == (1, 7)

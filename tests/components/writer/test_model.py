@@ -60,7 +60,7 @@ def test_one_paper_training_step_runs_on_random_weights():
     extractor = model.network.extractor
     first_layers = [extractor.global_cnn.conv1.weight, extractor.local_cnn.conv1.weight]
     before = [weight.clone() for weight in first_layers]
-    loss_of(model, [[True, True]]).backward()
+    loss_of(model, [[True, False]]).backward()
     torch.optim.Adam(first_layers, amsgrad=True).step()
     assert all(new.isfinite().all() and not new.equal(old) for new, old in zip(first_layers, before, strict=True))
 

@@ -126,7 +126,8 @@ def test_a_study_in_another_split_trains_the_reader_and_the_writer_again(compute
     assert set(rerun) == {"finetune", "calibrate", "read", "train", "assemble", "generate", "score"}
 
 
-def test_a_step_gets_the_number_of_devices_and_a_checkpoint_hook_that_other_processes_can_take(workspace, bucket):
+def test_a_step_gets_the_number_of_devices_and_a_checkpoint_hook_that_can_be_pickled(bucket, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLVE_HOME", str(tmp_path))
     session = Session(load_settings("tiny", overrides=["train.devices=2", f"storage.uri={bucket}"]))
     with mock.patch.object(devices_given, "__module__", "glve_cedt.components.training.loop"):
         assert session.steps.run("train", "Counting", partial(devices_given)).result == 2
