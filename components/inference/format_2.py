@@ -29,7 +29,8 @@ class Format2Reader(nn.Module):
     def __init__(self, folder: Path, writer: Writer) -> None:
         super().__init__()
         extractor, self.findings = writer.network.extractor, writer.findings
-        self.branches, self.branch_axis = extractor.branches, -1 if extractor.join_channels else -2
+        self.branches = extractor.branches
+        self.branch_axis = -1 if extractor.join_channels else -2
         self.head = nn.Linear(2 * extractor.cnn_width, len(self.findings))
         self.register_buffer("thresholds", torch.empty(len(STORED_VIEW_SETS), len(self.findings)))
         weights = read_tensors(folder / WEIGHTS_FILE)

@@ -62,7 +62,10 @@ class Predictor:
         return other
 
     def load_networks(self, with_crops: bool = True) -> list[nn.Module]:
-        """Load now what `read_batch` will need, so that a damaged file is refused first. With crops, that is all."""
+        """Load and return the networks that `read_batch` needs, so that a damaged file is refused before any study.
+
+        With `with_crops`, those are all of the model's networks.
+        """
         model = self.model
         networks: list[nn.Module] = [model.reader.ensemble.network, model.reader.input_check] if model.reader else []
         if self._runs_glve(with_crops):

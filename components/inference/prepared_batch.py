@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 import torch
@@ -48,13 +49,16 @@ class PreparedBatch:
 
     def views(self, side: int, with_crops: bool) -> list[list[View]]:
         """For each study, its images. With crops, each has GLVE's heat map and crop."""
-        attention = self._attention() if with_crops else iter(())
+        heat_maps_and_crops = self._heat_maps_and_crops() if with_crops else repeat((None, None))
         return [
-            [View(image.view, image.position, image.squares[side], *next(attention, ())) for image in study.images]
+            [
+                View(image.view, image.position, image.squares[side], heat_map, crop)
+                for image, (heat_map, crop) in zip(study.images, heat_maps_and_crops, strict=False)
+            ]
             for study in self.studies
         ]
 
-    def _attention(self) -> Iterator[tuple[np.ndarray, tuple[float, float, float, float] | None]]:
+    def _heat_maps_and_crops(self) -> Iterator[tuple[np.ndarray, tuple[float, float, float, float] | None]]:
         for _, heat, boxes in self._extractions:
             crops = [None] * len(heat) if boxes is None else map(tuple, boxes.cpu().double().round(decimals=4).tolist())
             yield from zip(heat.cpu().numpy(), crops, strict=True)

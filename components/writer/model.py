@@ -22,7 +22,7 @@ from glve_cedt.models.glve import Glve
 # has the key `reader`, and a calibrated one in a folder of its own.
 FORMAT_VERSION = 3
 DESCRIPTION_FILE = "model.json"
-PARTS = ("extractor.", "transformer.")  # the names of the writer's own weights start so
+FORMAT_2_READER = ("head.", "thresholds")  # the weights in the same file that inference/format_2.py loads
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,8 @@ class Writer:
             writer = cls.build(stored.settings, vocabulary, stored.synthetic, stored.findings)
             bank = PhraseBank.from_json(stored.stock, vocabulary) if stored.stock else None
             weights = read_tensors(folder / WEIGHTS_FILE)
-            writer.network.load_state_dict({name: weights[name] for name in weights if name.startswith(PARTS)})
+            weights = {name: value for name, value in weights.items() if not name.startswith(FORMAT_2_READER)}
+            writer.network.load_state_dict(weights)
         return replace(writer, phrase_bank=bank, has_reader=stored.reader)
 
     def save(self, folder: Path) -> None:

@@ -27,7 +27,8 @@ log = logging.getLogger(__name__)
 class Extractor:
     weights: Artifact
     version: Version | None = None  # once it is registered
-    run: Run | None = None  # One that was found in the registry lacks these three.
+    # The rest are None for an extractor that was found in the registry.
+    run: Run | None = None
     history: History | None = None
     scores: ExtractorScores | None = None
 

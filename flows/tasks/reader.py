@@ -89,7 +89,8 @@ def calibrate_reader(session: Session, data: Data, reader: TrainedReader) -> Cal
     description = calibrated(session.settings.findings)
     assembly = partial(assemble_reader, reader.ensemble, reader.input_check, description)
     stored = session.steps.run("calibrate", "Putting the reader together", assembly).output
-    worded, prompts = report_findings(data.studies("train")), []
+    worded = report_findings(data.studies("train"))
+    prompts = []
     if worded:
         by_default = calibrated(FindingSettings(enabled=True))
         prompts = _validation_prompts(session, data, stored, by_default.calibration, worded)

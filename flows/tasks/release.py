@@ -96,13 +96,11 @@ def register_extractor(session: Session, data: Data, extractor: Extractor) -> Ve
 
 
 def register_reader(session: Session, data: Data, scored: ScoredReader, extractor: Version | None) -> Version:
-    reader, manifests = scored.calibrated, [*filter(None, [data.with_reports]), *data.with_labels]
-    lineage = replace(
-        _lineage(session, scored.run, data, manifests, data.sources),
-        variant="reader",
-        seed=str(session.settings.finetune.seed),
-        extractor=str(extractor) if extractor and reader.from_extractor else "",
-    )
+    reader = scored.calibrated
+    manifests = [*filter(None, [data.with_reports]), *data.with_labels]
+    started_from = extractor if reader.from_extractor else None
+    lineage = _lineage(session, scored.run, data, manifests, data.sources, session.settings.finetune.seed, started_from)
+    lineage = replace(lineage, variant="reader")
     tags = reader_tags(reader.backbone, reader.description, scored.scores, scored.grounded)
     version = _register(session, session.registered_name(READER, data), scored.run, reader.stored, lineage, tags)
     session.registry.set_alias(version.name, "candidate", version.number)
@@ -115,8 +113,8 @@ def register_reader(session: Session, data: Data, scored: ScoredReader, extracto
 def _register_seed(
     session: Session, data: Data, seed: ScoredSeed, extractor: Version | None, reader: Version | None
 ) -> Version:
-    lineage = _lineage(session, seed.run, data, [data.reports], data.report_sources)
-    lineage = replace(lineage, seed=str(seed.seed), extractor=str(extractor or ""), reader=str(reader or ""))
+    lineage = _lineage(session, seed.run, data, [data.reports], data.report_sources, seed.seed, extractor)
+    lineage = replace(lineage, reader=str(reader or ""))
     tags: dict[str, object] = {**of_the_reader(reader)} if reader else {}
     for split, evaluation in seed.evaluations.items():
         tags |= score_tags(split, evaluation.metrics)
@@ -140,7 +138,13 @@ def _register(
 
 
 def _lineage(
-    session: Session, run: Run, data: Data, manifests: Sequence[Manifest], sources: Sequence[DataSource]
+    session: Session,
+    run: Run,
+    data: Data,
+    manifests: Sequence[Manifest],
+    sources: Sequence[DataSource],
+    seed: int,
+    extractor: Version | None,
 ) -> Lineage:
     """The version is known by these `manifests` and `sources`, which may be only some of the run's."""
     counts: Counter[str] = Counter()
@@ -150,7 +154,7 @@ def _lineage(
     return Lineage(
         variant=session.settings.variant,
         preset=session.settings.preset,
-        seed="",
+        seed=str(seed),
         data=run.tags["data"],
         dataset="+".join(manifest.dataset for manifest in manifests),
         source=", ".join(source.address for source in sources),
@@ -158,7 +162,7 @@ def _lineage(
         fingerprint="+".join(manifest.fingerprint for manifest in manifests),
         manifest=run.tags.get("manifest", ""),
         studies=", ".join(f"{count} {split}" for split, count in counts.items()),
-        extractor="",
+        extractor=str(extractor or ""),
         code=session.code_tag,
         section=session.settings.text.section,
         sources=json.dumps(list(map(asdict, data.sources))),

@@ -6,7 +6,6 @@ from functools import lru_cache
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.stats import binomtest
 
 from glve_cedt.components.evaluation.bootstrap import Interval, resampled_counts
 
@@ -113,6 +112,8 @@ def calibration_bins(probabilities: np.ndarray) -> np.ndarray:
 
 @lru_cache(maxsize=4096)  # an audit's subgroups repeat small counts many times
 def _wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+    from scipy.stats import binomtest  # slow to import, and `glve predict` never needs it
+
     return binomtest(successes, trials).proportion_ci(method="wilson")
 
 

@@ -33,7 +33,7 @@ class DatasetScores:
     decided_share: float | None
     false_alarm_share: float | None
     intervals: dict[str, Interval]
-    findings: dict[str, dict[str, Any]]  # as in an audit, but that `auroc` is a MemberSpread
+    findings: dict[str, dict[str, Any]]  # as in an audit, except that `auroc` is a MemberSpread
     maps: dict[str, MapScore]
 
     def breaks_bound(self, max_miss: float) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -58,7 +59,7 @@ class FindingTable:
         probabilities[:, columns], states[:, columns] = assessments.probabilities, assessments.states
         return replace(self, probabilities=probabilities, states=states)
 
-    @property
+    @cached_property
     def scored(self) -> dict[str, int]:
         """The findings whose truth is known for some study, with their columns."""
         return {name: column for column, name in enumerate(self.findings) if not np.isnan(self.truth[:, column]).all()}

@@ -18,9 +18,8 @@ from glve_cedt.components.reader.input_check.model import OUTLINES, THUMBNAIL, I
 from glve_cedt.components.reader.input_check.non_chests import non_chest
 from glve_cedt.components.reader.input_check.other_hospitals import reframed, reprocessed
 from glve_cedt.components.reader.training.starting_point import StartingPoint
-from glve_cedt.components.training.loader import Batch, Loader
+from glve_cedt.components.training.loader import Batch, BatchLoad, Loader
 from glve_cedt.infra.devices import choose_device
-from glve_cedt.infra.progress import track
 from glve_cedt.infra.steps.context import StepContext
 from glve_cedt.infra.storage.files import atomic
 
@@ -49,8 +48,11 @@ def fit_input_check(images: Sequence[ImageRef], start: StartingPoint, most_films
     films = list(islice(cycle(sha256 for sha256, _ in chosen), count))
     examples = [(film, kind, seed) for seed, (film, kind) in enumerate(product(films, FOR_EACH_FILM))]
     batches = in_batches(examples, inference_batch(device))
-    loads = (partial(_load_examples, pixels, batch, start.spec.image_size) for batch in batches)
-    loaded = track(Loader()(loads, len(batches), device), "Describing chest films and others", len(batches))
+
+    def batch_load(batch: Sequence[tuple[str, int, int]]) -> BatchLoad:
+        return partial(_load_examples, pixels, batch, start.spec.image_size)
+
+    loaded = Loader().tracked(batches, batch_load, device, "Describing chest films and others")
     check.to(device)
     pretrained = not (start.extractor and start.extractor.weights == "random")
     with torch.no_grad():
