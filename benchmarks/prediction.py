@@ -42,7 +42,7 @@ def main(model: Path, studies: Studies) -> None:
     bare_seconds(Predictor(model), dict(islice(studies.items(), 4)))  # to warm up
     bare = bare_seconds(loaded(model), studies)
     predictor, started = loaded(model), time.perf_counter()
-    batched = [prediction.report for prediction in read_each(predictor, studies)]
+    batched = [answer.prediction.report for answer in read_each(predictor, studies)]
     seconds = time.perf_counter() - started
     print(f"{len(studies)} studies: {seconds:.1f} s, {seconds / bare:.2f} times the bare {bare:.1f} s", flush=True)
     predictor, started = loaded(model), time.perf_counter()

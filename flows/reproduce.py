@@ -59,7 +59,7 @@ def train_variants(
 ) -> dict[str, Outcome]:
     """Workers get all the variants' seeds at once, so that none of them waits for a variant to end."""
     started, outcomes = {}, {}
-    with ExitStack() as all_runs, dask_workers(shared) as workers:
+    with ExitStack() as all_runs, dask_workers(shared, len(plans) * len(shared.settings.seeds)) as workers:
         for variant, settings in plans.items():
             ends_run = all_runs.enter_context(ExitStack())
             run = ends_run.enter_context(parent.child(variant))

@@ -8,6 +8,7 @@ from prefect.states import Completed
 
 from glve_cedt.flows.runtime.plan import check_releasable, for_sources, plan_settings
 from glve_cedt.flows.runtime.request import SOURCES, Request, takes_request
+from glve_cedt.flows.runtime.resources import check_machine
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.sources import PASS_STUDIES
 from glve_cedt.flows.runtime.supervision import supervised
@@ -35,6 +36,7 @@ def retrain(request: Request) -> State:
         )
     settings = plan_settings(request)
     check_releasable(settings)
+    check_machine(settings)
     session = Session(settings)
     with exclusive(session.workspace, "retrain"):  # between workers, the deployment's concurrency limit does this
         data = ingest_sources(session, request.sources.each())

@@ -7,6 +7,7 @@ from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.release.references import find_version
 from glve_cedt.flows.runtime.plan import plan_settings
 from glve_cedt.flows.runtime.request import SOURCES, Request, takes_request
+from glve_cedt.flows.runtime.resources import check_machine
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.flows.tasks.data import given_or_demo, ingest_sources, validate
@@ -33,6 +34,7 @@ def ingest(request: Request) -> list[Manifest]:
 def pretrain_glve(request: Request) -> str:
     """Pretrain GLVE on ChestX-ray14 and register it. Later training with the same settings reuses the work."""
     session = Session(plan_settings(request), request.fresh)
+    check_machine(session.settings)
     sources = [source for source in given_or_demo(session, request.sources) if source.kind == "chestxray14"]
     if not sources:
         raise InputError("GLVE is pretrained on ChestX-ray14, which is not among the sources. Pass chestxray14=SRC.")

@@ -48,7 +48,7 @@ def fit(session: Session, run: Run, data: Data, extractor: Extractor | None = No
     scored_reader = score_reader(session, run, data, reader) if reader else None
     if not data.with_reports:
         return Fitted(None, scored_reader, [])
-    with dask_workers(session) as workers:
+    with dask_workers(session, len(session.settings.seeds)) as workers:
         seeds = submit_seeds(workers, session, run, data, extractor, reader)
         scored_seeds = [fit_seed(session, run, data, extractor, reader, seed) for seed in seeds]
     return Fitted(extractor, scored_reader, scored_seeds)

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from glve_cedt.infra.errors import GlveError, InputError
+from glve_cedt.infra.machine import let_idle_threads_sleep
 from glve_cedt.infra.privacy import turn_off_telemetry
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ _HOMES = {"load": "components.release.references", "score": "components.evaluati
 
 # Every entry point passes here before it imports a library that reads these variables.
 turn_off_telemetry()
+let_idle_threads_sleep()
 
 
 def __getattr__(name: str) -> Any:

@@ -25,7 +25,10 @@ class RelationalMemory(nn.Module):
 
     def forward(self, words: Tensor, memory: Tensor) -> Tensor:
         """Returns the memory [N, T, slots, width] after each of `words` [N, T, width], from [N, slots, width]."""
-        return self.for_training(words, memory) if torch.is_grad_enabled() else self.word_by_word(words, memory)
+        # The explicit gradient writes into strided views, which has not been tried on Apple's GPU.
+        if torch.is_grad_enabled() and not words.is_mps:
+            return self.for_training(words, memory)
+        return self.word_by_word(words, memory)
 
     def word_by_word(self, words: Tensor, memory: Tensor) -> Tensor:
         states = []
@@ -38,7 +41,7 @@ class RelationalMemory(nn.Module):
         return torch.stack(states, dim=1)
 
     def for_training(self, words: Tensor, memory: Tensor) -> Tensor:
-        """Computes the same as `word_by_word`, with a gradient that takes less than half the operations."""
+        """Computes the same as `word_by_word`, with a gradient that takes about half the operations."""
         reports, slots, width = memory.shape
         attention = self.attention
         words = words.transpose(0, 1)

@@ -1,6 +1,6 @@
 """The relational memory's loop over a report's words, with its gradient written out. Training uses it.
 
-Autograd takes 75 operations for each word, most of them to add up the weights' gradients. Here a word takes 30: only
+Autograd takes 75 operations for each word, most of them to add up the weights' gradients. Here a word takes 32: only
 what depends on the word before is in the loops, and each weight's gradient is one product over all words.
 `RelationalMemory.word_by_word` is the definition, and a test holds the two equal.
 
@@ -75,8 +75,8 @@ def _forward(inputs: Tensors) -> Tensors:
         torch.softmax(torch.bmm(word.queries, word.keys), dim=2, out=word.attention)
         torch.bmm(torch.mul(word.attention, word.kept, out=word.dropped), word.values, out=word.heads)
         word.proposal.addmm_(word.attended, given.out).add_(word.before)
-        torch._addmm_activation(given.hidden_bias, word.proposal, given.hidden, out=word.first_layer)  # with ReLU
-        torch._addmm_activation(given.mlp_bias, word.first_layer, given.mlp, out=word.second_layer)
+        torch.addmm(given.hidden_bias, word.proposal, given.hidden, out=word.first_layer).relu_()
+        torch.addmm(given.mlp_bias, word.first_layer, given.mlp, out=word.second_layer).relu_()
         torch.add(word.proposal, word.second_layer, out=word.candidate).tanh_()
         word.gates.addmm_(torch.tanh(word.before, out=word.squashed), given.gate).sigmoid_()
         torch.mul(word.forget_gate, word.before, out=word.after).addcmul_(word.input_gate, word.candidate)

@@ -1,17 +1,22 @@
 """Work on many files or reports at once."""
 
-import os
+import multiprocessing
+import signal
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import TypeVar
 
+from glve_cedt.infra.errors import GlveError
+from glve_cedt.infra.machine import cores, end_with_parent
 from glve_cedt.infra.progress import track
 
 T = TypeVar("T")
 R = TypeVar("R")
-CORES = min(os.cpu_count() or 1, 16)
+MOST_CORES = 16
 BATCH = 8  # items that a thread takes at once, which keeps the hand-over cheap for small images
 PROCESS_BATCH = 256
 QUEUED = 512  # items that are handed to the threads at once, which bounds memory
@@ -22,7 +27,7 @@ def map_in_threads(work: Callable[[T], R], items: Sequence[T], description: str 
     """Use this for work that releases the GIL, such as decoding images. Progress is shown if it has a description."""
 
     def results() -> Iterator[R]:
-        with ThreadPoolExecutor(CORES) as pool:
+        with ThreadPoolExecutor(_width()) as pool:
             for queued in in_batches(items, QUEUED):
                 for batch in pool.map(partial(_each, work), in_batches(queued, BATCH)):
                     yield from batch
@@ -37,8 +42,37 @@ def map_in_processes(work: Callable[[T], R], items: Sequence[T], description: st
     from joblib import Parallel, delayed
 
     tasks = (delayed(_each)(work, batch) for batch in in_batches(items, PROCESS_BATCH))
-    batches = Parallel(CORES, return_as="generator")(tasks)
+    batches = Parallel(_width(), return_as="generator")(tasks)
     return track(chain.from_iterable(batches), description, len(items))
+
+
+@contextmanager
+def read_ahead(work: Callable[[T], R], items: Sequence[T], ahead: int) -> Iterator[Iterator[R]]:
+    """Processes start on the items at once, and keep `ahead` of the results' user. `work` must be picklable."""
+    waiting = iter(items)
+    pool = ProcessPoolExecutor(_width(), multiprocessing.get_context("spawn"), _start_process)
+
+    def results() -> Iterator[R]:
+        while under_way:
+            under_way.extend(pool.submit(work, item) for item in islice(waiting, 1))
+            yield under_way.popleft().result()
+
+    try:
+        under_way = deque(pool.submit(work, item) for item in islice(waiting, ahead))
+        yield results()
+    except BrokenExecutor as error:
+        raise GlveError("A process that reads files died, perhaps short of memory. Run the command again.") from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_process() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    end_with_parent()
+
+
+def _width() -> int:
+    return min(cores(), MOST_CORES)
 
 
 def meanwhile(work: Callable[[], R], items: int) -> Callable[[], R]:

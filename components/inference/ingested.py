@@ -14,10 +14,10 @@ from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.tables.report_output import write_reports
+from glve_cedt.components.inference.checking import is_checked
 from glve_cedt.components.inference.prediction import Prediction, reports_by_id
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.inference.stored_model import Reader, StoredModel
-from glve_cedt.components.inference.study_images import is_checked
 from glve_cedt.components.reader.ingested import read_with
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.writer.features import FOR_SCORING, Features
@@ -87,7 +87,7 @@ def read_predictions(folder: Path) -> list[Prediction]:
 
 def check_inputs(stored: Artifact, studies: Sequence[Study], *, context: StepContext) -> dict[str, list[str]]:
     """For each study that has any, the faults that the reader's input check finds in its images."""
-    reader = Reader(stored.folder, choose_device("cpu"))
+    reader = Reader(stored.folder, choose_device(context.device))
     images = [(study.id, image) for study in studies for image in study.images if is_checked(reader, image.view)]
     pixels = cache_pixels((image for _, image in images), reader.input_check.spec.backbone.resize, context.workspace)
     batches = in_batches(images, inference_batch(reader.device))

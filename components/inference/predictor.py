@@ -4,6 +4,7 @@ import copy
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,11 +16,12 @@ from torch import Tensor, nn
 from glve_cedt.components.data.images.loading import ImageSource
 from glve_cedt.components.data.images.views import check_image_count
 from glve_cedt.components.data.records import VIEWS
+from glve_cedt.components.inference.checking import check_studies
 from glve_cedt.components.inference.grounded_report import grounded_report
 from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED, STYLES, Prediction
 from glve_cedt.components.inference.prepared_batch import PreparedBatch
 from glve_cedt.components.inference.stored_model import StoredModel, folder_name
-from glve_cedt.components.inference.study_images import GivenImage, PreparedStudy, check_images, prepare_study
+from glve_cedt.components.inference.study_images import Decoder, GivenImage, PreparedStudy, prepare_study
 from glve_cedt.components.reader.assessment import Assessments
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.writer.drafting import Prompt, draft_batch
@@ -44,7 +46,7 @@ class StudySource(Protocol):
 class Predictor:
     """It loads and runs only the networks that an answer needs. Threads may share it."""
 
-    def __init__(self, folder: Path, name: str | None = None, device: str = "cpu") -> None:
+    def __init__(self, folder: Path, name: str | None = None, device: str = "auto") -> None:
         self.model = StoredModel(folder, device)
         self.name, self.synthetic = name or folder_name(folder), self.model.synthetic
         parts = {GROUNDED: self.model.reader, CONVENTIONAL: self.model.writer_description}
@@ -92,19 +94,28 @@ class Predictor:
     def read_study(self, given: Sequence[GivenImage], with_crops: bool = True) -> Prediction:
         return self.read_batch([self.prepare(given)], with_crops)[0]
 
-    def prepare(self, given: Sequence[GivenImage], id: str = "") -> PreparedStudy:
-        """Decode and check a study's images. Only this can refuse a study."""
-        study = prepare_study(given, set(self._sides), any_body_part=not self.input_check)
-        if self.model.reader:
-            study.warnings.extend(check_images(self.model.reader, study.images, refuse=self.input_check))
-        return study._replace(id=id)
+    def prepare(self, given: Sequence[GivenImage]) -> PreparedStudy:
+        """Decode and check a study's images. Only these two can refuse a study."""
+        [study] = self.check([self.decoder(given)])
+        if isinstance(study, InputError):
+            raise study
+        return study
+
+    @property
+    def decoder(self) -> Decoder:
+        """It holds no network, so other processes can run it."""
+        return partial(prepare_study, sides=self.model.image_sides, any_body_part=not self.input_check)
+
+    def check(self, studies: Sequence[PreparedStudy]) -> Sequence[PreparedStudy | InputError]:
+        """Apply the input check to decoded studies."""
+        return check_studies(self.model.reader, studies, refuse=self.input_check) if self.model.reader else studies
 
     @torch.no_grad()
     def read_batch(self, studies: Sequence[PreparedStudy], with_crops: bool) -> list[Prediction]:
         """GLVE's heat maps and crops cost a pass of the writer's CNNs, which the grounded style doesn't need."""
         batch = PreparedBatch(self.model, studies)
         predictions = self.predict(batch)
-        views = batch.views(self._sides[0], self._runs_glve(with_crops))
+        views = batch.views(self.model.image_sides[0], self._runs_glve(with_crops))
         return [
             replace(prediction, warnings=study.warnings + prediction.warnings, views=study_views, maps=maps)
             for prediction, study, study_views, maps in zip(predictions, studies, views, batch.maps(), strict=True)
@@ -159,15 +170,6 @@ class Predictor:
 
     def _runs_glve(self, with_crops: bool) -> bool:
         return self.style == CONVENTIONAL or (with_crops and CONVENTIONAL in self.styles)
-
-    @property
-    def _sides(self) -> list[int]:
-        """The sizes of the squares that the networks take. The first is the one that is shown."""
-        writer, reader = self.model.writer_description, self.model.reader
-        sides = [writer.settings.extractor.resize] if writer else []
-        if reader:
-            sides += [reader.ensemble.spec.backbone.resize, reader.input_check.spec.backbone.resize]
-        return sides
 
     def _untested_views_warning(self, present: np.ndarray) -> list[str]:
         views, tested = list(compress(VIEWS, present)), self.model.tested_views

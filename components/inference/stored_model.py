@@ -36,7 +36,9 @@ class Reader:
 
     @cached_property
     def input_check(self) -> InputCheck:
-        return InputCheck.load(self.folder)
+        check = InputCheck.load(self.folder)
+        check.backbone.to(self.device)  # the rest is small, and runs on the CPU
+        return check
 
 
 class StoredModel:
@@ -69,6 +71,14 @@ class StoredModel:
         if description and description.format_version == 2 and description.findings:
             return Format2Reader(self.folder, self.writer)
         return None
+
+    @cached_property
+    def image_sides(self) -> list[int]:
+        """The sizes of the squares that its networks take. The first is the largest, and the one that is shown."""
+        sides = {self.writer_description.settings.extractor.resize} if self.writer_description else set()
+        if self.reader:
+            sides |= {self.reader.ensemble.spec.backbone.resize, self.reader.input_check.spec.backbone.resize}
+        return sorted(sides, reverse=True)
 
     @cached_property
     def tested_views(self) -> list[str] | None:

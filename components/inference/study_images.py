@@ -1,6 +1,6 @@
-"""Preparing the images that a user gives for a study: decoding them, choosing the views, and the input check."""
+"""Preparing the images that a user gives for a study: decoding them and choosing the views. It needs no PyTorch."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,16 +12,10 @@ from glve_cedt.components.data.images.loading import ImageSource, load_radiograp
 from glve_cedt.components.data.images.radiograph import Radiograph
 from glve_cedt.components.data.images.view_classifier import lateral_odds, thumbnail
 from glve_cedt.components.data.images.views import Clues, choose_views
-from glve_cedt.components.inference.stored_model import Reader
 from glve_cedt.infra.errors import InputError
 
 ORDINALS = ("first", "second")
 FLAT = 24  # grey levels
-WARNINGS = {
-    "turned": "{} looks turned on its side or upside down. Set it upright, or don't trust the report.",
-    "inverted": "{} looks inverted, with black bones. Invert it, or don't trust the report.",
-    "unfamiliar": "{} is unlike the model's training films, so the probabilities and denials may not hold.",
-}
 
 
 class GivenImage(NamedTuple):
@@ -40,6 +34,9 @@ class PreparedStudy(NamedTuple):
     images: list[ChosenImage]  # at most one of each view, the frontal first
     warnings: list[str]
     id: str = ""
+
+
+Decoder = Callable[[Sequence[GivenImage]], PreparedStudy]
 
 
 def prepare_study(given: Sequence[GivenImage], sides: Collection[int], any_body_part: bool = False) -> PreparedStudy:
@@ -91,31 +88,6 @@ def _why_skipped(radiograph: Radiograph) -> str:
 
 
 def _image_warnings(radiograph: Radiograph) -> list[str]:
-    if contrast(np.asarray(radiograph.image)) < FLAT:
+    if contrast(radiograph.image) < FLAT:
         return [*radiograph.warnings, f"{radiograph.name} is blank or has almost no contrast. Don't trust the report."]
     return list(radiograph.warnings)
-
-
-def is_checked(reader: Reader, view: str) -> bool:
-    """A view that the reader never reads is not checked: the check has seen no chest in that view."""
-    tested = reader.description.calibration.tested_views
-    return view in tested or not tested
-
-
-def check_images(reader: Reader, images: Sequence[ChosenImage], refuse: bool) -> list[str]:
-    """Returns the warnings. With `refuse`, an image that is no chest X-ray is an error instead."""
-    warnings = []
-    for image in images:
-        if not is_checked(reader, image.view):
-            continue
-        [faults] = reader.input_check.judge([image.squares[reader.input_check.spec.backbone.resize]])
-        if not faults.not_chest:
-            warnings += [text.format(image.name) for name, text in WARNINGS.items() if getattr(faults, name)]
-            continue
-        failure = f"{image.name} failed the input check: it doesn't look like a chest X-ray"
-        if reader.description.synthetic:
-            failure += " of the kind that this model knows, which is drawn phantoms"
-        if refuse:
-            raise InputError(f"{failure}. If it is one, turn the check off: --no-input-check, or input_check=false.")
-        warnings.append(f"{failure}. Don't trust the report.")
-    return warnings

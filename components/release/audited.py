@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Audited:
-    predictor: Predictor
+    predictor: Predictor  # only describes the model: the audit's steps run it, on their own device
     version: Version | None  # None for an exported folder
     seen: SeenStudies | SeenFiles | None
     section: str  # that it was trained to write
@@ -41,10 +41,10 @@ class Audited:
     def named(cls, registry: Registry, ref: str) -> "Audited":
         if not is_folder(ref):
             version = find_version(registry, ref)
-            predictor = Predictor(registry.download(version), str(version))
+            predictor = Predictor(registry.download(version), str(version), "cpu")
             return cls(predictor, version, SeenStudies.of(registry, version), Lineage.of(version).section or "findings")
         export = Path(ref).expanduser()
-        predictor, seen = Predictor(export), SeenFiles.load(export)
+        predictor, seen = Predictor(export, device="cpu"), SeenFiles.load(export)
         if not seen:
             log.warning(NOT_TRACED, predictor.name)
         return cls(predictor, None, seen, _section_of(predictor, export))

@@ -69,7 +69,7 @@ def export(ref: str, target: Path, workspace: Workspace) -> str:
     from glve_cedt.components.inference.stored_model import CARD_FILE, model_folder
     from glve_cedt.components.release.seen import SeenFiles, SeenStudies
 
-    predictor = Predictor(source)
+    predictor = Predictor(source, device="cpu")
     predictor.load_networks()  # a model that doesn't load is not handed on
     with atomic(target) as partial:
         copy_folder(source, partial)

@@ -22,17 +22,21 @@ NO_MODEL = "No model is registered yet. Train one with `glve run` or `glve demo`
 log = logging.getLogger(__name__)
 
 
-def load(ref: str | int | Path = "champion", style: str | None = None, input_check: bool = True) -> "Predictor":
+def load(
+    ref: str | int | Path = "champion", style: str | None = None, input_check: bool = True, device: str = "auto"
+) -> "Predictor":
     """`style` is `grounded` or `conventional`. Without one, a model with a calibrated reader is grounded.
 
     The whole model is in memory afterwards, so it goes on working if its files are removed.
     """
-    predictor = open_model(ref, style, input_check)
+    predictor = open_model(ref, style, input_check, device)
     predictor.load_networks()
     return predictor
 
 
-def open_model(ref: str | int | Path, style: str | None = None, input_check: bool = True) -> "Predictor":
+def open_model(
+    ref: str | int | Path, style: str | None = None, input_check: bool = True, device: str = "auto"
+) -> "Predictor":
     """As `load`, but each network is loaded only when an answer needs it."""
     if is_folder(ref):
         folder, name = Path(str(ref)).expanduser(), None
@@ -43,8 +47,10 @@ def open_model(ref: str | int | Path, style: str | None = None, input_check: boo
 
     # Imported last, so that a wrong name doesn't wait for PyTorch.
     from glve_cedt.components.inference.predictor import Predictor
+    from glve_cedt.infra.devices import device_name, prediction_device
 
-    predictor = Predictor(folder, name).with_options(style, input_check)
+    predictor = Predictor(folder, name, str(prediction_device(str(device)))).with_options(style, input_check)
+    log.info("The device is %s.", device_name(predictor.model.device))
     if predictor.synthetic:
         log.warning("%s was trained on synthetic phantoms. Its reports on real images mean nothing.", predictor.name)
     return predictor

@@ -14,6 +14,7 @@ from glve_cedt.infra.errors import InputError
 REQUIREMENTS = (
     "huggingface_hub",
     "imagecodecs",
+    "joblib",
     "numpy",
     "pandas",
     "pillow",

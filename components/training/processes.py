@@ -9,7 +9,6 @@ import multiprocessing
 import os
 import sys
 import tempfile
-import threading
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
@@ -24,6 +23,7 @@ from torch.multiprocessing.spawn import ProcessException, start_processes
 
 from glve_cedt.infra.devices import check_device_count, choose_device
 from glve_cedt.infra.errors import GlveError, InputError
+from glve_cedt.infra.machine import end_with_parent
 from glve_cedt.infra.steps.context import StepContext
 from glve_cedt.infra.storage.files import PARTIAL
 
@@ -79,7 +79,7 @@ class _ToParent(QueueHandler):
 
 
 def _serve(rank: int, folder: Path, context: StepContext, messages: Any, threads: int) -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    end_with_parent()
     os.environ |= {"GLOO_SOCKET_IFNAME": LOOPBACK, "NCCL_SOCKET_IFNAME": LOOPBACK, "TTY_COMPATIBLE": "0"}
     logger = logging.getLogger("glve_cedt")
     logger.setLevel(logging.INFO)
@@ -99,10 +99,3 @@ def _serve(rank: int, folder: Path, context: StepContext, messages: Any, threads
         messages.put(error)
         raise
     distributed.destroy_process_group()
-
-
-def _end_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent
-    parent.join()
-    os._exit(1)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from glve_cedt.flows.cli.options import Chexbert, InputCheck, JsonOption, ModelRef, Style, emit, takes_request
+from glve_cedt.flows.cli.options import Chexbert, Device, InputCheck, JsonOption, ModelRef, Style, emit, takes_request
 from glve_cedt.flows.runtime.request import SOURCES, Request
 from glve_cedt.infra.config.names import one_of
 
@@ -33,6 +33,7 @@ def evaluate(
     input_check: InputCheck = True,
     metrics: Annotated[str | None, typer.Option(metavar="NAMES", help="As for `glve score`.")] = None,
     chexbert: Chexbert = None,
+    device: Device = "auto",
     *,
     request: Request,
     as_json: JsonOption = False,
@@ -43,6 +44,8 @@ def evaluate(
 
     on = one_of(on, ("all", "val", "test"), "split to score") if on else None
     request = _with_metrics(request, metrics, chexbert)
+    if device != "auto":
+        request = replace(request, overrides=[*(request.overrides or ()), f"device={device}"])
     plan_audit(request)  # bad input is refused before a server starts
     with prefect_running(*NEEDED):
         from glve_cedt.components.reporting.audit_text import audit_text

@@ -16,6 +16,7 @@ Style = Annotated[
     str | None,
     Option(metavar="grounded|conventional", help="Default: grounded, where the model has a calibrated reader."),
 ]
+Device = Annotated[str, Option(metavar="auto|cpu|mps|cuda|cuda:N", help="auto takes a GPU if there is one.")]
 JsonOption = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 InputCheck = Annotated[bool, Option(help="Refuse an image that is no chest X-ray.")]
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from glve_cedt.flows.cli.options import InputCheck, JsonOption, ModelRef, Style, emit, port_option
+from glve_cedt.flows.cli.options import Device, InputCheck, JsonOption, ModelRef, Style, emit, port_option
 from glve_cedt.infra.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def predict(
     model: ModelRef = "champion",
     style: Style = None,
     input_check: InputCheck = True,
+    device: Device = "auto",
     as_json: JsonOption = False,
 ) -> None:
     """Write the report for a study, or for a folder or a table of them."""
@@ -59,8 +60,8 @@ def predict(
         study = GivenStudy.checked(files)
         if study.error:
             raise InputError(study.error)
-        return _predict_study(open_model(model, style, input_check), study, out, as_json)
-    return _predict_studies(open_model(model, style, input_check), wanted, out, as_json)
+        return _predict_study(open_model(model, style, input_check, device), study, out, as_json)
+    return _predict_studies(open_model(model, style, input_check, device), wanted, out, as_json)
 
 
 def _predict_study(predictor: "Predictor", study: "GivenStudy", out: Path | None, as_json: bool) -> None:
@@ -103,6 +104,7 @@ def serve(
     port: Annotated[int | None, port_option(PORT)] = None,
     style: Style = None,
     input_check: InputCheck = True,
+    device: Device = "auto",
 ) -> None:
     """Serve a model: a REST route, and a page to try a study."""
     from glve_cedt.components.release.references import load
@@ -112,7 +114,7 @@ def serve(
 
     from glve_cedt.components.serving.http.server import run_server
 
-    run_server(load(model, style, input_check), port)
+    run_server(load(model, style, input_check, device), port)
 
 
 @app.command()
@@ -124,6 +126,7 @@ def rexrank(
     style: Annotated[
         str | None, typer.Option(metavar="grounded|conventional", help="Default: conventional, given a writer.")
     ] = None,
+    device: Device = "auto",
     as_json: JsonOption = False,
 ) -> None:
     """Write reports into a file of the ReXrank leaderboard, with the options that it calls a model with."""
@@ -133,7 +136,7 @@ def rexrank(
 
     check_target(out, given, (".json",))
     document, studies = read_rexrank(given, root)
-    predictor = open_model(model, input_check=False)
+    predictor = open_model(model, input_check=False, device=device)
     predictor = predictor.with_options(style or predictor.styles[-1])
 
     from glve_cedt.components.serving.batch.many_studies import results_of

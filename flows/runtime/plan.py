@@ -33,10 +33,6 @@ def plan_settings(request: Request) -> Settings:
         request = replace(request, preset="tiny")
     settings = settings_of(request)
     _check_files(settings)
-    if settings.train.devices > 1 and not settings.cluster.scheduler:
-        from glve_cedt.infra.devices import check_device_count
-
-        check_device_count(settings.device, settings.train.devices)
     if settings.cluster.scheduler and not (settings.storage.uri and all(map(os.environ.get, TEAM_SERVERS))):
         raise InputError(
             "A scheduler's workers need servers in common with the flow. "
@@ -47,14 +43,23 @@ def plan_settings(request: Request) -> Settings:
 
 def plan_audit(request: Request) -> Settings:
     """No preset bears on a finished model, so none is chosen by the machine."""
-    return plan_settings(replace(request, preset="cpu"))
+    settings = plan_settings(replace(request, preset="cpu"))
+    if settings.device != "auto":
+        from glve_cedt.infra.devices import choose_device
+
+        choose_device(settings.device)
+    return settings
 
 
 def plan_training(request: Request) -> Settings:
     settings = plan_settings(request)
     if request.sources and not request.sources.may_have_reports and not settings.findings.enabled:
         raise InputError(f"{settings.variant} has no reader, so it can't learn from labels alone. {PASS_STUDIES}.")
-    return for_sources(request, settings)
+    settings = for_sources(request, settings)
+    from glve_cedt.flows.runtime.resources import check_machine  # last, since it imports PyTorch
+
+    check_machine(settings)
+    return settings
 
 
 def for_sources(request: Request, settings: Settings) -> Settings:

@@ -1,6 +1,7 @@
 """What the tasks of one flow run share: the settings, the workspace, MLflow and the finished steps."""
 
 import copy
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from glve_cedt.flows.runtime.plan import fresh_steps
 from glve_cedt.infra.config.loading import as_overrides, departures, flatten
 from glve_cedt.infra.config.presets import RELEASABLE
 from glve_cedt.infra.config.settings import Settings
+from glve_cedt.infra.devices import device_name, prediction_device
 from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL, Registry
 from glve_cedt.infra.mlflow.tracking import Run, Tracker
 from glve_cedt.infra.steps.provenance import code_version, git_commit
@@ -23,6 +25,8 @@ from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.workspace import Workspace
 
 CHANGES_IN_A_NAME = 2
+
+log = logging.getLogger(__name__)
 
 
 class Session:
@@ -101,6 +105,9 @@ class Session:
         with self.tracker.run(self.experiment, flow, identity, tags, anew=bool(self.steps.fresh)) as run:
             run.tag(prefect_flow_run=flow_run.id, **{"mlflow.runName": self._run_name(run, data, flow, *subject)})
             run.log_params(flatten(self.recipe))
+            if flow != "ingest":
+                run.tag(device=device_name(prediction_device(self.settings.device)))
+                log.info("The device is %s.", run.tags["device"])
             yield run
 
     def _run_name(self, run: Run, data: Data, *words: str) -> str:

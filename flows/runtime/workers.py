@@ -1,20 +1,24 @@
-"""The Dask workers that train seeds side by side: a team's, or local ones that last as long as the flow."""
+"""The Dask workers that train side by side: a team's, or local ones that last for one stage of the flow."""
 
 import logging
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import TYPE_CHECKING
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import torch
 from prefect.futures import PrefectFuture
 
 from glve_cedt.components.data.parallel import in_batches
+from glve_cedt.flows.runtime.resources import local_worker_count, usable_threads
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import close_task_runs
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.devices import choose_device
-from glve_cedt.infra.errors import GlveError, InputError
+from glve_cedt.infra.errors import GlveError
+from glve_cedt.infra.machine import LOCAL_WORKERS
 from glve_cedt.infra.progress import doing
 from glve_cedt.infra.servers.local import HOST
 from glve_cedt.infra.storage.workspace import Workspace
@@ -23,7 +27,8 @@ if TYPE_CHECKING:  # Dask is slow to import, and most runs do without it
     from distributed import SpecCluster
     from prefect_dask import DaskTaskRunner
 
-DELEGATED_STEPS = ("train", "assemble", "generate")
+Result = TypeVar("Result")
+
 HOW_TO_RESUME = "The same command goes on from the last checkpoints."
 LOCAL_CONFIG = {
     "distributed.nanny.pre-spawn-environ": {},  # Dask's default gives PyTorch one thread and a slow allocator
@@ -35,48 +40,54 @@ LOCAL_CONFIG = {
 log = logging.getLogger(__name__)
 
 
+class Workers(NamedTuple):
+    runner: "DaskTaskRunner"
+    threads: int | None  # PyTorch's in each. None leaves a scheduler's workers as they were started.
+
+
 @contextmanager
-def dask_workers(session: Session) -> Iterator["DaskTaskRunner | None"]:
-    """None where the settings leave all the work to the flow's own process."""
+def dask_workers(session: Session, jobs: int) -> Iterator[Workers | None]:
+    """Workers for this many trainings, or None where the flow's own process is to do them."""
     settings = session.settings
     address = settings.cluster.scheduler
-    if settings.cluster.workers == 1 and not address:
+    count = local_worker_count(settings, jobs)
+    if not jobs or (count == 1 and not address):
         yield None
         return
     from prefect_dask import DaskTaskRunner
 
-    log.info("Training on %s.", address or f"{settings.cluster.workers} local workers")
-    session.steps.delegated = DELEGATED_STEPS
+    log.info("Training on %s.", address or f"{count} local workers")
+    share_of_cores = None if address else max(1, usable_threads() // count)
     with ExitStack() as after_a_failure:
         after_a_failure.callback(session.tracker.close_abandoned_runs)
         after_a_failure.callback(close_task_runs)
-        local = nullcontext() if address else _local_cluster(settings, session.workspace)
+        local = nullcontext() if address else _local_cluster(settings, count, session.workspace)
         with local as cluster, DaskTaskRunner(address=address, cluster=cluster) as runner:
             try:
                 runner.client.scheduler_info()
             except OSError as error:
                 raise GlveError(f"The Dask scheduler at {address} doesn't answer. Check cluster.scheduler.") from error
-            yield runner
+            yield Workers(runner, settings.cluster.threads or share_of_cores)
         after_a_failure.pop_all()
 
 
-def when_done(seed: int, job: PrefectFuture[None]) -> int:
-    """Wait for a seed's job, and return the seed."""
+def when_done(subject: str, job: PrefectFuture[Result]) -> Result:
+    """Wait for the job that trains `subject`, such as "seed 2"."""
     from distributed import KilledWorker
     from distributed.client import FutureCancelledError
 
     try:
-        with doing(f"The worker of seed {seed}"):
-            job.result()
+        with doing(f"The worker of {subject}"):
+            return job.result()
     except KilledWorker as error:
-        raise GlveError(f"Seed {seed}'s workers kept dying, perhaps short of memory. {HOW_TO_RESUME}") from error
+        cause = "perhaps short of memory: lower cluster.workers"
+        raise GlveError(f"The workers of {subject} kept dying, {cause}. {HOW_TO_RESUME}") from error
     except FutureCancelledError as error:
         raise GlveError(f"The Dask scheduler went away. {HOW_TO_RESUME}") from error
-    return seed
 
 
 @contextmanager
-def _local_cluster(settings: Settings, workspace: Workspace) -> Iterator["SpecCluster"]:
+def _local_cluster(settings: Settings, count: int, workspace: Workspace) -> Iterator["SpecCluster"]:
     """Listen on loopback with temporary TLS keys, because whoever can reach a Dask worker can run code on it."""
     import dask
     from distributed import Nanny, Scheduler, Security, SpecCluster
@@ -86,28 +97,35 @@ def _local_cluster(settings: Settings, workspace: Workspace) -> Iterator["SpecCl
     common = network | {"dashboard": False, "dashboard_address": f"{HOST}:0"}
     worker = common | {"nthreads": 1, "memory_limit": 0, "local_directory": str(workspace.running / "dask")}
     variables = {"GLVE_HOME": str(workspace.root), "TTY_COMPATIBLE": "0"}  # several progress bars would garble a line
+    variables[LOCAL_WORKERS] = str(count)
     workers = {
         index: {"cls": Nanny, "options": worker | {"env": variables | gpus, "silence_logs": logging.CRITICAL}}
-        for index, gpus in enumerate(_gpu_shares(settings))
+        for index, gpus in enumerate(_gpu_shares(settings, count))
     }
     scheduler = {"cls": Scheduler, "options": common | {"port": 0}}
     with (
         dask.config.set(LOCAL_CONFIG),
+        _main_module_hidden(),
         SpecCluster(scheduler=scheduler, workers=workers, security=security, silence_logs=logging.CRITICAL) as cluster,
     ):
         yield cluster
 
 
-def _gpu_shares(settings: Settings) -> list[dict[str, str]]:
+@contextmanager
+def _main_module_hidden() -> Iterator[None]:
+    """A new worker imports its parent's main module, and so would run again a user's script that calls a flow."""
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
+def _gpu_shares(settings: Settings, workers: int) -> list[dict[str, str]]:
     """Return each local worker's environment variables, which give it `train.devices` GPUs of its own."""
-    workers = settings.cluster.workers
-    each = settings.train.devices
     if choose_device(settings.device).type != "cuda":
         return [{}] * workers
-    count = torch.cuda.device_count()
-    if workers * each > count or ":" in settings.device:
-        raise InputError(
-            f"Each worker takes {each} of this machine's {count} GPUs. Lower cluster.workers, and use device=auto."
-        )
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(count)))
-    return [{"CUDA_VISIBLE_DEVICES": ",".join(gpus)} for gpus in in_batches(visible.split(","), each)[:workers]]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(torch.cuda.device_count())))
+    shares = in_batches(visible.split(","), settings.train.devices)
+    return [{"CUDA_VISIBLE_DEVICES": ",".join(gpus)} for gpus in shares[:workers]]

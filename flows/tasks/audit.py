@@ -11,6 +11,7 @@ from pathlib import Path
 from prefect import task
 
 from glve_cedt.components.data.data_source import WITH_OWN_TABLE
+from glve_cedt.components.data.images.pixels import cache_at_sizes
 from glve_cedt.components.data.manifest import write_manifest
 from glve_cedt.components.data.mixture import dataset_names
 from glve_cedt.components.data.records import SPLITS, Study
@@ -87,6 +88,8 @@ def subgroup_cells(
 @task(name="check inputs", persist_result=False)
 def check(session: Session, model: Audited, chosen: Selection, refuse: bool) -> Selection:
     """Returns the studies that the input check lets through, and how many of them have each kind of warning."""
+    images = (image for study in chosen.studies for image in study.images)
+    cache_at_sizes(images, model.predictor.model.image_sides, session.workspace)
     reader = model.predictor.model.reader
     if not reader:
         return chosen

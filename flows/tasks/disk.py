@@ -16,6 +16,7 @@ from glve_cedt.components.writer.extractor import grid_shape
 from glve_cedt.components.writer.features import FOR_SCORING, FOR_TRAINING
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
+from glve_cedt.flows.runtime.resources import local_worker_count
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.storage.space import require_space, shortage
@@ -70,7 +71,8 @@ def _reader_needs(spec: BackboneSpec, settings: Settings, images: int, has_write
     if settings.reader.tune == "none":
         cells, width = backbone.grid_shape(spec.image_size)
         return Counter({MODELS: copies * size, FEATURES: images * cells * width * CACHED_AS.itemsize})
-    return Counter({MODELS: settings.reader.members * size * (KEPT * COPIES_IN_A_CHECKPOINT + 1 + copies)})
+    members = settings.reader.members
+    return Counter({MODELS: size * (members * (1 + copies) + _checkpoint_copies(settings, members))})
 
 
 def _writer_needs(session: Session, data: Data) -> dict[str, int]:
@@ -78,7 +80,7 @@ def _writer_needs(session: Session, data: Data) -> dict[str, int]:
     writer = Writer.build(settings.model, Vocabulary([])).network
     whole = _parameter_bytes(writer)
     trained = _parameter_bytes(writer.transformer) if settings.train.freeze_extractor else whole
-    checkpoints = (KEPT * len(settings.seeds) + 1) * COPIES_IN_A_CHECKPOINT * trained
+    checkpoints = _checkpoint_copies(settings, len(settings.seeds)) * trained
     needs = {MODELS: checkpoints + len(settings.seeds) * COPIES_OF_A_MODEL * whole}
     if settings.train.freeze_extractor:
         cells, width = grid_shape(writer.extractor, settings.extractor.image_size)
@@ -86,6 +88,11 @@ def _writer_needs(session: Session, data: Data) -> dict[str, int]:
         sizes = (len(study.images) * dtype.itemsize for splits, dtype in uses for study in data.studies(*splits))
         needs[FEATURES] = sum(sizes) * writer.extractor.branches * cells * width
     return needs
+
+
+def _checkpoint_copies(settings: Settings, trainings: int) -> int:
+    """Only the trainings under way have checkpoints, and each writes a new one before it drops an old one."""
+    return local_worker_count(settings, trainings) * (KEPT + 1) * COPIES_IN_A_CHECKPOINT
 
 
 def _parameter_bytes(network: nn.Module) -> int:

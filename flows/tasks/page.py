@@ -48,7 +48,7 @@ def publish_page(
 
     gallery = []
     if studies:
-        predictor = Predictor(model.folder).with_options(input_check=False)
+        predictor = Predictor(model.folder, device=session.settings.device).with_options(input_check=False)
         for study in studies:
             views, truth = _views(predictor, study), true_findings(study, session.lexicon)
             reference = section_text(study.report, study.impression, "both")

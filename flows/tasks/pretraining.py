@@ -32,6 +32,9 @@ class Extractor:
     history: History | None = None
     scores: ExtractorScores | None = None
 
+    def for_a_worker(self) -> "Extractor":
+        return Extractor(self.weights, self.version)
+
 
 def pretrain_if_wanted(session: Session, parent: Run, data: Data) -> Extractor | None:
     if session.settings.extractor.pretrained:
@@ -80,6 +83,13 @@ def registered_extractor(session: Session, data: Data) -> Extractor | None:
 
 def from_registry(session: Session, version: Version) -> Extractor:
     return Extractor(Artifact(session.registry.download(version), version.tags["identity"]), version)
+
+
+def local_extractor(session: Session, extractor: Extractor) -> Extractor:
+    """On a worker: the flow's extractor, with this machine's copy of its weights."""
+    if extractor.version:
+        return from_registry(session, extractor.version)
+    return Extractor(session.steps.local_copy(extractor.weights))
 
 
 def extractor_recipe(session: Session) -> str:

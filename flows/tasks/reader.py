@@ -4,29 +4,26 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from statistics import fmean
 
 from prefect import task
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.assessment import Calibration, as_assessment
 from glve_cedt.components.reader.description import ReaderDescription
-from glve_cedt.components.reader.input_check.fitting import fit_input_check
+from glve_cedt.components.reader.input_check.fitting import check_cnn, fit_input_check
 from glve_cedt.components.reader.outputs import Outputs
-from glve_cedt.components.reader.targets import check_enough_patients, learnable_findings, report_findings
+from glve_cedt.components.reader.targets import check_enough_patients, report_findings
 from glve_cedt.components.reader.training.assembly import assemble_reader, calibrate_members, join_members
-from glve_cedt.components.reader.training.fine_tuning import fine_tune
-from glve_cedt.components.reader.training.starting_point import StartingPoint, of_glve, starting_point
-from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.components.writer.drafting import Prompt
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.members import member_recipe, reader_findings, reader_studies, train_members
 from glve_cedt.flows.tasks.predicting import reader_outputs
 from glve_cedt.flows.tasks.pretraining import Extractor
 from glve_cedt.infra.config.loading import flatten
 from glve_cedt.infra.config.settings import GLVE, FindingSettings
 from glve_cedt.infra.mlflow.tracking import Run
-from glve_cedt.infra.steps.context import Artifact, History
+from glve_cedt.infra.steps.context import Artifact
 
 RUN_NAME = "finetune"
 
@@ -58,24 +55,23 @@ class CalibratedReader:
 def train_reader(session: Session, parent: Run, data: Data, extractor: Extractor | None) -> TrainedReader | None:
     """None if there are no labels and the labeller can't read the reports. Such reports still train a writer."""
     settings = session.settings
-    takes_labels = bool(settings.finetune.chestxray14_share) or not data.with_reports
-    studies = data.to_learn_from(session.gate_reserve, takes_labels)
-    training = [study for study in studies if study.split == "train"]
-    findings = sorted({*report_findings(data.studies("train")), *learnable_findings(training)})
+    training = [study for study in reader_studies(session, data) if study.split == "train"]
+    findings = reader_findings(data, training)
     if not findings:
         log.warning("The labeller sees no finding in the training reports, so the model gets no reader.")
         return None
     check_enough_patients(training, settings.reader.members)
     # Pretraining has seen all of ChestX-ray14's folds, so members that learn from it start where pretraining did.
     sees_folds = any(study.kind == "chestxray14" for study in training)
-    pretrained = extractor.weights if extractor and settings.reader.backbone == GLVE and not sees_folds else None
-    start = starting_point(settings.reader, settings.extractor, pretrained)
+    pretrained = extractor if settings.reader.backbone == GLVE and not sees_folds else None
+    recipe = member_recipe(session, data, findings, pretrained)
+    start = recipe.start
     with parent.child(RUN_NAME) as run:
         run.log_params(flatten(settings.model_dump(include={"reader", "finetune", "findings"})))
-        members = _train_members(session, run, studies, findings, start)
+        members = train_members(session, run, data, recipe, pretrained)
         joined = session.steps.run("calibrate", "Joining the members", partial(join_members, members, findings, start))
         images = [image for study in training for image in study.images]
-        fitting = partial(fit_input_check, images, of_glve(settings.extractor), settings.reader.check_films)
+        fitting = partial(fit_input_check, images, check_cnn(settings.extractor), settings.reader.check_films)
         check = session.steps.run("calibrate", "Fitting the input check", fitting)
     return TrainedReader(members, joined.output, check.output, training, findings, start.spec.name, bool(pretrained))
 
@@ -108,28 +104,3 @@ def _validation_prompts(
         for study, (probabilities, states) in zip(studies, assessments.by_study(), strict=True)
         if study.person not in reserved
     ]
-
-
-def _train_members(
-    session: Session, run: Run, studies: Sequence[Study], findings: Sequence[str], start: StartingPoint
-) -> list[Artifact]:
-    reader, steps = session.settings.reader, []
-    training = partial(
-        fine_tune, studies, findings, start, reader.tune, session.settings.finetune, members=reader.members
-    )
-    for member in range(reader.members):
-        activity = f"Training the reader, member {member + 1} of {reader.members}"
-        log_curves = partial(_log_curves, run, member)
-        steps.append(session.steps.run("finetune", activity, partial(training, member=member), on_epoch=log_curves))
-        log_curves(steps[-1].result)
-    by_epoch = zip(*(step.result for step in steps), strict=False)
-    mean = [{name: fmean(figures[name] for figures in members) for name in members[0]} for members in by_epoch]
-    run.log_curves(mean)
-    run.log_metrics({"best_epoch": best_epoch(mean, "auroc")})
-    run.tag(reused=all(step.reused for step in steps))
-    return [step.output for step in steps]
-
-
-def _log_curves(run: Run, member: int, history: History) -> None:
-    shown = ("train_loss", "val_loss", "val_auroc")
-    run.log_curves([{f"member_{member + 1}_{name}": epoch[name] for name in shown} for epoch in history])

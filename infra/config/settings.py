@@ -8,6 +8,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 GLVE = "glve"  # the value of `reader.backbone` for GLVE's global CNN
+DEVICE_NAMES = r"^(auto|cpu|mps|cuda(:\d+)?)$"
 UsualMetric = Literal["bleu", "meteor", "rouge", "cider", "clinical", "diversity"]
 Metric = Literal[UsualMetric, "chexbert"]
 
@@ -255,16 +256,16 @@ class StorageSettings(Section):
 
 
 class ClusterSettings(Section):
-    workers: Annotated[int, Field(gt=0, le=256)] = 1
-    """Train this many seeds at once on this machine."""
+    workers: Annotated[int, Field(gt=0, le=256)] | Literal["auto"] = "auto"
+    """Train this many members or seeds at once on this machine. `auto` goes by its GPUs, or its cores and memory."""
     scheduler: Annotated[str, Field(pattern=r"^((tcp|tls)://)?[^/\s]+:\d+$")] | None = None
-    """The address of a Dask scheduler, whose workers then train the seeds."""
+    """The address of a Dask scheduler, whose workers then train the members and the seeds."""
     threads: PositiveInt | None = None
     """PyTorch's threads in each worker. By default, local workers divide the cores between them."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.scheduler and self.workers > 1:
+        if self.scheduler and self.workers not in (1, "auto"):
             raise ValueError("a scheduler brings its own workers: set one of scheduler and workers")
         return self
 
@@ -286,7 +287,7 @@ class Settings(ModelSettings):
     """The architecture."""
     seeds: Annotated[tuple[Seed, ...], Field(min_length=1)] = (0, 1, 2, 3, 4)
     """One model is trained for each seed."""
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
+    device: Annotated[str, Field(pattern=DEVICE_NAMES)] = "auto"
     """`cpu`, `mps`, `cuda`, `cuda:N`, or `auto`, which takes CUDA, then Apple's GPU, then the CPU."""
     reader: ReaderSettings = ReaderSettings()
     pretrain: PretrainSettings = PretrainSettings()

@@ -10,7 +10,7 @@ from typing import Any
 
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage import s3
-from glve_cedt.infra.storage.files import atomic, folder_digest, write_json
+from glve_cedt.infra.storage.files import atomic, folder_digest, remove, write_json
 
 FORMAT_VERSION = 1
 RECORD = "step.json"
@@ -71,6 +71,7 @@ class StepFolder:
     def finish(self, result: Any) -> None:
         record = {"format_version": FORMAT_VERSION, "result": result, "output_digest": folder_digest(self.output)}
         write_json(self.path / RECORD, record)
+        remove(self.checkpoints)  # they are ten times the size of the output, and only an unfinished step needs them
         self.load()
 
     def publish(self) -> None:

@@ -63,7 +63,7 @@ class Steps:
         A function with the parameter `context` gets a StepContext.
         """
         identity = StepIdentity.of(call, environment)
-        name = f"{kind}-{identity.inputs}-{identity.code}"
+        name = _name(kind, identity)
         folder = self._folder(name)
         result_type = TypeAdapter(get_type_hints(call.func)["return"])
         is_first_request = name not in self._requested
@@ -88,6 +88,15 @@ class Steps:
                     folder.fetch()
         output = Artifact(folder.output, folder.output_digest)
         return FinishedStep(result_type.validate_python(folder.result), output, folder.output_uri, reused)
+
+    def is_finished(self, kind: str, call: partial[Any]) -> bool:
+        """Whether `run` would reuse a result."""
+        if kind in self.fresh:
+            return False
+        name = _name(kind, StepIdentity.of(call))
+        folder = self._folder(name)
+        with exclusive(self.workspace, name):
+            return folder.load() or folder.is_published()
 
     def local_copy(self, output: Artifact) -> Artifact:
         """Return the output of a step that another process finished, from S3 if this workspace lacks it."""
@@ -145,3 +154,7 @@ class Steps:
                 "Some steps are computed again: glve-cedt, or a library that they use, has changed since they last "
                 "ran here. Registered models are not affected."
             )
+
+
+def _name(kind: str, identity: StepIdentity) -> str:
+    return f"{kind}-{identity.inputs}-{identity.code}"

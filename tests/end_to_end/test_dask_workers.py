@@ -1,11 +1,16 @@
-"""Seeds on Dask workers, through the command line. They must give what the finished workspace got without workers."""
+"""Members and seeds on Dask workers. They must give what the finished workspace got without workers."""
 
 import json
+import os
+import shutil
+import subprocess
+import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
+from fixtures.pipeline import with_settings
 
 from glve_cedt.infra.servers.local import free_port
 from glve_cedt.infra.storage import s3
@@ -55,6 +60,8 @@ def test_a_schedulers_worker_needs_only_s3_and_mlflow(
     job, up, forked, run_glve, finished, reuse_steps, bucket, workspace, registry_of, tmp_path
 ):
     reuse_steps(workspace, but="train")
+    for member in workspace.steps.glob("finetune-*"):
+        shutil.rmtree(member)
     s3.upload(Path(job.parameters["iu_xray"]), f"{bucket}/iu-xray")
     port = free_port(0, "")
     address = f"tcp://127.0.0.1:{port}"
@@ -72,4 +79,28 @@ def test_a_schedulers_worker_needs_only_s3_and_mlflow(
         done = run_glve(*arguments, f"--set=storage.uri={bucket}/work", env=env)
 
     assert results(json.loads(done.stdout)) == results(finished.result)[:1]
-    assert list(elsewhere.steps.glob("train-*/checkpoints")) and not list(workspace.steps.glob("train-*/checkpoints"))
+    assert "Training the reader" not in done.stderr and "Training the writer" not in done.stderr
+    assert all(list(elsewhere.steps.glob(f"{kind}-*/step.json")) for kind in ("finetune", "train"))
+
+
+SCRIPT = """
+import logging
+from glve_cedt.flows.train import train_glve_cedt
+
+logging.getLogger("glve_cedt").addHandler(logging.StreamHandler())
+print("started")
+train_glve_cedt(**{parameters!r})
+"""
+
+
+def test_members_train_side_by_side_for_a_script_without_a_guard(job, up, workspace, registry_of, all_runs, tmp_path):
+    labels_alone = with_settings(job, "reader.members=2", "cluster.workers=2", iu_xray=None)
+    (tmp_path / "script.py").write_text(SCRIPT.format(parameters=labels_alone))
+    done = subprocess.run(
+        [sys.executable, tmp_path / "script.py"], env=os.environ | up.env, capture_output=True, text=True
+    )
+    assert done.returncode == 0 and done.stdout == "started\n", done.stderr
+    assert all(f"[guided] Training the reader, member {member} of 2" in done.stderr for member in (1, 2))
+    [reader] = [run for run in all_runs(registry_of(workspace)) if "best_epoch" in run.data.metrics]
+    assert reader.data.tags["reused"] == "False"
+    assert len(registry_of(workspace).client.get_metric_history(reader.info.run_id, "epoch_member_2_val_loss")) == 2

@@ -13,7 +13,14 @@ from pydicom.pixels import apply_color_lut, pixel_array
 
 from glve_cedt.components.data.images import gdcm_jpeg
 from glve_cedt.components.data.images.dicom_headers import header_of
-from glve_cedt.components.data.images.grey_levels import eight_bits, luminance, shows_the_anatomy, stretched
+from glve_cedt.components.data.images.grey_levels import (
+    Histogram,
+    eight_bits,
+    luminance,
+    shows_the_anatomy,
+    stretched,
+    stretched_image,
+)
 from glve_cedt.components.data.images.radiograph import Radiograph, check_size
 from glve_cedt.components.data.images.views import view_named
 from glve_cedt.infra.errors import InputError
@@ -44,22 +51,25 @@ def decode_dicom(data: bytes, name: str) -> Radiograph:
     if dicom.PhotometricInterpretation == "PALETTE COLOR":
         stored = apply_color_lut(stored, dicom)
     if stored.ndim == 3:
-        colours = stored if stored.itemsize == 1 else eight_bits(stretched(luminance(stored)))
+        colours = stored if stored.itemsize == 1 else stretched_image(luminance(stored))
         return Radiograph(Image.fromarray(colours).convert("L"), name, _stated_view(dicom), header=header_of(dicom))
 
-    anatomy = _without_padding(stored, dicom)
-    values = _modality_values(stored, dicom)
+    histogram = Histogram.of(stored)
+    anatomy = _without_padding(histogram.values, dicom)
+    counts = histogram.counts * anatomy
+    values = _modality_values(histogram.values, dicom)
     shown = _windowed(values, dicom)
     warnings = []
-    if shown is not None and not shows_the_anatomy(values[anatomy], shown[anatomy]):
+    if shown is not None and not shows_the_anatomy(values, shown, counts):
         shown = None
         warnings.append(f"{name} has a DICOM window that doesn't fit its pixels, so the window was ignored.")
     if shown is None:
-        shown = values / 255 if values is stored and dicom.BitsStored == 8 else stretched(values, anatomy)
+        shown = values / 255 if values is histogram.values and dicom.BitsStored == 8 else stretched(values, counts)
     grey = eight_bits(shown)
     if dicom.PhotometricInterpretation == "MONOCHROME1" or dicom.get("PresentationLUTShape") == "INVERSE":
         grey = 255 - grey  # only once, since the standard requires a MONOCHROME1 radiograph to say INVERSE too
-    return Radiograph(Image.fromarray(grey * anatomy), name, _stated_view(dicom), tuple(warnings), header_of(dicom))
+    image = Image.fromarray(histogram.image(grey * anatomy))
+    return Radiograph(image, name, _stated_view(dicom), tuple(warnings), header_of(dicom))
 
 
 def _stated_view(dicom: Dataset) -> str:

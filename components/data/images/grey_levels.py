@@ -5,41 +5,73 @@ hot pixels, markers and padding lie far outside it. So the range comes from the 
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 BULK = (1, 99)  # the percentiles between which the bulk of the pixels lies
 MARGIN = 0.25  # of the bulk's width. A value further from the bulk is an outlier.
-SAMPLE = 2**18  # pixels, which are enough for percentiles
+STRAY_SHARE = 2**-18  # of the pixels. A rarer value, such as a dead pixel's, says nothing of the bit depth.
 MIN_CONTRAST = 0.25  # of the grey scale, for the bulk under a window
 MAX_CLIPPED = 0.75  # of the pixels, at one end of a window
 WIDENINGS = (2, 4, 8, 16, 32, 64, 128, 256, 257)  # the factors by which programs save 8 bits in more
 
 
-def stretched(values: np.ndarray, anatomy: np.ndarray | None = None) -> np.ndarray:
-    """Scale the values so that their range without outliers is 0 to 1. `anatomy` is false for known padding."""
-    counted = values[np.isfinite(values) if anatomy is None else anatomy]
+class Histogram(NamedTuple):
+    """An image's distinct values. A film has millions of pixels but only thousands of these, so they are worked on."""
+
+    values: np.ndarray
+    counts: np.ndarray
+    places: np.ndarray  # each pixel's place in `values`
+
+    @classmethod
+    def of(cls, pixels: np.ndarray) -> "Histogram":
+        if pixels.dtype.kind == "f" or pixels.itemsize > 2:
+            values, places, counts = np.unique(pixels, return_inverse=True, return_counts=True)
+            return cls(values, counts, places)
+        least = int(pixels.min())
+        places = np.subtract(pixels, least, dtype=np.intp)
+        counts = np.bincount(places.ravel())
+        return cls((least + np.arange(len(counts))).astype(pixels.dtype), counts, places)
+
+    def image(self, greys: np.ndarray) -> np.ndarray:
+        """The image in which each value is replaced by its entry of `greys`."""
+        return greys.take(self.places)
+
+
+def stretched_image(pixels: np.ndarray) -> np.ndarray:
+    """To 8 bits, by `stretched`."""
+    histogram = Histogram.of(pixels)
+    return histogram.image(eight_bits(stretched(histogram.values, histogram.counts * np.isfinite(histogram.values))))
+
+
+def stretched(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Scale the values so that their range without outliers is 0 to 1. `counts` are of the pixels, less any padding."""
+    counted, counts = values[counts > 0], counts[counts > 0]
     if not counted.size:
         return np.zeros(values.shape)
-    if factor := _widening(counted):
+    if factor := _widening(counted, counts):
         return values / np.float32(255 * factor)
-    low, high = np.percentile(_sample(counted[_inner(counted)]), BULK)
+    low, high = _bulk(counted, counts * _inner(counted))
     margin = math.inf if high == low else MARGIN * (high - low)
     kept = counted[(counted >= low - margin) & (counted <= high + margin)]
     black, white = float(kept.min()), float(kept.max())
     return (values.astype(np.float32) - black) / (1 if white == black else white - black)
 
 
-def shows_the_anatomy(values: np.ndarray, windowed: np.ndarray) -> bool:
+def shows_the_anatomy(values: np.ndarray, windowed: np.ndarray, counts: np.ndarray) -> bool:
     """Whether a window, which maps `values` to `windowed`, leaves them neither flat nor mostly black or white."""
-    shown = _sample(windowed[_inner(values)]).clip(0, 1)
-    clipped = max(np.mean(shown < 1 / 255), np.mean(shown > 254 / 255))
-    return bool(clipped <= MAX_CLIPPED and contrast(shown) >= MIN_CONTRAST)
+    shown, weights = windowed[counts > 0].clip(0, 1), counts[counts > 0] * _inner(values[counts > 0])
+    clipped = max(np.average(shown < 1 / 255, weights=weights), np.average(shown > 254 / 255, weights=weights))
+    low, high = _bulk(shown, weights)
+    return bool(clipped <= MAX_CLIPPED and high - low >= MIN_CONTRAST)
 
 
-def contrast(values: np.ndarray) -> float:
-    """The distance between the BULK percentiles."""
-    return float(np.ptp(np.percentile(_sample(values), BULK)))
+def contrast(image: Image.Image) -> float:
+    """The grey levels between the BULK percentiles of an 8-bit image."""
+    low, high = _bulk(np.arange(256), np.array(image.histogram()))
+    return high - low
 
 
 def eight_bits(unit: np.ndarray) -> np.ndarray:
@@ -53,11 +85,15 @@ def luminance(colours: np.ndarray) -> np.ndarray:
     return (colours[..., :3] @ np.array([0.299, 0.587, 0.114], np.float32)).round().astype(colours.dtype)
 
 
-def _widening(values: np.ndarray) -> int | None:
+def _bulk(values: np.ndarray, counts: np.ndarray) -> list[float]:
+    return np.percentile(values.astype(float), BULK, weights=counts, method="inverted_cdf").tolist()
+
+
+def _widening(values: np.ndarray, counts: np.ndarray) -> int | None:
     """The factor by which an 8-bit image was scaled to these values, if any. It must load alike at any bit depth."""
     if values.dtype.kind == "f" or values.min() < 0:
         return None
-    factor = int(np.gcd.reduce(_sample(values)))
+    factor = int(np.gcd.reduce(values[counts >= STRAY_SHARE * counts.sum()]))
     return factor if factor in WIDENINGS and values.max() <= 255 * factor else None
 
 
@@ -65,7 +101,3 @@ def _inner(values: np.ndarray) -> np.ndarray:
     """A mask without the least and greatest values. Borders and markers have those, and may cover much of the image."""
     inner = (values > values.min()) & (values < values.max())
     return inner if inner.any() else ~inner
-
-
-def _sample(values: np.ndarray) -> np.ndarray:
-    return values.ravel()[:: (values.size // SAMPLE) | 1]  # an odd step doesn't keep to a few columns

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, PLANAR_CONFIGURATION
 
-from glve_cedt.components.data.images.grey_levels import eight_bits, luminance, stretched
+from glve_cedt.components.data.images.grey_levels import luminance, stretched_image
 from glve_cedt.components.data.images.radiograph import MAX_PIXELS, Radiograph, check_size
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import read_limited
@@ -18,6 +18,7 @@ MAX_IMAGE_BYTES = 256 * 2**20
 FORMATS = ("PNG", "JPEG", "JPEG2000", "TIFF", "BMP", "WEBP")
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jp2", ".tif", ".tiff", ".bmp", ".webp")
 SUFFIXES = (*PICTURE_SUFFIXES, ".dcm", ".dicom")
+REDUCING_GAP = 2  # a full-size film is first averaged in blocks, which is quick, to at least twice the size wanted
 WHITE_IS_ZERO = 0  # a TIFF's photometric interpretation
 
 
@@ -62,7 +63,7 @@ def read_image_bytes(path: Path, name: str | None = None) -> bytes:
 
 def to_square(image: Image.Image, size: int) -> np.ndarray:
     """The whole image stretched to uint8 [size, size], so that boxes, given in fractions, still fit."""
-    return np.array(image.resize((size, size), Image.Resampling.BILINEAR))
+    return np.array(image.resize((size, size), Image.Resampling.BILINEAR, reducing_gap=REDUCING_GAP))
 
 
 def _decode_picture(data: bytes, name: str) -> Radiograph:
@@ -91,9 +92,9 @@ def _deep_channels(image: Image.Image, data: bytes) -> np.ndarray | None:
 
 def _grey(image: Image.Image, deep_channels: np.ndarray | None = None) -> Image.Image:
     if deep_channels is not None:
-        grey = Image.fromarray(eight_bits(stretched(luminance(deep_channels))))
+        grey = Image.fromarray(stretched_image(luminance(deep_channels)))
     elif image.mode.startswith(("I", "F")):
-        grey = Image.fromarray(eight_bits(stretched(np.asarray(image))))
+        grey = Image.fromarray(stretched_image(np.asarray(image)))
         if getattr(image, "tag_v2", {}).get(PHOTOMETRIC_INTERPRETATION) == WHITE_IS_ZERO:
             grey = ImageOps.invert(grey)  # Pillow does this only up to 8 bits
     else:

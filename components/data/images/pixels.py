@@ -42,18 +42,28 @@ class Pixels:
 
 
 def cache_pixels(images: Iterable[ImageRef], size: int, workspace: Workspace) -> Pixels:
-    pixels = Pixels.of(workspace, size)
+    cache_at_sizes(images, [size], workspace)
+    return Pixels.of(workspace, size)
+
+
+def cache_at_sizes(images: Iterable[ImageRef], sizes: Iterable[int], workspace: Workspace) -> None:
+    """Each image is decoded once, for all the sizes that it is missing at."""
+    caches = [Pixels.of(workspace, size) for size in set(sizes)]
+
+    def lacking(image: ImageRef) -> list[Pixels]:
+        return [pixels for pixels in caches if image.sha256 not in pixels]
 
     def store(image: ImageRef) -> None:
         with name_withheld(image.uri, "An image of the data"):
             data = read_image_bytes(Path(image.uri))
             if hashlib.sha256(data).hexdigest() != image.sha256:
                 raise InputError(f"{image.uri} has changed since it was ingested. Ingest the data again.")
-            square = to_square(load_image(data, image.uri), size)
-        with atomic(pixels.path(image.sha256)) as partial:
-            partial.write_bytes(square.tobytes())
+            decoded = load_image(data, image.uri)
+        for pixels in lacking(image):
+            with atomic(pixels.path(image.sha256)) as partial:
+                partial.write_bytes(to_square(decoded, pixels.size).tobytes())
 
-    missing = {image.sha256: image for image in images if image.sha256 not in pixels}
-    require_space(workspace.cache, {"resized images": len(missing) * size**2})
-    list(map_in_threads(store, list(missing.values()), "Resizing images"))
-    return pixels
+    missing = list({image.sha256: image for image in images if lacking(image)}.values())
+    needed = sum(pixels.size**2 for image in missing for pixels in lacking(image))
+    require_space(workspace.cache, {"resized images": needed})
+    list(map_in_threads(store, missing, "Resizing images"))

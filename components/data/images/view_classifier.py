@@ -20,7 +20,7 @@ BORDER_RANGE = 12  # grey levels within which a row or column counts as blank
 
 def thumbnail(image: Image.Image) -> np.ndarray:
     """A [SIZE, SIZE] copy from 0 to 1, without blank borders: exports pad a film to the shape of a screen."""
-    small = image.resize((TRIM_SIZE, TRIM_SIZE), Image.Resampling.BOX)
+    small = image.resize((TRIM_SIZE, TRIM_SIZE), Image.Resampling.BOX, reducing_gap=4)
     values = np.asarray(small)
     columns = np.flatnonzero(np.ptp(values, axis=0) > BORDER_RANGE)
     rows = np.flatnonzero(np.ptp(values, axis=1) > BORDER_RANGE)

@@ -17,12 +17,14 @@ from glve_cedt.components.data.records import ImageRef
 from glve_cedt.components.reader.input_check.model import OUTLINES, THUMBNAIL, InputCheck, InputCheckSpec
 from glve_cedt.components.reader.input_check.non_chests import non_chest
 from glve_cedt.components.reader.input_check.other_hospitals import reframed, reprocessed
-from glve_cedt.components.reader.training.starting_point import StartingPoint
+from glve_cedt.components.reader.training.starting_point import StartingPoint, of_glve
 from glve_cedt.components.training.loader import Batch, BatchLoad, Loader
+from glve_cedt.infra.config.settings import ExtractorSettings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import StepContext
 from glve_cedt.infra.storage.files import atomic
 
+IMAGENET_SIZE = 224  # pixels a side
 MIN_FILMS = 40  # with fewer, films are repeated, and augmented differently each time
 PLAIN, FOREIGN, TURNED, INVERTED, NOT_CHEST = range(5)  # a FOREIGN film is augmented to look like another hospital's
 FOR_EACH_FILM = (PLAIN, FOREIGN, FOREIGN, TURNED, INVERTED, NOT_CHEST, NOT_CHEST)
@@ -35,8 +37,13 @@ THRESHOLDS = {NOT_CHEST: -2.0, TURNED: 1.0, INVERTED: 1.0}
 MIN_LIKENESS = 0.45  # If the CNN has random weights, an image is refused only for a lower likeness to the outlines.
 
 
+def check_cnn(extractor: ExtractorSettings) -> StartingPoint:
+    """GLVE's CNN before any training on chest films, so it still knows other images, at the size that it knows them."""
+    return of_glve(extractor, None if extractor.weights == "random" else IMAGENET_SIZE)
+
+
 def fit_input_check(images: Sequence[ImageRef], start: StartingPoint, most_films: int, *, context: StepContext) -> None:
-    """The step's output is the check. `start` is a CNN not tuned on chest films, so it still knows other images."""
+    """The step's output is the check. `start` is from `check_cnn`."""
     torch.manual_seed(0)
     backbone = start.load()
     device = choose_device(context.device)

@@ -75,7 +75,7 @@ class InputCheck(nn.Module):
 
     def features(self, images: Tensor) -> Tensor:
         """Each quarter's channels and then the thumbnail, on the CPU. The square root damps the strong channels."""
-        cells = self.backbone(images).float().cpu()
+        cells = self.backbone(images.to(self.backbone.mean.device)).float().cpu()
         quarters = F.adaptive_avg_pool2d(cells.mT.unflatten(2, (math.isqrt(cells.shape[1]), -1)), 2).flatten(2).mT
         thumbnail = F.layer_norm(F.adaptive_avg_pool2d(images.cpu(), THUMBNAIL).flatten(1), [THUMBNAIL**2], eps=1e-3)
         return torch.cat([quarters.flatten(1).clamp_min(0).sqrt(), thumbnail], dim=1)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from glve_cedt.components.inference.predictor import Predictor
-from glve_cedt.components.serving.batch.many_studies import results_of
+from glve_cedt.components.serving.batch.many_studies import read_each, result_of
 from glve_cedt.components.serving.batch.result_table import result_row, write_results
 from glve_cedt.components.serving.batch.study_list import GivenStudy, Studies
 from glve_cedt.infra.storage.files import digest, named_in_errors
@@ -22,23 +22,34 @@ def predict_into(out: Path, predictor: Predictor, wanted: Studies) -> list[dict[
     """Returns the rows that it wrote."""
     journal = out.with_name(out.name + UNFINISHED)
     model = digest(FORMAT_VERSION, predictor.model.checksums.fingerprint, predictor.style, predictor.input_check)
-    keys = {id: _key(model, id, study) for id, study in wanted.items()}
+    apart = {id: alone for study in wanted.values() for id, alone in study.apart().items()}
+    keys = {id: _key(model, id, study) for id, study in (wanted | apart).items()}
     noted = _noted_rows(journal)
     rows = {id: noted[key] for id, key in keys.items() if key in noted}
     if rows:
         log.info("%d of %d studies were read before the command was stopped, and are kept.", len(rows), len(wanted))
-    remaining = {id: study for id, study in wanted.items() if id not in rows}
+    remaining = {id: study for id, study in _as_read(wanted, rows).items() if id not in rows}
     out.parent.mkdir(parents=True, exist_ok=True)
     with named_in_errors(journal), journal.open("a", encoding="utf-8", buffering=1) as file:
         file.write("\n")  # the last line may have been cut short
-        for (id, study), result in zip(remaining.items(), results_of(predictor, remaining), strict=True):
-            rows[id] = result_row(result, study, predictor.model.assessed)
+        for answer in read_each(predictor, remaining):
+            id, result = answer.id, result_of(predictor, answer, len(wanted) > 1)
+            rows[id] = result_row(result, answer.given, predictor.model.assessed)
             if not rows[id]["error"]:  # a failure is tried again, since its cause may have passed
                 file.write(json.dumps({"key": keys[id], "row": rows[id]}) + "\n")
-    in_order = [rows[id] for id in wanted]
+    in_order = [rows[id] for id in _as_read(wanted, rows)]
     write_results(out, in_order)
     journal.unlink(missing_ok=True)
     return in_order
+
+
+def _as_read(wanted: Studies, rows: dict[str, Any]) -> Studies:
+    """The studies, with each pair of pictures that has turned out to be two studies in their place."""
+    studies: Studies = {}
+    for id, study in wanted.items():
+        is_apart = id not in rows and any(alone in rows for alone in study.ids_if_apart)
+        studies |= study.apart() if is_apart else {id: study}
+    return studies
 
 
 def _key(model: str, id: str, study: GivenStudy) -> str:

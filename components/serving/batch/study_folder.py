@@ -2,17 +2,16 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from glve_cedt.components.data.images import dicom_headers
 from glve_cedt.components.data.images.dicom_headers import NO_ID, OTHER_BODY_PART, Header, read_header
-from glve_cedt.components.data.images.loading import SUFFIXES, load_image
-from glve_cedt.components.data.images.view_classifier import lateral_odds, thumbnail
-from glve_cedt.components.data.images.views import are_two_views, is_other_view
+from glve_cedt.components.data.images.loading import SUFFIXES
+from glve_cedt.components.data.images.views import is_other_view
 from glve_cedt.components.data.ingestion.listing import walk
 from glve_cedt.components.data.ingestion.parsed import ImageFile, preference
-from glve_cedt.components.data.parallel import map_in_processes, map_in_threads
+from glve_cedt.components.data.parallel import map_in_processes
 from glve_cedt.components.serving.batch.study_list import GivenStudy, Studies
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import digest
@@ -44,9 +43,7 @@ def find_studies(folder: Path, input_check: bool) -> Studies:
         counts = ", ".join(f"{count} files ({kind})" for kind, count in others.items())
         log.info("Passed over, as no images: %s.", counts)
     studies = {id: _dicom_study(study_files, input_check) for id, study_files in dicom.items()}
-    for path, study in _picture_studies(pictures, folder).items():
-        name = path.relative_to(folder).as_posix()
-        studies[f"./{name}" if name in dicom else name] = study
+    studies |= _picture_studies(pictures, folder, taken=dicom)
     if not studies:
         raise InputError(f"{folder} holds no images. Name a folder with PNG, JPEG or DICOM files, at any depth.")
     return dict(sorted(studies.items()))
@@ -75,23 +72,19 @@ def _dicom_study(files: Sequence[tuple[Path, Header]], input_check: bool) -> Giv
     return GivenStudy([ImageFile(str(path)) for path in without_copies.values()][:MAX_IMAGES])
 
 
-def _picture_studies(pictures: dict[Path, list[Path]], folder: Path) -> dict[Path, GivenStudy]:
-    """Each picture is a study, except that a frontal and a lateral view alone in a subfolder are one study."""
-    pairs = [parent for parent, paths in pictures.items() if len(paths) == 2 and parent != folder]
-    answers = map_in_threads(_are_two_views, [pictures[parent] for parent in pairs], "Pairing views")
-    is_study = dict(zip(pairs, answers, strict=True))
+def _picture_studies(pictures: dict[Path, list[Path]], folder: Path, taken: Container[str]) -> Studies:
+    """Each picture is a study, except that two alone in a subfolder may be one. Their views are found out later."""
+
+    def id_of(path: Path) -> str:
+        name = path.relative_to(folder).as_posix()
+        return f"./{name}" if name in taken else name
+
     studies = {}
     for parent, paths in pictures.items():
-        if is_study.get(parent):
+        files = [ImageFile(str(path)) for path in paths]
+        if len(paths) == 2 and parent != folder:
             warning = PAIRED.format(paths[0].name, paths[1].name)
-            studies[parent] = GivenStudy([ImageFile(str(path)) for path in paths], warnings=[warning])
+            studies[id_of(parent)] = GivenStudy(files, warnings=[warning], ids_if_apart=list(map(id_of, paths)))
         else:
-            studies |= {path: GivenStudy([ImageFile(str(path))]) for path in paths}
+            studies |= {id_of(path): GivenStudy([file]) for path, file in zip(paths, files, strict=True)}
     return studies
-
-
-def _are_two_views(paths: Sequence[Path]) -> bool:
-    try:
-        return are_two_views([lateral_odds(thumbnail(load_image(path))) for path in paths])
-    except InputError:
-        return False

@@ -26,6 +26,10 @@ class GivenStudy(NamedTuple):
     files: Sequence[ImageFile] = ()
     error: str = ""  # what keeps it from being read
     warnings: Sequence[str] = ()
+    ids_if_apart: Sequence[str] = ()  # for two pictures that are one study only if they turn out to be two views
+
+    def apart(self) -> "Studies":
+        return {id: GivenStudy([file]) for id, file in zip(self.ids_if_apart, self.files, strict=False)}
 
     @classmethod
     def checked(cls, files: Sequence[ImageFile], warnings: Sequence[str] = ()) -> "GivenStudy":

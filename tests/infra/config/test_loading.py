@@ -102,6 +102,6 @@ def test_the_manual_lists_every_setting():
 
 
 def test_another_backbone_keeps_its_letter_case_and_takes_its_own_size():
-    assert load_settings("cpu", overrides=["reader.backbone=GLVE"]).reader.image_size == 288
+    assert load_settings("cpu", overrides=["reader.backbone=GLVE"]).reader.image_size == 256
     reader = load_settings("cpu", overrides=["reader.backbone=hf:Owner/Name", "reader.tune=none"]).reader
     assert (reader.backbone, reader.image_size, reader.tune) == ("hf:Owner/Name", None, "none")

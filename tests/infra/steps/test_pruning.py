@@ -8,7 +8,10 @@ from glve_cedt.infra.storage.locks import under_way
 def test_pruning_takes_only_old_checkpoints_and_caches(run, workspace):
     workspace.claim()
     run()
-    [checkpoints] = workspace.steps.glob("*/checkpoints")
+    assert not list(workspace.steps.glob("*/checkpoints"))  # a finished step has dropped its own
+    checkpoints = workspace.steps / "train-stopped" / "checkpoints"
+    checkpoints.mkdir(parents=True)
+    (checkpoints / "weights").write_text("weights")
     cached = workspace.cache / "features" / "some" / "image.npy"
     cached.parent.mkdir(parents=True)
     cached.write_text("123")

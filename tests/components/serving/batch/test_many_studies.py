@@ -1,8 +1,10 @@
+import multiprocessing
+
 import numpy as np
 
 import glve_cedt
 from glve_cedt.components.data.ingestion.parsed import ImageFile
-from glve_cedt.components.serving.batch.many_studies import read_each
+from glve_cedt.components.serving.batch.many_studies import BATCH, read_each
 from glve_cedt.components.serving.batch.study_list import GivenStudy
 from glve_cedt.infra.errors import InputError
 
@@ -12,10 +14,24 @@ def test_batches_give_each_study_what_it_gets_alone_and_a_bad_one_its_error(smal
     wanted = {"bad": GivenStudy([ImageFile(__file__)])}
     for study in phantom_studies:
         wanted[study.id] = GivenStudy([ImageFile(image.uri, image.view) for image in study.images])
-    error, *predictions = read_each(predictor, wanted, with_crops=True)
+    error, *predictions = (answer.prediction for answer in read_each(predictor, wanted, with_crops=True))
     assert isinstance(error, InputError) and "is not an image" in str(error)
     for batched, study in zip(predictions, phantom_studies, strict=True):
         alone = predictor.read(**{image.view: image.uri for image in study.images})
         assert batched.id == study.id and predictor.document(batched, "ab") == predictor.document(alone, "ab")
         assert np.allclose(batched.views[0].heat_map, alone.views[0].heat_map, atol=1e-4)
         assert np.allclose(batched.features, alone.features, atol=1e-4) and alone.features.std() > 0
+
+
+def test_a_long_list_is_decoded_by_other_processes_that_end_with_it(small_model, phantom_studies):
+    predictor = glve_cedt.load(small_model.exported)
+    study = GivenStudy([ImageFile(image.uri) for image in phantom_studies[0].images])
+    wanted = {str(number): study for number in range(BATCH + 1)} | {"bad": GivenStudy([ImageFile(__file__)])}
+    before = set(multiprocessing.active_children())
+    answers = read_each(predictor, wanted)
+    first = next(answers)
+    assert set(multiprocessing.active_children()) - before
+    *others, bad = answers
+    assert [answer.id for answer in (first, *others, bad)] == list(wanted) and isinstance(bad.prediction, InputError)
+    assert {answer.prediction.report for answer in others} == {predictor.report(*(file.path for file in study.files))}
+    assert set(multiprocessing.active_children()) <= before

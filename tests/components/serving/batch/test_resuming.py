@@ -44,3 +44,15 @@ def test_a_stopped_command_keeps_its_rows_for_the_same_question(small_model, wan
     assert sum(sizes) == read_again and list(tmp_path.iterdir()) == [out]
     expected = predict_into(tmp_path / "unbroken.jsonl", unbroken, wanted)
     assert list(map(json.loads, out.read_text().splitlines())) == expected
+
+
+def test_two_pictures_of_one_view_get_a_row_each_also_after_a_stop(small_model, wanted, tmp_path):
+    pair = GivenStudy([*wanted["0"].files, *wanted["1"].files], ids_if_apart=["pair/a", "pair/b"])
+    studies = dict(list(wanted.items())[: BATCH - 1]) | {"pair": pair}  # the first batch ends between the two
+    stopped, resumed = (glve_cedt.load(small_model.exported) for _ in range(2))
+    watched(stopped, stop_after=1)
+    with pytest.raises(KeyboardInterrupt):
+        predict_into(tmp_path / "out.csv", stopped, studies)
+    sizes = watched(resumed)
+    rows = predict_into(tmp_path / "out.csv", resumed, studies)
+    assert sizes == [1] and [row["id"] for row in rows] == [*list(studies)[:-1], "pair/a", "pair/b"]

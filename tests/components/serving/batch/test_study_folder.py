@@ -1,10 +1,14 @@
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 from fixtures import layouts
+from PIL import Image
 
 from glve_cedt.components.data.datasets.phantoms import draw_phantom
+from glve_cedt.components.inference.study_images import prepare_study
+from glve_cedt.components.serving.batch.decoding import decode
 from glve_cedt.components.serving.batch.study_folder import find_studies
 from glve_cedt.infra.errors import InputError
 
@@ -18,7 +22,7 @@ def names(studies):
     return {id: study.error or [Path(file.path).name for file in study.files] for id, study in studies.items()}
 
 
-def test_pictures_are_one_study_only_as_the_two_views_of_a_folder(tmp_path):
+def test_pictures_are_one_study_only_as_the_two_views_of_a_folder_and_are_decoded_once(tmp_path, monkeypatch):
     random, root = np.random.default_rng(0), tmp_path / "films"
     views = {"a.PNG": "frontal", "b.png": "lateral", "pair/0.png": "lateral", "pair/1.jpg": "frontal"}
     for name, view in (views | {"sick/x.png": "frontal", "sick/y.png": "frontal"}).items():
@@ -26,7 +30,12 @@ def test_pictures_are_one_study_only_as_the_two_views_of_a_folder(tmp_path):
         draw_phantom(random, (), view, 128).save(root / name)
     for stray in ("notes.txt", "pair/Thumbs.db", "pair/._0.png"):
         (root / stray).write_text("text")
-    assert names(find_studies(root, True)) == {
+    opened, open_picture = [], Image.open
+    monkeypatch.setattr(Image, "open", lambda file, **options: opened.append(file) or open_picture(file, **options))
+    decoder = partial(prepare_study, sides=[32, 64])
+    decoded = [study for entry in find_studies(root, True).items() for study in decode(decoder, entry)]
+    assert len(opened) == 6 and not any(isinstance(study.study, InputError) for study in decoded)
+    assert names({study.id: study.given for study in decoded}) == {
         "a.PNG": ["a.PNG"],
         "b.png": ["b.png"],
         "pair": ["0.png", "1.jpg"],
