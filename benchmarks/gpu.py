@@ -20,7 +20,7 @@ from baseline.timing import seconds
 
 from glve_cedt.components.training.loader import Batch
 from glve_cedt.components.training.step import OptimiserStep
-from glve_cedt.components.writer.drafting import draft_batch
+from glve_cedt.components.writer.drafting import draft_reports
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.models.memory import RelationalMemory
@@ -80,7 +80,7 @@ def main(frozen: bool, compiled: bool, folder: Path) -> None:
         show(f"with the CNNs compiled, in {time.monotonic() - started:.0f} s", lambda: step(batch, 1))
     if frozen:
         job.trained.eval().logits.bias.data[END] = -math.inf
-        count = waits(lambda: draft_batch(job.writer, *job.features(batch)))
+        count = waits(lambda: draft_reports(job.writer, *job.features(batch)))
         print(f"  decoding {settings.text.max_tokens} tokens: {count} waits")
 
 

@@ -26,7 +26,7 @@ from glve_cedt.components.reader.training.starting_point import of_glve
 from glve_cedt.components.serving.batch.many_studies import read_each
 from glve_cedt.components.serving.batch.study_list import GivenStudy
 from glve_cedt.components.writer.assembly import assemble
-from glve_cedt.components.writer.drafting import Prompt, draft_batch
+from glve_cedt.components.writer.drafting import Prompt, draft_reports
 from glve_cedt.components.writer.features import Features
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.components.writer.training import WriterJob, train
@@ -104,7 +104,7 @@ class Check:
         [(cells, mask)] = features.of(studies, name)
         prompts = [Prompt.of_report(study, model.findings) for study in studies]
         loss = WriterJob(name, model, features, studies, settings.train, prompts).mean_loss(studies, studies)
-        return cells.cpu(), loss, [draft.text for draft in draft_batch(model, cells, mask, prompts)]
+        return cells.cpu(), loss, draft_reports(model, cells, mask, prompts)
 
     def prediction(self, writer: str) -> None:
         """The validation studies' files, through the whole model, as `glve predict` reads them."""
@@ -116,7 +116,7 @@ class Check:
         }
 
         def predictions(device: str, count: int) -> list[Prediction]:
-            predictor = Predictor(model, device=device).with_options("conventional", input_check=False)
+            predictor = Predictor(model, device=device).with_options(input_check=False)
             answers = read_each(predictor, dict(list(files.items())[:count]), with_crops=True)
             return [answer.prediction for answer in answers]
 

@@ -167,7 +167,7 @@ class DecoderLayer(nn.Module):
 
 
 class Cedt(nn.Module):
-    def __init__(self, config: CedtConfig, feature_width: int, vocabulary_size: int, findings: int = 0) -> None:
+    def __init__(self, config: CedtConfig, feature_width: int, vocabulary_size: int, prompt_size: int = 0) -> None:
         super().__init__()
         self.levels = config.layers if config.levels == "all" else 1
         self.standardise = Standardise(feature_width)
@@ -184,8 +184,8 @@ class Cedt(nn.Module):
         self.decoder = nn.ModuleList(DecoderLayer(config, cross) for cross in self.cross_attentions)
         self.decoder_norm = nn.LayerNorm(config.width)
         self.logits = nn.Linear(config.width, vocabulary_size)
-        if findings:
-            self.embed_findings = nn.Linear(findings, config.width, bias=False)
+        if prompt_size:
+            self.embed_findings = nn.Linear(prompt_size, config.width, bias=False)
         for module in self.modules():
             if isinstance(module, nn.Linear | nn.Embedding):
                 nn.init.xavier_uniform_(module.weight)
@@ -197,12 +197,15 @@ class Cedt(nn.Module):
     def encode(self, features: Tensor, mask: Tensor, prompt: Tensor | None = None) -> DecoderState:
         """`features` is [B, cells, feature width]. `mask` [B, cells] is false for the cells of a missing view.
 
-        `prompt` [B, findings] is true for the findings that the report should state.
+        `prompt` [B, prompt size] is 1 for each thing that the text should say.
         """
         state = self.first_state(self.encoder_levels(features, mask), mask)
-        if prompt is None:
-            return state
-        return replace(state, prompt=PROMPT_SCALE * self.embed_findings(prompt.float().unsqueeze(1)))
+        return state if prompt is None else self.prompted(state, prompt)
+
+    def prompted(self, state: DecoderState, prompt: Tensor) -> DecoderState:
+        """A new state with a row of words for each row of `prompt`. A study may have several, which are adjacent."""
+        memory = self.memory.initial.expand(len(prompt), -1, -1)
+        return replace(state, memory=memory, prompt=PROMPT_SCALE * self.embed_findings(prompt.float().unsqueeze(1)))
 
     def encoder_levels(self, features: Tensor, mask: Tensor) -> list[Tensor]:
         x = self.embed_features(self.standardise(features))

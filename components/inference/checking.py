@@ -1,18 +1,20 @@
-"""Applying a reader's input check to studies."""
+"""Whether a reader knows studies like these: its input check, and the ages that it was trained on."""
 
+import math
 from collections.abc import Sequence
 
 from glve_cedt.components.data.images.batches import inference_batch
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.inference.stored_model import Reader
 from glve_cedt.components.inference.study_images import ChosenImage, PreparedStudy
+from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.input_check.model import InputFaults
 from glve_cedt.infra.errors import InputError
 
 WARNINGS = {
-    "turned": "{} looks turned on its side or upside down. Set it upright, or don't trust the report.",
-    "inverted": "{} looks inverted, with black bones. Invert it, or don't trust the report.",
-    "unfamiliar": "{} is unlike the model's training films, so the probabilities and denials may not hold.",
+    "turned": "{} looks turned on its side or upside down. Set it upright.",
+    "inverted": "{} looks inverted, with black bones. Invert it.",
+    "unfamiliar": "{} is unlike the model's training films, so its probabilities may not hold.",
 }
 
 
@@ -40,7 +42,8 @@ def _with_faults(
     warnings = list(study.warnings)
     for image, faults in judged:
         if not faults.not_chest:
-            warnings += [text.format(image.name) for name, text in WARNINGS.items() if getattr(faults, name)]
+            ending = "" if refuse else " Don't trust the report."
+            warnings += [text.format(image.name) + ending for name, text in WARNINGS.items() if name in faults.found]
             continue
         failure = f"{image.name} failed the input check: it doesn't look like a chest X-ray"
         if reader.description.synthetic:
@@ -48,4 +51,11 @@ def _with_faults(
         if refuse:
             return InputError(f"{failure}. If it is one, turn the check off: --no-input-check, or input_check=false.")
         warnings.append(f"{failure}. Don't trust the report.")
-    return study._replace(warnings=warnings)
+    return study._replace(warnings=warnings, faults=frozenset().union(*(faults.found for _, faults in judged)))
+
+
+def age_warning(description: ReaderDescription, age: float | None) -> list[str]:
+    if age is None or not description.ages or description.ages[0] <= math.floor(age) <= description.ages[1]:
+        return []
+    youngest, oldest = description.ages
+    return [f"The patient's age is outside those that the model was trained on, {youngest:g} to {oldest:g} years."]

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from glve_cedt.components.data.labels import PRESENT
 from glve_cedt.components.data.records import VIEWS
-from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, Assessments
+from glve_cedt.components.reader.assessment import Assessments
+from glve_cedt.components.reader.states import INDETERMINATE, NOT_ASSESSED
 from glve_cedt.components.reader.view_sets import VIEW_SETS, across_views
-from glve_cedt.components.writer.drafting import Prompt
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors
@@ -40,7 +40,7 @@ class Format2Reader(nn.Module):
             raise InputError(f"{folder / WEIGHTS_FILE} doesn't fit the description beside it.") from error
         self.tested_views = list(compress(STORED_VIEW_SETS, ~self.thresholds[:, 0].isnan()))
 
-    def read(self, features: Tensor, mask: Tensor) -> tuple[Assessments, list[Prompt]]:
+    def read(self, features: Tensor, mask: Tensor) -> Assessments:
         """From the transformer's input, whose first branch is the global CNN's. It runs on the CPU."""
         cells = features.unflatten(1, (len(VIEWS), -1)).chunk(self.branches, self.branch_axis)[0].float().cpu()
         by_view = self.head(torch.cat([cells.mean(dim=-2), cells.amax(dim=-2) / 4], dim=-1))
@@ -49,12 +49,8 @@ class Format2Reader(nn.Module):
         logits = torch.from_numpy(across_views(by_view.numpy(), used)).float()
         thresholds = self.thresholds[list(map(STORED_VIEW_SETS.index, view_sets))]
         stated, probabilities = (logits > thresholds).numpy(), logits.sigmoid()
-        prompts = [
-            Prompt(frozenset(compress(self.findings, row)), expected)
-            for row, expected in zip(stated, probabilities.sum(dim=1).tolist(), strict=True)
-        ]
         states = np.select([stated, thresholds.numpy() < math.inf], [PRESENT, INDETERMINATE], NOT_ASSESSED)
-        return Assessments(self.findings, probabilities.where(~thresholds.isnan(), math.nan).numpy(), states), prompts
+        return Assessments(self.findings, probabilities.where(~thresholds.isnan(), math.nan).numpy(), states, stated)
 
     def _view_set(self, present: list[bool]) -> str:
         """Two views that were never validated together give way to the first that was validated alone."""

@@ -17,6 +17,7 @@ from glve_cedt.components.data.tables.report_output import write_reports
 from glve_cedt.components.inference.checking import is_checked
 from glve_cedt.components.inference.prediction import Prediction, reports_by_id
 from glve_cedt.components.inference.predictor import Predictor
+from glve_cedt.components.inference.report_form import Sections
 from glve_cedt.components.inference.stored_model import Reader, StoredModel
 from glve_cedt.components.reader.ingested import read_with
 from glve_cedt.components.reader.outputs import Outputs
@@ -26,6 +27,8 @@ from glve_cedt.infra.progress import track
 from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.workspace import Workspace
 
+Faults = dict[str, list[str]]  # for each study that has any, what the input check finds in its images
+
 REPORTS_FILE, PREDICTIONS_FILE = "reports.csv", "predictions.parquet"
 SCHEMA = pa.schema(
     {
@@ -34,6 +37,9 @@ SCHEMA = pa.schema(
         "states": pa.map_(pa.string(), pa.string()),
         "features": pa.list_(pa.float32()),
         "warnings": pa.list_(pa.string()),
+        "unread": pa.list_(pa.string()),
+        "sections": pa.struct(dict.fromkeys(Sections.__annotations__, pa.string())),
+        "drafted": pa.int32(),
     }
 )
 
@@ -45,10 +51,19 @@ class IngestedStudies:
     workspace: Workspace
     outputs: Outputs | None = None  # the reader's, if an earlier step has them
     cache_features: bool = False  # worth it where other seeds have the same frozen extractor
+    known_faults: Faults | None = None  # if an earlier step has them
 
     def __post_init__(self) -> None:
         self.ids = [study.id for study in self.studies]
         self.present = np.array(views_present(self.studies))
+        self.ages = [study.age for study in self.studies]
+
+    def faults(self) -> list[list[str]]:
+        assert self.model.reader
+        faults = self.known_faults
+        if faults is None:
+            faults = _faults(self.model.reader, self.studies, self.workspace)
+        return [faults.get(study.id, []) for study in self.studies]
 
     def reader_outputs(self) -> Outputs:
         assert self.model.reader
@@ -64,14 +79,15 @@ def predict(
     studies: Sequence[Study],
     style: str,
     reader_outputs: Artifact | None,
+    faults: Faults | None,
     cache_features: bool,
     *,
     context: StepContext,
 ) -> None:
-    """The step's output is PREDICTIONS_FILE, and REPORTS_FILE for users."""
-    predictor = Predictor(model.folder, model.fingerprint, context.device).with_options(style)
+    """The step's output is PREDICTIONS_FILE, and REPORTS_FILE for users. Without `faults`, the input check is off."""
+    predictor = Predictor(model.folder, model.fingerprint, context.device).with_options(style, faults is not None)
     outputs = Outputs.load(reader_outputs.folder) if reader_outputs else None
-    source = IngestedStudies(predictor.model, studies, context.workspace, outputs, cache_features)
+    source = IngestedStudies(predictor.model, studies, context.workspace, outputs, cache_features, faults)
     predictions = predictor.predict(source)
     write_reports(context.output / REPORTS_FILE, reports_by_id(predictions))
     pq.write_table(pa.Table.from_pylist(list(map(vars, predictions)), SCHEMA), context.output / PREDICTIONS_FILE)
@@ -85,15 +101,17 @@ def read_predictions(folder: Path) -> list[Prediction]:
     return [Prediction(**row) for row in rows]
 
 
-def check_inputs(stored: Artifact, studies: Sequence[Study], *, context: StepContext) -> dict[str, list[str]]:
-    """For each study that has any, the faults that the reader's input check finds in its images."""
-    reader = Reader(stored.folder, choose_device(context.device))
+def check_inputs(stored: Artifact, studies: Sequence[Study], *, context: StepContext) -> Faults:
+    return _faults(Reader(stored.folder, choose_device(context.device)), studies, context.workspace)
+
+
+def _faults(reader: Reader, studies: Sequence[Study], workspace: Workspace) -> Faults:
     images = [(study.id, image) for study in studies for image in study.images if is_checked(reader, image.view)]
-    pixels = cache_pixels((image for _, image in images), reader.input_check.spec.backbone.resize, context.workspace)
+    pixels = cache_pixels((image for _, image in images), reader.input_check.spec.backbone.resize, workspace)
     batches = in_batches(images, inference_batch(reader.device))
     found: dict[str, set[str]] = {}
     for batch in track(batches, "Checking the images", len(batches)):
         judged = reader.input_check.judge([pixels[image.sha256] for _, image in batch])
         for (id, _), faults in zip(batch, judged, strict=True):
-            found.setdefault(id, set()).update(name for name, is_found in faults._asdict().items() if is_found)
+            found.setdefault(id, set()).update(faults.found)
     return {id: sorted(names) for id, names in found.items() if names}

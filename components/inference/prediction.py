@@ -5,9 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from glve_cedt.components.data.labels import ABSENT, PRESENT, UNCERTAIN
 from glve_cedt.components.data.truth import NO_FINDING
-from glve_cedt.components.reader.assessment import NOT_ASSESSED, Assessment, Probabilities, States, as_assessment
-from glve_cedt.components.text.labeller.labels import label
+from glve_cedt.components.inference.report_form import Sections
+from glve_cedt.components.reader.assessment import Assessment, Probabilities, States, as_assessment
+from glve_cedt.components.reader.states import NOT_ASSESSED, POSSIBLE
+from glve_cedt.components.text.labeller.labels import denied, label
+from glve_cedt.components.text.sentences import ruled_out
 
 GROUNDED, CONVENTIONAL = STYLES = ("grounded", "conventional")
 
@@ -32,6 +36,9 @@ class Prediction:
     states: States = field(default_factory=dict)
     features: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))  # the reader's, of the first image
     warnings: list[str] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)  # why nothing is stated or denied, as keys of WHY_UNREAD
+    sections: Sections = field(default_factory=lambda: Sections(findings="", impression="", limits=""))
+    drafted: int | None = None  # the findings section's sentences that are the writer's, if it drafts this style
     # These two are for display. Only a study that was given as image files has them.
     views: list[View] = field(default_factory=list)
     maps: dict[str, np.ndarray] = field(default_factory=dict)  # by finding, [rows, columns] over the frontal image
@@ -42,12 +49,25 @@ class Prediction:
 
     @cached_property
     def findings(self) -> dict[str, str]:
-        """The report's labels. Silence is not `no_finding` in the grounded style, or where nothing was assessed."""
+        """What the report names: by the assessment in the grounded style, and by the labeller in the other."""
+        if self.style == GROUNDED:
+            ruled = ruled_out(denied(self.sections["findings"]))
+            labels = {PRESENT: PRESENT, POSSIBLE: UNCERTAIN, ABSENT: ABSENT}
+            return {
+                finding: labels[state]
+                for finding, state in self.states.items()
+                if state in labels and (state != ABSENT or finding in ruled)
+            }
         findings = label(self.report)
-        if self.style == GROUNDED or set(self.states.values()) == {NOT_ASSESSED}:
+        if set(self.states.values()) == {NOT_ASSESSED}:
             findings.pop(NO_FINDING, None)
         return findings
 
+    @property
+    def scored_text(self) -> str:
+        """What is compared with a reference. A grounded report's other sections only repeat its findings."""
+        return self.sections["findings"] if self.style == GROUNDED else self.report
+
 
 def reports_by_id(predictions: list[Prediction]) -> dict[str, str]:
-    return {prediction.id: prediction.report for prediction in predictions}
+    return {prediction.id: prediction.scored_text for prediction in predictions}

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -16,15 +16,17 @@ from torch import Tensor, nn
 from glve_cedt.components.data.images.loading import ImageSource
 from glve_cedt.components.data.images.views import check_image_count
 from glve_cedt.components.data.records import VIEWS
-from glve_cedt.components.inference.checking import check_studies
-from glve_cedt.components.inference.grounded_report import grounded_report
+from glve_cedt.components.inference.checking import age_warning, check_studies
 from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED, STYLES, Prediction
 from glve_cedt.components.inference.prepared_batch import PreparedBatch
+from glve_cedt.components.inference.report_form import WHY_UNREAD
 from glve_cedt.components.inference.stored_model import StoredModel, folder_name
 from glve_cedt.components.inference.study_images import Decoder, GivenImage, PreparedStudy, prepare_study
+from glve_cedt.components.inference.writing import Assessed, conventional_reports, grounded_reports
 from glve_cedt.components.reader.assessment import Assessments
+from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.outputs import Outputs
-from glve_cedt.components.writer.drafting import Prompt, draft_batch
+from glve_cedt.components.reader.sides import side_at
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
 
@@ -36,6 +38,10 @@ class StudySource(Protocol):
 
     ids: list[str]
     present: np.ndarray  # [studies, views]
+    ages: list[float | None]  # in years, as stated
+
+    def faults(self) -> Sequence[Collection[str]]:
+        """For each study, what the input check finds in its images, as fields of InputFaults."""
 
     def reader_outputs(self) -> Outputs: ...
 
@@ -112,7 +118,7 @@ class Predictor:
 
     @torch.no_grad()
     def read_batch(self, studies: Sequence[PreparedStudy], with_crops: bool) -> list[Prediction]:
-        """GLVE's heat maps and crops cost a pass of the writer's CNNs, which the grounded style doesn't need."""
+        """GLVE's heat maps and crops cost a pass of the writer's CNNs, unless it drafts the reports anyway."""
         batch = PreparedBatch(self.model, studies)
         predictions = self.predict(batch)
         views = batch.views(self.model.image_sides[0], self._runs_glve(with_crops))
@@ -123,22 +129,16 @@ class Predictor:
 
     @torch.no_grad()
     def predict(self, studies: StudySource) -> list[Prediction]:
-        predictions = [
-            Prediction(id, self.name, self.style, warnings=self._untested_views_warning(present))
-            for id, present in zip(studies.ids, studies.present, strict=True)
-        ]
-        if self.model.reader:
-            outputs = studies.reader_outputs()
-            assessments = self.model.reader.description.calibration.assess(outputs.mean_logits, outputs.present)
-            predictions = [
-                replace(prediction, features=features)
-                for prediction, features in zip(_assessed(predictions, assessments), outputs.features, strict=True)
-            ]
-        if self.style == GROUNDED:
-            return [replace(prediction, report=grounded_report(prediction.assessment)) for prediction in predictions]
+        assessed = self._assess(studies)
+        if not self._writer_drafts:
+            return grounded_reports(self.model, assessed, None)
         written: list[Prediction] = []
-        for features, mask in studies.writer_inputs():
-            written += self._write(predictions[len(written) : len(written) + len(features)], features, mask)
+        for images in studies.writer_inputs():
+            batch = assessed[len(written) : len(written) + len(images[0])]
+            if self.model.format_2_reader:
+                batch = _with_assessments(batch, self.model.format_2_reader.read(*images))
+            write = grounded_reports if self.style == GROUNDED else conventional_reports
+            written += write(self.model, batch, images)
         return written
 
     def document(self, prediction: Prediction, sources: Sequence[str]) -> dict[str, Any]:
@@ -146,6 +146,7 @@ class Predictor:
         views = [{"view": view.view, "source": sources[view.position], "crop": view.crop} for view in prediction.views]
         return {
             "report": prediction.report,
+            "sections": prediction.sections,
             "style": prediction.style,
             "findings": prediction.findings,
             "assessment": prediction.assessment,
@@ -155,21 +156,38 @@ class Predictor:
             "warnings": prediction.warnings,
         }
 
-    def _write(self, predictions: list[Prediction], features: Tensor, mask: Tensor) -> list[Prediction]:
-        """Give a batch of predictions their reports in the conventional style."""
-        writer, editor = self.model.writer, self.model.editor
-        if self.model.format_2_reader:
-            assessments, prompts = self.model.format_2_reader.read(features, mask)
-            predictions = _assessed(predictions, assessments)
-        else:
-            prompts = [Prompt.of(prediction.assessment, writer.findings) for prediction in predictions]
-        return [
-            replace(prediction, report=editor.edit(*draft) if editor else draft.text)
-            for prediction, draft in zip(predictions, draft_batch(writer, features, mask, prompts), strict=True)
+    def _assess(self, studies: StudySource) -> list[Assessed]:
+        assessed = [
+            Assessed(Prediction(id, self.name, self.style, warnings=self._untested_views_warning(present)))
+            for id, present in zip(studies.ids, studies.present, strict=True)
         ]
+        if not self.model.reader:
+            return assessed
+        description, outputs = self.model.reader.description, studies.reader_outputs()
+        faults = studies.faults() if self.input_check else [()] * len(assessed)
+        age_warnings = [age_warning(description, age) for age in studies.ages]
+        unread = [
+            [reason for reason in WHY_UNREAD if reason in found or (reason == "age" and too_far and self.input_check)]
+            for found, too_far in zip(faults, age_warnings, strict=True)
+        ]
+        assessments = description.calibration.assess(outputs.mean_logits, outputs.present)
+        assessed = _with_assessments(assessed, assessments.without(np.array(list(map(bool, unread)))))
+        for row, study in enumerate(assessed):
+            warnings = study.prediction.warnings + age_warnings[row]
+            prediction = replace(
+                study.prediction, features=outputs.features[row], unread=unread[row], warnings=warnings
+            )
+            assessed[row] = study._replace(prediction=prediction, sides=_sides(description, outputs, row))
+        return assessed
+
+    @property
+    def _writer_drafts(self) -> bool:
+        """A writer of format 3 or earlier has not learned the grounded style."""
+        writer = self.model.writer_description
+        return self.style == CONVENTIONAL or bool(writer and writer.site_sentences is not None)
 
     def _runs_glve(self, with_crops: bool) -> bool:
-        return self.style == CONVENTIONAL or (with_crops and CONVENTIONAL in self.styles)
+        return self._writer_drafts or (with_crops and CONVENTIONAL in self.styles)
 
     def _untested_views_warning(self, present: np.ndarray) -> list[str]:
         views, tested = list(compress(VIEWS, present)), self.model.tested_views
@@ -190,8 +208,18 @@ def _given(images: Sequence[ImageSource], frontal: ImageSource | None, lateral: 
     return given
 
 
-def _assessed(predictions: Sequence[Prediction], assessments: Assessments) -> list[Prediction]:
+def _with_assessments(studies: Sequence[Assessed], assessments: Assessments) -> list[Assessed]:
     return [
-        replace(prediction, probabilities=probabilities, states=states)
-        for prediction, (probabilities, states) in zip(predictions, assessments.by_study(), strict=True)
+        Assessed(
+            replace(study.prediction, probabilities=probabilities, states=states),
+            assessments.conventional_findings(row),
+        )
+        for row, (study, (probabilities, states)) in enumerate(zip(studies, assessments.by_study(), strict=True))
     ]
+
+
+def _sides(description: ReaderDescription, outputs: Outputs, row: int) -> dict[str, str]:
+    """Where each finding would be, if its map tells sides reliably and the study has a frontal image."""
+    findings = description.sided_findings if outputs.present[row, 0] else []
+    sides = {finding: side_at(outputs.peaks[row, description.findings.index(finding), 0]) for finding in findings}
+    return {finding: side for finding, side in sides.items() if side}

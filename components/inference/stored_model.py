@@ -11,7 +11,7 @@ from glve_cedt.components.reader.description import READER_FILE, READER_FOLDER, 
 from glve_cedt.components.reader.ensemble import FILES as ENSEMBLE_FILES
 from glve_cedt.components.reader.ensemble import Ensemble
 from glve_cedt.components.reader.input_check.model import InputCheck
-from glve_cedt.components.writer.editor.search import Editor
+from glve_cedt.components.writer.editor.editor import Editor
 from glve_cedt.components.writer.model import DESCRIPTION_FILE, Writer, WriterDescription
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.errors import InputError
@@ -62,8 +62,8 @@ class StoredModel:
         return Writer.load(self.folder).to(self.device)
 
     @cached_property
-    def editor(self) -> Editor | None:
-        return Editor(self.writer.phrase_bank) if self.writer.phrase_bank else None
+    def editor(self) -> Editor:
+        return Editor(self.writer.site_sentences or (), self.writer.phrase_bank)
 
     @cached_property
     def format_2_reader(self) -> Format2Reader | None:

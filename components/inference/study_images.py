@@ -34,6 +34,8 @@ class PreparedStudy(NamedTuple):
     images: list[ChosenImage]  # at most one of each view, the frontal first
     warnings: list[str]
     id: str = ""
+    age: float | None = None  # in years, by a DICOM header or a table
+    faults: frozenset[str] = frozenset()  # that the input check has found
 
 
 Decoder = Callable[[Sequence[GivenImage]], PreparedStudy]
@@ -74,7 +76,8 @@ def prepare_study(given: Sequence[GivenImage], sides: Collection[int], any_body_
         warnings.append(
             f"Both images {verb} {chosen[0].view} views, so only the {ORDINALS[chosen[0].position]} was read."
         )
-    return PreparedStudy(chosen, warnings)
+    ages = (radiograph.header.age for radiograph in used if radiograph.header)
+    return PreparedStudy(chosen, warnings, age=next(filter(None, ages), None))
 
 
 def _load(source: ImageSource, position: int) -> Radiograph:

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 from scipy.special import expit
 
 from glve_cedt.components.data.labels import ABSENT, PRESENT
-from glve_cedt.components.data.truth import SUBTYPES
+from glve_cedt.components.reader.states import INDETERMINATE, NOT_ASSESSED, POSSIBLE, make_agree
 from glve_cedt.components.reader.view_sets import VIEW_SETS, across_views, having
 from glve_cedt.components.text.labeller.labels import FINDINGS
 
-INDETERMINATE, NOT_ASSESSED = "indeterminate", "not_assessed"
 DIGITS = 4
 
 
@@ -30,22 +30,32 @@ States = dict[str, str]
 class Rule:
     """The calibration of one finding for one set of views. A threshold is a logit, or None if it is never used."""
 
-    dataset: str  # whose out-of-fold studies set `present_above`, and decide whether it is assessed
+    dataset: str  # whose out-of-fold studies set the probability, and decide whether it is assessed
     positives: int  # among those
     auroc: float
     slope: float
     intercept: float
-    present_above: float | None = None
+    conventional_above: float | None = None  # the conventional style states it above this
     absent_below: float | None = None
     bound_holds_on: tuple[str, ...] = ()  # the data sets on which `absent_below` misses at most `max_miss`
     not_assessed: str = ""  # the reason
+    withheld: tuple[str, ...] = ()  # of `present` and `possible`, those that were clearly wrong too often
 
-    def states(self, logits: np.ndarray) -> np.ndarray:
-        states = np.full(len(logits), NOT_ASSESSED if self.not_assessed else INDETERMINATE, object)
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return expit(self.slope * logits + self.intercept)
+
+    def states(self, logits: np.ndarray, bands: Mapping[str, float]) -> np.ndarray:
+        """`bands` has the probability from which each stated state holds, the lowest first."""
+        if self.not_assessed:
+            return np.full(len(logits), NOT_ASSESSED, object)
+        states = np.full(len(logits), INDETERMINATE, object)
         if self.absent_below is not None:
             states[logits < self.absent_below] = ABSENT
-        if self.present_above is not None:
-            states[logits > self.present_above] = PRESENT
+        for state, least in bands.items():
+            in_band = self.probabilities(logits) >= least
+            if state in self.withheld:
+                in_band &= states == ABSENT
+            states[in_band] = INDETERMINATE if state in self.withheld else state
         return states
 
 
@@ -55,6 +65,15 @@ class Assessments(NamedTuple):
     findings: tuple[str, ...]
     probabilities: np.ndarray  # [studies, findings], and NaN where there is none
     states: np.ndarray
+    conventional: np.ndarray  # true where the conventional style's own threshold is passed
+
+    def without(self, unread: np.ndarray) -> "Assessments":
+        """Nothing is stated or denied of the `unread` studies. Their probabilities stay, for audits."""
+        rows = unread[:, None]
+        return self._replace(states=np.where(rows, NOT_ASSESSED, self.states), conventional=self.conventional & ~rows)
+
+    def conventional_findings(self, study: int) -> frozenset[str]:
+        return frozenset(compress(self.findings, self.conventional[study]))
 
     def by_study(self) -> Iterator[tuple[Probabilities, States]]:
         """Each study's probabilities and states, for all of `assessed_names`."""
@@ -78,22 +97,29 @@ def as_assessment(probabilities: Probabilities, states: States) -> Assessment:
 class Calibration:
     max_miss: float
     rules: Mapping[str, Mapping[str, Rule]]  # by finding, in the order of the logits, and by set of views
+    present_at: float = 0.75
+    possible_at: float = 0.25
+
+    @property
+    def bands(self) -> dict[str, float]:
+        return {POSSIBLE: self.possible_at, PRESENT: self.present_at}
 
     def assess(self, logits: np.ndarray, present: np.ndarray) -> Assessments:
-        """`logits` is [studies, views, findings], and `present` [studies, views]."""
-        findings = tuple(self.rules)
+        """`logits` is [studies, views, findings], and `present` [studies, views]. Unlearned findings come last."""
+        findings = tuple(dict.fromkeys([*self.rules, *assessed_names(tuple(self.rules))]))
         probabilities = np.full((len(logits), len(findings)), np.nan)
         states = np.full(probabilities.shape, NOT_ASSESSED, object)
+        conventional = np.zeros(probabilities.shape, bool)
         combined = {views: across_views(logits, used) for views, used in VIEW_SETS.items()}
-        for column, finding in enumerate(findings):
+        for column, finding in enumerate(self.rules):
             for views, rule in reversed(self.preferred(finding)):
                 rows = having(present, views)
-                probabilities[rows, column] = expit(rule.slope * combined[views][rows, column] + rule.intercept)
-                states[rows, column] = rule.states(combined[views][rows, column])
-        for broad in SUBTYPES.keys() & set(findings):  # with a nodule, a lung lesion is not absent
-            has_kind = (states[:, np.isin(findings, SUBTYPES[broad])] == PRESENT).any(axis=1)
-            states[has_kind & (states[:, findings.index(broad)] == ABSENT), findings.index(broad)] = INDETERMINATE
-        return Assessments(findings, probabilities, states)
+                of_rows = combined[views][rows, column]
+                probabilities[rows, column] = rule.probabilities(of_rows)
+                states[rows, column] = rule.states(of_rows, self.bands)
+                conventional[rows, column] = rule.conventional_above is not None and of_rows > rule.conventional_above
+        make_agree(findings, probabilities, states)
+        return Assessments(findings, probabilities, states, conventional & (states != ABSENT))
 
     def preferred(self, finding: str) -> list[tuple[str, Rule]]:
         """The finding's rules, the best first. A study is assessed by the first rule whose views it has."""
@@ -101,10 +127,12 @@ class Calibration:
         return sorted(rules, key=lambda pair: bool(pair[1].not_assessed))
 
     @property
-    def ever_present(self) -> list[str]:
-        """The findings that can be called present with some set of views."""
+    def ever_stated(self) -> list[str]:
+        """The findings that can be called present or possible with some set of views."""
         return [
-            name for name, rules in self.rules.items() if any(rule.present_above is not None for rule in rules.values())
+            name
+            for name, rules in self.rules.items()
+            if any(not rule.not_assessed and set(rule.withheld) != set(self.bands) for rule in rules.values())
         ]
 
     @property
@@ -117,5 +145,5 @@ def assessed_names(learned: Sequence[str]) -> list[str]:
     return sorted({*FINDINGS, *learned} - {"no_finding"})
 
 
-def with_state(assessment: Assessment, state: str) -> list[str]:
-    return [finding for finding, assessed in assessment.items() if assessed["state"] == state]
+def with_state(assessment: Assessment, *states: str) -> list[str]:
+    return [finding for finding, assessed in assessment.items() if assessed["state"] in states]

@@ -1,6 +1,7 @@
 """Fitting each finding's probability and thresholds to the members' out-of-fold predictions.
 
-Platt scaling gives the probability, a quantile the threshold for `present`, and a conformal bound that for `absent`.
+Platt scaling gives the probability, whose bands are `present` and `possible`. A conformal bound gives the threshold
+for `absent`, and a quantile that of the conventional style.
 """
 
 from collections import Counter
@@ -11,19 +12,23 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit, log_expit
+from scipy.special import bdtr, expit, log_expit
 
+from glve_cedt.components.data.labels import PRESENT
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.truth import truth_of
 from glve_cedt.components.reader.assessment import Calibration, Rule
 from glve_cedt.components.reader.auroc import auroc, is_above_chance
 from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.components.reader.states import POSSIBLE
 from glve_cedt.components.reader.targets import rows_by_dataset
 from glve_cedt.components.reader.view_sets import VIEW_SETS, across_views, having
 from glve_cedt.infra.config.settings import FindingSettings
 
 MIN_POSITIVES = 10  # patients, for a finding to be assessed
 ENOUGH_POSITIVES = 30  # for a data set with reports to be preferred to a larger one with labels
+MIN_RULED_OUT = 0.5  # of the studies without a finding, for denying it to be worth anything
+CLEARLY = 0.05  # the p-value below which a band has failed
 STRAY_SHARE = 0.05  # of a data set. Fewer studies that have only one view need no bound of their own.
 ROUNDING = 1e-9  # allows for floating-point error in a sum of weights
 TOO_FEW, NEAR_CHANCE = "too few positives", "not clearly above chance"
@@ -90,11 +95,11 @@ def calibrate(
         for views in VIEW_SETS:
             if rule := _rule([sample(dataset, column, views) for dataset in ranked], pooled, settings):
                 rules[finding][views] = rule
-    return Calibration(settings.max_miss, rules)
+    return Calibration(settings.max_miss, rules, settings.present_at, settings.possible_at)
 
 
 def _rule(samples: Sequence[Sample], pooled: bool, settings: FindingSettings) -> Rule | None:
-    """The probability and `present` are fitted to the first sample, or to all if `pooled`. `absent` uses them all."""
+    """The probability is fitted to the first sample, or to all if `pooled`. The states must hold on each."""
     main = samples[0]
     area = auroc(main.truth, main.logits)
     if area is None:
@@ -110,8 +115,28 @@ def _rule(samples: Sequence[Sample], pooled: bool, settings: FindingSettings) ->
         return replace(rule, not_assessed=NEAR_CHANCE)
     if settings.rate and kappa(main) >= settings.min_kappa:
         stating = (stating_threshold(sample, settings.rate) for sample in fitted if len(sample.truth))
-        rule = replace(rule, present_above=max(stating))
+        rule = replace(rule, conventional_above=max(stating))
+    rule = replace(rule, withheld=_failed_bands(rule, samples, settings))
     return _with_denials(rule, samples, settings.max_miss)
+
+
+def _failed_bands(rule: Rule, samples: Sequence[Sample], settings: FindingSettings) -> tuple[str, ...]:
+    """The states whose studies clearly have the finding less often than the band's lowest probability says.
+
+    A data set without any positive doesn't count: reports that say only "lung lesion" never confirm a nodule.
+    """
+
+    def fails(least: float, below: float) -> bool:
+        for sample in samples:
+            probabilities = rule.probabilities(sample.logits)
+            truth = sample.truth[(probabilities >= least) & (probabilities < below)]
+            if len(sample.positives) and bdtr(int(truth.sum()), len(truth), least) < CLEARLY:
+                return True
+        return False
+
+    if fails(settings.present_at, np.inf):  # its studies then count as `possible`
+        return (PRESENT, POSSIBLE) if fails(settings.possible_at, np.inf) else (PRESENT,)
+    return (POSSIBLE,) if fails(settings.possible_at, settings.present_at) else ()
 
 
 def _with_denials(rule: Rule, samples: Sequence[Sample], max_miss: float) -> Rule:
@@ -126,6 +151,9 @@ def _with_denials(rule: Rule, samples: Sequence[Sample], max_miss: float) -> Rul
     if not (holds_on and of_sets[0].is_bound):
         return rule
     lowest = min(limit.logit for limit in (*of_sets, *of_subsets))
+    main = samples[0]
+    if (main.logits[main.truth == 0] < lowest).mean() < MIN_RULED_OUT:
+        return rule
     return replace(rule, absent_below=lowest, bound_holds_on=tuple(holds_on))
 
 

@@ -1,13 +1,17 @@
 """A stored reader's description, with its calibration. It is read without the weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+from scipy.special import ndtri
 
 from glve_cedt.components.reader.assessment import Calibration
 from glve_cedt.components.reader.maps import Bounds, MapScore
+from glve_cedt.components.reader.sides import SideScore
 from glve_cedt.infra.storage.descriptions import read_description, write_description
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # see `_from_format_1`
 READER_FILE = "reader.json"
 READER_FOLDER = "reader"  # inside a model that has a writer too
 
@@ -19,10 +23,12 @@ class ReaderDescription:
     calibration: Calibration
     mean_boxes: dict[str, Bounds]
     maps: dict[str, MapScore]  # on the training patients, each by the member that left them out
+    sides: dict[str, SideScore] = field(default_factory=dict)  # likewise
+    ages: tuple[float, float] | None = None  # the youngest and the oldest patients that it reads, if it knows ages
 
     @classmethod
     def load(cls, folder: Path) -> "ReaderDescription":
-        with read_description(folder / READER_FILE, cls, FORMAT_VERSION) as description:
+        with read_description(folder / READER_FILE, cls, FORMAT_VERSION, _from_format_1) as description:
             return description
 
     def save(self, folder: Path) -> None:
@@ -35,6 +41,24 @@ class ReaderDescription:
     @property
     def shown_maps(self) -> list[str]:
         return [finding for finding, score in self.maps.items() if score.wins]
+
+    @property
+    def sided_findings(self) -> list[str]:
+        return [finding for finding, score in self.sides.items() if score.is_reliable]
+
+
+def _from_format_1(stored: dict[str, Any]) -> None:
+    """Its threshold for `present` is now the conventional style's. Its bands are the default ones, unchecked.
+
+    It doesn't record how many studies a denial rules out. With normally distributed logits, that is at least half of
+    those without the finding just where the AUROC passes the test below.
+    """
+    calibration = stored["calibration"]
+    for rules in calibration["rules"].values():
+        for rule in rules.values():
+            rule["conventional_above"] = rule.pop("present_above")
+            if 2**0.5 * ndtri(rule["auroc"]) < ndtri(1 - calibration["max_miss"]):
+                rule.update(absent_below=None, bound_holds_on=())
 
 
 def reader_folder(model: Path) -> Path | None:

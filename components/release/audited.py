@@ -74,6 +74,7 @@ class Selection:
     others: list[Study]  # with a report, of the sources' other splits
     left_out: dict[str, int]  # by reason
     warned: dict[str, int] = field(default_factory=dict)  # how many of the studies have each fault of the input check
+    faults: dict[str, list[str]] | None = None  # by study, if the input check is on
 
     def without(self, flags: Sequence[bool], reason: str) -> "Selection":
         kept = [study for study, is_left_out in zip(self.studies, flags, strict=True) if not is_left_out]

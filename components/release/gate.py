@@ -5,9 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from scipy.special import bdtr
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.bootstrap import Difference
+from glve_cedt.components.evaluation.findings.report_shares import report_shares
+from glve_cedt.components.evaluation.findings.scores import FindingScorer
+from glve_cedt.components.evaluation.findings.table import FindingTable
 from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE
 from glve_cedt.components.evaluation.reports.evaluation import compare, evaluate
 from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
@@ -18,7 +22,9 @@ from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
 SPLIT = "val"
 CLINICAL = "clinical_micro_f1"
 SHUFFLES, SEED = 1999, 2
+FEW_STATEMENTS, CLEARLY = 20, 0.05  # a precision of fewer statements fails only at this p-value
 TOO_FEW, SIZE_CHECKS = "too few to judge", ("enough_studies", "enough_positives")
+WITHOUT_ITS_WRITER = "its reader can be promoted alone, as glve-reader/N"
 # What each check measures, and on which side of its threshold the figure must lie.
 RULES = {
     "varied": ("the share of the commonest report", "at most"),
@@ -26,6 +32,9 @@ RULES = {
     "beats_chance": ("the chance that its reports, dealt at random, fit as well", "at most"),
     "clinical_f1": ("clinical micro F1", "at least"),
     "false_denials": ("the share of findings that it denies", "at most"),
+    "present_precision": ("the share of `present` that is right", "at least"),
+    "possible_precision": ("the share of `possible` that is right", "at least"),
+    "writer_share": ("the share of the sentences that are its writer's", "at least"),
     "clinical_gain": ("clinical micro F1 minus the champion's", "above"),
     "bleu_4_loss": ("the 95 % lower bound of BLEU-4 minus the champion's", "at least"),
     "clinical_loss": ("the 95 % lower bound of clinical micro F1 minus the champion's", "at least"),
@@ -68,9 +77,37 @@ def checks(
         _check("clinical_f1", scores.get(CLINICAL), settings.min_clinical_f1),
         _check("false_denials", scores.get(FALSE_DENIAL_RATE), settings.max_false_denials),
     ]
+    if candidate[0].style == GROUNDED:
+        found += _of_grounded_reports(candidate, studies, settings, method)
     if champion:
         gaps = compare(reports, reports_by_id(champion), studies, SPLIT, replace(method, metrics=["bleu", "clinical"]))
         found += _against_champion(gaps.metrics, candidate[0].style, champion[0].style, studies, settings)
+    return found
+
+
+def _of_grounded_reports(
+    predictions: list[Prediction], studies: Sequence[Study], settings: GateSettings, method: Method
+) -> list[GateCheck]:
+    by_id = {study.id: study for study in studies if study.split == SPLIT}
+    table = FindingTable.of([by_id[prediction.id] for prediction in predictions], predictions, method.lexicon)
+    scorer = FindingScorer(table, resamples=0)
+    scores = scorer.of_the_states(scorer.all_rows)
+    floors = {
+        "present_precision": settings.min_present_precision,
+        "possible_precision": settings.min_possible_precision,
+    }
+    found = []
+    for name, floor in floors.items():
+        precision = scores.get(name)
+        check = _check(name, precision.value if precision else None, floor)
+        count = round(precision.size) if precision else 0
+        right = round(precision.value * count) if precision else 0
+        if not check.passed and count < FEW_STATEMENTS and bdtr(right, count, floor) >= CLEARLY:
+            check = _waived(check, f"{count} such statements, {right} of them right, are too few to tell")
+        found.append(check)
+    if (share := report_shares(predictions).get("writer_share")) is not None:
+        check = _check("writer_share", share, settings.min_writer_share)
+        found.append(check if check.passed else replace(check, text=f"{check.text} ({WITHOUT_ITS_WRITER})"))
     return found
 
 
@@ -112,6 +149,8 @@ def _against_champion(
         gain, loss = _waived(gain, reason), _waived(loss, reason)
     elif style == GROUNDED and champion_style != GROUNDED:
         gain = _waived(gain, "the candidate is grounded, and the champion is not")
+    elif not gain.passed and gain.figure == 0 and bleu.figure is not None and bleu.figure > 0:
+        gain = _waived(gain, "the candidate finds as much as the champion, and words it clearly better")
     return [gain, bleu, loss]
 
 

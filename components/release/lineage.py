@@ -20,6 +20,10 @@ SHOWN_SCORES = (
     "clinical_macro_f1",
     "false_denial_rate",
     "decided_share",
+    "present_precision",
+    "possible_precision",
+    "stated_recall",
+    "writer_share",
     "distinct_reports",
 )
 

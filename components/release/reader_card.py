@@ -7,6 +7,7 @@ from glve_cedt.components.evaluation.findings.reader_scores import DatasetScores
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation
 from glve_cedt.components.reader.assessment import Calibration, Rule, assessed_names
 from glve_cedt.components.reader.description import ReaderDescription
+from glve_cedt.components.reader.states import STATED
 from glve_cedt.components.release.lineage import BACKBONE_TAG, FINDINGS_TAG, GROUNDED_PREFIX, SCORES_PREFIX, score_tags
 from glve_cedt.components.reporting.reader_text import member_spread
 from glve_cedt.infra.mlflow.registry import Version
@@ -55,6 +56,9 @@ def _findings(reader: ReaderDescription) -> str:
             lines.append(_assessed(finding, calibration))
     lines += [f"- Not assessed, {reason}: {', '.join(names)}" for reason, names in unassessed.items()]
     maps = f"Heat maps are shown for: {', '.join(reader.shown_maps) or 'no finding'}."
+    maps += f" A side is given for: {', '.join(reader.sided_findings) or 'no finding'}."
+    if reader.ages:
+        maps += f" It reads patients aged {reader.ages[0]:g} to {reader.ages[1]:g}."
     return "\n\n".join([BOUND.format(calibration.max_miss), "\n".join(lines).replace("_", " "), maps.replace("_", " ")])
 
 
@@ -70,8 +74,7 @@ def _assessed(finding: str, calibration: Calibration) -> str:
     best = next(iter(rules.values()))
     others = {name for rule in rules.values() for name in rule.bound_holds_on} - {best.dataset}
     notes = [f"`absent` also by {name}" for name in sorted(others)]
-    if all(rule.present_above is None for rule in rules.values()):
-        notes.append("never `present`")
+    notes += [f"never `{state}`" for state in STATED if all(state in rule.withheld for rule in rules.values())]
     if all(rule.absent_below is None for rule in rules.values()):
         notes.append("never `absent`")
     notes += [f"needs the {view}" for view in ("frontal", "lateral") if all(view in views for views in rules)]

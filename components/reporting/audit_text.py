@@ -96,7 +96,7 @@ def audit_text(audit: Audit, left_out: Mapping[str, int], warned: Mapping[str, i
         f"Left out: {counted(left_out) or 'none'}.",
     ]
     if warned:
-        accounts.append(f"Scored with a warning: {counted(warned, WARNINGS)}.")
+        accounts.append(f"The input check's warnings: {counted(warned, WARNINGS)}.")
     subgroups = [
         [f"{attribute}: {value}", str(subgroup.n), *(_overall(name, subgroup) for name in HEADLINE_SCORES)]
         for attribute, slices in audit.slices.items()

@@ -6,23 +6,40 @@ from typing import Any
 from glve_cedt.components.data.labels import ABSENT, PRESENT
 from glve_cedt.components.evaluation.findings.reader_scores import DatasetScores, MemberSpread
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation
-from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, with_state
-from glve_cedt.components.reporting.terminal import LABELS, number, paragraphs, table, words, wrap
+from glve_cedt.components.reader.assessment import with_state
+from glve_cedt.components.reader.states import INDETERMINATE, NOT_ASSESSED, POSSIBLE
+from glve_cedt.components.reporting.terminal import LABELS, number, paragraphs, table, wrap
+from glve_cedt.components.writer.editor.finding_names import noun
 
-GROUNDED_SCORES = ("false_denial_rate", "decided_share", "clinical_macro_f1", "clinical_micro_f1", "bleu_4")
+GROUNDED_SCORES = (
+    "present_precision",
+    "possible_precision",
+    "stated_recall",
+    "false_denial_rate",
+    "false_alarm_share",
+    "decided_share",
+    "unread_share",
+    "writer_share",
+    "clinical_macro_f1",
+    "clinical_micro_f1",
+    "bleu_4",
+)
 
 
 def prediction_text(document: Mapping[str, Any]) -> str:
     """From the JSON of one study."""
-    findings = {name: state for name, state in document["findings"].items() if name != "no_finding"}
-    stated = [f"{words(name)} ({state})" for name, state in findings.items() if state != ABSENT]
-    lines, assessment = [f"Findings: {', '.join(stated) or 'none stated'}"], document["assessment"]
-    for state in (PRESENT, INDETERMINATE, ABSENT):
+    lines, assessment = [], document["assessment"]
+    if not assessment:
+        labels = document["findings"].items()
+        stated = [f"{noun(name)} ({state})" for name, state in labels if state != ABSENT and name != "no_finding"]
+        lines.append(f"Stated: {', '.join(stated) or 'nothing'}")
+    for state in (PRESENT, POSSIBLE, INDETERMINATE, ABSENT):
         chances = sorted((assessment[name]["probability"], name) for name in with_state(assessment, state))
-        if shown := [f"{words(name)} {chance:.0%}" for chance, name in reversed(chances)]:
+        if shown := [f"{noun(name)} {chance:.0%}" for chance, name in reversed(chances)]:
             lines.append(wrap(f"{state.capitalize()}: {', '.join(shown)}"))
     if unassessed := with_state(assessment, NOT_ASSESSED):
-        lines.append(wrap(f"Not assessed: {', '.join(map(words, unassessed))}"))
+        named = "any finding" if len(unassessed) == len(assessment) else ", ".join(map(noun, unassessed))
+        lines.append(wrap(f"Not assessed: {named}"))
     return paragraphs(document["report"], "\n".join([*lines, f"Model: {document['model']}. For research only."]))
 
 

@@ -44,12 +44,12 @@ class Vocabulary:
         self._ids = {token: index for index, token in enumerate(self._tokens)}
 
     @classmethod
-    def of(cls, patients: Iterable[Iterable[str]], min_count: int) -> "Vocabulary":
+    def of(cls, patients: Iterable[Iterable[str]], min_count: int, also: Iterable[str] = ()) -> "Vocabulary":
         """Takes each patient's reports. For each patient, a word counts as often as any single report has it."""
         counts: Counter[str] = Counter()
         for reports in patients:
             counts.update(reduce(or_, (Counter(tokenise(report)) for report in reports)))
-        return cls(sorted({"."} | {word for word, count in counts.items() if count >= min_count}))
+        return cls(sorted({".", *also} | {word for word, count in counts.items() if count >= min_count}))
 
     def __len__(self) -> int:
         return len(self._tokens)

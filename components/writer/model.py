@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from glve_cedt.components.text.certainty import Certainty
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.writer.editor.phrase_bank import PhraseBank
 from glve_cedt.components.writer.extractor import build_extractor
@@ -19,8 +20,8 @@ from glve_cedt.models.cedt import Cedt, CedtConfig
 from glve_cedt.models.glve import Glve
 
 # 1 lacks the keys `findings` and `stock`, which is the phrase bank. 2 has a linear reader among its weights, where 3
-# has the key `reader`, and a calibrated one in a folder of its own.
-FORMAT_VERSION = 3
+# has the key `reader`, and a calibrated one in a folder of its own. 4 has `site_sentences` and `deniable`.
+FORMAT_VERSION = 4
 DESCRIPTION_FILE = "model.json"
 FORMAT_2_READER = ("head.", "thresholds")  # the weights in the same file that inference/format_2.py loads
 
@@ -36,6 +37,8 @@ class WriterDescription:
     findings: tuple[str, ...] = ()
     reader: bool = False
     stock: dict[str, Any] | None = None
+    site_sentences: tuple[str, ...] | None = None
+    deniable: tuple[str, ...] = ()
 
     @classmethod
     def load(cls, folder: Path) -> "WriterDescription":
@@ -61,22 +64,34 @@ class Writer:
     findings: tuple[str, ...] = ()  # that its decoder takes as a prompt. The paper's variants have none.
     phrase_bank: PhraseBank | None = None  # with one, the drafts are edited
     has_reader: bool = False  # in the folder READER_FOLDER
+    site_sentences: tuple[str, ...] | None = None  # with these, it drafts the grounded style too
+    deniable: tuple[str, ...] = ()  # the findings whose denial its decoder takes as a prompt
 
     @classmethod
     def build(
-        cls, settings: ModelSettings, vocabulary: Vocabulary, synthetic: bool = False, findings: Sequence[str] = ()
+        cls,
+        settings: ModelSettings,
+        vocabulary: Vocabulary,
+        synthetic: bool = False,
+        findings: Sequence[str] = (),
+        site_sentences: tuple[str, ...] | None = None,
+        deniable: tuple[str, ...] = (),
     ) -> "Writer":
         """With random weights."""
         extractor = build_extractor(settings.extractor)
         config = CedtConfig(**settings.transformer.model_dump())
-        transformer = Cedt(config, extractor.width, len(vocabulary), len(findings))
-        return cls(WriterNetwork(extractor, transformer).eval(), vocabulary, settings, synthetic, tuple(findings))
+        prompt_size = len(findings) + (0 if site_sentences is None else len(deniable) + len(Certainty))
+        network = WriterNetwork(extractor, Cedt(config, extractor.width, len(vocabulary), prompt_size)).eval()
+        writer = cls(network, vocabulary, settings, synthetic, tuple(findings))
+        return replace(writer, site_sentences=site_sentences, deniable=deniable)
 
     @classmethod
     def load(cls, folder: Path) -> "Writer":
         with read_description(folder / DESCRIPTION_FILE, WriterDescription, FORMAT_VERSION) as stored:
             vocabulary = Vocabulary(stored.vocabulary)
-            writer = cls.build(stored.settings, vocabulary, stored.synthetic, stored.findings)
+            writer = cls.build(
+                stored.settings, vocabulary, stored.synthetic, stored.findings, stored.site_sentences, stored.deniable
+            )
             bank = PhraseBank.from_json(stored.stock, vocabulary) if stored.stock else None
             weights = read_tensors(folder / WEIGHTS_FILE)
             weights = {name: value for name, value in weights.items() if not name.startswith(FORMAT_2_READER)}
@@ -92,6 +107,8 @@ class Writer:
             "findings": self.findings,
             "reader": self.has_reader,
             "stock": self.phrase_bank.to_json(self.vocabulary) if self.phrase_bank else None,
+            "site_sentences": self.site_sentences,
+            "deniable": self.deniable,
         }
         with atomic(folder) as partial:
             write_json(partial / DESCRIPTION_FILE, description)

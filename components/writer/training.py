@@ -13,15 +13,18 @@ from torch.nn import functional as F
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study, reports_by_patient
 from glve_cedt.components.text.bleu import corpus_bleu
+from glve_cedt.components.text.certainty import HEDGING_WORDS
 from glve_cedt.components.text.protocols import ScoringProtocol
-from glve_cedt.components.text.tokeniser import Vocabulary
+from glve_cedt.components.text.tokeniser import Vocabulary, tokenise
 from glve_cedt.components.training.images import Transform, cropped
 from glve_cedt.components.training.loader import Batch, BatchLoad, with_tensors
 from glve_cedt.components.training.loop import TrainingLoop, best_epoch
 from glve_cedt.components.training.starting_weights import load_part, load_starting_weights
-from glve_cedt.components.writer.drafting import Draft, Prompt, draft_batch
+from glve_cedt.components.writer.drafting import PASSAGE_TOKENS, Prompt, draft_reports
+from glve_cedt.components.writer.editor.site_sentences import site_sentences
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
 from glve_cedt.components.writer.model import Writer
+from glve_cedt.components.writer.passages import Passages, deniable_findings
 from glve_cedt.infra.config.settings import ModelSettings, TrainSettings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import Artifact, History, StepContext
@@ -62,8 +65,7 @@ def train(
     """
     torch.manual_seed(seed)
     reports = reports_by_patient(study for study in studies if study.split == "train")
-    vocabulary = Vocabulary.of(reports, architecture.text.min_count)
-    writer = Writer.build(architecture, vocabulary, synthetic, findings)
+    writer = untrained_writer(reports, architecture, findings, synthetic)
     if pretrained:
         load_part(writer.network.extractor, read_tensors(pretrained.folder / WEIGHTS_FILE), "extractor")
     else:
@@ -79,6 +81,18 @@ def train(
     writer.save(context.output)
     level_weights = writer.network.transformer.level_weights()
     return TrainingResult(history, best_epoch(history, settings.select_by), job.shuffled_loss(), level_weights)
+
+
+def untrained_writer(
+    reports: Sequence[Sequence[str]], architecture: ModelSettings, findings: Sequence[str], synthetic: bool
+) -> Writer:
+    """`reports` are each training patient's. With `findings`, the writer is to learn the grounded style too."""
+    min_count = architecture.text.min_count
+    if not findings:
+        return Writer.build(architecture, Vocabulary.of(reports, min_count), synthetic)
+    shared = tuple(site_sentences(reports, min_count))
+    vocabulary = Vocabulary.of(reports, min_count, also=[*HEDGING_WORDS, "is", "are", *tokenise(" ".join(shared))])
+    return Writer.build(architecture, vocabulary, synthetic, findings, shared, deniable_findings(shared))
 
 
 class WriterJob:
@@ -102,6 +116,9 @@ class WriterJob:
         self.validation_prompts = validation_prompts
         self.prompts = {study.id: Prompt.of_report(study, writer.findings) for study in self.training}
         self.prompts |= {study.id: prompt for study, prompt in zip(self.validation, validation_prompts, strict=False)}
+        self.passages = (
+            Passages(self.training, writer.site_sentences, writer.findings) if writer.site_sentences else None
+        )
         self.protocol = ScoringProtocol.r2gen(study.report for study in self.training)
         self.tokens = {
             study.id: writer.vocabulary.encode(study.report, writer.settings.text.max_tokens)
@@ -125,22 +142,32 @@ class WriterJob:
         return [batches[index] for index in random.permutation(len(batches))]
 
     def batch_load(self, studies: Sequence[Study], epoch: int) -> BatchLoad:
-        return self._with_reports(studies, studies, self.crop)
+        load = self._with_reports(studies, studies, self.crop)
+        if not self.passages:
+            return load
+        passages = [passage for study in studies for passage in self.passages.of(study, epoch)]
+        tokens = [self.writer.vocabulary.encode(text, PASSAGE_TOKENS) if text else [PAD, PAD] for _, text in passages]
+        prompts = [prompt.row(self.writer) for prompt, _ in passages]
+        return partial(with_tensors, load, {"passages": _padded(tokens), "passage_prompts": prompts})
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        features, mask = self.features(batch)
-        logits = self.writer.network.transformer(features, mask, batch["tokens"][:, :-1], batch.get("prompt"))
-        targets = batch["tokens"][:, 1:].flatten()
-        total = F.cross_entropy(logits.flatten(0, 1).float(), targets, ignore_index=PAD, reduction="sum")
-        return total, (targets != PAD).sum()
+        """Of the whole reports and, in training, of the grounded style's passages too. Both share the encoder."""
+        transformer = self.writer.network.transformer
+        state = transformer.encode(*self.features(batch), batch.get("prompt"))
+        texts = [(batch["tokens"], state)]
+        if "passages" in batch:
+            texts.append((batch["passages"], transformer.prompted(state, batch["passage_prompts"])))
+        logits = torch.cat([transformer.decode(tokens[:, :-1], start)[0].flatten(0, 1) for tokens, start in texts])
+        targets = torch.cat([tokens[:, 1:].flatten() for tokens, _ in texts])
+        return F.cross_entropy(logits.float(), targets, ignore_index=PAD, reduction="sum"), (targets != PAD).sum()
 
     def validate(self) -> dict[str, float]:
-        drafts: list[Draft] = []
+        drafts: list[str] = []
         for features, mask in self.features.of(self.validation, "Writing reports"):
             prompts = self.validation_prompts[len(drafts) : len(drafts) + len(features)]
-            drafts += draft_batch(self.writer, features, mask, prompts)
+            drafts += draft_reports(self.writer, features, mask, prompts)
         bleu = corpus_bleu(
-            [self.protocol.prediction(draft.text) for draft in drafts],
+            [self.protocol.prediction(draft) for draft in drafts],
             [self.protocol.reference(study.report) for study in self.validation],
         )
         return {"val_loss": self.mean_loss(self.validation, images_of=self.validation), "val_bleu_4": bleu[3]}
@@ -161,9 +188,12 @@ class WriterJob:
         self, studies: Sequence[Study], shown: Sequence[Study], crop: Transform | None = None
     ) -> BatchLoad:
         """Load the reports of `studies` beside the images and prompts of `shown`."""
-        reports = [self.tokens[study.id] for study in studies]
-        longest = max(map(len, reports))
-        values: dict[str, object] = {"tokens": [report + [PAD] * (longest - len(report)) for report in reports]}
+        values: dict[str, object] = {"tokens": _padded([self.tokens[study.id] for study in studies])}
         if self.writer.findings:
-            values["prompt"] = [self.prompts[study.id].row(self.writer.findings) for study in shown]
+            values["prompt"] = [self.prompts[study.id].row(self.writer) for study in shown]
         return partial(with_tensors, self.features.batch_load(shown, crop), values)
+
+
+def _padded(texts: Sequence[list[int]]) -> list[list[int]]:
+    longest = max(map(len, texts))
+    return [tokens + [PAD] * (longest - len(tokens)) for tokens in texts]

@@ -90,7 +90,7 @@ def _predict_studies(predictor: "Predictor", wanted: "Studies", out: Path | None
     if out:
         return _emit_written(as_json, predictor, out, len(results), errors)
     lines = (f"{result['id']}: {result.get('report') or 'Error: ' + result.get('error', '')}" for result in results)
-    return emit(as_json, results, "\n".join(lines))
+    return emit(as_json, results, "\n".join(line.replace("\n", " ") for line in lines))
 
 
 def _emit_written(as_json: bool, predictor: "Predictor", out: Path, rows: int, errors: int) -> None:

@@ -127,7 +127,8 @@ def _text(outcome: "Outcome") -> str:
     parts = [SYNTHETIC] if outcome.synthetic else []
     if reader:
         split = list(reader.scores)[-1]
-        parts.append(reader_text(str(outcome.versions.reader), split, reader.scores[split], reader.grounded.get(split)))
+        grounded = writers.best.grounded.get(split) if writers else None
+        parts.append(reader_text(str(outcome.versions.reader), split, reader.scores[split], grounded))
     places = [f"Candidate:   {outcome.versions.candidate}"]
     if writers:
         parts += _writers_text(writers, outcome.synthetic, has_reader=bool(reader))

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 
 from prefect import task
@@ -19,7 +18,6 @@ from glve_cedt.components.data.tables.group_columns import Cells, other_columns,
 from glve_cedt.components.evaluation.audit.audit import Audit, Auditor
 from glve_cedt.components.evaluation.audit.groups import ATTRIBUTES, can_be_grouped, groups_of, usual_attributes
 from glve_cedt.components.evaluation.findings.scores import SCORES
-from glve_cedt.components.inference.ingested import check_inputs
 from glve_cedt.components.inference.prediction import GROUNDED, Prediction, reports_by_id
 from glve_cedt.components.release.audited import Audited, Selection
 from glve_cedt.components.release.card import annotate, as_plain_text
@@ -29,12 +27,11 @@ from glve_cedt.components.reporting.page.records import AuditPage
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.page import gallery_studies, origin, publish_page
-from glve_cedt.flows.tasks.predicting import predict
+from glve_cedt.flows.tasks.predicting import input_faults, predict
 from glve_cedt.flows.tasks.scoring import log_evaluation, log_reports
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.progress import doing
-from glve_cedt.infra.steps.context import Artifact
 from glve_cedt.infra.storage.files import digest
 
 
@@ -90,21 +87,19 @@ def check(session: Session, model: Audited, chosen: Selection, refuse: bool) -> 
     """Returns the studies that the input check lets through, and how many of them have each kind of warning."""
     images = (image for study in chosen.studies for image in study.images)
     cache_at_sizes(images, model.predictor.model.image_sides, session.workspace)
-    reader = model.predictor.model.reader
-    if not reader:
+    faults = input_faults(session, model.stored, chosen.studies)
+    if faults is None:
         return chosen
-    checking = partial(check_inputs, Artifact(reader.folder, model.stored.fingerprint), chosen.studies)
-    faults = session.steps.run("read", "Checking the images", checking).result
     refused = [refuse and "not_chest" in faults.get(study.id, ()) for study in chosen.studies]
     chosen = chosen.without(refused, "refused as no chest X-ray")
     warned = Counter(fault for study in chosen.studies for fault in faults.get(study.id, ()))
-    return replace(chosen, warned=dict(warned))
+    return replace(chosen, warned=dict(warned), faults=faults if refuse else None)
 
 
 @task(persist_result=False)
 def answer(session: Session, run: Run, data: Data, model: Audited, chosen: Selection, style: str) -> list[Prediction]:
     """It also leaves the tags by which `glve compare` finds a run's reports and references."""
-    predictions, address = predict(session, model.stored, chosen.studies, style)
+    predictions, address = predict(session, model.stored, chosen.studies, style, chosen.faults)
     log_reports(session, run, reports_by_id(predictions), f"{chosen.on}-grounded" if style == GROUNDED else chosen.on)
     if chosen.on in SPLITS and all(study.report for study in chosen.studies):
         kinds = "+".join(manifest.dataset for manifest in data.manifests)

@@ -18,7 +18,7 @@ class WriterSummary:
     by_split: dict[str, Summary]
     grounded: Summary | None  # of the split that is `shown`
     page: Path
-    examples: list[tuple[Study, str]]  # each with the best seed's report
+    examples: list[tuple[Study, str]]  # each with the best seed's report, in the style that it serves
 
     @property
     def shown(self) -> Summary:

@@ -6,11 +6,14 @@ from pathlib import Path
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.inference import ingested
+from glve_cedt.components.inference.ingested import Faults, check_inputs
 from glve_cedt.components.inference.prediction import Prediction
 from glve_cedt.components.reader.description import ReaderDescription, reader_folder
 from glve_cedt.components.reader.ingested import read
+from glve_cedt.components.reader.input_check.model import WEIGHTS_FILE as CHECK_WEIGHTS
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.infra.steps.context import Artifact
+from glve_cedt.infra.storage.files import digest, sha256
 
 
 def reader_outputs(session: Session, reader: Path, studies: Sequence[Study]) -> Artifact:
@@ -19,13 +22,29 @@ def reader_outputs(session: Session, reader: Path, studies: Sequence[Study]) -> 
     return session.steps.run("read", f"Reading {_called(studies)}", partial(read, ensemble, studies)).output
 
 
+def input_faults(session: Session, model: Artifact, studies: Sequence[Study]) -> Faults | None:
+    """What the model's input check finds in the studies. None if it has no such check."""
+    reader = reader_folder(model.folder)
+    if not reader:
+        return None
+    check = Artifact(
+        reader, digest(sha256(reader / CHECK_WEIGHTS), ReaderDescription.load(reader).calibration.tested_views)
+    )
+    return session.steps.run("read", f"Checking {_called(studies)}", partial(check_inputs, check, studies)).result
+
+
 def predict(
-    session: Session, model: Artifact, studies: Sequence[Study], style: str, cache_features: bool = False
+    session: Session,
+    model: Artifact,
+    studies: Sequence[Study],
+    style: str,
+    faults: Faults | None,
+    cache_features: bool = False,
 ) -> tuple[list[Prediction], str]:
-    """Also returns the address at which any worker finds the reports."""
+    """Also returns the address at which any worker finds the reports. Without `faults`, the input check is off."""
     reader = reader_folder(model.folder)
     outputs = reader_outputs(session, reader, studies) if reader else None
-    call = partial(ingested.predict, model, studies, style, outputs, cache_features)
+    call = partial(ingested.predict, model, studies, style, outputs, faults, cache_features)
     step = session.steps.run("generate", f"Writing {style} reports for {_called(studies)}", call)
     return ingested.read_predictions(step.output.folder), f"{step.output_uri}/{ingested.REPORTS_FILE}"
 

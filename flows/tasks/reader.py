@@ -100,7 +100,7 @@ def _validation_prompts(
     outputs = Outputs.load(reader_outputs(session, reader.folder, studies).folder)
     assessments = calibration.assess(outputs.mean_logits, outputs.present)
     return [
-        Prompt.of(as_assessment(probabilities, states), findings)
-        for study, (probabilities, states) in zip(studies, assessments.by_study(), strict=True)
+        Prompt.of(as_assessment(*assessed), assessments.conventional_findings(row), findings)
+        for row, (study, assessed) in enumerate(zip(studies, assessments.by_study(), strict=True))
         if study.person not in reserved
     ]

@@ -14,11 +14,10 @@ from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.release import promotion
 from glve_cedt.components.release.card import annotate
-from glve_cedt.components.release.lineage import Lineage, score_tags
+from glve_cedt.components.release.lineage import GROUNDED_PREFIX, Lineage, score_tags
 from glve_cedt.components.release.packaging import reader_as_model, register_model
 from glve_cedt.components.release.promotion import Decision
 from glve_cedt.components.release.reader_card import of_the_reader, reader_tags
-from glve_cedt.components.training.loop import validation_rank
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.pretraining import Extractor, extractor_recipe
@@ -44,8 +43,9 @@ class Fitted:
     reader: ScoredReader | None
     seeds: list[ScoredSeed]  # none, for a run on labels alone
 
-    def best_seed(self, select_by: str) -> ScoredSeed:
-        return max(self.seeds, key=lambda seed: validation_rank(seed.training.best, select_by))
+    @property
+    def best_seed(self) -> ScoredSeed:
+        return max(self.seeds, key=lambda seed: seed.rank)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def register(session: Session, data: Data, fitted: Fitted) -> Versions:
     reader = register_reader(session, data, fitted.reader, extractor) if fitted.reader else None
     seeds = {seed.seed: _register_seed(session, data, seed, extractor, reader) for seed in fitted.seeds}
     if seeds:
-        candidate = seeds[fitted.best_seed(session.settings.train.select_by).seed]
+        candidate = seeds[fitted.best_seed.seed]
     else:
         assert reader  # labels that teach nothing have been refused
         candidate = reader if session.prefix else reader_as_model(session.registry, reader)
@@ -104,7 +104,7 @@ def register_reader(session: Session, data: Data, scored: ScoredReader, extracto
     tags = reader_tags(reader.backbone, reader.description, scored.scores, scored.grounded)
     version = _register(session, session.registered_name(READER, data), scored.run, reader.stored, lineage, tags)
     session.registry.set_alias(version.name, "candidate", version.number)
-    stated = ", ".join(reader.description.calibration.ever_present) or "none"
+    stated = ", ".join(reader.description.calibration.ever_stated) or "none"
     log.info("The reader is registered as %s. The findings that it can state: %s.", version, stated)
     scored.run.tag(findings=stated)
     return version
@@ -119,6 +119,8 @@ def _register_seed(
     for split, evaluation in seed.evaluations.items():
         tags |= score_tags(split, evaluation.metrics)
         tags |= {f"{split}_run": seed.run.id, "verdict": f"On the {split} split: {evaluation.verdict}"}
+    for split, evaluation in seed.grounded.items():
+        tags |= score_tags(GROUNDED_PREFIX + split, evaluation.metrics)
     name = session.registered_name(MODEL, data)
     if not session.prefix:
         Ledger(session.registry, name)

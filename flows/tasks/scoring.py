@@ -1,4 +1,4 @@
-"""Scoring a seed's reports, and the reader with its grounded reports."""
+"""Scoring reports in either style, and the reader."""
 
 import logging
 import shutil
@@ -12,6 +12,7 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.tables.report_output import reports_csv
 from glve_cedt.components.evaluation.findings import reader_scores
 from glve_cedt.components.evaluation.findings.reader_scores import DatasetScores
+from glve_cedt.components.evaluation.findings.report_shares import report_shares
 from glve_cedt.components.evaluation.findings.scores import FindingScorer
 from glve_cedt.components.evaluation.findings.table import FindingTable
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation, evaluate
@@ -22,7 +23,7 @@ from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.targets import rows_by_dataset
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.tasks.predicting import predict, reader_outputs
+from glve_cedt.flows.tasks.predicting import input_faults, predict, reader_outputs
 from glve_cedt.flows.tasks.reader import RUN_NAME, CalibratedReader
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.storage.files import sha256
@@ -40,8 +41,7 @@ class ScoredReader:
     calibrated: CalibratedReader
     run: Run
     scores: dict[str, dict[str, DatasetScores]]  # by split and data set
-    reports: dict[str, dict[str, str]]  # the grounded ones, by split and study
-    grounded: dict[str, Evaluation]  # by split. No writer bears on them.
+    grounded: dict[str, Evaluation]  # by split, of its reports in fixed sentences
 
 
 @task(task_run_name="score {split}", persist_result=False)
@@ -53,22 +53,24 @@ def score(session: Session, run: Run, data: Data, reports: dict[str, str], split
 
 @task(name="score reader", persist_result=False)
 def score_reader(session: Session, parent: Run, data: Data, reader: CalibratedReader) -> ScoredReader:
-    scores, reports, grounded = {}, {}, {}
+    scores, grounded = {}, {}
     with parent.child(RUN_NAME) as run:
         for split in session.splits:
             parts = [studies for studies in (data.studies(split), data.labelled(split)) if studies]
             if not parts:
                 continue
-            predictions = [predict(session, reader.stored, studies, GROUNDED)[0] for studies in parts]
+            predictions = [
+                predict(session, reader.stored, studies, GROUNDED, input_faults(session, reader.stored, studies))[0]
+                for studies in parts
+            ]
             scores[split] = _score_findings(session, reader, parts, predictions)
             _log_findings(run, scores[split], split)
             if data.studies(split):
-                reports[split] = reports_by_id(predictions[0])
-                grounded[split] = _score_grounded(session, run, data, predictions[0], split)
+                grounded[split] = score_grounded.fn(session, run, data, predictions[0], split)
     for dataset, validation in scores["val"].items():
         if validation.breaks_bound(reader.description.calibration.max_miss):
             log.warning(BOUND_BROKEN, dataset, 100 * (validation.miss_rate or 0))
-    return ScoredReader(reader, run, scores, reports, grounded)
+    return ScoredReader(reader, run, scores, grounded)
 
 
 def _score_findings(
@@ -98,12 +100,21 @@ def _log_findings(run: Run, by_dataset: dict[str, DatasetScores], split: str) ->
         run.log_metrics({f"{prefix}_{name}": value for name, value in scores.metrics().items()})
 
 
-def _score_grounded(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
+@task(task_run_name="score {split}, grounded", persist_result=False)
+def score_grounded(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
     reports = reports_by_id(predictions)
     evaluation = _evaluate(session, data, reports, split, "grounded reports")
-    scorer = FindingScorer(FindingTable.of(data.studies(split), predictions, session.lexicon), resamples=0)
-    if decided := scorer.decided_share(scorer.all_rows):
-        evaluation = replace(evaluation, metrics=evaluation.metrics | {"decided_share": decided.value})
+    scorer = FindingScorer(
+        FindingTable.of(data.studies(split), predictions, session.lexicon), session.settings.evaluate.resamples
+    )
+    estimates = scorer.of_the_states(scorer.all_rows) | scorer.false_alarms(scorer.all_rows)
+    evaluation = replace(
+        evaluation,
+        metrics=evaluation.metrics
+        | {name: score.value for name, score in estimates.items()}
+        | report_shares(predictions),
+        intervals=evaluation.intervals | {name: score.interval for name, score in estimates.items()},
+    )
     log_evaluation(run, evaluation, f"{split}_grounded")
     log_reports(session, run, reports, f"{split}-grounded")
     return evaluation

@@ -35,7 +35,7 @@ def summarise(session: Session, run: Run, data: Data, fitted: Fitted, versions: 
 def _summarise_writers(session: Session, run: Run, data: Data, fitted: Fitted, versions: Versions) -> WriterSummary:
     settings, shown = session.settings, session.splits[-1]
     extractor, reader = fitted.extractor, fitted.reader
-    best = fitted.best_seed(settings.train.select_by)
+    best = fitted.best_seed
     losses = {seed.seed: seed.training.best["val_loss"] for seed in fitted.seeds}
     outliers = summary.outliers(losses)
     for warning in outliers.values():
@@ -48,8 +48,8 @@ def _summarise_writers(session: Session, run: Run, data: Data, fitted: Fitted, v
         by_split[split] = summary.summarise(evaluations, best.seed, losses)
         _log_summary(run, by_split[split], split)
         run.tag(**{f"{split}_reports": best.run.tags[f"{split}_reports"]})
-        if reader:  # all seeds have the same grounded reports
-            grounded[split] = summary.summarise(dict.fromkeys(losses, reader.grounded[split]), best.seed)
+        if reader:
+            grounded[split] = summary.summarise({seed.seed: seed.grounded[split] for seed in fitted.seeds}, best.seed)
             _log_summary(run, grounded[split], f"{split}_grounded")
     run.tag(best_seed=best.seed, verdict=by_split[shown].verdict)
     changes = as_plain_text(", ".join(session.changed_settings)) or "none"
@@ -69,12 +69,13 @@ def _summarise_writers(session: Session, run: Run, data: Data, fitted: Fitted, v
         summary=by_split[shown],
         pretraining=extractor.scores if extractor else None,
         pretraining_curves=_curves(extractor.history) if extractor and extractor.history else {},
-        reader=_reader_result(reader, str(versions.reader), shown) if reader else None,
+        reader=_reader_result(reader, best, str(versions.reader), shown) if reader else None,
     )
     reports = best.reports[shown]
     chosen = gallery_studies(session, data.studies(), reports)
-    page_file = publish_page(session, run, page, best.model, chosen, reports, reader.reports[shown] if reader else {})
-    examples = [(study, reports[study.id]) for study in chosen]
+    page_file = publish_page(session, run, page, best.model, chosen, reports, best.grounded_reports.get(shown, {}))
+    served = best.grounded_reports.get(shown, reports)
+    examples = [(study, served[study.id]) for study in chosen]
     return WriterSummary(best, data.reports.published_split, by_split, grounded.get(shown), page_file, examples)
 
 
@@ -87,8 +88,8 @@ def _log_summary(run: Run, scores: summary.Summary, prefix: str) -> None:
     run.log_metrics({f"{prefix}_{name}": value for name, value in metrics.items()})
 
 
-def _reader_result(reader: ScoredReader, version: str, split: str) -> records.ReaderResult:
-    return records.ReaderResult(version, reader.calibrated.description, reader.scores[split], reader.grounded[split])
+def _reader_result(reader: ScoredReader, best: ScoredSeed, version: str, split: str) -> records.ReaderResult:
+    return records.ReaderResult(version, reader.calibrated.description, reader.scores[split], best.grounded[split])
 
 
 def _seed_result(seed: ScoredSeed, split: str) -> records.SeedResult:

@@ -6,17 +6,21 @@ from functools import partial
 from prefect import task
 
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation
-from glve_cedt.components.inference.prediction import CONVENTIONAL, reports_by_id
+from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED, Prediction, reports_by_id
+from glve_cedt.components.reader.description import reader_folder
+from glve_cedt.components.text.bleu import corpus_bleu
+from glve_cedt.components.text.protocols import ScoringProtocol
+from glve_cedt.components.training.loop import validation_rank
 from glve_cedt.components.training.starting_weights import starting_weights_id
 from glve_cedt.components.writer.assembly import assemble
 from glve_cedt.components.writer.editor.phrase_collection import collect_phrases
 from glve_cedt.components.writer.training import TrainingResult, train
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.tasks.predicting import predict
+from glve_cedt.flows.tasks.predicting import input_faults, predict
 from glve_cedt.flows.tasks.pretraining import Extractor
 from glve_cedt.flows.tasks.reader import CalibratedReader
-from glve_cedt.flows.tasks.scoring import log_reports, score
+from glve_cedt.flows.tasks.scoring import log_reports, score, score_grounded
 from glve_cedt.infra.config.loading import flatten, load_settings
 from glve_cedt.infra.config.settings import FindingSettings, ModelSettings, Settings
 from glve_cedt.infra.mlflow.tracking import Run
@@ -29,18 +33,39 @@ class ScoredSeed:
     run: Run
     model: Artifact
     training: TrainingResult
-    reports: dict[str, dict[str, str]]  # by split and study
+    reports: dict[str, dict[str, str]]  # the conventional ones, by split and study
     evaluations: dict[str, Evaluation]  # by split
+    # A model without a reader has no grounded style, and leaves these two empty.
+    grounded_reports: dict[str, dict[str, str]]  # whole, with all their sections
+    grounded: dict[str, Evaluation]
+    rank: tuple[float, ...]  # the highest is the best seed
 
 
 def fit_seed(
     session: Session, parent: Run, data: Data, extractor: Extractor | None, reader: CalibratedReader | None, seed: int
 ) -> ScoredSeed:
+    reports, evaluations, grounded_reports, grounded = {}, {}, {}, {}
     with parent.seed(seed) as run:
         model, training = train_writer(session, run, data, extractor, reader, seed)
-        reports = {split: generate(session, run, data, model, split) for split in session.splits}
-        evaluations = {split: score(session, run, data, reports[split], split) for split in session.splits}
-    return ScoredSeed(seed, run, model, training, reports, evaluations)
+        rank: tuple[float, ...] = validation_rank(training.best, session.settings.train.select_by)
+        for split in session.splits:
+            predictions = generate(session, run, data, model, split)
+            reports[split] = reports_by_id(predictions[CONVENTIONAL])
+            evaluations[split] = score(session, run, data, reports[split], split)
+            if served := predictions.get(GROUNDED):
+                grounded_reports[split] = {prediction.id: prediction.report for prediction in served}
+                grounded[split] = score_grounded(session, run, data, served, split)
+                if split == "val":
+                    rank = (_served_bleu(session, data, reports_by_id(served)), *rank)
+    return ScoredSeed(seed, run, model, training, reports, evaluations, grounded_reports, grounded, rank)
+
+
+def _served_bleu(session: Session, data: Data, reports: dict[str, str]) -> float:
+    """BLEU-4 on the validation studies that are not the gate's. Seeds share a reader, so only their wording differs."""
+    studies = [study for study in data.to_learn_from(session.gate_reserve) if study.split == "val"]
+    protocol = ScoringProtocol.r2gen(study.report for study in data.studies("train"))
+    written = [protocol.prediction(reports[study.id]) for study in studies]
+    return round(corpus_bleu(written, [protocol.reference(study.report) for study in studies])[3], 6)
 
 
 @task(name="train writer", task_run_name="train writer, seed {seed}", persist_result=False)
@@ -76,13 +101,16 @@ def train_writer(
 
 
 @task(task_run_name="generate {split}", persist_result=False)
-def generate(session: Session, run: Run, data: Data, model: Artifact, split: str) -> dict[str, str]:
-    is_frozen = session.settings.train.freeze_extractor
-    predictions, address = predict(session, model, data.studies(split), CONVENTIONAL, cache_features=is_frozen)
-    reports = reports_by_id(predictions)
+def generate(session: Session, run: Run, data: Data, model: Artifact, split: str) -> dict[str, list[Prediction]]:
+    """By style."""
+    studies, is_frozen = data.studies(split), session.settings.train.freeze_extractor
+    faults = input_faults(session, model, studies)
+    predictions, address = predict(session, model, studies, CONVENTIONAL, faults, is_frozen)
     run.tag(**{f"{split}_reports": address})
-    log_reports(session, run, reports, split)
-    return reports
+    log_reports(session, run, reports_by_id(predictions), split)
+    if not reader_folder(model.folder):
+        return {CONVENTIONAL: predictions}
+    return {CONVENTIONAL: predictions, GROUNDED: predict(session, model, studies, GROUNDED, faults, is_frozen)[0]}
 
 
 def settings_in_training(settings: Settings, has_reader: bool) -> ModelSettings:

@@ -121,14 +121,24 @@ class ReaderSettings(Section):
 class FindingSettings(Section):
     enabled: bool = False
     """Train a reader, and prompt the writer with its predicted findings. The variant `guided` turns this on."""
+    present_at: Annotated[float, Field(gt=0, le=1)] = 0.75
+    """The calibrated probability from which a finding is `present`."""
+    possible_at: Annotated[float, Field(gt=0, le=1)] = 0.25
+    """The calibrated probability from which a finding is `possible`."""
     rate: Annotated[float, Field(ge=0, le=10)] = 1.0
-    """How often a finding is called present, relative to its prevalence. Higher raises recall and false positives."""
+    """How often the conventional style states a finding, relative to its prevalence."""
     min_kappa: Annotated[float, Field(ge=-1, le=1)] = 0.25
-    """A finding is called present only if Cohen's κ between the reader and the labels reaches this. 0 is chance."""
+    """`rate` applies only to findings on which Cohen's κ between reader and labels reaches this. 0 is chance."""
     max_miss: Annotated[float, Field(gt=0, le=0.5)] = 0.1
     """The maximum share of a finding's positives that may be called absent, on studies like the training data."""
     consensus: bool = True
-    """Edit the decoder's draft to state only the predicted findings, with the most common wording for the rest."""
+    """In the conventional style, fill the report with the most common normal sentences, in place of the draft's."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.possible_at > self.present_at:
+            raise ValueError(f"possible_at ({self.possible_at}) can't be above present_at ({self.present_at})")
+        return self
 
 
 class LoopSettings(Section):
@@ -192,7 +202,7 @@ class TrainSettings(LoopSettings):
     standardise_features: bool = False
     """Standardise each channel of the image features, with the training studies' statistics before training."""
     select_by: Literal["bleu_4", "loss"] = "bleu_4"
-    """The validation metric that picks the best epoch and the best seed: `bleu_4` or `loss`."""
+    """The validation metric that picks the best epoch and, without a reader, the best seed: `bleu_4` or `loss`."""
     warm_up: Fraction = 0.0
     """The share of all steps over which the learning rates rise from 0. With a reader it is at least 0.05."""
     devices: Annotated[int, Field(gt=0, le=64)] = 1
@@ -231,6 +241,12 @@ class GateSettings(Section):
     """The minimum clinical micro F1."""
     max_false_denials: Fraction = 0.2
     """The maximum share of true findings that the reports may call absent."""
+    min_present_precision: Fraction = 0.6
+    """The minimum share of the findings called `present` that are true."""
+    min_possible_precision: Fraction = 0.2
+    """The minimum share of the findings called `possible` that are true."""
+    min_writer_share: Fraction = 0.3
+    """The minimum share of the findings sections' sentences that are the writer's, in a model that has one."""
     max_commonest_share: Fraction = 0.9
     """The maximum share of studies that may get the same report."""
     min_margin_over_shuffled: float = 0.0

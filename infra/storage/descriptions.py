@@ -1,7 +1,7 @@
 """A dataclass as a JSON file with a format version, which describes the weights beside it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,12 +20,19 @@ def write_description(path: Path, description: Any, format_version: int) -> None
 
 
 @contextmanager
-def read_description(path: Path, kind: type[T], format_version: int) -> Iterator[T]:
-    """Yield the description. Load the weights inside the block, so that a mismatch becomes an InputError too."""
+def read_description(
+    path: Path, kind: type[T], format_version: int, upgrade: Callable[[dict[str, Any]], None] | None = None
+) -> Iterator[T]:
+    """Yield the description. Load the weights inside the block, so that a mismatch becomes an InputError too.
+
+    `upgrade` changes the JSON of an earlier format into the current one's.
+    """
     try:
         stored = json.loads(path.read_bytes())
         if stored["format_version"] > format_version:
             raise InputError(f"{path.parent} was written by a later release of glve-cedt. Upgrade it.")
+        if upgrade and stored["format_version"] < format_version:
+            upgrade(stored)
         yield TypeAdapter(kind).validate_python(stored)
     except InputError:
         raise

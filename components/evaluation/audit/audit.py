@@ -12,6 +12,7 @@ from glve_cedt.components.evaluation.audit.blind import Blind, attributes, blind
 from glve_cedt.components.evaluation.audit.gaps import Gap, find_gaps
 from glve_cedt.components.evaluation.bootstrap import Interval
 from glve_cedt.components.evaluation.findings.estimates import MIN_RESAMPLED, Estimate, calibration_bins
+from glve_cedt.components.evaluation.findings.report_shares import report_shares
 from glve_cedt.components.evaluation.findings.scores import Findings, FindingScorer
 from glve_cedt.components.evaluation.findings.table import FindingTable
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation, evaluate
@@ -84,6 +85,7 @@ class Auditor:
         values, intervals = _values_and_intervals(scorer.overall(scorer.all_rows, findings))
         known = attributes(studies)
         blind = blind_baselines(scorer, known)
+        values |= report_shares(predictions)
         evaluation = self._evaluate(with_references or studies, reports)
         evaluation = replace(
             evaluation, n=len(studies), metrics=values | evaluation.metrics, intervals=intervals | evaluation.intervals

@@ -8,10 +8,12 @@ from typing import Any
 
 from glve_cedt.components.evaluation.bootstrap import Interval
 from glve_cedt.components.evaluation.findings.estimates import Estimate
-from glve_cedt.components.evaluation.findings.scores import SCORES, FindingScorer
+from glve_cedt.components.evaluation.findings.scores import PRECISIONS, SCORES, FindingScorer
 from glve_cedt.components.evaluation.findings.table import FindingTable
 from glve_cedt.components.reader.assessment import Assessments
 from glve_cedt.components.reader.maps import MapScore
+
+OF_THE_STATES = ("miss_rate", "decided_share", "false_alarm_share", *PRECISIONS, "stated_recall")
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,9 @@ class DatasetScores:
     miss_rate: float | None  # the share of those that are called absent
     decided_share: float | None
     false_alarm_share: float | None
+    present_precision: float | None
+    possible_precision: float | None
+    stated_recall: float | None
     intervals: dict[str, Interval]
     findings: dict[str, dict[str, Any]]  # as in an audit, except that `auroc` is a MemberSpread
     maps: dict[str, MapScore]
@@ -43,7 +48,7 @@ class DatasetScores:
 
     def metrics(self) -> dict[str, float]:
         """For MLflow."""
-        named: dict[str, float | None] = {"miss_rate": self.miss_rate}
+        named: dict[str, float | None] = {name: getattr(self, name) for name in OF_THE_STATES}
         for name, spread in {"auroc_mean": self.mean_auroc, "macro_f1": self.macro_f1}.items():
             if spread:
                 named |= {name: spread.together, f"{name}_members": spread.mean, f"{name}_members_std": spread.std}
@@ -74,9 +79,7 @@ def score_reader(
         mean_auroc=_spread("mean_auroc", overall, members_overall),
         macro_f1=_spread("macro_f1", overall, members_overall),
         assessed_positives=int(((table.truth == 1) & scorer.assessed).sum()),
-        miss_rate=values.get("miss_rate"),
-        decided_share=values.get("decided_share"),
-        false_alarm_share=values.get("false_alarm_share"),
+        **{name: values.get(name) for name in OF_THE_STATES},
         intervals={name: estimate.interval for name, estimate in overall.items()},
         findings=documents,
         maps=maps,

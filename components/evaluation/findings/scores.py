@@ -9,7 +9,7 @@ from glve_cedt.components.data.labels import ABSENT, PRESENT
 from glve_cedt.components.evaluation.findings.estimates import Estimate, Estimator
 from glve_cedt.components.evaluation.findings.table import FindingTable
 from glve_cedt.components.evaluation.metrics.clinical import MACRO_MIN_SUPPORT
-from glve_cedt.components.reader.assessment import NOT_ASSESSED
+from glve_cedt.components.reader.states import NOT_ASSESSED, POSSIBLE
 from glve_cedt.components.text.labeller.labels import FINDINGS
 
 SCORES = (
@@ -23,6 +23,7 @@ SCORES = (
     "decided_share",
     "calibration_error",
 )
+PRECISIONS = ("present_precision", "possible_precision")
 MIN_POSITIVES = 5  # for a finding to count in the mean AUROC
 
 
@@ -52,7 +53,8 @@ class FindingScorer:
     def __init__(self, table: FindingTable, resamples: int) -> None:
         self.table, self.estimator = table, Estimator(table.patients, resamples)
         self.all_rows = np.ones(len(table.patients), bool)
-        self.stated, self.denied = table.states == PRESENT, table.states == ABSENT
+        self.present, self.possible, self.denied = (table.states == state for state in (PRESENT, POSSIBLE, ABSENT))
+        self.stated, self.decided = self.present | self.possible, self.present | self.denied
         self.assessed = table.states != NOT_ASSESSED
 
     def by_finding(self, rows: np.ndarray) -> Findings:
@@ -70,17 +72,33 @@ class FindingScorer:
         scores = {
             "mean_auroc": Estimate.mean(areas) if areas else None,
             "macro_f1": Estimate.mean(f1s) if f1s else None,
-            "false_alarm_share": share(self.stated.any(axis=1), rows & ~positive.any(axis=1)),
+            **self.false_alarms(rows),
         }
         if table.is_grounded:
             missed = positive & self.denied
             scores["miss_rate"] = share(missed.sum(axis=1), rows * (positive & self.assessed).sum(axis=1))
-            scores["decided_share"] = self.decided_share(rows)
+            scores |= self.of_the_states(rows)
         return {name: estimate for name, estimate in scores.items() if estimate}
 
-    def decided_share(self, rows: np.ndarray) -> Estimate | None:
-        """Of all pairs of a study and an assessed finding, the share that is called present or absent."""
-        return self.estimator.share((self.stated | self.denied).sum(axis=1), rows * self.assessed.sum(axis=1))
+    def false_alarms(self, rows: np.ndarray) -> dict[str, Estimate]:
+        """Of the studies that have no finding, the share for which one is stated."""
+        share = self.estimator.share(self.stated.any(axis=1), rows & ~(self.table.truth == 1).any(axis=1))
+        return {"false_alarm_share": share} if share else {}
+
+    def of_the_states(self, rows: np.ndarray) -> dict[str, Estimate]:
+        """Shares of the pairs of a study and a finding. A pair whose truth is unknown counts only as decided or not."""
+
+        def share(part: np.ndarray, whole: np.ndarray) -> Estimate | None:
+            return self.estimator.share((part & whole).sum(axis=1), rows * whole.sum(axis=1))
+
+        positive, known = self.table.truth == 1, ~np.isnan(self.table.truth)
+        scores = {
+            "present_precision": share(positive, self.present & known),
+            "possible_precision": share(positive, self.possible & known),
+            "stated_recall": share(self.stated, positive),
+            "decided_share": share(self.decided, self.assessed),
+        }
+        return {name: estimate for name, estimate in scores.items() if estimate}
 
     def _finding_scores(self, column: int, rows: np.ndarray) -> FindingScores:
         truth, probabilities = self.table.truth[:, column], self.table.probabilities[:, column]
@@ -97,7 +115,7 @@ class FindingScorer:
             "f1": self._f1(column, rows) if (positive & assessed).any() else None,
             "false_denial_rate": share(denied, positive),
             "miss_rate": share(denied, positive & assessed),  # what findings.max_miss bounds
-            "decided_share": share(stated | denied, assessed),
+            "decided_share": share(self.decided[:, column], assessed),
             "calibration_error": self.estimator.calibration_error(probabilities, truth, rows),
         }
         estimates = {name: estimate for name, estimate in scores.items() if estimate}

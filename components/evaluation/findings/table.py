@@ -12,7 +12,8 @@ from glve_cedt.components.data.truth import BROADER_FINDING, NO_FINDING, relabel
 from glve_cedt.components.evaluation.bootstrap import numbered
 from glve_cedt.components.evaluation.metrics.clinical import denied_by
 from glve_cedt.components.inference.prediction import GROUNDED, Prediction
-from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, Assessments
+from glve_cedt.components.reader.assessment import Assessments
+from glve_cedt.components.reader.states import INDETERMINATE, NOT_ASSESSED
 from glve_cedt.components.text.labeller.labels import FINDINGS, states
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 
@@ -54,6 +55,7 @@ class FindingTable:
 
     def with_assessments(self, assessments: Assessments) -> "FindingTable":
         """The same truth beside other probabilities and states of the same reader, such as one member's."""
+        assessments = assessments.without((self.states == NOT_ASSESSED).all(axis=1))
         columns = [self.findings.index(name) for name in assessments.findings]
         probabilities, states = self.probabilities.copy(), self.states.astype(object)
         probabilities[:, columns], states[:, columns] = assessments.probabilities, assessments.states

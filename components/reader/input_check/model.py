@@ -32,6 +32,10 @@ class InputFaults(NamedTuple):
     inverted: bool
     unfamiliar: bool
 
+    @property
+    def found(self) -> list[str]:
+        return [name for name, is_found in self._asdict().items() if is_found]
+
 
 @dataclass(frozen=True)
 class InputCheckSpec:

@@ -1,6 +1,9 @@
 """The steps from trained members to a stored reader: joining them, calibrating them, and adding the input check."""
 
+import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.calibration import calibrate
@@ -8,6 +11,7 @@ from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.ensemble import Ensemble, EnsembleSpec
 from glve_cedt.components.reader.maps import mean_boxes, score_maps
 from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.components.reader.sides import score_sides
 from glve_cedt.components.reader.targets import left_out_by
 from glve_cedt.components.reader.training.starting_point import StartingPoint
 from glve_cedt.components.training.starting_weights import load_part
@@ -15,6 +19,10 @@ from glve_cedt.infra.config.settings import FindingSettings
 from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.files import atomic, copy_folder
 from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors
+
+MIN_PATIENTS_WITH_AGES = 50
+ADULT = 18  # years
+STRAY_CHILDREN = 0.01  # of the patients
 
 
 def join_members(
@@ -58,4 +66,15 @@ def calibrate_members(
     outputs = Outputs.load(*(member.folder for member in members))
     calibration, boxes = calibrate(left_out, findings, outputs, settings), mean_boxes(training)
     maps = score_maps(left_out, findings, outputs.peaks, boxes)
-    return ReaderDescription(ensemble.fingerprint, synthetic, calibration, boxes, maps)
+    assessments = calibration.assess(outputs.mean_logits, outputs.present)
+    sides = score_sides(left_out, assessments, outputs.peaks, outputs.present[:, 0])
+    return ReaderDescription(ensemble.fingerprint, synthetic, calibration, boxes, maps, sides, known_ages(training))
+
+
+def known_ages(training: Sequence[Study]) -> tuple[float, float] | None:
+    """The training patients' ages, in whole years. A few children among adults don't teach a child's chest."""
+    ages = list({study.person: study.age for study in training if study.age is not None}.values())
+    if len(ages) < MIN_PATIENTS_WITH_AGES:
+        return None
+    youngest = max(min(ages), min(ADULT, float(np.quantile(ages, STRAY_CHILDREN))))
+    return math.floor(youngest), math.floor(max(ages))

@@ -40,6 +40,7 @@ def _prepared(
         return InputError(given.error)
     images = [GivenImage(loaded.get(file.path, file.path), file.view) for file in given.files]
     try:
-        return decoder(images)._replace(id=id)
+        study = decoder(images)
     except InputError as error:
         return InputError(str(error))  # without its traceback, which holds the decoded images
+    return study._replace(id=id, age=study.age if given.age is None else given.age)

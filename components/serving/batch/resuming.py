@@ -12,7 +12,7 @@ from glve_cedt.components.serving.batch.result_table import result_row, write_re
 from glve_cedt.components.serving.batch.study_list import GivenStudy, Studies
 from glve_cedt.infra.storage.files import digest, named_in_errors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # rows of format 1 have no state `possible`
 UNFINISHED = ".unfinished"  # after the output's name: JSON Lines, of a key and a row each
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ def _key(model: str, id: str, study: GivenStudy) -> str:
         with suppress(OSError, ValueError):
             status = Path(file.path).stat()
             files.append([str(Path(file.path).resolve()), file.view, status.st_size, status.st_mtime_ns])
-    return digest(model, id, files, study.error)
+    return digest(model, id, files, study.error, study.age)
 
 
 def _noted_rows(journal: Path) -> dict[str, dict[str, Any]]:

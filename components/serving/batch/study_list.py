@@ -10,7 +10,7 @@ from glve_cedt.components.data.images.loading import read_image_bytes
 from glve_cedt.components.data.images.views import check_image_count
 from glve_cedt.components.data.ingestion.parsed import ImageFile
 from glve_cedt.components.data.tables import headers
-from glve_cedt.components.data.tables.attributes import id_key
+from glve_cedt.components.data.tables.attributes import age_in_years, id_key
 from glve_cedt.components.data.tables.study_rows import IMAGE_COLUMNS, StudyRows, study_rows
 from glve_cedt.components.data.tables.table import read_table
 from glve_cedt.infra.errors import InputError
@@ -27,6 +27,7 @@ class GivenStudy(NamedTuple):
     error: str = ""  # what keeps it from being read
     warnings: Sequence[str] = ()
     ids_if_apart: Sequence[str] = ()  # for two pictures that are one study only if they turn out to be two views
+    age: float | None = None  # in years, as a table states it
 
     def apart(self) -> "Studies":
         return {id: GivenStudy([file]) for id, file in zip(self.ids_if_apart, self.files, strict=False)}
@@ -49,7 +50,7 @@ Studies = dict[str, GivenStudy]  # by id
 
 def read_study_list(table: Path) -> Studies:
     """Paths are relative to the table."""
-    optional = {"patient": headers.PATIENT, **IMAGE_COLUMNS}
+    optional = {"patient": headers.PATIENT, "age": headers.AGE, **IMAGE_COLUMNS}
     rows = read_table(table, {"id": headers.ID, **optional}, optional)
     log.info("%s: %s", table, rows.columns_note())
     studies: Studies = {}
@@ -64,7 +65,7 @@ def read_study_list(table: Path) -> Studies:
         elif id in studies:
             raise InputError(f"{table} has the id {id} twice.")
         else:
-            studies[id] = _given(study, table.parent)
+            studies[id] = _given(study, table.parent)._replace(age=age_in_years(study.rows[0]["age"]))
     if not studies:
         raise InputError(f"{table} has no studies below its header.")
     return studies

@@ -16,7 +16,7 @@ import uvicorn
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import HTMLResponse
-from jinja2 import Template
+from jinja2 import Environment, FileSystemLoader
 from PIL import Image
 from starlette.datastructures import FormData
 from starlette.formparsers import MultiPartException, MultiPartParser
@@ -25,8 +25,12 @@ from starlette.requests import ClientDisconnect
 from glve_cedt.components.data.images.loading import load_radiograph
 from glve_cedt.components.data.images.views import check_image_count
 from glve_cedt.components.data.records import VIEWS
+from glve_cedt.components.data.truth import NO_FINDING
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.inference.study_images import GivenImage
+from glve_cedt.components.text.certainty import KEY
+from glve_cedt.components.text.labeller.labels import FINDINGS
+from glve_cedt.components.writer.editor.finding_names import by_urgency, noun
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.servers.local import HOST
 
@@ -66,13 +70,21 @@ def create_app(predictor: Predictor) -> FastAPI:
     app = FastAPI(openapi_url=None)  # and so no Swagger page, which comes from a CDN
     # Loopback is not enough: a web page can point its own host name at 127.0.0.1.
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"])
-    template = Template(Path(__file__).with_suffix(".html").read_text(encoding="utf-8"), autoescape=True)
+    template = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True).get_template("page.html")
+    findings = by_urgency([*predictor.model.assessed, *FINDINGS])
+    shown = {
+        "model": predictor,
+        "names": [[finding, noun(finding)] for finding in findings if finding != NO_FINDING],
+        "wording": KEY,
+        "max_bytes": MAX_REQUEST_BYTES,
+        "too_large": TOO_LARGE,
+    }
     turn = asyncio.Lock()  # torch uses every core for one study, and a decoded image can take hundreds of MB
 
     @app.get("/")
     async def page() -> HTMLResponse:
         nonce = secrets.token_urlsafe()
-        html = template.render(model=predictor, nonce=nonce, max_bytes=MAX_REQUEST_BYTES, too_large=TOO_LARGE)
+        html = template.render(**shown, nonce=nonce)
         return HTMLResponse(html, headers={"Content-Security-Policy": POLICY.format(nonce)})
 
     @app.get("/health")

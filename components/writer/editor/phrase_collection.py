@@ -18,7 +18,8 @@ from glve_cedt.components.text.sentences import Sentence, sentences
 from glve_cedt.components.text.tokeniser import detokenise, tokenise
 from glve_cedt.components.writer.drafting import Prompt
 from glve_cedt.components.writer.editor.phrase_bank import PhraseBank, common_phrases, count_phrases
-from glve_cedt.components.writer.editor.search import Editor
+from glve_cedt.components.writer.editor.search import ConsensusSearch
+from glve_cedt.components.writer.editor.site_sentences import MIN_PATIENTS
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.infra.devices import choose_device
@@ -26,7 +27,6 @@ from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.workspace import Workspace
 from glve_cedt.models.decoding import sample
 
-MIN_PATIENTS = 3  # a model stores a sentence or phrase only if the reports of this many patients have it
 SAMPLED_REPORTS = 256
 NORMAL_SENTENCES = 150  # the candidates in the one search for the normal report
 STORED_NORMAL_SENTENCES = 60  # fewer candidates per study, to keep prediction quick
@@ -59,7 +59,7 @@ def collect_phrases(
         ],
         length=np.linalg.lstsq(np.vander(expected_findings, 2, increasing=True), lengths)[0].tolist(),
     )
-    normal_report = Editor(bank).best_normal_report(fmean(lengths))
+    normal_report = ConsensusSearch(bank).best_normal_report(fmean(lengths))
     bank = replace(bank, normal_report=normal_report, normal_sentences=bank.normal_sentences[:STORED_NORMAL_SENTENCES])
     return bank.to_json(model.vocabulary)
 
@@ -69,7 +69,7 @@ def _sampled_reports(model: Writer, training: Sequence[Study], seed: int, worksp
     torch.manual_seed(seed)
     shown = [training[index] for index in torch.randperm(len(training))[:SAMPLED_REPORTS]]
     features = Features(model, shown, workspace, FOR_TRAINING)
-    rows = [Prompt.of_report(study, model.findings).row(model.findings) for study in shown]
+    rows = [Prompt.of_report(study, model.findings).row(model) for study in shown]
     prompts = torch.tensor(rows, device=features.device).roll(1, dims=0)
     sampled: list[list[int]] = []
     for cells, mask in features.of(shown, "Sampling reports"):

@@ -1,7 +1,7 @@
-"""Minimum-Bayes-risk editing of the decoder's draft.
+"""Filling a conventional report with normal sentences, by minimum Bayes risk.
 
-Each predicted finding gets the draft's sentence or a plain one. That choice, the other sentences and their order give
-the greatest expected overlap with the true report. Nothing is random, so two reports differ only where their images do.
+The sentences and their order give the greatest expected overlap with the true report. Nothing is random, so two
+reports differ only where their images do.
 """
 
 import math
@@ -9,11 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from itertools import combinations
 
+from glve_cedt.components.text.certainty import Certainty
 from glve_cedt.components.text.overlap import ORDERS, ROUGE_BETA, Occurrence, SubsequenceIndex, occurrences
 from glve_cedt.components.text.protocols import words
 from glve_cedt.components.text.sentences import Sentence, repeats_itself, sentences
+from glve_cedt.components.writer.editor.claims import Claims
 from glve_cedt.components.writer.editor.phrase_bank import PhraseBank
-from glve_cedt.components.writer.editor.plain_sentences import PLAIN
 
 WEIGHT_OF_BLEU_1 = 3
 SMOOTHING = 0.005  # added to the expected matches, so that one order without any doesn't make the product 0
@@ -48,17 +49,15 @@ class ExpectedOverlap:
         return bleu_1**WEIGHT_OF_BLEU_1 * bleu_4 * rouge
 
 
-class Editor:
+class ConsensusSearch:
     def __init__(self, bank: PhraseBank) -> None:
         self.bank = bank
         self._search = lru_cache(maxsize=4_096)(self._best_from)
 
-    def edit(self, draft: str, findings: frozenset[str], expected_findings: float) -> str:
-        stated = self._sentences_on(findings, sentences(draft))
+    def filled(self, statements: Report, claims: Claims, expected_findings: float) -> Report:
         intercept, slope = self.bank.length
         length = LENGTH_STEP * round((intercept + slope * expected_findings) / LENGTH_STEP)
-        report = self._search(tuple(sentences(self.bank.normal_report)), stated, findings, length)
-        return _text(report) if report else draft
+        return self._search(tuple(sentences(self.bank.normal_report)), statements, claims, length)
 
     def best_normal_report(self, length: float) -> str:
         """Local search stops at a local optimum, so it is restarted with two sentences fewer while that helps."""
@@ -66,7 +65,7 @@ class Editor:
         best: Report = ()
         while True:
             known = (tuple(sentence for sentence in start if sentence in self._fillers) for start in starts)
-            peaks = [self._search(start, (), frozenset(), length) for start in known]
+            peaks = [self._search(start, (), Claims(), length) for start in known]
             peak = max([best, *peaks], key=partial(self._score, length=length))
             if peak == best:
                 return _text(best)
@@ -81,25 +80,17 @@ class Editor:
     def _fillers(self) -> list[Sentence]:
         return list(dict.fromkeys(sentences(" ".join([*self.bank.normal_sentences, self.bank.normal_report]))))
 
-    def _sentences_on(self, findings: frozenset[str], draft: Sequence[Sentence]) -> Report:
-        """Chooses for each finding the draft's sentence if training reports have it too, and otherwise a plain one."""
-        known = [sentence for sentence in draft if sentence.text in self.bank.finding_sentences]
-        chosen: Report = ()
-        missing = set(findings)
-        for sentence in (*known, *_plain(findings)):
-            if sentence.asserts & missing and sentence.fits(findings) and not repeats_itself((*chosen, sentence)):
-                chosen += (sentence,)
-                missing -= sentence.asserts
-        return chosen
+    def _best_from(self, start: Report, stated: Report, claims: Claims, length: float) -> Report:
+        def fits(sentence: Sentence) -> bool:
+            return sentence.fits(()) and claims.supports(sentence, Certainty.CERTAIN)
 
-    def _best_from(self, start: Report, stated: Report, findings: frozenset[str], length: float) -> Report:
         report = stated
         for sentence in start:
-            if sentence.fits(findings) and not repeats_itself((*report, sentence)):
+            if fits(sentence) and not repeats_itself((*report, sentence)):
                 report += (sentence,)
-        fillers = [sentence for sentence in self._fillers if sentence.fits(findings)]
+        fillers = list(filter(fits, self._fillers))
         while True:
-            best = max([report, *_neighbours(report, fillers)], key=partial(self._score, length=length))
+            best = max([report, *_neighbours(report, fillers, claims)], key=partial(self._score, length=length))
             if best is report:
                 return report
             report = best
@@ -108,25 +99,21 @@ class Editor:
         return self._overlap([word for sentence in report for word in sentence.words], length)
 
 
-def _neighbours(report: Report, fillers: Sequence[Sentence]) -> Iterator[Report]:
+def _neighbours(report: Report, fillers: Sequence[Sentence], claims: Claims) -> Iterator[Report]:
     """Yields the report with one sentence moved or made plain, or with one filler dropped, replaced or added."""
     for index, sentence in enumerate(report):
         rest = report[:index] + report[index + 1 :]
         yield from _insertions(rest, sentence)
         if sentence.asserts:
-            plain = (*rest[:index], *_plain(sentence.asserts), *rest[index:])
-            if not repeats_itself(plain):
+            plain = (*rest[:index], *claims.fixed_sentences(sentence.asserts), *rest[index:])
+            if sentence.asserts <= claims.required and not repeats_itself(plain):
                 yield plain
-        else:
+        elif sentence.denies:
             yield rest
             yield from ((*rest[:index], new, *rest[index:]) for new in fillers if not repeats_itself((*rest, new)))
     for new in fillers:
         if not repeats_itself((*report, new)):
             yield from _insertions(report, new)
-
-
-def _plain(findings: frozenset[str]) -> list[Sentence]:
-    return sentences(" ".join(PLAIN[finding] for finding in sorted(findings)))
 
 
 def _insertions(report: Report, sentence: Sentence) -> Iterator[Report]:

@@ -21,16 +21,16 @@ def test_its_reader_reads_the_global_cnn_of_the_views_that_a_study_has(choice, t
     images, present = torch.rand(3, 1, 64, 64), torch.tensor([[True, True], [True, False]])
     features = join_views(extractor.sequence(extractor(images).grids), present)
 
-    assessments, prompts = Format2Reader(tmp_path, writer).read(*features)
+    assessments = Format2Reader(tmp_path, writer).read(*features)
 
     cells = extractor.global_cells(images)
     frontal, lateral, alone = head(torch.cat([cells.mean(dim=1), cells.amax(dim=1) / 4], dim=1))[:, 0]
     expected = torch.stack([(2 * frontal + lateral) / 3, alone]).sigmoid().tolist()
     assert assessments.probabilities[:, 0] == pytest.approx(expected, abs=1e-4)
     assert assessments.states[:, 0].tolist() == ["not_assessed", "present"]
-    assert [prompt.findings for prompt in prompts] == [set(), {"a", "b"}]
+    assert list(map(assessments.conventional_findings, (0, 1))) == [set(), {"a", "b"}]
 
     thresholds[2] = torch.nan  # both views were never validated together, so the frontal is read alone
     write_tensors(tmp_path / WEIGHTS_FILE, head.state_dict(prefix="head.") | {"thresholds": thresholds})
-    assessments, _ = Format2Reader(tmp_path, writer).read(*features)
+    assessments = Format2Reader(tmp_path, writer).read(*features)
     assert (assessments.probabilities[0, 0], assessments.states[0, 0]) == (pytest.approx(frontal.sigmoid()), "present")

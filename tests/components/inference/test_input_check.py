@@ -1,11 +1,18 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
+from pydicom import Dataset
+from pydicom.uid import SecondaryCaptureImageStorage
 
 import glve_cedt
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom
 from glve_cedt.components.reader.input_check import non_chests
 from glve_cedt.components.reader.input_check.model import OUTLINES, THUMBNAIL
+from glve_cedt.components.serving.batch.many_studies import read_each
+from glve_cedt.components.serving.batch.study_list import read_study_list
+from glve_cedt.components.text.labeller.labels import states
 from glve_cedt.infra.errors import InputError
 
 
@@ -35,8 +42,28 @@ def test_sound_films_get_through_with_few_warnings(predictor):
         (ImageOps.flip, "looks turned"),
     ],
 )
-def test_a_turned_or_inverted_film_is_read_with_a_warning(predictor, change, words):
-    assert share_warned(predictor, map(change, phantoms()), words) >= 0.8
+def test_a_turned_or_inverted_film_gets_no_claim_and_is_told_why(predictor, change, words):
+    warned = [film for film in map(change, phantoms()) if share_warned(predictor, [film], words)]
+    assert len(warned) >= 16
+    for style in predictor.styles:
+        prediction = predictor.with_options(style).read(warned[0])
+        assert set(prediction.states.values()) == {"not_assessed"} and words in prediction.report
+        assert not prediction.findings and not states(prediction.report)
+    assert set(predictor.with_options(input_check=False).read(warned[0]).states.values()) != {"not_assessed"}
+
+
+@pytest.mark.parametrize(("age", "is_read"), [("004Y", False), ("020Y", True), ("", True), ("095Y", False)])
+def test_so_does_a_patient_of_another_age_by_a_header_or_a_table(small_model, tmp_path, age, is_read):
+    predictor = glve_cedt.load(small_model.exported)
+    predictor.model.reader.description = replace(predictor.model.reader.description, ages=(20, 90))
+    film = Dataset()
+    film.SOPClassUID, film.PatientAge = SecondaryCaptureImageStorage, age
+    film.set_pixel_data(np.asarray(phantoms()[0]), "MONOCHROME2", 8)
+    film.save_as(tmp_path / "film.dcm", enforce_file_format=True)
+    phantoms()[0].save(tmp_path / "film.png")
+    (tmp_path / "studies.csv").write_text(f"id,frontal,Age\nheader,film.dcm,\ntable,film.png,{age}\n")
+    for _, _, prediction in read_each(predictor, read_study_list(tmp_path / "studies.csv")):
+        assert bool(prediction.findings) == is_read == ("patient's age" not in prediction.report)
 
 
 @pytest.mark.parametrize(

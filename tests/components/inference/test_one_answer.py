@@ -16,7 +16,7 @@ from glve_cedt.components.release.held_out import gate_studies
 from glve_cedt.components.serving.http.server import create_app
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks import audit
-from glve_cedt.flows.tasks.predicting import predict
+from glve_cedt.flows.tasks.predicting import input_faults, predict
 from glve_cedt.infra.config.loading import load_settings
 
 STUDIES = 8
@@ -38,9 +38,11 @@ def test_every_use_of_a_model_gives_a_study_the_same_answer(small_model, style, 
     studies = at_the_gate.judged[:STUDIES]
     files = [{image.view: Path(image.uri) for image in study.images} for study in studies]
 
-    records = {"run": predict(session, audited.stored, data.studies("val"), style, cache_features=True)[0]}
+    faults = input_faults(session, audited.stored, data.studies("val"))
+    records = {"run": predict(session, audited.stored, data.studies("val"), style, faults, cache_features=True)[0]}
     with session.run("evaluate", data) as run:
         chosen = select(audited, data.manifests[:1], "val", session.splits, hashed_too=False)
+        chosen = audit.check.fn(session, audited, chosen, refuse=True)
         records["audit"] = audit.answer.fn(session, run, data, audited, chosen, style)
     if style == "grounded":  # the gate judges only the style that is served
         gate_inputs = session.registry, audited.version, "candidate", at_the_gate, session.settings

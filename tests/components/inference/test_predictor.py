@@ -93,7 +93,7 @@ def test_the_grounded_style_is_the_default_and_both_share_one_assessment(small_m
     assert grounded.assessment["cardiomegaly"]["state"] == "present" == conventional.findings["cardiomegaly"]
     assert grounded.assessment["pneumothorax"] == {"probability": None, "state": "not_assessed"}
     assert conventional.findings["pneumothorax"] == "absent" and "pneumothorax" not in grounded.findings
-    assert "pneumothorax" in grounded.report.partition("Not assessed:")[2]
+    assert "pneumothorax" in grounded.sections["limits"]
 
 
 def test_a_map_is_given_where_it_beats_the_mean_box_and_points_at_the_finding(predictor):
@@ -106,6 +106,8 @@ def test_a_map_is_given_where_it_beats_the_mean_box_and_points_at_the_finding(pr
         image, bounds = draw_phantom_with_bounds(random, ["lung_lesion"], "frontal", 128)
         heat = predictor.read(image).maps["nodule"]
         same_side.append((heat.max(axis=0).argmax() < len(heat) / 2) == (bounds["lung_lesion"][0] < 0.45))
+        side = "right" if bounds["lung_lesion"][0] < 0.45 else "left"
+        assert f"on the {side}." in predictor.report(image)
     assert all(same_side) and predictor.read(phantom("lateral")).maps == {}
 
 
@@ -122,21 +124,13 @@ def test_views_that_were_not_tested_are_not_assessed_and_spoil_nothing(small_mod
     assert both.findings["cardiomegaly"] == "present" and "from the frontal view alone" in both.warnings[0]
 
 
-def test_a_reader_alone_writes_the_same_grounded_report_and_no_other(small_model, predictor):
+def test_a_reader_alone_makes_the_same_claims_in_fixed_sentences_and_has_no_other_style(small_model, predictor):
     alone, image = Predictor(small_model.reader.stored.folder), phantom("frontal", "pleural_effusion")
-    assert alone.report(image) == predictor.report(image)
+    fixed, written = alone.read(image), predictor.read(image)
+    assert fixed.findings == written.findings and fixed.sections["impression"] == written.sections["impression"]
+    assert fixed.drafted is None and written.drafted >= 2
     with pytest.raises(InputError, match="has no writer, so its only style is grounded"):
         alone.with_options("conventional")
-
-
-@pytest.mark.parametrize(
-    ("style", "method", "needs_writer"),
-    [("grounded", "report", False), ("grounded", "read", True), ("conventional", "report", True)],
-)
-def test_the_writer_is_loaded_only_for_its_reports_or_its_crops(small_model, style, method, needs_writer):
-    predictor = Predictor(small_model.exported).with_options(style)
-    getattr(predictor, method)(phantom("frontal"))
-    assert ("writer" in vars(predictor.model)) == needs_writer
 
 
 def test_a_loaded_model_no_longer_needs_its_files(small_model, predictor, tmp_path):

@@ -51,26 +51,51 @@ def assessed(calibration, new):
     return result.probabilities[:, 0], result.states[:, 0], new[2]
 
 
+def conventionally_stated(calibration, new):
+    return calibration.assess(new[1].mean_logits, new[1].present).conventional[:, 0].sum()
+
+
 def test_on_new_studies_the_probabilities_are_true_and_the_misses_bounded():
     probabilities, states, truth = assessed(calibrated(cohort(4000, shift=3)), cohort(8000, shift=3, seed=1))
     gaps = np.bincount((10 * probabilities).astype(int), probabilities - truth)  # in ten bins of equal width
     assert np.abs(gaps).sum() / len(truth) < 0.02
     assert (states[truth] == "absent").mean() == pytest.approx(0.1, abs=0.025)
     assert probabilities[states == "absent"].max() < probabilities[states == "indeterminate"].min()
-    assert probabilities[states == "indeterminate"].max() < probabilities[states == "present"].min()
+    assert probabilities[states == "indeterminate"].max() < 0.25 <= probabilities[states == "possible"].min()
+    assert probabilities[states == "possible"].max() < 0.75 <= probabilities[states == "present"].min()
+    assert truth[states == "present"].mean() >= 0.75 and truth[states == "possible"].mean() >= 0.25
 
 
 @pytest.mark.parametrize("rate", [0, 0.5, 1, 2])
-def test_the_rate_sets_how_many_studies_get_a_finding(rate):
-    assert (assessed(calibrated(cohort(200), rate=rate), cohort(200))[1] == "present").sum() == 40 * rate
+def test_the_rate_sets_how_many_conventional_reports_state_a_finding_and_no_state(rate):
+    calibration = calibrated(cohort(200), rate=rate, max_miss=0.02)
+    assert conventionally_stated(calibration, cohort(200)) == 40 * rate
+    assert list(assessed(calibration, cohort(200))[1]) == list(
+        assessed(calibrated(cohort(200), max_miss=0.02), cohort(200))[1]
+    )
 
 
-def test_a_finding_with_little_agreement_is_ruled_out_but_never_stated():
-    assert set(assessed(calibrated(cohort(4000, 0.02, signal=1)), cohort(500))[1]) == {"absent", "indeterminate"}
+def test_the_bands_are_settings():
+    probabilities, states, _ = assessed(calibrated(cohort(2000), present_at=0.9, possible_at=0.5), cohort(2000))
+    assert probabilities[states == "possible"].min() >= 0.5 and probabilities[states == "present"].min() >= 0.9
+
+
+def test_a_band_that_clearly_fails_on_a_data_set_is_withheld():
+    usual, overcalled = cohort(3000, 0.4, dataset="ward"), cohort(1000, 0.02, shift=1.5, dataset="clinic", seed=1)
+    assert calibrated(usual).rules["edema"]["frontal"].withheld == ()
+    calibration = calibrated(usual, overcalled)
+    assert "present" in calibration.rules["edema"]["frontal"].withheld
+    assert "present" not in assessed(calibration, usual)[1]
+
+
+def test_a_denial_that_would_rule_out_under_half_of_the_healthy_is_not_made():
+    assert "absent" not in assessed(calibrated(cohort(4000, signal=0.8)), cohort(500))[1]
+    _, states, truth = assessed(calibrated(cohort(4000, signal=2)), cohort(4000, seed=1))
+    assert (states[~truth] == "absent").mean() >= 0.5
 
 
 def test_a_bound_that_needs_more_positives_denies_nothing():
-    assert set(assessed(calibrated(cohort(200), max_miss=0.01), cohort(200))[1]) == {"present", "indeterminate"}
+    assert "absent" not in assessed(calibrated(cohort(200), max_miss=0.01), cohort(200))[1]
 
 
 @pytest.mark.parametrize(("studies", "reason"), [(cohort(45, signal=9), TOO_FEW), (cohort(500, signal=0), NEAR_CHANCE)])
@@ -103,7 +128,7 @@ def test_the_bound_for_a_frontal_alone_holds_on_the_studies_that_have_no_lateral
 
 
 def test_a_denial_must_hold_on_every_data_set():
-    severe, mild = cohort(2000, signal=4, dataset="ward"), cohort(100, signal=1, dataset="clinic", report="Text.")
+    severe, mild = cohort(2000, signal=4, dataset="ward"), cohort(100, signal=2, dataset="clinic", report="Text.")
     calibration = calibrated(mild, severe)
     rule = calibration.rules["edema"]["frontal"]
     assert (rule.dataset, rule.bound_holds_on) == ("ward", ("ward", "clinic"))
@@ -113,7 +138,7 @@ def test_a_denial_must_hold_on_every_data_set():
 
 def test_a_finding_that_another_set_has_often_is_stated_no_more_often_than_it_occurs_in_the_reports():
     rare, common = cohort(1000, 0.005, dataset="clinic", report="Text."), cohort(1000, 0.3, dataset="ward")
-    assert (assessed(calibrated(rare, common), rare)[1] == "present").sum() == 5
+    assert conventionally_stated(calibrated(rare, common), rare) == 5
 
 
 def test_a_set_with_reports_and_enough_positives_sets_the_probabilities():

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from fixtures import ward as made_up
 from fixtures.ward import assess, conventional, seeded, ward
 
 from glve_cedt.components.inference.prediction import reports_by_id
@@ -12,7 +13,12 @@ from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
 
 SCORING = EvaluateSettings(resamples=100)
 ANYTHING_GOES = GateSettings(
-    min_studies=1, min_positives=1, min_clinical_f1=0, max_false_denials=1, max_commonest_share=1
+    min_present_precision=0,
+    min_studies=1,
+    min_positives=1,
+    min_clinical_f1=0,
+    max_false_denials=1,
+    max_commonest_share=1,
 )
 
 
@@ -55,8 +61,8 @@ def test_the_floor_and_the_ceiling():
     random = seeded(1)
     studies = ward(random, 600, split=SPLIT)
     weak = served(random, studies, strength=0.8)
-    assert failed(weak, studies) == {"false_denials"}
-    assert failed(weak, studies, settings=GateSettings(max_false_denials=1, min_clinical_f1=0.5)) == {"clinical_f1"}
+    assert failed(weak, studies) == {"false_denials", "present_precision"}
+    assert failed(weak, studies, settings=GateSettings(min_clinical_f1=0.5)) - failed(weak, studies) == {"clinical_f1"}
 
 
 def test_a_grounded_model_replaces_a_conventional_one_unless_it_finds_much_less():
@@ -71,3 +77,38 @@ def test_a_grounded_model_replaces_a_conventional_one_unless_it_finds_much_less(
     assert not failed(served(random, labelled, 2), studies, denying), "whose F1 is higher"
     assert failed(as_good, studies, perfect) == {"clinical_gain", "clinical_loss", "bleu_4_loss"}
     assert failed(grounded, studies, grounded) == {"clinical_gain"}
+
+
+def test_a_reader_that_is_surer_than_it_is_right_fails():
+    random = seeded(3)
+    studies = ward(random, 300, split=SPLIT)
+    overcalling = assess(random, studies, lambda study, has: 3 * has + 1.5)
+    assert failed(overcalling, studies) == {"present_precision"}
+    hedging = [
+        made_up.grounded(
+            one.id,
+            one.probabilities,
+            {name: state.replace("present", "possible") for name, state in one.states.items()},
+        )
+        for one in overcalling
+    ]
+    assert not failed(hedging, studies)
+    assert failed(hedging, studies, settings=GateSettings(min_possible_precision=0.7)) == {"possible_precision"}
+
+
+def test_a_broken_writer_fails_and_a_better_one_on_the_same_reader_wins():
+    random = seeded(4)
+    labelled = ward(random, 150, split=SPLIT)
+    studies, fixed = with_references(labelled), served(random, labelled)
+
+    def as_the_site_writes(prediction):
+        words = {"present": "Likely", "absent": "No"}
+        said = [
+            f"{words[state]} {name.replace('_', ' ')}." for name, state in prediction.states.items() if state in words
+        ]
+        return replace(prediction, sections=prediction.sections | {"findings": " ".join(said)}, drafted=len(said))
+
+    written = list(map(as_the_site_writes, fixed))
+    assert failed([replace(one, drafted=0) for one in fixed], studies) == {"writer_share"}
+    assert not failed(written, studies, fixed)
+    assert failed(fixed, studies, written) == {"clinical_gain", "bleu_4_loss"}

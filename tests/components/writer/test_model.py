@@ -96,7 +96,7 @@ def test_a_damaged_or_later_model_is_named(tmp_path):
     (tmp_path / "model/weights.safetensors").write_bytes(b"cut")
     with pytest.raises(InputError, match=r"weights\.safetensors is damaged"):
         Writer.load(tmp_path / "model")
-    (tmp_path / "model/model.json").write_text(json.dumps({"format_version": 4}))
+    (tmp_path / "model/model.json").write_text(json.dumps({"format_version": 5}))
     with pytest.raises(InputError, match="later release"):
         Writer.load(tmp_path / "model")
 

@@ -9,9 +9,9 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.findings.reader_scores import score_reader
 from glve_cedt.components.evaluation.findings.scores import FindingScorer
 from glve_cedt.components.evaluation.findings.table import FindingTable
-from glve_cedt.components.reader.assessment import Calibration, Rule
+from glve_cedt.components.reader.assessment import Assessments, Calibration, Rule
 
-RULE = Rule("own", 50, 0.9, slope=1, intercept=0, present_above=1, absent_below=-1)
+RULE = Rule("own", 50, 0.9, slope=1, intercept=0, conventional_above=1, absent_below=-1)
 CALIBRATION = Calibration(0.1, {"edema": {"frontal": RULE}})
 
 
@@ -68,7 +68,8 @@ def test_a_run_and_an_audit_give_the_same_scores_under_the_same_names():
     studies = ward(random, 100)
     predictions = assess(random, studies)
     table = FindingTable.of(studies, predictions)
-    in_a_run, audit = score_reader(table, [table], {}, resamples=200), audit_of(studies, predictions, resamples=200)
+    member = Assessments(table.findings, table.probabilities, table.states, table.states == "present")
+    in_a_run, audit = score_reader(table, [member], {}, resamples=200), audit_of(studies, predictions, resamples=200)
     assert in_a_run.findings.keys() == audit.findings.keys()
     for finding, scores in in_a_run.findings.items():
         assert (scores | {"auroc": scores["auroc"].together}).items() <= audit.findings[finding].items()
@@ -85,6 +86,17 @@ def test_an_unassessed_positive_is_neither_found_nor_denied_and_is_outside_the_m
     assert [scores[name] for name in ("sensitivity", "false_denial_rate", "miss_rate")] == [0.25, 0.25, 0.5]
 
 
+def test_each_band_has_its_own_precision_and_both_count_for_recall():
+    studies = labelled("present", "present", "present", "present", "absent", "absent")
+    states = ["present", "possible", "indeterminate", "absent", "possible", "possible"]
+    predictions = [
+        grounded(study.id, {"edema": 0.8}, {"edema": state}) for study, state in zip(studies, states, strict=True)
+    ]
+    metrics = audit_of(studies, predictions).metrics
+    names = ("present_precision", "possible_precision", "stated_recall", "false_alarm_share")
+    assert [metrics[name] for name in names] == pytest.approx([1, 1 / 3, 0.5, 1])
+
+
 def test_a_share_of_none_in_ten_has_wilsons_interval():
     scores = edema_scores(labelled(*["present"] * 10), [0.5] * 10, ["indeterminate"] * 10)
     assert (scores["sensitivity_low"], scores["sensitivity_high"]) == pytest.approx((0, 0.2775), abs=1e-4)
@@ -99,7 +111,7 @@ def test_the_members_together_are_scored_beside_each_alone():
     scores = scores_of_two_members([(4, 4)] * 10 + [(4, -4)] * 10, [(-3, -3)] * 20)
     edema = scores.findings["edema"]
     assert list(vars(edema["auroc"]).values()) == pytest.approx([1, 0.75, 0.3536], abs=1e-4)
-    assert (edema["miss_rate"], edema["decided_share"], edema["f1"]) == (0, 0.75, pytest.approx(2 / 3))
+    assert (edema["miss_rate"], edema["decided_share"], edema["f1"]) == (0, 0.75, 1)  # possible counts as stated
     assert scores.mean_auroc == edema["auroc"] and not scores.breaks_bound(0.1)
 
 

@@ -250,7 +250,21 @@ def page(browser, url):
 
 def shown_report(page):
     page.locator("#result").wait_for()
-    return page.inner_text("#report")
+    headings, texts = (page.locator(f"#report {tag}").all_inner_texts() for tag in ("h3", "p"))
+    return "\n".join(map(": ".join, zip(headings, texts, strict=True))) if headings else texts[0]
+
+
+def files_read(page):
+    shown_report(page)
+    return [re.search(r"\((.*)\)", caption)[1] for caption in page.locator("#views figcaption").all_inner_texts()]
+
+
+def choose(page, view, name, image):
+    page.set_input_files(f"#{view}", {"name": name, "mimeType": "image/png", "buffer": image})
+
+
+def write(page):
+    page.get_by_role("button", name="Write the report").click()
 
 
 def test_the_page_works_by_keyboard_and_shows_report_findings_and_crop(page, predictor):
@@ -267,8 +281,8 @@ def test_the_page_works_by_keyboard_and_shows_report_findings_and_crop(page, pre
 
     prediction = predictor.read(FRONTAL)
     assert shown_report(page) == prediction.report
-    assert page.locator("#findings .present").all_inner_texts() == ["Cardiomegaly: present"]
-    assert page.inner_text("#views figcaption") == f"Frontal view and its crop: {MARKUP}"
+    assert page.locator("#present th").all_inner_texts() == ["Cardiomegaly"] and "75 to 90 %" in page.inner_text("#key")
+    assert files_read(page) == [MARKUP] and "the writer's" in page.inner_text("#views figcaption")
     image, box = (page.locator(selector).bounding_box() for selector in ("#views img", ".box"))
     left, top = (box["x"] - image["x"]) / image["width"], (box["y"] - image["y"]) / image["height"]
     drawn = (left, top, left + box["width"] / image["width"], top + box["height"] / image["height"])
@@ -278,10 +292,9 @@ def test_the_page_works_by_keyboard_and_shows_report_findings_and_crop(page, pre
 def test_dropped_files_on_a_narrow_page(page, predictor):
     page.set_viewport_size({"width": 360, "height": 700})
     page.evaluate(DROP, ["body", [["side.png", list(LATERAL)], ["front.png", list(FRONTAL)]]])
-    page.click("form > button")
+    write(page)
     assert shown_report(page) == predictor.report(FRONTAL, LATERAL)
-    captions = page.locator("#views figcaption").all_inner_texts()
-    assert captions == ["Frontal view and its crop: front.png", "Lateral view and its crop: side.png"]
+    assert files_read(page) == ["front.png", "side.png"]
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
     for notice in ("not a medical device", "Synthetic model"):
@@ -292,44 +305,104 @@ def test_dropped_files_on_a_narrow_page(page, predictor):
 @pytest.mark.parametrize("first", [[FRONTAL], [FRONTAL, LATERAL]], ids=["one", "two"])
 def test_a_second_study_starts_clean(page, predictor, first, way):
     page.evaluate(DROP, ["body", [["first.png", list(image)] for image in first]])
-    page.click("form > button")
+    write(page)
     shown_report(page)
     if way == "choose":
         page.set_input_files("#frontal", {"name": "second.png", "mimeType": "image/png", "buffer": png("frontal")})
     else:
         page.evaluate(DROP, [way, [["second.png", list(png("frontal"))]]])
     expect(page.locator("#result")).to_be_hidden()
-    page.click("form > button")
+    write(page)
     assert shown_report(page) == predictor.report(png("frontal"))
-    assert page.locator("#views figcaption").all_inner_texts() == ["Frontal view and its crop: second.png"]
-    assert page.inner_text("#findings").count("Cardiomegaly: absent") == 1 and "No finding" not in page.inner_text(
-        "#findings"
-    )
+    assert files_read(page) == ["second.png"] and "Cardiomegaly" not in page.locator("#present th").all_inner_texts()
 
 
-def test_the_page_shows_each_findings_state_its_map_and_what_was_not_assessed(page, predictor):
-    page.evaluate(DROP, ["body", [["front.png", list(image := png("frontal", "lung_lesion"))]]])
-    page.click("form > button")
+def test_a_lateral_joins_its_frontal_and_new_study_clears_both(page):
+    choose(page, "frontal", "front.png", FRONTAL)
+    write(page)
     shown_report(page)
-    nodule = predictor.read(image).assessment["nodule"]
-    row = page.locator("#assessed tr", has_text="Nodule")
-    assert row.inner_text().endswith(nodule["state"])
-    assert row.locator("meter").evaluate("meter => meter.value") == nodule["probability"]
-    row.get_by_role("button").click()
-    assert page.is_visible("#heat") and page.inner_text("#map figcaption").startswith("Nodule")
-    assert page.locator("#assessed tr", has_text="Cardiomegaly").get_by_role("button").count() == 0
-    assert "Pneumothorax" in page.locator("#unassessed li").all_inner_texts()
+    choose(page, "lateral", "side.png", LATERAL)
+    write(page)
+    assert files_read(page) == ["front.png", "side.png"]
+    page.get_by_role("button", name="New study").click()
+    assert not page.is_visible("#result") and ".png" not in page.inner_text("form")
+
+
+def test_a_refusal_has_a_way_out_and_its_lateral_is_not_read_with_the_next_frontal(page):
+    def send_a_blank():
+        choose(page, "frontal", "blank.dcm", dicom(np.zeros((64, 64), np.uint8)))
+        choose(page, "lateral", "side.png", LATERAL)
+        write(page)
+        expect(page.locator("#error")).to_contain_text("failed the input check", timeout=30_000)
+
+    send_a_blank()
+    assert "input_check" not in page.inner_text("#error")
+    page.click("#anyway")
+    assert files_read(page) == ["blank.dcm", "side.png"] and "Don't trust" in page.inner_text("#warnings")
+    send_a_blank()  # the check is on again for the next study
+    choose(page, "frontal", "next.png", FRONTAL)
+    write(page)
+    assert files_read(page) == ["next.png"]
+
+
+def test_what_is_copied_downloaded_and_printed_has_the_warnings(page, predictor):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    choose(page, "lateral", "front.png", FRONTAL)
+    write(page)
+    report, warning = shown_report(page), page.inner_text("#warnings")
+    page.click("#copy")
+    expect(page.locator("#copied")).to_contain_text("Copied")
+    with page.expect_download() as download:
+        page.click("#download")
+    text = download.value.path().read_text(encoding="utf-8")
+    assert text == page.evaluate("navigator.clipboard.readText()")
+    assert warning and all(
+        part in text for part in (report, warning, "not a medical device", "Synthetic", predictor.name)
+    )
+    page.emulate_media(media="print")
+    assert [page.is_visible(part) for part in ("#report", "#warnings", "#notices", "form")] == [True, True, True, False]
+
+
+def test_the_page_gives_one_account_with_a_map_beside_each_stated_finding(page, predictor):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.evaluate(DROP, ["body", [["front.png", list(image := png("frontal", "lung_lesion"))]]])
+    write(page)
+    impression, prediction = shown_report(page).splitlines()[1], predictor.read(image)
+    row = page.locator("#present tr", has_text="Pulmonary nodule").first
+    assert "pulmonary nodule" in impression and page.locator("#map").count() == 1
+    assert row.locator("meter").evaluate("meter => meter.value") == prediction.assessment["nodule"]["probability"]
+    place, below = row.bounding_box(), page.locator("#map").bounding_box()
+    assert below["y"] == pytest.approx(place["y"] + place["height"], abs=2)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.locator("#absent button, #indeterminate button, #not_assessed button").count() == 0
+    assert not page.locator("#not_assessed").get_by_text("Pneumothorax").is_visible()
+    page.click("#not_assessed summary")
+    assert page.locator("#not_assessed").get_by_text("Pneumothorax").is_visible()
     page.select_option("#style", "conventional")
     expect(page.locator("#report")).to_have_text(predictor.with_options("conventional").report(image))
     assert page.is_visible("#conventional")
 
 
+def test_a_map_is_coloured_as_strongly_as_its_finding_is_probable(page, url):
+    answer = post(url, params={"previews": True}, files={"frontal": png("frontal", "lung_lesion")}).json()
+    page.route("**/predict?*", lambda route: route.fulfill(json=answer))
+    choose(page, "frontal", "front.png", FRONTAL)
+    opacities = []
+    for probability in (0.3, 0.9):
+        answer["assessment"]["nodule"]["probability"] = probability
+        write(page)
+        shown_report(page)
+        pixels = page.locator("#heat").evaluate("heat => [...heat.getContext('2d').getImageData(0, 0, 9, 9).data]")
+        opacities.append(max(pixels[3::4]))
+    assert opacities[1] == pytest.approx(3 * opacities[0], rel=0.05)
+
+
 @pytest.mark.parametrize("place", ["body", "[for=lateral]"])
 def test_the_page_reads_a_lateral_alone(page, place):
     page.evaluate(DROP, [place, [["side.png", list(LATERAL)]]])
-    page.click("form > button")
+    write(page)
     shown_report(page)
-    assert page.inner_text("#views figcaption") == "Lateral view and its crop: side.png"
+    assert files_read(page) == ["side.png"] and page.inner_text("#views figcaption").startswith("Lateral")
     assert "side.png" in page.inner_text("[for=lateral]") and page.inner_text("#warnings") == ""
 
 
@@ -338,16 +411,16 @@ def test_the_page_shows_an_image_that_has_no_crop(page, url):
     answer["views"][0]["crop"] = None  # as from a variant without a local CNN
     page.route("**/predict?*", lambda route: route.fulfill(json=answer))
     page.evaluate(DROP, ["body", [["front.png", list(FRONTAL)]]])
-    page.click("form > button")
+    write(page)
     assert shown_report(page) == answer["report"]
     assert [page.is_visible(selector) for selector in ("#views img", ".box", "#views canvas")] == [True, False, False]
 
 
 def test_the_page_says_what_is_wrong(page):
-    page.click("form > button")
+    write(page)
     assert page.inner_text("#error") == "Add an image first."
     page.evaluate(DROP, ["body", [["notes.txt", list(b"text")]]])
-    page.click("form > button")
+    write(page)
     expect(page.locator("#error")).to_contain_text("file is not an image", timeout=30_000)
     page.get_by_label("Remove the frontal image").click()
     assert page.inner_text("#error") == ""

@@ -5,14 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glve_cedt.components.text.labeller.facts import WHOLE
-from glve_cedt.components.text.labeller.labels import asserted
+from glve_cedt.components.text.labeller.labels import asserted, states
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.components.text.protocols import words
 from glve_cedt.components.text.sentences import repeats_itself, sentences
 from glve_cedt.components.text.tokeniser import Vocabulary
+from glve_cedt.components.writer.editor.claims import Claims
+from glve_cedt.components.writer.editor.editor import Editor
 from glve_cedt.components.writer.editor.phrase_bank import PhraseBank, common_phrases
 from glve_cedt.components.writer.editor.plain_sentences import PLAIN
-from glve_cedt.components.writer.editor.search import Editor
+from glve_cedt.components.writer.editor.search import ConsensusSearch
 
 USUAL = "The heart size is normal. The lungs are clear. There is no pleural effusion or pneumothorax."
 EFFUSION = "There is a small left pleural effusion."
@@ -32,26 +34,30 @@ def editor():
     bank = PhraseBank(
         common_phrases([[*map(words, REPORTS)]], 1), REPORTS, FILLERS, ["Moderate cardiomegaly.", EFFUSION], (18, 4)
     )
-    return Editor(replace(bank, normal_report=Editor(bank).best_normal_report(19)))
+    return Editor(bank=replace(bank, normal_report=ConsensusSearch(bank).best_normal_report(19)))
+
+
+def edit(editor, draft, findings, expected, assessment=None):
+    return editor.edit(draft, Claims.conventional(assessment or {}, findings), expected_findings=expected).text
 
 
 def test_a_normal_study_gets_the_wording_that_most_reports_share(editor):
     assert editor.bank.normal_report == USUAL
-    assert editor.edit("Heart is normal. Heart is normal. There is a granuloma.", frozenset(), -0.5) == USUAL
+    assert edit(editor, "Heart is normal. Heart is normal. There is a granuloma.", frozenset(), -0.5) == USUAL
 
 
 def test_the_drafts_own_sentence_on_a_finding_stays_where_reports_often_have_it(editor):
-    report = editor.edit(f"{EFFUSION} No pleural effusion.", frozenset({"pleural_effusion"}), 1.5)
+    report = edit(editor, f"{EFFUSION} No pleural effusion.", frozenset({"pleural_effusion"}), 1.5)
     assert EFFUSION in report and "no pleural effusion" not in report.lower()
 
 
 def test_a_plain_sentence_replaces_the_drafts_where_it_is_the_likelier(editor):
-    report = editor.edit("Moderate cardiomegaly. The heart size is normal.", frozenset({"cardiomegaly"}), 0)
+    report = edit(editor, "Moderate cardiomegaly. The heart size is normal.", frozenset({"cardiomegaly"}), 0)
     assert "The heart is enlarged." in report and "normal" not in report.lower()
 
 
 def test_a_sentence_that_no_real_report_has_is_replaced(editor):
-    report = editor.edit("There is a small large pleural effusion.", frozenset({"pleural_effusion"}), 1)
+    report = edit(editor, "There is a small large pleural effusion.", frozenset({"pleural_effusion"}), 1)
     assert PLAIN["pleural_effusion"] in report and "small" not in report
 
 
@@ -60,7 +66,7 @@ def test_one_patients_phrase_is_not_stored():
 
 
 def test_a_finding_that_the_draft_misses_gets_a_sentence_that_needs_no_earlier_study(editor):
-    report = editor.edit("The lungs are clear. Unchanged XXXX opacity.", frozenset({"lung_opacity"}), 1)
+    report = edit(editor, "The lungs are clear. Unchanged XXXX opacity.", frozenset({"lung_opacity"}), 1)
     assert PLAIN["lung_opacity"] in report and "clear" not in report and "XXXX" not in report
 
 
@@ -73,22 +79,31 @@ SUBJECTS = {name for meaning in load_lexicon().meanings.values() for name in mea
 def test_whatever_a_reader_can_learn_has_a_plain_sentence_that_reaches_the_report(editor, finding):
     [sentence] = sentences(PLAIN[finding])
     assert sentence.asserts == {finding} and sentence.fits({finding})
-    assert asserted(editor.edit(USUAL, frozenset({finding}), 1)) == {finding}
+    assert asserted(edit(editor, USUAL, frozenset({finding}), 1)) == {finding}
 
 
 def test_more_expected_findings_make_a_longer_report(editor):
-    assert len(editor.edit("", frozenset(), 3)) > len(editor.edit("", frozenset(), 0))
+    assert len(edit(editor, "", frozenset(), 3)) > len(edit(editor, "", frozenset(), 0))
 
 
 @given(st.frozensets(st.sampled_from(SEEN)), st.lists(st.sampled_from(DRAFTS), max_size=3), st.floats(0, 5))
 def test_any_draft_ends_up_stating_just_the_findings_once(editor, findings, drafts, expected):
-    report = editor.edit(" ".join(drafts), findings, expected)
+    report = edit(editor, " ".join(drafts), findings, expected)
     assert asserted(report) == findings
     assert all(sentence.fits(findings) for sentence in sentences(report)) and not repeats_itself(sentences(report))
 
 
-def test_the_draft_stays_where_the_phrase_bank_has_nothing_to_say():
-    assert Editor(PhraseBank({}, ["Befund."], [], [], (5, 0))).edit("Kein Befund.", frozenset(), 0) == "Kein Befund."
+@pytest.mark.parametrize("consensus", [True, False])
+@pytest.mark.parametrize(("state", "label"), [("present", "present"), ("possible", "uncertain")])
+def test_it_never_denies_what_the_assessment_states_even_below_its_own_threshold(editor, consensus, state, label):
+    assessment = {name: {"state": state, "probability": 0.8} for name in ("pneumothorax", "nodule")}
+    said = states(edit(editor if consensus else Editor(), USUAL, (), 1, assessment))
+    assert said["pneumothorax"] == said["lung_lesion"] == label and "lungs" not in said
+    assert said["cardiomegaly"] == "absent"
+
+
+def test_without_a_phrase_bank_a_draft_that_the_labeller_cant_read_stays():
+    assert edit(Editor(), "Kein Befund. Herz normal gross.", (), 0) == "Kein Befund. Herz normal gross."
 
 
 def test_a_phrase_bank_is_stored_as_the_models_own_tokens(editor):

@@ -1,0 +1,70 @@
+"""The form of a grounded report: its findings, an impression, and its limits."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import TypedDict
+
+from glve_cedt.components.reader.assessment import Assessment, with_state
+from glve_cedt.components.reader.states import STATED
+from glve_cedt.components.text.certainty import TERMS, Certainty
+from glve_cedt.components.text.wording import capitalised, listed
+from glve_cedt.components.writer.editor.claims import Claims, broadest
+from glve_cedt.components.writer.editor.finding_names import INCIDENTAL, PERTINENT, by_urgency, noun
+
+# The labeller must find no statement and no denial in any of these.
+NOTHING_DECIDED = "Nothing is stated or ruled out."
+NOTHING_FOUND = "Nothing was found, within the limits below."
+CANT_EXCLUDE = "This report can't be used to exclude {}."
+WHY_UNREAD = {
+    "not_chest": "an image doesn't look like a chest X-ray",
+    "turned": "an image looks turned on its side or upside down",
+    "inverted": "an image looks inverted",
+    "unfamiliar": "an image is unlike the model's training films",
+    "age": "the patient's age is outside those that the model was trained on",
+}
+
+
+class Sections(TypedDict):
+    findings: str
+    impression: str
+    limits: str
+
+
+def grounded_sections(findings: str, assessment: Assessment, sides: Mapping[str, str]) -> Sections:
+    claims = Claims.grounded(assessment)
+    undecided = broadest([finding for finding in by_urgency(PERTINENT) if finding not in _decided(assessment, claims)])
+    rest = "anything else" if undecided else "anything"
+    limits = CANT_EXCLUDE.format(listed([*map(noun, undecided), f"{rest} that it doesn't mention"], "or"))
+    return Sections(findings=findings or NOTHING_DECIDED, impression=_impression(claims, sides), limits=limits)
+
+
+def unread_sections(reasons: Sequence[str]) -> Sections:
+    """`reasons` are keys of WHY_UNREAD."""
+    impression = f"The study was not read, because {listed(WHY_UNREAD[reason] for reason in reasons)}."
+    return Sections(findings=NOTHING_DECIDED, impression=impression, limits=CANT_EXCLUDE.format("anything"))
+
+
+def whole_text(sections: Sections) -> str:
+    return "\n".join(f"{name.capitalize()}: {text}" for name, text in sections.items())
+
+
+def _decided(assessment: Assessment, claims: Claims) -> set[str]:
+    return {*claims.required, *with_state(assessment, *STATED)}
+
+
+def _impression(claims: Claims, sides: Mapping[str, str]) -> str:
+    """A sentence for each finding, the most urgent first. Incidental ones that are equally sure share one."""
+
+    def named(finding: str) -> str:
+        return f"{sides[finding]} {noun(finding)}" if finding in sides else noun(finding)
+
+    def sentence(findings: Sequence[str]) -> str:
+        level = claims.stated[findings[0]]
+        term = "" if level == Certainty.CERTAIN else f"{TERMS[level]} "
+        return capitalised(f"{term}{listed(map(named, findings))}.")
+
+    ordered = by_urgency(claims.stated)
+    incidental = sorted((name for name in ordered if name in INCIDENTAL), key=claims.stated.__getitem__, reverse=True)
+    groups = [[finding] for finding in ordered if finding not in INCIDENTAL]
+    groups += [list(findings) for _, findings in groupby(incidental, claims.stated.get)]
+    return " ".join(map(sentence, groups)) or NOTHING_FOUND

@@ -1,0 +1,124 @@
+"""What a report must state, how surely, and what it may deny. The two styles differ only in this."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from glve_cedt.components.data.labels import ABSENT, PRESENT
+from glve_cedt.components.data.truth import BROADER_FINDING
+from glve_cedt.components.reader.assessment import Assessment, with_state
+from glve_cedt.components.reader.states import NOT_ASSESSED, POSSIBLE, STATED, kinds_of
+from glve_cedt.components.text.certainty import Certainty, certainty_of, qualified
+from glve_cedt.components.text.sentences import RULED_OUT_BY, Sentence, ruled_out, sentences
+from glve_cedt.components.text.wording import listed
+from glve_cedt.components.writer.editor.finding_names import LUNGS, PERTINENT, REGIONS, noun, place
+from glve_cedt.components.writer.editor.plain_sentences import PLAIN
+
+# Calling one of these normal claims no more than that the findings which it rules out are absent.
+PARTS = frozenset(RULED_OUT_BY) - {*PERTINENT, "vessels"} | {"heart", "mediastinum"}
+KIND_WORDS = {
+    "nodule": re.compile("nodul", re.I),
+    "mass": re.compile("mass", re.I),
+    "infiltration": re.compile("infiltrat", re.I),
+}
+INFLATION = re.compile("inflat|expan|aerat|volume", re.I)  # the labeller reads "well expanded" only as normal lungs
+
+
+@dataclass(frozen=True)
+class Claims:
+    statements: frozenset[tuple[str, Certainty]] = frozenset()
+    deniable: frozenset[str] | None = None  # None lets a report deny whatever it doesn't state
+    known_kinds: frozenset[str] = frozenset()  # those of KIND_WORDS that the reader assesses
+
+    @classmethod
+    def grounded(cls, assessment: Assessment) -> "Claims":
+        """Each finding as surely as its probability allows, and no denial of anything that is not absent."""
+        stated = {finding: certainty(assessment, finding) for finding in with_state(assessment, *STATED)}
+        for kind in stated.keys() & BROADER_FINDING.keys():  # "a nodule" makes an equally sure "lung lesion" needless
+            if stated.get(BROADER_FINDING[kind], Certainty.POSSIBLE) <= stated[kind]:
+                stated.pop(BROADER_FINDING[kind], None)
+        kinds = (BROADER_FINDING.keys() & assessment.keys()) - set(with_state(assessment, NOT_ASSESSED))
+        return cls(frozenset(stated.items()), _deniable(assessment), frozenset(kinds))
+
+    @classmethod
+    def conventional(cls, assessment: Assessment, above_threshold: Collection[str]) -> "Claims":
+        """The findings above the style's own threshold, flatly. It adds any others that are present or possible."""
+        stated = dict.fromkeys(broadened(with_state(assessment, POSSIBLE)), Certainty.POSSIBLE)
+        stated |= dict.fromkeys(broadened([*above_threshold, *with_state(assessment, PRESENT)]), Certainty.CERTAIN)
+        return cls(frozenset(stated.items()))
+
+    @cached_property
+    def stated(self) -> dict[str, Certainty]:
+        """In the order of the report."""
+        return dict(sorted(self.statements, key=lambda statement: (place(statement[0]), statement[0])))
+
+    @cached_property
+    def required(self) -> frozenset[str]:
+        """The findings that the report must name: the stated ones, and the pertinent negatives."""
+        return frozenset(self.stated) | (self.deniable or frozenset()).intersection(PERTINENT)
+
+    def stated_by(self, sentence: Sentence) -> set[str]:
+        """The labeller takes a nodule for any lung lesion. Where the reader tells them apart, so does this."""
+        kinds = {kind for kind in self.known_kinds if BROADER_FINDING[kind] in sentence.asserts}
+        kinds = {kind for kind in kinds if KIND_WORDS[kind].search(sentence.text)}
+        return kinds | (sentence.asserts - broadened(kinds))
+
+    def supports(self, sentence: Sentence, level: Certainty) -> bool:
+        """Whether all that the sentence states has just this certainty, and all that it denies may be denied."""
+        if any(self.stated.get(finding) != level for finding in self.stated_by(sentence)):
+            return False
+        denied, stated = denied_by(sentence), broadened(self.stated)
+        if self.deniable is None:
+            return stated.isdisjoint(denied)
+        if "lungs" in denied and not stated.isdisjoint(LUNGS.findings):
+            return False
+        return stated.isdisjoint(denied) and denied - PARTS <= self.deniable
+
+    def fixed_sentences(self, findings: Collection[str]) -> list[Sentence]:
+        """For those of the `required` findings that no other sentence names."""
+        texts = [fixed_statement(finding, level) for finding, level in self.stated.items() if finding in findings]
+        for region in REGIONS:
+            if denied := broadest([name for name in region.pertinent if name in findings and name not in self.stated]):
+                texts.append(region.denial.format(listed(map(noun, denied), "or")))
+        return [sentences(text)[0] for text in texts]
+
+
+def certainty(assessment: Assessment, finding: str) -> Certainty:
+    """A finding whose `present` band is withheld is only possible, whatever its probability."""
+    assessed = assessment[finding]
+    return certainty_of(assessed["probability"] or 0) if assessed["state"] == PRESENT else Certainty.POSSIBLE
+
+
+def fixed_statement(finding: str, level: Certainty) -> str:
+    text = qualified(PLAIN.get(finding, f"There is {noun(finding)}."), level)
+    assert text, finding
+    return text
+
+
+def denied_by(sentence: Sentence) -> set[str]:
+    denied = ruled_out(sentence.denies)
+    if "lungs" in denied and INFLATION.search(sentence.text):
+        denied |= {"hyperinflation", "low_lung_volumes"}
+    return denied
+
+
+def broadened(findings: Iterable[str]) -> set[str]:
+    """By the names that the labeller has for them."""
+    return {BROADER_FINDING.get(finding, finding) for finding in findings}
+
+
+def broadest(findings: Collection[str]) -> list[str]:
+    """If `lung_opacity` is among the findings, leave out the narrower findings that it covers."""
+    covered = RULED_OUT_BY["lung_opacity"] if "lung_opacity" in findings else ()
+    return [finding for finding in findings if finding not in covered]
+
+
+def _deniable(assessment: Assessment) -> frozenset[str]:
+    """The absent findings whose denial covers nothing that is not absent too."""
+    absent = set(with_state(assessment, ABSENT))
+
+    def covered(finding: str) -> set[str]:
+        return (ruled_out([finding]) - PARTS) | (assessment.keys() & kinds_of(finding))
+
+    return frozenset(finding for finding in absent if covered(finding) <= absent)
