@@ -13,6 +13,7 @@ from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.flows.runtime.workers import dask_workers
 from glve_cedt.flows.tasks.data import for_training, given_or_demo, ingest_sources, validate
 from glve_cedt.flows.tasks.disk import check_disk
+from glve_cedt.flows.tasks.members import member_recipe, train_on_workers
 from glve_cedt.flows.tasks.outcome import Outcome
 from glve_cedt.flows.tasks.pretraining import Extractor, pretrain_if_wanted
 from glve_cedt.flows.tasks.reader import calibrate_reader, train_reader
@@ -43,9 +44,12 @@ def fit(session: Session, run: Run, data: Data, extractor: Extractor | None = No
     check_disk(session, data)
     if data.with_reports and not extractor:
         extractor = pretrain_if_wanted(session, run, data)
-    trained = train_reader(session, run, data, extractor) if session.settings.findings.enabled else None
-    reader = calibrate_reader(session, data, trained) if trained else None
-    scored_reader = score_reader(session, run, data, reader) if reader else None
+    recipe = member_recipe(session, data, extractor) if session.settings.findings.enabled else None
+    reader = scored_reader = None
+    if recipe:
+        train_on_workers(session, run, data, recipe)
+        reader = calibrate_reader(session, data, train_reader(session, run, recipe))
+        scored_reader = score_reader(session, run, data, reader)
     if not data.with_reports:
         return Fitted(None, scored_reader, [])
     with dask_workers(session, len(session.settings.seeds)) as workers:

@@ -8,7 +8,7 @@ import numpy as np
 from glve_cedt.components.data.labels import NIH_LABELS
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.assessment import Assessments
-from glve_cedt.components.reader.states import STATED
+from glve_cedt.components.reader.states import STATED, kinds_of
 from glve_cedt.components.text.labeller.facts import facts
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.components.text.labeller.scope import State
@@ -61,7 +61,8 @@ def score_sides(
 
 
 def _true_sides(study: Study, finding: str) -> set[str]:
-    boxes = [box for box in study.boxes if NIH_LABELS.get(box.label, box.label) == finding]
+    boxed = (finding, *kinds_of(finding))
+    boxes = [box for box in study.boxes if NIH_LABELS.get(box.label, box.label) in boxed]
     sides = {side_at((box.left + box.right) / 2) or BOTH for box in boxes}
     for text in (study.report, study.impression):
         for fact in facts(text, load_lexicon()):

@@ -23,6 +23,7 @@ REQUIREMENTS = (
     "python-dateutil",
     "python-gdcm",
     "pyyaml",
+    "rich",
     "safetensors",
     "scipy",
     "timm",

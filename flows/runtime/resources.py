@@ -1,7 +1,6 @@
 """How many workers this machine suits, and whether it can do what the settings ask. Both are known before any work."""
 
 import math
-import socket
 
 import torch
 
@@ -12,7 +11,6 @@ from glve_cedt.infra.machine import cores
 
 SMALL_CNNS = ("small", "resnet18")
 SMALL_WORKER, LARGE_WORKER = 3 * 10**9, 16 * 10**9  # bytes of memory, for training on a CPU
-SECONDS_TO_CONNECT = 10
 
 
 def check_machine(settings: Settings) -> None:
@@ -69,8 +67,9 @@ def _cpu_workers(settings: Settings, jobs: int) -> int:
 
 
 def _check_scheduler(address: str) -> None:
-    host, _, port = address.rpartition("/")[2].rpartition(":")
+    from distributed import Client
+
     try:
-        socket.create_connection((host.strip("[]"), int(port)), SECONDS_TO_CONNECT).close()
-    except (OSError, OverflowError) as error:
+        Client(address, set_as_default=False).close()
+    except OSError as error:
         raise GlveError(f"The Dask scheduler at {address} doesn't answer. Check cluster.scheduler.") from error

@@ -1,15 +1,14 @@
-"""Training the reader's members, side by side on Dask workers or one after the other."""
+"""What the reader's members are trained from, and training them: side by side on Dask workers, or in turn."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
 from prefect import task
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.reader.targets import learnable_findings, report_findings
+from glve_cedt.components.reader.targets import check_enough_patients, learnable_findings, report_findings
 from glve_cedt.components.reader.training.fine_tuning import fine_tune
 from glve_cedt.components.reader.training.starting_point import StartingPoint, starting_point
 from glve_cedt.components.training.loop import best_epoch
@@ -18,13 +17,13 @@ from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.workers import dask_workers, when_done
 from glve_cedt.flows.tasks.pretraining import Extractor, local_extractor
-from glve_cedt.infra.config.settings import Settings
+from glve_cedt.infra.config.settings import GLVE, Settings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.context import Artifact, History
 from glve_cedt.infra.steps.runner import FinishedStep
 
-STEP = "finetune"
+STEP = RUN_NAME = "finetune"
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +36,7 @@ class MemberRecipe:
     studies: list[Study]
     findings: list[str]
     start: StartingPoint
+    extractor: Extractor | None  # the pretrained GLVE, if they start from it
 
     def call(self, member: int) -> partial[History]:
         reader = self.settings.reader
@@ -51,43 +51,54 @@ class MemberRecipe:
         return step
 
 
-def takes_labels(session: Session, data: Data) -> bool:
+def member_recipe(session: Session, data: Data, extractor: Extractor | None) -> MemberRecipe | None:
+    """None if there are no labels and the labeller can't read the reports. Such reports still train a writer."""
+    settings = session.settings
+    studies = data.to_learn_from(session.gate_reserve, _takes_labels(session, data))
+    training = [study for study in studies if study.split == "train"]
+    findings = sorted({*report_findings(data.studies("train")), *learnable_findings(training)})
+    if not findings:
+        log.warning("The labeller sees no finding in the training reports, so the model gets no reader.")
+        return None
+    check_enough_patients(training, settings.reader.members)
+    # Pretraining has seen all of ChestX-ray14's folds, so members that learn from it start where pretraining did.
+    sees_folds = any(study.kind == "chestxray14" for study in training)
+    extractor = extractor if settings.reader.backbone == GLVE and not sees_folds else None
+    start = starting_point(settings.reader, settings.extractor, extractor.weights if extractor else None)
+    return MemberRecipe(settings, studies, findings, start, extractor)
+
+
+def _takes_labels(session: Session, data: Data) -> bool:
     return bool(session.settings.finetune.chestxray14_share) or not data.with_reports
 
 
-def reader_studies(session: Session, data: Data) -> list[Study]:
-    return data.to_learn_from(session.gate_reserve, takes_labels(session, data))
-
-
-def reader_findings(data: Data, training: Sequence[Study]) -> list[str]:
-    return sorted({*report_findings(data.studies("train")), *learnable_findings(training)})
-
-
-def member_recipe(session: Session, data: Data, findings: list[str], extractor: Extractor | None) -> MemberRecipe:
-    settings = session.settings
-    start = starting_point(settings.reader, settings.extractor, extractor.weights if extractor else None)
-    return MemberRecipe(settings, reader_studies(session, data), findings, start)
-
-
-def train_members(
-    session: Session, run: Run, data: Data, recipe: MemberRecipe, extractor: Extractor | None
-) -> list[Artifact]:
-    """`extractor` is the pretrained GLVE, if the members start from it."""
+def train_on_workers(session: Session, parent: Run, data: Data, recipe: MemberRecipe) -> None:
+    """Have any workers train the members. This is no task: Prefect would send a task's arguments along to them."""
     members = range(session.settings.reader.members)
     untrained = [member for member in members if not session.steps.is_finished(STEP, recipe.call(member))]
     with dask_workers(session, len(untrained)) as workers:
-        if workers:
+        if not workers:
+            return
+        with parent.child(RUN_NAME) as run:
             assignment = Assignment.of(session, run, data, workers, [STEP])
-            first = MemberJob(assignment, 0, recipe.findings, extractor.for_a_worker() if extractor else None)
-            jobs = {member: workers.runner.submit(work, {"job": replace(first, member=member)}) for member in untrained}
+            extractor = recipe.extractor.for_a_worker() if recipe.extractor else None
+            jobs = {
+                member: workers.runner.submit(work, {"job": MemberJob(assignment, member, extractor)})
+                for member in untrained
+            }
             done = [when_done(f"member {member + 1}", job) for member, job in jobs.items()]
-            session.steps.delegated = [STEP] if all(done) else []
-    steps = [recipe.train(session, run, member) for member in members]
+    if all(done):
+        session.steps.delegated = [STEP]
+
+
+def train_members(session: Session, run: Run, recipe: MemberRecipe) -> list[Artifact]:
+    """Those that a worker has trained are found finished."""
+    steps = [recipe.train(session, run, member) for member in range(session.settings.reader.members)]
     by_epoch = zip(*(step.result for step in steps), strict=False)
     mean = [{name: fmean(figures[name] for figures in epoch) for name in epoch[0]} for epoch in by_epoch]
     run.log_curves(mean)
     run.log_metrics({"best_epoch": best_epoch(mean, "auroc")})
-    run.tag(reused=not untrained)
+    run.tag(reused=all(step.reused for step in steps) and STEP not in session.steps.delegated)
     return [step.output for step in steps]
 
 
@@ -95,7 +106,6 @@ def train_members(
 class MemberJob:
     assignment: Assignment
     member: int
-    findings: list[str]
     extractor: Extractor | None
 
     def run(self) -> bool:
@@ -103,11 +113,12 @@ class MemberJob:
         with self.assignment.taken_up() as (session, run):
             extractor = local_extractor(session, self.extractor) if self.extractor else None
             try:
-                data = self.assignment.local_data(session, run, takes_labels(session, self.assignment.data))
-                recipe = member_recipe(session, data, self.findings, extractor)
+                data = self.assignment.local_data(session, run, _takes_labels(session, self.assignment.data))
+                recipe = member_recipe(session, data, extractor)
             except InputError as error:
                 log.warning("This worker leaves member %d to the flow: %s", self.member + 1, error)
                 return False
+            assert recipe
             recipe.train(session, run, self.member)
         return True
 

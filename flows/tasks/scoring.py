@@ -23,8 +23,9 @@ from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.targets import rows_by_dataset
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.members import RUN_NAME
 from glve_cedt.flows.tasks.predicting import input_faults, predict, reader_outputs
-from glve_cedt.flows.tasks.reader import RUN_NAME, CalibratedReader
+from glve_cedt.flows.tasks.reader import CalibratedReader
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.storage.files import sha256
 

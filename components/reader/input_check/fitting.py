@@ -29,6 +29,7 @@ MIN_FILMS = 40  # with fewer, films are repeated, and augmented differently each
 PLAIN, FOREIGN, TURNED, INVERTED, NOT_CHEST = range(5)  # a FOREIGN film is augmented to look like another hospital's
 FOR_EACH_FILM = (PLAIN, FOREIGN, FOREIGN, TURNED, INVERTED, NOT_CHEST, NOT_CHEST)
 FAMILIAR_SHARE = 0.99  # At least this share of the PLAIN films get no warning, and at least half of the FOREIGN films.
+PASSED_SHARE = 0.97  # At least this share of the FOREIGN films are not refused.
 SHRINKAGE = 1 / 11  # of the covariance: the mean variance is mixed in with a tenth of the covariance's weight
 INVERSE_PENALTY = 80  # scikit-learn's C, times the number of examples
 DISTANCE_SCALE = 10  # lets the distance, a single input, weigh as much as a hundred channels
@@ -87,13 +88,21 @@ def fit_to_features(check: InputCheck, features: Tensor, distinct: int, pretrain
         weights, bias = _logistic(inputs[:, used].flatten(0, 1), (kinds[used] == fault).repeat(len(features)))
         check.classifiers.weight[row] = weights
         check.classifiers.bias[row] = bias - threshold
-    if not pretrained:  # the first classifier becomes MIN_LIKENESS - likeness
+    if pretrained:
+        check.classifiers.bias[0] += _room_to_refuse(check, inputs[:, kinds == PLAIN], inputs[:, kinds == FOREIGN])
+    else:  # the first classifier becomes MIN_LIKENESS - likeness
         check.classifiers.weight[0] = 0
         check.classifiers.weight[0, -2] = -1
         check.classifiers.bias[0] = MIN_LIKENESS
     plain = check.strangeness(inputs[:, kinds == PLAIN].flatten(0, 1))
     foreign = check.strangeness(inputs[:, kinds == FOREIGN].flatten(0, 1))
     check.familiar.copy_(plain.quantile(FAMILIAR_SHARE, dim=0).maximum(foreign.quantile(0.5, dim=0)))
+
+
+def _room_to_refuse(check: InputCheck, plain: Tensor, foreign: Tensor) -> Tensor:
+    """How far the threshold for NOT_CHEST can fall, and still pass every plain film and nearly all foreign ones."""
+    highest = check.classifiers(plain)[..., 0].max().maximum(check.classifiers(foreign)[..., 0].quantile(PASSED_SHARE))
+    return (-highest).clamp_min(0)
 
 
 def _outlines(thumbnails: Tensor) -> Tensor:

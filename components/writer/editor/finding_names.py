@@ -82,7 +82,7 @@ NOUNS = {
     "surgical_change": "postsurgical changes",
     "vessels": "vascular prominence",
     "free_air": "free intraperitoneal air",
-    "other_lung_disease": "other lung disease such as sarcoidosis",
+    "other_lung_disease": "signs of another lung condition such as sarcoidosis",
 }
 # The labeller gives these names to whatever else a report calls abnormal there.
 NOUNS |= {

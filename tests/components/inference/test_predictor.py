@@ -10,6 +10,7 @@ from PIL import ExifTags, Image
 import glve_cedt
 from glve_cedt.components.data.datasets.phantoms import draw_phantom, draw_phantom_with_bounds
 from glve_cedt.components.inference.predictor import Predictor
+from glve_cedt.components.reader.sides import SideScore
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.infra.errors import InputError
 
@@ -106,9 +107,21 @@ def test_a_map_is_given_where_it_beats_the_mean_box_and_points_at_the_finding(pr
         image, bounds = draw_phantom_with_bounds(random, ["lung_lesion"], "frontal", 128)
         heat = predictor.read(image).maps["nodule"]
         same_side.append((heat.max(axis=0).argmax() < len(heat) / 2) == (bounds["lung_lesion"][0] < 0.45))
-        side = "right" if bounds["lung_lesion"][0] < 0.45 else "left"
-        assert f"on the {side}." in predictor.report(image)
     assert all(same_side) and predictor.read(phantom("lateral")).maps == {}
+
+
+def test_a_side_is_given_only_for_a_finding_whose_map_tells_it(small_model):
+    predictor, random = glve_cedt.load(small_model.exported), np.random.default_rng(707)
+    sides = predictor.model.reader.description.sides
+    assert not sides["pleural_effusion"].is_reliable, "a phantom's is on both sides"
+    sides |= dict.fromkeys(("lung_lesion", "nodule"), SideScore(patients=50, right=50))
+    right = []
+    for _ in range(10):
+        image, bounds = draw_phantom_with_bounds(random, ["lung_lesion", "pleural_effusion"], "frontal", 128)
+        report = predictor.report(image)
+        right.append(f"on the {'right' if bounds['lung_lesion'][0] < 0.45 else 'left'}." in report)
+        assert "effusion on the" not in report
+    assert sum(right) >= 8
 
 
 def test_views_that_were_not_tested_are_not_assessed_and_spoil_nothing(small_model):

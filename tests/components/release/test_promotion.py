@@ -177,6 +177,7 @@ def test_a_reader_alone_shares_one_line_of_champions_with_whole_models(small_mod
     assert promote(registry, reader, SETTINGS).outcome == "unchanged"
     assert "passed the gate" in model_card(registry.version(NAME, 2))
 
-    assert failed(promote(registry, whole, SETTINGS, force=True, reason="It has a writer.")) == {"clinical_gain"}
+    checks = {one.name: one for one in promote(registry, whole, SETTINGS, force=True, reason="It has a writer.").checks}
+    assert checks["clinical_gain"].figure == 0 and checks["writer_share"].passed
     assert rollback(registry, NAME).version == f"{NAME}/2"
     assert registry.aliases(NAME) == {"candidate": 1, "champion": 2}

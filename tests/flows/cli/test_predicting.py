@@ -28,10 +28,10 @@ def test_the_registry_and_the_exported_folder_give_the_same_report(glve_here, sm
     done = glve_here("predict", "side.png", "front.png", home=small_model.home, cwd=images)
     monkeypatch.setenv("GLVE_HOME", str(small_model.home))
     study = (images / "front.png", images / "side.png")
-    report, _, findings, *states, model = done.stdout.splitlines()
+    report, assessment = done.stdout.split("\n\n")
+    *states, model = assessment.splitlines()
 
     assert report == glve_cedt.load("candidate").report(*study) == glve_cedt.load(small_model.exported).report(*study)
-    assert findings == "Findings: cardiomegaly (present)"
     assert re.fullmatch(r"Present: cardiomegaly \d+%", states[0]) and "Not assessed: " in done.stdout
     assert model == "Model: glve-cedt-demo/1. For research only."
     assert "no champion yet: using its candidate" in done.stderr
@@ -176,7 +176,7 @@ def test_the_reader_is_a_model_of_its_own_with_a_card(glve_here, small_model, im
         json.loads(run("predict", images / "front.png", f"--model={ref}", "--json").stdout)
         for ref in ("glve-reader-demo/1", 1)
     )
-    assert (alone["report"], alone["assessment"]) == (whole["report"], whole["assessment"])
+    assert (alone["findings"], alone["assessment"]) == (whole["findings"], whole["assessment"])
     card = run("models", "glve-reader-demo/1").stdout
     assert re.search(r"- cardiomegaly: \d+ of iu-xray, AUROC [\d.]+; `absent` also by chestxray14", card)
     assert re.search(r"- nodule: \d+ of chestxray14, .*needs the frontal", card)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import dask
 import pytest
 import torch
 
@@ -83,7 +84,8 @@ def test_what_the_machine_cant_do_is_refused_before_any_work(machine, glve_here,
 def test_so_is_a_scheduler_that_doesnt_answer(glve_here, tmp_path):
     changes = [f"--set=cluster.scheduler=tcp://127.0.0.1:{free_port(0, '')}", "--set=storage.uri=s3://unused"]
     servers = dict.fromkeys(("MLFLOW_TRACKING_URI", "PREFECT_API_URL"), f"http://127.0.0.1:{free_port(0, '')}")
-    assert "Dask scheduler" in glve_here("demo", *changes, home=tmp_path, status=1, env=servers).stderr
+    with dask.config.set({"distributed.comm.timeouts.connect": "1s"}):
+        assert "Dask scheduler" in glve_here("demo", *changes, home=tmp_path, status=1, env=servers).stderr
 
 
 @pytest.mark.usefixtures("old_driver")

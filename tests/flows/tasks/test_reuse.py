@@ -15,6 +15,7 @@ from glve_cedt.components.data.manifest import read_studies, write_manifest
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.sources import Sources
+from glve_cedt.flows.tasks.members import member_recipe
 from glve_cedt.flows.tasks.pretraining import pretrain
 from glve_cedt.flows.tasks.reader import calibrate_reader, train_reader
 from glve_cedt.flows.tasks.scoring import score
@@ -60,7 +61,9 @@ def computed(workspace, data):
             extractor = pretrain.fn(session, parent, data)
             reader = None
             if variant == "guided":
-                reader = calibrate_reader.fn(session, data, train_reader.fn(session, parent, data, extractor))
+                reader = calibrate_reader.fn(
+                    session, data, train_reader.fn(session, parent, member_recipe(session, data, extractor))
+                )
             model, _ = train_writer.fn(session, run, data, extractor, reader, 0)
             score.fn(session, run, data, generate.fn(session, run, data, model, "val"), "val")
         return Counter(path.name.partition("-")[0] for path in set(workspace.steps.glob("*")) - before)

@@ -36,13 +36,13 @@ DROP = """([selector, files]) => {
 }"""
 
 
-def phantom(view, *findings, size=128):
-    return draw_phantom(np.random.default_rng(703), findings, view, size)
+def phantom(view, *findings, size=128, seed=703):
+    return draw_phantom(np.random.default_rng(seed), findings, view, size)
 
 
-def png(view, *findings):
+def png(view, *findings, seed=703):
     file = io.BytesIO()
-    phantom(view, *findings).save(file, "PNG")
+    phantom(view, *findings, seed=seed).save(file, "PNG")
     return file.getvalue()
 
 
@@ -363,13 +363,21 @@ def test_what_is_copied_downloaded_and_printed_has_the_warnings(page, predictor)
     assert [page.is_visible(part) for part in ("#report", "#warnings", "#notices", "form")] == [True, True, True, False]
 
 
-def test_the_page_gives_one_account_with_a_map_beside_each_stated_finding(page, predictor):
+@pytest.fixture(scope="module")
+def with_a_nodule(predictor):
+    """The small model finds lung lesions, but calls only some of them nodules."""
+    images = (png("frontal", "lung_lesion", seed=seed) for seed in range(50))
+    return next(image for image in images if "nodule" in predictor.read(image).findings)
+
+
+def test_the_page_gives_one_account_with_a_map_beside_each_stated_finding(page, predictor, with_a_nodule):
     page.set_viewport_size({"width": 390, "height": 800})
-    page.evaluate(DROP, ["body", [["front.png", list(image := png("frontal", "lung_lesion"))]]])
+    image = with_a_nodule
+    page.evaluate(DROP, ["body", [["front.png", list(image)]]])
     write(page)
     impression, prediction = shown_report(page).splitlines()[1], predictor.read(image)
-    row = page.locator("#present tr", has_text="Pulmonary nodule").first
-    assert "pulmonary nodule" in impression and page.locator("#map").count() == 1
+    row = page.locator("#present tr, #possible tr", has_text="Pulmonary nodule").first
+    assert "pulmonary nodule" in impression.lower() and page.locator("#map").count() == 1
     assert row.locator("meter").evaluate("meter => meter.value") == prediction.assessment["nodule"]["probability"]
     place, below = row.bounding_box(), page.locator("#map").bounding_box()
     assert below["y"] == pytest.approx(place["y"] + place["height"], abs=2)
@@ -383,8 +391,8 @@ def test_the_page_gives_one_account_with_a_map_beside_each_stated_finding(page, 
     assert page.is_visible("#conventional")
 
 
-def test_a_map_is_coloured_as_strongly_as_its_finding_is_probable(page, url):
-    answer = post(url, params={"previews": True}, files={"frontal": png("frontal", "lung_lesion")}).json()
+def test_a_map_is_coloured_as_strongly_as_its_finding_is_probable(page, url, with_a_nodule):
+    answer = post(url, params={"previews": True}, files={"frontal": with_a_nodule}).json()
     page.route("**/predict?*", lambda route: route.fulfill(json=answer))
     choose(page, "frontal", "front.png", FRONTAL)
     opacities = []
