@@ -15,9 +15,10 @@ from glve_cedt.components.inference.report_form import (
     whole_text,
 )
 from glve_cedt.components.inference.stored_model import StoredModel
-from glve_cedt.components.writer.drafting import Prompt, draft_passages, draft_reports
+from glve_cedt.components.writer.drafting import Prompt, draft_reports
 from glve_cedt.components.writer.editor.claims import Claims
 from glve_cedt.components.writer.editor.editor import Editor
+from glve_cedt.components.writer.grounded_drafting import draft_passages
 
 WriterInput = tuple[Tensor, Tensor]  # GLVE's features for a batch, and their mask
 

@@ -8,10 +8,11 @@ import pytest
 from glve_cedt.components.data.labels import as_labels
 from glve_cedt.components.text.labeller.labels import states
 from glve_cedt.components.text.sentences import sentences
-from glve_cedt.components.writer.drafting import Prompt, draft_passages
+from glve_cedt.components.writer.drafting import Prompt
 from glve_cedt.components.writer.editor.claims import Claims
 from glve_cedt.components.writer.editor.editor import Editor
 from glve_cedt.components.writer.features import Features
+from glve_cedt.components.writer.grounded_drafting import draft_passages
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.components.writer.training import train
 from glve_cedt.infra.config.loading import load_settings
