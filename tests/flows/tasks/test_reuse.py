@@ -12,6 +12,7 @@ import pytest
 from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.components.data.ingestion.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies, write_manifest
+from glve_cedt.components.inference.prediction import reports_by_id
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.sources import Sources
@@ -65,7 +66,8 @@ def computed(workspace, data):
                     session, data, train_reader.fn(session, parent, member_recipe(session, data, extractor))
                 )
             model, _ = train_writer.fn(session, run, data, extractor, reader, 0)
-            score.fn(session, run, data, generate.fn(session, run, data, model, "val"), "val")
+            predictions = generate.fn(session, run, data, model, "val")
+            score.fn(session, run, data, reports_by_id(predictions["conventional"]), "val")
         return Counter(path.name.partition("-")[0] for path in set(workspace.steps.glob("*")) - before)
 
     assert set(computed()) == {"pretrain", "finetune", "calibrate", "read", "train", "assemble", "generate", "score"}
