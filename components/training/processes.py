@@ -86,9 +86,9 @@ def _serve(rank: int, folder: Path, context: StepContext, messages: Any, threads
     logger.handlers = [_ToParent(messages) if rank == 0 else logging.NullHandler()]
     logger.propagate = False
     torch.set_num_threads(threads)
+    if context.device != "cpu" and torch.cuda.is_available():
+        torch.cuda.set_device(rank)  # first, so that no process takes memory on another's GPU
     on_cuda = choose_device(context.device).type == "cuda"
-    if on_cuda:
-        torch.cuda.set_device(rank)
     work = torch.load(folder / "work", {"cuda:0": f"cuda:{rank}"}, weights_only=False)  # safe: the parent wrote it
     store = distributed.FileStore(str(folder / "store"), context.devices)
     backend = "nccl" if on_cuda else "gloo"

@@ -90,7 +90,7 @@ def test_an_export_knows_what_it_has_seen_without_its_registry(run, outside, sma
     done = run(f"--studies={outside}", f"--model={small_model.exported}", "--no-input-check", home=tmp_path / "empty")
     printed = " ".join(done.stdout.split())
     assert "Scored: 61 studies" in printed and "seen in training: 1; seen in validation: 1" in printed
-    assert "no chest X-ray: 1" in printed.partition("Scored with a warning")[2]
+    assert "no chest X-ray: 1" in printed.partition("The input check's warnings")[2]
 
 
 def test_a_table_of_labels_that_is_all_test_is_scored_by_a_reader_alone(outside, tmp_path):
