@@ -10,6 +10,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import TypeVar
 
+from glve_cedt.infra.allocator import keep_freed_memory
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.machine import cores, end_with_parent
 from glve_cedt.infra.progress import track
@@ -68,6 +69,7 @@ def read_ahead(work: Callable[[T], R], items: Sequence[T], ahead: int) -> Iterat
 
 def _start_process() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    keep_freed_memory()
     end_with_parent()
 
 

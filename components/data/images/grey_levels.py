@@ -15,6 +15,7 @@ MARGIN = 0.25  # of the bulk's width. A value further from the bulk is an outlie
 STRAY_SHARE = 2**-18  # of the pixels. A rarer value, such as a dead pixel's, says nothing of the bit depth.
 MIN_CONTRAST = 0.25  # of the grey scale, for the bulk under a window
 MAX_CLIPPED = 0.75  # of the pixels, at one end of a window
+BAND_PIXELS = 2**17
 WIDENINGS = (2, 4, 8, 16, 32, 64, 128, 256, 257)  # the factors by which programs save 8 bits in more
 
 
@@ -31,13 +32,19 @@ class Histogram(NamedTuple):
             values, places, counts = np.unique(pixels, return_inverse=True, return_counts=True)
             return cls(values, counts, places)
         least = int(pixels.min())
-        places = np.subtract(pixels, least, dtype=np.intp)
-        counts = np.bincount(places.ravel())
+        places = (pixels - pixels.dtype.type(least)).view(f"u{pixels.itemsize}")  # a signed overflow wraps rightly
+        length = int(places.max()) + 1
+        counts = np.sum([np.bincount(band.ravel(), minlength=length) for band in _bands(places)], axis=0)
         return cls((least + np.arange(len(counts))).astype(pixels.dtype), counts, places)
 
     def image(self, greys: np.ndarray) -> np.ndarray:
         """The image in which each value is replaced by its entry of `greys`."""
-        return greys.take(self.places)
+        return np.concatenate([greys.take(band) for band in _bands(self.places)])
+
+
+def _bands(pixels: np.ndarray) -> list[np.ndarray]:
+    """NumPy widens indices to 8 bytes. For a band of rows, they stay in the processor's cache."""
+    return np.array_split(pixels, min(len(pixels), 1 + pixels.size // BAND_PIXELS))
 
 
 def stretched_image(pixels: np.ndarray) -> np.ndarray:

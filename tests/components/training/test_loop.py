@@ -112,9 +112,12 @@ def test_a_large_checkpoint_is_not_written_after_every_short_epoch(run, tmp_path
 
 def test_a_killed_loader_process_ends_training_with_a_plain_message(run, monkeypatch):
     monkeypatch.setattr("glve_cedt.components.training.loader.WORTH_WORKERS", 1)
+    monkeypatch.setattr("glve_cedt.components.training.loader.worker_count", lambda device, size: 1)
     # PyTorch would wait 5 s for the batch before it looks whether the worker is alive.
     monkeypatch.setattr(_MultiProcessingDataLoaderIter._try_get_data, "__defaults__", (0.1,))
     job = Scripted([1])
-    job.batch_load = lambda examples, epoch: partial(signal.raise_signal, signal.SIGKILL)
+    first = job.batch_load([None], 0)  # which the training process loads itself
+    job.batches = lambda random, epoch: [[first], [partial(signal.raise_signal, signal.SIGKILL)]]
+    job.batch_load = lambda examples, epoch: examples[0]
     with pytest.raises(GlveError, match="process that reads batches died"):
         run(job, epochs=1)
