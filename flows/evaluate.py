@@ -2,18 +2,18 @@
 
 import logging
 
-from prefect import flow
-
-from glve_cedt.components.release.audited import ALL, Audited, select
+from glve_cedt.components.data.splits import ALL
+from glve_cedt.components.release.audited import Audited, select
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.components.text.wording import counted
 from glve_cedt.flows.runtime.data import Data
+from glve_cedt.flows.runtime.form import pipeline_flow
 from glve_cedt.flows.runtime.plan import plan_audit
-from glve_cedt.flows.runtime.request import SOURCES, Request, takes_request
+from glve_cedt.flows.runtime.request import A_MODEL, SOURCES, Request
 from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.flows.tasks.audit import AuditOutcome, answer, check, record, score, subgroup_cells
 from glve_cedt.flows.tasks.data import ingest_one, validate
+from glve_cedt.infra.config.loading import flatten
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import digest
@@ -23,9 +23,18 @@ SERVED = "served"  # as a style, the model's default
 log = logging.getLogger(__name__)
 
 
-@flow(name="evaluate")
-@supervised
-@takes_request(*SOURCES, "config", "overrides")
+@pipeline_flow(
+    "evaluate",
+    *SOURCES,
+    "config",
+    "overrides",
+    model=A_MODEL,
+    on="The split: all, val or test. Default: test where the data has splits, else all.",
+    by="The subgroups: sex, age, projection, site, year or any column. Default: each attribute that varies.",
+    groups="A table of columns to group by, beside the studies' ids.",
+    style="grounded, conventional, or served, which is the model's default.",
+    input_check="Refuse an image that is no chest X-ray.",
+)
 def evaluate(
     model: str | int = "champion",
     on: str | None = None,
@@ -56,7 +65,9 @@ def evaluate(
         subject.append("unchecked")
     if cells:
         subject.append(f"by {', '.join(cells)} ({digest(cells)[:6]})")
-    with session.run("evaluate", data, *subject) as run:
+    name = f"audit on {data.called} ({chosen.on}): {', '.join([subject[0], *subject[2:]])}"
+    params = audited.settings(session.tracker) | flatten(session.settings.model_dump(include={"evaluate"}))
+    with session.run("evaluate", data, *subject, name=name, params=params) as run:
         validate(session, run, data, needs_splits=False)
         chosen = check(session, audited, chosen, input_check)
         predictions = answer(session, run, data, audited, chosen, style)

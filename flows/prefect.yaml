@@ -28,6 +28,8 @@ deployments:
   - <<: *shared
     entrypoint: glve_cedt.flows.stages.promote
   - <<: *shared
+    entrypoint: glve_cedt.flows.sweep.sweep
+  - <<: *shared
     name: weekly
     entrypoint: glve_cedt.flows.retrain.retrain
     schedules:

@@ -1,27 +1,28 @@
 """`reproduce`: the paper's seven variants across seeds, and its three tables."""
 
+from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from prefect import flow
-
 from glve_cedt.components.evaluation.reports.claims import ClaimVerdict
+from glve_cedt.components.text.wording import counted
 from glve_cedt.flows.runtime.data import Data
+from glve_cedt.flows.runtime.form import pipeline_flow
 from glve_cedt.flows.runtime.plan import plan_reproduction
-from glve_cedt.flows.runtime.request import SOURCES, Request, takes_request
-from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.runtime.supervision import supervised
+from glve_cedt.flows.runtime.request import SOURCES, Request
+from glve_cedt.flows.runtime.session import REPRODUCE, Session
 from glve_cedt.flows.runtime.workers import dask_workers
 from glve_cedt.flows.tasks.data import for_training, given_or_demo, ingest_sources, validate
 from glve_cedt.flows.tasks.disk import check_disk
+from glve_cedt.flows.tasks.links import announce
 from glve_cedt.flows.tasks.outcome import Outcome
 from glve_cedt.flows.tasks.pretraining import Extractor, pretrain
-from glve_cedt.flows.tasks.release import Fitted, register_extractor
+from glve_cedt.flows.tasks.release import Fitted, register, register_extractor
 from glve_cedt.flows.tasks.seed_jobs import submit_seeds
+from glve_cedt.flows.tasks.summary import summarise
 from glve_cedt.flows.tasks.tables import judge, tabulate
 from glve_cedt.flows.tasks.writer import fit_seed
-from glve_cedt.flows.train import release
 from glve_cedt.infra.config.presets import PAPER_MODEL
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.mlflow.tracking import Run
@@ -35,13 +36,11 @@ class Reproduction:
     claims: list[ClaimVerdict]
 
 
-@flow(name="reproduce")
-@supervised
-@takes_request(*SOURCES, "preset", "seeds", "config", "overrides", "fresh")
+@pipeline_flow("reproduce", *SOURCES, "preset", "seeds", "config", "overrides", "fresh")
 def reproduce(request: Request) -> Reproduction:
     """The variants share ingestion, one pretraining, and the features of any frozen extractor they have in common."""
     plans = plan_reproduction(request)
-    session = Session(plans[PAPER_MODEL], request.fresh, prefix="reproduce")
+    session = Session(plans[PAPER_MODEL], request.fresh, prefix=REPRODUCE)
     data = ingest_sources(session, given_or_demo(session, request.sources))
     session = for_training(session, data)
     with session.run("reproduce", data) as run:
@@ -51,7 +50,12 @@ def reproduce(request: Request) -> Reproduction:
         extractor = replace(extractor, version=register_extractor(session, data, extractor))
         outcomes = train_variants(session, run, data, extractor, plans)
         claims = judge(session, data, outcomes)
-        return Reproduction(run.id, outcomes, tabulate(session, run, data, outcomes, claims), claims)
+        tables = tabulate(session, run, data, outcomes, claims)
+        verdicts = counted(Counter(claim.verdict for claim in claims))
+        announce(
+            session, run, f"The comparisons behind the paper's claims: {verdicts}. The run's files have the tables."
+        )
+    return Reproduction(run.id, outcomes, tables, claims)
 
 
 def train_variants(
@@ -70,5 +74,6 @@ def train_variants(
         for variant, (ends_run, run, session, extractor, seeds) in started.items():
             with ends_run:
                 scored = [fit_seed(session, run, data, extractor, reader=None, seed=seed) for seed in seeds]
-                outcomes[variant] = release(session, run, data, Fitted(extractor, None, scored), promote=False)
+                fitted = Fitted(extractor, None, scored)
+                outcomes[variant] = summarise(session, run, data, fitted, register(session, data, fitted))
     return outcomes

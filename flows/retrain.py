@@ -2,17 +2,17 @@
 
 import logging
 
-from prefect import flow
 from prefect.client.schemas.objects import State
 from prefect.states import Completed
 
+from glve_cedt.flows.runtime.form import pipeline_flow
 from glve_cedt.flows.runtime.plan import check_releasable, for_sources, plan_settings
-from glve_cedt.flows.runtime.request import SOURCES, Request, takes_request
+from glve_cedt.flows.runtime.request import SOURCES, Request
 from glve_cedt.flows.runtime.resources import check_machine
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.sources import PASS_STUDIES
-from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.flows.tasks.data import for_training, ingest_sources, last_training, report_changes, validate
+from glve_cedt.flows.tasks.links import announce
 from glve_cedt.flows.tasks.pretraining import registered_extractor
 from glve_cedt.flows.tasks.release import final_state
 from glve_cedt.flows.train import fit, release
@@ -24,9 +24,7 @@ UNCHANGED = "These data and settings have been through the gate already: nothing
 log = logging.getLogger(__name__)
 
 
-@flow(name="retrain")
-@supervised
-@takes_request(*SOURCES, "preset", "seeds", "config", "overrides")
+@pipeline_flow("retrain", *SOURCES, "preset", "seeds", "config", "overrides")
 def retrain(request: Request) -> State:
     """Train on the sources if they or the settings have changed, and promote the result if it passes the gate."""
     if not request.sources.each():
@@ -39,7 +37,7 @@ def retrain(request: Request) -> State:
     check_machine(settings)
     session = Session(settings)
     with exclusive(session.workspace, "retrain"):  # between workers, the deployment's concurrency limit does this
-        data = ingest_sources(session, request.sources.each())
+        data = ingest_sources(session, request.sources.each()).keeping_back(session.gate_reserve)
         wants_extractor = settings.extractor.pretrained and data.with_reports
         extractor = registered_extractor(session, data) if wants_extractor else None
         if not extractor:
@@ -47,6 +45,7 @@ def retrain(request: Request) -> State:
         session = for_training(session, data)
         if session.tracker.newest(session.experiment, gate="decided", inputs=session.inputs(data)):
             log.info(UNCHANGED)
+            announce(session, None, UNCHANGED)
             return Completed(name="Skipped", message=UNCHANGED)
         earlier = last_training(session, data)
         with session.run("retrain", data) as run:

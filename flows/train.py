@@ -2,22 +2,22 @@
 
 from dataclasses import replace
 
-from prefect import flow
 from prefect.client.schemas.objects import State
 
 from glve_cedt.flows.runtime.data import Data
+from glve_cedt.flows.runtime.form import pipeline_flow
 from glve_cedt.flows.runtime.plan import plan_training
-from glve_cedt.flows.runtime.request import Request, takes_request
+from glve_cedt.flows.runtime.request import Request
 from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.flows.runtime.workers import dask_workers
 from glve_cedt.flows.tasks.data import for_training, given_or_demo, ingest_sources, validate
 from glve_cedt.flows.tasks.disk import check_disk
+from glve_cedt.flows.tasks.links import announce
 from glve_cedt.flows.tasks.members import member_recipe, train_on_workers
 from glve_cedt.flows.tasks.outcome import Outcome
 from glve_cedt.flows.tasks.pretraining import Extractor, pretrain_if_wanted
 from glve_cedt.flows.tasks.reader import calibrate_reader, train_reader
-from glve_cedt.flows.tasks.release import Fitted, final_state, gate, register
+from glve_cedt.flows.tasks.release import Fitted, final_state, gate, register, warn_if_too_small_for_the_gate
 from glve_cedt.flows.tasks.scoring import score_reader
 from glve_cedt.flows.tasks.seed_jobs import submit_seeds
 from glve_cedt.flows.tasks.summary import summarise
@@ -25,13 +25,11 @@ from glve_cedt.flows.tasks.writer import fit_seed
 from glve_cedt.infra.mlflow.tracking import Run
 
 
-@flow(name="train-glve-cedt")
-@supervised
-@takes_request()
+@pipeline_flow("train-glve-cedt")
 def train_glve_cedt(request: Request) -> State[Outcome]:
     """From raw files to a registered candidate, which from labels alone is a reader. Without sources, the demo."""
     session = Session(plan_training(request), request.fresh)
-    data = ingest_sources(session, given_or_demo(session, request.sources))
+    data = ingest_sources(session, given_or_demo(session, request.sources)).keeping_back(session.gate_reserve)
     session = for_training(session, data)
     with session.run("train", data, session.settings.variant) as run:
         validate(session, run, data)
@@ -42,6 +40,7 @@ def train_glve_cedt(request: Request) -> State[Outcome]:
 def fit(session: Session, run: Run, data: Data, extractor: Extractor | None = None) -> Fitted:
     """Pretrain unless an `extractor` is given, then train and score the reader and each seed's writer."""
     check_disk(session, data)
+    warn_if_too_small_for_the_gate(session, data)
     if data.with_reports and not extractor:
         extractor = pretrain_if_wanted(session, run, data)
     recipe = member_recipe(session, data, extractor) if session.settings.findings.enabled else None
@@ -60,10 +59,12 @@ def fit(session: Session, run: Run, data: Data, extractor: Extractor | None = No
 
 def release(session: Session, run: Run, data: Data, fitted: Fitted, promote: bool) -> Outcome:
     """Register what was fitted, write the run's summary and, with `promote`, put the candidate through the gate."""
-    outcome = summarise(session, run, data, fitted, register(session, data, fitted))
-    if not promote:
-        return outcome
-    decision = gate(session, outcome.versions.candidate)
-    run.log_json("decision.json", decision.to_json())
-    run.tag(gate="decided")
-    return replace(outcome, decision=decision)
+    outcome = summarise(session, run, data, fitted, register(session, data, fitted, for_release=promote))
+    if promote:
+        outcome = replace(outcome, decision=gate(session, outcome.versions.best))
+        assert outcome.decision
+        run.log_json("decision.json", outcome.decision.to_json())
+        run.tag(gate="decided")
+    changes = f"Changes to the {session.settings.preset} preset: {', '.join(session.changed_settings) or 'none'}."
+    announce(session, run, f"{outcome.verdict} {changes}", outcome.versions.best, outcome.decision)
+    return outcome

@@ -13,6 +13,7 @@ from glve_cedt.infra.privacy import private_log
 
 # With this salt even patients 1 to 10 fill all three splits. Changing it would move test patients into training.
 SALT = "split-78"
+ALL = "all"  # the split of studies that have none, or that are scored together whatever their own
 SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),

@@ -2,22 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 from torch import Tensor
 
 from glve_cedt.components.data.images.batches import inference_batch, views_present
 from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.tables.report_output import write_reports
 from glve_cedt.components.inference.checking import is_checked
-from glve_cedt.components.inference.prediction import Prediction, reports_by_id
+from glve_cedt.components.inference.prediction_files import write_predictions
 from glve_cedt.components.inference.predictor import Predictor
-from glve_cedt.components.inference.report_form import Sections
 from glve_cedt.components.inference.stored_model import Reader, StoredModel
 from glve_cedt.components.reader.ingested import read_with
 from glve_cedt.components.reader.outputs import Outputs
@@ -28,20 +23,6 @@ from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.workspace import Workspace
 
 Faults = dict[str, list[str]]  # for each study that has any, what the input check finds in its images
-
-REPORTS_FILE, PREDICTIONS_FILE = "reports.csv", "predictions.parquet"
-SCHEMA = pa.schema(
-    {
-        **dict.fromkeys(("id", "model", "style", "report"), pa.string()),
-        "probabilities": pa.map_(pa.string(), pa.float64()),
-        "states": pa.map_(pa.string(), pa.string()),
-        "features": pa.list_(pa.float32()),
-        "warnings": pa.list_(pa.string()),
-        "unread": pa.list_(pa.string()),
-        "sections": pa.struct(dict.fromkeys(Sections.__annotations__, pa.string())),
-        "drafted": pa.int32(),
-    }
-)
 
 
 @dataclass
@@ -84,21 +65,11 @@ def predict(
     *,
     context: StepContext,
 ) -> None:
-    """The step's output is PREDICTIONS_FILE, and REPORTS_FILE for users. Without `faults`, the input check is off."""
+    """The step's output is the predictions. Without `faults`, the input check is off."""
     predictor = Predictor(model.folder, model.fingerprint, context.device).with_options(style, faults is not None)
     outputs = Outputs.load(reader_outputs.folder) if reader_outputs else None
     source = IngestedStudies(predictor.model, studies, context.workspace, outputs, cache_features, faults)
-    predictions = predictor.predict(source)
-    write_reports(context.output / REPORTS_FILE, reports_by_id(predictions))
-    pq.write_table(pa.Table.from_pylist(list(map(vars, predictions)), SCHEMA), context.output / PREDICTIONS_FILE)
-
-
-def read_predictions(folder: Path) -> list[Prediction]:
-    table = pq.read_table(folder / PREDICTIONS_FILE)
-    rows = table.drop_columns("features").to_pylist()
-    for row, features in zip(rows, table["features"].to_numpy(), strict=True):
-        row.update(probabilities=dict(row["probabilities"]), states=dict(row["states"]), features=features)
-    return [Prediction(**row) for row in rows]
+    write_predictions(context.output, predictor.predict(source))
 
 
 def check_inputs(stored: Artifact, studies: Sequence[Study], *, context: StepContext) -> Faults:

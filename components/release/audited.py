@@ -11,19 +11,23 @@ from glve_cedt.components.data.ingestion.ingest import has_own_splits
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.mixture import dataset_names, with_section
 from glve_cedt.components.data.records import Manifest, Study
+from glve_cedt.components.data.splits import ALL
 from glve_cedt.components.data.truth import has_truth
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.inference.stored_model import CARD_FILE
 from glve_cedt.components.release.card import section_on_card
+from glve_cedt.components.release.held_out import reserved_studies
 from glve_cedt.components.release.lineage import Lineage
+from glve_cedt.components.release.logged_runs import run_settings
 from glve_cedt.components.release.references import find_version, is_folder
 from glve_cedt.components.release.seen import SeenFiles, SeenStudies
 from glve_cedt.components.text.wording import counted
+from glve_cedt.infra.config.loading import flatten
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Registry, Version
+from glve_cedt.infra.mlflow.tracking import Tracker
 from glve_cedt.infra.steps.context import Artifact
 
-ALL = "all"
 SEEN_IN = {"train": "seen in training", "val": "seen in validation"}
 NOT_TRACED = "%s doesn't record what it was trained on, so no study is left out as seen. Export it again."
 
@@ -52,6 +56,13 @@ class Audited:
     @property
     def stored(self) -> Artifact:
         return Artifact(self.predictor.model.folder, self.predictor.model.checksums.fingerprint)
+
+    def settings(self, tracker: Tracker) -> dict[str, str]:
+        """Those of its training. An export has only its writer's."""
+        if self.version:
+            return run_settings(tracker, self.version.run_id)
+        writer = self.predictor.model.writer_description
+        return {key: str(value) for key, value in flatten(writer.settings.model_dump()).items()} if writer else {}
 
     @property
     def training_reports(self) -> list[Study]:
@@ -92,7 +103,7 @@ def select(
     """The studies of the split `on` that the model has not seen.
 
     Without `on`, the split is the last of `scored_splits` that a source has of its own, or else all. With `hashed_too`,
-    a split by hash counts as a source's own. With `on="val"`, the studies that the model was tuned on are kept.
+    a split by hash counts as a source's own. With `on="val"`, those that it was tuned on are kept, but not the gate's.
     """
     named = dict(zip(dataset_names(manifests), manifests, strict=True))
     studies = []
@@ -112,4 +123,9 @@ def select(
     for split, reason in SEEN_IN.items():
         if model.seen and split != on:
             selection = selection.without(model.seen.among(selection.studies, split), reason)
+    if on == "val" and model.version and isinstance(model.seen, SeenStudies):
+        reserved = {study.person for study in reserved_studies(model.seen, Lineage.of(model.version))}
+        selection = selection.without(
+            [study.person in reserved for study in selection.studies], "reserved for the gate"
+        )
     return selection.without([not has_truth(study) for study in selection.studies], "no report or label")

@@ -1,7 +1,8 @@
 """A version's model card, in Markdown. It is the version's description in MLflow, and part of each export."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from glve_cedt.components.release.lineage import (
     BACKBONE_TAG,
@@ -19,6 +20,7 @@ from glve_cedt.infra.mlflow.registry import READER, Registry, Version
 USE = "Writes the {} of a chest X-ray report from a frontal image, a lateral one or both."
 READER_USE = "Gives each finding's probability and state in a chest X-ray, and a grounded report of them."
 RESEARCH = "**For research only. It is not a medical device, and its reports must not guide the care of a patient.**"
+WAIVED = "doesn't apply, since"  # in the text of a check
 SPLITS = {"val": "Validation", "test": "Test"}
 SECTION_NAMES = {"findings": "findings section", "impression": "impression", "both": "findings and the impression"}
 LIMITS = (
@@ -50,14 +52,15 @@ def model_card(version: Version) -> str:
         "MLflow run": version.run_id,
         "Registered": f"{version.created:%Y-%m-%d %H:%M} UTC",
     }
+    decided = decisions(version)
     history = [
         f"- {decision['at'][:16].replace('T', ' ')} UTC: {as_plain_text(decision['summary'])}"
-        for decision in decisions(version)[-3:]
+        for decision in decided[-3:]
     ]
     audited = [
-        f"- {audit['at'][:10]}, {as_plain_text(audit['data'])}, run {audit['run_id']}: "
+        f"- {audit['at'][:10]}, {as_plain_text(audit['data'], 300)}, run {audit['run_id']}: "
         + as_plain_text(audit["summary"], 1200)
-        for audit in audits(version)
+        for audit in reversed(audits(version))
     ]
     areas = {name: version.tags.get(SCORES_PREFIX + split) for split, name in SPLITS.items()}
     use = f"{READER_USE if is_reader else USE.format(SECTION_NAMES[lineage.section or 'findings'])} {RESEARCH}"
@@ -65,22 +68,51 @@ def model_card(version: Version) -> str:
         use += " It was trained on **synthetic** phantoms."
     if not history and not version.name.startswith(READER):
         history = ["It has not been through the promotion gate."]
+    judged = next((decision for decision in reversed(decided) if decision.get("checks")), None)
+    # MLflow keeps only a description's start, so what matters most comes first.
     sections = [
         f"# {version.name}, version {version.number}",
         use,
-        _bullets(origin),
-        "## Scores",
-        *_titled("The grounded style, which is the default:", _scores(version, GROUNDED_PREFIX)),
-        *_titled("The conventional style:", _scores(version, "")),
-        version.tags.get("verdict", ""),
-        *_titled("The reader's mean AUROC, and in brackets that of its members alone:", _bullets(areas)),
-        *_titled("## Release", "\n".join(history)),
-        *_titled("## Audits", "\n".join(audited)),
         "## Limits",
         LIMITS,
+        *_titled("## The newest audit", "\n".join(audited[:1])),
+        *_titled("## Release", "\n".join(history)),
+        checks_table(judged) if judged else "",
+        "## Scores",
+        version.tags.get("verdict", ""),
+        *_titled("The grounded style, which is served:", _scores(version, GROUNDED_PREFIX)),
+        *_titled("The reader's mean AUROC, and in brackets that of its members alone:", _bullets(areas)),
+        *_titled("The conventional style:", _scores(version, "")),
+        "## Origin",
+        _bullets(origin),
         *_titled("## Findings, and whose positives set their thresholds", version.tags.get(FINDINGS_TAG, "")),
+        *_titled("## Earlier audits", "\n".join(audited[1:])),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def checks_table(decision: Mapping[str, Any]) -> str:
+    def figure(value: float | None) -> str:
+        return "" if value is None else f"{round(value, 3):g}"
+
+    rows = [
+        [check["name"].replace("_", " "), outcome_of(check), figure(check["figure"]), figure(check["threshold"])]
+        for check in decision["checks"]
+    ]
+    return markdown_table(["check", "outcome", "figure", "threshold"], rows) if rows else ""
+
+
+def outcome_of(check: Mapping[str, Any]) -> str:
+    if not check["passed"]:
+        return "FAILED"
+    return "waived" if WAIVED in check["text"] else "passed"
+
+
+def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Each cell ends in a wide space, since MLflow leaves none between cells."""
+    lines = ["|".join(f" {as_plain_text(cell)}\N{EM SPACE} " for cell in row) for row in (header, *rows)]
+    lines.insert(1, "|".join([":--"] * len(header)))
+    return "\n".join(f"|{line}|" for line in lines)
 
 
 def section_on_card(card: str) -> str:
@@ -88,7 +120,6 @@ def section_on_card(card: str) -> str:
 
 
 def _scores(version: Version, prefix: str) -> str:
-    """A list, since MLflow draws a table with no space between its cells."""
     test = scores(version, f"{prefix}test")
     return "\n".join(
         f"- {LABELS[name]}: {number(name, score)} on validation, {number(name, test.get(name)) or 'not scored'} on test"

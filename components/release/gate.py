@@ -1,21 +1,27 @@
 """The promotion gate's checks, given each model's predictions for the same studies, in the style that it serves."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 from scipy.special import bdtr
 
+from glve_cedt.components.data.labels import not_absent
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.truth import BROADER_FINDING, NO_FINDING, relabelled, truth_of
 from glve_cedt.components.evaluation.bootstrap import Difference
 from glve_cedt.components.evaluation.findings.report_shares import report_shares
 from glve_cedt.components.evaluation.findings.scores import FindingScorer
 from glve_cedt.components.evaluation.findings.table import FindingTable
-from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE
+from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE, MAX_FINDINGS
 from glve_cedt.components.evaluation.reports.evaluation import compare, evaluate
 from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
 from glve_cedt.components.inference.prediction import GROUNDED, Prediction, reports_by_id
+from glve_cedt.components.release.card import WAIVED
+from glve_cedt.components.text.labeller.labels import FINDINGS
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
 
@@ -59,6 +65,8 @@ def checks(
 ) -> list[GateCheck]:
     """Judges on the studies of SPLIT. Those of the training split give the protocol its vocabulary."""
     method = Method.of(scoring, load_lexicon(Path(scoring.lexicon) if scoring.lexicon else None))
+    judged = [study for study in studies if study.split == SPLIT]
+    method = replace(method, findings=judged_findings(judged))
     reports = reports_by_id(candidate)
     scorer = Scorer(studies, SPLIT, replace(method, metrics=["clinical"]))
     evaluation = evaluate(reports, studies, SPLIT, replace(method, metrics=["clinical", "diversity"]))
@@ -67,7 +75,7 @@ def checks(
         _check("reads_image", margin.lower_bound if margin else None, settings.min_margin_over_shuffled),
         _check("beats_chance", _chance(scorer, reports), settings.max_chance),
     ]
-    sizes = _sizes(scorer, settings)
+    sizes = size_checks([relabelled(study, method.lexicon) for study in judged], settings)
     if not all(check.passed for check in sizes):
         evidence = [replace(check, passed=False, text=f"{check.name} is not tested on so few") for check in evidence]
     found = [
@@ -111,12 +119,23 @@ def _of_grounded_reports(
     return found
 
 
-def _sizes(scorer: Scorer, settings: GateSettings) -> list[GateCheck]:
-    clinical = scorer.findings["clinical"]
-    positives = len(set(scorer.patients[clinical.truth[:, clinical.in_micro].any(axis=1)]))
+def judged_findings(studies: Sequence[Study]) -> tuple[str, ...]:
+    """The labeller's 14 findings, and the commonest others that the studies have label columns for."""
+    labelled = Counter(name for study in studies for name in sorted(not_absent(study.labels)))
+    others = [name for name, _ in labelled.most_common() if name not in (*FINDINGS, *BROADER_FINDING)]
+    return (*FINDINGS, *others)[:MAX_FINDINGS]
+
+
+def size_checks(studies: Sequence[Study], settings: GateSettings) -> list[GateCheck]:
+    truth = truth_of(studies, judged_findings(studies))
+    has_finding = (np.delete(truth, FINDINGS.index(NO_FINDING), axis=1) == 1).any(axis=1)
     counts = (
-        ("studies", int(clinical.known.any(axis=1).sum()), settings.min_studies),
-        ("patients with a finding", positives, settings.min_positives),
+        ("studies", int((~np.isnan(truth)).any(axis=1).sum()), settings.min_studies),
+        (
+            "patients with a finding",
+            len({study.person for study in compress(studies, has_finding)}),
+            settings.min_positives,
+        ),
     )
     return [
         GateCheck(name, count >= least, count, least, f"{count} {what}, of at least {least}")
@@ -155,7 +174,7 @@ def _against_champion(
 
 
 def _waived(check: GateCheck, reason: str) -> GateCheck:
-    return replace(check, passed=True, text=f"{check.name} doesn't apply, since {reason}")
+    return replace(check, passed=True, text=f"{check.name} {WAIVED} {reason}")
 
 
 def _check(name: str, figure: float | None, threshold: float) -> GateCheck:

@@ -36,7 +36,10 @@ def gate_studies(registry: Registry, candidate: Version, champion: Version | Non
     workspace, lineage = registry.tracker.workspace, Lineage.of(candidate)
     seen = SeenStudies.of(registry, candidate)
     reserve, outside = float(lineage.gate_reserve or 0), settings.gate.studies
-    offered, fingerprint = _validation_studies(seen, reserve), lineage.fingerprint
+    offered, fingerprint = (
+        reserved_studies(seen, lineage) if reserve else _validation_studies(seen),
+        lineage.fingerprint,
+    )
     usable_patients = {study.person for study in offered} if reserve or not outside else set()
     off_limits = seen.in_splits("train", "test")
     off_limits += [study for study in seen.in_splits("val") if study.person not in usable_patients]
@@ -74,11 +77,15 @@ def gate_studies(registry: Registry, candidate: Version, champion: Version | Non
     )
 
 
-def _validation_studies(seen: SeenStudies, reserve: float) -> list[Study]:
-    """The reserved ones, or all if none were reserved. A model that learned from no report has labelled studies."""
+def reserved_studies(seen: SeenStudies, lineage: Lineage) -> list[Study]:
+    reserve = float(lineage.gate_reserve or 0)
+    return [study for study in _validation_studies(seen) if is_reserved(study.patient, reserve)]
+
+
+def _validation_studies(seen: SeenStudies) -> list[Study]:
+    """A model that learned from no report has labelled studies."""
     studies = seen.with_reports or [replace(study, id=f"{study.dataset}/{study.id}") for study in seen.with_labels]
-    validation = [study for study in studies if study.split == "val"]
-    return [study for study in validation if is_reserved(study.patient, reserve)] if reserve else validation
+    return [study for study in studies if study.split == "val"]
 
 
 def _with_own_headers(source: DataSource, lineage: Lineage) -> DataSource:

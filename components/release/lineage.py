@@ -49,6 +49,11 @@ class Lineage:
     reader: str = ""  # the version of the calibrated reader that it holds, if any
     gate_reserve: str = ""  # the share of the validation patients that nothing in it was chosen on
     patient_key_check: str = ""  # of the key that hashed its DICOM patients
+    parent: str = ""  # the model that it was adapted from, or whose reader it started from
+
+    @property
+    def has_reader(self) -> bool:
+        return bool(self.reader) or self.variant == "reader"
 
     @classmethod
     def of(cls, version: Version) -> "Lineage":

@@ -28,6 +28,7 @@ def reader_tags(
     tags: dict[str, object] = {BACKBONE_TAG: backbone, FINDINGS_TAG: _findings(reader)}
     for split, by_dataset in scores.items():
         tags[SCORES_PREFIX + split] = "; ".join(_summary(name, by_dataset[name]) for name in by_dataset)
+        tags |= score_tags(GROUNDED_PREFIX + split, next(iter(by_dataset.values())).metrics())
     for split, evaluation in grounded.items():
         tags |= score_tags(GROUNDED_PREFIX + split, evaluation.metrics)
     return tags
@@ -42,7 +43,7 @@ def of_the_reader(version: Version) -> dict[str, str]:
 
 
 def _summary(dataset: str, scores: DatasetScores) -> str:
-    missed = "" if scores.miss_rate is None else f", {scores.miss_rate:.1%} of positives missed"
+    missed = "" if scores.miss_rate is None else f", {scores.miss_rate:.1%} of positives denied"
     return f"{member_spread(scores.mean_auroc) or 'none'} on {dataset}{missed}"
 
 

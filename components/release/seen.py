@@ -110,8 +110,7 @@ def manifest_of(version: Version, workspace: Workspace, uri: str | None = None) 
 
 def _pretrained_on(registry: Registry, extractor: str) -> list[Manifest]:
     """An extractor records only its data's fingerprint, so this finds the manifest where it was pretrained."""
-    name, _, number = extractor.rpartition("/")
-    version = registry.version(name, int(number)) if number else None
+    version = registry.named(extractor)
     if not version:
         return []
     paths = registry.tracker.workspace.manifests.glob(f"chestxray14-{version.tags['fingerprint']}*")

@@ -5,8 +5,8 @@ from typing import Any
 
 from glve_cedt.components.evaluation.audit.audit import Audit, Slice
 from glve_cedt.components.evaluation.audit.gaps import MEAN, Gap
-from glve_cedt.components.evaluation.reports.verdict import headline
 from glve_cedt.components.reporting import terminal
+from glve_cedt.components.reporting.served_text import Grade, grade, tally_table
 from glve_cedt.components.reporting.terminal import LABELS, paragraphs, table, words, wrap
 from glve_cedt.components.text.wording import counted, listed
 
@@ -15,7 +15,7 @@ SCORE_NAMES = {
     "average_precision": "Average precision",
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
-    "false_denial_rate": "False denials",
+    "false_denial_rate": "Denied",
     "calibration_error": "Calibration error",
 }
 HEADLINE_SCORES = ("mean_auroc", "clinical_micro_f1", "false_denial_rate", "false_alarm_share")
@@ -36,24 +36,26 @@ def span(low: float | None, high: float | None) -> str:
     return "" if low is None else f"{score_cell(low)}–{score_cell(high)}"
 
 
+def shown_score(scores: Mapping[str, Any], name: str) -> float | None:
+    """A finding that is not assessed is never invented or denied, which is no merit."""
+    return scores[name] if scores["assessed"] or name not in ("specificity", "false_denial_rate") else None
+
+
 def worth_a_row(findings: Mapping[str, Mapping[str, Any]]) -> dict[str, Mapping[str, Any]]:
     """The findings that have a positive or a false positive."""
     return {name: row for name, row in findings.items() if row["positives"] or row["specificity"] not in (None, 1)}
 
 
-def audit_headline(audit: Audit) -> tuple[str, str]:
-    """With its tone: `yes`, `no`, or none."""
-    beats = {scores["beats_blind"] for scores in audit.findings.values()} - {None}
-    if not audit.reads_image:
-        return headline(audit.margins), "" if audit.reads_image is None else "no"
-    if beats == {False}:
-        return f"On no finding does the reader beat {listed(audit.blind_attributes)} alone", "no"
-    limits = []
-    if False in beats:
-        limits.append("not on every finding")
-    if any(gap.flagged for gap in audit.gaps):
-        limits.append("not equally in all subgroups")
-    return (f"The model reads the image, but {listed(limits)}", "") if limits else ("The model reads the image", "yes")
+def audit_grade(audit: Audit) -> Grade:
+    """Green needs age, sex and projection, so leaving out a column never improves the colour."""
+    reservations = []
+    if any(scores["beats_blind"] is False for scores in audit.findings.values()):
+        reservations.append(blind_sentence(audit))
+    if gaps := {gap.attribute for gap in audit.gaps if gap.flagged}:
+        reservations.append(f"It doesn't work equally for all groups by {listed(sorted(gaps))}.")
+    if audit.unchecked:
+        reservations.append(f"It was not checked by {listed(audit.unchecked, 'or')}.")
+    return grade(audit, audit.tally, tuple(reservations))
 
 
 def blind_sentence(audit: Audit) -> str:
@@ -65,7 +67,11 @@ def blind_sentence(audit: Audit) -> str:
     if not (beaten or unbeaten):
         return f"No finding has the probabilities and the patients to be compared with {known} alone."
     opening = f"The reader beats {known} alone on {len(beaten)} of {len(beaten) + len(unbeaten)} findings"
-    return f"{opening}, and not on {', '.join(unbeaten)}." if unbeaten else f"{opening}."
+    sentence = f"{opening}, and not on {', '.join(unbeaten)}." if unbeaten else f"{opening}."
+    unassessed = [
+        words(name) for name, scores in audit.findings.items() if scores["positives"] and not scores["assessed"]
+    ]
+    return f"{sentence} It doesn't assess {', '.join(unassessed)}." if unassessed else sentence
 
 
 def gaps_sentence(audit: Audit) -> str:
@@ -79,6 +85,17 @@ def gaps_sentence(audit: Audit) -> str:
     return f"{len(flagged)} of {len(audit.gaps)} comparisons of subgroups show a gap, by {attributes}."
 
 
+def not_compared_sentence(audit: Audit) -> str:
+    groups = "; ".join(f"{attribute} {', '.join(values)}" for attribute, values in audit.not_compared.items())
+    return f"Not compared, as too small or unknown: {groups}." if groups else ""
+
+
+def gap_sides(gap: Gap) -> list[tuple[str, float]]:
+    """Each side with its score, the worse first."""
+    sides = [(gap.value, gap.own), (gap.against, gap.other)]
+    return sides if gap.is_worse else sides[::-1]
+
+
 def gap_subject(gap: Gap) -> str:
     return "Mean AUROC" if gap.finding == MEAN else f"{SCORE_NAMES[gap.score]}, {words(gap.finding)}"
 
@@ -86,7 +103,11 @@ def gap_subject(gap: Gap) -> str:
 def audit_summary(audit: Audit) -> str:
     """For the model card."""
     scores = [f"{LABELS[name]} {_overall(name, audit)}." for name in HEADLINE_SCORES if name in audit.metrics]
-    return " ".join([f"{audit.n:,} studies.", *scores, blind_sentence(audit), gaps_sentence(audit)])
+    graded = audit_grade(audit)
+    verdict = [f"{graded.headline}.", *graded.reasons[:1]]
+    return " ".join(
+        dict.fromkeys([f"{audit.n:,} studies.", *scores, *verdict, blind_sentence(audit), gaps_sentence(audit)])
+    )
 
 
 def audit_text(audit: Audit, left_out: Mapping[str, int], warned: Mapping[str, int]) -> str:
@@ -108,8 +129,11 @@ def audit_text(audit: Audit, left_out: Mapping[str, int], warned: Mapping[str, i
         for gap in audit.gaps
         if gap.flagged
     ]
+    graded = audit_grade(audit)
     return paragraphs(
         "\n".join(map(wrap, accounts)),
+        wrap(" ".join([f"{graded.headline}.", *graded.reasons])),
+        tally_table(audit.tally, "Over all findings"),
         terminal.scores_table(audit),
         table(
             ["", "positives", "AUROC", "95% interval", "blind", "AP", "sens.", "spec.", "denied", "calibr."],
@@ -118,6 +142,7 @@ def audit_text(audit: Audit, left_out: Mapping[str, int], warned: Mapping[str, i
         table(["", "studies", "mean AUROC", "clinical micro F1", "false denials", "false alarms"], subgroups),
         terminal.notes(audit),
         "\n".join([wrap(audit.verdict), wrap(blind_sentence(audit)), wrap(gaps_sentence(audit)), *gaps]),
+        wrap(not_compared_sentence(audit)),
     )
 
 
@@ -127,7 +152,7 @@ def _overall(name: str, scored: Audit | Slice) -> str:
 
 
 def _finding_row(name: str, scores: Mapping[str, Any]) -> list[str]:
-    area, *others = (score_cell(scores[score]) for score in SCORE_NAMES)
+    area, *others = (score_cell(shown_score(scores, score)) for score in SCORE_NAMES)
     interval, blind = span(scores["auroc_low"], scores["auroc_high"]), score_cell(scores["blind_auroc"])
     heading = name if scores["assessed"] else f"{name} (not assessed)"
     return [heading, str(scores["positives"]), area, interval, blind, *others]

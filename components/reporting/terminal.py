@@ -4,8 +4,8 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 from glve_cedt.components.evaluation.bootstrap import Interval
+from glve_cedt.components.evaluation.findings.comparison import LOWER_IS_BETTER
 from glve_cedt.components.evaluation.metrics import chexbert
-from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE
 from glve_cedt.components.evaluation.reports.evaluation import Comparison, Evaluation
 from glve_cedt.components.evaluation.reports.summary import Spread, Summary
 
@@ -27,13 +27,15 @@ LABELS = {
     "decided_share": "Decided share",
     "present_precision": "Present that is right",
     "possible_precision": "Possible that is right",
-    "stated_recall": "True findings that are stated",
+    "stated_recall": "True findings that are found",
     "writer_share": "The writer's sentences",
     "unread_share": "Studies left unread",
     "mean_auroc": "Mean AUROC",
     "macro_f1": "Macro F1 of the states",
-    "miss_rate": "Miss rate",
+    "miss_rate": "Assessed positives that are denied",
     "false_alarm_share": "False alarms",
+    "brier_score": "Brier score",
+    "false_statements": "False statements a study",
     **{
         name: f"CheXbert-{size} {average} F1, uncertain {rule}"
         for (size, average, rule), name in chexbert.NAMES.items()
@@ -154,24 +156,31 @@ def summary_text(summary: Summary) -> str:
             LABELS[metric],
             mean_and_deviation(metric, spread) if several else "",
             number(metric, spread.best),
+            bounds(best.intervals.get(metric)),
             *baseline_cells(metric, summary.baselines),
         ]
         for metric, spread in summary.metrics.items()
     ]
-    header = ["", f"mean ± sd of {len(summary.seeds)}", f"seed {summary.best_seed}", "constant", "shuffled"]
+    header = [
+        "",
+        f"mean ± sd of {len(summary.seeds)}",
+        f"seed {summary.best_seed}",
+        "95% interval",
+        "constant",
+        "shuffled",
+    ]
     chosen = f"Seed {summary.best_seed} was best on validation. The baselines are means over the seeds."
     return paragraphs(
         heading(best.n, best.split, best.protocol),
         table(header, rows),
         f"{chosen if several else ONE_SEED}\n{notes(best)}",
-        wrap(summary.verdict),
     )
 
 
 def comparison_text(comparison: Comparison, a: str, b: str) -> str:
     rows = []
     for metric, gap in comparison.metrics.items():
-        higher, lower = ("B", "A") if metric == FALSE_DENIAL_RATE else ("A", "B")
+        higher, lower = ("B", "A") if metric in LOWER_IS_BETTER else ("A", "B")
         if gap.interval is None:
             better = ""
         elif gap.interval.low > 0:

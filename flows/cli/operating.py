@@ -78,7 +78,7 @@ def up(
             ui.wait_for("/health")
         typer.echo(
             f"Prefect UI: {prefect.url}\n"
-            f"MLflow UI:  {local.runs_link(workspace, experiment)}\n"
+            f"MLflow UI:  {local.mlflow_link(workspace, local.runs_page(experiment))}\n"
             f"Sources:    {defaults.sources or 'none were given, so training uses the synthetic demo data'}\n\n"
             "In another terminal:\n"
             f"  export PREFECT_API_URL={shlex.quote(api)}\n"

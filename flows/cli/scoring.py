@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from glve_cedt.flows.cli.options import Chexbert, JsonOption, emit
-from glve_cedt.infra.errors import InputError
+from glve_cedt.flows.cli.options import Chexbert, JsonOption, Style, emit
 
 app = typer.Typer()
 
@@ -79,12 +78,15 @@ def label(
 
 @app.command()
 def compare(
-    a: Annotated[str, typer.Argument(help="A prediction file, a run id, a model version or an alias.")],
+    a: Annotated[str, typer.Argument(help="A prediction file, a run's or an audit's id, a version or an alias.")],
     b: Annotated[str, typer.Argument(help="The same, for the other system.")],
     references: Annotated[
         Path | None, typer.Option(help=f"{REFERENCE_FILE} By default, the data of the run or version.")
     ] = None,
-    on: On = "test",
+    on: Annotated[
+        str | None, typer.Option(help="The split. Default: the first of test, val and all that both have.")
+    ] = None,
+    style: Style = None,
     protocol: ProtocolOption = "r2gen",
     metrics: Metrics = ALL_METRICS,
     lexicon: LexiconFile = None,
@@ -94,34 +96,19 @@ def compare(
     as_json: JsonOption = False,
 ) -> None:
     """Give each score of A minus that of B, with a paired bootstrap interval."""
-    from glve_cedt.components.data.splits import split_named
-    from glve_cedt.components.data.tables.report_files import read_references
-    from glve_cedt.components.evaluation.reports.evaluation import compare as compare_reports
     from glve_cedt.components.evaluation.reports.scorer import Method
-    from glve_cedt.components.evaluation.reports.scoring import pair
-    from glve_cedt.components.release.logged_runs import differing, system_named
+    from glve_cedt.components.release.comparing import compare_systems
+    from glve_cedt.components.release.logged_runs import differing
     from glve_cedt.components.reporting.terminal import comparison_text, paragraphs, settings_text
     from glve_cedt.components.text.sections import section_named
 
     method = Method.parse(protocol, metrics, lexicon, chexbert)
-    split = split_named(on, "--on")
-    section = section_named(section)
-    first, second = system_named(a, split, section), system_named(b, split, section)
-    manifest = first.manifest or second.manifest
-    if references:
-        studies = read_references(references, section)
-    elif manifest:
-        studies = read_references(manifest)  # its reports are the section that the run was trained on
-    else:
-        raise InputError(f"{a} and {b} are files, which bring no references. Add --references.")
-
-    systems = {f"A ({first.name})": first.reports, f"B ({second.name})": second.reports}
-    pairing = pair(systems, str(references or manifest), studies, on, partial)
-    a_reports, b_reports = pairing.systems
-    comparison = compare_reports(a_reports, b_reports, pairing.studies, pairing.split, method)
+    first, second, pairing, comparison = compare_systems(
+        [a, b], references, on, style, method, partial, section_named(section)
+    )
     a_settings, b_settings = differing([first.settings, second.settings])
     differences = settings_text({"A": a_settings, "B": b_settings}) if first.settings and second.settings else ""
-    document = {"a": first.name, "b": second.name, **asdict(comparison)}
+    document = {"a": first.name, "b": second.name, "style": {"a": first.style, "b": second.style}, **asdict(comparison)}
     document |= {"left_out": pairing.left_out, "settings": {"a": a_settings, "b": b_settings}}
-    text = paragraphs(pairing.note(), comparison_text(comparison, first.name, second.name), differences)
-    emit(as_json, document, text)
+    names = (f"{system.name}, {system.style} style" if system.style else system.name for system in (first, second))
+    emit(as_json, document, paragraphs(pairing.note(), comparison_text(comparison, *names), differences))

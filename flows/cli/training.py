@@ -1,4 +1,4 @@
-"""`glve demo`, `run`, `ingest` and `reproduce`."""
+"""`glve demo`, `run`, `sweep`, `ingest` and `reproduce`."""
 
 import textwrap
 from dataclasses import asdict, replace
@@ -9,7 +9,7 @@ import typer
 
 from glve_cedt.components.data.data_source import KINDS, DataSource
 from glve_cedt.flows.cli.options import JsonOption, emit, takes_request
-from glve_cedt.flows.runtime.request import SOURCES, Request
+from glve_cedt.flows.runtime.request import SOURCES, SWEEP, Request
 from glve_cedt.flows.runtime.sources import PASS_STUDIES
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.config.presets import PAPER_MODEL
@@ -38,6 +38,30 @@ def run(request: Request, as_json: JsonOption = False) -> None:
     """Train, score and register a model. It resumes where it stopped."""
     _require_studies(request)
     _train(request, as_json)
+
+
+@app.command()
+@takes_request(*SOURCES, "preset", "variant", "seeds", "config", "overrides")
+def sweep(
+    tries: Annotated[list[str] | None, typer.Option("--try", metavar="KEY=A,B,C", help=SWEEP["tries"])] = None,
+    trials: Annotated[int | None, typer.Option(metavar="N", help=SWEEP["trials"])] = None,
+    metric: Annotated[str | None, typer.Option(metavar="NAME", help=SWEEP["metric"])] = None,
+    *,
+    request: Request,
+    as_json: JsonOption = False,
+) -> None:
+    """Try settings on the validation split, and rank them. It registers nothing."""
+    from glve_cedt.components.reporting.terminal import paragraphs, table, wrap
+    from glve_cedt.flows.runtime.in_process import prefect_running
+    from glve_cedt.flows.runtime.sweep_plan import SweepPlan
+
+    request = SweepPlan.of(request, tries, trials, metric).request  # bad input is refused before a server starts
+    with prefect_running(*FOR_TRAINING):
+        from glve_cedt.flows.sweep import sweep as flow
+
+        outcome = flow(tries, trials, metric, **request.arguments_for(flow.fn))
+    ending = f"To train with the best settings, give `glve run` the same data and --config {outcome.config}"
+    emit(as_json, outcome.to_json(), paragraphs(table(*outcome.table), wrap(outcome.verdict), ending))
 
 
 @app.command()
@@ -122,37 +146,43 @@ def _train(request: Request, as_json: bool) -> None:
 
 def _text(outcome: "Outcome") -> str:
     from glve_cedt.components.reporting.reader_text import reader_text
+    from glve_cedt.components.reporting.served_text import tally_table
+    from glve_cedt.components.reporting.terminal import wrap
 
-    reader, writers = outcome.fitted.reader, outcome.writers
+    reader, writers, versions = outcome.fitted.reader, outcome.writers, outcome.versions
     parts = [SYNTHETIC] if outcome.synthetic else []
-    if reader:
-        split = list(reader.scores)[-1]
-        grounded = writers.best.grounded.get(split) if writers else None
-        parts.append(reader_text(str(outcome.versions.reader), split, reader.scores[split], grounded))
-    places = [f"Candidate:   {outcome.versions.candidate}"]
     if writers:
-        parts += _writers_text(writers, outcome.synthetic, has_reader=bool(reader))
+        parts += _writers_text(writers, outcome.synthetic)
+    if reader:
+        parts.append(reader_text(str(versions.reader), outcome.split, reader.scores[outcome.split]))
+    parts += [
+        tally_table(outcome.tally, f"{outcome.style.capitalize()} style ({outcome.split})"),
+        wrap(outcome.verdict),
+    ]
+    places = [f"Candidate:   {versions.best}"]
+    if not versions.is_candidate:
+        places = [f"Model:       {versions.best}. Test scoring was off, so the candidate stays as it was."]
+    if writers:
         places.append(f"Report page: {writers.page}")
-    else:
-        parts.append("With no reports to learn from, the model is a reader alone. Its only style is grounded.")
     places.append(f"MLflow run:  {outcome.run_link or f'{outcome.run_id}. `glve up` prints a link to the runs.'}")
     if outcome.decision and outcome.decision.outcome != "refused":
         places.append(outcome.decision.summary)
     return "\n\n".join([*parts, "\n".join(places)])
 
 
-def _writers_text(writers: "WriterSummary", synthetic: bool, has_reader: bool) -> list[str]:
+def _writers_text(writers: "WriterSummary", synthetic: bool) -> list[str]:
     from glve_cedt.components.reporting.terminal import summary_text
 
     def wrapped(label: str, text: str) -> str:
         return textwrap.fill(text, 100, initial_indent=f"  {label:<11}", subsequent_indent=" " * 13)
 
-    scores = summary_text(writers.shown)
-    parts = [f"Conventional style, {scores}" if has_reader else scores]
+    parts = [f"Conventional style{', which is not served' if writers.grounded else ''}: {summary_text(writers.shown)}"]
+    if writers.grounded:
+        parts.append(f"Grounded style: {summary_text(writers.grounded)}")
     if synthetic:
         parts += [
             f"Synthetic study {study.id}\n{wrapped('reference', study.report)}\n{wrapped('generated', generated)}"
-            for study, generated in writers.examples[:EXAMPLES]
+            for study, generated, _ in writers.examples[:EXAMPLES]
         ]
     elif not writers.published_split:
         parts.append("This is not the published split, so these scores don't compare with published ones.")

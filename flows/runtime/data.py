@@ -1,10 +1,11 @@
 """The ingested data that a flow hands from task to task."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from glve_cedt.components.data.data_source import DataSource, sources_of
+from glve_cedt.components.data.data_source import WITH_OWN_TABLE, DataSource, sources_of
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.records import Manifest, Study
 from glve_cedt.components.data.splits import is_reserved
@@ -18,6 +19,7 @@ class Data:
     manifests: tuple[Manifest, ...]  # of each source
     with_reports: Manifest | None  # what the writer learns from, and is scored on
     with_labels: tuple[Manifest, ...]  # the other studies of each source
+    reserved: frozenset[tuple[str, str]] = frozenset()  # the gate's patients, whom no task is given
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker reads the studies for itself."""
@@ -26,6 +28,15 @@ class Data:
     @property
     def synthetic(self) -> bool:
         return any(manifest.synthetic for manifest in self.manifests)
+
+    @property
+    def called(self) -> str:
+        """A public set by its kind, and a user's own by the end of its path."""
+        names = []
+        for source in self.sources:
+            path = Path(source.address)
+            names.append(f"{path.parent.name}/{path.name}" if source.kind in WITH_OWN_TABLE else source.kind)
+        return " + ".join(names)[:200]
 
     @property
     def reports(self) -> Manifest:
@@ -43,22 +54,32 @@ class Data:
 
     def studies(self, *splits: str) -> list[Study]:
         """The studies with reports in these splits, or in all."""
-        return [study for study in self._studies if not splits or study.split in splits]
+        return [study for study in self._studies if (not splits or study.split in splits) and self._is_given(study)]
 
     def labelled(self, *splits: str, kind: str | None = None) -> list[Study]:
-        return [study for study in self._labelled if study.split in splits and kind in (None, study.kind)]
+        of_kind = (study for study in self._labelled if kind in (None, study.kind))
+        return [study for study in of_kind if study.split in splits and self._is_given(study)]
 
-    def reserved(self, share: float) -> set[tuple[str, str]]:
-        """The validation patients that are kept back for the gate. There are none if that would leave no others."""
-        validation = {study.person for study in (self.studies("val") if self.with_reports else self.labelled("val"))}
-        reserved = {person for person in validation if is_reserved(person[1], share)}
-        return set() if reserved == validation else reserved
+    def to_learn_from(self, with_labels: bool = False) -> list[Study]:
+        """The training and validation studies. Those with reports come first."""
+        return [*self.studies(*LEARNING_SPLITS), *(self.labelled(*LEARNING_SPLITS) if with_labels else ())]
 
-    def to_learn_from(self, reserve: float, with_labels: bool = False) -> list[Study]:
-        """The training and validation studies, less the gate's. Those with reports come first."""
-        studies = [*self.studies(*LEARNING_SPLITS), *(self.labelled(*LEARNING_SPLITS) if with_labels else ())]
-        reserved = self.reserved(reserve)
-        return [study for study in studies if study.person not in reserved]
+    def keeping_back(self, share: float) -> "Data":
+        """Reserve this share of the validation patients for the gate, unless that would leave no others."""
+        validation = {study.person for study in self._judged if study.split == "val"}
+        reserved = frozenset(person for person in validation if is_reserved(person[1], share))
+        return self if reserved == validation else replace(self, reserved=reserved)
+
+    @property
+    def for_the_gate(self) -> list[Study]:
+        return [study for study in self._judged if study.person in self.reserved]
+
+    def _is_given(self, study: Study) -> bool:
+        return study.person not in self.reserved
+
+    @property
+    def _judged(self) -> list[Study]:
+        return self._studies if self.with_reports else self._labelled
 
     @cached_property
     def _studies(self) -> list[Study]:

@@ -7,6 +7,7 @@ from functools import wraps
 from inspect import Parameter
 from typing import Any, TypeVar
 
+from glve_cedt.components.data.data_source import KINDS
 from glve_cedt.flows.runtime.sources import Sources
 
 Result = TypeVar("Result")
@@ -41,6 +42,33 @@ class Request:
 
 SOURCES = tuple(source.name for source in fields(Sources))
 FIELDS = {flat.name: flat for flat in (*fields(Sources), *fields(Request)) if flat.name != "sources"}
+
+
+A_MODEL = "An alias, a version, or an exported folder."
+DESCRIPTIONS = {
+    "iu_xray": "IU X-ray: a folder, an archive, or an s3:// URI of either.",
+    "chestxray14": "ChestX-ray14, for pretraining and the reader.",
+    "studies": "A table of your own studies.",
+    "split": "A file with the studies' split, such as R2Gen's annotation.json.",
+    "chestxray14_split": "`official` takes NIH's lists, and not the 7:1:2 patient split.",
+    "data": f"Data sets, each as KIND=SRC. The kinds are {', '.join(KINDS)}.",
+    "columns": "Headers of your own table, each as NAME=HEADER, such as patient=MRN.",
+    "reports": "The reports, where they lie apart from the images: those of mimic-cxr, or a table for DICOM studies.",
+    "numbering": "Names for sources' patient ids, each as NAME or NAME=SRC, so that they match no other source's.",
+    "preset": "The size: tiny, cpu or paper. Default: paper with CUDA, else cpu.",
+    "variant": "guided (the default), glve-cedt, r2gen, glve, glve-unpretrained, cedt, gove or love.",
+    "seeds": "A model is trained for each seed, as in 0,1,2.",
+    "config": "A file of settings, in YAML.",
+    "overrides": "Changes to the settings, each as KEY=VALUE.",
+    "fresh": "Steps to run again: label, pretrain, finetune, calibrate, read, train, assemble, generate or score.",
+    "promote": "Put the new model through the gate.",
+    "deployed_overrides": "The deployment's own settings. `config` and `overrides` are applied on top of them.",
+}
+SWEEP = {
+    "tries": "Settings to try, each as KEY=A,B,C or as a range KEY=LOW:HIGH.",
+    "trials": "How many trials to sample. Default: the whole grid, or 12 with a range.",
+    "metric": "What ranks the trials, such as mean_auroc, clinical_micro_f1 or bleu_4. Default: by the settings.",
+}
 
 
 def takes_request(

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,18 +13,19 @@ from glve_cedt.components.release.logged_runs import is_incidental
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.plan import fresh_steps
+from glve_cedt.flows.runtime.supervision import name_flow_run
 from glve_cedt.infra.config.loading import as_overrides, departures, flatten
 from glve_cedt.infra.config.presets import RELEASABLE
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.devices import device_name, prediction_device
 from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL, Registry
-from glve_cedt.infra.mlflow.tracking import Run, Tracker
+from glve_cedt.infra.mlflow.tracking import Run, Tracker, shortened
 from glve_cedt.infra.steps.provenance import code_version, git_commit
 from glve_cedt.infra.steps.runner import Steps
 from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.workspace import Workspace
 
-CHANGES_IN_A_NAME = 2
+REPRODUCE = "reproduce"
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class Session:
         """With a `prefix`, models are registered under names that are never released."""
         self.settings = settings
         self.prefix = prefix or (None if settings.variant in RELEASABLE else "ablation")
+        self.is_experiment = not settings.evaluate.test  # as the user set it, whatever splits the data has
         self.lexicon = load_lexicon(Path(settings.evaluate.lexicon) if settings.evaluate.lexicon else None)
         self.workspace = Workspace.current()
         self.steps = Steps(
@@ -66,8 +68,8 @@ class Session:
 
     @property
     def gate_reserve(self) -> float:
-        """A model that is never released chooses its epoch and seed on the whole validation split."""
-        return 0 if self.prefix else self.settings.gate.reserve
+        """A reproduction chooses its epochs and seeds on the whole validation split, as the paper does."""
+        return 0 if self.prefix == REPRODUCE else self.settings.gate.reserve
 
     def registered_name(self, kind: str, data: Data) -> str:
         """The name under which this run registers a MODEL, a READER or an EXTRACTOR."""
@@ -93,8 +95,13 @@ class Session:
         return digest(fingerprints, self.recipe, self.lexicon.fingerprint)
 
     @contextmanager
-    def run(self, flow: str, data: Data, *subject: str) -> Iterator[Run]:
-        """The flow's MLflow run. The same flow on the same data, settings and code takes up the same run."""
+    def run(
+        self, flow: str, data: Data, *subject: str, name: str | None = None, params: Mapping[str, object] | None = None
+    ) -> Iterator[Run]:
+        """The flow's MLflow run. The same flow on the same data, settings and code takes up the same run.
+
+        By default it is named for its data and changed settings, and its parameters are all the settings.
+        """
         tags = {
             "flow": flow,
             "inputs": self.inputs(data),
@@ -103,17 +110,16 @@ class Session:
         }
         identity = digest(flow, subject, self.inputs(data), self.code.fingerprint)
         with self.tracker.run(self.experiment, flow, identity, tags, anew=bool(self.steps.fresh)) as run:
-            run.tag(prefect_flow_run=flow_run.id, **{"mlflow.runName": self._run_name(run, data, flow, *subject)})
-            run.log_params(flatten(self.recipe))
-            if flow != "ingest":
+            name = shortened(name or self._run_name(run, data, flow, *subject))
+            run.tag(prefect_flow_run=flow_run.id, **{"mlflow.runName": name})
+            name_flow_run(name)
+            run.log_params(flatten(self.recipe) if params is None else params)
+            if flow not in ("ingest", "monitor"):
                 run.tag(device=device_name(prediction_device(self.settings.device)))
                 log.info("The device is %s.", run.tags["device"])
             yield run
 
     def _run_name(self, run: Run, data: Data, *words: str) -> str:
         """Such as `train guided 3f2a1c: cpu, iu-xray, train.epochs=5`."""
-        changes, sets = self.changed_settings, " + ".join(manifest.dataset for manifest in data.manifests)
-        details = [self.settings.preset, "synthetic" if data.synthetic else sets, *changes[:CHANGES_IN_A_NAME]]
-        if len(changes) > CHANGES_IN_A_NAME:
-            details.append(f"{len(changes) - CHANGES_IN_A_NAME} more changes")
-        return f"{' '.join(words)} {run.short_id}: {', '.join(details)}"[:200]
+        sets = "synthetic" if data.synthetic else " + ".join(manifest.dataset for manifest in data.manifests)
+        return f"{' '.join(words)} {run.short_id}: {', '.join([self.settings.preset, sets, *self.changed_settings])}"

@@ -60,6 +60,12 @@ def supervised(function: Callable[..., Result]) -> Callable[..., Result]:
     return under_supervision
 
 
+def name_flow_run(name: str) -> None:
+    if flow_run.id:
+        with get_client(sync_client=True) as client:
+            client.set_flow_run_name(UUID(flow_run.id), name)
+
+
 @contextmanager
 def worker_log(variant: str) -> Iterator[None]:
     """Send a Dask worker's log to its stderr and to Prefect, with the variant on each line."""

@@ -40,6 +40,10 @@ LOCAL_CONFIG = {
 log = logging.getLogger(__name__)
 
 
+class WorkersDied(GlveError):
+    pass
+
+
 class Workers(NamedTuple):
     runner: "DaskTaskRunner"
     threads: int | None  # PyTorch's in each. None leaves a scheduler's workers as they were started.
@@ -81,7 +85,7 @@ def when_done(subject: str, job: PrefectFuture[Result]) -> Result:
             return job.result()
     except KilledWorker as error:
         cause = "perhaps short of memory: lower cluster.workers"
-        raise GlveError(f"The workers of {subject} kept dying, {cause}. {HOW_TO_RESUME}") from error
+        raise WorkersDied(f"The workers of {subject} kept dying, {cause}. {HOW_TO_RESUME}") from error
     except FutureCancelledError as error:
         raise GlveError(f"The Dask scheduler went away. {HOW_TO_RESUME}") from error
 

@@ -5,28 +5,28 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from pathlib import Path
 
 from prefect import task
 
-from glve_cedt.components.data.data_source import WITH_OWN_TABLE
 from glve_cedt.components.data.images.pixels import cache_at_sizes
 from glve_cedt.components.data.manifest import write_manifest
 from glve_cedt.components.data.mixture import dataset_names
-from glve_cedt.components.data.records import SPLITS, Study
+from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.tables.group_columns import Cells, other_columns, read_columns
 from glve_cedt.components.evaluation.audit.audit import Audit, Auditor
 from glve_cedt.components.evaluation.audit.groups import ATTRIBUTES, can_be_grouped, groups_of, usual_attributes
 from glve_cedt.components.evaluation.findings.scores import SCORES
 from glve_cedt.components.inference.prediction import GROUNDED, Prediction, reports_by_id
 from glve_cedt.components.release.audited import Audited, Selection
-from glve_cedt.components.release.card import annotate, as_plain_text
+from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.lineage import AUDIT, FORMAT_VERSION
+from glve_cedt.components.release.logged_runs import predictions_tag
 from glve_cedt.components.reporting.audit_text import HEADLINE_SCORES, audit_summary
 from glve_cedt.components.reporting.page.records import AuditPage
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.tasks.page import gallery_studies, origin, publish_page
+from glve_cedt.flows.tasks.links import announce
+from glve_cedt.flows.tasks.page import examples, origin, publish_page
 from glve_cedt.flows.tasks.predicting import input_faults, predict
 from glve_cedt.flows.tasks.scoring import log_evaluation, log_reports
 from glve_cedt.infra.errors import InputError
@@ -101,10 +101,9 @@ def answer(session: Session, run: Run, data: Data, model: Audited, chosen: Selec
     """It also leaves the tags by which `glve compare` finds a run's reports and references."""
     predictions, address = predict(session, model.stored, chosen.studies, style, chosen.faults)
     log_reports(session, run, reports_by_id(predictions), f"{chosen.on}-grounded" if style == GROUNDED else chosen.on)
-    if chosen.on in SPLITS and all(study.report for study in chosen.studies):
-        kinds = "+".join(manifest.dataset for manifest in data.manifests)
-        manifest = write_manifest(kinds, [*chosen.others, *chosen.studies], (), session.workspace)
-        run.tag(manifest=session.steps.share(manifest.path), **{f"{chosen.on}_reports": address})
+    kinds = "+".join(manifest.dataset for manifest in data.manifests)
+    manifest = write_manifest(kinds, [*chosen.others, *chosen.studies], (), session.workspace)
+    run.tag(manifest=session.steps.share(manifest.path), **{predictions_tag(chosen.on, style): address})
     return predictions
 
 
@@ -130,13 +129,11 @@ def record(
     question: Sequence[str],
 ) -> AuditOutcome:
     """Record the audit on a page, in the run and on the card, where it replaces one of the same `question`."""
-    name, called, style = model.predictor.name, _called(data), predictions[0].style
+    name, called, style = model.predictor.name, data.called, predictions[0].style
     synthetic, traced = data.synthetic or model.predictor.synthetic, bool(model.seen)
     title = f"{name} on {called}"
     page = AuditPage(origin(run, name), title, synthetic, style, audit, chosen.left_out, chosen.warned, traced)
-    reports = reports_by_id(predictions)
-    shown = gallery_studies(session, chosen.studies, reports)
-    path = publish_page(session, run, page, model.stored, shown, reports, {})
+    path = publish_page(session, run, page, model.stored, examples(session, chosen.studies, predictions))
     outcome = AuditOutcome(
         **vars(audit),
         model=name,
@@ -154,7 +151,7 @@ def record(
     log_evaluation(run, outcome, prefix)
     run.log_metrics(_finding_metrics(audit, prefix))
     run.tag(model_version=name, verdict=audit.verdict)
-    run.describe(as_plain_text(f"{name} on {subject}: {outcome.summary} {audit.verdict}", 3000))
+    announce(session, run, f"{name} on {subject}: {outcome.summary}", model.version)
     if model.version:
         entry = {
             "format_version": FORMAT_VERSION,
@@ -168,15 +165,6 @@ def record(
         key = AUDIT + digest(session.inputs(data), question)
         annotate(session.registry, model.version, {key: json.dumps(entry, ensure_ascii=False)})
     return outcome
-
-
-def _called(data: Data) -> str:
-    """A public set by its kind, and a user's own by the end of its path."""
-    names = []
-    for source in data.sources:
-        path = Path(source.address)
-        names.append(f"{path.parent.name}/{path.name}" if source.kind in WITH_OWN_TABLE else source.kind)
-    return " + ".join(names)[:200]
 
 
 def _finding_metrics(audit: Audit, prefix: str) -> dict[str, float]:

@@ -23,7 +23,7 @@ from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.context import Artifact, History
 from glve_cedt.infra.steps.runner import FinishedStep
 
-STEP = RUN_NAME = "finetune"
+STEP, RUN_NAME = "finetune", "reader"
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class MemberRecipe:
 def member_recipe(session: Session, data: Data, extractor: Extractor | None) -> MemberRecipe | None:
     """None if there are no labels and the labeller can't read the reports. Such reports still train a writer."""
     settings = session.settings
-    studies = data.to_learn_from(session.gate_reserve, _takes_labels(session, data))
+    studies = data.to_learn_from(_takes_labels(session, data))
     training = [study for study in studies if study.split == "train"]
     findings = sorted({*report_findings(data.studies("train")), *learnable_findings(training)})
     if not findings:

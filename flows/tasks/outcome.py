@@ -4,9 +4,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from glve_cedt.components.data.records import Study
+from glve_cedt.components.evaluation.findings.tally import Tally
 from glve_cedt.components.evaluation.reports.summary import Summary
 from glve_cedt.components.release.promotion import Decision
+from glve_cedt.flows.tasks.page import Example
 from glve_cedt.flows.tasks.release import Fitted, Versions
 from glve_cedt.flows.tasks.writer import ScoredSeed
 
@@ -18,11 +19,16 @@ class WriterSummary:
     by_split: dict[str, Summary]
     grounded: Summary | None  # of the split that is `shown`
     page: Path
-    examples: list[tuple[Study, str]]  # each with the best seed's report, in the style that it serves
+    examples: list[Example]  # with the best seed's reports, in the style that it serves
 
     @property
     def shown(self) -> Summary:
+        """In the conventional style."""
         return self.by_split.get("test") or self.by_split["val"]
+
+    @property
+    def served(self) -> Summary:
+        return self.grounded or self.shown
 
 
 @dataclass(frozen=True)
@@ -33,13 +39,20 @@ class Outcome:
     fitted: Fitted
     versions: Versions
     writers: WriterSummary | None  # None for a run on labels alone
+    style: str  # that the model serves
+    split: str  # that the tally and the verdict are of
+    tally: Tally
+    verdict: str
     decision: Decision | None = None
 
     def to_json(self) -> dict[str, Any]:
         document = {
             "run_id": self.run_id,
-            "model": self.versions.candidate.name,
-            "model_version": self.versions.candidate.number,
+            "model": self.versions.best.name,
+            "model_version": self.versions.best.number,
+            "candidate": self.versions.is_candidate,
+            "style": self.style,
+            "tally": asdict(self.tally),
             "synthetic": self.synthetic,
             "reader": self._reader_json(),
             "decision": self.decision.to_json() if self.decision else None,
@@ -65,7 +78,7 @@ class Outcome:
             **{split: summary.to_json() for split, summary in writers.by_split.items()},
             "grounded": writers.grounded.to_json() if writers.grounded else {},
             "baselines": writers.shown.baselines,
-            "verdict": writers.shown.verdict,
+            "verdict": writers.served.verdict,
             "pretraining": extractor.scores.metrics() if extractor and extractor.scores else {},
             "page": str(writers.page),
         }

@@ -1,17 +1,18 @@
 """Writing a run's report page to the workspace and to MLflow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from glve_cedt.components.data.images.loading import load_image
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.inference.prediction import View
+from glve_cedt.components.evaluation.findings.scores import FindingScorer
+from glve_cedt.components.inference.prediction import Prediction, View
 from glve_cedt.components.inference.predictor import Predictor
-from glve_cedt.components.reporting.page.gallery import choose_gallery, true_findings
+from glve_cedt.components.reporting.page.gallery import Outcomes, choose_gallery, outcomes_of, reference_of
 from glve_cedt.components.reporting.page.records import AuditPage, GalleryItem, Origin, RunPage
-from glve_cedt.components.text.sections import section_text
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
@@ -21,43 +22,46 @@ from glve_cedt.infra.storage.files import atomic, digest
 PAGE = "report.html"
 
 
+class Example(NamedTuple):
+    study: Study
+    report: str
+    outcomes: Outcomes
+
+
 def origin(run: Run, version: Version | str) -> Origin:
     return Origin(str(version), run.id, datetime.now(UTC).date())
 
 
-def gallery_studies(session: Session, known: Sequence[Study], reports: Mapping[str, str]) -> list[Study]:
-    with_references = [study for study in known if study.report]
-    return choose_gallery(reports, with_references, session.settings.evaluate.gallery, session.lexicon)
+def examples(session: Session, studies: Sequence[Study], predictions: Sequence[Prediction]) -> list[Example]:
+    scorer = FindingScorer.of(studies, predictions, session.lexicon, resamples=0)
+    rows = choose_gallery(studies, scorer, session.settings.evaluate.gallery)
+    return [Example(studies[row], predictions[row].report, outcomes_of(scorer, row)) for row in rows]
 
 
 def publish_page(
-    session: Session,
-    run: Run,
-    page: RunPage | AuditPage,
-    model: Artifact,
-    studies: Sequence[Study],
-    reports: Mapping[str, str],
-    grounded: Mapping[str, str],
+    session: Session, run: Run, page: RunPage | AuditPage, model: Artifact, shown: Sequence[Example]
 ) -> Path:
-    """The workspace's page gets a gallery of the `studies`. MLflow's has it only if patient data may go there."""
-    path = session.workspace.reports / run.id / PAGE
-    shown = digest(repr(page), model.fingerprint)
-    if run.tags.get("page") == shown and path.exists():
+    path, content = session.workspace.reports / run.id / PAGE, digest(repr(page), model.fingerprint)
+    if run.tags.get("page") == content and path.exists():
         return path
     from glve_cedt.components.reporting.page.render import render_page  # Matplotlib is slow to import
 
     gallery = []
-    if studies:
+    if shown:
         predictor = Predictor(model.folder, device=session.settings.device).with_options(input_check=False)
-        for study in studies:
-            views, truth = _views(predictor, study), true_findings(study, session.lexicon)
-            reference = section_text(study.report, study.impression, "both")
-            gallery.append(GalleryItem(study.id, views, reference, truth, reports[study.id], grounded.get(study.id)))
+        for study, report, outcomes in shown:
+            gallery.append(GalleryItem(study.id, _views(predictor, study), reference_of(study), report, outcomes))
     html = render_page(replace(page, gallery=gallery), session.lexicon)
+    return store_page(session, run, html, None if session.may_log_patient_data else render_page(page), content)
+
+
+def store_page(session: Session, run: Run, html: str, for_mlflow: str | None = None, content: str = "written") -> Path:
+    """`for_mlflow` is the page without patient data, for an MLflow that mustn't have any."""
+    path = session.workspace.reports / run.id / PAGE
     with atomic(path) as partial:
         partial.write_text(html, encoding="utf-8")
-    run.log_text(PAGE, html if session.may_log_patient_data else render_page(page))
-    run.tag(page=shown)
+    run.log_text(PAGE, for_mlflow or html)
+    run.tag(page=content)
     return path
 
 

@@ -8,6 +8,7 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.inference import ingested
 from glve_cedt.components.inference.ingested import Faults, check_inputs
 from glve_cedt.components.inference.prediction import Prediction
+from glve_cedt.components.inference.prediction_files import read_predictions
 from glve_cedt.components.reader.description import ReaderDescription, reader_folder
 from glve_cedt.components.reader.ingested import read
 from glve_cedt.components.reader.input_check.model import WEIGHTS_FILE as CHECK_WEIGHTS
@@ -41,12 +42,12 @@ def predict(
     faults: Faults | None,
     cache_features: bool = False,
 ) -> tuple[list[Prediction], str]:
-    """Also returns the address at which any worker finds the reports. Without `faults`, the input check is off."""
+    """Also returns the address at which any worker finds them. Without `faults`, the input check is off."""
     reader = reader_folder(model.folder)
     outputs = reader_outputs(session, reader, studies) if reader else None
     call = partial(ingested.predict, model, studies, style, outputs, faults, cache_features)
     step = session.steps.run("generate", f"Writing {style} reports for {_called(studies)}", call)
-    return ingested.read_predictions(step.output.folder), f"{step.output_uri}/{ingested.REPORTS_FILE}"
+    return read_predictions(step.output.folder), step.output_uri
 
 
 def _called(studies: Sequence[Study]) -> str:

@@ -48,7 +48,7 @@ def pretrain_if_wanted(session: Session, parent: Run, data: Data) -> Extractor |
 def pretrain(session: Session, parent: Run, data: Data) -> Extractor:
     assert data.chestxray14
     architecture, settings = for_pretraining(session.settings.extractor), session.settings.pretrain
-    with parent.child("pretrain") as run:
+    with parent.child("pretraining") as run:
         run.log_params(flatten({"extractor": architecture.model_dump(), "pretrain": settings.model_dump()}))
         call = partial(
             pretraining.pretrain, data.labelled(*LEARNING_SPLITS, kind="chestxray14"), architecture, settings

@@ -81,11 +81,10 @@ def calibrate_reader(session: Session, data: Data, reader: TrainedReader) -> Cal
 def _validation_prompts(
     session: Session, data: Data, reader: Artifact, calibration: Calibration, findings: Sequence[str]
 ) -> list[Prompt]:
-    studies, reserved = data.studies("val"), data.reserved(session.gate_reserve)
+    studies = data.studies("val")
     outputs = Outputs.load(reader_outputs(session, reader.folder, studies).folder)
     assessments = calibration.assess(outputs.mean_logits, outputs.present)
     return [
         Prompt.of(as_assessment(*assessed), assessments.conventional_findings(row), findings)
-        for row, (study, assessed) in enumerate(zip(studies, assessments.by_study(), strict=True))
-        if study.person not in reserved
+        for row, assessed in enumerate(assessments.by_study())
     ]

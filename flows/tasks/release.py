@@ -14,10 +14,12 @@ from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.release import promotion
 from glve_cedt.components.release.card import annotate
+from glve_cedt.components.release.gate import size_checks
 from glve_cedt.components.release.lineage import GROUNDED_PREFIX, Lineage, score_tags
 from glve_cedt.components.release.packaging import reader_as_model, register_model
-from glve_cedt.components.release.promotion import Decision
+from glve_cedt.components.release.promotion import OUTSIDE_SET, Decision
 from glve_cedt.components.release.reader_card import of_the_reader, reader_tags
+from glve_cedt.components.reporting.served_text import in_context
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.pretraining import Extractor, extractor_recipe
@@ -31,6 +33,8 @@ from glve_cedt.infra.storage.patient_key import key_check, patient_key
 
 # The same weights may come from data that has moved or gained test studies, so these tags follow the latest run.
 OF_THE_DATA = ("source", "sources", "manifest", "label_manifests", "fingerprint", "studies")
+
+EXPERIMENT = "an experiment, so the candidate stays as it was"
 
 log = logging.getLogger(__name__)
 
@@ -52,23 +56,41 @@ class Fitted:
 class Versions:
     reader: Version | None
     seeds: dict[int, Version]
-    candidate: Version
+    best: Version  # the seed that is best on validation or, without any seed, the reader
+    is_candidate: bool
+
+
+def warn_if_too_small_for_the_gate(session: Session, data: Data) -> None:
+    if not (session.prefix or session.settings.gate.studies):
+        sizes = size_checks(data.for_the_gate, session.settings.gate)
+        if few := "; ".join(check.text for check in sizes if not check.passed):
+            log.warning("The gate will have too few studies to judge this run's model: %s. %s.", few, OUTSIDE_SET)
 
 
 @task(persist_result=False)
-def register(session: Session, data: Data, fitted: Fitted) -> Versions:
-    """The candidate is the seed that is best on validation or, without any seed, the reader."""
+def register(session: Session, data: Data, fitted: Fitted, for_release: bool = False) -> Versions:
     extractor = register_extractor(session, data, fitted.extractor) if fitted.extractor else None
     reader = register_reader(session, data, fitted.reader, extractor) if fitted.reader else None
     seeds = {seed.seed: _register_seed(session, data, seed, extractor, reader) for seed in fitted.seeds}
     if seeds:
-        candidate = seeds[fitted.best_seed.seed]
+        best = seeds[fitted.best_seed.seed]
     else:
         assert reader  # labels that teach nothing have been refused
-        candidate = reader if session.prefix else reader_as_model(session.registry, reader)
-    session.registry.set_alias(candidate.name, "candidate", candidate.number)
-    log.info("%s is the candidate.", candidate)
-    return Versions(reader, seeds, candidate)
+        best = reader if session.prefix else reader_as_model(session.registry, reader)
+    may_replace = for_release or not session.is_experiment
+    if reader:
+        _name_candidate(session, reader, may_replace)
+    is_candidate = _name_candidate(session, best, may_replace)
+    log.info("%s is %s.", best, "the candidate" if is_candidate else EXPERIMENT)
+    return Versions(reader, seeds, best, is_candidate)
+
+
+def _name_candidate(session: Session, version: Version, may_replace: bool) -> bool:
+    """Returns whether it is the candidate now."""
+    if not may_replace and session.registry.aliases(version.name).get("candidate") not in (None, version.number):
+        return False
+    session.registry.set_alias(version.name, "candidate", version.number)
+    return True
 
 
 @task(persist_result=False)
@@ -103,7 +125,6 @@ def register_reader(session: Session, data: Data, scored: ScoredReader, extracto
     lineage = replace(lineage, variant="reader")
     tags = reader_tags(reader.backbone, reader.description, scored.scores, scored.grounded)
     version = _register(session, session.registered_name(READER, data), scored.run, reader.stored, lineage, tags)
-    session.registry.set_alias(version.name, "candidate", version.number)
     stated = ", ".join(reader.description.calibration.ever_stated) or "none"
     log.info("The reader is registered as %s. The findings that it can state: %s.", version, stated)
     scored.run.tag(findings=stated)
@@ -118,7 +139,7 @@ def _register_seed(
     tags: dict[str, object] = {**of_the_reader(reader)} if reader else {}
     for split, evaluation in seed.evaluations.items():
         tags |= score_tags(split, evaluation.metrics)
-        tags |= {f"{split}_run": seed.run.id, "verdict": f"On the {split} split: {evaluation.verdict}"}
+        tags |= {f"{split}_run": seed.run.id, "verdict": in_context(seed.style, split, seed.served[split].verdict)}
     for split, evaluation in seed.grounded.items():
         tags |= score_tags(GROUNDED_PREFIX + split, evaluation.metrics)
     name = session.registered_name(MODEL, data)
@@ -169,6 +190,6 @@ def _lineage(
         section=session.settings.text.section,
         sources=json.dumps(list(map(asdict, data.sources))),
         label_manifests=run.tags["label_manifests"],
-        gate_reserve=str(session.gate_reserve) if data.reserved(session.gate_reserve) else "",
+        gate_reserve=str(session.gate_reserve) if data.reserved else "",
         patient_key_check=key_check(patient_key(session.workspace)) if has_dicom else "",
     )

@@ -15,13 +15,15 @@ from glve_cedt.components.evaluation.findings.reader_scores import DatasetScores
 from glve_cedt.components.evaluation.findings.report_shares import report_shares
 from glve_cedt.components.evaluation.findings.scores import FindingScorer
 from glve_cedt.components.evaluation.findings.table import FindingTable
+from glve_cedt.components.evaluation.findings.tally import Tally
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation, evaluate
 from glve_cedt.components.evaluation.reports.scorer import CHEXBERT, Method
 from glve_cedt.components.inference.prediction import GROUNDED, Prediction, reports_by_id
 from glve_cedt.components.reader.maps import score_maps
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.targets import rows_by_dataset
-from glve_cedt.flows.runtime.data import Data
+from glve_cedt.components.release.logged_runs import READER_SCORES, predictions_tag
+from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.members import RUN_NAME
 from glve_cedt.flows.tasks.predicting import input_faults, predict, reader_outputs
@@ -43,6 +45,7 @@ class ScoredReader:
     run: Run
     scores: dict[str, dict[str, DatasetScores]]  # by split and data set
     grounded: dict[str, Evaluation]  # by split, of its reports in fixed sentences
+    tallies: dict[str, Tally]  # by split, of the studies with reports or, without any, of the labelled ones
 
 
 @task(task_run_name="score {split}", persist_result=False)
@@ -54,24 +57,28 @@ def score(session: Session, run: Run, data: Data, reports: dict[str, str], split
 
 @task(name="score reader", persist_result=False)
 def score_reader(session: Session, parent: Run, data: Data, reader: CalibratedReader) -> ScoredReader:
-    scores, grounded = {}, {}
+    scores, grounded, tallies = {}, {}, {}
     with parent.child(RUN_NAME) as run:
         for split in session.splits:
             parts = [studies for studies in (data.studies(split), data.labelled(split)) if studies]
             if not parts:
                 continue
-            predictions = [
-                predict(session, reader.stored, studies, GROUNDED, input_faults(session, reader.stored, studies))[0]
+            answers = [
+                predict(session, reader.stored, studies, GROUNDED, input_faults(session, reader.stored, studies))
                 for studies in parts
             ]
+            predictions = [predicted for predicted, _ in answers]
+            for holder in (run, parent):  # the best seed's predictions replace those of the parent later
+                holder.tag(**{predictions_tag(split, GROUNDED): answers[0][1]})
+            tallies[split] = tally(session, parts[0], predictions[0])
             scores[split] = _score_findings(session, reader, parts, predictions)
-            _log_findings(run, scores[split], split)
+            _log_findings(run, parent, scores[split], split)
             if data.studies(split):
                 grounded[split] = score_grounded.fn(session, run, data, predictions[0], split)
     for dataset, validation in scores["val"].items():
         if validation.breaks_bound(reader.description.calibration.max_miss):
             log.warning(BOUND_BROKEN, dataset, 100 * (validation.miss_rate or 0))
-    return ScoredReader(reader, run, scores, grounded)
+    return ScoredReader(reader, run, scores, grounded, tallies)
 
 
 def _score_findings(
@@ -94,20 +101,24 @@ def _score_findings(
     return scores
 
 
-def _log_findings(run: Run, by_dataset: dict[str, DatasetScores], split: str) -> None:
+def _log_findings(run: Run, parent: Run, by_dataset: dict[str, DatasetScores], split: str) -> None:
     run.log_json(f"reader-{split}.json", {dataset: asdict(scores) for dataset, scores in by_dataset.items()})
     for number, (dataset, scores) in enumerate(by_dataset.items()):
         prefix = f"{split}_{dataset.replace('-', '_').replace('#', '_')}" if number else split
-        run.log_metrics({f"{prefix}_{name}": value for name, value in scores.metrics().items()})
+        metrics = scores.metrics()
+        run.log_metrics({f"{prefix}_{name}": value for name, value in metrics.items()})
+        parent.log_metrics({f"{prefix}_{name}": metrics[name] for name in READER_SCORES if name in metrics})
+
+
+def tally(session: Session, studies: list[Study], predictions: list[Prediction]) -> Tally:
+    return Tally.of(FindingScorer.of(studies, predictions, session.lexicon, session.settings.evaluate.resamples))
 
 
 @task(task_run_name="score {split}, grounded", persist_result=False)
 def score_grounded(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
     reports = reports_by_id(predictions)
     evaluation = _evaluate(session, data, reports, split, "grounded reports")
-    scorer = FindingScorer(
-        FindingTable.of(data.studies(split), predictions, session.lexicon), session.settings.evaluate.resamples
-    )
+    scorer = FindingScorer.of(data.studies(split), predictions, session.lexicon, session.settings.evaluate.resamples)
     estimates = scorer.of_the_states(scorer.all_rows) | scorer.false_alarms(scorer.all_rows)
     evaluation = replace(
         evaluation,
@@ -123,7 +134,9 @@ def score_grounded(session: Session, run: Run, data: Data, predictions: list[Pre
 
 def _evaluate(session: Session, data: Data, reports: dict[str, str], split: str, called: str) -> Evaluation:
     settings = session.settings.evaluate
-    call = partial(evaluate, reports, data.studies(), split, Method.of(settings, session.lexicon))
+    # The test split's constant baseline is chosen on the whole validation split, as `glve score` chooses it.
+    studies = data.studies(*LEARNING_SPLITS) if split == "val" else [*data.studies(), *data.for_the_gate]
+    call = partial(evaluate, reports, studies, split, Method.of(settings, session.lexicon))
     has_java = bool(shutil.which("java"))  # so that METEOR appears once Java is installed
     chexbert = sha256(Path(settings.chexbert or "").expanduser()) if CHEXBERT in settings.metrics else None
     activity = f"Scoring the {split} split's {called}"

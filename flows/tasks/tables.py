@@ -6,6 +6,7 @@ from prefect import task
 
 from glve_cedt.components.evaluation.reports.claims import ClaimVerdict, judge_claims
 from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
+from glve_cedt.components.inference.prediction import CONVENTIONAL, reports_by_id
 from glve_cedt.components.reporting.tables import claims_markdown, write_tables
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
@@ -20,7 +21,10 @@ CLAIMS = "claims.md"
 def judge(session: Session, data: Data, outcomes: dict[str, Outcome]) -> list[ClaimVerdict]:
     settings, split = session.settings.evaluate, session.splits[-1]
     method = Method(settings.protocol, ("bleu", "clinical"), session.lexicon, resamples=settings.resamples)
-    reports = {variant: [seed.reports[split] for seed in outcome.fitted.seeds] for variant, outcome in outcomes.items()}
+    reports = {
+        variant: [reports_by_id(seed.predictions[split][CONVENTIONAL]) for seed in outcome.fitted.seeds]
+        for variant, outcome in outcomes.items()
+    }
     return judge_claims(reports, Scorer(data.studies(), split, method))
 
 

@@ -6,8 +6,9 @@ from functools import partial
 from prefect import task
 
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation
-from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED, Prediction, reports_by_id
+from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED, STYLES, Prediction, reports_by_id
 from glve_cedt.components.reader.description import reader_folder
+from glve_cedt.components.release.logged_runs import predictions_tag
 from glve_cedt.components.text.bleu import corpus_bleu
 from glve_cedt.components.text.protocols import ScoringProtocol
 from glve_cedt.components.training.loop import validation_rank
@@ -33,37 +34,41 @@ class ScoredSeed:
     run: Run
     model: Artifact
     training: TrainingResult
-    reports: dict[str, dict[str, str]]  # the conventional ones, by split and study
-    evaluations: dict[str, Evaluation]  # by split
-    # A model without a reader has no grounded style, and leaves these two empty.
-    grounded_reports: dict[str, dict[str, str]]  # whole, with all their sections
-    grounded: dict[str, Evaluation]
+    predictions: dict[str, dict[str, list[Prediction]]]  # by split and style
+    evaluations: dict[str, Evaluation]  # by split, of the conventional style
+    grounded: dict[str, Evaluation]  # empty for a model without a reader
     rank: tuple[float, ...]  # the highest is the best seed
+
+    @property
+    def style(self) -> str:
+        """The one that it serves."""
+        return GROUNDED if self.grounded else CONVENTIONAL
+
+    @property
+    def served(self) -> dict[str, Evaluation]:
+        return self.grounded or self.evaluations
 
 
 def fit_seed(
     session: Session, parent: Run, data: Data, extractor: Extractor | None, reader: CalibratedReader | None, seed: int
 ) -> ScoredSeed:
-    reports, evaluations, grounded_reports, grounded = {}, {}, {}, {}
+    predictions, evaluations, grounded = {}, {}, {}
     with parent.seed(seed) as run:
         model, training = train_writer(session, run, data, extractor, reader, seed)
         rank: tuple[float, ...] = validation_rank(training.best, session.settings.train.select_by)
         for split in session.splits:
-            predictions = generate(session, run, data, model, split)
-            reports[split] = reports_by_id(predictions[CONVENTIONAL])
-            evaluations[split] = score(session, run, data, reports[split], split)
-            if served := predictions.get(GROUNDED):
-                grounded_reports[split] = {prediction.id: prediction.report for prediction in served}
+            predictions[split] = generate(session, run, data, model, split)
+            evaluations[split] = score(session, run, data, reports_by_id(predictions[split][CONVENTIONAL]), split)
+            if served := predictions[split].get(GROUNDED):
                 grounded[split] = score_grounded(session, run, data, served, split)
                 if split == "val":
-                    rank = (_served_bleu(session, data, reports_by_id(served)), *rank)
-    return ScoredSeed(seed, run, model, training, reports, evaluations, grounded_reports, grounded, rank)
+                    rank = (_served_bleu(data, reports_by_id(served)), *rank)
+    return ScoredSeed(seed, run, model, training, predictions, evaluations, grounded, rank)
 
 
-def _served_bleu(session: Session, data: Data, reports: dict[str, str]) -> float:
-    """BLEU-4 on the validation studies that are not the gate's. Seeds share a reader, so only their wording differs."""
-    studies = [study for study in data.to_learn_from(session.gate_reserve) if study.split == "val"]
-    protocol = ScoringProtocol.r2gen(study.report for study in data.studies("train"))
+def _served_bleu(data: Data, reports: dict[str, str]) -> float:
+    """BLEU-4 on validation. Seeds share a reader, so only their wording differs."""
+    studies, protocol = data.studies("val"), ScoringProtocol.r2gen(study.report for study in data.studies("train"))
     written = [protocol.prediction(reports[study.id]) for study in studies]
     return round(corpus_bleu(written, [protocol.reference(study.report) for study in studies])[3], 6)
 
@@ -72,7 +77,7 @@ def _served_bleu(session: Session, data: Data, reports: dict[str, str]) -> float
 def train_writer(
     session: Session, run: Run, data: Data, extractor: Extractor | None, reader: CalibratedReader | None, seed: int
 ) -> tuple[Artifact, TrainingResult]:
-    settings, studies = session.settings, data.to_learn_from(session.gate_reserve)
+    settings, studies = session.settings, data.to_learn_from()
     final = settings.model if reader else settings.model.model_copy(update={"findings": FindingSettings()})
     names = {"variant": settings.variant, "preset": settings.preset, "seed": seed}
     run.log_params(flatten({**names, **final.model_dump(), "train": settings.train.model_dump(exclude={"devices"})}))
@@ -105,12 +110,12 @@ def generate(session: Session, run: Run, data: Data, model: Artifact, split: str
     """By style."""
     studies, is_frozen = data.studies(split), session.settings.train.freeze_extractor
     faults = input_faults(session, model, studies)
-    predictions, address = predict(session, model, studies, CONVENTIONAL, faults, is_frozen)
-    run.tag(**{f"{split}_reports": address})
-    log_reports(session, run, reports_by_id(predictions), split)
-    if not reader_folder(model.folder):
-        return {CONVENTIONAL: predictions}
-    return {CONVENTIONAL: predictions, GROUNDED: predict(session, model, studies, GROUNDED, faults, is_frozen)[0]}
+    predictions = {}
+    for style in STYLES if reader_folder(model.folder) else [CONVENTIONAL]:
+        predictions[style], address = predict(session, model, studies, style, faults, is_frozen)
+        run.tag(**{predictions_tag(split, style): address})
+    log_reports(session, run, reports_by_id(predictions[CONVENTIONAL]), split)
+    return predictions
 
 
 def settings_in_training(settings: Settings, has_reader: bool) -> ModelSettings:

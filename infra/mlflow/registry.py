@@ -87,6 +87,11 @@ class Registry:
         found = unless(MISSING, call=lambda: self.client.get_model_version(name, str(number)))
         return _version(found) if found else None
 
+    def named(self, version: str) -> Version | None:
+        """The version that `str` gave this text for, if it is still there."""
+        name, _, number = version.rpartition("/")
+        return self.version(name, int(number)) if name and number.isdecimal() else None
+
     def aliases(self, name: str) -> dict[str, int]:
         model = unless(MISSING, call=lambda: self.client.get_registered_model(name))
         return {alias: int(number) for alias, number in model.aliases.items()} if model else {}

@@ -19,7 +19,13 @@ TRAINING = "custom_model_development"
 PARENT = "mlflow.parentRunId"
 INHERITED = ("data", "code", "manifest", "label_manifests")  # the tags that a child run has too
 
+MAX_NAME, MAX_NOTE = 250, 5000  # characters, in MLflow's database
+
 log = logging.getLogger(__name__)
+
+
+def shortened(name: str) -> str:
+    return name if len(name) <= MAX_NAME else f"{name[: MAX_NAME - 1]}…"
 
 
 class Tracker:
@@ -102,16 +108,18 @@ class Run:
         self.status: str = record.info.status
         self.tags: dict[str, str] = dict(record.data.tags)
         self.params: dict[str, str] = dict(record.data.params)
-        self._metrics: dict[str, float] = dict(record.data.metrics)
+        self.metrics: dict[str, float] = dict(record.data.metrics)
         self._logged_epochs: dict[str, set[int]] = {}
 
     def seed(self, seed: int) -> AbstractContextManager["Run"]:
-        return self.child(f"seed {seed}", f" of {self.short_id}")
+        return self.child(f"seed {seed}")
 
-    def child(self, name: str, suffix: str = "") -> AbstractContextManager["Run"]:
+    def child(self, name: str, with_parent: bool = True) -> AbstractContextManager["Run"]:
+        """The parent's id follows the name, since charts show runs without their parents."""
         inherited: dict[str, str] = {key: self.tags[key] for key in INHERITED if key in self.tags}
         tags = inherited | {PARENT: self.id}
-        return self.tracker.run(self.experiment_id, name + suffix, digest(self.id, name), tags)
+        shown = shortened(f"{name} of {self.short_id}" if with_parent else name)
+        return self.tracker.run(self.experiment_id, shown, digest(self.id, name), tags)
 
     def tag(self, **tags: object) -> None:
         from mlflow.entities import RunTag
@@ -121,7 +129,7 @@ class Run:
         self.tags |= texts
 
     def describe(self, markdown: str) -> None:
-        self.tag(**{"mlflow.note.content": markdown})
+        self.tag(**{"mlflow.note.content": markdown[:MAX_NOTE]})
 
     def log_params(self, params: Mapping[str, Any]) -> None:
         from mlflow.entities import Param
@@ -129,8 +137,8 @@ class Run:
         self.client.log_batch(self.id, params=[Param(name, str(value)) for name, value in params.items()])
 
     def log_metrics(self, metrics: Mapping[str, float]) -> None:
-        self._log([(name, value, 0) for name, value in metrics.items() if self._metrics.get(name) != value])
-        self._metrics |= metrics
+        self._log([(name, value, 0) for name, value in metrics.items() if self.metrics.get(name) != value])
+        self.metrics |= metrics
 
     def log_curves(self, history: Sequence[Mapping[str, float]]) -> None:
         """Log the epochs that MLflow doesn't have yet, as `epoch_train_loss` and so on."""

@@ -19,6 +19,7 @@ from glve_cedt.infra.storage.workspace import Workspace
 
 HOST = "127.0.0.1"
 START_SECONDS = 300
+TRAINING_MODE = "workflowType=machine_learning"  # without it, MLflow opens its GenAI mode, which has no registry
 
 log = logging.getLogger(__name__)
 
@@ -58,14 +59,22 @@ def announced(workspace: Workspace, server: str, url: str) -> Iterator[None]:
             marker.unlink()
 
 
-def runs_link(workspace: Workspace, experiment_id: str, run_id: str | None = None) -> str | None:
-    """Link to an experiment's runs, or to one run, in the team's MLflow UI or that of a running `glve up`."""
+def runs_page(experiment_id: str, run_id: str | None = None, file: str | None = None) -> str:
+    """The place in MLflow's UI of an experiment's runs, of one run, or of one of its files."""
+    parts = ["experiments", experiment_id, "runs", run_id, f"artifacts/{file}" if file else None]
+    return f"#/{'/'.join(filter(None, parts))}?{TRAINING_MODE}"
+
+
+def version_page(version: str) -> str:
+    """The place in MLflow's UI of a version such as `glve-cedt/3`."""
+    return f"#/models/{version.replace('/', '/versions/')}?{TRAINING_MODE}"
+
+
+def mlflow_link(workspace: Workspace, page: str) -> str | None:
+    """Link to a page of the team's MLflow UI, or of that of a running `glve up`."""
     uri = tracking_uri(workspace)
     ui = without_password(uri).rstrip("/") if uri.startswith("http") else announcement(workspace, "mlflow")
-    if not ui:
-        return None
-    runs = f"{ui}/#/experiments/{experiment_id}/runs"
-    return f"{runs}/{run_id}" if run_id else runs
+    return f"{ui}/{page}" if ui else None
 
 
 def announcement(workspace: Workspace, server: str) -> str | None:

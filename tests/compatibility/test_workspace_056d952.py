@@ -71,7 +71,8 @@ def assert_same_assessment(assessment, then):
 
 @pytest.mark.parametrize("name", ["models", "readers"])
 def test_its_models_are_listed(recorded, answer, name):
-    assert_holds(answer("models", recorded[name]["home"]), recorded[name]["output"], name)
+    assert_holds(answer("models --style=conventional", recorded[name]["home"]), recorded[name]["output"], name)
+    assert {version["style"] for version in answer("models", recorded[name]["home"])} == {"grounded"}
 
 
 def test_its_models_readers_and_export_predict_the_same_probabilities(recorded, answer):

@@ -10,7 +10,7 @@ from datetime import timedelta
 import pytest
 from playwright.sync_api import sync_playwright
 from prefect.client.schemas.actions import DeploymentScheduleCreate
-from prefect.client.schemas.filters import DeploymentFilter, DeploymentFilterId, LogFilter
+from prefect.client.schemas.filters import DeploymentFilter, DeploymentFilterId, FlowRunFilter, LogFilter
 from prefect.client.schemas.schedules import IntervalSchedule
 
 DEPLOYMENTS = [
@@ -20,6 +20,7 @@ DEPLOYMENTS = [
     "evaluate/default",
     "reproduce/default",
     "promote/default",
+    "sweep/default",
     "retrain/weekly",
 ]
 
@@ -74,7 +75,18 @@ def test_mlflows_ui_opens_on_the_runs_and_shows_their_verdict(chromium, deployed
         page = playwright.chromium.launch(executable_path=chromium).new_page()
         page.goto(re.search(r"MLflow UI: +(\S+)", up.printed)[1])
         page.get_by_role("link", name=re.compile(r"train guided \w{6}: tiny, synthetic")).first.click(timeout=120_000)
-        page.get_by_text("On the test split:").first.wait_for(timeout=120_000)
+        page.get_by_text("On the test split, in the grounded style:").first.wait_for(timeout=120_000)
+        page.get_by_role("link", name="Model glve-cedt-demo/1").click()
+        page.get_by_text("It knows only the patients").first.wait_for(timeout=120_000)
+
+
+def test_prefects_ui_describes_each_parameter_and_sums_up_a_run(deployed_run, prefect):
+    for name in DEPLOYMENTS:
+        parameters = prefect.read_deployment_by_name(name).parameter_openapi_schema["properties"]
+        assert all(parameter.get("description") for parameter in parameters.values()), name
+    assert prefect.read_flow_run(deployed_run.id).name.startswith("train guided")
+    [summary] = prefect.read_artifacts(flow_run_filter=FlowRunFilter(id={"any_": [deployed_run.id]}))
+    assert "in the grounded style" in summary.data and "[Model glve-cedt-demo/1](http://127.0.0.1" in summary.data
 
 
 def test_scheduled_runs_never_overlap_and_up_says_why_one_failed(up, prefect):
@@ -92,6 +104,10 @@ def test_scheduled_runs_never_overlap_and_up_says_why_one_failed(up, prefect):
     finally:
         prefect.delete_deployment_schedule(weekly.id, schedule.id)
     wait_until(lambda: "ended as Failed. /no/such/folder doesn't exist." in up.log.read_text())
+    [failed] = [run for run in runs_of(prefect, weekly) if run.state_name == "Failed"]
+    assert not [
+        line for line in prefect.read_logs(LogFilter(flow_run_id={"any_": [failed.id]})) if "Traceback" in line.message
+    ]
     assert "Cancelled" in states() and [state for state in states() if state != "Cancelled"] == ["Failed"]
 
 

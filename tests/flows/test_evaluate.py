@@ -121,6 +121,10 @@ def test_audits_of_a_split_by_other_subgroups_stand_side_by_side(outside, home, 
     assert 2 < by_room["n"] < 25 and by_room["n"] + sum(by_room["left_out"].values()) == 65
     assert list(by_room["slices"]) == ["sex", "Room"] and list(by_room["slices"]["Room"]) == ["1.1", "1.10"]
     assert by_scanner["run_id"] != by_room["run_id"] and "&lt;b&gt;" in Path(by_scanner["page"]).read_text()
+    compared = json.loads(
+        glve_here("compare", by_scanner["run_id"], by_room["run_id"], "--metrics=clinical", "--json", home=home).stdout
+    )
+    assert compared["n"] == by_room["n"] and compared["metrics"]["stated_recall"]["difference"] == 0
     version = json.loads(glve_here("models", "candidate", "--json", home=home).stdout)
     assert {by_scanner["run_id"], by_room["run_id"]} <= {audit["run_id"] for audit in version["audits"]}
     assert "by scanner" in version["card"] and "by sex, Room" in version["card"]

@@ -57,20 +57,21 @@ def test_mlflow_holds_the_whole_run(finished, registry_of, all_runs):
     parent = runs.pop(next(name for name in runs if name.startswith(f"train guided {short_id}: tiny, synthetic")))
     assert parent.info.run_id == finished.result["run_id"]
     assert {name: run.data.tags["mlflow.parentRunId"] for name, run in runs.items()} == dict.fromkeys(
-        ["pretrain", "finetune", "seed 0", "seed 1"], parent.info.run_id
+        ["pretraining", "reader", "seed 0", "seed 1"], parent.info.run_id
     )
     assert parent.data.params["preset"] == "tiny" and glve_cedt.__version__ in parent.data.tags["code"]
     assert {used.dataset.name for used in parent.inputs.dataset_inputs} == {"iu-xray", "chestxray14"}
-    assert {"test_bleu_4", "test_shuffled_clinical_micro_f1"} <= set(parent.data.metrics)
+    assert {"test_bleu_4", "test_shuffled_clinical_micro_f1", "test_stated_recall"} <= set(parent.data.metrics)
+    assert "report.html?workflowType=machine_learning" in parent.data.tags["mlflow.note.content"]
     assert {"test_term_f1", "test_mesh_micro_f1", "decoder_layer_1_level_3_weight"} <= set(runs["seed 0"].data.metrics)
 
     def files(run):
         return {file.path for file in registry.client.list_artifacts(run.info.run_id)}
 
     assert {"report.html", "validation-iu-xray.json", "validation-chestxray14.json"} <= files(parent)
-    assert {"reader-test.json", "reports-test-grounded.csv", "model"} <= files(runs["finetune"])
+    assert {"reader-test.json", "reports-test-grounded.csv", "model"} <= files(runs["reader"])
     assert {"test_auroc_cardiomegaly", "epoch_val_auroc", "epoch_member_1_val_auroc"} <= set(
-        runs["finetune"].data.metrics
+        runs["reader"].data.metrics
     )
     assert {"reports-test.csv", "model"} <= files(runs["seed 0"])
     assert registry.aliases("glve-cedt-demo") == {"candidate": finished.result["model_version"]}
@@ -83,7 +84,12 @@ def test_models_lists_aliases_scores_and_lineage(finished, glve_here):
     candidate = listed[finished.result["model_version"] - 1]
     assert candidate["aliases"] == ["candidate"] and candidate["lineage"]["extractor"] == "glve-extractor-demo/1"
     assert candidate["lineage"]["reader"] == "glve-reader-demo/1"
-    assert candidate["test"]["bleu_4"] == pytest.approx(finished.result["test"]["bleu_4"]["best"], abs=1e-4)
+    assert candidate["style"] == "grounded" and "stated_recall" in candidate["reader"]["test"]
+    assert candidate["test"]["bleu_4"] == pytest.approx(finished.result["grounded"]["bleu_4"]["best"], abs=1e-4)
+    other = json.loads(
+        glve_here("models", "candidate", "--style=conventional", "--json", home=finished.workspace.root).stdout
+    )
+    assert other["test"]["bleu_4"] == pytest.approx(finished.result["test"]["bleu_4"]["best"], abs=1e-4)
     card = glve_here("models", "candidate", home=finished.workspace.root).stdout
     assert "synthetic" in card and "not a medical device" in card
     assert re.search(r"- BLEU-4: [\d.]+ on validation, [\d.]+ on test", card)
@@ -92,18 +98,25 @@ def test_models_lists_aliases_scores_and_lineage(finished, glve_here):
 def test_a_version_is_compared_with_a_run(finished, glve_here):
     first, second = finished.result["seeds"]
     command = ["compare", first["model_version"], second["run_id"], "--metrics=bleu", "--json"]
-    gap = json.loads(glve_here(*command, home=finished.workspace.root).stdout)["metrics"]["bleu_4"]
+    served = json.loads(glve_here(*command, home=finished.workspace.root).stdout)
+    assert served["style"] == {"a": "grounded", "b": "grounded"} and served["metrics"]["brier_score"]["difference"] == 0
+    gap = json.loads(glve_here(*command, "--style=conventional", home=finished.workspace.root).stdout)["metrics"][
+        "bleu_4"
+    ]
     assert gap["difference"] == pytest.approx(first["test"]["bleu_4"] - second["test"]["bleu_4"], abs=1e-6)
 
 
-def test_only_what_a_change_bears_on_runs_again(job, trained, registry_of, all_runs, run_glve):
+def test_only_what_a_change_bears_on_runs_again(job, trained, registry_of, all_runs, run_glve, caplog):
     registry = registry_of(trained)
     pretraining, training = steps(trained, "pretrain"), steps(trained, "train")
+    aliases = registry.aliases("glve-cedt-demo")
     earlier = {run.info.run_id for run in all_runs(registry)}
 
     silent = train(job, "findings.rate=0", "evaluate.test=false")
     assert (steps(trained, "pretrain"), steps(trained, "train")) == (pretraining, training)
     assert silent["test"] == {} and not any(map(asserted, reports(registry, silent, "val")))
+    assert not silent["candidate"] and registry.aliases("glve-cedt-demo") == aliases, "an experiment moves no alias"
+    assert "too few studies to judge" in caplog.text
     new_runs = [run for run in all_runs(registry) if run.info.run_id not in earlier]
     assert new_runs and not [name for run in new_runs for name in run.data.metrics if name.startswith("test")]
 
@@ -116,7 +129,7 @@ def test_only_what_a_change_bears_on_runs_again(job, trained, registry_of, all_r
     assert (ablation["model"], ablation["model_version"]) == ("ablation-gove-demo", 1)
     assert steps(trained, "pretrain") == pretraining and registry.aliases("glve-cedt-demo") == {"candidate": 1}
 
-    names = [run.info.run_name for run in all_runs(registry) if run.info.run_name not in ("pretrain", "finetune")]
+    names = [run.info.run_name for run in all_runs(registry)]
     assert len(set(names)) == len(names)
     for command in (["models"], ["compare", "2", "3", "--on=val", "--metrics=bleu"]):
         assert re.search(r"findings.rate +(1.0 +)+0.0", run_glve(*command).stdout)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from glve_cedt.components.data.records import MAX_REPORT_CHARACTERS, Study
+from glve_cedt.components.data.splits import ALL
 from glve_cedt.components.data.splits import SPELLINGS as SPLIT_NAMES
 from glve_cedt.components.data.tables import headers
 from glve_cedt.components.data.tables.cells import is_empty
@@ -20,7 +21,6 @@ from glve_cedt.components.text.sections import has_headings, section_text, split
 from glve_cedt.infra.errors import InputError
 
 IDS_SHOWN = 10
-UNSPLIT = "all"  # the split of references that name none
 MISSING = object()  # for a key that a record lacks, since None stands for JSON's null
 
 # Where a file has several such columns, scoring prefers the one that tells images apart.
@@ -51,7 +51,7 @@ def read_reports(path: Path | str, section: str | None = None, needs_ids: bool =
 
 
 def read_references(path: Path | str, section: str | None = None) -> list[Study]:
-    """The studies of every split. Where the file has no splits, they are all in UNSPLIT."""
+    """The studies of every split. Where the file has no splits, they are all in ALL."""
     path = Path(path)
     if path.suffix.lower() == ".parquet":
         return _manifest_references(path, section)
@@ -77,7 +77,7 @@ def in_section(source: Path | str, texts: Sequence[tuple[str, str]], section: st
 
 
 def unsplit_studies(reports: Mapping[str, str]) -> list[Study]:
-    return [Study(id, id, UNSPLIT, report=report) for id, report in reports.items()]
+    return [Study(id, id, ALL, report=report) for id, report in reports.items()]
 
 
 def checked_reports(source: Path | str, pairs: Iterable[tuple[Any, Any]]) -> dict[str, str]:

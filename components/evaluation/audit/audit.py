@@ -1,6 +1,6 @@
 """A model's predictions on some studies, scored as a whole, finding by finding, and by subgroup."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, NamedTuple
@@ -9,12 +9,14 @@ import numpy as np
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.audit.blind import Blind, attributes, blind_baselines
-from glve_cedt.components.evaluation.audit.gaps import Gap, find_gaps
+from glve_cedt.components.evaluation.audit.gaps import Gap, find_gaps, not_compared
+from glve_cedt.components.evaluation.audit.groups import ATTRIBUTES, BASIC_ATTRIBUTES
 from glve_cedt.components.evaluation.bootstrap import Interval
 from glve_cedt.components.evaluation.findings.estimates import MIN_RESAMPLED, Estimate, calibration_bins
 from glve_cedt.components.evaluation.findings.report_shares import report_shares
 from glve_cedt.components.evaluation.findings.scores import Findings, FindingScorer
 from glve_cedt.components.evaluation.findings.table import FindingTable
+from glve_cedt.components.evaluation.findings.tally import Tally
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation, evaluate
 from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
 from glve_cedt.components.inference.prediction import Prediction, reports_by_id
@@ -53,6 +55,9 @@ class Audit(Evaluation):
     blind_attributes: list[str]
     slices: dict[str, dict[str, Slice]]  # by attribute and value
     gaps: list[Gap]
+    not_compared: dict[str, list[str]]  # by attribute, the groups that are in no comparison
+    unchecked: list[str]  # of age, sex and projection, those that are unknown, or that vary and were not grouped by
+    tally: Tally
     curves: dict[str, Curves] = field(repr=False)
 
     def to_json(self) -> dict[str, Any]:
@@ -69,7 +74,7 @@ class Auditor:
         self, studies: Sequence[Study], predictions: list[Prediction], groups: Mapping[str, Mapping[str, np.ndarray]]
     ) -> Audit:
         """The studies are of one split. `groups` has, by attribute and value, the mask of its studies."""
-        scorer = FindingScorer(FindingTable.of(studies, predictions, self.lexicon), self.settings.resamples)
+        scorer = FindingScorer.of(studies, predictions, self.lexicon, self.settings.resamples)
         reports = reports_by_id(predictions)
         with_references = [study for study in studies if study.report]
 
@@ -90,6 +95,7 @@ class Auditor:
         evaluation = replace(
             evaluation, n=len(studies), metrics=values | evaluation.metrics, intervals=intervals | evaluation.intervals
         )
+        gaps = find_gaps(groups, findings, scorer.by_finding)
         return Audit(
             **vars(evaluation),
             patients=len(scorer.estimator.counts),
@@ -97,7 +103,10 @@ class Auditor:
             findings={name: scores.to_json() | _against(blind.get(name)) for name, scores in findings.items()},
             blind_attributes=list(known),
             slices={name: {value: slice_of(rows) for value, rows in masks.items()} for name, masks in groups.items()},
-            gaps=find_gaps(groups, findings, scorer.by_finding),
+            gaps=gaps,
+            not_compared=not_compared(groups, gaps),
+            unchecked=_unchecked(studies, groups),
+            tally=Tally.of(scorer),
             curves=_curves(scorer.table, findings, blind),
         )
 
@@ -121,6 +130,11 @@ class Auditor:
         can_resample = scorer.patients.max() + 1 >= MIN_RESAMPLED
         intervals = {name: Interval.of(values) for name, values in draws.items()} if can_resample else {}
         return {name: float(values[0]) for name, values in draws.items()}, intervals
+
+
+def _unchecked(studies: Sequence[Study], grouped_by: Collection[str]) -> list[str]:
+    values = {name: set(map(ATTRIBUTES[name], studies)) - {""} for name in BASIC_ATTRIBUTES}
+    return [name for name, known in values.items() if not known or (len(known) > 1 and name not in grouped_by)]
 
 
 def _values_and_intervals(estimates: Mapping[str, Estimate]) -> tuple[dict[str, float], dict[str, Interval]]:

@@ -49,7 +49,7 @@ def blind_baselines(scorer: FindingScorer, known: dict[str, np.ndarray]) -> dict
         probabilities = table.probabilities[:, column]
         truth = np.where(np.isnan(probabilities), np.nan, table.truth[:, column])
         reader = scorer.estimator.ranking(probabilities, truth == 1, truth == 0)
-        if not reader or reader[0].patients < MIN_PATIENTS:
+        if not reader or reader[0].patients < MIN_PATIENTS or not scorer.assessed[:, column].any():
             continue
         single_attributes = [sign * values for values in known.values() for sign in (1, -1)]
         rivals = [_regression(known, truth, table.patients), *single_attributes]

@@ -1,7 +1,7 @@
 """Each subgroup against the other studies, with intervals that hold together over all the comparisons."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 
 from glve_cedt.components.evaluation.audit.blind import MIN_PATIENTS
 from glve_cedt.components.evaluation.audit.groups import UNKNOWN
+from glve_cedt.components.evaluation.findings.comparison import LOWER_IS_BETTER
 from glve_cedt.components.evaluation.findings.estimates import Estimate
 from glve_cedt.components.evaluation.findings.scores import Findings
 
@@ -31,6 +32,11 @@ class Gap:
     low: float
     high: float
     flagged: bool
+
+    @property
+    def is_worse(self) -> bool:
+        """Whether the group does worse than the one that it is compared with."""
+        return self.difference > 0 if self.score in LOWER_IS_BETTER else self.difference < 0
 
 
 class _Comparison(NamedTuple):
@@ -74,6 +80,12 @@ def find_gaps(
         flagged = abs(difference) > margin
         gaps.append(Gap(attribute, value, against, finding, compared, inside, outside, difference, low, high, flagged))
     return gaps
+
+
+def not_compared(groups: Mapping[str, Mapping[str, np.ndarray]], gaps: Sequence[Gap]) -> dict[str, list[str]]:
+    compared = {(gap.attribute, value) for gap in gaps for value in (gap.value, gap.against)}
+    left = {name: [value for value in masks if (name, value) not in compared] for name, masks in groups.items()}
+    return {name: values for name, values in left.items() if values}
 
 
 def _comparisons(own: Findings, other: Findings, whole: Findings) -> Iterator[_Comparison]:

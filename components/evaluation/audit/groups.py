@@ -13,6 +13,7 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.infra.errors import InputError
 
 UNKNOWN = "unknown"
+BASIC_ATTRIBUTES = ("age", "sex", "projection")
 AGE_EDGES = (0, 18, 40, 60, 80)
 AGE_BANDS = (*(f"{low}-{high - 1}" for low, high in pairwise(AGE_EDGES)), f"{AGE_EDGES[-1]}+")
 MAX_GROUPS = 50

@@ -1,16 +1,20 @@
 """The findings scorer: each finding's scores, and those over all findings, on any subset of the studies."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from glve_cedt.components.data.labels import ABSENT, PRESENT
+from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.findings.estimates import Estimate, Estimator
 from glve_cedt.components.evaluation.findings.table import FindingTable
 from glve_cedt.components.evaluation.metrics.clinical import MACRO_MIN_SUPPORT
+from glve_cedt.components.inference.prediction import Prediction
 from glve_cedt.components.reader.states import NOT_ASSESSED, POSSIBLE
 from glve_cedt.components.text.labeller.labels import FINDINGS
+from glve_cedt.components.text.labeller.lexicon import Lexicon
 
 SCORES = (
     "auroc",
@@ -56,6 +60,12 @@ class FindingScorer:
         self.present, self.possible, self.denied = (table.states == state for state in (PRESENT, POSSIBLE, ABSENT))
         self.stated, self.decided = self.present | self.possible, self.present | self.denied
         self.assessed = table.states != NOT_ASSESSED
+
+    @classmethod
+    def of(
+        cls, studies: Sequence[Study], predictions: Sequence[Prediction], lexicon: Lexicon | None, resamples: int
+    ) -> "FindingScorer":
+        return cls(FindingTable.of(studies, predictions, lexicon), resamples)
 
     def by_finding(self, rows: np.ndarray) -> Findings:
         return {name: self._finding_scores(column, rows) for name, column in self.table.scored.items()}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -60,6 +61,10 @@ class FindingTable:
         probabilities, states = self.probabilities.copy(), self.states.astype(object)
         probabilities[:, columns], states[:, columns] = assessments.probabilities, assessments.states
         return replace(self, probabilities=probabilities, states=states)
+
+    @property
+    def with_probabilities(self) -> list[str]:
+        return list(compress(self.findings, (~np.isnan(self.probabilities)).any(axis=0)))
 
     @cached_property
     def scored(self) -> dict[str, int]:

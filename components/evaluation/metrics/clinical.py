@@ -14,7 +14,8 @@ from glve_cedt.components.text.labeller.lexicon import Lexicon
 from glve_cedt.components.text.labeller.scope import State
 from glve_cedt.components.text.sentences import ruled_out
 
-FALSE_DENIAL_RATE = "false_denial_rate"  # the only score for which lower is better
+FALSE_DENIAL_RATE = "false_denial_rate"
+MAX_FINDINGS = 63  # `micro_f1_if_shuffled` keeps them in the bits of an integer
 MACRO_MIN_SUPPORT = 10
 
 Truth = Mapping[str, bool]  # of one study: whether it has each finding that is known

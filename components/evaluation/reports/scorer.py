@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from glve_cedt.components.data.labels import ABSENT
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.tables.report_files import id_list
 from glve_cedt.components.data.truth import relabelled, truth_of
@@ -20,7 +21,7 @@ from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE, 
 from glve_cedt.components.evaluation.metrics.mesh import MESH_FINDINGS, mesh_findings
 from glve_cedt.components.evaluation.metrics.meteor import NO_JAVA, Meteor
 from glve_cedt.components.evaluation.metrics.overlap import Bleu, Cider, ReportText, Rouge
-from glve_cedt.components.text.labeller.labels import FINDINGS, stated
+from glve_cedt.components.text.labeller.labels import FINDINGS, stated, states
 from glve_cedt.components.text.labeller.lexicon import Lexicon, load_lexicon
 from glve_cedt.components.text.protocols import PROTOCOLS, ScoringProtocol
 from glve_cedt.infra.errors import InputError
@@ -38,6 +39,7 @@ class Method:
     lexicon: Lexicon | None = None
     chexbert: str | None = None  # the path of its checkpoint
     resamples: int = 1000
+    findings: Sequence[str] = FINDINGS  # that the clinical scores count
 
     @classmethod
     def of(cls, settings: Any, lexicon: Lexicon | None) -> "Method":
@@ -115,14 +117,19 @@ class Scorer:
         @cache
         def findings(text: ReportText) -> frozenset[str]:
             terms.terms(text)  # computed here, while the labeller's parse of this report is still cached
-            return stated(text.raw, lexicon) if text.words else frozenset()
+            if not text.words:
+                return frozenset()
+            return stated(text.raw, lexicon) | {
+                name for name, state in states(text.raw, lexicon).items() if state != ABSENT
+            }
 
         labelled = []
         for study, reference in zip(self.studies, self.references, strict=True):
             findings(reference)  # called here to share the labeller's cached parse with the next line
             labelled.append(relabelled(study, lexicon))
-        truths = list(map(_known, truth_of(labelled, FINDINGS)))
-        self.findings["clinical"] = FindingF1("clinical", FINDINGS, truths, findings)
+        names = self.method.findings
+        truths = [_known(names, row) for row in truth_of(labelled, names)]
+        self.findings["clinical"] = FindingF1("clinical", names, truths, findings)
         if any(study.mesh for study in self.studies):
             self.findings["mesh"] = FindingF1("mesh", MESH_FINDINGS, list(map(_mesh_truth, self.studies)), findings)
         else:
@@ -188,8 +195,8 @@ def _mesh_truth(study: Study) -> Truth:
     return {finding: finding in present for finding in MESH_FINDINGS} if study.mesh else {}
 
 
-def _known(row: np.ndarray) -> Truth:
-    return {finding: bool(value) for finding, value in zip(FINDINGS, row, strict=True) if not math.isnan(value)}
+def _known(findings: Sequence[str], row: np.ndarray) -> Truth:
+    return {finding: bool(value) for finding, value in zip(findings, row, strict=True) if not math.isnan(value)}
 
 
 def check_choices(protocol: str, metrics: Collection[str], chexbert: str | None = None) -> None:

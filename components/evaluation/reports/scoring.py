@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.splits import split_named
+from glve_cedt.components.data.splits import ALL, split_named
 from glve_cedt.components.data.tables.report_files import (
-    UNSPLIT,
     checked_reports,
     id_list,
     in_section,
@@ -91,15 +90,20 @@ def evaluate_reports(
 
 
 def pair(
-    systems: Mapping[str, Mapping[str, str]], source: str, studies: Sequence[Study], on: str, partial: bool
+    systems: Mapping[str, Mapping[str, str]],
+    source: str,
+    studies: Sequence[Study],
+    on: str,
+    partial: bool,
+    needs_reports: bool = True,
 ) -> Pairing:
     """Match named systems with the references from `source`. Nothing is left out unless `partial` allows it."""
     splits = {study.split for study in studies}
-    split = UNSPLIT if splits == {UNSPLIT} else split_named(on, "--on")
+    split = ALL if splits == {ALL} else on if on in splits else split_named(on, "--on")
     if split not in splits:
         raise InputError(f"{source} has no {split} split. Choose {' or '.join(sorted(splits))} with --on.")
     expected = {study.id for study in studies if study.split == split}
-    empty = {study.id for study in studies if study.split == split and not words(study.report)}
+    empty = {study.id for study in studies if study.split == split and needs_reports and not words(study.report)}
     kept = (expected - empty).intersection(*systems.values())
 
     if not partial or not kept:
@@ -109,7 +113,7 @@ def pair(
                 predicted_splits = {study.split for study in studies if study.id in reports}
                 if len(predicted_splits) == 1 and split not in predicted_splits:
                     way_out = f"The predictions are for another split: add --on {predicted_splits.pop()}"
-                where = source if split == UNSPLIT else f"the {split} split of {source}"
+                where = source if split == ALL else f"the {split} split of {source}"
                 raise InputError(f"The ids of {name} don't match {where}: {mismatch}. {way_out}.")
         if empty:
             raise InputError(

@@ -17,17 +17,6 @@ def reads_image(margins: Margins) -> bool | None:
     return None if margin is None or margin.lower_bound is None else margin.ahead
 
 
-def headline(margins: Margins) -> str:
-    if reads_image(margins) is None:
-        return "These scores can't tell whether the model beats the blind baselines"
-    gaps = {baseline: by_metric["clinical_micro_f1"] for baseline, by_metric in margins.items()}
-    if not gaps["shuffled"].ahead:
-        return "On findings, the model does not beat its own reports dealt at random"
-    if "constant" in gaps and not gaps["constant"].ahead:
-        return "On findings, the model beats its shuffled reports, but not one fixed report"
-    return "On findings, the model beats the blind baselines"
-
-
 def verdict(studies: int, scores: Mapping[str, float], margins: Margins) -> str:
     sentences = [_against_shuffled(margins), _wording_alone(margins), _against_constant(margins)]
     if scores.get("clinical_macro_f1", 1) < NEAR_ZERO:

@@ -1,24 +1,29 @@
 """Which studies a report page shows, and which of their words it highlights."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import groupby, zip_longest
 from typing import NamedTuple
 
+from glve_cedt.components.data.labels import ABSENT
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.truth import NO_FINDING, present_findings, relabelled
-from glve_cedt.components.text.labeller.labels import mentions, stated
-from glve_cedt.components.text.labeller.lexicon import Lexicon
+from glve_cedt.components.data.truth import BROADER_FINDING
+from glve_cedt.components.evaluation.findings.scores import FindingScorer
+from glve_cedt.components.text.labeller.facts import facts
+from glve_cedt.components.text.labeller.lexicon import Lexicon, load_lexicon
+from glve_cedt.components.text.sections import section_text
+from glve_cedt.components.writer.editor.finding_names import noun
 from glve_cedt.infra.storage.files import digest
 
-OUTCOMES = ("matched", "missed", "invented")  # where mentions overlap, the later outcome is shown
 # A study is shown in the first group that fits it.
 GROUPS = {
-    "missed": "Studies with a missed finding",
+    "denied": "Studies with a denied finding",
     "invented": "Studies with an invented finding",
-    "matched": "Studies with all findings matched",
+    "unmentioned": "Studies with a true finding that is neither found nor denied",
+    "found": "Studies with all findings found",
     "normal": "Studies with no finding, and none stated",
 }
+
+Outcomes = Mapping[str, str]  # for each finding that a study has or that is stated, one of the first four GROUPS
 
 
 class Passage(NamedTuple):
@@ -27,49 +32,46 @@ class Passage(NamedTuple):
     outcome: str
 
 
-@dataclass(frozen=True)
-class Agreement:
-    """For each finding that a study has or its generated report states: is it matched, missed or invented?"""
-
-    outcomes: dict[str, str]
-    lexicon: Lexicon | None
-
-    @classmethod
-    def of(cls, generated: str, truth: frozenset[str], lexicon: Lexicon | None) -> "Agreement":
-        written = stated(generated, lexicon) - {NO_FINDING}
-        groups = {"matched": written & truth, "missed": truth - written, "invented": written - truth}.items()
-        return cls({finding: outcome for outcome, findings in groups for finding in sorted(findings)}, lexicon)
-
-    @property
-    def group(self) -> str:
-        return next((group for group in GROUPS if group in self.outcomes.values()), "normal")
-
-    def passages(self, text: str) -> list[Passage]:
-        """Cut the generated report or its reference into plain text and the mentions of stated findings."""
-        owners = [""] * len(text)  # the finding that each character is a mention of
-        stating = [
-            mention
-            for mention in mentions(text, self.lexicon)
-            if mention.state != "absent" and mention.finding in self.outcomes
-        ]
-        for mention in sorted(stating, key=lambda mention: OUTCOMES.index(self.outcomes[mention.finding])):
-            owners[mention.start : mention.end] = [mention.finding] * (mention.end - mention.start)
-        return [
-            Passage("".join(character for character, _ in run), finding, self.outcomes.get(finding, ""))
-            for finding, run in groupby(zip(text, owners, strict=True), key=lambda pair: pair[1])
-        ]
+def outcomes_of(scorer: FindingScorer, row: int) -> Outcomes:
+    truth, stated, denied = scorer.table.truth[row], scorer.stated[row], scorer.denied[row]
+    masks = {
+        "denied": (truth == 1) & denied,
+        "invented": (truth == 0) & stated,
+        "unmentioned": (truth == 1) & ~stated & ~denied,
+        "found": (truth == 1) & stated,
+    }
+    findings = scorer.table.findings
+    return {findings[column]: outcome for outcome, mask in masks.items() for column in mask.nonzero()[0]}
 
 
-def true_findings(study: Study, lexicon: Lexicon | None) -> frozenset[str]:
-    """The study's findings, as the clinical scores count them."""
-    return present_findings(relabelled(study, lexicon)) - {NO_FINDING}
+def group_of(outcomes: Outcomes) -> str:
+    return next((group for group in GROUPS if group in outcomes.values()), "normal")
 
 
-def choose_gallery(
-    predictions: Mapping[str, str], studies: Sequence[Study], count: int, lexicon: Lexicon | None = None
-) -> list[Study]:
-    """Take studies in turn from each of GROUPS, by the hashes of their ids, so that none is picked for its looks."""
-    groups: dict[str, list[Study]] = {group: [] for group in GROUPS}
-    for study in sorted((study for study in studies if study.id in predictions), key=lambda study: digest(study.id)):
-        groups[Agreement.of(predictions[study.id], true_findings(study, lexicon), lexicon).group].append(study)
-    return [study for turn in zip_longest(*groups.values()) for study in turn if study is not None][:count]
+def choose_gallery(studies: Sequence[Study], scorer: FindingScorer, count: int) -> list[int]:
+    """Take rows in turn from each of GROUPS, by the hashes of their ids, so that none is picked for its looks."""
+    groups: dict[str, list[int]] = {group: [] for group in GROUPS}
+    for row in sorted(range(len(studies)), key=lambda row: digest(studies[row].id)):
+        groups[group_of(outcomes_of(scorer, row))].append(row)
+    return [row for turn in zip_longest(*groups.values()) for row in turn if row is not None][:count]
+
+
+def reference_of(study: Study) -> str:
+    """Its whole report or, without one, its labels."""
+    labels = "; ".join(f"{noun(finding)}: {state}" for finding, state in study.labels if state != ABSENT)
+    return section_text(study.report, study.impression, "both") or f"Labels only. {labels or 'None is present'}."
+
+
+def passages(text: str, outcomes: Outcomes, lexicon: Lexicon | None) -> list[Passage]:
+    """Cut a generated report or its reference into plain text and the mentions of stated findings."""
+    by_subject = {BROADER_FINDING.get(finding, finding): outcome for finding, outcome in outcomes.items()} | {
+        **outcomes
+    }
+    owners = [""] * len(text)  # the finding that each character is a mention of
+    for fact in facts(text, lexicon or load_lexicon()):
+        if fact.state != ABSENT and fact.subject in by_subject:
+            owners[fact.start : fact.end] = [fact.subject] * (fact.end - fact.start)
+    return [
+        Passage("".join(character for character, _ in run), finding, by_subject.get(finding, ""))
+        for finding, run in groupby(zip(text, owners, strict=True), key=lambda pair: pair[1])
+    ]

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from glve_cedt.components.evaluation.audit.audit import Audit
 from glve_cedt.components.evaluation.findings.reader_scores import DatasetScores
-from glve_cedt.components.evaluation.reports.evaluation import Evaluation
+from glve_cedt.components.evaluation.findings.tally import Tally
 from glve_cedt.components.evaluation.reports.summary import Summary
 from glve_cedt.components.inference.prediction import View
 from glve_cedt.components.reader.description import ReaderDescription
+from glve_cedt.components.reporting.page.gallery import Outcomes
 
 if TYPE_CHECKING:
     from glve_cedt.components.writer.pretraining_scores import ExtractorScores
@@ -20,9 +21,8 @@ Curves = Mapping[str, Sequence[float]]  # train_loss, val_loss, val_bleu_4, ...:
 
 @dataclass(frozen=True)
 class SeedResult:
-    evaluation: Evaluation
     curves: Curves = field(default_factory=dict)
-    validation: Mapping[str, float] = field(default_factory=dict)  # the finished reports' scores
+    validation: Mapping[str, float] = field(default_factory=dict)  # the served reports' scores
     val_loss: float | None = None  # of the best epoch, with each study's own images
     val_loss_shuffled: float | None = None  # the same with other studies' images
     level_weights: Sequence[Sequence[float]] | None = None  # [decoder layer][α, β, γ]; None for a last-level decoder
@@ -33,9 +33,8 @@ class GalleryItem:
     id: str
     views: Sequence[View]
     reference: str  # with its impression
-    truth: frozenset[str]  # the findings that the study has
-    generated: str  # in the conventional style
-    grounded: str | None = None
+    generated: str
+    outcomes: Outcomes
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,6 @@ class ReaderResult:
     version: str
     description: ReaderDescription
     scores: Mapping[str, DatasetScores]  # by data set
-    grounded: Evaluation
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,10 @@ class RunPage:
     synthetic: bool
     published_split: bool
     seeds: Mapping[int, SeedResult]
+    style: str  # that the model serves. The summary, the tally and the gallery are of that style.
     summary: Summary
+    tally: Tally
+    conventional: Summary | None = None  # of a model that serves the other style
     gallery: Sequence[GalleryItem] = ()  # the best seed's; empty when images and text must not leave the machine
     pretraining: "ExtractorScores | None" = None
     pretraining_curves: Curves = field(default_factory=dict)

@@ -1,29 +1,32 @@
-"""The report of a run or of an audit: one HTML file that needs no script, server or network."""
+"""The pages of runs, audits and the other flows: each one HTML file that needs no script, server or network."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from glve_cedt.components.evaluation.metrics.clinical import MACRO_MIN_SUPPORT
-from glve_cedt.components.evaluation.reports.verdict import headline
-from glve_cedt.components.reporting import audit_text, reader_text, terminal
+from glve_cedt.components.evaluation.findings.comparison import LOWER_IS_BETTER
+from glve_cedt.components.reporting import audit_text, reader_text, served_text, terminal
 from glve_cedt.components.reporting.page.figures import curve_plot, finding_plot, pictures
-from glve_cedt.components.reporting.page.gallery import GROUPS, Agreement
+from glve_cedt.components.reporting.page.gallery import GROUPS, group_of, passages
 from glve_cedt.components.reporting.page.records import AuditPage, Curves, RunPage
 from glve_cedt.components.text.labeller.lexicon import Lexicon
+from glve_cedt.components.writer.editor.finding_names import by_urgency, noun
 
 CURVE_TITLES = {
     "train_loss": "Training loss",
     "val_loss": "Validation loss",
     "val_bleu_4": "BLEU-4 of the drafts, on validation",
 }
-SPLIT_NAMES = {"val": "validation"}
+AUDIT_RULES = (
+    "An audit is also amber if the reader doesn't beat age, sex and projection on every finding, if a gap between "
+    "groups is flagged, or if one of those three is unknown or was not grouped by."
+)
 
 
-def render_page(page: RunPage | AuditPage, lexicon: Lexicon | None = None) -> str:
-    """`lexicon` is the one that the run was scored with: it decides what the gallery highlights."""
+def render(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -32,19 +35,29 @@ def render_page(page: RunPage | AuditPage, lexicon: Lexicon | None = None) -> st
         lstrip_blocks=True,
     )
     environment.filters["percent"] = lambda share: f"{100 * min(max(share, 0), 1):.2f}%"
-    values = _of_a_run(page) if isinstance(page, RunPage) else _of_an_audit(page)
-    best = values["best"]
-    return environment.get_template("run.html" if isinstance(page, RunPage) else "audit.html").render(
+    common = {"served": served_text, "labels": terminal.LABELS, "noun": noun, "by_urgency": by_urgency}
+    return environment.get_template(template).render(common | values)
+
+
+def render_page(page: RunPage | AuditPage, lexicon: Lexicon | None = None) -> str:
+    """`lexicon` is the one that the run was scored with: it decides what the gallery highlights."""
+    template, values = (
+        ("run.html", _of_a_run(page)) if isinstance(page, RunPage) else ("audit.html", _of_an_audit(page))
+    )
+    split = values["best"].split
+    return render(
+        template,
         **values,
         page=page,
-        gallery=[(item, Agreement.of(item.generated, item.truth, lexicon)) for item in page.gallery],
         groups=GROUPS,
-        split=SPLIT_NAMES.get(best.split, best.split),
+        group_of=group_of,
+        passages=partial(passages, lexicon=lexicon),
+        split=served_text.SPLIT_NAMES.get(split, split),
         pictures=pictures,
-        labels=terminal.LABELS,
         number=terminal.number,
         bounds=terminal.bounds,
-        unavailable=terminal.unavailable_lines(best.unavailable),
+        lower_is_better=LOWER_IS_BETTER,
+        unavailable_lines=terminal.unavailable_lines,
         labeller_note=terminal.LABELLER_NOTE,
     )
 
@@ -53,23 +66,33 @@ def _of_a_run(page: RunPage) -> dict[str, Any]:
     seeds = dict(sorted(page.seeds.items()))
     return {
         "best": page.summary.best,
-        "headline": headline(page.summary.best.margins),
+        "tally": page.tally,
+        "graded": served_text.grade(page.summary.best, page.tally),
+        "verdict": page.summary.verdict,
+        "further_rules": "",
         "seeds": seeds,
         "several": len(seeds) > 1,
         "summary": page.summary,
         "plots": _plots({f"seed {seed}": result.curves for seed, result in seeds.items()}),
         "pretraining_plots": _plots({"": page.pretraining_curves}),
         "mean_and_deviation": terminal.mean_and_deviation,
-        "member_spread": reader_text.member_spread,
-        "grounded_scores": reader_text.GROUNDED_SCORES,
+        "reader_text": reader_text,
         "one_seed": terminal.ONE_SEED,
-        "macro_min_support": MACRO_MIN_SUPPORT,
     }
 
 
 def _of_an_audit(page: AuditPage) -> dict[str, Any]:
-    curves = {name: finding_plot(points, page.audit.findings[name]) for name, points in page.audit.curves.items()}
-    return {"best": page.audit, "several": False, "curves": curves, "text": audit_text, "words": terminal.words}
+    audit = page.audit
+    return {
+        "best": audit,
+        "tally": audit.tally,
+        "graded": audit_text.audit_grade(audit),
+        "verdict": audit.verdict,
+        "further_rules": AUDIT_RULES,
+        "several": False,
+        "curves": {name: finding_plot(points, audit.findings[name]) for name, points in audit.curves.items()},
+        "text": audit_text,
+    }
 
 
 def _plots(runs: Mapping[str, Curves]) -> dict[str, str]:

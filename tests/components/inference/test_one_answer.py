@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -38,11 +39,14 @@ def test_every_use_of_a_model_gives_a_study_the_same_answer(small_model, style, 
     studies = at_the_gate.judged[:STUDIES]
     files = [{image.view: Path(image.uri) for image in study.images} for study in studies]
 
-    faults = input_faults(session, audited.stored, data.studies("val"))
-    records = {"run": predict(session, audited.stored, data.studies("val"), style, faults, cache_features=True)[0]}
+    faults = input_faults(session, audited.stored, data.for_the_gate)
+    records = {"run": predict(session, audited.stored, data.for_the_gate, style, faults, cache_features=True)[0]}
     with session.run("evaluate", data) as run:
         chosen = select(audited, data.manifests[:1], "val", session.splits, hashed_too=False)
-        chosen = audit.check.fn(session, audited, chosen, refuse=True)
+        assert chosen.left_out["reserved for the gate"] == len(data.for_the_gate) and chosen.studies == data.studies(
+            "val"
+        )
+        chosen = audit.check.fn(session, audited, replace(chosen, studies=studies), refuse=True)
         records["audit"] = audit.answer.fn(session, run, data, audited, chosen, style)
     if style == "grounded":  # the gate judges only the style that is served
         gate_inputs = session.registry, audited.version, "candidate", at_the_gate, session.settings

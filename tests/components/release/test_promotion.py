@@ -11,7 +11,7 @@ from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.splits import is_reserved
 from glve_cedt.components.inference.predictor import Predictor
-from glve_cedt.components.release.card import model_card
+from glve_cedt.components.release.card import LIMITS, annotate, model_card
 from glve_cedt.components.release.held_out import gate_studies
 from glve_cedt.components.release.lineage import decisions
 from glve_cedt.components.release.promotion import promote, rollback
@@ -181,3 +181,18 @@ def test_a_reader_alone_shares_one_line_of_champions_with_whole_models(small_mod
     assert checks["clinical_gain"].figure == 0 and checks["writer_share"].passed
     assert rollback(registry, NAME).version == f"{NAME}/2"
     assert registry.aliases(NAME) == {"candidate": 1, "champion": 2}
+
+
+def test_a_cards_limits_and_newest_audit_survive_mlflows_cut(registry, version):
+    candidate = version("good")
+    promote(registry, candidate, SETTINGS)
+    audits = {
+        f"audit_{day}": json.dumps(
+            {"at": f"2026-01-0{day}", "data": f"site {day}", "run_id": "", "summary": "word " * 300}
+        )
+        for day in range(1, 8)
+    }
+    annotate(registry, candidate, audits)
+    description = registry.client.get_model_version(NAME, "1").description
+    assert "site 7" in description and "site 1" not in description and LIMITS in description
+    assert "| reads image" in description

@@ -5,7 +5,8 @@ from datetime import date
 
 import numpy as np
 import pytest
-from fixtures.ward import assess, audit_of, seeded, ward
+from fixtures.pages import assert_fits
+from fixtures.ward import assess, audit_of, conventional, seeded, ward
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -13,10 +14,13 @@ from playwright.sync_api import sync_playwright
 
 from glve_cedt.components.data.datasets.phantoms import draw_phantom
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.evaluation.findings.scores import FindingScorer
+from glve_cedt.components.evaluation.findings.tally import Tally
 from glve_cedt.components.evaluation.reports.summary import summarise
 from glve_cedt.components.inference.prediction import View
+from glve_cedt.components.reporting.audit_text import audit_grade, blind_sentence
 from glve_cedt.components.reporting.page.figures import pictures
-from glve_cedt.components.reporting.page.gallery import Agreement, choose_gallery, true_findings
+from glve_cedt.components.reporting.page.gallery import choose_gallery, outcomes_of, passages
 from glve_cedt.components.reporting.page.records import (
     AuditPage,
     GalleryItem,
@@ -28,11 +32,14 @@ from glve_cedt.components.reporting.page.render import render_page
 from glve_cedt.components.writer.pretraining_scores import ExtractorScores
 
 MARKUP = "<script>document.title = 'ran'</script> {{ 7 * 7 }} <img src=x>"
-NOTHING_CUT_OFF = "[...document.querySelectorAll('.scroll')].every(box => box.scrollWidth <= box.clientWidth)"
+
+
+def scorer_of(studies, reports):
+    return FindingScorer.of(studies, conventional(reports), None, resamples=100)
 
 
 @pytest.fixture(scope="module")
-def run(scored, perfect, flawed):
+def run(scored, studies, perfect, flawed):
     random = np.random.default_rng(0)
     evaluations = {0: scored(flawed), 1: scored(perfect)}
     curves = {"train_loss": [3, 2, 1], "val_loss": [3, float("nan"), 2], "val_bleu_4": [0.1, 0.2, 0.3]}
@@ -40,8 +47,10 @@ def run(scored, perfect, flawed):
         View(view, 0, np.asarray(draw_phantom(random, [], view, 64)), random.random((4, 4)), (0.25, 0.5, 0.75, 1))
         for view in ("frontal", "lateral")
     ]
-    reference, truth = "Cardiomegaly. A nodule. No edema.", frozenset({"cardiomegaly", "lung_lesion"})
-    item = GalleryItem("s1<b>", views, reference, truth, f"Cardiomegaly. Pneumothorax. {MARKUP}")
+    outcomes = {"cardiomegaly": "found", "nodule": "unmentioned", "calcification": "invented"}
+    item = GalleryItem(
+        "s1<b>", views, "Cardiomegaly. A nodule. No edema.", f"Cardiomegaly. Calcification. {MARKUP}", outcomes
+    )
     pretraining = ExtractorScores({"Mass": 0.812, "Hernia": None}, {"Mass": 31, "Hernia": 0}, 40, 0.625, 0.45)
     return RunPage(
         origin=Origin("glve-cedt/3", "a1b2" * 8, date(2026, 1, 2)),
@@ -51,10 +60,11 @@ def run(scored, perfect, flawed):
         synthetic=True,
         published_split=False,
         seeds={
-            seed: SeedResult(one, curves, {"bleu_4": 0.8261}, 1.5, 1.75, [[0.2, 0.3, 0.567]] * 2)
-            for seed, one in evaluations.items()
+            seed: SeedResult(curves, {"bleu_4": 0.8261}, 1.5, 1.75, [[0.2, 0.3, 0.567]] * 2) for seed in evaluations
         },
+        style="conventional",
         summary=summarise(evaluations, 0),
+        tally=Tally.of(scorer_of([study for study in studies if study.split == "test"], flawed)),
         gallery=[item],
         pretraining=pretraining,
         pretraining_curves={"val_loss": [0.4, 0.3]},
@@ -74,13 +84,13 @@ def test_in_a_browser(chromium, run, tmp_path):
         assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
         assert messages == []
         assert page.title() == "A run (synthetic data)"
-        assert page.inner_text("h2") == "On findings, the model beats the blind baselines"
+        assert page.inner_text("h2") == "The model reads the image, with limits"
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 10
         assert page.locator(".report").all_inner_texts() == [run.gallery[0].reference, run.gallery[0].generated]
         marked = [
-            page.locator(f".report .{outcome}").all_inner_texts() for outcome in ("matched", "missed", "invented")
+            page.locator(f".report .{outcome}").all_inner_texts() for outcome in ("found", "unmentioned", "invented")
         ]
-        assert marked == [["Cardiomegaly"] * 2, ["nodule"], ["Pneumothorax"]]
+        assert marked == [["Cardiomegaly"] * 2, ["nodule"], ["Calcification"]]
         assert "0.567" in page.inner_text("#levels")
         assert all(figure in page.inner_text("#pretraining") for figure in ("0.812", "n/a", "62.5%", "45.0%"))
 
@@ -89,20 +99,18 @@ def test_in_a_browser(chromium, run, tmp_path):
             (frame["width"] / 4, frame["height"] / 2, frame["width"] / 2), abs=1
         )
         assert page.inner_text("#origin") == f"Model glve-cedt/3 · MLflow run {'a1b2' * 8} · written on 2026-01-02"
-        for said in ("BLEU-4 of the drafts, on validation", "BLEU-4, validation", "0.8261", "BLEU-4, test"):
+        for said in ("BLEU-4 of the drafts, on validation", "BLEU-4, validation", "0.8261"):
             assert said in page.inner_text("#training")
-        best = run.seeds[0].evaluation
+        best = run.summary.best
         bound = best.margins["shuffled"]["clinical_micro_f1"].lower_bound
         assert f"{bound:+.3f}" in page.inner_text("#verdict") and f"{bound:+.4f}" in page.inner_text("#scores")
         heart = best.per_finding["cardiomegaly"]
-        table = [row.split("\t") for row in page.locator("#findings tr").all_inner_texts()]
-        assert table[1][table[0].index("Missed")] == str(heart.support - heart.matched) != "0"
-        assert "s1<b>" in page.inner_text("#missed + article")
+        row = page.locator("#counts tr", has_text="Cardiomegaly")
+        assert row.locator("[data-label=Denied]").inner_text() == str(heart.support - heart.matched) != "0"
+        assert f"{run.tally.denied.part} of {run.tally.denied.whole} true findings" in page.inner_text(".tiles")
+        assert "s1<b>" in page.inner_text("#invented + article")
 
-        assert page.evaluate(NOTHING_CUT_OFF)
-        page.set_viewport_size({"width": 360, "height": 700})
-        assert page.evaluate("document.documentElement.scrollWidth") == 360
-        assert page.evaluate(NOTHING_CUT_OFF)
+        assert_fits(page)
         assert page.locator("[data-label=Shuffled]").first.is_visible()
 
 
@@ -116,25 +124,48 @@ def test_an_audit_in_a_browser(chromium, run, tmp_path):
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
         page.goto(path.as_uri())
-        assert page.inner_text("h2").startswith("The model reads the image, but not")
+        assert page.inner_text("h2") == "The model fails on these studies" and "It denies" in page.inner_text(
+            "#reasons"
+        )
         assert page.title() == "An audit" and MARKUP in page.inner_text("#subgroups")
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
-        assert page.inner_text("#left-out") == "Left out: seen in training: 3. Scored with a warning: turned: 1."
-        assert "F against M: Mean AUROC" in page.inner_text(".gaps")
+        assert page.inner_text("#left-out") == "Left out: seen in training: 3. The input check's warnings: turned: 1."
+        assert "Mean AUROC: worse for F than for M" in page.inner_text(".gaps")
+        assert "Sensitivity, edema: worse for F" in page.inner_text(".gaps")
         assert f"{audit.findings['edema']['auroc_low']:.2f}–" in page.inner_text("#findings")
-        page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
-        for width in (1200, 360):
-            page.set_viewport_size({"width": width, "height": 700})
-            assert page.evaluate("document.documentElement.scrollWidth") == width and page.evaluate(NOTHING_CUT_OFF)
+        assert_fits(page)
+
+
+def test_an_audits_colour_follows_its_rules_and_no_missing_column_improves_it():
+    random = seeded(5)
+    studies, by = ward(random, 300), ("age", "sex", "projection")
+    good = assess(random, studies, lambda study, has: 7 * has - 2)
+    assert audit_grade(audit_of(studies, good, by)).colour == "green"
+    ageless = audit_grade(audit_of([replace(study, age=None) for study in studies], good, by))
+    assert (ageless.colour, ageless.reasons) == ("amber", ["It was not checked by age."])
+    alarming = audit_grade(audit_of(studies, assess(random, studies, lambda study, has: 7 * has + 1), by))
+    assert alarming.colour == "red" and "of the studies that have none" in alarming.reasons[0]
+
+
+def test_an_unassessed_finding_is_no_win_and_a_small_group_is_named():
+    random = seeded(6)
+    studies = ward(random, 300)
+    studies[0] = replace(studies[0], age=5)
+    silent = [replace(one, states=one.states | {"edema": "not_assessed"}) for one in assess(random, studies)]
+    audit = audit_of(studies, silent, ["age"])
+    assert audit.findings["edema"][
+        "beats_blind"
+    ] is None and "2 of 2 findings. It doesn't assess edema" in blind_sentence(audit)
+    assert audit.not_compared == {"age": ["0-17"]}
 
 
 def test_a_bare_run_says_what_it_lacks(run, scored):
     evaluation = scored({"0": "Clear lungs."}, [Study("0", "0", "test", (), "Clear lungs.")])
-    seeds, summary = {0: SeedResult(evaluation)}, summarise({0: evaluation}, 0)
+    seeds, summary = {0: SeedResult()}, summarise({0: evaluation}, 0)
     html = render_page(replace(run, synthetic=False, seeds=seeds, summary=summary, gallery=[], pretraining=None))
     for said in ("no standard deviation", "CIDEr: unavailable", "Not comparable", "last encoder level", "no images"):
         assert said in html
-    assert not any(word in html for word in ("<img", "Clear lungs", "None", "Synthetic"))
+    assert not any(word in html for word in ("<img", "Clear lungs", ">None<", "Synthetic"))
 
 
 def test_the_crop_and_the_heat_follow_the_spot():
@@ -150,22 +181,26 @@ def test_the_crop_and_the_heat_follow_the_spot():
 
 
 def test_the_gallery_takes_each_kind_in_turn():
-    kinds = {"missed": ("Clear.", "Edema."), "invented": ("Edema.", "Clear."), "matched": ("Edema.", "Edema.")}
-    pairs = {f"normal{index}": ("Clear.", "Clear.") for index in range(50)}
+    kinds = {
+        "denied": ("No edema.", "Edema."),
+        "invented": ("Edema.", "No mass."),
+        "unmentioned": ("No mass.", "Edema."),
+    }
+    kinds["found"] = ("Edema.", "Edema.")
+    pairs = {f"normal{index}": ("No mass.", "No mass.") for index in range(50)}
     pairs |= {f"{kind}{index}": pair for kind, pair in kinds.items() for index in range(2)}
     studies = [Study(id, id, "test", (), reference) for id, (_, reference) in pairs.items()]
-    chosen = choose_gallery({id: generated for id, (generated, _) in pairs.items()}, studies, 10)
-    assert [study.id.rstrip("0123456789") for study in chosen] == [*kinds, "normal"] * 2 + ["normal"] * 2
+    rows = choose_gallery(studies, scorer_of(studies, {id: generated for id, (generated, _) in pairs.items()}), 12)
+    assert [studies[row].id.rstrip("0123456789") for row in rows] == [*kinds, "normal"] * 2 + ["normal"] * 2
 
 
 @given(
     st.lists(st.sampled_from(["no ", "hydropneumothorax ", "İ", "heart ", "enlarged", ". ", "<", "\n"])).map("".join)
 )
 def test_highlighting_keeps_the_text(text):
-    passages = Agreement.of(text, frozenset({"pneumothorax"}), None).passages(text)
-    assert "".join(passage.text for passage in passages) == text
+    assert "".join(passage.text for passage in passages(text, {"pneumothorax": "found"}, None)) == text
 
 
 def test_a_finding_of_the_impression_alone_is_not_shown_as_invented():
     study = Study("1", "1", "test", report="The heart size is normal.", impression="Pneumonia.")
-    assert Agreement.of("Pneumonia.", true_findings(study, None), None).outcomes == {"pneumonia": "matched"}
+    assert outcomes_of(scorer_of([study], {"1": "Pneumonia."}), 0) == {"pneumonia": "found"}

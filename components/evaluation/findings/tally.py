@@ -1,0 +1,73 @@
+"""What a model finds, invents and denies, over all its findings. Pages and summaries open with these counts."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from glve_cedt.components.evaluation.bootstrap import Interval
+from glve_cedt.components.evaluation.findings.scores import FindingScorer
+
+
+@dataclass(frozen=True)
+class Share:
+    part: int
+    whole: int
+    interval: Interval | None  # None for a share of nothing
+
+    @property
+    def value(self) -> float:
+        return self.part / max(self.whole, 1)
+
+
+class FindingCounts(NamedTuple):
+    true: int
+    found: int
+    denied: int
+    invented: int
+    assessed: bool
+
+
+@dataclass(frozen=True)
+class Tally:
+    """It counts pairs of a study and a finding whose truth is known. Only the last two shares are of studies."""
+
+    found: Share  # of the true findings, those that are stated as present or possible
+    denied: Share  # of the true findings, those that are called absent
+    invented_present: Share  # of the findings that are called present, those that are not true
+    invented_possible: Share
+    false_alarms: Share  # of the studies without a known finding, those for which one is stated
+    unread: Share
+    by_finding: dict[str, FindingCounts]  # those that are true or stated in some study
+
+    @classmethod
+    def of(cls, scorer: FindingScorer) -> "Tally":
+        table = scorer.table
+        true, false = table.truth == 1, table.truth == 0
+
+        def share(part: np.ndarray, whole: np.ndarray) -> Share:
+            part, whole = (mask.reshape(len(mask), -1).sum(axis=1) for mask in (part & whole, whole))
+            estimate = scorer.estimator.share(part, whole)
+            return Share(int(part.sum()), int(whole.sum()), estimate.interval if estimate else None)
+
+        kinds = (true, true & scorer.stated, true & scorer.denied, false & scorer.stated)
+        counts = np.array([mask.sum(axis=0) for mask in kinds]).T.tolist()
+        assessed = scorer.assessed.any(axis=0).tolist()
+        return cls(
+            found=share(scorer.stated, true),
+            denied=share(scorer.denied, true),
+            invented_present=share(false, scorer.present & (true | false)),
+            invented_possible=share(false, scorer.possible & (true | false)),
+            false_alarms=share(scorer.stated.any(axis=1), ~true.any(axis=1)),
+            unread=share(~scorer.assessed.any(axis=1), scorer.all_rows),
+            by_finding={
+                name: FindingCounts(*row, is_assessed)  # type: ignore[call-arg]
+                for name, row, is_assessed in zip(table.findings, counts, assessed, strict=True)
+                if any(row)
+            },
+        )
+
+    def most(self, kind: str) -> list[str]:
+        """The findings that are most often `invented` or `denied`, the commonest first."""
+        counts = {name: getattr(row, kind) for name, row in self.by_finding.items()}
+        return sorted(filter(counts.get, counts), key=lambda name: -counts[name])

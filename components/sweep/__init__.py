@@ -1,0 +1,1 @@
+"""A sweep's settings to try, and the ranking of its trials."""

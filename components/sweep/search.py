@@ -1,0 +1,131 @@
+"""The settings that a sweep tries: a grid, or samples from ranges. The same results always lead to the same trials."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from glve_cedt.infra.config.loading import KEYS, LISTS, flatten
+from glve_cedt.infra.config.names import one_of
+from glve_cedt.infra.config.settings import Settings
+from glve_cedt.infra.errors import InputError
+
+MAX_TRIALS, DEFAULT_SAMPLES = 200, 12
+ROUND = 4  # sampled trials that are chosen together, and so can run side by side
+RANDOM_TRIALS = 8  # before Optuna's TPE sampler follows the results
+MAX_REPEATS = 200  # samples that were tried already, after which the ranges count as exhausted
+LOG_SCALE_FROM = 10  # the ratio of a range's ends
+NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
+RANGE = re.compile(rf"({NUMBER})\s*:\s*({NUMBER})", re.IGNORECASE)
+USAGE = "Write it as KEY=A,B,C or KEY=LOW:HIGH"
+
+Trial = dict[str, str]  # by setting, its value as `--set` takes it
+
+
+@dataclass(frozen=True)
+class Try:
+    key: str
+    values: tuple[str, ...]  # or, of a range, its two ends
+    is_range: bool
+
+    @classmethod
+    def parse(cls, text: str) -> "Try":
+        typed, _, values = text.partition("=")
+        if not values.strip():
+            raise InputError(f"--try {text}: it has no values. {USAGE}.")
+        key = one_of(typed, KEYS, "setting")
+        if key in LISTS:
+            raise InputError(f"--try {text}: {key} is a list itself, so it can't be swept.")
+        if not (ends := RANGE.fullmatch(values.strip())):
+            listed = dict.fromkeys(filter(None, map(str.strip, values.replace(";", ",").split(","))))
+            return cls(key, tuple(listed), is_range=False)
+        if not float(ends[1]) < float(ends[2]) < math.inf:
+            raise InputError(f"--try {text}: the range's lower end must come first. {USAGE}.")
+        return cls(key, (ends[1], ends[2]), is_range=True)
+
+    def distribution(self, base: Settings) -> Any:
+        from optuna import distributions
+
+        if not self.is_range:
+            return distributions.CategoricalDistribution(self.values)
+        low, high = map(float, self.values)
+        is_log = 0 < low <= high / LOG_SCALE_FROM
+        if isinstance(flatten(base.model_dump())[self.key], float):
+            return distributions.FloatDistribution(low, high, log=is_log)
+        return distributions.IntDistribution(int(low), int(high), log=is_log)
+
+
+def parse_tries(texts: Sequence[str]) -> list[Try]:
+    tries = list(map(Try.parse, texts))
+    if not tries or not all(tried.values for tried in tries):
+        raise InputError(f"There is nothing to sweep. Name a setting with --try. {USAGE}.")
+    keys = [tried.key for tried in tries]
+    if repeated := [key for key in keys if keys.count(key) > 1]:
+        raise InputError(f"--try names {repeated[0]} twice. Give all its values at once: KEY=A,B,C.")
+    return tries
+
+
+def grid_size(tries: Sequence[Try]) -> float:
+    return math.inf if any(tried.is_range for tried in tries) else math.prod(len(tried.values) for tried in tries)
+
+
+def trial_count(tries: Sequence[Try], asked: int | None) -> int:
+    size = grid_size(tries)
+    count = int(min(size, asked if asked is not None else DEFAULT_SAMPLES if size == math.inf else size))
+    if not 0 < count <= MAX_TRIALS:
+        raise InputError(f"That is {count:,} trials, and a sweep has 1 to {MAX_TRIALS}. Sample some with --trials N.")
+    return count
+
+
+class Search:
+    """Take each of `rounds`, and `tell` its trials' values before the next."""
+
+    def __init__(self, tries: Sequence[Try], count: int, base: Settings, maximise: bool) -> None:
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=RANDOM_TRIALS)
+        self._study = optuna.create_study(direction="maximize" if maximise else "minimize", sampler=sampler)
+        self._space = {tried.key: tried.distribution(base) for tried in tries}
+        self._count, self._round = count, ROUND
+        self._asked: dict[str, optuna.Trial] = {}
+        if count == grid_size(tries):
+            self._round = count
+            for values in product(*(tried.values for tried in tries)):
+                self._study.enqueue_trial(dict(zip(self._space, values, strict=True)))
+
+    def rounds(self) -> Iterator[list[Trial]]:
+        repeats = 0
+        while len(self._asked) < self._count and repeats < MAX_REPEATS:
+            trials: list[Trial] = []
+            while len(trials) < self._round and len(self._asked) < self._count and repeats < MAX_REPEATS:
+                asked = self._study.ask(self._space)
+                trial = {key: _as_typed(value) for key, value in asked.params.items()}
+                if trial_name(trial) in self._asked:
+                    repeats += 1
+                    self._fail(asked)
+                else:
+                    self._asked[trial_name(trial)] = asked
+                    trials.append(trial)
+            yield trials
+
+    def tell(self, trial: Trial, value: float | None) -> None:
+        if value is None:
+            self._fail(self._asked[trial_name(trial)])
+        else:
+            self._study.tell(self._asked[trial_name(trial)], value)
+
+    def _fail(self, asked: Any) -> None:
+        from optuna.trial import TrialState
+
+        self._study.tell(asked, state=TrialState.FAIL)
+
+
+def trial_name(trial: Mapping[str, str]) -> str:
+    return ", ".join(f"{key}={value}" for key, value in trial.items())
+
+
+def _as_typed(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
