@@ -52,9 +52,9 @@ def evaluate(
     style = audited.predictor.with_options(None if style == SERVED else style).style
     sources = request.sources.each()
     if not sources:
-        if not audited.version:
-            raise InputError(f"{audited.predictor.name} brings no data. Name some with --data KIND=SRC.")
-        sources = Lineage.of(audited.version).report_sources()
+        sources = Lineage.of(audited.version).report_sources() if audited.version else []
+    if not sources:
+        raise InputError(f"{audited.predictor.name} brings no data. Name some with --data KIND=SRC.")
     data = Data(tuple(sources), tuple(ingest_one(session, source) for source in sources), None, ())
     chosen = select(audited, data.manifests, on, session.splits, hashed_too=not request.sources.each())
     typed = by if isinstance(by, str) else ",".join(by or ())

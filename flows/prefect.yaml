@@ -30,6 +30,8 @@ deployments:
   - <<: *shared
     entrypoint: glve_cedt.flows.sweep.sweep
   - <<: *shared
+    entrypoint: glve_cedt.flows.adapt.adapt
+  - <<: *shared
     name: weekly
     entrypoint: glve_cedt.flows.retrain.retrain
     schedules:

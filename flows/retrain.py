@@ -15,6 +15,7 @@ from glve_cedt.flows.tasks.data import for_training, ingest_sources, last_traini
 from glve_cedt.flows.tasks.links import announce
 from glve_cedt.flows.tasks.pretraining import registered_extractor
 from glve_cedt.flows.tasks.release import final_state
+from glve_cedt.flows.tasks.warm_start import knowing_the_parent
 from glve_cedt.flows.train import fit, release
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.locks import exclusive
@@ -43,12 +44,15 @@ def retrain(request: Request) -> State:
         if not extractor:
             session = session.with_settings(for_sources(request, settings))
         session = for_training(session, data)
-        if session.tracker.newest(session.experiment, gate="decided", inputs=session.inputs(data)):
+        inputs = session.inputs(data)  # before an alias in reader.backbone is resolved, which each release moves
+        if session.tracker.newest(session.experiment, gate="decided", inputs=inputs):
             log.info(UNCHANGED)
             announce(session, None, UNCHANGED)
             return Completed(name="Skipped", message=UNCHANGED)
         earlier = last_training(session, data)
+        session, data = knowing_the_parent(session, data)
         with session.run("retrain", data) as run:
+            run.tag(inputs=inputs)
             validate(session, run, data)
             report_changes(session, run, data, earlier)
             decision = release(session, run, data, fit(session, run, data, extractor), promote=True).decision

@@ -21,6 +21,7 @@ from glve_cedt.flows.tasks.release import Fitted, final_state, gate, register, w
 from glve_cedt.flows.tasks.scoring import score_reader
 from glve_cedt.flows.tasks.seed_jobs import submit_seeds
 from glve_cedt.flows.tasks.summary import summarise
+from glve_cedt.flows.tasks.warm_start import knowing_the_parent
 from glve_cedt.flows.tasks.writer import fit_seed
 from glve_cedt.infra.mlflow.tracking import Run
 
@@ -30,6 +31,7 @@ def train_glve_cedt(request: Request) -> State[Outcome]:
     """From raw files to a registered candidate, which from labels alone is a reader. Without sources, the demo."""
     session = Session(plan_training(request), request.fresh)
     data = ingest_sources(session, given_or_demo(session, request.sources)).keeping_back(session.gate_reserve)
+    session, data = knowing_the_parent(session, data)
     session = for_training(session, data)
     with session.run("train", data, session.settings.variant) as run:
         validate(session, run, data)

@@ -30,7 +30,12 @@ def hash_split(patient: str, train: int = 7, val: int = 1, test: int = 2) -> str
 
 def is_reserved(patient: str, share: float) -> bool:
     """Whether a validation patient is kept back for the gate. Like the split, it depends on the patient alone."""
-    return _hash("gate", patient.casefold()) < share * 2**64
+    return reserve_rank(patient) < share
+
+
+def reserve_rank(patient: str) -> float:
+    """From 0 to 1. Patients are kept back for the gate in this order."""
+    return _hash("gate", patient.casefold()) / 2**64
 
 
 def patient_ids(cells: Sequence[str]) -> list[str]:

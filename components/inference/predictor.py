@@ -170,7 +170,7 @@ class Predictor:
             [reason for reason in WHY_UNREAD if reason in found or (reason == "age" and too_far and self.input_check)]
             for found, too_far in zip(faults, age_warnings, strict=True)
         ]
-        assessments = description.calibration.assess(outputs.mean_logits, outputs.present)
+        assessments = description.calibration.assess(outputs.mean_logits, outputs.present, outputs.features)
         assessed = _with_assessments(assessed, assessments.without(np.array(list(map(bool, unread)))))
         for row, study in enumerate(assessed):
             warnings = study.prediction.warnings + age_warnings[row]

@@ -1,7 +1,7 @@
 """From a reader's logits to each finding's probability and state."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
 from typing import NamedTuple, TypedDict
 
@@ -59,6 +59,17 @@ class Rule:
         return states
 
 
+@dataclass(frozen=True)
+class SiteHead:
+    """A linear classifier on the features of a frontal image. It stands in for the members' logit of one finding."""
+
+    weights: tuple[float, ...]
+    bias: float
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return features @ np.array(self.weights) + self.bias
+
+
 class Assessments(NamedTuple):
     """The probabilities and states of many studies, as arrays."""
 
@@ -99,12 +110,20 @@ class Calibration:
     rules: Mapping[str, Mapping[str, Rule]]  # by finding, in the order of the logits, and by set of views
     present_at: float = 0.75
     possible_at: float = 0.25
+    heads: Mapping[str, SiteHead] = field(default_factory=dict)  # a finding that only a head knows is last in `rules`
 
     @property
     def bands(self) -> dict[str, float]:
         return {POSSIBLE: self.possible_at, PRESENT: self.present_at}
 
-    def assess(self, logits: np.ndarray, present: np.ndarray) -> Assessments:
+    def logits_of(self, finding: str, members: np.ndarray, features: np.ndarray | None) -> np.ndarray:
+        """`members` are their logits for one set of views, [studies, findings]."""
+        if finding not in self.heads:
+            return members[:, list(self.rules).index(finding)]
+        assert features is not None
+        return self.heads[finding].logits(features)
+
+    def assess(self, logits: np.ndarray, present: np.ndarray, features: np.ndarray | None = None) -> Assessments:
         """`logits` is [studies, views, findings], and `present` [studies, views]. Unlearned findings come last."""
         findings = tuple(dict.fromkeys([*self.rules, *assessed_names(tuple(self.rules))]))
         probabilities = np.full((len(logits), len(findings)), np.nan)
@@ -114,7 +133,7 @@ class Calibration:
         for column, finding in enumerate(self.rules):
             for views, rule in reversed(self.preferred(finding)):
                 rows = having(present, views)
-                of_rows = combined[views][rows, column]
+                of_rows = self.logits_of(finding, combined[views], features)[rows]
                 probabilities[rows, column] = rule.probabilities(of_rows)
                 states[rows, column] = rule.states(of_rows, self.bands)
                 conventional[rows, column] = rule.conventional_above is not None and of_rows > rule.conventional_above

@@ -31,6 +31,7 @@ MIN_RULED_OUT = 0.5  # of the studies without a finding, for denying it to be wo
 CLEARLY = 0.05  # the p-value below which a band has failed
 STRAY_SHARE = 0.05  # of a data set. Fewer studies that have only one view need no bound of their own.
 ROUNDING = 1e-9  # allows for floating-point error in a sum of weights
+PRIOR_DEVIATIONS = (0.4, 1.5)  # of the slope's logarithm, and of the shift in log-odds, from one site to another
 TOO_FEW, NEAR_CHANCE = "too few positives", "not clearly above chance"
 
 
@@ -47,6 +48,21 @@ class Sample(NamedTuple):
     truth: np.ndarray
     patients: list[tuple[str, str]]  # of the positives
     lacks_other_views: np.ndarray  # for each study
+
+    @classmethod
+    def of(
+        cls,
+        dataset: str,
+        studies: Sequence[Study],
+        logits: np.ndarray,
+        truth: np.ndarray,
+        present: np.ndarray,
+        views: str,
+    ) -> "Sample":
+        """The arrays have a row for each study."""
+        rows = np.flatnonzero(having(present, views) & ~np.isnan(truth))
+        patients = [studies[row].person for row in rows[truth[rows] == 1]]
+        return cls(dataset, logits[rows], truth[rows], patients, (present[rows] == VIEW_SETS[views]).all(axis=1))
 
     @property
     def positives(self) -> np.ndarray:
@@ -75,11 +91,9 @@ def calibrate(
     logits = {views: across_views(outputs.mean_logits, used) for views, used in VIEW_SETS.items()}
 
     def sample(dataset: str, column: int, views: str) -> Sample:
-        rows = datasets[dataset]
-        rows = rows[having(outputs.present[rows], views) & ~np.isnan(truth[rows, column])]
-        patients = [studies[row].person for row in rows[truth[rows, column] == 1]]
-        lacks_other_views = (outputs.present[rows] == VIEW_SETS[views]).all(axis=1)
-        return Sample(dataset, logits[views][rows, column], truth[rows, column], patients, lacks_other_views)
+        labels = np.full(len(studies), np.nan, truth.dtype)
+        labels[datasets[dataset]] = truth[datasets[dataset], column]
+        return Sample.of(dataset, studies, logits[views][:, column], labels, outputs.present, views)
 
     def has_enough_reports(dataset: str, column: int) -> bool:
         return dataset in with_reports and int((truth[datasets[dataset], column] == 1).sum()) >= ENOUGH_POSITIVES
@@ -93,12 +107,14 @@ def calibrate(
         ranked = sorted(datasets, key=lambda dataset: preference(dataset, column), reverse=True)
         pooled = not has_enough_reports(ranked[0], column)
         for views in VIEW_SETS:
-            if rule := _rule([sample(dataset, column, views) for dataset in ranked], pooled, settings):
+            if rule := fit_rule([sample(dataset, column, views) for dataset in ranked], pooled, settings):
                 rules[finding][views] = rule
     return Calibration(settings.max_miss, rules, settings.present_at, settings.possible_at)
 
 
-def _rule(samples: Sequence[Sample], pooled: bool, settings: FindingSettings) -> Rule | None:
+def fit_rule(
+    samples: Sequence[Sample], pooled: bool, settings: FindingSettings, prior: Rule | None = None
+) -> Rule | None:
     """The probability is fitted to the first sample, or to all if `pooled`. The states must hold on each."""
     main = samples[0]
     area = auroc(main.truth, main.logits)
@@ -107,7 +123,8 @@ def _rule(samples: Sequence[Sample], pooled: bool, settings: FindingSettings) ->
     positives = len(main.positives)
     fitted = samples if pooled else [main]
     logits = np.concatenate([sample.logits for sample in fitted])
-    slope, intercept = platt(logits, np.concatenate([sample.truth for sample in fitted]))
+    truth = np.concatenate([sample.truth for sample in fitted])
+    slope, intercept = shrunk_platt(logits, truth, prior) if prior else platt(logits, truth)
     rule = Rule(main.dataset, positives, area, slope, intercept)
     if len(set(main.patients)) < MIN_POSITIVES:
         return replace(rule, not_assessed=TOO_FEW)
@@ -170,6 +187,21 @@ def platt(logits: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
 
     slope, intercept = minimize(loss, np.array([1.0, 0.0]), jac=True).x
     return float(slope), float(intercept)
+
+
+def shrunk_platt(logits: np.ndarray, truth: np.ndarray, prior: Rule) -> tuple[float, float]:
+    """The likeliest line under a Gaussian prior around that of `prior`. The fewer the positives, the nearer to it."""
+    scaled = prior.slope * logits + prior.intercept
+    centre = float(scaled.mean())
+
+    def loss(change: np.ndarray) -> float:
+        moved = np.exp(change[0]) * (scaled - centre) + centre + change[1]
+        misfit = -(truth * log_expit(moved) + (1 - truth) * log_expit(-moved)).sum()
+        return misfit + ((change / PRIOR_DEVIATIONS) ** 2).sum() / 2
+
+    log_factor, shift = minimize(loss, np.zeros(2)).x
+    factor = np.exp(log_factor)
+    return float(factor * prior.slope), float(factor * (prior.intercept - centre) + centre + shift)
 
 
 def stating_threshold(sample: Sample, rate: float) -> float:

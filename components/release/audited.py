@@ -17,7 +17,7 @@ from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.inference.stored_model import CARD_FILE
 from glve_cedt.components.release.card import section_on_card
 from glve_cedt.components.release.held_out import reserved_studies
-from glve_cedt.components.release.lineage import Lineage
+from glve_cedt.components.release.lineage import IMPORTED, Lineage
 from glve_cedt.components.release.logged_runs import run_settings
 from glve_cedt.components.release.references import find_version, is_folder
 from glve_cedt.components.release.seen import SeenFiles, SeenStudies
@@ -45,13 +45,21 @@ class Audited:
     def named(cls, registry: Registry, ref: str) -> "Audited":
         if not is_folder(ref):
             version = find_version(registry, ref)
-            predictor = Predictor(registry.download(version), str(version), "cpu")
-            return cls(predictor, version, SeenStudies.of(registry, version), Lineage.of(version).section or "findings")
+            return cls.of(registry, version)
         export = Path(ref).expanduser()
         predictor, seen = Predictor(export, device="cpu"), SeenFiles.load(export)
         if not seen:
             log.warning(NOT_TRACED, predictor.name)
         return cls(predictor, None, seen, _section_of(predictor, export))
+
+    @classmethod
+    def of(cls, registry: Registry, version: Version) -> "Audited":
+        predictor, lineage = Predictor(registry.download(version), str(version), "cpu"), Lineage.of(version)
+        seen = SeenStudies.of(registry, version)
+        is_traced = lineage.origin != IMPORTED or seen.inherited
+        if not is_traced:
+            log.warning(NOT_TRACED, version)
+        return cls(predictor, version, seen if is_traced else None, lineage.section or "findings")
 
     @property
     def stored(self) -> Artifact:

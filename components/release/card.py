@@ -1,13 +1,16 @@
 """A version's model card, in Markdown. It is the version's description in MLflow, and part of each export."""
 
 import re
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from glve_cedt.components.release.lineage import (
+    ADAPTED,
     BACKBONE_TAG,
     FINDINGS_TAG,
     GROUNDED_PREFIX,
+    IMPORTED_CARD_TAG,
     SCORES_PREFIX,
     Lineage,
     audits,
@@ -41,13 +44,17 @@ def annotate(registry: Registry, version: Version, tags: Mapping[str, object]) -
 def model_card(version: Version) -> str:
     lineage = Lineage.of(version)
     is_reader = lineage.variant == "reader"
+    data = f"{lineage.dataset} ({lineage.data}), fingerprint {lineage.fingerprint}: {lineage.studies}"
     origin = {
-        "Architecture": f"{lineage.variant} at {lineage.preset} size, seed {lineage.seed}",
+        "Architecture": f"{lineage.variant} at {lineage.preset} size, seed {lineage.seed}"
+        if lineage.preset
+        else lineage.variant,
+        "Parent": as_plain_text(lineage.parent),
         "Reader": lineage.reader,
         "The reader's backbone": as_plain_text(version.tags.get(BACKBONE_TAG, "")),
-        "Data": f"{lineage.dataset} ({lineage.data}), fingerprint {lineage.fingerprint}: {lineage.studies}",
+        "Data": data if lineage.dataset else "",
         "All data sets": ", ".join(source.kind for source in lineage.data_sources()),
-        "Pretrained extractor": lineage.extractor or "none",
+        "Pretrained extractor": lineage.extractor or ("" if lineage.origin else "none"),
         "Code": lineage.code,
         "MLflow run": version.run_id,
         "Registered": f"{version.created:%Y-%m-%d %H:%M} UTC",
@@ -66,6 +73,8 @@ def model_card(version: Version) -> str:
     use = f"{READER_USE if is_reader else USE.format(SECTION_NAMES[lineage.section or 'findings'])} {RESEARCH}"
     if lineage.data == "synthetic":
         use += " It was trained on **synthetic** phantoms."
+    if lineage.origin:
+        use += f" It was adapted from {lineage.parent}." if lineage.origin == ADAPTED else " It was imported."
     if not history and not version.name.startswith(READER):
         history = ["It has not been through the promotion gate."]
     judged = next((decision for decision in reversed(decided) if decision.get("checks")), None)
@@ -78,8 +87,7 @@ def model_card(version: Version) -> str:
         *_titled("## The newest audit", "\n".join(audited[:1])),
         *_titled("## Release", "\n".join(history)),
         checks_table(judged) if judged else "",
-        "## Scores",
-        version.tags.get("verdict", ""),
+        *_titled("## Scores", version.tags.get("verdict", "")),
         *_titled("The grounded style, which is served:", _scores(version, GROUNDED_PREFIX)),
         *_titled("The reader's mean AUROC, and in brackets that of its members alone:", _bullets(areas)),
         *_titled("The conventional style:", _scores(version, "")),
@@ -87,6 +95,7 @@ def model_card(version: Version) -> str:
         _bullets(origin),
         *_titled("## Findings, and whose positives set their thresholds", version.tags.get(FINDINGS_TAG, "")),
         *_titled("## Earlier audits", "\n".join(audited[1:])),
+        *_titled("## The card that it came with", textwrap.indent(version.tags.get(IMPORTED_CARD_TAG, ""), " " * 4)),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
 

@@ -13,9 +13,9 @@ from glve_cedt.components.data.labels import not_absent
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.truth import BROADER_FINDING, NO_FINDING, relabelled, truth_of
 from glve_cedt.components.evaluation.bootstrap import Difference
+from glve_cedt.components.evaluation.findings.comparison import compare_findings
 from glve_cedt.components.evaluation.findings.report_shares import report_shares
 from glve_cedt.components.evaluation.findings.scores import FindingScorer
-from glve_cedt.components.evaluation.findings.table import FindingTable
 from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE, MAX_FINDINGS
 from glve_cedt.components.evaluation.reports.evaluation import compare, evaluate
 from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
@@ -30,6 +30,8 @@ CLINICAL = "clinical_micro_f1"
 SHUFFLES, SEED = 1999, 2
 FEW_STATEMENTS, CLEARLY = 20, 0.05  # a precision of fewer statements fails only at this p-value
 TOO_FEW, SIZE_CHECKS = "too few to judge", ("enough_studies", "enough_positives")
+KEEPS_ITS_WRITER = "adapting keeps the writer"
+TRUER = {"brier_score": "its probabilities are clearly better", "false_statements": "it clearly invents less"}
 WITHOUT_ITS_WRITER = "its reader can be promoted alone, as glve-reader/N"
 # What each check measures, and on which side of its threshold the figure must lie.
 RULES = {
@@ -62,6 +64,8 @@ def checks(
     studies: Sequence[Study],
     settings: GateSettings,
     scoring: EvaluateSettings,
+    is_adapted: bool = False,
+    parent: list[Prediction] | None = None,
 ) -> list[GateCheck]:
     """Judges on the studies of SPLIT. Those of the training split give the protocol its vocabulary."""
     method = Method.of(scoring, load_lexicon(Path(scoring.lexicon) if scoring.lexicon else None))
@@ -86,19 +90,22 @@ def checks(
         _check("false_denials", scores.get(FALSE_DENIAL_RATE), settings.max_false_denials),
     ]
     if candidate[0].style == GROUNDED:
-        found += _of_grounded_reports(candidate, studies, settings, method)
-    if champion:
-        gaps = compare(reports, reports_by_id(champion), studies, SPLIT, replace(method, metrics=["bleu", "clinical"]))
-        found += _against_champion(gaps.metrics, candidate[0].style, champion[0].style, studies, settings)
+        found += _of_grounded_reports(candidate, judged, settings, method, is_adapted)
+    for role, rival in {"champion": champion, "parent": parent}.items():
+        if rival:
+            gaps = compare(
+                reports, reports_by_id(rival), studies, SPLIT, replace(method, metrics=["bleu", "clinical"])
+            ).metrics
+            gaps = compare_findings(*(_finding_scorer(side, judged, method) for side in (candidate, rival))) | gaps
+            against = _against_champion(gaps, candidate[0].style, rival[0].style, studies, settings, is_adapted)
+            found += against if role == "champion" else map(_against_the_parent, against)
     return found
 
 
 def _of_grounded_reports(
-    predictions: list[Prediction], studies: Sequence[Study], settings: GateSettings, method: Method
+    predictions: list[Prediction], studies: Sequence[Study], settings: GateSettings, method: Method, is_adapted: bool
 ) -> list[GateCheck]:
-    by_id = {study.id: study for study in studies if study.split == SPLIT}
-    table = FindingTable.of([by_id[prediction.id] for prediction in predictions], predictions, method.lexicon)
-    scorer = FindingScorer(table, resamples=0)
+    scorer = _finding_scorer(predictions, studies, replace(method, resamples=0))
     scores = scorer.of_the_states(scorer.all_rows)
     floors = {
         "present_precision": settings.min_present_precision,
@@ -115,8 +122,19 @@ def _of_grounded_reports(
         found.append(check)
     if (share := report_shares(predictions).get("writer_share")) is not None:
         check = _check("writer_share", share, settings.min_writer_share)
-        found.append(check if check.passed else replace(check, text=f"{check.text} ({WITHOUT_ITS_WRITER})"))
+        if not check.passed:
+            check = (
+                _waived(check, KEEPS_ITS_WRITER)
+                if is_adapted
+                else replace(check, text=f"{check.text} ({WITHOUT_ITS_WRITER})")
+            )
+        found.append(check)
     return found
+
+
+def _finding_scorer(predictions: list[Prediction], studies: Sequence[Study], method: Method) -> FindingScorer:
+    by_id = {prediction.id: prediction for prediction in predictions}
+    return FindingScorer.of(studies, [by_id[study.id] for study in studies], method.lexicon, method.resamples)
 
 
 def judged_findings(studies: Sequence[Study]) -> tuple[str, ...]:
@@ -152,7 +170,12 @@ def _chance(scorer: Scorer, reports: Mapping[str, str]) -> float:
 
 
 def _against_champion(
-    gaps: Mapping[str, Difference], style: str, champion_style: str, studies: Sequence[Study], settings: GateSettings
+    gaps: Mapping[str, Difference],
+    style: str,
+    champion_style: str,
+    studies: Sequence[Study],
+    settings: GateSettings,
+    is_adapted: bool,
 ) -> list[GateCheck]:
     clinical, denials = gaps.get(CLINICAL), gaps.get(FALSE_DENIAL_RATE)
     gain = _check("clinical_gain", clinical.difference if clinical else None, settings.min_clinical_gain)
@@ -162,6 +185,8 @@ def _against_champion(
         bleu = _waived(replace(bleu, figure=None), "the two write in different styles")
     elif not all(study.report for study in studies):
         bleu = _waived(replace(bleu, figure=None), "some studies have no report")
+    elif is_adapted:
+        bleu = _waived(replace(bleu, figure=None), KEEPS_ITS_WRITER)
     ceiling = settings.max_false_denials
     if denials and denials.a <= ceiling and denials.b > ceiling:
         reason = f"the champion denies {denials.b:.0%} of the findings"
@@ -170,7 +195,29 @@ def _against_champion(
         gain = _waived(gain, "the candidate is grounded, and the champion is not")
     elif not gain.passed and gain.figure == 0 and bleu.figure is not None and bleu.figure > 0:
         gain = _waived(gain, "the candidate finds as much as the champion, and words it clearly better")
+    elif not (gain.passed and loss.passed) and (merit := _merit_at_the_same_f1(gaps, settings)):
+        gain, loss = (
+            check if check.passed else _waived(check, f"{merit}, at about the same F1") for check in (gain, loss)
+        )
     return [gain, bleu, loss]
+
+
+def _merit_at_the_same_f1(gaps: Mapping[str, Difference], settings: GateSettings) -> str | None:
+    clinical = gaps.get(CLINICAL)
+    if not (
+        clinical
+        and clinical.interval
+        and clinical.interval.high >= 0
+        and clinical.difference >= -settings.max_clinical_loss
+    ):
+        return None
+    intervals = {merit: gaps[name].interval for name, merit in TRUER.items() if name in gaps}
+    return next((merit for merit, interval in intervals.items() if interval and interval.high < 0), None)
+
+
+def _against_the_parent(check: GateCheck) -> GateCheck:
+    text = check.text.replace("champion", "parent").replace(check.name, f"parent_{check.name}")
+    return replace(check, name=f"parent_{check.name}", text=text)
 
 
 def _waived(check: GateCheck, reason: str) -> GateCheck:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import or_
 
 from glve_cedt.components.data.data_source import WITH_OWN_TABLE, DataSource, table_or_kind
 from glve_cedt.components.data.ingestion.ingest import ingest_source, with_local_images
@@ -14,11 +15,13 @@ from glve_cedt.components.data.truth import has_truth
 from glve_cedt.components.evaluation.chexbert_labels import chexbert_states, with_chexbert_labels
 from glve_cedt.components.evaluation.reports.scorer import CHEXBERT
 from glve_cedt.components.release.gate import SPLIT
-from glve_cedt.components.release.lineage import Lineage
+from glve_cedt.components.release.lineage import ADAPTED, IMPORTED, Lineage
 from glve_cedt.components.release.seen import SeenStudies
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Registry, Version
+
+OUTSIDE_SET = "Name other studies with --set gate.studies=TABLE"
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,8 @@ def gate_studies(registry: Registry, candidate: Version, champion: Version | Non
     usable_patients = {study.person for study in offered} if reserve or not outside else set()
     off_limits = seen.in_splits("train", "test")
     off_limits += [study for study in seen.in_splits("val") if study.person not in usable_patients]
-    if champion:
-        off_limits += SeenStudies.of(registry, champion).in_splits("train", "test")
+    ancestries = [seen, *([SeenStudies.of(registry, champion)] if champion else [])]
+    off_limits += [study for other in ancestries[1:] for study in other.in_splits("train", "test")]
     if outside:
         manifest = ingest_source(_with_own_headers(table_or_kind(outside), lineage), workspace)
         if settings.text.labeller == CHEXBERT:
@@ -53,6 +56,10 @@ def gate_studies(registry: Registry, candidate: Version, champion: Version | Non
         offered = [with_section(study, lineage.section or "findings") for study in read_studies(manifest)]
         note, fingerprint = f"the gate set {outside}", manifest.fingerprint
         seen.require_its_key(offered)
+    elif lineage.origin == IMPORTED:
+        raise InputError(f"{candidate} was imported, and brings no studies for the gate. {OUTSIDE_SET}, or adapt it.")
+    elif lineage.origin == ADAPTED:
+        note = "the site's patients that were kept back"
     elif reserve:
         note = "the validation studies that were kept back"
         if champion and float(Lineage.of(champion).gate_reserve or 0) < reserve:
@@ -61,6 +68,8 @@ def gate_studies(registry: Registry, candidate: Version, champion: Version | Non
         note = f"the validation split, on which {'both models were' if champion else 'the model was'} tuned"
     offered = list(filter(has_truth, offered))
     shared = already_seen(offered, off_limits, workspace)
+    for inherited in filter(None, (other.inherited for other in ancestries)):
+        shared = list(map(or_, shared, inherited.among(offered, "train")))
     judged = [replace(study, split=SPLIT) for study, is_shared in zip(offered, shared, strict=True) if not is_shared]
     if not judged:
         raise InputError(

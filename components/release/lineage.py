@@ -6,12 +6,15 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from glve_cedt.components.data.data_source import DataSource, sources_of
+from glve_cedt.infra.config.presets import DEFAULT_VARIANT
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Version
 
 FORMAT_VERSION = 1
 DECISION, AUDIT, GROUNDED_PREFIX = "decision_", "audit_", "grounded_"
 BACKBONE_TAG, FINDINGS_TAG, SCORES_PREFIX = "reader_backbone", "reader_findings", "reader_scores_"
+ADAPTED, IMPORTED = "adapted", "imported"
+IMPORTED_CARD_TAG = "imported_card"
 SHOWN_SCORES = (
     "bleu_4",
     "meteor",
@@ -50,10 +53,15 @@ class Lineage:
     gate_reserve: str = ""  # the share of the validation patients that nothing in it was chosen on
     patient_key_check: str = ""  # of the key that hashed its DICOM patients
     parent: str = ""  # the model that it was adapted from, or whose reader it started from
+    origin: str = ""  # ADAPTED or IMPORTED, for a version that no run has trained
+
+    @classmethod
+    def with_only(cls, **known: str) -> "Lineage":
+        return cls(**dict.fromkeys(cls.__annotations__, "") | known)
 
     @property
     def has_reader(self) -> bool:
-        return bool(self.reader) or self.variant == "reader"
+        return bool(self.reader) or self.variant == "reader" or (bool(self.origin) and self.variant == DEFAULT_VARIANT)
 
     @classmethod
     def of(cls, version: Version) -> "Lineage":
@@ -62,6 +70,8 @@ class Lineage:
         return cls(**{name: version.tags.get(name, "") for name in cls.__annotations__})
 
     def data_sources(self) -> list[DataSource]:
+        if self.origin == IMPORTED:
+            return []
         if not self.sources:
             return [DataSource(self.dataset, self.source, self.split_file or None)]
         return [DataSource(**stored | {"columns": tuple(stored["columns"])}) for stored in json.loads(self.sources)]

@@ -6,6 +6,7 @@ from pathlib import Path
 from glve_cedt.components.release.card import annotate, model_card
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.components.release.references import find_version, is_folder, open_registry
+from glve_cedt.components.release.seen import SeenFiles, SeenStudies
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.ledger import Ledger
 from glve_cedt.infra.mlflow.model import save_mlflow_model
@@ -16,7 +17,10 @@ from glve_cedt.infra.storage.files import atomic, copy_folder, remove
 from glve_cedt.infra.storage.workspace import Workspace
 
 
-def register_model(registry: Registry, name: str, run: Run, model: Artifact, lineage: Lineage) -> Version:
+def register_model(
+    registry: Registry, name: str, run: Run, model: Artifact, lineage: Lineage, inherited: SeenFiles | None = None
+) -> Version:
+    """`inherited` is what the model had seen before its own data."""
     from glve_cedt.components.serving import pyfunc
 
     staging = registry.tracker.workspace.cache / "packages" / f"{run.id}-{model.fingerprint}"
@@ -24,6 +28,8 @@ def register_model(registry: Registry, name: str, run: Run, model: Artifact, lin
     def package() -> Path:
         with atomic(staging) as partial:
             save_mlflow_model(partial, model.folder, pyfunc.__name__, pyfunc.REQUIREMENTS)
+            if inherited:
+                inherited.save(partial)
         return staging
 
     try:
@@ -67,7 +73,6 @@ def export(ref: str, target: Path, workspace: Workspace) -> str:
 
     from glve_cedt.components.inference.predictor import Predictor
     from glve_cedt.components.inference.stored_model import CARD_FILE, model_folder
-    from glve_cedt.components.release.seen import SeenFiles, SeenStudies
 
     predictor = Predictor(source, device="cpu")
     predictor.load_networks()  # a model that doesn't load is not handed on

@@ -11,8 +11,8 @@ from glve_cedt.components.inference.prediction import Prediction
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.gate import SIZE_CHECKS, TOO_FEW, GateCheck, checks
-from glve_cedt.components.release.held_out import GateStudies, gate_studies
-from glve_cedt.components.release.lineage import DECISION, FORMAT_VERSION
+from glve_cedt.components.release.held_out import OUTSIDE_SET, GateStudies, gate_studies
+from glve_cedt.components.release.lineage import ADAPTED, DECISION, FORMAT_VERSION, Lineage
 from glve_cedt.components.release.packaging import reader_as_model
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.devices import choose_device
@@ -22,7 +22,6 @@ from glve_cedt.infra.mlflow.ledger import Ledger
 from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL, READER, Registry, Version
 
 MAX_REASON = 1000
-OUTSIDE_SET = "Name other studies with --set gate.studies=TABLE"
 UNSEEN = "nothing in the candidate was chosen on these studies"
 TUNED_ON = f"the candidate was tuned on these studies, with none kept back. {OUTSIDE_SET}, or train it again"
 
@@ -108,13 +107,18 @@ def _judge(
     studies = gate_studies(registry, candidate, champion, settings)
     log.info("Judging %s on %d studies of %s.", candidate, len(studies.judged), studies.note)
     predictions, works = _predictions(registry, candidate, "candidate", studies, settings)
-    found, champions = [works], None
+    found, champions, parents = [works], None, None
+    parent = _adapted_from(registry, candidate)
     if predictions:
         if champion:
             champions, works = _predictions(registry, champion, "champion", studies, settings)
             found.append(works)
+        if parent and str(parent) != str(champion):
+            parents, works = _predictions(registry, parent, "parent", studies, settings)
+            found.append(works)
         found.append(GateCheck("unseen_studies", studies.unseen, None, None, UNSEEN if studies.unseen else TUNED_ON))
-        found += checks(predictions, champions, [*studies.training, *studies.judged], settings.gate, settings.evaluate)
+        with_context, is_adapted = [*studies.training, *studies.judged], Lineage.of(candidate).origin == ADAPTED
+        found += checks(predictions, champions, with_context, settings.gate, settings.evaluate, is_adapted, parents)
     failures = _failures(found)
     if not failures:
         outcome, summary = "promoted", f"{candidate} passed the gate and is the champion."
@@ -130,6 +134,11 @@ def _judge(
         "style": predictions[0].style if predictions else None,
     }
     return Decision(str(candidate), outcome, summary, str(champion) if champion else None, reason, record, found)
+
+
+def _adapted_from(registry: Registry, candidate: Version) -> Version | None:
+    lineage = Lineage.of(candidate)
+    return registry.named(lineage.parent) if lineage.origin == ADAPTED else None
 
 
 def _failures(found: list[GateCheck]) -> str:

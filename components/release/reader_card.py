@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
+from glve_cedt.components.adaptation.recalibration import Adapted
 from glve_cedt.components.evaluation.findings.reader_scores import DatasetScores
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation
 from glve_cedt.components.reader.assessment import Calibration, Rule, assessed_names
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.states import STATED
+from glve_cedt.components.release.card import markdown_table
 from glve_cedt.components.release.lineage import BACKBONE_TAG, FINDINGS_TAG, GROUNDED_PREFIX, SCORES_PREFIX, score_tags
+from glve_cedt.components.reporting.adaptation_text import ADJUSTMENTS, adjustment_rows
 from glve_cedt.components.reporting.reader_text import member_spread
 from glve_cedt.infra.mlflow.registry import Version
 
@@ -16,6 +19,10 @@ BOUND = (
     "Thresholds and probabilities come from training studies, each read by the member that left its patient out. "
     "`absent` misses at most {:.0%} of a finding's positives, on average. **That bound holds only for studies like "
     "those that set it**: not for other hospitals, machines or ages. An uncertain label counts as present."
+)
+SITE_BOUND = (
+    "It claims only what the site's labels have checked. `absent` misses at most {:.0%} of a finding's positives, on "
+    "average. **That bound holds only for studies like the site's.**"
 )
 
 
@@ -25,7 +32,7 @@ def reader_tags(
     scores: Mapping[str, Mapping[str, DatasetScores]],
     grounded: Mapping[str, Evaluation],
 ) -> dict[str, object]:
-    tags: dict[str, object] = {BACKBONE_TAG: backbone, FINDINGS_TAG: _findings(reader)}
+    tags: dict[str, object] = {BACKBONE_TAG: backbone, FINDINGS_TAG: findings_text(reader)}
     for split, by_dataset in scores.items():
         tags[SCORES_PREFIX + split] = "; ".join(_summary(name, by_dataset[name]) for name in by_dataset)
         tags |= score_tags(GROUNDED_PREFIX + split, next(iter(by_dataset.values())).metrics())
@@ -47,7 +54,7 @@ def _summary(dataset: str, scores: DatasetScores) -> str:
     return f"{member_spread(scores.mean_auroc) or 'none'} on {dataset}{missed}"
 
 
-def _findings(reader: ReaderDescription) -> str:
+def findings_text(reader: ReaderDescription) -> str:
     calibration, lines = reader.calibration, []
     unassessed = defaultdict(list)
     for finding in assessed_names(reader.findings):
@@ -61,6 +68,14 @@ def _findings(reader: ReaderDescription) -> str:
     if reader.ages:
         maps += f" It reads patients aged {reader.ages[0]:g} to {reader.ages[1]:g}."
     return "\n\n".join([BOUND.format(calibration.max_miss), "\n".join(lines).replace("_", " "), maps.replace("_", " ")])
+
+
+def adapted_findings_text(adapted: Adapted) -> str:
+    reader, rows = adapted.description, adjustment_rows(adapted.adjustments)
+    ages = f"It reads patients aged {reader.ages[0]:g} to {reader.ages[1]:g}." if reader.ages else ""
+    return "\n\n".join(
+        filter(None, [SITE_BOUND.format(reader.calibration.max_miss), markdown_table(ADJUSTMENTS, rows), ages])
+    )
 
 
 def _why_not_assessed(finding: str, calibration: Calibration) -> str:

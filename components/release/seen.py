@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from operator import or_
 from pathlib import Path
 
 from glve_cedt.components.data.leakage import already_seen
@@ -28,6 +30,8 @@ class SeenStudies:
     with_labels: list[Study]
     workspace: Workspace
     key_check: str = ""  # of the key that hashed its DICOM patients
+    parent: "SeenStudies | None" = None  # while that version and its manifests are still there
+    inherited: "SeenFiles | None" = None  # the parent's hashes, or those that an imported model came with
 
     @classmethod
     def of(cls, registry: Registry, version: Version) -> "SeenStudies":
@@ -37,7 +41,12 @@ class SeenStudies:
             manifests += _pretrained_on(registry, lineage.extractor)
         with_reports = read_studies(manifest_of(version, workspace)) if lineage.manifest else []
         with_labels = [study for manifest in manifests for study in read_studies(manifest)]
-        return cls(with_reports, with_labels, workspace, lineage.patient_key_check)
+        parent = None
+        if (earlier := registry.named(lineage.parent)) and earlier.created < version.created:
+            with suppress(InputError):
+                parent = cls.of(registry, earlier)
+        inherited = SeenFiles.load(registry.download(version)) if lineage.parent or lineage.origin else None
+        return cls(with_reports, with_labels, workspace, lineage.patient_key_check, parent, inherited)
 
     @property
     def training_reports(self) -> list[Study]:
@@ -45,12 +54,14 @@ class SeenStudies:
         return [replace(study, id=f"{study.id} of the model") for study in self.with_reports if study.split == "train"]
 
     def in_splits(self, *splits: str) -> list[Study]:
-        return [study for study in (*self.with_reports, *self.with_labels) if study.split in splits]
+        own = [study for study in (*self.with_reports, *self.with_labels) if study.split in splits]
+        return own + (self.parent.in_splits(*splits) if self.parent else [])
 
     def among(self, studies: Sequence[Study], split: str) -> list[bool]:
         """For each study, whether that split has its patient or one of its pictures."""
         self.require_its_key(studies)
-        return already_seen(studies, self.in_splits(split), self.workspace)
+        seen = already_seen(studies, self.in_splits(split), self.workspace)
+        return list(map(or_, seen, self.inherited.among(studies, split))) if self.inherited else seen
 
     def require_its_key(self, studies: Sequence[Study]) -> None:
         """A version may come from another machine, whose workspace had a key of its own."""
@@ -69,7 +80,9 @@ class SeenFiles:
     patients: dict[str, list[str]] = field(default_factory=dict)  # of the user's own sources: keyed hashes, by split
 
     @classmethod
-    def of(cls, seen: SeenStudies) -> "SeenFiles":
+    def of(cls, seen: "SeenStudies | SeenFiles") -> "SeenFiles":
+        if isinstance(seen, SeenFiles):
+            return seen
         checksums, patients = {}, {}
         for split in ("train", "val"):
             studies = seen.in_splits(split)
@@ -77,6 +90,9 @@ class SeenFiles:
             if users_studies := list(filter(is_own, studies)):
                 key = patient_key(seen.workspace)
                 patients[split] = sorted({hashed_patient(study, key) for study in users_studies})
+            if seen.inherited:
+                checksums[split] = sorted({*checksums[split], *seen.inherited.checksums[split]})
+                patients[split] = sorted({*patients.get(split, ()), *seen.inherited.patients.get(split, ())})
         return cls(checksums, patients)
 
     @classmethod

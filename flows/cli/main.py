@@ -9,7 +9,7 @@ from pathlib import Path
 
 import typer
 
-from glve_cedt.flows.cli import auditing, download, operating, predicting, releasing, scoring, training
+from glve_cedt.flows.cli import adapting, auditing, download, operating, predicting, releasing, scoring, training
 from glve_cedt.infra.allocator import keep_freed_memory
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.storage.files import DISK_FULL
@@ -23,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 SERVERS = ("serve", "up")  # these commands wait for requests, so a silent log is normal
-for commands in (training, download, scoring, auditing, predicting, releasing, operating):
+for commands in (training, download, scoring, auditing, adapting, predicting, releasing, operating):
     app.add_typer(commands.app)
 
 

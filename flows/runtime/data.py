@@ -20,6 +20,9 @@ class Data:
     with_reports: Manifest | None  # what the writer learns from, and is scored on
     with_labels: tuple[Manifest, ...]  # the other studies of each source
     reserved: frozenset[tuple[str, str]] = frozenset()  # the gate's patients, whom no task is given
+    seen_before: frozenset[tuple[str, str]] = (
+        frozenset()
+    )  # by the reader's starting weights, and so given only to train
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker reads the studies for itself."""
@@ -72,10 +75,11 @@ class Data:
 
     @property
     def for_the_gate(self) -> list[Study]:
-        return [study for study in self._judged if study.person in self.reserved]
+        people = self.reserved - self.seen_before
+        return [study for study in self._judged if study.person in people]
 
     def _is_given(self, study: Study) -> bool:
-        return study.person not in self.reserved
+        return study.person not in self.reserved and (study.split == "train" or study.person not in self.seen_before)
 
     @property
     def _judged(self) -> list[Study]:

@@ -51,6 +51,12 @@ def plan_audit(request: Request) -> Settings:
     return settings
 
 
+def plan_adaptation(request: Request) -> Settings:
+    if not request.sources.each():
+        raise InputError("There are no studies to adapt to. Pass --studies TABLE or --data KIND=SRC.")
+    return plan_audit(request)
+
+
 def plan_training(request: Request) -> Settings:
     settings = plan_settings(request)
     if request.sources and not request.sources.may_have_reports and not settings.findings.enabled:

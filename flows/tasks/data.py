@@ -61,14 +61,14 @@ def for_training(session: Session, data: Data) -> Session:
             return session
         way_out = f"Try --set text.section={others[0]}" if others else ONLY_A_READER
         raise InputError(f"No study has a report to train on, with text.section={section}. {way_out}.")
-    if data.reports in data.manifests and required_splits(data.reports):
+    if data.reports in data.manifests and required_splits(data.reports) and not data.seen_before:
         return session  # validation checks its splits
     if empty := [split for split in LEARNING_SPLITS if not data.reports.splits[split]]:
         raise InputError(
             f"No study of the {empty[0]} split has a report, with text.section={section}. "
             "Add studies of that split, or choose another section."
         )
-    if data.reports.splits["test"] or not session.settings.evaluate.test:
+    if data.studies("test") or not session.settings.evaluate.test:
         return session
     log.warning("No study with a report is in the test split, so only the validation split is scored.")
     scoring = session.settings.evaluate.model_copy(update={"test": False})

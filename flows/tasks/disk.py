@@ -9,7 +9,6 @@ from torch import nn
 from glve_cedt.components.data.images.pixels import Pixels
 from glve_cedt.components.reader.backbone import BackboneSpec
 from glve_cedt.components.reader.training.member_inputs import CACHED_AS
-from glve_cedt.components.reader.training.starting_point import starting_point
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.training.checkpoints import KEPT
 from glve_cedt.components.writer.extractor import grid_shape
@@ -18,6 +17,7 @@ from glve_cedt.components.writer.model import Writer
 from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.resources import local_worker_count
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.warm_start import reader_start
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.storage.space import require_space, shortage
 
@@ -51,7 +51,7 @@ def disk_needs(session: Session, data: Data) -> dict[str, int]:
     needs: Counter[str] = Counter()
     sides = {settings.extractor.resize}
     if settings.findings.enabled:
-        start = starting_point(settings.reader, settings.extractor)
+        start = reader_start(session)
         needs += _reader_needs(start.spec, settings, len(images), bool(data.with_reports))
         sides.add(start.spec.resize)
     for side in sides:

@@ -10,13 +10,14 @@ from prefect import task
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.targets import check_enough_patients, learnable_findings, report_findings
 from glve_cedt.components.reader.training.fine_tuning import fine_tune
-from glve_cedt.components.reader.training.starting_point import StartingPoint, starting_point
+from glve_cedt.components.reader.training.starting_point import StartingPoint
 from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.flows.runtime.assignment import Assignment
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.workers import dask_workers, when_done
 from glve_cedt.flows.tasks.pretraining import Extractor, local_extractor
+from glve_cedt.flows.tasks.warm_start import reader_start
 from glve_cedt.infra.config.settings import GLVE, Settings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.tracking import Run
@@ -64,7 +65,7 @@ def member_recipe(session: Session, data: Data, extractor: Extractor | None) -> 
     # Pretraining has seen all of ChestX-ray14's folds, so members that learn from it start where pretraining did.
     sees_folds = any(study.kind == "chestxray14" for study in training)
     extractor = extractor if settings.reader.backbone == GLVE and not sees_folds else None
-    start = starting_point(settings.reader, settings.extractor, extractor.weights if extractor else None)
+    start = reader_start(session, extractor.weights if extractor else None)
     return MemberRecipe(settings, studies, findings, start, extractor)
 
 

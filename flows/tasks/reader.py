@@ -65,7 +65,8 @@ def train_reader(session: Session, parent: Run, recipe: MemberRecipe) -> Trained
 def calibrate_reader(session: Session, data: Data, reader: TrainedReader) -> CalibratedReader:
     def calibrated(settings: FindingSettings) -> ReaderDescription:
         inputs = reader.members, reader.ensemble, reader.training, reader.findings, data.synthetic, settings
-        return session.steps.run("calibrate", "Calibrating the reader", partial(calibrate_members, *inputs)).result
+        call = partial(calibrate_members, *inputs, data.seen_before)
+        return session.steps.run("calibrate", "Calibrating the reader", call).result
 
     description = calibrated(session.settings.findings)
     assembly = partial(assemble_reader, reader.ensemble, reader.input_check, description)

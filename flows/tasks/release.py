@@ -15,15 +15,18 @@ from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.release import promotion
 from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.gate import size_checks
+from glve_cedt.components.release.held_out import OUTSIDE_SET
 from glve_cedt.components.release.lineage import GROUNDED_PREFIX, Lineage, score_tags
 from glve_cedt.components.release.packaging import reader_as_model, register_model
-from glve_cedt.components.release.promotion import OUTSIDE_SET, Decision
+from glve_cedt.components.release.promotion import Decision
 from glve_cedt.components.release.reader_card import of_the_reader, reader_tags
+from glve_cedt.components.release.seen import SeenFiles
 from glve_cedt.components.reporting.served_text import in_context
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.pretraining import Extractor, extractor_recipe
 from glve_cedt.flows.tasks.scoring import ScoredReader
+from glve_cedt.flows.tasks.warm_start import warm_parent
 from glve_cedt.flows.tasks.writer import ScoredSeed
 from glve_cedt.infra.mlflow.ledger import Ledger
 from glve_cedt.infra.mlflow.registry import EXTRACTOR, MODEL, READER, Version
@@ -154,7 +157,11 @@ def _register_seed(
 def _register(
     session: Session, name: str, run: Run, model: Artifact, lineage: Lineage, tags: dict[str, object]
 ) -> Version:
-    version = register_model(session.registry, name, run, model, lineage)
+    parent = warm_parent(session)
+    if parent:
+        lineage = replace(lineage, parent=str(parent.version or f"the export {parent.stored.fingerprint[:6]}"))
+    inherited = SeenFiles.of(parent.seen) if parent and parent.seen else None
+    version = register_model(session.registry, name, run, model, lineage, inherited)
     run.tag(model_version=version)
     of_the_data = {key: value for key, value in lineage.tags().items() if key in OF_THE_DATA}
     return annotate(session.registry, version, of_the_data | tags)

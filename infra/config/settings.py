@@ -107,7 +107,7 @@ class DecodeSettings(Section):
 
 class ReaderSettings(Section):
     backbone: Annotated[str, Field(min_length=1)] = GLVE
-    """`glve`, which is GLVE's global CNN; a timm name; `hf:OWNER/NAME`; or a folder that holds such a model."""
+    """`glve`, which is GLVE's global CNN; a timm name; `hf:OWNER/NAME`; a folder of those; a version or an export."""
     tune: Literal["all", "last", "none"] = "all"
     """Train `all` of the backbone, the `last` half of its layers, or `none`, which caches its features."""
     image_size: Annotated[int, Field(ge=32, le=2048)] | None = None
@@ -259,6 +259,13 @@ class GateSettings(Section):
     """The maximum loss of clinical micro F1 against the champion, at the one-sided 95 % confidence bound."""
 
 
+class AdaptSettings(Section):
+    reserve: Annotated[float, Field(gt=0, le=0.5)] = 0.3
+    """The share of a site's patients that is kept back for the gate. It grows to a half if the gate needs more."""
+    check_films: Annotated[int, Field(ge=10, le=20_000)] = 200
+    """The maximum number of the site's images that the input check is fitted to."""
+
+
 class TrackingSettings(Section):
     experiment: Annotated[str, Field(min_length=1)] = "glve-cedt"
     """The MLflow experiment."""
@@ -311,6 +318,7 @@ class Settings(ModelSettings):
     train: TrainSettings = TrainSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
     gate: GateSettings = GateSettings()
+    adapt: AdaptSettings = AdaptSettings()
     tracking: TrackingSettings = TrackingSettings()
     storage: StorageSettings = StorageSettings()
     cluster: ClusterSettings = ClusterSettings()

@@ -1,5 +1,6 @@
 """The checksums that travel with a model's files. Damaged weights load without an error, and give wrong answers."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,3 +43,10 @@ def checked(folder: Path) -> Checksums:
                 "Copy or export the model again."
             )
     return found
+
+
+def copy_checked_files(source: Path, target: Path) -> None:
+    """Copy the files that the folder's fingerprint covers, and no others."""
+    for name in checked(source).sha256:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source / name, target / name)

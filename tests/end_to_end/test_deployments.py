@@ -21,6 +21,7 @@ DEPLOYMENTS = [
     "reproduce/default",
     "promote/default",
     "sweep/default",
+    "adapt/default",
     "retrain/weekly",
 ]
 

@@ -21,7 +21,7 @@ from glve_cedt.components.reader.training.starting_point import StartingPoint, o
 from glve_cedt.components.training.loader import Batch, BatchLoad, Loader
 from glve_cedt.infra.config.settings import ExtractorSettings
 from glve_cedt.infra.devices import choose_device
-from glve_cedt.infra.steps.context import StepContext
+from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.files import atomic
 
 IMAGENET_SIZE = 224  # pixels a side
@@ -47,22 +47,33 @@ def fit_input_check(images: Sequence[ImageRef], start: StartingPoint, most_films
     """The step's output is the check. `start` is from `check_cnn`."""
     torch.manual_seed(0)
     backbone = start.load()
-    device = choose_device(context.device)
     check = InputCheck(InputCheckSpec(start.spec, backbone.grid_shape(start.spec.image_size)[1]))
     check.backbone = backbone
+    _fit(check, images, most_films, not (start.extractor and start.extractor.weights == "random"), context)
+
+
+def refit_input_check(reader: Artifact, images: Sequence[ImageRef], most_films: int, *, context: StepContext) -> None:
+    """The step's output is a check on the same CNN as the stored `reader`'s, to which these films are the familiar ones."""
+    check = InputCheck.load(reader.folder)
+    _fit(check, images, most_films, bool(check.classifiers.weight[0, :-2].any()), context)
+
+
+def _fit(
+    check: InputCheck, images: Sequence[ImageRef], most_films: int, pretrained: bool, context: StepContext
+) -> None:
+    device, spec = choose_device(context.device), check.spec.backbone
     chosen = sorted({image.sha256: image for image in images}.items())[:most_films]
-    pixels = cache_pixels((image for _, image in chosen), start.spec.resize, context.workspace)
+    pixels = cache_pixels((image for _, image in chosen), spec.resize, context.workspace)
     count = max(len(chosen), min(MIN_FILMS, most_films))
     films = list(islice(cycle(sha256 for sha256, _ in chosen), count))
     examples = [(film, kind, seed) for seed, (film, kind) in enumerate(product(films, FOR_EACH_FILM))]
     batches = in_batches(examples, inference_batch(device))
 
     def batch_load(batch: Sequence[tuple[str, int, int]]) -> BatchLoad:
-        return partial(_load_examples, pixels, batch, start.spec.image_size)
+        return partial(_load_examples, pixels, batch, spec.image_size)
 
     loaded = Loader().tracked(batches, batch_load, device, "Describing chest films and others")
     check.to(device)
-    pretrained = not (start.extractor and start.extractor.weights == "random")
     with torch.no_grad():
         features = torch.cat([check.features(batch["images"]) for batch in loaded])
         fit_to_features(check.cpu(), features.unflatten(0, (len(films), -1)), len(chosen), pretrained)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from glve_cedt.components.reader.targets import left_out_by
 from glve_cedt.components.reader.training.starting_point import StartingPoint
 from glve_cedt.components.training.starting_weights import load_part
 from glve_cedt.infra.config.settings import FindingSettings
+from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.files import atomic, copy_folder
 from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors
@@ -60,10 +62,15 @@ def calibrate_members(
     findings: Sequence[str],
     synthetic: bool,
     settings: FindingSettings,
+    seen_before: frozenset[tuple[str, str]] = frozenset(),
 ) -> ReaderDescription:
-    """From the members' out-of-fold predictions. It runs no network."""
+    """From the members' out-of-fold predictions, but for the patients whom their starting weights had seen."""
     left_out = [study for fold in left_out_by(training, len(members)) for study in fold]
     outputs = Outputs.load(*(member.folder for member in members))
+    is_new = np.array([study.person not in seen_before for study in left_out])
+    left_out, outputs = list(compress(left_out, is_new)), Outputs(*(array[is_new] for array in outputs))
+    if not left_out:
+        raise InputError("The reader's starting weights have seen every held-out patient. Add new studies.")
     calibration, boxes = calibrate(left_out, findings, outputs, settings), mean_boxes(training)
     maps = score_maps(left_out, findings, outputs.peaks, boxes)
     assessments = calibration.assess(outputs.mean_logits, outputs.present)

@@ -5,11 +5,12 @@ import logging
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from glve_cedt.components.reader.backbone import BackboneSpec
+from glve_cedt.components.reader.ensemble import Ensemble
 from glve_cedt.components.training.starting_weights import (
     HUB_WEIGHTS,
     load_part,
@@ -32,7 +33,7 @@ FILES = (CONFIG_FILE, *PROCESSOR_FILES, "model*.safetensors", "model.safetensors
 TUNABLE_TAG = "tv_in1k"
 CROP_SHARE = 0.875  # of the cached side, which is ImageNet's usual 224 of 256
 WAY_OUT = "pass --set reader.backbone=FOLDER"
-FORMS = f"Name `{GLVE}`, a timm model such as convnext_tiny, {HUB}OWNER/NAME, or a folder."
+FORMS = f"Name `{GLVE}`, a timm model such as convnext_tiny, {HUB}OWNER/NAME, a folder, or a version."
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ class StartingPoint:
     spec: BackboneSpec
     files: Artifact | None  # a published backbone, or a pretrained GLVE
     extractor: ExtractorSettings | None = None  # names the weights where there are no files
+    is_stored_reader: bool = False  # then `files` are that reader's, and its first member's backbone is taken
 
     @property
     def fingerprint(self) -> str:
@@ -50,6 +52,8 @@ class StartingPoint:
         return digest(vars(self.spec), self.files.fingerprint if self.files else None)
 
     def load(self) -> Backbone:
+        if self.files and self.is_stored_reader:
+            return cast(Backbone, Ensemble.load(self.files.folder).network.backbones[0])
         if self.files and self.spec.library != "glve":
             return self.spec.build(self.files.folder)
         built = self.spec.build()
@@ -66,6 +70,15 @@ def of_glve(extractor: ExtractorSettings, size: int | None = None, pretrained: A
     config = {"architecture": extractor.backbone}
     spec = BackboneSpec(f"GLVE's {extractor.backbone}", "glve", config, IMAGENET_MEAN, IMAGENET_STD, size, resize)
     return StartingPoint(spec, pretrained, None if pretrained else extractor)
+
+
+def of_stored_reader(reader: Artifact, size: int | None, extractor: ExtractorSettings) -> StartingPoint:
+    spec = Ensemble.load(reader.folder).spec.backbone
+    if size and size != spec.image_size:
+        if spec.library != "glve":
+            raise InputError(f"That reader's backbone takes {spec.image_size} pixels. Leave reader.image_size out.")
+        spec = replace(spec, image_size=size, resize=_resize(size, extractor))
+    return StartingPoint(spec, reader, is_stored_reader=True)
 
 
 def starting_point(

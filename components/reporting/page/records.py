@@ -81,3 +81,10 @@ class AuditPage:
     warned: Mapping[str, int]
     traced: bool  # the model records what it was trained on
     gallery: Sequence[GalleryItem] = ()
+
+
+@dataclass(frozen=True)
+class Heading:
+    origin: Origin
+    title: str
+    synthetic: bool

@@ -7,12 +7,14 @@ from typing import Any
 
 import jinja2
 
+from glve_cedt.components.evaluation.audit.audit import Audit
 from glve_cedt.components.evaluation.findings.comparison import LOWER_IS_BETTER
-from glve_cedt.components.reporting import audit_text, reader_text, served_text, terminal
+from glve_cedt.components.reporting import adaptation_text, audit_text, reader_text, served_text, terminal
 from glve_cedt.components.reporting.page.figures import curve_plot, finding_plot, pictures
 from glve_cedt.components.reporting.page.gallery import GROUPS, group_of, passages
-from glve_cedt.components.reporting.page.records import AuditPage, Curves, RunPage
+from glve_cedt.components.reporting.page.records import AuditPage, Curves, Heading, RunPage
 from glve_cedt.components.text.labeller.lexicon import Lexicon
+from glve_cedt.components.text.wording import capitalised
 from glve_cedt.components.writer.editor.finding_names import by_urgency, noun
 
 CURVE_TITLES = {
@@ -59,6 +61,26 @@ def render_page(page: RunPage | AuditPage, lexicon: Lexicon | None = None) -> st
         lower_is_better=LOWER_IS_BETTER,
         unavailable_lines=terminal.unavailable_lines,
         labeller_note=terminal.LABELLER_NOTE,
+    )
+
+
+def render_adaptation(page: Heading, before: Audit, after: Audit, **values: Any) -> str:
+    plots = {
+        f"{capitalised(noun(finding))}, {moment}": finding_plot(audit.curves[finding], audit.findings[finding])
+        for finding in by_urgency(name for name in after.curves if after.findings[name]["assessed"])
+        for moment, audit in {"before": before, "after": after}.items()
+        if finding in audit.curves
+    }
+    graded = served_text.grade(after, after.tally)
+    return render(
+        "adaptation.html",
+        page=page,
+        before=before,
+        after=after,
+        graded=graded,
+        plots=plots,
+        text=adaptation_text,
+        **values,
     )
 
 

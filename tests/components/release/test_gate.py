@@ -7,6 +7,7 @@ import pytest
 from fixtures import ward as made_up
 from fixtures.ward import assess, conventional, seeded, ward
 
+from glve_cedt.components.data.records import Study
 from glve_cedt.components.inference.prediction import reports_by_id
 from glve_cedt.components.release.gate import SPLIT, checks
 from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
@@ -112,3 +113,22 @@ def test_a_broken_writer_fails_and_a_better_one_on_the_same_reader_wins():
     assert failed([replace(one, drafted=0) for one in fixed], studies) == {"writer_share"}
     assert not failed(written, studies, fixed)
     assert failed(fixed, studies, written) == {"clinical_gain", "bleu_4_loss"}
+
+
+def test_better_probabilities_win_at_the_same_f1_and_an_adapted_model_must_beat_its_parent():
+    random = seeded(5)
+    studies = ward(random, 150, split=SPLIT)
+    good = served(random, studies)
+    timid = [replace(one, probabilities={name: p / 10 for name, p in one.probabilities.items()}) for one in good]
+    assert not failed(good, studies, timid) and failed(timid, studies, good) == {"clinical_gain"}
+    against_parent = checks(timid, None, studies, GateSettings(), SCORING, is_adapted=True, parent=good)
+    assert [one.name for one in against_parent if not one.passed] == ["parent_clinical_gain"]
+
+
+def test_a_labelled_finding_outside_the_fourteen_counts():
+    studies = [
+        Study(str(n), str(n), SPLIT, labels=(("tuberculosis", "present" if n % 2 else "absent"),)) for n in range(60)
+    ]
+    states = [{"tuberculosis": study.labels[0][1]} for study in studies]
+    said = [made_up.grounded(str(n), {"tuberculosis": 0.9 * (n % 2)}, state) for n, state in enumerate(states)]
+    assert not failed(said, studies)

@@ -1,0 +1,65 @@
+"""`adapt`: fit a released model to a site, from a few hundred labelled studies."""
+
+import logging
+from dataclasses import replace
+
+from prefect.client.schemas.objects import State
+
+from glve_cedt.components.release.site_studies import divide
+from glve_cedt.components.reporting.adaptation_text import summary
+from glve_cedt.components.text.wording import counted
+from glve_cedt.flows.runtime.data import Data
+from glve_cedt.flows.runtime.form import pipeline_flow
+from glve_cedt.flows.runtime.plan import plan_adaptation
+from glve_cedt.flows.runtime.request import A_MODEL, SOURCES, Request
+from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.adapting import (
+    AdaptOutcome,
+    describe_adapted,
+    find_parent,
+    finding_settings,
+    fit_to_site,
+    register_adapted,
+    registered_parent,
+    score_kept_back,
+    with_page,
+)
+from glve_cedt.flows.tasks.data import ingest_one, validate
+from glve_cedt.flows.tasks.links import announce
+from glve_cedt.flows.tasks.release import final_state, gate
+from glve_cedt.infra.config.loading import flatten
+
+log = logging.getLogger(__name__)
+
+
+@pipeline_flow("adapt", *SOURCES, "config", "overrides", "promote", model=A_MODEL)
+def adapt(model: str | int = "champion", *, request: Request) -> State[AdaptOutcome]:
+    """Recalibrate a model for a site's labelled studies, and register the result as the candidate."""
+    session = Session(plan_adaptation(request))
+    parent = find_parent(session, str(model))
+    findings = finding_settings(parent, request, session.settings.findings)
+    sources = request.sources.each()
+    data = Data(tuple(sources), tuple(ingest_one(session, source) for source in sources), None, ())
+    site = divide(parent, data.manifests, session.settings, session.workspace)
+    left_out = counted(site.left_out) or "none"
+    log.info(
+        "Adapting on %d studies, with %d kept back. Left out: %s.", len(site.fitted), len(site.kept_back), left_out
+    )
+    parent_version = registered_parent(session, parent, str(model))
+    params = parent.settings(session.tracker) | flatten(
+        {"findings": findings.model_dump(), "adapt": session.settings.adapt.model_dump()}
+    )
+    name = f"adapt {parent_version} to {data.called}"
+    with session.run("adapt", data, str(parent_version), repr(findings), name=name, params=params) as run:
+        validate(session, run, data, needs_splits=False)
+        stored, adapted = fit_to_site(session, parent, site, findings)
+        before = score_kept_back(session, run, parent.stored, site, "val_parent")
+        after = score_kept_back(session, run, stored, site, "val_grounded")
+        version = register_adapted(session, run, data, parent, parent_version, site, stored)
+        outcome = AdaptOutcome(run.id, version, parent_version, site, adapted, before, after, decision=None)
+        describe_adapted(session, run, outcome)
+        if request.promote:
+            outcome = replace(outcome, decision=gate(session, version))
+        outcome = with_page(session, run, data, outcome)
+        announce(session, run, summary(before, after), version, outcome.decision)
+    return final_state(outcome, outcome.decision)

@@ -1,0 +1,216 @@
+"""The stages of an adaptation: its parent, the new model, its scores before and after, its version and its page."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from prefect import task
+
+from glve_cedt.components.adaptation.assembly import assemble_adapted
+from glve_cedt.components.adaptation.recalibration import Adapted, adapt_description
+from glve_cedt.components.data.images.pixels import cache_at_sizes
+from glve_cedt.components.data.manifest import write_manifest
+from glve_cedt.components.evaluation.audit.audit import Audit, Auditor
+from glve_cedt.components.inference.prediction import GROUNDED
+from glve_cedt.components.reader.input_check.fitting import refit_input_check
+from glve_cedt.components.release.audited import Audited
+from glve_cedt.components.release.card import annotate
+from glve_cedt.components.release.importing import import_export
+from glve_cedt.components.release.lineage import (
+    ADAPTED,
+    BACKBONE_TAG,
+    FINDINGS_TAG,
+    GROUNDED_PREFIX,
+    Lineage,
+    score_tags,
+)
+from glve_cedt.components.release.logged_runs import predictions_tag
+from glve_cedt.components.release.packaging import reader_as_model, register_model
+from glve_cedt.components.release.promotion import Decision
+from glve_cedt.components.release.reader_card import adapted_findings_text
+from glve_cedt.components.release.seen import SeenFiles
+from glve_cedt.components.release.site_studies import SiteStudies
+from glve_cedt.components.reporting.adaptation_text import summary
+from glve_cedt.components.reporting.page.records import Heading
+from glve_cedt.components.text.wording import counted
+from glve_cedt.flows.runtime.data import Data
+from glve_cedt.flows.runtime.request import Request
+from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.page import origin, store_page
+from glve_cedt.flows.tasks.predicting import input_faults, predict, reader_outputs
+from glve_cedt.flows.tasks.scoring import log_evaluation
+from glve_cedt.infra.config.loading import read_changes
+from glve_cedt.infra.config.settings import FindingSettings
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.mlflow.ledger import Ledger
+from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL, READER, Version
+from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.steps.context import Artifact
+from glve_cedt.infra.storage.patient_key import key_check, patient_key
+
+
+@dataclass(frozen=True)
+class AdaptOutcome:
+    run_id: str
+    version: Version
+    parent: Version
+    site: SiteStudies
+    adapted: Adapted
+    before: Audit
+    after: Audit
+    decision: Decision | None
+    page: Path | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "model": self.version.name,
+            "model_version": self.version.number,
+            "run_id": self.run_id,
+            "parent": str(self.parent),
+            "fitted": len(self.site.fitted),
+            "kept_back": len(self.site.kept_back),
+            "left_out": self.site.left_out,
+            "adjustments": {finding: asdict(done) for finding, done in self.adapted.adjustments.items()},
+            "before": self.before.to_json(),
+            "after": self.after.to_json(),
+            "page": str(self.page),
+            "decision": self.decision.to_json() if self.decision else None,
+        }
+
+
+def find_parent(session: Session, ref: str) -> Audited:
+    parent = Audited.named(session.registry, ref)
+    if not parent.predictor.model.reader:
+        raise InputError(
+            f"{parent.predictor.name} has no calibrated reader, so it can't be adapted. Name a guided model."
+        )
+    return parent
+
+
+def registered_parent(session: Session, parent: Audited, ref: str) -> Version:
+    """An export is imported, so that the gate can judge against it."""
+    version = parent.version
+    if not version:
+        return import_export(session.registry, Path(ref).expanduser(), session.settings.tracking.experiment)
+    return reader_as_model(session.registry, version) if version.name.startswith(READER) else version
+
+
+def finding_settings(parent: Audited, request: Request, given: FindingSettings) -> FindingSettings:
+    """The parent's, but for those that the user has set."""
+    model = parent.predictor.model
+    assert model.reader
+    calibration = model.reader.description.calibration
+    values = model.writer_description.settings.findings.model_dump() if model.writer_description else given.model_dump()
+    values |= {name: getattr(calibration, name) for name in ("max_miss", "present_at", "possible_at")}
+    changed = read_changes(request.config, request.overrides or ())
+    values |= {name: value for name, value in given.model_dump().items() if f"findings.{name}" in changed}
+    if values["possible_at"] > values["present_at"]:
+        raise InputError(
+            "findings.possible_at is above findings.present_at, one of which is the model's own. Set both."
+        )
+    return FindingSettings(**values)
+
+
+@task(name="fit to the site", persist_result=False)
+def fit_to_site(
+    session: Session, parent: Audited, site: SiteStudies, settings: FindingSettings
+) -> tuple[Artifact, Adapted]:
+    reader, run_step = parent.predictor.model.reader, session.steps.run
+    assert reader
+    all_images = (image for study in (*site.fitted, *site.kept_back) for image in study.images)
+    cache_at_sizes(all_images, parent.predictor.model.image_sides, session.workspace)
+    outputs = reader_outputs(session, reader.folder, site.fitted)
+    fitting = partial(adapt_description, reader.description, outputs, site.fitted, settings)
+    adapted = run_step("calibrate", "Fitting each finding to the site", fitting).result
+    images = [image for study in site.fitted for image in study.images]
+    stored_reader = Artifact(reader.folder, parent.stored.fingerprint)
+    refitting = partial(refit_input_check, stored_reader, images, session.settings.adapt.check_films)
+    check = run_step("calibrate", "Fitting the input check to the site", refitting).output
+    assembly = partial(assemble_adapted, parent.stored, check, adapted.description)
+    return run_step("assemble", "Putting the model together", assembly).output, adapted
+
+
+@task(name="score", task_run_name="score {prefix}", persist_result=False)
+def score_kept_back(session: Session, run: Run, model: Artifact, site: SiteStudies, prefix: str) -> Audit:
+    studies = site.kept_back
+    predictions, address = predict(session, model, studies, GROUNDED, input_faults(session, model, studies))
+    audit = Auditor(session.settings.evaluate, session.lexicon).audit(studies, predictions, {})
+    log_evaluation(run, audit, prefix)
+    run.tag(**{predictions_tag("val", GROUNDED): address})  # the adapted model is scored last
+    return audit
+
+
+@task(name="register", persist_result=False)
+def register_adapted(
+    session: Session, run: Run, data: Data, parent: Audited, parent_version: Version, site: SiteStudies, model: Artifact
+) -> Version:
+    """It becomes the candidate. The site's studies are stored as a manifest, whose validation split is the gate's."""
+    kinds, synthetic = (
+        "+".join(manifest.dataset for manifest in data.manifests),
+        data.synthetic or parent.predictor.synthetic,
+    )
+    manifest = write_manifest(kinds, [*site.fitted, *site.kept_back], (), session.workspace, synthetic=data.synthetic)
+    address = session.steps.share(manifest.path)
+    run.tag(manifest=address)
+    has_dicom = any(source.kind == "dicom" for source in data.sources)
+    inherited = Lineage.of(parent_version)
+    lineage = Lineage.with_only(
+        variant=inherited.variant,
+        preset=inherited.preset,
+        seed=inherited.seed,
+        data="synthetic" if synthetic else "real",
+        dataset=kinds,
+        source=", ".join(source.address for source in data.sources),
+        fingerprint=manifest.fingerprint,
+        studies=f"{len(site.fitted)} to adapt on, {len(site.kept_back)} kept back",
+        code=session.code_tag,
+        section=parent.section,
+        sources=json.dumps(list(map(asdict, data.sources))),
+        label_manifests=json.dumps([address]),
+        gate_reserve="1",
+        patient_key_check=key_check(patient_key(session.workspace)) if has_dicom else "",
+        parent=str(parent_version),
+        origin=ADAPTED,
+    )
+    name = MODEL + DEMO_SUFFIX if synthetic else MODEL
+    Ledger(session.registry, name)
+    version = register_model(
+        session.registry, name, run, model, lineage, SeenFiles.of(parent.seen) if parent.seen else None
+    )
+    session.registry.set_alias(name, "candidate", version.number)
+    run.tag(model_version=version)
+    return version
+
+
+def describe_adapted(session: Session, run: Run, outcome: AdaptOutcome) -> None:
+    after = outcome.after
+    tags: dict[str, object] = {
+        **score_tags(f"{GROUNDED_PREFIX}val", after.metrics),
+        "verdict": summary(outcome.before, after),
+    }
+    tags |= {
+        FINDINGS_TAG: adapted_findings_text(outcome.adapted),
+        BACKBONE_TAG: outcome.parent.tags.get(BACKBONE_TAG, ""),
+    }
+    annotate(session.registry, outcome.version, {key: value for key, value in tags.items() if value != ""})
+    if "mean_auroc" in after.metrics:
+        run.log_metrics({"val_auroc_mean": after.metrics["mean_auroc"]})
+
+
+def with_page(session: Session, run: Run, data: Data, outcome: AdaptOutcome) -> AdaptOutcome:
+    from glve_cedt.components.reporting.page.render import render_adaptation  # Matplotlib is slow to import
+
+    is_synthetic = outcome.version.name.endswith(DEMO_SUFFIX)
+    html = render_adaptation(
+        Heading(origin(run, outcome.version), f"{outcome.parent}, adapted to {data.called}", is_synthetic),
+        outcome.before,
+        outcome.after,
+        parent=outcome.parent,
+        fitted=len(outcome.site.fitted),
+        left_out=counted(outcome.site.left_out),
+        adjustments=outcome.adapted.adjustments,
+        decision=outcome.decision,
+    )
+    return replace(outcome, page=store_page(session, run, html))

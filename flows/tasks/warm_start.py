@@ -1,0 +1,77 @@
+"""A reader that starts from a stored model's, and the patients that this model has seen already."""
+
+import logging
+import re
+from dataclasses import replace
+from itertools import compress
+from pathlib import Path
+
+from glve_cedt.components.inference.stored_model import CARD_FILE
+from glve_cedt.components.reader.description import READER_FILE, ReaderDescription
+from glve_cedt.components.reader.training.starting_point import StartingPoint, of_stored_reader, starting_point
+from glve_cedt.components.release.audited import Audited
+from glve_cedt.flows.runtime.data import Data
+from glve_cedt.flows.runtime.session import Session
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.mlflow.registry import ALIASES, MODEL, READER
+from glve_cedt.infra.steps.context import Artifact
+
+VERSION = re.compile(rf"v?\d+|{'|'.join(ALIASES)}|(models:/)?({MODEL}|{READER}|ablation-)[\w-]*[/@]\w+", re.IGNORECASE)
+
+log = logging.getLogger(__name__)
+
+
+def names_a_model(backbone: str) -> bool:
+    folder = Path(backbone).expanduser()
+    signs = (CARD_FILE, "MLmodel", READER_FILE, f"*/{READER_FILE}")
+    return bool(VERSION.fullmatch(backbone)) or (folder.is_dir() and any(any(folder.glob(sign)) for sign in signs))
+
+
+def warm_parent(session: Session) -> Audited | None:
+    """The model that `reader.backbone` names, if it names one."""
+    backbone = session.settings.reader.backbone
+    if not (session.settings.findings.enabled and names_a_model(backbone)):
+        return None
+    parent = Audited.named(session.registry, backbone)
+    if not parent.predictor.model.reader:
+        raise InputError(f"reader.backbone: {parent.predictor.name} has no reader to start from. Name a guided model.")
+    return parent
+
+
+def reader_start(session: Session, pretrained: Artifact | None = None) -> StartingPoint:
+    settings, parent = session.settings, warm_parent(session)
+    if not (parent and parent.predictor.model.reader):
+        return starting_point(settings.reader, settings.extractor, pretrained)
+    folder = parent.predictor.model.reader.folder
+    stored = Artifact(folder, ReaderDescription.load(folder).ensemble)
+    return of_stored_reader(stored, settings.reader.image_size, settings.extractor)
+
+
+def knowing_the_parent(session: Session, data: Data) -> tuple[Session, Data]:
+    """The patients that the parent has learned from still train the reader, but set no threshold and give no score.
+
+    An alias is resolved here, once, since the run itself may move it.
+    """
+    parent = warm_parent(session)
+    if not parent:
+        return session, data
+    if parent.version:
+        reader = session.settings.reader.model_copy(update={"backbone": str(parent.version)})
+        session = session.with_settings(session.settings.model_copy(update={"reader": reader}))
+    if not parent.seen:
+        return session, data
+    studies = [*data.studies(), *data.labelled("train", "val", "test"), *data.for_the_gate]
+    tests = [study for study in studies if study.split == "test"]
+    seen = [*compress(studies, parent.seen.among(studies, "train")), *compress(tests, parent.seen.among(tests, "val"))]
+    people = frozenset(study.person for study in seen)
+    data = replace(data, seen_before=people)
+    new = {study.split for study in data.to_learn_from(with_labels=not data.with_reports) if study.person not in people}
+    if lacking := [split for split in ("train", "val") if split not in new]:
+        raise InputError(
+            f"reader.backbone: {parent.predictor.name} has learned from every patient of the {lacking[0]} split, so none "
+            "is left to set thresholds or choose epochs on. Add new studies, or leave reader.backbone out."
+        )
+    log.info(
+        "%s has seen %d of these patients. They set no threshold and give no score.", parent.predictor.name, len(people)
+    )
+    return session, data

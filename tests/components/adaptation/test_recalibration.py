@@ -1,0 +1,78 @@
+"""Adapting a made-up reader, which knows edema and ranks pneumonia no better than chance."""
+
+import numpy as np
+import pytest
+
+from glve_cedt.components.adaptation.recalibration import recalibrated
+from glve_cedt.components.data.labels import as_labels
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.reader.assessment import Calibration, Rule
+from glve_cedt.components.reader.description import ReaderDescription
+from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.infra.config.settings import FindingSettings
+
+KNOWN = ("edema", "fracture", "pneumonia", "pneumothorax")
+SHARES = {"edema": 0.3, "pneumonia": 0.4, "tuberculosis": 0.3, "pneumothorax": 0.02}
+RULE = Rule("elsewhere", 100, 0.9, slope=1.0, intercept=-3.0, absent_below=-1.0)
+PARENT = ReaderDescription("", False, Calibration(0.1, {name: {"frontal": RULE} for name in KNOWN}), {}, {})
+
+
+def site(seed, count=200, shuffled=False):
+    random = np.random.default_rng(seed)
+    has = {name: random.random(count) < share for name, share in SHARES.items()}
+    logits, features = random.normal(size=(count, 2, 1, len(KNOWN))), random.normal(size=(count, 32))
+    logits[:, 0, 0, 0] += 2.5 * has["edema"]
+    features[:, :4] += 2 * has["pneumonia"][:, None]
+    features[:, 4:8] += 2 * has["tuberculosis"][:, None]
+    order = random.permutation(count) if shuffled else range(count)
+    labels = [as_labels({name: "present" if has[name][row] else "absent" for name in has}) for row in order]
+    studies = [Study(str(row), str(row), "train", labels=own) for row, own in enumerate(labels)]
+    return studies, Outputs(logits, np.tile([True, False], (count, 1)), np.zeros((count, 4, 2)), features), has
+
+
+@pytest.fixture(scope="module")
+def adapted():
+    studies, outputs, _ = site(0)
+    return recalibrated(PARENT, outputs, studies, FindingSettings())
+
+
+def test_each_finding_gets_what_its_labels_allow(adapted):
+    actions = {name: done.reason or done.action for name, done in adapted.adjustments.items()}
+    assert actions == {
+        "edema": "recalibrated",
+        "fracture": "no local labels",
+        "pneumonia": "refitted",
+        "pneumothorax": "too few positives",
+        "tuberculosis": "learned",
+    }
+    rare = adapted.adjustments["pneumothorax"]
+    assert rare.positives + rare.more_for_a_bound == 10 and adapted.adjustments["edema"].more_for_a_bound == 0
+
+
+def test_on_new_patients_it_is_calibrated_keeps_the_bound_and_claims_nothing_unchecked(adapted, tmp_path):
+    adapted.description.save(tmp_path)
+    _, outputs, has = site(1, count=3000)
+    assessed = ReaderDescription.load(tmp_path).calibration.assess(
+        outputs.mean_logits, outputs.present, outputs.features
+    )
+    for name in ("edema", "pneumonia", "tuberculosis"):
+        column = assessed.findings.index(name)
+        assert assessed.probabilities[:, column].mean() == pytest.approx(SHARES[name], abs=0.06)
+        assert (assessed.states[~has[name], column] == "absent").mean() > 0.5
+        assert (assessed.states[has[name], column] == "absent").mean() < 0.16
+    assert set(assessed.states[:, [assessed.findings.index(name) for name in ("fracture", "pneumothorax")]].flat) == {
+        "not_assessed"
+    }
+
+
+def test_few_positives_leave_the_slope_near_the_parents(adapted):
+    assert 0.5 < adapted.description.calibration.rules["pneumothorax"]["frontal"].slope < 1.5
+
+
+def test_shuffled_labels_refit_a_head_at_most_one_time_in_twenty():
+    sites = (site(seed, count=120, shuffled=True) for seed in range(60))
+    heads = [
+        recalibrated(PARENT, outputs, studies, FindingSettings()).description.calibration.heads
+        for studies, outputs, _ in sites
+    ]
+    assert np.mean(list(map(bool, heads))) <= 0.05
