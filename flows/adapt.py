@@ -50,7 +50,7 @@ def adapt(model: str | int = "champion", *, request: Request) -> State[AdaptOutc
         {"findings": findings.model_dump(), "adapt": session.settings.adapt.model_dump()}
     )
     name = f"adapt {parent_version} to {data.called}"
-    with session.run("adapt", data, str(parent_version), repr(findings), name=name, params=params) as run:
+    with session.run("adapt", data, str(parent_version), repr(params), name=name, params=params) as run:
         validate(session, run, data, needs_splits=False)
         stored, adapted = fit_to_site(session, parent, site, findings)
         before = score_kept_back(session, run, parent.stored, site, "val_parent")

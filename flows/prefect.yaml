@@ -32,6 +32,12 @@ deployments:
   - <<: *shared
     entrypoint: glve_cedt.flows.adapt.adapt
   - <<: *shared
+    name: daily
+    entrypoint: glve_cedt.flows.monitor.monitor
+    schedules:
+      - cron: "0 6 * * *"
+        timezone: UTC
+  - <<: *shared
     name: weekly
     entrypoint: glve_cedt.flows.retrain.retrain
     schedules:

@@ -6,6 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from glve_cedt.components.adaptation.adjustment import (
+    LEARNED,
+    NO_LABELS,
+    NO_NEGATIVES,
+    NOT_ASSESSED,
+    RECALIBRATED,
+    REFITTED,
+    Adjustment,
+)
 from glve_cedt.components.adaptation.heads import refit
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.truth import NO_FINDING, truth_of
@@ -14,6 +23,7 @@ from glve_cedt.components.reader.assessment import Calibration, Rule
 from glve_cedt.components.reader.calibration import MIN_POSITIVES, TOO_FEW, Sample, fit_rule
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.components.reader.profile import profiles
 from glve_cedt.components.reader.targets import learnable_findings
 from glve_cedt.components.reader.training.assembly import known_ages
 from glve_cedt.components.reader.view_sets import VIEW_SETS, across_views, having
@@ -21,20 +31,7 @@ from glve_cedt.infra.config.settings import FindingSettings
 from glve_cedt.infra.steps.context import Artifact
 
 SITE = "the site"
-RECALIBRATED, REFITTED, LEARNED, NOT_ASSESSED = "recalibrated", "refitted", "learned", "not assessed"
-NO_LABELS, NO_NEGATIVES = "no local labels", "too few negatives"
 DECIMALS = 9  # so that floating-point error doesn't ask for one positive more
-
-
-@dataclass(frozen=True)
-class Adjustment:
-    """What was done for one finding."""
-
-    action: str
-    positives: int  # patients
-    more_for_a_bound: int  # positive patients
-    reason: str = ""  # for not assessing it
-    can_deny: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,12 +74,16 @@ def recalibrated(
             rules[finding] = _site_rules(finding, before, outputs, studies, labels, settings)
         action = (REFITTED if is_known else LEARNED) if refitted else RECALIBRATED
         adjustments[finding] = _adjustment(action, list(rules.get(finding, {}).values()), labels, patients, settings)
+    after = Calibration(settings.max_miss, rules, settings.present_at, settings.possible_at, heads)
     description = replace(
         parent,
-        calibration=Calibration(settings.max_miss, rules, settings.present_at, settings.possible_at, heads),
+        calibration=after,
         maps={finding: score for finding, score in parent.maps.items() if finding not in heads},
         sides={},  # the site has not checked them
         ages=known_ages(studies) or parent.ages,
+        profiles=profiles(
+            studies, after.assess(outputs.mean_logits, outputs.present, outputs.features), outputs.features
+        ),
     )
     return Adapted(description, adjustments)
 

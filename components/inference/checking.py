@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from glve_cedt.components.data.images.batches import inference_batch
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.inference.stored_model import Reader
-from glve_cedt.components.inference.study_images import ChosenImage, PreparedStudy
+from glve_cedt.components.inference.study_images import ChosenImage, NotAChest, PreparedStudy
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.input_check.model import InputFaults
 from glve_cedt.infra.errors import InputError
@@ -49,7 +49,7 @@ def _with_faults(
         if reader.description.synthetic:
             failure += " of the kind that this model knows, which is drawn phantoms"
         if refuse:
-            return InputError(f"{failure}. If it is one, turn the check off: --no-input-check, or input_check=false.")
+            return NotAChest(f"{failure}. If it is one, turn the check off: --no-input-check, or input_check=false.")
         warnings.append(f"{failure}. Don't trust the report.")
     return study._replace(warnings=warnings, faults=frozenset().union(*(faults.found for _, faults in judged)))
 

@@ -26,7 +26,7 @@ class PreparedBatch:
         self.model, self.studies = model, studies
         self.ids = [study.id for study in studies]
         self.present = np.array([np.isin(VIEWS, [image.view for image in study.images]) for study in studies])
-        self.ages = [study.age for study in studies]
+        self.ages = [study.facts.age for study in studies]
 
     def faults(self) -> list[frozenset[str]]:
         return [study.faults for study in self.studies]

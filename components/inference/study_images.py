@@ -1,6 +1,7 @@
 """Preparing the images that a user gives for a study: decoding them and choosing the views. It needs no PyTorch."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +13,15 @@ from glve_cedt.components.data.images.loading import ImageSource, load_radiograp
 from glve_cedt.components.data.images.radiograph import Radiograph
 from glve_cedt.components.data.images.view_classifier import lateral_odds, thumbnail
 from glve_cedt.components.data.images.views import Clues, choose_views
+from glve_cedt.components.data.study_facts import StudyFacts
 from glve_cedt.infra.errors import InputError
 
 ORDINALS = ("first", "second")
 FLAT = 24  # grey levels
+
+
+class NotAChest(InputError):
+    """The input check has refused a study."""
 
 
 class GivenImage(NamedTuple):
@@ -34,7 +40,7 @@ class PreparedStudy(NamedTuple):
     images: list[ChosenImage]  # at most one of each view, the frontal first
     warnings: list[str]
     id: str = ""
-    age: float | None = None  # in years, by a DICOM header or a table
+    facts: StudyFacts = StudyFacts()
     faults: frozenset[str] = frozenset()  # that the input check has found
 
 
@@ -76,8 +82,8 @@ def prepare_study(given: Sequence[GivenImage], sides: Collection[int], any_body_
         warnings.append(
             f"Both images {verb} {chosen[0].view} views, so only the {ORDINALS[chosen[0].position]} was read."
         )
-    ages = (radiograph.header.age for radiograph in used if radiograph.header)
-    return PreparedStudy(chosen, warnings, age=next(filter(None, ages), None))
+    facts = reduce(StudyFacts.or_else, (StudyFacts.of(radiograph.header) for radiograph in used))
+    return PreparedStudy(chosen, warnings, facts=facts)
 
 
 def _load(source: ImageSource, position: int) -> Radiograph:

@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from glve_cedt.components.reader.assessment import Calibration
 from glve_cedt.components.reader.maps import Bounds, MapScore
+from glve_cedt.components.reader.profile import Profile
 from glve_cedt.components.reader.sides import SideScore
 from glve_cedt.infra.storage.descriptions import read_description, write_description
 
@@ -25,6 +26,7 @@ class ReaderDescription:
     maps: dict[str, MapScore]  # on the training patients, each by the member that left them out
     sides: dict[str, SideScore] = field(default_factory=dict)  # likewise
     ages: tuple[float, float] | None = None  # the youngest and the oldest patients that it reads, if it knows ages
+    profiles: dict[str, Profile] = field(default_factory=dict)  # by data set
 
     @classmethod
     def load(cls, folder: Path) -> "ReaderDescription":

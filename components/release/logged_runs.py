@@ -6,7 +6,18 @@ from glve_cedt.infra.mlflow.tracking import PARENT, Tracker
 
 READER_SCORES = ("auroc_mean", "macro_f1", "miss_rate", "stated_recall", "present_precision", "possible_precision")
 # These bear on no model's answers, or are shown apart.
-INCIDENTAL = ("seed", "train.devices", "cluster.", "tracking.", "storage.", "gate.", "evaluate.", "monitor.", "listen.")
+INCIDENTAL = (
+    "seed",
+    "train.devices",
+    "cluster.",
+    "tracking.",
+    "storage.",
+    "gate.",
+    "evaluate.",
+    "adapt.",
+    "monitor.",
+    "listen.",
+)
 
 
 def predictions_tag(split: str, style: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from glve_cedt.components.adaptation.recalibration import NO_LABELS, NOT_ASSESSED, Adjustment
+from glve_cedt.components.adaptation.adjustment import NO_LABELS, NOT_ASSESSED, Adjustment
 from glve_cedt.components.evaluation.audit.audit import Audit
 from glve_cedt.components.reporting.audit_text import score_cell, shown_score, span
 from glve_cedt.components.reporting.served_text import count, percentage, shares_of

@@ -58,7 +58,7 @@ def import_model(
 
 
 def _text(outcome: "AdaptOutcome") -> str:
-    from glve_cedt.components.adaptation.recalibration import NO_LABELS
+    from glve_cedt.components.adaptation.adjustment import NO_LABELS
     from glve_cedt.components.reporting.adaptation_text import ADJUSTMENTS, adjustment_rows, tally_rows
     from glve_cedt.components.reporting.terminal import paragraphs, table
 

@@ -9,7 +9,17 @@ from pathlib import Path
 
 import typer
 
-from glve_cedt.flows.cli import adapting, auditing, download, operating, predicting, releasing, scoring, training
+from glve_cedt.flows.cli import (
+    adapting,
+    auditing,
+    download,
+    monitoring,
+    operating,
+    predicting,
+    releasing,
+    scoring,
+    training,
+)
 from glve_cedt.infra.allocator import keep_freed_memory
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.storage.files import DISK_FULL
@@ -22,8 +32,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-SERVERS = ("serve", "up")  # these commands wait for requests, so a silent log is normal
-for commands in (training, download, scoring, auditing, adapting, predicting, releasing, operating):
+SERVERS = ("listen", "serve", "up")  # these commands wait for requests, so a silent log is normal
+for commands in (training, download, scoring, auditing, adapting, predicting, monitoring, releasing, operating):
     app.add_typer(commands.app)
 
 

@@ -6,20 +6,35 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from glve_cedt.flows.cli.options import Device, InputCheck, JsonOption, ModelRef, Style, emit, port_option
+from glve_cedt.flows.cli.options import (
+    Device,
+    InputCheck,
+    JsonOption,
+    ModelRef,
+    Style,
+    emit,
+    port_option,
+    takes_request,
+)
+from glve_cedt.flows.runtime.request import Request
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from glve_cedt.components.inference.predictor import Predictor
+    from glve_cedt.components.monitoring.log import PredictionLog
     from glve_cedt.components.serving.batch.study_list import GivenStudy, Studies
 
 PORT = 8000
+
+Log = Annotated[bool, typer.Option("--log", help="Add each study to the prediction log, for `glve monitor`.")]
 
 app = typer.Typer()
 log = logging.getLogger(__name__)
 
 
 @app.command()
+@takes_request("config", "overrides")
 def predict(
     images: Annotated[
         list[Path] | None,
@@ -27,8 +42,8 @@ def predict(
     ] = None,
     frontal: Annotated[Path | None, typer.Option(metavar="IMAGE", help="An image that you know to be frontal.")] = None,
     lateral: Annotated[Path | None, typer.Option(metavar="IMAGE", help="An image that you know to be lateral.")] = None,
-    studies: Annotated[
-        Path | None, typer.Option(metavar="TABLE", help="Many studies: id, and frontal, lateral or both.")
+    table: Annotated[
+        Path | None, typer.Option("--studies", metavar="TABLE", help="Many studies: id, and frontal, lateral or both.")
     ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a row for each study to .csv, .parquet or .jsonl.")
@@ -37,6 +52,9 @@ def predict(
     style: Style = None,
     input_check: InputCheck = True,
     device: Device = "auto",
+    logs: Log = False,
+    *,
+    request: Request,
     as_json: JsonOption = False,
 ) -> None:
     """Write the report for a study, or for a folder or a table of them."""
@@ -48,43 +66,62 @@ def predict(
 
     given = [*((path, "") for path in images or ()), (frontal, "frontal"), (lateral, "lateral")]
     files = [ImageFile(str(path), view) for path, view in given if path]
-    if bool(files) == bool(studies):
+    if bool(files) == bool(table):
         raise InputError("Give either one study's images or --studies TABLE, or a folder of studies.")
     if out:
-        check_target(out, studies)
-    if studies:
-        wanted = read_study_list(studies)
+        check_target(out, table)
+    if table:
+        wanted = read_study_list(table)
     elif images and len(files) == 1 and images[0].is_dir():
         wanted = find_studies(images[0], input_check)
     else:
         study = GivenStudy.checked(files)
         if study.error:
             raise InputError(study.error)
-        return _predict_study(open_model(model, style, input_check, device), study, out, as_json)
-    return _predict_studies(open_model(model, style, input_check, device), wanted, out, as_json)
+        return _predict_study(open_model(model, style, input_check, device), study, out, _log(logs, request), as_json)
+    return _predict_studies(open_model(model, style, input_check, device), wanted, out, _log(logs, request), as_json)
 
 
-def _predict_study(predictor: "Predictor", study: "GivenStudy", out: Path | None, as_json: bool) -> None:
+def _log(is_wanted: bool, request: Request) -> "PredictionLog | None":
+    if not is_wanted:
+        return None
+    from glve_cedt.components.monitoring.log import PredictionLog
+    from glve_cedt.flows.runtime.plan import plan_use
+
+    return PredictionLog(Workspace.current(), plan_use(request).storage.uri)
+
+
+def _predict_study(
+    predictor: "Predictor", study: "GivenStudy", out: Path | None, into: "PredictionLog | None", as_json: bool
+) -> None:
     """A study that can't be read is an error, and leaves `out` as it is."""
     from glve_cedt.components.reporting.reader_text import prediction_text
-    from glve_cedt.components.serving.batch.many_studies import results_of
+    from glve_cedt.components.serving.batch.many_studies import read_each, result_of
     from glve_cedt.components.serving.batch.result_table import result_row, write_results
 
-    [result] = results_of(predictor, {Path(study.files[0].path).name: study}, with_crops=as_json and not out)
+    [answer] = read_each(predictor, {Path(study.files[0].path).name: study}, as_json and not out, into)
+    result = result_of(predictor, answer, is_one_of_many=False)
     if "error" in result:
         raise InputError(result["error"])
     if out:
-        write_results(out, [result_row(result, study, predictor.model.assessed)])
+        write_results(out, [result_row(result, study, answer.facts, predictor.name, predictor.model.assessed)])
         return _emit_written(as_json, predictor, out, rows=1, errors=0)
     del result["id"]
     return emit(as_json, result, prediction_text(result))
 
 
-def _predict_studies(predictor: "Predictor", wanted: "Studies", out: Path | None, as_json: bool) -> None:
-    from glve_cedt.components.serving.batch.many_studies import results_of
+def _predict_studies(
+    predictor: "Predictor", wanted: "Studies", out: Path | None, into: "PredictionLog | None", as_json: bool
+) -> None:
+    from glve_cedt.components.serving.batch.many_studies import not_yet_logged, results_of
     from glve_cedt.components.serving.batch.resuming import predict_into
 
-    results = predict_into(out, predictor, wanted) if out else list(results_of(predictor, wanted, with_crops=as_json))
+    if out:
+        results = predict_into(out, predictor, wanted, into)
+    else:
+        results = list(
+            results_of(predictor, not_yet_logged(predictor, wanted, into) if into else wanted, as_json, into)
+        )
     if errors := sum(bool(result.get("error")) for result in results):
         log.warning("%d of %d studies could not be read. Their `error` says why.", errors, len(results))
     if out:
@@ -99,22 +136,27 @@ def _emit_written(as_json: bool, predictor: "Predictor", out: Path, rows: int, e
 
 
 @app.command()
+@takes_request("config", "overrides")
 def serve(
     model: ModelRef = "champion",
     port: Annotated[int | None, port_option(PORT)] = None,
     style: Style = None,
     input_check: InputCheck = True,
     device: Device = "auto",
+    logs: Log = False,
+    *,
+    request: Request,
 ) -> None:
     """Serve a model: a REST route, and a page to try a study."""
-    from glve_cedt.components.release.references import load
+    from glve_cedt.components.release.following import FollowedModel
     from glve_cedt.infra.servers.local import choose_port
 
     port = choose_port(port, PORT, "--port")  # before the slow imports, so that a busy port is said at once
 
     from glve_cedt.components.serving.http.server import run_server
 
-    run_server(load(model, style, input_check, device), port)
+    with FollowedModel(model, style, input_check, device, for_the_log=logs) as followed:
+        run_server(followed.current, port, _log(logs, request))
 
 
 @app.command()

@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import timedelta
 from importlib.resources import files
 from typing import Any
+from uuid import UUID
 
 import yaml
 from httpx import HTTPError
@@ -16,7 +17,7 @@ from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, FlowRun, StateType
 from prefect.client.schemas.sorting import FlowRunSort
-from prefect.events.actions import ChangeFlowRunState
+from prefect.events.actions import ChangeFlowRunState, RunDeployment
 from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
 from prefect.exceptions import ObjectNotFound, PrefectHTTPStatusError
 from prefect.schedules import Cron
@@ -30,6 +31,8 @@ from glve_cedt.infra.errors import GlveError, InputError
 
 TAG = "glve-cedt"
 WATCHDOG = "glve-cedt: crash runs that have lost their heartbeat"
+ON_DRIFT = "glve-cedt: retrain after drift"
+RETRAIN = "retrain"
 SILENCE = timedelta(minutes=10)
 ENDED = FlowRunFilter.model_validate(
     {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}, "deployment_id": {"is_null_": False}}
@@ -47,8 +50,8 @@ def apply_deployments(pool: str, defaults: Request, cron: str | None = None) -> 
     try:
         _ensure_pool(pool)
         _ensure_watchdog()
-        for deployment in deployments:
-            deployment.apply()
+        ids = {deployment.flow_name: deployment.apply() for deployment in deployments}
+        _ensure_response_to_drift(ids[RETRAIN])
     except PrefectHTTPStatusError as error:
         answer = error.response
         advice = " Check PREFECT_API_AUTH_STRING or PREFECT_API_KEY." if answer.status_code == 401 else ""
@@ -59,6 +62,7 @@ def apply_deployments(pool: str, defaults: Request, cron: str | None = None) -> 
 def _deployment(specification: Mapping[str, Any], pool: str, defaults: Request, cron: str | None) -> Any:
     flow = pkgutil.resolve_name(specification["entrypoint"])
     limit = specification.get("concurrency_limit")
+    cron = cron if flow.name == RETRAIN else None
     default_schedules = specification.get("schedules", ())
     try:
         schedules = [Cron(cron or schedule["cron"], timezone=schedule["timezone"]) for schedule in default_schedules]
@@ -109,6 +113,24 @@ def _ensure_watchdog() -> None:
     with get_client(sync_client=True) as client:
         if not client.read_automations_by_name(WATCHDOG):
             client.create_automation(AutomationCore(name=WATCHDOG, trigger=trigger, actions=[action]))
+
+
+def _ensure_response_to_drift(retraining: UUID) -> None:
+    """It is off until a user turns it on, and a user's changes to it are kept. What it trains still faces the gate."""
+    trigger = EventTrigger(
+        expect={"prefect.flow-run.Drifted"},
+        match_related={"prefect.resource.role": "tag", "prefect.resource.id": f"prefect.tag.{TAG}"},
+        for_each={"prefect.resource.id"},
+    )
+    automation = AutomationCore(
+        name=ON_DRIFT,
+        enabled=False,
+        trigger=trigger,
+        actions=[RunDeployment(source="selected", deployment_id=retraining, parameters=None, job_variables=None)],
+    )
+    with get_client(sync_client=True) as client:
+        if not client.read_automations_by_name(ON_DRIFT):
+            client.create_automation(automation)
 
 
 class RunWatcher:

@@ -51,6 +51,11 @@ def plan_audit(request: Request) -> Settings:
     return settings
 
 
+def plan_use(request: Request) -> Settings:
+    """For the commands that use a model, and read no data set."""
+    return settings_of(replace(request, preset="cpu"))
+
+
 def plan_adaptation(request: Request) -> Settings:
     if not request.sources.each():
         raise InputError("There are no studies to adapt to. Pass --studies TABLE or --data KIND=SRC.")

@@ -64,6 +64,10 @@ DESCRIPTIONS = {
     "promote": "Put the new model through the gate.",
     "deployed_overrides": "The deployment's own settings. `config` and `overrides` are applied on top of them.",
 }
+MONITOR = {
+    "reports": "A table of signed reports or labels, by accession number or id.",
+    "by": "The groups of the signed studies: month, year, station, sex, age or projection. Default: month,station.",
+}
 SWEEP = {
     "tries": "Settings to try, each as KEY=A,B,C or as a range KEY=LOW:HIGH.",
     "trials": "How many trials to sample. Default: the whole grid, or 12 with a range.",

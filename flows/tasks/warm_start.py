@@ -68,8 +68,8 @@ def knowing_the_parent(session: Session, data: Data) -> tuple[Session, Data]:
     new = {study.split for study in data.to_learn_from(with_labels=not data.with_reports) if study.person not in people}
     if lacking := [split for split in ("train", "val") if split not in new]:
         raise InputError(
-            f"reader.backbone: {parent.predictor.name} has learned from every patient of the {lacking[0]} split, so none "
-            "is left to set thresholds or choose epochs on. Add new studies, or leave reader.backbone out."
+            f"reader.backbone: {parent.predictor.name} has learned from every patient of the {lacking[0]} split, "
+            "so none is left to set thresholds or choose epochs on. Add new studies, or leave reader.backbone out."
         )
     log.info(
         "%s has seen %d of these patients. They set no threshold and give no score.", parent.predictor.name, len(people)

@@ -266,6 +266,20 @@ class AdaptSettings(Section):
     """The maximum number of the site's images that the input check is fitted to."""
 
 
+class ListenSettings(Section):
+    quiet_seconds: PositiveFloat = 60
+    """A study is read once no image of it has come for this long, or ten times this long after its first."""
+    min_free_mb: Annotated[int, Field(ge=0)] = 500
+    """Images are refused while the workspace's disk has less room than this, which is left for the log."""
+
+
+class MonitorSettings(Section):
+    baseline: Annotated[int, Field(ge=30)] = 300
+    """The number of a version's first logged studies that all later ones are compared with."""
+    window: Annotated[int, Field(ge=20)] = 100
+    """The number of studies in a window."""
+
+
 class TrackingSettings(Section):
     experiment: Annotated[str, Field(min_length=1)] = "glve-cedt"
     """The MLflow experiment."""
@@ -275,7 +289,7 @@ class TrackingSettings(Section):
 
 class StorageSettings(Section):
     uri: Annotated[str, Field(pattern=r"^s3://[^/]+")] | None = None
-    """An `s3://` prefix for manifests, checkpoints and step results, so that any worker can resume a run."""
+    """An `s3://` prefix for manifests, checkpoints, step results and the prediction log, which workers then share."""
 
 
 class ClusterSettings(Section):
@@ -319,6 +333,8 @@ class Settings(ModelSettings):
     evaluate: EvaluateSettings = EvaluateSettings()
     gate: GateSettings = GateSettings()
     adapt: AdaptSettings = AdaptSettings()
+    listen: ListenSettings = ListenSettings()
+    monitor: MonitorSettings = MonitorSettings()
     tracking: TrackingSettings = TrackingSettings()
     storage: StorageSettings = StorageSettings()
     cluster: ClusterSettings = ClusterSettings()

@@ -153,6 +153,13 @@ class Run:
                     points.append((key, value, epoch))
         self._log(points)
 
+    def log_series(self, prefix: str, points: Mapping[int, Mapping[str, float | None]]) -> None:
+        """Log figures by step, as `prefix_name`, unless the run has them."""
+        named = (
+            (f"{prefix}_{name}", value, step) for step, figures in points.items() for name, value in figures.items()
+        )
+        self._log([(key, value, step) for key, value, step in named if value is not None and key not in self.metrics])
+
     def log_dataset(self, name: str, fingerprint: str, uri: str) -> None:
         from mlflow.entities import Dataset, DatasetInput
 

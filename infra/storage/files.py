@@ -47,6 +47,16 @@ def named_in_errors(target: Path) -> Iterator[None]:
         raise
 
 
+def sync_folders(*folders: Path) -> None:
+    """Make the names in these folders outlast a power cut, as `atomic` does for a file's content."""
+    for folder in folders:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def copy_folder(source: Path, target: Path) -> None:
     """Copy all files but Python's bytecode. Unlike `shutil.copytree`, raise the first failure as it is."""
     for path in source.rglob("*"):

@@ -9,7 +9,20 @@ from glve_cedt.infra.storage.files import write_json
 
 FORMAT_VERSION = 1
 MARK = "workspace.json"
-FOLDERS = ("manifests", "steps", "cache", "demo", "mlflow", "prefect", "logs", "reports", "running")
+FOLDERS = (
+    "manifests",
+    "steps",
+    "cache",
+    "demo",
+    "mlflow",
+    "prefect",
+    "logs",
+    "reports",
+    "running",
+    "predictions",
+    "inbox",
+    "outbox",
+)
 KEY_FILE = "patient.key"
 KEY_CHECK_FILE = "patient-key.check"  # a hash of the key in use, so that a changed key is noticed
 OTHER_ENTRIES = (MARK, KEY_FILE, KEY_CHECK_FILE, "matplotlib")
@@ -30,6 +43,9 @@ class Workspace:
         self.prefect = root / "prefect"
         self.logs = root / "logs"
         self.reports = root / "reports"  # pages and tables, a folder per MLflow run
+        self.predictions = root / "predictions"  # the prediction log, a folder per model version
+        self.inbox = root / "inbox"  # received images, until their study is logged
+        self.outbox = root / "outbox"  # Structured Reports, until they are sent
         self.running = root / "running"  # locks, and markers of work under way
 
     @classmethod

@@ -22,6 +22,7 @@ DEPLOYMENTS = [
     "promote/default",
     "sweep/default",
     "adapt/default",
+    "monitor/daily",
     "retrain/weekly",
 ]
 
@@ -93,6 +94,8 @@ def test_prefects_ui_describes_each_parameter_and_sums_up_a_run(deployed_run, pr
 def test_scheduled_runs_never_overlap_and_up_says_why_one_failed(up, prefect):
     weekly = prefect.read_deployment_by_name("retrain/weekly")
     assert weekly.schedules[0].schedule.cron == "0 2 * * 1"
+    [on_drift] = prefect.read_automations_by_name("glve-cedt: retrain after drift")
+    assert not on_drift.enabled and on_drift.actions[0].deployment_id == weekly.id
 
     def states():
         return [run.state_name for run in runs_of(prefect, weekly) if run.state_name not in ("Scheduled", "Late")]

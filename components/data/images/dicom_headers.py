@@ -38,6 +38,7 @@ class Header(NamedTuple):
     age: float | None = None
     date: str = ""
     site: str = ""
+    station: str = ""  # the scanner: its name or, without one, its make and model
 
     @property
     def skipped_if_named(self) -> str:
@@ -77,6 +78,8 @@ def header_of(dicom: Dataset) -> Header:
         age=age_in_years(_text(dicom, "PatientAge")) or _years_between(born, taken),  # `000Y` often stands for no age
         date=taken,
         site=_text(dicom, "InstitutionName"),
+        station=_text(dicom, "StationName")
+        or f"{_text(dicom, 'Manufacturer')} {_text(dicom, 'ManufacturerModelName')}".strip(),
     )
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from dateutil import parser
 
-MAX_AGE = 120
+ADULT, MAX_AGE = 18, 120  # years
 YEARS_IN = {"y": 1, "m": 1 / 12, "w": 7 / 365.25, "d": 1 / 365.25}
 SEXES = {
     **dict.fromkeys(("f", "female", "woman", "w"), "F"),

@@ -9,6 +9,8 @@ IMPRESSION = ("impression", "impressions", "conclusion")
 ACCESSION = ("accession", "accession number", "accession no", "accession id", "acc", "acc no", "acc num")
 SEX = ("sex", "gender", "patient sex", "patient gender")
 AGE = ("age", "patient age", "age years")
+DATE = ("date", "study date", "exam date", "date of exam")
+STATION = ("station", "station name", "scanner")
 SPLIT = ("split", "set", "subset")
 VIEW = ("view", "view position", "projection", "frontal/lateral")
 # One file may hold both predictions and references, each in a column that is named for it.

@@ -25,7 +25,7 @@ ATTRIBUTES = {
     "split": headers.SPLIT,
     "sex": headers.SEX,
     "age": headers.AGE,
-    "date": ("date", "study date", "exam date", "date of exam"),
+    "date": headers.DATE,
     "site": ("site", "hospital", "institution", "institution name"),
 }
 # These columns are read only so that their values can be removed from the report.
@@ -71,7 +71,7 @@ def read_own_table(path: Path, source: DataSource, keys: Columns, required: Coll
     studies = [row for row in table if row["id"] or row["accession"]]  # a row without an id may hold totals
     _drop_columns_that_are_no_labels(path, table, studies)
     log.info("%s: %s", path, table.columns_note())
-    _normalise_dates(path, table)
+    normalise_dates(path, table)
     for name, parse in (("sex", sex_named), ("age", age_in_years)):
         _warn_of_unread(path, name, [row for row in table if row[name] and parse(row[name]) in ("", None)])
     return table
@@ -148,7 +148,7 @@ def _warn_of_unread(path: Path, column: str, rows: Sequence[Row]) -> None:
         private_log.warning("That line has %r.", rows[0][column][:40])
 
 
-def _normalise_dates(path: Path, table: Table) -> None:
+def normalise_dates(path: Path, table: Table) -> None:
     dates, is_ambiguous = iso_dates({row["date"] for row in table} - {""})
     if is_ambiguous:
         log.warning("%s doesn't show if day or month comes first, so dates keep only their year. Use 2021-03-04.", path)

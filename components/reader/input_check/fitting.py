@@ -53,7 +53,7 @@ def fit_input_check(images: Sequence[ImageRef], start: StartingPoint, most_films
 
 
 def refit_input_check(reader: Artifact, images: Sequence[ImageRef], most_films: int, *, context: StepContext) -> None:
-    """The step's output is a check on the same CNN as the stored `reader`'s, to which these films are the familiar ones."""
+    """The step's output is a check on the stored `reader`'s CNN, to which these films are the familiar ones."""
     check = InputCheck.load(reader.folder)
     _fit(check, images, most_films, bool(check.classifiers.weight[0, :-2].any()), context)
 

@@ -7,11 +7,13 @@ from itertools import compress
 import numpy as np
 
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.tables.attributes import ADULT
 from glve_cedt.components.reader.calibration import calibrate
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.ensemble import Ensemble, EnsembleSpec
 from glve_cedt.components.reader.maps import mean_boxes, score_maps
 from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.components.reader.profile import profiles
 from glve_cedt.components.reader.sides import score_sides
 from glve_cedt.components.reader.targets import left_out_by
 from glve_cedt.components.reader.training.starting_point import StartingPoint
@@ -23,7 +25,6 @@ from glve_cedt.infra.storage.files import atomic, copy_folder
 from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors
 
 MIN_PATIENTS_WITH_AGES = 50
-ADULT = 18  # years
 STRAY_CHILDREN = 0.01  # of the patients
 
 
@@ -75,7 +76,8 @@ def calibrate_members(
     maps = score_maps(left_out, findings, outputs.peaks, boxes)
     assessments = calibration.assess(outputs.mean_logits, outputs.present)
     sides = score_sides(left_out, assessments, outputs.peaks, outputs.present[:, 0])
-    return ReaderDescription(ensemble.fingerprint, synthetic, calibration, boxes, maps, sides, known_ages(training))
+    ages, summaries = known_ages(training), profiles(left_out, assessments, outputs.features)
+    return ReaderDescription(ensemble.fingerprint, synthetic, calibration, boxes, maps, sides, ages, summaries)
 
 
 def known_ages(training: Sequence[Study]) -> tuple[float, float] | None:

@@ -53,6 +53,23 @@ def curve_plot(lines: Mapping[str, Sequence[float]]) -> str:
         return _svg(figure)
 
 
+def window_plot(
+    days: Sequence[str], values: Sequence[float | None], drifted: Sequence[bool], baseline: float | None
+) -> str:
+    """Windows are evenly spaced, since several may end on one day."""
+    with matplotlib.rc_context(PLOT_STYLE):
+        figure = Figure(figsize=(3.7, 2.4))
+        axes = figure.subplots(gridspec_kw=CURVE_MARGINS | {"right": 0.89})
+        heights, red = np.array(values, float), np.flatnonzero(drifted)
+        axes.plot(heights, color=LINE_COLOURS[0], marker="o" if len(days) <= 60 else "", markersize=3)
+        axes.plot(red, heights[red], "o", color=LINE_COLOURS[6], markersize=4)
+        if baseline is not None:
+            axes.axhline(baseline, color=LINE_COLOURS[4], linestyle="--", linewidth=1)
+        ticks = sorted({0, len(days) // 2, len(days) - 1})
+        axes.set_xticks(ticks, [days[tick] for tick in ticks])
+        return _svg(figure)
+
+
 def finding_plot(curves: Curves, scores: Mapping[str, Any]) -> str:
     """A finding's ROC curve beside its reliability plot."""
     with matplotlib.rc_context(PLOT_STYLE):

@@ -9,8 +9,9 @@ import jinja2
 
 from glve_cedt.components.evaluation.audit.audit import Audit
 from glve_cedt.components.evaluation.findings.comparison import LOWER_IS_BETTER
-from glve_cedt.components.reporting import adaptation_text, audit_text, reader_text, served_text, terminal
-from glve_cedt.components.reporting.page.figures import curve_plot, finding_plot, pictures
+from glve_cedt.components.monitoring.review import Review
+from glve_cedt.components.reporting import adaptation_text, audit_text, monitor_text, reader_text, served_text, terminal
+from glve_cedt.components.reporting.page.figures import curve_plot, finding_plot, pictures, window_plot
 from glve_cedt.components.reporting.page.gallery import GROUPS, group_of, passages
 from glve_cedt.components.reporting.page.records import AuditPage, Curves, Heading, RunPage
 from glve_cedt.components.text.labeller.lexicon import Lexicon
@@ -22,6 +23,7 @@ CURVE_TITLES = {
     "val_loss": "Validation loss",
     "val_bleu_4": "BLEU-4 of the drafts, on validation",
 }
+MOST_PLOTTED, MOST_LISTED = 1000, 50
 AUDIT_RULES = (
     "An audit is also amber if the reader doesn't beat age, sex and projection on every finding, if a gap between "
     "groups is flagged, or if one of those three is unknown or was not grouped by."
@@ -81,6 +83,24 @@ def render_adaptation(page: Heading, before: Audit, after: Audit, **values: Any)
         plots=plots,
         text=adaptation_text,
         **values,
+    )
+
+
+def render_review(page: Heading, review: Review, with_ids: bool) -> str:
+    windows, plots = review.windows[-MOST_PLOTTED:], {}
+    for name, title in monitor_text.PLOTS.items():
+        values = [window.means[name] for window in windows]
+        if any(value is not None for value in values):
+            days, drifted = [window.end for window in windows], [window.drift for window in windows]
+            plots[title] = window_plot(days, values, drifted, review.baseline[name])
+    return render(
+        "monitor.html",
+        page=page,
+        review=review,
+        plots=plots,
+        text=monitor_text,
+        with_ids=with_ids,
+        most_shown=MOST_LISTED,
     )
 
 

@@ -43,4 +43,4 @@ def _prepared(
         study = decoder(images)
     except InputError as error:
         return InputError(str(error))  # without its traceback, which holds the decoded images
-    return study._replace(id=id, age=study.age if given.age is None else given.age)
+    return study._replace(id=id, facts=given.facts.or_else(study.facts))

@@ -4,17 +4,21 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, compress, islice
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from glve_cedt.components.data.images.dicom_headers import read_header
 from glve_cedt.components.data.parallel import map_in_threads, read_ahead
+from glve_cedt.components.data.study_facts import StudyFacts
 from glve_cedt.components.inference.predictor import Prediction, Predictor
-from glve_cedt.components.inference.study_images import PreparedStudy
+from glve_cedt.components.inference.study_images import NotAChest, PreparedStudy
+from glve_cedt.components.monitoring.log import LogEntry, PredictionLog
 from glve_cedt.components.serving.batch.decoding import decode
 from glve_cedt.components.serving.batch.study_list import GivenStudy, Studies
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.progress import track
-from glve_cedt.infra.storage.files import printable
+from glve_cedt.infra.storage.files import digest, printable, sha256
 
 Result = TypeVar("Result")
 
@@ -27,15 +31,30 @@ class Answer(NamedTuple):
     id: str
     given: GivenStudy
     prediction: Prediction | InputError
+    facts: StudyFacts
 
 
-def results_of(predictor: Predictor, wanted: Studies, with_crops: bool = False) -> Iterator[dict[str, Any]]:
-    return (result_of(predictor, answer, len(wanted) > 1) for answer in read_each(predictor, wanted, with_crops))
+def results_of(
+    predictor: Predictor, wanted: Studies, with_crops: bool = False, into: PredictionLog | None = None
+) -> Iterator[dict[str, Any]]:
+    return (result_of(predictor, answer, len(wanted) > 1) for answer in read_each(predictor, wanted, with_crops, into))
+
+
+def not_yet_logged(predictor: Predictor, wanted: Studies, into: PredictionLog) -> Studies:
+    is_logged = into.lookup(predictor)
+
+    def is_new(entry: tuple[str, GivenStudy]) -> bool:
+        apart = entry[1].apart().items()
+        return not (is_logged(_name(*entry)) or (apart and all(is_logged(_name(*alone)) for alone in apart)))
+
+    new = dict(compress(wanted.items(), map_in_threads(is_new, list(wanted.items()), "Looking for new studies")))
+    log.info("%d of %d studies are in the log of %s already.", len(wanted) - len(new), len(wanted), predictor.name)
+    return new
 
 
 def result_of(predictor: Predictor, answer: Answer, is_one_of_many: bool) -> dict[str, Any]:
     """A study's JSON with its `id` or, for one that can't be read, only that and an `error`. It logs the warnings."""
-    id, given, prediction = answer
+    id, given, prediction, _ = answer
     if isinstance(prediction, InputError):
         return _encodable({"id": id, "error": str(prediction)})
     document = predictor.document(prediction, [file.path for file in given.files])
@@ -45,8 +64,13 @@ def result_of(predictor: Predictor, answer: Answer, is_one_of_many: bool) -> dic
     return result
 
 
-def read_each(predictor: Predictor, wanted: Studies, with_crops: bool = False) -> Iterator[Answer]:
-    """A bad study gives its error in the place of a prediction, and the rest go on."""
+def read_each(
+    predictor: Predictor, wanted: Studies, with_crops: bool = False, into: PredictionLog | None = None
+) -> Iterator[Answer]:
+    """A bad study gives its error in the place of a prediction, and the rest go on.
+
+    A batch is logged once its answers have been taken, so show none before the last.
+    """
     work, entries = partial(decode, predictor.decoder), list(wanted.items())
     is_long = len(entries) > BATCH
     with read_ahead(work, entries, BATCH) if is_long else nullcontext(map_in_threads(work, entries, None)) as decoding:
@@ -55,8 +79,26 @@ def read_each(predictor: Predictor, wanted: Studies, with_crops: bool = False) -
         while batch := list(islice(decoded, BATCH)):
             checked = _for_the_sound(predictor.check, [entry.study for entry in batch])
             predictions = _for_the_sound(partial(predictor.read_batch, with_crops=with_crops), checked)
-            for entry, prediction in zip(batch, predictions, strict=True):
-                yield Answer(entry.id, entry.given, prediction)
+            answers = [
+                Answer(id, given, prediction, study.facts if isinstance(study, PreparedStudy) else given.facts)
+                for (id, given, study), prediction in zip(batch, predictions, strict=True)
+            ]
+            yield from answers
+            if into:  # a file that can't be read is not logged, so that it is tried again
+                final = [answer for answer in answers if isinstance(answer.prediction, Prediction | NotAChest)]
+                into.add(
+                    predictor, [LogEntry(_name(id, given), id, facts, result) for id, given, result, facts in final]
+                )
+
+
+def _name(id: str, study: GivenStudy) -> str:
+    """What the log knows a study by: its Study Instance UID or, without one, its id and its files' content."""
+    paths = [Path(file.path) for file in study.files if Path(file.path).is_file()]
+    uids = chain([study.facts.uid], (StudyFacts.of(read_header(path)).uid for path in paths))
+    try:
+        return next(filter(None, uids), "") or digest(id, sorted(map(sha256, paths)))
+    except OSError:
+        return digest(id)
 
 
 def _for_the_sound(

@@ -8,6 +8,7 @@ from typing import Any
 
 from glve_cedt.components.data.images.dicom_headers import read_header
 from glve_cedt.components.data.images.loading import PICTURE_SUFFIXES
+from glve_cedt.components.data.study_facts import StudyFacts
 from glve_cedt.components.data.tables.report_output import write_csv
 from glve_cedt.components.data.tables.table import has_columns
 from glve_cedt.components.serving.batch.study_list import GivenStudy
@@ -16,7 +17,7 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import atomic, printable
 
 SUFFIXES = (".csv", ".parquet", ".jsonl")
-COLUMNS = ("id", "report", "warnings", "error")  # and two for each finding
+COLUMNS = ("id", "report", "warnings", "error")  # that every release has written
 
 
 def check_target(path: Path, source: Path | None, suffixes: Sequence[str] = SUFFIXES) -> None:
@@ -32,7 +33,9 @@ def check_target(path: Path, source: Path | None, suffixes: Sequence[str] = SUFF
         raise InputError(f"The output {path} exists, and is not a table that `glve predict` wrote. Name another file.")
 
 
-def result_row(result: Mapping[str, Any], study: GivenStudy, findings: Sequence[str]) -> dict[str, Any]:
+def result_row(
+    result: Mapping[str, Any], study: GivenStudy, facts: StudyFacts, model: str, findings: Sequence[str]
+) -> dict[str, Any]:
     """From a study's JSON, or its `id` and an `error`."""
     error, assessment = result.get("error"), result.get("assessment", {})
     row = {
@@ -40,6 +43,9 @@ def result_row(result: Mapping[str, Any], study: GivenStudy, findings: Sequence[
         "report": result.get("report"),
         "warnings": [_without_dicom_paths(warning, study) for warning in result.get("warnings", [])],
         "error": _without_dicom_paths(error, study) if error else None,
+        "model": printable(model),
+        "views": " and ".join(view["view"] for view in result.get("views", [])) or None,
+        **{name: printable(getattr(facts, name)) or None for name in ("accession", "date", "station")},
     }
     return row | {
         f"{name}_{key}": assessment.get(name, {}).get(key) for name in findings for key in ("probability", "state")

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from glve_cedt.components.inference.predictor import Predictor
-from glve_cedt.components.serving.batch.many_studies import read_each, result_of
+from glve_cedt.components.monitoring.log import PredictionLog
+from glve_cedt.components.serving.batch.many_studies import not_yet_logged, read_each, result_of
 from glve_cedt.components.serving.batch.result_table import result_row, write_results
 from glve_cedt.components.serving.batch.study_list import GivenStudy, Studies
 from glve_cedt.infra.storage.files import digest, named_in_errors
@@ -18,10 +19,14 @@ UNFINISHED = ".unfinished"  # after the output's name: JSON Lines, of a key and 
 log = logging.getLogger(__name__)
 
 
-def predict_into(out: Path, predictor: Predictor, wanted: Studies) -> list[dict[str, Any]]:
-    """Returns the rows that it wrote."""
+def predict_into(
+    out: Path, predictor: Predictor, wanted: Studies, into: PredictionLog | None = None
+) -> list[dict[str, Any]]:
+    """Returns the rows that it wrote. With a log, those are of the studies that are new to it, if there are any."""
     journal = out.with_name(out.name + UNFINISHED)
-    model = digest(FORMAT_VERSION, predictor.model.checksums.fingerprint, predictor.style, predictor.input_check)
+    model = digest(
+        FORMAT_VERSION, predictor.model.checksums.fingerprint, predictor.name, predictor.style, predictor.input_check
+    )
     apart = {id: alone for study in wanted.values() for id, alone in study.apart().items()}
     keys = {id: _key(model, id, study) for id, study in (wanted | apart).items()}
     noted = _noted_rows(journal)
@@ -29,16 +34,19 @@ def predict_into(out: Path, predictor: Predictor, wanted: Studies) -> list[dict[
     if rows:
         log.info("%d of %d studies were read before the command was stopped, and are kept.", len(rows), len(wanted))
     remaining = {id: study for id, study in _as_read(wanted, rows).items() if id not in rows}
+    if into:
+        remaining = not_yet_logged(predictor, wanted, into)
     out.parent.mkdir(parents=True, exist_ok=True)
     with named_in_errors(journal), journal.open("a", encoding="utf-8", buffering=1) as file:
         file.write("\n")  # the last line may have been cut short
-        for answer in read_each(predictor, remaining):
+        for answer in read_each(predictor, remaining, into=into):
             id, result = answer.id, result_of(predictor, answer, len(wanted) > 1)
-            rows[id] = result_row(result, answer.given, predictor.model.assessed)
+            rows[id] = result_row(result, answer.given, answer.facts, predictor.name, predictor.model.assessed)
             if not rows[id]["error"]:  # a failure is tried again, since its cause may have passed
                 file.write(json.dumps({"key": keys[id], "row": rows[id]}) + "\n")
-    in_order = [rows[id] for id in _as_read(wanted, rows)]
-    write_results(out, in_order)
+    in_order = [rows[id] for id in _as_read(wanted, rows) if id in rows]
+    if in_order:
+        write_results(out, in_order)
     journal.unlink(missing_ok=True)
     return in_order
 
@@ -59,7 +67,7 @@ def _key(model: str, id: str, study: GivenStudy) -> str:
         with suppress(OSError, ValueError):
             status = Path(file.path).stat()
             files.append([str(Path(file.path).resolve()), file.view, status.st_size, status.st_mtime_ns])
-    return digest(model, id, files, study.error, study.age)
+    return digest(model, id, files, study.error, study.facts)
 
 
 def _noted_rows(journal: Path) -> dict[str, dict[str, Any]]:

@@ -12,6 +12,7 @@ from glve_cedt.components.data.images.views import is_other_view
 from glve_cedt.components.data.ingestion.listing import walk
 from glve_cedt.components.data.ingestion.parsed import ImageFile, preference
 from glve_cedt.components.data.parallel import map_in_processes
+from glve_cedt.components.data.study_facts import StudyFacts
 from glve_cedt.components.serving.batch.study_list import GivenStudy, Studies
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import digest
@@ -42,7 +43,7 @@ def find_studies(folder: Path, input_check: bool) -> Studies:
     if others:
         counts = ", ".join(f"{count} files ({kind})" for kind, count in others.items())
         log.info("Passed over, as no images: %s.", counts)
-    studies = {id: _dicom_study(study_files, input_check) for id, study_files in dicom.items()}
+    studies = {id: dicom_study(study_files, input_check) for id, study_files in dicom.items()}
     studies |= _picture_studies(pictures, folder, taken=dicom)
     if not studies:
         raise InputError(f"{folder} holds no images. Name a folder with PNG, JPEG or DICOM files, at any depth.")
@@ -56,7 +57,7 @@ def _id_without_uid(path: Path, folder: Path) -> str:
     return id
 
 
-def _dicom_study(files: Sequence[tuple[Path, Header]], input_check: bool) -> GivenStudy:
+def dicom_study(files: Sequence[tuple[Path, Header]], input_check: bool) -> GivenStudy:
     allowed = ("", NO_ID) if input_check else ("", NO_ID, OTHER_BODY_PART)
     films = [(path, header) for path, header in files if header.skipped in allowed]
     if not films:
@@ -69,7 +70,9 @@ def _dicom_study(files: Sequence[tuple[Path, Header]], input_check: bool) -> Giv
         return GivenStudy(error="It has neither a frontal nor a lateral view.")
     usable.sort(key=lambda film: (preference(film[1].view), film[1].order))
     without_copies = {(header.order, header.view): path for path, header in usable}
-    return GivenStudy([ImageFile(str(path)) for path in without_copies.values()][:MAX_IMAGES])
+    return GivenStudy(
+        [ImageFile(str(path)) for path in without_copies.values()][:MAX_IMAGES], facts=StudyFacts(usable[0][1].study)
+    )
 
 
 def _picture_studies(pictures: dict[Path, list[Path]], folder: Path, taken: Container[str]) -> Studies:

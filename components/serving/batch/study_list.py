@@ -9,12 +9,22 @@ from typing import NamedTuple
 from glve_cedt.components.data.images.loading import read_image_bytes
 from glve_cedt.components.data.images.views import check_image_count
 from glve_cedt.components.data.ingestion.parsed import ImageFile
+from glve_cedt.components.data.study_facts import StudyFacts
 from glve_cedt.components.data.tables import headers
-from glve_cedt.components.data.tables.attributes import age_in_years, id_key
+from glve_cedt.components.data.tables.attributes import age_in_years, id_key, sex_named
+from glve_cedt.components.data.tables.own_table import normalise_dates
 from glve_cedt.components.data.tables.study_rows import IMAGE_COLUMNS, StudyRows, study_rows
 from glve_cedt.components.data.tables.table import read_table
 from glve_cedt.infra.errors import InputError
 
+FACT_COLUMNS: dict[str, Sequence[str]] = {
+    "patient": headers.PATIENT,
+    "accession": headers.ACCESSION,
+    "date": headers.DATE,
+    "station": headers.STATION,
+    "sex": headers.SEX,
+    "age": headers.AGE,
+}
 NO_FILM = "The table calls none of its images a frontal or lateral chest radiograph."
 OTHER_VIEW = "An image was left out, which is no frontal or lateral chest radiograph."
 TWO_PATIENTS = "Its rows name different patients. Give each patient's study an id of its own."
@@ -27,7 +37,7 @@ class GivenStudy(NamedTuple):
     error: str = ""  # what keeps it from being read
     warnings: Sequence[str] = ()
     ids_if_apart: Sequence[str] = ()  # for two pictures that are one study only if they turn out to be two views
-    age: float | None = None  # in years, as a table states it
+    facts: StudyFacts = StudyFacts()
 
     def apart(self) -> "Studies":
         return {id: GivenStudy([file]) for id, file in zip(self.ids_if_apart, self.files, strict=False)}
@@ -50,9 +60,10 @@ Studies = dict[str, GivenStudy]  # by id
 
 def read_study_list(table: Path) -> Studies:
     """Paths are relative to the table."""
-    optional = {"patient": headers.PATIENT, "age": headers.AGE, **IMAGE_COLUMNS}
+    optional = FACT_COLUMNS | IMAGE_COLUMNS
     rows = read_table(table, {"id": headers.ID, **optional}, optional)
     log.info("%s: %s", table, rows.columns_note())
+    normalise_dates(table, rows)
     studies: Studies = {}
     patients: dict[str, str] = {}
     for study in study_rows(table, rows):
@@ -65,10 +76,16 @@ def read_study_list(table: Path) -> Studies:
         elif id in studies:
             raise InputError(f"{table} has the id {id} twice.")
         else:
-            studies[id] = _given(study, table.parent)._replace(age=age_in_years(study.rows[0]["age"]))
+            studies[id] = _given(study, table.parent)._replace(facts=_facts(study))
     if not studies:
         raise InputError(f"{table} has no studies below its header.")
     return studies
+
+
+def _facts(study: StudyRows) -> StudyFacts:
+    row, projection = study.rows[0], next((file.projection for file in study.images if file.projection), "")
+    known = {name: row[name] for name in ("accession", "patient", "date", "station")}
+    return StudyFacts(**known, sex=sex_named(row["sex"]), projection=projection, age=age_in_years(row["age"]))
 
 
 def _given(study: StudyRows, folder: Path) -> GivenStudy:

@@ -2,12 +2,13 @@
 
 import asyncio
 import base64
+import hashlib
 import io
 import logging
 import secrets
 import socket
 import warnings
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -28,11 +29,14 @@ from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.data.truth import NO_FINDING
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.inference.study_images import GivenImage
+from glve_cedt.components.monitoring.log import LogEntry, PredictionLog
 from glve_cedt.components.text.certainty import KEY
 from glve_cedt.components.text.labeller.labels import FINDINGS
 from glve_cedt.components.writer.editor.finding_names import by_urgency, noun
-from glve_cedt.infra.errors import InputError
+from glve_cedt.components.writer.editor.plain_sentences import PLAIN
+from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.servers.local import HOST
+from glve_cedt.infra.storage.files import digest
 
 PREVIEW_SIDE = 768
 GRACE_SECONDS = 3
@@ -48,13 +52,13 @@ USAGE = (
 log = logging.getLogger(__name__)
 
 
-def run_server(predictor: Predictor, port: int) -> None:
+def run_server(current: Callable[[], Predictor], port: int, into: PredictionLog | None) -> None:
     """Returns after Ctrl-C, once the requests under way are answered or have had their grace."""
     # What these libraries say about a malformed upload may quote it.
     warnings.filterwarnings("ignore", module="pydicom")
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
     config = uvicorn.Config(
-        create_app(predictor),
+        create_app(current, into),
         log_level="warning",
         access_log=False,
         ws="none",
@@ -62,33 +66,30 @@ def run_server(predictor: Predictor, port: int) -> None:
         timeout_graceful_shutdown=GRACE_SECONDS,
     )
     with socket.create_server((HOST, port)) as listener, suppress(KeyboardInterrupt):
-        log.info("Serving %s at http://%s:%d for research only. Ctrl-C stops it.", predictor.name, HOST, port)
+        log.info("Serving %s at http://%s:%d for research only. Ctrl-C stops it.", current().name, HOST, port)
         uvicorn.Server(config).run([listener])
 
 
-def create_app(predictor: Predictor) -> FastAPI:
+def create_app(current: Callable[[], Predictor], into: PredictionLog | None = None) -> FastAPI:
+    """`current` gives the model to use. With a log, a study is answered only once it is in there."""
     app = FastAPI(openapi_url=None)  # and so no Swagger page, which comes from a CDN
     # Loopback is not enough: a web page can point its own host name at 127.0.0.1.
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"])
     template = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True).get_template("page.html")
-    findings = by_urgency([*predictor.model.assessed, *FINDINGS])
-    shown = {
-        "model": predictor,
-        "names": [[finding, noun(finding)] for finding in findings if finding != NO_FINDING],
-        "wording": KEY,
-        "max_bytes": MAX_REQUEST_BYTES,
-        "too_large": TOO_LARGE,
-    }
     turn = asyncio.Lock()  # torch uses every core for one study, and a decoded image can take hundreds of MB
 
     @app.get("/")
     async def page() -> HTMLResponse:
-        nonce = secrets.token_urlsafe()
-        html = template.render(**shown, nonce=nonce)
+        nonce, predictor = secrets.token_urlsafe(), current()
+        findings = by_urgency([*predictor.model.assessed, *PLAIN, *FINDINGS])  # a later version may know others
+        names = [[finding, noun(finding)] for finding in findings if finding != NO_FINDING]
+        limit = {"max_bytes": MAX_REQUEST_BYTES, "too_large": TOO_LARGE}
+        html = template.render(model=predictor, names=names, wording=KEY, nonce=nonce, **limit)
         return HTMLResponse(html, headers={"Content-Security-Policy": POLICY.format(nonce)})
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
+        predictor = current()
         return {"status": "ok", "model": predictor.name, "synthetic": predictor.synthetic}
 
     @app.post("/predict")
@@ -96,12 +97,15 @@ def create_app(predictor: Predictor) -> FastAPI:
         request: Request, previews: bool = False, style: str | None = None, input_check: bool | None = None
     ) -> dict[str, Any]:
         try:
-            chosen = predictor.with_options(style, input_check)
+            chosen = current().with_options(style, input_check)
             files = await _read_uploads(request)
             async with turn:
-                return await asyncio.to_thread(_answer, chosen, files, previews)
+                return await asyncio.to_thread(_answer, chosen, files, previews, into)
         except InputError as error:
             raise HTTPException(422, str(error)) from None
+        except (GlveError, OSError) as error:
+            log.error("A study was not answered, since it can't be logged: %s", error)
+            raise HTTPException(503, "The prediction log can't be written. See the server's messages.") from None
         except asyncio.CancelledError:
             raise HTTPException(503, "The server is stopping.") from None
 
@@ -160,11 +164,20 @@ async def _limited_body(request: Request) -> AsyncGenerator[bytes, None]:
         yield chunk
 
 
-def _answer(predictor: Predictor, files: dict[str, bytes], previews: bool) -> dict[str, Any]:
+def _answer(
+    predictor: Predictor, files: dict[str, bytes], previews: bool, into: PredictionLog | None
+) -> dict[str, Any]:
     check_image_count(len(files))
     images = {field: load_radiograph(data, f"The {field} file") for field, data in files.items()}
     given = [GivenImage(image, field if field in VIEWS else "") for field, image in images.items()]
-    prediction = predictor.read_study(given)
+    study = predictor.decoder(given)
+    [checked] = predictor.check([study])
+    prediction = checked if isinstance(checked, InputError) else predictor.read_batch([checked], with_crops=True)[0]
+    if into:
+        name = study.facts.uid or digest(sorted(hashlib.sha256(data).hexdigest() for data in files.values()))
+        into.add(predictor, [LogEntry(name, "", study.facts, prediction)])
+    if isinstance(prediction, InputError):
+        raise prediction
     document = predictor.document(prediction, list(images))
     if previews:
         document["maps"] = {name: heat.astype(float).round(3).tolist() for name, heat in prediction.maps.items()}

@@ -62,7 +62,7 @@ def test_so_does_a_patient_of_another_age_by_a_header_or_a_table(small_model, tm
     film.save_as(tmp_path / "film.dcm", enforce_file_format=True)
     phantoms()[0].save(tmp_path / "film.png")
     (tmp_path / "studies.csv").write_text(f"id,frontal,Age\nheader,film.dcm,\ntable,film.png,{age}\n")
-    for _, _, prediction in read_each(predictor, read_study_list(tmp_path / "studies.csv")):
+    for _, _, prediction, _ in read_each(predictor, read_study_list(tmp_path / "studies.csv")):
         assert bool(prediction.findings) == is_read == ("patient's age" not in prediction.report)
 
 

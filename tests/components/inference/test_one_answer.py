@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
 
-import glve_cedt
 from glve_cedt.components.release import promotion
 from glve_cedt.components.release.audited import Audited, select
+from glve_cedt.components.release.following import FollowedModel
 from glve_cedt.components.release.held_out import gate_studies
 from glve_cedt.components.serving.http.server import create_app
 from glve_cedt.flows.runtime.session import Session
@@ -58,7 +58,7 @@ def test_every_use_of_a_model_gives_a_study_the_same_answer(small_model, style, 
 
     pd.DataFrame(files, index=range(STUDIES)).to_csv(tmp_path / "studies.csv", index_label="id")
     done = glve_here("predict", "--studies", tmp_path / "studies.csv", "--style", style, "--json", home=home)
-    client = TestClient(create_app(glve_cedt.load("candidate", style)), base_url="http://127.0.0.1")
+    client = TestClient(create_app(FollowedModel("candidate", style).current), base_url="http://127.0.0.1")
     uploads = [{view: path.read_bytes() for view, path in study.items()} for study in files]
     pyfunc = mlflow.pyfunc.load_model(str(small_model.exported))
     documents = {

@@ -1,0 +1,1 @@
+"""A model after its release: the prediction log, drift in it, and its agreement with the signed reports."""

@@ -1,0 +1,195 @@
+"""The prediction log: a record for each study and model version, in Parquet files that are never changed.
+
+It holds no pixels, names or paths. Ids, patients and accession numbers are keyed hashes.
+"""
+
+import json
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from glve_cedt.components.data.study_facts import StudyFacts
+from glve_cedt.components.data.tables.attributes import id_key
+from glve_cedt.components.inference.prediction import Prediction
+from glve_cedt.components.inference.study_images import NotAChest
+from glve_cedt.components.reader.profile import compact
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage import s3
+from glve_cedt.infra.storage.files import atomic, printable, sync_folders
+from glve_cedt.infra.storage.locks import exclusive
+from glve_cedt.infra.storage.patient_key import VARIABLE, key_check, patient_key, pseudonym
+from glve_cedt.infra.storage.workspace import Workspace
+
+if TYPE_CHECKING:
+    from glve_cedt.components.inference.predictor import Predictor
+
+FORMAT_VERSION = 1
+METADATA_KEY = b"glve"
+READ, UNREAD, REFUSED, FAILED = OUTCOMES = ("read", "unread", "refused", "failed")
+# A file's name starts with its level. This many files of a level are merged into one of the next.
+MERGED_AT, TOP_LEVEL = 100, 2
+OLDEST = 90  # years. A higher age could identify a patient, and is logged as this one.
+COLUMNS = {
+    "key": pa.int64(),
+    **dict.fromkeys(
+        ("study", "accession", "patient", "model", "date", "station", "sex", "projection", "views"), pa.string()
+    ),
+    "logged_at": pa.timestamp("us", "UTC"),
+    "age": pa.float32(),
+    "outcome": pa.string(),
+    "unread": pa.list_(pa.string()),
+    "report": pa.string(),
+    "brightness": pa.float32(),  # the mean and the deviation of the first image's grey levels, from 0 to 1
+    "contrast": pa.float32(),
+    "features": pa.list_(pa.float32()),
+}
+
+
+class LogEntry(NamedTuple):
+    name: str  # equal for the same study, however it arrives
+    id: str
+    facts: StudyFacts
+    result: Prediction | InputError
+
+
+class PredictionLog:
+    """Threads and a workspace's processes may write at once. So may machines, whose rare doubles reading drops."""
+
+    def __init__(self, workspace: Workspace, storage_uri: str | None) -> None:
+        self.workspace, self.secret = workspace, patient_key(workspace)
+        self.remote = f"{storage_uri.rstrip('/')}/{workspace.predictions.name}" if storage_uri else None
+        self._keys: dict[str, set[int]] = {}  # by version
+        self._known_files: set[Path] = set()
+        self._lock = threading.Lock()
+
+    def hashed(self, identifier: str) -> str:
+        return pseudonym(self.secret, id_key(identifier)) if identifier else ""
+
+    def lookup(self, predictor: "Predictor | None") -> Callable[[str], bool]:
+        """Tells by a study's name whether it is logged now: for this model or, without one, for any."""
+        with self._lock, exclusive(self.workspace, "predictions"):
+            self._catch_up()
+        versions = [self._keys.get(version_of(predictor), set())] if predictor else list(self._keys.values())
+        return lambda name: any(self._key(name) in keys for keys in versions)
+
+    def add(self, predictor: "Predictor", entries: Sequence[LogEntry]) -> None:
+        """They are safe on disk, or on S3, when it returns. A study that is logged for this version stays as it is."""
+        version = version_of(predictor)
+        with self._lock, exclusive(self.workspace, "predictions"):
+            files = [path for path in self._catch_up() if path.parent.name == version]
+            by_key = {self._key(entry.name): entry for entry in entries}
+            rows = [
+                self._row(key, predictor.name, entry)
+                for key, entry in by_key.items()
+                if key not in self._keys.get(version, ())
+            ]
+            if rows:
+                self._write(version, 0, pa.Table.from_pylist(rows, schema_of(predictor.model.assessed)))
+            for level in range(TOP_LEVEL):
+                self._merge(version, level, [path for path in files if path.name.startswith(f"{level}-")])
+
+    def files(self, version: str = "*") -> list[Path]:
+        """Local copies. They last while the workspace's lock `predictions` is held."""
+        root = self.workspace.predictions
+        if self.remote:
+            if not s3.exists(self.remote):
+                return []
+            root = s3.local_copy(self.remote, self.workspace)
+        return sorted(root.glob(f"{version}/[0-9]-*.parquet"))
+
+    def opened(self, path: Path) -> pq.ParquetFile:
+        try:
+            file = pq.ParquetFile(path)
+            stored = json.loads(file.schema_arrow.metadata[METADATA_KEY])
+        except (pa.ArrowInvalid, LookupError, TypeError) as error:
+            raise InputError(
+                f"{path} is damaged, or is no part of a prediction log. Restore it, or move it away."
+            ) from error
+        if stored["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path} was written by a later release of glve-cedt. Upgrade it.")
+        if stored["key_check"] != key_check(self.secret):
+            raise InputError(
+                f"{path} was hashed with another key than this workspace's. Give all machines one {VARIABLE}."
+            )
+        return file
+
+    def _key(self, name: str) -> int:
+        return int(pseudonym(self.secret, name)[:15], 16)
+
+    def _catch_up(self) -> list[Path]:
+        files = self.files()
+        for path in set(files) - self._known_files:
+            with self.opened(path) as file:
+                self._keys.setdefault(path.parent.name, set()).update(file.read(["key"])["key"].to_pylist())
+        self._known_files = set(files)
+        return files
+
+    def _row(self, key: int, model: str, entry: LogEntry) -> dict[str, Any]:
+        facts, result = entry.facts, entry.result
+        row = {
+            "key": key,
+            "study": self.hashed(entry.id or facts.uid),
+            "accession": self.hashed(facts.accession),
+            "patient": self.hashed(facts.patient),
+            "model": printable(model),
+            "logged_at": datetime.now(UTC),
+            "age": None if facts.age is None else min(int(facts.age), OLDEST),
+            **{name: printable(getattr(facts, name)) for name in ("date", "station", "sex", "projection")},
+        }
+        if isinstance(result, InputError):
+            return row | {"outcome": REFUSED if isinstance(result, NotAChest) else FAILED}
+        greys = result.views[0].image / 255
+        return row | {
+            "views": " and ".join(view.view for view in result.views),
+            "outcome": UNREAD if result.unread else READ,
+            "unread": result.unread,
+            "report": result.report,
+            "brightness": greys.mean(),
+            "contrast": greys.std(),
+            "features": compact(result.features).tolist(),
+            **{f"{finding}_probability": chance for finding, chance in result.probabilities.items()},
+            **{f"{finding}_state": state for finding, state in result.states.items()},
+        }
+
+    def _write(self, version: str, level: int, table: pa.Table) -> None:
+        name = f"{version}/{level}-{uuid.uuid4().hex}.parquet"
+        stored = {"format_version": FORMAT_VERSION, "key_check": key_check(self.secret)}
+        table = table.replace_schema_metadata({METADATA_KEY: json.dumps(stored)})
+        if not self.remote:
+            with atomic(self.workspace.predictions / name) as partial:
+                pq.write_table(table, partial)
+            sync_folders(self.workspace.predictions / version, self.workspace.predictions)
+            return
+        with tempfile.NamedTemporaryFile(dir=self.workspace.running) as staging:
+            pq.write_table(table, staging.name)
+            s3.upload(Path(staging.name), f"{self.remote}/{name}")
+
+    def _merge(self, version: str, level: int, files: Sequence[Path]) -> None:
+        """A kill half-way leaves records twice, and never loses one."""
+        if len(files) < MERGED_AT:
+            return
+        self._write(version, level + 1, pa.concat_tables(map(pq.read_table, files), promote_options="default"))
+        for path in files:
+            if self.remote:
+                s3.delete(f"{self.remote}/{version}/{path.name}")
+            else:
+                path.unlink()
+
+
+def version_of(predictor: "Predictor") -> str:
+    """The same for a registered version and its export."""
+    if not predictor.model.reader:
+        raise InputError(f"{predictor.name} has no calibrated reader, so there is nothing to log. Name a guided model.")
+    return predictor.model.checksums.fingerprint
+
+
+def schema_of(findings: Sequence[str]) -> pa.Schema:
+    types = {"probability": pa.float32(), "state": pa.string()}
+    return pa.schema(COLUMNS | {f"{finding}_{name}": kind for finding in findings for name, kind in types.items()})

@@ -1,0 +1,91 @@
+"""A table of signed reports, joined to the logged studies by accession number or id."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glve_cedt.components.data.data_source import DataSource
+from glve_cedt.components.data.ingestion.parsed import Entry, ParsedSource
+from glve_cedt.components.data.ingestion.report_text import read_sections
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.tables import headers
+from glve_cedt.components.data.tables.own_table import read_own_table, study_of
+from glve_cedt.components.data.tables.table import Row
+from glve_cedt.components.data.truth import relabelled
+from glve_cedt.components.monitoring.log import PredictionLog
+from glve_cedt.components.monitoring.logged_studies import LoggedStudies
+from glve_cedt.components.text.labeller.lexicon import Lexicon
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.s3 import local_copy
+
+KEYS = {"id": (*headers.ID, "study instance uid"), "accession": headers.ACCESSION, "patient": headers.PATIENT}
+MOST_SCORED = 50_000  # the newest
+
+
+@dataclass(frozen=True)
+class Signed:
+    rows: np.ndarray  # of the log, ascending
+    studies: list[Study]  # each under the table's own accession number or id
+    unsigned: int
+    left_out: dict[str, int]  # logged studies and the table's rows, by reason
+
+
+def join_reports(
+    table: str, columns: Sequence[str], logged: LoggedStudies, log: PredictionLog, lexicon: Lexicon | None
+) -> Signed:
+    rows = read_own_table(
+        local_copy(table, log.workspace), DataSource("studies", table, columns=tuple(columns)), KEYS, ()
+    )
+    if rows.used.keys().isdisjoint(("id", "accession")):
+        raise InputError(f"{table} has no column for accession or id. Add one, or pass --column accession=HEADER.")
+    matches, left_out = _matches(rows.rows, logged, log)
+    parsed, called = ParsedSource(whole_reports=True), {}
+    for place, candidates in matches.items():
+        studies = {study_of(row, str(place), "", "", str) for row in candidates}
+        studies = {study for study in studies if study.report or study.impression or study.labels}
+        if len({(study.report, study.impression, study.labels) for study in studies}) > 1:
+            left_out["conflicting reports"] += 1
+        elif studies:
+            parsed.entries.append(Entry(studies.pop(), ()))
+            called[place] = candidates[0]["accession"] or candidates[0]["id"]
+    unsigned = len(logged) - len(called) - left_out["conflicting reports"]
+    parsed.entries.sort(key=lambda entry: int(entry.study.id))
+    left_out[f"older than the newest {MOST_SCORED:,}"] = len(parsed.entries[:-MOST_SCORED])
+    parsed.entries = parsed.entries[-MOST_SCORED:]
+    read_sections(parsed, log.workspace)
+    left_out.update(item.reason for item in parsed.excluded)
+    places = [int(entry.study.id) for entry in parsed.entries]
+    signed = [replace(entry.study, id=called[place]) for entry, place in zip(parsed.entries, places, strict=True)]
+    if lexicon:
+        signed = [relabelled(study, lexicon) for study in signed]
+    return Signed(np.array(places, int), signed, unsigned, dict(+left_out))
+
+
+def _matches(
+    rows: Sequence[Row], logged: LoggedStudies, log: PredictionLog
+) -> tuple[dict[int, list[Row]], Counter[str]]:
+    """The table's rows for each logged study. A report never goes to another patient than its own."""
+    hashes = [{name: log.hashed(row[name]) for name in KEYS} for row in rows]
+    places: dict[str, dict[str, list[int]]] = {}
+    for column, name in {"accession": "accession", "study": "id"}.items():
+        wanted = logged.facts[column].isin({hashed[name] for hashed in hashes} - {""})
+        places[name] = defaultdict(list)
+        for place, value in logged.facts[column][wanted].items():
+            places[name][value].append(place)
+    patients = logged.facts["patient"].to_numpy()
+    matches, left_out = defaultdict(list), Counter[str]()
+    for row, hashed in zip(rows, hashes, strict=True):
+        found = places["accession"].get(hashed["accession"]) or places["id"].get(hashed["id"])
+        own = [place for place in found or () if not hashed["patient"] or patients[place] in ("", hashed["patient"])]
+        if not found:
+            left_out["report of no logged study"] += 1
+        elif not own:
+            left_out["report of another patient"] += 1
+        elif len({patients[place] for place in own}) > 1:
+            left_out["number shared by several patients"] += 1
+        else:
+            for place in own:
+                matches[place].append(row)
+    return matches, left_out

@@ -1,0 +1,70 @@
+"""A model that follows its alias, so that a server takes up a promotion or a rollback without a restart."""
+
+import logging
+import threading
+from typing import TYPE_CHECKING, Self
+
+from glve_cedt.components.release import references
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.workspace import Workspace
+
+if TYPE_CHECKING:
+    from glve_cedt.components.inference.predictor import Predictor
+
+SECONDS_BETWEEN_LOOKS = 10
+THREAD = "following"
+
+log = logging.getLogger(__name__)
+references.log.addFilter(lambda record: record.threadName != THREAD)  # or each look would repeat its warnings
+
+
+class FollowedModel:
+    """Inside a `with` block, a thread looks at the alias. A request keeps the model that it has taken."""
+
+    def __init__(
+        self,
+        ref: str,
+        style: str | None = None,
+        input_check: bool = True,
+        device: str = "auto",
+        for_the_log: bool = False,
+    ) -> None:
+        self.ref, self._options, self._needs_reader = ref, (style, input_check, device), for_the_log
+        self._predictor = self._load(ref)
+        self._last_failure = ""
+        self._stopped = threading.Event()
+
+    def __enter__(self) -> Self:
+        if not references.is_folder(self.ref):
+            threading.Thread(target=self._follow, name=THREAD, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopped.set()
+
+    def current(self) -> "Predictor":
+        return self._predictor
+
+    def look(self) -> None:
+        try:
+            version = str(references.find_version(references.open_registry(Workspace.current()), self.ref))
+            if version != self._predictor.name:
+                self._predictor = self._load(version)
+                log.info("%s is %s now, which takes over.", self.ref, version)
+            self._last_failure = ""
+        except Exception as error:  # whatever goes wrong, the old version is better than none
+            if str(error) != self._last_failure:
+                log.warning("%s goes on serving, since %s can't be loaded: %s", self._predictor.name, self.ref, error)
+            self._last_failure = str(error)
+
+    def _follow(self) -> None:
+        while not self._stopped.wait(SECONDS_BETWEEN_LOOKS):
+            self.look()
+
+    def _load(self, ref: str) -> "Predictor":
+        predictor = references.load(ref, *self._options)
+        if self._needs_reader and not predictor.model.reader:
+            raise InputError(
+                f"{predictor.name} has no calibrated reader, so there is nothing to log. Name a guided model."
+            )
+        return predictor

@@ -1,0 +1,1 @@
+"""`glve listen`: receiving studies from a PACS, and sending Structured Reports back."""

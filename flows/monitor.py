@@ -1,0 +1,109 @@
+"""`monitor`: look for drift in the prediction log and, with signed reports, for broken bounds."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from prefect import task
+from prefect.client.schemas.objects import State
+from prefect.states import Completed
+
+from glve_cedt.components.data.tables.report_output import write_csv
+from glve_cedt.components.inference.predictor import Predictor
+from glve_cedt.components.monitoring.agreement import GROUPED_BY, Disagreement
+from glve_cedt.components.monitoring.log import PredictionLog, version_of
+from glve_cedt.components.monitoring.logged_studies import read_log
+from glve_cedt.components.monitoring.review import Review, review
+from glve_cedt.components.monitoring.signed_reports import join_reports
+from glve_cedt.components.release.references import is_folder, open_model
+from glve_cedt.components.reporting.monitor_text import baseline_sentences, signed_sentence
+from glve_cedt.components.reporting.page.records import Heading
+from glve_cedt.flows.runtime.data import Data
+from glve_cedt.flows.runtime.form import pipeline_flow
+from glve_cedt.flows.runtime.plan import plan_use
+from glve_cedt.flows.runtime.request import A_MODEL, MONITOR, Request
+from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.links import announce
+from glve_cedt.flows.tasks.page import origin, store_page
+from glve_cedt.infra.config.loading import flatten
+from glve_cedt.infra.config.names import one_of
+from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.storage.files import digest
+
+NO_LOG = "Nothing is logged{}. Run `glve listen`, or pass --log to `glve predict` or `glve serve`."
+CURVE_POINTS = 1000  # the newest windows, in MLflow
+
+
+@dataclass(frozen=True)
+class MonitorOutcome:
+    run_id: str
+    model: str
+    review: Review
+    page: Path
+    disagreements: Path | None
+
+    def to_json(self) -> dict[str, Any]:
+        files = {"page": str(self.page), "disagreements": str(self.disagreements) if self.disagreements else None}
+        return {"model": self.model, **self.review.to_json(), "run_id": self.run_id, **files}
+
+
+@pipeline_flow("monitor", "reports", "columns", "config", "overrides", model=A_MODEL, **MONITOR)
+def monitor(model: str | int = "champion", by: list[str] | str | None = None, *, request: Request) -> State:
+    """Test a version's prediction log for drift, and against the signed reports. An alarm ends the run as Drifted."""
+    session = Session(plan_use(request))
+    typed = (by if isinstance(by, str) else ",".join(by or ())) or "month,station"
+    groups = [
+        one_of(name.lower().replace("scanner", "station"), GROUPED_BY, "group")
+        for name in typed.split(",")
+        if name.strip()
+    ]
+    log = PredictionLog(session.workspace, session.settings.storage.uri)
+    if not log.files():
+        return Completed(name="Skipped", message=NO_LOG.format(" yet"))
+    predictor = open_model(str(model), device="cpu")
+    found = review_log(session, log, predictor, request, groups)
+    if not found:
+        return Completed(name="Skipped", message=NO_LOG.format(f" for {predictor.name}"))
+    name, params = (
+        f"monitor {predictor.name}: {found.n:,} studies",
+        flatten(session.settings.model_dump(include={"monitor"})),
+    )
+    subject = version_of(predictor), digest(found.to_json())
+    with session.run("monitor", Data((), (), None, ()), *subject, name=name, params=params) as run:
+        outcome = record(session, run, predictor, found)
+        text = " ".join([found.verdict, baseline_sentences(found)[0], signed_sentence(found)])
+        announce(session, run, text, None if is_folder(str(model)) else predictor.name)
+    return Completed(name="Drifted" if found.alarms else "Completed", message=found.verdict, data=outcome)
+
+
+@task(name="review the log", persist_result=False)
+def review_log(
+    session: Session, log: PredictionLog, predictor: Predictor, request: Request, by: list[str]
+) -> Review | None:
+    logged, given = read_log(log, version_of(predictor), predictor.model.assessed), request.sources
+    if not (logged and predictor.model.reader):
+        return None
+    lexicon = session.lexicon if session.settings.evaluate.lexicon else None
+    signed = join_reports(given.reports, given.columns or (), logged, log, lexicon) if given.reports else None
+    return review(logged, predictor.model.reader.description, signed, by, session.settings.monitor)
+
+
+def record(session: Session, run: Run, predictor: Predictor, found: Review) -> MonitorOutcome:
+    from glve_cedt.components.reporting.page.render import render_review  # Matplotlib is slow to import
+
+    heading = Heading(origin(run, predictor.name), f"{predictor.name} in use", predictor.synthetic)
+    without_ids = None if session.may_log_patient_data else render_review(heading, found, with_ids=False)
+    page, table = store_page(session, run, render_review(heading, found, with_ids=True), without_ids), None
+    if found.scores:
+        table = page.with_name("disagreements.csv")
+        write_csv(table, [Disagreement._fields, *(list(map(str, entry)) for entry in found.disagreements)])
+        run.log_metrics({f"signed_{name}": value for name, value in found.scores.metrics.items()})
+    windows = list(enumerate(found.windows, start=1))[-CURVE_POINTS:]
+    run.log_series("window", {step: window.means | {"drift": float(window.drift)} for step, window in windows})
+    run.log_series(
+        "month", dict(enumerate((scores.metrics for scores in found.slices.get("month", {}).values()), start=1))
+    )
+    run.log_metrics({"studies": found.n, "alarms": len(found.alarms)})
+    run.log_json("monitor.json", found.to_json())
+    run.tag(model_version=predictor.name, data="synthetic" if predictor.synthetic else "real")
+    return MonitorOutcome(run.id, predictor.name, found, page, table)
