@@ -22,7 +22,7 @@ def check_scores(result):
     assert grounded["false_denial_rate"]["mean"] <= 0.12 and grounded["decided_share"]["best"] > 0.9
     assert grounded["clinical_micro_f1"]["mean"] > 0.9
     assert reader["mean_auroc"]["together"] > 0.95 and reader["maps"]["nodule"]["wins"]
-    assert "The reader, and its grounded reports" in Path(result["page"]).read_text()
+    assert "What it finds, denies and invents" in Path(result["page"]).read_text()
 
 
 def check_unseen_phantoms(model, views):

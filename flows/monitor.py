@@ -91,7 +91,7 @@ def review_log(
 def record(session: Session, run: Run, predictor: Predictor, found: Review) -> MonitorOutcome:
     from glve_cedt.components.reporting.page.render import render_review  # Matplotlib is slow to import
 
-    heading = Heading(origin(run, predictor.name), f"{predictor.name} in use", predictor.synthetic)
+    heading = Heading(origin(run, predictor.name), f"Monitoring {predictor.name}", predictor.synthetic)
     without_ids = None if session.may_log_patient_data else render_review(heading, found, with_ids=False)
     page, table = store_page(session, run, render_review(heading, found, with_ids=True), without_ids), None
     if found.scores:

@@ -138,7 +138,8 @@ class DriftMonitor:
 
         nearest, signals = min(profiles, key=distance), []
         profile, age = profiles[nearest], self.baseline.mean("age")
-        if distance(nearest) >= LEAST_DISTANCE:
+        by_chance = (self.axes.shape[1] * (1 / len(self.usual) + 1 / profile.studies)) ** 0.5
+        if distance(nearest) >= LEAST_DISTANCE + by_chance:
             text = f"The reader's features lie {distance(nearest):.1f} standard deviations from those of {nearest}."
             signals.append(Signal("features", text))
         if age is not None and profile.age is not None and abs(age - profile.age) >= LEAST_AGE:

@@ -9,8 +9,9 @@ import threading
 import uuid
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -63,11 +64,21 @@ class PredictionLog:
     """Threads and a workspace's processes may write at once. So may machines, whose rare doubles reading drops."""
 
     def __init__(self, workspace: Workspace, storage_uri: str | None) -> None:
-        self.workspace, self.secret = workspace, patient_key(workspace)
+        self.workspace = workspace
         self.remote = f"{storage_uri.rstrip('/')}/{workspace.predictions.name}" if storage_uri else None
         self._keys: dict[str, set[int]] = {}  # by version
         self._known_files: set[Path] = set()
         self._lock = threading.Lock()
+
+    @cached_property
+    def secret(self) -> bytes:
+        """Not sooner, since asking makes a key: a daily look at an empty log must leave the workspace without one."""
+        return patient_key(self.workspace)
+
+    def check(self) -> Self:
+        """Refuse a wrong key, a damaged file or a missing bucket now, and not at the first study."""
+        self.lookup(None)("")
+        return self
 
     def hashed(self, identifier: str) -> str:
         return pseudonym(self.secret, id_key(identifier)) if identifier else ""
@@ -77,7 +88,12 @@ class PredictionLog:
         with self._lock, exclusive(self.workspace, "predictions"):
             self._catch_up()
         versions = [self._keys.get(version_of(predictor), set())] if predictor else list(self._keys.values())
-        return lambda name: any(self._key(name) in keys for keys in versions)
+
+        def is_logged(name: str) -> bool:
+            key = self._key(name)
+            return any(key in keys for keys in versions)
+
+        return is_logged
 
     def add(self, predictor: "Predictor", entries: Sequence[LogEntry]) -> None:
         """They are safe on disk, or on S3, when it returns. A study that is logged for this version stays as it is."""

@@ -1,7 +1,8 @@
 """One version's log as arrays, in the order of the studies' dates. A million studies take half a gigabyte."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -43,32 +44,39 @@ class LoggedStudies:
 
 def read_log(log: PredictionLog, version: str, findings: Sequence[str]) -> LoggedStudies | None:
     """None if nothing is logged for this version."""
-    tables, probabilities, states, features = [], [], [], []
-    of_findings = {kind: [f"{finding}_{kind}" for finding in findings] for kind in ("probability", "state")}
-    columns = [*HASHES, *CATEGORIES, *OTHERS, "features", *of_findings["probability"], *of_findings["state"]]
     with exclusive(log.workspace, "predictions"):
-        for path in log.files(version):
-            with log.opened(path) as file:
-                for batch in file.iter_batches(BATCH_ROWS, columns=columns):
-                    tables.append(batch.select([*HASHES, *CATEGORIES, *OTHERS]))
-                    probabilities.append(
-                        np.column_stack([_numbers(batch[name]) for name in of_findings["probability"]])
-                    )
-                    places = (pc.index_in(batch[name], pa.array(STATES)).fill_null(0) for name in of_findings["state"])
-                    states.append(np.column_stack(list(map(_numbers, places))).astype(np.int8))
-                    features.append(_padded(batch["features"]))
-    if not tables:
-        return None
-    facts = pa.Table.from_batches(tables).to_pandas(categories=list(CATEGORIES))
-    dated = pd.to_datetime(facts["date"], format="%Y-%m-%d", errors="coerce")
+        files = log.files(version)
+        if not files:
+            return None
+        facts, places = _facts(_batches(log, files, [*HASHES, *CATEGORIES, *OTHERS]))
+        # The other columns are large, so each batch goes straight to its place. The last row takes the repeats.
+        probabilities = np.empty((len(facts) + 1, len(findings)), np.float32)
+        states, features = np.empty(probabilities.shape, np.int8), np.empty((len(facts) + 1, COMPACT_WIDTH), np.float16)
+        chances, named_states = ([f"{finding}_{kind}" for finding in findings] for kind in ("probability", "state"))
+        for batch in _batches(log, files, ["features", *chances, *named_states]):
+            rows, places = np.split(places, [len(batch)])
+            probabilities[rows] = np.column_stack([_numbers(batch[name]) for name in chances])
+            codes = (pc.index_in(batch[name], pa.array(STATES)).fill_null(0) for name in named_states)
+            states[rows], features[rows] = np.column_stack(list(map(_numbers, codes))), _padded(batch["features"])
+    pa.default_memory_pool().release_unused()
+    return LoggedStudies(tuple(findings), facts, probabilities[:-1], states[:-1], features[:-1])
+
+
+def _batches(log: PredictionLog, files: Sequence[Path], columns: list[str]) -> Iterator[pa.RecordBatch]:
+    for path in files:
+        with log.opened(path) as file:
+            yield from file.iter_batches(BATCH_ROWS, columns=columns)
+
+
+def _facts(batches: Iterable[pa.RecordBatch]) -> tuple[pd.DataFrame, np.ndarray]:
+    """Each study once and in order; and each record's place among them, or -1 for a repeat."""
+    facts = pa.Table.from_batches(batches).to_pandas(categories=list(CATEGORIES))
+    dated = pc.strptime(pa.array(facts["date"]), "%Y-%m-%d", "us", error_is_null=True).to_pandas()
     facts["date"] = dated.fillna(facts["logged_at"].dt.tz_localize(None).dt.normalize())
-    facts = facts.sort_values(["date", "logged_at"], kind="stable").drop_duplicates("key")
-    arrays = []
-    for parts in (probabilities, states, features):  # one at a time, which halves the peak of memory
-        joined = np.concatenate(parts)
-        parts.clear()
-        arrays.append(joined[facts.index])
-    return LoggedStudies(tuple(findings), facts.reset_index(drop=True), *arrays)
+    order = facts[["date", "logged_at", "key"]].sort_values(["date", "logged_at"]).drop_duplicates("key").index
+    places = np.full(len(facts), -1)
+    places[order] = np.arange(len(order))
+    return facts.take(order).reset_index(drop=True), places
 
 
 def _numbers(column: pa.Array) -> np.ndarray:

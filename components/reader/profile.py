@@ -37,14 +37,19 @@ def _projection(width: int) -> np.ndarray:
     return np.random.RandomState(0).standard_normal((width, COMPACT_WIDTH)) / width**0.5
 
 
-def profiles(studies: Sequence[Study], assessments: Assessments, features: np.ndarray) -> dict[str, Profile]:
-    """By data set."""
+def profiles(
+    studies: Sequence[Study], assessments: Assessments, features: np.ndarray, members: np.ndarray | None = None
+) -> dict[str, Profile]:
+    """By data set. `members` says which one gave each study's features, where it was not all of them together."""
     found = {}
     for dataset, rows in rows_by_dataset(studies).items():
         if len(rows) >= MIN_STUDIES:
             ages = [age for row in rows if (age := studies[row].age) is not None]
             columns = zip(assessments.findings, assessments.probabilities[rows].T, strict=True)
             means = {finding: float(np.nanmean(column)) for finding, column in columns if not np.isnan(column).all()}
-            centre = tuple(compact(features[rows]).mean(axis=0).tolist())
+            folds = (
+                [rows] if members is None else [rows[members[rows] == member] for member in np.unique(members[rows])]
+            )
+            centre = tuple(compact(np.mean([features[fold].mean(axis=0) for fold in folds], axis=0)).tolist())
             found[dataset] = Profile(len(rows), centre, means, fmean(ages) if len(ages) >= MIN_STUDIES else None)
     return found

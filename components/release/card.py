@@ -118,8 +118,8 @@ def outcome_of(check: Mapping[str, Any]) -> str:
 
 
 def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Each cell ends in a wide space, since MLflow leaves none between cells."""
-    lines = ["|".join(f" {as_plain_text(cell)}\N{EM SPACE} " for cell in row) for row in (header, *rows)]
+    """MLflow leaves no room between cells, so each ends in a wide space, which the joiner keeps from being trimmed."""
+    lines = ["|".join(f" {as_plain_text(cell)}\N{EM SPACE}\N{WORD JOINER} " for cell in row) for row in (header, *rows)]
     lines.insert(1, "|".join([":--"] * len(header)))
     return "\n".join(f"|{line}|" for line in lines)
 

@@ -43,7 +43,11 @@ def listen(
 
     with FollowedModel(model, device=device, for_the_log=True) as followed:
         run_listener(
-            followed.current, PredictionLog(workspace, settings.storage.uri), station, destination, settings.listen
+            followed.current,
+            PredictionLog(workspace, settings.storage.uri).check(),
+            station,
+            destination,
+            settings.listen,
         )
 
 

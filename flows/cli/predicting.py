@@ -88,7 +88,7 @@ def _log(is_wanted: bool, request: Request) -> "PredictionLog | None":
     from glve_cedt.components.monitoring.log import PredictionLog
     from glve_cedt.flows.runtime.plan import plan_use
 
-    return PredictionLog(Workspace.current(), plan_use(request).storage.uri)
+    return PredictionLog(Workspace.current(), plan_use(request).storage.uri).check()
 
 
 def _predict_study(

@@ -78,7 +78,7 @@ def test_mlflows_ui_opens_on_the_runs_and_shows_their_verdict(chromium, deployed
         page.goto(re.search(r"MLflow UI: +(\S+)", up.printed)[1])
         page.get_by_role("link", name=re.compile(r"train guided \w{6}: tiny, synthetic")).first.click(timeout=120_000)
         page.get_by_text("On the test split, in the grounded style:").first.wait_for(timeout=120_000)
-        page.get_by_role("link", name="Model glve-cedt-demo/1").click()
+        page.goto(page.get_by_role("link", name="Model glve-cedt-demo/1").evaluate("link => link.href"))
         page.get_by_text("It knows only the patients").first.wait_for(timeout=120_000)
 
 

@@ -66,7 +66,8 @@ def calibrate_members(
     seen_before: frozenset[tuple[str, str]] = frozenset(),
 ) -> ReaderDescription:
     """From the members' out-of-fold predictions, but for the patients whom their starting weights had seen."""
-    left_out = [study for fold in left_out_by(training, len(members)) for study in fold]
+    folds = left_out_by(training, len(members))
+    left_out = [study for fold in folds for study in fold]
     outputs = Outputs.load(*(member.folder for member in members))
     is_new = np.array([study.person not in seen_before for study in left_out])
     left_out, outputs = list(compress(left_out, is_new)), Outputs(*(array[is_new] for array in outputs))
@@ -76,7 +77,8 @@ def calibrate_members(
     maps = score_maps(left_out, findings, outputs.peaks, boxes)
     assessments = calibration.assess(outputs.mean_logits, outputs.present)
     sides = score_sides(left_out, assessments, outputs.peaks, outputs.present[:, 0])
-    ages, summaries = known_ages(training), profiles(left_out, assessments, outputs.features)
+    read_by = np.repeat(range(len(folds)), list(map(len, folds)))[is_new]
+    ages, summaries = known_ages(training), profiles(left_out, assessments, outputs.features, read_by)
     return ReaderDescription(ensemble.fingerprint, synthetic, calibration, boxes, maps, sides, ages, summaries)
 
 
