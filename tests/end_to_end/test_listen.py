@@ -49,7 +49,7 @@ def store(port, *paths, title="MODALITY"):
 
 
 def test_a_pacs_gets_one_report_for_each_study_though_the_listener_is_killed_twice(small_model, workspace, tmp_path):
-    checkers, port = [[program("dciodvfy")], [program("dsrdump"), "+Pl"]], free_port(0, "")
+    checkers, port = [[program("dciodvfy")], [program("dsrdump"), "+Pl", "+Pc"]], free_port(0, "")
     with orthanc(tmp_path / "pacs", port) as pacs, ThreadPoolExecutor(4) as pool:
         assert {link.laddr.ip for link in psutil.Process(pacs.pid).net_connections()} == {"127.0.0.1"}
         paths = [film(tmp_path, case, 0, ViewPosition="PA") for case in layouts.cases(STUDIES)]

@@ -82,6 +82,6 @@ def test_a_remote_mlflow_gets_no_patient_data_and_may_be_away_for_a_while(
         assert train(job, "tracking.upload_patient_data=true")["model_version"] == 1
 
     assert b"<html" in private
-    for patient_data in (b"data:image/jpeg", b"No pneumothorax."):  # each reference ends in this sentence
+    for patient_data in (b"data:image/jpeg", b"No pneumothorax. Synthetic phantom."):  # how references end
         assert patient_data in page and patient_data not in private
     assert b"data:image/jpeg" in uploaded() and list(remote.mlflow.rglob("reports-test.csv"))

@@ -64,7 +64,7 @@ def test_labels_alone_retrain_a_reader_that_passes_the_gate_and_is_rolled_back_t
     assert "glve-reader-demo/2" in printed and "Model:       glve-cedt-demo/2" in printed
     assert steps(workspace, "finetune") == trained
     compared = answer("compare", "1", "2")
-    assert compared["split"] == "val" and compared["metrics"]["mean_auroc"]["difference"] == 0
+    assert compared["split"] == "val" and compared["metrics"]["brier_score"]["difference"] == 0
     assert answer("promote", "2", "--force", "--reason=It denies more.")["champion"] == "glve-cedt-demo/1"
     assert answer("rollback")["version"] == "glve-cedt-demo/1"
     assert answer("predict", next(labelled.rglob("*.png")))["model"] == "glve-cedt-demo/1"

@@ -115,10 +115,10 @@ def test_data_that_has_moved_reruns_nothing(computed, data, workspace, tmp_path)
     assert not computed(data=replace(data, with_reports=moved))
 
 
-def test_other_test_studies_train_nothing_again(computed, data, workspace):
+def test_other_test_studies_rerun_nothing_of_training_or_validation(computed, data, workspace):
     dropped = data.studies("test")[0]
     fewer = with_studies(data, workspace, lambda studies: [study for study in studies if study != dropped])
-    assert computed(data=fewer) == {"score": 1}
+    assert not computed(data=fewer)
 
 
 def test_a_study_in_another_split_trains_the_reader_and_the_writer_again(computed, data, workspace):

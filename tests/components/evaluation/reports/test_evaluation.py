@@ -9,7 +9,6 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation, compare, constant_study, shuffles
 from glve_cedt.components.evaluation.reports.scorer import Method
 from glve_cedt.components.evaluation.reports.summary import summarise
-from glve_cedt.components.evaluation.reports.verdict import headline
 from glve_cedt.components.reporting.terminal import summary_text
 from glve_cedt.components.text.bleu import corpus_bleu
 from glve_cedt.components.text.protocols import ScoringProtocol
@@ -41,7 +40,7 @@ def test_one_fixed_report_gains_nothing_over_its_shuffle(scored, perfect, report
     result = scored(dict.fromkeys(perfect, report))
     assert {(gap.difference, gap.lower_bound) for gap in result.margins["shuffled"].values()} == {(0, 0)}
     assert result.reads_image is False
-    assert "does not beat" in headline(result.margins)
+    assert "does not beat" in result.verdict
     assert (result.metrics["distinct_reports"], result.metrics["commonest_report_share"]) == (1, 1)
     assert (result.metrics["clinical_micro_f1"] == 0) == (report == NORMAL)
 
@@ -170,7 +169,7 @@ def test_summary_keeps_the_validation_best_seed(scored, perfect, flawed):
     expected = {"mean": np.mean(values), "std": np.std(values, ddof=1), "best": values[1]}
     assert summary.to_json()["bleu_4"] == pytest.approx(expected)
     assert summary.baselines["constant"] == pytest.approx(high.baselines["constant"])
-    assert "2 of the 2 seeds" in " ".join(summary_text(summary).split())
+    assert "2 of the 2 seeds" in summary.verdict and "Seed 1 was best" in summary_text(summary)
 
 
 def test_one_seed_has_no_standard_deviation(scored, flawed):
