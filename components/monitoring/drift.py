@@ -19,7 +19,8 @@ from glve_cedt.components.text.wording import listed
 from glve_cedt.components.writer.editor.finding_names import noun
 
 IMAGES, PATIENTS, UNKNOWN = "images", "patients", "unknown"
-COMPONENTS = 16
+COMPONENTS, MAIN = 48, slice(16)  # principal ones. Distances are over the main ones, which are less noisy.
+FARTHEST = 1.5  # times a baseline study's usual distance from the centre
 FALSE_ALARMS = 0.025  # nominally, in a year: half of the 5 % that is promised, since the tests' tails are approximate
 WEEKS = 52
 FAMILIES = 4  # of tests, which share a window's part of that: features, scanners, attributes and greys, and answers
@@ -48,6 +49,9 @@ class Signal:
     text: str
     cause: str = UNKNOWN
     station: str | None = None
+
+
+NO_AGES = Signal("no_ages", "The log lacks ages, so the cause may also be other patients, such as children.")
 
 
 @dataclass(frozen=True)
@@ -124,7 +128,7 @@ class DriftMonitor:
             yield Window(next(days), next(days), size, bool(signals), signals, _summary(signals), self.means(sample))
 
     def means(self, sample: Sample) -> dict[str, float | None]:
-        shift = float(np.linalg.norm(self._components(sample).mean(axis=0))) if len(sample.features) else None
+        shift = float(np.linalg.norm(self._components(sample).mean(axis=0)[MAIN])) if len(sample.features) else None
         return {"shift": shift} | {name: sample.mean(name) for name in (*MEANS, *SHARES)}
 
     def against_thresholds_data(self, profiles: Mapping[str, Profile]) -> list[Signal] | None:
@@ -134,11 +138,11 @@ class DriftMonitor:
 
         def distance(dataset: str) -> float:
             centre = np.pad(profiles[dataset].features, (0, len(self.centre) - len(profiles[dataset].features)))
-            return float(np.linalg.norm((centre - self.centre) @ self.axes))
+            return float(np.linalg.norm((centre - self.centre) @ self.axes[:, MAIN]))
 
         nearest, signals = min(profiles, key=distance), []
         profile, age = profiles[nearest], self.baseline.mean("age")
-        by_chance = (self.axes.shape[1] * (1 / len(self.usual) + 1 / profile.studies)) ** 0.5
+        by_chance = (self.axes[:, MAIN].shape[1] * (1 / len(self.usual) + 1 / profile.studies)) ** 0.5
         if distance(nearest) >= LEAST_DISTANCE + by_chance:
             text = f"The reader's features lie {distance(nearest):.1f} standard deviations from those of {nearest}."
             signals.append(Signal("features", text))
@@ -152,7 +156,10 @@ class DriftMonitor:
         return signals
 
     def _components(self, sample: Sample) -> np.ndarray:
-        return (sample.features - self.centre) @ self.axes
+        """A far study is drawn in, so that one odd film raises no alarm."""
+        components = (sample.features - self.centre) @ self.axes
+        lengths = np.linalg.norm(components, axis=1, keepdims=True) / max(self.axes.shape[1], 1) ** 0.5
+        return components / np.maximum(1, lengths / FARTHEST)
 
     def _signals(self, sample: Sample, level: float) -> list[Signal]:
         base, components = self.baseline, self._components(sample)
@@ -220,6 +227,8 @@ class DriftMonitor:
             else:
                 text += "are unlike the baseline's, which has none of them."
             explained.append(Signal("scanner", text, IMAGES, name or None))
+        if cause == IMAGES and not is_local and np.isnan(sample.values["age"]).mean() > 0.5:
+            explained.append(NO_AGES)
         return explained or [Signal("features", "The reader's features have moved on one scanner.", cause)]
 
 
@@ -228,6 +237,8 @@ def _summary(signals: list[Signal]) -> str:
     if any(signal.cause == IMAGES for signal in signals):
         stations = [signal.station for signal in signals if signal.station]
         sentences.append(f"The images have changed{f' on {listed(stations)}' if stations else ''}.")
+    if NO_AGES in signals:
+        sentences.append(NO_AGES.text)
     if any(signal.cause == PATIENTS for signal in signals):
         moved = [signal.text for signal in signals if signal.name in OF_THE_PATIENTS]
         sentences += ["The mix of patients has changed.", *moved]

@@ -7,20 +7,25 @@ from scipy.stats import hypergeom
 LEAST_SHIFT = 0.4  # standard deviations
 LEAST_SHARE = 0.05
 MIN_SAMPLE = 15
+STUDIES_PER_COLUMN = 6
 
 
 def shift_test(before: np.ndarray, after: np.ndarray, covariates: np.ndarray | None = None) -> float:
-    """Hotelling's test of two samples' means, [studies, width]. It allows for both samples' `covariates`."""
-    values = np.vstack([before, after])
+    """Hotelling's test of two samples' means, [studies, width]. It allows for both samples' `covariates`.
+
+    It takes as many of the first columns as `before` can support. The covariance is that of `before` alone: a few
+    studies of another kind in `after` would widen a pooled one just where they lie, and so hide themselves.
+    """
+    values = np.vstack([before, after])[:, : len(before) // STUDIES_PER_COLUMN]
     design = np.column_stack([np.ones(len(values)), np.arange(len(values)) >= len(before)])
     if covariates is not None:
         design = np.hstack([design, covariates])
-    width, freedom = values.shape[1], len(values) - design.shape[1]
+    width, freedom = values.shape[1], len(before) - design.shape[1] + 1
     if min(len(before), len(after)) < MIN_SAMPLE or freedom <= width or not width:
         return 1.0
     inverse = np.linalg.pinv(design.T @ design, hermitian=True)
     effects = inverse @ design.T @ values
-    residuals = values - design @ effects
+    residuals = (values - design @ effects)[: len(before)]
     covariance = residuals.T @ residuals / freedom + 1e-9 * np.eye(width)
     squared_shift = float(effects[1] @ np.linalg.solve(covariance, effects[1]))
     if squared_shift < LEAST_SHIFT**2:

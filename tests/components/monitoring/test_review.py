@@ -68,6 +68,15 @@ def test_children_and_more_disease_are_the_mix_of_patients():
     assert causes(reviewed(made_up_log(seeded(3), 600, np.where(LATER, 0.6, 0.2))[0])) == {("patients", None)}
 
 
+def test_a_few_patients_of_another_kind_raise_an_alarm_without_ages_and_one_odd_film_does_not():
+    logged, _ = made_up_log(seeded(7), 600)
+    logged.facts["age"] = np.nan
+    logged.features[550] += 100
+    assert not reviewed(logged).alarms
+    logged.features[LATER & (np.arange(600) % 5 == 0), 4:12] += 3
+    assert "may also be other patients" in reviewed(logged).alarms[0]
+
+
 def test_an_alarm_ends_when_the_windows_are_usual_again():
     logged, _ = made_up_log(seeded(4), 900)
     logged.features[300:400, 4] += 1
