@@ -15,7 +15,9 @@ from glve_cedt.components.release.lineage import (
     Lineage,
     audits,
     decisions,
+    intervals,
     scores,
+    studies_scored,
 )
 from glve_cedt.components.reporting.terminal import LABELS, number
 from glve_cedt.infra.mlflow.registry import READER, Registry, Version
@@ -88,7 +90,7 @@ def model_card(version: Version) -> str:
         *_titled("## Release", "\n".join(history)),
         checks_table(judged) if judged else "",
         *_titled("## Scores", version.tags.get("verdict", "")),
-        *_titled("The grounded style, which is served:", _scores(version, GROUNDED_PREFIX)),
+        *_titled("The grounded style, which is served, with 95 % intervals:", _scores(version, GROUNDED_PREFIX)),
         *_titled("The reader's mean AUROC, and in brackets that of its members alone:", _bullets(areas)),
         *_titled("The conventional style:", _scores(version, "")),
         "## Origin",
@@ -129,10 +131,16 @@ def section_on_card(card: str) -> str:
 
 
 def _scores(version: Version, prefix: str) -> str:
-    test = scores(version, f"{prefix}test")
+    def cell(name: str, split: str) -> str:
+        interval = intervals(version, prefix + split).get(name)
+        within = f" ({number(name, interval['low'])} to {number(name, interval['high'])})" if interval else ""
+        return number(name, scores(version, prefix + split).get(name)) + within
+
+    cells = {LABELS[name]: (cell(name, "val"), cell(name, "test")) for name in scores(version, f"{prefix}val")}
+    if studies_scored(version, f"{prefix}val"):
+        cells["Studies"] = (version.tags[f"{prefix}val_studies"], version.tags.get(f"{prefix}test_studies", ""))
     return "\n".join(
-        f"- {LABELS[name]}: {number(name, score)} on validation, {number(name, test.get(name)) or 'not scored'} on test"
-        for name, score in scores(version, f"{prefix}val").items()
+        f"- {label}: {val} on validation, {test or 'not scored'} on test" for label, (val, test) in cells.items()
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from glve_cedt.components.data.data_source import DataSource, sources_of
+from glve_cedt.components.evaluation.bootstrap import Interval
 from glve_cedt.infra.config.presets import DEFAULT_VARIANT
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Version
@@ -83,13 +84,31 @@ class Lineage:
         return {"format_version": FORMAT_VERSION, **{name: value for name, value in asdict(self).items() if value}}
 
 
-def score_tags(split: str, metrics: Mapping[str, float]) -> dict[str, float]:
+def score_tags(
+    split: str, metrics: Mapping[str, float], intervals: Mapping[str, Interval], studies: int
+) -> dict[str, object]:
     """`split` is `val` or `test` for the conventional style, and has GROUNDED_PREFIX before it for the other."""
-    return {f"{split}_{name}": round(metrics[name], 4) for name in SHOWN_SCORES if name in metrics}
+    tags: dict[str, object] = {f"{split}_{name}": round(metrics[name], 4) for name in SHOWN_SCORES if name in metrics}
+    bounds = {
+        name: {"low": round(interval.low, 4), "high": round(interval.high, 4)}
+        for name, interval in intervals.items()
+        if name in (*SHOWN_SCORES, "mean_auroc")
+    }
+    return tags | {f"{split}_intervals": json.dumps(bounds), f"{split}_studies": studies}
 
 
 def scores(version: Version, split: str) -> dict[str, float]:
     return {name: float(version.tags[f"{split}_{name}"]) for name in SHOWN_SCORES if f"{split}_{name}" in version.tags}
+
+
+def intervals(version: Version, split: str) -> dict[str, dict[str, float]]:
+    """Each score's `low` and `high`. Versions of earlier releases have none."""
+    return json.loads(version.tags.get(f"{split}_intervals", "{}"))
+
+
+def studies_scored(version: Version, split: str) -> int | None:
+    count = version.tags.get(f"{split}_studies")
+    return int(count) if count else None
 
 
 def decisions(version: Version) -> list[dict[str, Any]]:

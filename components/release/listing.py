@@ -5,16 +5,31 @@ from dataclasses import asdict
 from typing import Any
 
 from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED
-from glve_cedt.components.release.lineage import GROUNDED_PREFIX, Lineage, audits, decisions, scores
+from glve_cedt.components.release.lineage import (
+    GROUNDED_PREFIX,
+    Lineage,
+    audits,
+    decisions,
+    intervals,
+    scores,
+    studies_scored,
+)
 from glve_cedt.components.release.logged_runs import differing, reader_scores, run_settings
 from glve_cedt.components.release.references import current_aliases
 from glve_cedt.components.reporting.terminal import paragraphs, settings_text, table, wrap
 from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, Registry, Version
 
-COLUMNS = {"found": "stated_recall", "denied": "false_denial_rate", "F1": "clinical_micro_f1", "BLEU-4": "bleu_4"}
+SPLITS = ("val", "test")
+COLUMNS = {
+    "AUROC": "mean_auroc",
+    "found": "stated_recall",
+    "denied": "false_denial_rate",
+    "F1": "clinical_micro_f1",
+    "BLEU-4": "bleu_4",
+}
 NOTE = (
     "AUROC is the reader's mean. Found and denied are shares of the true findings, and F1 is the clinical micro F1. "
-    "`glve compare A B` gives a difference with its interval, and `glve models VERSION` a card."
+    "Brackets hold 95 % intervals. `glve compare A B` gives a paired difference, and `glve models VERSION` a card."
 )
 
 
@@ -38,6 +53,12 @@ def entries(registry: Registry, versions: Sequence[Version], style: str | None) 
                 "style": shown,
                 "val": scores(version, f"{prefix}val"),
                 "test": scores(version, f"{prefix}test"),
+                "intervals": {
+                    split: (intervals(reader, GROUNDED_PREFIX + split) if reader and shown == GROUNDED else {})
+                    | intervals(version, prefix + split)
+                    for split in SPLITS
+                },
+                "studies": {split: studies_scored(version, prefix + split) for split in SPLITS},
                 "reader": reader_scores(registry.tracker, reader.run_id) if reader and lineage.has_reader else None,
                 "lineage": asdict(lineage),
                 "decisions": decisions(version),
@@ -56,7 +77,7 @@ def listing_text(listed: Sequence[dict[str, Any]]) -> str:
     return paragraphs(
         title,
         table(header, list(map(_origin_row, listed))),
-        *(_scores_table(listed, split) for split in ("val", "test")),
+        *(_scores_table(listed, split) for split in SPLITS),
         settings_text(by_version) if len(listed) > 1 else "",
         wrap(NOTE),
     )
@@ -77,8 +98,14 @@ def _origin_row(entry: dict[str, Any]) -> list[str]:
 def _scores_table(listed: Sequence[dict[str, Any]], split: str) -> str:
     rows = []
     for entry in listed:
-        values = [(entry["reader"] or {}).get(split, {}).get("auroc_mean"), *map(entry[split].get, COLUMNS.values())]
-        if any(value is not None for value in values):
-            cells = ("" if value is None else f"{value:.3f}" for value in values)
-            rows.append([str(entry["version"]), entry["style"], *cells])
-    return table([f"{split}: version", "style", "AUROC", *COLUMNS], rows) if rows else ""
+        values = entry[split] | {"mean_auroc": (entry["reader"] or {}).get(split, {}).get("auroc_mean")}
+        cells = [_cell(values.get(name), entry["intervals"][split].get(name)) for name in COLUMNS.values()]
+        if any(cells):
+            rows.append([str(entry["version"]), entry["style"], str(entry["studies"][split] or ""), *cells])
+    return table([f"{split}: version", "style", "studies", *COLUMNS], rows) if rows else ""
+
+
+def _cell(value: float | None, interval: dict[str, float] | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:.3f} ({interval['low']:#.2g}-{interval['high']:#.2g})" if interval else f"{value:.3f}"

@@ -35,9 +35,11 @@ def reader_tags(
     tags: dict[str, object] = {BACKBONE_TAG: backbone, FINDINGS_TAG: findings_text(reader)}
     for split, by_dataset in scores.items():
         tags[SCORES_PREFIX + split] = "; ".join(_summary(name, by_dataset[name]) for name in by_dataset)
-        tags |= score_tags(GROUNDED_PREFIX + split, next(iter(by_dataset.values())).metrics())
-    for split, evaluation in grounded.items():
-        tags |= score_tags(GROUNDED_PREFIX + split, evaluation.metrics)
+        first = next(iter(by_dataset.values()))
+        metrics, intervals = first.metrics(), first.intervals
+        if split in grounded:
+            metrics, intervals = metrics | grounded[split].metrics, intervals | grounded[split].intervals
+        tags |= score_tags(GROUNDED_PREFIX + split, metrics, intervals, first.n)
     return tags
 
 
@@ -51,7 +53,9 @@ def of_the_reader(version: Version) -> dict[str, str]:
 
 def _summary(dataset: str, scores: DatasetScores) -> str:
     missed = "" if scores.miss_rate is None else f", {scores.miss_rate:.1%} of positives denied"
-    return f"{member_spread(scores.mean_auroc) or 'none'} on {dataset}{missed}"
+    interval = scores.intervals.get("mean_auroc")
+    within = f", interval {interval.low:.3f} to {interval.high:.3f}," if interval else ""
+    return f"{member_spread(scores.mean_auroc) or 'none'}{within} on {scores.n} studies of {dataset}{missed}"
 
 
 def findings_text(reader: ReaderDescription) -> str:

@@ -187,7 +187,7 @@ def register_adapted(
 def describe_adapted(session: Session, run: Run, outcome: AdaptOutcome) -> None:
     after = outcome.after
     tags: dict[str, object] = {
-        **score_tags(f"{GROUNDED_PREFIX}val", after.metrics),
+        **score_tags(f"{GROUNDED_PREFIX}val", after.metrics, after.intervals, after.n),
         "verdict": summary(outcome.before, after),
     }
     tags |= {

@@ -141,10 +141,10 @@ def _register_seed(
     lineage = replace(lineage, reader=str(reader or ""))
     tags: dict[str, object] = {**of_the_reader(reader)} if reader else {}
     for split, evaluation in seed.evaluations.items():
-        tags |= score_tags(split, evaluation.metrics)
+        tags |= score_tags(split, evaluation.metrics, evaluation.intervals, evaluation.n)
         tags |= {f"{split}_run": seed.run.id, "verdict": in_context(seed.style, split, seed.served[split].verdict)}
     for split, evaluation in seed.grounded.items():
-        tags |= score_tags(GROUNDED_PREFIX + split, evaluation.metrics)
+        tags |= score_tags(GROUNDED_PREFIX + split, evaluation.metrics, evaluation.intervals, evaluation.n)
     name = session.registered_name(MODEL, data)
     if not session.prefix:
         Ledger(session.registry, name)
