@@ -12,9 +12,8 @@ from glve_cedt.components.reader.calibration import MIN_POSITIVES
 
 FOLDS = 5
 INVERSE_PENALTY = 5  # scikit-learn's C, times the number of features, which are standardised
-FALSE_REFITS = (
-    0.005  # nominally, over all findings. Folds share training studies, so the true chance is a few times it.
-)
+# The nominal chance of a needless refit, over all findings. The true one is a few times it, since folds share studies.
+FALSE_REFITS = 0.005
 RESAMPLES = 500
 
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import bdtr
 
 from glve_cedt.components.data.truth import truth_of
+from glve_cedt.components.evaluation.audit.audit import Slice
 from glve_cedt.components.evaluation.audit.groups import AGE_BANDS, AGE_EDGES, UNKNOWN
-from glve_cedt.components.evaluation.bootstrap import Interval
+from glve_cedt.components.evaluation.findings.estimates import values_and_intervals
 from glve_cedt.components.evaluation.findings.scores import FindingScorer
 from glve_cedt.components.evaluation.findings.table import FindingTable
 from glve_cedt.components.evaluation.findings.tally import Tally
@@ -27,11 +28,7 @@ ALL_FINDINGS = "all findings"
 
 
 @dataclass(frozen=True)
-class Scores:
-    n: int
-    metrics: dict[str, float]
-    intervals: dict[str, Interval]
-    findings: dict[str, dict[str, Any]]
+class Scores(Slice):
     tally: Tally
 
 
@@ -70,14 +67,9 @@ class Agreement:
     def scores(self, rows: np.ndarray | None = None) -> Scores:
         scorer = self.scorer if rows is None else self._scorer(rows)
         findings = scorer.by_finding(scorer.all_rows)
-        overall = scorer.overall(scorer.all_rows, findings)
-        return Scores(
-            len(scorer.all_rows),
-            {name: estimate.value for name, estimate in overall.items()},
-            {name: estimate.interval for name, estimate in overall.items()},
-            {name: scores.to_json() for name, scores in findings.items()},
-            Tally.of(scorer),
-        )
+        values, intervals = values_and_intervals(scorer.overall(scorer.all_rows, findings))
+        documents = {name: scores.to_json() for name, scores in findings.items()}
+        return Scores(len(scorer.all_rows), values, intervals, documents, Tally.of(scorer))
 
     def groups(self, attribute: str) -> dict[str, np.ndarray]:
         """The rows of each value, in order. Past MOST_GROUPS, the last months or the largest groups are kept."""

@@ -19,7 +19,8 @@ from glve_cedt.components.text.wording import listed
 from glve_cedt.components.writer.editor.finding_names import noun
 
 IMAGES, PATIENTS, UNKNOWN = "images", "patients", "unknown"
-COMPONENTS, MAIN = 48, slice(16)  # principal ones. Distances are over the main ones, which are less noisy.
+COMPONENTS = 48  # principal components of the features
+MAIN = slice(16)  # the leading components. Reported distances use only these, which are less noisy.
 FARTHEST = 1.5  # times a baseline study's usual distance from the centre
 FALSE_ALARMS = 0.025  # nominally, in a year: half of the 5 % that is promised, since the tests' tails are approximate
 WEEKS = 52
@@ -156,7 +157,7 @@ class DriftMonitor:
         return signals
 
     def _components(self, sample: Sample) -> np.ndarray:
-        """A far study is drawn in, so that one odd film raises no alarm."""
+        """Each study's distance from the centre is capped at FARTHEST, so that one outlier raises no alarm."""
         components = (sample.features - self.centre) @ self.axes
         lengths = np.linalg.norm(components, axis=1, keepdims=True) / max(self.axes.shape[1], 1) ** 0.5
         return components / np.maximum(1, lengths / FARTHEST)

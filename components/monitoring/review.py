@@ -1,7 +1,7 @@
 """All that `glve monitor` finds in one version's log."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import date, timedelta
 from typing import Any
 
@@ -32,9 +32,8 @@ class Review:
     @property
     def alarms(self) -> list[str]:
         since = str(date.fromisoformat(self.windows[-1].end) - CURRENT_DAYS) if self.windows else ""
-        current = [window for window in self.windows[:-CURRENT_WINDOWS] if window.end > since] + self.windows[
-            -CURRENT_WINDOWS:
-        ]
+        earlier, last = self.windows[:-CURRENT_WINDOWS], self.windows[-CURRENT_WINDOWS:]
+        current = [window for window in earlier if window.end > since] + last
         drifted = [window for window in current if window.drift]
         of_windows = [f"From {window.start} to {window.end}: {window.summary}" for window in drifted[-CURRENT_WINDOWS:]]
         return list(dict.fromkeys([*reversed(of_windows), *(breach.text for breach in self.breaches)]))
@@ -84,16 +83,15 @@ def review(
     monitor = DriftMonitor(logged, settings.baseline)
     count = max(0, len(logged) - settings.baseline) // settings.window
     windows = list(track(monitor.windows(settings.window), "Testing the windows", count))
-    found = (
-        len(logged),
-        settings,
-        monitor.means(monitor.baseline),
-        monitor.against_thresholds_data(reader.profiles),
-        windows,
-    )
+    baseline, differences = monitor.means(monitor.baseline), monitor.against_thresholds_data(reader.profiles)
+    without_labels = Review(len(logged), settings, baseline, differences, windows, signed)
     if not (signed and signed.studies):
-        return Review(*found, signed)
+        return without_labels
     agreement = Agreement(logged, signed)
-    slices = {name: {value: agreement.scores(rows) for value, rows in agreement.groups(name).items()} for name in by}
-    breaches = agreement.breaches(reader.calibration, settings.window)
-    return Review(*found, signed, agreement.scores(), slices, breaches, agreement.disagreements())
+    return replace(
+        without_labels,
+        scores=agreement.scores(),
+        slices={name: {value: agreement.scores(rows) for value, rows in agreement.groups(name).items()} for name in by},
+        breaches=agreement.breaches(reader.calibration, settings.window),
+        disagreements=agreement.disagreements(),
+    )

@@ -4,8 +4,8 @@ import logging
 import threading
 from typing import TYPE_CHECKING, Self
 
+from glve_cedt.components.monitoring.log import version_of
 from glve_cedt.components.release import references
-from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -63,8 +63,6 @@ class FollowedModel:
 
     def _load(self, ref: str) -> "Predictor":
         predictor = references.load(ref, *self._options)
-        if self._needs_reader and not predictor.model.reader:
-            raise InputError(
-                f"{predictor.name} has no calibrated reader, so there is nothing to log. Name a guided model."
-            )
+        if self._needs_reader:
+            version_of(predictor)  # refuses a model that can't be logged
         return predictor

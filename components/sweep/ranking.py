@@ -53,7 +53,8 @@ def metric_draws(
 ) -> np.ndarray:
     """All trials get the same resamples of the validation `studies`."""
     if metric in OF_THE_FINDINGS:
-        draws = overall_draws(FindingScorer.of(studies, predictions, method.lexicon, method.resamples))
+        finding_scorer = FindingScorer.of(studies, predictions, method.lexicon, method.resamples)
+        draws = overall_draws(finding_scorer, finding_scorer.by_finding(finding_scorer.all_rows))
     else:
         scorer = Scorer(
             [*training, *studies], "val", replace(method, metrics=[(OF_THE_CLAIMS | OF_THE_WORDING)[metric]])

@@ -20,9 +20,8 @@ class Data:
     with_reports: Manifest | None  # what the writer learns from, and is scored on
     with_labels: tuple[Manifest, ...]  # the other studies of each source
     reserved: frozenset[tuple[str, str]] = frozenset()  # the gate's patients, whom no task is given
-    seen_before: frozenset[tuple[str, str]] = (
-        frozenset()
-    )  # by the reader's starting weights, and so given only to train
+    # The patients that the reader's starting weights have seen. Only their training studies are used.
+    seen_before: frozenset[tuple[str, str]] = frozenset()
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker reads the studies for itself."""

@@ -11,6 +11,7 @@ from prefect import task
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.tables.report_output import reports_csv
 from glve_cedt.components.evaluation.findings import reader_scores
+from glve_cedt.components.evaluation.findings.estimates import values_and_intervals
 from glve_cedt.components.evaluation.findings.reader_scores import DatasetScores
 from glve_cedt.components.evaluation.findings.report_shares import report_shares
 from glve_cedt.components.evaluation.findings.scores import FindingScorer
@@ -120,13 +121,9 @@ def score_grounded(session: Session, run: Run, data: Data, predictions: list[Pre
     evaluation = _evaluate(session, data, reports, split, "grounded reports")
     scorer = FindingScorer.of(data.studies(split), predictions, session.lexicon, session.settings.evaluate.resamples)
     estimates = scorer.of_the_states(scorer.all_rows) | scorer.false_alarms(scorer.all_rows)
-    evaluation = replace(
-        evaluation,
-        metrics=evaluation.metrics
-        | {name: score.value for name, score in estimates.items()}
-        | report_shares(predictions),
-        intervals=evaluation.intervals | {name: score.interval for name, score in estimates.items()},
-    )
+    values, intervals = values_and_intervals(estimates)
+    metrics = evaluation.metrics | values | report_shares(predictions)
+    evaluation = replace(evaluation, metrics=metrics, intervals=evaluation.intervals | intervals)
     log_evaluation(run, evaluation, f"{split}_grounded")
     log_reports(session, run, reports, f"{split}-grounded")
     return evaluation

@@ -19,10 +19,11 @@ MAX_FILE_BYTES = 100_000
 LISTS = ("seeds", "evaluate.metrics", "transformer.level_weights")
 PATHS = ("extractor.weights", "reader.backbone", "evaluate.lexicon", "evaluate.chexbert", "gate.studies")
 FREE_TEXT = (*PATHS, "tracking.experiment", "storage.uri")
+# Keywords that must not be taken for null or a path.
 WORDS = {
     "reader.tune": ("none",),
     "reader.backbone": (GLVE, "champion", "candidate", "previous"),
-}  # keywords that must not be taken for null or a path
+}
 
 log = logging.getLogger(__name__)
 

@@ -138,7 +138,8 @@ def _find_sheet(path: Path, spellings: Mapping[str, list[str]], optional: Collec
     }
     required = ", ".join(name for name in spellings if name not in optional)
     if not best:
-        raise InputError(f"{path} is empty. It needs a header{required and f' with the columns {required}'}.")
+        header = f"a header with the columns {required}" if required else "a header"
+        raise InputError(f"{path} is empty. It needs {header}.")
     fitting = [name for name, sheet in best.items() if not missing(sheet)]
     if len(fitting) > 1:
         raise InputError(f"{path} has such a table on the sheets {' and '.join(fitting)}. Put all rows on one sheet.")

@@ -12,7 +12,11 @@ from glve_cedt.components.evaluation.audit.blind import Blind, attributes, blind
 from glve_cedt.components.evaluation.audit.gaps import Gap, find_gaps, not_compared
 from glve_cedt.components.evaluation.audit.groups import ATTRIBUTES, BASIC_ATTRIBUTES
 from glve_cedt.components.evaluation.bootstrap import Interval
-from glve_cedt.components.evaluation.findings.estimates import MIN_RESAMPLED, Estimate, calibration_bins
+from glve_cedt.components.evaluation.findings.estimates import (
+    MIN_RESAMPLED,
+    calibration_bins,
+    values_and_intervals,
+)
 from glve_cedt.components.evaluation.findings.report_shares import report_shares
 from glve_cedt.components.evaluation.findings.scores import Findings, FindingScorer
 from glve_cedt.components.evaluation.findings.table import FindingTable
@@ -80,14 +84,14 @@ class Auditor:
 
         def slice_of(rows: np.ndarray) -> Slice:
             findings = scorer.by_finding(rows)
-            values, intervals = _values_and_intervals(scorer.overall(rows, findings))
+            values, intervals = values_and_intervals(scorer.overall(rows, findings))
             comparable = [study for study in compress(studies, rows) if study.report or not with_references]
             report_values, report_intervals = self._report_scores(comparable, reports)
             documents = {name: scores.to_json() for name, scores in findings.items()}
             return Slice(int(rows.sum()), values | report_values, intervals | report_intervals, documents)
 
         findings = scorer.by_finding(scorer.all_rows)
-        values, intervals = _values_and_intervals(scorer.overall(scorer.all_rows, findings))
+        values, intervals = values_and_intervals(scorer.overall(scorer.all_rows, findings))
         known = attributes(studies)
         blind = blind_baselines(scorer, known)
         values |= report_shares(predictions)
@@ -135,11 +139,6 @@ class Auditor:
 def _unchecked(studies: Sequence[Study], grouped_by: Collection[str]) -> list[str]:
     values = {name: set(map(ATTRIBUTES[name], studies)) - {""} for name in BASIC_ATTRIBUTES}
     return [name for name, known in values.items() if not known or (len(known) > 1 and name not in grouped_by)]
-
-
-def _values_and_intervals(estimates: Mapping[str, Estimate]) -> tuple[dict[str, float], dict[str, Interval]]:
-    values = {name: estimate.value for name, estimate in estimates.items()}
-    return values, {name: estimate.interval for name, estimate in estimates.items()}
 
 
 def _against(blind: Blind | None) -> dict[str, Any]:

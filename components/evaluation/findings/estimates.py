@@ -1,6 +1,6 @@
 """Scores of any subset of the studies, all on the same resamples of patients, so that any two can be compared."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -119,3 +119,8 @@ def _wilson_interval(successes: int, trials: int) -> tuple[float, float]:
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
     return above / np.where(below > 0, below, np.nan)
+
+
+def values_and_intervals(estimates: Mapping[str, Estimate]) -> tuple[dict[str, float], dict[str, Interval]]:
+    values = {name: estimate.value for name, estimate in estimates.items()}
+    return values, {name: estimate.interval for name, estimate in estimates.items()}

@@ -64,9 +64,8 @@ def reference_of(study: Study) -> str:
 
 def passages(text: str, outcomes: Outcomes, lexicon: Lexicon | None) -> list[Passage]:
     """Cut a generated report or its reference into plain text and the mentions of stated findings."""
-    by_subject = {BROADER_FINDING.get(finding, finding): outcome for finding, outcome in outcomes.items()} | {
-        **outcomes
-    }
+    by_subject = {BROADER_FINDING.get(finding, finding): outcome for finding, outcome in outcomes.items()}
+    by_subject.update(outcomes)  # a broader finding's own outcome comes before that of its kinds
     owners = [""] * len(text)  # the finding that each character is a mention of
     for fact in facts(text, lexicon or load_lexicon()):
         if fact.state != ABSENT and fact.subject in by_subject:
