@@ -30,7 +30,7 @@ def records(predictor: Predictor, films: list[Path], folder: Path) -> LoggedStud
     log = PredictionLog(Workspace(folder / "workspace"), None)
     studies = {str(number): GivenStudy([ImageFile(str(film), "frontal")]) for number, film in enumerate(films)}
     list(read_each(predictor, studies, into=log))
-    logged = read_log(log, version_of(predictor), predictor.model.assessed)
+    logged = read_log(log, version_of(predictor))
     assert logged
     return logged
 
@@ -45,7 +45,7 @@ def windows(pool: LoggedStudies, rows: np.ndarray, stations: np.ndarray, ages: n
         states=pool.states[rows],
         features=pool.features[rows],
     )
-    return list(DriftMonitor(drawn, BASELINE).windows(WINDOW))
+    return list(DriftMonitor(drawn, np.arange(BASELINE)).windows(WINDOW))
 
 
 def report(pool: LoggedStudies) -> None:

@@ -19,7 +19,7 @@ import pyarrow as pa
 from baseline.made_up_log import made_up_log
 
 import glve_cedt
-from glve_cedt.components.monitoring.log import TOP_LEVEL, PredictionLog, schema_of, version_of
+from glve_cedt.components.monitoring.log import TOP_LEVEL, PredictionLog, schema_of
 from glve_cedt.components.monitoring.logged_studies import STATES
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -39,12 +39,12 @@ def write_log(workspace: Workspace, model: str, studies: int) -> None:
             "logged_at": [datetime.now(UTC)] * IN_A_FILE,
             "features": list(logged.features.astype(np.float32)),
             **dict.fromkeys(("model", "views", "report"), ["made up"] * IN_A_FILE),
-            "unread": [[]] * IN_A_FILE,
+            **{name: [[]] * IN_A_FILE for name in ("unread", "warnings", "unverified")},
         }
         for place, finding in enumerate(findings):
             columns[f"{finding}_probability"] = logged.probabilities[:, place % 3]
             columns[f"{finding}_state"] = np.array(STATES)[logged.states[:, place % 3]]
-        log._write(version_of(predictor), TOP_LEVEL, pa.table(columns, schema_of(findings)))
+        log._write(predictor, TOP_LEVEL, pa.table(columns, schema_of(findings)))
 
 
 def main(model: str, studies: str = "1000000") -> None:

@@ -15,13 +15,10 @@ from glve_cedt.flows.runtime.request import A_MODEL, SOURCES, Request
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.adapting import (
     AdaptOutcome,
-    describe_adapted,
+    adapt_to_site,
     find_parent,
     finding_settings,
-    fit_to_site,
-    register_adapted,
     registered_parent,
-    score_kept_back,
     with_page,
 )
 from glve_cedt.flows.tasks.data import ingest_one, validate
@@ -52,14 +49,9 @@ def adapt(model: str | int = "champion", *, request: Request) -> State[AdaptOutc
     name = f"adapt {parent_version} to {data.called}"
     with session.run("adapt", data, str(parent_version), repr(params), name=name, params=params) as run:
         validate(session, run, data, needs_splits=False)
-        stored, adapted = fit_to_site(session, parent, site, findings)
-        before = score_kept_back(session, run, parent.stored, site, "val_parent")
-        after = score_kept_back(session, run, stored, site, "val_grounded")
-        version = register_adapted(session, run, data, parent, parent_version, site, stored)
-        outcome = AdaptOutcome(run.id, version, parent_version, site, adapted, before, after, decision=None)
-        describe_adapted(session, run, outcome)
+        outcome = adapt_to_site(session, run, data, parent, parent_version, site, findings)
         if request.promote:
-            outcome = replace(outcome, decision=gate(session, version))
+            outcome = replace(outcome, decision=gate(session, outcome.version))
         outcome = with_page(session, run, data, outcome)
-        announce(session, run, summary(before, after), version, outcome.decision)
+        announce(session, run, summary(outcome.before, outcome.after), outcome.version, outcome.decision)
     return final_state(outcome, outcome.decision)

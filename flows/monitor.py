@@ -13,10 +13,11 @@ from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.monitoring.agreement import GROUPED_BY, Disagreement
 from glve_cedt.components.monitoring.log import PredictionLog, version_of
 from glve_cedt.components.monitoring.logged_studies import read_log
+from glve_cedt.components.monitoring.notes import baseline_rows, recent_drops
 from glve_cedt.components.monitoring.review import Review, review
 from glve_cedt.components.monitoring.signed_reports import join_reports
 from glve_cedt.components.release.references import is_folder, open_model
-from glve_cedt.components.reporting.monitor_text import baseline_sentences, signed_sentence
+from glve_cedt.components.reporting.monitor_text import baseline_sentences, drops_sentence, signed_sentence
 from glve_cedt.components.reporting.page.records import Heading
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.form import pipeline_flow
@@ -30,7 +31,7 @@ from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.storage.files import digest
 
-NO_LOG = "Nothing is logged{}. Run `glve listen`, or pass --log to `glve predict` or `glve serve`."
+NO_LOG = "Nothing is logged yet. Run `glve listen`, or pass --log to `glve predict` or `glve serve`."
 CURVE_POINTS = 1000  # the newest windows, in MLflow
 
 
@@ -48,8 +49,10 @@ class MonitorOutcome:
 
 
 @pipeline_flow("monitor", "reports", "columns", "config", "overrides", model=A_MODEL, **MONITOR)
-def monitor(model: str | int = "champion", by: list[str] | str | None = None, *, request: Request) -> State:
-    """Test a version's prediction log for drift, and against the signed reports. An alarm ends the run as Drifted."""
+def monitor(
+    model: str | int = "champion", by: list[str] | str | None = None, *, reset_baseline: bool = False, request: Request
+) -> State:
+    """Test the prediction log for drift, and against the signed reports. An alarm ends the run as Drifted."""
     session = Session(plan_use(request))
     typed = (by if isinstance(by, str) else ",".join(by or ())) or "month,station"
     groups = [
@@ -59,11 +62,9 @@ def monitor(model: str | int = "champion", by: list[str] | str | None = None, *,
     ]
     log = PredictionLog(session.workspace, session.settings.storage.uri)
     if not log.files():
-        return Completed(name="Skipped", message=NO_LOG.format(" yet"))
+        return Completed(name="Skipped", message=f"{NO_LOG} {drops_sentence(recent_drops(log))}".strip())
     predictor = open_model(str(model), device="cpu")
-    found = review_log(session, log, predictor, request, groups)
-    if not found:
-        return Completed(name="Skipped", message=NO_LOG.format(f" for {predictor.name}"))
+    found = review_log(session, log, predictor, request, groups, reset_baseline)
     name, params = (
         f"monitor {predictor.name}: {found.n:,} studies",
         flatten(session.settings.model_dump(include={"monitor"})),
@@ -78,14 +79,17 @@ def monitor(model: str | int = "champion", by: list[str] | str | None = None, *,
 
 @task(name="review the log", persist_result=False)
 def review_log(
-    session: Session, log: PredictionLog, predictor: Predictor, request: Request, by: list[str]
-) -> Review | None:
-    logged, given = read_log(log, version_of(predictor), predictor.model.assessed), request.sources
-    if not (logged and predictor.model.reader):
-        return None
+    session: Session, log: PredictionLog, predictor: Predictor, request: Request, by: list[str], reset_baseline: bool
+) -> Review:
+    version, given, settings = version_of(predictor), request.sources, session.settings.monitor
+    logged = read_log(log, version)
+    assert logged and predictor.model.reader
     lexicon = session.lexicon if session.settings.evaluate.lexicon else None
     signed = join_reports(given.reports, given.columns or (), logged, log, lexicon) if given.reports else None
-    return review(logged, predictor.model.reader.description, signed, by, session.settings.monitor)
+    baseline = baseline_rows(log, logged, settings.baseline, reset_baseline)
+    return review(
+        logged, baseline, version, predictor.model.reader.description, signed, by, recent_drops(log), settings
+    )
 
 
 def record(session: Session, run: Run, predictor: Predictor, found: Review) -> MonitorOutcome:
@@ -96,7 +100,8 @@ def record(session: Session, run: Run, predictor: Predictor, found: Review) -> M
     page, table = store_page(session, run, render_review(heading, found, with_ids=True), without_ids), None
     if found.scores:
         table = page.with_name("disagreements.csv")
-        write_csv(table, [Disagreement._fields, *(list(map(str, entry)) for entry in found.disagreements)])
+        rows = (["" if cell is None else str(cell) for cell in entry] for entry in found.disagreements)
+        write_csv(table, [Disagreement._fields, *rows])
         run.log_metrics({f"signed_{name}": value for name, value in found.scores.metrics.items()})
     windows = list(enumerate(found.windows, start=1))[-CURVE_POINTS:]
     run.log_series("window", {step: window.means | {"drift": float(window.drift)} for step, window in windows})

@@ -75,5 +75,5 @@ def train_variants(
             with ends_run:
                 scored = [fit_seed(session, run, data, extractor, reader=None, seed=seed) for seed in seeds]
                 fitted = Fitted(extractor, None, scored)
-                outcomes[variant] = summarise(session, run, data, fitted, register(session, data, fitted))
+                outcomes[variant] = summarise(session, run, data, fitted, register(session, run, data, fitted))
     return outcomes

@@ -1,6 +1,7 @@
 """`retrain`: the scheduled flow. It trains only when data or settings are new, and releases only through the gate."""
 
 import logging
+from functools import partial
 
 from prefect.client.schemas.objects import State
 from prefect.states import Completed
@@ -11,6 +12,7 @@ from glve_cedt.flows.runtime.request import SOURCES, Request
 from glve_cedt.flows.runtime.resources import check_machine
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.sources import PASS_STUDIES
+from glve_cedt.flows.tasks.champion import adapted_like_the_champion, keeping_back_for_the_gate
 from glve_cedt.flows.tasks.data import for_training, ingest_sources, last_training, report_changes, validate
 from glve_cedt.flows.tasks.links import announce
 from glve_cedt.flows.tasks.pretraining import registered_extractor
@@ -38,7 +40,7 @@ def retrain(request: Request) -> State:
     check_machine(settings)
     session = Session(settings)
     with exclusive(session.workspace, "retrain"):  # between workers, the deployment's concurrency limit does this
-        data = ingest_sources(session, request.sources.each()).keeping_back(session.gate_reserve)
+        data = keeping_back_for_the_gate(session, ingest_sources(session, request.sources.each()))
         wants_extractor = settings.extractor.pretrained and data.with_reports
         extractor = registered_extractor(session, data) if wants_extractor else None
         if not extractor:
@@ -55,5 +57,9 @@ def retrain(request: Request) -> State:
             run.tag(inputs=inputs)
             validate(session, run, data)
             report_changes(session, run, data, earlier)
-            decision = release(session, run, data, fit(session, run, data, extractor), promote=True).decision
+            fitted, adapt = (
+                fit(session, run, data, extractor),
+                partial(adapted_like_the_champion, session, run, request),
+            )
+            decision = release(session, run, data, fitted, promote=True, prepare=adapt).decision
     return final_state(decision, decision)

@@ -1,5 +1,6 @@
 """`train-glve-cedt`: the whole pipeline."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from prefect.client.schemas.objects import State
@@ -23,6 +24,7 @@ from glve_cedt.flows.tasks.seed_jobs import submit_seeds
 from glve_cedt.flows.tasks.summary import summarise
 from glve_cedt.flows.tasks.warm_start import knowing_the_parent
 from glve_cedt.flows.tasks.writer import fit_seed
+from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
 
 
@@ -41,13 +43,15 @@ def train_glve_cedt(request: Request) -> State[Outcome]:
 
 def fit(session: Session, run: Run, data: Data, extractor: Extractor | None = None) -> Fitted:
     """Pretrain unless an `extractor` is given, then train and score the reader and each seed's writer."""
+    if session.settings.findings.enabled:
+        member_recipe(session, data, extractor)  # so that a reader that can't be trained stops the run at once
     check_disk(session, data)
     warn_if_too_small_for_the_gate(session, data)
     if data.with_reports and not extractor:
         extractor = pretrain_if_wanted(session, run, data)
-    recipe = member_recipe(session, data, extractor) if session.settings.findings.enabled else None
     reader = scored_reader = None
-    if recipe:
+    if session.settings.findings.enabled:
+        recipe = member_recipe(session, data, extractor)
         train_on_workers(session, run, data, recipe)
         reader = calibrate_reader(session, data, train_reader(session, run, recipe))
         scored_reader = score_reader(session, run, data, reader)
@@ -59,11 +63,22 @@ def fit(session: Session, run: Run, data: Data, extractor: Extractor | None = No
     return Fitted(extractor, scored_reader, scored_seeds)
 
 
-def release(session: Session, run: Run, data: Data, fitted: Fitted, promote: bool) -> Outcome:
-    """Register what was fitted, write the run's summary and, with `promote`, put the candidate through the gate."""
-    outcome = summarise(session, run, data, fitted, register(session, data, fitted, for_release=promote))
+def release(
+    session: Session,
+    run: Run,
+    data: Data,
+    fitted: Fitted,
+    promote: bool,
+    prepare: Callable[[Version], Version] | None = None,
+) -> Outcome:
+    """Register what was fitted, write the run's summary and, with `promote`, put the candidate through the gate.
+
+    `prepare` may give the gate another version in the candidate's place.
+    """
+    outcome = summarise(session, run, data, fitted, register(session, run, data, fitted, for_release=promote))
     if promote:
-        outcome = replace(outcome, decision=gate(session, outcome.versions.best))
+        candidate = outcome.versions.best
+        outcome = replace(outcome, decision=gate(session, prepare(candidate) if prepare else candidate))
         assert outcome.decision
         run.log_json("decision.json", outcome.decision.to_json())
         run.tag(gate="decided")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.machine import let_idle_threads_sleep
-from glve_cedt.infra.privacy import turn_off_telemetry
+from glve_cedt.infra.privacy import keep_loopback_from_proxies, turn_off_telemetry
 
 if TYPE_CHECKING:
     from glve_cedt.components.evaluation.reports.scoring import score
@@ -18,6 +18,7 @@ _HOMES = {"load": "components.release.references", "score": "components.evaluati
 
 # Every entry point passes here before it imports a library that reads these variables.
 turn_off_telemetry()
+keep_loopback_from_proxies()
 let_idle_threads_sleep()
 
 

@@ -21,12 +21,24 @@ QUIET = {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
 }
+PROXIES = ("http_proxy", "https_proxy", "all_proxy", "ws_proxy")
+LOOPBACK = ("127.0.0.1", "localhost")
 
 
 def turn_off_telemetry() -> None:
     """Turn telemetry and cloud metadata look-ups off, here and in child processes, unless the user set them."""
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
+
+
+def keep_loopback_from_proxies() -> None:
+    """A proxy can't reach this machine's servers, and must not see what is sent to them."""
+    if not any(name.lower() in PROXIES for name in os.environ):
+        return
+    exempt = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
+    if exempt != "*":
+        hosts = dict.fromkeys(filter(None, [*exempt.split(","), *LOOPBACK]))
+        os.environ.update(dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(hosts)))
 
 
 @contextmanager

@@ -5,9 +5,10 @@ import pandas as pd
 from scipy.special import expit
 
 from glve_cedt.components.monitoring.log import READ
-from glve_cedt.components.monitoring.logged_studies import STATES, LoggedStudies
+from glve_cedt.components.monitoring.logged_studies import STATES, LoggedStudies, LoggedVersion
 
 FINDINGS = ("cardiomegaly", "edema", "pleural_effusion")
+VERSION = "made up"
 
 
 def made_up_log(
@@ -18,8 +19,12 @@ def made_up_log(
     scores = random.normal(size=truth.shape) + 3 * truth
     features = random.standard_t(5, (count, 64)) / np.arange(1, 65)
     features[:, :3] = scores
+    dates = np.datetime64("2026-01-05", "s") + (np.arange(count) * 0.07).astype("timedelta64[D]")
     facts = {
-        "date": np.datetime64("2026-01-05", "s") + (np.arange(count) * 0.07).astype("timedelta64[D]"),
+        "key": np.arange(count),
+        "logged_at": pd.Timestamp.now("UTC"),
+        **dict.fromkeys(("date", "study_date"), dates),
+        **{name: pd.Categorical([VERSION] * count) for name in ("version", "model")},
         **{name: [f"{name}{number}" for number in range(count)] for name in ("study", "accession", "patient")},
         "station": pd.Categorical(random.choice(["CR1", "DX2"], count)),
         "sex": pd.Categorical(random.choice(["F", "M"], count)),
@@ -35,4 +40,5 @@ def made_up_log(
         list(map(STATES.index, ("present", "possible", "absent"))),
         STATES.index("indeterminate"),
     )
-    return LoggedStudies(FINDINGS, pd.DataFrame(facts), probabilities, states, features), truth
+    versions = {VERSION: LoggedVersion(VERSION, None)}
+    return LoggedStudies(FINDINGS, pd.DataFrame(facts), probabilities, states, features, versions), truth

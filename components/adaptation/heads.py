@@ -1,6 +1,5 @@
 """Refitting a finding's head on the reader's frozen features, where cross-validation shows a clear gain."""
 
-import math
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from glve_cedt.components.evaluation.findings.estimates import Estimator
 from glve_cedt.components.reader.assessment import SiteHead
+from glve_cedt.components.reader.auroc import standard_error
 from glve_cedt.components.reader.calibration import MIN_POSITIVES
 
 FOLDS = 5
@@ -34,7 +34,7 @@ def refit(
     estimator = Estimator(np.unique(patients, return_inverse=True)[1], RESAMPLES)
     new = estimator.ranking(fitted.logits, truth == 1, truth == 0)
     assert new
-    if new[0].value - 0.5 <= z * math.sqrt((sum(counts) + 1) / (12 * math.prod(counts))):  # Mann and Whitney's test
+    if new[0].value - 0.5 <= z * standard_error(*counts):  # Mann and Whitney's test
         return None
     old = None if parent is None else estimator.ranking(parent, truth == 1, truth == 0)
     if old and new[0].value - old[0].value <= z * np.nanstd(new[0].draws - old[0].draws):

@@ -1,4 +1,4 @@
-"""A reader's description for a site: each finding recalibrated, refitted or given up, by the site's own labels."""
+"""A reader's description for a site: each finding recalibrated, refitted, kept or given up, by the evidence there."""
 
 import math
 from collections.abc import Sequence
@@ -7,37 +7,46 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from glve_cedt.components.adaptation.adjustment import (
+    KEPT,
     LEARNED,
     NO_LABELS,
     NO_NEGATIVES,
     NOT_ASSESSED,
     RECALIBRATED,
     REFITTED,
+    WORSE_HERE,
     Adjustment,
 )
 from glve_cedt.components.adaptation.heads import refit
+from glve_cedt.components.data.labels import ABSENT
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.tables.attributes import ADULT
 from glve_cedt.components.data.truth import NO_FINDING, truth_of
 from glve_cedt.components.evaluation.bootstrap import numbered
 from glve_cedt.components.reader.assessment import Calibration, Rule
+from glve_cedt.components.reader.auroc import auroc, standard_error
+from glve_cedt.components.reader.bounds import withholding_broken
 from glve_cedt.components.reader.calibration import MIN_POSITIVES, TOO_FEW, Sample, fit_rule
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.outputs import Outputs
-from glve_cedt.components.reader.profile import profiles
+from glve_cedt.components.reader.profile import compact, nearest_profile, profiles
 from glve_cedt.components.reader.targets import learnable_findings
 from glve_cedt.components.reader.training.assembly import known_ages
 from glve_cedt.components.reader.view_sets import VIEW_SETS, across_views, having
 from glve_cedt.infra.config.settings import FindingSettings
 from glve_cedt.infra.steps.context import Artifact
 
-SITE = "the site"
+SITE, PARENT = "the site", "the parent"
 DECIMALS = 9  # so that floating-point error doesn't ask for one positive more
+OF_OTHER_AGES = 0.1  # the share of a site's patients from which they are unlike the parent's
+CLEARLY_LOWER = 2.58  # standard errors of an AUROC: a one-sided test at 0.5 %
 
 
 @dataclass(frozen=True)
 class Adapted:
     description: ReaderDescription
     adjustments: dict[str, Adjustment]
+    unlike: str  # why none of the parent's rules was kept, or empty if the site's films are like the parent's
 
 
 def adapt_description(
@@ -58,7 +67,8 @@ def recalibrated(
     truth, patients = truth_of(studies, findings), numbered([study.person for study in studies])
     assessed = before.assess(outputs.mean_logits, outputs.present, outputs.features)
     tried = max(1, int(((truth == 1).sum(axis=0) >= MIN_POSITIVES).sum()))
-    rules, heads, adjustments = {}, dict(before.heads), {}
+    unlike = _how_unlike(parent, studies, outputs)
+    rules, heads, actions = {}, dict(before.heads), {}
     for column, finding in enumerate(findings):
         labels, is_known = truth[:, column], finding in before.rules
         rows = outputs.present[:, 0] & ~np.isnan(labels)
@@ -71,21 +81,40 @@ def recalibrated(
             assert rule
             rules[finding] = {"frontal": rule}
         elif is_known:
-            rules[finding] = _site_rules(finding, before, outputs, studies, labels, settings)
-        action = (REFITTED if is_known else LEARNED) if refitted else RECALIBRATED
-        adjustments[finding] = _adjustment(action, list(rules.get(finding, {}).values()), labels, patients, settings)
+            rules[finding] = _site_rules(finding, before, outputs, studies, labels, settings, may_keep=not unlike)
+        actions[finding] = (REFITTED if is_known else LEARNED) if refitted else RECALIBRATED
     after = Calibration(settings.max_miss, rules, settings.present_at, settings.possible_at, heads)
+    after = withholding_broken(after, studies, outputs)
+    adjustments = {
+        finding: _adjustment(actions[finding], after, finding, outputs.present, labels, patients)
+        for finding, labels in zip(findings, truth.T, strict=True)
+    }
+    of_the_site = known_ages(studies)
     description = replace(
         parent,
         calibration=after,
         maps={finding: score for finding, score in parent.maps.items() if finding not in heads},
         sides={},  # the site has not checked them
-        ages=known_ages(studies) or parent.ages,
+        ages=(of_the_site or parent.ages) if unlike else (parent.ages or of_the_site),
         profiles=profiles(
             studies, after.assess(outputs.mean_logits, outputs.present, outputs.features), outputs.features
         ),
     )
-    return Adapted(description, adjustments)
+    return Adapted(description, adjustments, unlike)
+
+
+def _how_unlike(parent: ReaderDescription, studies: Sequence[Study], outputs: Outputs) -> str:
+    """Empty if the site's patients and films are like those that set the parent's thresholds."""
+    youngest, oldest = parent.ages or (ADULT, math.inf)
+    outside = [not youngest <= math.floor(study.age) <= oldest for study in studies if study.age is not None]
+    if sum(outside) > OF_OTHER_AGES * len(outside):
+        return f"{sum(outside)} of its {len(outside)} ages are outside the parent's"
+    nearest = nearest_profile(parent.profiles, compact(outputs.features).astype(float))
+    if not nearest:
+        return "the parent doesn't record what its own films were like"
+    if nearest.is_far:
+        return f"its films lie {nearest.distance:.1f} standard deviations from those of {nearest.dataset}"
+    return ""
 
 
 def _site_rules(
@@ -95,32 +124,62 @@ def _site_rules(
     studies: Sequence[Study],
     labels: np.ndarray,
     settings: FindingSettings,
+    may_keep: bool,
 ) -> dict[str, Rule]:
-    """For the sets of views that both the parent and the site have. Without labels, only the probability stays."""
-    rules = {}
+    """For the sets of views that both the parent and the site have. The parent's rules fill in what labels can't."""
+    fitted, kept, is_worse = {}, {}, False
     for views, prior in before.rules[finding].items():
         if having(outputs.present, views).any():
             logits = before.logits_of(finding, across_views(outputs.mean_logits, VIEW_SETS[views]), outputs.features)
             sample = Sample.of(SITE, studies, logits, labels, outputs.present, views)
-            rule = fit_rule([sample], False, settings, prior if prior.slope > 0 else None)
-            if rule and (sample.truth == 0).sum() < MIN_POSITIVES:
-                rule = None
-            reason = NO_LABELS if not len(sample.truth) else NO_NEGATIVES if len(sample.positives) else TOO_FEW
-            rules[views] = rule or Rule(SITE, 0, prior.auroc, prior.slope, prior.intercept, not_assessed=reason)
-    return rules
+            fitted[views] = _fitted(sample, prior, settings)
+            if may_keep and not prior.not_assessed:
+                kept[views] = prior.without(ABSENT) if settings.max_miss < before.max_miss else prior
+                is_worse = is_worse or _ranks_worse(sample, prior)
+    for views, prior in kept.items():
+        rule = fitted[views]
+        if rule.not_assessed:
+            fitted[views] = (
+                replace(rule, not_assessed=WORSE_HERE) if is_worse else replace(prior, dataset=PARENT, verified=False)
+            )
+        elif rule.absent_below is None and prior.absent_below is not None and not is_worse:
+            fitted[views] = replace(rule, absent_below=prior.absent_below, verified=False)
+    return fitted
+
+
+def _fitted(sample: Sample, prior: Rule, settings: FindingSettings) -> Rule:
+    """By the site's labels alone. Without enough of them it is not assessed, and only the probability stays."""
+    rule = fit_rule([sample], False, settings, prior if prior.slope > 0 else None)
+    if rule and (sample.truth == 0).sum() >= MIN_POSITIVES:
+        return rule
+    reason = NO_LABELS if not len(sample.truth) else NO_NEGATIVES if len(sample.positives) else TOO_FEW
+    return Rule(SITE, 0, prior.auroc, prior.slope, prior.intercept, not_assessed=reason)
+
+
+def _ranks_worse(sample: Sample, prior: Rule) -> bool:
+    area = auroc(sample.truth, sample.logits)
+    if area is None:
+        return False
+    return prior.auroc - area > CLEARLY_LOWER * standard_error(
+        len(set(sample.patients)), int((sample.truth == 0).sum())
+    )
 
 
 def _adjustment(
-    action: str, rules: Sequence[Rule], labels: np.ndarray, patients: np.ndarray, settings: FindingSettings
+    action: str, after: Calibration, finding: str, present: np.ndarray, labels: np.ndarray, patients: np.ndarray
 ) -> Adjustment:
+    """It tells of the rule that most of the site's studies are assessed by."""
     positives = len(set(patients[labels == 1]))
-    more = max(0, max(MIN_POSITIVES, math.ceil(round(1 / settings.max_miss - 1, DECIMALS))) - positives)
-    if usable := [rule for rule in rules if not rule.not_assessed]:
-        return Adjustment(action, positives, more, can_deny=any(rule.absent_below is not None for rule in usable))
+    more = max(0, max(MIN_POSITIVES, math.ceil(round(1 / after.max_miss - 1, DECIMALS))) - positives)
+    rule = next(iter(after.in_use(finding, present)), None) if finding in after.rules else None
     if np.isnan(labels).all():
-        reason = NO_LABELS
+        lack = NO_LABELS
     elif positives < MIN_POSITIVES:
-        reason = TOO_FEW
+        lack = TOO_FEW
     else:
-        reason = max(rules, key=lambda rule: rule.positives).not_assessed if rules else "not clearly learned"
-    return Adjustment(NOT_ASSESSED, positives, more, reason)
+        lack = "not clearly shown by the labels"
+    if not rule or rule.not_assessed:
+        return Adjustment(NOT_ASSESSED, positives, more, rule.not_assessed if rule else lack)
+    is_kept = rule.dataset == PARENT
+    can_deny = rule.absent_below is not None
+    return Adjustment(KEPT if is_kept else action, positives, more, lack if is_kept else "", can_deny, rule.verified)

@@ -18,6 +18,10 @@ def with_numbering(patient: str, numbering: str) -> str:
     return f"{patient}{BEFORE_NUMBERING}{numbering}" if numbering else patient
 
 
+def numbering_of(patient: str) -> str:
+    return patient.partition(BEFORE_NUMBERING)[2].casefold()
+
+
 def hashed_patient(study: Study, key: bytes) -> str:
     """The patient's id as it would be stored for a DICOM folder."""
     if study.kind == "dicom":

@@ -50,7 +50,8 @@ class Format2Reader(nn.Module):
         thresholds = self.thresholds[list(map(STORED_VIEW_SETS.index, view_sets))]
         stated, probabilities = (logits > thresholds).numpy(), logits.sigmoid()
         states = np.select([stated, thresholds.numpy() < math.inf], [PRESENT, INDETERMINATE], NOT_ASSESSED)
-        return Assessments(self.findings, probabilities.where(~thresholds.isnan(), math.nan).numpy(), states, stated)
+        known = probabilities.where(~thresholds.isnan(), math.nan).numpy()
+        return Assessments(self.findings, known, states, stated, unverified=np.zeros_like(stated))
 
     def _view_set(self, present: list[bool]) -> str:
         """Two views that were never validated together give way to the first that was validated alone."""

@@ -35,6 +35,7 @@ class Prediction:
     probabilities: Probabilities = field(default_factory=dict)
     states: States = field(default_factory=dict)
     features: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))  # the reader's, of the first image
+    unverified: list[str] = field(default_factory=list)  # the findings whose rule the site has not verified
     warnings: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # why nothing is stated or denied, as keys of WHY_UNREAD
     sections: Sections = field(default_factory=lambda: Sections(findings="", impression="", limits=""))
@@ -45,7 +46,7 @@ class Prediction:
 
     @cached_property
     def assessment(self) -> Assessment:
-        return as_assessment(self.probabilities, self.states)
+        return as_assessment(self.probabilities, self.states, self.unverified)
 
     @cached_property
     def findings(self) -> dict[str, str]:

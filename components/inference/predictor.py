@@ -157,28 +157,25 @@ class Predictor:
         }
 
     def _assess(self, studies: StudySource) -> list[Assessed]:
-        assessed = [
-            Assessed(Prediction(id, self.name, self.style, warnings=self._untested_views_warning(present)))
-            for id, present in zip(studies.ids, studies.present, strict=True)
-        ]
+        assessed = [Assessed(self._by_views(*study)) for study in zip(studies.ids, studies.present, strict=True)]
         if not self.model.reader:
             return assessed
         description, outputs = self.model.reader.description, studies.reader_outputs()
         faults = studies.faults() if self.input_check else [()] * len(assessed)
-        age_warnings = [age_warning(description, age) for age in studies.ages]
-        unread = [
-            [reason for reason in WHY_UNREAD if reason in found or (reason == "age" and too_far and self.input_check)]
-            for found, too_far in zip(faults, age_warnings, strict=True)
-        ]
-        assessments = description.calibration.assess(outputs.mean_logits, outputs.present, outputs.features)
-        assessed = _with_assessments(assessed, assessments.without(np.array(list(map(bool, unread)))))
-        for row, study in enumerate(assessed):
-            warnings = study.prediction.warnings + age_warnings[row]
+        for row, (study, found, age) in enumerate(zip(assessed, faults, studies.ages, strict=True)):
+            reasons, of_the_age = {*found, *study.prediction.unread}, age_warning(description, age)
+            if of_the_age and self.input_check:
+                reasons.add("age")
             prediction = replace(
-                study.prediction, features=outputs.features[row], unread=unread[row], warnings=warnings
+                study.prediction,
+                features=outputs.features[row],
+                unread=[reason for reason in WHY_UNREAD if reason in reasons],
+                warnings=study.prediction.warnings + of_the_age,
             )
-            assessed[row] = study._replace(prediction=prediction, sides=_sides(description, outputs, row))
-        return assessed
+            age_checked = self.input_check and age is not None and description.ages is not None
+            assessed[row] = Assessed(prediction, sides=_sides(description, outputs, row), age_checked=age_checked)
+        assessments = description.calibration.assess(outputs.mean_logits, outputs.present, outputs.features)
+        return _with_assessments(assessed, assessments)
 
     @property
     def _writer_drafts(self) -> bool:
@@ -189,16 +186,17 @@ class Predictor:
     def _runs_glve(self, with_crops: bool) -> bool:
         return self._writer_drafts or (with_crops and CONVENTIONAL in self.styles)
 
-    def _untested_views_warning(self, present: np.ndarray) -> list[str]:
+    def _by_views(self, id: str, present: np.ndarray) -> Prediction:
+        """An empty prediction. The study is unread if the model was validated on none of its views."""
+        prediction = Prediction(id, self.name, self.style)
         views, tested = list(compress(VIEWS, present)), self.model.tested_views
         given = " and ".join(views)
         if tested is None or given in tested:
-            return []
-        if used := [view for view in views if view in tested]:
-            outcome = f"its findings come from the {used[0]} view alone"
-        else:
-            outcome = "it states no finding, whatever the study shows"
-        return [f"This model was not validated on {given} studies, so {outcome}."]
+            return prediction
+        used = [view for view in views if view in tested]
+        outcome = f"its findings come from the {used[0]} view alone" if used else "the study was not read"
+        warning = f"This model was not validated on {given} studies, so {outcome}."
+        return replace(prediction, warnings=[warning], unread=[] if used else ["views"])
 
 
 def _given(images: Sequence[ImageSource], frontal: ImageSource | None, lateral: ImageSource | None) -> list[GivenImage]:
@@ -209,13 +207,13 @@ def _given(images: Sequence[ImageSource], frontal: ImageSource | None, lateral: 
 
 
 def _with_assessments(studies: Sequence[Assessed], assessments: Assessments) -> list[Assessed]:
-    return [
-        Assessed(
-            replace(study.prediction, probabilities=probabilities, states=states),
-            assessments.conventional_findings(row),
-        )
-        for row, (study, (probabilities, states)) in enumerate(zip(studies, assessments.by_study(), strict=True))
-    ]
+    assessments = assessments.without(np.array([bool(study.prediction.unread) for study in studies]))
+    assessed = []
+    for row, (study, (probabilities, states)) in enumerate(zip(studies, assessments.by_study(), strict=True)):
+        unverified = assessments.unverified_findings(row)
+        prediction = replace(study.prediction, probabilities=probabilities, states=states, unverified=unverified)
+        assessed.append(study._replace(prediction=prediction, above_threshold=assessments.conventional_findings(row)))
+    return assessed
 
 
 def _sides(description: ReaderDescription, outputs: Outputs, row: int) -> dict[str, str]:

@@ -13,14 +13,18 @@ from glve_cedt.components.writer.editor.finding_names import INCIDENTAL, PERTINE
 
 # The labeller must find no statement and no denial in any of these.
 NOTHING_DECIDED = "Nothing is stated or ruled out."
-NOTHING_FOUND = "Nothing was found, within the limits below."
+NO_ASSESSMENT = "There is no assessment: the model decided nothing."
+ONLY_DENIALS = "No {}. Other findings are not excluded."
 CANT_EXCLUDE = "This report can't be used to exclude {}."
+NOT_VERIFIED = "Some of these statements rest on thresholds that were not verified at this site."
+AGE_NOT_CHECKED = "The patient's age was not checked."
 WHY_UNREAD = {
     "not_chest": "an image doesn't look like a chest X-ray",
     "turned": "an image looks turned on its side or upside down",
     "inverted": "an image looks inverted",
     "unfamiliar": "an image is unlike the model's training films",
     "age": "the patient's age is outside those that the model was trained on",
+    "views": "the model was not validated on its views",
 }
 
 
@@ -30,12 +34,17 @@ class Sections(TypedDict):
     limits: str
 
 
-def grounded_sections(findings: str, assessment: Assessment, sides: Mapping[str, str]) -> Sections:
+def grounded_sections(findings: str, assessment: Assessment, sides: Mapping[str, str], age_checked: bool) -> Sections:
     claims = Claims.grounded(assessment)
     undecided = broadest([finding for finding in by_urgency(PERTINENT) if finding not in _decided(assessment, claims)])
     rest = "anything else" if undecided else "anything"
-    limits = CANT_EXCLUDE.format(listed([*map(noun, undecided), f"{rest} that it doesn't mention"], "or"))
-    return Sections(findings=findings or NOTHING_DECIDED, impression=_impression(claims, sides), limits=limits)
+    limits = [CANT_EXCLUDE.format(listed([*map(noun, undecided), f"{rest} that it doesn't mention"], "or"))]
+    if not all(assessment[finding]["verified"] for finding in claims.required):
+        limits.append(NOT_VERIFIED)
+    if not age_checked:
+        limits.append(AGE_NOT_CHECKED)
+    impression = _statements(claims, sides) or _denials(claims) or NO_ASSESSMENT
+    return Sections(findings=findings or NOTHING_DECIDED, impression=impression, limits=" ".join(limits))
 
 
 def unread_sections(reasons: Sequence[str]) -> Sections:
@@ -52,7 +61,12 @@ def _decided(assessment: Assessment, claims: Claims) -> set[str]:
     return {*claims.required, *with_state(assessment, *STATED)}
 
 
-def _impression(claims: Claims, sides: Mapping[str, str]) -> str:
+def _denials(claims: Claims) -> str:
+    denied = broadest(by_urgency(claims.required))
+    return ONLY_DENIALS.format(listed(map(noun, denied), "or")) if denied else ""
+
+
+def _statements(claims: Claims, sides: Mapping[str, str]) -> str:
     """A sentence for each finding, the most urgent first. Incidental ones that are equally sure share one."""
 
     def named(finding: str) -> str:
@@ -67,4 +81,4 @@ def _impression(claims: Claims, sides: Mapping[str, str]) -> str:
     incidental = sorted((name for name in ordered if name in INCIDENTAL), key=claims.stated.__getitem__, reverse=True)
     groups = [[finding] for finding in ordered if finding not in INCIDENTAL]
     groups += [list(findings) for _, findings in groupby(incidental, claims.stated.get)]
-    return " ".join(map(sentence, groups)) or NOTHING_FOUND
+    return " ".join(map(sentence, groups))

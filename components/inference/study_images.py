@@ -17,11 +17,11 @@ from glve_cedt.components.data.study_facts import StudyFacts
 from glve_cedt.infra.errors import InputError
 
 ORDINALS = ("first", "second")
-FLAT = 24  # grey levels
+FLAT = 24  # grey levels, under which an image is blank
 
 
 class NotAChest(InputError):
-    """The input check has refused a study."""
+    """A study was refused for what its image shows."""
 
 
 class GivenImage(NamedTuple):
@@ -57,6 +57,8 @@ def prepare_study(given: Sequence[GivenImage], sides: Collection[int], any_body_
     if len(skipped) == len(loaded):
         raise InputError(" ".join(skipped))
     usable = [at for at, radiograph in enumerate(loaded) if radiograph.skipped in allowed]
+    if len({header.study for at in usable if (header := loaded[at].header)} - {""}) > 1:
+        raise InputError("The images' DICOM headers name different studies. Give one study's images at a time.")
     clues = [
         Clues(loaded[at].name, lateral_odds(thumbnail(loaded[at].image)), given[at].view, loaded[at].view)
         for at in usable
@@ -70,10 +72,10 @@ def prepare_study(given: Sequence[GivenImage], sides: Collection[int], any_body_
     warnings = [f"{reason} It was left out." for reason in skipped]
     used = [loaded[at] for at in positions.values()]
     for radiograph in used:
-        warnings += _image_warnings(radiograph)
+        if contrast(radiograph.image) < FLAT:
+            raise NotAChest(f"{radiograph.name} is blank or has almost no contrast. Export it again, or leave it out.")
+        warnings += radiograph.warnings
     warnings += choice.warnings
-    if len({radiograph.header.study for radiograph in used if radiograph.header} - {""}) > 1:
-        warnings.append("The images' DICOM headers name different studies, and they were read as one.")
     if len(given) > len(ORDINALS):
         names = " and ".join(image.name for image in chosen)
         warnings.append(f"Of {len(given)} images, only {names} could be read as a study.")
@@ -94,9 +96,3 @@ def _load(source: ImageSource, position: int) -> Radiograph:
 
 def _why_skipped(radiograph: Radiograph) -> str:
     return f"{radiograph.name} is no chest radiograph that can be read, by its DICOM header ({radiograph.skipped})."
-
-
-def _image_warnings(radiograph: Radiograph) -> list[str]:
-    if contrast(radiograph.image) < FLAT:
-        return [*radiograph.warnings, f"{radiograph.name} is blank or has almost no contrast. Don't trust the report."]
-    return list(radiograph.warnings)

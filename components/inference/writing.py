@@ -29,6 +29,7 @@ class Assessed(NamedTuple):
     prediction: Prediction
     above_threshold: frozenset[str] = frozenset()  # the conventional style's own
     sides: Mapping[str, str] = {}
+    age_checked: bool = False
 
 
 def grounded_reports(model: StoredModel, studies: Sequence[Assessed], images: WriterInput | None) -> list[Prediction]:
@@ -37,12 +38,12 @@ def grounded_reports(model: StoredModel, studies: Sequence[Assessed], images: Wr
     editor = model.editor if images else Editor()
     drafts = draft_passages(model.writer, editor, *images, claims) if images else [""] * len(studies)
     predictions = []
-    for (prediction, _, sides), allowed, draft in zip(studies, claims, drafts, strict=True):
+    for (prediction, _, sides, age_checked), allowed, draft in zip(studies, claims, drafts, strict=True):
         edited = editor.edit(draft, allowed, sides)
         if prediction.unread:
             sections = unread_sections(prediction.unread)
         else:
-            sections = grounded_sections(edited.text, prediction.assessment, sides)
+            sections = grounded_sections(edited.text, prediction.assessment, sides, age_checked)
         drafted = edited.drafted if images else None
         predictions.append(replace(prediction, report=whole_text(sections), sections=sections, drafted=drafted))
     return predictions
@@ -56,10 +57,8 @@ def conventional_reports(model: StoredModel, studies: Sequence[Assessed], images
         "impression" if writer.settings.text.section == "impression" else "findings"
     )
     predictions = []
-    for (prediction, _, _), prompt, draft in zip(
-        studies, prompts, draft_reports(writer, *images, prompts), strict=True
-    ):
-        report = draft
+    for study, prompt, draft in zip(studies, prompts, draft_reports(writer, *images, prompts), strict=True):
+        prediction, report = study.prediction, draft
         if prediction.unread:
             report = unread_sections(prediction.unread)["impression"]
         elif prediction.states:

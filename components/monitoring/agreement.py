@@ -1,14 +1,14 @@
 """What the model said at the time against the signed reports: scores, broken bounds, and the disagreements."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtr
 
-from glve_cedt.components.data.truth import truth_of
+from glve_cedt.components.data.labels import ABSENT, PRESENT
+from glve_cedt.components.data.truth import NO_FINDING, truth_of
 from glve_cedt.components.evaluation.audit.audit import Slice
 from glve_cedt.components.evaluation.audit.groups import AGE_BANDS, AGE_EDGES, UNKNOWN
 from glve_cedt.components.evaluation.findings.estimates import values_and_intervals
@@ -17,14 +17,16 @@ from glve_cedt.components.evaluation.findings.table import FindingTable
 from glve_cedt.components.evaluation.findings.tally import Tally
 from glve_cedt.components.monitoring.logged_studies import STATES, LoggedStudies
 from glve_cedt.components.monitoring.signed_reports import Signed
-from glve_cedt.components.monitoring.two_samples import LEAST_SHARE, share_test
-from glve_cedt.components.reader.assessment import Calibration
-from glve_cedt.components.writer.editor.finding_names import INCIDENTAL, by_urgency, noun
+from glve_cedt.components.monitoring.two_samples import share_test
+from glve_cedt.components.reader.bounds import bound_tests
+from glve_cedt.components.reader.states import NOT_ASSESSED, POSSIBLE
+from glve_cedt.components.writer.editor.finding_names import INCIDENTAL, MOST_URGENT_FIRST, by_urgency, noun
 
 GROUPED_BY = ("month", "year", "station", "sex", "age", "projection")
 FALSE_ALARMS = 0.05 / 12  # of one look at all the bounds. The reports change enough for a new look about once a month.
 RESAMPLES, MOST_GROUPS = 200, 120
-ALL_FINDINGS = "all findings"
+SCORE_OF = {ABSENT: "miss_rate", PRESENT: "invented_present", POSSIBLE: "invented_possible"}
+RETIRED_AFTER = pd.Timedelta(days=30)  # without a study. A version's broken bounds are then no alarm any more.
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,14 @@ class Scores(Slice):
 
 @dataclass(frozen=True)
 class Breach:
-    finding: str  # or ALL_FINDINGS
+    finding: str  # or `all findings`
     score: str
     among: str
     value: float
     bound: float
     text: str
+    model: str
+    is_alarm: bool = True
 
 
 class Disagreement(NamedTuple):
@@ -50,22 +54,28 @@ class Disagreement(NamedTuple):
     model: str  # its state
     probability: float | None
     signed: str  # present or absent
+    version: str
 
 
 class Agreement:
     def __init__(self, logged: LoggedStudies, signed: Signed) -> None:
-        self.findings, self.ids = logged.findings, [study.id for study in signed.studies]
-        self.facts = logged.facts.iloc[signed.rows].reset_index(drop=True)
-        self.patients, self.truth = logged.patients()[signed.rows], truth_of(signed.studies, logged.findings)
-        self.probabilities, self.states = (
-            logged.probabilities[signed.rows].astype(float),
-            np.array(STATES)[logged.states[signed.rows]],
-        )
+        self.logged, self.ids = logged, [study.id for study in signed.studies]
         self.labelled = frozenset(name for study in signed.studies for name, _ in study.labels)
-        self.scorer = self._scorer(np.arange(len(self.ids)))
+        # A signed finding that no version knows still has a row among the disagreements.
+        self.findings = tuple(
+            dict.fromkeys([*logged.findings, *sorted(self.labelled - {NO_FINDING}), *MOST_URGENT_FIRST])
+        )
+        unknown = ((0, 0), (0, len(self.findings) - len(logged.findings)))
+        self.facts = logged.facts.iloc[signed.rows].reset_index(drop=True)
+        self.patients, self.truth = logged.patients()[signed.rows], truth_of(signed.studies, self.findings)
+        self.probabilities = np.pad(logged.probabilities[signed.rows].astype(float), unknown, constant_values=np.nan)
+        self.states = np.array(STATES)[
+            np.pad(logged.states[signed.rows], unknown, constant_values=STATES.index(NOT_ASSESSED))
+        ]
+        self.stated = np.isin(self.states, [PRESENT, POSSIBLE])
 
     def scores(self, rows: np.ndarray | None = None) -> Scores:
-        scorer = self.scorer if rows is None else self._scorer(rows)
+        scorer = self._scorer(np.arange(len(self.ids)) if rows is None else rows)
         findings = scorer.by_finding(scorer.all_rows)
         values, intervals = values_and_intervals(scorer.overall(scorer.all_rows, findings))
         documents = {name: scores.to_json() for name, scores in findings.items()}
@@ -86,37 +96,36 @@ class Agreement:
         order = list(groups) if attribute == "month" else sorted(groups, key=lambda value: len(groups[value]))
         return {value: rows for value, rows in groups.items() if value in order[-MOST_GROUPS:]}
 
-    def breaches(self, calibration: Calibration, window: int) -> list[Breach]:
-        """For each finding and score, the clearest of the tests that fail, with Bonferroni's correction over all."""
-        rows = np.arange(len(self.ids))
-        newest = {
-            f"the newest {size} signed studies": rows[-size:] for size in (window, 3 * window) if size < len(rows)
-        }
-        parts = {"all signed studies": rows, **newest}
-        if len(stations := self.groups("station")) > 1:
-            parts |= {f"the studies of {name}": own for name, own in stations.items()}
-        tests = [test for among, own in parts.items() for test in self._bounds(among, self._one_each(own), calibration)]
-        tests += [test for among, own in newest.items() for test in self._falls(among, own)]
-        found: dict[tuple[str, str], Breach] = {}
+    def breaches(self, usual_bounds: Mapping[str, float], window: int) -> list[Breach]:
+        """For each version, finding and score, the clearest test that fails, with Bonferroni's correction over all."""
+        tests = [
+            test for among, own in _newest(np.arange(len(self.ids)), window).items() for test in self._falls(among, own)
+        ]
+        stations = self.groups("station")
+        for version, rows in self.facts.groupby("version", observed=True).indices.items():
+            parts = {"all signed studies": rows, **_newest(rows, window)}
+            if len(stations) > 1:
+                parts |= {f"the studies of {name}": np.intersect1d(own, rows) for name, own in stations.items()}
+            tests += self._bounds(version, parts, usual_bounds)
+        found: dict[tuple[str, str, str], Breach] = {}
         for p_value, breach in sorted(tests, key=lambda test: test[0]):
             if p_value < FALSE_ALARMS / len(tests):
-                found.setdefault((breach.finding, breach.score), breach)
+                found.setdefault((breach.model, breach.finding, breach.score), breach)
         return list(found.values())
 
     def disagreements(self) -> list[Disagreement]:
         """Worst first: denied findings, invented `present` ones, unmentioned ones, and then the incidental."""
-        scorer, true, false = self.scorer, self.truth == 1, self.truth == 0
-        kinds = (true & scorer.denied, false & scorer.present, true & scorer.assessed & ~scorer.stated & ~scorer.denied)
+        true, false, denied = self.truth == 1, self.truth == 0, self.states == ABSENT
+        kinds = (true & denied, false & (self.states == PRESENT), true & ~self.stated & ~denied)
         urgency = {finding: place for place, finding in enumerate(by_urgency(self.findings))}
         dates, stations = self.facts["date"].dt.strftime("%Y-%m-%d").tolist(), self.facts["station"].tolist()
-        ranked = []
+        ranked, models = [], self.facts["model"].tolist()
         for kind, mask in enumerate(kinds):
             for row, column in zip(*mask.nonzero(), strict=True):
-                finding, chance = self.findings[column], round(float(self.probabilities[row, column]), 3)
-                signed, error = ("present", 1 - chance) if true[row, column] else ("absent", chance)
-                entry = Disagreement(
-                    self.ids[row], dates[row], stations[row], finding, str(self.states[row, column]), chance, signed
-                )
+                finding, chance = self.findings[column], float(self.probabilities[row, column])
+                signed, error = (PRESENT, 1 - np.nan_to_num(chance)) if true[row, column] else (ABSENT, chance)
+                answer = str(self.states[row, column]), None if np.isnan(chance) else round(chance, 3)
+                entry = Disagreement(self.ids[row], dates[row], stations[row], finding, *answer, signed, models[row])
                 ranked.append(((finding in INCIDENTAL, kind, urgency[finding], -error), entry))
         return [entry for _, entry in sorted(ranked, key=lambda pair: pair[0])]
 
@@ -125,62 +134,42 @@ class Agreement:
         table = FindingTable(
             self.findings, self.labelled, True, patients, self.truth[rows], self.probabilities[rows], self.states[rows]
         )
-        return FindingScorer(table, RESAMPLES)
+        return FindingScorer(table.only({*self.logged.findings, *self.labelled}), RESAMPLES)
 
     def _one_each(self, rows: np.ndarray) -> np.ndarray:
         """Each patient's last study, since the tests take their studies to be independent."""
         return rows[::-1][np.unique(self.patients[rows[::-1]], return_index=True)[1]]
 
-    def _bounds(self, among: str, rows: np.ndarray, calibration: Calibration) -> Iterator[tuple[float, Breach]]:
-        scorer, true, known = self.scorer, self.truth[rows] == 1, ~np.isnan(self.truth[rows])
-        # For each score: what is counted, which of those are faults, the largest share of faults, and their wording.
-        bounds: Mapping[str, tuple[np.ndarray, np.ndarray, float, str]] = {
-            "miss_rate": (
-                true & scorer.assessed[rows],
-                scorer.denied[rows],
-                calibration.max_miss,
-                "true ones are denied",
-            ),
-            "invented_present": (
-                known & scorer.present[rows],
-                ~true,
-                1 - calibration.present_at,
-                "called present are invented",
-            ),
-            "invented_possible": (
-                known & scorer.possible[rows],
-                ~true,
-                1 - calibration.possible_at,
-                "called possible are invented",
-            ),
-        }
-        for score, (counted, is_fault, bound, wording) in bounds.items():
-            totals, faults = counted.sum(axis=0).tolist(), (counted & is_fault).sum(axis=0).tolist()
-            columns: Sequence[tuple[str, int, int]] = [
-                *zip(self.findings, totals, faults, strict=True),
-                (ALL_FINDINGS, sum(totals), sum(faults)),
-            ]
-            for finding, total, wrong in columns:
-                if total:
-                    p_value = (
-                        float(bdtr(total - wrong, total, 1 - bound)) if wrong / total >= bound + LEAST_SHARE else 1.0
-                    )
-                    text = (
-                        f"Among {among}, for {noun(finding)}, {wrong} of {total} {wording}. The bound is {bound:.0%}."
-                    )
-                    yield p_value, Breach(finding, score, among, wrong / total, bound, text)
+    def _bounds(
+        self, version: str, parts: Mapping[str, np.ndarray], usual_bounds: Mapping[str, float]
+    ) -> Iterator[tuple[float, Breach]]:
+        (model, bounds), facts = self.logged.versions[version], self.logged.facts
+        is_in_use = facts["logged_at"].max() - facts["logged_at"][facts["version"] == version].max() < RETIRED_AFTER
+        whose = f" that {model} read" if len(self.logged.versions) > 1 else ""
+        for among, rows in parts.items():
+            arrays = self.truth[rows], self.states[rows], self.patients[rows]
+            for test in bound_tests(self.findings, *arrays, bounds or usual_bounds) if len(rows) else ():
+                text = f"Among {among}{whose}, for {noun(test.finding)}, {test.text}."
+                yield (
+                    test.p_value,
+                    Breach(test.finding, SCORE_OF[test.state], among, test.share, test.bound, text, model, is_in_use),
+                )
 
     def _falls(self, among: str, newest: np.ndarray) -> Iterator[tuple[float, Breach]]:
         """A finding that is never denied has no bound to break, but the model can still stop finding it."""
         sides = self._one_each(np.arange(newest[0])), self._one_each(newest)
         for column, finding in enumerate(self.findings):
-            before, after = (
-                self.scorer.stated[rows[self.truth[rows, column] == 1], column].astype(float) for rows in sides
-            )
+            before, after = (self.stated[rows[self.truth[rows, column] == 1], column].astype(float) for rows in sides)
             if len(before) and len(after) and after.mean() < before.mean():
                 text = f"Among {among}, {after.mean():.0%} of the cases of {noun(finding)} are found"
                 text += f", and before them {before.mean():.0%}."
                 yield (
                     share_test(before, after),
-                    Breach(finding, "sensitivity", among, after.mean(), before.mean(), text),
+                    Breach(
+                        finding, "sensitivity", among, after.mean(), before.mean(), text, self.facts["model"].iloc[-1]
+                    ),
                 )
+
+
+def _newest(rows: np.ndarray, window: int) -> dict[str, np.ndarray]:
+    return {f"the newest {size} signed studies": rows[-size:] for size in (window, 3 * window) if size < len(rows)}

@@ -7,9 +7,10 @@ import json
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -31,7 +32,7 @@ from glve_cedt.infra.storage.workspace import Workspace
 if TYPE_CHECKING:
     from glve_cedt.components.inference.predictor import Predictor
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 has no warnings, no unverified findings, and not the model's bounds
 METADATA_KEY = b"glve"
 READ, UNREAD, REFUSED, FAILED = OUTCOMES = ("read", "unread", "refused", "failed")
 # A file's name starts with its level. This many files of a level are merged into one of the next.
@@ -45,7 +46,7 @@ COLUMNS = {
     "logged_at": pa.timestamp("us", "UTC"),
     "age": pa.float32(),
     "outcome": pa.string(),
-    "unread": pa.list_(pa.string()),
+    **dict.fromkeys(("unread", "warnings", "unverified"), pa.list_(pa.string())),
     "report": pa.string(),
     "brightness": pa.float32(),  # the mean and the deviation of the first image's grey levels, from 0 to 1
     "contrast": pa.float32(),
@@ -58,6 +59,7 @@ class LogEntry(NamedTuple):
     id: str
     facts: StudyFacts
     result: Prediction | InputError
+    warnings: Sequence[str] = ()  # or the error. None of them may hold a path.
 
 
 class PredictionLog:
@@ -69,6 +71,7 @@ class PredictionLog:
         self._keys: dict[str, set[int]] = {}  # by version
         self._known_files: set[Path] = set()
         self._lock = threading.Lock()
+        self._held_back: list[Callable[[], None]] | None = None
 
     @cached_property
     def secret(self) -> bytes:
@@ -97,33 +100,55 @@ class PredictionLog:
 
     def add(self, predictor: "Predictor", entries: Sequence[LogEntry]) -> None:
         """They are safe on disk, or on S3, when it returns. A study that is logged for this version stays as it is."""
-        version = version_of(predictor)
-        with self._lock, exclusive(self.workspace, "predictions"):
-            files = [path for path in self._catch_up() if path.parent.name == version]
-            by_key = {self._key(entry.name): entry for entry in entries}
-            rows = [
-                self._row(key, predictor.name, entry)
-                for key, entry in by_key.items()
-                if key not in self._keys.get(version, ())
-            ]
-            if rows:
-                self._write(version, 0, pa.Table.from_pylist(rows, schema_of(predictor.model.assessed)))
-            for level in range(TOP_LEVEL):
-                self._merge(version, level, [path for path in files if path.name.startswith(f"{level}-")])
+        by_key = {self._key(entry.name): entry for entry in entries}
+        append = partial(
+            self._append, predictor, [self._row(key, predictor.name, entry) for key, entry in by_key.items()]
+        )
+        if self._held_back is None:
+            append()
+        else:
+            self._held_back.append(append)
+
+    @contextmanager
+    def holding_back(self) -> Iterator[None]:
+        """What is added in the block is logged only once the block has ended well."""
+        held_back: list[Callable[[], None]] = []
+        self._held_back = held_back
+        try:
+            yield
+        finally:
+            self._held_back = None
+        for append in held_back:
+            append()
 
     def files(self, version: str = "*") -> list[Path]:
+        return self.matching(f"{version}/[0-9]-*.parquet")
+
+    def matching(self, pattern: str) -> list[Path]:
         """Local copies. They last while the workspace's lock `predictions` is held."""
         root = self.workspace.predictions
         if self.remote:
             if not s3.exists(self.remote):
                 return []
             root = s3.local_copy(self.remote, self.workspace)
-        return sorted(root.glob(f"{version}/[0-9]-*.parquet"))
+        return sorted(root.glob(pattern))
+
+    def put(self, name: str, write: Callable[[Path], None]) -> None:
+        """Store the file that `write` writes, whole or not at all."""
+        if self.remote:
+            with tempfile.TemporaryDirectory(dir=self.workspace.running) as staging:
+                write(Path(staging, "file"))
+                s3.upload(Path(staging, "file"), f"{self.remote}/{name}")
+        else:
+            path = self.workspace.predictions / name
+            with atomic(path) as unfinished:
+                write(unfinished)
+            sync_folders(path.parent, self.workspace.predictions)
 
     def opened(self, path: Path) -> pq.ParquetFile:
         try:
             file = pq.ParquetFile(path)
-            stored = json.loads(file.schema_arrow.metadata[METADATA_KEY])
+            stored = description_of(file)
         except (pa.ArrowInvalid, LookupError, TypeError) as error:
             raise InputError(
                 f"{path} is damaged, or is no part of a prediction log. Restore it, or move it away."
@@ -156,6 +181,7 @@ class PredictionLog:
             "patient": self.hashed(facts.patient),
             "model": printable(model),
             "logged_at": datetime.now(UTC),
+            "warnings": list(map(printable, entry.warnings)),
             "age": None if facts.age is None else min(int(facts.age), OLDEST),
             **{name: printable(getattr(facts, name)) for name in ("date", "station", "sex", "projection")},
         }
@@ -166,6 +192,7 @@ class PredictionLog:
             "views": " and ".join(view.view for view in result.views),
             "outcome": UNREAD if result.unread else READ,
             "unread": result.unread,
+            "unverified": result.unverified,
             "report": result.report,
             "brightness": greys.mean(),
             "contrast": greys.std(),
@@ -174,29 +201,36 @@ class PredictionLog:
             **{f"{finding}_state": state for finding, state in result.states.items()},
         }
 
-    def _write(self, version: str, level: int, table: pa.Table) -> None:
-        name = f"{version}/{level}-{uuid.uuid4().hex}.parquet"
-        stored = {"format_version": FORMAT_VERSION, "key_check": key_check(self.secret)}
-        table = table.replace_schema_metadata({METADATA_KEY: json.dumps(stored)})
-        if not self.remote:
-            with atomic(self.workspace.predictions / name) as partial:
-                pq.write_table(table, partial)
-            sync_folders(self.workspace.predictions / version, self.workspace.predictions)
-            return
-        with tempfile.NamedTemporaryFile(dir=self.workspace.running) as staging:
-            pq.write_table(table, staging.name)
-            s3.upload(Path(staging.name), f"{self.remote}/{name}")
+    def _append(self, predictor: "Predictor", rows: list[dict[str, Any]]) -> None:
+        version = version_of(predictor)
+        with self._lock, exclusive(self.workspace, "predictions"):
+            files = [path for path in self._catch_up() if path.parent.name == version]
+            if new := [row for row in rows if row["key"] not in self._keys.get(version, ())]:
+                self._write(predictor, 0, pa.Table.from_pylist(new, schema_of(predictor.model.assessed)))
+            for level in range(TOP_LEVEL):
+                self._merge(predictor, level, [path for path in files if path.name.startswith(f"{level}-")])
 
-    def _merge(self, version: str, level: int, files: Sequence[Path]) -> None:
+    def _write(self, predictor: "Predictor", level: int, table: pa.Table) -> None:
+        assert predictor.model.reader
+        bounds = predictor.model.reader.description.calibration.bounds
+        stored = {"format_version": FORMAT_VERSION, "key_check": key_check(self.secret), "bounds": bounds}
+        table = table.replace_schema_metadata({METADATA_KEY: json.dumps(stored)})
+        self.put(f"{version_of(predictor)}/{level}-{uuid.uuid4().hex}.parquet", partial(pq.write_table, table))
+
+    def _merge(self, predictor: "Predictor", level: int, files: Sequence[Path]) -> None:
         """A kill half-way leaves records twice, and never loses one."""
         if len(files) < MERGED_AT:
             return
-        self._write(version, level + 1, pa.concat_tables(map(pq.read_table, files), promote_options="default"))
+        self._write(predictor, level + 1, pa.concat_tables(map(pq.read_table, files), promote_options="default"))
         for path in files:
             if self.remote:
-                s3.delete(f"{self.remote}/{version}/{path.name}")
+                s3.delete(f"{self.remote}/{path.parent.name}/{path.name}")
             else:
                 path.unlink()
+
+
+def description_of(file: pq.ParquetFile) -> dict[str, Any]:
+    return json.loads(file.schema_arrow.metadata[METADATA_KEY])
 
 
 def version_of(predictor: "Predictor") -> str:

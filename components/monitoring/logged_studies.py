@@ -1,8 +1,9 @@
-"""One version's log as arrays, in the order of the studies' dates. A million studies take half a gigabyte."""
+"""The log of all versions as arrays, in the order of the studies' dates. A million studies take half a gigabyte."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,25 +11,32 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from glve_cedt.components.data.labels import ABSENT, PRESENT
-from glve_cedt.components.monitoring.log import PredictionLog
+from glve_cedt.components.monitoring.log import PredictionLog, description_of
 from glve_cedt.components.reader.profile import COMPACT_WIDTH
 from glve_cedt.components.reader.states import INDETERMINATE, NOT_ASSESSED, POSSIBLE
 from glve_cedt.infra.storage.locks import exclusive
 
 STATES = (NOT_ASSESSED, ABSENT, INDETERMINATE, POSSIBLE, PRESENT)
 HASHES = ("study", "accession", "patient")
-CATEGORIES = ("station", "sex", "projection", "outcome")
+CATEGORIES = ("station", "sex", "projection", "outcome", "model")
 OTHERS = ("key", "date", "logged_at", "age", "brightness", "contrast")
 BATCH_ROWS = 20_000
+
+
+class LoggedVersion(NamedTuple):
+    name: str
+    bounds: dict[str, float] | None  # as its calibration's. Files of format 1 lack them.
 
 
 @dataclass(frozen=True)
 class LoggedStudies:
     findings: tuple[str, ...]
-    facts: pd.DataFrame  # HASHES, CATEGORIES and OTHERS. A `date` that was unknown is the day of the logging.
+    # HASHES, CATEGORIES, OTHERS and the `version`. `date` is the `study_date` or, without one, the day of the logging.
+    facts: pd.DataFrame
     probabilities: np.ndarray  # [studies, findings], and NaN where there is none
     states: np.ndarray  # places in STATES
     features: np.ndarray  # [studies, width], and NaN for a study that was refused or failed
+    versions: dict[str, LoggedVersion]
 
     def __len__(self) -> int:
         return len(self.facts)
@@ -42,41 +50,66 @@ class LoggedStudies:
         return np.where((self.facts["patient"] == "").to_numpy(bool), len(self) + np.arange(len(self)), codes)
 
 
-def read_log(log: PredictionLog, version: str, findings: Sequence[str]) -> LoggedStudies | None:
-    """None if nothing is logged for this version."""
+def read_log(log: PredictionLog, version: str) -> LoggedStudies | None:
+    """A study that several versions have read has this one's record, or else its first. None if nothing is logged."""
     with exclusive(log.workspace, "predictions"):
-        files = log.files(version)
+        files = log.files()
         if not files:
             return None
-        facts, places = _facts(_batches(log, files, [*HASHES, *CATEGORIES, *OTHERS]))
-        # The other columns are large, so each batch goes straight to its place. The last row takes the repeats.
-        probabilities = np.empty((len(facts) + 1, len(findings)), np.float32)
-        states, features = np.empty(probabilities.shape, np.int8), np.empty((len(facts) + 1, COMPACT_WIDTH), np.float16)
-        chances, named_states = ([f"{finding}_{kind}" for finding in findings] for kind in ("probability", "state"))
-        for batch in _batches(log, files, ["features", *chances, *named_states]):
-            rows, places = np.split(places, [len(batch)])
-            probabilities[rows] = np.column_stack([_numbers(batch[name]) for name in chances])
-            codes = (pc.index_in(batch[name], pa.array(STATES)).fill_null(0) for name in named_states)
-            states[rows], features[rows] = np.column_stack(list(map(_numbers, codes))), _padded(batch["features"])
+        findings, sizes = set(), []
+        bounds: dict[str, dict[str, float] | None] = {}
+        for path in files:
+            with log.opened(path) as file:
+                findings |= {name.removesuffix("_state") for name in file.schema_arrow.names if name.endswith("_state")}
+                bounds[path.parent.name] = description_of(file).get("bounds") or bounds.get(path.parent.name)
+                sizes.append(file.metadata.num_rows)
+        facts = pa.Table.from_batches(_batches(log, files, [*HASHES, *CATEGORIES, *OTHERS])).to_pandas(
+            categories=list(CATEGORIES)
+        )
+        facts["version"] = pd.Categorical([path.parent.name for path in files]).repeat(sizes)
+        facts, places = _each_once(facts, version)
+        arrays = _answers(log, files, sorted(findings), places)
     pa.default_memory_pool().release_unused()
-    return LoggedStudies(tuple(findings), facts, probabilities[:-1], states[:-1], features[:-1])
+    names = facts.groupby("version", observed=True)["model"].last()
+    versions = {key: LoggedVersion(name, bounds[key]) for key, name in names.items()}
+    return LoggedStudies(tuple(sorted(findings)), facts, *arrays, versions)
 
 
-def _batches(log: PredictionLog, files: Sequence[Path], columns: list[str]) -> Iterator[pa.RecordBatch]:
-    for path in files:
-        with log.opened(path) as file:
-            yield from file.iter_batches(BATCH_ROWS, columns=columns)
-
-
-def _facts(batches: Iterable[pa.RecordBatch]) -> tuple[pd.DataFrame, np.ndarray]:
-    """Each study once and in order; and each record's place among them, or -1 for a repeat."""
-    facts = pa.Table.from_batches(batches).to_pandas(categories=list(CATEGORIES))
-    dated = pc.strptime(pa.array(facts["date"]), "%Y-%m-%d", "us", error_is_null=True).to_pandas()
-    facts["date"] = dated.fillna(facts["logged_at"].dt.tz_localize(None).dt.normalize())
-    order = facts[["date", "logged_at", "key"]].sort_values(["date", "logged_at"]).drop_duplicates("key").index
+def _each_once(facts: pd.DataFrame, version: str) -> tuple[pd.DataFrame, np.ndarray]:
+    """Each study once and in order; and each record's place among them, or -1 for one that is not used."""
+    preference = facts[["logged_at", "key"]].assign(is_other=facts["version"] != version)
+    chosen = preference.sort_values(["is_other", "logged_at"]).drop_duplicates("key").index
+    facts["logged_at"] = facts.groupby("key")["logged_at"].transform("min")
+    facts["study_date"] = pc.strptime(pa.array(facts["date"]), "%Y-%m-%d", "us", error_is_null=True).to_pandas()
+    facts["date"] = facts["study_date"].fillna(facts["logged_at"].dt.tz_localize(None).dt.normalize())
+    order = facts.loc[chosen, ["date", "logged_at"]].sort_values(["date", "logged_at"]).index
     places = np.full(len(facts), -1)
     places[order] = np.arange(len(order))
     return facts.take(order).reset_index(drop=True), places
+
+
+def _answers(
+    log: PredictionLog, files: Sequence[Path], findings: Sequence[str], places: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """These columns are large, so each batch goes straight to its place. An extra row takes the unused records."""
+    probabilities = np.full((places.max() + 2, len(findings)), np.nan, np.float32)
+    states, features = np.zeros(probabilities.shape, np.int8), np.empty((len(probabilities), COMPACT_WIDTH), np.float16)
+    columns = [f"{finding}_{kind}" for finding in findings for kind in ("probability", "state")]
+    for batch in _batches(log, files, ["features", *columns]):
+        rows, places = np.split(places, [len(batch)])
+        known = [finding for finding in findings if f"{finding}_state" in batch.schema.names]
+        cells = np.ix_(rows, [findings.index(finding) for finding in known])
+        probabilities[cells] = np.column_stack([_numbers(batch[f"{finding}_probability"]) for finding in known])
+        codes = (pc.index_in(batch[f"{finding}_state"], pa.array(STATES)).fill_null(0) for finding in known)
+        states[cells], features[rows] = np.column_stack(list(map(_numbers, codes))), _padded(batch["features"])
+    return probabilities[:-1], states[:-1], features[:-1]
+
+
+def _batches(log: PredictionLog, files: Sequence[Path], columns: list[str]) -> Iterator[pa.RecordBatch]:
+    """With those of the columns that each file has."""
+    for path in files:
+        with log.opened(path) as file:
+            yield from file.iter_batches(BATCH_ROWS, columns=columns)
 
 
 def _numbers(column: pa.Array) -> np.ndarray:

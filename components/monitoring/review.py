@@ -1,12 +1,15 @@
-"""All that `glve monitor` finds in one version's log."""
+"""All that `glve monitor` finds in the log."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import date, timedelta
 from typing import Any
 
+import numpy as np
+
 from glve_cedt.components.monitoring.agreement import Agreement, Breach, Disagreement, Scores
-from glve_cedt.components.monitoring.drift import DriftMonitor, Signal, Window
+from glve_cedt.components.monitoring.drift import DriftMonitor, Signal, Window, means
+from glve_cedt.components.monitoring.feed import feed_alarms
 from glve_cedt.components.monitoring.logged_studies import LoggedStudies
 from glve_cedt.components.monitoring.signed_reports import Signed
 from glve_cedt.components.reader.description import ReaderDescription
@@ -17,12 +20,23 @@ CURRENT_WINDOWS, CURRENT_DAYS = 2, timedelta(days=7)  # an alarm is of the last 
 
 
 @dataclass(frozen=True)
+class Baseline:
+    n: int
+    start: str
+    end: str
+    means: dict[str, float | None]  # as a window's
+    signals: list[Signal] | None  # against the data that set the model's thresholds
+
+
+@dataclass(frozen=True)
 class Review:
     n: int
     settings: MonitorSettings
-    baseline: dict[str, float | None]  # as a window's `means`
-    against_thresholds_data: list[Signal] | None
+    baseline: Baseline
     windows: list[Window]
+    older: int  # than the baseline, and so in no window
+    dropped: Mapping[str, int]  # by the listener lately, by reason
+    of_the_feed: list[str]  # alarms
     signed: Signed | None = None
     scores: Scores | None = None
     slices: dict[str, dict[str, Scores]] = field(default_factory=dict)
@@ -36,15 +50,17 @@ class Review:
         current = [window for window in earlier if window.end > since] + last
         drifted = [window for window in current if window.drift]
         of_windows = [f"From {window.start} to {window.end}: {window.summary}" for window in drifted[-CURRENT_WINDOWS:]]
-        return list(dict.fromkeys([*reversed(of_windows), *(breach.text for breach in self.breaches)]))
+        of_bounds = [breach.text for breach in self.breaches if breach.is_alarm]
+        unchecked = [self.signed.failure] if self.signed and self.signed.failure else []
+        return list(dict.fromkeys([*reversed(of_windows), *of_bounds, *self.of_the_feed, *unchecked]))
 
     @property
     def verdict(self) -> str:
         if self.alarms:
             return " ".join(self.alarms[:3])
         if not self.windows:
-            needed = self.settings.baseline + self.settings.window
-            return f"No alarm, but testing for drift takes {needed:,} studies, and the log has {self.n:,}."
+            needed = max(self.settings.baseline, self.baseline.n) + self.settings.window
+            return f"No alarm, but testing for drift takes {needed:,} studies, and there are {self.n - self.older:,}."
         earlier = sum(window.drift for window in self.windows)
         return (
             f"No alarm. Of {len(self.windows):,} windows, {earlier or 'none'} drifted{' earlier' if earlier else ''}."
@@ -52,16 +68,14 @@ class Review:
 
     def to_json(self) -> dict[str, Any]:
         """It holds no id of a study."""
-        differences = self.against_thresholds_data
         return {
             **(asdict(self.scores) if self.scores else {"metrics": {}, "intervals": {}, "findings": {}, "tally": None}),
             "n": self.n,
             "drift": bool(self.alarms),
             "alarms": self.alarms,
-            "baseline": {
-                "means": self.baseline,
-                "signals": None if differences is None else list(map(asdict, differences)),
-            },
+            "baseline": asdict(self.baseline),
+            "older": self.older,
+            "dropped": dict(self.dropped),
             "windows": list(map(asdict, self.windows)),
             "with_reports": self.scores.n if self.scores else 0,
             "unsigned": self.signed.unsigned if self.signed else self.n,
@@ -75,23 +89,38 @@ class Review:
 
 def review(
     logged: LoggedStudies,
+    baseline: np.ndarray,
+    version: str,
     reader: ReaderDescription,
     signed: Signed | None,
     by: Sequence[str],
+    dropped: Mapping[str, int],
     settings: MonitorSettings,
 ) -> Review:
-    monitor = DriftMonitor(logged, settings.baseline)
-    count = max(0, len(logged) - settings.baseline) // settings.window
-    windows = list(track(monitor.windows(settings.window), "Testing the windows", count))
-    baseline, differences = monitor.means(monitor.baseline), monitor.against_thresholds_data(reader.profiles)
-    without_labels = Review(len(logged), settings, baseline, differences, windows, signed)
+    """`baseline` has its rows, and `reader` is that of the `version`."""
+    monitor = DriftMonitor(logged, baseline)
+    windows = list(
+        track(monitor.windows(settings.window), "Testing the windows", len(monitor.later) // settings.window)
+    )
+    start, end = logged.facts["date"].iloc[baseline[[0, -1]]].dt.strftime("%Y-%m-%d")
+    differences = monitor.against_thresholds_data(version, reader.profiles)
+    without_labels = Review(
+        len(logged),
+        settings,
+        Baseline(len(baseline), start, end, means(monitor.baseline, shift=0), differences),
+        windows,
+        older=len(logged) - len(baseline) - len(monitor.later),
+        dropped=dropped,
+        of_the_feed=feed_alarms(logged, baseline, monitor.later, settings),
+        signed=signed,
+    )
     if not (signed and signed.studies):
         return without_labels
-    agreement = Agreement(logged, signed)
+    agreement, by = Agreement(logged, signed), [*by, "model"] if len(logged.versions) > 1 else by
     return replace(
         without_labels,
         scores=agreement.scores(),
         slices={name: {value: agreement.scores(rows) for value, rows in agreement.groups(name).items()} for name in by},
-        breaches=agreement.breaches(reader.calibration, settings.window),
+        breaches=agreement.breaches(reader.calibration.bounds, settings.window),
         disagreements=agreement.disagreements(),
     )

@@ -5,19 +5,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from glve_cedt.components.data.data_source import DataSource
+from glve_cedt.components.data.ingestion.deidentification import KnownPatients
 from glve_cedt.components.data.ingestion.parsed import Entry, ParsedSource
 from glve_cedt.components.data.ingestion.report_text import read_sections
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.tables import headers
-from glve_cedt.components.data.tables.own_table import read_own_table, study_of
+from glve_cedt.components.data.tables.own_table import identity_in, read_own_table, study_of
 from glve_cedt.components.data.tables.table import Row
-from glve_cedt.components.data.truth import relabelled
+from glve_cedt.components.data.truth import relabelled, whole_report_labels
 from glve_cedt.components.monitoring.log import PredictionLog
 from glve_cedt.components.monitoring.logged_studies import LoggedStudies
 from glve_cedt.components.text.labeller.lexicon import Lexicon
+from glve_cedt.components.text.wording import counted
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.addresses import is_s3
+from glve_cedt.infra.storage.files import remove
 from glve_cedt.infra.storage.s3 import local_copy
 
 KEYS = {"id": (*headers.ID, "study instance uid"), "accession": headers.ACCESSION, "patient": headers.PATIENT}
@@ -31,19 +36,36 @@ class Signed:
     unsigned: int
     left_out: dict[str, int]  # logged studies and the table's rows, by reason
 
+    @property
+    def failure(self) -> str:
+        """Why the reports check nothing, if they don't."""
+        if not self.studies:
+            causes = f" ({counted(self.left_out)})" if self.left_out else ""
+            return f"No signed report joined a logged study{causes}. Check the table's accession numbers and patients."
+        if not any(study.labels or whole_report_labels(study) for study in self.studies):
+            return "The labeller can read none of the signed reports. Add label columns."
+        return ""
+
 
 def join_reports(
     table: str, columns: Sequence[str], logged: LoggedStudies, log: PredictionLog, lexicon: Lexicon | None
 ) -> Signed:
-    rows = read_own_table(
-        local_copy(table, log.workspace), DataSource("studies", table, columns=tuple(columns)), KEYS, ()
-    )
+    """Their text is labelled in memory, and never stored."""
+    path = local_copy(table, log.workspace)
+    try:
+        rows = read_own_table(path, DataSource("studies", table, columns=tuple(columns)), KEYS, ())
+    finally:
+        if is_s3(table):
+            remove(path)
     if rows.used.keys().isdisjoint(("id", "accession")):
         raise InputError(f"{table} has no column for accession or id. Add one, or pass --column accession=HEADER.")
     matches, left_out = _matches(rows.rows, logged, log)
-    parsed, called = ParsedSource(whole_reports=True), {}
+    patients = KnownPatients(
+        (str(place), identity_in(row)) for place, candidates in matches.items() for row in candidates
+    )
+    parsed, called = ParsedSource(whole_reports=True, patients=patients), {}
     for place, candidates in matches.items():
-        studies = {study_of(row, str(place), "", "", str) for row in candidates}
+        studies = {study_of(row, str(place), str(place), "") for row in candidates}
         studies = {study for study in studies if study.report or study.impression or study.labels}
         if len({(study.report, study.impression, study.labels) for study in studies}) > 1:
             left_out["conflicting reports"] += 1
@@ -54,7 +76,7 @@ def join_reports(
     parsed.entries.sort(key=lambda entry: int(entry.study.id))
     left_out[f"older than the newest {MOST_SCORED:,}"] = len(parsed.entries[:-MOST_SCORED])
     parsed.entries = parsed.entries[-MOST_SCORED:]
-    read_sections(parsed, log.workspace)
+    read_sections(parsed, workspace=None)
     left_out.update(item.reason for item in parsed.excluded)
     places = [int(entry.study.id) for entry in parsed.entries]
     signed = [replace(entry.study, id=called[place]) for entry, place in zip(parsed.entries, places, strict=True)]
@@ -68,12 +90,11 @@ def _matches(
 ) -> tuple[dict[int, list[Row]], Counter[str]]:
     """The table's rows for each logged study. A report never goes to another patient than its own."""
     hashes = [{name: log.hashed(row[name]) for name in KEYS} for row in rows]
-    places: dict[str, dict[str, list[int]]] = {}
-    for column, name in {"accession": "accession", "study": "id"}.items():
-        wanted = logged.facts[column].isin({hashed[name] for hashed in hashes} - {""})
-        places[name] = defaultdict(list)
-        for place, value in logged.facts[column][wanted].items():
-            places[name][value].append(place)
+    places = {}
+    for name, columns in {"accession": ("accession", "study"), "id": ("study", "accession")}.items():
+        # Some tables have accession numbers under `id`, so a column that matches nothing is taken for the other.
+        wanted = {hashed[name] for hashed in hashes} - {""}
+        places[name] = _places(logged.facts[columns[0]], wanted) or _places(logged.facts[columns[1]], wanted)
     patients = logged.facts["patient"].to_numpy()
     matches, left_out = defaultdict(list), Counter[str]()
     for row, hashed in zip(rows, hashes, strict=True):
@@ -89,3 +110,10 @@ def _matches(
             for place in own:
                 matches[place].append(row)
     return matches, left_out
+
+
+def _places(column: pd.Series, wanted: set[str]) -> dict[str, list[int]]:
+    places = defaultdict(list)
+    for place, value in column[column.isin(wanted)].items():
+        places[value].append(place)
+    return places

@@ -1,7 +1,7 @@
 """From a reader's logits to each finding's probability and state."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import NamedTuple, TypedDict
 
@@ -19,6 +19,7 @@ DIGITS = 4
 class FindingAssessment(TypedDict):
     probability: float | None
     state: str
+    verified: bool
 
 
 Assessment = dict[str, FindingAssessment]  # one study's findings, as users are shown them
@@ -40,6 +41,13 @@ class Rule:
     bound_holds_on: tuple[str, ...] = ()  # the data sets on which `absent_below` misses at most `max_miss`
     not_assessed: str = ""  # the reason
     withheld: tuple[str, ...] = ()  # of `present` and `possible`, those that were clearly wrong too often
+    verified: bool = True  # False where an adapted model keeps its parent's rule, or its threshold for `absent`
+
+    def without(self, state: str) -> "Rule":
+        """The rule that never gives this state."""
+        if state == ABSENT:
+            return replace(self, absent_below=None, bound_holds_on=())
+        return replace(self, withheld=tuple(dict.fromkeys([*self.withheld, state])))
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return expit(self.slope * logits + self.intercept)
@@ -77,14 +85,19 @@ class Assessments(NamedTuple):
     probabilities: np.ndarray  # [studies, findings], and NaN where there is none
     states: np.ndarray
     conventional: np.ndarray  # true where the conventional style's own threshold is passed
+    unverified: np.ndarray  # true where the state comes from a rule that the site has not verified
 
     def without(self, unread: np.ndarray) -> "Assessments":
         """Nothing is stated or denied of the `unread` studies. Their probabilities stay, for audits."""
         rows = unread[:, None]
-        return self._replace(states=np.where(rows, NOT_ASSESSED, self.states), conventional=self.conventional & ~rows)
+        states = np.where(rows, NOT_ASSESSED, self.states)
+        return self._replace(states=states, conventional=self.conventional & ~rows, unverified=self.unverified & ~rows)
 
     def conventional_findings(self, study: int) -> frozenset[str]:
         return frozenset(compress(self.findings, self.conventional[study]))
+
+    def unverified_findings(self, study: int) -> list[str]:
+        return list(compress(self.findings, self.unverified[study]))
 
     def by_study(self) -> Iterator[tuple[Probabilities, States]]:
         """Each study's probabilities and states, for all of `assessed_names`."""
@@ -97,9 +110,13 @@ class Assessments(NamedTuple):
             )
 
 
-def as_assessment(probabilities: Probabilities, states: States) -> Assessment:
+def as_assessment(probabilities: Probabilities, states: States, unverified: Collection[str] = ()) -> Assessment:
     return {
-        name: FindingAssessment(probability=None if chance is None else round(chance, DIGITS), state=states[name])
+        name: FindingAssessment(
+            probability=None if chance is None else round(chance, DIGITS),
+            state=states[name],
+            verified=name not in unverified,
+        )
         for name, chance in probabilities.items()
     }
 
@@ -116,6 +133,11 @@ class Calibration:
     def bands(self) -> dict[str, float]:
         return {POSSIBLE: self.possible_at, PRESENT: self.present_at}
 
+    @property
+    def bounds(self) -> dict[str, float]:
+        """The largest share of the positives that may be `absent`, and of each stated state that may be wrong."""
+        return {ABSENT: self.max_miss, PRESENT: 1 - self.present_at, POSSIBLE: 1 - self.possible_at}
+
     def logits_of(self, finding: str, members: np.ndarray, features: np.ndarray | None) -> np.ndarray:
         """`members` are their logits for one set of views, [studies, findings]."""
         if finding not in self.heads:
@@ -128,7 +150,7 @@ class Calibration:
         findings = tuple(dict.fromkeys([*self.rules, *assessed_names(tuple(self.rules))]))
         probabilities = np.full((len(logits), len(findings)), np.nan)
         states = np.full(probabilities.shape, NOT_ASSESSED, object)
-        conventional = np.zeros(probabilities.shape, bool)
+        conventional, unverified = np.zeros((2, *probabilities.shape), bool)
         combined = {views: across_views(logits, used) for views, used in VIEW_SETS.items()}
         for column, finding in enumerate(self.rules):
             for views, rule in reversed(self.preferred(finding)):
@@ -137,13 +159,22 @@ class Calibration:
                 probabilities[rows, column] = rule.probabilities(of_rows)
                 states[rows, column] = rule.states(of_rows, self.bands)
                 conventional[rows, column] = rule.conventional_above is not None and of_rows > rule.conventional_above
-        make_agree(findings, probabilities, states)
-        return Assessments(findings, probabilities, states, conventional & (states != ABSENT))
+                unverified[rows, column] = not rule.verified
+        make_agree(findings, states, probabilities, unverified)
+        return Assessments(findings, probabilities, states, conventional & (states != ABSENT), unverified)
 
     def preferred(self, finding: str) -> list[tuple[str, Rule]]:
         """The finding's rules, the best first. A study is assessed by the first rule whose views it has."""
         rules = [(views, self.rules[finding][views]) for views in VIEW_SETS if views in self.rules[finding]]
         return sorted(rules, key=lambda pair: bool(pair[1].not_assessed))
+
+    def in_use(self, finding: str, present: np.ndarray) -> list[Rule]:
+        """The finding's rules that assess some of the studies with these views, the most used first."""
+        is_left, used = np.ones(len(present), bool), []
+        for views, rule in self.preferred(finding):
+            used.append((int((is_left & having(present, views)).sum()), rule))
+            is_left &= ~having(present, views)
+        return [rule for count, rule in sorted(used, key=lambda pair: -pair[0]) if count]
 
     @property
     def ever_stated(self) -> list[str]:

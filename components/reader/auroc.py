@@ -19,4 +19,9 @@ def auroc(truth: np.ndarray, scores: np.ndarray) -> float | None:
 
 def is_above_chance(area: float, positives: int, negatives: int) -> bool:
     """By the Mann-Whitney test, which a blind reader passes one time in forty."""
-    return area - 0.5 > Z_95 * math.sqrt((positives + negatives + 1) / (12 * positives * negatives))
+    return area - 0.5 > Z_95 * standard_error(positives, negatives)
+
+
+def standard_error(positives: int, negatives: int) -> float:
+    """Of a blind reader's AUROC. A better reader's is about as large, or smaller."""
+    return math.sqrt((positives + negatives + 1) / (12 * positives * negatives))

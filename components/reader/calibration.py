@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -19,11 +19,13 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.truth import truth_of
 from glve_cedt.components.reader.assessment import Calibration, Rule
 from glve_cedt.components.reader.auroc import auroc, is_above_chance
-from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.states import POSSIBLE
 from glve_cedt.components.reader.targets import rows_by_dataset
 from glve_cedt.components.reader.view_sets import VIEW_SETS, across_views, having
 from glve_cedt.infra.config.settings import FindingSettings
+
+if TYPE_CHECKING:  # it imports PyTorch
+    from glve_cedt.components.reader.outputs import Outputs
 
 MIN_POSITIVES = 10  # patients, for a finding to be assessed
 ENOUGH_POSITIVES = 30  # for a data set with reports to be preferred to a larger one with labels
@@ -83,7 +85,7 @@ class Sample(NamedTuple):
 
 
 def calibrate(
-    studies: Sequence[Study], findings: Sequence[str], outputs: Outputs, settings: FindingSettings
+    studies: Sequence[Study], findings: Sequence[str], outputs: "Outputs", settings: FindingSettings
 ) -> Calibration:
     truth = truth_of(studies, findings)
     datasets = rows_by_dataset(studies)

@@ -12,7 +12,7 @@ from glve_cedt.components.reader.profile import Profile
 from glve_cedt.components.reader.sides import SideScore
 from glve_cedt.infra.storage.descriptions import read_description, write_description
 
-FORMAT_VERSION = 2  # see `_from_format_1`
+FORMAT_VERSION = 3  # 2 has no unverified rules. For 1, see `_from_format_1`.
 READER_FILE = "reader.json"
 READER_FOLDER = "reader"  # inside a model that has a writer too
 
@@ -55,6 +55,8 @@ def _from_format_1(stored: dict[str, Any]) -> None:
     It doesn't record how many studies a denial rules out. With normally distributed logits, that is at least half of
     those without the finding just where the AUROC passes the test below.
     """
+    if stored["format_version"] > 1:
+        return
     calibration = stored["calibration"]
     for rules in calibration["rules"].values():
         for rule in rules.values():

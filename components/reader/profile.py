@@ -1,9 +1,10 @@
 """A summary of the studies that set a reader's thresholds, for monitoring to compare a site's with."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from glve_cedt.components.reader.targets import rows_by_dataset
 
 COMPACT_WIDTH = 64
 MIN_STUDIES = 20  # so that a mean says nothing of one patient
+MIN_FOR_AXES = 15  # studies
+MAIN_COMPONENTS = 16  # distances use only the leading principal components, which are less noisy
+FAR = 1.5  # standard deviations, beyond the distance that chance gives
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,36 @@ class Profile:
     features: tuple[float, ...]  # compact
     probabilities: dict[str, float]
     age: float | None
+
+
+class Nearest(NamedTuple):
+    dataset: str
+    distance: float  # between the mean features, in the site's standard deviations
+    is_far: bool
+
+
+def nearest_profile(profiles: Mapping[str, Profile], features: np.ndarray) -> Nearest | None:
+    """The data set that is most like a site's compact `features`. None if there are too few of either."""
+    if not profiles or len(features) < MIN_FOR_AXES:
+        return None
+    centre, axes = principal_axes(features, MAIN_COMPONENTS)
+
+    def distance(dataset: str) -> float:
+        other = np.pad(profiles[dataset].features, (0, len(centre) - len(profiles[dataset].features)))
+        return float(np.linalg.norm((other - centre) @ axes))
+
+    nearest = min(profiles, key=distance)
+    by_chance = (axes.shape[1] * (1 / len(features) + 1 / profiles[nearest].studies)) ** 0.5
+    return Nearest(nearest, distance(nearest), distance(nearest) >= FAR + by_chance)
+
+
+def principal_axes(values: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """The centre, and axes [width, components] along which the values have a variance of 1."""
+    if len(values) < MIN_FOR_AXES:
+        return np.zeros(values.shape[1]), np.zeros((values.shape[1], 0))
+    variances, axes = np.linalg.eigh(np.cov(values.T))
+    kept = np.flatnonzero(variances > 1e-6 * variances.max())[::-1][:most]
+    return values.mean(axis=0), axes[:, kept] / np.sqrt(variances[kept])
 
 
 def compact(features: np.ndarray) -> np.ndarray:

@@ -24,8 +24,11 @@ def kinds_of(broad: str) -> list[str]:
     return [kind for kind, broader in BROADER_FINDING.items() if broader == broad]
 
 
-def make_agree(findings: Sequence[str], probabilities: np.ndarray, states: np.ndarray) -> None:
-    """Changes both arrays, [studies, findings]. `findings` must have the broader finding of each kind that it has."""
+def make_agree(findings: Sequence[str], states: np.ndarray, *others: np.ndarray) -> None:
+    """Changes the arrays, [studies, findings]. `findings` must have the broader finding of each kind that it has.
+
+    A finding that takes the state of one of its kinds takes that kind's values in the `others` too.
+    """
 
     def is_stated(names: Sequence[str]) -> np.ndarray:
         return np.isin(states[:, np.isin(findings, names)], STATED).sum(axis=1) > 0
@@ -39,12 +42,12 @@ def make_agree(findings: Sequence[str], probabilities: np.ndarray, states: np.nd
         narrow, broad = findings.index(kind), findings.index(BROADER_FINDING[kind])
         is_surer = (states[:, narrow] == PRESENT) & (states[:, broad] != PRESENT)
         is_surer |= (states[:, narrow] == POSSIBLE) & ~np.isin(states[:, broad], STATED)
-        states[is_surer, broad] = states[is_surer, narrow]
-        probabilities[is_surer, broad] = probabilities[is_surer, narrow]
+        for values in (states, *others):
+            values[is_surer, broad] = values[is_surer, narrow]
     for broad_finding in set(BROADER_FINDING.values()):  # and it must be of some kind
         kinds = kinds_of(broad_finding)
         no_kind_is_left = (states[:, np.isin(findings, kinds)] == ABSENT).all(axis=1)
         for kind in kinds:
             not_absent(kind, no_kind_is_left & is_stated([broad_finding]))
-    for finding, others in AT_ODDS_WITH.items():
-        not_absent(finding, is_stated(others))
+    for finding, at_odds in AT_ODDS_WITH.items():
+        not_absent(finding, is_stated(at_odds))

@@ -16,20 +16,20 @@ from glve_cedt.components.data.truth import has_truth
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.inference.stored_model import CARD_FILE
 from glve_cedt.components.release.card import section_on_card
-from glve_cedt.components.release.held_out import reserved_studies
-from glve_cedt.components.release.lineage import IMPORTED, Lineage
+from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.components.release.logged_runs import run_settings
-from glve_cedt.components.release.references import find_version, is_folder
-from glve_cedt.components.release.seen import SeenFiles, SeenStudies
+from glve_cedt.components.release.references import find_version, is_folder, usable_version
+from glve_cedt.components.release.seen import GATE, NOT_TRACED, TRAIN, VAL, Seen
 from glve_cedt.components.text.wording import counted
 from glve_cedt.infra.config.loading import flatten
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Registry, Version
 from glve_cedt.infra.mlflow.tracking import Tracker
 from glve_cedt.infra.steps.context import Artifact
+from glve_cedt.infra.storage.workspace import Workspace
 
-SEEN_IN = {"train": "seen in training", "val": "seen in validation"}
-NOT_TRACED = "%s doesn't record what it was trained on, so no study is left out as seen. Export it again."
+SEEN_IN = {"seen in training": (TRAIN,), "seen in validation": (VAL, GATE)}
+WITH_ON_VAL = {"seen in training": (TRAIN,), "reserved for the gate": (GATE,)}
 
 log = logging.getLogger(__name__)
 
@@ -38,28 +38,25 @@ log = logging.getLogger(__name__)
 class Audited:
     predictor: Predictor  # only describes the model: the audit's steps run it, on their own device
     version: Version | None  # None for an exported folder
-    seen: SeenStudies | SeenFiles | None
+    seen: Seen
     section: str  # that it was trained to write
 
+    def __post_init__(self) -> None:
+        if not self.seen:
+            log.warning(NOT_TRACED, self.predictor.name)
+
     @classmethod
-    def named(cls, registry: Registry, ref: str) -> "Audited":
+    def named(cls, registry: Registry, ref: str, to_build_on: bool = False) -> "Audited":
         if not is_folder(ref):
-            version = find_version(registry, ref)
-            return cls.of(registry, version)
+            return cls.of(registry, usable_version(registry, ref) if to_build_on else find_version(registry, ref))
         export = Path(ref).expanduser()
-        predictor, seen = Predictor(export, device="cpu"), SeenFiles.load(export)
-        if not seen:
-            log.warning(NOT_TRACED, predictor.name)
-        return cls(predictor, None, seen, _section_of(predictor, export))
+        predictor = Predictor(export, device="cpu")
+        return cls(predictor, None, Seen.load(export), _section_of(predictor, export))
 
     @classmethod
     def of(cls, registry: Registry, version: Version) -> "Audited":
-        predictor, lineage = Predictor(registry.download(version), str(version), "cpu"), Lineage.of(version)
-        seen = SeenStudies.of(registry, version)
-        is_traced = lineage.origin != IMPORTED or seen.inherited
-        if not is_traced:
-            log.warning(NOT_TRACED, version)
-        return cls(predictor, version, seen if is_traced else None, lineage.section or "findings")
+        predictor = Predictor(registry.download(version), str(version), "cpu")
+        return cls(predictor, version, Seen.of(registry, version), Lineage.of(version).section or "findings")
 
     @property
     def stored(self) -> Artifact:
@@ -72,9 +69,12 @@ class Audited:
         writer = self.predictor.model.writer_description
         return {key: str(value) for key, value in flatten(writer.settings.model_dump()).items()} if writer else {}
 
-    @property
-    def training_reports(self) -> list[Study]:
-        return self.seen.training_reports if isinstance(self.seen, SeenStudies) else []
+    def training_reports(self, workspace: Workspace) -> list[Study]:
+        """Under ids that no other study has, so that they can give a scoring protocol its vocabulary."""
+        studies = [
+            study for group in self.seen.own.having(TRAIN).groups[:1] for study in group.studies_if_readable(workspace)
+        ]
+        return [replace(study, id=f"{study.id} of the model") for study in studies if study.report]
 
 
 def _section_of(predictor: Predictor, export: Path) -> str:
@@ -106,7 +106,12 @@ class Selection:
 
 
 def select(
-    model: Audited, manifests: Sequence[Manifest], on: str | None, scored_splits: Sequence[str], hashed_too: bool
+    model: Audited,
+    manifests: Sequence[Manifest],
+    on: str | None,
+    scored_splits: Sequence[str],
+    hashed_too: bool,
+    workspace: Workspace,
 ) -> Selection:
     """The studies of the split `on` that the model has not seen.
 
@@ -128,12 +133,6 @@ def select(
     others = [study for study in compress(studies, elsewhere) if study.report]
     selection = Selection(on, [replace(study, split=on) for study in studies], others, dict(excluded))
     selection = selection.without(elsewhere, "in another split")
-    for split, reason in SEEN_IN.items():
-        if model.seen and split != on:
-            selection = selection.without(model.seen.among(selection.studies, split), reason)
-    if on == "val" and model.version and isinstance(model.seen, SeenStudies):
-        reserved = {study.person for study in reserved_studies(model.seen, Lineage.of(model.version))}
-        selection = selection.without(
-            [study.person in reserved for study in selection.studies], "reserved for the gate"
-        )
+    for reason, roles in (WITH_ON_VAL if on == VAL else SEEN_IN).items():
+        selection = selection.without(model.seen.having(*roles).among(selection.studies, workspace), reason)
     return selection.without([not has_truth(study) for study in selection.studies], "no report or label")

@@ -25,7 +25,7 @@ from glve_cedt.infra.mlflow.registry import READER, Registry, Version
 USE = "Writes the {} of a chest X-ray report from a frontal image, a lateral one or both."
 READER_USE = "Gives each finding's probability and state in a chest X-ray, and a grounded report of them."
 RESEARCH = "**For research only. It is not a medical device, and its reports must not guide the care of a patient.**"
-WAIVED = "doesn't apply, since"  # in the text of a check
+WAIVED = "doesn't apply, since"  # in the text of a check that an earlier release has stored
 SPLITS = {"val": "Validation", "test": "Test"}
 SECTION_NAMES = {"findings": "findings section", "impression": "impression", "both": "findings and the impression"}
 LIMITS = (

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 from glve_cedt.components.monitoring.log import version_of
 from glve_cedt.components.release import references
+from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.storage.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -30,8 +31,8 @@ class FollowedModel:
         for_the_log: bool = False,
     ) -> None:
         self.ref, self._options, self._needs_reader = ref, (style, input_check, device), for_the_log
-        self._predictor = self._load(ref)
-        self._last_failure = ""
+        self._predictor = self._load(ref if references.is_folder(ref) else self._version())
+        self._last_failure = self._refusal = ""
         self._stopped = threading.Event()
 
     def __enter__(self) -> Self:
@@ -43,19 +44,28 @@ class FollowedModel:
         self._stopped.set()
 
     def current(self) -> "Predictor":
+        if self._refusal:
+            raise GlveError(self._refusal)
         return self._predictor
 
     def look(self) -> None:
         try:
-            version = str(references.find_version(references.open_registry(Workspace.current()), self.ref))
+            version = self._version()
             if version != self._predictor.name:
                 self._predictor = self._load(version)
                 log.info("%s is %s now, which takes over.", self.ref, version)
-            self._last_failure = ""
-        except Exception as error:  # whatever goes wrong, the old version is better than none
+            self._last_failure = self._refusal = ""
+        except Exception as error:  # whatever else goes wrong, the old version is better than none
+            if isinstance(error, references.RefusedVersion) and error.version == self._predictor.name:
+                self._refusal = str(error)
             if str(error) != self._last_failure:
-                log.warning("%s goes on serving, since %s can't be loaded: %s", self._predictor.name, self.ref, error)
+                outcome = "answers no more" if self._refusal else "goes on serving"
+                log.warning("%s %s, since %s can't be used: %s", self._predictor.name, outcome, self.ref, error)
             self._last_failure = str(error)
+
+    def _version(self) -> str:
+        registry = references.open_registry(Workspace.current(), self.ref)
+        return str(references.usable_version(registry, self.ref, needs_champion=True))
 
     def _follow(self) -> None:
         while not self._stopped.wait(SECONDS_BETWEEN_LOOKS):

@@ -1,38 +1,48 @@
-"""The promotion gate's checks, given each model's predictions for the same studies, in the style that it serves."""
+"""The promotion gate's checks, given each model's predictions for the same studies, in the style that it serves.
+
+A candidate must meet each floor. Against the champion there is one rule: clearly better in one score, and worse in
+none by more than its margin. A score that these studies or models lack is not compared.
+"""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
+from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import bdtr
 
+from glve_cedt.components.data.images.batches import views_present
 from glve_cedt.components.data.labels import not_absent
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.truth import BROADER_FINDING, NO_FINDING, relabelled, truth_of
 from glve_cedt.components.evaluation.bootstrap import Difference
-from glve_cedt.components.evaluation.findings.comparison import compare_findings
+from glve_cedt.components.evaluation.findings.comparison import LOWER_IS_BETTER, compare_findings
 from glve_cedt.components.evaluation.findings.report_shares import report_shares
 from glve_cedt.components.evaluation.findings.scores import FindingScorer
-from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE, MAX_FINDINGS
-from glve_cedt.components.evaluation.reports.evaluation import compare, evaluate
-from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
+from glve_cedt.components.evaluation.findings.table import FindingTable
+from glve_cedt.components.evaluation.reports.evaluation import compare
+from glve_cedt.components.evaluation.reports.scorer import Method
 from glve_cedt.components.inference.prediction import GROUNDED, Prediction, reports_by_id
-from glve_cedt.components.release.card import WAIVED
+from glve_cedt.components.reader.assessment import Calibration
+from glve_cedt.components.reader.auroc import Z_95
+from glve_cedt.components.reader.bounds import bound_tests, clearly_broken
+from glve_cedt.components.reader.calibration import CLEARLY
 from glve_cedt.components.text.labeller.labels import FINDINGS
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
+from glve_cedt.components.text.wording import listed
+from glve_cedt.components.writer.editor.finding_names import by_urgency, noun
 from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
 
 SPLIT = "val"
-CLINICAL = "clinical_micro_f1"
+CLINICAL, BRIER, BLEU = "clinical_micro_f1", "brier_score", "bleu_4"
+COMPARED = {CLINICAL: "clinical micro F1", BRIER: "the Brier score", BLEU: "BLEU-4"}
 SHUFFLES, SEED = 1999, 2
-FEW_STATEMENTS, CLEARLY = 20, 0.05  # a precision of fewer statements fails only at this p-value
-TOO_FEW, SIZE_CHECKS = "too few to judge", ("enough_studies", "enough_positives")
-KEEPS_ITS_WRITER = "adapting keeps the writer"
-TRUER = {"brier_score": "its probabilities are clearly better", "false_statements": "it clearly invents less"}
-WITHOUT_ITS_WRITER = "its reader can be promoted alone, as glve-reader/N"
+FEW_STATEMENTS = 20  # a precision of fewer fails only if it is clearly too low
+TOO_FEW, SIZE_CHECKS, GAIN = "too few to judge", ("enough_studies", "enough_positives"), "clinical_gain"
 # What each check measures, and on which side of its threshold the figure must lie.
 RULES = {
     "varied": ("the share of the commonest report", "at most"),
@@ -43,9 +53,9 @@ RULES = {
     "present_precision": ("the share of `present` that is right", "at least"),
     "possible_precision": ("the share of `possible` that is right", "at least"),
     "writer_share": ("the share of the sentences that are its writer's", "at least"),
-    "clinical_gain": ("clinical micro F1 minus the champion's", "above"),
-    "bleu_4_loss": ("the 95 % lower bound of BLEU-4 minus the champion's", "at least"),
-    "clinical_loss": ("the 95 % lower bound of clinical micro F1 minus the champion's", "at least"),
+    GAIN: ("its best lead over the champion, in standard errors,", "above"),
+    "bleu_4_loss": ("BLEU-4 minus the champion's", "at least"),
+    "clinical_loss": ("clinical micro F1 minus the champion's", "at least"),
 }
 
 
@@ -58,102 +68,145 @@ class GateCheck:
     text: str
 
 
-def checks(
-    candidate: list[Prediction],
-    champion: list[Prediction] | None,
-    studies: Sequence[Study],
-    settings: GateSettings,
-    scoring: EvaluateSettings,
-    is_adapted: bool = False,
-    parent: list[Prediction] | None = None,
-) -> list[GateCheck]:
-    """Judges on the studies of SPLIT. Those of the training split give the protocol its vocabulary."""
-    method = Method.of(scoring, load_lexicon(Path(scoring.lexicon) if scoring.lexicon else None))
-    judged = [study for study in studies if study.split == SPLIT]
-    method = replace(method, findings=judged_findings(judged))
-    reports = reports_by_id(candidate)
-    scorer = Scorer(studies, SPLIT, replace(method, metrics=["clinical"]))
-    evaluation = evaluate(reports, studies, SPLIT, replace(method, metrics=["clinical", "diversity"]))
-    scores, margin = evaluation.metrics, evaluation.margins.get("shuffled", {}).get(CLINICAL)
-    evidence = [
-        _check("reads_image", margin.lower_bound if margin else None, settings.min_margin_over_shuffled),
-        _check("beats_chance", _chance(scorer, reports), settings.max_chance),
-    ]
-    sizes = size_checks([relabelled(study, method.lexicon) for study in judged], settings)
-    if not all(check.passed for check in sizes):
-        evidence = [replace(check, passed=False, text=f"{check.name} is not tested on so few") for check in evidence]
-    found = [
-        *sizes,
-        _check("varied", scores["commonest_report_share"], settings.max_commonest_share),
-        *evidence,
-        _check("clinical_f1", scores.get(CLINICAL), settings.min_clinical_f1),
-        _check("false_denials", scores.get(FALSE_DENIAL_RATE), settings.max_false_denials),
-    ]
-    if candidate[0].style == GROUNDED:
-        found += _of_grounded_reports(candidate, judged, settings, method, is_adapted)
-    for role, rival in {"champion": champion, "parent": parent}.items():
-        if rival:
-            gaps = compare(
-                reports, reports_by_id(rival), studies, SPLIT, replace(method, metrics=["bleu", "clinical"])
-            ).metrics
-            gaps = compare_findings(*(_finding_scorer(side, judged, method) for side in (candidate, rival))) | gaps
-            against = _against_champion(gaps, candidate[0].style, rival[0].style, studies, settings, is_adapted)
-            found += against if role == "champion" else map(_against_the_parent, against)
-    return found
+class Answers(NamedTuple):
+    predictions: list[Prediction]  # in the order of the studies
+    calibration: Calibration | None  # of its reader
 
 
-def _of_grounded_reports(
-    predictions: list[Prediction], studies: Sequence[Study], settings: GateSettings, method: Method, is_adapted: bool
-) -> list[GateCheck]:
-    scorer = _finding_scorer(predictions, studies, replace(method, resamples=0))
-    scores = scorer.of_the_states(scorer.all_rows)
-    floors = {
-        "present_precision": settings.min_present_precision,
-        "possible_precision": settings.min_possible_precision,
-    }
-    found = []
-    for name, floor in floors.items():
-        precision = scores.get(name)
-        check = _check(name, precision.value if precision else None, floor)
-        count = round(precision.size) if precision else 0
-        right = round(precision.value * count) if precision else 0
-        if not check.passed and count < FEW_STATEMENTS and bdtr(right, count, floor) >= CLEARLY:
-            check = _waived(check, f"{count} such statements, {right} of them right, are too few to tell")
-        found.append(check)
-    if (share := report_shares(predictions).get("writer_share")) is not None:
-        check = _check("writer_share", share, settings.min_writer_share)
-        if not check.passed:
-            check = (
-                _waived(check, KEEPS_ITS_WRITER)
-                if is_adapted
-                else replace(check, text=f"{check.text} ({WITHOUT_ITS_WRITER})")
-            )
-        found.append(check)
-    return found
+class Gate:
+    """The checks on one set of studies, whose split is SPLIT."""
+
+    def __init__(self, studies: Sequence[Study], settings: GateSettings, scoring: EvaluateSettings) -> None:
+        self.studies, self.settings, self.resamples = studies, settings, scoring.resamples
+        self.lexicon = load_lexicon(Path(scoring.lexicon) if scoring.lexicon else None)
+        self.has_reports = all(study.report for study in studies)
+
+    def floors(self, candidate: Answers) -> list[GateCheck]:
+        settings, predictions = self.settings, candidate.predictions
+        scorer = self._clinical(candidate)
+        f1, shuffled = scorer.micro_f1(), scorer.micro_f1(scorer.stated.mean(axis=0))
+        margin = Difference.of(f1.filled, shuffled.filled).lower_bound if f1 and shuffled else None
+        evidence = [
+            _check("reads_image", margin, settings.min_margin_over_shuffled),
+            _check("beats_chance", _chance(scorer), settings.max_chance),
+        ]
+        sizes = size_checks([relabelled(study, self.lexicon) for study in self.studies], settings)
+        if not all(check.passed for check in sizes):
+            evidence = [
+                replace(check, passed=False, text=f"{check.name} is not tested on so few") for check in evidence
+            ]
+        [(_, commonest)] = Counter(prediction.scored_text for prediction in predictions).most_common(1)
+        found = [
+            *sizes,
+            _check("varied", commonest / len(predictions), settings.max_commonest_share),
+            *evidence,
+            _check("clinical_f1", f1.value if f1 else None, settings.min_clinical_f1),
+            *self.of_its_claims(candidate),
+        ]
+        share = report_shares(predictions).get("writer_share")
+        if share is not None and self.has_reports:
+            check = _check("writer_share", share, settings.min_writer_share)
+            way_out = "" if check.passed else " (its reader can be promoted alone, as glve-reader/N)"
+            found.append(replace(check, text=check.text + way_out))
+        return found
+
+    def of_its_claims(self, candidate: Answers) -> list[GateCheck]:
+        """The floors on what it denies and states."""
+        clinical = self._clinical(candidate)
+        true = clinical.table.truth == 1
+        denied = float(clinical.denied[true].mean()) if true.any() else 0.0
+        found = [_check("false_denials", denied, self.settings.max_false_denials)]
+        if candidate.predictions[0].style != GROUNDED or not candidate.calibration:
+            return found
+        table = self._table(candidate)
+        scorer = FindingScorer(table, resamples=0)
+        floors = {
+            "present_precision": (scorer.present, self.settings.min_present_precision),
+            "possible_precision": (scorer.possible, self.settings.min_possible_precision),
+        }
+        for name, (stated, floor) in floors.items():
+            found.append(_precision(name, table.truth[stated & ~np.isnan(table.truth)], floor))
+        tests = bound_tests(table.findings, table.truth, table.states, table.patients, candidate.calibration.bounds)
+        broken = [f"for {noun(test.finding)}, {test.text}" for test in clearly_broken(tests)]
+        text = "; ".join(broken) or "no finding clearly breaks a bound"
+        return [*found, GateCheck("finding_bounds", not broken, len(broken), 0, text)]
+
+    def differences(self, candidate: Answers, rival: Answers) -> dict[str, Difference]:
+        """Those of COMPARED that both have. BLEU-4 needs reports, and two models of one style."""
+        pair, gaps = (candidate, rival), {}
+        ours, theirs = (self._clinical(side).micro_f1() for side in pair)
+        if ours and theirs:
+            gaps[CLINICAL] = Difference.of(ours.filled, theirs.filled)
+        gaps |= compare_findings(*(FindingScorer(self._table(side), self.resamples) for side in pair))
+        if self.has_reports and candidate.predictions[0].style == rival.predictions[0].style:
+            a, b = (reports_by_id(side.predictions) for side in pair)
+            gaps |= compare(a, b, self.studies, SPLIT, Method("full", ["bleu"], resamples=self.resamples)).metrics
+        return {name: gaps[name] for name in COMPARED if name in gaps}
+
+    def gain(self, gaps: dict[str, Difference], look: int) -> GateCheck:
+        """`look` counts the candidates that have faced this champion. All of them share one chance in twenty."""
+        leads = {}
+        for name, gap in gaps.items():
+            if gap.interval:
+                lead = -gap.difference if name in LOWER_IS_BETTER else gap.difference
+                least = self.settings.min_clinical_gain if name == CLINICAL else 0
+                leads[name] = (lead - least) / max((gap.interval.high - gap.interval.low) / (2 * Z_95), 1e-9)
+        needed = NormalDist().inv_cdf(1 - CLEARLY / (look * (look + 1)) / max(len(leads), 1))
+        check = _check(GAIN, max(leads.values(), default=None), round(needed, 2))
+        each = "; ".join(f"{COMPARED[name]}: {lead:.1f}" for name, lead in leads.items())
+        return replace(check, text=f"{check.text} for challenger {look} ({each})")
+
+    def losses(self, gaps: dict[str, Difference]) -> list[GateCheck]:
+        margins = {
+            "clinical_loss": (CLINICAL, self.settings.max_clinical_loss),
+            "bleu_4_loss": (BLEU, self.settings.max_bleu_4_loss),
+        }
+        return [_check(name, gaps[score].difference, -most) for name, (score, most) in margins.items() if score in gaps]
+
+    def lost_findings(self, candidate: Answers, champion: Answers) -> GateCheck:
+        """What the champion assesses or can deny, in studies with these views, and the candidate doesn't."""
+        (assessed, deniable), (was_assessed, was_deniable) = map(self._abilities, (candidate, champion))
+        unassessed = was_assessed - assessed
+        lost = {"no longer assesses": unassessed, "can no longer deny": was_deniable - deniable - unassessed}
+        parts = [
+            f"{verb} {len(names)} ({listed(map(noun, by_urgency(names)))})" for verb, names in lost.items() if names
+        ]
+        text = f"of the champion's findings, it {' and '.join(parts) or 'loses none'}"
+        return GateCheck("lost_findings", not parts, sum(map(len, lost.values())), 0, text)
+
+    def _abilities(self, model: Answers) -> tuple[set[str], set[str]]:
+        calibration, present = model.calibration, np.array(views_present(self.studies))
+        in_use = {name: calibration.in_use(name, present) for name in calibration.rules} if calibration else {}
+        rules = [(name, rule) for name, used in in_use.items() for rule in used if not rule.not_assessed]
+        return {name for name, _ in rules}, {name for name, rule in rules if rule.absent_below is not None}
+
+    def _table(self, model: Answers) -> FindingTable:
+        return FindingTable.of(self.studies, model.predictions, self.lexicon)
+
+    def _clinical(self, model: Answers) -> FindingScorer:
+        return FindingScorer(self._table(model).only(judged_findings(self.studies)), self.resamples)
 
 
-def _finding_scorer(predictions: list[Prediction], studies: Sequence[Study], method: Method) -> FindingScorer:
-    by_id = {prediction.id: prediction for prediction in predictions}
-    return FindingScorer.of(studies, [by_id[study.id] for study in studies], method.lexicon, method.resamples)
+def against_the_parent(check: GateCheck) -> GateCheck:
+    return replace(check, name=f"parent_{check.name}", text=check.text.replace("champion", "parent"))
 
 
-def judged_findings(studies: Sequence[Study]) -> tuple[str, ...]:
-    """The labeller's 14 findings, and the commonest others that the studies have label columns for."""
-    labelled = Counter(name for study in studies for name in sorted(not_absent(study.labels)))
-    others = [name for name, _ in labelled.most_common() if name not in (*FINDINGS, *BROADER_FINDING)]
-    return (*FINDINGS, *others)[:MAX_FINDINGS]
+def on_champions_studies(check: GateCheck) -> GateCheck:
+    return replace(check, name=f"champion_studies_{check.name}", text=f"on the champion's own studies, {check.text}")
+
+
+def judged_findings(studies: Sequence[Study]) -> list[str]:
+    """The labeller's scored findings, and any others that the studies have label columns for."""
+    labelled = {name for study in studies for name in not_absent(study.labels)}
+    return sorted({*FINDINGS, *labelled} - {NO_FINDING, *BROADER_FINDING})
 
 
 def size_checks(studies: Sequence[Study], settings: GateSettings) -> list[GateCheck]:
     truth = truth_of(studies, judged_findings(studies))
-    has_finding = (np.delete(truth, FINDINGS.index(NO_FINDING), axis=1) == 1).any(axis=1)
+    with_a_finding = {study.person for study in compress(studies, (truth == 1).any(axis=1))}
     counts = (
         ("studies", int((~np.isnan(truth)).any(axis=1).sum()), settings.min_studies),
-        (
-            "patients with a finding",
-            len({study.person for study in compress(studies, has_finding)}),
-            settings.min_positives,
-        ),
+        ("patients with a finding", len(with_a_finding), settings.min_positives),
     )
     return [
         GateCheck(name, count >= least, count, least, f"{count} {what}, of at least {least}")
@@ -161,67 +214,25 @@ def size_checks(studies: Sequence[Study], settings: GateSettings) -> list[GateCh
     ]
 
 
-def _chance(scorer: Scorer, reports: Mapping[str, str]) -> float:
+def _chance(scorer: FindingScorer) -> float:
     """A permutation test on one study of each patient. Unlike a bootstrap, it keeps its level at every size."""
-    rows, random = np.unique(scorer.patients, return_index=True)[1], np.random.default_rng(SEED)
-    shuffles = np.array([rows, *(random.permutation(rows) for _ in range(SHUFFLES))])
-    scores = scorer.findings["clinical"].micro_f1_if_shuffled(scorer.align(reports), rows, shuffles)
+    rows, random = np.unique(scorer.table.patients, return_index=True)[1], np.random.default_rng(SEED)
+    stated, true, known = scorer.stated[rows], scorer.table.truth[rows] == 1, ~np.isnan(scorer.table.truth[rows])
+
+    def f1(dealt: np.ndarray) -> float:
+        return 2 * int((dealt & true).sum()) / max(int(true.sum() + (dealt & known).sum()), 1)
+
+    scores = np.array([f1(stated), *(f1(random.permutation(stated)) for _ in range(SHUFFLES))])
     return float((scores >= scores[0]).mean())
 
 
-def _against_champion(
-    gaps: Mapping[str, Difference],
-    style: str,
-    champion_style: str,
-    studies: Sequence[Study],
-    settings: GateSettings,
-    is_adapted: bool,
-) -> list[GateCheck]:
-    clinical, denials = gaps.get(CLINICAL), gaps.get(FALSE_DENIAL_RATE)
-    gain = _check("clinical_gain", clinical.difference if clinical else None, settings.min_clinical_gain)
-    bleu = _check("bleu_4_loss", gaps["bleu_4"].lower_bound, -settings.max_bleu_4_loss)
-    loss = _check("clinical_loss", clinical.lower_bound if clinical else None, -settings.max_clinical_loss)
-    if style != champion_style:
-        bleu = _waived(replace(bleu, figure=None), "the two write in different styles")
-    elif not all(study.report for study in studies):
-        bleu = _waived(replace(bleu, figure=None), "some studies have no report")
-    elif is_adapted:
-        bleu = _waived(replace(bleu, figure=None), KEEPS_ITS_WRITER)
-    ceiling = settings.max_false_denials
-    if denials and denials.a <= ceiling and denials.b > ceiling:
-        reason = f"the champion denies {denials.b:.0%} of the findings"
-        gain, loss = _waived(gain, reason), _waived(loss, reason)
-    elif style == GROUNDED and champion_style != GROUNDED:
-        gain = _waived(gain, "the candidate is grounded, and the champion is not")
-    elif not gain.passed and gain.figure == 0 and bleu.figure is not None and bleu.figure > 0:
-        gain = _waived(gain, "the candidate finds as much as the champion, and words it clearly better")
-    elif not (gain.passed and loss.passed) and (merit := _merit_at_the_same_f1(gaps, settings)):
-        gain, loss = (
-            check if check.passed else _waived(check, f"{merit}, at about the same F1") for check in (gain, loss)
-        )
-    return [gain, bleu, loss]
-
-
-def _merit_at_the_same_f1(gaps: Mapping[str, Difference], settings: GateSettings) -> str | None:
-    clinical = gaps.get(CLINICAL)
-    if not (
-        clinical
-        and clinical.interval
-        and clinical.interval.high >= 0
-        and clinical.difference >= -settings.max_clinical_loss
-    ):
-        return None
-    intervals = {merit: gaps[name].interval for name, merit in TRUER.items() if name in gaps}
-    return next((merit for merit, interval in intervals.items() if interval and interval.high < 0), None)
-
-
-def _against_the_parent(check: GateCheck) -> GateCheck:
-    text = check.text.replace("champion", "parent").replace(check.name, f"parent_{check.name}")
-    return replace(check, name=f"parent_{check.name}", text=text)
-
-
-def _waived(check: GateCheck, reason: str) -> GateCheck:
-    return replace(check, passed=True, text=f"{check.name} {WAIVED} {reason}")
+def _precision(name: str, truth: np.ndarray, floor: float) -> GateCheck:
+    """`truth` is that of the statements."""
+    count, right = len(truth), int(truth.sum())
+    check = _check(name, right / count if count else None, floor)
+    if check.passed or count >= FEW_STATEMENTS or bdtr(right, count, floor) < CLEARLY:
+        return check
+    return replace(check, passed=True, text=f"{RULES[name][0]} is {right} of {count}, not clearly under {floor:g}")
 
 
 def _check(name: str, figure: float | None, threshold: float) -> GateCheck:

@@ -1,25 +1,24 @@
 """The studies on which the gate judges: those that set no weight, threshold or choice of the candidate's."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import or_
 
 from glve_cedt.components.data.data_source import WITH_OWN_TABLE, DataSource, table_or_kind
 from glve_cedt.components.data.ingestion.ingest import ingest_source, with_local_images
-from glve_cedt.components.data.leakage import already_seen
-from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.mixture import with_section
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.splits import is_reserved
 from glve_cedt.components.data.truth import has_truth
 from glve_cedt.components.evaluation.chexbert_labels import chexbert_states, with_chexbert_labels
 from glve_cedt.components.evaluation.reports.scorer import CHEXBERT
 from glve_cedt.components.release.gate import SPLIT
 from glve_cedt.components.release.lineage import ADAPTED, IMPORTED, Lineage
-from glve_cedt.components.release.seen import SeenStudies
+from glve_cedt.components.release.seen import GATE, RELEASE, TEST, TRAIN, VAL, Seen
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow.registry import Registry, Version
+from glve_cedt.infra.mlflow.registry import Version
+from glve_cedt.infra.storage.s3 import share
+from glve_cedt.infra.storage.workspace import Workspace
 
 OUTSIDE_SET = "Name other studies with --set gate.studies=TABLE"
 
@@ -27,74 +26,77 @@ OUTSIDE_SET = "Name other studies with --set gate.studies=TABLE"
 @dataclass(frozen=True)
 class GateStudies:
     judged: list[Study]
-    training: list[Study]  # the candidate's, for the scoring protocol
     note: str
     fingerprint: str
     left_out: int
     unseen: bool  # False where the candidate has none but those that it was tuned on
+    outside_set: Seen  # empty for the candidate's own studies
 
 
-def gate_studies(registry: Registry, candidate: Version, champion: Version | None, settings: Settings) -> GateStudies:
+def gate_studies(
+    candidate: Version, seen: Seen, champions: Seen, settings: Settings, workspace: Workspace
+) -> GateStudies:
     """Also leaves out what shares a patient or a picture with the champion's training or test split."""
-    workspace, lineage = registry.tracker.workspace, Lineage.of(candidate)
-    seen = SeenStudies.of(registry, candidate)
-    reserve, outside = float(lineage.gate_reserve or 0), settings.gate.studies
-    offered, fingerprint = (
-        reserved_studies(seen, lineage) if reserve else _validation_studies(seen),
-        lineage.fingerprint,
-    )
-    usable_patients = {study.person for study in offered} if reserve or not outside else set()
-    off_limits = seen.in_splits("train", "test")
-    off_limits += [study for study in seen.in_splits("val") if study.person not in usable_patients]
-    ancestries = [seen, *([SeenStudies.of(registry, champion)] if champion else [])]
-    off_limits += [study for other in ancestries[1:] for study in other.in_splits("train", "test")]
+    lineage, outside, outside_set = Lineage.of(candidate), settings.gate.studies, Seen()
+    offering, fingerprint = seen.own.having(GATE), lineage.fingerprint
+    unseen = bool(outside or offering)
     if outside:
-        manifest = ingest_source(_with_own_headers(table_or_kind(outside), lineage), workspace)
-        if settings.text.labeller == CHEXBERT:
-            label_texts = partial(chexbert_states, settings.evaluate.chexbert or "")
-            manifest = with_chexbert_labels(manifest, label_texts, workspace)
-        offered = [with_section(study, lineage.section or "findings") for study in read_studies(manifest)]
-        note, fingerprint = f"the gate set {outside}", manifest.fingerprint
-        seen.require_its_key(offered)
+        outside_set, fingerprint = _ingested(_with_own_headers(table_or_kind(outside), lineage), settings, workspace)
+        offering, note = outside_set, f"the gate set {outside}"
     elif lineage.origin == IMPORTED:
         raise InputError(f"{candidate} was imported, and brings no studies for the gate. {OUTSIDE_SET}, or adapt it.")
     elif lineage.origin == ADAPTED:
         note = "the site's patients that were kept back"
-    elif reserve:
+    elif offering:
         note = "the validation studies that were kept back"
-        if champion and float(Lineage.of(champion).gate_reserve or 0) < reserve:
-            note += ", on which the champion was tuned"
     else:
-        note = f"the validation split, on which {'both models were' if champion else 'the model was'} tuned"
-    offered = list(filter(has_truth, offered))
-    shared = already_seen(offered, off_limits, workspace)
-    for inherited in filter(None, (other.inherited for other in ancestries)):
-        shared = list(map(or_, shared, inherited.among(offered, "train")))
-    judged = [replace(study, split=SPLIT) for study, is_shared in zip(offered, shared, strict=True) if not is_shared]
+        offering, note = Seen(seen.own.having(VAL).groups[:1]), "the validation split, on which the model was tuned"
+    offered = _with_truth(offering, workspace)
+    if outside:
+        offered = [with_section(study, lineage.section or "findings") for study in offered]
+    off_limits = seen.having(TRAIN) + seen.own.having(TEST) + champions.having(TRAIN, TEST)
+    judged = (off_limits + seen.own.having(VAL) if unseen else off_limits).new_among(offered, workspace)
     if not judged:
         raise InputError(
             f"No study is left to judge on in {note}: each shares a patient or an image with the models' own data, or "
             "has neither labels nor the section that they write. Name others with --set gate.studies=TABLE."
         )
-    return GateStudies(
-        judged=with_local_images(judged, lineage.report_sources(), workspace),
-        training=seen.training_reports,
-        note=note,
-        fingerprint=fingerprint,
-        left_out=len(offered) - len(judged),
-        unseen=bool(outside or reserve),
-    )
+    if any(champions.own.having(VAL).among(judged, workspace)):
+        note += ", on which the champion was tuned"
+    judged = with_images_here(judged, offering, workspace)
+    return GateStudies(judged, note, fingerprint, len(offered) - len(judged), unseen, outside_set)
 
 
-def reserved_studies(seen: SeenStudies, lineage: Lineage) -> list[Study]:
-    reserve = float(lineage.gate_reserve or 0)
-    return [study for study in _validation_studies(seen) if is_reserved(study.patient, reserve)]
+def champions_studies(seen: Seen, champions: Seen, least: int, workspace: Workspace) -> list[Study]:
+    """Those that the champion was released on and the candidate has not learned from. It refuses too few."""
+    offered = champions.having(TRAIN).new_among(_with_truth(champions.released_on, workspace), workspace)
+    unseen = (seen.having(TRAIN) + seen.own.having(VAL)).new_among(offered, workspace)
+    if len(unseen) < min(least, len(offered) / 2):
+        raise InputError(f"The candidate has learned from {len(offered) - len(unseen)} of those {len(offered)}.")
+    return with_images_here(unseen, champions.released_on, workspace)
 
 
-def _validation_studies(seen: SeenStudies) -> list[Study]:
-    """A model that learned from no report has labelled studies."""
-    studies = seen.with_reports or [replace(study, id=f"{study.dataset}/{study.id}") for study in seen.with_labels]
-    return [study for study in studies if study.split == "val"]
+def with_images_here(studies: Sequence[Study], record: Seen, workspace: Workspace) -> list[Study]:
+    sources = dict.fromkeys(source for group in record.groups for source in group.sources)
+    return with_local_images(studies, list(sources), workspace)
+
+
+def _with_truth(record: Seen, workspace: Workspace) -> list[Study]:
+    """All in the split that is judged, and under ids that differ between manifests."""
+    studies = []
+    for number, group in enumerate(record.groups):
+        prefix = f"{number}/" if number else ""
+        studies += [replace(study, id=prefix + study.id, split=SPLIT) for study in group.studies(workspace)]
+    return list(filter(has_truth, studies))
+
+
+def _ingested(source: DataSource, settings: Settings, workspace: Workspace) -> tuple[Seen, str]:
+    """An outside set's record, and its fingerprint."""
+    manifest = ingest_source(source, workspace)
+    if settings.text.labeller == CHEXBERT:
+        manifest = with_chexbert_labels(manifest, partial(chexbert_states, settings.evaluate.chexbert or ""), workspace)
+    address = share(manifest.path, settings.storage.uri, workspace)
+    return Seen.in_manifests([address], lambda study: RELEASE, [source], workspace), manifest.fingerprint
 
 
 def _with_own_headers(source: DataSource, lineage: Lineage) -> DataSource:

@@ -10,7 +10,7 @@ from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.lineage import BACKBONE_TAG, FINDINGS_TAG, IMPORTED, IMPORTED_CARD_TAG, Lineage
 from glve_cedt.components.release.packaging import register_model
 from glve_cedt.components.release.reader_card import findings_text
-from glve_cedt.components.release.seen import SeenFiles
+from glve_cedt.components.release.seen import Seen
 from glve_cedt.infra.config.presets import DEFAULT_VARIANT, PAPER_MODEL
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.ledger import Ledger
@@ -23,8 +23,11 @@ MAX_CARD_BYTES = 2**20
 KEPT_OF_A_CARD = 30_000  # characters
 
 
-def import_export(registry: Registry, folder: Path, experiment: str) -> Version:
-    """A model that the registry has already keeps its version. No alias is set."""
+def import_export(registry: Registry, folder: Path, experiment: str, elsewhere: bool = False) -> Version:
+    """A model that the registry has already keeps its version. No alias is set.
+
+    With `elsewhere`, its patients are another hospital's, so their ids needn't be matched to this one's.
+    """
     if not folder.is_dir():
         raise InputError(
             f"{folder} is not a folder. Name one that `glve export` wrote, unpacked if it came as an archive."
@@ -40,7 +43,10 @@ def import_export(registry: Registry, folder: Path, experiment: str) -> Version:
         raise InputError(f"The weights in {folder} are not all finite. Ask for another export.")
     name = MODEL + DEMO_SUFFIX if model.synthetic else MODEL
     Ledger(registry, name)
+    seen = export.seen.from_elsewhere() if elsewhere else export.seen
     if same := registry.versions(name, identity=stored.fingerprint):
+        if elsewhere:
+            Seen.of(registry, same[0]).from_elsewhere().store(registry, same[0])
         return same[0]
     lineage = Lineage.with_only(
         variant=PAPER_MODEL if not model.reader else DEFAULT_VARIANT if model.writer_description else "reader",
@@ -65,7 +71,6 @@ def import_export(registry: Registry, folder: Path, experiment: str) -> Version:
         files = Path(staging) / "model"
         copy_checked_files(stored.folder, files)
         run.log_params(export.settings(tracker))
-        seen = SeenFiles.of(export.seen) if export.seen else None
         version = register_model(registry, name, run, Artifact(files, stored.fingerprint), lineage, seen)
         run.tag(model_version=version)
     return annotate(registry, version, {key: value for key, value in tags.items() if value})

@@ -51,10 +51,11 @@ class Lineage:
     sources: str = ""  # JSON: every data set, with its options
     label_manifests: str = ""  # JSON: the addresses of those that taught only the reader
     reader: str = ""  # the version of the calibrated reader that it holds, if any
-    gate_reserve: str = ""  # the share of the validation patients that nothing in it was chosen on
-    patient_key_check: str = ""  # of the key that hashed its DICOM patients
     parent: str = ""  # the model that it was adapted from, or whose reader it started from
     origin: str = ""  # ADAPTED or IMPORTED, for a version that no run has trained
+    # Only versions that were registered without a record of seen patients have these, from which it is rebuilt.
+    gate_reserve: str = ""  # the share of the validation patients that nothing in it was chosen on
+    patient_key_check: str = ""  # of the key that hashed its DICOM patients
 
     @classmethod
     def with_only(cls, **known: str) -> "Lineage":
@@ -114,6 +115,10 @@ def studies_scored(version: Version, split: str) -> int | None:
 def decisions(version: Version) -> list[dict[str, Any]]:
     """Oldest first."""
     return [json.loads(version.tags[key]) for key in sorted(version.tags) if key.startswith(DECISION)]
+
+
+def is_refused(version: Version) -> bool:
+    return [decision["outcome"] for decision in decisions(version)][-1:] == ["refused"]
 
 
 def audits(version: Version) -> list[dict[str, Any]]:

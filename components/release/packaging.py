@@ -1,12 +1,12 @@
 """A trained model as a registered version, and a version as a self-contained folder."""
 
-from contextlib import suppress
+import logging
 from pathlib import Path
 
 from glve_cedt.components.release.card import annotate, model_card
 from glve_cedt.components.release.lineage import Lineage
-from glve_cedt.components.release.references import find_version, is_folder, open_registry
-from glve_cedt.components.release.seen import SeenFiles, SeenStudies
+from glve_cedt.components.release.references import is_folder, open_registry, usable_version
+from glve_cedt.components.release.seen import NOT_TRACED, RELEASE, Seen
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.ledger import Ledger
 from glve_cedt.infra.mlflow.model import save_mlflow_model
@@ -16,11 +16,11 @@ from glve_cedt.infra.steps.context import Artifact
 from glve_cedt.infra.storage.files import atomic, copy_folder, remove
 from glve_cedt.infra.storage.workspace import Workspace
 
+log = logging.getLogger(__name__)
 
-def register_model(
-    registry: Registry, name: str, run: Run, model: Artifact, lineage: Lineage, inherited: SeenFiles | None = None
-) -> Version:
-    """`inherited` is what the model had seen before its own data."""
+
+def register_model(registry: Registry, name: str, run: Run, model: Artifact, lineage: Lineage, seen: Seen) -> Version:
+    """The same weights may come again from data that has moved or grown, so the record follows the latest run."""
     from glve_cedt.components.serving import pyfunc
 
     staging = registry.tracker.workspace.cache / "packages" / f"{run.id}-{model.fingerprint}"
@@ -28,14 +28,14 @@ def register_model(
     def package() -> Path:
         with atomic(staging) as partial:
             save_mlflow_model(partial, model.folder, pyfunc.__name__, pyfunc.REQUIREMENTS)
-            if inherited:
-                inherited.save(partial)
         return staging
 
     try:
-        return registry.register(name, model.fingerprint, run, lineage.tags(), package)
+        version = registry.register(name, model.fingerprint, run, lineage.tags(), package)
     finally:
         remove(staging)
+    (seen + Seen.stored(registry, version).having(RELEASE)).store(registry, version)
+    return version
 
 
 def reader_as_model(registry: Registry, reader: Version) -> Version:
@@ -68,7 +68,7 @@ def export(ref: str, target: Path, workspace: Workspace) -> str:
             raise InputError(f"{target} lies inside the model {source}. Name a folder outside it.")
     else:
         registry = open_registry(workspace, ref)
-        version = find_version(registry, ref)
+        version = usable_version(registry, ref)
         source = registry.download(version)
 
     from glve_cedt.components.inference.predictor import Predictor
@@ -81,6 +81,8 @@ def export(ref: str, target: Path, workspace: Workspace) -> str:
         predictor.model.checksums.save(model_folder(partial))  # earlier releases stored none
         if version:
             (partial / CARD_FILE).write_text(model_card(version), encoding="utf-8")
-            with suppress(InputError):  # its manifests may be on another machine
-                SeenFiles.of(SeenStudies.of(registry, version)).save(partial)
+            if seen := Seen.of(registry, version):
+                seen.for_export(workspace).save(partial)
+        if not Seen.load(partial):
+            log.warning(NOT_TRACED, version or source)
     return str(version or source)

@@ -6,24 +6,20 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from glve_cedt.components.inference.ingested import IngestedStudies
-from glve_cedt.components.inference.prediction import Prediction
-from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.release.card import annotate
-from glve_cedt.components.release.gate import SIZE_CHECKS, TOO_FEW, GateCheck, checks
-from glve_cedt.components.release.held_out import OUTSIDE_SET, GateStudies, gate_studies
-from glve_cedt.components.release.lineage import ADAPTED, DECISION, FORMAT_VERSION, Lineage
+from glve_cedt.components.release.gate import SIZE_CHECKS, TOO_FEW, GateCheck
+from glve_cedt.components.release.held_out import OUTSIDE_SET
+from glve_cedt.components.release.judging import Judging
+from glve_cedt.components.release.lineage import DECISION, FORMAT_VERSION
 from glve_cedt.components.release.packaging import reader_as_model
+from glve_cedt.components.release.seen import GATE, TEST, TRAIN, VAL
+from glve_cedt.infra.config.loading import as_overrides
 from glve_cedt.infra.config.settings import Settings
-from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow.client import MISSING, TrackingError
 from glve_cedt.infra.mlflow.ledger import Ledger
 from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL, READER, Registry, Version
 
 MAX_REASON = 1000
-UNSEEN = "nothing in the candidate was chosen on these studies"
-TUNED_ON = f"the candidate was tuned on these studies, with none kept back. {OUTSIDE_SET}, or train it again"
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +33,7 @@ class Decision:
     reason: str | None = None
     studies: dict[str, Any] = field(default_factory=dict)
     checks: list[GateCheck] = field(default_factory=list)
+    loosened: dict[str, float] = field(default_factory=dict)  # the thresholds that were looser than their defaults
     at: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="microseconds"))
 
     def to_json(self) -> dict[str, Any]:
@@ -54,6 +51,9 @@ def promote(
     registry: Registry, candidate: Version, settings: Settings, force: bool = False, reason: str | None = None
 ) -> Decision:
     check_reason(force, reason)
+    if not (reason or "").strip():
+        settings.gate.require_reason()
+        reason = settings.gate.reason
     if candidate.name.removesuffix(DEMO_SUFFIX) == READER:
         candidate = reader_as_model(registry, candidate)
     if candidate.name.removesuffix(DEMO_SUFFIX) != MODEL:
@@ -104,41 +104,32 @@ def _judge(
     force: bool,
     reason: str | None,
 ) -> Decision:
-    studies = gate_studies(registry, candidate, champion, settings)
+    judging = Judging(registry, candidate, champion, settings)
+    studies, loosened = judging.studies, settings.gate.loosened
     log.info("Judging %s on %d studies of %s.", candidate, len(studies.judged), studies.note)
-    predictions, works = _predictions(registry, candidate, "candidate", studies, settings)
-    found, champions, parents = [works], None, None
-    parent = _adapted_from(registry, candidate)
-    if predictions:
-        if champion:
-            champions, works = _predictions(registry, champion, "champion", studies, settings)
-            found.append(works)
-        if parent and str(parent) != str(champion):
-            parents, works = _predictions(registry, parent, "parent", studies, settings)
-            found.append(works)
-        found.append(GateCheck("unseen_studies", studies.unseen, None, None, UNSEEN if studies.unseen else TUNED_ON))
-        with_context, is_adapted = [*studies.training, *studies.judged], Lineage.of(candidate).origin == ADAPTED
-        found += checks(predictions, champions, with_context, settings.gate, settings.evaluate, is_adapted, parents)
-    failures = _failures(found)
+    found = judging.checks()
+    failures, model = _failures(found), judging.models.get("candidate")
     if not failures:
         outcome, summary = "promoted", f"{candidate} passed the gate and is the champion."
-    elif force and predictions:  # a model that can't predict can't be forced through
-        outcome, summary = "forced", f"{candidate} was forced past the gate ({failures}). Reason: {reason}"
+    elif force and model:  # a model that can't predict can't be forced through
+        outcome, summary = "forced", f"{candidate} was forced past the gate ({failures})."
     else:
         outcome, summary = "refused", f"{candidate} was refused: {failures}."
+    if loosened:
+        summary += f" The gate was loosened: {', '.join(as_overrides(loosened))}."
+    if loosened or outcome == "forced":
+        summary += f" Reason: {reason}"
+    if outcome != "refused":
+        (judging.seen.having(TRAIN, VAL, TEST, GATE) + studies.outside_set).store(registry, candidate)
     record = {
         "count": len(studies.judged),
         "left_out": studies.left_out,
         "source": studies.note,
         "fingerprint": studies.fingerprint,
-        "style": predictions[0].style if predictions else None,
+        "style": model.style if model else None,
     }
-    return Decision(str(candidate), outcome, summary, str(champion) if champion else None, reason, record, found)
-
-
-def _adapted_from(registry: Registry, candidate: Version) -> Version | None:
-    lineage = Lineage.of(candidate)
-    return registry.named(lineage.parent) if lineage.origin == ADAPTED else None
+    against = str(champion) if champion else None
+    return Decision(str(candidate), outcome, summary, against, reason, record, found, loosened)
 
 
 def _failures(found: list[GateCheck]) -> str:
@@ -147,29 +138,6 @@ def _failures(found: list[GateCheck]) -> str:
     if few := [check.text for check in failed if check.name in SIZE_CHECKS]:
         return f"{TOO_FEW}: {'; '.join(few)}. {OUTSIDE_SET}"
     return "; ".join(check.text for check in failed)
-
-
-def _predictions(
-    registry: Registry, version: Version, role: str, studies: GateStudies, settings: Settings
-) -> tuple[list[Prediction] | None, GateCheck]:
-    """The predictions in the style that the model serves, and the check that it works."""
-
-    def failed(cause: object) -> tuple[None, GateCheck]:
-        return None, GateCheck(f"{role}_works", False, None, None, f"the {role} doesn't load and predict ({cause})")
-
-    device = str(choose_device(settings.device))  # a missing device is no fault of the model's
-    try:
-        predictor = Predictor(registry.download(version), str(version), device)
-        networks = predictor.load_networks()
-    except (InputError, TrackingError) as error:
-        if isinstance(error, TrackingError) and error.code != MISSING:
-            raise
-        return failed(error)
-    if not all(parameter.isfinite().all() for network in networks for parameter in network.parameters()):
-        return failed("its weights are not all finite")
-    predictions = predictor.predict(IngestedStudies(predictor.model, studies.judged, registry.tracker.workspace))
-    text = f"the {role} loads and predicts, in the {predictor.style} style"
-    return predictions, GateCheck(f"{role}_works", True, None, None, text)
 
 
 def _store(registry: Registry, version: Version, decision: Decision) -> Decision:

@@ -11,7 +11,7 @@ from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.states import STATED
 from glve_cedt.components.release.card import markdown_table
 from glve_cedt.components.release.lineage import BACKBONE_TAG, FINDINGS_TAG, GROUNDED_PREFIX, SCORES_PREFIX, score_tags
-from glve_cedt.components.reporting.adaptation_text import ADJUSTMENTS, adjustment_rows
+from glve_cedt.components.reporting.adaptation_text import ADJUSTMENTS, adjustment_rows, of_the_parents_rules
 from glve_cedt.components.reporting.reader_text import member_spread
 from glve_cedt.infra.mlflow.registry import Version
 
@@ -21,8 +21,8 @@ BOUND = (
     "those that set it**: not for other hospitals, machines or ages. An uncertain label counts as present."
 )
 SITE_BOUND = (
-    "It claims only what the site's labels have checked. `absent` misses at most {:.0%} of a finding's positives, on "
-    "average. **That bound holds only for studies like the site's.**"
+    "Where it is verified here, `absent` misses at most {:.0%} of a finding's positives, on average. "
+    "**That bound holds only for studies like the site's.**"
 )
 
 
@@ -77,9 +77,10 @@ def findings_text(reader: ReaderDescription) -> str:
 def adapted_findings_text(adapted: Adapted) -> str:
     reader, rows = adapted.description, adjustment_rows(adapted.adjustments)
     ages = f"It reads patients aged {reader.ages[0]:g} to {reader.ages[1]:g}." if reader.ages else ""
-    return "\n\n".join(
-        filter(None, [SITE_BOUND.format(reader.calibration.max_miss), markdown_table(ADJUSTMENTS, rows), ages])
+    bound = (
+        f"{SITE_BOUND.format(reader.calibration.max_miss)} {of_the_parents_rules(adapted.adjustments, adapted.unlike)}"
     )
+    return "\n\n".join(filter(None, [bound, markdown_table(ADJUSTMENTS, rows), ages]))
 
 
 def _why_not_assessed(finding: str, calibration: Calibration) -> str:

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from glve_cedt.components.release.lineage import ADAPTED, Lineage, is_refused
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.client import has_store
 from glve_cedt.infra.mlflow.ledger import ChampionHistory, Ledger
@@ -18,8 +19,18 @@ if TYPE_CHECKING:
 REFERENCE = re.compile(r"(?:models:/)?(?:(?P<name>[\w-]+)[/@])?@?(?:v?(?P<number>\d{1,9})|(?P<alias>[\w-]+))", re.ASCII)
 IN_ORDER_OF_USE = (MODEL, READER, MODEL + DEMO_SUFFIX, READER + DEMO_SUFFIX)
 NO_MODEL = "No model is registered yet. Train one with `glve run` or `glve demo`, or name an exported folder."
+REPLACED = "replaced_candidate"  # a version's tag
 
 log = logging.getLogger(__name__)
+
+
+class RefusedVersion(InputError):
+    def __init__(self, version: Version) -> None:
+        super().__init__(
+            f"The gate has refused {version}, so it is used only by its number: --model {version.number}. "
+            "`glve models` lists the versions."
+        )
+        self.version = str(version)
 
 
 def load(
@@ -42,7 +53,7 @@ def open_model(
         folder, name = Path(str(ref)).expanduser(), None
     else:
         registry = open_registry(Workspace.current(), str(ref))
-        version = find_version(registry, str(ref))
+        version = usable_version(registry, str(ref))
         folder, name = registry.download(version), str(version)
 
     # Imported last, so that a wrong name doesn't wait for PyTorch.
@@ -98,7 +109,29 @@ def current_aliases(registry: Registry, name: str) -> dict[str, int]:
     return {alias: number for alias, number in standing_in.items() if number}
 
 
-def find_version(registry: Registry, ref: str) -> Version:
+def name_candidate(registry: Registry, version: Version) -> None:
+    """It notes the candidate before it, which stands in again if the gate refuses this one."""
+    earlier = registry.aliases(version.name).get("candidate")
+    if earlier not in (None, version.number):
+        registry.tag(version, {REPLACED: f"{version.name}/{earlier}"})
+    registry.set_alias(version.name, "candidate", version.number)
+
+
+def usable_version(registry: Registry, ref: str, needs_champion: bool = False) -> Version:
+    """As `find_version`, for a model that is to answer, or to be built on or handed out."""
+    version = find_version(registry, ref, needs_champion)
+    is_by_candidate = ref.strip().lower().endswith("candidate")
+    if (
+        is_by_candidate
+        and is_refused(version)
+        and current_aliases(registry, version.name).get("champion") != version.number
+    ):
+        raise RefusedVersion(version)
+    return version
+
+
+def find_version(registry: Registry, ref: str, needs_champion: bool = False) -> Version:
+    """Until there has been a champion, the newest candidate that the gate has not refused stands in for one."""
     parts = REFERENCE.fullmatch(ref.strip().lower())
     if not parts:
         raise InputError(f"'{ref}' is not a folder, an alias or a version. `glve models` lists the versions.")
@@ -111,14 +144,32 @@ def find_version(registry: Registry, ref: str) -> Version:
                 f"{name} has no champion: version {lost} or its alias was deleted in MLflow, and no earlier champion "
                 "is left. Release another with `glve promote`, or name a version that has not passed the gate."
             )
-        if "candidate" in aliases:
-            log.warning("%s has no champion yet: using its candidate, which has not passed the gate.", name)
-            alias = "candidate"
+        if needs_champion:
+            raise InputError(
+                f"{name} has no champion. Release one with `glve promote`, or name a version with --model."
+            )
+        if candidate := registry.named(f"{name}/{aliases.get('candidate')}"):
+            standing_in = _not_refused(registry, candidate)
+            log.warning("%s has no champion yet: using %s, which has not passed the gate.", name, standing_in)
+            return standing_in
     number = int(parts["number"]) if parts["number"] else aliases.get(alias)
     version = registry.version(name, number) if number else None
     if version is None:
         raise InputError(f"'{ref}' is not a folder, or an alias or version of {name}. `glve models` lists them.")
     return version
+
+
+def _not_refused(registry: Registry, candidate: Version) -> Version:
+    """Going back through the candidates and, where an adapted one replaced none, to its parent."""
+    version: Version | None = candidate
+    passed_over = set()
+    while version and str(version) not in passed_over:
+        if not is_refused(version):
+            return version
+        passed_over.add(str(version))
+        lineage = Lineage.of(version)
+        version = registry.named(version.tags.get(REPLACED) or (lineage.parent if lineage.origin == ADAPTED else ""))
+    raise RefusedVersion(candidate)
 
 
 def _history(registry: Registry, name: str) -> ChampionHistory:

@@ -1,133 +1,256 @@
-"""The studies that a model has seen. A version's are in its manifests, and an export has hashes of them."""
+"""Whom a version was trained, tuned and gated on. It is stored with the version, and travels with its export.
+
+The record holds only hashes. While its manifests can be read, it also knows a picture that was encoded again.
+"""
 
 import json
-from collections.abc import Sequence
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from operator import or_
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.leakage import already_seen
 from glve_cedt.components.data.manifest import read_manifest, read_studies
-from glve_cedt.components.data.patients import OwnPatients, hashed_patient, is_own
-from glve_cedt.components.data.records import Manifest, Study
+from glve_cedt.components.data.patients import OwnPatients, hashed_patient, is_own, numbering_of
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.splits import is_reserved
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow.registry import Registry, Version
+from glve_cedt.infra.mlflow.registry import EXTRACTOR, Registry, Version
 from glve_cedt.infra.storage.descriptions import read_description, write_description
+from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.patient_key import CONSEQUENCE, VARIABLE, key_check, patient_key
 from glve_cedt.infra.storage.s3 import local_copy
 from glve_cedt.infra.storage.workspace import Workspace
 
-FORMAT_VERSION = 2  # 1 lacks the patients
+FORMAT_VERSION = 3  # see `_from_splits`
 SEEN_FILE = "seen.json"
 DIGITS = 12  # of a SHA-256
+# The roles. TRAIN set its weights and thresholds, and VAL its epochs and seed. GATE was kept back from both.
+# RELEASE is the outside set that it became the champion on, if it was not those.
+TRAIN, VAL, TEST, GATE, RELEASE = "train", "val", "test", "gate", "release"
+NOT_TRACED = "%s doesn't record what it was trained on, so no study is left out as seen. Ask for a new export."
+OTHER_KEY = (
+    f"The model's patients were hashed with another key than this workspace's. {CONSEQUENCE} Set {VARIABLE} to that "
+    "key, in a new workspace. If the model is another hospital's, say so: `glve import FOLDER --elsewhere`."
+)
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class SeenStudies:
-    with_reports: list[Study]  # of every split
-    with_labels: list[Study]
-    workspace: Workspace
-    key_check: str = ""  # of the key that hashed its DICOM patients
-    parent: "SeenStudies | None" = None  # while that version and its manifests are still there
-    inherited: "SeenFiles | None" = None  # the parent's hashes, or those that an imported model came with
+class Group:
+    """The studies of one manifest that have one role."""
+
+    role: str
+    files: list[str]  # the starts of their images' checksums
+    own_patients: list[str]  # keyed hashes
+    public_patients: list[str]
+    key_check: str = ""  # of the key that hashed `own_patients`
+    manifest: str = ""  # its address
+    sources: tuple[DataSource, ...] = ()  # where another machine finds the images
+    inherited: bool = False  # from a parent, a reused extractor or an export
+    elsewhere: bool = False  # the user has said that its patients are another hospital's
 
     @classmethod
-    def of(cls, registry: Registry, version: Version) -> "SeenStudies":
-        lineage, workspace = Lineage.of(version), registry.tracker.workspace
-        manifests = [manifest_of(version, workspace, uri) for uri in json.loads(lineage.label_manifests or "[]")]
-        if not any(manifest.dataset == "chestxray14" for manifest in manifests):
-            manifests += _pretrained_on(registry, lineage.extractor)
-        with_reports = read_studies(manifest_of(version, workspace)) if lineage.manifest else []
-        with_labels = [study for manifest in manifests for study in read_studies(manifest)]
-        parent = None
-        if (earlier := registry.named(lineage.parent)) and earlier.created < version.created:
-            with suppress(InputError):
-                parent = cls.of(registry, earlier)
-        inherited = SeenFiles.load(registry.download(version)) if lineage.parent or lineage.origin else None
-        return cls(with_reports, with_labels, workspace, lineage.patient_key_check, parent, inherited)
+    def of(cls, role: str, studies: Sequence[Study], workspace: Workspace, **others: Any) -> "Group":
+        own = list(filter(is_own, studies))
+        key = patient_key(workspace) if own else b""
+        return cls(
+            role,
+            files=sorted({image.sha256[:DIGITS] for study in studies for image in study.images}),
+            own_patients=sorted({hashed_patient(study, key) for study in own}),
+            public_patients=sorted({digest(study.person) for study in studies if not is_own(study)}),
+            key_check=key_check(key) if own else "",
+            **others,
+        )
 
-    @property
-    def training_reports(self) -> list[Study]:
-        """Under ids that no other study has, so that they can give a scoring protocol its vocabulary."""
-        return [replace(study, id=f"{study.id} of the model") for study in self.with_reports if study.split == "train"]
+    def studies(self, workspace: Workspace) -> list[Study]:
+        files = set(self.files)
+        return [study for study in _studies_at(self.manifest, workspace) if study.images[0].sha256[:DIGITS] in files]
 
-    def in_splits(self, *splits: str) -> list[Study]:
-        own = [study for study in (*self.with_reports, *self.with_labels) if study.split in splits]
-        return own + (self.parent.in_splits(*splits) if self.parent else [])
-
-    def among(self, studies: Sequence[Study], split: str) -> list[bool]:
-        """For each study, whether that split has its patient or one of its pictures."""
-        self.require_its_key(studies)
-        seen = already_seen(studies, self.in_splits(split), self.workspace)
-        return list(map(or_, seen, self.inherited.among(studies, split))) if self.inherited else seen
-
-    def require_its_key(self, studies: Sequence[Study]) -> None:
-        """A version may come from another machine, whose workspace had a key of its own."""
-        if self.key_check and any(map(is_own, studies)) and self.key_check != key_check(patient_key(self.workspace)):
-            raise InputError(
-                f"The model's DICOM patients were hashed with another key than this workspace's. {CONSEQUENCE} "
-                f"Set {VARIABLE} to the content of the patient.key that it was trained with, in a new workspace."
-            )
+    def studies_if_readable(self, workspace: Workspace) -> list[Study]:
+        with suppress(InputError):
+            return self.studies(workspace) if self.manifest else []
+        return []
 
 
 @dataclass(frozen=True)
-class SeenFiles:
-    """An export's record. It recognises an image only in the very same file, and a patient only with the same key."""
-
-    checksums: dict[str, list[str]]  # their starts, by split
-    patients: dict[str, list[str]] = field(default_factory=dict)  # of the user's own sources: keyed hashes, by split
+class Seen:
+    groups: tuple[Group, ...] = ()
 
     @classmethod
-    def of(cls, seen: "SeenStudies | SeenFiles") -> "SeenFiles":
-        if isinstance(seen, SeenFiles):
-            return seen
-        checksums, patients = {}, {}
-        for split in ("train", "val"):
-            studies = seen.in_splits(split)
-            checksums[split] = sorted({image.sha256[:DIGITS] for study in studies for image in study.images})
-            if users_studies := list(filter(is_own, studies)):
-                key = patient_key(seen.workspace)
-                patients[split] = sorted({hashed_patient(study, key) for study in users_studies})
-            if seen.inherited:
-                checksums[split] = sorted({*checksums[split], *seen.inherited.checksums[split]})
-                patients[split] = sorted({*patients.get(split, ()), *seen.inherited.patients.get(split, ())})
-        return cls(checksums, patients)
+    def in_manifests(
+        cls,
+        addresses: Iterable[str],
+        role_of: Callable[[Study], str],
+        sources: Sequence[DataSource],
+        workspace: Workspace,
+    ) -> "Seen":
+        groups = []
+        for address in addresses:
+            by_role = defaultdict(list)
+            for study in _studies_at(address, workspace):
+                by_role[role_of(study)].append(study)
+            where = {"manifest": address, "sources": tuple(sources)}
+            groups += [Group.of(role, studies, workspace, **where) for role, studies in by_role.items()]
+        return cls(tuple(groups))
 
     @classmethod
-    def load(cls, folder: Path) -> "SeenFiles | None":
+    def of(cls, registry: Registry, version: Version) -> "Seen":
+        """It is empty for a version whose export had no record."""
+        return cls.stored(registry, version) or _from_tags(registry, version)
+
+    @classmethod
+    def stored(cls, registry: Registry, version: Version) -> "Seen":
+        with registry.attached(version, SEEN_FILE) as path:
+            return cls.load(path.parent)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Seen":
         if not (folder / SEEN_FILE).is_file():
-            return None
-        with read_description(folder / SEEN_FILE, cls, FORMAT_VERSION) as seen:
+            return cls()
+        with read_description(folder / SEEN_FILE, cls, FORMAT_VERSION, _from_splits) as seen:
             return seen
 
     def save(self, folder: Path) -> None:
         write_description(folder / SEEN_FILE, self, FORMAT_VERSION)
 
-    def among(self, studies: Sequence[Study], split: str) -> list[bool]:
-        """For each study, whether that split has its patient, or a file of its patient's."""
-        checksums, hashes = set(self.checksums[split]), self.patients.get(split, [])
-        people = {study.person for study in studies for image in study.images if image.sha256[:DIGITS] in checksums}
-        own_patients = OwnPatients(hashes, patient_key(Workspace.current()) if hashes else None)
-        return [study.person in people or study in own_patients for study in studies]
+    def store(self, registry: Registry, version: Version) -> None:
+        registry.attach(version, SEEN_FILE, self.save)
+
+    def __bool__(self) -> bool:
+        return bool(self.groups)
+
+    def __add__(self, other: "Seen") -> "Seen":
+        return Seen((*self.groups, *(group for group in other.groups if group not in self.groups)))
+
+    def having(self, *roles: str) -> "Seen":
+        return Seen(tuple(group for group in self.groups if group.role in roles))
+
+    @property
+    def own(self) -> "Seen":
+        return Seen(tuple(group for group in self.groups if not group.inherited))
+
+    @property
+    def handed_down(self) -> "Seen":
+        """What a model that starts from this one has seen by that."""
+        return Seen(tuple(replace(group, inherited=True) for group in self.having(TRAIN, VAL, GATE).groups))
+
+    @property
+    def released_on(self) -> "Seen":
+        return self.own.having(RELEASE) or self.own.having(GATE)
+
+    def for_export(self, workspace: Workspace) -> "Seen":
+        """Without any address. A table's patients are hashed anew, since a worker with another key may have done it."""
+        groups = []
+        for group in self.handed_down.groups:
+            studies = group.studies_if_readable(workspace)
+            hashed = group if _needs_its_key(studies) else Group.of(group.role, studies, workspace, inherited=True)
+            groups.append(replace(hashed, manifest="", sources=(), elsewhere=False))
+        return Seen(tuple(groups))
+
+    def from_elsewhere(self) -> "Seen":
+        return Seen(tuple(replace(group, elsewhere=True) for group in self.groups))
+
+    def studies(self, workspace: Workspace) -> list[Study]:
+        return [study for group in self.groups for study in group.studies(workspace)]
+
+    def among(self, studies: Sequence[Study], workspace: Workspace) -> list[bool]:
+        """For each study, whether the record has its patient, or a picture of its patient's."""
+        stored = [group.studies_if_readable(workspace) for group in self.groups]
+        by_hash = [group for group, of_group in zip(self.groups, stored, strict=True) if _needs_its_key(of_group)]
+        own_patients = _own_patients(by_hash, studies, workspace)
+        files = {file for group in self.groups for file in group.files}
+        public = {patient for group in by_hash for patient in group.public_patients}
+        people = {study.person for study in studies for image in study.images if image.sha256[:DIGITS] in files}
+        in_manifests = already_seen(studies, [study for of_group in stored for study in of_group], workspace)
+        return [
+            is_there or study.person in people or study in own_patients or digest(study.person) in public
+            for study, is_there in zip(studies, in_manifests, strict=True)
+        ]
+
+    def new_among(self, studies: Sequence[Study], workspace: Workspace) -> list[Study]:
+        return [study for study, is_seen in zip(studies, self.among(studies, workspace), strict=True) if not is_seen]
 
 
-def manifest_of(version: Version, workspace: Workspace, uri: str | None = None) -> Manifest:
-    """The manifest of the version's studies with reports, unless `uri` names another of its manifests."""
+def _needs_its_key(stored: Sequence[Study]) -> bool:
+    """Only a manifest of tables has its patients' ids as they are."""
+    return not stored or any(study.kind == "dicom" for study in stored)
+
+
+def _own_patients(groups: Sequence[Group], studies: Sequence[Study], workspace: Workspace) -> OwnPatients:
+    """It refuses studies that may be of patients who were hashed with another key."""
+    groups = [group for group in groups if group.own_patients]
+    numberings = {numbering_of(study.patient) for study in studies if is_own(study)}
+    if not (groups and numberings):
+        return OwnPatients((), None)
+    key = patient_key(workspace)
+    for group in groups:
+        may_be_the_same = not numberings.isdisjoint(["", *map(numbering_of, group.own_patients)])
+        if may_be_the_same and not group.elsewhere and group.key_check not in ("", key_check(key)):
+            raise InputError(OTHER_KEY)
+        if may_be_the_same and not (group.elsewhere or group.key_check):
+            log.warning("The export doesn't say which key hashed its patients. If it was another, export it again.")
+    return OwnPatients((patient for group in groups for patient in group.own_patients), key)
+
+
+def _studies_at(address: str, workspace: Workspace) -> list[Study]:
     try:
-        return read_manifest(local_copy(uri or Lineage.of(version).manifest, workspace))
+        return _read_once(read_manifest(local_copy(address, workspace)).path)
     except InputError as error:
         raise InputError(
-            f"The manifest that {version} was trained on can't be read: {error} "
+            f"A manifest of the model's studies can't be read: {error} "
             "To use a version from another machine, train with the setting storage.uri."
         ) from None
 
 
-def _pretrained_on(registry: Registry, extractor: str) -> list[Manifest]:
-    """An extractor records only its data's fingerprint, so this finds the manifest where it was pretrained."""
-    version = registry.named(extractor)
-    if not version:
-        return []
-    paths = registry.tracker.workspace.manifests.glob(f"chestxray14-{version.tags['fingerprint']}*")
-    return [read_manifest(path) for path in sorted(paths) if "excluded" not in path.name][:1]
+@lru_cache(maxsize=4)
+def _read_once(manifest: Path) -> list[Study]:
+    return read_studies(read_manifest(manifest))
+
+
+def _from_splits(stored: dict[str, Any]) -> None:
+    """Formats 1 and 2 have the files of `train` and `val`. Format 2 has their patients too, but not the key's check."""
+    patients = stored.get("patients", {})
+    stored["groups"] = [
+        {
+            "role": split,
+            "files": files,
+            "own_patients": patients.get(split, []),
+            "public_patients": [],
+            "inherited": True,
+        }
+        for split, files in stored["checksums"].items()
+    ]
+
+
+def _from_tags(registry: Registry, version: Version) -> Seen:
+    """The record of a version that was registered without one, from the manifests that its tags name."""
+    workspace, lineage = registry.tracker.workspace, Lineage.of(version)
+    if version.name.startswith(EXTRACTOR):
+        paths = sorted(workspace.manifests.glob(f"chestxray14-{lineage.fingerprint}*"))
+        addresses = [str(path) for path in paths if "excluded" not in path.name][:1]
+        return Seen.in_manifests(addresses, lambda study: study.split, (), workspace)
+
+    def role_of(study: Study) -> str:
+        is_kept_back = study.split == VAL and is_reserved(study.patient, float(lineage.gate_reserve or 0))
+        return GATE if is_kept_back else study.split
+
+    with_labels, sources = json.loads(lineage.label_manifests or "[]"), lineage.data_sources()
+    seen = Seen.in_manifests([lineage.manifest] if lineage.manifest else with_labels, role_of, sources, workspace)
+    if lineage.manifest:
+        seen += Seen.in_manifests(with_labels, lambda study: study.split, sources, workspace)
+    if lineage.patient_key_check:
+        seen = Seen(tuple(replace(group, key_check=lineage.patient_key_check) for group in seen.groups))
+    for earlier in filter(None, map(registry.named, (lineage.extractor, lineage.parent))):
+        with suppress(InputError):  # a parent's hashes are in the version's folder too
+            seen += Seen.of(registry, earlier).handed_down if earlier.created < version.created else Seen()
+    if (lineage.parent or lineage.origin) and not any(group.inherited for group in seen.groups):
+        seen += Seen.load(registry.download(version))
+    return seen

@@ -17,6 +17,8 @@ from glve_cedt.components.data.splits import reserve_rank
 from glve_cedt.components.data.truth import has_truth
 from glve_cedt.components.release.audited import SEEN_IN, Audited
 from glve_cedt.components.release.gate import size_checks
+from glve_cedt.components.release.held_out import with_images_here
+from glve_cedt.components.release.seen import GATE, TRAIN, VAL, Seen
 from glve_cedt.components.text.wording import counted
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import InputError
@@ -57,6 +59,18 @@ def divide(parent: Audited, manifests: Sequence[Manifest], settings: Settings, w
     return SiteStudies(fitted, kept_back, dict(left_out))
 
 
+def of_an_adapted_model(adapted: Seen, parent: Seen, workspace: Workspace) -> SiteStudies | None:
+    """Its studies, divided as they were, for another `parent`. None if that has learned from most of them itself."""
+    fitted, kept_back = (adapted.own.having(role).studies(workspace) for role in (TRAIN, GATE))
+    new = parent.having(TRAIN, VAL, GATE).new_among(fitted, workspace)
+    unseen = parent.having(TRAIN, VAL).new_among(kept_back, workspace)
+    if 2 * len(new) < len(fitted) or not unseen:
+        return None
+    left_out = +Counter({"seen in training": len(fitted) + len(kept_back) - len(new) - len(unseen)})
+    fitted, kept_back = (with_images_here(studies, adapted.own, workspace) for studies in (new, unseen))
+    return SiteStudies(fitted, kept_back, dict(left_out))
+
+
 def _usable(parent: Audited, manifests: Sequence[Manifest], workspace: Workspace) -> tuple[list[Study], Counter[str]]:
     """A public set's test split, and one that the user has named, are left for audits."""
     studies: list[Study] = []
@@ -72,11 +86,10 @@ def _usable(parent: Audited, manifests: Sequence[Manifest], workspace: Workspace
                 left_out["no report or label"] += 1
             else:
                 studies.append(replace(with_section(study, parent.section), id=prefix + study.id, dataset=name))
-    for split, reason in SEEN_IN.items():
-        if parent.seen and studies and any(seen := parent.seen.among(studies, split)):
-            left_out[reason] = sum(seen)
-            studies = [study for study, is_seen in zip(studies, seen, strict=True) if not is_seen]
-    return with_common_ids(studies, workspace), left_out
+    for reason, roles in SEEN_IN.items():
+        new = parent.seen.having(*roles).new_among(studies, workspace)
+        left_out[reason], studies = len(studies) - len(new), new
+    return with_common_ids(studies, workspace), +left_out
 
 
 def _too_few(studies: Sequence[Study], shortfalls: Sequence[str], left_out: Counter[str], settings: Settings) -> str:

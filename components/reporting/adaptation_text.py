@@ -10,7 +10,8 @@ from glve_cedt.components.reporting.served_text import count, percentage, shares
 from glve_cedt.components.text.wording import capitalised
 from glve_cedt.components.writer.editor.finding_names import by_urgency, noun
 
-ADJUSTMENTS = ("Finding", "What was done", "Positive patients", "More for a bound", "Can be denied")
+ADJUSTMENTS = ("Finding", "What was done", "Positive patients", "More for a bound", "Can be denied", "Verified here")
+YES_NO = {True: "yes", False: "no"}
 SCORES = {
     "auroc": "AUROC",
     "calibration_error": "Calibration error",
@@ -30,8 +31,16 @@ def adjustment_rows(adjustments: Mapping[str, Adjustment]) -> list[list[str]]:
         done = adjustments[finding]
         action = f"{done.action}: {done.reason}" if done.reason else done.action
         counts = map(str, (done.positives, done.more_for_a_bound))
-        rows.append([capitalised(noun(finding)), action, *counts, "yes" if done.can_deny else "no"])
+        verified = "" if done.action == NOT_ASSESSED else YES_NO[done.verified]
+        rows.append([capitalised(noun(finding)), action, *counts, YES_NO[done.can_deny], verified])
     return rows
+
+
+def of_the_parents_rules(adjustments: Mapping[str, Adjustment], unlike: str) -> str:
+    if unlike:
+        return f"None of the parent's rules is kept for this site, since {unlike}."
+    kept = sum(not done.verified for done in adjustments.values())
+    return f"The site's films are like the parent's, so {kept} findings keep its rule, as not verified here."
 
 
 def tally_rows(before: Audit, after: Audit) -> list[list[Any]]:

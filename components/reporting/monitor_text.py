@@ -35,7 +35,7 @@ def slice_rows(groups: Mapping[str, Scores]) -> list[list[Any]]:
 
 
 def baseline_sentences(review: Review) -> list[str]:
-    signals = review.against_thresholds_data
+    signals = review.baseline.signals
     if signals is None:
         return [
             "The baseline can't be compared with the data that set the model's thresholds: "
@@ -45,6 +45,18 @@ def baseline_sentences(review: Review) -> list[str]:
         return ["The baseline is like the data that set the model's thresholds."]
     opening = "The baseline differs from the data that set the model's thresholds, so its bounds may not hold here."
     return [opening, *(signal.text for signal in signals)]
+
+
+def feed_sentence(review: Review) -> str:
+    baseline = review.baseline
+    sentences = [f"The baseline has {baseline.n:,} studies, from {baseline.start} to {baseline.end}."]
+    if review.older:
+        sentences.append(f"Older, and not tested for drift: {review.older:,}.")
+    return " ".join([*sentences, drops_sentence(review.dropped)]).strip()
+
+
+def drops_sentence(dropped: Mapping[str, int]) -> str:
+    return f"In the last week, the listener dropped or refused these objects: {counted(dropped)}." if dropped else ""
 
 
 def signed_sentence(review: Review) -> str:
@@ -64,7 +76,7 @@ def review_text(review: Review) -> str:
     ]
     return paragraphs(
         "\n".join(wrap(f"ALARM. {alarm}") for alarm in review.alarms) or wrap(review.verdict),
-        wrap(" ".join(baseline_sentences(review))),
+        wrap(" ".join([feed_sentence(review), *baseline_sentences(review)])),
         wrap(signed_sentence(review)),
         tally_table(review.scores.tally, "Against the signed reports") if review.scores else "",
         *slices,

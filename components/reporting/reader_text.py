@@ -27,6 +27,8 @@ def prediction_text(document: Mapping[str, Any]) -> str:
     if unassessed := with_state(assessment, NOT_ASSESSED):
         named = "any finding" if len(unassessed) == len(assessment) else ", ".join(map(noun, unassessed))
         lines.append(wrap(f"Not assessed: {named}"))
+    if unverified := [noun(name) for name, assessed in assessment.items() if not assessed["verified"]]:
+        lines.append(wrap(f"Not verified at this site: {', '.join(unverified)}"))
     return paragraphs(document["report"], "\n".join([*lines, f"Model: {document['model']}. For research only."]))
 
 

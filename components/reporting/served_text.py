@@ -65,6 +65,14 @@ def grade(evaluation: Evaluation, tally: Tally, reservations: tuple[str, ...] = 
         if measure.amber and measure.red and share.value > measure.amber:
             is_grave = share.value > measure.red and share.whole >= MIN_COUNT
             (red if is_grave else amber).append(_fault(measure, share, tally))
+    denials = MEASURES["denied"]
+    assert denials.amber and denials.red
+    for name, counts in tally.by_finding.items():  # the share over all findings can hide one that is often denied
+        if counts.true >= MIN_COUNT and counts.denied > denials.amber * counts.true:
+            is_grave = counts.denied > denials.red * counts.true
+            (red if is_grave else amber).append(
+                f"It denies {counts.denied:,} of {counts.true:,} cases of {noun(name)}."
+            )
     if evaluation.reads_image is False:
         red.append(NOT_READ)
     if tally.found.whole and tally.found.value < MIN_FOUND:
@@ -88,7 +96,8 @@ def colour_rules() -> str:
 
     return (
         f"Red: no gain over the shuffled reports, or, of at least {MIN_COUNT}: {above(RED)}. "
-        f"Amber: found under {MIN_FOUND:.0%}; {above(AMBER)}."
+        f"Amber: found under {MIN_FOUND:.0%}; {above(AMBER)}. "
+        f"The limits for denied also hold for each finding with {MIN_COUNT} cases."
     )
 
 

@@ -1,10 +1,11 @@
 """The settings that a sweep tries: a grid, or samples from ranges. The same results always lead to the same trials."""
 
+import logging
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 from glve_cedt.infra.config.loading import KEYS, LISTS, flatten
@@ -15,13 +16,15 @@ from glve_cedt.infra.errors import InputError
 MAX_TRIALS, DEFAULT_SAMPLES = 200, 12
 ROUND = 4  # sampled trials that are chosen together, and so can run side by side
 RANDOM_TRIALS = 8  # before Optuna's TPE sampler follows the results
-MAX_REPEATS = 200  # samples that were tried already, after which the ranges count as exhausted
+MAX_DRAWS = 3000  # in a row that are invalid or repeats, after which the ranges count as exhausted
 LOG_SCALE_FROM = 10  # the ratio of a range's ends
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 RANGE = re.compile(rf"({NUMBER})\s*:\s*({NUMBER})", re.IGNORECASE)
 USAGE = "Write it as KEY=A,B,C or KEY=LOW:HIGH"
 
 Trial = dict[str, str]  # by setting, its value as `--set` takes it
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -80,36 +83,52 @@ def trial_count(tries: Sequence[Try], asked: int | None) -> int:
 
 
 class Search:
-    """Take each of `rounds`, and `tell` its trials' values before the next."""
+    """Take each of `rounds`, and `tell` its trials' values before the next. No sampled trial is invalid or a repeat."""
 
-    def __init__(self, tries: Sequence[Try], count: int, base: Settings, maximise: bool) -> None:
+    def __init__(
+        self, tries: Sequence[Try], count: int, base: Settings, maximise: bool, is_valid: Callable[[Trial], bool]
+    ) -> None:
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=RANDOM_TRIALS)
         self._study = optuna.create_study(direction="maximize" if maximise else "minimize", sampler=sampler)
+        self._at_random = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=1))
         self._space = {tried.key: tried.distribution(base) for tried in tries}
-        self._count, self._round = count, ROUND
+        self._count, self._round, self._is_valid = count, ROUND, is_valid
         self._asked: dict[str, optuna.Trial] = {}
-        if count == grid_size(tries):
-            self._round = count
+        if count == grid_size(tries):  # each combination was named, so an invalid one is reported as a failed trial
+            self._round, self._is_valid = count, lambda trial: True
             for values in product(*(tried.values for tried in tries)):
                 self._study.enqueue_trial(dict(zip(self._space, values, strict=True)))
 
     def rounds(self) -> Iterator[list[Trial]]:
-        repeats = 0
-        while len(self._asked) < self._count and repeats < MAX_REPEATS:
-            trials: list[Trial] = []
-            while len(trials) < self._round and len(self._asked) < self._count and repeats < MAX_REPEATS:
-                asked = self._study.ask(self._space)
-                trial = {key: _as_typed(value) for key, value in asked.params.items()}
-                if trial_name(trial) in self._asked:
-                    repeats += 1
-                    self._fail(asked)
-                else:
-                    self._asked[trial_name(trial)] = asked
-                    trials.append(trial)
-            yield trials
+        trials = islice(iter(self._ask, None), self._count)
+        while of_the_round := list(islice(trials, self._round)):
+            yield of_the_round
+        if not self._asked:
+            raise InputError("None of the values that --try gives go together. Widen the ranges.")
+        if len(self._asked) < self._count:
+            log.warning("Of %d trials, the ranges hold only %d that are valid.", self._count, len(self._asked))
+
+    def _ask(self) -> Trial | None:
+        """TPE keeps proposing its best values, so a proposal that won't do gives way to a random draw."""
+        asked = self._study.ask(self._space)
+        if not self._will_do(asked.params):
+            self._fail(asked)
+            draws = (self._at_random.ask(self._space).params for _ in range(MAX_DRAWS))
+            values = next(filter(self._will_do, draws), None)
+            if values is None:
+                return None
+            self._study.enqueue_trial(values)
+            asked = self._study.ask(self._space)
+        trial = _as_typed(asked.params)
+        self._asked[trial_name(trial)] = asked
+        return trial
+
+    def _will_do(self, values: Mapping[str, object]) -> bool:
+        trial = _as_typed(values)
+        return trial_name(trial) not in self._asked and self._is_valid(trial)
 
     def tell(self, trial: Trial, value: float | None) -> None:
         if value is None:
@@ -127,5 +146,5 @@ def trial_name(trial: Mapping[str, str]) -> str:
     return ", ".join(f"{key}={value}" for key, value in trial.items())
 
 
-def _as_typed(value: object) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
+def _as_typed(values: Mapping[str, object]) -> Trial:
+    return {key: f"{value:.3g}" if isinstance(value, float) else str(value) for key, value in values.items()}

@@ -39,28 +39,35 @@ def adapt(model: ModelRef = "champion", *, request: Request, as_json: JsonOption
 @takes_request("config", "overrides")
 def import_model(
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="One that `glve export` wrote.")],
+    elsewhere: Annotated[bool, typer.Option("--elsewhere", help="Its patients are another hospital's.")] = False,
     *,
     request: Request,
     as_json: JsonOption = False,
 ) -> None:
     """Register an exported model as the candidate. None of the folder's code is run."""
     from glve_cedt.components.release.importing import import_export
+    from glve_cedt.components.release.references import name_candidate
     from glve_cedt.flows.runtime.plan import plan_audit
     from glve_cedt.infra.mlflow.registry import Registry
     from glve_cedt.infra.mlflow.tracking import Tracker
 
     settings = plan_audit(request)
     registry = Registry(Tracker(Workspace.current(), settings.storage.uri))
-    version = import_export(registry, folder.expanduser(), settings.tracking.experiment)
-    registry.set_alias(version.name, "candidate", version.number)
+    version = import_export(registry, folder.expanduser(), settings.tracking.experiment, elsewhere)
+    name_candidate(registry, version)
     document = {"model": version.name, "model_version": version.number, "run_id": version.run_id}
     emit(as_json, document, f"{version} is the candidate. `glve models candidate` prints its card.")
 
 
 def _text(outcome: "AdaptOutcome") -> str:
     from glve_cedt.components.adaptation.adjustment import NO_LABELS
-    from glve_cedt.components.reporting.adaptation_text import ADJUSTMENTS, adjustment_rows, tally_rows
-    from glve_cedt.components.reporting.terminal import paragraphs, table
+    from glve_cedt.components.reporting.adaptation_text import (
+        ADJUSTMENTS,
+        adjustment_rows,
+        of_the_parents_rules,
+        tally_rows,
+    )
+    from glve_cedt.components.reporting.terminal import paragraphs, table, wrap
 
     adjustments = outcome.adapted.adjustments
     labelled = {finding: done for finding, done in adjustments.items() if done.reason != NO_LABELS}
@@ -68,12 +75,13 @@ def _text(outcome: "AdaptOutcome") -> str:
         [title, *(f"{share} ({count})" for share, count in cells)]
         for title, *cells in tally_rows(outcome.before, outcome.after)
     ]
+    kept = of_the_parents_rules(adjustments, outcome.adapted.unlike)
     places = [f"Candidate:   {outcome.version}, from {outcome.parent}", f"Report page: {outcome.page}"]
     if outcome.decision and outcome.decision.outcome != "refused":
         places.append(outcome.decision.summary)
     return paragraphs(
         table(ADJUSTMENTS, adjustment_rows(labelled)),
-        f"Not assessed, for lack of local labels: {len(adjustments) - len(labelled)} findings.",
+        wrap(f"Without local labels: {len(adjustments) - len(labelled)} findings. {kept}"),
         table([f"{outcome.after.n} studies kept back", "before", "after"], shares),
         "\n".join(places),
     )

@@ -57,6 +57,7 @@ def monitor(
     model: ModelRef = "champion",
     signed: Annotated[str | None, typer.Option("--reports", metavar="TABLE", help=MONITOR["reports"])] = None,
     by: Annotated[list[str] | None, typer.Option(metavar="month,station,...", help=MONITOR["by"])] = None,
+    reset_baseline: Annotated[bool, typer.Option("--reset-baseline", help=MONITOR["reset_baseline"])] = False,
     *,
     request: Request,
     as_json: JsonOption = False,
@@ -72,7 +73,8 @@ def monitor(
         from glve_cedt.components.reporting.monitor_text import review_text
         from glve_cedt.flows.monitor import monitor as flow
 
-        state = flow(model, by, **request.arguments_for(flow.fn) | {"reports": signed}, return_state=True)
+        given = request.arguments_for(flow.fn) | {"reports": signed, "reset_baseline": reset_baseline}
+        state = flow(model, by, **given, return_state=True)
         outcome = state.result()
     if state.name == "Skipped":
         raise InputError(state.message)

@@ -42,6 +42,7 @@ def up(
     from glve_cedt.infra.storage.locks import alive
 
     settings = for_sources(request, plan_settings(request))
+    settings.gate.require_reason()  # or each scheduled retraining would fail
     defaults = _for_workers(request)
     workspace = Workspace.current()
     if alive(workspace, "up"):
@@ -107,7 +108,7 @@ def deploy(
     url = os.environ.get("PREFECT_API_URL")
     if not url:
         raise InputError("PREFECT_API_URL is not set. Set it to your team's server, or use `glve up` on this machine.")
-    for_sources(request, settings_of(request))  # refuses bad settings before anything is deployed
+    for_sources(request, settings_of(request)).gate.require_reason()  # refuses bad settings before anything is deployed
     for path in request.sources.missing():
         typer.echo(f"{path} is not on this machine. It has to be on the workers.", err=True)
     defaults = _for_workers(request)

@@ -1,8 +1,9 @@
 """`glve predict`, `serve` and `rexrank`."""
 
 import logging
+from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -104,7 +105,9 @@ def _predict_study(
     if "error" in result:
         raise InputError(result["error"])
     if out:
-        write_results(out, [result_row(result, study, answer.facts, predictor.name, predictor.model.assessed)])
+        write_results(
+            out, [result_row(result, study, answer.facts, predictor.name, predictor.model.assessed)], bool(into)
+        )
         return _emit_written(as_json, predictor, out, rows=1, errors=0)
     del result["id"]
     return emit(as_json, result, prediction_text(result))
@@ -117,17 +120,23 @@ def _predict_studies(
     from glve_cedt.components.serving.batch.resuming import predict_into
 
     if out:
-        results = predict_into(out, predictor, wanted, into)
-    else:
+        rows = predict_into(out, predictor, wanted, into)
+        return _emit_written(as_json, predictor, out, len(rows), _errors(rows))
+    with into.holding_back() if into else nullcontext():  # a study that is logged is never printed again
         results = list(
             results_of(predictor, not_yet_logged(predictor, wanted, into) if into else wanted, as_json, into)
         )
-    if errors := sum(bool(result.get("error")) for result in results):
+        _errors(results)
+        lines = (f"{result['id']}: {result.get('report') or 'Error: ' + result.get('error', '')}" for result in results)
+        return emit(as_json, results, "\n".join(line.replace("\n", " ") for line in lines))
+
+
+def _errors(results: list[dict[str, Any]]) -> int:
+    """Warns of the studies that could not be read, and returns their number."""
+    errors = sum(bool(result.get("error")) for result in results)
+    if errors:
         log.warning("%d of %d studies could not be read. Their `error` says why.", errors, len(results))
-    if out:
-        return _emit_written(as_json, predictor, out, len(results), errors)
-    lines = (f"{result['id']}: {result.get('report') or 'Error: ' + result.get('error', '')}" for result in results)
-    return emit(as_json, results, "\n".join(line.replace("\n", " ") for line in lines))
+    return errors
 
 
 def _emit_written(as_json: bool, predictor: "Predictor", out: Path, rows: int, errors: int) -> None:

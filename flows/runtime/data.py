@@ -1,5 +1,6 @@
 """The ingested data that a flow hands from task to task."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -66,11 +67,11 @@ class Data:
         """The training and validation studies. Those with reports come first."""
         return [*self.studies(*LEARNING_SPLITS), *(self.labelled(*LEARNING_SPLITS) if with_labels else ())]
 
-    def keeping_back(self, share: float) -> "Data":
-        """Reserve this share of the validation patients for the gate, unless that would leave no others."""
+    def keeping_back(self, share: float, others: Iterable[tuple[str, str]] = ()) -> "Data":
+        """Reserve this share of the validation patients, and the `others`, unless validation would be empty then."""
         validation = {study.person for study in self._judged if study.split == "val"}
-        reserved = frozenset(person for person in validation if is_reserved(person[1], share))
-        return self if reserved == validation else replace(self, reserved=reserved)
+        reserved = frozenset(person for person in validation if is_reserved(person[1], share)).union(others)
+        return self if reserved >= validation else replace(self, reserved=reserved)
 
     @property
     def for_the_gate(self) -> list[Study]:

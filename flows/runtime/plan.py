@@ -59,7 +59,10 @@ def plan_use(request: Request) -> Settings:
 def plan_adaptation(request: Request) -> Settings:
     if not request.sources.each():
         raise InputError("There are no studies to adapt to. Pass --studies TABLE or --data KIND=SRC.")
-    return plan_audit(request)
+    settings = plan_audit(request)
+    if request.promote:
+        settings.gate.require_reason()
+    return settings
 
 
 def plan_training(request: Request) -> Settings:
@@ -108,6 +111,7 @@ def check_releasable(settings: Settings) -> None:
     if settings.variant not in RELEASABLE:
         only = " and ".join(RELEASABLE)
         raise InputError(f"The variant {settings.variant} is an ablation. Only {only} can be promoted.")
+    settings.gate.require_reason()
 
 
 def _check_exist(sources: Sources) -> None:

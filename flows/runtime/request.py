@@ -67,6 +67,7 @@ DESCRIPTIONS = {
 MONITOR = {
     "reports": "A table of signed reports or labels, by accession number or id.",
     "by": "The groups of the signed studies: month, year, station, sex, age or projection. Default: month,station.",
+    "reset_baseline": "Make the newest studies the baseline.",
 }
 SWEEP = {
     "tries": "Settings to try, each as KEY=A,B,C or as a range KEY=LOW:HIGH.",

@@ -82,7 +82,9 @@ class Session:
     def recipe(self) -> dict[str, object]:
         """The settings, less those that only say where the work is done, and those of a model's life after release."""
         after_release = dict.fromkeys(("adapt", "listen", "monitor"), True)
-        return self.settings.model_dump(exclude={"cluster": True, "train": {"devices"}, **after_release})
+        return self.settings.model_dump(
+            exclude={"cluster": True, "train": {"devices"}, "gate": {"reason"}, **after_release}
+        )
 
     @property
     def changed_settings(self) -> list[str]:

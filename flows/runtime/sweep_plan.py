@@ -51,12 +51,16 @@ class SweepPlan:
         request = replace(request, overrides=[*(request.overrides or ()), NO_TEST])
         return for_sources(request, plan_settings(request))
 
+    def is_valid(self, trial: Trial) -> bool:
+        try:
+            self.settings(trial)
+        except InputError:
+            return False
+        return True
+
     def typed(self, trial: Trial) -> dict[str, Any]:
         """The trial's values in their settings' types, or as they were typed if they don't go together."""
-        try:
-            values = flatten(self.settings(trial).model_dump())
-        except InputError:
-            return dict(trial)
+        values = flatten(self.settings(trial).model_dump()) if self.is_valid(trial) else trial
         return {key: values[key] for key in trial}
 
     def config(self, trial: Trial) -> str:

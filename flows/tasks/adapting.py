@@ -30,7 +30,8 @@ from glve_cedt.components.release.logged_runs import predictions_tag
 from glve_cedt.components.release.packaging import reader_as_model, register_model
 from glve_cedt.components.release.promotion import Decision
 from glve_cedt.components.release.reader_card import adapted_findings_text
-from glve_cedt.components.release.seen import SeenFiles
+from glve_cedt.components.release.references import name_candidate
+from glve_cedt.components.release.seen import GATE, TRAIN, Seen
 from glve_cedt.components.release.site_studies import SiteStudies
 from glve_cedt.components.reporting.adaptation_text import summary
 from glve_cedt.components.reporting.page.records import Heading
@@ -48,7 +49,6 @@ from glve_cedt.infra.mlflow.ledger import Ledger
 from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL, READER, Version
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.context import Artifact
-from glve_cedt.infra.storage.patient_key import key_check, patient_key
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class AdaptOutcome:
 
 
 def find_parent(session: Session, ref: str) -> Audited:
-    parent = Audited.named(session.registry, ref)
+    parent = Audited.named(session.registry, ref, to_build_on=True)
     if not parent.predictor.model.reader:
         raise InputError(
             f"{parent.predictor.name} has no calibrated reader, so it can't be adapted. Name a guided model."
@@ -111,6 +111,25 @@ def finding_settings(parent: Audited, request: Request, given: FindingSettings) 
             "findings.possible_at is above findings.present_at, one of which is the model's own. Set both."
         )
     return FindingSettings(**values)
+
+
+def adapt_to_site(
+    session: Session,
+    run: Run,
+    data: Data,
+    parent: Audited,
+    version: Version,
+    site: SiteStudies,
+    settings: FindingSettings,
+) -> AdaptOutcome:
+    """Fit the `parent`, which is registered as `version`, and register the result as the candidate."""
+    stored, adapted = fit_to_site(session, parent, site, settings)
+    before = score_kept_back(session, run, parent.stored, site, "val_parent")
+    after = score_kept_back(session, run, stored, site, "val_grounded")
+    candidate = register_adapted(session, run, data, parent, version, site, stored)
+    outcome = AdaptOutcome(run.id, candidate, version, site, adapted, before, after, decision=None)
+    describe_adapted(session, run, outcome)
+    return outcome
 
 
 @task(name="fit to the site", persist_result=False)
@@ -154,7 +173,6 @@ def register_adapted(
     manifest = write_manifest(kinds, [*site.fitted, *site.kept_back], (), session.workspace, synthetic=data.synthetic)
     address = session.steps.share(manifest.path)
     run.tag(manifest=address)
-    has_dicom = any(source.kind == "dicom" for source in data.sources)
     inherited = Lineage.of(parent_version)
     lineage = Lineage.with_only(
         variant=inherited.variant,
@@ -169,17 +187,16 @@ def register_adapted(
         section=parent.section,
         sources=json.dumps(list(map(asdict, data.sources))),
         label_manifests=json.dumps([address]),
-        gate_reserve="1",
-        patient_key_check=key_check(patient_key(session.workspace)) if has_dicom else "",
         parent=str(parent_version),
         origin=ADAPTED,
     )
     name = MODEL + DEMO_SUFFIX if synthetic else MODEL
     Ledger(session.registry, name)
-    version = register_model(
-        session.registry, name, run, model, lineage, SeenFiles.of(parent.seen) if parent.seen else None
+    seen = Seen.in_manifests(
+        [address], lambda study: TRAIN if study.split == TRAIN else GATE, data.sources, session.workspace
     )
-    session.registry.set_alias(name, "candidate", version.number)
+    version = register_model(session.registry, name, run, model, lineage, seen + parent.seen.handed_down)
+    name_candidate(session.registry, version)
     run.tag(model_version=version)
     return version
 
@@ -211,6 +228,7 @@ def with_page(session: Session, run: Run, data: Data, outcome: AdaptOutcome) -> 
         fitted=len(outcome.site.fitted),
         left_out=counted(outcome.site.left_out),
         adjustments=outcome.adapted.adjustments,
+        unlike=outcome.adapted.unlike,
         decision=outcome.decision,
     )
     return replace(outcome, page=store_page(session, run, html))

@@ -111,7 +111,7 @@ def answer(session: Session, run: Run, data: Data, model: Audited, chosen: Selec
 def score(session: Session, model: Audited, chosen: Selection, predictions: list[Prediction], cells: Cells) -> Audit:
     settings, context = session.settings.evaluate, chosen.others
     if not any(study.split == "train" for study in context):  # the constant baseline is then one of the model's own
-        settings, context = settings.model_copy(update={"protocol": "full"}), model.training_reports
+        settings, context = settings.model_copy(update={"protocol": "full"}), model.training_reports(session.workspace)
     groups = {name: groups_of(name, [cells[name].get(study.id, "") for study in chosen.studies]) for name in cells}
     with doing("Scoring"):
         return Auditor(settings, session.lexicon, context).audit(chosen.studies, predictions, groups)

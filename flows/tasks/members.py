@@ -52,15 +52,17 @@ class MemberRecipe:
         return step
 
 
-def member_recipe(session: Session, data: Data, extractor: Extractor | None) -> MemberRecipe | None:
-    """None if there are no labels and the labeller can't read the reports. Such reports still train a writer."""
+def member_recipe(session: Session, data: Data, extractor: Extractor | None) -> MemberRecipe:
+    """It refuses data that can't train a reader, and fetches the starting weights."""
     settings = session.settings
     studies = data.to_learn_from(_takes_labels(session, data))
     training = [study for study in studies if study.split == "train"]
     findings = sorted({*report_findings(data.studies("train")), *learnable_findings(training)})
     if not findings:
-        log.warning("The labeller sees no finding in the training reports, so the model gets no reader.")
-        return None
+        raise InputError(
+            "The labeller sees no finding in the training reports, so no reader can be trained. Add label columns, "
+            "or train without a reader: --variant glve-cedt."
+        )
     check_enough_patients(training, settings.reader.members)
     # Pretraining has seen all of ChestX-ray14's folds, so members that learn from it start where pretraining did.
     sees_folds = any(study.kind == "chestxray14" for study in training)
@@ -119,7 +121,6 @@ class MemberJob:
             except InputError as error:
                 log.warning("This worker leaves member %d to the flow: %s", self.member + 1, error)
                 return False
-            assert recipe
             recipe.train(session, run, self.member)
         return True
 

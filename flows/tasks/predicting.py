@@ -19,7 +19,10 @@ from glve_cedt.infra.storage.files import digest, sha256
 
 def reader_outputs(session: Session, reader: Path, studies: Sequence[Study]) -> Artifact:
     """The folder of the members' `Outputs` for the studies."""
-    ensemble = Artifact(reader, ReaderDescription.load(reader).ensemble)
+    return ensemble_outputs(session, Artifact(reader, ReaderDescription.load(reader).ensemble), studies)
+
+
+def ensemble_outputs(session: Session, ensemble: Artifact, studies: Sequence[Study]) -> Artifact:
     return session.steps.run("read", f"Reading {_called(studies)}", partial(read, ensemble, studies)).output
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 from prefect import task
 
@@ -17,7 +18,7 @@ from glve_cedt.components.writer.drafting import Prompt
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.members import RUN_NAME, MemberRecipe, train_members
-from glve_cedt.flows.tasks.predicting import reader_outputs
+from glve_cedt.flows.tasks.predicting import ensemble_outputs
 from glve_cedt.infra.config.loading import flatten
 from glve_cedt.infra.config.settings import FindingSettings
 from glve_cedt.infra.mlflow.tracking import Run
@@ -63,9 +64,12 @@ def train_reader(session: Session, parent: Run, recipe: MemberRecipe) -> Trained
 
 @task(name="calibrate reader", persist_result=False)
 def calibrate_reader(session: Session, data: Data, reader: TrainedReader) -> CalibratedReader:
+    parts = [studies for studies in (data.studies("val"), data.labelled("val")) if studies]
+    validation, outputs = list(chain(*parts)), [ensemble_outputs(session, reader.ensemble, part) for part in parts]
+
     def calibrated(settings: FindingSettings) -> ReaderDescription:
         inputs = reader.members, reader.ensemble, reader.training, reader.findings, data.synthetic, settings
-        call = partial(calibrate_members, *inputs, data.seen_before)
+        call = partial(calibrate_members, *inputs, validation, outputs, data.seen_before)
         return session.steps.run("calibrate", "Calibrating the reader", call).result
 
     description = calibrated(session.settings.findings)
@@ -75,15 +79,11 @@ def calibrate_reader(session: Session, data: Data, reader: TrainedReader) -> Cal
     prompts = []
     if worded:
         by_default = calibrated(FindingSettings(enabled=True))
-        prompts = _validation_prompts(session, data, stored, by_default.calibration, worded)
+        prompts = _validation_prompts(Outputs.load(outputs[0].folder), by_default.calibration, worded)
     return CalibratedReader(stored, description, reader.backbone, reader.from_extractor, worded, prompts)
 
 
-def _validation_prompts(
-    session: Session, data: Data, reader: Artifact, calibration: Calibration, findings: Sequence[str]
-) -> list[Prompt]:
-    studies = data.studies("val")
-    outputs = Outputs.load(reader_outputs(session, reader.folder, studies).folder)
+def _validation_prompts(outputs: Outputs, calibration: Calibration, findings: Sequence[str]) -> list[Prompt]:
     assessments = calibration.assess(outputs.mean_logits, outputs.present)
     return [
         Prompt.of(as_assessment(*assessed), assessments.conventional_findings(row), findings)

@@ -11,7 +11,7 @@ from prefect.client.schemas.objects import State
 from prefect.states import Completed
 
 from glve_cedt.components.data.data_source import DataSource
-from glve_cedt.components.data.records import Manifest
+from glve_cedt.components.data.records import Manifest, Study
 from glve_cedt.components.release import promotion
 from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.gate import size_checks
@@ -20,7 +20,8 @@ from glve_cedt.components.release.lineage import GROUNDED_PREFIX, Lineage, score
 from glve_cedt.components.release.packaging import reader_as_model, register_model
 from glve_cedt.components.release.promotion import Decision
 from glve_cedt.components.release.reader_card import of_the_reader, reader_tags
-from glve_cedt.components.release.seen import SeenFiles
+from glve_cedt.components.release.references import name_candidate
+from glve_cedt.components.release.seen import GATE, Seen
 from glve_cedt.components.reporting.served_text import in_context
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
@@ -32,7 +33,6 @@ from glve_cedt.infra.mlflow.ledger import Ledger
 from glve_cedt.infra.mlflow.registry import EXTRACTOR, MODEL, READER, Version
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.context import Artifact
-from glve_cedt.infra.storage.patient_key import key_check, patient_key
 
 # The same weights may come from data that has moved or gained test studies, so these tags follow the latest run.
 OF_THE_DATA = ("source", "sources", "manifest", "label_manifests", "fingerprint", "studies")
@@ -63,6 +63,30 @@ class Versions:
     is_candidate: bool
 
 
+@dataclass(frozen=True)
+class Ancestry:
+    """What all of a run's versions come from."""
+
+    extractor: Version | None
+    parent: str  # the model that its reader started from
+    seen: Seen
+
+
+def ancestry_of(session: Session, run: Run, data: Data, extractor: Version | None) -> Ancestry:
+    def role_of(study: Study) -> str:
+        return GATE if study.person in data.reserved else study.split
+
+    manifests = [*filter(None, [run.tags.get("manifest")]), *json.loads(run.tags["label_manifests"])]
+    seen = Seen.in_manifests(manifests, role_of, data.sources, session.workspace)
+    if extractor and not data.chestxray14:
+        seen += Seen.of(session.registry, extractor).handed_down
+    parent = warm_parent(session)
+    if not parent:
+        return Ancestry(extractor, "", seen)
+    name = str(parent.version or f"the export {parent.stored.fingerprint[:6]}")
+    return Ancestry(extractor, name, seen + parent.seen.handed_down)
+
+
 def warn_if_too_small_for_the_gate(session: Session, data: Data) -> None:
     if not (session.prefix or session.settings.gate.studies):
         sizes = size_checks(data.for_the_gate, session.settings.gate)
@@ -71,10 +95,11 @@ def warn_if_too_small_for_the_gate(session: Session, data: Data) -> None:
 
 
 @task(persist_result=False)
-def register(session: Session, data: Data, fitted: Fitted, for_release: bool = False) -> Versions:
+def register(session: Session, run: Run, data: Data, fitted: Fitted, for_release: bool = False) -> Versions:
     extractor = register_extractor(session, data, fitted.extractor) if fitted.extractor else None
-    reader = register_reader(session, data, fitted.reader, extractor) if fitted.reader else None
-    seeds = {seed.seed: _register_seed(session, data, seed, extractor, reader) for seed in fitted.seeds}
+    ancestry = ancestry_of(session, run, data, extractor)
+    reader = register_reader(session, data, fitted.reader, ancestry) if fitted.reader else None
+    seeds = {seed.seed: _register_seed(session, data, seed, ancestry, reader) for seed in fitted.seeds}
     if seeds:
         best = seeds[fitted.best_seed.seed]
     else:
@@ -92,7 +117,7 @@ def _name_candidate(session: Session, version: Version, may_replace: bool) -> bo
     """Returns whether it is the candidate now."""
     if not may_replace and session.registry.aliases(version.name).get("candidate") not in (None, version.number):
         return False
-    session.registry.set_alias(version.name, "candidate", version.number)
+    name_candidate(session.registry, version)
     return True
 
 
@@ -116,18 +141,22 @@ def register_extractor(session: Session, data: Data, extractor: Extractor) -> Ve
     name, weights = session.registered_name(EXTRACTOR, data), extractor.weights
     tags = {"fingerprint": data.chestxray14.fingerprint, "recipe": extractor_recipe(session), "code": session.code_tag}
     version = session.registry.register(name, weights.fingerprint, extractor.run, tags, lambda: weights.folder)
+    manifests = [session.steps.share(data.chestxray14.path)]
+    Seen.in_manifests(manifests, lambda study: study.split, (), session.workspace).store(session.registry, version)
     extractor.run.tag(model_version=version)
     return version
 
 
-def register_reader(session: Session, data: Data, scored: ScoredReader, extractor: Version | None) -> Version:
+def register_reader(session: Session, data: Data, scored: ScoredReader, ancestry: Ancestry) -> Version:
     reader = scored.calibrated
     manifests = [*filter(None, [data.with_reports]), *data.with_labels]
-    started_from = extractor if reader.from_extractor else None
+    started_from = ancestry.extractor if reader.from_extractor else None
     lineage = _lineage(session, scored.run, data, manifests, data.sources, session.settings.finetune.seed, started_from)
     lineage = replace(lineage, variant="reader")
     tags = reader_tags(reader.backbone, reader.description, scored.scores, scored.grounded)
-    version = _register(session, session.registered_name(READER, data), scored.run, reader.stored, lineage, tags)
+    version = _register(
+        session, session.registered_name(READER, data), scored.run, reader.stored, lineage, ancestry, tags
+    )
     stated = ", ".join(reader.description.calibration.ever_stated) or "none"
     log.info("The reader is registered as %s. The findings that it can state: %s.", version, stated)
     scored.run.tag(findings=stated)
@@ -135,9 +164,9 @@ def register_reader(session: Session, data: Data, scored: ScoredReader, extracto
 
 
 def _register_seed(
-    session: Session, data: Data, seed: ScoredSeed, extractor: Version | None, reader: Version | None
+    session: Session, data: Data, seed: ScoredSeed, ancestry: Ancestry, reader: Version | None
 ) -> Version:
-    lineage = _lineage(session, seed.run, data, [data.reports], data.report_sources, seed.seed, extractor)
+    lineage = _lineage(session, seed.run, data, [data.reports], data.report_sources, seed.seed, ancestry.extractor)
     lineage = replace(lineage, reader=str(reader or ""))
     tags: dict[str, object] = {**of_the_reader(reader)} if reader else {}
     for split, evaluation in seed.evaluations.items():
@@ -148,20 +177,24 @@ def _register_seed(
     name = session.registered_name(MODEL, data)
     if not session.prefix:
         Ledger(session.registry, name)
-    version = _register(session, name, seed.run, seed.model, lineage, tags)
+    version = _register(session, name, seed.run, seed.model, lineage, ancestry, tags)
     log.info("The model of seed %d is registered as %s.", seed.seed, version)
     seed.run.describe(f"{tags['verdict']}\n\nIts model is {version}.")
     return version
 
 
 def _register(
-    session: Session, name: str, run: Run, model: Artifact, lineage: Lineage, tags: dict[str, object]
+    session: Session,
+    name: str,
+    run: Run,
+    model: Artifact,
+    lineage: Lineage,
+    ancestry: Ancestry,
+    tags: dict[str, object],
 ) -> Version:
-    parent = warm_parent(session)
-    if parent:
-        lineage = replace(lineage, parent=str(parent.version or f"the export {parent.stored.fingerprint[:6]}"))
-    inherited = SeenFiles.of(parent.seen) if parent and parent.seen else None
-    version = register_model(session.registry, name, run, model, lineage, inherited)
+    version = register_model(
+        session.registry, name, run, model, replace(lineage, parent=ancestry.parent), ancestry.seen
+    )
     run.tag(model_version=version)
     of_the_data = {key: value for key, value in lineage.tags().items() if key in OF_THE_DATA}
     return annotate(session.registry, version, of_the_data | tags)
@@ -180,7 +213,6 @@ def _lineage(
     counts: Counter[str] = Counter()
     for manifest in manifests:
         counts.update(manifest.splits)
-    has_dicom = any(source.kind == "dicom" for source in data.sources)
     return Lineage(
         variant=session.settings.variant,
         preset=session.settings.preset,
@@ -197,6 +229,4 @@ def _lineage(
         section=session.settings.text.section,
         sources=json.dumps(list(map(asdict, data.sources))),
         label_manifests=run.tags["label_manifests"],
-        gate_reserve=str(session.gate_reserve) if data.reserved else "",
-        patient_key_check=key_check(patient_key(session.workspace)) if has_dicom else "",
     )

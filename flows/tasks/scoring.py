@@ -1,6 +1,5 @@
 """Scoring reports in either style, and the reader."""
 
-import logging
 import shutil
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -31,13 +30,6 @@ from glve_cedt.flows.tasks.predicting import input_faults, predict, reader_outpu
 from glve_cedt.flows.tasks.reader import CalibratedReader
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.storage.files import sha256
-
-BOUND_BROKEN = (
-    "On the validation split of %s, the reader calls %.0f %% of the positives absent, which is more than "
-    "findings.max_miss allows. That split may differ from the training split. Don't rely on its denials."
-)
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -76,9 +68,6 @@ def score_reader(session: Session, parent: Run, data: Data, reader: CalibratedRe
             _log_findings(run, parent, scores[split], split)
             if data.studies(split):
                 grounded[split] = score_grounded.fn(session, run, data, predictions[0], split)
-    for dataset, validation in scores["val"].items():
-        if validation.breaks_bound(reader.description.calibration.max_miss):
-            log.warning(BOUND_BROKEN, dataset, 100 * (validation.miss_rate or 0))
     return ScoredReader(reader, run, scores, grounded, tallies)
 
 

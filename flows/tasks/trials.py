@@ -138,8 +138,11 @@ def _validation_predictions(session: Session, run: Run, data: Data, with_writer:
     starts_from_glve = with_writer or not settings.finetune.chestxray14_share
     wants_extractor = settings.extractor.pretrained and data.with_reports and starts_from_glve
     extractor = pretrain.fn(session, run, data) if wants_extractor else None
-    recipe = member_recipe(session, data, extractor) if settings.findings.enabled else None
-    reader = calibrate_reader.fn(session, data, train_reader.fn(session, run, recipe)) if recipe else None
+    reader = None
+    if settings.findings.enabled:
+        reader = calibrate_reader.fn(
+            session, data, train_reader.fn(session, run, member_recipe(session, data, extractor))
+        )
     models = [reader.stored] if reader and not with_writer else []
     for seed in () if models else settings.seeds:
         with run.seed(seed) as seed_run:

@@ -10,6 +10,7 @@ from glve_cedt.components.inference.stored_model import CARD_FILE
 from glve_cedt.components.reader.description import READER_FILE, ReaderDescription
 from glve_cedt.components.reader.training.starting_point import StartingPoint, of_stored_reader, starting_point
 from glve_cedt.components.release.audited import Audited
+from glve_cedt.components.release.seen import GATE, TRAIN, VAL
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.infra.errors import InputError
@@ -32,7 +33,7 @@ def warm_parent(session: Session) -> Audited | None:
     backbone = session.settings.reader.backbone
     if not (session.settings.findings.enabled and names_a_model(backbone)):
         return None
-    parent = Audited.named(session.registry, backbone)
+    parent = Audited.named(session.registry, backbone, to_build_on=True)
     if not parent.predictor.model.reader:
         raise InputError(f"reader.backbone: {parent.predictor.name} has no reader to start from. Name a guided model.")
     return parent
@@ -62,8 +63,9 @@ def knowing_the_parent(session: Session, data: Data) -> tuple[Session, Data]:
         return session, data
     studies = [*data.studies(), *data.labelled("train", "val", "test"), *data.for_the_gate]
     tests = [study for study in studies if study.split == "test"]
-    seen = [*compress(studies, parent.seen.among(studies, "train")), *compress(tests, parent.seen.among(tests, "val"))]
-    people = frozenset(study.person for study in seen)
+    trained_on = compress(studies, parent.seen.having(TRAIN).among(studies, session.workspace))
+    tuned_on = compress(tests, parent.seen.having(VAL, GATE).among(tests, session.workspace))
+    people = frozenset(study.person for study in (*trained_on, *tuned_on))
     data = replace(data, seen_before=people)
     new = {study.split for study in data.to_learn_from(with_labels=not data.with_reports) if study.person not in people}
     if lacking := [split for split in ("train", "val") if split not in new]:

@@ -18,7 +18,7 @@ from glve_cedt.infra.errors import InputError
 MAX_FILE_BYTES = 100_000
 LISTS = ("seeds", "evaluate.metrics", "transformer.level_weights")
 PATHS = ("extractor.weights", "reader.backbone", "evaluate.lexicon", "evaluate.chexbert", "gate.studies")
-FREE_TEXT = (*PATHS, "tracking.experiment", "storage.uri")
+FREE_TEXT = (*PATHS, "tracking.experiment", "storage.uri", "gate.reason")
 # Keywords that must not be taken for null or a path.
 WORDS = {
     "reader.tune": ("none",),

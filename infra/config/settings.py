@@ -4,6 +4,8 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from glve_cedt.infra.errors import InputError
+
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -252,11 +254,32 @@ class GateSettings(Section):
     min_margin_over_shuffled: float = 0.0
     """The 95 % lower bound of clinical micro F1 minus the shuffled control's must be above this."""
     min_clinical_gain: float = 0.0
-    """Clinical micro F1 minus the champion's must be above this."""
+    """A lead over the champion in clinical micro F1 counts only from this size on."""
     max_bleu_4_loss: NonNegativeFloat = 0.02
-    """The maximum loss of BLEU-4 against the champion, at the one-sided 95 % confidence bound."""
+    """The maximum loss of BLEU-4 against the champion."""
     max_clinical_loss: NonNegativeFloat = 0.05
-    """The maximum loss of clinical micro F1 against the champion, at the one-sided 95 % confidence bound."""
+    """The maximum loss of clinical micro F1 against the champion."""
+    reason: Annotated[str, Field(max_length=1000)] | None = None
+    """Why a threshold is looser than its default. The gate needs it then, and records it with each decision."""
+
+    @property
+    def loosened(self) -> dict[str, float]:
+        """The thresholds that let more through than their defaults."""
+        found = {}
+        for name, field in GateSettings.model_fields.items():
+            value = getattr(self, name)
+            if (name.startswith("min_") and value < field.default) or (
+                name.startswith("max_") and value > field.default
+            ):
+                found[f"gate.{name}"] = value
+        return found
+
+    def require_reason(self) -> None:
+        if self.loosened and not self.reason:
+            raise InputError(
+                f"The gate is looser than its default in {', '.join(self.loosened)}. That needs a reason, which is "
+                'recorded with the decision: --set gate.reason="...".'
+            )
 
 
 class AdaptSettings(Section):
@@ -275,9 +298,11 @@ class ListenSettings(Section):
 
 class MonitorSettings(Section):
     baseline: Annotated[int, Field(ge=30)] = 300
-    """The number of a version's first logged studies that all later ones are compared with."""
+    """The number of studies in the baseline, when it is first fixed or is reset."""
     window: Annotated[int, Field(ge=20)] = 100
     """The number of studies in a window."""
+    silent_days: PositiveFloat = 3
+    """It is an alarm if no study has been logged for this long."""
 
 
 class TrackingSettings(Section):

@@ -18,7 +18,8 @@ def save_mlflow_model(target: Path, data: Path, loader: str, requirements: Seque
     from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
     from mlflow.types.schema import Array, Map, Object, Property
 
-    assessment = Map(Object([Property("probability", "double", required=False), Property("state", "string")]))
+    probability = Property("probability", "double", required=False)
+    assessment = Map(Object([probability, Property("state", "string"), Property("verified", "boolean")]))
     texts = Array(DataType.string)
     signature = ModelSignature(
         inputs=Schema([ColSpec("binary", view, required=False) for view in ("frontal", "lateral")]),

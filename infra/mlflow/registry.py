@@ -1,10 +1,12 @@
 """Model versions and aliases in MLflow's registry."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from glve_cedt.infra.errors import InputError
@@ -113,6 +115,29 @@ class Registry:
             rest = f"\n\n`glve models {version}` prints the rest."
             description = description[: MAX_DESCRIPTION - len(rest)].rpartition("\n")[0] + rest
         self.client.update_model_version(version.name, str(version.number), description)
+
+    def attach(self, version: Version, name: str, write: Callable[[Path], None]) -> None:
+        """Store the file that `write` puts into a folder beside the version's own files. It may be replaced later."""
+        with self._staging(version) as folder:
+            write(folder)
+            self._beside(version).log_artifact(str(folder / name))
+
+    @contextmanager
+    def attached(self, version: Version, name: str) -> Iterator[Path]:
+        """Yield a copy of that file, which doesn't exist if the version has none."""
+        with self._staging(version) as folder:
+            if any(file.path == name for file in self._beside(version).list_artifacts(None)):
+                self._beside(version).download_artifacts(name, str(folder))
+            yield folder / name
+
+    @contextmanager
+    def _staging(self, version: Version) -> Iterator[Path]:
+        workspace = self.tracker.workspace
+        with exclusive(workspace, f"attached-{version.run_id}"), TemporaryDirectory(dir=workspace.running) as folder:
+            yield Path(folder)
+
+    def _beside(self, version: Version) -> Any:
+        return files_at(version.source.removesuffix(f"/{ARTIFACT}"), self.tracker.uri)
 
     def has_files(self, version: Version) -> bool:
         return bool(files_at(version.source, self.tracker.uri).list_artifacts(None))

@@ -110,13 +110,7 @@ class Steps:
 
     def share(self, *files: Path) -> str:
         """Copy files of the workspace to S3, if it is in use. Return the address of the last file."""
-        if not self.storage_uri:
-            return str(files[-1])
-        for path in files:
-            uri = f"{self.storage_uri.rstrip('/')}/{path.relative_to(self.workspace.root).as_posix()}"
-            if not s3.exists(uri):
-                s3.upload(path, uri)
-        return uri
+        return [s3.share(path, self.storage_uri, self.workspace) for path in files][-1]
 
     def _folder(self, name: str) -> StepFolder:
         remote = f"{self.storage_uri.rstrip('/')}/steps/{name}" if self.storage_uri else None

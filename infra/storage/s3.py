@@ -69,6 +69,16 @@ def upload(path: Path, uri: str) -> None:
         client.upload_fileobj(file, *_split(uri))
 
 
+def share(path: Path, storage_uri: str | None, workspace: Workspace) -> str:
+    """Copy a file of the workspace to S3, if that is in use. Return the address at which any worker finds it."""
+    if not storage_uri:
+        return str(path)
+    uri = f"{storage_uri.rstrip('/')}/{path.relative_to(workspace.root).as_posix()}"
+    if not exists(uri):
+        upload(path, uri)
+    return uri
+
+
 def delete(uri: str) -> None:
     """Delete one object or, only if `uri` ends in a slash, a whole folder."""
     targets = [item.uri for item in list_objects(uri)] if uri.endswith("/") else [uri]

@@ -13,6 +13,8 @@ from fixtures.pacs import listening, orthanc, program, wait_until
 from pynetdicom import AE, evt
 from pynetdicom.sop_class import ComprehensiveSRStorage, Verification
 
+from glve_cedt.components.monitoring.log import PredictionLog
+from glve_cedt.components.monitoring.notes import recent_drops
 from glve_cedt.infra.servers.local import free_port
 
 pytestmark = pytest.mark.server
@@ -104,7 +106,10 @@ def test_each_kind_of_object_and_caller_has_its_outcome_and_reports_wait_for_the
             film(tmp_path, whole, at, PatientName="Marlowe^Zoë", SpecificCharacterSet="ISO_IR 100") for at in (0, 1, 0)
         ]
         paths += [film(tmp_path, mixed, at, PatientID=str(at)) for at in (0, 1)]
-        paths += [film(tmp_path, other, 0, Modality="CT"), film(tmp_path, late, 0, ViewPosition="PA")]
+        paths += [
+            film(tmp_path, other, 0, Modality="CT"),
+            film(tmp_path, late, 0, ViewPosition="PA", WindowCenter=-9000, WindowWidth=10),
+        ]
         assert store(listener.port, *paths, film(tmp_path, other, 1, StudyInstanceUID="")) == [0] * 7 + [0xC000]
         wait_until(lambda: len(logged(workspace)) == 3 and "tried again" in listener.said())
         assert store(listener.port, film(tmp_path, late, 1, ViewPosition="AP")) == [0]
@@ -117,6 +122,11 @@ def test_each_kind_of_object_and_caller_has_its_outcome_and_reports_wait_for_the
     records = logged(workspace)
     assert len(records) == 3 and "frontal and lateral" in set(records["views"]) and "failed" in set(records["outcome"])
     names = {str(pydicom.dcmread(io.BytesIO(report)).PatientName) for report in received}
+    assert recent_drops(PredictionLog(workspace, None)) == dict.fromkeys(
+        ("unknown caller", "other modality", "damaged header", "repeated or late study"), 1
+    )
+    [warning] = [said for warnings in records["warnings"][records["outcome"] != "failed"] for said in warnings]
+    assert "Image 1" in warning and sum(warning.encode() in report for report in received) == 1
     assert len(received) == 2 and names == {"Marlowe^Zoë", "Marlowe^Imogen"}
 
     with listening(tmp_path / "out", *options, f"--set=listen.min_free_mb={10**9}") as listener:

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -69,15 +68,17 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
     splits = own_splits(given, workspace, list(matched), patients, first_rows)
     in_headers = ((file.header.patient, Identity.in_header(file.header)) for file in files)
     in_rows = ((by_study[id][0].header.patient, identity_in(row)) for id, rows in matched.items() for row in rows)
-    known = KnownPatients(chain(in_headers, in_rows))
+
+    def stored_as(patient: str) -> str:
+        return with_numbering(pseudonym(key, id_key(patient)), given.numbering)
+
+    parsed.patients = KnownPatients((stored_as(patient), identity) for patient, identity in chain(in_headers, in_rows))
     for (id, rows), patient, split in zip(matched.items(), patients, splits, strict=True):
         if not split:
             parsed.exclude(id, "not in the split")
             continue
         images = _distinct(by_study[id])
-        stored_as = with_numbering(pseudonym(key, id_key(patient)), given.numbering)
-        cleaned = partial(known.removed_from, patient=patient)
-        study = parsed.agreed([study_of(row, id, stored_as, split, cleaned) for row in rows])
+        study = parsed.agreed([study_of(row, id, stored_as(patient), split) for row in rows])
         study = _with_attributes(study, images[0].header)
         parsed.add_image_rows(ImageRow(study, header.order, header.view, link) for link, header in images)
     return parsed

@@ -3,7 +3,6 @@
 import os
 import posixpath
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from glve_cedt.components.data.data_source import DataSource
@@ -53,9 +52,9 @@ def read(source: DataSource, workspace: Workspace) -> ParsedSource:
     splits = own_splits(source, workspace, ids, patients, first_rows)
     parsed = ParsedSource(synthetic=(table.parent / SYNTHETIC_MARKER).exists(), whole_reports=True)
     parsed.stated_split = bool(source.split) or any(row["split"] for row in first_rows)
-    known = KnownPatients(
-        (study.rows[0]["patient"], identity)
-        for study in studies
+    parsed.patients = KnownPatients(
+        (with_numbering(patient, source.numbering), identity)
+        for study, patient in zip(studies, patients, strict=True)
         for identity in (*map(identity_in, study.rows), *map(Identity.in_header, headers_of(study)))
     )
     for number, (study, id, patient, split) in enumerate(zip(studies, ids, patients, splits, strict=True), start=1):
@@ -74,8 +73,7 @@ def read(source: DataSource, workspace: Workspace) -> ParsedSource:
             parsed.exclude(id, "conflicting rows", "Its files name different patients.")
         else:
             stored_as = with_numbering(patient, source.numbering)
-            cleaned = partial(known.removed_from, patient=patient)
-            agreed = parsed.agreed([study_of(row, id, stored_as, split, cleaned) for row in study.rows])
+            agreed = parsed.agreed([study_of(row, id, stored_as, split) for row in study.rows])
             parsed.entries.append(Entry(agreed, images))
             if study.has_other_views:
                 parsed.other_views += 1

@@ -3,11 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
 from itertools import combinations, pairwise, product
 
 from glve_cedt.components.data.images.dicom_headers import Header
+from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.tables.attributes import id_key, iso_date, patient_id
 from glve_cedt.components.text.identifiers import DATE, REMOVED
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
@@ -115,13 +116,22 @@ class KnownPatients:
     """The identities of all of a source's patients, from its rows and headers."""
 
     def __init__(self, known: Iterable[tuple[str, Identity]]) -> None:
-        """`known` holds pairs of a patient's id and an identity."""
+        """`known` holds pairs of a patient's id, as their studies have it, and an identity."""
         self.identities: dict[str, Identity] = {}
         self.pairs: set[frozenset[str]] = set()  # of words that make a name, or a title and a name
         for patient, identity in known:
             self.identities[id_key(patient)] = self.identities.get(id_key(patient), Identity()).joined(identity)
             for name in identity.names:
                 self.pairs.update(_pairs_in(name))
+
+    def removed_from_study(self, study: Study) -> Study:
+        cleaned = partial(self.removed_from, patient=study.patient)
+        return replace(
+            study,
+            report=cleaned(study.report),
+            impression=cleaned(study.impression),
+            indication=cleaned(study.indication),
+        )
 
     def removed_from(self, text: str, patient: str) -> str:
         """Another patient's name is removed only as two capitalised words: someone may be called Kerley or Base."""

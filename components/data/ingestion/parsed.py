@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from glve_cedt.components.data.images.views import NO_USABLE_VIEW, is_other_view, view_named
+from glve_cedt.components.data.ingestion.deidentification import KnownPatients
 from glve_cedt.components.data.labels import commonest, voted_labels
 from glve_cedt.components.data.records import Exclusion, Study
 from glve_cedt.components.data.tables.attributes import projection_named
@@ -43,6 +44,7 @@ class ParsedSource:
     stated_split: bool = False  # by the user's own table or file
     synthetic: bool = False
     whole_reports: bool = False  # the text is still to be split into sections
+    patients: KnownPatients | None = None  # of a user's own source, whose identities are removed from its text
     other_views: int = 0  # studies with an image that is neither frontal nor lateral
     disagreements: int = 0  # studies whose rows give a label or an attribute different values
 

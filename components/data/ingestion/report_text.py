@@ -1,4 +1,4 @@
-"""The reports of a source: split into sections, cleaned and labelled, each of them once."""
+"""The reports of a source: rid of patients' identities, split into sections, cleaned and labelled, each once."""
 
 import hashlib
 import re
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from glve_cedt.components.data.ingestion.parsed import Entry, ParsedSource
 from glve_cedt.components.data.ingestion.result_cache import cached_results
 from glve_cedt.components.data.labels import ABSENT, UNMENTIONED, as_labels, joined_labels, not_absent
+from glve_cedt.components.data.parallel import map_in_processes
 from glve_cedt.components.data.records import MAX_REPORT_CHARACTERS, Labels, Study
 from glve_cedt.components.data.tables.cells import is_empty
 from glve_cedt.components.text.labeller.labels import states
@@ -31,8 +32,13 @@ class RawReport(NamedTuple):
     whole: bool
 
 
-def read_sections(parsed: ParsedSource, workspace: Workspace, show: Show | None = None) -> set[str]:
-    """Return the ids of the studies whose report has headings. `show` gets one such report, before and after."""
+def read_sections(parsed: ParsedSource, workspace: Workspace | None, show: Show | None = None) -> set[str]:
+    """Return the ids of the studies whose report has headings. `show` gets one such report, before and after.
+
+    All report text passes here before it is stored. Without a `workspace` for the cache, none of it reaches the disk.
+    """
+    if parsed.patients:
+        parsed.entries = [Entry(parsed.patients.removed_from_study(study), images) for study, images in parsed.entries]
 
     def text_of(study: Study) -> RawReport:
         return RawReport(study.report, study.impression, study.indication, parsed.whole_reports)
@@ -43,7 +49,10 @@ def read_sections(parsed: ParsedSource, workspace: Workspace, show: Show | None 
         for text in texts
         if max(len(text.report), len(text.impression), len(text.indication)) <= MAX_REPORT_CHARACTERS
     }
-    results = cached_results("reports", _split_and_label, keys, "Reading reports", workspace)
+    if workspace:
+        results = cached_results("reports", _split_and_label, keys, "Reading reports", workspace)
+    else:
+        results = zip(keys, map_in_processes(_split_and_label, list(keys), "Reading reports"), strict=True)
     labelled = {
         text: (Sections(*sections), as_labels(findings_states), as_labels(impression_states))
         for text, (sections, findings_states, impression_states) in results

@@ -26,6 +26,10 @@ def cached_results(
     """Yield each item of `keys` with `work(item)` in JSON's types, in any order. Each code version has a cache."""
     store = workspace.cache / f"{name}-{code_version(work.__module__).fingerprint}.sqlite"
     store.parent.mkdir(parents=True, exist_ok=True)
+    if not store.exists():  # what other code has stored is of no use, and may hold more than this code would keep
+        for stale in store.parent.glob(f"{name}-*.sqlite"):
+            if stale != store:
+                stale.unlink(missing_ok=True)
     try:
         with closing(sqlite3.connect(store, timeout=120)) as database:
             database.execute("CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, result TEXT)")

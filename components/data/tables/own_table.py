@@ -1,7 +1,7 @@
 """What a user's own table says of each study, apart from its images: report, labels, attributes and split."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from glve_cedt.components.data.data_source import DataSource
@@ -82,14 +82,14 @@ def identity_in(row: Row) -> Identity:
     return Identity(names, (row["patient"],), (row["birth_date"],))
 
 
-def study_of(row: Row, id: str, patient: str, split: str, without_identity: Callable[[str], str]) -> Study:
+def study_of(row: Row, id: str, patient: str, split: str) -> Study:
     return Study(
         id,
         patient,
         split,
-        report=without_identity(row["report"]),
-        impression=without_identity(row["impression"]),
-        indication=without_identity(row["indication"]),
+        report=row["report"],
+        impression=row["impression"],
+        indication=row["indication"],
         labels=as_labels({name: state_named(row[name]) for name in row.keys() & label_columns().keys()}),
         sex=sex_named(row["sex"]),
         age=age_in_years(row["age"]),

@@ -14,7 +14,7 @@ from glve_cedt.components.data.splits import ALL
 from glve_cedt.components.data.splits import SPELLINGS as SPLIT_NAMES
 from glve_cedt.components.data.tables import headers
 from glve_cedt.components.data.tables.cells import is_empty
-from glve_cedt.components.data.tables.report_output import FORMULA
+from glve_cedt.components.data.tables.report_output import unescaped
 from glve_cedt.components.data.tables.table import read_table
 from glve_cedt.components.data.tables.table_files import read_text
 from glve_cedt.components.text.sections import has_headings, section_text, split_sections
@@ -146,12 +146,8 @@ def _table_rows(path: Path, side_names: Sequence[str], with_split: bool, needs_i
     for row in table:
         split = row["split"] if with_split else ""
         impression = row["impression"] if uses_impression else ""
-        rows.append(ReportRow(_unescaped(row["id"]), _unescaped(row[column]), split, impression))
+        rows.append(ReportRow(unescaped(row["id"]), unescaped(row[column]), split, impression))
     return rows
-
-
-def _unescaped(cell: str) -> str:
-    return cell.removeprefix("'") if FORMULA.match(cell) else cell
 
 
 def _json_rows(path: Path, side_names: Sequence[str]) -> Iterator[ReportRow]:

@@ -31,6 +31,11 @@ def write_csv(path: Path, rows: Iterable[Sequence[str]]) -> None:
         partial.write_text(_csv(rows), encoding="utf-8", newline="")
 
 
+def unescaped(cell: str) -> str:
+    """A cell as it was before `write_csv` kept it from running as a formula."""
+    return cell.removeprefix("'") if FORMULA.match(cell) else cell
+
+
 def _csv(rows: Iterable[Sequence[str]]) -> str:
     """Every cell is quoted, and none can run as a formula."""
     text = io.StringIO()

@@ -3,14 +3,13 @@
 import numpy as np
 
 from glve_cedt.components.evaluation.bootstrap import Difference
-from glve_cedt.components.evaluation.findings.estimates import Estimate
 from glve_cedt.components.evaluation.findings.scores import Findings, FindingScorer
 
 LOWER_IS_BETTER = ("false_denial_rate", "miss_rate", "false_alarm_share", "brier_score", "false_statements")
 
 
 def overall_draws(scorer: FindingScorer, by_finding: Findings) -> dict[str, np.ndarray]:
-    return {name: _filled(estimate) for name, estimate in scorer.overall(scorer.all_rows, by_finding).items()}
+    return {name: estimate.filled for name, estimate in scorer.overall(scorer.all_rows, by_finding).items()}
 
 
 def compare_findings(a: FindingScorer, b: FindingScorer) -> dict[str, Difference]:
@@ -35,7 +34,7 @@ def compare_findings(a: FindingScorer, b: FindingScorer) -> dict[str, Difference
 def _false_statements(scorer: FindingScorer) -> dict[str, np.ndarray]:
     """Their mean number in a study."""
     estimate = scorer.estimator.share((scorer.stated & (scorer.table.truth == 0)).sum(axis=1), scorer.all_rows)
-    return {"false_statements": _filled(estimate)} if estimate else {}
+    return {"false_statements": estimate.filled} if estimate else {}
 
 
 def _of_probabilities(scorer: FindingScorer, by_finding: Findings, findings: list[str]) -> dict[str, np.ndarray]:
@@ -45,9 +44,4 @@ def _of_probabilities(scorer: FindingScorer, by_finding: Findings, findings: lis
     scores = {"brier_score": scorer.estimator.share(np.nansum(errors, axis=1), (~np.isnan(errors)).sum(axis=1))}
     shared = {name: by_finding[name] for name in findings if name in by_finding}
     scores["mean_auroc"] = scorer.overall(scorer.all_rows, shared).get("mean_auroc")
-    return {name: _filled(estimate) for name, estimate in scores.items() if estimate}
-
-
-def _filled(estimate: Estimate) -> np.ndarray:
-    """A resample in which the score doesn't exist takes the observed one."""
-    return np.nan_to_num(estimate.draws, nan=estimate.value)
+    return {name: estimate.filled for name, estimate in scores.items() if estimate}

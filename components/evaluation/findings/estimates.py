@@ -25,6 +25,11 @@ class Estimate:
         return float(self.draws[0])
 
     @property
+    def filled(self) -> np.ndarray:
+        """The draws. A resample in which the score doesn't exist takes the observed one."""
+        return np.nan_to_num(self.draws, nan=self.value)
+
+    @property
     def variance(self) -> float:
         return float(np.nanvar(self.draws))
 
@@ -40,8 +45,7 @@ class Estimate:
 
     @classmethod
     def mean(cls, estimates: Sequence["Estimate"]) -> "Estimate":
-        """In a resample that lacks one of the scores, that score takes its observed value."""
-        draws = np.mean([np.nan_to_num(estimate.draws, nan=estimate.value) for estimate in estimates], axis=0)
+        draws = np.mean([estimate.filled for estimate in estimates], axis=0)
         size = len(estimates) ** 2 / sum(1 / estimate.size for estimate in estimates)
         return cls(draws, size, max(estimate.patients for estimate in estimates))
 

@@ -1,6 +1,5 @@
 """A run's view of the findings scorer: a reader on one data set, with each of its members alone beside it."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
@@ -30,7 +29,7 @@ class DatasetScores:
     n: int
     mean_auroc: MemberSpread | None
     macro_f1: MemberSpread | None
-    assessed_positives: int  # over all findings
+    assessed_positives: int  # over the findings that it denies in some study
     miss_rate: float | None  # the share of those that are called absent
     decided_share: float | None
     false_alarm_share: float | None
@@ -40,11 +39,6 @@ class DatasetScores:
     intervals: dict[str, Interval]
     findings: dict[str, dict[str, Any]]  # as in an audit, except that `auroc` is a MemberSpread
     maps: dict[str, MapScore]
-
-    def breaks_bound(self, max_miss: float) -> bool:
-        """Whether the miss rate is more than two standard errors above `max_miss`."""
-        error = math.sqrt(max_miss * (1 - max_miss) / max(self.assessed_positives, 1))
-        return (self.miss_rate or 0) > max_miss + 2 * error
 
     def metrics(self) -> dict[str, float]:
         """For MLflow."""
@@ -78,7 +72,7 @@ def score_reader(
         n=len(table.patients),
         mean_auroc=_spread("mean_auroc", overall, members_overall),
         macro_f1=_spread("macro_f1", overall, members_overall),
-        assessed_positives=int(((table.truth == 1) & scorer.assessed).sum()),
+        assessed_positives=int(((table.truth == 1) & scorer.deniable).sum()),
         **{name: values.get(name) for name in OF_THE_STATES},
         intervals={name: estimate.interval for name, estimate in overall.items()},
         findings=documents,

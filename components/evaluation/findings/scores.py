@@ -60,6 +60,9 @@ class FindingScorer:
         self.present, self.possible, self.denied = (table.states == state for state in (PRESENT, POSSIBLE, ABSENT))
         self.stated, self.decided = self.present | self.possible, self.present | self.denied
         self.assessed = table.states != NOT_ASSESSED
+        self.deniable = self.assessed & self.denied.any(
+            axis=0
+        )  # a finding that is never denied would dilute a miss rate
 
     @classmethod
     def of(
@@ -86,9 +89,15 @@ class FindingScorer:
         }
         if table.is_grounded:
             missed = positive & self.denied
-            scores["miss_rate"] = share(missed.sum(axis=1), rows * (positive & self.assessed).sum(axis=1))
+            scores["miss_rate"] = share(missed.sum(axis=1), rows * (positive & self.deniable).sum(axis=1))
             scores |= self.of_the_states(rows)
         return {name: estimate for name, estimate in scores.items() if estimate}
+
+    def micro_f1(self, stated: np.ndarray | None = None) -> Estimate | None:
+        """Of the model's statements or, for a control, of the chances in `stated` that each finding is stated."""
+        true, known = self.table.truth == 1, ~np.isnan(self.table.truth)
+        stated = known * (self.stated if stated is None else stated).astype(float)
+        return self.estimator.share(2 * (true * stated).sum(axis=1), (true + stated).sum(axis=1))
 
     def false_alarms(self, rows: np.ndarray) -> dict[str, Estimate]:
         """Of the studies that have no finding, the share for which one is stated."""

@@ -1,6 +1,6 @@
 """The truth and a model's predictions side by side, with a row for each study and a column for each finding."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -61,6 +61,11 @@ class FindingTable:
         probabilities, states = self.probabilities.copy(), self.states.astype(object)
         probabilities[:, columns], states[:, columns] = assessments.probabilities, assessments.states
         return replace(self, probabilities=probabilities, states=states)
+
+    def only(self, findings: Collection[str]) -> "FindingTable":
+        kept = np.isin(self.findings, list(findings))
+        arrays = {name: getattr(self, name)[:, kept] for name in ("truth", "probabilities", "states")}
+        return replace(self, findings=tuple(compress(self.findings, kept)), **arrays)
 
     @property
     def with_probabilities(self) -> list[str]:

@@ -15,7 +15,6 @@ from glve_cedt.components.text.labeller.scope import State
 from glve_cedt.components.text.sentences import ruled_out
 
 FALSE_DENIAL_RATE = "false_denial_rate"
-MAX_FINDINGS = 63  # `micro_f1_if_shuffled` keeps them in the bits of an integer
 MACRO_MIN_SUPPORT = 10
 
 Truth = Mapping[str, bool]  # of one study: whether it has each finding that is known
@@ -75,15 +74,6 @@ class FindingF1:
             f1 = float(_f1(support, predicted, matched)) if support else None
             scores[finding] = FindingScore(support, predicted, matched, f1, bool(self.in_macro[column]))
         return scores
-
-    def micro_f1_if_shuffled(
-        self, predictions: Sequence[ReportText], rows: np.ndarray, shuffles: np.ndarray
-    ) -> np.ndarray:
-        """The micro F1 on the studies of `rows`, for each shuffle: the rows whose predictions they get."""
-        bits = np.where(self.in_micro, 1 << np.arange(len(self.findings)), 0)  # a study's findings become one integer
-        stated = (self._table([self.stated(text) for text in predictions]) @ bits)[shuffles]
-        truth, known = self.truth[rows] @ bits, self.known[rows] @ bits
-        return _f1(*(np.bitwise_count(found).sum(axis=-1) for found in (truth, stated & known, stated & truth)))
 
     def _table(self, studies: Sequence[Collection[str]]) -> np.ndarray:
         return np.array([[finding in present for finding in self.findings] for present in studies])

@@ -39,7 +39,6 @@ class Method:
     lexicon: Lexicon | None = None
     chexbert: str | None = None  # the path of its checkpoint
     resamples: int = 1000
-    findings: Sequence[str] = FINDINGS  # that the clinical scores count
 
     @classmethod
     def of(cls, settings: Any, lexicon: Lexicon | None) -> "Method":
@@ -127,9 +126,8 @@ class Scorer:
         for study, reference in zip(self.studies, self.references, strict=True):
             findings(reference)  # called here to share the labeller's cached parse with the next line
             labelled.append(relabelled(study, lexicon))
-        names = self.method.findings
-        truths = [_known(names, row) for row in truth_of(labelled, names)]
-        self.findings["clinical"] = FindingF1("clinical", names, truths, findings)
+        truths = [_known(FINDINGS, row) for row in truth_of(labelled, FINDINGS)]
+        self.findings["clinical"] = FindingF1("clinical", FINDINGS, truths, findings)
         if any(study.mesh for study in self.studies):
             self.findings["mesh"] = FindingF1("mesh", MESH_FINDINGS, list(map(_mesh_truth, self.studies)), findings)
         else:

@@ -8,6 +8,7 @@ import numpy as np
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.tables.attributes import ADULT
+from glve_cedt.components.reader.bounds import withholding_broken
 from glve_cedt.components.reader.calibration import calibrate
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.ensemble import Ensemble, EnsembleSpec
@@ -63,9 +64,14 @@ def calibrate_members(
     findings: Sequence[str],
     synthetic: bool,
     settings: FindingSettings,
+    validation: Sequence[Study],
+    of_validation: Sequence[Artifact],
     seen_before: frozenset[tuple[str, str]] = frozenset(),
 ) -> ReaderDescription:
-    """From the members' out-of-fold predictions, but for the patients whom their starting weights had seen."""
+    """From the members' out-of-fold predictions, but for the patients whom their starting weights had seen.
+
+    A state that clearly breaks its bound on the `validation` studies, whose `Outputs` are given, is withheld.
+    """
     folds = left_out_by(training, len(members))
     left_out = [study for fold in folds for study in fold]
     outputs = Outputs.load(*(member.folder for member in members))
@@ -74,6 +80,7 @@ def calibrate_members(
     if not left_out:
         raise InputError("The reader's starting weights have seen every held-out patient. Add new studies.")
     calibration, boxes = calibrate(left_out, findings, outputs, settings), mean_boxes(training)
+    calibration = withholding_broken(calibration, validation, Outputs.load(*(part.folder for part in of_validation)))
     maps = score_maps(left_out, findings, outputs.peaks, boxes)
     assessments = calibration.assess(outputs.mean_logits, outputs.present)
     sides = score_sides(left_out, assessments, outputs.peaks, outputs.present[:, 0])

@@ -1,7 +1,6 @@
 """The backbone that a reader starts from: GLVE's global CNN, or a published one from a hub or a folder."""
 
 import json
-import logging
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from glve_cedt.components.training.starting_weights import (
     starting_weights_id,
 )
 from glve_cedt.infra.config.settings import GLVE, ExtractorSettings, ReaderSettings
-from glve_cedt.infra.errors import GlveError, InputError
+from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.steps.context import Artifact
 from glve_cedt.infra.storage.files import digest, sha256
 from glve_cedt.infra.storage.hub import hub_file, hub_folder
@@ -34,8 +33,6 @@ TUNABLE_TAG = "tv_in1k"
 CROP_SHARE = 0.875  # of the cached side, which is ImageNet's usual 224 of 256
 WAY_OUT = "pass --set reader.backbone=FOLDER"
 FORMS = f"Name `{GLVE}`, a timm model such as convnext_tiny, {HUB}OWNER/NAME, a folder, or a version."
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -117,11 +114,7 @@ def _tunable_glve(extractor: ExtractorSettings, size: int | None, pretrained: Ar
     usual = of_glve(extractor, size, pretrained)
     if pretrained or extractor.weights != "imagenet":
         return usual
-    try:
-        weights = hub_file(f"timm/{extractor.backbone}.{TUNABLE_TAG}", HUB_WEIGHTS, WAY_OUT)
-    except GlveError as error:  # a machine without a network may have been given only the writer's weights
-        log.warning("The reader starts from the writer's ImageNet weights, and will be less accurate. %s", error)
-        return usual
+    weights = hub_file(f"timm/{extractor.backbone}.{TUNABLE_TAG}", HUB_WEIGHTS, WAY_OUT)
     spec = replace(usual.spec, name=f"{usual.spec.name}, from {TUNABLE_TAG}")
     return StartingPoint(spec, None, extractor.model_copy(update={"weights": str(weights)}))
 

@@ -92,7 +92,7 @@ def render_review(page: Heading, review: Review, with_ids: bool) -> str:
         values = [window.means[name] for window in windows]
         if any(value is not None for value in values):
             days, drifted = [window.end for window in windows], [window.drift for window in windows]
-            plots[title] = window_plot(days, values, drifted, review.baseline[name])
+            plots[title] = window_plot(days, values, drifted, review.baseline.means[name])
     return render(
         "monitor.html",
         page=page,

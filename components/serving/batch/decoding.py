@@ -42,5 +42,5 @@ def _prepared(
     try:
         study = decoder(images)
     except InputError as error:
-        return InputError(str(error))  # without its traceback, which holds the decoded images
+        return type(error)(str(error))  # without its traceback, which holds the decoded images
     return study._replace(id=id, facts=given.facts.or_else(study.facts))

@@ -33,6 +33,15 @@ class Answer(NamedTuple):
     prediction: Prediction | InputError
     facts: StudyFacts
 
+    @property
+    def messages(self) -> list[str]:
+        """Its warnings or its error, without any path."""
+        said = [str(self.prediction)] if isinstance(self.prediction, InputError) else self.prediction.warnings
+        return [self.given.without_paths(message) for message in (*self.given.warnings, *said)]
+
+    def log_entry(self, name: str) -> LogEntry:
+        return LogEntry(name, self.id, self.facts, self.prediction, self.messages)
+
 
 def results_of(
     predictor: Predictor, wanted: Studies, with_crops: bool = False, into: PredictionLog | None = None
@@ -69,7 +78,7 @@ def read_each(
 ) -> Iterator[Answer]:
     """A bad study gives its error in the place of a prediction, and the rest go on.
 
-    A batch is logged once its answers have been taken, so show none before the last.
+    A batch is logged once its answers have been taken, so the caller can first put them where they last.
     """
     work, entries = partial(decode, predictor.decoder), list(wanted.items())
     is_long = len(entries) > BATCH
@@ -86,9 +95,7 @@ def read_each(
             yield from answers
             if into:  # a file that can't be read is not logged, so that it is tried again
                 final = [answer for answer in answers if isinstance(answer.prediction, Prediction | NotAChest)]
-                into.add(
-                    predictor, [LogEntry(_name(id, given), id, facts, result) for id, given, result, facts in final]
-                )
+                into.add(predictor, [answer.log_entry(_name(answer.id, answer.given)) for answer in final])
 
 
 def _name(id: str, study: GivenStudy) -> str:

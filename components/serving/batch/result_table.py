@@ -9,8 +9,9 @@ from typing import Any
 from glve_cedt.components.data.images.dicom_headers import read_header
 from glve_cedt.components.data.images.loading import PICTURE_SUFFIXES
 from glve_cedt.components.data.study_facts import StudyFacts
-from glve_cedt.components.data.tables.report_output import write_csv
-from glve_cedt.components.data.tables.table import has_columns
+from glve_cedt.components.data.tables.report_output import unescaped, write_csv
+from glve_cedt.components.data.tables.table import has_columns, read_cells
+from glve_cedt.components.data.tables.table_files import read_json
 from glve_cedt.components.serving.batch.study_list import GivenStudy
 from glve_cedt.components.text.wording import listed
 from glve_cedt.infra.errors import InputError
@@ -46,15 +47,24 @@ def result_row(
         "model": printable(model),
         "views": " and ".join(view["view"] for view in result.get("views", [])) or None,
         **{name: printable(getattr(facts, name)) or None for name in ("accession", "date", "station")},
+        "unverified": [name for name, assessed in assessment.items() if not assessed["verified"]],
     }
     return row | {
         f"{name}_{key}": assessment.get(name, {}).get(key) for name in findings for key in ("probability", "state")
     }
 
 
-def write_results(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+def write_results(path: Path, rows: Sequence[Mapping[str, Any]], keep_earlier: bool = False) -> None:
+    """With `keep_earlier`, the table's rows stay, but for a repeat of a new one and an error that was tried again."""
+    if keep_earlier and path.is_file() and path.stat().st_size:
+        ids, new = {row["id"] for row in rows}, set(map(_content, rows))
+        earlier = (
+            row for row in _read_results(path) if not (row["error"] and row["id"] in ids) and _content(row) not in new
+        )
+        rows = [*earlier, *rows]
+    columns = list(dict.fromkeys(name for row in rows for name in row))  # versions may differ in their findings
     if path.suffix.lower() == ".csv":
-        write_csv(path, [list(rows[0]), *(list(map(_cell, row.values())) for row in rows)])
+        write_csv(path, [columns, *([_cell(row.get(name)) for name in columns] for row in rows)])
     elif path.suffix.lower() == ".jsonl":
         with atomic(path) as partial:
             partial.write_text("".join(f"{json.dumps(row)}\n" for row in rows), encoding="utf-8")
@@ -62,18 +72,29 @@ def write_results(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-        types = {name: pa.float64() if name.endswith("_probability") else pa.string() for name in rows[0]}
+        types = {name: pa.float64() if name.endswith("_probability") else pa.string() for name in columns}
+        lists = dict.fromkeys(("warnings", "unverified"), pa.list_(pa.string()))
         with atomic(path) as partial:
-            pq.write_table(pa.Table.from_pylist(rows, pa.schema(types | {"warnings": pa.list_(pa.string())})), partial)
+            pq.write_table(pa.Table.from_pylist(rows, pa.schema(types | lists)), partial)
+
+
+def _read_results(path: Path) -> list[dict[str, Any]]:
+    if path.suffix.lower() == ".csv":
+        rows = read_cells(path, dict.fromkeys(COLUMNS, ()))
+        return [{title: unescaped(cell) for title, cell in row.items()} for row in rows]
+    if path.suffix.lower() == ".jsonl":
+        return read_json(path, lines=True)
+    import pyarrow.parquet as pq
+
+    return pq.read_table(path).to_pylist()
+
+
+def _content(row: Mapping[str, Any]) -> frozenset[tuple[str, str]]:
+    return frozenset((name, _cell(value).strip()) for name, value in row.items() if _cell(value))
 
 
 def _without_dicom_paths(message: str, study: GivenStudy) -> str:
-    """PACS exports often name their folders and files after patients, so the table gets a number instead."""
-    numbered = sorted(enumerate(study.files, start=1), key=lambda pair: -len(pair[1].path))
-    for number, file in numbered:
-        if printable(file.path) in message and _is_dicom(Path(file.path)):
-            message = message.replace(printable(file.path), f"DICOM file {number}")
-    return message
+    return study.without_paths(message, "DICOM file", _is_dicom)
 
 
 def _is_dicom(path: Path) -> bool:

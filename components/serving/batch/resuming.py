@@ -13,7 +13,7 @@ from glve_cedt.components.serving.batch.result_table import result_row, write_re
 from glve_cedt.components.serving.batch.study_list import GivenStudy, Studies
 from glve_cedt.infra.storage.files import digest, named_in_errors
 
-FORMAT_VERSION = 2  # rows of format 1 have no state `possible`
+FORMAT_VERSION = 3  # earlier rows have other reports, and no column `unverified`
 UNFINISHED = ".unfinished"  # after the output's name: JSON Lines, of a key and a row each
 
 log = logging.getLogger(__name__)
@@ -22,15 +22,15 @@ log = logging.getLogger(__name__)
 def predict_into(
     out: Path, predictor: Predictor, wanted: Studies, into: PredictionLog | None = None
 ) -> list[dict[str, Any]]:
-    """Returns the rows that it wrote. With a log, those are of the studies that are new to it, if there are any."""
+    """Returns the rows that it wrote. With a log, those are of the studies that are new to it, and add to the table."""
     journal = out.with_name(out.name + UNFINISHED)
     model = digest(
         FORMAT_VERSION, predictor.model.checksums.fingerprint, predictor.name, predictor.style, predictor.input_check
     )
     apart = {id: alone for study in wanted.values() for id, alone in study.apart().items()}
     keys = {id: _key(model, id, study) for id, study in (wanted | apart).items()}
-    noted = _noted_rows(journal)
-    rows = {id: noted[key] for id, key in keys.items() if key in noted}
+    noted = _noted_rows(journal)  # a failure among them is tried again, since its cause may have passed
+    rows = {id: noted[key] for id, key in keys.items() if key in noted and (into or not noted[key]["error"])}
     if rows:
         log.info("%d of %d studies were read before the command was stopped, and are kept.", len(rows), len(wanted))
     remaining = {id: study for id, study in _as_read(wanted, rows).items() if id not in rows}
@@ -42,11 +42,13 @@ def predict_into(
         for answer in read_each(predictor, remaining, into=into):
             id, result = answer.id, result_of(predictor, answer, len(wanted) > 1)
             rows[id] = result_row(result, answer.given, answer.facts, predictor.name, predictor.model.assessed)
-            if not rows[id]["error"]:  # a failure is tried again, since its cause may have passed
-                file.write(json.dumps({"key": keys[id], "row": rows[id]}) + "\n")
+            file.write(json.dumps({"key": keys[id], "row": rows[id]}) + "\n")
     in_order = [rows[id] for id in _as_read(wanted, rows) if id in rows]
+    if into:  # the log has these, so no later command would give them a row
+        asked_for = set(keys.values())
+        in_order = [*(row for key, row in noted.items() if key not in asked_for), *in_order]
     if in_order:
-        write_results(out, in_order)
+        write_results(out, in_order, keep_earlier=bool(into))
     journal.unlink(missing_ok=True)
     return in_order
 

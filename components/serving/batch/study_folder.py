@@ -20,7 +20,7 @@ from glve_cedt.infra.storage.workspace import Workspace
 
 MAX_IMAGES = 12  # At most this many images of a DICOM study are opened, in the order of preference.
 PAIRED = (
-    "{} and {} were read as one study, only because they are a frontal and a lateral view alone in a folder. "
+    "Two pictures were read as one study, only because they are a frontal and a lateral view alone in a folder. "
     "If they are of two patients, list them apart with --studies."
 )
 
@@ -86,8 +86,7 @@ def _picture_studies(pictures: dict[Path, list[Path]], folder: Path, taken: Cont
     for parent, paths in pictures.items():
         files = [ImageFile(str(path)) for path in paths]
         if len(paths) == 2 and parent != folder:
-            warning = PAIRED.format(paths[0].name, paths[1].name)
-            studies[id_of(parent)] = GivenStudy(files, warnings=[warning], ids_if_apart=list(map(id_of, paths)))
+            studies[id_of(parent)] = GivenStudy(files, warnings=[PAIRED], ids_if_apart=list(map(id_of, paths)))
         else:
             studies |= {id_of(path): GivenStudy([file]) for path, file in zip(paths, files, strict=True)}
     return studies

@@ -1,7 +1,8 @@
 """A study as `glve predict` is given it, and the parser of a table of such studies."""
 
 import logging
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from glve_cedt.components.data.tables.own_table import normalise_dates
 from glve_cedt.components.data.tables.study_rows import IMAGE_COLUMNS, StudyRows, study_rows
 from glve_cedt.components.data.tables.table import read_table
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.files import printable
 
 FACT_COLUMNS: dict[str, Sequence[str]] = {
     "patient": headers.PATIENT,
@@ -41,6 +43,14 @@ class GivenStudy(NamedTuple):
 
     def apart(self) -> "Studies":
         return {id: GivenStudy([file]) for id, file in zip(self.ids_if_apart, self.files, strict=False)}
+
+    def without_paths(self, message: str, called: str = "Image", is_private: Callable[[Path], bool] = bool) -> str:
+        """With a number for each file. PACS exports often name their folders and files after patients."""
+        message = printable(message)
+        for number, file in sorted(enumerate(self.files, start=1), key=lambda pair: -len(pair[1].path)):
+            if printable(file.path) in message and is_private(Path(file.path)):
+                message = re.sub(rf"(?<!\w){re.escape(printable(file.path))}(?!\w)", f"{called} {number}", message)
+        return message
 
     @classmethod
     def checked(cls, files: Sequence[ImageFile], warnings: Sequence[str] = ()) -> "GivenStudy":

@@ -8,6 +8,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pydicom
@@ -16,7 +17,8 @@ from glve_cedt.components.data.images.dicom_headers import Header, read_header
 from glve_cedt.components.data.study_facts import StudyFacts
 from glve_cedt.components.inference.prediction import Prediction
 from glve_cedt.components.inference.predictor import Predictor
-from glve_cedt.components.monitoring.log import LogEntry, PredictionLog, version_of
+from glve_cedt.components.monitoring.log import PredictionLog, version_of
+from glve_cedt.components.monitoring.notes import Drops
 from glve_cedt.components.serving.batch.many_studies import BATCH, Answer, read_each
 from glve_cedt.components.serving.batch.study_folder import dicom_study
 from glve_cedt.components.serving.dicom.addresses import Destination, Station
@@ -58,7 +60,9 @@ def run_listener(
             threading.Event(),
         )
         stack.callback(stopped.set)
-        port = stack.enter_context(receiving(station, inbox))
+        drops = Drops(into)
+        stack.callback(drops.save)
+        port = stack.enter_context(receiving(station, inbox, drops))
         if destination:
             threading.Thread(
                 target=outbox.keep_sending, args=(station.title, destination, stopped), daemon=True
@@ -74,8 +78,9 @@ def run_listener(
         )
         while True:
             try:
+                drops.save()
                 if studies := inbox.complete_studies(BATCH):
-                    _finish(studies, current(), into, inbox, outbox, sends=bool(destination))
+                    _finish(studies, current(), into, inbox, outbox, drops, sends=bool(destination))
                 else:
                     time.sleep(POLL_SECONDS)
             except (GlveError, OSError) as error:
@@ -84,7 +89,13 @@ def run_listener(
 
 
 def _finish(
-    studies: list[list[Path]], predictor: Predictor, into: PredictionLog, inbox: Inbox, outbox: Outbox, sends: bool
+    studies: list[list[Path]],
+    predictor: Predictor,
+    into: PredictionLog,
+    inbox: Inbox,
+    outbox: Outbox,
+    drops: Drops,
+    sends: bool,
 ) -> None:
     is_logged, wanted, facts = into.lookup(None), {}, {}
     for images in studies:
@@ -93,6 +104,8 @@ def _finish(
         if not is_logged(facts[name].uid):
             wanted[name] = dicom_study(headers, input_check=True)
             outbox.withdraw(name)  # one from before a kill, perhaps by another version
+        else:
+            drops.count("repeated or late study")
     entries, outcomes = [], Counter({"repeated or late, and dropped": len(studies) - len(wanted)})
     for answer in read_each(predictor, wanted) if wanted else ():
         known = answer.facts.or_else(facts[answer.id])
@@ -100,9 +113,12 @@ def _finish(
             log.warning("Study %s gets no report: %s", answer.id, answer.prediction)
             if answer.given.error:  # its files may be of different patients, so nobody's attributes are logged
                 known = StudyFacts(known.uid, date=known.date, station=known.station)
-        elif sends:
-            _hold_report(outbox, predictor, answer, answer.prediction)
-        entries.append(LogEntry(known.uid, known.uid, known, answer.prediction))
+        else:
+            for warning in answer.messages:
+                log.warning("Study %s: %s", answer.id, warning)
+            if sends:
+                _hold_report(outbox, predictor, answer, replace(answer.prediction, warnings=answer.messages))
+        entries.append(answer._replace(id=known.uid, facts=known).log_entry(known.uid))
         outcomes["logged"] += 1
     into.add(predictor, entries)
     for images in studies:

@@ -13,6 +13,7 @@ from pydicom.sr.coding import Code
 from glve_cedt.components.data.labels import ABSENT, PRESENT
 from glve_cedt.components.inference.prediction import Prediction
 from glve_cedt.components.reader.states import INDETERMINATE, NOT_ASSESSED, POSSIBLE
+from glve_cedt.components.text.wording import listed
 from glve_cedt.components.writer.editor.finding_names import by_urgency, noun
 from glve_cedt.infra.storage.files import digest
 
@@ -129,7 +130,11 @@ def _group(sources: Sequence[Dataset], name: str, uid: str, **content: Any) -> s
 def _text(prediction: Prediction, synthetic: bool) -> sr.ContainerContentItem:
     contains = sr.RelationshipTypeValues.CONTAINS
     notice = f"{RESEARCH} {SYNTHETIC}" if synthetic else RESEARCH
-    sections = [(codes.DCM.Comment, notice), *((TEXTS[name], str(text)) for name, text in prediction.sections.items())]
+    sections = [(codes.DCM.Comment, text) for text in (notice, *(f"Warning: {said}" for said in prediction.warnings))]
+    sections += [(TEXTS[name], str(text)) for name, text in prediction.sections.items()]
+    if prediction.unverified:
+        named = listed(map(noun, by_urgency(prediction.unverified)))
+        sections.append((codes.DCM.Comment, f"The thresholds for these were not verified at this site: {named}."))
     container = sr.ContainerContentItem(Code("C0034375", "UMLS", "Qualitative Evaluations"), relationship_type=contains)
     container.ContentSequence = sr.ContentSequence(
         [sr.TextContentItem(name, text, contains) for name, text in sections if text]

@@ -5,7 +5,7 @@ const words = name => capital(NAMES.get(name) ?? name.replaceAll("_", " "));
 const unnamed = new Set();  // the inputs whose file was not put there by the user, and so states no view
 let request = new AbortController();
 let sent = false;  // the files have had an answer or a refusal
-let refused = false;
+let leftOut = [];  // the last study's files, which the newest file has displaced
 let unchecked = false;  // the user has turned the input check off, for these files
 let shownText = "";  // what is copied and downloaded
 const CHECK_OFF = / If it is one, turn the check off.*/;
@@ -28,6 +28,9 @@ function showFiles() {
     $(".name", slot).textContent = file ? file.name + note : "Drop a file here, or choose one";
     $("button", slot).hidden = !file;
   }
+  $("#left-out").hidden = !leftOut.length;
+  $("#left-out span").textContent = `This is a new study, without ${leftOut.map(({ file }) => file.name).join(" and ")}.`;
+  $("#join").hidden = leftOut.length !== 1;
 }
 
 function fill(input, file, stated = true) {
@@ -41,15 +44,27 @@ function fill(input, file, stated = true) {
 function startStudy() {
   for (const input of inputs) fill(input, null);
   sent = unchecked = false;
+  leftOut = [];
 }
 
-// Once a study has been sent, the next file starts another. The exception is a lateral image that the study lacked, or
-// that takes the place of one in a refused study.
-function add(file, chosen, wasFilled = chosen?.files.length > 0) {
-  const completes = chosen?.id === "lateral" && (refused || !wasFilled);
-  if (sent ? !completes : !chosen && inputs.every(input => input.files.length)) startStudy();
-  sent = unchecked = false;
+const held = input => ({ input, file: input.files[0], stated: !unnamed.has(input) });
+
+// Once a study has been sent, the next file starts another, since it may be the next patient's. Only `join` undoes that.
+function add(file, chosen) {
+  const others = inputs.filter(input => input !== chosen && input.files.length).map(held);
+  const isNewStudy = sent || others.length === inputs.length;
+  if (isNewStudy) startStudy();
+  leftOut = isNewStudy ? others : [];
+  unchecked = false;
   fill(chosen ?? inputs.find(input => !input.files.length), file, Boolean(chosen));
+}
+
+function join() {
+  const [earlier] = leftOut, newest = held(inputs.find(input => input.files.length));
+  startStudy();
+  fill(earlier.input, earlier.file, earlier.stated);
+  fill(inputs.find(input => input !== earlier.input), newest.file, newest.stated);
+  reset();
 }
 
 function highlight(slot) {
@@ -88,8 +103,8 @@ function showAssessment({ assessment, maps, views }) {
   const names = [...new Set([...NAMES.keys(), ...Object.keys(assessment)])].filter(name => name in assessment);
 
   function row(name) {
-    const { probability, state } = assessment[name], percent = Math.round(100 * probability);
-    const heading = element("th", {}, words(name)), figure = element("td");
+    const { probability, state, verified } = assessment[name], percent = Math.round(100 * probability);
+    const heading = element("th", {}, words(name), verified ? "" : " (not verified here)"), figure = element("td");
     const node = element("tr", {}, heading, figure);
     if (state !== "not_assessed") {
       figure.append(element("meter", { value: probability }), percent < 1 ? "<1%" : percent > 99 ? ">99%" : `${percent}%`);
@@ -149,11 +164,6 @@ async function figure({ view, crop, preview }, file) {
   return node;
 }
 
-function refuse(reason) {
-  refused = true;
-  reset(reason);
-}
-
 async function submit(event) {
   event.preventDefault();
   const body = new FormData();
@@ -163,15 +173,16 @@ async function submit(event) {
   const files = [...body.values()];
   if (!files.length) return reset("Add an image first.");
   if (files.reduce((sum, file) => sum + file.size, 0) > MAX_BYTES) return reset(TOO_LARGE);
+  leftOut = [];
   reset();
   $("#status").textContent = "Reading the study…";
   const { signal } = request = new AbortController();
-  [sent, refused] = [true, false];
+  sent = true;
   try {
     const query = `previews=true&style=${$("#style")?.value ?? ""}${unchecked ? "&input_check=false" : ""}`;
     const response = await fetch(`predict?${query}`, { method: "POST", body, signal });
     const answer = await response.json();
-    if (!response.ok) return refuse(answer.detail);
+    if (!response.ok) return reset(answer.detail);
     const figures = await Promise.all(answer.views.map(seen => figure(seen, body.get(seen.source))));
     if (signal.aborted) return;
     $("#model").textContent = answer.model;  // the server may have been restarted with another
@@ -190,18 +201,19 @@ async function submit(event) {
     $("#result").hidden = false;
     $("#output").scrollIntoView({ block: innerWidth > 800 ? "nearest" : "start" });
   } catch {
-    if (!signal.aborted) refuse("The study got no answer. Check that glve serve still runs, and choose the files again.");
+    if (!signal.aborted) reset("The study got no answer. Check that glve serve still runs, and choose the files again.");
   }
 }
 
 for (const input of inputs) {
   input.addEventListener("change", () => {
-    if (input.files.length) add(input.files[0], input, input.parentElement.classList.contains("filled"));
+    if (input.files.length) add(input.files[0], input);
     reset();
   });
   $("button", input.parentElement).addEventListener("click", () => {
     fill(input, null);
     unchecked = false;
+    leftOut = [];
     input.focus();
     reset();
   });
@@ -218,6 +230,7 @@ $("#new").addEventListener("click", () => {
   reset();
   inputs[0].focus();
 });
+$("#join").addEventListener("click", join);
 $("#anyway").addEventListener("click", event => {
   unchecked = true;
   submit(event);

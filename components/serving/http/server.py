@@ -26,9 +26,11 @@ from starlette.requests import ClientDisconnect
 from glve_cedt.components.data.images.loading import load_radiograph
 from glve_cedt.components.data.images.views import check_image_count
 from glve_cedt.components.data.records import VIEWS
+from glve_cedt.components.data.study_facts import StudyFacts
 from glve_cedt.components.data.truth import NO_FINDING
+from glve_cedt.components.inference.prediction import Prediction
 from glve_cedt.components.inference.predictor import Predictor
-from glve_cedt.components.inference.study_images import GivenImage
+from glve_cedt.components.inference.study_images import GivenImage, NotAChest
 from glve_cedt.components.monitoring.log import LogEntry, PredictionLog
 from glve_cedt.components.text.certainty import KEY
 from glve_cedt.components.text.labeller.labels import FINDINGS
@@ -78,9 +80,15 @@ def create_app(current: Callable[[], Predictor], into: PredictionLog | None = No
     template = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True).get_template("page.html")
     turn = asyncio.Lock()  # torch uses every core for one study, and a decoded image can take hundreds of MB
 
+    def served() -> Predictor:
+        try:
+            return current()
+        except GlveError as error:
+            raise HTTPException(503, str(error)) from None
+
     @app.get("/")
     async def page() -> HTMLResponse:
-        nonce, predictor = secrets.token_urlsafe(), current()
+        nonce, predictor = secrets.token_urlsafe(), served()
         findings = by_urgency([*predictor.model.assessed, *PLAIN, *FINDINGS])  # a later version may know others
         names = [[finding, noun(finding)] for finding in findings if finding != NO_FINDING]
         limit = {"max_bytes": MAX_REQUEST_BYTES, "too_large": TOO_LARGE}
@@ -89,7 +97,7 @@ def create_app(current: Callable[[], Predictor], into: PredictionLog | None = No
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
-        predictor = current()
+        predictor = served()
         return {"status": "ok", "model": predictor.name, "synthetic": predictor.synthetic}
 
     @app.post("/predict")
@@ -97,7 +105,7 @@ def create_app(current: Callable[[], Predictor], into: PredictionLog | None = No
         request: Request, previews: bool = False, style: str | None = None, input_check: bool | None = None
     ) -> dict[str, Any]:
         try:
-            chosen = current().with_options(style, input_check)
+            chosen = served().with_options(style, input_check)
             files = await _read_uploads(request)
             async with turn:
                 return await asyncio.to_thread(_answer, chosen, files, previews, into)
@@ -170,12 +178,16 @@ def _answer(
     check_image_count(len(files))
     images = {field: load_radiograph(data, f"The {field} file") for field, data in files.items()}
     given = [GivenImage(image, field if field in VIEWS else "") for field, image in images.items()]
-    study = predictor.decoder(given)
-    [checked] = predictor.check([study])
-    prediction = checked if isinstance(checked, InputError) else predictor.read_batch([checked], with_crops=True)[0]
+    prediction: Prediction | NotAChest
+    try:
+        study = predictor.prepare(given)
+        prediction, facts = predictor.read_batch([study], with_crops=True)[0], study.facts
+    except NotAChest as refusal:
+        prediction, facts = refusal, StudyFacts.of(next(iter(images.values())).header)
     if into:
-        name = study.facts.uid or digest(sorted(hashlib.sha256(data).hexdigest() for data in files.values()))
-        into.add(predictor, [LogEntry(name, "", study.facts, prediction)])
+        name = facts.uid or digest(sorted(hashlib.sha256(data).hexdigest() for data in files.values()))
+        said = [str(prediction)] if isinstance(prediction, InputError) else prediction.warnings
+        into.add(predictor, [LogEntry(name, "", facts, prediction, said)])
     if isinstance(prediction, InputError):
         raise prediction
     document = predictor.document(prediction, list(images))

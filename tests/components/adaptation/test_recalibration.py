@@ -1,5 +1,7 @@
 """Adapting a made-up reader, which knows edema and ranks pneumonia no better than chance."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -9,12 +11,14 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.assessment import Calibration, Rule
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.components.reader.profile import Profile
 from glve_cedt.infra.config.settings import FindingSettings
 
 KNOWN = ("edema", "fracture", "pneumonia", "pneumothorax")
 SHARES = {"edema": 0.3, "pneumonia": 0.4, "tuberculosis": 0.3, "pneumothorax": 0.02}
 RULE = Rule("elsewhere", 100, 0.9, slope=1.0, intercept=-3.0, absent_below=-1.0)
 PARENT = ReaderDescription("", False, Calibration(0.1, {name: {"frontal": RULE} for name in KNOWN}), {}, {})
+AT_HOME = replace(PARENT, profiles={"elsewhere": Profile(1000, (0.8,) * 4 + (0.6,) * 4 + (0.0,) * 24, {}, None)})
 
 
 def site(seed, count=200, shuffled=False):
@@ -63,6 +67,39 @@ def test_on_new_patients_it_is_calibrated_keeps_the_bound_and_claims_nothing_unc
     assert set(assessed.states[:, [assessed.findings.index(name) for name in ("fracture", "pneumothorax")]].flat) == {
         "not_assessed"
     }
+
+
+def states_of(adapted, finding):
+    _, outputs, _ = site(1)
+    assessed = adapted.description.calibration.assess(outputs.mean_logits, outputs.present, outputs.features)
+    column = assessed.findings.index(finding)
+    return set(assessed.states[:, column]), set(assessed.unverified[:, column].tolist())
+
+
+def test_on_like_films_a_finding_with_too_few_labels_keeps_its_parents_rule_as_unverified():
+    studies, outputs, _ = site(0)
+    adapted = recalibrated(AT_HOME, outputs, studies, FindingSettings())
+    assert [adapted.adjustments[name].action for name in ("edema", "fracture", "pneumothorax")] == [
+        "recalibrated",
+        "kept",
+        "kept",
+    ]
+    assert states_of(adapted, "fracture")[0] >= {"absent", "indeterminate"} and states_of(adapted, "fracture")[1] == {
+        True
+    }
+    assert states_of(adapted, "edema")[1] == {False}
+    stricter = recalibrated(AT_HOME, outputs, studies, FindingSettings(max_miss=0.05))
+    assert "absent" not in states_of(stricter, "fracture")[0]
+
+
+def test_other_films_other_ages_and_the_labels_each_speak_against_the_parents_rule():
+    studies, outputs, has = site(0)
+    children = [replace(study, age=3) for study in studies]
+    for changed in ((outputs._replace(features=outputs.features + 1), studies), (outputs, children)):
+        adapted = recalibrated(AT_HOME, *changed, FindingSettings())
+        assert adapted.unlike and states_of(adapted, "fracture") == ({"not_assessed"}, {False})
+    outputs.logits[has["pneumothorax"], 0, 0, 3] = -1.1
+    assert "absent" not in states_of(recalibrated(AT_HOME, outputs, studies, FindingSettings()), "pneumothorax")[0]
 
 
 def test_few_positives_leave_the_slope_near_the_parents(adapted):

@@ -10,9 +10,8 @@ from glve_cedt.components.data.ingestion.ingest import ingest, ingest_source
 from glve_cedt.components.data.leakage import already_seen
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.mixture import mix
-from glve_cedt.components.release.seen import SeenFiles, SeenStudies
+from glve_cedt.components.release.seen import Seen
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.storage.patient_key import key_check
 from glve_cedt.infra.storage.workspace import Workspace
 
 
@@ -31,6 +30,10 @@ def source(team, workspace, tmp_path):
     return ingested
 
 
+def record_of(manifest, workspace):
+    return Seen.in_manifests([str(manifest.path)], lambda study: study.split, (), workspace)
+
+
 @pytest.mark.parametrize("first", ["studies", "dicom"])
 @pytest.mark.parametrize("second", ["studies", "dicom"])
 @pytest.mark.parametrize(("numbering", "is_same"), [("", True), ("north", False)])
@@ -38,9 +41,10 @@ def test_matching_ids_are_one_patient_unless_a_source_numbers_its_own(
     source, workspace, first, second, numbering, is_same
 ):
     trained, new = source(first, "train"), source(second, "test", numbering)
-    seen = SeenStudies(read_studies(trained), [], workspace)
-    assert seen.among(read_studies(new), "train") == SeenFiles.of(seen).among(read_studies(new), "train") == [is_same]
-    assert "700001" not in str(SeenFiles.of(seen))
+    seen = record_of(trained, workspace)
+    exported = seen.for_export(workspace)
+    assert seen.among(read_studies(new), workspace) == exported.among(read_studies(new), workspace) == [is_same]
+    assert "700001" not in str(seen) and str(workspace.root) not in str(exported)
     splits = mix([trained, new], "findings", workspace).with_reports.splits
     assert (splits["train"], splits["test"]) == (0 if is_same else 1, 1)
 
@@ -71,17 +75,28 @@ def test_a_workspace_whose_key_has_gone_is_refused_until_it_is_back(source, work
 
 
 def test_so_is_another_key_and_a_model_that_was_trained_under_another(source, workspace, tmp_path, monkeypatch):
-    studies = read_studies(source("dicom", "train"))
-    check = key_check((workspace.root / "patient.key").read_bytes())
+    trained = source("dicom", "train")
     with pytest.raises(InputError, match="hashed with another key"):
-        SeenStudies(studies, [], Workspace(tmp_path / "elsewhere"), check).among(studies, "train")
+        record_of(trained, workspace).among(read_studies(trained), Workspace(tmp_path / "elsewhere"))
     monkeypatch.setenv("GLVE_PATIENT_KEY", "another key of some length")
     with pytest.raises(InputError, match="GLVE_PATIENT_KEY is not the key"):
         source("dicom", "test")
 
 
-def test_an_export_of_format_1_knows_its_files(source, tmp_path):
+def test_under_another_key_an_exports_patients_never_count_as_new_unless_they_are_another_hospitals(
+    source, workspace, tmp_path
+):
+    seen, other = record_of(source("studies", "train"), workspace), Workspace(tmp_path / "elsewhere")
+    exported, again = seen.for_export(workspace), read_studies(source("studies", "test"))
+    with pytest.raises(InputError, match="hashed with another key"):
+        exported.among(again, other)
+    assert exported.from_elsewhere().among(again, other) == [False]
+    assert exported.among(read_studies(source("studies", "test", "north")), other) == [False]
+    assert seen.among(again, other) == seen.for_export(other).among(again, other) == [True], "a worker has the manifest"
+
+
+def test_an_export_of_format_1_knows_its_files(source, workspace, tmp_path):
     trained, new = (read_studies(source("studies", split)) for split in ("train", "test"))
     start = trained[0].images[0].sha256[:12]
     (tmp_path / "seen.json").write_text(f'{{"format_version": 1, "checksums": {{"train": ["{start}"], "val": []}}}}')
-    assert [SeenFiles.load(tmp_path).among(studies, "train") for studies in (trained, new)] == [[True], [False]]
+    assert [Seen.load(tmp_path).among(studies, workspace) for studies in (trained, new)] == [[True], [False]]

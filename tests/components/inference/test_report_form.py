@@ -43,18 +43,18 @@ COMMON = ["cardiomegaly", "pleural_effusion", "pneumothorax", "nodule", "lung_le
 UNFOUNDED = re.compile(r"\b(left|right|bilateral|small|large|mild|moderate|severe|stable|unchanged)\b", re.I)
 
 
-def predicted(draft="", rest=0.01, sides=None, **given):
+def predicted(draft="", rest=0.01, sides=None, unverified=(), age_checked=True, **given):
     probabilities = np.array([[given.get(name, rest) for name in NAMES]], float)
     said = np.array([[LEVELS[given.get(name, rest)] for name in NAMES]], object)
-    make_agree(NAMES, probabilities, said)
+    make_agree(NAMES, said, probabilities)
     chances = {
         name: None if np.isnan(chance) else chance
         for name, chance in zip(NAMES, probabilities[0].tolist(), strict=True)
     }
     by_name = dict(zip(NAMES, said[0], strict=True))
-    assessment = as_assessment(chances, by_name)
+    assessment = as_assessment(chances, by_name, unverified)
     edited = EDITOR.edit(draft, Claims.grounded(assessment), sides)
-    sections = grounded_sections(edited.text, assessment, sides or {})
+    sections = grounded_sections(edited.text, assessment, sides or {}, age_checked)
     return Prediction(
         "", "", "grounded", whole_text(sections), chances, by_name, sections=sections, drafted=edited.drafted
     )
@@ -98,8 +98,18 @@ def test_a_report_has_findings_by_region_an_impression_by_urgency_and_its_limits
     assert (prediction.findings["cardiomegaly"], prediction.findings["tortuous_aorta"]) == ("uncertain", "present")
 
 
-def test_it_says_plainly_when_nothing_was_found():
-    assert predicted().sections["impression"].startswith("Nothing was found")
+def test_an_impression_says_only_what_was_decided():
+    impression = predicted(rest=0.1, pleural_effusion=0.01, cardiomegaly=0.01).sections["impression"]
+    assert impression == "No pleural effusion or cardiomegaly. Other findings are not excluded."
+    for rest in (0.1, None):
+        assert predicted(rest=rest).sections["impression"].startswith("There is no assessment")
+        assert not states(predicted(rest=rest).report)
+
+
+def test_the_limits_tell_of_an_unchecked_age_and_of_unverified_claims():
+    limits = predicted(unverified=["cardiomegaly"], age_checked=False).sections["limits"]
+    assert "not verified at this site" in limits and "age was not checked" in limits and not states(limits)
+    assert "verified" not in predicted(unverified=["cardiomegaly"], cardiomegaly=0.1).report
 
 
 @pytest.mark.parametrize(

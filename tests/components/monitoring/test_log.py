@@ -1,6 +1,8 @@
 import json
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -12,6 +14,7 @@ from glve_cedt.components.data.study_facts import StudyFacts
 from glve_cedt.components.monitoring import log as log_module
 from glve_cedt.components.monitoring.log import LogEntry, PredictionLog, version_of
 from glve_cedt.components.monitoring.logged_studies import read_log
+from glve_cedt.components.monitoring.signed_reports import join_reports
 from glve_cedt.components.release.following import FollowedModel
 from glve_cedt.components.release.promotion import promote, rollback
 from glve_cedt.components.release.references import find_version
@@ -27,7 +30,7 @@ def predictor(small_model):
 
 
 def read(log, predictor):
-    return read_log(log, version_of(predictor), predictor.model.assessed)
+    return read_log(log, version_of(predictor))
 
 
 @pytest.mark.parametrize("on_s3", [False, True])
@@ -85,6 +88,48 @@ def test_predict_reads_only_what_is_new_and_its_table_names_the_study(
     shutil.copytree(workspace.predictions, other.predictions)
     with pytest.raises(InputError, match="another key"):
         read(PredictionLog(other, None), predictor)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl"])
+def test_a_daily_table_keeps_its_rows_and_the_log_has_the_warnings_without_paths(
+    small_model, glve_here, workspace, phantom_studies, tmp_path, suffix
+):
+    out, rows = tmp_path / f"out.{suffix}", []
+    for day, study in enumerate(phantom_studies[:3]):
+        image = shutil.copy(study.images[0].uri, tmp_path / f"Marlowe {day}.png")
+        rows.append({"id": f"={day}", "lateral": image})
+        layouts.write_table(tmp_path / "today.csv", [*rows[-2:], {"id": "missing", "lateral": "none.png"}])
+        options = [f"--studies={tmp_path / 'today.csv'}", f"--model={small_model.exported}", f"--out={out}"]
+        glve_here("predict", "--log", *options, home=workspace.root)
+    table = {"csv": pd.read_csv, "parquet": pd.read_parquet, "jsonl": partial(pd.read_json, lines=True)}[suffix](out)
+    escape = "'" if suffix == "csv" else ""
+    assert table["id"].tolist() == [f"{escape}=0", f"{escape}=1", f"{escape}=2", "missing"]
+    warnings = pd.read_parquet(workspace.predictions)["warnings"].map(" ".join)
+    assert warnings.str.contains("Image 1").all() and not warnings.str.contains("Marlowe").any()
+
+
+def test_nothing_is_logged_that_was_not_printed(small_model, glve_here, workspace, tmp_path, monkeypatch):
+    layouts.dicom(tmp_path / "export", layouts.cases(2))
+    monkeypatch.setattr("glve_cedt.flows.cli.predicting.emit", lambda *_: sys.exit(9))
+    glve_here("predict", tmp_path / "export", "--log", f"--model={small_model.exported}", home=workspace.root, status=9)
+    assert not PredictionLog(workspace, None).files()
+
+
+def test_signed_reports_join_by_accession_under_any_header_and_never_reach_the_disk(
+    predictor, workspace, phantom_studies, tmp_path
+):
+    log, prediction = PredictionLog(workspace, None), predictor.read(phantom_studies[0].images[0].uri)
+    log.add(predictor, [LogEntry("1.2", "1.2", StudyFacts("1.2", "A77"), prediction)])
+
+    def joined(id):
+        layouts.write_table(
+            tmp_path / "signed.csv", [{"id": id, "report": "Imogen Marlowe, born 3/4/1961, has edema."}]
+        )
+        return join_reports(str(tmp_path / "signed.csv"), (), read(log, predictor), log, None)
+
+    assert joined("A77").studies[0].report_labels == (("edema", "present"),) and not joined("A77").failure
+    assert "No signed report joined a logged study" in joined("A78").failure
+    assert not any(b"Marlowe" in path.read_bytes() for path in workspace.root.rglob("*") if path.is_file())
 
 
 def test_a_followed_alias_takes_up_a_promotion_and_a_rollback_but_no_broken_version(

@@ -1,13 +1,16 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
-from baseline.made_up_log import FINDINGS, made_up_log
+from baseline.made_up_log import FINDINGS, VERSION, made_up_log
 from fixtures.ward import seeded
 
 from glve_cedt.components.data.labels import as_labels
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.monitoring.logged_studies import STATES
+from glve_cedt.components.monitoring.log import PredictionLog
+from glve_cedt.components.monitoring.logged_studies import STATES, LoggedVersion
+from glve_cedt.components.monitoring.notes import baseline_rows
 from glve_cedt.components.monitoring.review import review
 from glve_cedt.components.monitoring.signed_reports import Signed
 from glve_cedt.components.reader.assessment import Calibration
@@ -29,7 +32,7 @@ def reviewed(logged, truth=None, reader=READER):
         signed = Signed(
             np.arange(len(truth)), [Study(f"A{row}", "", "", labels=own) for row, own in enumerate(labels)], 0, {}
         )
-    return review(logged, reader, signed, ["month", "station"], MonitorSettings())
+    return review(logged, np.arange(300), VERSION, reader, signed, ["month", "station"], {}, MonitorSettings())
 
 
 def causes(found):
@@ -38,7 +41,7 @@ def causes(found):
 
 def test_a_year_without_a_change_rarely_has_an_alarm():
     years = [reviewed(made_up_log(seeded(year), 300 + 52 * 100)[0]) for year in range(40)]
-    assert np.mean([any(window.drift for window in year.windows) for year in years]) <= 0.05
+    assert np.mean([year.of_the_feed != [] or any(window.drift for window in year.windows) for year in years]) <= 0.05
 
 
 def test_one_patients_many_studies_raise_no_alarm():
@@ -103,5 +106,79 @@ def test_a_baseline_unlike_the_thresholds_data_is_told_but_is_no_alarm():
     near, far = (
         reviewed(logged, reader=replace(READER, profiles=own)) for own in ({"a": unlike, "b": like}, {"a": unlike})
     )
-    assert near.against_thresholds_data == [] and not far.alarms
-    assert [signal.name for signal in far.against_thresholds_data] == ["features", "age", "edema_probability"]
+    assert near.baseline.signals == [] and not far.alarms
+    assert [signal.name for signal in far.baseline.signals] == ["features", "age", "edema_probability"]
+
+
+def promoted_at(logged, row):
+    """An earlier version, with other features and probabilities, has read the studies before that row."""
+    logged.facts["version"] = logged.facts["model"] = pd.Categorical(
+        ["earlier"] * row + [VERSION] * (len(logged) - row)
+    )
+    logged.features[:row] += 5
+    logged.probabilities[:row] /= 3
+    logged.versions["earlier"] = LoggedVersion("earlier", None)
+    return logged
+
+
+def test_a_promotion_is_no_drift_and_hides_none():
+    assert not any(window.drift for window in reviewed(promoted_at(made_up_log(seeded(8), 1000)[0], 450)).windows)
+    logged = promoted_at(made_up_log(seeded(8), 500)[0], 400)
+    logged.facts.loc[400:, "brightness"] -= 0.1
+    assert "The images have changed" in reviewed(logged).alarms[0]
+    logged = promoted_at(made_up_log(seeded(8), 1200)[0], 500)
+    logged.features[400:, 4] += 1
+    assert "had drifted when this version took over" in reviewed(logged).alarms[0]
+
+
+def test_an_earlier_versions_late_reports_are_checked_until_it_has_long_retired():
+    logged, truth = made_up_log(seeded(9), 600)
+    promoted_at(logged, 400).states[:400, 2] = STATES.index("absent")
+    found = reviewed(logged, truth[:400])
+    assert "that earlier read, for pleural effusion" in " ".join(found.alarms) and list(found.slices["model"]) == [
+        "earlier"
+    ]
+    logged.facts.loc[:399, "logged_at"] -= pd.Timedelta(days=31)
+    assert reviewed(logged, truth[:400]).breaches and not reviewed(logged, truth[:400]).alarms
+
+
+def test_the_baseline_stays_when_priors_are_forwarded_until_it_is_reset(workspace):
+    log, (logged, _) = PredictionLog(workspace, None), made_up_log(seeded(10), 900)
+    first = replace(logged, facts=logged.facts[300:].reset_index(drop=True))
+    assert baseline_rows(log, first, 300).tolist() == list(range(300))
+    logged.facts.loc[:299, "brightness"] += 0.3
+    found = review(logged, baseline_rows(log, logged, 300), VERSION, READER, None, [], {}, MonitorSettings())
+    assert (found.older, len(found.windows), found.alarms) == (300, 3, [])
+    assert baseline_rows(log, logged, 300, reset=True)[0] == baseline_rows(log, logged, 300)[0] == 600
+
+
+@pytest.mark.parametrize(
+    ("column", "rows", "value", "alarm"),
+    [
+        (
+            "logged_at",
+            slice(None),
+            pd.Timestamp.now("UTC") - pd.Timedelta(days=5),
+            "No study has been logged for 5 days",
+        ),
+        ("station", slice(560, None), "CR1", "DX2 has sent none of the last"),
+        ("age", slice(570, None), np.nan, "30% lack an age"),
+        ("accession", slice(500, None), "", "100% lack an accession number"),
+    ],
+)
+def test_a_dead_feed_a_stopped_scanner_and_lost_attributes_are_alarms(column, rows, value, alarm):
+    logged, _ = made_up_log(seeded(11), 600)
+    logged.facts.loc[rows, column] = value
+    assert alarm in " ".join(reviewed(logged).alarms)
+
+
+def test_a_signed_finding_has_a_row_also_where_it_was_not_assessed():
+    logged, _ = made_up_log(seeded(12), 300)
+    logged.states[0], logged.probabilities[0] = STATES.index("not_assessed"), np.nan
+    signed = Signed(
+        np.array([0]), [Study("A0", "", "", report_labels=(("edema", "present"), ("free_air", "present")))], 0, {}
+    )
+    found = review(logged, np.arange(300), VERSION, READER, signed, [], {}, MonitorSettings())
+    assert [entry[3:7] for entry in found.disagreements] == [
+        (name, "not_assessed", None, "present") for name in ("free_air", "edema")
+    ]

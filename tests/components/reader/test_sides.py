@@ -16,7 +16,9 @@ def scored(cases):
         for at, (told, _) in enumerate(cases)
     ]
     shape = (len(cases), 1)
-    assessments = Assessments(("pleural_effusion",), np.full(shape, 0.5), np.full(shape, "possible"), np.zeros(shape))
+    assessments = Assessments(
+        ("pleural_effusion",), np.full(shape, 0.5), np.full(shape, "possible"), *np.zeros((2, *shape))
+    )
     peaks = np.array([[[across, 0.8]] for _, across in cases])
     return score_sides(studies, assessments, peaks, np.ones(len(cases), bool))["pleural_effusion"]
 

@@ -7,12 +7,14 @@ import pytest
 from fixtures import ward as made_up
 from fixtures.ward import assess, conventional, seeded, ward
 
-from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.records import ImageRef, Study
 from glve_cedt.components.inference.prediction import reports_by_id
-from glve_cedt.components.release.gate import SPLIT, checks
+from glve_cedt.components.reader.assessment import Calibration, Rule
+from glve_cedt.components.release.gate import SPLIT, Answers, Gate
 from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
 
 SCORING = EvaluateSettings(resamples=100)
+NO_BOUNDS = Calibration(max_miss=1, rules={}, present_at=0, possible_at=0)
 ANYTHING_GOES = GateSettings(
     min_present_precision=0,
     min_studies=1,
@@ -27,10 +29,13 @@ def served(random, studies, strength=4):
     return assess(random, studies, lambda study, has: strength * has)
 
 
-def failed(candidate, studies, champion=None, settings=None):
-    return {
-        one.name for one in checks(candidate, champion, studies, settings or GateSettings(), SCORING) if not one.passed
-    }
+def failed(candidate, studies, champion=None, settings=None, calibration=NO_BOUNDS):
+    gate, candidate = Gate(studies, settings or GateSettings(), SCORING), Answers(candidate, calibration)
+    checks = gate.floors(candidate)
+    if champion:
+        gaps = gate.differences(candidate, Answers(champion, calibration))
+        checks += [gate.gain(gaps, look=1), *gate.losses(gaps)]
+    return {check.name for check in checks if not check.passed}
 
 
 def with_references(studies):
@@ -66,18 +71,55 @@ def test_the_floor_and_the_ceiling():
     assert failed(weak, studies, settings=GateSettings(min_clinical_f1=0.5)) - failed(weak, studies) == {"clinical_f1"}
 
 
-def test_a_grounded_model_replaces_a_conventional_one_unless_it_finds_much_less():
+def test_one_rule_holds_against_any_champion():
     random = seeded(2)
     labelled = ward(random, 200, split=SPLIT)
     studies, grounded = with_references(labelled), served(random, labelled)
-    as_good = conventional(reports_by_id(grounded))
+    weak, as_good = (conventional(reports_by_id(side)) for side in (served(random, labelled, 1), grounded))
     perfect = conventional({study.id: study.report for study in studies})
-    denying = conventional({one.id: one.report.replace(" edema", "No edema") for one in studies})
-    assert not failed(grounded, studies, as_good)
-    assert failed(grounded, studies, perfect) == {"clinical_loss"}
-    assert not failed(served(random, labelled, 2), studies, denying), "whose F1 is higher"
+    assert not failed(grounded, studies, weak)
+    assert failed(grounded, studies, perfect) == {"clinical_gain", "clinical_loss"}
     assert failed(as_good, studies, perfect) == {"clinical_gain", "clinical_loss", "bleu_4_loss"}
-    assert failed(grounded, studies, grounded) == {"clinical_gain"}
+    assert failed(grounded, studies, grounded) == failed(grounded, studies, as_good) == {"clinical_gain"}
+
+
+def test_a_year_of_equal_challengers_rarely_has_a_winner():
+    years = []
+    for year in range(20):
+        random = seeded([6, year])
+        studies = ward(random, 60, most_studies=1, split=SPLIT)
+        gate, wins = Gate(studies, GateSettings(), SCORING), []
+        for look in range(1, 13):
+            gaps = gate.differences(*(Answers(served(random, studies, 2.5), None) for _ in range(2)))
+            wins.append(gate.gain(gaps, look).passed)
+        years.append(any(wins))
+    assert np.mean(years) <= 0.05 and gate.gain(gaps, 52).threshold > 4 > gate.gain(gaps, 1).threshold
+
+
+def test_one_finding_that_is_always_denied_fails_though_the_pooled_share_is_low():
+    random = seeded(7)
+    studies = ward(random, 300, most_studies=1, split=SPLIT)
+    for row in range(10):
+        studies[row] = replace(studies[row], labels=(*studies[row].labels, ("lung_lesion", "present")))
+    good = served(random, [replace(study, labels=study.labels[:3]) for study in studies], 5)
+    denying = [
+        made_up.grounded(said.id, said.probabilities | {"lung_lesion": 0.01}, said.states | {"lung_lesion": "absent"})
+        for said in good
+    ]
+    bounds = Calibration(0.1, {}, present_at=0.5)
+    assert not failed(good, studies, calibration=bounds)
+    assert failed(denying, studies, calibration=bounds) == {"finding_bounds"}
+
+
+def test_what_a_candidate_no_longer_assesses_or_denies_is_counted_for_the_views_that_the_studies_have():
+    gate = Gate([Study("1", "1", SPLIT, (ImageRef("", "frontal", ""),))], GateSettings(), SCORING)
+    rule = Rule("", 50, 0.9, 1, 0, absent_below=-2)
+    champion = {name: {"frontal": rule} for name in ("edema", "fracture", "pneumonia")} | {"hernia": {"lateral": rule}}
+    candidate = {"edema": {"frontal": rule}, "fracture": {"frontal": rule.without("absent"), "lateral": rule}}
+    candidate, champion = (Answers([], Calibration(0.1, rules)) for rules in (candidate, champion))
+    lost = gate.lost_findings(candidate, champion)
+    assert not lost.passed and "no longer assesses 1 (pneumonia) and can no longer deny 1 (fracture)" in lost.text
+    assert gate.lost_findings(champion, candidate).passed
 
 
 def test_a_reader_that_is_surer_than_it_is_right_fails():
@@ -115,14 +157,12 @@ def test_a_broken_writer_fails_and_a_better_one_on_the_same_reader_wins():
     assert failed(fixed, studies, written) == {"clinical_gain", "bleu_4_loss"}
 
 
-def test_better_probabilities_win_at_the_same_f1_and_an_adapted_model_must_beat_its_parent():
+def test_better_probabilities_win_at_the_same_f1():
     random = seeded(5)
     studies = ward(random, 150, split=SPLIT)
     good = served(random, studies)
     timid = [replace(one, probabilities={name: p / 10 for name, p in one.probabilities.items()}) for one in good]
     assert not failed(good, studies, timid) and failed(timid, studies, good) == {"clinical_gain"}
-    against_parent = checks(timid, None, studies, GateSettings(), SCORING, is_adapted=True, parent=good)
-    assert [one.name for one in against_parent if not one.passed] == ["parent_clinical_gain"]
 
 
 def test_a_labelled_finding_outside_the_fourteen_counts():

@@ -4,21 +4,23 @@ import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from glve_cedt.components.data.datasets.demo import write_demo_data
-from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.splits import is_reserved
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.release.card import LIMITS, annotate, model_card
-from glve_cedt.components.release.held_out import gate_studies
+from glve_cedt.components.release.following import FollowedModel
+from glve_cedt.components.release.judging import Judging
 from glve_cedt.components.release.lineage import decisions
+from glve_cedt.components.release.packaging import export
 from glve_cedt.components.release.promotion import promote, rollback
-from glve_cedt.components.release.references import find_version
-from glve_cedt.components.release.seen import manifest_of
+from glve_cedt.components.release.references import find_version, name_candidate, usable_version
+from glve_cedt.components.release.seen import TRAIN, Seen
 from glve_cedt.infra.config.loading import load_settings
-from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.mlflow.ledger import EXPERIMENT, Ledger
 from glve_cedt.infra.mlflow.registry import Registry
 from glve_cedt.infra.mlflow.tracking import Tracker
@@ -26,7 +28,7 @@ from glve_cedt.infra.storage.files import folder_digest
 from glve_cedt.infra.storage.workspace import Workspace
 
 NAME = "glve-cedt-demo"
-SETTINGS = load_settings("tiny", overrides=["gate.max_false_denials=0.6"])
+SETTINGS = load_settings("tiny", overrides=["gate.max_false_denials=0.6", "gate.reason=The model is tiny."])
 
 
 def never_says_enlarged(predictor):
@@ -50,7 +52,7 @@ def registry(workspace):
 
 @pytest.fixture
 def version(small_model, registry, tmp_path):
-    def register(name, change=lambda predictor: None, damaged=False, **tags):
+    def register(name, change=lambda predictor: None, damaged=False, seen=small_model.seen):
         predictor, folder = Predictor(small_model.exported), tmp_path / name
         change(predictor)
         predictor.model.writer.save(folder)
@@ -63,7 +65,9 @@ def version(small_model, registry, tmp_path):
         if damaged:
             (folder / "weights.safetensors").write_bytes(b"cut off")
         with registry.tracker.run(registry.tracker.experiment("tests"), name, name, {}) as run:
-            return registry.register(NAME, identity, run, small_model.lineage.tags() | tags, lambda: folder)
+            registered = registry.register(NAME, identity, run, small_model.lineage.tags(), lambda: folder)
+        seen.store(registry, registered)
+        return registered
 
     return register
 
@@ -129,6 +133,54 @@ def test_a_model_that_does_not_load_cannot_even_be_forced(registry, version):
     assert (decision.outcome, failed(decision)) == ("refused", {"candidate_works"})
 
 
+def test_a_refused_version_is_used_only_by_its_number(registry, version, workspace):
+    good, bad = version("good"), version("constant", blind)
+    name_candidate(registry, bad)
+    followed = FollowedModel("candidate")
+    promote(registry, bad, SETTINGS)
+    followed.look()
+    for use in (followed.current, *(partial(usable_version, registry, alias) for alias in ("champion", "candidate"))):
+        with pytest.raises(GlveError, match="only by its number"):
+            use()
+    name_candidate(registry, good)
+    name_candidate(registry, bad)
+    assert [usable_version(registry, ref).number for ref in ("champion", "2")] == [good.number, bad.number]
+    with pytest.raises(InputError, match="has no champion"):
+        FollowedModel("champion")
+
+
+def test_a_loosened_gate_needs_a_reason_and_each_new_challenger_a_clearer_gain(registry, version):
+    champion, loose = version("good"), load_settings("tiny", overrides=["gate.max_false_denials=0.6"])
+    with pytest.raises(InputError, match=r"looser than its default in gate\.max_false_denials"):
+        promote(registry, champion, loose)
+    decision = promote(registry, champion, loose, reason="A pilot.")
+    assert decision.summary.endswith("The gate was loosened: gate.max_false_denials=0.6. Reason: A pilot.")
+    first, second = version("twin"), version("another twin")
+    gains = [
+        check
+        for twin in (first, second, first)
+        for check in promote(registry, twin, SETTINGS).checks
+        if check.name == "clinical_gain"
+    ]
+    assert gains[0].threshold == gains[2].threshold < gains[1].threshold
+
+
+def test_a_candidate_that_has_learned_from_the_champions_studies_cannot_be_shown_to_hold(
+    registry, version, small_model, tmp_path
+):
+    promote(registry, version("good"), SETTINGS)
+    on_all = Seen(tuple(replace(group, role=TRAIN) for group in small_model.seen.groups))
+    _, labelled = write_demo_data(tmp_path / "outside", studies=0, labelled=14, seed=5)
+    outside = load_settings("tiny", overrides=[f"gate.studies=chestxray14={labelled}"])
+    assert "champion_studies" in failed(promote(registry, version("on all", seen=on_all), outside))
+
+
+def test_an_export_has_its_record_even_without_the_manifests(small_model, workspace, registry, version, tmp_path):
+    gone = Seen(tuple(replace(group, manifest=str(tmp_path / "gone.parquet")) for group in small_model.seen.groups))
+    export(str(version("good", seen=gone)), tmp_path / "export", workspace)
+    assert all(Seen.load(tmp_path / "export").having(TRAIN).among(small_model.data.studies("train"), workspace))
+
+
 def test_thresholds_are_settings(registry, version):
     strict = load_settings("tiny", overrides=["gate.max_commonest_share=0.05"])
     assert failed(promote(registry, version("good"), strict)) == {"varied"}
@@ -147,18 +199,18 @@ def test_only_the_reserved_studies_are_judged_on_and_a_gate_set_loses_all_others
     registry, version, workspace, tmp_path
 ):
     candidate = version("good")
-    studies = read_studies(manifest_of(candidate, workspace))
+    studies = Seen.of(registry, candidate).studies(workspace)
     reserved = {study.id for study in studies if study.split == "val" and is_reserved(study.patient, 0.5)}
-    assert {study.id for study in gate_studies(registry, candidate, None, SETTINGS).judged} == reserved
+    assert {study.id for study in Judging(registry, candidate, None, SETTINGS).studies.judged} == reserved
     rows = [f"{study.id},new-{study.patient},{study.images[0].uri},{study.report}" for study in studies]
     (tmp_path / "gate.csv").write_text("\n".join(["id,patient,frontal,report", *rows]))
     with_set = load_settings("tiny", overrides=[f"gate.studies={tmp_path / 'gate.csv'}"])
-    chosen = gate_studies(registry, candidate, None, with_set)
+    chosen = Judging(registry, candidate, None, with_set).studies
     assert {study.id for study in chosen.judged} == reserved and chosen.left_out == len(studies) - len(reserved)
 
 
 def test_a_model_that_kept_nothing_back_needs_an_outside_set_of_some_size(registry, version, tmp_path):
-    candidate = version("tuned on all", gate_reserve="")
+    candidate = version("tuned on all", seen=Seen())  # as earlier releases registered it
     assert failed(promote(registry, candidate, SETTINGS)) == {"unseen_studies"}
     for count, outcome in {14: "was refused: too few to judge: 14 studies", 70: "passed the gate"}.items():
         _, labelled = write_demo_data(tmp_path / str(count), studies=0, labelled=count, seed=5)
@@ -178,7 +230,7 @@ def test_a_reader_alone_shares_one_line_of_champions_with_whole_models(small_mod
     assert "passed the gate" in model_card(registry.version(NAME, 2))
 
     checks = {one.name: one for one in promote(registry, whole, SETTINGS, force=True, reason="It has a writer.").checks}
-    assert checks["clinical_gain"].figure == 0 and checks["writer_share"].passed
+    assert checks["clinical_loss"].figure == 0 and checks["writer_share"].passed
     assert rollback(registry, NAME).version == f"{NAME}/2"
     assert registry.aliases(NAME) == {"candidate": 1, "champion": 2}
 

@@ -9,9 +9,9 @@ from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import InputError
 
 
-def searched(*texts, count=None, value=lambda trial: 0.0):
+def searched(*texts, count=None, value=lambda trial: 0.0, is_valid=lambda trial: True):
     tries = parse_tries(texts)
-    search, trials = Search(tries, trial_count(tries, count), load_settings("tiny"), maximise=True), []
+    search, trials = Search(tries, trial_count(tries, count), load_settings("tiny"), True, is_valid), []
     for trials_of_round in search.rounds():
         for trial in trials_of_round:
             search.tell(trial, value(trial))
@@ -37,6 +37,13 @@ def test_ranges_give_the_same_trials_again_and_stop_when_they_are_exhausted():
     rates = [float(trial["train.learning_rate"]) for trial in trials]
     assert 1e-5 <= min(rates) < 1e-3 < max(rates) <= 1e-1 and all(trial["train.epochs"].isdigit() for trial in trials)
     assert len(searched("train.epochs=1:3", count=10)) == 3
+
+
+def test_as_many_trials_run_as_were_asked_for_and_each_is_valid():
+    grid = ("train.epochs=1,2,3,4", "pretrain.epochs=1,2,3,4")
+    assert len({tuple(trial.values()) for trial in searched(*grid, count=14)}) == 14
+    trials = searched("transformer.width=64:256", count=14, is_valid=lambda trial: int(*trial.values()) % 8 == 0)
+    assert len({width for trial in trials for width in trial.values() if int(width) % 8 == 0}) == 14
 
 
 @given(st.text("0123456789.,:;e- x", max_size=12))

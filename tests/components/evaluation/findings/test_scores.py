@@ -68,7 +68,7 @@ def test_a_run_and_an_audit_give_the_same_scores_under_the_same_names():
     studies = ward(random, 100)
     predictions = assess(random, studies)
     table = FindingTable.of(studies, predictions)
-    member = Assessments(table.findings, table.probabilities, table.states, table.states == "present")
+    member = Assessments(table.findings, table.probabilities, table.states, *np.zeros((2, *table.states.shape), bool))
     in_a_run, audit = score_reader(table, [member], {}, resamples=200), audit_of(studies, predictions, resamples=200)
     assert in_a_run.findings.keys() == audit.findings.keys()
     for finding, scores in in_a_run.findings.items():
@@ -112,10 +112,11 @@ def test_the_members_together_are_scored_beside_each_alone():
     edema = scores.findings["edema"]
     assert list(vars(edema["auroc"]).values()) == pytest.approx([1, 0.75, 0.3536], abs=1e-4)
     assert (edema["miss_rate"], edema["decided_share"], edema["f1"]) == (0, 0.75, 1)  # possible counts as stated
-    assert scores.mean_auroc == edema["auroc"] and not scores.breaks_bound(0.1)
+    assert scores.mean_auroc == edema["auroc"]
 
 
-@pytest.mark.parametrize(("missed", "breaks"), [(12, False), (20, True)])
-def test_only_clearly_more_misses_break_the_bound(missed, breaks):
-    scores = scores_of_two_members([(-2, -2)] * missed + [(2, 2)] * (100 - missed), [(-3, -3)])
-    assert (scores.miss_rate, scores.breaks_bound(0.1)) == (missed / 100, breaks)
+def test_a_finding_that_is_never_denied_does_not_dilute_the_miss_rate():
+    studies = [Study(str(n), str(n), "test", labels=(("edema", "present"), ("fracture", "present"))) for n in range(4)]
+    states = [{"edema": "absent" if n else "present", "fracture": "indeterminate"} for n in range(4)]
+    predictions = [grounded(str(n), dict.fromkeys(said, 0.8), said) for n, said in enumerate(states)]
+    assert audit_of(studies, predictions).metrics["miss_rate"] == 0.75
