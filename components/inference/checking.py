@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from glve_cedt.components.data.images.batches import inference_batch
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.inference.stored_model import Reader
-from glve_cedt.components.inference.study_images import ChosenImage, NotAChest, PreparedStudy
+from glve_cedt.components.inference.study_images import ChosenImage, NotAChest, PreparedStudy, refused_or_warned
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.input_check.model import InputFaults
 from glve_cedt.infra.errors import InputError
@@ -45,12 +45,13 @@ def _with_faults(
             ending = "" if refuse else " Don't trust the report."
             warnings += [text.format(image.name) + ending for name, text in WARNINGS.items() if name in faults.found]
             continue
-        failure = f"{image.name} failed the input check: it doesn't look like a chest X-ray"
+        cause = "it doesn't look like a chest X-ray"
         if reader.description.synthetic:
-            failure += " of the kind that this model knows, which is drawn phantoms"
-        if refuse:
-            return NotAChest(f"{failure}. If it is one, turn the check off: --no-input-check, or input_check=false.")
-        warnings.append(f"{failure}. Don't trust the report.")
+            cause += " of the kind that this model knows, which is drawn phantoms"
+        try:
+            warnings.append(refused_or_warned(image.name, cause, refuse))
+        except NotAChest as refusal:
+            return refusal.with_traceback(None)
     return study._replace(warnings=warnings, faults=frozenset().union(*(faults.found for _, faults in judged)))
 
 

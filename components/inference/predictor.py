@@ -110,7 +110,7 @@ class Predictor:
     @property
     def decoder(self) -> Decoder:
         """It holds no network, so other processes can run it."""
-        return partial(prepare_study, sides=self.model.image_sides, any_body_part=not self.input_check)
+        return partial(prepare_study, sides=self.model.image_sides, refuse=self.input_check)
 
     def check(self, studies: Sequence[PreparedStudy]) -> Sequence[PreparedStudy | InputError]:
         """Apply the input check to decoded studies."""

@@ -21,7 +21,7 @@ FLAT = 24  # grey levels, under which an image is blank
 
 
 class NotAChest(InputError):
-    """A study was refused for what its image shows."""
+    """The input check has refused a study."""
 
 
 class GivenImage(NamedTuple):
@@ -47,12 +47,12 @@ class PreparedStudy(NamedTuple):
 Decoder = Callable[[Sequence[GivenImage]], PreparedStudy]
 
 
-def prepare_study(given: Sequence[GivenImage], sides: Collection[int], any_body_part: bool = False) -> PreparedStudy:
-    """`sides` are the sizes of the squares that the networks take."""
+def prepare_study(given: Sequence[GivenImage], sides: Collection[int], refuse: bool = True) -> PreparedStudy:
+    """`sides` are the sizes of the squares that the networks take. Without `refuse`, any image is read."""
     loaded = [_load(image.source, at) for at, image in enumerate(given)]
     if of_different_patients(radiograph.header for radiograph in loaded):
         raise InputError("The images' DICOM headers name different patients. Give one patient's images at a time.")
-    allowed = ("", OTHER_BODY_PART) if any_body_part else ("",)
+    allowed = ("",) if refuse else ("", OTHER_BODY_PART)
     skipped = [_why_skipped(radiograph) for radiograph in loaded if radiograph.skipped not in allowed]
     if len(skipped) == len(loaded):
         raise InputError(" ".join(skipped))
@@ -72,9 +72,9 @@ def prepare_study(given: Sequence[GivenImage], sides: Collection[int], any_body_
     warnings = [f"{reason} It was left out." for reason in skipped]
     used = [loaded[at] for at in positions.values()]
     for radiograph in used:
-        if contrast(radiograph.image) < FLAT:
-            raise NotAChest(f"{radiograph.name} is blank or has almost no contrast. Export it again, or leave it out.")
         warnings += radiograph.warnings
+        if contrast(radiograph.image) < FLAT:
+            warnings.append(refused_or_warned(radiograph.name, "it is blank, or has almost no contrast", refuse))
     warnings += choice.warnings
     if len(given) > len(ORDINALS):
         names = " and ".join(image.name for image in chosen)
@@ -86,6 +86,16 @@ def prepare_study(given: Sequence[GivenImage], sides: Collection[int], any_body_
         )
     facts = reduce(StudyFacts.or_else, (StudyFacts.of(radiograph.header) for radiograph in used))
     return PreparedStudy(chosen, warnings, facts=facts)
+
+
+def refused_or_warned(image: str, cause: str, refuse: bool) -> str:
+    """Raises NotAChest or, if the input check is off, returns the warning."""
+    failure = f"{image} failed the input check: {cause}."
+    if refuse:
+        raise NotAChest(
+            f"{failure} If it is a chest X-ray, turn the check off: --no-input-check, or input_check=false."
+        )
+    return f"{failure} Don't trust the report."
 
 
 def _load(source: ImageSource, position: int) -> Radiograph:

@@ -1,4 +1,4 @@
-"""The features in sequence, at the gate's defaults. After each step, the served version and its findings are checked."""
+"""The features in sequence, at the gate's defaults. Each step checks the served version and its findings."""
 
 import json
 

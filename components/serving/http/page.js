@@ -8,7 +8,7 @@ let sent = false;  // the files have had an answer or a refusal
 let leftOut = [];  // the last study's files, which the newest file has displaced
 let unchecked = false;  // the user has turned the input check off, for these files
 let shownText = "";  // what is copied and downloaded
-const CHECK_OFF = / If it is one, turn the check off.*/;
+const CHECK_OFF = / If it is a chest X-ray, turn the check off.*/;
 
 // A report must never stand beside files that it wasn't written for, so any change ends here.
 function reset(error = "") {

@@ -63,7 +63,8 @@ def test_so_does_a_patient_of_another_age_by_a_header_or_a_table(small_model, tm
     phantoms()[0].save(tmp_path / "film.png")
     (tmp_path / "studies.csv").write_text(f"id,frontal,Age\nheader,film.dcm,\ntable,film.png,{age}\n")
     for _, _, prediction, _ in read_each(predictor, read_study_list(tmp_path / "studies.csv")):
-        assert bool(prediction.findings) == is_read == ("patient's age" not in prediction.report)
+        assert bool(prediction.findings) == is_read == ("age is outside" not in prediction.report)
+        assert ("age was not checked" in prediction.report) == (not age)
 
 
 @pytest.mark.parametrize(
@@ -87,6 +88,14 @@ def test_a_failure_is_a_refusal_unless_the_check_is_off(small_model, predictor):
         predictor.read(frontal=phantoms()[0], lateral=blank)
     warnings = glve_cedt.load(small_model.exported, input_check=False).read(frontal=blank).warnings
     assert "is blank" in warnings[0] and "failed the input check" in warnings[-1]
+
+
+def test_a_study_without_a_validated_view_is_unread_even_without_the_check(small_model):
+    predictor = glve_cedt.load(small_model.exported, input_check=False)
+    predictor.model.tested_views = ["frontal"]
+    for style in predictor.styles:
+        prediction = predictor.with_options(style).read(lateral=phantoms()[1])
+        assert prediction.unread == ["views"] and "was not read" in prediction.report and not prediction.findings
 
 
 def test_the_check_holds_nothing_for_any_one_image(predictor):

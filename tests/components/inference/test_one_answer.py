@@ -10,10 +10,9 @@ import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
 
-from glve_cedt.components.release import promotion
 from glve_cedt.components.release.audited import Audited, select
 from glve_cedt.components.release.following import FollowedModel
-from glve_cedt.components.release.held_out import gate_studies
+from glve_cedt.components.release.judging import Judging
 from glve_cedt.components.serving.http.server import create_app
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks import audit
@@ -35,22 +34,22 @@ def test_every_use_of_a_model_gives_a_study_the_same_answer(small_model, style, 
     monkeypatch.setenv("GLVE_HOME", str(home))
     session, data = Session(load_settings("tiny")), small_model.data
     audited = Audited.named(session.registry, "candidate")
-    at_the_gate = gate_studies(session.registry, audited.version, None, session.settings)
-    studies = at_the_gate.judged[:STUDIES]
+    at_the_gate = Judging(session.registry, audited.version, None, session.settings)
+    studies = at_the_gate.studies.judged[:STUDIES]
     files = [{image.view: Path(image.uri) for image in study.images} for study in studies]
 
     faults = input_faults(session, audited.stored, data.for_the_gate)
     records = {"run": predict(session, audited.stored, data.for_the_gate, style, faults, cache_features=True)[0]}
     with session.run("evaluate", data) as run:
-        chosen = select(audited, data.manifests[:1], "val", session.splits, hashed_too=False)
+        chosen = select(audited, data.manifests[:1], "val", session.splits, False, session.workspace)
         assert chosen.left_out["reserved for the gate"] == len(data.for_the_gate) and chosen.studies == data.studies(
             "val"
         )
         chosen = audit.check.fn(session, audited, replace(chosen, studies=studies), refuse=True)
         records["audit"] = audit.answer.fn(session, run, data, audited, chosen, style)
     if style == "grounded":  # the gate judges only the style that is served
-        gate_inputs = session.registry, audited.version, "candidate", at_the_gate, session.settings
-        records["gate"], _ = promotion._predictions(*gate_inputs)
+        assert at_the_gate._load("candidate").passed
+        records["gate"] = at_the_gate._answers("candidate", at_the_gate.studies.judged).predictions
     answers = {}
     for use, predictions in records.items():
         by_id = {prediction.id: prediction for prediction in predictions}

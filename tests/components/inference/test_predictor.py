@@ -92,7 +92,7 @@ def test_the_grounded_style_is_the_default_and_both_share_one_assessment(small_m
     grounded, conventional = predictor.read(image), glve_cedt.load(small_model.exported, "Conventional").read(image)
     assert grounded.assessment == conventional.assessment
     assert grounded.assessment["cardiomegaly"]["state"] == "present" == conventional.findings["cardiomegaly"]
-    assert grounded.assessment["pneumothorax"] == {"probability": None, "state": "not_assessed"}
+    assert grounded.assessment["pneumothorax"] == {"probability": None, "state": "not_assessed", "verified": True}
     assert conventional.findings["pneumothorax"] == "absent" and "pneumothorax" not in grounded.findings
     assert "pneumothorax" in grounded.sections["limits"]
 

@@ -49,7 +49,7 @@ def test_so_is_one_with_any_file_changed_or_missing(exported):
             lambda path: path.write_text(json.dumps(json.loads(path.read_text()) | {"ensemble": "another"})),
             "doesn't fit the weights",
         ),
-        ("reader.json", lambda path: path.write_text('{"format_version": 3}'), "later release"),
+        ("reader.json", lambda path: path.write_text('{"format_version": 99}'), "later release"),
         ("weights.safetensors", lambda path: path.write_bytes(path.read_bytes()[:100]), "damaged"),
         ("input-check.json", lambda path: path.write_bytes(path.read_bytes()[:100]), "damaged"),
     ],

@@ -32,8 +32,8 @@ SETTINGS = load_settings("tiny", overrides=["gate.max_false_denials=0.6", "gate.
 
 
 def never_says_enlarged(predictor):
-    for head in predictor.model.reader.ensemble.network.heads:
-        head.bias.data[predictor.model.reader.description.findings.index("cardiomegaly")] = -1e4
+    rules = predictor.model.reader.description.calibration.rules["cardiomegaly"]
+    rules.update({views: replace(rule, not_assessed="left out") for views, rule in rules.items()})
 
 
 def blind(predictor):
@@ -87,7 +87,7 @@ def test_better_is_promoted_worse_is_refused_and_rollback_goes_back(registry, ve
     assert registry.aliases(NAME) == {"champion": 2, "previous": 1}
     assert promote(registry, good, SETTINGS).outcome == "unchanged"
 
-    assert failed(promote(registry, fair, SETTINGS)) >= {"clinical_gain", "clinical_loss"}
+    assert failed(promote(registry, fair, SETTINGS)) >= {"clinical_gain", "clinical_loss", "lost_findings"}
     assert failed(promote(registry, version("twin"), SETTINGS)) == {"clinical_gain"}
     assert registry.aliases(NAME) == {"champion": 2, "previous": 1}
 

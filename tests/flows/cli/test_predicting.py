@@ -34,7 +34,7 @@ def test_the_registry_and_the_exported_folder_give_the_same_report(glve_here, sm
     assert report == glve_cedt.load("candidate").report(*study) == glve_cedt.load(small_model.exported).report(*study)
     assert re.fullmatch(r"Present: cardiomegaly \d+%", states[0]) and "Not assessed: " in done.stdout
     assert model == "Model: glve-cedt-demo/1. For research only."
-    assert "no champion yet: using its candidate" in done.stderr
+    assert "no champion yet: using glve-cedt-demo/1" in done.stderr
     assert "synthetic" in done.stderr
 
 

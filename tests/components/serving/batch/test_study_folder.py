@@ -42,7 +42,7 @@ def test_pictures_are_one_study_only_as_the_two_views_of_a_folder_and_are_decode
         "sick/x.png": ["x.png"],
         "sick/y.png": ["y.png"],
     }
-    assert "0.png and 1.jpg were read as one study" in find_studies(root, True)["pair"].warnings[0]
+    assert "Two pictures were read as one study" in find_studies(root, True)["pair"].warnings[0]
 
 
 def test_a_folder_that_is_named_like_a_dicom_study_doesnt_replace_it(tmp_path):

@@ -139,6 +139,14 @@ def test_files_of_two_patients_are_refused(url):
     assert refused.status_code == 422 and "different patients" in refused.json()["detail"]
 
 
+def test_files_of_two_studies_are_refused(url):
+    files = {
+        view: dicom(phantom(view), StudyInstanceUID=f"1.2.{len(view)}{view == 'frontal':d}")
+        for view in ("frontal", "lateral")
+    }
+    assert "different studies" in post(url, files=files).json()["detail"]
+
+
 def test_eight_clients_at_once_get_their_own_reports(url, predictor):
     cases = [np.compress(chosen, PHANTOM_FINDINGS) for chosen in product((0, 1), repeat=3)]
     studies = [{view: png(view, *findings) for view in ("frontal", "lateral")} for findings in cases]
@@ -317,13 +325,18 @@ def test_a_second_study_starts_clean(page, predictor, first, way):
     assert files_read(page) == ["second.png"] and "Cardiomegaly" not in page.locator("#present th").all_inner_texts()
 
 
-def test_a_lateral_joins_its_frontal_and_new_study_clears_both(page):
+def test_a_later_lateral_joins_its_frontal_only_when_asked_and_new_study_clears_both(page):
     choose(page, "frontal", "front.png", FRONTAL)
     write(page)
     shown_report(page)
     choose(page, "lateral", "side.png", LATERAL)
     write(page)
-    assert files_read(page) == ["front.png", "side.png"]
+    assert files_read(page) == ["side.png"]
+    choose(page, "frontal", "front.png", FRONTAL)
+    assert "a new study, without side.png" in page.inner_text("#left-out")
+    page.click("#join")
+    write(page)
+    assert files_read(page) == ["front.png", "side.png"] and not page.is_visible("#left-out")
     page.get_by_role("button", name="New study").click()
     assert not page.is_visible("#result") and ".png" not in page.inner_text("form")
 
