@@ -50,7 +50,7 @@ def gate_studies(
     elif offering:
         note = "the validation studies that were kept back"
     else:
-        offering, note = Seen(seen.own.having(VAL).groups[:1]), "the validation split, on which the model was tuned"
+        offering, note = Seen(seen.own.having(VAL).groups[:1]), "the validation split"
     offered = _with_truth(offering, workspace)
     if outside:
         offered = [with_section(study, lineage.section or "findings") for study in offered]
@@ -62,7 +62,9 @@ def gate_studies(
             "has neither labels nor the section that they write. Name others with --set gate.studies=TABLE."
         )
     if any(champions.own.having(VAL).among(judged, workspace)):
-        note += ", on which the champion was tuned"
+        note += f", on which {'the champion was' if unseen else 'both models were'} tuned"
+    elif not unseen:
+        note += ", on which the model was tuned"
     judged = with_images_here(judged, offering, workspace)
     return GateStudies(judged, note, fingerprint, len(offered) - len(judged), unseen, outside_set)
 

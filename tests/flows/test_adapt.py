@@ -61,7 +61,7 @@ def test_the_page_for_a_handed_model_runs_as_written(answer, site, chromium):
         2,
         "promoted",
     )
-    assert "parent_clinical_gain" in [check["name"] for check in adapted["decision"]["checks"]]
+    assert "parent_clinical_loss" in [check["name"] for check in adapted["decision"]["checks"]]
     assert (
         adapted["fitted"] + adapted["kept_back"] == 160
         and adapted["adjustments"]["tuberculosis"]["action"] == "learned"

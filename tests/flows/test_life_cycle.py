@@ -13,8 +13,8 @@ from glve_cedt.flows.retrain import retrain
 pytestmark = pytest.mark.usefixtures("prefect")
 
 NAME = "glve-cedt"
-TRAINING = [*QUICK, "finetune.epochs=14", "evaluate.test=false"]
-ADAPTING = ["adapt.check_films=40", "evaluate.resamples=200"]
+TRAINING = [*QUICK, "finetune.epochs=14", "reader.check_films=100", "evaluate.test=false"]
+ADAPTING = ["adapt.check_films=100", "evaluate.resamples=200"]
 AT_HOME = {finding: finding for finding in PHANTOM_FINDINGS}
 AT_THE_SITE = {"cardiomegaly": "cardiomegaly", "lung_lesion": "tuberculosis"}  # it doesn't label effusions
 

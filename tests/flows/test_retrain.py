@@ -50,8 +50,10 @@ def test_labels_alone_retrain_a_reader_that_passes_the_gate_and_is_rolled_back_t
 
     _, labelled = write_demo_data(tmp_path / "data", studies=0, labelled=300, seed=0)
     overrides = [*QUICK, "finetune.epochs=12", "evaluate.test=false", "gate.reserve=0.8", "gate.max_false_denials=0.5"]
-    overrides += ["gate.min_studies=15", "gate.min_positives=8"]
+    overrides += ["gate.min_studies=15", "gate.min_positives=8", "gate.reason=The set is small."]
     parameters = {"chestxray14": str(labelled), "preset": "tiny"}
+    with pytest.raises(InputError, match="needs a reason"):
+        retrain(**parameters, overrides=overrides[:-1])
     assert retrain(**parameters, overrides=overrides, return_state=True).name == "Completed"
     assert retrain(**parameters, overrides=overrides, return_state=True).name == "Skipped"
     [first] = answer("models")

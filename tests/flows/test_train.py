@@ -138,11 +138,14 @@ def test_only_what_a_change_bears_on_runs_again(job, trained, registry_of, all_r
         assert re.search(r"findings.rate +(1.0 +)+0.0", run_glve(*command).stdout)
 
 
-def test_reports_that_the_labeller_cant_read_still_train_a_model(job, workspace, registry_of, tmp_path):
+def test_reports_that_the_labeller_cant_read_train_only_a_model_without_a_reader(job, workspace, registry_of, tmp_path):
     cases = layouts.cases(20)
     for case in cases:
         case.report = f"Herz und Lunge ohne Befund {case.number}."
-    result = train(job, *BRIEF, **as_table(cases, tmp_path))
+    with pytest.raises(InputError, match="no reader can be trained"):
+        train(job, *BRIEF, **as_table(cases, tmp_path))
+    assert not steps(workspace, "pretrain")
+    result = train(job, *BRIEF, variant="glve-cedt", **as_table(cases, tmp_path))
     assert all(reports(registry_of(workspace), result, "val")) and not steps(workspace, "finetune")
 
 
