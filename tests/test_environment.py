@@ -1,12 +1,11 @@
-"""Things on a user's machine that have nothing to do with this project."""
+"""What a user's machine may have or lack: a stray folder, a proxy, a network."""
 
 import os
+import socket
 import subprocess
 import sys
 
 import pytest
-
-from glve_cedt.infra.servers.local import free_port
 
 
 def test_a_folder_named_dl_in_the_working_directory_does_no_harm(tmp_path):
@@ -18,6 +17,20 @@ def test_a_folder_named_dl_in_the_working_directory_does_no_harm(tmp_path):
 @pytest.mark.server
 def test_the_local_prefect_server_is_reached_despite_a_proxy(up, tmp_path):
     env = {name: value for name, value in os.environ.items() if name.lower() != "no_proxy"} | up.env
-    env |= {"http_proxy": f"http://127.0.0.1:{free_port(0, '')}", "GLVE_HOME": str(tmp_path)}
     code = f"from glve_cedt.flows.runtime.in_process import prefect_client\nwith prefect_client({up.api!r}): pass"
-    subprocess.run([sys.executable, "-c", code], env=env, check=True)
+    with socket.socket() as proxy:  # it never listens
+        proxy.bind(("127.0.0.1", 0))
+        env |= {"http_proxy": f"http://127.0.0.1:{proxy.getsockname()[1]}", "GLVE_HOME": str(tmp_path)}
+        subprocess.run([sys.executable, "-c", code], env=env, check=True)
+
+
+def test_without_the_readers_starting_weights_a_run_stops(tmp_path):
+    code = """
+from glve_cedt.components.reader.training.starting_point import starting_point
+from glve_cedt.infra.config.loading import load_settings
+settings = load_settings("cpu")
+starting_point(settings.reader, settings.extractor)
+"""
+    env = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
+    assert done.returncode and "Couldn't download timm/resnet18.tv_in1k" in done.stderr

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 
 import numpy as np
 
@@ -26,7 +27,7 @@ from glve_cedt.components.evaluation.bootstrap import numbered
 from glve_cedt.components.reader.assessment import Calibration, Rule
 from glve_cedt.components.reader.auroc import auroc, standard_error
 from glve_cedt.components.reader.bounds import withholding_broken
-from glve_cedt.components.reader.calibration import MIN_POSITIVES, TOO_FEW, Sample, fit_rule
+from glve_cedt.components.reader.calibration import CLEARLY, MIN_POSITIVES, TOO_FEW, Sample, fit_rule
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.profile import compact, nearest_profile, profiles
@@ -39,7 +40,6 @@ from glve_cedt.infra.steps.context import Artifact
 SITE, PARENT = "the site", "the parent"
 DECIMALS = 9  # so that floating-point error doesn't ask for one positive more
 OF_OTHER_AGES = 0.1  # the share of a site's patients from which they are unlike the parent's
-CLEARLY_LOWER = 2.58  # standard errors of an AUROC: a one-sided test at 0.5 %
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ def _site_rules(
             fitted[views] = _fitted(sample, prior, settings)
             if may_keep and not prior.not_assessed:
                 kept[views] = prior.without(ABSENT) if settings.max_miss < before.max_miss else prior
-                is_worse = is_worse or _ranks_worse(sample, prior)
+                is_worse = is_worse or _ranks_worse(sample, prior, len(before.rules))
     for views, prior in kept.items():
         rule = fitted[views]
         if rule.not_assessed:
@@ -156,13 +156,13 @@ def _fitted(sample: Sample, prior: Rule, settings: FindingSettings) -> Rule:
     return Rule(SITE, 0, prior.auroc, prior.slope, prior.intercept, not_assessed=reason)
 
 
-def _ranks_worse(sample: Sample, prior: Rule) -> bool:
+def _ranks_worse(sample: Sample, prior: Rule, findings: int) -> bool:
+    """A one-sided test, whose level all the parent's findings share."""
     area = auroc(sample.truth, sample.logits)
     if area is None:
         return False
-    return prior.auroc - area > CLEARLY_LOWER * standard_error(
-        len(set(sample.patients)), int((sample.truth == 0).sum())
-    )
+    error = standard_error(len(set(sample.patients)), int((sample.truth == 0).sum()))
+    return prior.auroc - area > NormalDist().inv_cdf(1 - CLEARLY / findings) * error
 
 
 def _adjustment(

@@ -98,7 +98,7 @@ def _answers(
     for batch in _batches(log, files, ["features", *columns]):
         rows, places = np.split(places, [len(batch)])
         known = [finding for finding in findings if f"{finding}_state" in batch.schema.names]
-        cells = np.ix_(rows, [findings.index(finding) for finding in known])
+        cells = np.ix_(rows, np.flatnonzero(np.isin(findings, known)))
         probabilities[cells] = np.column_stack([_numbers(batch[f"{finding}_probability"]) for finding in known])
         codes = (pc.index_in(batch[f"{finding}_state"], pa.array(STATES)).fill_null(0) for finding in known)
         states[cells], features[rows] = np.column_stack(list(map(_numbers, codes))), _padded(batch["features"])

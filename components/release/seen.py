@@ -191,12 +191,15 @@ def _own_patients(groups: Sequence[Group], studies: Sequence[Study], workspace: 
     if not (groups and numberings):
         return OwnPatients((), None)
     key = patient_key(workspace)
-    for group in groups:
-        may_be_the_same = not numberings.isdisjoint(["", *map(numbering_of, group.own_patients)])
-        if may_be_the_same and not group.elsewhere and group.key_check not in ("", key_check(key)):
-            raise InputError(OTHER_KEY)
-        if may_be_the_same and not (group.elsewhere or group.key_check):
-            log.warning("The export doesn't say which key hashed its patients. If it was another, export it again.")
+    checks = {
+        group.key_check
+        for group in groups
+        if not (group.elsewhere or numberings.isdisjoint(["", *map(numbering_of, group.own_patients)]))
+    }
+    if checks - {"", key_check(key)}:
+        raise InputError(OTHER_KEY)
+    if "" in checks:
+        log.warning("The export doesn't say which key hashed its patients. If it was another, export it again.")
     return OwnPatients((patient for group in groups for patient in group.own_patients), key)
 
 
@@ -248,9 +251,16 @@ def _from_tags(registry: Registry, version: Version) -> Seen:
         seen += Seen.in_manifests(with_labels, lambda study: study.split, sources, workspace)
     if lineage.patient_key_check:
         seen = Seen(tuple(replace(group, key_check=lineage.patient_key_check) for group in seen.groups))
-    for earlier in filter(None, map(registry.named, (lineage.extractor, lineage.parent))):
-        with suppress(InputError):  # a parent's hashes are in the version's folder too
-            seen += Seen.of(registry, earlier).handed_down if earlier.created < version.created else Seen()
-    if (lineage.parent or lineage.origin) and not any(group.inherited for group in seen.groups):
-        seen += Seen.load(registry.download(version))
+    seen += _handed_down(registry, lineage.extractor, version)
+    if (
+        lineage.parent or lineage.origin
+    ):  # the version's folder has the hashes of a parent that is gone, or of an export
+        seen += _handed_down(registry, lineage.parent, version) or Seen.load(registry.download(version))
     return seen
+
+
+def _handed_down(registry: Registry, name: str, heir: Version) -> Seen:
+    earlier = registry.named(name)
+    with suppress(InputError):
+        return Seen.of(registry, earlier).handed_down if earlier and earlier.created < heir.created else Seen()
+    return Seen()

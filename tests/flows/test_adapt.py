@@ -100,6 +100,7 @@ def test_shuffled_labels_are_refused_by_the_gate_and_too_few_before_any_work(ans
     result = answer("adapt", "--model=handed-model", "--studies=shuffled.csv", "--promote", *BRIEF, status=3)
     assert {done["action"] for done in result["adjustments"].values()} == {"not assessed"}
     assert [version["aliases"] for version in answer("models")] == [[], ["candidate"]]
+    assert answer("predict", "3000.png")["model"] == "glve-cedt-demo/1", "the import, and not what was refused"
 
 
 def test_an_import_runs_and_keeps_none_of_the_folders_code(answer, run_glve, site, registry_of, workspace):

@@ -101,10 +101,12 @@ def read_published(path: Path, columns: Columns, optional: Collection[str], home
         raise InputError(f"{path} has no column {title}. Fetch the table again from {home}.") from None
 
 
-def read_cells(path: Path, columns: Columns) -> list[dict[str, str]]:
-    """Each row's cells as they stand, by their headers, of a table that has the `columns`."""
-    titles, lines, _ = _find_sheet(path, _spellings(columns, ()), ())
-    return [dict.fromkeys(columns, "") | dict(zip(titles, cells, strict=False)) for _, cells in lines if any(cells)]
+def read_cells(path: Path, required: Collection[str], names: Collection[str]) -> list[dict[str, str]]:
+    """Each row's cells as they stand, by their headers. A header that spells one of the `names` takes that name."""
+    titles, lines, _ = _find_sheet(path, _spellings(dict.fromkeys(required, ()), ()), ())
+    spelt = {plain(name): name for name in (*required, *names)}
+    titles = [spelt.get(plain(title), title) for title in titles]
+    return [dict.fromkeys(titles, "") | dict(zip(titles, cells, strict=False)) for _, cells in lines if any(cells)]
 
 
 def has_columns(path: Path, columns: Columns, optional: Collection[str] = ()) -> bool:

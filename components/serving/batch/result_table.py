@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,9 @@ def write_results(path: Path, rows: Sequence[Mapping[str, Any]], keep_earlier: b
     if keep_earlier and path.is_file() and path.stat().st_size:
         ids, new = {row["id"] for row in rows}, set(map(_content, rows))
         earlier = (
-            row for row in _read_results(path) if not (row["error"] and row["id"] in ids) and _content(row) not in new
+            row
+            for row in _read_results(path, rows[0])
+            if not (row["error"] and row["id"] in ids) and _content(row) not in new
         )
         rows = [*earlier, *rows]
     columns = list(dict.fromkeys(name for row in rows for name in row))  # versions may differ in their findings
@@ -78,9 +80,9 @@ def write_results(path: Path, rows: Sequence[Mapping[str, Any]], keep_earlier: b
             pq.write_table(pa.Table.from_pylist(rows, pa.schema(types | lists)), partial)
 
 
-def _read_results(path: Path) -> list[dict[str, Any]]:
+def _read_results(path: Path, columns: Collection[str]) -> list[dict[str, Any]]:
     if path.suffix.lower() == ".csv":
-        rows = read_cells(path, dict.fromkeys(COLUMNS, ()))
+        rows = read_cells(path, COLUMNS, columns)
         return [{title: unescaped(cell) for title, cell in row.items()} for row in rows]
     if path.suffix.lower() == ".jsonl":
         return read_json(path, lines=True)

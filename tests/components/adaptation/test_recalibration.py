@@ -1,5 +1,6 @@
 """Adapting a made-up reader, which knows edema and ranks pneumonia no better than chance."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -100,6 +101,15 @@ def test_other_films_other_ages_and_the_labels_each_speak_against_the_parents_ru
         assert adapted.unlike and states_of(adapted, "fracture") == ({"not_assessed"}, {False})
     outputs.logits[has["pneumothorax"], 0, 0, 3] = -1.1
     assert "absent" not in states_of(recalibrated(AT_HOME, outputs, studies, FindingSettings()), "pneumothorax")[0]
+
+
+def test_a_reader_of_format_2_has_the_same_rules_and_all_are_verified(tmp_path):
+    PARENT.save(tmp_path)
+    stored = json.loads((tmp_path / "reader.json").read_text()) | {"format_version": 2}
+    for rules in stored["calibration"]["rules"].values():
+        del rules["frontal"]["verified"]
+    (tmp_path / "reader.json").write_text(json.dumps(stored))
+    assert ReaderDescription.load(tmp_path) == PARENT
 
 
 def test_few_positives_leave_the_slope_near_the_parents(adapted):

@@ -1,5 +1,6 @@
 """Who is one patient in two of a user's own sources."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -93,6 +94,13 @@ def test_under_another_key_an_exports_patients_never_count_as_new_unless_they_ar
     assert exported.from_elsewhere().among(again, other) == [False]
     assert exported.among(read_studies(source("studies", "test", "north")), other) == [False]
     assert seen.among(again, other) == seen.for_export(other).among(again, other) == [True], "a worker has the manifest"
+
+
+def test_an_export_of_format_2_knows_its_patients(source, workspace, tmp_path):
+    [group] = record_of(source("studies", "train"), workspace).groups
+    stored = {"format_version": 2, "checksums": {"train": [], "val": []}, "patients": {"train": group.own_patients}}
+    (tmp_path / "seen.json").write_text(json.dumps(stored))
+    assert Seen.load(tmp_path).having("train").among(read_studies(source("dicom", "test")), workspace) == [True]
 
 
 def test_an_export_of_format_1_knows_its_files(source, workspace, tmp_path):

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from fastapi.testclient import TestClient
 from fixtures import layouts
@@ -21,6 +22,7 @@ from glve_cedt.components.release.references import find_version
 from glve_cedt.components.serving.http.server import create_app
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.patient_key import key_check
 from glve_cedt.infra.storage.workspace import Workspace
 
 
@@ -106,6 +108,21 @@ def test_a_daily_table_keeps_its_rows_and_the_log_has_the_warnings_without_paths
     assert table["id"].tolist() == [f"{escape}=0", f"{escape}=1", f"{escape}=2", "missing"]
     warnings = pd.read_parquet(workspace.predictions)["warnings"].map(" ".join)
     assert warnings.str.contains("Image 1").all() and not warnings.str.contains("Marlowe").any()
+
+
+def test_a_file_of_format_1_is_read_and_merged_with_new_ones(predictor, workspace, phantom_studies, monkeypatch):
+    monkeypatch.setattr(log_module, "MERGED_AT", 2)
+    log, prediction = PredictionLog(workspace, None), predictor.read(phantom_studies[0].images[0].uri)
+    log.add(predictor, [LogEntry("0", "", StudyFacts(), prediction)])
+    [path] = log.files()
+    described = json.dumps({"format_version": 1, "key_check": key_check(log.secret)})
+    pq.write_table(
+        pq.read_table(path).drop_columns(["warnings", "unverified"]).replace_schema_metadata({"glve": described}), path
+    )
+    assert read(log, predictor).versions[version_of(predictor)].bounds is None
+    for name in "12":
+        log.add(predictor, [LogEntry(name, "", StudyFacts(), prediction)])
+    assert not path.exists() and len(read(log, predictor)) == 3
 
 
 def test_nothing_is_logged_that_was_not_printed(small_model, glve_here, workspace, tmp_path, monkeypatch):
