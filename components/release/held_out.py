@@ -98,7 +98,7 @@ def _ingested(source: DataSource, settings: Settings, workspace: Workspace) -> t
     if settings.text.labeller == CHEXBERT:
         manifest = with_chexbert_labels(manifest, partial(chexbert_states, settings.evaluate.chexbert or ""), workspace)
     address = share(manifest.path, settings.storage.uri, workspace)
-    return Seen.in_manifests([address], lambda study: RELEASE, [source], workspace), manifest.fingerprint
+    return Seen.in_manifests([address], lambda study: RELEASE, workspace, sources=(source,)), manifest.fingerprint
 
 
 def _with_own_headers(source: DataSource, lineage: Lineage) -> DataSource:

@@ -17,7 +17,7 @@ from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.leakage import already_seen
 from glve_cedt.components.data.manifest import read_manifest, read_studies
 from glve_cedt.components.data.patients import OwnPatients, hashed_patient, is_own, numbering_of
-from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.records import Manifest, Study
 from glve_cedt.components.data.splits import is_reserved
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.infra.errors import InputError
@@ -86,25 +86,24 @@ class Seen:
 
     @classmethod
     def in_manifests(
-        cls,
-        addresses: Iterable[str],
-        role_of: Callable[[Study], str],
-        sources: Sequence[DataSource],
-        workspace: Workspace,
+        cls, addresses: Iterable[str], role_of: Callable[[Study], str], workspace: Workspace, **others: Any
     ) -> "Seen":
         groups = []
         for address in addresses:
             by_role = defaultdict(list)
             for study in _studies_at(address, workspace):
                 by_role[role_of(study)].append(study)
-            where = {"manifest": address, "sources": tuple(sources)}
-            groups += [Group.of(role, studies, workspace, **where) for role, studies in by_role.items()]
+            groups += [
+                Group.of(role, studies, workspace, manifest=address, **others) for role, studies in by_role.items()
+            ]
         return cls(tuple(groups))
 
     @classmethod
     def of(cls, registry: Registry, version: Version) -> "Seen":
         """It is empty for a version whose export had no record."""
-        return cls.stored(registry, version) or _from_tags(registry, version)
+        seen = cls.stored(registry, version) or _from_tags(registry, version)
+        sources = tuple(Lineage.of(version).data_sources())  # tags follow a workspace that has moved, and files don't
+        return cls(tuple(group if group.role == RELEASE else replace(group, sources=sources) for group in seen.groups))
 
     @classmethod
     def stored(cls, registry: Registry, version: Version) -> "Seen":
@@ -203,14 +202,20 @@ def _own_patients(groups: Sequence[Group], studies: Sequence[Study], workspace: 
     return OwnPatients((patient for group in groups for patient in group.own_patients), key)
 
 
-def _studies_at(address: str, workspace: Workspace) -> list[Study]:
+def manifest_at(address: str, workspace: Workspace) -> Manifest:
+    """A manifest is named by its content, so this workspace's own copy serves even after the workspace has moved."""
+    own = workspace.manifests / Path(address).name
     try:
-        return _read_once(read_manifest(local_copy(address, workspace)).path)
+        return read_manifest(own if own.is_file() else local_copy(address, workspace))
     except InputError as error:
         raise InputError(
             f"A manifest of the model's studies can't be read: {error} "
             "To use a version from another machine, train with the setting storage.uri."
         ) from None
+
+
+def _studies_at(address: str, workspace: Workspace) -> list[Study]:
+    return _read_once(manifest_at(address, workspace).path)
 
 
 @lru_cache(maxsize=4)
@@ -239,22 +244,20 @@ def _from_tags(registry: Registry, version: Version) -> Seen:
     if version.name.startswith(EXTRACTOR):
         paths = sorted(workspace.manifests.glob(f"chestxray14-{lineage.fingerprint}*"))
         addresses = [str(path) for path in paths if "excluded" not in path.name][:1]
-        return Seen.in_manifests(addresses, lambda study: study.split, (), workspace)
+        return Seen.in_manifests(addresses, lambda study: study.split, workspace)
 
     def role_of(study: Study) -> str:
         is_kept_back = study.split == VAL and is_reserved(study.patient, float(lineage.gate_reserve or 0))
         return GATE if is_kept_back else study.split
 
-    with_labels, sources = json.loads(lineage.label_manifests or "[]"), lineage.data_sources()
-    seen = Seen.in_manifests([lineage.manifest] if lineage.manifest else with_labels, role_of, sources, workspace)
+    with_labels = json.loads(lineage.label_manifests or "[]")
+    seen = Seen.in_manifests([lineage.manifest] if lineage.manifest else with_labels, role_of, workspace)
     if lineage.manifest:
-        seen += Seen.in_manifests(with_labels, lambda study: study.split, sources, workspace)
+        seen += Seen.in_manifests(with_labels, lambda study: study.split, workspace)
     if lineage.patient_key_check:
         seen = Seen(tuple(replace(group, key_check=lineage.patient_key_check) for group in seen.groups))
     seen += _handed_down(registry, lineage.extractor, version)
-    if (
-        lineage.parent or lineage.origin
-    ):  # the version's folder has the hashes of a parent that is gone, or of an export
+    if lineage.parent or lineage.origin:  # its folder has the hashes of an export, or of a parent that is gone
         seen += _handed_down(registry, lineage.parent, version) or Seen.load(registry.download(version))
     return seen
 

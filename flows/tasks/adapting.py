@@ -192,9 +192,7 @@ def register_adapted(
     )
     name = MODEL + DEMO_SUFFIX if synthetic else MODEL
     Ledger(session.registry, name)
-    seen = Seen.in_manifests(
-        [address], lambda study: TRAIN if study.split == TRAIN else GATE, data.sources, session.workspace
-    )
+    seen = Seen.in_manifests([address], lambda study: TRAIN if study.split == TRAIN else GATE, session.workspace)
     version = register_model(session.registry, name, run, model, lineage, seen + parent.seen.handed_down)
     name_candidate(session.registry, version)
     run.tag(model_version=version)

@@ -3,11 +3,10 @@
 import logging
 from itertools import compress
 
-from glve_cedt.components.data.manifest import read_manifest
 from glve_cedt.components.release.audited import Audited
 from glve_cedt.components.release.lineage import ADAPTED, Lineage
 from glve_cedt.components.release.references import current_aliases
-from glve_cedt.components.release.seen import Seen
+from glve_cedt.components.release.seen import Seen, manifest_at
 from glve_cedt.components.release.site_studies import of_an_adapted_model
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.request import Request
@@ -15,7 +14,6 @@ from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.adapting import adapt_to_site, finding_settings, with_page
 from glve_cedt.infra.mlflow.registry import MODEL, Version
 from glve_cedt.infra.mlflow.tracking import Run
-from glve_cedt.infra.storage.s3 import local_copy
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +38,7 @@ def adapted_like_the_champion(session: Session, run: Run, request: Request, trai
         return trained
     log.info("%s is adapted to a site, so %s is adapted to it too.", version, trained)
     group = champion.seen.own.groups[0]
-    data = Data(group.sources, (read_manifest(local_copy(group.manifest, session.workspace)),), None, ())
+    data = Data(group.sources, (manifest_at(group.manifest, session.workspace),), None, ())
     findings = finding_settings(champion, request, session.settings.findings)
     with run.child("adaptation") as child:
         outcome = adapt_to_site(session, child, data, parent, trained, site, findings)

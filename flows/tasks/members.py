@@ -61,7 +61,7 @@ def member_recipe(session: Session, data: Data, extractor: Extractor | None) -> 
     if not findings:
         raise InputError(
             "The labeller sees no finding in the training reports, so no reader can be trained. Add label columns, "
-            "or train without a reader: --variant glve-cedt."
+            "or train without a reader: --set findings.enabled=false."
         )
     check_enough_patients(training, settings.reader.members)
     # Pretraining has seen all of ChestX-ray14's folds, so members that learn from it start where pretraining did.

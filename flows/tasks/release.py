@@ -77,7 +77,7 @@ def ancestry_of(session: Session, run: Run, data: Data, extractor: Version | Non
         return GATE if study.person in data.reserved else study.split
 
     manifests = [*filter(None, [run.tags.get("manifest")]), *json.loads(run.tags["label_manifests"])]
-    seen = Seen.in_manifests(manifests, role_of, data.sources, session.workspace)
+    seen = Seen.in_manifests(manifests, role_of, session.workspace)
     if extractor and not data.chestxray14:
         seen += Seen.of(session.registry, extractor).handed_down
     parent = warm_parent(session)
@@ -142,7 +142,7 @@ def register_extractor(session: Session, data: Data, extractor: Extractor) -> Ve
     tags = {"fingerprint": data.chestxray14.fingerprint, "recipe": extractor_recipe(session), "code": session.code_tag}
     version = session.registry.register(name, weights.fingerprint, extractor.run, tags, lambda: weights.folder)
     manifests = [session.steps.share(data.chestxray14.path)]
-    Seen.in_manifests(manifests, lambda study: study.split, (), session.workspace).store(session.registry, version)
+    Seen.in_manifests(manifests, lambda study: study.split, session.workspace).store(session.registry, version)
     extractor.run.tag(model_version=version)
     return version
 

@@ -37,7 +37,7 @@ def write_studies(table, numbers, columns, shuffled=False):
     studies.to_csv(table, index=False)
 
 
-def test_train_promote_adapt_log_retrain_monitor_and_roll_back(run_glve, tmp_path, monkeypatch):
+def test_train_promote_adapt_log_retrain_monitor_and_roll_back(run_glve, workspace, tmp_path, monkeypatch):
     def answer(*arguments, status=0):
         return json.loads(run_glve(*arguments, "--json", cwd=tmp_path, status=status).stdout)
 
@@ -101,3 +101,7 @@ def test_train_promote_adapt_log_retrain_monitor_and_roll_back(run_glve, tmp_pat
 
     assert answer("rollback")["version"] == f"{NAME}/2"
     assert_serves(2, *adapted)
+
+    moved = workspace.root.rename(tmp_path / "moved")
+    decision = json.loads(run_glve("promote", "5", "--json", home=moved, status=3).stdout)
+    assert failed(decision) == {"clinical_gain"}, "a workspace that has moved still has its versions' studies"

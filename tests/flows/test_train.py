@@ -145,7 +145,7 @@ def test_reports_that_the_labeller_cant_read_train_only_a_model_without_a_reader
     with pytest.raises(InputError, match="no reader can be trained"):
         train(job, *BRIEF, **as_table(cases, tmp_path))
     assert not steps(workspace, "pretrain")
-    result = train(job, *BRIEF, variant="glve-cedt", **as_table(cases, tmp_path))
+    result = train(job, *BRIEF, "findings.enabled=false", **as_table(cases, tmp_path))
     assert all(reports(registry_of(workspace), result, "val")) and not steps(workspace, "finetune")
 
 

@@ -60,9 +60,8 @@ class FindingScorer:
         self.present, self.possible, self.denied = (table.states == state for state in (PRESENT, POSSIBLE, ABSENT))
         self.stated, self.decided = self.present | self.possible, self.present | self.denied
         self.assessed = table.states != NOT_ASSESSED
-        self.deniable = self.assessed & self.denied.any(
-            axis=0
-        )  # a finding that is never denied would dilute a miss rate
+        # A finding that is never denied would dilute a miss rate.
+        self.deniable = self.assessed & self.denied.any(axis=0)
 
     @classmethod
     def of(

@@ -27,6 +27,7 @@ def site(seed, count=200, shuffled=False):
     has = {name: random.random(count) < share for name, share in SHARES.items()}
     logits, features = random.normal(size=(count, 2, 1, len(KNOWN))), random.normal(size=(count, 32))
     logits[:, 0, 0, 0] += 2.5 * has["edema"]
+    logits[:, 0, 0, 3] += 2 * has["pneumothorax"]
     features[:, :4] += 2 * has["pneumonia"][:, None]
     features[:, 4:8] += 2 * has["tuberculosis"][:, None]
     order = random.permutation(count) if shuffled else range(count)

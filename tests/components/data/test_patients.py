@@ -32,7 +32,7 @@ def source(team, workspace, tmp_path):
 
 
 def record_of(manifest, workspace):
-    return Seen.in_manifests([str(manifest.path)], lambda study: study.split, (), workspace)
+    return Seen.in_manifests([str(manifest.path)], lambda study: study.split, workspace)
 
 
 @pytest.mark.parametrize("first", ["studies", "dicom"])
