@@ -64,8 +64,8 @@ def calibrate_members(
     findings: Sequence[str],
     synthetic: bool,
     settings: FindingSettings,
-    validation: Sequence[Study],
-    of_validation: Sequence[Artifact],
+    validation: Sequence[Study] = (),
+    of_validation: Sequence[Artifact] = (),
     seen_before: frozenset[tuple[str, str]] = frozenset(),
 ) -> ReaderDescription:
     """From the members' out-of-fold predictions, but for the patients whom their starting weights had seen.
@@ -80,7 +80,9 @@ def calibrate_members(
     if not left_out:
         raise InputError("The reader's starting weights have seen every held-out patient. Add new studies.")
     calibration, boxes = calibrate(left_out, findings, outputs, settings), mean_boxes(training)
-    calibration = withholding_broken(calibration, validation, Outputs.load(*(part.folder for part in of_validation)))
+    if validation:
+        validation_outputs = Outputs.load(*(part.folder for part in of_validation))
+        calibration = withholding_broken(calibration, validation, validation_outputs)
     maps = score_maps(left_out, findings, outputs.peaks, boxes)
     assessments = calibration.assess(outputs.mean_logits, outputs.present)
     sides = score_sides(left_out, assessments, outputs.peaks, outputs.present[:, 0])
