@@ -56,7 +56,8 @@ def evaluate(
     if not sources:
         raise InputError(f"{audited.predictor.name} brings no data. Name some with --data KIND=SRC.")
     data = Data(tuple(sources), tuple(ingest_one(session, source) for source in sources), None, ())
-    chosen = select(audited, data.manifests, on, session.splits, not request.sources.each(), session.workspace)
+    hashed_too = not request.sources.each()
+    chosen = select(audited, data.manifests, on, session.splits, hashed_too, session.workspace)
     typed = by if isinstance(by, str) else ",".join(by or ())
     names = [name.strip() for name in typed.split(",") if name.strip()]
     cells = subgroup_cells(session, data, chosen.studies, names, groups)

@@ -57,9 +57,7 @@ def retrain(request: Request) -> State:
             run.tag(inputs=inputs)
             validate(session, run, data)
             report_changes(session, run, data, earlier)
-            fitted, adapt = (
-                fit(session, run, data, extractor),
-                partial(adapted_like_the_champion, session, run, request),
-            )
+            fitted = fit(session, run, data, extractor)
+            adapt = partial(adapted_like_the_champion, session, run, request)
             decision = release(session, run, data, fitted, promote=True, prepare=adapt).decision
     return final_state(decision, decision)

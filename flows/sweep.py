@@ -70,7 +70,8 @@ def sweep(
     session = for_training(session, data)
     if plan.metric in OF_THE_WORDING and not data.with_reports:
         raise InputError(f"{plan.metric} needs reports, and these studies have only labels. Choose another --metric.")
-    search = Search(plan.tries, plan.count, plan.base, plan.metric not in LOWER_IS_BETTER, plan.is_valid)
+    maximise = plan.metric not in LOWER_IS_BETTER
+    search = Search(plan.tries, plan.count, plan.base, maximise, plan.is_valid)
     name = f"sweep of {', '.join(tried.key for tried in plan.tries)} by {plan.metric}"
     with session.run("sweep", data, name, repr(plan.tries), name=name, params={"metric": plan.metric}) as run:
         validate(session, run, data)

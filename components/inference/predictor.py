@@ -157,20 +157,23 @@ class Predictor:
         }
 
     def _assess(self, studies: StudySource) -> list[Assessed]:
-        assessed = [Assessed(self._by_views(*study)) for study in zip(studies.ids, studies.present, strict=True)]
+        assessed = [
+            Assessed(self._empty_prediction(*study)) for study in zip(studies.ids, studies.present, strict=True)
+        ]
         if not self.model.reader:
             return assessed
         description, outputs = self.model.reader.description, studies.reader_outputs()
         faults = studies.faults() if self.input_check else [()] * len(assessed)
         for row, (study, found, age) in enumerate(zip(assessed, faults, studies.ages, strict=True)):
-            reasons, of_the_age = {*found, *study.prediction.unread}, age_warning(description, age)
-            if of_the_age and self.input_check:
+            reasons = {*found, *study.prediction.unread}
+            age_warnings = age_warning(description, age)
+            if age_warnings and self.input_check:
                 reasons.add("age")
             prediction = replace(
                 study.prediction,
                 features=outputs.features[row],
                 unread=[reason for reason in WHY_UNREAD if reason in reasons],
-                warnings=study.prediction.warnings + of_the_age,
+                warnings=study.prediction.warnings + age_warnings,
             )
             age_checked = self.input_check and age is not None and description.ages is not None
             assessed[row] = Assessed(prediction, sides=_sides(description, outputs, row), age_checked=age_checked)
@@ -186,8 +189,8 @@ class Predictor:
     def _runs_glve(self, with_crops: bool) -> bool:
         return self._writer_drafts or (with_crops and CONVENTIONAL in self.styles)
 
-    def _by_views(self, id: str, present: np.ndarray) -> Prediction:
-        """An empty prediction. The study is unread if the model was validated on none of its views."""
+    def _empty_prediction(self, id: str, present: np.ndarray) -> Prediction:
+        """The study is marked as unread if the model was validated on none of its views."""
         prediction = Prediction(id, self.name, self.style)
         views, tested = list(compress(VIEWS, present)), self.model.tested_views
         given = " and ".join(views)

@@ -57,7 +57,8 @@ def prepare_study(given: Sequence[GivenImage], sides: Collection[int], refuse: b
     if len(skipped) == len(loaded):
         raise InputError(" ".join(skipped))
     usable = [at for at, radiograph in enumerate(loaded) if radiograph.skipped in allowed]
-    if len({header.study for at in usable if (header := loaded[at].header)} - {""}) > 1:
+    headers = [loaded[at].header for at in usable]
+    if len({header.study for header in headers if header and header.study}) > 1:
         raise InputError("The images' DICOM headers name different studies. Give one study's images at a time.")
     clues = [
         Clues(loaded[at].name, lateral_odds(thumbnail(loaded[at].image)), given[at].view, loaded[at].view)

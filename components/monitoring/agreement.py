@@ -147,13 +147,13 @@ class Agreement:
         is_in_use = facts["logged_at"].max() - facts["logged_at"][facts["version"] == version].max() < RETIRED_AFTER
         whose = f" that {model} read" if len(self.logged.versions) > 1 else ""
         for among, rows in parts.items():
+            if not len(rows):
+                continue
             arrays = self.truth[rows], self.states[rows], self.patients[rows]
-            for test in bound_tests(self.findings, *arrays, bounds or usual_bounds) if len(rows) else ():
+            for test in bound_tests(self.findings, *arrays, bounds or usual_bounds):
                 text = f"Among {among}{whose}, for {noun(test.finding)}, {test.text}."
-                yield (
-                    test.p_value,
-                    Breach(test.finding, SCORE_OF[test.state], among, test.share, test.bound, text, model, is_in_use),
-                )
+                score = SCORE_OF[test.state]
+                yield test.p_value, Breach(test.finding, score, among, test.share, test.bound, text, model, is_in_use)
 
     def _falls(self, among: str, newest: np.ndarray) -> Iterator[tuple[float, Breach]]:
         """A finding that is never denied has no bound to break, but the model can still stop finding it."""

@@ -78,7 +78,7 @@ class Pair(NamedTuple):
 
 class DriftMonitor:
     def __init__(self, logged: LoggedStudies, baseline: np.ndarray) -> None:
-        """`baseline` has its rows. Older studies, such as priors that a PACS forwards, are in no window."""
+        """`baseline` holds row numbers of the log. Older studies, such as forwarded priors, are in no window."""
         self.logged, self.measures = logged, Measures(logged)
         self.baseline = Sample(self.measures, baseline)
         self.later = np.setdiff1d(np.arange(int(np.median(baseline)), len(logged)), baseline)
@@ -101,7 +101,8 @@ class DriftMonitor:
             features = Pair(reference.sample, of_the_version, reference.usual, reference.components(of_the_version))
             greys = Pair(self.baseline, sample, self.baseline.greys, sample.greys)
             signals = self._signals(greys, features, FALSE_ALARMS / max(WEEKS, count) / FAMILIES)
-            signals += [INHERITED] if began_in_drift[version] else []
+            if began_in_drift[version]:
+                signals.append(INHERITED)
             start, end = (str(pd.Timestamp(day).date()) for day in dates[rows[[0, -1]]])
             shift = float(np.linalg.norm(features.new.mean(axis=0)[:MAIN_COMPONENTS])) if len(features.new) else None
             yield Window(start, end, size, bool(signals), signals, _summary(signals), means(sample, shift))

@@ -21,16 +21,17 @@ ATTRIBUTES = {
 }
 
 
-def feed_alarms(logged: LoggedStudies, baseline: np.ndarray, later: np.ndarray, settings: MonitorSettings) -> list[str]:
+def feed_alarms(
+    logged: LoggedStudies, baseline: np.ndarray, later: np.ndarray, settings: MonitorSettings
+) -> Iterator[str]:
     """`baseline` and `later` are rows of the log."""
     last = logged.facts["logged_at"].max()
     days = (pd.Timestamp.now("UTC") - last) / pd.Timedelta(days=1)
-    silence = [f"No study has been logged for {days:.0f} days, since {last:%Y-%m-%d}."]
-    return [
-        *(silence if days > settings.silent_days else []),
-        *_stopped_scanners(logged.facts, baseline, later, settings.window),
-        *_lost_attributes(logged.facts.iloc[baseline], logged.facts.iloc[later[-settings.window :]]),
-    ]
+    if days > settings.silent_days:
+        yield f"No study has been logged for {days:.0f} days, since {last:%Y-%m-%d}."
+    yield from _stopped_scanners(logged.facts, baseline, later, settings.window)
+    if len(later):
+        yield from _lost_attributes(logged.facts.iloc[baseline], logged.facts.iloc[later[-settings.window :]])
 
 
 def _stopped_scanners(facts: pd.DataFrame, baseline: np.ndarray, later: np.ndarray, window: int) -> Iterator[str]:
@@ -47,7 +48,7 @@ def _stopped_scanners(facts: pd.DataFrame, baseline: np.ndarray, later: np.ndarr
 
 
 def _lost_attributes(baseline: pd.DataFrame, newest: pd.DataFrame) -> Iterator[str]:
-    for column, called in ATTRIBUTES.items() if len(newest) else ():
+    for column, called in ATTRIBUTES.items():
         before, after = (
             (facts[column].isna() | facts[column].isin([""])).to_numpy(float) for facts in (baseline, newest)
         )

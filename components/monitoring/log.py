@@ -121,8 +121,8 @@ class PredictionLog:
         for append in held_back:
             append()
 
-    def files(self, version: str = "*") -> list[Path]:
-        return self.matching(f"{version}/[0-9]-*.parquet")
+    def files(self) -> list[Path]:
+        return self.matching("*/[0-9]-*.parquet")
 
     def matching(self, pattern: str) -> list[Path]:
         """Local copies. They last while the workspace's lock `predictions` is held."""

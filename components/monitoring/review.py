@@ -97,7 +97,7 @@ def review(
     dropped: Mapping[str, int],
     settings: MonitorSettings,
 ) -> Review:
-    """`baseline` has its rows, and `reader` is that of the `version`."""
+    """`baseline` holds row numbers of the log. `reader` describes the reader of `version`."""
     monitor = DriftMonitor(logged, baseline)
     windows = list(
         track(monitor.windows(settings.window), "Testing the windows", len(monitor.later) // settings.window)
@@ -111,12 +111,14 @@ def review(
         windows,
         older=len(logged) - len(baseline) - len(monitor.later),
         dropped=dropped,
-        of_the_feed=feed_alarms(logged, baseline, monitor.later, settings),
+        of_the_feed=list(feed_alarms(logged, baseline, monitor.later, settings)),
         signed=signed,
     )
     if not (signed and signed.studies):
         return without_labels
-    agreement, by = Agreement(logged, signed), [*by, "model"] if len(logged.versions) > 1 else by
+    agreement = Agreement(logged, signed)
+    if len(logged.versions) > 1:
+        by = [*by, "model"]
     return replace(
         without_labels,
         scores=agreement.scores(),

@@ -1,4 +1,4 @@
-"""Whether each finding's states keep their bounds on labelled studies. Runs, adapting, the gate and the monitor ask."""
+"""Whether each finding's states keep their bounds on labelled studies."""
 
 import math
 from collections import Counter
@@ -58,7 +58,7 @@ def bound_tests(
 ) -> list[BoundTest]:
     """For each state, a test of each finding that is given it, and one of those findings together.
 
-    `truth` and `states` are [studies, findings], and `patients` has a number for each study.
+    `truth` and `states` are [studies, findings], and `patients` identifies each study's patient.
     """
     true, patients = truth == 1, np.unique(patients, return_inverse=True)[1]
     # Reports that say only "lung lesion" never confirm a nodule, so they can't show that one was invented.
@@ -75,14 +75,12 @@ def bound_tests(
             *zip(findings, cases.T, faults.T, strict=True),
             (ALL_FINDINGS, cases.sum(axis=1), faults.sum(axis=1)),
         ]
-        for finding, of_studies, wrong in columns:
-            totals, wrong = np.bincount(patients, of_studies), np.bincount(patients, wrong)
-            if (counted := totals > 0).any():
-                tests.append(
-                    BoundTest(
-                        finding, state, float((wrong[counted] / totals[counted]).sum()), int(counted.sum()), bound
-                    )
-                )
+        for finding, cases_by_study, faults_by_study in columns:
+            cases_by_patient = np.bincount(patients, cases_by_study)
+            has_cases = cases_by_patient > 0
+            if has_cases.any():
+                shares_wrong = np.bincount(patients, faults_by_study)[has_cases] / cases_by_patient[has_cases]
+                tests.append(BoundTest(finding, state, float(shares_wrong.sum()), len(shares_wrong), bound))
     return tests
 
 

@@ -28,8 +28,9 @@ from glve_cedt.infra.mlflow.tracking import Tracker
 from glve_cedt.infra.steps.context import Artifact
 from glve_cedt.infra.storage.workspace import Workspace
 
-SEEN_IN = {"seen in training": (TRAIN,), "seen in validation": (VAL, GATE)}
-WITH_ON_VAL = {"seen in training": (TRAIN,), "reserved for the gate": (GATE,)}
+# The reasons to leave a study out of an audit or an adaptation, each with the roles that it had for the model.
+LEFT_OUT = {"seen in training": (TRAIN,), "seen in validation": (VAL, GATE)}
+LEFT_OUT_ON_VAL = {"seen in training": (TRAIN,), "reserved for the gate": (GATE,)}
 
 log = logging.getLogger(__name__)
 
@@ -133,6 +134,6 @@ def select(
     others = [study for study in compress(studies, elsewhere) if study.report]
     selection = Selection(on, [replace(study, split=on) for study in studies], others, dict(excluded))
     selection = selection.without(elsewhere, "in another split")
-    for reason, roles in (WITH_ON_VAL if on == VAL else SEEN_IN).items():
+    for reason, roles in (LEFT_OUT_ON_VAL if on == VAL else LEFT_OUT).items():
         selection = selection.without(model.seen.having(*roles).among(selection.studies, workspace), reason)
     return selection.without([not has_truth(study) for study in selection.studies], "no report or label")

@@ -71,6 +71,7 @@ class GateCheck:
 class Answers(NamedTuple):
     predictions: list[Prediction]  # in the order of the studies
     calibration: Calibration | None  # of its reader
+    table: FindingTable  # the predictions' findings beside the studies' truth
 
 
 class Gate:
@@ -80,6 +81,10 @@ class Gate:
         self.studies, self.settings, self.resamples = studies, settings, scoring.resamples
         self.lexicon = load_lexicon(Path(scoring.lexicon) if scoring.lexicon else None)
         self.has_reports = all(study.report for study in studies)
+        self.judged_findings = judged_findings(studies)
+
+    def answers(self, predictions: list[Prediction], calibration: Calibration | None) -> Answers:
+        return Answers(predictions, calibration, FindingTable.of(self.studies, predictions, self.lexicon))
 
     def floors(self, candidate: Answers) -> list[GateCheck]:
         settings, predictions = self.settings, candidate.predictions
@@ -101,7 +106,7 @@ class Gate:
             _check("varied", commonest / len(predictions), settings.max_commonest_share),
             *evidence,
             _check("clinical_f1", f1.value if f1 else None, settings.min_clinical_f1),
-            *self.of_its_claims(candidate),
+            *self.claim_floors(candidate),
         ]
         share = report_shares(predictions).get("writer_share")
         if share is not None and self.has_reports:
@@ -110,7 +115,7 @@ class Gate:
             found.append(replace(check, text=check.text + way_out))
         return found
 
-    def of_its_claims(self, candidate: Answers) -> list[GateCheck]:
+    def claim_floors(self, candidate: Answers) -> list[GateCheck]:
         """The floors on what it denies and states."""
         clinical = self._clinical(candidate)
         true = clinical.table.truth == 1
@@ -118,7 +123,7 @@ class Gate:
         found = [_check("false_denials", denied, self.settings.max_false_denials)]
         if candidate.predictions[0].style != GROUNDED or not candidate.calibration:
             return found
-        table = self._table(candidate)
+        table = candidate.table
         scorer = FindingScorer(table, resamples=0)
         floors = {
             "present_precision": (scorer.present, self.settings.min_present_precision),
@@ -137,24 +142,24 @@ class Gate:
         ours, theirs = (self._clinical(side).micro_f1() for side in pair)
         if ours and theirs:
             gaps[CLINICAL] = Difference.of(ours.filled, theirs.filled)
-        gaps |= compare_findings(*(FindingScorer(self._table(side), self.resamples) for side in pair))
+        gaps |= compare_findings(*(FindingScorer(side.table, self.resamples) for side in pair))
         if self.has_reports and candidate.predictions[0].style == rival.predictions[0].style:
             a, b = (reports_by_id(side.predictions) for side in pair)
             gaps |= compare(a, b, self.studies, SPLIT, Method("full", ["bleu"], resamples=self.resamples)).metrics
         return {name: gaps[name] for name in COMPARED if name in gaps}
 
-    def gain(self, gaps: dict[str, Difference], look: int) -> GateCheck:
-        """`look` counts the candidates that have faced this champion. All of them share one chance in twenty."""
+    def gain(self, gaps: dict[str, Difference], challenger: int) -> GateCheck:
+        """A champion's challengers are numbered from 1. Together they have one chance in twenty of a win by luck."""
         leads = {}
         for name, gap in gaps.items():
             if gap.interval:
                 lead = -gap.difference if name in LOWER_IS_BETTER else gap.difference
                 least = self.settings.min_clinical_gain if name == CLINICAL else 0
                 leads[name] = (lead - least) / max((gap.interval.high - gap.interval.low) / (2 * Z_95), 1e-9)
-        needed = NormalDist().inv_cdf(1 - CLEARLY / (look * (look + 1)) / max(len(leads), 1))
+        needed = NormalDist().inv_cdf(1 - CLEARLY / (challenger * (challenger + 1)) / max(len(leads), 1))
         check = _check(GAIN, max(leads.values(), default=None), round(needed, 2))
         each = "; ".join(f"{COMPARED[name]}: {lead:.1f}" for name, lead in leads.items())
-        return replace(check, text=f"{check.text} for challenger {look} ({each})")
+        return replace(check, text=f"{check.text} for challenger {challenger} ({each})")
 
     def losses(self, gaps: dict[str, Difference]) -> list[GateCheck]:
         margins = {
@@ -163,7 +168,7 @@ class Gate:
         }
         return [_check(name, gaps[score].difference, -most) for name, (score, most) in margins.items() if score in gaps]
 
-    def lost_findings(self, candidate: Answers, champion: Answers) -> GateCheck:
+    def lost_findings(self, candidate: Calibration | None, champion: Calibration | None) -> GateCheck:
         """What the champion assesses or can deny, in studies with these views, and the candidate doesn't."""
         (assessed, deniable), (was_assessed, was_deniable) = map(self._abilities, (candidate, champion))
         unassessed = was_assessed - assessed
@@ -174,17 +179,15 @@ class Gate:
         text = f"of the champion's findings, it {' and '.join(parts) or 'loses none'}"
         return GateCheck("lost_findings", not parts, sum(map(len, lost.values())), 0, text)
 
-    def _abilities(self, model: Answers) -> tuple[set[str], set[str]]:
-        calibration, present = model.calibration, np.array(views_present(self.studies))
+    def _abilities(self, calibration: Calibration | None) -> tuple[set[str], set[str]]:
+        """The findings that a model assesses, and those that it can deny."""
+        present = np.array(views_present(self.studies))
         in_use = {name: calibration.in_use(name, present) for name in calibration.rules} if calibration else {}
         rules = [(name, rule) for name, used in in_use.items() for rule in used if not rule.not_assessed]
         return {name for name, _ in rules}, {name for name, rule in rules if rule.absent_below is not None}
 
-    def _table(self, model: Answers) -> FindingTable:
-        return FindingTable.of(self.studies, model.predictions, self.lexicon)
-
     def _clinical(self, model: Answers) -> FindingScorer:
-        return FindingScorer(self._table(model).only(judged_findings(self.studies)), self.resamples)
+        return FindingScorer(model.table.only(self.judged_findings), self.resamples)
 
 
 def against_the_parent(check: GateCheck) -> GateCheck:

@@ -34,7 +34,7 @@ class GateStudies:
 
 
 def gate_studies(
-    candidate: Version, seen: Seen, champions: Seen, settings: Settings, workspace: Workspace
+    candidate: Version, seen: Seen, champion_seen: Seen, settings: Settings, workspace: Workspace
 ) -> GateStudies:
     """Also leaves out what shares a patient or a picture with the champion's training or test split."""
     lineage, outside, outside_set = Lineage.of(candidate), settings.gate.studies, Seen()
@@ -54,14 +54,16 @@ def gate_studies(
     offered = _with_truth(offering, workspace)
     if outside:
         offered = [with_section(study, lineage.section or "findings") for study in offered]
-    off_limits = seen.having(TRAIN) + seen.own.having(TEST) + champions.having(TRAIN, TEST)
-    judged = (off_limits + seen.own.having(VAL) if unseen else off_limits).new_among(offered, workspace)
+    off_limits = seen.having(TRAIN) + seen.own.having(TEST) + champion_seen.having(TRAIN, TEST)
+    if unseen:
+        off_limits += seen.own.having(VAL)
+    judged = off_limits.new_among(offered, workspace)
     if not judged:
         raise InputError(
             f"No study is left to judge on in {note}: each shares a patient or an image with the models' own data, or "
             "has neither labels nor the section that they write. Name others with --set gate.studies=TABLE."
         )
-    if any(champions.own.having(VAL).among(judged, workspace)):
+    if any(champion_seen.own.having(VAL).among(judged, workspace)):
         note += f", on which {'the champion was' if unseen else 'both models were'} tuned"
     elif not unseen:
         note += ", on which the model was tuned"
@@ -69,13 +71,13 @@ def gate_studies(
     return GateStudies(judged, note, fingerprint, len(offered) - len(judged), unseen, outside_set)
 
 
-def champions_studies(seen: Seen, champions: Seen, least: int, workspace: Workspace) -> list[Study]:
+def champions_studies(seen: Seen, champion_seen: Seen, least: int, workspace: Workspace) -> list[Study]:
     """Those that the champion was released on and the candidate has not learned from. It refuses too few."""
-    offered = champions.having(TRAIN).new_among(_with_truth(champions.released_on, workspace), workspace)
+    offered = champion_seen.having(TRAIN).new_among(_with_truth(champion_seen.released_on, workspace), workspace)
     unseen = (seen.having(TRAIN) + seen.own.having(VAL)).new_among(offered, workspace)
     if len(unseen) < min(least, len(offered) / 2):
         raise InputError(f"The candidate has learned from {len(offered) - len(unseen)} of those {len(offered)}.")
-    return with_images_here(unseen, champions.released_on, workspace)
+    return with_images_here(unseen, champion_seen.released_on, workspace)
 
 
 def with_images_here(studies: Sequence[Study], record: Seen, workspace: Workspace) -> list[Study]:

@@ -31,8 +31,9 @@ TUNED_ON = f"the candidate was tuned on these studies, with none kept back. {OUT
 class Judging:
     def __init__(self, registry: Registry, candidate: Version, champion: Version | None, settings: Settings) -> None:
         self.registry, self.workspace, self.settings = registry, registry.tracker.workspace, settings
-        self.seen, self.champions = Seen.of(registry, candidate), Seen.of(registry, champion) if champion else Seen()
-        self.studies = gate_studies(candidate, self.seen, self.champions, settings, self.workspace)
+        self.candidate_seen = Seen.of(registry, candidate)
+        self.champion_seen = Seen.of(registry, champion) if champion else Seen()
+        self.studies = gate_studies(candidate, self.candidate_seen, self.champion_seen, settings, self.workspace)
         self.versions = {"candidate": candidate} | ({"champion": champion} if champion else {})
         lineage = Lineage.of(candidate)
         parent = registry.named(lineage.parent) if lineage.origin == ADAPTED else None
@@ -44,39 +45,43 @@ class Judging:
         found = [self._load(role) for role in self.versions]
         if "candidate" not in self.models:
             return found[:1]
-        studies, unseen = self.studies.judged, self.studies.unseen
-        gate, candidate = Gate(studies, self.settings.gate, self.settings.evaluate), self._answers("candidate", studies)
+        unseen = self.studies.unseen
+        gate = Gate(self.studies.judged, self.settings.gate, self.settings.evaluate)
+        candidate = self._answers("candidate", gate)
         found += [
             GateCheck("unseen_studies", unseen, None, None, UNSEEN if unseen else TUNED_ON),
             *gate.floors(candidate),
         ]
         if "champion" in self.models:
-            champion = self._answers("champion", studies)
+            champion = self._answers("champion", gate)
             gaps = gate.differences(candidate, champion)
-            found += [gate.gain(gaps, self._look()), *gate.losses(gaps), gate.lost_findings(candidate, champion)]
+            lost = gate.lost_findings(candidate.calibration, champion.calibration)
+            found += [gate.gain(gaps, self._challenger_number()), *gate.losses(gaps), lost]
             found += self._on_champions_studies()
         if "parent" in self.models:
-            parent = self._answers("parent", studies)
-            counted = replace(gate.lost_findings(candidate, parent), passed=True, threshold=None)  # it is not served
-            found += map(against_the_parent, [*gate.losses(gate.differences(candidate, parent)), counted])
+            parent = self._answers("parent", gate)
+            lost = gate.lost_findings(candidate.calibration, parent.calibration)
+            only_reported = replace(lost, passed=True, threshold=None)  # the parent is not the model in service
+            found += map(against_the_parent, [*gate.losses(gate.differences(candidate, parent)), only_reported])
         return found
 
     def _on_champions_studies(self) -> list[GateCheck]:
         """The candidate must hold where the champion was released, which may be another hospital than its own."""
+        least = self.settings.gate.min_studies
         try:
-            studies = champions_studies(self.seen, self.champions, self.settings.gate.min_studies, self.workspace)
+            studies = champions_studies(self.candidate_seen, self.champion_seen, least, self.workspace)
         except InputError as error:
             text = f"it can't be judged on the studies that the champion was released on ({error})"
             return [GateCheck("champion_studies", False, None, None, text)]
         if not studies or _files(studies) == _files(self.studies.judged):
             return []
         gate = Gate(studies, self.settings.gate, self.settings.evaluate)
-        candidate, champion = (self._answers(role, studies) for role in ("candidate", "champion"))
+        candidate, champion = (self._answers(role, gate) for role in ("candidate", "champion"))
         gaps = {name: gap for name, gap in gate.differences(candidate, champion).items() if name != BLEU}
-        return list(map(on_champions_studies, [*gate.of_its_claims(candidate), *gate.losses(gaps)]))
+        return list(map(on_champions_studies, [*gate.claim_floors(candidate), *gate.losses(gaps)]))
 
-    def _look(self) -> int:
-        """This one's number among the looks at this champion. The same version on the same studies keeps its own."""
+    def _challenger_number(self) -> int:
+        """Counted from 1 for each champion. A version that is judged again on the same studies keeps its number."""
         candidate, champion = self.versions["candidate"], str(self.versions["champion"])
         earlier = sorted(
             (decision["at"], decision["version"], decision["studies"]["fingerprint"])
@@ -85,7 +90,8 @@ class Judging:
             if decision["champion"] == champion and any(check["name"] == GAIN for check in decision["checks"])
         )
         this = str(candidate), self.studies.fingerprint
-        return list(dict.fromkeys([*(look[1:] for look in earlier), this])).index(this) + 1
+        challengers = [(version, fingerprint) for _, version, fingerprint in earlier]
+        return list(dict.fromkeys([*challengers, this])).index(this) + 1
 
     def _load(self, role: str) -> GateCheck:
         def failed(cause: object) -> GateCheck:
@@ -107,13 +113,11 @@ class Judging:
             f"{role}_works", True, None, None, f"the {role} loads and predicts, in the {predictor.style} style"
         )
 
-    def _answers(self, role: str, studies: Sequence[Study]) -> Answers:
+    def _answers(self, role: str, gate: Gate) -> Answers:
         predictor = self.models[role]
-        predictions, reader = (
-            predictor.predict(IngestedStudies(predictor.model, studies, self.workspace)),
-            predictor.model.reader,
-        )
-        return Answers(predictions, reader.description.calibration if reader else None)
+        predictions = predictor.predict(IngestedStudies(predictor.model, gate.studies, self.workspace))
+        reader = predictor.model.reader
+        return gate.answers(predictions, reader.description.calibration if reader else None)
 
 
 def _files(studies: Sequence[Study]) -> set[str]:

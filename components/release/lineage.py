@@ -118,7 +118,9 @@ def decisions(version: Version) -> list[dict[str, Any]]:
 
 
 def is_refused(version: Version) -> bool:
-    return [decision["outcome"] for decision in decisions(version)][-1:] == ["refused"]
+    """Whether the newest decision on it is a refusal."""
+    history = decisions(version)
+    return bool(history) and history[-1]["outcome"] == "refused"
 
 
 def audits(version: Version) -> list[dict[str, Any]]:

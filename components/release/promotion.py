@@ -120,7 +120,7 @@ def _judge(
     if loosened or outcome == "forced":
         summary += f" Reason: {reason}"
     if outcome != "refused":
-        (judging.seen.having(TRAIN, VAL, TEST, GATE) + studies.outside_set).store(registry, candidate)
+        (judging.candidate_seen.having(TRAIN, VAL, TEST, GATE) + studies.outside_set).store(registry, candidate)
     record = {
         "count": len(studies.judged),
         "left_out": studies.left_out,

@@ -77,10 +77,9 @@ def findings_text(reader: ReaderDescription) -> str:
 def adapted_findings_text(adapted: Adapted) -> str:
     reader, rows = adapted.description, adjustment_rows(adapted.adjustments)
     ages = f"It reads patients aged {reader.ages[0]:g} to {reader.ages[1]:g}." if reader.ages else ""
-    bound = (
-        f"{SITE_BOUND.format(reader.calibration.max_miss)} {of_the_parents_rules(adapted.adjustments, adapted.unlike)}"
-    )
-    return "\n\n".join(filter(None, [bound, markdown_table(ADJUSTMENTS, rows), ages]))
+    bound = SITE_BOUND.format(reader.calibration.max_miss)
+    kept_rules = of_the_parents_rules(adapted.adjustments, adapted.unlike)
+    return "\n\n".join(filter(None, [f"{bound} {kept_rules}", markdown_table(ADJUSTMENTS, rows), ages]))
 
 
 def _why_not_assessed(finding: str, calibration: Calibration) -> str:

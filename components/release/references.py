@@ -148,7 +148,8 @@ def find_version(registry: Registry, ref: str, needs_champion: bool = False) -> 
             raise InputError(
                 f"{name} has no champion. Release one with `glve promote`, or name a version with --model."
             )
-        if candidate := registry.named(f"{name}/{aliases.get('candidate')}"):
+        candidate = registry.version(name, aliases["candidate"]) if "candidate" in aliases else None
+        if candidate:
             standing_in = _not_refused(registry, candidate)
             log.warning("%s has no champion yet: using %s, which has not passed the gate.", name, standing_in)
             return standing_in

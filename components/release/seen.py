@@ -32,7 +32,7 @@ FORMAT_VERSION = 3  # see `_from_splits`
 SEEN_FILE = "seen.json"
 DIGITS = 12  # of a SHA-256
 # The roles. TRAIN set its weights and thresholds, and VAL its epochs and seed. GATE was kept back from both.
-# RELEASE is the outside set that it became the champion on, if it was not those.
+# RELEASE is the outside set that the gate released it on, where one took the place of the GATE studies.
 TRAIN, VAL, TEST, GATE, RELEASE = "train", "val", "test", "gate", "release"
 NOT_TRACED = "%s doesn't record what it was trained on, so no study is left out as seen. Ask for a new export."
 OTHER_KEY = (
@@ -138,7 +138,7 @@ class Seen:
 
     @property
     def handed_down(self) -> "Seen":
-        """What a model that starts from this one has seen by that."""
+        """What a model inherits when it starts from this one's weights."""
         return Seen(tuple(replace(group, inherited=True) for group in self.having(TRAIN, VAL, GATE).groups))
 
     @property

@@ -15,7 +15,7 @@ from glve_cedt.components.data.patients import with_common_ids
 from glve_cedt.components.data.records import Manifest, Study
 from glve_cedt.components.data.splits import reserve_rank
 from glve_cedt.components.data.truth import has_truth
-from glve_cedt.components.release.audited import SEEN_IN, Audited
+from glve_cedt.components.release.audited import LEFT_OUT, Audited
 from glve_cedt.components.release.gate import size_checks
 from glve_cedt.components.release.held_out import with_images_here
 from glve_cedt.components.release.seen import GATE, TRAIN, VAL, Seen
@@ -59,8 +59,8 @@ def divide(parent: Audited, manifests: Sequence[Manifest], settings: Settings, w
     return SiteStudies(fitted, kept_back, dict(left_out))
 
 
-def of_an_adapted_model(adapted: Seen, parent: Seen, workspace: Workspace) -> SiteStudies | None:
-    """Its studies, divided as they were, for another `parent`. None if that has learned from most of them itself."""
+def studies_to_adapt_again(adapted: Seen, parent: Seen, workspace: Workspace) -> SiteStudies | None:
+    """An adapted model's site studies, divided as before, for a new `parent`. None if that has seen most of them."""
     fitted, kept_back = (adapted.own.having(role).studies(workspace) for role in (TRAIN, GATE))
     new = parent.having(TRAIN, VAL, GATE).new_among(fitted, workspace)
     unseen = parent.having(TRAIN, VAL).new_among(kept_back, workspace)
@@ -86,7 +86,7 @@ def _usable(parent: Audited, manifests: Sequence[Manifest], workspace: Workspace
                 left_out["no report or label"] += 1
             else:
                 studies.append(replace(with_section(study, parent.section), id=prefix + study.id, dataset=name))
-    for reason, roles in SEEN_IN.items():
+    for reason, roles in LEFT_OUT.items():
         new = parent.seen.having(*roles).new_among(studies, workspace)
         left_out[reason], studies = len(studies) - len(new), new
     return with_common_ids(studies, workspace), +left_out

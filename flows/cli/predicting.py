@@ -105,9 +105,8 @@ def _predict_study(
     if "error" in result:
         raise InputError(result["error"])
     if out:
-        write_results(
-            out, [result_row(result, study, answer.facts, predictor.name, predictor.model.assessed)], bool(into)
-        )
+        row = result_row(result, study, answer.facts, predictor.name, predictor.model.assessed)
+        write_results(out, [row], keep_earlier=bool(into))
         return _emit_written(as_json, predictor, out, rows=1, errors=0)
     del result["id"]
     return emit(as_json, result, prediction_text(result))

@@ -60,7 +60,10 @@ class SweepPlan:
 
     def typed(self, trial: Trial) -> dict[str, Any]:
         """The trial's values in their settings' types, or as they were typed if they don't go together."""
-        values = flatten(self.settings(trial).model_dump()) if self.is_valid(trial) else trial
+        try:
+            values = flatten(self.settings(trial).model_dump())
+        except InputError:
+            return dict(trial)
         return {key: values[key] for key in trial}
 
     def config(self, trial: Trial) -> str:

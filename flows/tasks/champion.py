@@ -7,7 +7,7 @@ from glve_cedt.components.release.audited import Audited
 from glve_cedt.components.release.lineage import ADAPTED, Lineage
 from glve_cedt.components.release.references import current_aliases
 from glve_cedt.components.release.seen import Seen, manifest_at
-from glve_cedt.components.release.site_studies import of_an_adapted_model
+from glve_cedt.components.release.site_studies import studies_to_adapt_again
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.request import Request
 from glve_cedt.flows.runtime.session import Session
@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 
 def keeping_back_for_the_gate(session: Session, data: Data) -> Data:
     """The gate judges on the champion's studies too, so their patients stay out of training."""
-    champion, studies = _champion(session, session.registered_name(MODEL, data)), data.to_learn_from(with_labels=True)
+    champion = _champion(session, session.registered_name(MODEL, data))
+    studies = data.to_learn_from(with_labels=True)
     released_on = Seen.of(session.registry, champion).released_on if champion else Seen()
     patients = {study.person for study in compress(studies, released_on.among(studies, session.workspace))}
     return data.keeping_back(session.gate_reserve, patients)
@@ -32,7 +33,7 @@ def adapted_like_the_champion(session: Session, run: Run, request: Request, trai
     if not (version and Lineage.of(version).origin == ADAPTED and Lineage.of(trained).has_reader):
         return trained
     champion, parent = (Audited.of(session.registry, model) for model in (version, trained))
-    site = of_an_adapted_model(champion.seen, parent.seen, session.workspace)
+    site = studies_to_adapt_again(champion.seen, parent.seen, session.workspace)
     if not site:
         log.info("%s has learned from the site that %s is adapted to, so it is not adapted.", trained, version)
         return trained

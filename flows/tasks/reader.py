@@ -65,7 +65,8 @@ def train_reader(session: Session, parent: Run, recipe: MemberRecipe) -> Trained
 @task(name="calibrate reader", persist_result=False)
 def calibrate_reader(session: Session, data: Data, reader: TrainedReader) -> CalibratedReader:
     parts = [studies for studies in (data.studies("val"), data.labelled("val")) if studies]
-    validation, outputs = list(chain(*parts)), [ensemble_outputs(session, reader.ensemble, part) for part in parts]
+    validation = list(chain(*parts))
+    outputs = [ensemble_outputs(session, reader.ensemble, part) for part in parts]
 
     def calibrated(settings: FindingSettings) -> ReaderDescription:
         inputs = reader.members, reader.ensemble, reader.training, reader.findings, data.synthetic, settings

@@ -154,9 +154,8 @@ def register_reader(session: Session, data: Data, scored: ScoredReader, ancestry
     lineage = _lineage(session, scored.run, data, manifests, data.sources, session.settings.finetune.seed, started_from)
     lineage = replace(lineage, variant="reader")
     tags = reader_tags(reader.backbone, reader.description, scored.scores, scored.grounded)
-    version = _register(
-        session, session.registered_name(READER, data), scored.run, reader.stored, lineage, ancestry, tags
-    )
+    name = session.registered_name(READER, data)
+    version = _register(session, name, scored.run, reader.stored, lineage, ancestry, tags)
     stated = ", ".join(reader.description.calibration.ever_stated) or "none"
     log.info("The reader is registered as %s. The findings that it can state: %s.", version, stated)
     scored.run.tag(findings=stated)
@@ -192,9 +191,8 @@ def _register(
     ancestry: Ancestry,
     tags: dict[str, object],
 ) -> Version:
-    version = register_model(
-        session.registry, name, run, model, replace(lineage, parent=ancestry.parent), ancestry.seen
-    )
+    lineage = replace(lineage, parent=ancestry.parent)
+    version = register_model(session.registry, name, run, model, lineage, ancestry.seen)
     run.tag(model_version=version)
     of_the_data = {key: value for key, value in lineage.tags().items() if key in OF_THE_DATA}
     return annotate(session.registry, version, of_the_data | tags)

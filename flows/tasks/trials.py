@@ -140,9 +140,8 @@ def _validation_predictions(session: Session, run: Run, data: Data, with_writer:
     extractor = pretrain.fn(session, run, data) if wants_extractor else None
     reader = None
     if settings.findings.enabled:
-        reader = calibrate_reader.fn(
-            session, data, train_reader.fn(session, run, member_recipe(session, data, extractor))
-        )
+        recipe = member_recipe(session, data, extractor)
+        reader = calibrate_reader.fn(session, data, train_reader.fn(session, run, recipe))
     models = [reader.stored] if reader and not with_writer else []
     for seed in () if models else settings.seeds:
         with run.seed(seed) as seed_run:

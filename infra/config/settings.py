@@ -268,9 +268,9 @@ class GateSettings(Section):
         found = {}
         for name, field in GateSettings.model_fields.items():
             value = getattr(self, name)
-            if (name.startswith("min_") and value < field.default) or (
-                name.startswith("max_") and value > field.default
-            ):
+            is_lower_floor = name.startswith("min_") and value < field.default
+            is_higher_ceiling = name.startswith("max_") and value > field.default
+            if is_lower_floor or is_higher_ceiling:
                 found[f"gate.{name}"] = value
         return found
 

@@ -10,6 +10,13 @@ from PIL import Image
 from glve_cedt.components.data.manifest import read_manifest, read_studies
 from glve_cedt.components.writer.pretraining import load_classifier
 
+# How today's gate differs from that release's, on the same models and studies.
+CHANGED_SINCE = {
+    "reads_image": {"passed": False, "figure": 0.303659},  # 12 studies are too few, and the control is a mean
+    "clinical_gain": {"figure": 1.6345, "threshold": 2.39},  # in standard errors
+    "bleu_4_loss": {"figure": 0.021389},  # the difference, not its lower bound
+}
+
 
 @pytest.fixture(autouse=True)
 def recorded(tmp_path, monkeypatch):
@@ -31,8 +38,10 @@ def answer(glve_here, workspace):
 
 
 def assert_same_answer(actual, expected, name):
-    if name == "promote":  # the checks are today's
-        expected = {key: value for key, value in expected.items() if key != "checks"}
+    if name == "promote":  # later releases have more checks
+        checks = {check["name"]: check for check in actual["checks"]}
+        actual["checks"] = [checks[check["name"]] for check in expected["checks"]]
+        expected = expected | {"checks": [check | CHANGED_SINCE.get(check["name"], {}) for check in expected["checks"]]}
     assert_holds(actual, expected, name)
 
 

@@ -12,6 +12,7 @@ from fastapi.testclient import TestClient
 
 from glve_cedt.components.release.audited import Audited, select
 from glve_cedt.components.release.following import FollowedModel
+from glve_cedt.components.release.gate import Gate
 from glve_cedt.components.release.judging import Judging
 from glve_cedt.components.serving.http.server import create_app
 from glve_cedt.flows.runtime.session import Session
@@ -41,7 +42,9 @@ def test_every_use_of_a_model_gives_a_study_the_same_answer(small_model, style, 
     faults = input_faults(session, audited.stored, data.for_the_gate)
     records = {"run": predict(session, audited.stored, data.for_the_gate, style, faults, cache_features=True)[0]}
     with session.run("evaluate", data) as run:
-        chosen = select(audited, data.manifests[:1], "val", session.splits, False, session.workspace)
+        chosen = select(
+            audited, data.manifests[:1], "val", session.splits, hashed_too=False, workspace=session.workspace
+        )
         assert chosen.left_out["reserved for the gate"] == len(data.for_the_gate) and chosen.studies == data.studies(
             "val"
         )
@@ -49,7 +52,8 @@ def test_every_use_of_a_model_gives_a_study_the_same_answer(small_model, style, 
         records["audit"] = audit.answer.fn(session, run, data, audited, chosen, style)
     if style == "grounded":  # the gate judges only the style that is served
         assert at_the_gate._load("candidate").passed
-        records["gate"] = at_the_gate._answers("candidate", at_the_gate.studies.judged).predictions
+        gate = Gate(at_the_gate.studies.judged, session.settings.gate, session.settings.evaluate)
+        records["gate"] = at_the_gate._answers("candidate", gate).predictions
     answers = {}
     for use, predictions in records.items():
         by_id = {prediction.id: prediction for prediction in predictions}

@@ -10,7 +10,7 @@ from fixtures.ward import assess, conventional, seeded, ward
 from glve_cedt.components.data.records import ImageRef, Study
 from glve_cedt.components.inference.prediction import reports_by_id
 from glve_cedt.components.reader.assessment import Calibration, Rule
-from glve_cedt.components.release.gate import SPLIT, Answers, Gate
+from glve_cedt.components.release.gate import SPLIT, Gate
 from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
 
 SCORING = EvaluateSettings(resamples=100)
@@ -30,11 +30,12 @@ def served(random, studies, strength=4):
 
 
 def failed(candidate, studies, champion=None, settings=None, calibration=NO_BOUNDS):
-    gate, candidate = Gate(studies, settings or GateSettings(), SCORING), Answers(candidate, calibration)
+    gate = Gate(studies, settings or GateSettings(), SCORING)
+    candidate = gate.answers(candidate, calibration)
     checks = gate.floors(candidate)
     if champion:
-        gaps = gate.differences(candidate, Answers(champion, calibration))
-        checks += [gate.gain(gaps, look=1), *gate.losses(gaps)]
+        gaps = gate.differences(candidate, gate.answers(champion, calibration))
+        checks += [gate.gain(gaps, challenger=1), *gate.losses(gaps)]
     return {check.name for check in checks if not check.passed}
 
 
@@ -89,9 +90,9 @@ def test_a_year_of_equal_challengers_rarely_has_a_winner():
         random = seeded([6, year])
         studies = ward(random, 60, most_studies=1, split=SPLIT)
         gate, wins = Gate(studies, GateSettings(), SCORING), []
-        for look in range(1, 13):
-            gaps = gate.differences(*(Answers(served(random, studies, 2.5), None) for _ in range(2)))
-            wins.append(gate.gain(gaps, look).passed)
+        for challenger in range(1, 13):
+            gaps = gate.differences(*(gate.answers(served(random, studies, 2.5), None) for _ in range(2)))
+            wins.append(gate.gain(gaps, challenger).passed)
         years.append(any(wins))
     assert np.mean(years) <= 0.05 and gate.gain(gaps, 52).threshold > 4 > gate.gain(gaps, 1).threshold
 
@@ -116,7 +117,7 @@ def test_what_a_candidate_no_longer_assesses_or_denies_is_counted_for_the_views_
     rule = Rule("", 50, 0.9, 1, 0, absent_below=-2)
     champion = {name: {"frontal": rule} for name in ("edema", "fracture", "pneumonia")} | {"hernia": {"lateral": rule}}
     candidate = {"edema": {"frontal": rule}, "fracture": {"frontal": rule.without("absent"), "lateral": rule}}
-    candidate, champion = (Answers([], Calibration(0.1, rules)) for rules in (candidate, champion))
+    candidate, champion = (Calibration(0.1, rules) for rules in (candidate, champion))
     lost = gate.lost_findings(candidate, champion)
     assert not lost.passed and "no longer assesses 1 (pneumonia) and can no longer deny 1 (fracture)" in lost.text
     assert gate.lost_findings(champion, candidate).passed

@@ -11,7 +11,8 @@ from glve_cedt.infra.errors import InputError
 
 def searched(*texts, count=None, value=lambda trial: 0.0, is_valid=lambda trial: True):
     tries = parse_tries(texts)
-    search, trials = Search(tries, trial_count(tries, count), load_settings("tiny"), True, is_valid), []
+    search = Search(tries, trial_count(tries, count), load_settings("tiny"), maximise=True, is_valid=is_valid)
+    trials = []
     for trials_of_round in search.rounds():
         for trial in trials_of_round:
             search.tell(trial, value(trial))
