@@ -30,10 +30,10 @@ class ProductClock(TorchDispatchMode):
 
 
 def main() -> None:
-    network = random_model(load_settings("paper", "glve-cedt")).network
-    model = network.transformer.eval()
+    writer = random_model(load_settings("paper", "glve-cedt"))
+    model = writer.transformer
     model.logits.bias.data[END] = -100  # every report takes all 60 tokens
-    features = torch.rand(STUDIES, CELLS, network.extractor.width)
+    features = torch.rand(STUDIES, CELLS, writer.extractor.spec.width)
     mask = torch.ones(STUDIES, CELLS, dtype=torch.bool)
 
     cached = seconds(lambda: beam_search(model, features, mask, **OPTIONS), repeats=3)

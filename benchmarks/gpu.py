@@ -74,8 +74,8 @@ def main(frozen: bool, compiled: bool, folder: Path) -> None:
     show("as a CUDA graph", graphed(step, batch))
     if compiled and not frozen:
         started = time.monotonic()
-        for cnn in (job.features.extractor.global_cnn, job.features.extractor.local_cnn):
-            cnn.compile()
+        for backbone in job.features.extractor.backbones:
+            backbone.compile()
         step(batch, 1)
         show(f"with the CNNs compiled, in {time.monotonic() - started:.0f} s", lambda: step(batch, 1))
     if frozen:

@@ -18,11 +18,12 @@ from baseline.phantom_studies import phantom_studies
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
 from glve_cedt.components.data.ingestion.parsed import ImageFile
 from glve_cedt.components.inference.predictor import Prediction, Predictor
+from glve_cedt.components.reader.ensemble import Ensemble, LocalSpec
 from glve_cedt.components.reader.input_check.model import InputCheck, InputCheckSpec
 from glve_cedt.components.reader.targets import left_out_by
 from glve_cedt.components.reader.training.assembly import assemble_reader, calibrate_members, join_members
-from glve_cedt.components.reader.training.fine_tuning import fine_tune
-from glve_cedt.components.reader.training.starting_point import of_glve
+from glve_cedt.components.reader.training.fine_tuning import MemberDesign, fine_tune
+from glve_cedt.components.reader.training.starting_point import of_cnn
 from glve_cedt.components.serving.batch.many_studies import read_each
 from glve_cedt.components.serving.batch.study_list import GivenStudy
 from glve_cedt.components.writer.assembly import assemble
@@ -65,20 +66,23 @@ class Check:
         self.studies = phantom_studies(folder, self.count, validation)
 
     def reader(self) -> None:
-        start, recipe = of_glve(self.guided.extractor), self.guided.finetune
+        start, recipe = of_cnn(self.guided.extractor), self.guided.finetune
         context = self.begin("reader")
-        history = fine_tune(self.studies, PHANTOM_FINDINGS, start, "all", recipe, member=0, members=1, context=context)
+        design = MemberDesign(start, LocalSpec.of_reader(self.guided), "all")
+        history = fine_tune(self.studies, PHANTOM_FINDINGS, design, recipe, member=0, members=1, context=context)
         self.print_costs("reader", history, context, self.count - len(left_out_by(self.studies, 1)[0]))
         auroc = max(epoch["val_auroc"] for epoch in history)
         self.expect(auroc >= LEAST_AUROC, f"it learns: AUROC {auroc:.3f}")
+        join_members([self.output_of("reader")], start, context=self.begin("ensemble"))
 
     def writer(self, name: str, settings: Settings, findings: Sequence[str]) -> None:
         """The findings of the validation reports stand in for a reader's predictions."""
         studies = self.studies
         prompts = [Prompt.of_report(study, findings) for study in studies if study.split == "val"]
+        glve = self.output_of("ensemble") if findings else None
         context = self.begin(name)
         result = train(
-            studies, None, findings, prompts, settings.model, settings.train, seed=0, synthetic=True, context=context
+            studies, glve, findings, prompts, settings.model, settings.train, seed=0, synthetic=True, context=context
         )
         self.print_costs(name, result.history, context, self.count)
         loss, shuffled = result.best["val_loss"], result.val_loss_shuffled
@@ -88,8 +92,9 @@ class Check:
         self.compare_with_cpu(name, settings, context.output)
 
     def compare_with_cpu(self, name: str, settings: Settings, folder: Path) -> None:
-        cells, loss, drafts = self.answers(name, settings, Writer.load(folder).to(self.device))
-        cpu_cells, cpu_loss, cpu_drafts = self.answers(name, settings, Writer.load(folder).to(torch.device("cpu")))
+        writer = Writer.load(folder, Ensemble.load(self.output_of("ensemble").folder))
+        cells, loss, drafts = self.answers(name, settings, writer.to(self.device))
+        cpu_cells, cpu_loss, cpu_drafts = self.answers(name, settings, writer.to(torch.device("cpu")))
         difference = max(((cells - cpu_cells).norm() / cpu_cells.norm()).item(), abs(loss / cpu_loss - 1))
         same = sum(draft == cpu_draft for draft, cpu_draft in zip(drafts, cpu_drafts, strict=True))
         self.expect(
@@ -134,8 +139,7 @@ class Check:
 
     def whole_model(self, writer: str) -> Path:
         """The trained reader and writer together. The input check runs but isn't fitted, which needs scikit-learn."""
-        start, members = of_glve(self.guided.extractor), [self.output_of("reader")]
-        join_members(members, PHANTOM_FINDINGS, start, context=self.begin("ensemble"))
+        start, members = of_cnn(self.guided.extractor), [self.output_of("reader")]
         ensemble = self.output_of("ensemble")
         training = [study for study in self.studies if study.split == "train"]
         description = calibrate_members(members, ensemble, training, PHANTOM_FINDINGS, True, self.guided.findings)

@@ -32,7 +32,7 @@ def main() -> None:
         folder = Path(name)
         random = np.random.default_rng(0)
         model = random_model(load_settings("cpu", "glve-cedt"))
-        model.network.transformer.logits.bias.data[END] = -100  # the report takes all 60 tokens
+        model.transformer.logits.bias.data[END] = -100  # the report takes all 60 tokens
         model.save(folder / "model")
         images = [folder / f"{view}.png" for view in VIEWS]
         for view, path in zip(VIEWS, images, strict=True):

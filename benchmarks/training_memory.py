@@ -17,8 +17,9 @@ from pathlib import Path
 import psutil
 from baseline.stand_ins import stand_in_studies
 
-from glve_cedt.components.reader.training.fine_tuning import fine_tune
-from glve_cedt.components.reader.training.starting_point import of_glve
+from glve_cedt.components.reader.ensemble import LocalSpec
+from glve_cedt.components.reader.training.fine_tuning import MemberDesign, fine_tune
+from glve_cedt.components.reader.training.starting_point import of_cnn
 from glve_cedt.components.training import checkpoints
 from glve_cedt.components.writer.training import train
 from glve_cedt.infra.config.loading import load_settings
@@ -74,9 +75,8 @@ def measure(count: int) -> tuple[float, float, float]:
             for index, study in enumerate(stand_in_studies(settings, workspace, count, WORDS))
         ]
         findings = [name for name, _ in LABELS]
-        reader = partial(
-            fine_tune, studies, findings, of_glve(settings.extractor), "all", settings.finetune, member=0, members=5
-        )
+        design = MemberDesign(of_cnn(settings.extractor), LocalSpec("own"), "all")
+        reader = partial(fine_tune, studies, findings, design, settings.finetune, member=0, members=5)
         writer = partial(train, studies, None, (), (), settings.model, settings.train, seed=0, synthetic=True)
         return (
             step_milliseconds(reader, workspace, "reader"),

@@ -43,11 +43,11 @@ def step_seconds(transformer: torch.nn.Module, feature_width: int, precision: st
 
 def against_plain(preset: str) -> None:
     """Both versions get the same batch, so the gain from batching reports of similar length is not counted."""
-    writer = random_model(load_settings(preset, "glve-cedt")).network
-    plain = step_seconds(plain_model(writer.transformer), writer.extractor.width, "float32", fused=False)
+    writer = random_model(load_settings(preset, "glve-cedt"))
+    plain = step_seconds(plain_model(writer.transformer), writer.extractor.spec.width, "float32", fused=False)
     print(f"{preset}, plain, float32: {plain:.2f} s")
     for precision in ("float32", "auto"):
-        fast = step_seconds(copy.deepcopy(writer.transformer), writer.extractor.width, precision)
+        fast = step_seconds(copy.deepcopy(writer.transformer), writer.extractor.spec.width, precision)
         print(f"{preset}, ours, {precision}: {fast:.2f} s, {plain / fast:.2f} times as fast", flush=True)
 
 

@@ -12,7 +12,7 @@ from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import name_flow_run
 from glve_cedt.flows.tasks.data import given_or_demo, ingest_sources, validate
 from glve_cedt.flows.tasks.links import announce
-from glve_cedt.flows.tasks.pretraining import pretrain
+from glve_cedt.flows.tasks.pretraining import can_be_pretrained, pretrain
 from glve_cedt.flows.tasks.release import final_state, gate, register_extractor
 from glve_cedt.infra.errors import InputError
 
@@ -37,6 +37,8 @@ def pretrain_glve(request: Request) -> str:
     sources = [source for source in given_or_demo(session, request.sources) if source.kind == "chestxray14"]
     if not sources:
         raise InputError("GLVE is pretrained on ChestX-ray14, which is not among the sources. Pass chestxray14=SRC.")
+    if session.settings.findings.enabled and not can_be_pretrained(session.settings.reader):
+        raise InputError("A frozen backbone or a warm start is not pretrained. Change reader.tune or reader.backbone.")
     data = ingest_sources(session, sources)
     with session.run("pretrain", data) as run:
         validate(session, run, data)

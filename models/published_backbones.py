@@ -30,6 +30,13 @@ class TimmNetwork(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.model.forward_features(images)
 
+    def stages(self) -> list[nn.Module]:
+        """Only an EfficientNet's are known. Any other network is one stage."""
+        model = self.model
+        if type(model).__name__ != "EfficientNet":
+            return [self]
+        return [model.conv_stem, model.bn1, *model.blocks, model.conv_head, model.bn2]
+
 
 class TransformersNetwork(nn.Module):
     def __init__(self, config: Mapping[str, Any], size: int, folder: Path | None) -> None:
@@ -62,3 +69,6 @@ class TransformersNetwork(nn.Module):
             patches = (images.shape[-1] // self.model.config.patch_size) ** 2
             options["noise"] = torch.arange(patches, device=images.device).float().expand(len(images), -1)
         return self.model(pixel_values=images, **options).last_hidden_state
+
+    def stages(self) -> list[nn.Module]:
+        return [self]

@@ -33,4 +33,4 @@ starting_point(settings.reader, settings.extractor)
 """
     env = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
-    assert done.returncode and "Couldn't download timm/resnet18.tv_in1k" in done.stderr
+    assert done.returncode and "Couldn't download timm/efficientnet_b0.ra_in1k" in done.stderr

@@ -94,7 +94,8 @@ def recalibrated(
         parent,
         calibration=after,
         maps={finding: score for finding, score in parent.maps.items() if finding not in heads},
-        sides={},  # the site has not checked them
+        sides={},  # the site has not checked these
+        zones={},
         ages=(of_the_site or parent.ages) if unlike else (parent.ages or of_the_site),
         profiles=profiles(
             studies, after.assess(outputs.mean_logits, outputs.present, outputs.features), outputs.features

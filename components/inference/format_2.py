@@ -28,10 +28,10 @@ class Format2Reader(nn.Module):
 
     def __init__(self, folder: Path, writer: Writer) -> None:
         super().__init__()
-        extractor, self.findings = writer.network.extractor, writer.findings
-        self.branches = extractor.branches
-        self.branch_axis = -1 if extractor.join_channels else -2
-        self.head = nn.Linear(2 * extractor.cnn_width, len(self.findings))
+        self.findings = writer.findings
+        self.branches = 2 if writer.settings.extractor.branches == "both" else 1
+        self.branch_axis = -1 if writer.layout.join_channels else -2
+        self.head = nn.Linear(2 * writer.extractor.spec.width, len(self.findings))
         self.register_buffer("thresholds", torch.empty(len(STORED_VIEW_SETS), len(self.findings)))
         weights = read_tensors(folder / WEIGHTS_FILE)
         try:

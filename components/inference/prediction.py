@@ -21,7 +21,7 @@ class View:
     view: str  # frontal or lateral
     position: int  # among the images that were given
     image: np.ndarray  # uint8 and square, as the model saw it
-    heat_map: np.ndarray | None = None  # GLVE's, [rows, columns] over the whole image, if GLVE was run
+    heat_map: np.ndarray | None = None  # GLVE's, [rows, columns] over the whole image
     crop: tuple[float, float, float, float] | None = None  # left, top, right, bottom in fractions, with a local CNN
 
 

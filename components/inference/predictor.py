@@ -24,9 +24,7 @@ from glve_cedt.components.inference.stored_model import StoredModel, folder_name
 from glve_cedt.components.inference.study_images import Decoder, GivenImage, PreparedStudy, prepare_study
 from glve_cedt.components.inference.writing import Assessed, conventional_reports, grounded_reports
 from glve_cedt.components.reader.assessment import Assessments
-from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.outputs import Outputs
-from glve_cedt.components.reader.sides import side_at
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
 
@@ -76,7 +74,7 @@ class Predictor:
         """
         model = self.model
         networks: list[nn.Module] = [model.reader.ensemble.network, model.reader.input_check] if model.reader else []
-        if self._runs_glve(with_crops):
+        if self._runs_writer(with_crops):
             networks.append(model.writer.network)
         if model.format_2_reader:
             networks.append(model.format_2_reader)
@@ -118,10 +116,12 @@ class Predictor:
 
     @torch.no_grad()
     def read_batch(self, studies: Sequence[PreparedStudy], with_crops: bool) -> list[Prediction]:
-        """GLVE's heat maps and crops cost a pass of the writer's CNNs, unless it drafts the reports anyway."""
+        """Where a writer has a GLVE of its own, `with_crops` runs it even if it drafts no report."""
         batch = PreparedBatch(self.model, studies)
         predictions = self.predict(batch)
-        views = batch.views(self.model.image_sides[0], self._runs_glve(with_crops))
+        reader = self.model.reader
+        glve = reader.ensemble if reader and not self._runs_writer(with_crops) else self.model.writer.extractor
+        views = batch.views(self.model.image_sides[0], glve)
         return [
             replace(prediction, warnings=study.warnings + prediction.warnings, views=study_views, maps=maps)
             for prediction, study, study_views, maps in zip(predictions, studies, views, batch.maps(), strict=True)
@@ -176,7 +176,8 @@ class Predictor:
                 warnings=study.prediction.warnings + age_warnings,
             )
             age_checked = self.input_check and age is not None and description.ages is not None
-            assessed[row] = Assessed(prediction, sides=_sides(description, outputs, row), age_checked=age_checked)
+            places = description.places(outputs.peaks[row]) if outputs.present[row, 0] else {}
+            assessed[row] = Assessed(prediction, places=places, age_checked=age_checked)
         assessments = description.calibration.assess(outputs.mean_logits, outputs.present, outputs.features)
         return _with_assessments(assessed, assessments)
 
@@ -186,7 +187,7 @@ class Predictor:
         writer = self.model.writer_description
         return self.style == CONVENTIONAL or bool(writer and writer.site_sentences is not None)
 
-    def _runs_glve(self, with_crops: bool) -> bool:
+    def _runs_writer(self, with_crops: bool) -> bool:
         return self._writer_drafts or (with_crops and CONVENTIONAL in self.styles)
 
     def _empty_prediction(self, id: str, present: np.ndarray) -> Prediction:
@@ -217,10 +218,3 @@ def _with_assessments(studies: Sequence[Assessed], assessments: Assessments) -> 
         prediction = replace(study.prediction, probabilities=probabilities, states=states, unverified=unverified)
         assessed.append(study._replace(prediction=prediction, above_threshold=assessments.conventional_findings(row)))
     return assessed
-
-
-def _sides(description: ReaderDescription, outputs: Outputs, row: int) -> dict[str, str]:
-    """Where each finding would be, if its map tells sides reliably and the study has a frontal image."""
-    findings = description.sided_findings if outputs.present[row, 0] else []
-    sides = {finding: side_at(outputs.peaks[row, description.findings.index(finding), 0]) for finding in findings}
-    return {finding: side for finding, side in sides.items() if side}

@@ -1,8 +1,6 @@
 """Running a model's networks on studies that were given as image files."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
-from itertools import repeat
 
 import numpy as np
 import torch
@@ -13,9 +11,10 @@ from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.inference.prediction import View
 from glve_cedt.components.inference.stored_model import StoredModel
 from glve_cedt.components.inference.study_images import PreparedStudy
+from glve_cedt.components.reader.ensemble import Ensemble
+from glve_cedt.components.reader.maps import Bounds
 from glve_cedt.components.reader.outputs import Outputs, first_images
-from glve_cedt.models.glve import Extraction
-from glve_cedt.models.reader import Evidence
+from glve_cedt.models.glve import Extraction, Glve
 from glve_cedt.models.views import join_views
 
 
@@ -27,16 +26,18 @@ class PreparedBatch:
         self.ids = [study.id for study in studies]
         self.present = np.array([np.isin(VIEWS, [image.view for image in study.images]) for study in studies])
         self.ages = [study.facts.age for study in studies]
+        self._by_network: dict[Glve, list[Extraction]] = {}
 
     def faults(self) -> list[frozenset[str]]:
         return [study.faults for study in self.studies]
 
     def reader_outputs(self) -> Outputs:
-        return Outputs.of(self.present, self._evidence)
+        assert self.model.reader
+        return Outputs.of(self.present, self._extractions(self.model.reader.ensemble))
 
     def writer_inputs(self) -> Iterator[tuple[Tensor, Tensor]]:
-        extractor = self.model.writer.network.extractor
-        features = torch.cat([extractor.sequence(extraction.grids) for extraction in self._extractions])
+        writer = self.model.writer
+        features = torch.cat([writer.layout.sequence(batch.grids) for batch in self._extractions(writer.extractor)])
         yield join_views(features, torch.from_numpy(self.present).to(self.model.device))
 
     def maps(self) -> list[dict[str, np.ndarray]]:
@@ -45,41 +46,30 @@ class PreparedBatch:
             return [{} for _ in self.studies]
         description = self.model.reader.description
         columns = {finding: description.findings.index(finding) for finding in description.shown_maps}
-        maps = torch.cat([evidence.maps for evidence in self._evidence]).cpu().numpy()[first_images(self.present)]
+        batches = self._extractions(self.model.reader.ensemble)
+        maps = torch.cat([batch.maps for batch in batches]).cpu().numpy()[first_images(self.present)]
         return [
             {finding: frontal[column].copy() for finding, column in columns.items()} if has_frontal else {}
             for frontal, has_frontal in zip(maps, self.present[:, 0], strict=True)
         ]
 
-    def views(self, side: int, with_crops: bool) -> list[list[View]]:
-        """For each study, its images. With crops, each has GLVE's heat map and crop."""
-        heat_maps_and_crops = self._heat_maps_and_crops() if with_crops else repeat((None, None))
+    def views(self, side: int, glve: Ensemble) -> list[list[View]]:
+        """For each study, its images, with the heat maps and crops of `glve`."""
+        shown = self._heat_maps_and_crops(glve)
         return [
-            [
-                View(image.view, image.position, image.squares[side], heat_map, crop)
-                for image, (heat_map, crop) in zip(study.images, heat_maps_and_crops, strict=False)
-            ]
+            [View(image.view, image.position, image.squares[side], *next(shown)) for image in study.images]
             for study in self.studies
         ]
 
-    def _heat_maps_and_crops(self) -> Iterator[tuple[np.ndarray, tuple[float, float, float, float] | None]]:
-        for _, heat, boxes in self._extractions:
+    def _heat_maps_and_crops(self, glve: Ensemble) -> Iterator[tuple[np.ndarray, Bounds | None]]:
+        for *_, heat, boxes in self._extractions(glve):
             crops = [None] * len(heat) if boxes is None else map(tuple, boxes.cpu().double().round(decimals=4).tolist())
             yield from zip(heat.cpu().numpy(), crops, strict=True)
 
-    @cached_property
-    def _evidence(self) -> list[Evidence]:
-        assert self.model.reader
-        ensemble = self.model.reader.ensemble
-        backbone = ensemble.spec.backbone
-        return [ensemble.network(images) for images in self._images(backbone.resize, backbone.image_size)]
-
-    @cached_property
-    def _extractions(self) -> list[Extraction]:
-        writer = self.model.writer
-        settings = writer.settings.extractor
-        return [writer.network.extractor(images) for images in self._images(settings.resize, settings.image_size)]
-
-    def _images(self, side: int, size: int) -> Sequence[Tensor]:
-        squares = [image.squares[side] for study in self.studies for image in study.images]
-        return whole(squares, size).to(self.model.device).split(inference_batch(self.model.device))
+    def _extractions(self, glve: Ensemble) -> list[Extraction]:
+        if glve.network not in self._by_network:
+            backbone, device = glve.spec.backbone, self.model.device
+            squares = [image.squares[backbone.resize] for study in self.studies for image in study.images]
+            batches = whole(squares, backbone.image_size).to(device).split(inference_batch(device))
+            self._by_network[glve.network] = list(map(glve.network, batches))
+        return self._by_network[glve.network]

@@ -34,7 +34,7 @@ class Sections(TypedDict):
     limits: str
 
 
-def grounded_sections(findings: str, assessment: Assessment, sides: Mapping[str, str], age_checked: bool) -> Sections:
+def grounded_sections(findings: str, assessment: Assessment, places: Mapping[str, str], age_checked: bool) -> Sections:
     claims = Claims.grounded(assessment)
     undecided = broadest([finding for finding in by_urgency(PERTINENT) if finding not in _decided(assessment, claims)])
     rest = "anything else" if undecided else "anything"
@@ -43,7 +43,7 @@ def grounded_sections(findings: str, assessment: Assessment, sides: Mapping[str,
         limits.append(NOT_VERIFIED)
     if not age_checked:
         limits.append(AGE_NOT_CHECKED)
-    impression = _statements(claims, sides) or _denials(claims) or NO_ASSESSMENT
+    impression = _statements(claims, places) or _denials(claims) or NO_ASSESSMENT
     return Sections(findings=findings or NOTHING_DECIDED, impression=impression, limits=" ".join(limits))
 
 
@@ -66,11 +66,11 @@ def _denials(claims: Claims) -> str:
     return ONLY_DENIALS.format(listed(map(noun, denied), "or")) if denied else ""
 
 
-def _statements(claims: Claims, sides: Mapping[str, str]) -> str:
+def _statements(claims: Claims, places: Mapping[str, str]) -> str:
     """A sentence for each finding, the most urgent first. Incidental ones that are equally sure share one."""
 
     def named(finding: str) -> str:
-        return f"{sides[finding]} {noun(finding)}" if finding in sides else noun(finding)
+        return f"{places[finding]} {noun(finding)}" if finding in places else noun(finding)
 
     def sentence(findings: Sequence[str]) -> str:
         level = claims.stated[findings[0]]

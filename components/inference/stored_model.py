@@ -59,7 +59,7 @@ class StoredModel:
 
     @cached_property
     def writer(self) -> Writer:
-        return Writer.load(self.folder).to(self.device)
+        return Writer.load(self.folder, self.reader.ensemble if self.reader else None).to(self.device)
 
     @cached_property
     def editor(self) -> Editor:
@@ -75,7 +75,8 @@ class StoredModel:
     @cached_property
     def image_sides(self) -> list[int]:
         """The sizes of the squares that its networks take. The first is the largest, and the one that is shown."""
-        sides = {self.writer_description.settings.extractor.resize} if self.writer_description else set()
+        writer = self.writer_description
+        sides = {writer.settings.extractor.resize} if writer and writer.own_extractor else set()
         if self.reader:
             sides |= {self.reader.ensemble.spec.backbone.resize, self.reader.input_check.spec.backbone.resize}
         return sorted(sides, reverse=True)

@@ -28,7 +28,7 @@ class Assessed(NamedTuple):
 
     prediction: Prediction
     above_threshold: frozenset[str] = frozenset()  # the conventional style's own
-    sides: Mapping[str, str] = {}
+    places: Mapping[str, str] = {}
     age_checked: bool = False
 
 
@@ -38,12 +38,12 @@ def grounded_reports(model: StoredModel, studies: Sequence[Assessed], images: Wr
     editor = model.editor if images else Editor()
     drafts = draft_passages(model.writer, editor, *images, claims) if images else [""] * len(studies)
     predictions = []
-    for (prediction, _, sides, age_checked), allowed, draft in zip(studies, claims, drafts, strict=True):
-        edited = editor.edit(draft, allowed, sides)
+    for (prediction, _, places, age_checked), allowed, draft in zip(studies, claims, drafts, strict=True):
+        edited = editor.edit(draft, allowed, places)
         if prediction.unread:
             sections = unread_sections(prediction.unread)
         else:
-            sections = grounded_sections(edited.text, prediction.assessment, sides, age_checked)
+            sections = grounded_sections(edited.text, prediction.assessment, places, age_checked)
         drafted = edited.drafted if images else None
         predictions.append(replace(prediction, report=whole_text(sections), sections=sections, drafted=drafted))
     return predictions

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from glve_cedt.models.backbones import backbone
+from glve_cedt.models.backbones import IMAGENET_MEAN, IMAGENET_STD, Backbone, backbone
 from glve_cedt.models.published_backbones import TimmNetwork, TransformersNetwork
-from glve_cedt.models.reader import Backbone
 
 PUBLISHED = {"timm": TimmNetwork, "transformers": TransformersNetwork}
 
@@ -20,6 +19,11 @@ class BackboneSpec:
     std: tuple[float, ...]
     image_size: int
     resize: int  # the side at which images are cached, and from which training crops are cut
+
+    @classmethod
+    def of_cnn(cls, name: str, image_size: int, resize: int) -> "BackboneSpec":
+        """One of the paper's CNNs, which `extractor.backbone` names."""
+        return cls(name, "glve", {"architecture": name}, IMAGENET_MEAN, IMAGENET_STD, image_size, resize)
 
     def build(self, folder: Path | None = None) -> Backbone:
         """With random weights, unless `folder` has published ones."""

@@ -1,18 +1,20 @@
 """A stored reader's description, with its calibration. It is read without the weights."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from scipy.special import ndtri
 
 from glve_cedt.components.reader.assessment import Calibration
 from glve_cedt.components.reader.maps import Bounds, MapScore
+from glve_cedt.components.reader.places import SIDE, ZONE, PlaceScore
 from glve_cedt.components.reader.profile import Profile
-from glve_cedt.components.reader.sides import SideScore
 from glve_cedt.infra.storage.descriptions import read_description, write_description
 
-FORMAT_VERSION = 3  # 2 has no unverified rules. For 1, see `_from_format_1`.
+FORMAT_VERSION = 3  # 2 has no unverified rules, and no zones. For 1, see `_from_format_1`.
 READER_FILE = "reader.json"
 READER_FOLDER = "reader"  # inside a model that has a writer too
 
@@ -24,9 +26,10 @@ class ReaderDescription:
     calibration: Calibration
     mean_boxes: dict[str, Bounds]
     maps: dict[str, MapScore]  # on the training patients, each by the member that left them out
-    sides: dict[str, SideScore] = field(default_factory=dict)  # likewise
+    sides: dict[str, PlaceScore] = field(default_factory=dict)  # likewise
     ages: tuple[float, float] | None = None  # the youngest and the oldest patients that it reads, if it knows ages
     profiles: dict[str, Profile] = field(default_factory=dict)  # by data set
+    zones: dict[str, PlaceScore] = field(default_factory=dict)  # as `sides`
 
     @classmethod
     def load(cls, folder: Path) -> "ReaderDescription":
@@ -44,9 +47,15 @@ class ReaderDescription:
     def shown_maps(self) -> list[str]:
         return [finding for finding, score in self.maps.items() if score.wins]
 
-    @property
-    def sided_findings(self) -> list[str]:
-        return [finding for finding, score in self.sides.items() if score.is_reliable]
+    def places(self, peaks: np.ndarray) -> dict[str, str]:
+        """Such as "left" or "left lower zone", as far as each finding's map is reliable. `peaks` is [findings, 2]."""
+        told = defaultdict(list)
+        for axis, scores in ((SIDE, self.sides), (ZONE, self.zones)):
+            for finding, score in scores.items():
+                place = axis.place_at(peaks[self.findings.index(finding)])
+                if place and score.is_reliable:
+                    told[finding].append(place)
+        return {finding: " ".join(words) for finding, words in told.items()}
 
 
 def _from_format_1(stored: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from glve_cedt.infra.storage.tensors import write_tensors
-from glve_cedt.models.reader import Evidence
+from glve_cedt.models.glve import Extraction
 
 OUTPUTS_FILE = "outputs.safetensors"
 PEAK_STEPS = 4  # to a cell
@@ -23,13 +23,13 @@ class Outputs(NamedTuple):
     logits: np.ndarray  # [studies, views, members, findings], and 0 for a missing view
     present: np.ndarray  # [studies, views]
     peaks: np.ndarray  # [studies, findings, 2]: x and y of each map's peak, in fractions of the image
-    features: np.ndarray  # [studies, width]
+    features: np.ndarray  # [studies, width]: the mean of the global grid
 
     @classmethod
-    def of(cls, present: np.ndarray, batches: Iterable[Evidence]) -> "Outputs":
-        """From the evidence on one image for each true entry of `present`, in order."""
-        kept = ((batch.logits.cpu(), _peaks(batch.maps).cpu(), batch.features.cpu()) for batch in batches)
-        logits, peaks, features = (torch.cat(parts).float().numpy() for parts in zip(*kept, strict=True))
+    def of(cls, present: np.ndarray, batches: Iterable[Extraction]) -> "Outputs":
+        """From what GLVE makes of one image for each true entry of `present`, in order."""
+        kept = ((batch.fused_logits, _peaks(batch.maps), batch.grids[0].float().mean(dim=1)) for batch in batches)
+        logits, peaks, features = (torch.cat(parts).cpu().float().numpy() for parts in zip(*kept, strict=True))
         by_view = np.zeros((*present.shape, *logits.shape[1:]), logits.dtype)
         by_view[present] = logits
         first = first_images(present)

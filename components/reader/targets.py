@@ -1,12 +1,14 @@
 """What is learned: the findings of the reader and the writer, and the fold that each member of the reader holds out."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from glve_cedt.components.data.labels import not_absent
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.splits import is_held_out_of_pretraining
 from glve_cedt.components.data.truth import NO_FINDING, truth_of
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import digest
@@ -14,7 +16,9 @@ from glve_cedt.infra.storage.files import digest
 # A finding is learned if it has this share of a data set's training studies, or this many of all.
 MIN_SHARE = 0.01
 MIN_POSITIVES = 20
-FOLDS_OF_A_LONE_MEMBER = 5
+LONE_FOLD = 0.2  # the share of each data set's patients that a single member leaves out
+
+Patients = frozenset[tuple[str, str]]
 
 
 def report_findings(studies: Sequence[Study]) -> tuple[str, ...]:
@@ -39,19 +43,32 @@ def rows_by_dataset(studies: Sequence[Study]) -> dict[str, np.ndarray]:
     return {name: np.flatnonzero(names == name) for name in dict.fromkeys(names.tolist())}
 
 
-def left_out_by(studies: Sequence[Study], members: int) -> list[list[Study]]:
-    """For each member, the training studies that it never sees. Patients are dealt out, so the folds are even."""
+def pretraining_patients(studies: Iterable[Study], held_out: float) -> Patients:
+    """ChestX-ray14's training patients, less the share that is `held_out` from pretraining to set thresholds."""
+    training = (study for study in studies if study.kind == "chestxray14" and study.split == "train")
+    return frozenset(study.person for study in training if not is_held_out_of_pretraining(study.patient, held_out))
+
+
+def left_out_by(studies: Sequence[Study], members: int, seen_before: Patients = frozenset()) -> list[list[Study]]:
+    """For each member, the training studies on which no part of it is trained.
+
+    The patients that its starting weights have not `seen_before` are dealt out, so the folds are even.
+    """
     training = [study for study in studies if study.split == "train"]
     patients = sorted({study.person for study in training}, key=lambda person: (person[0], digest(person[1])))
-    folds = members if members > 1 else FOLDS_OF_A_LONE_MEMBER
-    fold_of = {person: place % folds for place, person in enumerate(patients)}
-    return [[study for study in training if fold_of[study.person] == member] for member in range(members)]
+    unseen = [person for person in patients if person not in seen_before]
+    folds = [set(unseen[member::members]) for member in range(members)]
+    if members == 1:
+        folds = [set()]
+        for system, count in Counter(system for system, _ in patients).items():
+            folds[0].update([person for person in unseen if person[0] == system][: math.ceil(LONE_FOLD * count)])
+    return [[study for study in training if study.person in fold] for fold in folds]
 
 
-def check_enough_patients(training: Sequence[Study], members: int) -> None:
-    patients = len({study.person for study in training})
+def check_enough_patients(training: Sequence[Study], members: int, seen_before: Patients = frozenset()) -> None:
+    patients = len({study.person for study in training} - seen_before)
     if patients < max(2, members):
         raise InputError(
-            f"Each of the reader's {members} members leaves out other patients, and the training split has {patients}. "
-            "Add patients, lower reader.members, or train without a reader: --variant glve-cedt."
+            f"Each of the reader's {members} members leaves out other patients, and the training split has {patients} "
+            "that are new to it. Add patients, lower reader.members, or train without a reader: --variant glve-cedt."
         )

@@ -68,7 +68,9 @@ def findings_text(reader: ReaderDescription) -> str:
             lines.append(_assessed(finding, calibration))
     lines += [f"- Not assessed, {reason}: {', '.join(names)}" for reason, names in unassessed.items()]
     maps = f"Heat maps are shown for: {', '.join(reader.shown_maps) or 'no finding'}."
-    maps += f" A side is given for: {', '.join(reader.sided_findings) or 'no finding'}."
+    for place, scores in (("side", reader.sides), ("zone", reader.zones)):
+        reliable = [finding for finding, score in scores.items() if score.is_reliable]
+        maps += f" A {place} is given for: {', '.join(reliable) or 'no finding'}."
     if reader.ages:
         maps += f" It reads patients aged {reader.ages[0]:g} to {reader.ages[1]:g}."
     return "\n\n".join([BOUND.format(calibration.max_miss), "\n".join(lines).replace("_", " "), maps.replace("_", " ")])

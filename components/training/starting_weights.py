@@ -10,6 +10,7 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import sha256
 from glve_cedt.infra.storage.hub import hub_file
 from glve_cedt.infra.storage.tensors import read_tensors
+from glve_cedt.models.backbones import Backbone
 
 HUB_WEIGHTS = "model.safetensors"
 
@@ -18,7 +19,7 @@ def starting_weights_id(settings: ExtractorSettings) -> str:
     return settings.weights if settings.weights in ("imagenet", "random") else sha256(Path(settings.weights))
 
 
-def load_starting_weights(cnns: Iterable[nn.Module], settings: ExtractorSettings) -> None:
+def load_starting_weights(backbones: Iterable[Backbone], settings: ExtractorSettings) -> None:
     if settings.weights == "random":
         return
     if settings.weights == "imagenet":
@@ -26,9 +27,9 @@ def load_starting_weights(cnns: Iterable[nn.Module], settings: ExtractorSettings
     else:
         path = Path(settings.weights)
     weights = {name: value for name, value in read_tensors(path).items() if not name.startswith("fc.")}
-    for cnn in cnns:
+    for backbone in backbones:
         try:
-            cnn.load_state_dict(weights)
+            backbone.network.load_state_dict(weights)
         except RuntimeError:
             raise InputError(f"{settings.weights} doesn't hold the weights of timm's {settings.backbone}.") from None
 

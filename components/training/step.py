@@ -13,6 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from glve_cedt.components.training.loader import Batch, BatchLoad, Loader
 from glve_cedt.infra.config.settings import LoopSettings
+from glve_cedt.models.backbones import Backbone
 
 
 class TrainingJob(Protocol):
@@ -23,7 +24,7 @@ class TrainingJob(Protocol):
 
     @property
     def trained(self) -> nn.Module:
-        """Its child `extractor`, if it has one, gets the extractor's learning rate."""
+        """Its `backbones`, if it has any, get the extractor's learning rate."""
 
     def batches(self, random: np.random.Generator, epoch: int) -> Sequence[Sequence[Any]]:
         """Returns the examples of each of the epoch's batches."""
@@ -81,7 +82,7 @@ class _Objective(nn.Module):
         self.trained, self.loss, self.precision = job.trained, job.loss, precision
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        with mixed_precision(next(self.parameters()).device, self.precision):
+        with mixed_precision(self.trained, self.precision):
             return self.loss(batch)
 
 
@@ -89,21 +90,24 @@ def _adam(model: nn.Module, settings: LoopSettings) -> torch.optim.Adam:
     by_rate: dict[float, list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
-            rate = settings.extractor_learning_rate if name.startswith("extractor.") else settings.learning_rate
+            rate = settings.extractor_learning_rate if ".backbones." in name else settings.learning_rate
             by_rate.setdefault(rate, []).append(parameter)
     groups = [{"params": parameters, "initial_lr": rate} for rate, parameters in by_rate.items()]
     return torch.optim.Adam(groups, weight_decay=settings.weight_decay, amsgrad=settings.amsgrad, fused=True)
 
 
-def mixed_precision(device: torch.device, precision: str) -> torch.autocast:
+def mixed_precision(network: nn.Module, precision: str) -> torch.autocast:
     """Weights stay in float32, and bfloat16 has the same range, so the loss needs no scaling."""
-    enabled = precision == "bfloat16" or (precision == "auto" and _gains_from_bfloat16(device))
+    device = next(network.parameters()).device
+    enabled = precision == "bfloat16" or (precision == "auto" and _gains_from_bfloat16(network, device))
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
 
 
-def _gains_from_bfloat16(device: torch.device) -> bool:
+def _gains_from_bfloat16(network: nn.Module, device: torch.device) -> bool:
     if device.type != "cpu":
         return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    if any(isinstance(part, Backbone) and part.is_mobile for part in network.modules()):
+        return False
     # Without AMX, Intel's bfloat16 instructions are slower than its float32 ones. AMD's are not.
     cpu = torch.cpu.get_capabilities()
     return bool(cpu.get("amx_bf16") or (cpu.get("avx512_bf16") and cpu["cpu_name"].startswith("AMD")))

@@ -58,7 +58,7 @@ def decode(
 ) -> list[str]:
     rows = [prompt.row(writer) for prompt in prompts]
     tokens = beam_search(
-        writer.network.transformer,
+        writer.transformer,
         features,
         mask,
         beams=writer.settings.decode.beams,

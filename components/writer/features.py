@@ -1,6 +1,7 @@
 """The transformer's input for a batch of studies: computed by the extractor or, if that is frozen, read from disk."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from functools import partial
 
 import torch
@@ -10,16 +11,16 @@ from glve_cedt.components.data.images.batches import inference_batch, views_pres
 from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.reader.ensemble import Ensemble
 from glve_cedt.components.training.feature_cache import FeatureCache
 from glve_cedt.components.training.images import StudyImages, Transform, image_hashes
 from glve_cedt.components.training.loader import Batch, BatchLoad, with_tensors
-from glve_cedt.components.writer.extractor import build_extractor, grid_shape
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.infra.steps.provenance import code_version
 from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.tensors import tensors_digest
 from glve_cedt.infra.storage.workspace import Workspace
-from glve_cedt.models.views import cells_present, join_views
+from glve_cedt.models.views import GridLayout, cells_present, join_views
 
 FOR_TRAINING = torch.float16
 FOR_SCORING = torch.float32  # so that the scored reports are those that `glve predict` writes
@@ -31,18 +32,19 @@ class Features:
         self, writer: Writer, studies: Sequence[Study], workspace: Workspace, cached_as: torch.dtype | None
     ) -> None:
         """Decodes the studies' images into the workspace. Pass `cached_as` only if the extractor is frozen."""
-        settings = writer.settings.extractor
-        self.extractor = writer.network.extractor
-        self.images = StudyImages(studies, settings.resize, settings.image_size, workspace)
+        backbone = writer.extractor.spec.backbone
+        self.extractor, self.layout = writer.extractor.network, writer.layout
+        self.images = StudyImages(studies, backbone.resize, backbone.image_size, workspace)
         self.cache = None
         if cached_as:
-            shape = grid_shape(self.extractor, settings.image_size)
-            self.cache = FeatureCache(self.images, workspace.features, _identities(writer), shape, cached_as)
+            _, cells, width = cached_shape(writer)
+            identities = _identities(writer, cells)
+            self.cache = FeatureCache(self.images, workspace.features, identities, (cells, width), cached_as)
             self.cache.fill(studies, self._grids, self.device)
 
     @property
     def device(self) -> torch.device:
-        return self.extractor.mean.device
+        return self.extractor.device
 
     def batch_load(self, studies: Sequence[Study], augmentation: Transform | None = None) -> BatchLoad:
         """Cached features are those of the whole images, whatever the `augmentation`."""
@@ -55,8 +57,8 @@ class Features:
         """From a loaded batch to features [B, views × cells, width] and their mask."""
         present = batch["present"]
         if not self.cache:
-            return join_views(self.extractor.sequence(self.extractor(batch["images"]).grids), present)
-        by_view = self.extractor.join_branches(batch["cells"])
+            return join_views(self.layout.sequence(self.extractor(batch["images"]).grids), present)
+        by_view = self.layout.joined(batch["cells"])
         return by_view.unflatten(0, present.shape).flatten(1, 2), cells_present(present, by_view.shape[1])
 
     @torch.no_grad()
@@ -67,18 +69,23 @@ class Features:
             yield self(batch)
 
     def _grids(self, images: Tensor) -> list[Tensor]:
-        return [grid.flatten(2).mT for grid in self.extractor.eval()(images).grids]
+        return self.layout.chosen(self.extractor.eval()(images).grids)
 
 
-def _identities(writer: Writer) -> list[str]:
+@torch.no_grad()
+def cached_shape(writer: Writer) -> tuple[int, int, int]:
+    """Of one image's features: the branches in use, the cells of each, and their width."""
+    glve, size = writer.extractor.network, writer.extractor.spec.backbone.image_size
+    grids = writer.layout.chosen(glve.eval()(torch.zeros(1, 1, size, size, device=glve.device)).grids)
+    return len(grids), grids[0].shape[1], grids[0].shape[2]
+
+
+def _identities(writer: Writer, cells: int) -> list[str]:
     """For each branch in use, a hash of all that its features depend on."""
-    extractor, settings = writer.network.extractor, writer.settings.extractor
-    code = code_version(*(function.__module__ for function in (build_extractor, whole, cache_pixels))).fingerprint
-    global_branch = digest(
-        code, tensors_digest(extractor.global_cnn.state_dict()), settings.resize, settings.image_size
-    )
-    identities = [global_branch] if extractor.use_global else []
-    if extractor.local_cnn is not None:
-        crop = settings.model_dump(include={"tau", "scale_heat_map", "min_crop"})
-        identities.append(digest(global_branch, crop, tensors_digest(extractor.local_cnn.state_dict())))
-    return identities
+    glve, spec = writer.extractor.network, writer.extractor.spec
+    code = code_version(*(part.__module__ for part in (Ensemble, GridLayout, whole, cache_pixels))).fingerprint
+    sizes = spec.backbone.resize, spec.backbone.image_size, cells
+    identities = [digest(code, tensors_digest(glve.global_branch.state_dict()), sizes)]
+    if glve.local_branch:
+        identities.append(digest(identities[0], asdict(spec.local), tensors_digest(glve.local_branch.state_dict())))
+    return identities if writer.layout.use_global else identities[-1:]

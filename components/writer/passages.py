@@ -14,6 +14,9 @@ from glve_cedt.components.writer.editor.site_sentences import cleaned
 
 Passage = tuple[Prompt, str]
 CERTAINTY_SHARES = (0.45, 0.15, 0.15, 0.25)  # in the order of Certainty. Most of what a reader states is possible.
+# Of the sentences for one claim, each is drawn in proportion to its length to this power. Drawn by frequency alone,
+# the decoder's likeliest wording is the clipped one, "Possible opacities.", since full sentences vary more.
+FULLER_WORDING = 3
 
 
 def deniable_findings(site_sentences: Sequence[str]) -> tuple[str, ...]:
@@ -48,7 +51,8 @@ class Passages:
 def _passage(choices: list[Sentence], random: np.random.Generator) -> Passage:
     if not choices:
         return Prompt(), ""
-    sentence = choices[random.integers(len(choices))]
+    weights = np.array([len(sentence.words) for sentence in choices]) ** FULLER_WORDING
+    sentence = choices[random.choice(len(choices), p=weights / weights.sum())]
     if sentence.denies:
         return Prompt(denied=frozenset(denied_by(sentence)), certainty=Certainty.CERTAIN), sentence.text
     level = Certainty(random.choice(len(Certainty), p=CERTAINTY_SHARES))

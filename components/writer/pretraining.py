@@ -1,4 +1,4 @@
-"""Pretraining GLVE to predict ChestX-ray14's labels. Each of its studies has one image."""
+"""The paper's pretraining of GLVE, to predict ChestX-ray14's labels. Each of its studies has one image."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,16 +17,16 @@ from glve_cedt.components.training.images import StudyImages, cropped, image_has
 from glve_cedt.components.training.loader import Batch, BatchLoad, with_tensors
 from glve_cedt.components.training.loop import TrainingLoop
 from glve_cedt.components.training.starting_weights import load_starting_weights
-from glve_cedt.components.writer.extractor import build_extractor
+from glve_cedt.components.writer.extractor import build_extractor, read_weights
 from glve_cedt.infra.config.settings import ExtractorSettings, PretrainSettings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import History, StepContext
 from glve_cedt.infra.storage.descriptions import read_description, write_description
 from glve_cedt.infra.storage.files import atomic
-from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors, write_tensors
+from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, write_tensors
 from glve_cedt.models.glve import GlveClassifier
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 has other names for the weights
 DESCRIPTION_FILE = "extractor.json"
 
 
@@ -42,10 +42,11 @@ def pretrain(
     """The step's output is the classifier of the epoch with the lowest validation loss."""
     images = StudyImages(studies, extractor.resize, extractor.image_size, context.workspace)
     torch.manual_seed(settings.seed)
-    classifier = GlveClassifier(build_extractor(extractor), len(NIH_LABELS))
-    load_starting_weights(classifier.extractor.children(), extractor)
+    classifier = build_classifier(extractor)
+    load_starting_weights(classifier.extractor.backbones, extractor)
     if settings.last_stage_only:
-        classifier.extractor.train_last_stage_only()
+        for name, parameter in classifier.extractor.named_parameters():
+            parameter.requires_grad_(".layer4." in name)
     job = PretrainingJob(classifier.to(choose_device(context.device)), studies, images, settings)
     # Starting at each label's prevalence spares the first epoch from learning that most labels are rare.
     classifier.head.bias.data = job.targets(job.training).mean(dim=0).logit(eps=1e-3)
@@ -56,14 +57,19 @@ def pretrain(
     return history
 
 
+def build_classifier(settings: ExtractorSettings) -> GlveClassifier:
+    extractor = build_extractor(settings)
+    return GlveClassifier(extractor.network, extractor.spec.width, len(NIH_LABELS))
+
+
 def pretrained_settings(folder: Path) -> ExtractorSettings:
     with read_description(folder / DESCRIPTION_FILE, Description, FORMAT_VERSION) as description:
         return description.extractor
 
 
 def load_classifier(folder: Path) -> GlveClassifier:
-    classifier = GlveClassifier(build_extractor(pretrained_settings(folder)), len(NIH_LABELS))
-    classifier.load_state_dict(read_tensors(folder / WEIGHTS_FILE))
+    classifier = build_classifier(pretrained_settings(folder))
+    classifier.load_state_dict(read_weights(folder))
     return classifier.eval()
 
 
@@ -89,13 +95,13 @@ class PretrainingJob:
         return partial(with_tensors, self.images.batch_load(image_hashes(studies), crop), {"targets": targets})
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        logits, _ = self.trained(batch["images"])
+        logits = self.trained(batch["images"]).logits.flatten(1)
         losses = F.binary_cross_entropy_with_logits(logits, batch["targets"].float(), reduction="none")
         return losses.sum(), losses.new_full((), losses.numel())
 
     def validate(self) -> dict[str, float]:
         batches = self.images.of(self.validation, self.trained.head.weight.device, "Classifying held-out images")
-        logits = torch.cat([self.trained(images)[0] for images in batches])
+        logits = torch.cat([self.trained(images).logits.flatten(1) for images in batches])
         return {"val_loss": F.binary_cross_entropy_with_logits(logits, self.targets(self.validation)).item()}
 
     def targets(self, studies: Sequence[Study]) -> Tensor:

@@ -2,16 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 import torch
+from torch import nn
 
 from glve_cedt.components.data.labels import NIH_LABELS, nih_labels
 from glve_cedt.components.data.records import Box, Study
+from glve_cedt.components.reader import ensemble
 from glve_cedt.components.reader.auroc import auroc
+from glve_cedt.components.reader.backbone import BackboneSpec
 from glve_cedt.components.training.images import StudyImages
 from glve_cedt.components.writer.pretraining import load_classifier, pretrained_settings
+from glve_cedt.infra.config.settings import ExtractorSettings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import Artifact, StepContext
 
@@ -20,7 +25,7 @@ COVERED_SHARE = 0.5
 
 @dataclass(frozen=True)
 class ExtractorScores:
-    auroc: dict[str, float | None]  # None where the split has only one class
+    auroc: dict[str, float | None]  # None where the split has only one class, or the label was not learned
     positives: dict[str, int]
     boxes: int
     crop_coverage: float | None  # the share of the boxes of which the crop covers at least COVERED_SHARE
@@ -35,25 +40,35 @@ class ExtractorScores:
 
 @torch.no_grad()
 def score_extractor(pretrained: Artifact, studies: Sequence[Study], *, context: StepContext) -> ExtractorScores:
-    settings = pretrained_settings(pretrained.folder)
-    images = StudyImages(studies, settings.resize, settings.image_size, context.workspace)
+    network, findings, backbone = _load(pretrained.folder)
+    images = StudyImages(studies, backbone.resize, backbone.image_size, context.workspace)
     device = choose_device(context.device)
-    classifier = load_classifier(pretrained.folder).to(device)
     logits: list[list[float]] = []
     crops: list[list[float]] = []
-    for batch_logits, extraction in map(classifier, images.of(studies, device, "Classifying held-out images")):
-        assert extraction.boxes is not None
-        logits += batch_logits.tolist()
-        crops += extraction.boxes.tolist()
+    for extraction in map(network.to(device), images.of(studies, device, "Classifying held-out images")):
+        logits += extraction.fused_logits[:, 0].tolist()
+        crops += [] if extraction.boxes is None else extraction.boxes.tolist()
+    by_finding = dict(zip(findings, np.array(logits).T, strict=True))
     truth = np.array([nih_labels(study.labels) for study in studies])
-    pairs = [(crop, box) for study, crop in zip(studies, crops, strict=True) for box in study.boxes]
+    pairs = [(crop, box) for study, crop in zip(studies, crops, strict=False) for box in study.boxes]
     return ExtractorScores(
-        auroc=dict(zip(NIH_LABELS, map(auroc, truth.T, np.array(logits).T), strict=True)),
+        auroc={
+            label: auroc(labels, by_finding[finding]) if finding in by_finding else None
+            for (label, finding), labels in zip(NIH_LABELS.items(), truth.T, strict=True)
+        },
         positives=dict(zip(NIH_LABELS, truth.sum(axis=0).tolist(), strict=True)),
         boxes=len(pairs),
         crop_coverage=fmean(covers(crop, box) for crop, box in pairs) if pairs else None,
         centre_coverage=fmean(covers(centred(crop), box) for crop, box in pairs) if pairs else None,
     )
+
+
+def _load(folder: Path) -> tuple[nn.Module, Sequence[str], BackboneSpec | ExtractorSettings]:
+    """A reader's GLVE or the paper's classifier, the findings of its logits, and the sizes of its images."""
+    if (folder / ensemble.DESCRIPTION_FILE).is_file():
+        glve = ensemble.Ensemble.load(folder)
+        return glve.network, glve.spec.findings, glve.spec.backbone
+    return load_classifier(folder), list(NIH_LABELS.values()), pretrained_settings(folder)
 
 
 def covers(crop: Sequence[float], box: Box) -> bool:

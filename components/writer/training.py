@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study, reports_by_patient
+from glve_cedt.components.reader.ensemble import Ensemble
 from glve_cedt.components.text.bleu import corpus_bleu
 from glve_cedt.components.text.certainty import HEDGING_WORDS
 from glve_cedt.components.text.protocols import ScoringProtocol
@@ -22,13 +23,13 @@ from glve_cedt.components.training.loop import TrainingLoop, best_epoch
 from glve_cedt.components.training.starting_weights import load_part, load_starting_weights
 from glve_cedt.components.writer.drafting import PASSAGE_TOKENS, Prompt, draft_reports
 from glve_cedt.components.writer.editor.site_sentences import site_sentences
+from glve_cedt.components.writer.extractor import read_weights
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.components.writer.passages import Passages, deniable_findings
 from glve_cedt.infra.config.settings import ModelSettings, TrainSettings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import Artifact, History, StepContext
-from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors
 from glve_cedt.models.tokens import PAD
 
 BATCHES_SORTED_TOGETHER = 8  # sorting by length saves padding; sorting only a few batches keeps them random
@@ -49,7 +50,7 @@ class TrainingResult:
 
 def train(
     studies: Sequence[Study],
-    pretrained: Artifact | None,
+    glve: Artifact | None,
     findings: Sequence[str],
     validation: Sequence[Prompt],
     architecture: ModelSettings,
@@ -61,15 +62,17 @@ def train(
 ) -> TrainingResult:
     """The step's output is the model of the best epoch on validation.
 
+    `glve` is the reader's ensemble if the `architecture` has a reader, and otherwise any pretrained extractor.
     With `findings` the decoder is prompted: in training by the reports, and on each validation study by the reader.
     """
+    reader = Ensemble.load(glve.folder) if glve and architecture.findings.enabled else None
     torch.manual_seed(seed)
     reports = reports_by_patient(study for study in studies if study.split == "train")
-    writer = untrained_writer(reports, architecture, findings, synthetic)
-    if pretrained:
-        load_part(writer.network.extractor, read_tensors(pretrained.folder / WEIGHTS_FILE), "extractor")
-    else:
-        load_starting_weights(writer.network.extractor.children(), architecture.extractor)
+    writer = untrained_writer(reports, architecture, findings, synthetic, reader)
+    if not glve:
+        load_starting_weights(writer.extractor.network.backbones, architecture.extractor)
+    elif not reader:
+        load_part(writer.extractor.network, read_weights(glve.folder), "extractor")
     writer.to(choose_device(context.device))
     learning = [study for study in studies if study.split != "test"]
     features = Features(writer, learning, context.workspace, FOR_TRAINING if settings.freeze_extractor else None)
@@ -79,20 +82,24 @@ def train(
     loop = TrainingLoop(job, settings, seed, settings.select_by, settings.warm_up, anneal=bool(findings))
     history = loop.fit(context)
     writer.save(context.output)
-    level_weights = writer.network.transformer.level_weights()
+    level_weights = writer.transformer.level_weights()
     return TrainingResult(history, best_epoch(history, settings.select_by), job.shuffled_loss(), level_weights)
 
 
 def untrained_writer(
-    reports: Sequence[Sequence[str]], architecture: ModelSettings, findings: Sequence[str], synthetic: bool
+    reports: Sequence[Sequence[str]],
+    architecture: ModelSettings,
+    findings: Sequence[str],
+    synthetic: bool,
+    reader: Ensemble | None = None,
 ) -> Writer:
     """`reports` are each training patient's. With `findings`, the writer is to learn the grounded style too."""
     min_count = architecture.text.min_count
     if not findings:
-        return Writer.build(architecture, Vocabulary.of(reports, min_count), synthetic)
+        return Writer.build(architecture, Vocabulary.of(reports, min_count), synthetic, reader=reader)
     shared = tuple(site_sentences(reports, min_count))
     vocabulary = Vocabulary.of(reports, min_count, also=[*HEDGING_WORDS, "is", "are", *tokenise(" ".join(shared))])
-    return Writer.build(architecture, vocabulary, synthetic, findings, shared, deniable_findings(shared))
+    return Writer.build(architecture, vocabulary, synthetic, findings, shared, deniable_findings(shared), reader)
 
 
 class WriterJob:
@@ -107,9 +114,9 @@ class WriterJob:
     ) -> None:
         self.name = name
         self.writer = writer
-        self.trained = writer.network.transformer if settings.freeze_extractor else writer.network
+        self.trained = writer.transformer if settings.freeze_extractor else writer.network
         self.features, self.loader = features, features.images.loader
-        self.crop = partial(cropped, size=writer.settings.extractor.image_size, flip=settings.flip)
+        self.crop = partial(cropped, size=features.images.size, flip=settings.flip)
         self.batch_size = settings.batch_size
         self.training = [study for study in studies if study.split == "train"]
         self.validation = [study for study in studies if study.split == "val"]
@@ -130,7 +137,7 @@ class WriterJob:
         """Chest images give nearly equal features. Unless these are standardised, the decoder ignores them."""
         sample = self.training[:: math.ceil(len(self.training) / STUDIES_TO_STANDARDISE_BY)]
         batches = self.features.of(sample, "Standardising features")
-        self.writer.network.transformer.standardise.fit(features[mask] for features, mask in batches)
+        self.writer.transformer.standardise.fit(features[mask] for features, mask in batches)
 
     def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[Study]]:
         shuffled = [self.training[index] for index in random.permutation(len(self.training))]
@@ -152,7 +159,7 @@ class WriterJob:
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Of the whole reports and, in training, of the grounded style's passages too. Both share the encoder."""
-        transformer = self.writer.network.transformer
+        transformer = self.writer.transformer
         state = transformer.encode(*self.features(batch), batch.get("prompt"))
         texts = [(batch["tokens"], state)]
         if "passages" in batch:

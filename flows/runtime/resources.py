@@ -4,12 +4,13 @@ import math
 
 import torch
 
+from glve_cedt.infra.config.presets import EFFICIENTNET
 from glve_cedt.infra.config.settings import GLVE, Settings
 from glve_cedt.infra.devices import check_device_count, choose_device, training_device
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.machine import cores
 
-SMALL_CNNS = ("small", "resnet18")
+SMALL_CNNS = ("small", "resnet18", EFFICIENTNET)
 SMALL_WORKER, LARGE_WORKER = 3 * 10**9, 16 * 10**9  # bytes of memory, for training on a CPU
 
 
@@ -59,7 +60,8 @@ def _cpu_workers(settings: Settings, jobs: int) -> int:
     import psutil
     from distributed.system import MEMORY_LIMIT  # which knows a container's limit
 
-    is_small = settings.extractor.backbone in SMALL_CNNS and settings.reader.backbone == GLVE
+    backbone = settings.extractor.backbone if settings.reader.backbone == GLVE else settings.reader.backbone
+    is_small = backbone in SMALL_CNNS
     needed = settings.train.devices * (SMALL_WORKER if is_small else LARGE_WORKER)
     in_memory = min(MEMORY_LIMIT - SMALL_WORKER, psutil.virtual_memory().available) // needed
     rounds = max(1, jobs // slots)

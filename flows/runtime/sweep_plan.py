@@ -38,8 +38,8 @@ class SweepPlan:
                 f"--try {fixed[0]}: it is the same for all trials, so that they compare. Give it with --set."
             )
         count = trial_count(tries, trials)
-        metric = one_of(metric, METRICS, "metric") if metric else _default_metric(tries, request)
         base = plan_training(replace(request, overrides=[*(request.overrides or ()), NO_TEST]))
+        metric = one_of(metric, METRICS, "metric") if metric else _default_metric(tries, request, base)
         plan = cls(replace(request, preset=base.preset), base, tries, count, metric)
         for tried in tries:
             for value in tried.values:
@@ -95,10 +95,11 @@ class SweepPlan:
         raise errors[0]
 
 
-def _default_metric(tries: Sequence[Try], request: Request) -> str:
+def _default_metric(tries: Sequence[Try], request: Request, base: Settings) -> str:
     sections = {tried.key.partition(".")[0] for tried in tries}
-    if sections <= {"reader", "finetune"} or (
+    of_the_reader = {"reader", "finetune", *(("extractor", "pretrain") if base.findings.enabled else ())}
+    if sections <= of_the_reader or (
         request.sources and not request.sources.may_have_reports and "findings" not in sections
     ):
         return "mean_auroc"
-    return "clinical_micro_f1" if sections & {"findings", "reader", "finetune", "variant"} else "bleu_4"
+    return "clinical_micro_f1" if sections & {"findings", "variant", *of_the_reader} else "bleu_4"

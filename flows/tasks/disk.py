@@ -1,18 +1,19 @@
 """Checking that the workspace's disk can hold a training run, before hours go into it."""
 
 import logging
+import math
 from collections import Counter
 from pathlib import Path
 
 from torch import nn
 
 from glve_cedt.components.data.images.pixels import Pixels
-from glve_cedt.components.reader.backbone import BackboneSpec
+from glve_cedt.components.reader.ensemble import Ensemble, LocalSpec
 from glve_cedt.components.reader.training.member_inputs import CACHED_AS
+from glve_cedt.components.text.labeller.labels import FINDINGS
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.training.checkpoints import KEPT
-from glve_cedt.components.writer.extractor import grid_shape
-from glve_cedt.components.writer.features import FOR_SCORING, FOR_TRAINING
+from glve_cedt.components.writer.features import FOR_SCORING, FOR_TRAINING, cached_shape
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.resources import local_worker_count
@@ -49,44 +50,40 @@ def disk_needs(session: Session, data: Data) -> dict[str, int]:
     splits = {*LEARNING_SPLITS, *session.splits}
     images = {image.sha256 for study in (*data.studies(*splits), *data.labelled(*splits)) for image in study.images}
     needs: Counter[str] = Counter()
-    sides = {settings.extractor.resize}
+    member = None
     if settings.findings.enabled:
-        start = reader_start(session)
-        needs += _reader_needs(start.spec, settings, len(images), bool(data.with_reports))
-        sides.add(start.spec.resize)
-    for side in sides:
-        pixels = Pixels.of(session.workspace, side)
-        needs["resized images"] += sum(image not in pixels for image in images) * pixels.size**2
+        member = reader_start(session).member(FINDINGS, LocalSpec.of_reader(settings))
+        needs += _reader_needs(member, settings, len(images), bool(data.with_reports))
+    pixels = Pixels.of(session.workspace, member.spec.backbone.resize if member else settings.extractor.resize)
+    needs["resized images"] += sum(image not in pixels for image in images) * pixels.size**2
     if data.with_reports and not settings.cluster.scheduler:
-        needs.update(_writer_needs(session, data))
+        needs.update(_writer_needs(session, data, member))
     return {purpose: needs[purpose] for purpose in ("resized images", MODELS, FEATURES) if purpose in needs}
 
 
-def _reader_needs(spec: BackboneSpec, settings: Settings, images: int, has_writer: bool) -> Counter[str]:
-    backbone = spec.build()
-    size = _parameter_bytes(backbone)
+def _reader_needs(member: Ensemble, settings: Settings, images: int, has_writer: bool) -> Counter[str]:
+    size = _parameter_bytes(member.network)
     copies = COPIES_OF_A_MODEL
     if has_writer:
         copies += 2 * len(settings.seeds)  # each seed's model holds the reader, as assembled and in MLflow
     if settings.reader.tune == "none":
-        cells, width = backbone.grid_shape(spec.image_size)
+        cells, width = member.network.backbones[0].grid_shape(member.spec.backbone.image_size)
         return Counter({MODELS: copies * size, FEATURES: images * cells * width * CACHED_AS.itemsize})
     members = settings.reader.members
     return Counter({MODELS: size * (members * (1 + copies) + _checkpoint_copies(settings, members))})
 
 
-def _writer_needs(session: Session, data: Data) -> dict[str, int]:
+def _writer_needs(session: Session, data: Data, reader: Ensemble | None) -> dict[str, int]:
     settings = session.settings
-    writer = Writer.build(settings.model, Vocabulary([])).network
-    whole = _parameter_bytes(writer)
+    writer = Writer.build(settings.model, Vocabulary([]), reader=reader)
+    whole = _parameter_bytes(writer.network)
     trained = _parameter_bytes(writer.transformer) if settings.train.freeze_extractor else whole
     checkpoints = _checkpoint_copies(settings, len(settings.seeds)) * trained
     needs = {MODELS: checkpoints + len(settings.seeds) * COPIES_OF_A_MODEL * whole}
     if settings.train.freeze_extractor:
-        cells, width = grid_shape(writer.extractor, settings.extractor.image_size)
         uses = ((LEARNING_SPLITS, FOR_TRAINING), (session.splits, FOR_SCORING))
         sizes = (len(study.images) * dtype.itemsize for splits, dtype in uses for study in data.studies(*splits))
-        needs[FEATURES] = sum(sizes) * writer.extractor.branches * cells * width
+        needs[FEATURES] = sum(sizes) * math.prod(cached_shape(writer))
     return needs
 
 

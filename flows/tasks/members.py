@@ -8,8 +8,16 @@ from statistics import fmean
 from prefect import task
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.reader.targets import check_enough_patients, learnable_findings, report_findings
-from glve_cedt.components.reader.training.fine_tuning import fine_tune
+from glve_cedt.components.reader.ensemble import LocalSpec
+from glve_cedt.components.reader.input_check.fitting import check_cnn
+from glve_cedt.components.reader.targets import (
+    Patients,
+    check_enough_patients,
+    learnable_findings,
+    pretraining_patients,
+    report_findings,
+)
+from glve_cedt.components.reader.training.fine_tuning import MemberDesign, fine_tune
 from glve_cedt.components.reader.training.starting_point import StartingPoint
 from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.flows.runtime.assignment import Assignment
@@ -18,7 +26,7 @@ from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.workers import dask_workers, when_done
 from glve_cedt.flows.tasks.pretraining import Extractor, local_extractor
 from glve_cedt.flows.tasks.warm_start import reader_start
-from glve_cedt.infra.config.settings import GLVE, Settings
+from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.context import Artifact, History
@@ -36,13 +44,18 @@ class MemberRecipe:
     settings: Settings
     studies: list[Study]
     findings: list[str]
-    start: StartingPoint
-    extractor: Extractor | None  # the pretrained GLVE, if they start from it
+    design: MemberDesign
+    extractor: Extractor | None  # the pretrained GLVE that they start from
+    check_cnn: StartingPoint
+    seen_before: Patients  # by the weights that they start from
+
+    @property
+    def training(self) -> list[Study]:
+        return [study for study in self.studies if study.split == "train"]
 
     def call(self, member: int) -> partial[History]:
-        reader = self.settings.reader
-        inputs = self.studies, self.findings, self.start, reader.tune, self.settings.finetune
-        return partial(fine_tune, *inputs, member=member, members=reader.members)
+        inputs = self.studies, self.findings, self.design, self.settings.finetune, self.seen_before
+        return partial(fine_tune, *inputs, member=member, members=self.settings.reader.members)
 
     def train(self, session: Session, run: Run, member: int) -> FinishedStep[History]:
         activity = f"Training the reader, member {member + 1} of {self.settings.reader.members}"
@@ -63,12 +76,15 @@ def member_recipe(session: Session, data: Data, extractor: Extractor | None) -> 
             "The labeller sees no finding in the training reports, so no reader can be trained. Add label columns, "
             "or train without a reader: --set findings.enabled=false."
         )
-    check_enough_patients(training, settings.reader.members)
-    # Pretraining has seen all of ChestX-ray14's folds, so members that learn from it start where pretraining did.
-    sees_folds = any(study.kind == "chestxray14" for study in training)
-    extractor = extractor if settings.reader.backbone == GLVE and not sees_folds else None
+    seen_before = data.seen_before
+    if extractor:
+        seen_before |= pretraining_patients(training, settings.reader.held_out)
+    check_enough_patients(training, settings.reader.members, seen_before)
     start = reader_start(session, extractor.weights if extractor else None)
-    return MemberRecipe(settings, studies, findings, start, extractor)
+    design = MemberDesign(start, LocalSpec.of_reader(settings), settings.reader.tune)
+    return MemberRecipe(
+        settings, studies, findings, design, extractor, check_cnn(settings, start.spec.resize), seen_before
+    )
 
 
 def _takes_labels(session: Session, data: Data) -> bool:

@@ -1,11 +1,16 @@
 """Pretraining GLVE and scoring it, or finding one in the registry."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 
 from prefect import task
 
+from glve_cedt.components.reader.ensemble import LocalSpec
+from glve_cedt.components.reader.targets import pretraining_patients
+from glve_cedt.components.reader.training import fine_tuning
+from glve_cedt.components.reader.training.fine_tuning import MemberDesign
+from glve_cedt.components.reader.training.starting_point import starting_point
 from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.components.training.starting_weights import starting_weights_id
 from glve_cedt.components.writer import pretraining
@@ -14,7 +19,9 @@ from glve_cedt.components.writer.pretraining_scores import ExtractorScores, scor
 from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.plan import NOT_PRETRAINED
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.warm_start import names_a_model
 from glve_cedt.infra.config.loading import flatten
+from glve_cedt.infra.config.settings import ReaderSettings, Settings
 from glve_cedt.infra.mlflow.registry import EXTRACTOR, Version
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.context import Artifact, History
@@ -36,8 +43,17 @@ class Extractor:
         return Extractor(self.weights, self.version)
 
 
+def can_be_pretrained(reader: ReaderSettings) -> bool:
+    """A frozen backbone has nothing to pretrain, and a warm start has its parent's weights."""
+    return reader.tune != "none" and not names_a_model(reader.backbone)
+
+
+def is_pretrained(settings: Settings) -> bool:
+    return settings.extractor.pretrained and (not settings.findings.enabled or can_be_pretrained(settings.reader))
+
+
 def pretrain_if_wanted(session: Session, parent: Run, data: Data) -> Extractor | None:
-    if session.settings.extractor.pretrained:
+    if is_pretrained(session.settings):
         return pretrain(session, parent, data)
     if not data.chestxray14:
         log.info(NOT_PRETRAINED)
@@ -46,18 +62,26 @@ def pretrain_if_wanted(session: Session, parent: Run, data: Data) -> Extractor |
 
 @task(persist_result=False)
 def pretrain(session: Session, parent: Run, data: Data) -> Extractor:
-    assert data.chestxray14
-    architecture, settings = for_pretraining(session.settings.extractor), session.settings.pretrain
+    """With finding heads if GLVE is to be a reader, and otherwise as in the paper."""
+    settings, studies = session.settings, data.labelled(*LEARNING_SPLITS, kind="chestxray14")
+    if settings.findings.enabled:
+        patients = pretraining_patients(studies, settings.reader.held_out)
+        studies = [study for study in studies if study.split == "val" or study.person in patients]
+        call = partial(fine_tuning.pretrain, studies, _reader_design(settings), settings.pretrain)
+        parameters = settings.model_dump(include={"extractor", "reader", "pretrain"})
+        starting_weights, select_by = None, "auroc"
+    else:
+        architecture = for_pretraining(settings.extractor)
+        call = partial(pretraining.pretrain, studies, architecture, settings.pretrain)
+        parameters = {"extractor": architecture.model_dump(), "pretrain": settings.pretrain.model_dump()}
+        starting_weights, select_by = starting_weights_id(architecture), "loss"
     with parent.child("pretraining") as run:
-        run.log_params(flatten({"extractor": architecture.model_dump(), "pretrain": settings.model_dump()}))
-        call = partial(
-            pretraining.pretrain, data.labelled(*LEARNING_SPLITS, kind="chestxray14"), architecture, settings
-        )
+        run.log_params(flatten(parameters))
         step = session.steps.run(
-            "pretrain", "Pretraining GLVE", call, environment=starting_weights_id(architecture), on_epoch=run.log_curves
+            "pretrain", "Pretraining GLVE", call, environment=starting_weights, on_epoch=run.log_curves
         )
         run.log_curves(step.result)
-        run.log_metrics({"best_epoch": best_epoch(step.result, "loss")})
+        run.log_metrics({"best_epoch": best_epoch(step.result, select_by)})
         for split in session.splits:
             images = data.labelled(split, kind="chestxray14")
             scores = session.steps.run(
@@ -66,6 +90,11 @@ def pretrain(session: Session, parent: Run, data: Data) -> Extractor:
             run.log_metrics({f"{split}_{name}": value for name, value in scores.result.metrics().items()})
         run.tag(reused=step.reused)
     return Extractor(step.output, run=run, history=step.result, scores=scores.result)
+
+
+def _reader_design(settings: Settings) -> MemberDesign:
+    start = starting_point(settings.reader, settings.extractor)
+    return MemberDesign(start, LocalSpec.of_reader(settings), settings.reader.tune)
 
 
 @task(name="find extractor", persist_result=False)
@@ -94,5 +123,9 @@ def local_extractor(session: Session, extractor: Extractor) -> Extractor:
 
 def extractor_recipe(session: Session) -> str:
     """Registered extractors carry this hash, so another way of computing it would hide them from retraining."""
-    extractor = for_pretraining(session.settings.extractor)
-    return digest(extractor.model_dump(), session.settings.pretrain.model_dump(), starting_weights_id(extractor))
+    settings, loop = session.settings, session.settings.pretrain.model_dump()
+    if settings.findings.enabled:
+        design = _reader_design(settings)
+        return digest(design.start.fingerprint, asdict(design.local), design.tune, loop, settings.reader.held_out)
+    extractor = for_pretraining(settings.extractor)
+    return digest(extractor.model_dump(exclude={"crop"}), loop, starting_weights_id(extractor))

@@ -7,10 +7,9 @@ from itertools import chain
 
 from prefect import task
 
-from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.assessment import Calibration, as_assessment
 from glve_cedt.components.reader.description import ReaderDescription
-from glve_cedt.components.reader.input_check.fitting import check_cnn, fit_input_check
+from glve_cedt.components.reader.input_check.fitting import fit_input_check
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.targets import report_findings
 from glve_cedt.components.reader.training.assembly import assemble_reader, calibrate_members, join_members
@@ -30,47 +29,41 @@ class TrainedReader:
     members: list[Artifact]
     ensemble: Artifact
     input_check: Artifact
-    training: list[Study]
-    findings: list[str]
-    backbone: str
-    from_extractor: bool  # it started from the pretrained GLVE
+    recipe: MemberRecipe
 
 
 @dataclass(frozen=True)
 class CalibratedReader:
     stored: Artifact
     description: ReaderDescription
+    ensemble: Artifact  # its GLVE alone, which other thresholds leave the same
     backbone: str
-    from_extractor: bool
     writer_findings: tuple[str, ...]  # those that the reports word
     validation_prompts: list[Prompt]  # by the default thresholds, so that other `findings` settings train no writer
 
 
 @task(name="train reader", persist_result=False)
 def train_reader(session: Session, parent: Run, recipe: MemberRecipe) -> TrainedReader:
-    settings, findings, start = session.settings, recipe.findings, recipe.start
-    training = [study for study in recipe.studies if study.split == "train"]
+    settings, start = session.settings, recipe.design.start
     with parent.child(RUN_NAME) as run:
-        run.log_params(flatten(settings.model_dump(include={"reader", "finetune", "findings"})))
+        run.log_params(flatten(settings.model_dump(include={"extractor", "reader", "finetune", "findings"})))
         members = train_members(session, run, recipe)
-        joined = session.steps.run("calibrate", "Joining the members", partial(join_members, members, findings, start))
-        images = [image for study in training for image in study.images]
-        fitting = partial(fit_input_check, images, check_cnn(settings.extractor), settings.reader.check_films)
+        joined = session.steps.run("calibrate", "Joining the members", partial(join_members, members, start))
+        images = [image for study in recipe.training for image in study.images]
+        fitting = partial(fit_input_check, images, recipe.check_cnn, settings.reader.check_films)
         check = session.steps.run("calibrate", "Fitting the input check", fitting)
-    return TrainedReader(
-        members, joined.output, check.output, training, findings, start.spec.name, bool(recipe.extractor)
-    )
+    return TrainedReader(members, joined.output, check.output, recipe)
 
 
 @task(name="calibrate reader", persist_result=False)
 def calibrate_reader(session: Session, data: Data, reader: TrainedReader) -> CalibratedReader:
     parts = [studies for studies in (data.studies("val"), data.labelled("val")) if studies]
-    validation = list(chain(*parts))
+    validation, recipe = list(chain(*parts)), reader.recipe
     outputs = [ensemble_outputs(session, reader.ensemble, part) for part in parts]
 
     def calibrated(settings: FindingSettings) -> ReaderDescription:
-        inputs = reader.members, reader.ensemble, reader.training, reader.findings, data.synthetic, settings
-        call = partial(calibrate_members, *inputs, validation, outputs, data.seen_before)
+        inputs = reader.members, reader.ensemble, recipe.training, recipe.findings, data.synthetic, settings
+        call = partial(calibrate_members, *inputs, validation, outputs, recipe.seen_before)
         return session.steps.run("calibrate", "Calibrating the reader", call).result
 
     description = calibrated(session.settings.findings)
@@ -81,7 +74,7 @@ def calibrate_reader(session: Session, data: Data, reader: TrainedReader) -> Cal
     if worded:
         by_default = calibrated(FindingSettings(enabled=True))
         prompts = _validation_prompts(Outputs.load(outputs[0].folder), by_default.calibration, worded)
-    return CalibratedReader(stored, description, reader.backbone, reader.from_extractor, worded, prompts)
+    return CalibratedReader(stored, description, reader.ensemble, recipe.design.start.spec.name, worded, prompts)
 
 
 def _validation_prompts(outputs: Outputs, calibration: Calibration, findings: Sequence[str]) -> list[Prompt]:

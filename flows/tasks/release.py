@@ -150,8 +150,8 @@ def register_extractor(session: Session, data: Data, extractor: Extractor) -> Ve
 def register_reader(session: Session, data: Data, scored: ScoredReader, ancestry: Ancestry) -> Version:
     reader = scored.calibrated
     manifests = [*filter(None, [data.with_reports]), *data.with_labels]
-    started_from = ancestry.extractor if reader.from_extractor else None
-    lineage = _lineage(session, scored.run, data, manifests, data.sources, session.settings.finetune.seed, started_from)
+    seed = session.settings.finetune.seed
+    lineage = _lineage(session, scored.run, data, manifests, data.sources, seed, ancestry.extractor)
     lineage = replace(lineage, variant="reader")
     tags = reader_tags(reader.backbone, reader.description, scored.scores, scored.grounded)
     name = session.registered_name(READER, data)

@@ -28,7 +28,10 @@ class SeedJob:
         with self.assignment.taken_up() as (session, parent):
             data = self.assignment.local_data(session, parent, with_labels=False)
             extractor = local_extractor(session, self.extractor) if self.extractor else None
-            reader = replace(self.reader, stored=session.steps.local_copy(self.reader.stored)) if self.reader else None
+            reader = self.reader
+            if reader:
+                stored, ensemble = map(session.steps.local_copy, (reader.stored, reader.ensemble))
+                reader = replace(reader, stored=stored, ensemble=ensemble)
             with parent.seed(self.seed) as run:
                 model, _ = train_writer.fn(session, run, data, extractor, reader, self.seed)
                 for split in session.splits:

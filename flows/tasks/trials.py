@@ -21,7 +21,7 @@ from glve_cedt.flows.runtime.sweep_plan import SweepPlan
 from glve_cedt.flows.runtime.workers import Workers, WorkersDied, when_done
 from glve_cedt.flows.tasks.members import member_recipe
 from glve_cedt.flows.tasks.predicting import input_faults, predict
-from glve_cedt.flows.tasks.pretraining import pretrain
+from glve_cedt.flows.tasks.pretraining import is_pretrained, pretrain
 from glve_cedt.flows.tasks.reader import calibrate_reader, train_reader
 from glve_cedt.flows.tasks.writer import train_writer
 from glve_cedt.infra.config.loading import flatten
@@ -135,9 +135,7 @@ def _trial_run(parent: Run, name: str) -> Iterator[Run]:
 def _validation_predictions(session: Session, run: Run, data: Data, with_writer: bool) -> list[list[Prediction]]:
     """In the style that is served: of each seed or, without a writer, of the reader."""
     settings, studies = session.settings, validation_studies(data)
-    starts_from_glve = with_writer or not settings.finetune.chestxray14_share
-    wants_extractor = settings.extractor.pretrained and data.with_reports and starts_from_glve
-    extractor = pretrain.fn(session, run, data) if wants_extractor else None
+    extractor = pretrain.fn(session, run, data) if is_pretrained(settings) and data.with_reports else None
     reader = None
     if settings.findings.enabled:
         recipe = member_recipe(session, data, extractor)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from glve_cedt.components.inference.stored_model import CARD_FILE
 from glve_cedt.components.reader.description import READER_FILE, ReaderDescription
-from glve_cedt.components.reader.training.starting_point import StartingPoint, of_stored_reader, starting_point
+from glve_cedt.components.reader.training.starting_point import StartingPoint, of_stored_glve, starting_point
 from glve_cedt.components.release.audited import Audited
 from glve_cedt.components.release.seen import GATE, TRAIN, VAL
 from glve_cedt.flows.runtime.data import Data
@@ -40,12 +40,15 @@ def warm_parent(session: Session) -> Audited | None:
 
 
 def reader_start(session: Session, pretrained: Artifact | None = None) -> StartingPoint:
+    """The `pretrained` GLVE, or else what `reader.backbone` names."""
     settings, parent = session.settings, warm_parent(session)
-    if not (parent and parent.predictor.model.reader):
-        return starting_point(settings.reader, settings.extractor, pretrained)
-    folder = parent.predictor.model.reader.folder
-    stored = Artifact(folder, ReaderDescription.load(folder).ensemble)
-    return of_stored_reader(stored, settings.reader.image_size, settings.extractor)
+    stored = pretrained
+    if parent and parent.predictor.model.reader:
+        folder = parent.predictor.model.reader.folder
+        stored = Artifact(folder, ReaderDescription.load(folder).ensemble)
+    if not stored:
+        return starting_point(settings.reader, settings.extractor)
+    return of_stored_glve(stored, settings.reader.image_size, settings.extractor)
 
 
 def knowing_the_parent(session: Session, data: Data) -> tuple[Session, Data]:

@@ -83,21 +83,21 @@ def train_writer(
     run.log_params(flatten({**names, **final.model_dump(), "train": settings.train.model_dump(exclude={"devices"})}))
 
     findings, prompts = (reader.writer_findings, reader.validation_prompts) if reader else ((), [])
-    in_training = settings_in_training(settings, has_reader=bool(findings))
-    pretrained = extractor.weights if extractor else None
+    in_training = settings_in_training(settings, has_reader=bool(reader))
+    glve = extractor.weights if extractor else None
+    if reader:
+        glve = reader.ensemble
     recipe = settings.train.model_copy(update={"devices": 1})  # so that a run can be resumed on fewer or more
-    call = partial(
-        train, studies, pretrained, findings, prompts, in_training, recipe, seed=seed, synthetic=data.synthetic
-    )
-    starting_weights = None if extractor else starting_weights_id(settings.extractor)
+    call = partial(train, studies, glve, findings, prompts, in_training, recipe, seed=seed, synthetic=data.synthetic)
+    starting_weights = None if glve else starting_weights_id(settings.extractor)
     activity = f"Training the writer of {settings.variant}, seed {seed}"
     trained = session.steps.run("train", activity, call, environment=starting_weights, on_epoch=run.log_curves)
     run.tag(reused=run.tags.get("reused", trained.reused))  # keep what a Dask worker has recorded
     _log_training(run, trained.result)
 
     stored, phrase_bank = trained.output, None
-    if findings and final.findings.consensus:
-        collection = partial(collect_phrases, stored, studies, prompts, seed)
+    if reader and findings and final.findings.consensus:
+        collection = partial(collect_phrases, stored, reader.ensemble, studies, prompts, seed)
         phrase_bank = session.steps.run("assemble", "Collecting the editor's phrases", collection).result
     if reader or final != in_training:
         assembly = partial(assemble, stored, reader.stored if reader else None, phrase_bank, final)

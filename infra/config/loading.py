@@ -11,17 +11,33 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from glve_cedt.infra.config.names import one_of
-from glve_cedt.infra.config.presets import DEFAULT_VARIANT, PAPER_MODEL, PRESETS, VARIANTS
+from glve_cedt.infra.config.presets import (
+    BY_BACKBONE,
+    DEFAULT_VARIANT,
+    PAPER_MODEL,
+    PRESETS,
+    READERS,
+    VARIANTS,
+    WITH_READER,
+)
 from glve_cedt.infra.config.settings import GLVE, Settings
 from glve_cedt.infra.errors import InputError
 
 MAX_FILE_BYTES = 100_000
 LISTS = ("seeds", "evaluate.metrics", "transformer.level_weights")
-PATHS = ("extractor.weights", "reader.backbone", "evaluate.lexicon", "evaluate.chexbert", "gate.studies")
+PATHS = (
+    "extractor.weights",
+    "reader.backbone",
+    "reader.check_backbone",
+    "evaluate.lexicon",
+    "evaluate.chexbert",
+    "gate.studies",
+)
 FREE_TEXT = (*PATHS, "tracking.experiment", "storage.uri", "gate.reason")
 # Keywords that must not be taken for null or a path.
 WORDS = {
     "reader.tune": ("none",),
+    "reader.check_backbone": (GLVE,),
     "reader.backbone": (GLVE, "champion", "candidate", "previous"),
 }
 
@@ -54,10 +70,11 @@ def load_settings(
     changes |= {key: _value(key, value) for key, value in named.items() if value is not None}
     preset = changes["preset"] = one_of(changes.get("preset") or _default_preset(), PRESETS, "preset")
     variant = changes["variant"] = one_of(changes.get("variant") or _default_variant(changes), VARIANTS, "variant")
-    if changes.get("reader.backbone", GLVE) != GLVE:
-        changes.setdefault("reader.image_size", None)  # a preset's size is for GLVE's CNN alone
+    defaults = PRESETS[preset] | VARIANTS[variant]
+    if _is_on((defaults | changes).get("findings.enabled", False)):
+        defaults |= _reader_defaults(preset, changes)
     nested: dict[str, Any] = {}
-    for key, value in (PRESETS[preset] | VARIANTS[variant] | changes).items():
+    for key, value in (defaults | changes).items():
         section, _, name = key.rpartition(".")
         parent = nested.setdefault(section, {}) if section else nested
         parent[name] = value
@@ -65,18 +82,34 @@ def load_settings(
         return Settings(**nested)
     except ValidationError as error:
         problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"][:2])) or "seeds"
+        key = ".".join(map(str, problem["loc"][:2]))
         given = "" if isinstance(problem["input"], dict) else f" (given: {problem['input']!r})"
+        subject = f"Bad setting {key}" if key else "Bad settings"
         source = f" with {config}" if config else ""
-        raise InputError(f"Bad setting {key}{source}: {problem['msg'].removeprefix('Value error, ')}{given}.") from None
+        raise InputError(f"{subject}{source}: {problem['msg'].removeprefix('Value error, ')}{given}.") from None
 
 
 def _default_variant(changes: Mapping[str, Any]) -> str:
     """Return `guided`, or the paper's model if the settings ask for an extractor that `guided` can't use."""
+    is_frozen = _is_on(changes.get("train.freeze_extractor", True))
+    return DEFAULT_VARIANT if is_frozen and changes.get("extractor.branches") != "local" else PAPER_MODEL
+
+
+def _reader_defaults(preset: str, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A preset's published backbones, and the settings that suit them, give way to what the user names."""
+    defaults = WITH_READER | READERS[preset]
+    if "extractor.backbone" in changes or "extractor.weights" in changes:
+        defaults |= {"reader.backbone": GLVE, "reader.check_backbone": GLVE}
+    backbone = changes.get("reader.backbone", defaults.get("reader.backbone", GLVE))
+    if backbone == GLVE:
+        return defaults
+    return defaults | {"reader.image_size": None} | BY_BACKBONE.get(backbone, {})
+
+
+def _is_on(value: Any) -> bool:
     with suppress(ValidationError):  # a bad value is reported when all the settings are checked
-        if not TypeAdapter(bool).validate_python(changes.get("train.freeze_extractor", True)):
-            return PAPER_MODEL
-    return PAPER_MODEL if changes.get("extractor.branches") == "local" else DEFAULT_VARIANT
+        return TypeAdapter(bool).validate_python(value)
+    return True
 
 
 def read_changes(config: str | Path | None, overrides: Sequence[str]) -> dict[str, Any]:

@@ -60,7 +60,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "reader.image_size": 256,
         "reader.members": 2,
         "reader.check_films": 600,
-        "finetune.epochs": 5,
         "findings.min_kappa": 0.1,
         "train.epochs": 6,
         "train.patience": 5,
@@ -94,7 +93,6 @@ PAPER_VARIANTS = {
 PAPER_MODEL = "glve-cedt"
 GUIDED = {
     "findings.enabled": True,
-    "train.freeze_extractor": True,
     "train.standardise_features": True,
     "train.select_by": "loss",
     "train.warm_up": 0.05,
@@ -103,3 +101,44 @@ GUIDED = {
 VARIANTS = PAPER_VARIANTS | {"guided": PAPER_VARIANTS[PAPER_MODEL] | GUIDED}
 DEFAULT_VARIANT = "guided"
 RELEASABLE = (DEFAULT_VARIANT, PAPER_MODEL)  # the others are ablations
+
+# Where GLVE is a reader, these come on top: first for any preset, then by preset, then by `reader.backbone`.
+WITH_READER: dict[str, Any] = {
+    "extractor.crop": "findings",
+    "extractor.min_crop": 0.6,
+    "transformer.max_grid": 7,
+    "pretrain.decay": 1.0,
+    "pretrain.weight_decay": 0.0,
+    "train.freeze_extractor": True,
+}
+EFFICIENTNET = "efficientnet_b0.ra_in1k"
+READERS: dict[str, dict[str, Any]] = {
+    "tiny": {"reader.held_out": 0.5, "pretrain.epochs": 4},
+    "cpu": {
+        "transformer.max_grid": 4,
+        "reader.backbone": EFFICIENTNET,
+        "reader.check_backbone": "mobilenetv3_large_100.ra_in1k",
+        "reader.local_scale": 0.7,
+        "pretrain.epochs": 6,
+        "pretrain.patience": 3,
+        "pretrain.extractor_learning_rate": 3e-4,
+        "pretrain.flip": True,
+        "finetune.epochs": 10,
+        "finetune.batch_size": 16,
+        "finetune.chestxray14_share": 1.0,
+    },
+    "paper": {
+        "pretrain.epochs": 10,
+        "pretrain.patience": 4,
+        "pretrain.batch_size": 32,
+        "pretrain.learning_rate": 1e-3,
+        "pretrain.extractor_learning_rate": 3e-4,
+    },
+}
+BY_BACKBONE: dict[str, dict[str, Any]] = {
+    EFFICIENTNET: {
+        "reader.tune": "most",
+        "pretrain.extractor_learning_rate": 7e-4,
+        "finetune.extractor_learning_rate": 7e-4,
+    },
+}

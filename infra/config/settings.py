@@ -36,12 +36,14 @@ class ExtractorSettings(Section):
     """The size, in pixels a side, at which images are cached. Training crops are cut from these."""
     image_size: Annotated[int, Field(ge=32)] = 224
     """The CNNs' input size, in pixels a side."""
+    crop: Literal["activation", "findings"] = "activation"
+    """What places the local branch's crop: `activation`, the paper's rule, or `findings`, the reader's maps."""
     tau: NonNegativeFloat = 0.7
-    """τ, the heat map's threshold."""
+    """τ, the heat map's threshold in the paper's rule."""
     scale_heat_map: bool = True
     """Scale each heat map to between 0 and 1 before the threshold."""
     min_crop: Fraction = 0.4
-    """The minimum width and height of the local branch's crop, as a share of the image's."""
+    """The crop's minimum width and height, as a share of the image's. A crop by `findings` has just this size."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -77,6 +79,8 @@ class TransformerSettings(Section):
     """Fixed weights α, β and γ for the encoder levels. Without them, each decoder layer learns its own."""
     share_level_attention: bool = False
     """Use one attention module for all levels."""
+    max_grid: PositiveInt | None = None
+    """Each of GLVE's grids is reduced to at most this many cells a side before the encoder."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -109,20 +113,26 @@ class DecodeSettings(Section):
 
 class ReaderSettings(Section):
     backbone: Annotated[str, Field(min_length=1)] = GLVE
-    """`glve`, which is GLVE's global CNN; a timm name; `hf:OWNER/NAME`; a folder of those; a version or an export."""
-    tune: Literal["all", "last", "none"] = "all"
-    """Train `all` of the backbone, the `last` half of its layers, or `none`, which caches its features."""
+    """`glve`, for `extractor.backbone`; a timm name; `hf:OWNER/NAME`; a folder of those; a version or an export."""
+    tune: Literal["all", "most", "last", "none"] = "all"
+    """Train `all` of the backbone's layers, `most` (the last four fifths), the `last` half, or `none`."""
     image_size: Annotated[int, Field(ge=32, le=2048)] | None = None
     """The input size, in pixels a side. Backbones other than `glve` default to their published size, not a preset's."""
+    local_scale: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The input size of the local branch, as a share of the global branch's. A transformer takes one size in both."""
+    held_out: Annotated[float, Field(gt=0, lt=1)] = 0.25
+    """The share of ChestX-ray14's training patients that pretraining leaves out, so that they can set thresholds."""
     members: Annotated[int, Field(gt=0, le=20)] = 5
     """The ensemble's size. Each member holds out one fold of the training patients. A single member holds out 20 %."""
+    check_backbone: Annotated[str, Field(min_length=1)] = GLVE
+    """The frozen CNN of the input check: `glve`, which is `extractor.backbone`, or a published one with batch norm."""
     check_films: Annotated[int, Field(ge=10, le=20_000)] = 1200
     """The maximum number of training images that the input check is fitted to."""
 
 
 class FindingSettings(Section):
     enabled: bool = False
-    """Train a reader, and prompt the writer with its predicted findings. The variant `guided` turns this on."""
+    """Make GLVE a reader, and prompt the writer with its predicted findings. The variant `guided` turns this on."""
     present_at: Annotated[float, Field(gt=0, le=1)] = 0.75
     """The calibrated probability from which a finding is `present`."""
     possible_at: Annotated[float, Field(gt=0, le=1)] = 0.25
@@ -172,9 +182,9 @@ class LoopSettings(Section):
 
 class PretrainSettings(LoopSettings):
     patience: PositiveInt = 30
-    """Stop after this many epochs without a lower validation loss."""
+    """Stop after this many epochs without a lower validation loss or, for a reader, a higher AUROC."""
     last_stage_only: bool = False
-    """Train only the last stage of each CNN."""
+    """Train only the last stage of each CNN. A reader goes by `reader.tune` instead."""
     seed: Seed = 0
     """Pretraining runs once, with this seed, and all training seeds share it."""
 
@@ -200,7 +210,7 @@ class FinetuneSettings(LoopSettings):
 
 class TrainSettings(LoopSettings):
     freeze_extractor: bool = False
-    """Keep the extractor fixed and cache its features. Images are then neither cropped nor flipped."""
+    """Keep GLVE fixed, as a reader always is, and cache its features. Images are then neither cropped nor flipped."""
     standardise_features: bool = False
     """Standardise each channel of the image features, with the training studies' statistics before training."""
     select_by: Literal["bleu_4", "loss"] = "bleu_4"
@@ -370,6 +380,10 @@ class Settings(ModelSettings):
             raise ValueError("seeds must differ from each other")
         if self.train.devices > min(self.pretrain.batch_size, self.finetune.batch_size, self.train.batch_size):
             raise ValueError("train.devices share each batch, so no batch_size can be below their number")
+        if self.findings.enabled and not self.train.freeze_extractor:
+            raise ValueError("a reader's GLVE is fixed once it is calibrated: leave train.freeze_extractor on")
+        if self.extractor.crop == "findings" and not self.findings.enabled:
+            raise ValueError("extractor.crop=findings needs a reader, which the variant guided has")
         return self
 
     @property

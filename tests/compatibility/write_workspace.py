@@ -3,7 +3,7 @@
 `answers-RELEASE.json` holds what that release prints for each of its commands below, run in order after the archive
 was made. All data is synthetic.
 
-Usage: python tests/compatibility/write_workspace.py c7c9bb8|056d952
+Usage: python tests/compatibility/write_workspace.py c7c9bb8|056d952|a306606
 """
 
 import io
@@ -145,8 +145,33 @@ def write_056d952(release):
     }
 
 
+def write_a306606(release):
+    """`workspace` has a champion whose reader has CNNs of its own, its prediction log, and a reader that is frozen.
+
+    `exported` is the champion. Returns the commands to record, by workspace and by name.
+    """
+    draw(release, "data", studies=100, labelled=60, seed=0)
+    draw(release, "elsewhere", studies=24, labelled=16, seed=1)
+    list_studies("id,image 1,image 2", "elsewhere")
+    run = [*RUN, "--set=finetune.epochs=10", "--set=reader.check_films=60", "--set=evaluate.resamples=100"]
+    glve(release, *run, REPORTS, "--seeds=0", "--set=reader.members=2")
+    glve(release, "promote", "1", *FORCE)
+    glve(release, "predict", "--studies=studies.csv", "--log")
+    glve(release, "export", "exported")
+    glve(release, *run, "--set=reader.members=2", "--set=reader.tune=none")
+    prune(release, "workspace")
+    return {
+        "workspace": {
+            "predict": "predict --studies=studies.csv --no-input-check",
+            "predict, conventional": "predict --studies=studies.csv --no-input-check --style=conventional",
+            "predict with a frozen reader": "predict --studies=studies.csv --no-input-check --model=candidate",
+        },
+        "empty": {"predict with the export": "predict --studies=studies.csv --no-input-check --model=exported"},
+    }
+
+
 def main(release):
-    write = {"c7c9bb8": write_c7c9bb8, "056d952": write_056d952}[release]
+    write = {"c7c9bb8": write_c7c9bb8, "056d952": write_056d952, "a306606": write_a306606}[release]
     ROOT.mkdir()
     commands = write(release)
     with tarfile.open(HERE / f"workspace-{release}.tar.xz", "w:xz", preset=9) as archive:

@@ -6,23 +6,27 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from torch import nn
 
-from glve_cedt.models.backbones import SmallCnn
-from glve_cedt.models.glve import Glve, crop, heat_map, hot_boxes, largest_region
+from glve_cedt.models.backbones import Backbone, SmallCnn
+from glve_cedt.models.branch import Branch, FindingHead
+from glve_cedt.models.crops import CropRule, crop, finding_heat, heat_map, hot_boxes, hottest_windows, largest_region
+from glve_cedt.models.glve import Glve
+from glve_cedt.models.views import GridLayout
 
 
 class Brightness(nn.Module):
     """A CNN whose features are the image itself, on a 7 × 7 grid."""
 
-    num_features = 3
-
     def forward(self, images):
         self.seen = images
-        return nn.functional.adaptive_avg_pool2d(images - images.amin(), 7)
+        return nn.functional.adaptive_avg_pool2d(images, 7).flatten(2).mT
 
 
-def glve(global_cnn, local_cnn, **changes):
-    options = {"use_global": True, "tau": 0.7, "scale_heat_map": True, "min_crop": 0.0, "join_channels": False}
-    return Glve(global_cnn, local_cnn, **options | changes)
+def glve(global_cnn, local_cnn, min_crop=0.0, local_scale=1.0):
+    return Glve(Branch([global_cnn], []), Branch([local_cnn], []), CropRule("activation", min_crop), local_scale)
+
+
+def small_cnn():
+    return Backbone(SmallCnn(), [0.5] * 3, [0.2] * 3)
 
 
 def test_the_heat_map_is_the_largest_absolute_feature():
@@ -38,7 +42,7 @@ def test_the_crop_follows_a_planted_hot_spot():
     model = glve(Brightness(), Brightness())
     boxes = model(images).boxes
     assert torch.allclose(boxes * 70, torch.tensor([[40.0, 10, 70, 30], [0, 50, 10, 60]]), atol=1e-4)
-    shown = model.local_cnn.seen * model.std + model.mean
+    shown = model.backbones[1].seen
     assert shown.shape[2:] == (70, 70)
     assert shown[:, :, 5:-5, 5:-5].min() > 0.999
 
@@ -54,7 +58,7 @@ def test_a_flat_map_gives_the_whole_image():
     boxes = hot_boxes(heat_map(torch.full((1, 4, 7, 7), 3.0), scale=True), 0.7, 0.4)
     assert boxes.tolist() == [[0, 0, 1, 1]]
     image = torch.rand(1, 1, 16, 16)
-    assert torch.allclose(crop(image, boxes), image, atol=1e-5)
+    assert torch.allclose(crop(image, boxes, 16), image, atol=1e-5)
 
 
 @given(st.integers(0, 10_000), st.floats(0, 1))
@@ -65,19 +69,55 @@ def test_a_box_is_inside_the_image_and_not_too_small(seed, min_size):
     assert (boxes[:, 2:] - boxes[:, :2]).min() >= min_size - 1e-6
 
 
-@pytest.mark.parametrize(("join_channels", "shape"), [(False, (2, 32, 64)), (True, (2, 16, 128))])
-def test_the_two_grids_are_joined(join_channels, shape):
-    model = glve(SmallCnn(), SmallCnn(), join_channels=join_channels)
-    assert model.sequence(model(torch.rand(2, 1, 64, 64)).grids).shape == shape
-    assert model.width == shape[2]
+@pytest.mark.parametrize(
+    ("layout", "local_scale", "shape"),
+    [
+        (GridLayout(use_global=True, join_channels=False, max_side=None), 1, (2, 128, 64)),
+        (GridLayout(use_global=True, join_channels=True, max_side=None), 1, (2, 64, 128)),
+        (GridLayout(use_global=True, join_channels=True, max_side=None), 0.5, (2, 16, 128)),
+        (GridLayout(use_global=True, join_channels=False, max_side=3), 0.5, (2, 18, 64)),
+        (GridLayout(use_global=False, join_channels=False, max_side=None), 1, (2, 64, 64)),
+    ],
+)
+def test_the_two_grids_are_joined(layout, local_scale, shape):
+    model = glve(small_cnn(), small_cnn(), local_scale=local_scale)
+    assert layout.sequence(model(torch.rand(2, 1, 128, 128)).grids).shape == shape
 
 
 def test_frozen_stages_keep_their_batch_statistics():
-    model = glve(SmallCnn(), SmallCnn())
-    model.train_last_stage_only()
-    model.train()(torch.rand(2, 1, 64, 64))
-    assert model.global_cnn.layer3[1].num_batches_tracked == 0
-    assert model.global_cnn.layer4[1].num_batches_tracked == 1
+    backbone = small_cnn()
+    backbone.network.layer3.requires_grad_(False)
+    backbone.train()(torch.rand(2, 1, 64, 64))
+    assert backbone.network.layer3[1].num_batches_tracked == 0
+    assert backbone.network.layer4[1].num_batches_tracked == 1
+
+
+def test_the_crop_goes_to_the_likely_finding_and_not_to_the_sharpest_map():
+    maps = torch.zeros(1, 2, 7, 7)
+    maps[0, 0, 6, 0], maps[0, 1, 0, 6] = 5, 50
+    heat = finding_heat(torch.tensor([[2.0, -3.0]]), maps)
+    assert heat.sum() == pytest.approx(torch.tensor([2.0, -3.0]).sigmoid().sum())
+    assert hottest_windows(heat, 0.6)[0].tolist() == pytest.approx([0, 0.4, 0.6, 1])
+
+
+@given(st.integers(0, 10_000), st.floats(0.05, 1))
+def test_a_window_is_inside_the_image_and_has_its_size(seed, size):
+    boxes = hottest_windows(torch.rand(3, 7, 7, generator=torch.Generator().manual_seed(seed)), size)
+    assert boxes.min() >= 0 and boxes.max() <= 1
+    assert (boxes[:, 2:] - boxes[:, :2] - size).abs().max() < 0.013
+
+
+def test_each_branch_learns_from_its_own_logits_and_both_are_fused():
+    torch.manual_seed(0)
+    branches = [Branch([small_cnn()], [FindingHead(64, 3, frozen_backbone=False)]) for _ in range(2)]
+    for branch in branches:
+        nn.init.normal_(branch.heads[0].scores)
+    extraction = Glve(*branches, CropRule("findings"), local_scale=1)(torch.rand(2, 1, 64, 64))
+    whole, local = extraction.logits.unbind(dim=1)
+    assert torch.allclose(extraction.fused_logits, (whole + local) / 2) and not torch.allclose(whole, local)
+    local.sum().backward()
+    learns = [any(weight.grad.any() for weight in branch.parameters()) for branch in branches]
+    assert learns == [False, True]
 
 
 @given(seed=st.integers(0, 1000), height=st.integers(1, 9), width=st.integers(1, 9), share=st.floats(0, 1))
@@ -92,7 +132,7 @@ def test_the_largest_region_is_the_one_that_scipy_finds(seed, height, width, sha
 def test_mixed_precision_leaves_the_crop_sharp():
     images, model = torch.rand(2, 1, 224, 224), glve(Brightness(), Brightness(), min_crop=0.4)
     model(images)
-    exact = model.local_cnn.seen
+    exact = model.backbones[1].seen
     with torch.autocast("cpu", torch.bfloat16):
         model(images)
-    assert torch.equal(model.local_cnn.seen, exact)
+    assert torch.equal(model.backbones[1].seen, exact)

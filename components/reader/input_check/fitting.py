@@ -1,6 +1,7 @@
 """Fitting the input check to the training films, augmented copies of them, and synthetic images of other things."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice, product
 
@@ -17,9 +18,9 @@ from glve_cedt.components.data.records import ImageRef
 from glve_cedt.components.reader.input_check.model import OUTLINES, THUMBNAIL, InputCheck, InputCheckSpec
 from glve_cedt.components.reader.input_check.non_chests import non_chest
 from glve_cedt.components.reader.input_check.other_hospitals import reframed, reprocessed
-from glve_cedt.components.reader.training.starting_point import StartingPoint, of_glve
+from glve_cedt.components.reader.training.starting_point import StartingPoint, of_cnn, published
 from glve_cedt.components.training.loader import Batch, BatchLoad, Loader
-from glve_cedt.infra.config.settings import ExtractorSettings
+from glve_cedt.infra.config.settings import GLVE, Settings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.files import atomic
@@ -38,9 +39,17 @@ THRESHOLDS = {NOT_CHEST: -2.0, TURNED: 1.0, INVERTED: 1.0}
 MIN_LIKENESS = 0.45  # If the CNN has random weights, an image is refused only for a lower likeness to the outlines.
 
 
-def check_cnn(extractor: ExtractorSettings) -> StartingPoint:
-    """GLVE's CNN before any training on chest films, so it still knows other images, at the size that it knows them."""
-    return of_glve(extractor, None if extractor.weights == "random" else IMAGENET_SIZE)
+def check_cnn(settings: Settings, resize: int) -> StartingPoint:
+    """A CNN before any training on chest films, so it still knows other images, at the size that it knows them.
+
+    It shares the reader's cached images, of the side `resize`, unless they are too small for it.
+    """
+    extractor = settings.extractor
+    if settings.reader.check_backbone == GLVE:
+        start = of_cnn(extractor, None if extractor.weights == "random" else IMAGENET_SIZE)
+    else:
+        start = published("reader.check_backbone", settings.reader.check_backbone, IMAGENET_SIZE, extractor)
+    return replace(start, spec=replace(start.spec, resize=resize)) if resize >= start.spec.image_size else start
 
 
 def fit_input_check(images: Sequence[ImageRef], start: StartingPoint, most_films: int, *, context: StepContext) -> None:

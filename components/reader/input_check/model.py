@@ -3,7 +3,6 @@
 A frozen CNN and a thumbnail give its features, which linear classifiers and a Gaussian score. No image is stored.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ from glve_cedt.components.data.images.batches import whole
 from glve_cedt.components.reader.backbone import BackboneSpec
 from glve_cedt.infra.storage.descriptions import read_description, write_description
 from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
+from glve_cedt.models.backbones import as_square
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE, WEIGHTS_FILE = "input-check.json", "input-check.safetensors"
@@ -67,8 +67,10 @@ class InputCheck(nn.Module):
         return check.eval()
 
     def save(self, folder: Path) -> None:
+        """The CNN's kernels are stored in half precision, which rounds its features by about a thousandth."""
         write_description(folder / DESCRIPTION_FILE, self.spec, FORMAT_VERSION)
-        write_tensors(folder / WEIGHTS_FILE, self.state_dict())
+        kernels = {name: value.half() for name, value in self.state_dict().items() if value.ndim == 4}
+        write_tensors(folder / WEIGHTS_FILE, self.state_dict() | kernels)
 
     @torch.no_grad()
     def judge(self, squares: Sequence[np.ndarray]) -> list[InputFaults]:
@@ -80,7 +82,7 @@ class InputCheck(nn.Module):
     def features(self, images: Tensor) -> Tensor:
         """Each quarter's channels and then the thumbnail, on the CPU. The square root damps the strong channels."""
         cells = self.backbone(images.to(self.backbone.mean.device)).float().cpu()
-        quarters = F.adaptive_avg_pool2d(cells.mT.unflatten(2, (math.isqrt(cells.shape[1]), -1)), 2).flatten(2).mT
+        quarters = F.adaptive_avg_pool2d(as_square(cells), 2).flatten(2).mT
         thumbnail = F.layer_norm(F.adaptive_avg_pool2d(images.cpu(), THUMBNAIL).flatten(1), [THUMBNAIL**2], eps=1e-3)
         return torch.cat([quarters.flatten(1).clamp_min(0).sqrt(), thumbnail], dim=1)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import compress
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,38 +11,30 @@ from glve_cedt.components.data.tables.attributes import ADULT
 from glve_cedt.components.reader.bounds import withholding_broken
 from glve_cedt.components.reader.calibration import calibrate
 from glve_cedt.components.reader.description import ReaderDescription
-from glve_cedt.components.reader.ensemble import Ensemble, EnsembleSpec
+from glve_cedt.components.reader.ensemble import WEIGHTS_FILE, Ensemble, read_spec
 from glve_cedt.components.reader.maps import mean_boxes, score_maps
 from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.components.reader.places import SIDE, ZONE
 from glve_cedt.components.reader.profile import profiles
-from glve_cedt.components.reader.sides import score_sides
-from glve_cedt.components.reader.targets import left_out_by
+from glve_cedt.components.reader.targets import Patients, left_out_by
 from glve_cedt.components.reader.training.starting_point import StartingPoint
-from glve_cedt.components.training.starting_weights import load_part
 from glve_cedt.infra.config.settings import FindingSettings
-from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.files import atomic, copy_folder
-from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors
+from glve_cedt.infra.storage.tensors import read_tensors
 
 MIN_PATIENTS_WITH_AGES = 50
 STRAY_CHILDREN = 0.01  # of the patients
 
 
-def join_members(
-    members: Sequence[Artifact], findings: Sequence[str], start: StartingPoint, *, context: StepContext
-) -> None:
+def join_members(members: Sequence[Artifact], start: StartingPoint, *, context: StepContext) -> None:
     """The step's output is the ensemble. Members that left the backbone frozen share one copy of it."""
-    weights = [read_tensors(member.folder / WEIGHTS_FILE) for member in members]
-    frozen = "extractor.mean" not in weights[0]
-    spec = EnsembleSpec(tuple(findings), start.spec, len(weights[0]["head.scores"]), frozen, len(members))
-    network = spec.build()
-    for member, member_weights in enumerate(weights):
-        load_part(network.heads[member], member_weights, "head")
-        if not frozen:
-            load_part(network.backbones[member], member_weights, "extractor")
-    if frozen:
-        network.backbones[0] = start.load()
+    spec = replace(read_spec(members[0].folder), members=len(members))
+    network = spec.build(start.load if spec.frozen else None)
+    weights = network.state_dict()
+    for place, member in enumerate(members):
+        for name, value in read_tensors(member.folder / WEIGHTS_FILE).items():
+            weights[name.replace(".0.", f".{place}.", 1)].copy_(value)  # as in global_branch.heads.0.bias
     with atomic(context.output) as folder:
         Ensemble(spec, network).save(folder)
 
@@ -66,29 +58,25 @@ def calibrate_members(
     settings: FindingSettings,
     validation: Sequence[Study] = (),
     of_validation: Sequence[Artifact] = (),
-    seen_before: frozenset[tuple[str, str]] = frozenset(),
+    seen_before: Patients = frozenset(),
 ) -> ReaderDescription:
-    """From the members' out-of-fold predictions, but for the patients whom their starting weights had seen.
+    """From the members' out-of-fold predictions.
 
     A state that clearly breaks its bound on the `validation` studies, whose `Outputs` are given, is withheld.
     """
-    folds = left_out_by(training, len(members))
+    folds = left_out_by(training, len(members), seen_before)
     left_out = [study for fold in folds for study in fold]
     outputs = Outputs.load(*(member.folder for member in members))
-    is_new = np.array([study.person not in seen_before for study in left_out])
-    left_out, outputs = list(compress(left_out, is_new)), Outputs(*(array[is_new] for array in outputs))
-    if not left_out:
-        raise InputError("The reader's starting weights have seen every held-out patient. Add new studies.")
     calibration, boxes = calibrate(left_out, findings, outputs, settings), mean_boxes(training)
     if validation:
         validation_outputs = Outputs.load(*(part.folder for part in of_validation))
         calibration = withholding_broken(calibration, validation, validation_outputs)
     maps = score_maps(left_out, findings, outputs.peaks, boxes)
     assessments = calibration.assess(outputs.mean_logits, outputs.present)
-    sides = score_sides(left_out, assessments, outputs.peaks, outputs.present[:, 0])
-    read_by = np.repeat(range(len(folds)), list(map(len, folds)))[is_new]
+    sides, zones = (axis.score(left_out, assessments, outputs.peaks, outputs.present[:, 0]) for axis in (SIDE, ZONE))
+    read_by = np.repeat(range(len(folds)), list(map(len, folds)))
     ages, summaries = known_ages(training), profiles(left_out, assessments, outputs.features, read_by)
-    return ReaderDescription(ensemble.fingerprint, synthetic, calibration, boxes, maps, sides, ages, summaries)
+    return ReaderDescription(ensemble.fingerprint, synthetic, calibration, boxes, maps, sides, ages, summaries, zones)
 
 
 def known_ages(training: Sequence[Study]) -> tuple[float, float] | None:

@@ -1,7 +1,8 @@
-"""Training one of a reader's members on reports' and data sets' labels, less one fold of the patients."""
+"""Training GLVE as a reader: pretraining it on ChestX-ray14, and fine-tuning each member without its fold."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 from typing import NamedTuple
@@ -16,8 +17,9 @@ from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.truth import truth_of
 from glve_cedt.components.reader.auroc import auroc
+from glve_cedt.components.reader.ensemble import Ensemble, LocalSpec
 from glve_cedt.components.reader.outputs import Outputs
-from glve_cedt.components.reader.targets import left_out_by, rows_by_dataset
+from glve_cedt.components.reader.targets import Patients, learnable_findings, left_out_by, rows_by_dataset
 from glve_cedt.components.reader.training.member_inputs import MemberInputs
 from glve_cedt.components.reader.training.starting_point import StartingPoint
 from glve_cedt.components.reader.view_sets import across_views
@@ -25,14 +27,15 @@ from glve_cedt.components.training.images import MEAN_CROP, distorted
 from glve_cedt.components.training.loader import Batch, BatchLoad, with_tensors
 from glve_cedt.components.training.loop import TrainingLoop
 from glve_cedt.components.training.step import mixed_precision
-from glve_cedt.infra.config.settings import FinetuneSettings
+from glve_cedt.infra.config.settings import FinetuneSettings, LoopSettings, PretrainSettings
+from glve_cedt.infra.devices import choose_device
+from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.steps.context import History, StepContext
 from glve_cedt.infra.storage.files import atomic
-from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, write_tensors
-from glve_cedt.models.reader import Backbone, FindingHead
+from glve_cedt.models.backbones import STRIDE
+from glve_cedt.models.glve import Glve
 
-SIDE_STEP = 32  # a CNN's usual stride
-# Of finetune.extractor_learning_rate. At a CNN's rate, it would forget what it was pretrained on.
+# Of `extractor_learning_rate`. At a CNN's rate, it would forget what it was pretrained on.
 TRANSFORMER_RATE = 0.2
 
 
@@ -42,58 +45,102 @@ class TrainingImage(NamedTuple):
     dataset: int
 
 
+@dataclass(frozen=True)
+class MemberDesign:
+    """The network that is trained."""
+
+    start: StartingPoint
+    local: LocalSpec
+    tune: str  # as in `reader.tune`
+
+    def build(self, findings: Sequence[str]) -> Ensemble:
+        """A frozen backbone's grids are cached, so it is left out here."""
+        member = self.start.member(findings, self.local)
+        if self.tune == "none":
+            spec = replace(member.spec, frozen=True)
+            return Ensemble(spec, spec.build(nn.Identity))
+        for backbone in member.network.backbones:
+            backbone.tune(self.tune, self.start.spec.image_size)
+        return member
+
+
+def pretrain(
+    studies: Sequence[Study], design: MemberDesign, settings: PretrainSettings, *, context: StepContext
+) -> History:
+    """The step's output is GLVE at its best epoch, with heads for the findings that these studies label."""
+    findings = learnable_findings([study for study in studies if study.split == "train"])
+    if not findings:
+        raise InputError("ChestX-ray14's films are too few to pretrain on. Pass --set extractor.pretrained=false.")
+    torch.manual_seed(settings.seed)
+    job = FineTuningJob("Pretraining", design, studies, findings, settings, context)
+    history = job.fit(settings.seed, context)
+    with atomic(context.output) as folder:
+        job.member.save(folder)
+    return history
+
+
 def fine_tune(
     studies: Sequence[Study],
     findings: Sequence[str],
-    start: StartingPoint,
-    tune: str,
+    design: MemberDesign,
     settings: FinetuneSettings,
+    seen_before: Patients = frozenset(),
     *,
     member: int,
     members: int,
     context: StepContext,
 ) -> History:
-    """The step's output is the member's weights and its out-of-fold `Outputs`."""
-    left_out = left_out_by(studies, members)[member]
-    unseen = {study.person for study in left_out}
+    """The step's output is the member and its out-of-fold `Outputs`. No fold has a patient who was `seen_before`."""
+    left_out = left_out_by(studies, members, seen_before)[member]
     seed = int(np.random.SeedSequence([settings.seed, member]).generate_state(1)[0])
     torch.manual_seed(settings.seed)
-    inputs = MemberInputs(start, tune, [study for study in studies if study.split != "test"], context)
-    seen = [study for study in studies if study.person not in unseen or study.split != "train"]
-    job = FineTuningJob(f"Member {member + 1} of {members}", inputs, seen, findings, settings)
-    rate = settings.extractor_learning_rate * (TRANSFORMER_RATE if inputs.backbone.has_attention else 1)
-    recipe = settings.model_copy(update={"extractor_learning_rate": rate})
-    history = TrainingLoop(job, recipe, seed, "auroc", anneal=True).fit(context)
+    name = f"Member {member + 1} of {members}"
+    job = FineTuningJob(name, design, studies, findings, settings, context, left_out, settings.chestxray14_share)
+    history = job.fit(seed, context)
     with atomic(context.output) as folder:
-        folder.mkdir()
+        job.member.save(folder)
         job.outputs(left_out, "Reading the fold that was left out").save(folder)
-        write_tensors(folder / WEIGHTS_FILE, job.trained.state_dict())
     return history
 
 
-class Member(nn.Module):
-    """The parameters that fine-tuning trains. Data sets differ in how much disease they have, so each has a bias."""
+class ShiftedGlve(nn.Module):
+    """The parameters that are trained. Data sets differ in how much disease they have, so each has a bias."""
 
-    def __init__(self, tuned: Backbone | None, head: FindingHead, shares: Tensor) -> None:
-        """`shares` [data sets, findings] are NaN where a set doesn't label a finding. The first set's bias is 0."""
+    def __init__(self, glve: Glve, shares: Tensor) -> None:
+        """`shares` [data sets, findings] are NaN where a set doesn't label a finding. The first set's shift is 0."""
         super().__init__()
-        self.extractor, self.head = tuned, head
+        self.glve = glve
         logits = shares.logit(eps=1e-3)
-        head.bias.data = logits[0].where(~logits[0].isnan(), logits.nanmean(dim=0)).nan_to_num()
-        self.shifts = nn.Parameter((logits[1:] - head.bias.data).nan_to_num())
+        bias = logits[0].where(~logits[0].isnan(), logits.nanmean(dim=0)).nan_to_num()
+        for branch in glve.branches:
+            branch.heads[0].bias.data = bias.clone()
+        self.shifts = nn.Parameter((logits[1:] - bias).nan_to_num())
+
+    def forward(self, inputs: Tensor, datasets: Tensor) -> Tensor:
+        """Returns each branch's logits, [N, branches, findings]."""
+        shifts = F.pad(self.shifts, (0, 0, 1, 0)).index_select(0, datasets)
+        return self.glve(inputs).logits[:, :, 0] + shifts.unsqueeze(1)
 
 
 class FineTuningJob:
     def __init__(
         self,
         name: str,
-        inputs: MemberInputs,
+        design: MemberDesign,
         studies: Sequence[Study],
         findings: Sequence[str],
-        settings: FinetuneSettings,
+        settings: LoopSettings,
+        context: StepContext,
+        left_out: Sequence[Study] = (),
+        labelled_share: float = 0.0,
     ) -> None:
-        self.name, self.inputs, self.loader, self.settings = name, inputs, inputs.images.loader, settings
-        training = [study for study in studies if study.split == "train"]
+        """For each image with a report, an epoch takes at most `labelled_share` images with labels alone."""
+        self.name, self.settings, self.labelled_share = name, settings, labelled_share
+        learning = [study for study in studies if study.split != "test"]
+        self.inputs = MemberInputs(design.start, learning, context, frozen=design.tune == "none")
+        self.loader = self.inputs.images.loader
+        unseen = {study.person for study in left_out}
+        training = [study for study in studies if study.split == "train" and study.person not in unseen]
         self.targets, datasets = truth_of(training, findings), rows_by_dataset(training)
         self.with_reports: list[TrainingImage] = []
         self.labelled: list[TrainingImage] = []
@@ -104,12 +151,20 @@ class FineTuningJob:
         self.validation = [study for study in studies if study.split == "val"]
         self.truth = truth_of(self.validation, findings)
         shares = torch.stack([torch.from_numpy(self.targets[rows]).nanmean(dim=0) for rows in datasets.values()])
-        head = FindingHead(inputs.shape[1], len(findings), frozen_backbone=bool(inputs.cache))
-        self.trained = Member(None if inputs.cache else inputs.backbone, head, shares).to(inputs.device)
+        self.member = design.build(findings)
+        self.trained = ShiftedGlve(self.member.network, shares).to(choose_device(context.device))
+        tuned = [] if self.member.spec.frozen else self.member.network.backbones
+        self.has_attention = any(backbone.has_attention for backbone in tuned)
+        if self.has_attention:
+            rate = TRANSFORMER_RATE * settings.extractor_learning_rate
+            self.settings = settings.model_copy(update={"extractor_learning_rate": rate})
+
+    def fit(self, seed: int, context: StepContext) -> History:
+        return TrainingLoop(self, self.settings, seed, "auroc", anneal=True).fit(context)
 
     def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[TrainingImage]]:
         """Each epoch has all the images with reports, and a new sample of those that have only labels."""
-        most = math.ceil(self.settings.chestxray14_share * len(self.with_reports)) if self.with_reports else None
+        most = math.ceil(self.labelled_share * len(self.with_reports)) if self.with_reports else None
         sample = [self.labelled[index] for index in random.permutation(len(self.labelled))[:most]]
         examples = self.with_reports + sample
         return in_batches([examples[index] for index in random.permutation(len(examples))], self.settings.batch_size)
@@ -120,11 +175,12 @@ class FineTuningJob:
         return partial(with_tensors, load, {"targets": self.targets[list(rows)], "datasets": datasets})
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        shifts = F.pad(self.trained.shifts, (0, 0, 1, 0)).index_select(0, batch["datasets"])
-        return _known_losses(self.trained.head(self.inputs(batch)).logits + shifts, batch["targets"])
+        """Each branch has a loss of its own, so that it reads the image without the other's help."""
+        logits = self.trained(self.inputs(batch), batch["datasets"])
+        return _known_losses(logits, batch["targets"].unsqueeze(1).expand_as(logits))
 
     def validate(self) -> dict[str, float]:
-        with mixed_precision(self.inputs.device, self.settings.precision):
+        with mixed_precision(self.trained, self.settings.precision):
             outputs = self.outputs(self.validation, "Reading the validation studies")
         logits = across_views(outputs.mean_logits, outputs.present)
         total, number = _known_losses(torch.from_numpy(logits).float(), torch.from_numpy(self.truth))
@@ -139,16 +195,17 @@ class FineTuningJob:
 
     @torch.no_grad()
     def outputs(self, studies: Sequence[Study], description: str) -> Outputs:
-        batches = map(self.trained.head, self.inputs.of(studies, description))
-        as_sole_member = (evidence._replace(logits=evidence.logits.unsqueeze(1)) for evidence in batches)
-        return Outputs.of(np.array(views_present(studies)), as_sole_member)
+        glve = self.trained.glve
+        return Outputs.of(
+            np.array(views_present(studies)), map(glve, self.inputs.of(studies, glve.device, description))
+        )
 
     def _side(self, epoch: int) -> int:
         """The images' side. For a CNN it grows, since small images train faster. A transformer may need one size."""
-        if self.inputs.backbone.has_attention:
+        if self.has_attention:
             return self.inputs.images.size
         progress = min(1, epoch / math.ceil(0.8 * self.settings.epochs))
-        return SIDE_STEP * max(2, round(self.inputs.images.size * MEAN_CROP * (1 + progress) / 2 / SIDE_STEP))
+        return STRIDE * max(2, round(self.inputs.images.size * MEAN_CROP * (1 + progress) / 2 / STRIDE))
 
 
 def _known_losses(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

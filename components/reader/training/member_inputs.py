@@ -1,4 +1,4 @@
-"""A member's grids for a batch of images: computed by its backbone or, if that is frozen, read from disk."""
+"""A member's input for a batch: the images or, if its backbone is frozen, their grids from disk."""
 
 from collections.abc import Iterator, Sequence
 
@@ -22,22 +22,16 @@ CACHED_AS = torch.float16
 
 
 class MemberInputs:
-    def __init__(self, start: StartingPoint, tune: str, studies: Sequence[Study], context: StepContext) -> None:
-        self.backbone = start.load().to(choose_device(context.device))
+    def __init__(self, start: StartingPoint, studies: Sequence[Study], context: StepContext, *, frozen: bool) -> None:
         self.images = StudyImages(studies, start.spec.resize, start.spec.image_size, context.workspace)
-        self.shape = self.backbone.grid_shape(self.images.size)
         self.cache: FeatureCache | None = None
-        if tune == "none":
+        if frozen:
+            device = choose_device(context.device)
+            backbone = start.load().to(device)
             code = code_version(StartingPoint.__module__, whole.__module__, cache_pixels.__module__).fingerprint
-            identity = digest(code, start.fingerprint)
-            self.cache = FeatureCache(self.images, context.workspace.features, [identity], self.shape, CACHED_AS)
-            self.cache.fill(studies, lambda images: [self.backbone(images)], self.device)
-        else:
-            self.backbone.tune(tune == "last", self.images.size)
-
-    @property
-    def device(self) -> torch.device:
-        return self.backbone.mean.device
+            identity, shape = digest(code, start.fingerprint), backbone.grid_shape(self.images.size)
+            self.cache = FeatureCache(self.images, context.workspace.features, [identity], shape, CACHED_AS)
+            self.cache.fill(studies, lambda images: [backbone(images)], device)
 
     def batch_load(self, hashes: Sequence[str], augmentation: Transform | None = None) -> BatchLoad:
         """Cached grids are those of the whole images, whatever the `augmentation`."""
@@ -46,10 +40,10 @@ class MemberInputs:
         return self.images.batch_load(hashes, augmentation)
 
     def __call__(self, batch: Batch) -> Tensor:
-        """The grids [images, cells, width] of a batch that a `batch_load` has loaded."""
-        return batch["cells"][:, 0] if self.cache else self.backbone(batch["images"])
+        """The input in a batch that a `batch_load` has loaded."""
+        return batch["cells"][:, 0] if self.cache else batch["images"]
 
-    def of(self, studies: Sequence[Study], description: str) -> Iterator[Tensor]:
-        """The grids of all the studies' images, batch by batch."""
-        batches = in_batches(image_hashes(studies), inference_batch(self.device))
-        return map(self, self.images.loader.tracked(batches, self.batch_load, self.device, description))
+    def of(self, studies: Sequence[Study], device: torch.device, description: str) -> Iterator[Tensor]:
+        """The input for all the studies' images, batch by batch."""
+        batches = in_batches(image_hashes(studies), inference_batch(device))
+        return map(self, self.images.loader.tracked(batches, self.batch_load, device, description))

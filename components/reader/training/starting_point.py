@@ -1,18 +1,21 @@
-"""The backbone that a reader starts from: GLVE's global CNN, or a published one from a hub or a folder."""
+"""What a reader starts from: one of the paper's CNNs, a published backbone, or a stored GLVE."""
 
 import json
 import math
+from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import cycle
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 
 from glve_cedt.components.reader.backbone import BackboneSpec
-from glve_cedt.components.reader.ensemble import Ensemble
+from glve_cedt.components.reader.ensemble import Ensemble, EnsembleSpec, LocalSpec
 from glve_cedt.components.training.starting_weights import (
     HUB_WEIGHTS,
-    load_part,
     load_starting_weights,
     starting_weights_id,
 )
@@ -21,9 +24,7 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.steps.context import Artifact
 from glve_cedt.infra.storage.files import digest, sha256
 from glve_cedt.infra.storage.hub import hub_file, hub_folder
-from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors
-from glve_cedt.models.glve import IMAGENET_MEAN, IMAGENET_STD
-from glve_cedt.models.reader import Backbone
+from glve_cedt.models.backbones import Backbone
 
 HUB = "hf:"
 PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")  # transformers 5 nests the second in the first
@@ -31,16 +32,16 @@ CONFIG_FILE = "config.json"
 FILES = (CONFIG_FILE, *PROCESSOR_FILES, "model*.safetensors", "model.safetensors.index.json")
 TUNABLE_TAG = "tv_in1k"
 CROP_SHARE = 0.875  # of the cached side, which is ImageNet's usual 224 of 256
-WAY_OUT = "pass --set reader.backbone=FOLDER"
+WAY_OUT = "pass --set {}=FOLDER"
 FORMS = f"Name `{GLVE}`, a timm model such as convnext_tiny, {HUB}OWNER/NAME, a folder, or a version."
 
 
 @dataclass(frozen=True)
 class StartingPoint:
     spec: BackboneSpec
-    files: Artifact | None  # a published backbone, or a pretrained GLVE
+    files: Artifact | None  # a published backbone, or a stored GLVE
     extractor: ExtractorSettings | None = None  # names the weights where there are no files
-    is_stored_reader: bool = False  # then `files` are that reader's, and its first member's backbone is taken
+    is_glve: bool = False  # then `files` are a pretrained GLVE's or a stored reader's, whose first member is taken
 
     @property
     def fingerprint(self) -> str:
@@ -49,54 +50,76 @@ class StartingPoint:
         return digest(vars(self.spec), self.files.fingerprint if self.files else None)
 
     def load(self) -> Backbone:
-        if self.files and self.is_stored_reader:
-            return cast(Backbone, Ensemble.load(self.files.folder).network.backbones[0])
-        if self.files and self.spec.library != "glve":
+        if self.files and self.is_glve:
+            return Ensemble.load(self.files.folder).network.backbones[0]
+        if self.files:
             return self.spec.build(self.files.folder)
+        assert self.extractor
         built = self.spec.build()
-        if self.extractor:
-            load_starting_weights([built.network], self.extractor)
-        elif self.files:
-            load_part(built.network, read_tensors(self.files.folder / WEIGHTS_FILE), "extractor.global_cnn")
+        load_starting_weights([built], self.extractor)
         return built
 
+    def member(self, findings: Sequence[str], local: LocalSpec) -> Ensemble:
+        """GLVE for one member to train. From a stored GLVE it takes both branches, and the findings that it knows."""
+        backbone = self.load()
+        if backbone.has_attention:  # a transformer may take only one size
+            local = replace(local, scale=1.0)
+        spec = EnsembleSpec(tuple(findings), self.spec, backbone.grid_shape(self.spec.image_size)[1], local=local)
+        member = Ensemble(spec, spec.build(partial(deepcopy, backbone)))
+        if self.files and self.is_glve:
+            _take_over(member, Ensemble.load(self.files.folder))
+        return member
 
-def of_glve(extractor: ExtractorSettings, size: int | None = None, pretrained: Artifact | None = None) -> StartingPoint:
+
+def _take_over(member: Ensemble, stored: Ensemble) -> None:
+    """Where the stored GLVE has no local branch, both branches start as its global one."""
+    known = [] if stored.spec.frozen else [name for name in member.spec.findings if name in stored.spec.findings]
+    columns, stored_columns = (list(map(ensemble.spec.findings.index, known)) for ensemble in (member, stored))
+    for branch, source in zip(member.network.branches, cycle(stored.network.branches)):
+        branch.heads[0].take_scores(source.heads[0], columns, stored_columns)
+    if member.spec.local.backbones == "own":
+        member.network.branches[-1].backbones[0].load_state_dict(stored.network.branches[-1].backbones[0].state_dict())
+
+
+def of_cnn(extractor: ExtractorSettings, size: int | None = None) -> StartingPoint:
+    """The CNN that the `extractor` settings name."""
     size = size or extractor.image_size
     resize = extractor.resize if size <= extractor.image_size else _resize(size, extractor)
-    config = {"architecture": extractor.backbone}
-    spec = BackboneSpec(f"GLVE's {extractor.backbone}", "glve", config, IMAGENET_MEAN, IMAGENET_STD, size, resize)
-    return StartingPoint(spec, pretrained, None if pretrained else extractor)
+    return StartingPoint(BackboneSpec.of_cnn(extractor.backbone, size, resize), None, extractor)
 
 
-def of_stored_reader(reader: Artifact, size: int | None, extractor: ExtractorSettings) -> StartingPoint:
-    spec = Ensemble.load(reader.folder).spec.backbone
+def of_stored_glve(stored: Artifact, size: int | None, extractor: ExtractorSettings) -> StartingPoint:
+    """`stored` is a pretrained GLVE, or a reader."""
+    ensemble = Ensemble.load(stored.folder)
+    spec = ensemble.spec.backbone
     if size and size != spec.image_size:
-        if spec.library != "glve":
+        if ensemble.network.backbones[0].has_attention:
             raise InputError(f"That reader's backbone takes {spec.image_size} pixels. Leave reader.image_size out.")
         spec = replace(spec, image_size=size, resize=_resize(size, extractor))
-    return StartingPoint(spec, reader, is_stored_reader=True)
+    return StartingPoint(spec, stored, is_glve=True)
 
 
-def starting_point(
-    settings: ReaderSettings, extractor: ExtractorSettings, pretrained: Artifact | None = None
-) -> StartingPoint:
-    """A published backbone is fetched and tried on one image, so that a wrong one is refused before any training."""
+def starting_point(settings: ReaderSettings, extractor: ExtractorSettings) -> StartingPoint:
     if settings.backbone == GLVE:
-        return _tunable_glve(extractor, settings.image_size, pretrained)
-    name, folder = _folder(settings.backbone)
+        return _tunable_cnn(extractor, settings.image_size)
+    return published("reader.backbone", settings.backbone, settings.image_size, extractor)
+
+
+def published(setting: str, named: str, size: int | None, extractor: ExtractorSettings) -> StartingPoint:
+    """It is fetched and tried on one image, so that a wrong value of the `setting` is refused before any training."""
+    name, folder = _folder(setting, named)
     if not (folder / CONFIG_FILE).is_file() or not any(folder.glob("model*.safetensors")):
         raise InputError(
-            f"reader.backbone: {settings.backbone} needs a config.json and a model.safetensors, as timm and "
-            "transformers save them. Weights in a pickle (.bin, .pt) are not opened."
+            f"{setting}: {named} needs a config.json and a model.safetensors, as timm and transformers save them. "
+            "Weights in a pickle (.bin, .pt) are not opened."
         )
     try:
-        spec = _spec(name, folder, settings.image_size, extractor)
+        spec = _spec(name, folder, size, extractor)
         _check_steady(spec.build(folder), spec.image_size)
     except Exception as error:  # each architecture fails in its own way
-        size = f" at reader.image_size={settings.image_size}" if settings.image_size else ""
+        at_size = f" at reader.image_size={size}" if size else ""
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-        raise InputError(f"reader.backbone: {settings.backbone} can't read an image{size} ({cause}).") from error
+        raise InputError(f"{setting}: {named} can't read an image{at_size} ({cause}).") from error
     files = {path.name: sha256(path) for pattern in FILES for path in folder.glob(pattern)}
     return StartingPoint(spec, Artifact(folder, digest(files)))
 
@@ -109,20 +132,20 @@ def _check_steady(backbone: Backbone, size: int) -> None:
         raise ValueError("it gives another answer each time, as a masked autoencoder does")
 
 
-def _tunable_glve(extractor: ExtractorSettings, size: int | None, pretrained: Artifact | None) -> StartingPoint:
-    """torchvision's ImageNet weights tune better on chest films than the newer ones that the writer starts from."""
-    usual = of_glve(extractor, size, pretrained)
-    if pretrained or extractor.weights != "imagenet":
+def _tunable_cnn(extractor: ExtractorSettings, size: int | None) -> StartingPoint:
+    """torchvision's ImageNet weights tune better on chest films than the newer ones of the paper's variants."""
+    usual = of_cnn(extractor, size)
+    if extractor.weights != "imagenet":
         return usual
-    weights = hub_file(f"timm/{extractor.backbone}.{TUNABLE_TAG}", HUB_WEIGHTS, WAY_OUT)
+    weights = hub_file(f"timm/{extractor.backbone}.{TUNABLE_TAG}", HUB_WEIGHTS, WAY_OUT.format("reader.backbone"))
     spec = replace(usual.spec, name=f"{usual.spec.name}, from {TUNABLE_TAG}")
     return StartingPoint(spec, None, extractor.model_copy(update={"weights": str(weights)}))
 
 
-def _folder(named: str) -> tuple[str, Path]:
+def _folder(setting: str, named: str) -> tuple[str, Path]:
     """The backbone's name and folder. The name is stored with the model, so it holds no path of this machine."""
     if named.lower().startswith(HUB):
-        return named, hub_folder(named[len(HUB) :].strip(), FILES, WAY_OUT)
+        return named, hub_folder(named[len(HUB) :].strip(), FILES, WAY_OUT.format(setting))
     folder = Path(named).expanduser()
     if folder.is_dir():
         return folder.resolve().name, folder
@@ -131,20 +154,20 @@ def _folder(named: str) -> tuple[str, Path]:
     name = named.lower()
     if not (name.replace(".", "_").isidentifier() and timm.is_model(name)):
         hint = f"Did you mean {HUB}{named}?" if named.count("/") == 1 and named[0].isalnum() else FORMS
-        raise InputError(f"reader.backbone: {named} is neither a folder nor a model of timm. {hint}")
+        raise InputError(f"{setting}: {named} is neither a folder nor a model of timm. {hint}")
     tagged = timm.list_pretrained(name if "." in name else f"{name}.*")
-    published = timm.get_pretrained_cfg(name) if tagged else None
-    if not published or not published.hf_hub_id:
-        raise InputError(f"reader.backbone: timm has no pretrained weights for {name}. {FORMS}")
-    return name, hub_folder(published.hf_hub_id, FILES, WAY_OUT)
+    weights = timm.get_pretrained_cfg(name) if tagged else None
+    if not weights or not weights.hf_hub_id:
+        raise InputError(f"{setting}: timm has no pretrained weights for {name}. {FORMS}")
+    return name, hub_folder(weights.hf_hub_id, FILES, WAY_OUT.format(setting))
 
 
 def _spec(name: str, folder: Path, size: int | None, extractor: ExtractorSettings) -> BackboneSpec:
     config = json.loads((folder / CONFIG_FILE).read_bytes())
     library = "timm" if "architecture" in config else "transformers"
     if library == "timm":
-        published = config["pretrained_cfg"]
-        mean, std, published_size = published["mean"], published["std"], published["input_size"][-1]
+        trained = config["pretrained_cfg"]
+        mean, std, published_size = trained["mean"], trained["std"], trained["input_size"][-1]
     else:
         mean, std, published_size = _transformers_input(config, folder)
     size = size or published_size
@@ -167,5 +190,5 @@ def _transformers_input(config: dict[str, Any], folder: Path) -> tuple[list[floa
 
 
 def _resize(size: int, extractor: ExtractorSettings) -> int:
-    """The side of the cached pixels. It is the writer's where that is large enough, so that the two share a cache."""
+    """The side of the cached pixels, from which training crops are cut."""
     return max(extractor.resize, math.ceil(size / CROP_SHARE))

@@ -25,9 +25,9 @@ class Editor:
         self.search = ConsensusSearch(bank) if bank else None
 
     def edit(
-        self, draft: str, claims: Claims, sides: Mapping[str, str] | None = None, expected_findings: float = 0.0
+        self, draft: str, claims: Claims, places: Mapping[str, str] | None = None, expected_findings: float = 0.0
     ) -> Edited:
-        """A grounded report is put in the order of the regions, and given its `sides`.
+        """A grounded report is put in the order of the regions, and given its `places`.
 
         A conventional one is filled with normal sentences, to the length that suits the `expected_findings`.
         """
@@ -35,7 +35,7 @@ class Editor:
         report = [*kept, *claims.fixed_sentences(missing)]
         if claims.deniable is not None:
             report.sort(key=_place)
-            return Edited(" ".join(_with_side(sentence, claims, sides or {}) for sentence in report), len(kept))
+            return Edited(" ".join(_with_place(sentence, claims, places or {}) for sentence in report), len(kept))
         if self.search:
             report = list(self.search.filled(tuple(report), claims, expected_findings))
         return Edited(" ".join(sentence.text for sentence in report), len(set(report) & set(kept)))
@@ -80,8 +80,10 @@ def _place(sentence: Sentence) -> tuple[int, bool]:
     return min(map(place, findings)), not sentence.asserts
 
 
-def _with_side(sentence: Sentence, claims: Claims, sides: Mapping[str, str]) -> str:
-    told = {sides.get(finding) for finding in claims.stated_by(sentence)}
+def _with_place(sentence: Sentence, claims: Claims, places: Mapping[str, str]) -> str:
+    told = {places.get(finding) for finding in claims.stated_by(sentence)}
     if len(told) != 1 or None in told:
         return sentence.text
-    return f"{sentence.text.removesuffix('.')} on the {told.pop()}."
+    where = str(told.pop())
+    preposition = "in" if where.endswith("zone") else "on"
+    return f"{sentence.text.removesuffix('.')} {preposition} the {where}."

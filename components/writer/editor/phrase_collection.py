@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from glve_cedt.components.data.records import Study, reports_by_patient
+from glve_cedt.components.reader.ensemble import Ensemble
 from glve_cedt.components.text.identifiers import without_dates_and_long_numbers
 from glve_cedt.components.text.overlap import ORDERS, Occurrence, occurrences
 from glve_cedt.components.text.protocols import words
@@ -33,10 +34,16 @@ STORED_NORMAL_SENTENCES = 60  # fewer candidates per study, to keep prediction q
 
 
 def collect_phrases(
-    trained: Artifact, studies: Sequence[Study], validation: Sequence[Prompt], seed: int, *, context: StepContext
+    trained: Artifact,
+    reader: Artifact,
+    studies: Sequence[Study],
+    validation: Sequence[Prompt],
+    seed: int,
+    *,
+    context: StepContext,
 ) -> dict[str, Any]:
     """Returns the phrase bank in the form that a model stores. `validation` has the reader's prompt for each study."""
-    model = Writer.load(trained.folder).to(choose_device(context.device))
+    model = Writer.load(trained.folder, Ensemble.load(reader.folder)).to(choose_device(context.device))
     training = [study for study in studies if study.split == "train"]
     limit = model.settings.text.max_tokens
     min_patients = max(MIN_PATIENTS, model.settings.text.min_count)
@@ -74,7 +81,7 @@ def _sampled_reports(model: Writer, training: Sequence[Study], seed: int, worksp
     sampled: list[list[int]] = []
     for cells, mask in features.of(shown, "Sampling reports"):
         prompt = prompts[len(sampled) : len(sampled) + len(cells)]
-        sampled += sample(model.network.transformer, cells, mask, prompt, max_tokens=model.settings.text.max_tokens)
+        sampled += sample(model.transformer, cells, mask, prompt, max_tokens=model.settings.text.max_tokens)
     return [model.vocabulary.decode(tokens) for tokens in sampled]
 
 

@@ -12,18 +12,18 @@ from glve_cedt.models.views import join_views
 @pytest.mark.parametrize("choice", ["concatenate=sequence", "concatenate=channels", "branches=global"])
 @torch.no_grad()
 def test_its_reader_reads_the_global_cnn_of_the_views_that_a_study_has(choice, tmp_path):
-    settings = load_settings("tiny", "guided", overrides=[f"extractor.{choice}"])
+    settings = load_settings("tiny", "glve-cedt", overrides=[f"extractor.{choice}"])
     writer = Writer.build(settings.model, Vocabulary(["."]), findings=["a", "b"])
-    extractor = writer.network.extractor
-    head = torch.nn.Linear(2 * extractor.cnn_width, 2)
+    head = torch.nn.Linear(2 * writer.extractor.spec.width, 2)
     thresholds = torch.tensor([[-torch.inf] * 2, [torch.inf] * 2, [torch.inf] * 2])  # frontal, lateral, both
     write_tensors(tmp_path / WEIGHTS_FILE, head.state_dict(prefix="head.") | {"thresholds": thresholds})
     images, present = torch.rand(3, 1, 64, 64), torch.tensor([[True, True], [True, False]])
-    features = join_views(extractor.sequence(extractor(images).grids), present)
+    grids = writer.extractor.network(images).grids
+    features = join_views(writer.layout.sequence(grids), present)
 
     assessments = Format2Reader(tmp_path, writer).read(*features)
 
-    cells = extractor.global_cells(images)
+    cells = grids[0]
     frontal, lateral, alone = head(torch.cat([cells.mean(dim=1), cells.amax(dim=1) / 4], dim=1))[:, 0]
     expected = torch.stack([(2 * frontal + lateral) / 3, alone]).sigmoid().tolist()
     assert assessments.probabilities[:, 0] == pytest.approx(expected, abs=1e-4)

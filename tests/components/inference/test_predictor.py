@@ -10,8 +10,9 @@ from PIL import ExifTags, Image
 import glve_cedt
 from glve_cedt.components.data.datasets.phantoms import draw_phantom, draw_phantom_with_bounds
 from glve_cedt.components.inference.predictor import Predictor
-from glve_cedt.components.reader.sides import SideScore
+from glve_cedt.components.reader.places import PlaceScore
 from glve_cedt.components.writer.model import Writer
+from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import InputError
 
 
@@ -114,7 +115,7 @@ def test_a_side_is_given_only_for_a_finding_whose_map_tells_it(small_model):
     predictor, random = glve_cedt.load(small_model.exported), np.random.default_rng(707)
     sides = predictor.model.reader.description.sides
     assert not sides["pleural_effusion"].is_reliable, "a phantom's is on both sides"
-    sides |= dict.fromkeys(("lung_lesion", "nodule"), SideScore(patients=50, right=50))
+    sides |= dict.fromkeys(("lung_lesion", "nodule"), PlaceScore(patients=50, right=50))
     right = []
     for _ in range(10):
         image, bounds = draw_phantom_with_bounds(random, ["lung_lesion", "pleural_effusion"], "frontal", 128)
@@ -122,6 +123,27 @@ def test_a_side_is_given_only_for_a_finding_whose_map_tells_it(small_model):
         right.append(f"on the {'right' if bounds['lung_lesion'][0] < 0.45 else 'left'}." in report)
         assert "effusion on the" not in report
     assert sum(right) >= 8
+
+
+def test_a_zone_is_given_likewise(small_model):
+    predictor = glve_cedt.load(small_model.exported)
+    description, reliable = predictor.model.reader.description, PlaceScore(patients=50, right=50)
+    description.sides.update(nodule=reliable, lung_lesion=PlaceScore(patients=50, right=40))
+    description.zones.update(nodule=reliable, lung_lesion=reliable)
+    peaks = np.tile([0.8, 0.7], (len(description.findings), 1))
+    assert description.places(peaks) == {"nodule": "left lower zone", "lung_lesion": "lower zone"}
+    assert description.places(peaks - [0, 0.25]) == {"nodule": "left"}
+
+
+@pytest.mark.parametrize("style", ["grounded", "conventional"])
+def test_a_study_passes_each_cnn_once_and_the_writer_has_none_of_its_own(small_model, style):
+    predictor, passes = glve_cedt.load(small_model.exported, style=style), []
+    backbones = [predictor.model.reader.input_check.backbone, *predictor.model.reader.ensemble.network.backbones]
+    for backbone in backbones:
+        backbone.register_forward_hook(lambda backbone, *_: passes.append(backbone))
+    prediction = predictor.read(phantom("frontal", "cardiomegaly"), phantom("lateral", "cardiomegaly"))
+    assert passes == backbones and len(backbones) == 5 and len(predictor.model.image_sides) == 1
+    assert all(view.crop for view in prediction.views) and list(predictor.model.writer.network) == ["transformer"]
 
 
 def test_views_that_were_not_tested_are_not_assessed_and_spoil_nothing(small_model):
@@ -163,9 +185,7 @@ def test_the_networks_go_to_the_device_and_one_that_is_missing_is_refused(small_
 
 
 def test_a_model_without_a_local_cnn_or_a_reader_has_no_crop_or_assessment(predictor, tmp_path):
-    settings = predictor.model.writer.settings
-    plain = settings.model_copy(update={"extractor": settings.extractor.model_copy(update={"branches": "global"})})
-    Writer.build(plain, predictor.model.writer.vocabulary).save(tmp_path / "model")
+    Writer.build(load_settings("tiny", "r2gen").model, predictor.model.writer.vocabulary).save(tmp_path / "model")
     prediction = Predictor(tmp_path / "model").read(phantom("frontal"))
     assert [seen.crop for seen in prediction.views] == [None] and prediction.assessment == {}
     with pytest.raises(InputError, match="has no calibrated reader"):

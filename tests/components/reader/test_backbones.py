@@ -10,12 +10,12 @@ import transformers
 from safetensors.torch import save_file
 
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
-from glve_cedt.components.reader.ensemble import Ensemble
+from glve_cedt.components.reader.ensemble import Ensemble, LocalSpec
 from glve_cedt.components.reader.ingested import read_with
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.targets import left_out_by
 from glve_cedt.components.reader.training.assembly import join_members
-from glve_cedt.components.reader.training.fine_tuning import fine_tune
+from glve_cedt.components.reader.training.fine_tuning import MemberDesign, fine_tune
 from glve_cedt.components.reader.training.starting_point import starting_point
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import InputError
@@ -34,6 +34,7 @@ TRANSFORMERS = {
 TIMM = {
     "test_resnet": {},
     "test_convnext": {},
+    "test_efficientnet": {},
     "test_vit": {"depth": 2},
     "swin_tiny_patch4_window7_224": {"embed_dim": 8, "depths": [1, 1], "num_heads": [1, 1]},
 }
@@ -69,16 +70,22 @@ def start_of(backbone, *overrides):
 
 @pytest.mark.parametrize(
     ("family", "tune"),
-    [*((family, "all") for family in (*TRANSFORMERS, *TIMM)), ("dinov2", "Last"), ("dinov2", "None")],
+    [
+        *((family, "all") for family in (*TRANSFORMERS, *TIMM)),
+        ("test_efficientnet", "most"),
+        ("dinov2", "Last"),
+        ("dinov2", "None"),
+    ],
 )
 def test_a_stored_reader_needs_nothing_of_the_backbones_folder(family, tune, phantom_studies, context_in, tmp_path):
-    start, settings = start_of(saved(family, tmp_path / "My Backbone"), f"reader.tune={tune}", "reader.image_size=96")
+    start, settings = start_of(
+        saved(family, tmp_path / "My Backbone"), f"reader.tune={tune}", "reader.image_size=96", "reader.local_scale=0.7"
+    )
     studies, before = phantom_studies[:24], start.load().state_dict()
     member, joined = context_in(tmp_path / "member"), context_in(tmp_path / "joined")
-    fine_tune(
-        studies, PHANTOM_FINDINGS, start, settings.reader.tune, settings.finetune, member=0, members=2, context=member
-    )
-    join_members([Artifact(member.output, "")] * 2, PHANTOM_FINDINGS, start, context=joined)
+    design = MemberDesign(start, LocalSpec.of_reader(settings), settings.reader.tune)
+    fine_tune(studies, PHANTOM_FINDINGS, design, settings.finetune, member=0, members=2, context=member)
+    join_members([Artifact(member.output, "")] * 2, start, context=joined)
     shutil.rmtree(tmp_path / "My Backbone")
 
     ensemble = Ensemble.load(joined.output)
@@ -89,14 +96,14 @@ def test_a_stored_reader_needs_nothing_of_the_backbones_folder(family, tune, pha
     assert backbone.mean.flatten().tolist() == pytest.approx(MEAN) and ensemble.spec.backbone.name == "My Backbone"
     changed = [not torch.equal(value, before[name]) for name, value in backbone.named_parameters()]
     assert (any(changed[:3]), any(changed)) == (tune == "all", tune != "None")
-    assert len(ensemble.network.backbones) == (1 if tune == "None" else 2)
+    assert len(ensemble.network.backbones) == (1 if tune == "None" else 4)
 
 
 @pytest.mark.parametrize("family", ["vit", "siglip", "test_convnext"])
 def test_each_tuned_parameter_gets_a_gradient_as_several_devices_need(family, tmp_path):
     start, _ = start_of(saved(family, tmp_path / "backbone"))
     backbone, size = start.load(), start.spec.image_size
-    backbone.tune(last_layers_only=False, size=size)
+    backbone.tune("all", size)
     backbone(torch.rand(2, 1, size, size)).sum().backward()
     assert {parameter.grad is not None for parameter in backbone.parameters() if parameter.requires_grad} == {True}
 

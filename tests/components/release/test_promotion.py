@@ -37,8 +37,8 @@ def never_says_enlarged(predictor):
 
 
 def blind(predictor):
-    predictor.model.writer.network.transformer.embed_features[0].weight.data.zero_()
-    for head in predictor.model.reader.ensemble.network.heads:
+    predictor.model.writer.transformer.embed_features[0].weight.data.zero_()
+    for head in (head for branch in predictor.model.reader.ensemble.network.branches for head in branch.heads):
         head.scores.data.zero_()
         head.bias.data.fill_(1e4)  # beyond the thresholds of every set of views
 

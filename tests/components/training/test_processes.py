@@ -12,8 +12,9 @@ from fixtures.steady_reader import SteadyFineTuning
 from torch.multiprocessing.spawn import start_processes
 
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
-from glve_cedt.components.reader.training.member_inputs import MemberInputs
-from glve_cedt.components.reader.training.starting_point import of_glve
+from glve_cedt.components.reader.ensemble import LocalSpec
+from glve_cedt.components.reader.training.fine_tuning import MemberDesign
+from glve_cedt.components.reader.training.starting_point import of_cnn
 from glve_cedt.components.training.loop import TrainingLoop
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.components.writer.training import train
@@ -55,8 +56,8 @@ def test_two_processes_train_the_reader_that_one_does(phantom_studies, context_i
     def fine_tune(devices):
         context = context_in(tmp_path / str(devices), devices=devices)
         torch.manual_seed(0)
-        inputs = MemberInputs(of_glve(settings.extractor), "all", phantom_studies, context)
-        job = SteadyFineTuning("Reader", inputs, phantom_studies, PHANTOM_FINDINGS, settings.finetune)
+        design = MemberDesign(of_cnn(settings.extractor), LocalSpec.of_reader(settings), "all")
+        job = SteadyFineTuning("Reader", design, phantom_studies, PHANTOM_FINDINGS, settings.finetune, context)
         return TrainingLoop(job, settings.finetune, 0, anneal=True).fit(context), job.trained.state_dict()
 
     assert_alike(fine_tune(2), fine_tune(1), within=1e-4)

@@ -12,23 +12,23 @@ from baseline.stand_ins import training_job
 from torch._subclasses import FakeTensorMode
 
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
-from glve_cedt.components.reader.training.fine_tuning import FineTuningJob
-from glve_cedt.components.reader.training.member_inputs import MemberInputs
-from glve_cedt.components.reader.training.starting_point import of_glve
+from glve_cedt.components.reader.ensemble import LocalSpec
+from glve_cedt.components.reader.training.fine_tuning import FineTuningJob, MemberDesign
+from glve_cedt.components.reader.training.starting_point import of_cnn
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.training.images import StudyImages
-from glve_cedt.components.training.step import OptimiserStep
-from glve_cedt.components.writer.extractor import build_extractor
+from glve_cedt.components.training.step import OptimiserStep, mixed_precision
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
 from glve_cedt.components.writer.model import Writer
-from glve_cedt.components.writer.pretraining import PretrainingJob
+from glve_cedt.components.writer.pretraining import PretrainingJob, build_classifier
 from glve_cedt.components.writer.training import WriterJob
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.devices import choose_device
-from glve_cedt.models.glve import GlveClassifier, memory_format
+from glve_cedt.models.backbones import Backbone, memory_format
 from glve_cedt.models.memory import RelationalMemory
 
-SETTINGS = load_settings("tiny", overrides=["text.max_tokens=4", "transformer.attention_dropout=0.1"])
+SETTINGS = load_settings("tiny")
+PAPER = load_settings("tiny", "glve-cedt", overrides=["text.max_tokens=4", "transformer.attention_dropout=0.1"])
 
 
 @pytest.fixture(params=["pretraining", "reader", "reader on cached features", "writer", "writer on cached features"])
@@ -36,14 +36,15 @@ def job(request, phantom_studies, workspace, context_in, tmp_path):
     if request.param == "pretraining":
         studies = [replace(study, images=study.images[:1]) for study in phantom_studies]
         images = StudyImages(studies, SETTINGS.extractor.resize, SETTINGS.extractor.image_size, workspace)
-        classifier = GlveClassifier(build_extractor(SETTINGS.extractor), 14)
-        return PretrainingJob(classifier, studies, images, SETTINGS.pretrain)
+        return PretrainingJob(build_classifier(PAPER.extractor), studies, images, SETTINGS.pretrain)
     if request.param.startswith("reader"):
-        tune = "all" if request.param == "reader" else "none"
-        inputs = MemberInputs(of_glve(SETTINGS.extractor), tune, phantom_studies, context_in(tmp_path))
-        return FineTuningJob("Reader", inputs, phantom_studies, PHANTOM_FINDINGS, SETTINGS.finetune)
+        local, tune = (LocalSpec.of_reader(SETTINGS), "all") if request.param == "reader" else (LocalSpec(), "none")
+        design = MemberDesign(of_cnn(SETTINGS.extractor), local, tune)
+        return FineTuningJob(
+            "Reader", design, phantom_studies, PHANTOM_FINDINGS, SETTINGS.finetune, context_in(tmp_path)
+        )
     frozen = request.param != "writer"
-    model = Writer.build(SETTINGS.model, Vocabulary(["the"]), findings=["edema"] * frozen)
+    model = Writer.build(PAPER.model, Vocabulary(["the"]), findings=["edema"] * frozen)
     features = Features(model, phantom_studies, workspace, FOR_TRAINING if frozen else None)
     recipe = SETTINGS.train.model_copy(update={"freeze_extractor": frozen})
     return WriterJob("Writer", model, features, phantom_studies, recipe)
@@ -100,6 +101,13 @@ def test_float32_is_not_rounded_to_tf32(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     choose_device()
     assert not torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32
+
+
+def test_on_a_cpu_a_network_with_depthwise_convolutions_stays_in_float32():
+    mobile = Backbone(torch.nn.Sequential(torch.nn.Conv2d(3, 3, 3, groups=3), torch.nn.BatchNorm2d(3)), [0], [1])
+    for precision, dtype in (("auto", torch.float32), ("bfloat16", torch.bfloat16)):
+        with mixed_precision(mobile, precision):
+            assert mobile(torch.rand(2, 1, 8, 8)).dtype == dtype
 
 
 def test_only_apples_gpu_keeps_the_channels_first():

@@ -28,10 +28,9 @@ def build(preset, variant, *overrides, words=20):
 
 def loss_of(model, present):
     size, present = model.settings.extractor.image_size, torch.tensor(present)
-    extractor = model.network.extractor
-    features = extractor.sequence(extractor(torch.rand(int(present.sum()), 1, size, size)).grids)
+    features = model.layout.sequence(model.extractor.network(torch.rand(int(present.sum()), 1, size, size)).grids)
     tokens = torch.randint(4, len(model.vocabulary), (len(present), 8))
-    logits = model.network.transformer(*join_views(features, present), tokens[:, :-1])
+    logits = model.transformer(*join_views(features, present), tokens[:, :-1])
     return torch.nn.functional.cross_entropy(logits.transpose(1, 2), tokens[:, 1:])
 
 
@@ -44,9 +43,9 @@ def test_every_part_of_a_variant_learns(variant):
     parameters = dict(model.network.named_parameters())
     idle = {name for name, value in parameters.items() if value.grad is None or not value.grad.any()}
     idle = {name for name in idle if not name.endswith("key.bias")}  # softmax can't see a shift of all keys
-    assert idle == {name for name in parameters if variant == "love" and "global_cnn" in name}
-    assert any("local_cnn" in name for name in parameters) == (variant not in ("r2gen", "cedt", "gove"))
-    assert (model.network.transformer.level_weights() is not None) == (variant in ("cedt", "glve-cedt"))
+    assert idle == {name for name in parameters if variant == "love" and "global_branch" in name}
+    assert any("local_branch" in name for name in parameters) == (variant not in ("r2gen", "cedt", "gove"))
+    assert (model.transformer.level_weights() is not None) == (variant in ("cedt", "glve-cedt"))
 
 
 def test_r2gen_at_paper_size_has_its_published_parameter_count():
@@ -57,8 +56,7 @@ def test_r2gen_at_paper_size_has_its_published_parameter_count():
 
 def test_one_paper_training_step_runs_on_random_weights():
     model = build("paper", "glve-cedt")
-    extractor = model.network.extractor
-    first_layers = [extractor.global_cnn.conv1.weight, extractor.local_cnn.conv1.weight]
+    first_layers = [backbone.network.conv1.weight for backbone in model.extractor.network.backbones]
     before = [weight.clone() for weight in first_layers]
     loss_of(model, [[True, False]]).backward()
     torch.optim.Adam(first_layers, amsgrad=True).step()
@@ -71,6 +69,7 @@ def test_one_paper_training_step_runs_on_random_weights():
         "extractor.shared=true",
         "extractor.concatenate=channels",
         "extractor.scale_heat_map=false",
+        "transformer.max_grid=2",
         "transformer.share_level_attention=true",
         "transformer.level_weights=0.2,0.3,0.5",
     ],
@@ -96,19 +95,18 @@ def test_a_damaged_or_later_model_is_named(tmp_path):
     (tmp_path / "model/weights.safetensors").write_bytes(b"cut")
     with pytest.raises(InputError, match=r"weights\.safetensors is damaged"):
         Writer.load(tmp_path / "model")
-    (tmp_path / "model/model.json").write_text(json.dumps({"format_version": 5}))
+    (tmp_path / "model/model.json").write_text(json.dumps({"format_version": 6}))
     with pytest.raises(InputError, match="later release"):
         Writer.load(tmp_path / "model")
 
 
 def test_both_cnns_start_from_a_weights_file_that_fits(tmp_path):
-    weights = build("tiny", "r2gen").network.extractor.global_cnn.state_dict()
+    weights = build("tiny", "r2gen").extractor.network.backbones[0].network.state_dict()
     write_tensors(tmp_path / "cnn.safetensors", weights)
     settings = load_settings("tiny", overrides=[f"extractor.weights={tmp_path / 'cnn.safetensors'}"]).extractor
-    extractor = build_extractor(settings)
-    load_starting_weights(extractor.children(), settings)
-    for cnn in (extractor.global_cnn, extractor.local_cnn):
-        assert torch.equal(cnn.layer1[0].weight, weights["layer1.0.weight"])
+    backbones = build_extractor(settings).network.backbones
+    load_starting_weights(backbones, settings)
+    assert [backbone.network.layer1[0].weight.equal(weights["layer1.0.weight"]) for backbone in backbones] == [True] * 2
     write_tensors(tmp_path / "cnn.safetensors", {"other": torch.zeros(1)})
     with pytest.raises(InputError, match="doesn't hold the weights"):
-        load_starting_weights(extractor.children(), settings)
+        load_starting_weights(backbones, settings)

@@ -36,7 +36,7 @@ def test_it_writes_in_its_own_house_style(style, phantom_studies, context_in, tm
         report = " ".join(wordings[number >> place & 1] for place, wordings in enumerate(style))
         studies.append(replace(study, report=report, report_labels=as_labels(states(report))))
     changes = ["train.epochs=25", "train.batch_size=4", "transformer.layers=1", "text.max_tokens=2", "decode.beams=1"]
-    settings, context = load_settings("tiny", overrides=changes), context_in(tmp_path)
+    settings, context = load_settings("tiny", overrides=[*changes, "extractor.crop=activation"]), context_in(tmp_path)
     prompts = [Prompt.of_report(study, FINDINGS) for study in studies if study.split == "val"]
     train(studies, None, FINDINGS, prompts, settings.model, settings.train, seed=0, synthetic=True, context=context)
 

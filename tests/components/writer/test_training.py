@@ -100,7 +100,7 @@ def test_a_saved_model_standardises_by_the_views_that_its_training_studies_have(
     training = [study for study in phantom_studies if study.split == "train"]
     [(features, mask)] = Features(model, training, Workspace(tmp_path / "run/workspace"), None).of(training, "")
     assert not mask.all()
-    cells = model.network.transformer.standardise(features)[mask]
+    cells = model.transformer.standardise(features)[mask]
     assert cells.mean(dim=0).abs().max() < 1e-3
     assert 0.8 < cells.std(dim=0).max() < 1
 

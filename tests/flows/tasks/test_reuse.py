@@ -71,7 +71,7 @@ def computed(workspace, data):
         return Counter(path.name.partition("-")[0] for path in set(workspace.steps.glob("*")) - before)
 
     assert set(computed()) == {"pretrain", "finetune", "calibrate", "read", "train", "assemble", "generate", "score"}
-    assert computed(variant="glve-cedt") == {"train": 1, "generate": 1, "score": 1}
+    assert computed(variant="glve-cedt") == {"pretrain": 1, "train": 1, "generate": 1, "score": 2}
     return computed
 
 
@@ -91,6 +91,8 @@ def with_studies(data, workspace, change):
         ("glve-cedt", "finetune.epochs=2", set()),
         ("guided", "train.learning_rate=0.01", {"train", "assemble", "generate"}),
         ("guided", "finetune.seed=1", {"finetune", "calibrate", "read", "train", "assemble", "generate"}),
+        ("guided", "pretrain.seed=1", {"pretrain", "finetune", "calibrate", "read", "train", "assemble", "generate"}),
+        ("guided", "transformer.max_grid=2", {"train", "assemble", "generate"}),
         ("glve-cedt", "pretrain.seed=1", {"pretrain", "train", "generate"}),
     ],
 )

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glve_cedt.infra.config.loading import KEYS, as_overrides, load_settings, read_changes
-from glve_cedt.infra.config.presets import PRESETS, VARIANTS
+from glve_cedt.infra.config.presets import PAPER_VARIANTS, PRESETS, VARIANTS
 from glve_cedt.infra.errors import InputError
 
 CLEAN = "seeds: [3, 4]\ntrain:\n  epochs: 7\n  learning_rate: 0.0001\nevaluate:\n  test: false\n"
@@ -105,3 +105,25 @@ def test_another_backbone_keeps_its_letter_case_and_takes_its_own_size():
     assert load_settings("cpu", overrides=["reader.backbone=GLVE"]).reader.image_size == 256
     reader = load_settings("cpu", overrides=["reader.backbone=hf:Owner/Name", "reader.tune=none"]).reader
     assert (reader.backbone, reader.image_size, reader.tune) == ("hf:Owner/Name", None, "none")
+
+
+def test_the_cpu_presets_backbones_give_way_to_a_cnn_that_the_user_names():
+    usual = load_settings("cpu").reader
+    assert (usual.backbone, usual.tune) == ("efficientnet_b0.ra_in1k", "most")
+    for change in ("extractor.weights=resnet18.safetensors", "extractor.backbone=resnet50"):
+        reader = load_settings("cpu", overrides=[change]).reader
+        assert (reader.backbone, reader.check_backbone, reader.tune) == ("glve", "glve", "last")
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_only_a_reader_crops_by_findings(preset):
+    assert load_settings(preset).extractor.crop == "findings"
+    without_reader = [load_settings(preset, variant) for variant in PAPER_VARIANTS]
+    without_reader.append(load_settings(preset, overrides=["findings.enabled=false"]))
+    for settings in without_reader:
+        assert (settings.extractor.crop, settings.extractor.min_crop) == ("activation", 0.4)
+        assert settings.transformer.max_grid is None and settings.pretrain.weight_decay == 5e-5
+    with pytest.raises(InputError, match="needs a reader"):
+        load_settings(preset, "glve-cedt", overrides=["extractor.crop=findings"])
+    with pytest.raises(InputError, match=r"leave train\.freeze_extractor on"):
+        load_settings(preset, "guided", overrides=["train.freeze_extractor=false"])

@@ -2,16 +2,24 @@ from dataclasses import replace
 
 import pytest
 import safetensors.torch
+import torch
 
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
 from glve_cedt.components.data.labels import as_labels
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.reader.targets import check_enough_patients, learnable_findings, left_out_by
-from glve_cedt.components.reader.training.fine_tuning import fine_tune
-from glve_cedt.components.reader.training.starting_point import of_glve
+from glve_cedt.components.reader.ensemble import Ensemble, LocalSpec
+from glve_cedt.components.reader.targets import (
+    check_enough_patients,
+    learnable_findings,
+    left_out_by,
+    pretraining_patients,
+)
+from glve_cedt.components.reader.training.fine_tuning import MemberDesign, fine_tune, pretrain
+from glve_cedt.components.reader.training.starting_point import of_cnn, of_stored_glve
 from glve_cedt.components.text.labeller.labels import states
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.steps.context import Artifact
 
 
 def study_with(report="", **given):
@@ -23,8 +31,8 @@ def fine_tune_in(phantom_studies, context_in, tmp_path):
     def run(name, change=lambda study: study, on_epoch=lambda history: None, precision="float32", tune="all"):
         settings = load_settings("tiny", overrides=["finetune.epochs=2", f"finetune.precision={precision}"])
         context, studies = context_in(tmp_path / name, on_epoch), list(map(change, phantom_studies))
-        given = (studies, PHANTOM_FINDINGS, of_glve(settings.extractor), tune, settings.finetune)
-        fine_tune(*given, member=1, members=3, context=context)
+        design = MemberDesign(of_cnn(settings.extractor), LocalSpec.of_reader(settings), tune)
+        fine_tune(studies, PHANTOM_FINDINGS, design, settings.finetune, member=1, members=3, context=context)
         return {path.name: path.read_bytes() for path in context.output.iterdir()}
 
     return run
@@ -67,8 +75,39 @@ def test_unknown_labels_teach_nothing(fine_tune_in):
         labels = as_labels({"cardiomegaly": "present" if has_it else "absent"})
         return replace(study, report_labels=(), impression_labels=(), labels=labels)
 
-    scores = safetensors.torch.load(fine_tune_in("run", hearts_alone)["weights.safetensors"])["head.scores"]
-    assert scores.any(dim=0).tolist() == [name == "cardiomegaly" for name in PHANTOM_FINDINGS] * 2
+    weights = safetensors.torch.load(fine_tune_in("run", hearts_alone)["members.safetensors"])
+    for branch in ("global", "local"):
+        learned = weights[f"{branch}_branch.heads.0.scores"].any(dim=0)
+        assert learned.tolist() == [name == "cardiomegaly" for name in PHANTOM_FINDINGS] * 2
+
+
+def test_a_member_goes_on_from_both_pretrained_branches_and_their_heads(phantom_studies, context_in, tmp_path):
+    settings, context = load_settings("tiny", overrides=["pretrain.epochs=1"]), context_in(tmp_path)
+    local = LocalSpec.of_reader(settings)
+    pretrain(
+        phantom_studies, MemberDesign(of_cnn(settings.extractor), local, "all"), settings.pretrain, context=context
+    )
+    pretrained = Ensemble.load(context.output)
+
+    start = of_stored_glve(Artifact(context.output, ""), None, settings.extractor)
+    member = start.member(["new", pretrained.spec.findings[-1]], local)
+
+    for branch, source in zip(member.network.branches, pretrained.network.branches, strict=True):
+        assert all(map(torch.equal, branch.backbones[0].parameters(), source.backbones[0].parameters()))
+        scores, known = (part.heads[0].scores.unflatten(1, (2, -1)) for part in (branch, source))
+        assert torch.equal(scores[:, :, 1], known[:, :, -1]) and scores[:, :, 1].any() and not scores[:, :, 0].any()
+    assert not torch.equal(*(next(backbone.parameters()) for backbone in member.network.backbones))
+
+
+@pytest.mark.parametrize("members", [1, 2, 5])
+def test_no_fold_has_a_patient_whom_pretraining_saw(members):
+    kinds = ["chestxray14"] * 800 + ["iu-xray"] * 200
+    studies = [Study(str(at), str(at // 2), "train", dataset=kind) for at, kind in enumerate(kinds)]
+    pretrained_on = pretraining_patients(studies, held_out=0.25)
+    assert 280 < len(pretrained_on) < 320 and pretraining_patients(studies[:100], 0.25) < pretrained_on
+    left_out = [study for fold in left_out_by(studies, members, pretrained_on) for study in fold]
+    assert pretrained_on.isdisjoint(study.person for study in left_out)
+    assert len(left_out) == (200 if members == 1 else 1000 - 2 * len(pretrained_on))
 
 
 def test_folds_share_out_the_training_patients_evenly_and_whole():

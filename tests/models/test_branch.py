@@ -5,8 +5,8 @@ import copy
 import pytest
 import torch
 
-from glve_cedt.models.backbones import backbone
-from glve_cedt.models.reader import Backbone, FindingHead, Members
+from glve_cedt.models.backbones import Backbone, backbone
+from glve_cedt.models.branch import Branch, FindingHead
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ def test_the_stages_before_the_first_tuned_one_run_once(name, tuned, shared):
     heads = [FindingHead(first.network.num_features, 2, frozen_backbone=False) for _ in backbones]
     for weights in (*backbones[2].network.get_submodule(tuned).parameters(), *(head.scores for head in heads)):
         torch.nn.init.normal_(weights)
-    members, images, calls = Members(backbones, heads).eval(), torch.rand(2, 1, 64, 64), []
+    members, images, calls = Branch(backbones, heads).eval(), torch.rand(2, 1, 64, 64), []
     alone = members(images)
 
     members.share_equal_stages()
