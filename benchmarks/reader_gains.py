@@ -19,7 +19,7 @@ from glve_cedt.components.evaluation.bootstrap import Difference
 from glve_cedt.components.evaluation.findings.comparison import compare_findings
 from glve_cedt.components.evaluation.findings.estimates import Estimator
 from glve_cedt.components.evaluation.findings.scores import FindingScorer
-from glve_cedt.components.inference.ingested import IngestedStudies
+from glve_cedt.components.inference.ingested import read_and_write
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.components.training.images import StudyImages
@@ -35,7 +35,7 @@ def reader_of(ref: str) -> Predictor:
 
 
 def scorer(reader: Predictor, studies: Sequence[Study]) -> FindingScorer:
-    predictions = reader.predict(IngestedStudies(reader.model, studies, Workspace.current()))
+    predictions = read_and_write(reader, studies, Workspace.current())
     return FindingScorer.of(studies, predictions, load_lexicon(), RESAMPLES)
 
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from glve_cedt.infra.config.loading import load_settings
-from glve_cedt.infra.config.presets import PAPER_MODEL
-from glve_cedt.infra.config.settings import Section
+from glve_cedt.infra.config.loading import flatten, load_settings
+from glve_cedt.infra.config.presets import DEFAULT_VARIANT, PAPER_MODEL
+from glve_cedt.infra.config.settings import Section, Settings
 
 PAGE = Path(__file__).with_name("settings.md")
 MARK = "<!-- `make docs` writes all that follows from infra/config/settings.py and presets.py. -->\n"
@@ -18,6 +18,7 @@ def page() -> str:
     for name in sections:
         values = [getattr(preset, name) for preset in presets]
         parts.append(f"### `{name}`\n\n" + _table(f"{name}.", values, list(type(values[0]).model_fields)))
+    parts.append("### With a reader\n\n" + _guided_table(presets))
     return PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK + "".join(f"\n{part}" for part in parts)
 
 
@@ -28,6 +29,22 @@ def _table(prefix: str, presets: list[Section], keys: list[str]) -> str:
         meaning = type(presets[0]).model_fields[key].description
         changed = ["" if value == paper else value for value in others]
         rows.append([f"`{prefix}{key}`", paper, *changed, meaning])
+    return _markdown(rows)
+
+
+def _guided_table(without_reader: list[Settings]) -> str:
+    """The defaults of `guided`, for each key in which it differs at some preset."""
+    usual = [flatten(settings.model_dump()) for settings in without_reader]
+    guided = [flatten(load_settings(preset, DEFAULT_VARIANT).model_dump()) for preset in PRESETS]
+    rows = [["key", *PRESETS]]
+    for key in guided[0]:
+        values = [settings[key] for settings in guided]
+        if key != "variant" and values != [settings[key] for settings in usual]:
+            rows.append([f"`{key}`", *map(_as_typed, values)])
+    return _markdown(rows)
+
+
+def _markdown(rows: list[list[str]]) -> str:
     header, *body = (f"| {' | '.join(row)} |\n" for row in rows)
     return "".join([header, "|---" * len(rows[0]) + "|\n", *body])
 

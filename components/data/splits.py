@@ -38,11 +38,6 @@ def reserve_rank(patient: str) -> float:
     return _hash("gate", patient.casefold()) / 2**64
 
 
-def is_held_out_of_pretraining(patient: str, share: float) -> bool:
-    """It depends on the patient alone, so a later run knows whom a registered extractor has not seen."""
-    return _hash("pretraining", patient.casefold()) / 2**64 < share
-
-
 def patient_ids(cells: Sequence[str]) -> list[str]:
     """Write P01 and p01 in their commoner spelling. Folding the case of every id would change the patients' splits."""
     ids = [patient_id(cell) for cell in cells]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from glve_cedt.components.data.images.batches import inference_batch, views_present
@@ -11,16 +12,22 @@ from glve_cedt.components.data.images.pixels import cache_pixels
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.inference.checking import is_checked
+from glve_cedt.components.inference.prediction import Prediction
 from glve_cedt.components.inference.prediction_files import write_predictions
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.inference.stored_model import Reader, StoredModel
-from glve_cedt.components.reader.ingested import read_with
+from glve_cedt.components.reader.ingested import extractions
 from glve_cedt.components.reader.outputs import Outputs
-from glve_cedt.components.writer.features import FOR_SCORING, Features
+from glve_cedt.components.writer.features import FOR_SCORING, LEAST_DECODING_BATCH, Features
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.progress import track
 from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.workspace import Workspace
+from glve_cedt.models.glve import Extraction
+from glve_cedt.models.views import join_views
+
+STUDIES_IN_MEMORY = 1024  # with their grids, between reading and writing
+WRITING = "Writing reports"
 
 Faults = dict[str, list[str]]  # for each study that has any, what the input check finds in its images
 
@@ -38,6 +45,7 @@ class IngestedStudies:
         self.ids = [study.id for study in self.studies]
         self.present = np.array(views_present(self.studies))
         self.ages = [study.age for study in self.studies]
+        self._features: list[Tensor] = []
 
     def faults(self) -> list[list[str]]:
         assert self.model.reader
@@ -47,12 +55,34 @@ class IngestedStudies:
         return [faults.get(study.id, []) for study in self.studies]
 
     def reader_outputs(self) -> Outputs:
-        assert self.model.reader
-        return self.outputs or read_with(self.model.reader.ensemble, self.studies, self.workspace, self.model.device)
+        return self.outputs or Outputs.of(self.present, self._extractions())
 
     def writer_inputs(self) -> Iterator[tuple[Tensor, Tensor]]:
-        cached_as = FOR_SCORING if self.cache_features else None
-        return Features(self.model.writer, self.studies, self.workspace, cached_as).of(self.studies, "Writing reports")
+        if not self._features:
+            cached_as = FOR_SCORING if self.cache_features else None
+            yield from Features(self.model.writer, self.studies, self.workspace, cached_as).of(self.studies, WRITING)
+            return
+        batches = torch.from_numpy(self.present).to(self.model.device).split(LEAST_DECODING_BATCH)
+        features = torch.cat(self._features).split([int(present.sum()) for present in batches])
+        yield from track(map(join_views, features, batches), WRITING, len(batches))
+
+    def _extractions(self) -> Iterator[Extraction]:
+        """It keeps the grids for a writer that attends to the reader's, so that GLVE runs once."""
+        assert self.model.reader
+        writer = self.model.writer_description
+        for batch in extractions(self.model.reader.ensemble, self.studies, self.workspace, self.model.device):
+            if writer and not writer.own_extractor:
+                self._features.append(self.model.writer.layout.sequence(batch.grids))
+            yield batch
+
+
+def read_and_write(
+    predictor: Predictor, studies: Sequence[Study], workspace: Workspace, faults: Faults | None = None
+) -> list[Prediction]:
+    """For studies that no earlier step has read."""
+    parts = in_batches(studies, STUDIES_IN_MEMORY)
+    sources = (IngestedStudies(predictor.model, part, workspace, known_faults=faults) for part in parts)
+    return [prediction for source in sources for prediction in predictor.predict(source)]
 
 
 def predict(
@@ -67,9 +97,13 @@ def predict(
 ) -> None:
     """The step's output is the predictions. Without `faults`, the input check is off."""
     predictor = Predictor(model.folder, model.fingerprint, context.device).with_options(style, faults is not None)
-    outputs = Outputs.load(reader_outputs.folder) if reader_outputs else None
-    source = IngestedStudies(predictor.model, studies, context.workspace, outputs, cache_features, faults)
-    write_predictions(context.output, predictor.predict(source))
+    if reader_outputs or cache_features:
+        outputs = Outputs.load(reader_outputs.folder) if reader_outputs else None
+        source = IngestedStudies(predictor.model, studies, context.workspace, outputs, cache_features, faults)
+        predictions = predictor.predict(source)
+    else:
+        predictions = read_and_write(predictor, studies, context.workspace, faults)
+    write_predictions(context.output, predictions)
 
 
 def check_inputs(stored: Artifact, studies: Sequence[Study], *, context: StepContext) -> Faults:

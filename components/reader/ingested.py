@@ -1,6 +1,6 @@
 """Running a reader's members on many ingested studies."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.files import atomic
 from glve_cedt.infra.storage.workspace import Workspace
+from glve_cedt.models.glve import Extraction
 
 
 def read(ensemble: Artifact, studies: Sequence[Study], *, context: StepContext) -> None:
@@ -24,9 +25,15 @@ def read(ensemble: Artifact, studies: Sequence[Study], *, context: StepContext) 
         outputs.save(folder)
 
 
-@torch.no_grad()
 def read_with(ensemble: Ensemble, studies: Sequence[Study], workspace: Workspace, device: torch.device) -> Outputs:
+    return Outputs.of(np.array(views_present(studies)), extractions(ensemble, studies, workspace, device))
+
+
+@torch.no_grad()
+def extractions(
+    ensemble: Ensemble, studies: Sequence[Study], workspace: Workspace, device: torch.device
+) -> Iterator[Extraction]:
+    """What GLVE makes of the studies' images, batch by batch."""
     backbone = ensemble.spec.backbone
     images = StudyImages(studies, backbone.resize, backbone.image_size, workspace)
-    batches = images.of(studies, device, "Reading the studies")
-    return Outputs.of(np.array(views_present(studies)), map(ensemble.network.to(device), batches))
+    yield from map(ensemble.network.to(device), images.of(studies, device, "Reading the studies"))

@@ -8,7 +8,6 @@ import numpy as np
 
 from glve_cedt.components.data.labels import not_absent
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.splits import is_held_out_of_pretraining
 from glve_cedt.components.data.truth import NO_FINDING, truth_of
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import digest
@@ -44,9 +43,12 @@ def rows_by_dataset(studies: Sequence[Study]) -> dict[str, np.ndarray]:
 
 
 def pretraining_patients(studies: Iterable[Study], held_out: float) -> Patients:
-    """ChestX-ray14's training patients, less the share that is `held_out` from pretraining to set thresholds."""
-    training = (study for study in studies if study.kind == "chestxray14" and study.split == "train")
-    return frozenset(study.person for study in training if not is_held_out_of_pretraining(study.patient, held_out))
+    """ChestX-ray14's training patients, less the share that is `held_out` from pretraining to set thresholds.
+
+    That depends on each patient alone, so a later run knows whom a registered extractor has not seen.
+    """
+    patients = {study.person for study in studies if study.kind == "chestxray14" and study.split == "train"}
+    return frozenset(person for person in patients if int(digest("pretraining", person)[:8], 16) / 2**32 >= held_out)
 
 
 def left_out_by(studies: Sequence[Study], members: int, seen_before: Patients = frozenset()) -> list[list[Study]]:

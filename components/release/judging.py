@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.inference.ingested import IngestedStudies
+from glve_cedt.components.inference.ingested import read_and_write
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.release.gate import (
     BLEU,
@@ -115,7 +115,7 @@ class Judging:
 
     def _answers(self, role: str, gate: Gate) -> Answers:
         predictor = self.models[role]
-        predictions = predictor.predict(IngestedStudies(predictor.model, gate.studies, self.workspace))
+        predictions = read_and_write(predictor, gate.studies, self.workspace)
         reader = predictor.model.reader
         return gate.answers(predictions, reader.description.calibration if reader else None)
 

@@ -1,4 +1,4 @@
-"""Predictions for a run's or an audit's studies. All seeds, styles and thresholds share one pass of the reader."""
+"""Predictions for a run's or an audit's studies. A run's seeds, styles and thresholds share the reader's outputs."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -45,9 +45,13 @@ def predict(
     faults: Faults | None,
     cache_features: bool = False,
 ) -> tuple[list[Prediction], str]:
-    """Also returns the address at which any worker finds them. Without `faults`, the input check is off."""
-    reader = reader_folder(model.folder)
-    outputs = reader_outputs(session, reader, studies) if reader else None
+    """Also returns the address at which any worker finds them. Without `faults`, the input check is off.
+
+    With `cache_features`, other seeds and styles share GLVE's results. Without it, one pass feeds heads and writer.
+    """
+    reader, outputs = reader_folder(model.folder), None
+    if reader and (cache_features or reader == model.folder):
+        outputs = reader_outputs(session, reader, studies)
     call = partial(ingested.predict, model, studies, style, outputs, faults, cache_features)
     step = session.steps.run("generate", f"Writing {style} reports for {_called(studies)}", call)
     return read_predictions(step.output.folder), step.output_uri

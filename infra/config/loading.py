@@ -12,12 +12,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.config.presets import (
-    BY_BACKBONE,
     DEFAULT_VARIANT,
+    EFFICIENTNET,
     PAPER_MODEL,
     PRESETS,
     READERS,
     VARIANTS,
+    WITH_EFFICIENTNET,
     WITH_READER,
 )
 from glve_cedt.infra.config.settings import GLVE, Settings
@@ -103,7 +104,8 @@ def _reader_defaults(preset: str, changes: Mapping[str, Any]) -> dict[str, Any]:
     backbone = changes.get("reader.backbone", defaults.get("reader.backbone", GLVE))
     if backbone == GLVE:
         return defaults
-    return defaults | {"reader.image_size": None} | BY_BACKBONE.get(backbone, {})
+    defaults |= {"reader.image_size": None}  # a preset's size is for the paper's CNNs alone
+    return defaults | WITH_EFFICIENTNET if (preset, backbone) == ("cpu", EFFICIENTNET) else defaults
 
 
 def _is_on(value: Any) -> bool:

@@ -102,7 +102,7 @@ VARIANTS = PAPER_VARIANTS | {"guided": PAPER_VARIANTS[PAPER_MODEL] | GUIDED}
 DEFAULT_VARIANT = "guided"
 RELEASABLE = (DEFAULT_VARIANT, PAPER_MODEL)  # the others are ablations
 
-# Where GLVE is a reader, these come on top: first for any preset, then by preset, then by `reader.backbone`.
+# Where GLVE is a reader, these come on top: first for any preset, and then by preset.
 WITH_READER: dict[str, Any] = {
     "extractor.crop": "findings",
     "extractor.min_crop": 0.6,
@@ -119,11 +119,9 @@ READERS: dict[str, dict[str, Any]] = {
         "reader.backbone": EFFICIENTNET,
         "reader.check_backbone": "mobilenetv3_large_100.ra_in1k",
         "reader.local_scale": 0.7,
-        "pretrain.epochs": 6,
-        "pretrain.patience": 3,
         "pretrain.extractor_learning_rate": 3e-4,
         "pretrain.flip": True,
-        "finetune.epochs": 10,
+        "finetune.epochs": 5,
         "finetune.batch_size": 16,
         "finetune.chestxray14_share": 1.0,
     },
@@ -135,10 +133,12 @@ READERS: dict[str, dict[str, Any]] = {
         "pretrain.extractor_learning_rate": 3e-4,
     },
 }
-BY_BACKBONE: dict[str, dict[str, Any]] = {
-    EFFICIENTNET: {
-        "reader.tune": "most",
-        "pretrain.extractor_learning_rate": 7e-4,
-        "finetune.extractor_learning_rate": 7e-4,
-    },
+# What suits the `cpu` preset's own backbone, which is quick and learns well at a high rate, but no other.
+WITH_EFFICIENTNET = {
+    "reader.tune": "most",
+    "pretrain.epochs": 6,
+    "pretrain.patience": 3,
+    "finetune.epochs": 10,
+    "pretrain.extractor_learning_rate": 7e-4,
+    "finetune.extractor_learning_rate": 7e-4,
 }

@@ -104,7 +104,9 @@ def test_float32_is_not_rounded_to_tf32(monkeypatch):
 
 
 def test_on_a_cpu_a_network_with_depthwise_convolutions_stays_in_float32():
-    mobile = Backbone(torch.nn.Sequential(torch.nn.Conv2d(3, 3, 3, groups=3), torch.nn.BatchNorm2d(3)), [0], [1])
+    mobile = Backbone(
+        torch.nn.Sequential(torch.nn.Conv2d(3, 3, 3, groups=3), torch.nn.BatchNorm2d(3)), [0] * 3, [1] * 3
+    )
     for precision, dtype in (("auto", torch.float32), ("bfloat16", torch.bfloat16)):
         with mixed_precision(mobile, precision):
             assert mobile(torch.rand(2, 1, 8, 8)).dtype == dtype

@@ -116,7 +116,7 @@ def test_folds_share_out_the_training_patients_evenly_and_whole():
     assert [len(fold) for fold in folds] == [15] * 4 and {one for fold in folds for one in fold} == set(studies[:60])
     assert sum(len({study.patient for study in fold}) for fold in folds) == 20
     assert len(left_out_by(studies, 1)[0]) == 12
-    with pytest.raises(InputError, match=r"training split has 2\. Add patients"):
+    with pytest.raises(InputError, match=r"training split has 2 that are new to it\. Add patients"):
         check_enough_patients(studies[:6], 3)
 
 
