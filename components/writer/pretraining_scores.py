@@ -25,7 +25,7 @@ COVERED_SHARE = 0.5
 
 @dataclass(frozen=True)
 class ExtractorScores:
-    auroc: dict[str, float | None]  # None where the split has only one class, or the label was not learned
+    auroc: dict[str, float | None]  # None where the split has only one class
     positives: dict[str, int]
     boxes: int
     crop_coverage: float | None  # the share of the boxes of which the crop covers at least COVERED_SHARE
@@ -48,14 +48,11 @@ def score_extractor(pretrained: Artifact, studies: Sequence[Study], *, context: 
     for extraction in map(network.to(device), images.of(studies, device, "Classifying held-out images")):
         logits += extraction.fused_logits[:, 0].tolist()
         crops += [] if extraction.boxes is None else extraction.boxes.tolist()
-    by_finding = dict(zip(findings, np.array(logits).T, strict=True))
+    scores = np.array(logits)[:, list(map(findings.index, NIH_LABELS.values()))]
     truth = np.array([nih_labels(study.labels) for study in studies])
     pairs = [(crop, box) for study, crop in zip(studies, crops, strict=False) for box in study.boxes]
     return ExtractorScores(
-        auroc={
-            label: auroc(labels, by_finding[finding]) if finding in by_finding else None
-            for (label, finding), labels in zip(NIH_LABELS.items(), truth.T, strict=True)
-        },
+        auroc=dict(zip(NIH_LABELS, map(auroc, truth.T, scores.T), strict=True)),
         positives=dict(zip(NIH_LABELS, truth.sum(axis=0).tolist(), strict=True)),
         boxes=len(pairs),
         crop_coverage=fmean(covers(crop, box) for crop, box in pairs) if pairs else None,

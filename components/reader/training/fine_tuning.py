@@ -13,13 +13,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from glve_cedt.components.data.images.batches import views_present
+from glve_cedt.components.data.labels import NIH_LABELS
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.truth import truth_of
+from glve_cedt.components.data.truth import BROADER_FINDING, truth_of
 from glve_cedt.components.reader.auroc import auroc
 from glve_cedt.components.reader.ensemble import Ensemble, LocalSpec
 from glve_cedt.components.reader.outputs import Outputs
-from glve_cedt.components.reader.targets import Patients, learnable_findings, left_out_by, rows_by_dataset
+from glve_cedt.components.reader.targets import Patients, left_out_by, rows_by_dataset
 from glve_cedt.components.reader.training.member_inputs import MemberInputs
 from glve_cedt.components.reader.training.starting_point import StartingPoint
 from glve_cedt.components.reader.view_sets import across_views
@@ -37,6 +38,7 @@ from glve_cedt.models.glve import Glve
 
 # Of `extractor_learning_rate`. At a CNN's rate, it would forget what it was pretrained on.
 TRANSFORMER_RATE = 0.2
+PRETRAINED_FINDINGS = sorted({*NIH_LABELS.values(), *BROADER_FINDING.values()})
 
 
 class TrainingImage(NamedTuple):
@@ -67,12 +69,11 @@ class MemberDesign:
 def pretrain(
     studies: Sequence[Study], design: MemberDesign, settings: PretrainSettings, *, context: StepContext
 ) -> History:
-    """The step's output is GLVE at its best epoch, with heads for the findings that these studies label."""
-    findings = learnable_findings([study for study in studies if study.split == "train"])
-    if not findings:
+    """The step's output is GLVE at its best epoch."""
+    if not any(study.split == "train" for study in studies):
         raise InputError("ChestX-ray14's films are too few to pretrain on. Pass --set extractor.pretrained=false.")
     torch.manual_seed(settings.seed)
-    job = FineTuningJob("Pretraining", design, studies, findings, settings, context)
+    job = FineTuningJob("Pretraining", design, studies, PRETRAINED_FINDINGS, settings, context)
     history = job.fit(settings.seed, context)
     with atomic(context.output) as folder:
         job.member.save(folder)

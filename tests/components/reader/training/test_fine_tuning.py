@@ -90,12 +90,12 @@ def test_a_member_goes_on_from_both_pretrained_branches_and_their_heads(phantom_
     pretrained = Ensemble.load(context.output)
 
     start = of_stored_glve(Artifact(context.output, ""), None, settings.extractor)
-    member = start.member(["new", pretrained.spec.findings[-1]], local)
+    member = start.member(["new", "cardiomegaly"], local)
 
     for branch, source in zip(member.network.branches, pretrained.network.branches, strict=True):
         assert all(map(torch.equal, branch.backbones[0].parameters(), source.backbones[0].parameters()))
         scores, known = (part.heads[0].scores.unflatten(1, (2, -1)) for part in (branch, source))
-        assert torch.equal(scores[:, :, 1], known[:, :, -1]) and scores[:, :, 1].any() and not scores[:, :, 0].any()
+        assert torch.equal(scores[:, :, 1], known[:, :, 1]) and scores[:, :, 1].any() and not scores[:, :, 0].any()
     assert not torch.equal(*(next(backbone.parameters()) for backbone in member.network.backbones))
 
 
