@@ -5,12 +5,9 @@ from typing import Literal
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from glve_cedt.models.backbones import as_square
 from glve_cedt.models.branch import Evidence
-
-WINDOW_STEPS = 40  # the places along each side of the image at which a crop may start or end
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ class CropRule:
     def boxes(self, heat: Tensor) -> Tensor:
         """Returns [N, 4]: left, top, right and bottom, in fractions of the image."""
         if self.name == "findings":
-            return hottest_windows(heat, self.min_size)
+            return centred_boxes(heat, self.min_size)
         return hot_boxes(heat, self.tau, self.min_size)
 
 
@@ -41,14 +38,15 @@ def finding_heat(logits: Tensor, maps: Tensor) -> Tensor:
     return (logits.detach().sigmoid()[:, :, None, None] * shares).sum(dim=1)
 
 
-def hottest_windows(heat: Tensor, size: float) -> Tensor:
-    """Returns, for each map, the square of this size that holds the most heat."""
-    window = max(1, round(size * WINDOW_STEPS))
-    fine = F.interpolate(heat.unsqueeze(1), WINDOW_STEPS, mode="bilinear")
-    hottest = F.avg_pool2d(fine, window, stride=1).flatten(1).argmax(dim=1)
-    places = WINDOW_STEPS - window + 1
-    start = torch.stack([hottest % places, hottest // places], dim=1)
-    return torch.cat([start, start + window], dim=1) / WINDOW_STEPS
+def centred_boxes(heat: Tensor, size: float) -> Tensor:
+    """Returns the square of this size around each map's centre of mass, moved inside the image.
+
+    Where the heat is spread out, the square stays near the middle. The hottest square would go to a corner.
+    """
+    shares = heat / heat.sum(dim=(1, 2), keepdim=True).clamp_min(1e-30)
+    places = (torch.arange(heat.shape[1], device=heat.device) + 0.5) / heat.shape[1]
+    centre = torch.stack([shares.sum(dim=1) @ places, shares.sum(dim=2) @ places], dim=1).clamp(size / 2, 1 - size / 2)
+    return torch.cat([centre - size / 2, centre + size / 2], dim=1)
 
 
 def heat_map(grid: Tensor, scale: bool) -> Tensor:

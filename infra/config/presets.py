@@ -124,6 +124,7 @@ READERS: dict[str, dict[str, Any]] = {
         "finetune.epochs": 5,
         "finetune.batch_size": 16,
         "finetune.chestxray14_share": 1.0,
+        "train.epochs": 4,
     },
     "paper": {
         "pretrain.epochs": 10,

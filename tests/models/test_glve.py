@@ -8,7 +8,7 @@ from torch import nn
 
 from glve_cedt.models.backbones import Backbone, SmallCnn
 from glve_cedt.models.branch import Branch, FindingHead
-from glve_cedt.models.crops import CropRule, crop, finding_heat, heat_map, hot_boxes, hottest_windows, largest_region
+from glve_cedt.models.crops import CropRule, centred_boxes, crop, finding_heat, heat_map, hot_boxes, largest_region
 from glve_cedt.models.glve import Glve
 from glve_cedt.models.views import GridLayout
 
@@ -97,14 +97,15 @@ def test_the_crop_goes_to_the_likely_finding_and_not_to_the_sharpest_map():
     maps[0, 0, 6, 0], maps[0, 1, 0, 6] = 5, 50
     heat = finding_heat(torch.tensor([[2.0, -3.0]]), maps)
     assert heat.sum() == pytest.approx(torch.tensor([2.0, -3.0]).sigmoid().sum())
-    assert hottest_windows(heat, 0.6)[0].tolist() == pytest.approx([0, 0.4, 0.6, 1])
+    assert centred_boxes(heat, 0.6)[0].tolist() == pytest.approx([0, 0.4, 0.6, 1])
+    assert centred_boxes(torch.ones(1, 7, 7), 0.6)[0].tolist() == pytest.approx([0.2, 0.2, 0.8, 0.8])
 
 
 @given(st.integers(0, 10_000), st.floats(0.05, 1))
-def test_a_window_is_inside_the_image_and_has_its_size(seed, size):
-    boxes = hottest_windows(torch.rand(3, 7, 7, generator=torch.Generator().manual_seed(seed)), size)
-    assert boxes.min() >= 0 and boxes.max() <= 1
-    assert (boxes[:, 2:] - boxes[:, :2] - size).abs().max() < 0.013
+def test_a_findings_crop_is_inside_the_image_and_has_its_size(seed, size):
+    boxes = centred_boxes(torch.rand(3, 7, 7, generator=torch.Generator().manual_seed(seed)), size)
+    assert boxes.min() >= -1e-6 and boxes.max() <= 1 + 1e-6
+    assert (boxes[:, 2:] - boxes[:, :2] - size).abs().max() < 1e-6
 
 
 def test_each_branch_learns_from_its_own_logits_and_both_are_fused():
