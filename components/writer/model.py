@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from glve_cedt.components.reader.description import READER_FOLDER
 from glve_cedt.components.reader.ensemble import Ensemble
 from glve_cedt.components.text.certainty import Certainty
 from glve_cedt.components.text.tokeniser import Vocabulary
@@ -86,11 +87,13 @@ class Writer:
 
     @classmethod
     def load(cls, folder: Path, reader: Ensemble | None = None) -> "Writer":
-        """A writer without a GLVE of its own needs the `reader` that it was trained with."""
+        """A writer without a GLVE of its own takes the `reader` that is given, or else the one in its folder."""
         with read_description(folder / DESCRIPTION_FILE, WriterDescription, FORMAT_VERSION) as stored:
             vocabulary = Vocabulary(stored.vocabulary)
             learned = stored.findings, stored.site_sentences, stored.deniable
-            glve = None if stored.own_extractor else reader
+            glve = None
+            if not stored.own_extractor:
+                glve = reader or Ensemble.load(folder / READER_FOLDER)
             writer = cls.build(stored.settings, vocabulary, stored.synthetic, *learned, reader=glve)
             bank = PhraseBank.from_json(stored.stock, vocabulary) if stored.stock else None
             weights = read_weights(folder)

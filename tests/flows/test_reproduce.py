@@ -10,9 +10,10 @@ SMALLEST = ["train.epochs=1", "evaluate.gallery=0", "train.freeze_extractor=true
 
 def test_reproduce_shares_pretraining_and_releases_nothing(job, run_glve, workspace, reuse_steps, registry_of):
     reuse_steps(workspace, but="train")
+    of_the_reader = len(steps(workspace, "pretrain"))
     result = json.loads(run_glve("reproduce", *job.arguments, *as_options(SMALLEST), "--json").stdout)
     assert list(result["variants"]) == list(PAPER_VARIANTS)
-    assert (len(steps(workspace, "pretrain")), len(steps(workspace, "train"))) == (1, 7)
+    assert (len(steps(workspace, "pretrain")), len(steps(workspace, "train"))) == (of_the_reader + 1, 7)
     assert len(list(workspace.features.glob("*-16"))) == 4  # two branches, pretrained or not
     tables = list(map(Path, result["tables"]))
     assert {path.suffix for path in tables} == {".md", ".csv", ".tex"}

@@ -130,7 +130,8 @@ def test_only_what_a_change_bears_on_runs_again(job, trained, registry_of, all_r
 
     ablation = train(job, *BRIEF, variant="gove")
     assert (ablation["model"], ablation["model_version"]) == ("ablation-gove-demo", 1)
-    assert steps(trained, "pretrain") == pretraining and registry.aliases("glve-cedt-demo") == {"candidate": 1}
+    assert len(steps(trained, "pretrain")) == 2, "the paper's variants have a pretraining of their own"
+    assert registry.aliases("glve-cedt-demo") == {"candidate": 1}
 
     names = [run.info.run_name for run in all_runs(registry)]
     assert len(set(names)) == len(names)
