@@ -9,6 +9,10 @@ from torch import Tensor
 from glve_cedt.models.backbones import as_square
 from glve_cedt.models.branch import Evidence
 
+# A map learned from labels alone is surer of its place than it should be. Taken at its word, it pulls the crop away
+# from more findings than it brings in.
+MAP_TEMPERATURE = 4
+
 
 @dataclass(frozen=True)
 class CropRule:
@@ -34,7 +38,7 @@ class CropRule:
 
 def finding_heat(logits: Tensor, maps: Tensor) -> Tensor:
     """The number of findings expected in each cell: each finding's probability, spread over the cells by its map."""
-    shares = maps.detach().flatten(2).softmax(dim=2).view_as(maps)
+    shares = (maps.detach() / MAP_TEMPERATURE).flatten(2).softmax(dim=2).view_as(maps)
     return (logits.detach().sigmoid()[:, :, None, None] * shares).sum(dim=1)
 
 

@@ -94,7 +94,7 @@ def test_frozen_stages_keep_their_batch_statistics():
 
 def test_the_crop_goes_to_the_likely_finding_and_not_to_the_sharpest_map():
     maps = torch.zeros(1, 2, 7, 7)
-    maps[0, 0, 6, 0], maps[0, 1, 0, 6] = 5, 50
+    maps[0, 0, 6, 0], maps[0, 1, 0, 6] = 20, 200
     heat = finding_heat(torch.tensor([[2.0, -3.0]]), maps)
     assert heat.sum() == pytest.approx(torch.tensor([2.0, -3.0]).sigmoid().sum())
     assert centred_boxes(heat, 0.6)[0].tolist() == pytest.approx([0, 0.4, 0.6, 1])
