@@ -1,7 +1,8 @@
 """Prediction for many studies, from their files to their reports, against the bare networks on the same batches.
 
-Usage: python benchmarks/prediction.py [MODEL MANIFEST], for a model folder on a manifest's validation studies. Without
-them, it is a `cpu` model with random weights on phantoms of 1024 × 1024 pixels.
+Usage: python benchmarks/prediction.py [MODEL MANIFEST [COMMIT ITS_MODEL]], for a model folder on a manifest's
+validation studies, and against a commit of this repository with a model folder of its own. Without arguments, it is a
+`cpu` model with random weights on phantoms of 1024 × 1024 pixels.
 """
 
 import sys
@@ -11,6 +12,8 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+from baseline.predict_command import command_seconds
 from baseline.stand_ins import random_model
 
 from glve_cedt.components.data.datasets.phantoms import draw_phantom
@@ -51,6 +54,21 @@ def main(model: Path, studies: Studies) -> None:
     print(f"One at a time: {(time.perf_counter() - started) / bare:.2f} times, with the same report for {same}")
 
 
+def against_commit(model: str, studies: Studies, commit: str, its_model: str) -> None:
+    rows = [{"id": id} | {file.view: file.path for file in study.files} for id, study in studies.items()]
+    with tempfile.TemporaryDirectory() as folder:
+        one, every = as_table(rows[:1], Path(folder, "one.csv")), as_table(rows, Path(folder, "every.csv"))
+        now = command_seconds(model, one, every, len(rows))
+        earlier = command_seconds(its_model, one, every, len(rows), commit)
+    print(f"The command takes {now:.1f} s. {commit} takes {earlier:.1f} s, which is {earlier / now:.2f} times as long")
+
+
+def as_table(rows: list[dict[str, str]], path: Path) -> list[str]:
+    """Returns the command's arguments for it."""
+    pd.DataFrame(rows).to_csv(path, index=False)
+    return ["--studies", str(path)]
+
+
 def loaded(model: Path) -> Predictor:
     """A new one each time, since the editor remembers its searches."""
     predictor = Predictor(model)
@@ -74,7 +92,11 @@ def validation_studies(manifest: Path) -> Studies:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        main(Path(sys.argv[1]), validation_studies(Path(sys.argv[2])))
+        model, manifest, *earlier = sys.argv[1:]
+        studies = validation_studies(Path(manifest))
+        main(Path(model), studies)
+        if earlier:
+            against_commit(model, studies, *earlier)
     else:
         with tempfile.TemporaryDirectory() as name:
             random_model(load_settings("cpu", "glve-cedt")).save(Path(name, "model"))
