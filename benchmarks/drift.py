@@ -1,6 +1,7 @@
 """False and true alarms on real films: python benchmarks/drift.py MODEL ADULTS CHILDREN
 
-Each folder holds frontal films, one a patient. Logs are drawn from their records, with three scanners at random.
+Each folder holds frontal films, one a patient: at least 950 adults and 150 children. Logs are drawn from their records,
+with three scanners at random.
 """
 
 import sys
