@@ -26,6 +26,7 @@ from glve_cedt.components.inference.prepared_batch import PreparedBatch
 from glve_cedt.components.inference.study_images import GivenImage
 from glve_cedt.components.serving.batch.many_studies import BATCH, read_each
 from glve_cedt.components.serving.batch.study_list import GivenStudy, Studies
+from glve_cedt.infra.allocator import keep_freed_memory
 from glve_cedt.infra.config.loading import load_settings
 
 PHANTOMS, SIDE = 96, 1024
@@ -91,6 +92,7 @@ def validation_studies(manifest: Path) -> Studies:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()  # as the command does
     if sys.argv[1:]:
         model, manifest, *earlier = sys.argv[1:]
         studies = validation_studies(Path(manifest))
