@@ -44,7 +44,7 @@ def graphed(step: OptimiserStep, batch: Batch) -> Callable[[], None]:
         group["capturable"] = True
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        step(batch, 1)
+        step([batch], 1)
     return graph.replay
 
 
@@ -69,15 +69,15 @@ def main(frozen: bool, compiled: bool, folder: Path) -> None:
 
     print("On cached features:" if frozen else "With the CNNs:")
     with mock.patch.object(RelationalMemory, "for_training", RelationalMemory.word_by_word):
-        show("the memory's gradient by autograd", lambda: step(batch, 1))
-    show("written out, as training does it", lambda: step(batch, 1))
+        show("the memory's gradient by autograd", lambda: step([batch], 1))
+    show("written out, as training does it", lambda: step([batch], 1))
     show("as a CUDA graph", graphed(step, batch))
     if compiled and not frozen:
         started = time.monotonic()
         for backbone in job.features.extractor.backbones:
             backbone.compile()
-        step(batch, 1)
-        show(f"with the CNNs compiled, in {time.monotonic() - started:.0f} s", lambda: step(batch, 1))
+        step([batch], 1)
+        show(f"with the CNNs compiled, in {time.monotonic() - started:.0f} s", lambda: step([batch], 1))
     if frozen:
         job.trained.eval().logits.bias.data[END] = -math.inf
         count = waits(lambda: draft_reports(job.writer, *job.features(batch)))

@@ -27,6 +27,7 @@ from glve_cedt.components.reader.training.starting_point import of_cnn
 from glve_cedt.components.serving.batch.many_studies import read_each
 from glve_cedt.components.serving.batch.study_list import GivenStudy
 from glve_cedt.components.writer.assembly import assemble
+from glve_cedt.components.writer.corpus import read_corpus
 from glve_cedt.components.writer.drafting import Prompt, draft_reports
 from glve_cedt.components.writer.features import Features
 from glve_cedt.components.writer.model import Writer
@@ -81,9 +82,8 @@ class Check:
         prompts = [Prompt.of_report(study, findings) for study in studies if study.split == "val"]
         glve = self.output_of("ensemble") if findings else None
         context = self.begin(name)
-        result = train(
-            studies, glve, findings, prompts, settings.model, settings.train, seed=0, synthetic=True, context=context
-        )
+        given = studies, read_corpus(studies, settings.text.min_count, bool(findings)), glve, findings, prompts
+        result = train(*given, settings.model, settings.train, seed=0, synthetic=True, context=context)
         self.print_costs(name, result.history, context, self.count)
         loss, shuffled = result.best["val_loss"], result.val_loss_shuffled
         self.expect(

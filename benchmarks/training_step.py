@@ -60,11 +60,11 @@ def counts() -> None:
         step = OptimiserStep(job, settings.train, {})
         batch = job.batch_load(job.training, 1)()
     job.trained.train()
-    step(batch, 1)
+    step([batch], 1)
     with Operations() as fast, Waits() as waits:
-        step(batch, 1)
+        step([batch], 1)
     with mock.patch.object(RelationalMemory, "for_training", RelationalMemory.word_by_word), Operations() as plain:
-        step(batch, 1)
+        step([batch], 1)
     share = fast.count / plain.count
     print(f"paper: {fast.count:,} operations, {share:.0%} of autograd's {plain.count:,}, and {waits.count} waits")
 

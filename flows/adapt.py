@@ -36,7 +36,8 @@ def adapt(model: str | int = "champion", *, request: Request) -> State[AdaptOutc
     parent = find_parent(session, str(model))
     findings = finding_settings(parent, request, session.settings.findings)
     sources = request.sources.each()
-    data = Data(tuple(sources), tuple(ingest_one(session, source) for source in sources), None, ())
+    sides = parent.predictor.model.image_sides
+    data = Data(tuple(sources), tuple(ingest_one(session, source, sides) for source in sources), None, ())
     site = divide(parent, data.manifests, session.settings, session.workspace)
     left_out = counted(site.left_out) or "none"
     log.info(

@@ -55,7 +55,8 @@ def evaluate(
         sources = Lineage.of(audited.version).report_sources() if audited.version else []
     if not sources:
         raise InputError(f"{audited.predictor.name} brings no data. Name some with --data KIND=SRC.")
-    data = Data(tuple(sources), tuple(ingest_one(session, source) for source in sources), None, ())
+    sides = audited.predictor.model.image_sides
+    data = Data(tuple(sources), tuple(ingest_one(session, source, sides) for source in sources), None, ())
     hashed_too = not request.sources.each()
     chosen = select(audited, data.manifests, on, session.splits, hashed_too, session.workspace)
     typed = by if isinstance(by, str) else ",".join(by or ())

@@ -1,5 +1,6 @@
 """`reproduce`: the paper's seven variants across seeds, and its three tables."""
 
+import logging
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -7,14 +8,15 @@ from pathlib import Path
 
 from glve_cedt.components.evaluation.reports.claims import ClaimVerdict
 from glve_cedt.components.text.wording import counted
+from glve_cedt.flows.costing.estimate import estimate
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.form import pipeline_flow
 from glve_cedt.flows.runtime.plan import plan_reproduction
 from glve_cedt.flows.runtime.request import SOURCES, Request
 from glve_cedt.flows.runtime.session import REPRODUCE, Session
+from glve_cedt.flows.runtime.status import duration
 from glve_cedt.flows.runtime.workers import dask_workers
 from glve_cedt.flows.tasks.data import for_training, given_or_demo, ingest_sources, validate
-from glve_cedt.flows.tasks.disk import check_disk
 from glve_cedt.flows.tasks.links import announce
 from glve_cedt.flows.tasks.outcome import Outcome
 from glve_cedt.flows.tasks.pretraining import Extractor, pretrain
@@ -22,10 +24,13 @@ from glve_cedt.flows.tasks.release import Fitted, register, register_extractor
 from glve_cedt.flows.tasks.seed_jobs import submit_seeds
 from glve_cedt.flows.tasks.summary import summarise
 from glve_cedt.flows.tasks.tables import judge, tabulate
+from glve_cedt.flows.tasks.warm_start import image_sides
 from glve_cedt.flows.tasks.writer import fit_seed
 from glve_cedt.infra.config.presets import PAPER_MODEL
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.mlflow.tracking import Run
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,11 +46,13 @@ def reproduce(request: Request) -> Reproduction:
     """The variants share ingestion, one pretraining, and the features of any frozen extractor they have in common."""
     plans = plan_reproduction(request)
     session = Session(plans[PAPER_MODEL], request.fresh, prefix=REPRODUCE)
-    data = ingest_sources(session, given_or_demo(session, request.sources))
-    session = for_training(session, data)
+    data = ingest_sources(session, given_or_demo(session, request.sources), image_sides(session))
+    session, data = for_training(session, data)
     with session.run("reproduce", data) as run:
         validate(session, run, data)
-        check_disk(session, data)
+        log.info(
+            "Of the seven variants, %s alone takes about %s.", PAPER_MODEL, duration(estimate(session, data).seconds)
+        )
         extractor = pretrain(session, run, data)
         extractor = replace(extractor, version=register_extractor(session, data, extractor))
         outcomes = train_variants(session, run, data, extractor, plans)

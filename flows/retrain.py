@@ -6,6 +6,7 @@ from functools import partial
 from prefect.client.schemas.objects import State
 from prefect.states import Completed
 
+from glve_cedt.flows.costing.estimate import within_hours
 from glve_cedt.flows.runtime.form import pipeline_flow
 from glve_cedt.flows.runtime.plan import check_releasable, for_sources, plan_settings
 from glve_cedt.flows.runtime.request import SOURCES, Request
@@ -17,9 +18,10 @@ from glve_cedt.flows.tasks.data import for_training, ingest_sources, last_traini
 from glve_cedt.flows.tasks.links import announce
 from glve_cedt.flows.tasks.pretraining import is_pretrained, registered_extractor
 from glve_cedt.flows.tasks.release import final_state
-from glve_cedt.flows.tasks.warm_start import knowing_the_parent
+from glve_cedt.flows.tasks.warm_start import image_sides, knowing_the_parent
 from glve_cedt.flows.train import fit, release
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.locks import exclusive
 
 UNCHANGED = "These data and settings have been through the gate already: nothing to train."
@@ -27,7 +29,7 @@ UNCHANGED = "These data and settings have been through the gate already: nothing
 log = logging.getLogger(__name__)
 
 
-@pipeline_flow("retrain", *SOURCES, "preset", "seeds", "config", "overrides")
+@pipeline_flow("retrain", *SOURCES, "preset", "seeds", "config", "overrides", "hours")
 def retrain(request: Request) -> State:
     """Train on the sources if they or the settings have changed, and promote the result if it passes the gate."""
     if not request.sources.each():
@@ -40,19 +42,21 @@ def retrain(request: Request) -> State:
     check_machine(settings)
     session = Session(settings)
     with exclusive(session.workspace, "retrain"):  # between workers, the deployment's concurrency limit does this
-        data = keeping_back_for_the_gate(session, ingest_sources(session, request.sources.each()))
+        data = keeping_back_for_the_gate(session, ingest_sources(session, request.sources.each(), image_sides(session)))
         wants_extractor = is_pretrained(settings) and data.with_reports
         extractor = registered_extractor(session, data) if wants_extractor else None
         if not extractor:
             session = session.with_settings(for_sources(request, settings))
-        session = for_training(session, data)
+        session, data = for_training(session, data)
         inputs = session.inputs(data)  # before an alias in reader.backbone is resolved, which each release moves
+        inputs = digest(inputs, request.hours) if request.hours else inputs
         if session.tracker.newest(session.experiment, gate="decided", inputs=inputs):
             log.info(UNCHANGED)
             announce(session, None, UNCHANGED)
             return Completed(name="Skipped", message=UNCHANGED)
         earlier = last_training(session, data)
         session, data = knowing_the_parent(session, data)
+        session = within_hours(session, data, request.hours, extractor)
         with session.run("retrain", data) as run:
             run.tag(inputs=inputs)
             validate(session, run, data)

@@ -14,6 +14,8 @@ from glve_cedt.flows.tasks.data import given_or_demo, ingest_sources, validate
 from glve_cedt.flows.tasks.links import announce
 from glve_cedt.flows.tasks.pretraining import can_be_pretrained, pretrain
 from glve_cedt.flows.tasks.release import final_state, gate, register_extractor
+from glve_cedt.flows.tasks.warm_start import image_sides
+from glve_cedt.infra.config.presets import USUAL_SIDE
 from glve_cedt.infra.errors import InputError
 
 
@@ -21,7 +23,7 @@ from glve_cedt.infra.errors import InputError
 def ingest(request: Request) -> list[Manifest]:
     """Write and validate a manifest for each source."""
     session = Session(plan_settings(request))
-    data = ingest_sources(session, given_or_demo(session, request.sources))
+    data = ingest_sources(session, given_or_demo(session, request.sources), [USUAL_SIDE])
     with session.run("ingest", data) as run:
         validate(session, run, data)
         sizes = (f"{manifest.dataset}, with {manifest.rows:,} studies" for manifest in data.manifests)
@@ -39,7 +41,7 @@ def pretrain_glve(request: Request) -> str:
         raise InputError("GLVE is pretrained on ChestX-ray14, which is not among the sources. Pass chestxray14=SRC.")
     if session.settings.findings.enabled and not can_be_pretrained(session.settings.reader):
         raise InputError("A frozen backbone or a warm start is not pretrained. Change reader.tune or reader.backbone.")
-    data = ingest_sources(session, sources)
+    data = ingest_sources(session, sources, image_sides(session)).validating_on(session.settings.evaluate.val_studies)
     with session.run("pretrain", data) as run:
         validate(session, run, data)
         version = register_extractor(session, data, pretrain(session, run, data))

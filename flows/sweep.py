@@ -17,7 +17,7 @@ from glve_cedt.flows.runtime.workers import dask_workers
 from glve_cedt.flows.tasks.data import for_training, given_or_demo, ingest_sources, validate
 from glve_cedt.flows.tasks.links import announce
 from glve_cedt.flows.tasks.trials import run_trials, validation_studies
-from glve_cedt.flows.tasks.warm_start import knowing_the_parent, names_a_model
+from glve_cedt.flows.tasks.warm_start import image_sides, knowing_the_parent, names_a_model
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.storage.files import atomic
@@ -61,13 +61,13 @@ def sweep(
     """Try settings on the validation split, and rank them. Without sources, on the demo data."""
     plan = SweepPlan.of(request, tries, trials, metric)
     session = Session(plan.base)
-    data = ingest_sources(session, given_or_demo(session, request.sources)).keeping_back(session.gate_reserve)
+    data = ingest_sources(session, given_or_demo(session, request.sources), image_sides(session))
+    data = data.keeping_back(session.gate_reserve)
     if any(names_a_model(value) for tried in plan.tries if tried.key == "reader.backbone" for value in tried.values):
         raise InputError(
             "Stored models have seen different patients, so their trials don't compare. Give one with --set."
         )
-    session, data = knowing_the_parent(session, data)
-    session = for_training(session, data)
+    session, data = for_training(*knowing_the_parent(session, data))
     if plan.metric in OF_THE_WORDING and not data.with_reports:
         raise InputError(f"{plan.metric} needs reports, and these studies have only labels. Choose another --metric.")
     maximise = plan.metric not in LOWER_IS_BETTER

@@ -5,14 +5,16 @@ from dataclasses import replace
 
 from prefect.client.schemas.objects import State
 
+from glve_cedt.flows.costing.estimate import begin, within_hours
+from glve_cedt.flows.costing.opening import ingest_for_training
+from glve_cedt.flows.runtime import stages
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.form import pipeline_flow
 from glve_cedt.flows.runtime.plan import plan_training
 from glve_cedt.flows.runtime.request import Request
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.workers import dask_workers
-from glve_cedt.flows.tasks.data import for_training, given_or_demo, ingest_sources, validate
-from glve_cedt.flows.tasks.disk import check_disk
+from glve_cedt.flows.tasks.data import for_training, given_or_demo, validate
 from glve_cedt.flows.tasks.links import announce
 from glve_cedt.flows.tasks.members import member_recipe, train_on_workers
 from glve_cedt.flows.tasks.outcome import Outcome
@@ -32,9 +34,9 @@ from glve_cedt.infra.mlflow.tracking import Run
 def train_glve_cedt(request: Request) -> State[Outcome]:
     """From raw files to a registered candidate, which from labels alone is a reader. Without sources, the demo."""
     session = Session(plan_training(request), request.fresh)
-    data = ingest_sources(session, given_or_demo(session, request.sources)).keeping_back(session.gate_reserve)
-    session, data = knowing_the_parent(session, data)
-    session = for_training(session, data)
+    data = ingest_for_training(session, given_or_demo(session, request.sources), request.hours)
+    session, data = for_training(*knowing_the_parent(session, data.keeping_back(session.gate_reserve)))
+    session = within_hours(session, data, request.hours)
     with session.run("train", data, session.settings.variant) as run:
         validate(session, run, data)
         outcome = release(session, run, data, fit(session, run, data), request.promote)
@@ -43,9 +45,7 @@ def train_glve_cedt(request: Request) -> State[Outcome]:
 
 def fit(session: Session, run: Run, data: Data, extractor: Extractor | None = None) -> Fitted:
     """Pretrain unless an `extractor` is given, then train and score the reader and each seed's writer."""
-    if session.settings.findings.enabled:
-        member_recipe(session, data, extractor)  # so that a reader that can't be trained stops the run at once
-    check_disk(session, data)
+    finished = begin(session, data, extractor)
     warn_if_too_small_for_the_gate(session, data)
     if data.with_reports and not extractor:
         extractor = pretrain_if_wanted(session, run, data)
@@ -53,11 +53,15 @@ def fit(session: Session, run: Run, data: Data, extractor: Extractor | None = No
     if session.settings.findings.enabled:
         recipe = member_recipe(session, data, extractor)
         train_on_workers(session, run, data, recipe)
-        reader = calibrate_reader(session, data, train_reader(session, run, recipe))
-        scored_reader = score_reader(session, run, data, reader)
+        trained = train_reader(session, run, recipe)
+        with session.status.stage(stages.CALIBRATE):
+            reader = calibrate_reader(session, data, trained)
+        with session.status.stage(stages.SCORE_READER):
+            scored_reader = score_reader(session, run, data, reader)
     if not data.with_reports:
         return Fitted(None, scored_reader, [])
-    with dask_workers(session, len(session.settings.seeds)) as workers:
+    to_do = [seed for seed in session.settings.seeds if stages.reports(session.settings, seed) not in finished]
+    with dask_workers(session, len(to_do)) as workers:
         seeds = submit_seeds(workers, session, run, data, extractor, reader)
         scored_seeds = [fit_seed(session, run, data, extractor, reader, seed) for seed in seeds]
     return Fitted(extractor, scored_reader, scored_seeds)
@@ -75,6 +79,7 @@ def release(
 
     `prepare` may give the gate another version in the candidate's place.
     """
+    session.status.begin(stages.REGISTER)
     outcome = summarise(session, run, data, fitted, register(session, run, data, fitted, for_release=promote))
     if promote:
         candidate = outcome.versions.best

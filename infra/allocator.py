@@ -5,8 +5,10 @@ Keeping the blocks cuts a float32 training step of the `cpu` reader by a sixth, 
 """
 
 import ctypes
+import gc
 import os
 import platform
+import sys
 
 # Each environment variable, with the number of the same parameter for `mallopt` and the value to set.
 OPTIONS = {
@@ -23,3 +25,12 @@ def keep_freed_memory() -> None:
     for variable, (parameter, value) in OPTIONS.items():
         os.environ[variable] = str(value)
         ctypes.CDLL(None).mallopt(parameter, value)
+
+
+def release_freed_memory() -> None:
+    """Return the kept blocks to the kernel, and a GPU's to its driver, before other processes need the memory."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from glve_cedt.models.backbones import Backbone, as_square
 from glve_cedt.models.dropout import Dropout
+from glve_cedt.models.splitting import InPieces
 
 DROPOUT = 0.1
 
@@ -58,6 +59,7 @@ class Branch(nn.Module):
         self.backbones = cast(Sequence[Backbone], nn.ModuleList(backbones))
         self.heads = cast(Sequence[FindingHead], nn.ModuleList(heads))
         self.shared_stages = 0
+        self.in_pieces = InPieces()
 
     def share_equal_stages(self) -> None:
         """The first stages, which no member tuned, then run once for all. That halves the time of five members."""
@@ -66,8 +68,8 @@ class Branch(nn.Module):
             self.shared_stages = len(list(takewhile(_are_equal, by_stage)))
 
     def forward(self, images: Tensor) -> Evidence:
-        grids = self._grids(images)
-        cells = torch.stack(grids).mean(dim=0) if len(grids) > 1 else grids[0]
+        grids = self.in_pieces(self._grids, images)
+        cells = torch.stack(list(grids)).mean(dim=0) if len(grids) > 1 else grids[0]
         if not self.heads:
             return Evidence(cells, cells.new_zeros(len(cells), 1, 0), as_square(cells[:, :, :0]))
         logits, maps = zip(*(head(grid) for head, grid in zip(self.heads, cycle(grids))), strict=True)

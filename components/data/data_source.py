@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from glve_cedt.components.data.records import WITH_OWN_TABLE
 from glve_cedt.infra.errors import InputError
 
 # Each kind is parsed by the function `read` in the module of that name in `datasets`.
@@ -11,7 +12,6 @@ WITHOUT_REPORTS = ("chestxray14", "padchest")
 WITH_EVERY_SPLIT = ("iu-xray", "chestxray14", "studies")
 WITH_A_SPLIT_FILE = ("iu-xray", "chestxray14", "studies", "dicom")
 WITH_REPORTS_APART = ("mimic-cxr", "dicom")
-WITH_OWN_TABLE = ("studies", "dicom")
 
 
 @dataclass(frozen=True)

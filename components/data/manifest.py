@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from glve_cedt.components.data.labels import ABSENT, NIH_LABELS, PRESENT, as_labels, interned
-from glve_cedt.components.data.records import SPLITS, Box, Exclusion, ImageRef, Manifest, Study
+from glve_cedt.components.data.records import SPLITS, STUDY_FIELDS, Box, Exclusion, ImageRef, Manifest, Study
 from glve_cedt.components.text.labeller.labels import states
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import atomic, digest
 from glve_cedt.infra.storage.workspace import Workspace
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 METADATA_KEY = b"glve"
 BATCH_ROWS = 8192
 LABEL_COLUMNS = ("labels", "report_labels", "impression_labels")
@@ -59,12 +59,16 @@ def write_manifest(
     excluded = sorted(excluded, key=lambda item: (item.id, item.reason, item.detail))
     content = hashlib.sha256(json.dumps([dataset, published_split, synthetic]).encode())
     derived = hashlib.sha256()
+    by_split: defaultdict[str, Any] = defaultdict(hashlib.sha256)
     for row in map(_row, records):
         # Fields that depend on the files' location, or on this release's code, stay out of the fingerprint.
-        derived.update(json.dumps([row.pop("report_labels"), row.pop("impression_labels")]).encode())
+        labels = json.dumps([row.pop("report_labels"), row.pop("impression_labels")]).encode()
+        derived.update(labels)
         for image in row["images"]:
             derived.update(json.dumps(image.pop("uri")).encode() + image.pop("signature"))
-        content.update(json.dumps(row).encode())
+        given = json.dumps(row).encode()
+        content.update(given)
+        by_split[row["split"]].update(given + labels)
     fingerprint = content.hexdigest()[:16]
     rest = digest(FORMAT_VERSION, derived.hexdigest(), counts, [vars(item) for item in excluded])[:8]
     path = workspace.manifests / f"{dataset}-{fingerprint}-{rest}.parquet"
@@ -83,6 +87,7 @@ def write_manifest(
             "published_split": published_split,
             "synthetic": synthetic,
             "counts": counts or {},
+            "split_fingerprints": {split: hashed.hexdigest()[:16] for split, hashed in by_split.items()},
         }
         _write(path, SCHEMA, map(_row, records), summary)
     return read_manifest(path)
@@ -103,7 +108,8 @@ def read_manifest(path: Path | str) -> Manifest:
 
 
 def read_studies(manifest: Manifest) -> list[Study]:
-    return [_study(row if "dataset" in row else _from_format_1(row, manifest.dataset)) for row in _read(manifest.path)]
+    rows = (row if "dataset" in row else _from_format_1(row, manifest.dataset) for row in _read(manifest.path))
+    return [_study(row, manifest.split_fingerprints.get(row["split"], "")) for row in rows]
 
 
 def read_report_column(manifest: Manifest) -> list[str]:
@@ -114,12 +120,14 @@ def read_excluded(manifest: Manifest) -> list[Exclusion]:
     return [Exclusion(**row) for row in _read(excluded_path(manifest.path))]
 
 
-def _study(row: dict[str, Any]) -> Study:
+def _study(row: dict[str, Any], origin: str) -> Study:
     row["images"] = tuple(ImageRef(**image) for image in row["images"])
     row["mesh"] = tuple(row.get("mesh", ()))
     row["boxes"] = tuple(Box(**box) for box in row.get("boxes", ()))
     row.update((name, interned(tuple(row.get(name, ())))) for name in LABEL_COLUMNS)
-    return Study(**row)
+    study = Study(**row)
+    object.__setattr__(study, "origin", origin)
+    return study
 
 
 def _from_format_1(row: dict[str, Any], dataset: str) -> dict[str, Any]:
@@ -135,7 +143,7 @@ def _from_format_1(row: dict[str, Any], dataset: str) -> dict[str, Any]:
 def _row(study: Study) -> dict[str, Any]:
     images = [{name: getattr(image, name) for name in ImageRef.__slots__} for image in study.images]
     boxes = [vars(box) for box in study.boxes]
-    return {name: getattr(study, name) for name in Study.__slots__} | {"images": images, "boxes": boxes}
+    return {name: getattr(study, name) for name in STUDY_FIELDS} | {"images": images, "boxes": boxes}
 
 
 def _write(path: Path, schema: pa.Schema, rows: Iterator[dict[str, Any]], summary: dict[str, Any]) -> None:

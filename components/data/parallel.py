@@ -28,7 +28,7 @@ def map_in_threads(work: Callable[[T], R], items: Sequence[T], description: str 
     """Use this for work that releases the GIL, such as decoding images. Progress is shown if it has a description."""
 
     def results() -> Iterator[R]:
-        with ThreadPoolExecutor(_width()) as pool:
+        with ThreadPoolExecutor(width()) as pool:
             for queued in in_batches(items, QUEUED):
                 for batch in pool.map(partial(_each, work), in_batches(queued, BATCH)):
                     yield from batch
@@ -43,7 +43,7 @@ def map_in_processes(work: Callable[[T], R], items: Sequence[T], description: st
     from joblib import Parallel, delayed
 
     tasks = (delayed(_each)(work, batch) for batch in in_batches(items, PROCESS_BATCH))
-    batches = Parallel(_width(), return_as="generator")(tasks)
+    batches = Parallel(width(), return_as="generator")(tasks)
     return track(chain.from_iterable(batches), description, len(items))
 
 
@@ -51,7 +51,7 @@ def map_in_processes(work: Callable[[T], R], items: Sequence[T], description: st
 def read_ahead(work: Callable[[T], R], items: Sequence[T], ahead: int) -> Iterator[Iterator[R]]:
     """Processes start on the items at once, and keep `ahead` of the results' user. `work` must be picklable."""
     waiting = iter(items)
-    pool = ProcessPoolExecutor(_width(), multiprocessing.get_context("spawn"), _start_process)
+    pool = ProcessPoolExecutor(width(), multiprocessing.get_context("spawn"), _start_process)
 
     def results() -> Iterator[R]:
         while under_way:
@@ -73,7 +73,8 @@ def _start_process() -> None:
     end_with_parent()
 
 
-def _width() -> int:
+def width() -> int:
+    """How many threads or processes share the work."""
     return min(cores(), MOST_CORES)
 
 

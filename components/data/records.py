@@ -1,12 +1,11 @@
 """The records that manifests hold and that the other steps pass around."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
-from glve_cedt.components.data.data_source import WITH_OWN_TABLE
-
 OWN = "own"
+WITH_OWN_TABLE = ("studies", "dicom")  # the kinds of source that hold a user's own patients
 SPLITS = ("train", "val", "test")
 VIEWS = ("frontal", "lateral")
 MAX_REPORT_CHARACTERS = 20_000  # IU X-ray's longest has about 1,000
@@ -60,6 +59,13 @@ class Study:
     date: str = ""  # YYYY-MM-DD, or YYYY where day and month can't be told apart
     site: str = ""
     dataset: str = ""  # its kind, with `#2` after it for a run's second source of that kind
+    # The fingerprint of its split in the manifest that it was read from. A changed copy, by `replace`, has none.
+    origin: str = field(default="", init=False, compare=False, repr=False)
+
+    @property
+    def fingerprint(self) -> object:
+        """What a step's identity hashes: its place in a manifest or, without one, all its fields."""
+        return f"{self.origin} {self.id}" if self.origin else [getattr(self, name) for name in STUDY_FIELDS]
 
     @property
     def kind(self) -> str:
@@ -70,6 +76,9 @@ class Study:
         """A key for the patient. Copies of a public set share their patients, and so do a user's own sources."""
         id_system = OWN if self.kind in WITH_OWN_TABLE else self.kind
         return id_system, self.patient.casefold()
+
+
+STUDY_FIELDS = tuple(column.name for column in fields(Study) if column.init)
 
 
 def reports_by_patient(studies: Iterable[Study]) -> list[list[str]]:
@@ -90,6 +99,7 @@ class Manifest:
     published_split: bool  # False where patients were split by hash: such scores don't compare with published ones
     synthetic: bool
     counts: dict[str, int] = field(default_factory=dict)  # of studies, by their sections, labels and views
+    split_fingerprints: dict[str, str] = field(default_factory=dict)  # also of the reports' labels; from format 3 on
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """Which split a patient belongs to."""
 
 import hashlib
+import heapq
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.tables import headers
 from glve_cedt.components.data.tables.attributes import patient_id
 from glve_cedt.components.data.tables.table import read_table
@@ -36,6 +38,15 @@ def is_reserved(patient: str, share: float) -> bool:
 def reserve_rank(patient: str) -> float:
     """From 0 to 1. Patients are kept back for the gate in this order."""
     return _hash("gate", patient.casefold()) / 2**64
+
+
+def stable_sample(studies: Sequence[Study], count: int | None) -> list[Study]:
+    """At most `count` studies, in their order. A hash of the patient chooses them, so new data moves few."""
+    if count is None or count >= len(studies):
+        return list(studies)
+    ranks = {person: _hash("sample", person[1]) for person in {study.person for study in studies}}
+    chosen = heapq.nsmallest(count, range(len(studies)), key=lambda index: ranks[studies[index].person])
+    return [studies[index] for index in sorted(chosen)]
 
 
 def patient_ids(cells: Sequence[str]) -> list[str]:

@@ -115,7 +115,7 @@ def _faults(reader: Reader, studies: Sequence[Study], workspace: Workspace) -> F
     pixels = cache_pixels((image for _, image in images), reader.input_check.spec.backbone.resize, workspace)
     batches = in_batches(images, inference_batch(reader.device))
     found: dict[str, set[str]] = {}
-    for batch in track(batches, "Checking the images", len(batches)):
+    for batch in track(batches, description="Checking the images", total=len(batches)):
         judged = reader.input_check.judge([pixels[image.sha256] for _, image in batch])
         for (id, _), faults in zip(batch, judged, strict=True):
             found.setdefault(id, set()).update(faults.found)

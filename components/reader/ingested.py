@@ -36,4 +36,4 @@ def extractions(
     """What GLVE makes of the studies' images, batch by batch."""
     backbone = ensemble.spec.backbone
     images = StudyImages(studies, backbone.resize, backbone.image_size, workspace)
-    yield from map(ensemble.network.to(device), images.of(studies, device, "Reading the studies"))
+    yield from map(ensemble.network.to(device), images.of(studies, device, description="Reading the studies"))

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from glve_cedt.components.data.data_source import WITH_OWN_TABLE, DataSource, table_or_kind
+from glve_cedt.components.data.data_source import DataSource, table_or_kind
 from glve_cedt.components.data.ingestion.ingest import ingest_source, with_local_images
 from glve_cedt.components.data.mixture import with_section
-from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.records import WITH_OWN_TABLE, Study
 from glve_cedt.components.data.truth import has_truth
 from glve_cedt.components.evaluation.chexbert_labels import chexbert_states, with_chexbert_labels
 from glve_cedt.components.evaluation.reports.scorer import CHEXBERT

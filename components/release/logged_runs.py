@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from glve_cedt.infra.mlflow.tracking import PARENT, Tracker
 
+STEPS_FILE = "steps.json"  # among a flow's files: the names of the steps that it used
 READER_SCORES = ("auroc_mean", "macro_f1", "miss_rate", "stated_recall", "present_precision", "possible_precision")
 # These bear on no model's answers, or are shown apart.
 INCIDENTAL = (

@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from glve_cedt.components.data.data_source import WITH_OWN_TABLE
 from glve_cedt.components.data.ingestion.ingest import has_own_splits
 from glve_cedt.components.data.leakage import leaks
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.mixture import dataset_names, with_section
 from glve_cedt.components.data.patients import with_common_ids
-from glve_cedt.components.data.records import Manifest, Study
+from glve_cedt.components.data.records import WITH_OWN_TABLE, Manifest, Study
 from glve_cedt.components.data.splits import reserve_rank
 from glve_cedt.components.data.truth import has_truth
 from glve_cedt.components.release.audited import LEFT_OUT, Audited

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 PROTOCOLS = ("r2gen", "full")
 UNKNOWN = "<unk>"
@@ -28,6 +29,12 @@ def words(text: str) -> list[str]:
     return result
 
 
+@lru_cache(maxsize=1)  # a run scores each seed, style and split against the same training reports
+def _common_words(reports: tuple[str, ...]) -> frozenset[str]:
+    counts = Counter(word for report in reports for word in words(report))
+    return frozenset(word for word, count in counts.items() if count >= R2GEN_MIN_COUNT)
+
+
 @dataclass(frozen=True)
 class ScoringProtocol:
     name: str
@@ -37,9 +44,7 @@ class ScoringProtocol:
     @classmethod
     def r2gen(cls, training_reports: Iterable[str]) -> "ScoringProtocol":
         """The protocol of the published IU X-ray scores: references lose their rare words and are cut short."""
-        counts = Counter(word for report in training_reports for word in words(report))
-        vocabulary = frozenset(word for word, count in counts.items() if count >= R2GEN_MIN_COUNT)
-        return cls("r2gen", vocabulary, R2GEN_MAX_WORDS)
+        return cls("r2gen", _common_words(tuple(training_reports)), R2GEN_MAX_WORDS)
 
     @classmethod
     def full(cls) -> "ScoringProtocol":

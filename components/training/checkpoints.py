@@ -6,9 +6,11 @@ history, so nothing else is needed to go on exactly as an unbroken run would.
 
 import json
 import logging
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,6 +20,7 @@ from typing import Self
 from torch import Tensor, nn
 
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.sigterm import saving_on_sigterm
 from glve_cedt.infra.steps.context import History, StepContext
 from glve_cedt.infra.storage.files import atomic, remove, sha256
 from glve_cedt.infra.storage.tensors import read_tensors, snapshot, write_snapshot
@@ -53,21 +56,46 @@ class Checkpoints:
     """Training pauses only for a copy in memory. A background thread writes and uploads it.
 
     After a failure that thread does nothing more, and the next `is_due`, `save` or exit raises the error.
+    On SIGTERM a checkpoint is written as soon as the step under way has ended.
     """
 
-    def __init__(self, context: StepContext, trained: nn.Module, moments: Callable[[], dict[str, Tensor]]) -> None:
-        self.context, self.trained, self.moments = context, trained, moments
+    def __init__(
+        self, context: StepContext, trained: nn.Module, moments: Callable[[], dict[str, Tensor]], is_writer: bool
+    ) -> None:
+        """Of several processes that train together, one `is_writer`."""
+        self.context, self.trained, self.moments, self.is_writer = context, trained, moments, is_writer
         self._saved_at = time.monotonic()
         self._thread = ThreadPoolExecutor(1)
         self._last: Future[None] = Future()  # the work that was queued last
         self._last.set_result(None)
+        self._still = threading.RLock()  # its holder knows that no step is changing the weights
+        self._unsaved: Callable[[], Progress] | None = None
+        self._exits = ExitStack()
 
     def __enter__(self) -> Self:
+        self._exits.enter_context(self._thread)
+        if self.is_writer:
+            self._exits.enter_context(saving_on_sigterm(self._save_now))
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        self._thread.shutdown()
+        self._exits.close()
         if not error_type:
+            self._last.result()
+
+    @contextmanager
+    def step_to(self, progress: Callable[[], Progress]) -> Iterator[None]:
+        """Change the weights only inside this block. `progress` is where training then stands."""
+        with self._still:
+            self._unsaved = None  # a step that fails leaves nothing worth saving
+            yield
+            self._unsaved = progress
+
+    def _save_now(self) -> None:
+        with self._still:
+            if self._unsaved:
+                self.save(self._unsaved())
+                log.info("Told to stop: writing a checkpoint. The same command goes on from it.")
             self._last.result()
 
     def is_due(self) -> bool:
@@ -76,28 +104,30 @@ class Checkpoints:
         return time.monotonic() - self._saved_at >= MOST_SECONDS_APART
 
     def after_epoch(self, progress: Progress, is_last: bool) -> None:
+        self._unsaved = lambda: progress
         parts = (progress.best, progress.best, self.moments())  # the current weights are as large as the best
         size = sum(tensor.nbytes for part in parts for tensor in part.values())
         if is_last or size < LARGE or time.monotonic() - self._saved_at >= LEAST_SECONDS_APART:
             self.save(progress)
 
     def save(self, progress: Progress) -> None:
-        self._last.result()  # waits for the previous checkpoint, so that only one copy is in memory
-        self._saved_at = time.monotonic()
-        checkpoint = Checkpoint(progress, snapshot(self.trained.state_dict()), snapshot(self.moments()))
-        self.then(partial(save_checkpoint, self.context.checkpoints, checkpoint))
-        if self.context.on_checkpoint:
-            self.then(self.context.on_checkpoint)
+        with self._still:
+            self._last.result()  # waits for the previous checkpoint, so that only one copy is in memory
+            self._saved_at, self._unsaved = time.monotonic(), None
+            checkpoint = Checkpoint(progress, snapshot(self.trained.state_dict()), snapshot(self.moments()))
+            self.then(partial(save_checkpoint, self.context.checkpoints, checkpoint))
+            if self.context.on_checkpoint:
+                self.then(self.context.on_checkpoint)
 
     def then(self, work: Callable[[], object]) -> None:
         """Queues `work` on the background thread."""
-        earlier = self._last
 
-        def unless_failed() -> None:
+        def unless_failed(earlier: Future[None]) -> None:
             earlier.result()
             work()
 
-        self._last = self._thread.submit(copy_context().run, unless_failed)  # the context names the flow to log to
+        with self._still:  # the context names the flow to log to
+            self._last = self._thread.submit(copy_context().run, unless_failed, self._last)
 
 
 def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:

@@ -104,7 +104,7 @@ class FeatureCache:
         new_rows = sum(image not in rows for rows in self._rows for image in missing)
         require_space(self.arrays[0].folder.parent, {"cached features": new_rows * self.arrays[0].row_bytes})
         portions = [list(portion) for _, portion in groupby(missing, itemgetter(0))]
-        for _ in track(self._share(portions, grids, device), "Extracting features", len(missing)):
+        for _ in track(self._share(portions, grids, device), description="Extracting features", total=len(missing)):
             pass
         self._rows = [array.rows() for array in self.arrays]
 

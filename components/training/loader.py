@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from glve_cedt.infra.machine import cores, local_workers
 from glve_cedt.infra.progress import track
+from glve_cedt.infra.sigterm import take_sigterm_only_from_parent
 
 T = TypeVar("T")
 Batch = dict[str, Tensor]
@@ -81,7 +82,7 @@ class Loader:
             prefetch_factor=BATCHES_PER_WORKER if workers else None,
             persistent_workers=workers > 0,
             pin_memory=device.type == "cuda",
-            worker_init_fn=_spare_inherited_objects,
+            worker_init_fn=_start_worker,
             generator=torch.Generator(),  # otherwise it draws from the global generator, which dropout uses
         )
 
@@ -117,9 +118,10 @@ def worker_count(device: torch.device, batch_bytes: int) -> int:
     return max(0, min(wanted, spare_batches // BATCHES_PER_WORKER))
 
 
-def _spare_inherited_objects(_: int) -> None:
+def _start_worker(_: int) -> None:
     """A forked worker that collected its parent's garbage would copy the parent's memory, and call into its CUDA."""
     gc.freeze()
+    take_sigterm_only_from_parent()
 
 
 def seeded(load: BatchLoad, seed: int) -> Batch:

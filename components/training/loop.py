@@ -3,16 +3,20 @@
 import logging
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import distributed
 
+from glve_cedt.components.training.budget import Epoch
 from glve_cedt.components.training.checkpoints import Checkpoints, Progress, latest_checkpoint
-from glve_cedt.components.training.loader import BatchLoad, seeded
+from glve_cedt.components.training.loader import BatchLoad
 from glve_cedt.components.training.processes import HOW_TO_RESUME, on_each_device
+from glve_cedt.components.training.splitting import SplitSteps
 from glve_cedt.components.training.step import OptimiserStep, TrainingJob
 from glve_cedt.infra.config.settings import LoopSettings
 from glve_cedt.infra.errors import GlveError
@@ -51,7 +55,7 @@ class TrainingLoop:
             try:
                 progress = self._train(context)
             except torch.OutOfMemoryError as error:
-                message = "the GPU's memory is full. Lower batch_size, or raise train.devices."
+                message = "the GPU's memory is too small even for one example. Choose a smaller network or image_size."
                 raise GlveError(f"{self.job.name}: {message}") from error
             except RuntimeError as error:
                 if not str(error).startswith("DataLoader worker"):
@@ -72,13 +76,14 @@ class TrainingLoop:
         progress = checkpoint.progress
         if checkpoint.weights:
             job.trained.load_state_dict(checkpoint.weights)
-            steps = f" and {progress.steps} steps" if progress.steps else ""
-            log.info("%s: resuming after epoch %d%s", job.name, len(progress.history), steps)
+            more = f" and {progress.steps} steps" if progress.steps else ""
+            log.info("%s: resuming after epoch %d%s", job.name, len(progress.history), more)
         step = OptimiserStep(job, self.settings, checkpoint.optimiser)
+        steps = SplitSteps(job, step)
         del checkpoint  # frees its copy of the weights
-        with Checkpoints(context, job.trained, step.moments) as checkpoints:
+        with Checkpoints(context, job.trained, step.moments, is_writer=_rank() == 0) as checkpoints:
             while not self._is_over(progress.history):
-                progress = self._validate(self._train_epoch(progress, step, checkpoints))
+                progress = self._validate(self._train_epoch(progress, steps, checkpoints))
                 if _rank() == 0:
                     checkpoints.after_epoch(progress, is_last=self._is_over(progress.history))
                     checkpoints.then(partial(self._report, progress.history, context.on_epoch))
@@ -96,36 +101,41 @@ class TrainingLoop:
         rising = done / warm_up if warm_up else 1.0
         return min(rising, 1 - done if self.anneal else 1.0)
 
-    def _train_epoch(self, start: Progress, step: OptimiserStep, checkpoints: Checkpoints) -> Progress:
+    def _train_epoch(self, start: Progress, steps: SplitSteps, checkpoints: Checkpoints) -> Progress:
         """Trains the rest of an epoch. Each step has its own seeds, so that it is the same after a restart."""
-        job, settings = self.job, self.settings
+        job, settings, step = self.job, self.settings, steps.step
         rank = _rank()
         epoch = len(start.history) + 1
         started = time.monotonic() - start.seconds
         waited_before = job.loader.waited - start.waited
         random = np.random.default_rng([self.seed, epoch])
-        batches = job.batches(random, epoch)
+        batches = job.batches(Epoch(epoch, self.seed, random, settings.epoch_examples))
         load_seeds, dropout_seeds = random.integers(2**63, size=(rank + 1, 2, len(batches)))[rank].tolist()
         decayed = settings.decay ** ((epoch - 1) // settings.decay_every)
         total = torch.tensor(start.loss, device=step.device)
 
-        def load(index: int) -> BatchLoad:
-            """If a short batch has no example for this process, it loads the first one, which gets the weight 0."""
-            share = batches[index][rank :: step.processes] if rank < len(batches[index]) else batches[index][:1]
-            return partial(seeded, job.batch_load(share, epoch), load_seeds[index])
+        def share(index: int) -> Sequence[Any]:
+            """If a short batch has no example for this process, it takes the first one, which gets the weight 0."""
+            return batches[index][rank :: step.processes] or batches[index][:1]
 
-        def progress(steps: int) -> Progress:
+        def load(index: int) -> BatchLoad:
+            return steps.batch_load(share(index), epoch, load_seeds[index])
+
+        def progress(done: int) -> Progress:
             loss = self._finite(total.item(), epoch)
             waited = job.loader.waited - waited_before
-            return replace(start, steps=steps, loss=loss, seconds=time.monotonic() - started, waited=waited)
+            return replace(start, steps=done, loss=loss, seconds=time.monotonic() - started, waited=waited)
 
         job.trained.train()
-        torch.manual_seed(dropout_seeds[start.steps])  # a GPU is seeded only here: no seed fixes its results exactly
-        loaded = job.loader.tracked(range(start.steps, len(batches)), load, step.device, f"{job.name}, epoch {epoch}")
+        # A GPU is seeded only here: no seed fixes its results exactly.
+        torch.manual_seed(dropout_seeds[start.steps % len(batches)])
+        remaining = range(start.steps, len(batches))
+        loaded = job.loader.tracked(remaining, load, step.device, description=f"{job.name}, epoch {epoch}")
         for index, batch in enumerate(loaded, start.steps):
             torch.default_generator.manual_seed(dropout_seeds[index])
             rate = decayed * self._schedule((epoch - 1 + (index + 0.5) / len(batches)) / settings.epochs)
-            total += step(batch, rate, weight=1 if rank < len(batches[index]) else 0)
+            with checkpoints.step_to(partial(progress, index + 1)):
+                total += steps(batch, share(index), epoch, load_seeds[index], rate, int(rank < len(batches[index])))
             if rank == 0 and checkpoints.is_due() and index + 1 < len(batches):
                 checkpoints.save(progress(index + 1))
             elif (index + 1) % STEPS_BETWEEN_CHECKS == 0:

@@ -7,12 +7,16 @@ listen on every interface.
 import logging
 import multiprocessing
 import os
+import signal
 import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from logging.handlers import QueueHandler
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 from typing import Any
@@ -24,6 +28,7 @@ from torch.multiprocessing.spawn import ProcessException, start_processes
 from glve_cedt.infra.devices import check_device_count, choose_device
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.machine import end_with_parent
+from glve_cedt.infra.sigterm import saving_on_sigterm
 from glve_cedt.infra.steps.context import StepContext
 from glve_cedt.infra.storage.files import PARTIAL
 
@@ -49,8 +54,9 @@ def on_each_device(work: Callable[[StepContext], object], context: StepContext) 
         log.info("Training on %d devices, in the processes %s.", context.devices, ", ".join(map(str, team.pids())))
         logging.getLogger(start_processes.__module__).setLevel(logging.ERROR)
         try:
-            while not team.join(timeout=0.05, grace_period=1):
-                _pass_on(messages, context)
+            with saving_on_sigterm(partial(_stop, team.processes[0])):
+                while not team.join(timeout=0.05, grace_period=1):
+                    _pass_on(messages, context)
         except ProcessException as error:
             _pass_on(messages, context)
             cause = str(error).strip().splitlines()[-1]
@@ -60,6 +66,12 @@ def on_each_device(work: Callable[[StepContext], object], context: StepContext) 
                 process.kill()
                 process.join()
         _pass_on(messages, context)
+
+
+def _stop(first: BaseProcess) -> None:
+    """The first process writes a checkpoint before it ends."""
+    first.terminate()
+    wait([first.sentinel])
 
 
 def _pass_on(messages: "SimpleQueue[Any]", context: StepContext) -> None:
@@ -80,6 +92,8 @@ class _ToParent(QueueHandler):
 
 def _serve(rank: int, folder: Path, context: StepContext, messages: Any, threads: int) -> None:
     end_with_parent()
+    if rank:  # the first process needs the others to finish its step
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
     os.environ |= {"GLOO_SOCKET_IFNAME": LOOPBACK, "NCCL_SOCKET_IFNAME": LOOPBACK, "TTY_COMPATIBLE": "0"}
     logger = logging.getLogger("glve_cedt")
     logger.setLevel(logging.INFO)

@@ -19,13 +19,15 @@ def starting_weights_id(settings: ExtractorSettings) -> str:
     return settings.weights if settings.weights in ("imagenet", "random") else sha256(Path(settings.weights))
 
 
-def load_starting_weights(backbones: Iterable[Backbone], settings: ExtractorSettings) -> None:
-    if settings.weights == "random":
-        return
+def starting_weights_file(settings: ExtractorSettings) -> Path | None:
     if settings.weights == "imagenet":
-        path = hub_file(f"timm/{settings.backbone}.a1_in1k", HUB_WEIGHTS, "pass --set extractor.weights=FILE")
-    else:
-        path = Path(settings.weights)
+        return hub_file(f"timm/{settings.backbone}.a1_in1k", HUB_WEIGHTS, "pass --set extractor.weights=FILE")
+    return None if settings.weights == "random" else Path(settings.weights)
+
+
+def load_starting_weights(backbones: Iterable[Backbone], settings: ExtractorSettings) -> None:
+    if not (path := starting_weights_file(settings)):
+        return
     weights = {name: value for name, value in read_tensors(path).items() if not name.startswith("fc.")}
     for backbone in backbones:
         try:

@@ -4,13 +4,14 @@ A step runs on one device or in step with others, and the host never waits for a
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from glve_cedt.components.training.budget import Epoch
 from glve_cedt.components.training.loader import Batch, BatchLoad, Loader
 from glve_cedt.infra.config.settings import LoopSettings
 from glve_cedt.models.backbones import Backbone
@@ -26,7 +27,7 @@ class TrainingJob(Protocol):
     def trained(self) -> nn.Module:
         """Its `backbones`, if it has any, get the extractor's learning rate."""
 
-    def batches(self, random: np.random.Generator, epoch: int) -> Sequence[Sequence[Any]]:
+    def batches(self, epoch: Epoch, /) -> Sequence[Sequence[Any]]:
         """Returns the examples of each of the epoch's batches."""
 
     def batch_load(self, examples: Sequence[Any], epoch: int, /) -> BatchLoad:
@@ -54,18 +55,26 @@ class OptimiserStep:
         if self.processes > 1:
             self.objective = DistributedDataParallel(self.objective, forward_sync_buffers=False)
 
-    def __call__(self, batch: Batch, rate: float, weight: int = 1) -> Tensor:
-        """Returns the batch's mean loss over all processes.
+    def __call__(self, pieces: Sequence[Batch], rate: float, weight: int = 1) -> Tensor:
+        """Returns the mean loss of a batch, which comes in one or more pieces, over all processes.
 
         `rate` is a factor on the learning rates. With a `weight` of 0, this process adds no loss and no gradient.
         """
         for group in self.optimiser.param_groups:
             group["lr"] = group["initial_lr"] * rate
-        total, number = self.objective(batch)
-        sums = torch.stack([total.detach(), number.to(total)]) * weight
+        self.optimiser.zero_grad()  # a step that ran out of memory may have left some
+        sums = torch.zeros(2, device=self.device)
+        for piece in pieces:
+            is_local = self.processes > 1 and piece is not pieces[-1]
+            with self.objective.no_sync() if is_local else nullcontext():  # type: ignore[operator]
+                total, number = self.objective(piece)
+                (total * (weight * self.processes)).backward()
+            sums += torch.stack([total.detach(), number.to(total)]) * weight
         if self.processes > 1:  # the shares differ in their numbers of words, so a mean of their means won't do
             distributed.all_reduce(sums)
-        (total * (weight * self.processes) / sums[1]).backward()
+        torch._foreach_div_(
+            [weights.grad for weights in self.objective.parameters() if weights.grad is not None], sums[1]
+        )
         nn.utils.clip_grad_value_(self.objective.parameters(), self.clip)
         self.optimiser.step()
         self.optimiser.zero_grad()

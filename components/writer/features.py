@@ -1,5 +1,6 @@
 """The transformer's input for a batch of studies: computed by the extractor or, if that is frozen, read from disk."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
@@ -25,6 +26,7 @@ from glve_cedt.models.views import GridLayout, cells_present, join_views
 FOR_TRAINING = torch.float16
 FOR_SCORING = torch.float32  # so that the scored reports are those that `glve predict` writes
 LEAST_DECODING_BATCH = 32
+LARGEST_CACHE = 20 * 10**9  # bytes. For more studies than that, a frozen extractor runs on each batch.
 
 
 class Features:
@@ -35,8 +37,8 @@ class Features:
         backbone = writer.extractor.spec.backbone
         self.extractor, self.layout = writer.extractor.network, writer.layout
         self.images = StudyImages(studies, backbone.resize, backbone.image_size, workspace)
-        self.cache = None
-        if cached_as:
+        self.cache, self.is_frozen = None, bool(cached_as)
+        if cached_as and cache_bytes(writer, studies, cached_as):
             _, cells, width = cached_shape(writer)
             identities = _identities(writer, cells)
             self.cache = FeatureCache(self.images, workspace.features, identities, (cells, width), cached_as)
@@ -47,17 +49,19 @@ class Features:
         return self.extractor.device
 
     def batch_load(self, studies: Sequence[Study], augmentation: Transform | None = None) -> BatchLoad:
-        """Cached features are those of the whole images, whatever the `augmentation`."""
+        """A frozen extractor's features are those of the whole images, whatever the `augmentation`."""
         hashes, present = image_hashes(studies), views_present(studies)
         if self.cache:
             return self.cache.batch_load(hashes, present)
-        return partial(with_tensors, self.images.batch_load(hashes, augmentation), {"present": present})
+        load = self.images.batch_load(hashes, None if self.is_frozen else augmentation)
+        return partial(with_tensors, load, {"present": present})
 
     def __call__(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """From a loaded batch to features [B, views × cells, width] and their mask."""
         present = batch["present"]
         if not self.cache:
-            return join_views(self.layout.sequence(self.extractor(batch["images"]).grids), present)
+            with torch.set_grad_enabled(torch.is_grad_enabled() and not self.is_frozen):
+                return join_views(self.layout.sequence(self.extractor(batch["images"]).grids), present)
         by_view = self.layout.joined(batch["cells"])
         return by_view.unflatten(0, present.shape).flatten(1, 2), cells_present(present, by_view.shape[1])
 
@@ -70,6 +74,12 @@ class Features:
 
     def _grids(self, images: Tensor) -> list[Tensor]:
         return self.layout.chosen(self.extractor.eval()(images).grids)
+
+
+def cache_bytes(writer: Writer, studies: Sequence[Study], cached_as: torch.dtype) -> int:
+    """The size of the studies' cached features. It is 0 if they are too many to cache."""
+    size = sum(len(study.images) for study in studies) * math.prod(cached_shape(writer)) * cached_as.itemsize
+    return size if size <= LARGEST_CACHE else 0
 
 
 @torch.no_grad()

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -13,6 +12,7 @@ from torch.nn import functional as F
 from glve_cedt.components.data.labels import NIH_LABELS, nih_labels
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.training.budget import Epoch
 from glve_cedt.components.training.images import StudyImages, cropped, image_hashes
 from glve_cedt.components.training.loader import Batch, BatchLoad, with_tensors
 from glve_cedt.components.training.loop import TrainingLoop
@@ -44,9 +44,6 @@ def pretrain(
     torch.manual_seed(settings.seed)
     classifier = build_classifier(extractor)
     load_starting_weights(classifier.extractor.backbones, extractor)
-    if settings.last_stage_only:
-        for name, parameter in classifier.extractor.named_parameters():
-            parameter.requires_grad_(".layer4." in name)
     job = PretrainingJob(classifier.to(choose_device(context.device)), studies, images, settings)
     # Starting at each label's prevalence spares the first epoch from learning that most labels are rare.
     classifier.head.bias.data = job.targets(job.training).mean(dim=0).logit(eps=1e-3)
@@ -80,14 +77,16 @@ class PretrainingJob:
         self, classifier: GlveClassifier, studies: Sequence[Study], images: StudyImages, settings: PretrainSettings
     ) -> None:
         self.trained = classifier
+        if settings.last_stage_only:
+            for name, parameter in classifier.extractor.named_parameters():
+                parameter.requires_grad_(".layer4." in name)
         self.images, self.loader = images, images.loader
         self.training = [study for study in studies if study.split == "train"]
         self.validation = [study for study in studies if study.split == "val"]
         self.settings = settings
 
-    def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[Study]]:
-        shuffled = [self.training[index] for index in random.permutation(len(self.training))]
-        return in_batches(shuffled, self.settings.batch_size)
+    def batches(self, epoch: Epoch) -> list[Sequence[Study]]:
+        return in_batches(epoch.shuffled(epoch.drawn(self.training, epoch.most)), self.settings.batch_size)
 
     def batch_load(self, studies: Sequence[Study], epoch: int) -> BatchLoad:
         crop = partial(cropped, size=self.images.size, flip=self.settings.flip)
@@ -100,7 +99,9 @@ class PretrainingJob:
         return losses.sum(), losses.new_full((), losses.numel())
 
     def validate(self) -> dict[str, float]:
-        batches = self.images.of(self.validation, self.trained.head.weight.device, "Classifying held-out images")
+        batches = self.images.of(
+            self.validation, self.trained.head.weight.device, description="Classifying held-out images"
+        )
         logits = torch.cat([self.trained(images).logits.flatten(1) for images in batches])
         return {"val_loss": F.binary_cross_entropy_with_logits(logits, self.targets(self.validation)).item()}
 

@@ -45,7 +45,7 @@ def score_extractor(pretrained: Artifact, studies: Sequence[Study], *, context: 
     device = choose_device(context.device)
     logits: list[list[float]] = []
     crops: list[list[float]] = []
-    for extraction in map(network.to(device), images.of(studies, device, "Classifying held-out images")):
+    for extraction in map(network.to(device), images.of(studies, device, description="Classifying held-out images")):
         logits += extraction.fused_logits[:, 0].tolist()
         crops += [] if extraction.boxes is None else extraction.boxes.tolist()
     scores = np.array(logits)[:, list(map(findings.index, NIH_LABELS.values()))]

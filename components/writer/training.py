@@ -11,18 +11,18 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from glve_cedt.components.data.parallel import in_batches
-from glve_cedt.components.data.records import Study, reports_by_patient
+from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.ensemble import Ensemble
 from glve_cedt.components.text.bleu import corpus_bleu
-from glve_cedt.components.text.certainty import HEDGING_WORDS
-from glve_cedt.components.text.protocols import ScoringProtocol
-from glve_cedt.components.text.tokeniser import Vocabulary, tokenise
+from glve_cedt.components.text.protocols import R2GEN_MAX_WORDS, ScoringProtocol
+from glve_cedt.components.text.tokeniser import Vocabulary
+from glve_cedt.components.training.budget import Epoch
 from glve_cedt.components.training.images import Transform, cropped
 from glve_cedt.components.training.loader import Batch, BatchLoad, with_tensors
 from glve_cedt.components.training.loop import TrainingLoop, best_epoch
 from glve_cedt.components.training.starting_weights import load_part, load_starting_weights
+from glve_cedt.components.writer.corpus import Corpus
 from glve_cedt.components.writer.drafting import PASSAGE_TOKENS, Prompt, draft_reports
-from glve_cedt.components.writer.editor.site_sentences import site_sentences
 from glve_cedt.components.writer.extractor import read_weights
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
 from glve_cedt.components.writer.model import Writer
@@ -50,6 +50,7 @@ class TrainingResult:
 
 def train(
     studies: Sequence[Study],
+    corpus: Corpus,
     glve: Artifact | None,
     findings: Sequence[str],
     validation: Sequence[Prompt],
@@ -67,8 +68,7 @@ def train(
     """
     reader = Ensemble.load(glve.folder) if glve and architecture.findings.enabled else None
     torch.manual_seed(seed)
-    reports = reports_by_patient(study for study in studies if study.split == "train")
-    writer = untrained_writer(reports, architecture, findings, synthetic, reader)
+    writer = untrained_writer(corpus, architecture, findings, synthetic, reader)
     if not glve:
         load_starting_weights(writer.extractor.network.backbones, architecture.extractor)
     elif not reader:
@@ -76,7 +76,8 @@ def train(
     writer.to(choose_device(context.device))
     learning = [study for study in studies if study.split != "test"]
     features = Features(writer, learning, context.workspace, FOR_TRAINING if settings.freeze_extractor else None)
-    job = WriterJob(f"Seed {seed}", writer, features, studies, settings, validation)
+    protocol = ScoringProtocol("r2gen", frozenset(corpus.scored_words), R2GEN_MAX_WORDS)
+    job = WriterJob(f"Seed {seed}", writer, features, studies, settings, validation, protocol)
     if settings.standardise_features:
         job.standardise_features()
     loop = TrainingLoop(job, settings, seed, settings.select_by, settings.warm_up, anneal=bool(findings))
@@ -87,19 +88,11 @@ def train(
 
 
 def untrained_writer(
-    reports: Sequence[Sequence[str]],
-    architecture: ModelSettings,
-    findings: Sequence[str],
-    synthetic: bool,
-    reader: Ensemble | None = None,
+    corpus: Corpus, architecture: ModelSettings, findings: Sequence[str], synthetic: bool, reader: Ensemble | None
 ) -> Writer:
-    """`reports` are each training patient's. With `findings`, the writer is to learn the grounded style too."""
-    min_count = architecture.text.min_count
-    if not findings:
-        return Writer.build(architecture, Vocabulary.of(reports, min_count), synthetic, reader=reader)
-    shared = tuple(site_sentences(reports, min_count))
-    vocabulary = Vocabulary.of(reports, min_count, also=[*HEDGING_WORDS, "is", "are", *tokenise(" ".join(shared))])
-    return Writer.build(architecture, vocabulary, synthetic, findings, shared, deniable_findings(shared), reader)
+    shared = corpus.site_sentences
+    deniable = deniable_findings(shared or ())
+    return Writer.build(architecture, Vocabulary(corpus.vocabulary), synthetic, findings, shared, deniable, reader)
 
 
 class WriterJob:
@@ -111,6 +104,7 @@ class WriterJob:
         studies: Sequence[Study],
         settings: TrainSettings,
         validation_prompts: Sequence[Prompt] = (),
+        protocol: ScoringProtocol | None = None,
     ) -> None:
         self.name = name
         self.writer = writer
@@ -126,7 +120,7 @@ class WriterJob:
         self.passages = (
             Passages(self.training, writer.site_sentences, writer.findings) if writer.site_sentences else None
         )
-        self.protocol = ScoringProtocol.r2gen(study.report for study in self.training)
+        self.protocol = protocol or ScoringProtocol.full()
         self.tokens = {
             study.id: writer.vocabulary.encode(study.report, writer.settings.text.max_tokens)
             for study in (*self.training, *self.validation)
@@ -136,17 +130,17 @@ class WriterJob:
     def standardise_features(self) -> None:
         """Chest images give nearly equal features. Unless these are standardised, the decoder ignores them."""
         sample = self.training[:: math.ceil(len(self.training) / STUDIES_TO_STANDARDISE_BY)]
-        batches = self.features.of(sample, "Standardising features")
+        batches = self.features.of(sample, description="Standardising features")
         self.writer.transformer.standardise.fit(features[mask] for features, mask in batches)
 
-    def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[Study]]:
-        shuffled = [self.training[index] for index in random.permutation(len(self.training))]
+    def batches(self, epoch: Epoch) -> list[Sequence[Study]]:
+        shuffled = epoch.shuffled(epoch.drawn(self.training, epoch.most))
         batches = [
             batch
             for pool in in_batches(shuffled, self.batch_size * BATCHES_SORTED_TOGETHER)
             for batch in in_batches(sorted(pool, key=lambda study: len(self.tokens[study.id])), self.batch_size)
         ]
-        return [batches[index] for index in random.permutation(len(batches))]
+        return epoch.shuffled(batches)
 
     def batch_load(self, studies: Sequence[Study], epoch: int) -> BatchLoad:
         load = self._with_reports(studies, studies, self.crop)
@@ -170,7 +164,7 @@ class WriterJob:
 
     def validate(self) -> dict[str, float]:
         drafts: list[str] = []
-        for features, mask in self.features.of(self.validation, "Writing reports"):
+        for features, mask in self.features.of(self.validation, description="Writing reports"):
             prompts = self.validation_prompts[len(drafts) : len(drafts) + len(features)]
             drafts += draft_reports(self.writer, features, mask, prompts)
         bleu = corpus_bleu(
@@ -187,7 +181,9 @@ class WriterJob:
     @torch.no_grad()
     def mean_loss(self, studies: Sequence[Study], images_of: Sequence[Study]) -> float:
         pairs = list(zip(in_batches(studies, self.batch_size), in_batches(images_of, self.batch_size), strict=True))
-        loaded = self.loader.tracked(pairs, lambda pair: self._with_reports(*pair), self.features.device, "Validating")
+        loaded = self.loader.tracked(
+            pairs, lambda pair: self._with_reports(*pair), self.features.device, description="Validating"
+        )
         total, words = torch.stack([torch.stack(self.loss(batch)) for batch in loaded]).sum(dim=0).tolist()
         return total / words
 

@@ -125,15 +125,22 @@ def deploy(
 def prune(
     days: Annotated[float, typer.Option(min=0, help="Keep what was written in the last so many days.")] = 30,
     storage: Annotated[str | None, typer.Option(metavar="URI", help="Prune this storage.uri too.")] = None,
+    unused: Annotated[
+        bool, typer.Option("--unused", help="Also delete the model versions and step results that nothing refers to.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say how much would go.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Delete old checkpoints and caches. Models and results stay."""
+    """Delete old checkpoints and caches. Without --unused, models and results stay."""
+    from glve_cedt.components.release.unused import prune_unused
     from glve_cedt.infra.steps import pruning
 
-    freed = pruning.prune(Workspace.current(), days, storage, dry_run)
+    given = Workspace.current(), days, storage, dry_run
+    freed, versions = prune_unused(*given) if unused else (pruning.prune(*given), [])
     sizes = ", ".join(f"{size / 1e6:,.1f} MB of {kind}" for kind, size in freed.items())
-    emit(as_json, {"dry_run": dry_run, "bytes": freed}, f"{'Would delete' if dry_run else 'Deleted'} {sizes}.")
+    text = f"{'Would delete' if dry_run else 'Deleted'} {sizes}."
+    text += f" The versions: {', '.join(versions)}." if versions else ""
+    emit(as_json, {"dry_run": dry_run, "bytes": freed, "versions": versions}, text)
 
 
 def _for_workers(request: Request) -> Request:

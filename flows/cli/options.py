@@ -52,6 +52,7 @@ REQUEST_OPTIONS = {
     "numbering": _repeatable("numbering", "NAME[=SRC]"),
     "overrides": _repeatable("overrides", "KEY=VALUE", "--set"),
     "fresh": _repeatable("fresh", "STEP"),
+    "hours": Annotated[float | None, Option(metavar="H", help=DESCRIPTIONS["hours"])],
     "promote": Annotated[bool, Option("--promote", help=DESCRIPTIONS["promote"])],
 }
 takes_request = partial(request.takes_request, annotations=REQUEST_OPTIONS)

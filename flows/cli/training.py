@@ -1,4 +1,4 @@
-"""`glve demo`, `run`, `sweep`, `ingest` and `reproduce`."""
+"""`glve demo`, `run`, `status`, `sweep`, `ingest` and `reproduce`."""
 
 import textwrap
 from dataclasses import asdict, replace
@@ -12,7 +12,7 @@ from glve_cedt.flows.cli.options import JsonOption, emit, takes_request
 from glve_cedt.flows.runtime.request import SOURCES, SWEEP, Request
 from glve_cedt.flows.runtime.sources import PASS_STUDIES
 from glve_cedt.infra.config.names import one_of
-from glve_cedt.infra.config.presets import PAPER_MODEL
+from glve_cedt.infra.config.presets import PAPER_MODEL, USUAL_SIDE
 from glve_cedt.infra.errors import InputError, Refused
 
 if TYPE_CHECKING:
@@ -34,10 +34,24 @@ def demo(request: Request, as_json: JsonOption = False) -> None:
 
 @app.command()
 @takes_request()
-def run(request: Request, as_json: JsonOption = False) -> None:
+def run(
+    request: Request,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what the run would do and cost.")] = False,
+    as_json: JsonOption = False,
+) -> None:
     """Train, score and register a model. It resumes where it stopped."""
     _require_studies(request)
-    _train(request, as_json)
+    (_estimate if dry_run else _train)(request, as_json)
+
+
+@app.command()
+def status(as_json: JsonOption = False) -> None:
+    """Say how far the workspace's running flows have come."""
+    from glve_cedt.flows.runtime.status import running_flows, status_text
+    from glve_cedt.infra.storage.workspace import Workspace
+
+    flows = running_flows(Workspace.current())
+    emit(as_json, flows, "\n".join(map(status_text, flows)) or "No flow is running.")
 
 
 @app.command()
@@ -83,7 +97,7 @@ def ingest(
 
     workspace, options = Workspace.current(), request.sources
     given = DataSource(one_of(dataset, KINDS, "data set"), source, split, options.reports, tuple(options.columns or ()))
-    manifest = ingest_source(given, workspace, show=partial(typer.echo, err=True))
+    manifest = ingest_source(given, workspace, show=partial(typer.echo, err=True), sides=[USUAL_SIDE])
     from glve_cedt.components.data.validation import validate
 
     validate(manifest, workspace, required_splits(manifest)).raise_if_failed()
@@ -128,6 +142,16 @@ def reproduce(request: Request, as_json: JsonOption = False) -> None:
 def _require_studies(request: Request) -> None:
     if not request.sources.each():
         raise InputError(f"There are no studies to train on. {PASS_STUDIES}, or try `glve demo`.")
+
+
+def _estimate(request: Request, as_json: bool) -> None:
+    from glve_cedt.components.reporting.terminal import paragraphs, table
+    from glve_cedt.flows.costing.opening import dry_run
+    from glve_cedt.flows.runtime.status import duration
+
+    cost = dry_run(request)
+    rows = [[step.name, "reused" if step.reused else duration(step.seconds)] for step in cost.steps]
+    emit(as_json, cost.to_json(), paragraphs(table(["step", "time"], rows), cost.summary))
 
 
 def _train(request: Request, as_json: bool) -> None:

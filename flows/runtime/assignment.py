@@ -56,10 +56,13 @@ class Assignment:
     @contextmanager
     def taken_up(self) -> Iterator[tuple[Session, Run]]:
         """On the worker: a session like the flow's, and the flow's MLflow run."""
+        from glve_cedt.flows.runtime.worker_link import forwarding_status  # Dask is slow to import
+
         with ONE_AT_A_TIME, worker_log(self.settings.variant):
             torch.set_num_threads(self.threads or torch.get_num_threads())
             log.info("A worker's device is %s.", device_name(training_device(self.settings.device)))
             session = Session(self.settings, self.fresh, self.prefix)
+            session.status = forwarding_status()
             if difference := session.code.difference_from(self.code):
                 raise GlveError(f"A Dask worker has {difference} than the flow. Install the same on both.")
             run = session.tracker.get(self.run_id)

@@ -1,15 +1,16 @@
 """The ingested data that a flow hands from task to task."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from glve_cedt.components.data.data_source import WITH_OWN_TABLE, DataSource, sources_of
+from glve_cedt.components.data.data_source import DataSource, sources_of
 from glve_cedt.components.data.manifest import read_studies
-from glve_cedt.components.data.records import Manifest, Study
-from glve_cedt.components.data.splits import is_reserved
+from glve_cedt.components.data.records import WITH_OWN_TABLE, ImageRef, Manifest, Study
+from glve_cedt.components.data.splits import is_reserved, stable_sample
+from glve_cedt.infra.config.settings import Settings, TrainSettings
 
 LEARNING_SPLITS = ("train", "val")  # a step that learns or chooses anything is never handed the test split
 
@@ -23,10 +24,12 @@ class Data:
     reserved: frozenset[tuple[str, str]] = frozenset()  # the gate's patients, whom no task is given
     # The patients that the reader's starting weights have seen. Only their training studies are used.
     seen_before: frozenset[tuple[str, str]] = frozenset()
+    spare: frozenset[tuple[str, str]] = frozenset()  # validation patients beyond the sample that the run uses
+    _read: dict[Path, list[Study]] = field(default_factory=dict, compare=False, repr=False)  # which copies share
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker reads the studies for itself."""
-        return {name: value for name, value in vars(self).items() if name in self.__dataclass_fields__}
+        return {name: value for name, value in vars(self).items() if name in self.__dataclass_fields__} | {"_read": {}}
 
     @property
     def synthetic(self) -> bool:
@@ -67,6 +70,30 @@ class Data:
         """The training and validation studies. Those with reports come first."""
         return [*self.studies(*LEARNING_SPLITS), *(self.labelled(*LEARNING_SPLITS) if with_labels else ())]
 
+    def for_the_reader(self, settings: Settings) -> list[Study]:
+        return self.to_learn_from(self.takes_labels(settings)) if settings.findings.enabled else []
+
+    def takes_labels(self, settings: Settings) -> bool:
+        return bool(settings.finetune.chestxray14_share) or not self.with_reports
+
+    def for_the_writer(self, train: TrainSettings) -> list[Study]:
+        """No more training studies than a writer gets through, so that the seeds share their cached features."""
+        most = train.epoch_examples and train.epoch_examples * train.epochs
+        return [*stable_sample(self.studies("train"), most), *self.studies("val")]
+
+    def images(self, scored: Iterable[str]) -> Iterator[ImageRef]:
+        """Of the studies that a run learns from, and of the `scored` splits."""
+        splits = {*LEARNING_SPLITS, *scored}
+        return (image for study in (*self.studies(*splits), *self.labelled(*splits)) for image in study.images)
+
+    def validating_on(self, most: int | None) -> "Data":
+        """Keep about so many validation studies with reports, and as many of each labelled set."""
+        parts: dict[str, list[Study]] = {"": self.studies("val")}
+        for study in self.labelled("val"):
+            parts.setdefault(study.dataset, []).append(study)
+        used = {study.person for part in parts.values() for study in stable_sample(part, most)}
+        return replace(self, spare=frozenset(study.person for part in parts.values() for study in part) - used)
+
     def keeping_back(self, share: float, others: Iterable[tuple[str, str]] = ()) -> "Data":
         """Reserve this share of the validation patients, and the `others`, unless validation would be empty then."""
         validation = {study.person for study in self._judged if study.split == "val"}
@@ -78,8 +105,17 @@ class Data:
         people = self.reserved - self.seen_before
         return [study for study in self._judged if study.person in people]
 
+    @property
+    def unused_validation(self) -> list[Study]:
+        """The studies with reports that are reserved or spare."""
+        people = (self.reserved | self.spare) - self.seen_before
+        return [study for study in self._studies if study.person in people]
+
     def _is_given(self, study: Study) -> bool:
-        return study.person not in self.reserved and (study.split == "train" or study.person not in self.seen_before)
+        person = study.person
+        if person in self.reserved:
+            return False
+        return study.split == "train" or not (person in self.seen_before or person in self.spare)
 
     @property
     def _judged(self) -> list[Study]:
@@ -87,8 +123,13 @@ class Data:
 
     @cached_property
     def _studies(self) -> list[Study]:
-        return read_studies(self.with_reports) if self.with_reports else []
+        return self._studies_of(self.with_reports) if self.with_reports else []
 
     @cached_property
     def _labelled(self) -> list[Study]:
-        return [study for manifest in self.with_labels for study in read_studies(manifest)]
+        return [study for manifest in self.with_labels for study in self._studies_of(manifest)]
+
+    def _studies_of(self, manifest: Manifest) -> list[Study]:
+        if manifest.path not in self._read:
+            self._read[manifest.path] = read_studies(manifest)
+        return self._read[manifest.path]

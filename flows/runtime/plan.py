@@ -17,6 +17,7 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.steps.runner import STEPS
 
 TEAM_SERVERS = ("MLFLOW_TRACKING_URI", "PREFECT_API_URL")
+MOST_HOURS = 1000
 NOT_PRETRAINED = "There is no ChestX-ray14 (--chestxray14), so the extractor is not pretrained on chest X-rays."
 
 
@@ -29,6 +30,8 @@ def plan_settings(request: Request) -> Settings:
     """A request without sources is for the demo data, and so for the `tiny` preset."""
     _check_exist(request.sources)
     fresh_steps(request.fresh)
+    if request.hours is not None and not 0 < request.hours <= MOST_HOURS:
+        raise InputError(f"--hours must be above 0 and at most {MOST_HOURS:,}, and is {request.hours:g}.")
     if not (request.sources or request.preset or "preset" in read_changes(request.config, request.overrides or ())):
         request = replace(request, preset="tiny")
     settings = settings_of(request)

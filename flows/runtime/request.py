@@ -23,6 +23,7 @@ class Request:
     overrides: list[str] | None = None
     fresh: list[str] | None = None
     promote: bool = False
+    hours: float | None = None
     deployed_overrides: list[str] | None = None  # Prefect replaces a parameter whole, so a deployment's are kept apart
 
     def with_deployed_overrides(self) -> "Request":
@@ -60,8 +61,9 @@ DESCRIPTIONS = {
     "seeds": "A model is trained for each seed, as in 0,1,2.",
     "config": "A file of settings, in YAML.",
     "overrides": "Changes to the settings, each as KEY=VALUE.",
-    "fresh": "Steps to run again: label, pretrain, finetune, calibrate, read, train, assemble, generate or score.",
+    "fresh": "Steps to run again, such as pretrain, finetune, calibrate, train, generate or score.",
     "promote": "Put the new model through the gate.",
+    "hours": "Scale the amount of training, so that the run takes about this long here.",
     "deployed_overrides": "The deployment's own settings. `config` and `overrides` are applied on top of them.",
 }
 MONITOR = {

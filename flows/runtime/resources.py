@@ -52,18 +52,30 @@ def usable_threads() -> int:
     return min(torch.get_num_threads(), cores())
 
 
+def threads_for(settings: Settings, jobs: int) -> int:
+    """PyTorch's threads in each of this many trainings on this machine."""
+    workers = 1 if settings.cluster.scheduler else local_worker_count(settings, jobs)
+    return usable_threads() if workers == 1 else settings.cluster.threads or max(1, usable_threads() // workers)
+
+
+def memory_limit() -> int:
+    """In bytes. It knows the limit of a container, or of a cluster's job."""
+    from distributed.system import MEMORY_LIMIT
+
+    return int(MEMORY_LIMIT)
+
+
 def _cpu_workers(settings: Settings, jobs: int) -> int:
     """No job is left to run alone at the end: 3 seeds on 2 cores all run at once, and finish together."""
     slots = usable_threads() // (settings.train.devices * (settings.cluster.threads or 1))
     if min(slots, jobs) < 2:
         return 1
     import psutil
-    from distributed.system import MEMORY_LIMIT  # which knows a container's limit
 
     backbone = settings.extractor.backbone if settings.reader.backbone == GLVE else settings.reader.backbone
     is_small = backbone in SMALL_CNNS
     needed = settings.train.devices * (SMALL_WORKER if is_small else LARGE_WORKER)
-    in_memory = min(MEMORY_LIMIT - SMALL_WORKER, psutil.virtual_memory().available) // needed
+    in_memory = min(memory_limit() - SMALL_WORKER, psutil.virtual_memory().available) // needed
     rounds = max(1, jobs // slots)
     return max(1, min(math.ceil(jobs / rounds), in_memory))
 

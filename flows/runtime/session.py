@@ -4,16 +4,17 @@ import copy
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from prefect.runtime import flow_run
 
 from glve_cedt import __version__
-from glve_cedt.components.release.logged_runs import is_incidental
+from glve_cedt.components.release.logged_runs import STEPS_FILE, is_incidental
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.plan import fresh_steps
-from glve_cedt.flows.runtime.supervision import name_flow_run
+from glve_cedt.flows.runtime.supervision import flow_status, name_flow_run
 from glve_cedt.infra.config.loading import as_overrides, departures, flatten
 from glve_cedt.infra.config.presets import RELEASABLE
 from glve_cedt.infra.config.settings import Settings
@@ -38,9 +39,11 @@ class Session:
         self.is_experiment = not settings.evaluate.test  # as the user set it, whatever splits the data has
         self.lexicon = load_lexicon(Path(settings.evaluate.lexicon) if settings.evaluate.lexicon else None)
         self.workspace = Workspace.current()
+        self.status = flow_status()
         self.steps = Steps(
             self.workspace, settings.storage.uri, fresh_steps(fresh), settings.device, settings.train.devices
         )
+        self.steps.on_activity = partial(setattr, self.status, "activity")
         self.tracker = Tracker(self.workspace, settings.storage.uri)
         self.registry = Registry(self.tracker)
         self.tracker.close_abandoned_runs()
@@ -113,6 +116,7 @@ class Session:
         }
         identity = digest(flow, subject, self.inputs(data), self.code.fingerprint)
         with self.tracker.run(self.experiment, flow, identity, tags, anew=bool(self.steps.fresh)) as run:
+            self.status.run_id = self.status.run_id or run.id
             name = shortened(name or self._run_name(run, data, flow, *subject))
             run.tag(prefect_flow_run=flow_run.id, **{"mlflow.runName": name})
             name_flow_run(name)
@@ -121,6 +125,8 @@ class Session:
                 run.tag(device=device_name(prediction_device(self.settings.device)))
                 log.info("The device is %s.", run.tags["device"])
             yield run
+            if self.steps.requested:
+                run.log_json(STEPS_FILE, sorted(self.steps.requested))
 
     def _run_name(self, run: Run, data: Data, *words: str) -> str:
         """Such as `train guided 3f2a1c: cpu, iu-xray, train.epochs=5`."""

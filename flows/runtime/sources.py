@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from glve_cedt.components.data.data_source import KINDS, WITH_OWN_TABLE, WITH_REPORTS_APART, WITHOUT_REPORTS, DataSource
+from glve_cedt.components.data.data_source import KINDS, WITH_REPORTS_APART, WITHOUT_REPORTS, DataSource
+from glve_cedt.components.data.records import WITH_OWN_TABLE
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.addresses import absolute, is_missing

@@ -12,9 +12,10 @@ import torch
 from prefect.futures import PrefectFuture
 
 from glve_cedt.components.data.parallel import in_batches
-from glve_cedt.flows.runtime.resources import local_worker_count, usable_threads
+from glve_cedt.flows.runtime.resources import local_worker_count, threads_for
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import close_task_runs
+from glve_cedt.infra.allocator import release_freed_memory
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.errors import GlveError
@@ -61,7 +62,7 @@ def dask_workers(session: Session, jobs: int) -> Iterator[Workers | None]:
     from prefect_dask import DaskTaskRunner
 
     log.info("Training on %s.", address or f"{count} local workers")
-    share_of_cores = None if address else max(1, usable_threads() // count)
+    release_freed_memory()
     with ExitStack() as after_a_failure:
         after_a_failure.callback(session.tracker.close_abandoned_runs)
         after_a_failure.callback(close_task_runs)
@@ -71,7 +72,10 @@ def dask_workers(session: Session, jobs: int) -> Iterator[Workers | None]:
                 runner.client.scheduler_info()
             except OSError as error:
                 raise GlveError(f"The Dask scheduler at {address} doesn't answer. Check cluster.scheduler.") from error
-            yield Workers(runner, settings.cluster.threads or share_of_cores)
+            from glve_cedt.flows.runtime.worker_link import linked
+
+            with linked(runner.client, session.status):
+                yield Workers(runner, settings.cluster.threads if address else threads_for(settings, jobs))
         after_a_failure.pop_all()
 
 

@@ -2,18 +2,21 @@
 
 import json
 import logging
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
 from prefect import task
+from prefect.runtime import flow_run
 
 from glve_cedt.components.data.changes import describe_changes
 from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.components.data.ingestion.ingest import counts_note, ingest_source, required_splits
 from glve_cedt.components.data.ingestion.report_text import length_warning
+from glve_cedt.components.data.ingestion.result_cache import WORTH_A_GLANCE, Glance
 from glve_cedt.components.data.manifest import excluded_path, read_manifest
 from glve_cedt.components.data.mixture import dataset_names, mix
 from glve_cedt.components.data.records import Manifest
@@ -26,6 +29,7 @@ from glve_cedt.flows.runtime.sources import Sources
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.progress import doing
+from glve_cedt.infra.steps.runner import Unfinished
 from glve_cedt.infra.storage.files import sha256
 from glve_cedt.infra.storage.locks import exclusive
 from glve_cedt.infra.storage.s3 import local_copy
@@ -45,14 +49,24 @@ def given_or_demo(session: Session, sources: Sources) -> list[DataSource]:
     return draw_demo_data(session).each()
 
 
-def ingest_sources(session: Session, sources: Sequence[DataSource]) -> Data:
-    manifests = tuple(ingest_one(session, source) for source in sources)
-    mixture = mix(manifests, session.settings.text.section, session.workspace)
+def ingest_sources(
+    session: Session, sources: Sequence[DataSource], sides: Collection[int] = (), glance: Glance | None = None
+) -> Data:
+    """New images are cached at the `sides`. If a `glance` leaves files unread, the data are only a sketch."""
+    ingest = ingest_one if flow_run.id else ingest_one.fn
+    manifests = tuple(ingest(session, source, sides, glance) for source in sources)
+    workspace = session.workspace.for_sketches() if glance and glance.unread else session.workspace
+    mixture = mix(manifests, session.settings.text.section, workspace)
     return Data(tuple(sources), manifests, mixture.with_reports, mixture.with_labels)
 
 
-def for_training(session: Session, data: Data) -> Session:
-    """Refuses data that nothing can learn from. Where a set has no test split, validation's scores are shown."""
+def for_training(session: Session, data: Data) -> tuple[Session, Data]:
+    """Refuses data that nothing can learn from, and bounds the validation studies."""
+    return _with_scored_splits(session, data), data.validating_on(session.settings.evaluate.val_studies)
+
+
+def _with_scored_splits(session: Session, data: Data) -> Session:
+    """Where a set has no test split, validation's scores are shown."""
     section = session.settings.text.section
     if not data.with_reports:
         others = [name for name in ("findings", "impression") if any(part.counts.get(name) for part in data.manifests)]
@@ -95,26 +109,36 @@ def draw_demo_data(session: Session) -> Sources:
 
 
 @task(name="ingest", task_run_name="ingest {source.kind}", persist_result=False)
-def ingest_one(session: Session, source: DataSource) -> Manifest:
-    with doing(f"Reading {source.kind}"):
-        manifest = ingest_source(source, session.workspace)
+def ingest_one(session: Session, source: DataSource, sides: Collection[int], glance: Glance | None = None) -> Manifest:
+    session.status.activity = f"Reading {source.kind}"
+    with doing(session.status.activity):
+        manifest = ingest_source(source, session.workspace, sides=sides, glance=glance)
+    if glance and glance.unread:
+        return manifest
     log.info("%s: %s", source.kind, counts_note(manifest))
     if session.settings.text.labeller == CHEXBERT:
-        return with_chexbert_labels(manifest, partial(_label_with_chexbert, session), session.workspace)
+        with suppress(Unfinished):
+            return with_chexbert_labels(manifest, partial(_label_with_chexbert, session, glance), session.workspace)
     return manifest
 
 
-def _label_with_chexbert(session: Session, texts: Sequence[str]) -> list[dict[str, str]]:
+def _label_with_chexbert(session: Session, glance: Glance | None, texts: Sequence[str]) -> list[dict[str, str]]:
     checkpoint = Path(session.settings.evaluate.chexbert or "").expanduser()
     call = partial(chexbert_states, str(checkpoint), texts)
-    activity = "Labelling the reports with CheXbert"
-    return session.steps.run("label", activity, call, environment=sha256(checkpoint)).result
+    steps = replace(session.steps, only_looks=bool(glance) and len(texts) >= WORTH_A_GLANCE)
+    try:
+        return steps.run("label", "Labelling the reports with CheXbert", call, environment=sha256(checkpoint)).result
+    except Unfinished:
+        assert glance
+        glance.at(CHEXBERT, lambda text: chexbert_states(str(checkpoint), [text]), texts)
+        raise
 
 
 @task(persist_result=False)
 def validate(session: Session, run: Run, data: Data, needs_splits: bool = True) -> None:
     from glve_cedt.components.data import validation
 
+    session.status.activity = "Validating the data"
     for name, manifest in zip(dataset_names(data.manifests), data.manifests, strict=True):
         # A set that only adds to others may lack a split.
         stands_alone = manifest in (data.with_reports, data.chestxray14) or len(data.manifests) == 1

@@ -20,6 +20,7 @@ from glve_cedt.components.reader.targets import (
 from glve_cedt.components.reader.training.fine_tuning import MemberDesign, fine_tune
 from glve_cedt.components.reader.training.starting_point import StartingPoint
 from glve_cedt.components.training.loop import best_epoch
+from glve_cedt.flows.runtime import stages
 from glve_cedt.flows.runtime.assignment import Assignment
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
@@ -59,8 +60,10 @@ class MemberRecipe:
 
     def train(self, session: Session, run: Run, member: int) -> FinishedStep[History]:
         activity = f"Training the reader, member {member + 1} of {self.settings.reader.members}"
-        log_curves = partial(_log_curves, run, member)
-        step = session.steps.run(STEP, activity, self.call(member), on_epoch=log_curves)
+        stage, log_curves = stages.member(self.settings, member), partial(_log_curves, run, member)
+        with session.status.stage(stage):
+            on_epoch = session.status.following(stage, self.settings.finetune.epochs, log_curves)
+            step = session.steps.run(STEP, activity, self.call(member), on_epoch=on_epoch)
         log_curves(step.result)
         return step
 
@@ -68,7 +71,7 @@ class MemberRecipe:
 def member_recipe(session: Session, data: Data, extractor: Extractor | None) -> MemberRecipe:
     """It refuses data that can't train a reader, and fetches the starting weights."""
     settings = session.settings
-    studies = data.to_learn_from(_takes_labels(session, data))
+    studies = data.for_the_reader(settings)
     training = [study for study in studies if study.split == "train"]
     findings = sorted({*report_findings(data.studies("train")), *learnable_findings(training)})
     if not findings:
@@ -85,10 +88,6 @@ def member_recipe(session: Session, data: Data, extractor: Extractor | None) -> 
     return MemberRecipe(
         settings, studies, findings, design, extractor, check_cnn(settings, start.spec.resize), seen_before
     )
-
-
-def _takes_labels(session: Session, data: Data) -> bool:
-    return bool(session.settings.finetune.chestxray14_share) or not data.with_reports
 
 
 def train_on_workers(session: Session, parent: Run, data: Data, recipe: MemberRecipe) -> None:
@@ -132,7 +131,7 @@ class MemberJob:
         with self.assignment.taken_up() as (session, run):
             extractor = local_extractor(session, self.extractor) if self.extractor else None
             try:
-                data = self.assignment.local_data(session, run, _takes_labels(session, self.assignment.data))
+                data = self.assignment.local_data(session, run, self.assignment.data.takes_labels(session.settings))
                 recipe = member_recipe(session, data, extractor)
             except InputError as error:
                 log.warning("This worker leaves member %d to the flow: %s", self.member + 1, error)

@@ -6,25 +6,27 @@ from functools import partial
 
 from prefect import task
 
+from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.ensemble import LocalSpec
 from glve_cedt.components.reader.targets import pretraining_patients
 from glve_cedt.components.reader.training import fine_tuning
 from glve_cedt.components.reader.training.fine_tuning import MemberDesign
-from glve_cedt.components.reader.training.starting_point import starting_point
 from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.components.training.starting_weights import starting_weights_id
 from glve_cedt.components.writer import pretraining
 from glve_cedt.components.writer.extractor import for_pretraining
 from glve_cedt.components.writer.pretraining_scores import ExtractorScores, score_extractor
+from glve_cedt.flows.runtime import stages
 from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.plan import NOT_PRETRAINED
 from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.tasks.warm_start import names_a_model
-from glve_cedt.infra.config.loading import flatten
+from glve_cedt.flows.tasks.warm_start import names_a_model, reader_start
+from glve_cedt.infra.config.loading import departures, flatten
 from glve_cedt.infra.config.settings import ReaderSettings, Settings
 from glve_cedt.infra.mlflow.registry import EXTRACTOR, Version
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.context import Artifact, History
+from glve_cedt.infra.steps.runner import FinishedStep
 from glve_cedt.infra.storage.files import digest
 
 log = logging.getLogger(__name__)
@@ -60,14 +62,32 @@ def pretrain_if_wanted(session: Session, parent: Run, data: Data) -> Extractor |
     return None
 
 
+def pretraining_studies(settings: Settings, data: Data) -> list[Study]:
+    studies = data.labelled(*LEARNING_SPLITS, kind="chestxray14")
+    if not settings.findings.enabled:
+        return studies
+    patients = pretraining_patients(studies, settings.reader.held_out)
+    return [study for study in studies if study.split == "val" or study.person in patients]
+
+
 @task(persist_result=False)
 def pretrain(session: Session, parent: Run, data: Data) -> Extractor:
+    with parent.child("pretraining") as run:
+        step = pretrained_weights(session, run, data)
+        with session.status.stage(stages.SCORE_PRETRAINING):
+            for split in session.splits:
+                scoring = partial(score_extractor, step.output, data.labelled(split, kind="chestxray14"))
+                scores = session.steps.run("score", f"Scoring GLVE on the {split} split", scoring)
+                run.log_metrics({f"{split}_{name}": value for name, value in scores.result.metrics().items()})
+        run.tag(reused=step.reused)
+    return Extractor(step.output, run=run, history=step.result, scores=scores.result)
+
+
+def pretrained_weights(session: Session, run: Run, data: Data) -> FinishedStep[History]:
     """With finding heads if GLVE is to be a reader, and otherwise as in the paper."""
-    settings, studies = session.settings, data.labelled(*LEARNING_SPLITS, kind="chestxray14")
+    settings, studies = session.settings, pretraining_studies(session.settings, data)
     if settings.findings.enabled:
-        patients = pretraining_patients(studies, settings.reader.held_out)
-        studies = [study for study in studies if study.split == "val" or study.person in patients]
-        call = partial(fine_tuning.pretrain, studies, _reader_design(settings), settings.pretrain)
+        call = partial(fine_tuning.pretrain, studies, _reader_design(session), settings.pretrain)
         parameters = settings.model_dump(include={"extractor", "reader", "pretrain"})
         starting_weights, select_by = None, "auroc"
     else:
@@ -75,26 +95,18 @@ def pretrain(session: Session, parent: Run, data: Data) -> Extractor:
         call = partial(pretraining.pretrain, studies, architecture, settings.pretrain)
         parameters = {"extractor": architecture.model_dump(), "pretrain": settings.pretrain.model_dump()}
         starting_weights, select_by = starting_weights_id(architecture), "loss"
-    with parent.child("pretraining") as run:
-        run.log_params(flatten(parameters))
-        step = session.steps.run(
-            "pretrain", "Pretraining GLVE", call, environment=starting_weights, on_epoch=run.log_curves
-        )
-        run.log_curves(step.result)
-        run.log_metrics({"best_epoch": best_epoch(step.result, select_by)})
-        for split in session.splits:
-            images = data.labelled(split, kind="chestxray14")
-            scores = session.steps.run(
-                "score", f"Scoring GLVE on the {split} split", partial(score_extractor, step.output, images)
-            )
-            run.log_metrics({f"{split}_{name}": value for name, value in scores.result.metrics().items()})
-        run.tag(reused=step.reused)
-    return Extractor(step.output, run=run, history=step.result, scores=scores.result)
+    run.log_params(flatten(parameters))
+    with session.status.stage(stages.PRETRAIN):
+        on_epoch = session.status.following(stages.PRETRAIN, settings.pretrain.epochs, run.log_curves)
+        step = session.steps.run("pretrain", "Pretraining GLVE", call, environment=starting_weights, on_epoch=on_epoch)
+    run.log_curves(step.result)
+    run.log_metrics({"best_epoch": best_epoch(step.result, select_by)})
+    return step
 
 
-def _reader_design(settings: Settings) -> MemberDesign:
-    start = starting_point(settings.reader, settings.extractor)
-    return MemberDesign(start, LocalSpec.of_reader(settings), settings.reader.tune)
+def _reader_design(session: Session) -> MemberDesign:
+    settings = session.settings
+    return MemberDesign(reader_start(session), LocalSpec.of_reader(settings), settings.reader.tune)
 
 
 @task(name="find extractor", persist_result=False)
@@ -123,9 +135,12 @@ def local_extractor(session: Session, extractor: Extractor) -> Extractor:
 
 def extractor_recipe(session: Session) -> str:
     """Registered extractors carry this hash, so another way of computing it would hide them from retraining."""
-    settings, loop = session.settings, session.settings.pretrain.model_dump()
+    settings = session.settings
+    loop = settings.pretrain.model_dump(
+        exclude=None if "pretrain.epoch_steps" in departures(settings) else {"epoch_steps"}
+    )
     if settings.findings.enabled:
-        design = _reader_design(settings)
+        design = _reader_design(session)
         return digest(design.start.fingerprint, asdict(design.local), design.tune, loop, settings.reader.held_out)
     extractor = for_pretraining(settings.extractor)
     return digest(extractor.model_dump(exclude={"crop"}), loop, starting_weights_id(extractor))

@@ -18,7 +18,7 @@ from glve_cedt.components.evaluation.findings.table import FindingTable
 from glve_cedt.components.evaluation.findings.tally import Tally
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation, evaluate
 from glve_cedt.components.evaluation.reports.scorer import CHEXBERT, Method
-from glve_cedt.components.inference.prediction import GROUNDED, Prediction, reports_by_id
+from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED, Prediction, reports_by_id
 from glve_cedt.components.reader.maps import score_maps
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.targets import rows_by_dataset
@@ -42,8 +42,8 @@ class ScoredReader:
 
 
 @task(task_run_name="score {split}", persist_result=False)
-def score(session: Session, run: Run, data: Data, reports: dict[str, str], split: str) -> Evaluation:
-    evaluation = _evaluate(session, data, reports, split, "reports")
+def score(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
+    evaluation = evaluation_of(session, data, predictions, split, CONVENTIONAL)
     log_evaluation(run, evaluation, split)
     return evaluation
 
@@ -53,13 +53,9 @@ def score_reader(session: Session, parent: Run, data: Data, reader: CalibratedRe
     scores, grounded, tallies = {}, {}, {}
     with parent.child(RUN_NAME) as run:
         for split in session.splits:
-            parts = [studies for studies in (data.studies(split), data.labelled(split)) if studies]
+            parts, answers = _parts(data, split), reader_predictions(session, data, reader, split)
             if not parts:
                 continue
-            answers = [
-                predict(session, reader.stored, studies, GROUNDED, input_faults(session, reader.stored, studies))
-                for studies in parts
-            ]
             predictions = [predicted for predicted, _ in answers]
             for holder in (run, parent):  # the best seed's predictions replace those of the parent later
                 holder.tag(**{predictions_tag(split, GROUNDED): answers[0][1]})
@@ -69,6 +65,20 @@ def score_reader(session: Session, parent: Run, data: Data, reader: CalibratedRe
             if data.studies(split):
                 grounded[split] = score_grounded.fn(session, run, data, predictions[0], split)
     return ScoredReader(reader, run, scores, grounded, tallies)
+
+
+def _parts(data: Data, split: str) -> list[list[Study]]:
+    return [studies for studies in (data.studies(split), data.labelled(split)) if studies]
+
+
+def reader_predictions(
+    session: Session, data: Data, reader: CalibratedReader, split: str
+) -> list[tuple[list[Prediction], str]]:
+    """As `predict` gives them: for the studies with reports, and for the labelled ones."""
+    return [
+        predict(session, reader.stored, studies, GROUNDED, input_faults(session, reader.stored, studies))
+        for studies in _parts(data, split)
+    ]
 
 
 def _score_findings(
@@ -106,26 +116,25 @@ def tally(session: Session, studies: list[Study], predictions: list[Prediction])
 
 @task(task_run_name="score {split}, grounded", persist_result=False)
 def score_grounded(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
-    reports = reports_by_id(predictions)
-    evaluation = _evaluate(session, data, reports, split, "grounded reports")
+    evaluation = evaluation_of(session, data, predictions, split, GROUNDED)
     scorer = FindingScorer.of(data.studies(split), predictions, session.lexicon, session.settings.evaluate.resamples)
     estimates = scorer.of_the_states(scorer.all_rows) | scorer.false_alarms(scorer.all_rows)
     values, intervals = values_and_intervals(estimates)
     metrics = evaluation.metrics | values | report_shares(predictions)
     evaluation = replace(evaluation, metrics=metrics, intervals=evaluation.intervals | intervals)
     log_evaluation(run, evaluation, f"{split}_grounded")
-    log_reports(session, run, reports, f"{split}-grounded")
+    log_reports(session, run, reports_by_id(predictions), f"{split}-grounded")
     return evaluation
 
 
-def _evaluate(session: Session, data: Data, reports: dict[str, str], split: str, called: str) -> Evaluation:
+def evaluation_of(session: Session, data: Data, predictions: list[Prediction], split: str, style: str) -> Evaluation:
     settings = session.settings.evaluate
     # The test split's constant baseline is chosen on the whole validation split, as `glve score` chooses it.
-    studies = data.studies(*LEARNING_SPLITS) if split == "val" else [*data.studies(), *data.for_the_gate]
-    call = partial(evaluate, reports, studies, split, Method.of(settings, session.lexicon))
+    studies = data.studies(*LEARNING_SPLITS) if split == "val" else [*data.studies(), *data.unused_validation]
+    call = partial(evaluate, reports_by_id(predictions), studies, split, Method.of(settings, session.lexicon))
     has_java = bool(shutil.which("java"))  # so that METEOR appears once Java is installed
     chexbert = sha256(Path(settings.chexbert or "").expanduser()) if CHEXBERT in settings.metrics else None
-    activity = f"Scoring the {split} split's {called}"
+    activity = f"Scoring the {split} split's {style} reports"
     return session.steps.run("score", activity, call, environment=(has_java, chexbert)).result
 
 

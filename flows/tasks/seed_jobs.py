@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from prefect import task
 
+from glve_cedt.flows.runtime import stages
 from glve_cedt.flows.runtime.assignment import Assignment
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
@@ -34,6 +35,7 @@ class SeedJob:
                 reader = replace(reader, stored=stored, ensemble=ensemble)
             with parent.seed(self.seed) as run:
                 model, _ = train_writer.fn(session, run, data, extractor, reader, self.seed)
+                session.status.begin(stages.reports(session.settings, self.seed))
                 for split in session.splits:
                     generate.fn(session, run, data, model, split)
         return self.seed

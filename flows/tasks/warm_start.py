@@ -8,11 +8,14 @@ from pathlib import Path
 
 from glve_cedt.components.inference.stored_model import CARD_FILE
 from glve_cedt.components.reader.description import READER_FILE, ReaderDescription
-from glve_cedt.components.reader.training.starting_point import StartingPoint, of_stored_glve, starting_point
+from glve_cedt.components.reader.input_check.fitting import check_cnn
+from glve_cedt.components.reader.training.starting_point import StartingPoint, of_cnn, of_stored_glve, starting_point
 from glve_cedt.components.release.audited import Audited
 from glve_cedt.components.release.seen import GATE, TRAIN, VAL
+from glve_cedt.components.training.starting_weights import starting_weights_file
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import ALIASES, MODEL, READER
 from glve_cedt.infra.steps.context import Artifact
@@ -49,6 +52,27 @@ def reader_start(session: Session, pretrained: Artifact | None = None) -> Starti
     if not stored:
         return starting_point(settings.reader, settings.extractor)
     return of_stored_glve(stored, settings.reader.image_size, settings.extractor)
+
+
+def image_sides(session: Session) -> set[int]:
+    """The sizes at which a run caches images. The starting weights are fetched here, so a lack is noticed at once."""
+    settings = session.settings
+    starting_files(settings)
+    if not settings.findings.enabled:
+        return {settings.extractor.resize}
+    side = reader_start(session).spec.resize
+    return {side, check_cnn(settings, side).spec.resize}
+
+
+def starting_files(settings: Settings) -> list[Path]:
+    """Fetches the published weights that a run starts from."""
+    starts = [of_cnn(settings.extractor)]
+    if settings.findings.enabled:
+        starts = [check_cnn(settings, settings.extractor.resize)]
+        if not names_a_model(settings.reader.backbone):
+            starts.append(starting_point(settings.reader, settings.extractor))
+    folders = [start.files.folder for start in starts if start.files]
+    return folders + list(filter(None, (starting_weights_file(start.extractor) for start in starts if start.extractor)))
 
 
 def knowing_the_parent(session: Session, data: Data) -> tuple[Session, Data]:

@@ -14,8 +14,10 @@ from glve_cedt.components.text.protocols import ScoringProtocol
 from glve_cedt.components.training.loop import validation_rank
 from glve_cedt.components.training.starting_weights import starting_weights_id
 from glve_cedt.components.writer.assembly import assemble
-from glve_cedt.components.writer.editor.phrase_collection import collect_phrases
+from glve_cedt.components.writer.corpus import read_corpus
+from glve_cedt.components.writer.editor.phrase_collection import collect_phrases, find_phrases
 from glve_cedt.components.writer.training import TrainingResult, train
+from glve_cedt.flows.runtime import stages
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.predicting import input_faults, predict
@@ -55,14 +57,16 @@ def fit_seed(
     predictions, evaluations, grounded = {}, {}, {}
     with parent.seed(seed) as run:
         model, training = train_writer(session, run, data, extractor, reader, seed)
+        session.status.begin(stages.reports(session.settings, seed))
         rank: tuple[float, ...] = validation_rank(training.best, session.settings.train.select_by)
         for split in session.splits:
             predictions[split] = generate(session, run, data, model, split)
-            evaluations[split] = score(session, run, data, reports_by_id(predictions[split][CONVENTIONAL]), split)
+            evaluations[split] = score(session, run, data, predictions[split][CONVENTIONAL], split)
             if served := predictions[split].get(GROUNDED):
                 grounded[split] = score_grounded(session, run, data, served, split)
                 if split == "val":
                     rank = (_served_bleu(data, reports_by_id(served)), *rank)
+    session.status.finish(stages.reports(session.settings, seed))
     return ScoredSeed(seed, run, model, training, predictions, evaluations, grounded, rank)
 
 
@@ -77,7 +81,7 @@ def _served_bleu(data: Data, reports: dict[str, str]) -> float:
 def train_writer(
     session: Session, run: Run, data: Data, extractor: Extractor | None, reader: CalibratedReader | None, seed: int
 ) -> tuple[Artifact, TrainingResult]:
-    settings, studies = session.settings, data.to_learn_from()
+    settings, studies = session.settings, data.for_the_writer(session.settings.train)
     final = settings.model if reader else settings.model.model_copy(update={"findings": FindingSettings()})
     names = {"variant": settings.variant, "preset": settings.preset, "seed": seed}
     run.log_params(flatten({**names, **final.model_dump(), "train": settings.train.model_dump(exclude={"devices"})}))
@@ -88,20 +92,28 @@ def train_writer(
     if reader:
         glve = reader.ensemble
     recipe = settings.train.model_copy(update={"devices": 1})  # so that a run can be resumed on fewer or more
-    call = partial(train, studies, glve, findings, prompts, in_training, recipe, seed=seed, synthetic=data.synthetic)
+    reading = partial(read_corpus, data.studies("train"), settings.text.min_count, bool(findings))
+    corpus = session.steps.run("text", "Reading the training reports", reading).result
+    call = partial(
+        train, studies, corpus, glve, findings, prompts, in_training, recipe, seed=seed, synthetic=data.synthetic
+    )
     starting_weights = None if glve else starting_weights_id(settings.extractor)
     activity = f"Training the writer of {settings.variant}, seed {seed}"
-    trained = session.steps.run("train", activity, call, environment=starting_weights, on_epoch=run.log_curves)
+    on_epoch = session.status.following(stages.writer(settings, seed), recipe.epochs, run.log_curves)
+    trained = session.steps.run("train", activity, call, environment=starting_weights, on_epoch=on_epoch)
     run.tag(reused=run.tags.get("reused", trained.reused))  # keep what a Dask worker has recorded
     _log_training(run, trained.result)
 
     stored, phrase_bank = trained.output, None
     if reader and findings and final.findings.consensus:
-        collection = partial(collect_phrases, stored, reader.ensemble, studies, prompts, seed)
+        finding = partial(find_phrases, data.studies("train"), settings.text)
+        phrases = session.steps.run("text", "Counting the training reports' phrases", finding).result
+        collection = partial(collect_phrases, stored, reader.ensemble, phrases, studies, prompts, seed)
         phrase_bank = session.steps.run("assemble", "Collecting the editor's phrases", collection).result
     if reader or final != in_training:
         assembly = partial(assemble, stored, reader.stored if reader else None, phrase_bank, final)
         stored = session.steps.run("assemble", "Putting the model together", assembly).output
+    session.status.finish(stages.writer(settings, seed))
     return stored, trained.result
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+USUAL_SIDE = 256  # at which `cpu` and `paper` cache images by default, so ingestion on its own does too
 PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {
         "seeds": (0, 1),
@@ -50,7 +51,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "transformer.feature_dropout": 0.1,
         "decode.beams": 1,
         "decode.min_tokens": 32,
+        "evaluate.val_studies": 1000,
         "pretrain.epochs": 3,
+        "pretrain.epoch_steps": 250,
+        "finetune.epoch_steps": 260,
         "pretrain.patience": 2,
         "pretrain.learning_rate": 1e-3,
         "pretrain.decay_every": 2,
@@ -62,6 +66,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "reader.check_films": 600,
         "findings.min_kappa": 0.1,
         "train.epochs": 6,
+        "train.epoch_steps": 250,
         "train.patience": 5,
         "train.learning_rate": 2e-3,
         "train.warm_up": 0.1,

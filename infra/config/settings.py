@@ -156,6 +156,8 @@ class FindingSettings(Section):
 class LoopSettings(Section):
     epochs: PositiveInt = 100
     """The maximum number of epochs."""
+    epoch_steps: PositiveInt | None = 6000
+    """The maximum number of batches in an epoch. Larger data are dealt out over the epochs before any repeats."""
     patience: PositiveInt = 50
     """Stop after this many epochs without a better validation result."""
     batch_size: PositiveInt = 16
@@ -179,6 +181,10 @@ class LoopSettings(Section):
     flip: bool = True
     """Flip half of the training images horizontally. This swaps left and right, but not in the reports."""
 
+    @property
+    def epoch_examples(self) -> int | None:
+        return self.epoch_steps and self.epoch_steps * self.batch_size
+
 
 class PretrainSettings(LoopSettings):
     patience: PositiveInt = 30
@@ -192,6 +198,8 @@ class PretrainSettings(LoopSettings):
 class FinetuneSettings(LoopSettings):
     epochs: PositiveInt = 20
     """The number of epochs. The learning rates warm up over the first 5 %, and fall to 0 by the end."""
+    epoch_steps: PositiveInt | None = 2000
+    """The maximum number of batches in an epoch. Larger data are dealt out over the epochs before any repeats."""
     batch_size: PositiveInt = 32
     """Images in a batch."""
     learning_rate: PositiveFloat = 1e-3
@@ -209,6 +217,8 @@ class FinetuneSettings(LoopSettings):
 
 
 class TrainSettings(LoopSettings):
+    epoch_steps: PositiveInt | None = 500
+    """The maximum number of batches in an epoch. Larger data are dealt out over the epochs before any repeats."""
     freeze_extractor: bool = False
     """Keep GLVE fixed, as a reader always is, and cache its features. Images are then neither cropped nor flipped."""
     standardise_features: bool = False
@@ -224,6 +234,8 @@ class TrainSettings(LoopSettings):
 class EvaluateSettings(Section):
     test: bool = True
     """Score the test split. Turn it off for experiments."""
+    val_studies: Annotated[int, Field(ge=10)] | None = 20_000
+    """The maximum number of each data set's validation studies that a run uses. The test split is scored whole."""
     protocol: Literal["r2gen", "full"] = "r2gen"
     """How text is cleaned for the string metrics: `r2gen` or `full`."""
     metrics: Annotated[tuple[Metric, ...], Field(min_length=1)] = get_args(UsualMetric)

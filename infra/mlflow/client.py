@@ -85,6 +85,16 @@ def files_at(location: str, uri: str) -> "ArtifactRepository":
         return cast("ArtifactRepository", _Explaining(get_artifact_repository(location, uri), uri))
 
 
+def every(search: Callable[..., Any]) -> list[Any]:
+    """The results on all the pages of one of the client's searches."""
+    page = search()
+    found = list(page)
+    while page.token:
+        page = search(page_token=page.token)
+        found += page
+    return found
+
+
 def unless(*codes: str, call: Callable[[], Any]) -> Any:
     """Return the call's result, or None if MLflow answers with one of the error `codes`."""
     try:

@@ -1,16 +1,18 @@
 """Model versions and aliases in MLflow's registry."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow.client import MISSING, TAKEN, files_at, unless
+from glve_cedt.infra.mlflow.client import MISSING, TAKEN, every, files_at, unless
 from glve_cedt.infra.mlflow.tracking import Run, Tracker
 from glve_cedt.infra.storage.checksums import checked
 from glve_cedt.infra.storage.files import atomic, digest, remove
@@ -21,6 +23,7 @@ EXTRACTOR = "glve-extractor"
 READER = "glve-reader"
 DEMO_SUFFIX = "-demo"
 ALIASES = ("candidate", "champion", "previous")
+OUR_NAMES = re.compile(r"(glve|ablation|reproduce)-[\w-]+")
 ARTIFACT = "model"
 MAX_DESCRIPTION = 5000  # characters, in MLflow's database
 
@@ -75,14 +78,13 @@ class Registry:
             self.client.delete_model_version(name, created.version)
         return first
 
+    def names(self) -> list[str]:
+        return [model.name for model in every(self.client.search_registered_models) if OUR_NAMES.fullmatch(model.name)]
+
     def versions(self, name: str, **tags: str) -> list[Version]:
         """Oldest first."""
         query = " and ".join([f"name = '{name}'", *(f"tags.{key} = '{value}'" for key, value in tags.items())])
-        page = self.client.search_model_versions(query)
-        found = list(page)
-        while page.token:
-            page = self.client.search_model_versions(query, page_token=page.token)
-            found += page
+        found = every(partial(self.client.search_model_versions, query))
         return sorted(map(_version, found), key=lambda version: version.number)
 
     def version(self, name: str, number: int) -> Version | None:
@@ -139,6 +141,17 @@ class Registry:
     def _beside(self, version: Version) -> Any:
         return files_at(version.source.removesuffix(f"/{ARTIFACT}"), self.tracker.uri)
 
+    def size(self, version: Version, folder: str | None = None) -> int:
+        """Of its files, in bytes."""
+        entries = files_at(version.source, self.tracker.uri).list_artifacts(folder)
+        return sum(self.size(version, entry.path) if entry.is_dir else entry.file_size or 0 for entry in entries)
+
+    def delete(self, version: Version, with_files: bool) -> None:
+        """Its run stays, with its scores and its page."""
+        self.client.delete_model_version(version.name, str(version.number))
+        if with_files and self.has_files(version):
+            self._beside(version).delete_artifacts(ARTIFACT)
+
     def has_files(self, version: Version) -> bool:
         return bool(files_at(version.source, self.tracker.uri).list_artifacts(None))
 
@@ -160,10 +173,10 @@ class Registry:
                 f"The files of {version} are gone from {version.source}, as happens when its run is deleted "
                 "and `mlflow gc` is run. The command that trained it puts them back. Or name another version."
             )
-        with atomic(folder) as partial:
-            (partial / ARTIFACT).mkdir(parents=True)
-            files_at(version.source, self.tracker.uri).download_artifacts("", str(partial / ARTIFACT))
-            if not _is_whole(partial / ARTIFACT, version):
+        with atomic(folder) as new:
+            (new / ARTIFACT).mkdir(parents=True)
+            files_at(version.source, self.tracker.uri).download_artifacts("", str(new / ARTIFACT))
+            if not _is_whole(new / ARTIFACT, version):
                 raise InputError(
                     f"The files of {version} in {version.source} are damaged: they fail their checksum. Restore them, "
                     "or delete them and run the command that trained it. Or name another version."

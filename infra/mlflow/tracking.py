@@ -6,10 +6,11 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from glve_cedt.infra.mlflow.client import MISSING, TAKEN, TrackingError, connect, tracking_uri, unless
+from glve_cedt.infra.mlflow.client import MISSING, TAKEN, TrackingError, connect, every, files_at, tracking_uri, unless
 from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.locks import abandoned, exclusive, under_way
 from glve_cedt.infra.storage.workspace import Workspace
@@ -73,6 +74,12 @@ class Tracker:
         found = self.client.search_runs([experiment_id], query, max_results=1, order_by=["attributes.start_time DESC"])
         return Run(self, found[0]) if found else None
 
+    def runs(self) -> Iterator["Run"]:
+        """Every run that a flow has made, in any experiment."""
+        experiments = [experiment.experiment_id for experiment in every(self.client.search_experiments)]
+        found = every(partial(self.client.search_runs, experiments, "tags.identity != ''"))
+        return (Run(self, record) for record in found)
+
     @contextmanager
     def run(
         self, experiment_id: str, name: str, identity: str, tags: Mapping[str, str], anew: bool = False
@@ -106,6 +113,7 @@ class Run:
         self.experiment_id: str = record.info.experiment_id
         self.artifact_uri: str = record.info.artifact_uri
         self.status: str = record.info.status
+        self.ended: float = (record.info.end_time or record.info.start_time) / 1000  # in seconds since 1970
         self.tags: dict[str, str] = dict(record.data.tags)
         self.params: dict[str, str] = dict(record.data.params)
         self.metrics: dict[str, float] = dict(record.data.metrics)
@@ -174,6 +182,14 @@ class Run:
         with tempfile.TemporaryDirectory(dir=self.tracker.workspace.running) as folder:
             (Path(folder) / name).write_text(text, encoding="utf-8")
             self.client.log_artifact(self.id, str(Path(folder) / name))
+
+    def text(self, name: str) -> str | None:
+        """What `log_text` has stored, if anything."""
+        files = files_at(self.artifact_uri, self.tracker.uri)
+        if not any(file.path == name for file in files.list_artifacts(None)):
+            return None
+        with tempfile.TemporaryDirectory(dir=self.tracker.workspace.running) as folder:
+            return Path(files.download_artifacts(name, folder)).read_text(encoding="utf-8")
 
     def log_folder(self, name: str, folder: Path) -> None:
         self.client.log_artifacts(self.id, str(folder), name)

@@ -11,9 +11,11 @@ from pathlib import Path
 
 import yaml
 
+from glve_cedt.infra.steps.wording import without_wording
 from glve_cedt.infra.storage.files import digest, sha256
 
 PACKAGE = "glve_cedt"
+DECODERS = f"{PACKAGE}.components.data.images."  # whose sentences are all warnings
 # By import name, the distributions whose next version may give other numbers.
 NUMERICAL_LIBRARIES = {
     "PIL": "pillow",
@@ -36,7 +38,7 @@ class Module:
     path: Path
     data_file: Path | None  # a YAML or safetensors file of the same name beside it, as `lexicon.py` has
     imports: frozenset[str]  # full names, also from inside functions
-    fingerprint: str  # ignores comments, docstrings and formatting
+    fingerprint: str  # ignores comments, docstrings, formatting and messages
 
 
 @dataclass(frozen=True)
@@ -98,17 +100,13 @@ def git_commit() -> str | None:
         return None
 
 
-class _WithoutDocstrings(ast.NodeTransformer):
-    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
-        return None if isinstance(node.value, ast.Constant) else node
-
-
 @cache
 def _read_module(name: str) -> Module:
     spec = find_spec(name)
     assert spec and spec.origin, name
     path = Path(spec.origin)
-    tree = _WithoutDocstrings().visit(ast.parse(path.read_bytes()))
+    tree = ast.parse(path.read_bytes())
+    imports = frozenset(_imports(tree))
     data_file = data = None
     if path.with_suffix(".yaml").exists():
         data_file = path.with_suffix(".yaml")
@@ -116,7 +114,7 @@ def _read_module(name: str) -> Module:
     elif path.with_suffix(".safetensors").exists():
         data_file = path.with_suffix(".safetensors")
         data = sha256(data_file)
-    return Module(path, data_file, frozenset(_imports(tree)), digest(ast.dump(tree), data))
+    return Module(path, data_file, imports, digest(ast.dump(without_wording(tree, name.startswith(DECODERS))), data))
 
 
 def _imports(tree: ast.AST) -> Iterator[str]:

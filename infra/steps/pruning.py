@@ -1,7 +1,8 @@
-"""Freeing disk space. Only what can be made again goes: never a model, a manifest, a result or MLflow's files."""
+"""Freeing disk space. Only what can be made again goes here: never a model, a manifest or MLflow's files."""
 
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.steps.folder import RECORD
@@ -13,20 +14,32 @@ from glve_cedt.infra.storage.workspace import Workspace
 
 DAY = 24 * 60 * 60
 # The caches are listed by name, since GLVE_HOME may be a folder whose `cache` holds other things too.
-CACHE_FOLDERS = ("dicom", "features", "models", "packages", "pixels", "s3", "unpacked")
+CACHE_FOLDERS = ("dicom", "features", "models", "paces", "packages", "pixels", "s3", "sketches", "unpacked")
 CACHES = [f"{folder}/*" for folder in CACHE_FOLDERS] + ["images-*.sqlite*", "reports-*.sqlite*"]
 
 
-def prune(workspace: Workspace, days: float, storage_uri: str | None, dry_run: bool) -> dict[str, int]:
-    """Delete checkpoints and caches that are at least `days` old, and return the bytes freed, by kind."""
+def check_prunable(workspace: Workspace, dry_run: bool) -> None:
     if not workspace.is_claimed and (workspace.cache.exists() or workspace.steps.exists()):
         raise InputError(f"{workspace.root} is not a workspace, so nothing was deleted. Check GLVE_HOME.")
     if not dry_run and alive(workspace, "prefect"):
         raise GlveError(f"A flow is running in {workspace.root}, and may need these files. Prune when it has ended.")
+
+
+def prune(
+    workspace: Workspace, days: float, storage_uri: str | None, dry_run: bool, in_use: Collection[str] | None = None
+) -> dict[str, int]:
+    """Delete checkpoints and caches that are at least `days` old, and return the bytes freed, by kind.
+
+    Given the names of the steps `in_use`, it deletes the results of the other steps too.
+    """
+    check_prunable(workspace, dry_run)
+    steps = [path for kind in STEPS for path in workspace.steps.glob(f"{kind}-*")]
     folders = {
-        "checkpoints": [path for kind in STEPS for path in workspace.steps.glob(f"{kind}-*/checkpoints")],
+        "checkpoints": [checkpoints for step in steps for checkpoints in step.glob("checkpoints")],
         "caches": [path for pattern in CACHES for path in workspace.cache.glob(pattern)],
     }
+    if in_use is not None:
+        folders["step results"] = [step for step in steps if step.name not in in_use and (step / RECORD).exists()]
     freed = dict.fromkeys(folders, 0)
     for kind, paths in folders.items():
         for path in paths:  # a folder is deleted whole or not at all, as half an unpacked archive would look complete
@@ -36,19 +49,31 @@ def prune(workspace: Workspace, days: float, storage_uri: str | None, dry_run: b
                 if not dry_run:
                     remove(path.rename(path.with_name(f".{path.name}.pruned")))
     if storage_uri:
-        freed["checkpoints on S3"] = 0
-        for item in _spent_checkpoints(storage_uri):
-            freed["checkpoints on S3"] += item.size
+        freed |= {f"{kind} on S3": 0 for kind in folders if kind != "caches"}
+        for kind, item in _spent_objects(storage_uri, days, in_use):
+            freed[f"{kind} on S3"] += item.size
             if not dry_run:
                 s3.delete(item.uri)
     return freed
 
 
-def _spent_checkpoints(storage_uri: str) -> Iterator[s3.StoredObject]:
-    """Yield the checkpoint files of finished steps. Another worker may still need those of unfinished steps."""
-    items = s3.list_objects(f"{storage_uri.rstrip('/')}/steps")
-    uris = {item.uri for item in items}
-    for item in items:
-        step, is_checkpoint, _ = item.uri.rpartition("/checkpoints/")
-        if is_checkpoint and f"{step}/{RECORD}" in uris:
-            yield item
+def _spent_objects(
+    storage_uri: str, days: float, in_use: Collection[str] | None
+) -> Iterator[tuple[str, s3.StoredObject]]:
+    """Only of finished steps, since another worker may still need the checkpoints of the others."""
+    root = f"{storage_uri.rstrip('/')}/steps"
+    by_step: dict[str, dict[str, s3.StoredObject]] = defaultdict(dict)
+    for item in s3.list_objects(root):
+        step, _, name = item.uri.removeprefix(f"{root}/").partition("/")
+        by_step[step][name] = item
+    for step, items in by_step.items():
+        if not (record := items.pop(RECORD, None)):
+            continue
+        is_unused = in_use is not None and step not in in_use and time.time() - record.written >= days * DAY
+        if is_unused:  # the record goes first, since it says that the output is whole
+            yield "step results", record
+        for name, item in items.items():
+            if name.startswith("checkpoints/"):
+                yield "checkpoints", item
+            elif is_unused:
+                yield "step results", item

@@ -5,7 +5,7 @@ A finished step is reused, an interrupted one finds its checkpoints, and with an
 
 import inspect
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -16,18 +16,22 @@ from pydantic import TypeAdapter
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.progress import doing
 from glve_cedt.infra.steps.context import Artifact, OnEpoch, StepContext
-from glve_cedt.infra.steps.folder import StepFolder
+from glve_cedt.infra.steps.folder import RECORD, StepFolder
 from glve_cedt.infra.steps.identity import StepIdentity
 from glve_cedt.infra.storage import s3
 from glve_cedt.infra.storage.files import PARTIAL, remove
 from glve_cedt.infra.storage.locks import exclusive
 from glve_cedt.infra.storage.workspace import Workspace
 
-STEPS = ("label", "pretrain", "finetune", "calibrate", "read", "train", "assemble", "generate", "score")
+STEPS = ("label", "plan", "pretrain", "finetune", "calibrate", "read", "text", "train", "assemble", "generate", "score")
 
 Result = TypeVar("Result")
 
 log = logging.getLogger(__name__)
+
+
+class Unfinished(Exception):
+    """A step has no result yet, and was only looked for."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,10 @@ class Steps:
     device: str = "auto"
     devices: int = 1
     delegated: Collection[str] = ()  # the kinds that Dask workers finish first, with the same `fresh`
-    _requested: set[str] = field(default_factory=set)  # the steps that this run has asked for
+    only_looks: bool = False  # then a step without a result raises Unfinished
+    on_activity: Callable[[str], object] = lambda activity: None
+    _checked: dict[str, StepFolder] = field(default_factory=dict)  # those whose output this run has found whole
+    requested: set[str] = field(default_factory=set)  # the steps that this run has asked for
     _told_of_upgrade: bool = False
 
     def run(
@@ -64,14 +71,16 @@ class Steps:
         """
         identity = StepIdentity.of(call, environment)
         name = _name(kind, identity)
+        if self.only_looks:
+            return _finished(call, self._found(kind, name), reused=True)
         folder = self._folder(name)
-        result_type = TypeAdapter(get_type_hints(call.func)["return"])
-        is_first_request = name not in self._requested
-        self._requested.add(name)
+        is_first_request = name not in self.requested
+        self.requested.add(name)
         with doing(activity), exclusive(self.workspace, name):
             if kind in self.fresh and is_first_request:
                 self._discard(kind, folder)
-            reused = folder.load() or folder.fetch()
+            folder = self._checked.get(name, folder)
+            reused = name in self._checked or folder.load() or folder.fetch()
             if reused:
                 if is_first_request and kind not in self.delegated:
                     log.info("%s: done in an earlier run", activity)
@@ -80,14 +89,14 @@ class Steps:
             else:
                 self._explain_rerun(kind, identity)
                 log.info("%s", activity)
+                self.on_activity(activity)
                 is_damaged_on_s3 = folder.is_published()  # it is there, and yet it didn't load
-                folder.finish(result_type.dump_python(self._compute(call, folder, on_epoch), mode="json"))
+                folder.finish(_result_type(call).dump_python(self._compute(call, folder, on_epoch), mode="json"))
                 if is_damaged_on_s3 or not folder.is_published():
                     folder.publish()
                 else:  # another machine finished first, and all machines must continue from the same result
                     folder.fetch()
-        output = Artifact(folder.output, folder.output_digest)
-        return FinishedStep(result_type.validate_python(folder.result), output, folder.output_uri, reused)
+        return _finished(call, folder, reused)
 
     def is_finished(self, kind: str, call: partial[Any]) -> bool:
         """Whether `run` would reuse a result."""
@@ -111,6 +120,19 @@ class Steps:
     def share(self, *files: Path) -> str:
         """Copy files of the workspace to S3, if it is in use. Return the address of the last file."""
         return [s3.share(path, self.storage_uri, self.workspace) for path in files][-1]
+
+    def _found(self, kind: str, name: str) -> StepFolder:
+        """It waits for no lock of an unfinished step, which another run may hold for hours."""
+        folder = self._folder(name)
+        if name in self._checked:
+            return self._checked[name]
+        if kind in self.fresh or not ((folder.path / RECORD).exists() or folder.is_published()):
+            raise Unfinished(name)
+        with exclusive(self.workspace, name):
+            if not (folder.load() or folder.fetch()):
+                raise Unfinished(name)
+        self._checked[name] = folder
+        return folder
 
     def _folder(self, name: str) -> StepFolder:
         remote = f"{self.storage_uri.rstrip('/')}/steps/{name}" if self.storage_uri else None
@@ -148,6 +170,15 @@ class Steps:
                 "Some steps are computed again: glve-cedt, or a library that they use, has changed since they last "
                 "ran here. Registered models are not affected."
             )
+
+
+def _finished(call: partial[Result], folder: StepFolder, reused: bool) -> FinishedStep[Result]:
+    output = Artifact(folder.output, folder.output_digest)
+    return FinishedStep(_result_type(call).validate_python(folder.result), output, folder.output_uri, reused)
+
+
+def _result_type(call: partial[Result]) -> TypeAdapter[Result]:
+    return TypeAdapter(get_type_hints(call.func)["return"])
 
 
 def _name(kind: str, identity: StepIdentity) -> str:

@@ -9,6 +9,7 @@ import time
 from dataclasses import dataclass
 from http.client import HTTPException, HTTPResponse
 from pathlib import Path
+from typing import NamedTuple
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
@@ -27,15 +28,34 @@ LICENCES = {
         "ChestX-ray14 comes from the NIH Clinical Center (Wang et al., CVPR 2017). It is free to use, with credit."
     ),
 }
-NOT_INCLUDED = {
-    "iu-xray": (
-        "To compare with published scores you need R2Gen's split, annotation.json, which the official archives lack. "
-        "It is linked from https://github.com/cuhksz-nlp/R2Gen; put it in the data's folder or name it with --split."
-    ),
-    "chestxray14": (
-        f"The label table, Data_Entry_2017_v2020.csv, is not in NIH's archives. Get it from {NIH_FOLDER} and put it "
-        "in the data's folder, with BBox_List_2017.csv if you want the boxes."
-    ),
+
+
+class FileByHand(NamedTuple):
+    """One that the official archives lack, and that is offered only through a web page."""
+
+    name: str
+    purpose: str
+    page: str
+
+    def __str__(self) -> str:
+        return f"{self.name}, {self.purpose}, from {self.page}"
+
+
+LABEL_TABLE = FileByHand("Data_Entry_2017_v2020.csv", "the label table, which is required", NIH_FOLDER)
+BY_HAND = {
+    "iu-xray": [
+        FileByHand(
+            "annotation.json",
+            "R2Gen's split, without which scores don't compare with published ones",
+            "the IU X-ray archive that https://github.com/cuhksz-nlp/R2Gen links to",
+        )
+    ],
+    "chestxray14": [
+        LABEL_TABLE,
+        FileByHand("BBox_List_2017.csv", "the boxes, for scoring crops and maps", NIH_FOLDER),
+        FileByHand("train_val_list.txt", "for --chestxray14-split official", NIH_FOLDER),
+        FileByHand("test_list.txt", "for --chestxray14-split official", NIH_FOLDER),
+    ],
 }
 CHUNK = 2**20
 TIMEOUT_SECONDS = 60

@@ -1,7 +1,7 @@
 """Published models' files, from Hugging Face or its cache on this machine.
 
-A process looks each model up once, so a run trains on the files that it checked at its start. `way_out` completes the
-error message's advice "fetch its files elsewhere and ...".
+A process looks each model up once, so a run trains on the files that it checked at its start. `way_out` is the
+error message's last advice, such as "pass --set reader.backbone=FOLDER".
 """
 
 from collections.abc import Iterator
@@ -47,5 +47,5 @@ def _explained(repository: str, way_out: str) -> Iterator[None]:
     except Exception as error:  # the hub's client raises whatever its HTTP library does
         raise GlveError(
             f"Couldn't download {repository} from Hugging Face ({type(error).__name__}). Check the name and the "
-            f"connection, or fetch its files elsewhere and {way_out}."
+            f"connection. Without one, run `glve download weights` elsewhere and share its HF_HOME, or {way_out}."
         ) from error

@@ -32,6 +32,7 @@ class StoredObject:
     uri: str
     size: int
     etag: str
+    written: float  # in seconds since 1970
 
 
 def list_objects(uri: str) -> list[StoredObject]:
@@ -39,7 +40,9 @@ def list_objects(uri: str) -> list[StoredObject]:
     bucket, folder = _split(uri, as_folder=True)
     with _s3(uri) as client:
         items = [
-            StoredObject(f"{SCHEME}{bucket}/{item['Key']}", item["Size"], item["ETag"])
+            StoredObject(
+                f"{SCHEME}{bucket}/{item['Key']}", item["Size"], item["ETag"], item["LastModified"].timestamp()
+            )
             for page in client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=folder)
             for item in page.get("Contents", [])
             if not item["Key"].endswith("/")
@@ -159,7 +162,9 @@ def _object_at(uri: str) -> StoredObject | None:
             raise
         return None
     is_marker = not head["ContentLength"] and _first_key(uri, as_folder=True)
-    return None if is_marker else StoredObject(uri, head["ContentLength"], head["ETag"])
+    return (
+        None if is_marker else StoredObject(uri, head["ContentLength"], head["ETag"], head["LastModified"].timestamp())
+    )
 
 
 def _first_key(uri: str, as_folder: bool) -> str | None:

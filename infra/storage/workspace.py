@@ -1,5 +1,6 @@
 """The folder that holds everything the pipeline writes."""
 
+import copy
 import json
 import os
 from pathlib import Path
@@ -51,6 +52,12 @@ class Workspace:
     @classmethod
     def current(cls) -> "Workspace":
         return cls(Path(os.environ.get("GLVE_HOME") or ".glve").expanduser().resolve())
+
+    def for_sketches(self) -> "Workspace":
+        """The same workspace, but manifests go to its cache: they only serve to cost a run."""
+        other = copy.copy(self)
+        other.manifests = self.cache / "sketches"
+        return other
 
     def claim(self) -> None:
         """Mark a new workspace with its format, close it to other users, and refuse one of a later release."""

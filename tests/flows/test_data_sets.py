@@ -33,7 +33,7 @@ def answer(run_glve):
 
 def test_a_set_without_a_test_split_is_scored_on_validation_alone(workspace, tmp_path):
     manifest = ingest("chexpert", str(layouts.chexpert_plus(tmp_path / "set", layouts.cases(20))), workspace)
-    session = for_training(Session(load_settings("tiny")), Data((), (manifest,), manifest, ()))
+    session, _ = for_training(Session(load_settings("tiny")), Data((), (manifest,), manifest, ()))
     assert session.splits == ("val",)
 
 

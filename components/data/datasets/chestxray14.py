@@ -18,7 +18,7 @@ from glve_cedt.components.data.tables.attributes import age_in_years, patient_id
 from glve_cedt.components.data.tables.table import read_table
 from glve_cedt.components.data.tables.table_files import read_text
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.storage.downloads import NIH_FOLDER, NOT_INCLUDED
+from glve_cedt.infra.storage.downloads import LABEL_TABLE, NIH_FOLDER
 from glve_cedt.infra.storage.s3 import local_copy
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -36,7 +36,7 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
     source = open_source(given.address, workspace)
     table = source.table(LABEL_COLUMNS, names=["Data_Entry_2017_v2020", "Data_Entry_2017"])
     if not table:
-        raise InputError(f"{source.name} holds no ChestX-ray14 label table. {NOT_INCLUDED['chestxray14']}")
+        raise InputError(f"{source.name} holds no ChestX-ray14 label table. Add {LABEL_TABLE}.")
     copies = defaultdict(list)
     for path in source.ending_in(*SUFFIXES):
         copies[image_stem(path.name)].append(path)

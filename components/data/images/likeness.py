@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 MIN_SIDE = 48  # a smaller image, or a blank one, is matched only by its exact pixels
+REDUCED_SIDE = 340  # a large image is first averaged in blocks, which is quick, to at least this side
 SIDE = 32  # of the texture's grid, whose cells take two bits each
 FREQUENCIES = 8  # each way, for the outline
 OUTLINE_BYTES = 2 * FREQUENCIES**2
@@ -26,7 +27,9 @@ ORDERINGS, NEIGHBOURS = 24, 4
 def signature(image: Image.Image) -> bytes:
     """The outline and texture of an 8-bit grey image, or a hash of its pixels if it is too small or flat."""
     if min(image.size) >= MIN_SIDE:
-        grid = np.asarray(image.convert("F").resize((SIDE + 2, SIDE + 2), Image.Resampling.BICUBIC))
+        block = max(1, min(image.size) // REDUCED_SIDE)
+        whole = (0, 0, image.width / block, image.height / block)
+        grid = np.asarray(image.reduce(block).convert("F").resize((SIDE + 2,) * 2, Image.Resampling.BICUBIC, whole))
         detail = np.diff(np.diff(grid, 2, axis=0), 2, axis=1) / 4
         bits = np.stack([detail > FLAT, detail < -FLAT])
         if bits.sum() >= SIDE**2 / 8:

@@ -1,11 +1,14 @@
 """Images decoded and resized once, kept on disk as raw bytes: a file per image, named by its SHA-256."""
 
 import hashlib
+import os
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from glve_cedt.components.data.images.loading import load_image, read_image_bytes, to_square
 from glve_cedt.components.data.parallel import map_in_threads
@@ -14,8 +17,11 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.privacy import name_withheld
 from glve_cedt.infra.steps.provenance import code_version
 from glve_cedt.infra.storage.files import atomic
+from glve_cedt.infra.storage.locks import exclusive
 from glve_cedt.infra.storage.space import require_space
 from glve_cedt.infra.storage.workspace import Workspace
+
+RESIZED = "resized images"
 
 
 @dataclass(frozen=True)
@@ -34,11 +40,18 @@ class Pixels:
         return self.folder / sha256[:2] / sha256
 
     def __contains__(self, sha256: str) -> bool:
-        path = self.path(sha256)
-        return path.exists() and path.stat().st_size == self.size**2
+        try:  # without pathlib, which would take most of the time for a large set
+            return os.stat(f"{self.folder}/{sha256[:2]}/{sha256}").st_size == self.size**2  # noqa: PTH116
+        except FileNotFoundError:
+            return False
 
     def __getitem__(self, sha256: str) -> np.ndarray:
         return np.fromfile(self.path(sha256), np.uint8).reshape(self.size, self.size)
+
+    def add(self, sha256: str, image: Image.Image) -> None:
+        if sha256 not in self:
+            with atomic(self.path(sha256)) as partial:
+                partial.write_bytes(to_square(image, self.size).tobytes())
 
 
 def cache_pixels(images: Iterable[ImageRef], size: int, workspace: Workspace) -> Pixels:
@@ -54,16 +67,18 @@ def cache_at_sizes(images: Iterable[ImageRef], sizes: Iterable[int], workspace: 
         return [pixels for pixels in caches if image.sha256 not in pixels]
 
     def store(image: ImageRef) -> None:
+        if not lacking(image):  # another worker came first
+            return
         with name_withheld(image.uri, "An image of the data"):
             data = read_image_bytes(Path(image.uri))
             if hashlib.sha256(data).hexdigest() != image.sha256:
                 raise InputError(f"{image.uri} has changed since it was ingested. Ingest the data again.")
             decoded = load_image(data, image.uri)
-        for pixels in lacking(image):
-            with atomic(pixels.path(image.sha256)) as partial:
-                partial.write_bytes(to_square(decoded, pixels.size).tobytes())
+        for pixels in caches:
+            pixels.add(image.sha256, decoded)
 
     missing = list({image.sha256: image for image in images if lacking(image)}.values())
     needed = sum(pixels.size**2 for image in missing for pixels in lacking(image))
-    require_space(workspace.cache, {"resized images": needed})
-    list(map_in_threads(store, missing, "Resizing images"))
+    require_space(workspace.cache, {RESIZED: needed})
+    with exclusive(workspace, "pixels") if missing else nullcontext():
+        list(map_in_threads(store, missing, description="Resizing images"))

@@ -1,20 +1,27 @@
-"""The facts that ingestion needs about each image file, cached so that an unchanged file is never opened again."""
+"""The facts that ingestion needs about each image file, cached so that an unchanged file is never opened again.
+
+While an image is decoded, its resized copies are stored too, so that no later step has to decode it.
+"""
 
 import base64
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from glve_cedt.components.data.images import view_classifier
 from glve_cedt.components.data.images.likeness import signature
 from glve_cedt.components.data.images.loading import load_radiograph, read_image_bytes
-from glve_cedt.components.data.ingestion.result_cache import cached_results
+from glve_cedt.components.data.images.pixels import RESIZED, Pixels
+from glve_cedt.components.data.ingestion.result_cache import Glance, ResultCache
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.space import require_space
 from glve_cedt.infra.storage.workspace import Workspace
 
+IMAGES = "images"
 UNREADABLE = "can't be read"
 
 
@@ -32,7 +39,14 @@ class ImageFacts(NamedTuple):
     problem: str = ""  # why it can't be used
 
 
-def scan_images(paths: Iterable[str], workspace: Workspace) -> dict[str, ImageFacts]:
+def scan_images(
+    paths: Iterable[str], workspace: Workspace, sides: Collection[int] = (), glance: Glance | None = None
+) -> dict[str, ImageFacts]:
+    """New images are cached at the `sides`."""
+
+    def check_room(images: int) -> None:
+        require_space(workspace.cache, {RESIZED: images * sum(side**2 for side in sides)})
+
     facts = {}
     keys = {}
     for path in paths:
@@ -41,8 +55,15 @@ def scan_images(paths: Iterable[str], workspace: Workspace) -> dict[str, ImageFa
             keys[path] = json.dumps([path, status.st_size, status.st_mtime_ns, status.st_ctime_ns])
         except OSError as error:
             facts[path] = ImageFacts(problem=f"{UNREADABLE}: {error.strerror}.")
-    examined = cached_results("images", _examine, keys, "Reading images", workspace, is_cacheable=_is_cacheable)
-    return facts | {path: ImageFacts(row[0], base64.b64decode(row[1]), *row[2:]) for path, row in examined}
+    examine = partial(_examine, [Pixels.of(workspace, side) for side in sides])
+    examined = ResultCache(IMAGES, __name__, workspace, _is_cacheable, check_room).results(examine, keys, glance)
+    facts |= {path: ImageFacts(row[0], base64.b64decode(row[1]), *row[2:]) for path, row in examined}
+    for number, path in enumerate(glance.stand_ins & facts.keys() if glance else (), start=1):
+        # It is no duplicate of the image that stands in for it, and its view is in doubt.
+        facts[path] = facts[path]._replace(
+            signature=hashlib.sha256(os.fsencode(path)).digest(), lateral=-1 / number, view=""
+        )
+    return facts
 
 
 def _is_cacheable(row: list[Any]) -> bool:
@@ -50,22 +71,24 @@ def _is_cacheable(row: list[Any]) -> bool:
     return not ImageFacts(*row).problem.startswith(UNREADABLE)
 
 
-def _examine(path: str) -> tuple[object, ...]:
+def _examine(caches: Sequence[Pixels], path: str) -> tuple[object, ...]:
     """The fields of ImageFacts, in JSON's types."""
-    facts = _facts(path)
+    facts = _facts(caches, path)
     return facts.sha256, base64.b64encode(facts.signature).decode(), *facts[2:]
 
 
-def _facts(path: str) -> ImageFacts:
+def _facts(caches: Sequence[Pixels], path: str) -> ImageFacts:
     try:
         data = read_image_bytes(Path(path))
         radiograph = load_radiograph(data, path)
     except InputError as error:
         return ImageFacts(problem=str(error).removeprefix(f"{path} "))
-    image = radiograph.image
+    image, sha256 = radiograph.image, hashlib.sha256(data).hexdigest()
+    for pixels in () if radiograph.skipped else caches:
+        pixels.add(sha256, image)
     thumbnail = view_classifier.thumbnail(image)
     return ImageFacts(
-        sha256=hashlib.sha256(data).hexdigest(),
+        sha256=sha256,
         signature=signature(image),
         width=image.width,
         height=image.height,

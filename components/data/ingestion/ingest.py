@@ -2,19 +2,20 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-from glve_cedt.components.data.data_source import WITH_EVERY_SPLIT, WITH_OWN_TABLE, DataSource
-from glve_cedt.components.data.images.scan import scan_images
+from glve_cedt.components.data.data_source import WITH_EVERY_SPLIT, DataSource
+from glve_cedt.components.data.images.scan import ImageFacts, scan_images
 from glve_cedt.components.data.images.views import Choice, Clues, choose_views
 from glve_cedt.components.data.ingestion.parsed import ParsedSource
 from glve_cedt.components.data.ingestion.report_text import Show, read_sections
+from glve_cedt.components.data.ingestion.result_cache import Glance
 from glve_cedt.components.data.leakage import leaks
 from glve_cedt.components.data.manifest import read_studies, write_manifest
-from glve_cedt.components.data.records import SPLITS, Exclusion, ImageRef, Manifest, Study
+from glve_cedt.components.data.records import SPLITS, WITH_OWN_TABLE, Exclusion, ImageRef, Manifest, Study
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.privacy import private_log
 from glve_cedt.infra.storage.workspace import Workspace
@@ -29,27 +30,35 @@ def ingest(dataset: str, source: str, workspace: Workspace, split: str | None = 
     return ingest_source(DataSource(dataset, str(source), str(split) if split else None), workspace)
 
 
-def ingest_source(source: DataSource, workspace: Workspace, show: Show | None = None) -> Manifest:
-    """`show` is called with an example report. That may hold names, so it never goes to the log."""
+def ingest_source(
+    source: DataSource,
+    workspace: Workspace,
+    show: Show | None = None,
+    sides: Collection[int] = (),
+    glance: Glance | None = None,
+) -> Manifest:
+    """New images are cached at the `sides`. If a `glance` leaves any unread, the manifest is only a sketch.
+
+    `show` is called with an example report. That may hold names, so it never goes to the log.
+    """
     workspace.claim()
     source.check()
     parser = import_module(f"glve_cedt.components.data.datasets.{source.kind.replace('-', '_')}")
     parsed: ParsedSource = parser.read(source, workspace)
-    headed = read_sections(parsed, workspace, show)
+    headed = read_sections(parsed, workspace, show, glance)
     _drop_repeats(parsed)
-    studies, view_cases = _with_images(parsed, source.kind, workspace)
+    facts = scan_images((image.path for entry in parsed.entries for image in entry.images), workspace, sides, glance)
+    studies, view_cases, warnings = _with_images(parsed, source.kind, facts)
     # If the user's own table puts a patient in two splits, validation refuses it, so that the user chooses the split.
     left_out = leaks(studies, by_patient=source.kind not in WITH_OWN_TABLE)
     parsed.excluded += left_out.values()
     kept = [index for index in range(len(studies)) if index not in left_out]
-    if parsed.excluded:
-        firsts = {item.reason: item for item in reversed(parsed.excluded)}.values()
-        examples = (": ".join(filter(None, [item.id, item.reason, item.detail.rstrip(".")])) for item in firsts)
-        private_log.info("Excluded, for example: %s", "; ".join(examples))  # it quotes ids and file names
+    if glance and glance.unread:
+        workspace = workspace.for_sketches()
+    else:
+        _log_doubts(source, len(kept), parsed.excluded, warnings)
     if not kept:
         raise InputError(f"{source.address} has nothing usable: {reasons(parsed.excluded) or 'its table has no rows'}.")
-    if parsed.excluded:
-        log.info("%s: kept %d; excluded %s.", source.address, len(kept), reasons(parsed.excluded))
     counts = Counter(case for index in kept for case in (*_contents(studies[index], headed), *view_cases[index]))
     counts["other view not used"] = parsed.other_views
     counts["rows that disagree"] = parsed.disagreements
@@ -63,6 +72,19 @@ def ingest_source(source: DataSource, workspace: Workspace, show: Show | None = 
         synthetic=parsed.synthetic,
         counts={case: count for case, count in sorted(counts.items()) if count},
     )
+
+
+def _log_doubts(source: DataSource, kept: int, excluded: Sequence[Exclusion], warnings: Sequence[str]) -> None:
+    if warnings:
+        log.warning("Warnings about images, such as a doubtful view: %d.", len(warnings))
+    for warning in sorted(warnings)[:WARNINGS_SHOWN]:
+        private_log.warning(warning)
+    if excluded:
+        firsts = {item.reason: item for item in reversed(excluded)}.values()
+        examples = (": ".join(filter(None, [item.id, item.reason, item.detail.rstrip(".")])) for item in firsts)
+        private_log.info("Excluded, for example: %s", "; ".join(examples))  # it quotes ids and file names
+    if excluded and kept:
+        log.info("%s: kept %d; excluded %s.", source.address, kept, reasons(excluded))
 
 
 def required_splits(manifest: Manifest) -> tuple[str, ...]:
@@ -92,9 +114,10 @@ def _drop_repeats(parsed: ParsedSource) -> None:
         parsed.excluded += [Exclusion(entry.study.id, "repeated row")] * (count - 1)
 
 
-def _with_images(parsed: ParsedSource, kind: str, workspace: Workspace) -> tuple[list[Study], list[list[str]]]:
-    """Give each study one image of each view. Also return, for each study, the special cases in choosing its views."""
-    facts = scan_images((image.path for entry in parsed.entries for image in entry.images), workspace)
+def _with_images(
+    parsed: ParsedSource, kind: str, facts: dict[str, ImageFacts]
+) -> tuple[list[Study], list[list[str]], list[str]]:
+    """Give each study one image of each view. Also return each study's special cases in that choice, and warnings."""
     studies, cases, warnings = [], [], []
     while parsed.entries:
         study, files = parsed.entries.pop()
@@ -115,11 +138,7 @@ def _with_images(parsed: ParsedSource, kind: str, workspace: Workspace) -> tuple
         studies.append(replace(study, images=images, projection=projection, dataset=kind))
         cases.append(_view_cases(clues, choice))
         warnings += choice.warnings + [facts[file.path].warning for file in usable if facts[file.path].warning]
-    if warnings:
-        log.warning("Warnings about images, such as a doubtful view: %d.", len(warnings))
-    for warning in sorted(warnings)[:WARNINGS_SHOWN]:
-        private_log.warning(warning)
-    return studies, cases
+    return studies, cases, warnings
 
 
 def _view_cases(clues: Sequence[Clues], choice: Choice) -> list[str]:

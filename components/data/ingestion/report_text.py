@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from glve_cedt.components.data.ingestion.parsed import Entry, ParsedSource
-from glve_cedt.components.data.ingestion.result_cache import cached_results
+from glve_cedt.components.data.ingestion.result_cache import Glance, ResultCache
 from glve_cedt.components.data.labels import ABSENT, UNMENTIONED, as_labels, joined_labels, not_absent
 from glve_cedt.components.data.parallel import map_in_processes
 from glve_cedt.components.data.records import MAX_REPORT_CHARACTERS, Labels, Study
@@ -32,7 +32,9 @@ class RawReport(NamedTuple):
     whole: bool
 
 
-def read_sections(parsed: ParsedSource, workspace: Workspace | None, show: Show | None = None) -> set[str]:
+def read_sections(
+    parsed: ParsedSource, workspace: Workspace | None, show: Show | None = None, glance: Glance | None = None
+) -> set[str]:
     """Return the ids of the studies whose report has headings. `show` gets one such report, before and after.
 
     All report text passes here before it is stored. Without a `workspace` for the cache, none of it reaches the disk.
@@ -50,9 +52,9 @@ def read_sections(parsed: ParsedSource, workspace: Workspace | None, show: Show 
         if max(len(text.report), len(text.impression), len(text.indication)) <= MAX_REPORT_CHARACTERS
     }
     if workspace:
-        results = cached_results("reports", _split_and_label, keys, "Reading reports", workspace)
+        results = ResultCache("reports", __name__, workspace).results(_split_and_label, keys, glance)
     else:
-        results = zip(keys, map_in_processes(_split_and_label, list(keys), "Reading reports"), strict=True)
+        results = zip(keys, map_in_processes(_split_and_label, list(keys), description="Reading reports"), strict=True)
     labelled = {
         text: (Sections(*sections), as_labels(findings_states), as_labels(impression_states))
         for text, (sections, findings_states, impression_states) in results

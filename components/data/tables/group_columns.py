@@ -3,9 +3,10 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from glve_cedt.components.data.data_source import WITH_OWN_TABLE, DataSource
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.datasets import dicom, studies
 from glve_cedt.components.data.ingestion.listing import open_source
+from glve_cedt.components.data.records import WITH_OWN_TABLE
 from glve_cedt.components.data.splits import ID_HEADERS
 from glve_cedt.components.data.tables import headers
 from glve_cedt.components.data.tables.attributes import id_key

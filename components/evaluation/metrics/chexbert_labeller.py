@@ -71,7 +71,7 @@ class Labeller:
         """[reports, findings]"""
         batches = in_batches(sorted(set(reports) - self.known.keys(), key=lambda text: (len(text), text)), BATCH)
         longest = self.network.bert.config.max_position_embeddings
-        for batch in track(batches, "Labelling with CheXbert", len(batches)) if batches else ():
+        for batch in track(batches, description="Labelling with CheXbert", total=len(batches)) if batches else ():
             tokens = self.tokeniser(list(batch), padding=True, truncation=True, max_length=longest, return_tensors="pt")
             self.known.update(zip(batch, self.network(tokens.to(self.device)).tolist(), strict=True))
         return np.array([self.known[report] for report in reports])

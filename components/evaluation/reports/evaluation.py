@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -102,24 +102,29 @@ def constant_study(studies: Sequence[Study], protocol: ScoringProtocol) -> Study
     if not training:
         return None
     scored = [study for study in studies if study.split == "val"] or training
+    candidates = list({study.report: study for study in reversed(training)}.values())  # each report's first study
+    reports, references = (tuple(study.report for study in part) for part in (candidates, scored))
+    return candidates[_best_constant(reports, references, protocol)]
 
+
+@lru_cache(maxsize=2)  # for each of a run's scored splits
+def _best_constant(candidates: tuple[str, ...], scored: tuple[str, ...], protocol: ScoringProtocol) -> int:
     # A fixed report's matches over a corpus are the sum, over its n-grams, of the number of references that have each.
     references_with: Counter[Occurrence] = Counter()
     length = 0
-    for study in scored:
-        reference = ReportText(study.report, protocol.reference(study.report))
+    for report in scored:
+        reference = ReportText(report, protocol.reference(report))
         length += len(reference.words)
         for occurrences in reference.occurrences:
             references_with.update(occurrences)
 
-    candidates = list({study.report: study for study in reversed(training)}.values())  # each report's first study
     totals = []
-    for study in candidates:
-        orders = ReportText(study.report, protocol.prediction(study.report)).occurrences
+    for report in candidates:
+        orders = ReportText(report, protocol.prediction(report)).occurrences
         matched = [sum(filter(None, map(references_with.get, occurrences))) for occurrences in orders]
         written = [len(occurrences) * len(scored) for occurrences in orders]
         totals.append([*matched, *written, length])
-    return candidates[Bleu.scores(np.array(totals))["bleu_4"].argmax()]
+    return int(Bleu.scores(np.array(totals))["bleu_4"].argmax())
 
 
 def shuffles(reports: Sequence[ReportText]) -> list[list[ReportText]]:

@@ -5,7 +5,7 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -165,9 +165,14 @@ class Scorer:
         """Diversity and the number of empty reports. A resample repeats studies, so it can't measure diversity."""
         scores: dict[str, float] = {}
         if "diversity" in self.method.metrics:
-            training = {self.text(report).cleaned for report in self.training_reports}
+            training = _cleaned(tuple(self.training_reports), self.protocol)
             scores = _diversity([report.cleaned for report in reports], training)
         return scores | {"empty_reports": sum(not report.words for report in reports)}
+
+
+@lru_cache(maxsize=1)
+def _cleaned(reports: tuple[str, ...], protocol: ScoringProtocol) -> frozenset[str]:
+    return frozenset(map(protocol.prediction, reports))
 
 
 def _diversity(reports: Sequence[str], training_reports: Collection[str]) -> dict[str, float]:

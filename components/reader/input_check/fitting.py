@@ -81,7 +81,7 @@ def _fit(
     def batch_load(batch: Sequence[tuple[str, int, int]]) -> BatchLoad:
         return partial(_load_examples, pixels, batch, spec.image_size)
 
-    loaded = Loader().tracked(batches, batch_load, device, "Describing chest films and others")
+    loaded = Loader().tracked(batches, batch_load, device, description="Describing chest films and others")
     check.to(device)
     with torch.no_grad():
         features = torch.cat([check.features(batch["images"]) for batch in loaded])

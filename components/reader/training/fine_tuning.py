@@ -24,6 +24,7 @@ from glve_cedt.components.reader.targets import Patients, left_out_by, rows_by_d
 from glve_cedt.components.reader.training.member_inputs import MemberInputs
 from glve_cedt.components.reader.training.starting_point import StartingPoint
 from glve_cedt.components.reader.view_sets import across_views
+from glve_cedt.components.training.budget import Epoch
 from glve_cedt.components.training.images import MEAN_CROP, distorted
 from glve_cedt.components.training.loader import Batch, BatchLoad, with_tensors
 from glve_cedt.components.training.loop import TrainingLoop
@@ -100,7 +101,7 @@ def fine_tune(
     history = job.fit(seed, context)
     with atomic(context.output) as folder:
         job.member.save(folder)
-        job.outputs(left_out, "Reading the fold that was left out").save(folder)
+        job.outputs(left_out, description="Reading the fold that was left out").save(folder)
     return history
 
 
@@ -163,12 +164,10 @@ class FineTuningJob:
     def fit(self, seed: int, context: StepContext) -> History:
         return TrainingLoop(self, self.settings, seed, "auroc", anneal=True).fit(context)
 
-    def batches(self, random: np.random.Generator, epoch: int) -> list[Sequence[TrainingImage]]:
-        """Each epoch has all the images with reports, and a new sample of those that have only labels."""
-        most = math.ceil(self.labelled_share * len(self.with_reports)) if self.with_reports else None
-        sample = [self.labelled[index] for index in random.permutation(len(self.labelled))[:most]]
-        examples = self.with_reports + sample
-        return in_batches([examples[index] for index in random.permutation(len(examples))], self.settings.batch_size)
+    def batches(self, epoch: Epoch) -> list[Sequence[TrainingImage]]:
+        counts = epoch_mix(len(self.with_reports), len(self.labelled), self.labelled_share, epoch.most)
+        examples = epoch.drawn(self.with_reports, counts[0]) + epoch.drawn(self.labelled, counts[1])
+        return in_batches(epoch.shuffled(examples), self.settings.batch_size)
 
     def batch_load(self, examples: Sequence[TrainingImage], epoch: int) -> BatchLoad:
         images, rows, datasets = zip(*examples, strict=True)
@@ -182,7 +181,7 @@ class FineTuningJob:
 
     def validate(self) -> dict[str, float]:
         with mixed_precision(self.trained, self.settings.precision):
-            outputs = self.outputs(self.validation, "Reading the validation studies")
+            outputs = self.outputs(self.validation, description="Reading the validation studies")
         logits = across_views(outputs.mean_logits, outputs.present)
         total, number = _known_losses(torch.from_numpy(logits).float(), torch.from_numpy(self.truth))
         areas, positives = [], []
@@ -207,6 +206,16 @@ class FineTuningJob:
             return self.inputs.images.size
         progress = min(1, epoch / math.ceil(0.8 * self.settings.epochs))
         return STRIDE * max(2, round(self.inputs.images.size * MEAN_CROP * (1 + progress) / 2 / STRIDE))
+
+
+def epoch_mix(with_reports: int, labelled: int, labelled_share: float, most: int | None) -> tuple[int, int]:
+    """How many of the images with reports, and of those with labels alone, an epoch takes."""
+    if with_reports:
+        labelled = min(labelled, math.ceil(labelled_share * with_reports))
+    if most is None or with_reports + labelled <= most:
+        return with_reports, labelled
+    kept = math.ceil(most * with_reports / (with_reports + labelled))
+    return kept, most - kept
 
 
 def _known_losses(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

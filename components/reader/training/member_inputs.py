@@ -1,6 +1,7 @@
 """A member's input for a batch: the images or, if its backbone is frozen, their grids from disk."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import StepContext
 from glve_cedt.infra.steps.provenance import code_version
 from glve_cedt.infra.storage.files import digest
+from glve_cedt.models.splitting import InPieces
 
 CACHED_AS = torch.float16
 
@@ -31,7 +33,7 @@ class MemberInputs:
             code = code_version(StartingPoint.__module__, whole.__module__, cache_pixels.__module__).fingerprint
             identity, shape = digest(code, start.fingerprint), backbone.grid_shape(self.images.size)
             self.cache = FeatureCache(self.images, context.workspace.features, [identity], shape, CACHED_AS)
-            self.cache.fill(studies, lambda images: [backbone(images)], device)
+            self.cache.fill(studies, partial(InPieces(), lambda images: [backbone(images)]), device)
 
     def batch_load(self, hashes: Sequence[str], augmentation: Transform | None = None) -> BatchLoad:
         """Cached grids are those of the whole images, whatever the `augmentation`."""

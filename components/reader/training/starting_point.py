@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -113,15 +113,20 @@ def published(setting: str, named: str, size: int | None, extractor: ExtractorSe
             f"{setting}: {named} needs a config.json and a model.safetensors, as timm and transformers save them. "
             "Weights in a pickle (.bin, .pt) are not opened."
         )
+    files = Artifact(folder, digest({path.name: sha256(path) for pattern in FILES for path in folder.glob(pattern)}))
     try:
-        spec = _spec(name, folder, size, extractor)
-        _check_steady(spec.build(folder), spec.image_size)
+        return StartingPoint(_tried_spec(name, files, size, extractor), files)
     except Exception as error:  # each architecture fails in its own way
         at_size = f" at reader.image_size={size}" if size else ""
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
         raise InputError(f"{setting}: {named} can't read an image{at_size} ({cause}).") from error
-    files = {path.name: sha256(path) for pattern in FILES for path in folder.glob(pattern)}
-    return StartingPoint(spec, Artifact(folder, digest(files)))
+
+
+@cache
+def _tried_spec(name: str, files: Artifact, size: int | None, extractor: ExtractorSettings) -> BackboneSpec:
+    spec = _spec(name, files.folder, size, extractor)
+    _check_steady(spec.build(files.folder), spec.image_size)
+    return spec
 
 
 @torch.no_grad()

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -23,6 +23,7 @@ from glve_cedt.components.writer.editor.search import ConsensusSearch
 from glve_cedt.components.writer.editor.site_sentences import MIN_PATIENTS
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
 from glve_cedt.components.writer.model import Writer
+from glve_cedt.infra.config.settings import TextSettings
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import Artifact, StepContext
 from glve_cedt.infra.storage.workspace import Workspace
@@ -33,9 +34,33 @@ NORMAL_SENTENCES = 150  # the candidates in the one search for the normal report
 STORED_NORMAL_SENTENCES = 60  # fewer candidates per study, to keep prediction quick
 
 
+@dataclass(frozen=True)
+class ReportPhrases:
+    """What the training reports give to every seed's phrase bank."""
+
+    shared: list[str]  # the sentences of enough patients, the commonest first
+    rare: list[str]  # the other sentences
+    common: list[tuple[Occurrence, float]]
+    repeated: list[Occurrence]  # for few patients
+
+
+def find_phrases(training: Sequence[Study], text: TextSettings) -> ReportPhrases:
+    limit, min_patients = text.max_tokens, max(MIN_PATIENTS, text.min_count)
+    patients = reports_by_patient(training)
+    patient_counts = _patients_by_sentence(patients).most_common()
+    in_words = [[words(without_dates_and_long_numbers(report))[:limit] for report in reports] for reports in patients]
+    return ReportPhrases(
+        shared=[sentence.text for sentence, count in patient_counts if count >= min_patients],
+        rare=[sentence.text for sentence, count in patient_counts if count < min_patients],
+        common=list(common_phrases(in_words, min_patients).items()),
+        repeated=_repeated_for_few(in_words, min_patients),
+    )
+
+
 def collect_phrases(
     trained: Artifact,
     reader: Artifact,
+    phrases: ReportPhrases,
     studies: Sequence[Study],
     validation: Sequence[Prompt],
     seed: int,
@@ -46,19 +71,14 @@ def collect_phrases(
     model = Writer.load(trained.folder, Ensemble.load(reader.folder)).to(choose_device(context.device))
     training = [study for study in studies if study.split == "train"]
     limit = model.settings.text.max_tokens
-    min_patients = max(MIN_PATIENTS, model.settings.text.min_count)
-    patients = reports_by_patient(training)
-    patient_counts = _patients_by_sentence(patients).most_common()
-    shared = {sentence.text: sentence for sentence, count in patient_counts if count >= min_patients}
-    rare = (sentence.text for sentence, count in patient_counts if count < min_patients)
-    private = sorted(model.vocabulary.decode(model.vocabulary.ids(text)) for text in rare)
-    in_words = [[words(without_dates_and_long_numbers(report))[:limit] for report in reports] for reports in patients]
-    repeated = _repeated_for_few(in_words, min_patients)
+    shared = {text: sentences(text)[0] for text in phrases.shared}
+    private = sorted(model.vocabulary.decode(model.vocabulary.ids(text)) for text in phrases.rare)
+    repeated = set(phrases.repeated)
     sampled = _sampled_reports(model, training, seed, context.workspace)
     lengths = [min(limit, len(words(study.report))) for study in studies if study.split == "val"]
     expected_findings = [prompt.expected_findings for prompt in validation]
     bank = PhraseBank(
-        phrases=common_phrases(in_words, min_patients),
+        phrases=dict(phrases.common),
         sampled_reports=[_without_copies(report, shared, private, repeated) for report in sampled],
         normal_sentences=[text for text, sentence in shared.items() if sentence.fits(())][:NORMAL_SENTENCES],
         finding_sentences=[
@@ -79,7 +99,7 @@ def _sampled_reports(model: Writer, training: Sequence[Study], seed: int, worksp
     rows = [Prompt.of_report(study, model.findings).row(model) for study in shown]
     prompts = torch.tensor(rows, device=features.device).roll(1, dims=0)
     sampled: list[list[int]] = []
-    for cells, mask in features.of(shown, "Sampling reports"):
+    for cells, mask in features.of(shown, description="Sampling reports"):
         prompt = prompts[len(sampled) : len(sampled) + len(cells)]
         sampled += sample(model.transformer, cells, mask, prompt, max_tokens=model.settings.text.max_tokens)
     return [model.vocabulary.decode(tokens) for tokens in sampled]
@@ -90,10 +110,10 @@ def _patients_by_sentence(patients: Sequence[Sequence[str]]) -> Counter[Sentence
     return Counter(sentence for text in texts for sentence in dict.fromkeys(sentences(text)))
 
 
-def _repeated_for_few(patients: Sequence[Sequence[Sequence[str]]], min_patients: int) -> set[Occurrence]:
+def _repeated_for_few(patients: Sequence[Sequence[Sequence[str]]], min_patients: int) -> list[Occurrence]:
     """Finds the n-grams that recur in the reports of few patients. A decoder learns them, and may put them anywhere."""
     report_counts, patient_counts = count_phrases(patients)
-    return {phrase for phrase, count in patient_counts.items() if count < min(min_patients, report_counts[phrase])}
+    return [phrase for phrase, count in report_counts.items() if patient_counts[phrase] < min(min_patients, count)]
 
 
 def _without_copies(report: str, shared: Collection[str], private: Sequence[str], repeated: set[Occurrence]) -> str:

@@ -24,7 +24,7 @@ class Scripted:
         self.losses = iter(losses)
         self.loader = Loader()
 
-    def batches(self, random, epoch):
+    def batches(self, epoch):
         return [[None]]
 
     def batch_load(self, examples, epoch):
@@ -117,7 +117,7 @@ def test_a_killed_loader_process_ends_training_with_a_plain_message(run, monkeyp
     monkeypatch.setattr(_MultiProcessingDataLoaderIter._try_get_data, "__defaults__", (0.1,))
     job = Scripted([1])
     first = job.batch_load([None], 0)  # which the training process loads itself
-    job.batches = lambda random, epoch: [[first], [partial(signal.raise_signal, signal.SIGKILL)]]
+    job.batches = lambda epoch: [[first], [partial(signal.raise_signal, signal.SIGKILL)]]
     job.batch_load = lambda examples, epoch: examples[0]
     with pytest.raises(GlveError, match="process that reads batches died"):
         run(job, epochs=1)

@@ -16,6 +16,7 @@ from glve_cedt.components.reader.ensemble import LocalSpec
 from glve_cedt.components.reader.training.fine_tuning import MemberDesign
 from glve_cedt.components.reader.training.starting_point import of_cnn
 from glve_cedt.components.training.loop import TrainingLoop
+from glve_cedt.components.writer.corpus import read_corpus
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.components.writer.training import train
 from glve_cedt.infra.config.loading import load_settings
@@ -35,7 +36,8 @@ def train_on(phantom_studies, context_in, tmp_path):
     def run(name, devices, *overrides, **options):
         settings = load_settings("tiny", "glve-unpretrained", overrides=["train.epochs=2", *overrides])
         context = context_in(tmp_path / name, devices=devices, **options)
-        result = train(studies, None, (), (), settings.model, settings.train, seed=0, synthetic=True, context=context)
+        given = studies, read_corpus(studies, 1, is_grounded=False), None, (), ()
+        result = train(*given, settings.model, settings.train, seed=0, synthetic=True, context=context)
         return result.history, Writer.load(context.output).network.state_dict()
 
     return run

@@ -16,6 +16,7 @@ from glve_cedt.components.reader.ensemble import LocalSpec
 from glve_cedt.components.reader.training.fine_tuning import FineTuningJob, MemberDesign
 from glve_cedt.components.reader.training.starting_point import of_cnn
 from glve_cedt.components.text.tokeniser import Vocabulary
+from glve_cedt.components.training.budget import Epoch
 from glve_cedt.components.training.images import StudyImages
 from glve_cedt.components.training.step import OptimiserStep, mixed_precision
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
@@ -52,14 +53,14 @@ def job(request, phantom_studies, workspace, context_in, tmp_path):
 
 def first_batch(job):
     job.trained.train()
-    return job.batch_load(job.batches(np.random.default_rng(0), 1)[0], 1)()
+    return job.batch_load(job.batches(Epoch(1, 0, np.random.default_rng(0)))[0], 1)()
 
 
 def test_the_host_never_waits_in_a_step(job):
     step, batch = OptimiserStep(job, SETTINGS.train, {}), first_batch(job)
-    step(batch, 1)
+    step([batch], 1)
     with Waits() as waits:
-        loss = step(batch, 1)
+        loss = step([batch], 1)
         assert waits.count == 0
         assert loss.item() > 0 and waits.count == 1
 
@@ -89,11 +90,11 @@ def test_a_paper_step_takes_about_half_the_operations_that_autograd_would(tmp_pa
     settings = load_settings("paper", "glve-cedt", overrides=[*narrow, "train.freeze_extractor=true"])
     job = training_job(settings, tmp_path, count=2, words=59, device=torch.device("cpu"))
     step, batch = OptimiserStep(job, settings.train, {}), first_batch(job)
-    step(batch, 1)
+    step([batch], 1)
     with Operations() as written_out:
-        step(batch, 1)
+        step([batch], 1)
     with mock.patch.object(RelationalMemory, "for_training", RelationalMemory.word_by_word), Operations() as plain:
-        step(batch, 1)
+        step([batch], 1)
     assert 60 * 30 < written_out.count <= 0.52 * plain.count
 
 

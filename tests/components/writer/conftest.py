@@ -1,5 +1,6 @@
 import pytest
 
+from glve_cedt.components.writer.corpus import read_corpus
 from glve_cedt.components.writer.training import train
 from glve_cedt.infra.config.loading import load_settings
 
@@ -10,7 +11,15 @@ def train_in(phantom_studies, context_in, tmp_path):
         noisy = ["train.epochs=3", "train.decay_every=2", "transformer.dropout=0.1", "text.max_tokens=8"]
         settings = load_settings("tiny", "glve-unpretrained", overrides=[*noisy, *overrides])
         context = context_in(tmp_path / name, **context)
-        given = (phantom_studies, None, (), (), settings.model, settings.train)
+        given = (
+            phantom_studies,
+            read_corpus(phantom_studies, 1, is_grounded=False),
+            None,
+            (),
+            (),
+            settings.model,
+            settings.train,
+        )
         training = train(*given, seed=seed, synthetic=True, context=context)
         return training, (context.output / "weights.safetensors").read_bytes()
 

@@ -8,6 +8,7 @@ import pytest
 from glve_cedt.components.data.labels import as_labels
 from glve_cedt.components.text.labeller.labels import states
 from glve_cedt.components.text.sentences import sentences
+from glve_cedt.components.writer.corpus import read_corpus
 from glve_cedt.components.writer.drafting import Prompt
 from glve_cedt.components.writer.editor.claims import Claims
 from glve_cedt.components.writer.editor.editor import Editor
@@ -38,7 +39,8 @@ def test_it_writes_in_its_own_house_style(style, phantom_studies, context_in, tm
     changes = ["train.epochs=25", "train.batch_size=4", "transformer.layers=1", "text.max_tokens=2", "decode.beams=1"]
     settings, context = load_settings("tiny", overrides=[*changes, "extractor.crop=activation"]), context_in(tmp_path)
     prompts = [Prompt.of_report(study, FINDINGS) for study in studies if study.split == "val"]
-    train(studies, None, FINDINGS, prompts, settings.model, settings.train, seed=0, synthetic=True, context=context)
+    given = studies, read_corpus(studies, 1, is_grounded=True), None, FINDINGS, prompts
+    train(*given, settings.model, settings.train, seed=0, synthetic=True, context=context)
 
     writer = Writer.load(context.output)
     editor, cases = Editor(writer.site_sentences), list(product(("absent", "possible"), repeat=2))

@@ -12,7 +12,6 @@ import pytest
 from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.components.data.ingestion.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies, write_manifest
-from glve_cedt.components.inference.prediction import reports_by_id
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.sources import Sources
@@ -67,11 +66,21 @@ def computed(workspace, data):
                 )
             model, _ = train_writer.fn(session, run, data, extractor, reader, 0)
             predictions = generate.fn(session, run, data, model, "val")
-            score.fn(session, run, data, reports_by_id(predictions["conventional"]), "val")
+            score.fn(session, run, data, predictions["conventional"], "val")
         return Counter(path.name.partition("-")[0] for path in set(workspace.steps.glob("*")) - before)
 
-    assert set(computed()) == {"pretrain", "finetune", "calibrate", "read", "train", "assemble", "generate", "score"}
-    assert computed(variant="glve-cedt") == {"pretrain": 1, "train": 1, "generate": 1, "score": 2}
+    assert set(computed()) == {
+        "pretrain",
+        "finetune",
+        "calibrate",
+        "read",
+        "text",
+        "train",
+        "assemble",
+        "generate",
+        "score",
+    }
+    assert computed(variant="glve-cedt") == {"pretrain": 1, "text": 1, "train": 1, "generate": 1, "score": 2}
     return computed
 
 
@@ -130,7 +139,7 @@ def test_a_study_in_another_split_trains_the_reader_and_the_writer_again(compute
         return [replace(study, split="test") if study == moved else study for study in studies]
 
     rerun = computed(data=with_studies(data, workspace, held_out))
-    assert set(rerun) == {"finetune", "calibrate", "read", "train", "assemble", "generate", "score"}
+    assert set(rerun) == {"finetune", "calibrate", "read", "text", "train", "assemble", "generate", "score"}
 
 
 def test_a_step_gets_the_number_of_devices_and_a_checkpoint_hook_that_can_be_pickled(bucket, tmp_path, monkeypatch):

@@ -1,0 +1,187 @@
+"""Timing a run's own trainings and networks on a few of its studies. A workspace remembers the result."""
+
+import copy
+import logging
+import platform
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psutil
+import torch
+from pydantic import TypeAdapter
+from rich.filesize import decimal
+
+from glve_cedt.components.data.images.batches import inference_batch
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.reader.ensemble import LocalSpec
+from glve_cedt.components.reader.input_check.fitting import check_cnn
+from glve_cedt.components.reader.targets import report_findings
+from glve_cedt.components.reader.training.fine_tuning import PRETRAINED_FINDINGS, FineTuningJob, MemberDesign
+from glve_cedt.components.training.images import StudyImages
+from glve_cedt.components.training.pace import Footprint, Pace, footprint, seconds, training_seconds
+from glve_cedt.components.training.step import TrainingJob
+from glve_cedt.components.writer.corpus import read_corpus
+from glve_cedt.components.writer.drafting import Prompt
+from glve_cedt.components.writer.extractor import for_pretraining
+from glve_cedt.components.writer.features import FOR_TRAINING, LEAST_DECODING_BATCH, Features, cached_shape
+from glve_cedt.components.writer.pretraining import PretrainingJob, build_classifier
+from glve_cedt.components.writer.training import WriterJob, untrained_writer
+from glve_cedt.flows.costing.amounts import Amounts
+from glve_cedt.flows.runtime.data import Data
+from glve_cedt.flows.runtime.resources import memory_limit, threads_for
+from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.tasks.warm_start import reader_start
+from glve_cedt.infra.allocator import release_freed_memory
+from glve_cedt.infra.config.settings import LoopSettings
+from glve_cedt.infra.devices import choose_device, device_name
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.progress import doing
+from glve_cedt.infra.steps.context import StepContext
+from glve_cedt.infra.storage.files import digest, write_json
+
+AMOUNT = {"epochs", "epoch_steps", "patience", "decay_every", "chestxray14_share", "seed"}  # no pace depends on them
+REPORTS_READ = 1000  # for a vocabulary of about the real size
+SMALLER = "Choose a smaller backbone or image_size, or train fewer of its layers"
+SLOW_IMAGE = 0.1  # seconds. A slower network is timed on fewer images.
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Paces:
+    """Each training is timed with the threads that it will have. Networks are timed with all, in seconds an image."""
+
+    trainings: dict[str, Pace]  # by section of the settings. Their `validation` leaves out the image networks.
+    glve: float  # one member's, or the paper's extractor
+    input_check: float
+    glve_bytes: int
+    feature_values: int  # in the grids of one image, as the writer takes them
+    frozen_values: int  # in a frozen reader's grid
+
+
+def paces_of(session: Session, data: Data, amounts: Amounts) -> Paces:
+    settings = session.settings
+    recipe = settings.model_dump(
+        include={"extractor", "transformer", "text", "decode", "reader", "pretrain", "finetune", "train", "cluster"},
+        exclude=dict.fromkeys(("pretrain", "finetune", "train"), AMOUNT),
+    )
+    machine = platform.node(), device_name(choose_device(settings.device)), session.code.fingerprint
+    work = data.called, len(settings.seeds), [bool(examples) for examples in amounts.in_an_epoch(settings).values()]
+    path, stored = session.workspace.cache / "paces" / f"{digest(recipe, machine, work)}.json", TypeAdapter(Paces)
+    if not path.exists():
+        log.info("Timing a few batches")
+        with doing("Timing a few batches"), TemporaryDirectory(dir=session.workspace.running) as scratch:
+            try:
+                write_json(path, stored.dump_python(_Trial(session, data, Path(scratch)).paces(amounts)))
+            except torch.OutOfMemoryError:
+                raise InputError(
+                    f"The GPU's free memory doesn't hold the training of two examples. {SMALLER}."
+                ) from None
+        release_freed_memory()
+    return stored.validate_json(path.read_bytes())
+
+
+class _Trial:
+    def __init__(self, session: Session, data: Data, scratch: Path) -> None:
+        self.session, self.settings, self.data = session, session.settings, data
+        self.device = choose_device(self.settings.device)
+        workspace = copy.copy(session.workspace)
+        workspace.features = scratch  # the features of untrained networks are of no later use
+        self.context = StepContext(workspace, self.settings.device, scratch, scratch, on_epoch=lambda _: None)
+
+    def paces(self, amounts: Amounts) -> Paces:
+        settings, examples = self.settings, amounts.in_an_epoch(self.settings)
+        trainings, member, input_check, feature_values, frozen_values = {}, None, 0.0, 0, 0
+        if settings.findings.enabled:
+            design = MemberDesign(reader_start(self.session), LocalSpec.of_reader(settings), settings.reader.tune)
+            trainings["finetune"] = self._reader(design, settings.finetune, settings.reader.members)
+            if examples["pretrain"]:
+                trainings["pretrain"] = self._reader(design, settings.pretrain, jobs=1)
+            member = glve = design.start.member(PRETRAINED_FINDINGS, design.local)
+            check = check_cnn(settings, design.start.spec.resize)
+            input_check = self._image_seconds(check.load(), check.spec.image_size)
+            if design.tune == "none":
+                cells, width = member.network.backbones[0].grid_shape(design.start.spec.image_size)
+                frozen_values = cells * width
+        elif examples["pretrain"]:
+            trainings["pretrain"] = self._classifier()
+        if examples["train"]:
+            reports = self.data.studies("train")[:: max(1, amounts.writer // REPORTS_READ)]
+            findings = report_findings(reports) if member else ()
+            corpus = read_corpus(reports, settings.text.min_count, bool(findings))
+            writer = untrained_writer(corpus, settings.model, findings, False, member).to(self.device)
+            glve, feature_values = writer.extractor, torch.Size(cached_shape(writer)).numel()
+            studies = _few(reports, settings.train.batch_size, LEAST_DECODING_BATCH)
+            is_frozen = settings.train.freeze_extractor
+            features = Features(writer, studies, self.context.workspace, FOR_TRAINING if is_frozen else None)
+            prompts = [Prompt.of_report(study, findings) for study in studies if study.split == "val"]
+            job = WriterJob("The writer", writer, features, studies, settings.train, prompts)
+            trainings["train"] = self._timed(job, settings.train, len(settings.seeds))
+        seconds_an_image = self._image_seconds(glve.network, glve.spec.backbone.image_size)
+        size = sum(weights.nbytes for weights in glve.network.parameters())
+        return Paces(trainings, seconds_an_image, input_check, size, feature_values, frozen_values)
+
+    def _reader(self, design: MemberDesign, loop: LoopSettings, jobs: int) -> Pace:
+        studies = _few(self.data.for_the_reader(self.settings), loop.batch_size, validation=1)
+        job = FineTuningJob("The reader", design, studies, PRETRAINED_FINDINGS, loop, self.context, labelled_share=1)
+        return self._timed(job, loop, jobs)
+
+    def _classifier(self) -> Pace:
+        extractor, loop = for_pretraining(self.settings.extractor), self.settings.pretrain
+        studies = _few(self.data.labelled("train", kind="chestxray14"), loop.batch_size, validation=0)
+        images = StudyImages(studies, extractor.resize, extractor.image_size, self.context.workspace)
+        return self._timed(PretrainingJob(build_classifier(extractor).to(self.device), studies, images, loop), loop, 1)
+
+    def _timed(self, job: TrainingJob, loop: LoopSettings, jobs: int) -> Pace:
+        size = footprint(job, loop)
+        with _threads(threads_for(self.settings, jobs)):
+            training = training_seconds(job, loop, self._examples_that_fit(job.name, size, loop))
+            job.trained.eval()
+            with torch.no_grad():
+                validation = seconds(job.validate) / len(job.validation) if isinstance(job, WriterJob) else 0.0
+        return Pace(training, validation, size)
+
+    def _examples_that_fit(self, name: str, size: Footprint, loop: LoopSettings) -> int:
+        """It refuses a training that can't fit. On a GPU a batch is split, so one example has to fit."""
+        on_gpu = self.device.type == "cuda"
+        free = torch.cuda.mem_get_info(self.device)[0] if on_gpu else psutil.virtual_memory().available
+        needed = size.in_training(1 if on_gpu else loop.batch_size)
+        limit = torch.cuda.mem_get_info(self.device)[1] if on_gpu else memory_limit()
+        if needed > limit and not self.settings.cluster.scheduler:
+            holder, way_out = ("the GPU", SMALLER) if on_gpu else ("this machine", f"{SMALLER}, or lower batch_size")
+            raise InputError(
+                f"{name} needs about {decimal(needed)} of memory, and {holder} has {decimal(limit)}. {way_out}."
+            )
+        return max(1, (min(free, limit) // 2 - size.in_training(0)) // max(1, size.example))
+
+    @torch.no_grad()
+    def _image_seconds(self, network: torch.nn.Module, side: int) -> float:
+        def for_images(count: int) -> float:
+            images = torch.rand(count, 1, side, side, device=self.device)
+            return seconds(lambda: network(images)[0][0].sum().item()) / count
+
+        network.to(self.device).eval()
+        one = for_images(1)
+        return one if one > SLOW_IMAGE else for_images(inference_batch(self.device))
+
+
+def _few(studies: Sequence[Study], training: int, validation: int) -> list[Study]:
+    """Spread over the studies, and with ids of their own."""
+    splits = ["train"] * training + ["val"] * validation
+    return [
+        replace(studies[number * len(studies) // len(splits)], id=str(number), split=split)
+        for number, split in enumerate(splits)
+    ]
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    usual = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(usual)
