@@ -1,6 +1,5 @@
 """The transformer's input for a batch of studies: computed by the extractor or, if that is frozen, read from disk."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
@@ -38,8 +37,10 @@ class Features:
         self.extractor, self.layout = writer.extractor.network, writer.layout
         self.images = StudyImages(studies, backbone.resize, backbone.image_size, workspace)
         self.cache, self.is_frozen = None, bool(cached_as)
-        if cached_as and cache_bytes(writer, studies, cached_as):
-            _, cells, width = cached_shape(writer)
+        if not cached_as:
+            return
+        branches, cells, width = cached_shape(writer)
+        if len(image_hashes(studies)) * branches * cells * width * cached_as.itemsize <= LARGEST_CACHE:
             identities = _identities(writer, cells)
             self.cache = FeatureCache(self.images, workspace.features, identities, (cells, width), cached_as)
             self.cache.fill(studies, self._grids, self.device)
@@ -74,12 +75,6 @@ class Features:
 
     def _grids(self, images: Tensor) -> list[Tensor]:
         return self.layout.chosen(self.extractor.eval()(images).grids)
-
-
-def cache_bytes(writer: Writer, studies: Sequence[Study], cached_as: torch.dtype) -> int:
-    """The size of the studies' cached features. It is 0 if they are too many to cache."""
-    size = sum(len(study.images) for study in studies) * math.prod(cached_shape(writer)) * cached_as.itemsize
-    return size if size <= LARGEST_CACHE else 0
 
 
 @torch.no_grad()

@@ -59,6 +59,8 @@ class Estimate:
 
     @property
     def summary(self) -> str:
+        if all(step.reused for step in self.steps):
+            return "This run reuses every step."
         return (
             f"This run takes about {duration(self.seconds)}, {decimal(sum(self.disk.values()))} more of disk, and "
             f"{decimal(self.memory_bytes)} of memory at its peak."
@@ -82,12 +84,13 @@ def estimate(
     finished = frozenset(finished_stages(session, data, extractor))
     timing = _timing(session, data, extractor)
     seconds = timing.seconds(settings, finished)
-    rows = sum(manifest.rows for manifest in data.manifests) if glance.unread else 0
-    steps = [Step(stages.INGEST, not glance.unread, glance.seconds + rows * INGESTING_A_STUDY)]
-    steps += [Step(name, name in finished, value) for name, value in seconds.items()]
     to_do = seconds.keys() - finished
-    if to_do <= {stages.VALIDATE, stages.REGISTER}:
+    rows = sum(manifest.rows for manifest in data.manifests) if glance.unread else 0
+    steps = [Step(stages.INGEST, not glance.has_news, glance.seconds + rows * INGESTING_A_STUDY)]
+    if to_do == {stages.VALIDATE, stages.REGISTER}:  # which then only confirm what is there
+        steps += [Step(name, True, 0) for name in seconds]
         return Estimate(steps, {}, round(FLOW + PREFECT), session.changed_settings)
+    steps += [Step(name, name in finished, value) for name, value in seconds.items()]
     pixels = glance.unread[IMAGES] * sum(side**2 for side in sides) + missing_pixels(session, data, sides)
     disk = disk_needs(session, data, timing.paces, to_do, pixels)
     disk[RECORDS] = disk.get(RECORDS, 0) + rows * RECORDS_OF_A_STUDY
@@ -99,7 +102,7 @@ def begin(session: Session, data: Data, extractor: Extractor | None = None) -> s
     """Say what the run will cost, and decode the images that workers would each decode. Returns the reused stages."""
     cost = estimate(session, data, extractor)
     log.info(cost.summary)
-    session.status.expect({step.name: step.seconds for step in cost.steps if step.name != stages.VALIDATE})
+    session.status.expect({step.name: step.seconds for step in cost.steps} | {stages.VALIDATE: 0})
     if RESIZED in cost.disk:
         cache_at_sizes(data.images(session.splits), image_sides(session), session.workspace)
     return {step.name for step in cost.steps if step.reused}

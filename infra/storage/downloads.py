@@ -42,14 +42,13 @@ class FileByHand(NamedTuple):
 
 
 LABEL_TABLE = FileByHand("Data_Entry_2017_v2020.csv", "the label table, which is required", NIH_FOLDER)
+R2GEN_SPLIT = FileByHand(
+    "annotation.json",
+    "R2Gen's split, without which scores don't compare with published ones",
+    "the IU X-ray archive that https://github.com/cuhksz-nlp/R2Gen links to",
+)
 BY_HAND = {
-    "iu-xray": [
-        FileByHand(
-            "annotation.json",
-            "R2Gen's split, without which scores don't compare with published ones",
-            "the IU X-ray archive that https://github.com/cuhksz-nlp/R2Gen links to",
-        )
-    ],
+    "iu-xray": [R2GEN_SPLIT],
     "chestxray14": [
         LABEL_TABLE,
         FileByHand("BBox_List_2017.csv", "the boxes, for scoring crops and maps", NIH_FOLDER),

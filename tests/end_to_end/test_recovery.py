@@ -1,11 +1,16 @@
+import json
+import os
+import re
 import signal
+import time
 from collections import Counter
 from functools import partial
 from pathlib import Path
 
+import psutil
 import pytest
 from fixtures.faults import die_after, limit_file_size
-from fixtures.pipeline import train
+from fixtures.pipeline import as_options, train
 
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.mlflow.tracking import Tracker
@@ -85,3 +90,31 @@ def test_a_remote_mlflow_gets_no_patient_data_and_may_be_away_for_a_while(
     for patient_data in (b"data:image/jpeg", b"No pneumothorax. Synthetic phantom."):  # how references end
         assert patient_data in page and patient_data not in private
     assert b"data:image/jpeg" in uploaded() and list(remote.mlflow.rglob("reports-test.csv"))
+
+
+@pytest.mark.parametrize(("workers", "everyone"), [(1, True), (2, False)], ids=["as a cluster does", "only the flow"])
+def test_status_follows_a_run_and_sigterm_writes_its_checkpoints(
+    job, up, prefect, forked, glve_here, reuse_steps, workspace, tmp_path, workers, everyone
+):
+    def status():
+        return json.loads(glve_here("status", "--json", home=workspace.root).stdout)
+
+    reuse_steps(workspace, but="train")
+    endless = ["train.epochs=9999", "train.patience=9999", "train.batch_size=1", f"cluster.workers={workers}"]
+    arguments = ["run", *job.arguments, "--seeds=0,1", *as_options(endless)]
+    with forked.started("glve_cedt", *arguments, output=tmp_path, env=up.env) as flow:
+        while not (flows := status()) or len(re.findall(r"of 2, epoch (?!1 )", flows[0]["stage"])) < workers:
+            assert flow.is_alive(), (tmp_path / "stderr").read_text()
+            time.sleep(0.5)
+        children = psutil.Process(flow.pid).children(recursive=True)
+        for pid in [flow.pid, *(child.pid for child in children if everyone)]:
+            os.kill(pid, signal.SIGTERM)
+        done = forked.ended(flow, tmp_path)
+
+    [running] = flows
+    assert running["flow"] == "train-glve-cedt" and "train the writer, seed 1 of 2, epoch" in running["stage"]
+    assert running["run_id"] and 0 < running["done"] < running["total"] and running["seconds_left"] > 600
+    assert done.status == -signal.SIGTERM and "This run takes about" in done.stderr
+    assert done.stderr.count("Told to stop") == len(list(workspace.steps.glob("train-*/checkpoints"))) == workers
+    assert status() == [] and not psutil.wait_procs(children, timeout=30)[1]
+    assert any("seed 1 of 2" in (artifact.description or "") for artifact in prefect.read_artifacts())

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +13,8 @@ from fixtures import layouts
 from fixtures.pipeline import corrupt_most_images, steps, train
 
 import glve_cedt
+from glve_cedt.components.data.datasets.demo import write_demo_data
+from glve_cedt.components.data.images import loading
 from glve_cedt.components.text.labeller.labels import asserted
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.infra.errors import GlveError, InputError
@@ -215,8 +218,17 @@ def test_the_whole_flow_runs_from_and_to_s3(
 
 def test_a_run_that_the_disk_cant_hold_is_refused_before_any_training(job, workspace, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=5_000_000))
-    with pytest.raises(
-        GlveError, match=r"too little: .* resized images, .* checkpoints and models, .* cached features"
-    ):
+    with pytest.raises(GlveError, match=r"too little: .* models, .* cached features"):
         train(job)
     assert not steps(workspace, "*")
+
+
+def test_a_run_decodes_each_file_once_and_a_bounded_one_validates_on_a_sample(job, workspace, monkeypatch, tmp_path):
+    decoded, decode = Counter(), loading._decode_picture
+    monkeypatch.setattr(loading, "_decode_picture", lambda data, name: decoded.update([name]) or decode(data, name))
+    _, labelled = write_demo_data(tmp_path / "data", studies=0, labelled=200, seed=0)
+    bounds = [f"{section}.epoch_steps=1" for section in ("pretrain", "finetune", "train")]
+    bounds += ["evaluate.val_studies=10", "evaluate.gallery=0", "reader.image_size=72"]
+    reader = train(job, *bounds, chestxray14=str(labelled))["reader"]
+    assert len(decoded) > 200 and set(decoded.values()) == {1}
+    assert 10 <= reader["val"]["chestxray14"]["n"] < 14 < reader["test"]["chestxray14"]["n"]

@@ -18,7 +18,7 @@ from glve_cedt.components.data.splits import hash_split, read_split_table
 from glve_cedt.components.data.tables.cells import is_empty
 from glve_cedt.components.data.tables.table import read_table
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.storage.downloads import NOT_INCLUDED
+from glve_cedt.infra.storage.downloads import R2GEN_SPLIT
 from glve_cedt.infra.storage.s3 import local_copy
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -43,7 +43,7 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
         )
     images = _gather_images(source, reports)
     if not listed and not source.synthetic:
-        log.warning("Studies are split by hash. %s", NOT_INCLUDED["iu-xray"])
+        log.warning("Studies are split by hash. Add to the folder, or name with --split: %s.", R2GEN_SPLIT)
     if lost := listed.keys() - reports.keys():
         log.warning("%d studies of the split have no report in %s, such as CXR%d.", len(lost), source.name, min(lost))
 

@@ -1,5 +1,7 @@
+import itertools
 import signal
 import threading
+import time
 from functools import partial
 
 import pytest
@@ -121,3 +123,36 @@ def test_a_killed_loader_process_ends_training_with_a_plain_message(run, monkeyp
     job.batch_load = lambda examples, epoch: examples[0]
     with pytest.raises(GlveError, match="process that reads batches died"):
         run(job, epochs=1)
+
+
+@pytest.mark.parametrize("told_in", ["loading", "validation"])
+def test_sigterm_waits_for_a_checkpoint_from_which_training_goes_on(run, tmp_path, told_in):
+    class Stopped(Exception):
+        pass
+
+    def stop(*_):
+        raise Stopped
+
+    def with_three_steps(job):
+        job.batches = lambda epoch: [[None]] * 3
+        return job
+
+    job, calls = with_three_steps(Scripted([2, 1])), itertools.count(1)
+    usual = getattr(job, method := "batch_load" if told_in == "loading" else "validate")
+
+    def told(*arguments):
+        if next(calls) == (5 if told_in == "loading" else 2):
+            signal.raise_signal(signal.SIGTERM)
+            time.sleep(60)
+        return usual(*arguments)
+
+    setattr(job, method, told)
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        with pytest.raises(Stopped):
+            run(job, epochs=2)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert checkpoints.latest_checkpoint(tmp_path / "checkpoints").progress.steps == (1 if told_in == "loading" else 3)
+    resumed = with_three_steps(Scripted([1]))
+    assert len(run(resumed, epochs=2)) == 2 and resumed.trained.weight.item() == pytest.approx(-6)

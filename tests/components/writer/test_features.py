@@ -73,3 +73,11 @@ def test_a_worker_extracts_what_no_other_has_taken_and_then_what_the_other_left(
             assert set(arrays[-1].rows()) == free and not worker.done()
         shared = worker.result()
     assert torch.equal(all_of(shared, phantom_studies)[0], all_of(alone, phantom_studies)[0])
+
+
+def test_too_many_features_are_computed_for_each_batch_and_never_cached(phantom_studies, workspace, monkeypatch):
+    monkeypatch.setattr("glve_cedt.components.writer.features.LARGEST_CACHE", 1000)
+    features, studies = Features(model_with(), phantom_studies, workspace, FOR_TRAINING), phantom_studies[:2]
+    cells, _ = features(features.batch_load(studies, augmentation=lambda images: pytest.fail("It is frozen."))())
+    assert not cells.requires_grad and not workspace.features.exists()
+    torch.testing.assert_close(cells, all_of(features, studies)[0])

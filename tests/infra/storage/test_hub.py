@@ -46,5 +46,5 @@ def test_files_that_were_fetched_before_serve_and_the_hub_is_asked_once(asked, t
 
 
 def test_without_them_the_error_gives_a_way_out(asked):
-    with pytest.raises(GlveError, match=r"Couldn't download our/other .* elsewhere and name them"):
+    with pytest.raises(GlveError, match=r"Couldn't download our/other .* download weights.* or name them"):
         hub_folder("our/other", ("config.json",), "name them")
