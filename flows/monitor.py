@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from prefect import task
 from prefect.client.schemas.objects import State
 from prefect.states import Completed
 
@@ -24,6 +23,7 @@ from glve_cedt.flows.runtime.form import pipeline_flow
 from glve_cedt.flows.runtime.plan import plan_use
 from glve_cedt.flows.runtime.request import A_MODEL, MONITOR, Request
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.task import task
 from glve_cedt.flows.tasks.links import announce
 from glve_cedt.flows.tasks.page import origin, store_page
 from glve_cedt.infra.config.loading import flatten
@@ -77,7 +77,7 @@ def monitor(
     return Completed(name="Drifted" if found.alarms else "Completed", message=found.verdict, data=outcome)
 
 
-@task(name="review the log", persist_result=False)
+@task(name="review the log")
 def review_log(
     session: Session, log: PredictionLog, predictor: Predictor, request: Request, by: list[str], reset_baseline: bool
 ) -> Review:

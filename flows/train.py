@@ -62,8 +62,8 @@ def fit(session: Session, run: Run, data: Data, extractor: Extractor | None = No
         return Fitted(None, scored_reader, [])
     to_do = [seed for seed in session.settings.seeds if stages.reports(session.settings, seed) not in finished]
     with dask_workers(session, len(to_do)) as workers:
-        seeds = submit_seeds(workers, session, run, data, extractor, reader)
-        scored_seeds = [fit_seed(session, run, data, extractor, reader, seed) for seed in seeds]
+        seeds = list(submit_seeds(workers, session, run, data, extractor, reader))
+    scored_seeds = [fit_seed(session, run, data, extractor, reader, seed) for seed in seeds]
     return Fitted(extractor, scored_reader, scored_seeds)
 
 

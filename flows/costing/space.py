@@ -20,7 +20,7 @@ MODELS, FEATURES, RECORDS, CHECKPOINTS = "models", "cached features", "manifests
 COPIES_IN_A_CHECKPOINT = 5  # of the weights: as they are, at their best, and Adam's three moments
 RECORDS_OF_A_STUDY, RECORDS_OF_A_READING, RECORDS_OF_A_RUN = 1500, 8000, 20 * 10**6
 # The memory of each process besides its networks, and for each study that it holds.
-FLOW, WORKER, PREFECT, METEOR, A_STUDY = 1.1e9, 0.65e9, 0.3e9, 1.1e9, 2500
+FLOW, WORKER, PREFECT, METEOR, A_STUDY = 1.2e9, 0.8e9, 0.25e9, 0.7e9, 2500
 
 
 def disk_needs(session: Session, data: Data, paces: Paces, to_do: Collection[str], pixels: int) -> dict[str, int]:
@@ -72,7 +72,7 @@ def memory_needs(settings: Settings, data: Data, paces: Paces) -> int:
         each = COPIES_IN_A_CHECKPOINT * size.weights + on_cpu * size.in_training(getattr(settings, name).batch_size)
         if workers > 1:
             each += round(WORKER) + (0 if name == "train" else studies)
-        peaks.append(workers * each + (METEOR if name == "train" else 0))
+        peaks.append(workers * each)
     return round(FLOW + PREFECT + studies + max(peaks))
 
 

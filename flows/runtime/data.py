@@ -15,6 +15,18 @@ from glve_cedt.infra.config.settings import Settings, TrainSettings
 LEARNING_SPLITS = ("train", "val")  # a step that learns or chooses anything is never handed the test split
 
 
+class _ReadOnce:
+    """Each manifest's studies. It is no dataclass or dict, which Prefect would walk through at each call of a task."""
+
+    def __init__(self) -> None:
+        self._studies: dict[Path, list[Study]] = {}
+
+    def __call__(self, manifest: Manifest) -> list[Study]:
+        if manifest.path not in self._studies:
+            self._studies[manifest.path] = read_studies(manifest)
+        return self._studies[manifest.path]
+
+
 @dataclass(frozen=True)
 class Data:
     sources: tuple[DataSource, ...]
@@ -25,11 +37,13 @@ class Data:
     # The patients that the reader's starting weights have seen. Only their training studies are used.
     seen_before: frozenset[tuple[str, str]] = frozenset()
     spare: frozenset[tuple[str, str]] = frozenset()  # validation patients beyond the sample that the run uses
-    _read: dict[Path, list[Study]] = field(default_factory=dict, compare=False, repr=False)  # which copies share
+    _read: _ReadOnce = field(default_factory=_ReadOnce, compare=False, repr=False)  # which copies share
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker reads the studies for itself."""
-        return {name: value for name, value in vars(self).items() if name in self.__dataclass_fields__} | {"_read": {}}
+        return {name: value for name, value in vars(self).items() if name in self.__dataclass_fields__} | {
+            "_read": _ReadOnce()
+        }
 
     @property
     def synthetic(self) -> bool:
@@ -123,13 +137,8 @@ class Data:
 
     @cached_property
     def _studies(self) -> list[Study]:
-        return self._studies_of(self.with_reports) if self.with_reports else []
+        return self._read(self.with_reports) if self.with_reports else []
 
     @cached_property
     def _labelled(self) -> list[Study]:
-        return [study for manifest in self.with_labels for study in self._studies_of(manifest)]
-
-    def _studies_of(self, manifest: Manifest) -> list[Study]:
-        if manifest.path not in self._read:
-            self._read[manifest.path] = read_studies(manifest)
-        return self._read[manifest.path]
+        return [study for manifest in self.with_labels for study in self._read(manifest)]

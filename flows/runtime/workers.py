@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -12,9 +12,11 @@ import torch
 from prefect.futures import PrefectFuture
 
 from glve_cedt.components.data.parallel import in_batches
+from glve_cedt.components.evaluation.metrics.meteor import java
 from glve_cedt.flows.runtime.resources import local_worker_count, threads_for
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import close_task_runs
+from glve_cedt.flows.runtime.task import task
 from glve_cedt.infra.allocator import release_freed_memory
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.devices import choose_device
@@ -49,6 +51,15 @@ class Workers(NamedTuple):
     runner: "DaskTaskRunner"
     threads: int | None  # PyTorch's in each. None leaves a scheduler's workers as they were started.
 
+    def submit(self, name: str, work: Callable[[], Result]) -> PrefectFuture[Result]:
+        """Give a job's method, not the job: Prefect would spend seconds on searching a dataclass for futures."""
+        return self.runner.submit(on_a_worker, {"name": name, "work": work})
+
+
+@task(name="work on a worker", task_run_name="{name}")
+def on_a_worker(name: str, work: Callable[[], Result]) -> Result:
+    return work()
+
 
 @contextmanager
 def dask_workers(session: Session, jobs: int) -> Iterator[Workers | None]:
@@ -62,6 +73,7 @@ def dask_workers(session: Session, jobs: int) -> Iterator[Workers | None]:
     from prefect_dask import DaskTaskRunner
 
     log.info("Training on %s.", address or f"{count} local workers")
+    java.stop()  # METEOR starts again when it is needed, and the workers may need its memory
     release_freed_memory()
     with ExitStack() as after_a_failure:
         after_a_failure.callback(session.tracker.close_abandoned_runs)

@@ -6,8 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from prefect import task
-
 from glve_cedt.components.adaptation.assembly import assemble_adapted
 from glve_cedt.components.adaptation.recalibration import Adapted, adapt_description
 from glve_cedt.components.data.images.pixels import cache_at_sizes
@@ -39,6 +37,7 @@ from glve_cedt.components.text.wording import counted
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.request import Request
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.task import task
 from glve_cedt.flows.tasks.page import origin, store_page
 from glve_cedt.flows.tasks.predicting import input_faults, predict, reader_outputs
 from glve_cedt.flows.tasks.scoring import log_evaluation
@@ -132,7 +131,7 @@ def adapt_to_site(
     return outcome
 
 
-@task(name="fit to the site", persist_result=False)
+@task(name="fit to the site")
 def fit_to_site(
     session: Session, parent: Audited, site: SiteStudies, settings: FindingSettings
 ) -> tuple[Artifact, Adapted]:
@@ -151,7 +150,7 @@ def fit_to_site(
     return run_step("assemble", "Putting the model together", assembly).output, adapted
 
 
-@task(name="score", task_run_name="score {prefix}", persist_result=False)
+@task(name="score", task_run_name="score {prefix}")
 def score_kept_back(session: Session, run: Run, model: Artifact, site: SiteStudies, prefix: str) -> Audit:
     studies = site.kept_back
     predictions, address = predict(session, model, studies, GROUNDED, input_faults(session, model, studies))
@@ -161,7 +160,7 @@ def score_kept_back(session: Session, run: Run, model: Artifact, site: SiteStudi
     return audit
 
 
-@task(name="register", persist_result=False)
+@task(name="register")
 def register_adapted(
     session: Session, run: Run, data: Data, parent: Audited, parent_version: Version, site: SiteStudies, model: Artifact
 ) -> Version:

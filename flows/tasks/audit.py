@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from prefect import task
-
 from glve_cedt.components.data.images.pixels import cache_at_sizes
 from glve_cedt.components.data.manifest import write_manifest
 from glve_cedt.components.data.mixture import dataset_names
@@ -25,6 +23,7 @@ from glve_cedt.components.reporting.audit_text import HEADLINE_SCORES, audit_sum
 from glve_cedt.components.reporting.page.records import AuditPage
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.task import task
 from glve_cedt.flows.tasks.links import announce
 from glve_cedt.flows.tasks.page import examples, origin, publish_page
 from glve_cedt.flows.tasks.predicting import input_faults, predict
@@ -82,7 +81,7 @@ def subgroup_cells(
     return {name: cells[name] for name in names}
 
 
-@task(name="check inputs", persist_result=False)
+@task(name="check inputs")
 def check(session: Session, model: Audited, chosen: Selection, refuse: bool) -> Selection:
     """Returns the studies that the input check lets through, and how many of them have each kind of warning."""
     images = (image for study in chosen.studies for image in study.images)
@@ -96,7 +95,7 @@ def check(session: Session, model: Audited, chosen: Selection, refuse: bool) -> 
     return replace(chosen, warned=dict(warned), faults=faults if refuse else None)
 
 
-@task(persist_result=False)
+@task()
 def answer(session: Session, run: Run, data: Data, model: Audited, chosen: Selection, style: str) -> list[Prediction]:
     """It also leaves the tags by which `glve compare` finds a run's reports and references."""
     predictions, address = predict(session, model.stored, chosen.studies, style, chosen.faults)
@@ -107,7 +106,7 @@ def answer(session: Session, run: Run, data: Data, model: Audited, chosen: Selec
     return predictions
 
 
-@task(persist_result=False)
+@task()
 def score(session: Session, model: Audited, chosen: Selection, predictions: list[Prediction], cells: Cells) -> Audit:
     settings, context = session.settings.evaluate, chosen.others
     if not any(study.split == "train" for study in context):  # the constant baseline is then one of the model's own
@@ -117,7 +116,7 @@ def score(session: Session, model: Audited, chosen: Selection, predictions: list
         return Auditor(settings, session.lexicon, context).audit(chosen.studies, predictions, groups)
 
 
-@task(persist_result=False)
+@task()
 def record(
     session: Session,
     run: Run,

@@ -8,7 +8,6 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-from prefect import task
 from prefect.runtime import flow_run
 
 from glve_cedt.components.data.changes import describe_changes
@@ -26,6 +25,7 @@ from glve_cedt.components.reader.targets import learnable_findings
 from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.sources import Sources
+from glve_cedt.flows.runtime.task import task
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.progress import doing
@@ -99,7 +99,7 @@ def _check_labels(data: Data) -> None:
         )
 
 
-@task(name="draw demo data", persist_result=False)
+@task(name="draw demo data")
 def draw_demo_data(session: Session) -> Sources:
     with exclusive(session.workspace, "demo"):
         iu_xray, chestxray14 = write_demo_data(
@@ -108,7 +108,7 @@ def draw_demo_data(session: Session) -> Sources:
     return Sources(str(iu_xray), str(chestxray14))
 
 
-@task(name="ingest", task_run_name="ingest {source.kind}", persist_result=False)
+@task(name="ingest", task_run_name="ingest {source.kind}")
 def ingest_one(session: Session, source: DataSource, sides: Collection[int], glance: Glance | None = None) -> Manifest:
     session.status.activity = f"Reading {source.kind}"
     with doing(session.status.activity):
@@ -134,7 +134,7 @@ def _label_with_chexbert(session: Session, glance: Glance | None, texts: Sequenc
         raise
 
 
-@task(persist_result=False)
+@task()
 def validate(session: Session, run: Run, data: Data, needs_splits: bool = True) -> None:
     from glve_cedt.components.data import validation
 
@@ -171,7 +171,7 @@ def last_training(session: Session, data: Data) -> Run | None:
     return decided or session.tracker.newest(session.experiment, flow="train", data=kind)
 
 
-@task(name="report changes", persist_result=False)
+@task(name="report changes")
 def report_changes(session: Session, run: Run, data: Data, earlier: Run | None) -> None:
     """Of the studies with reports or, without any, of each labelled data set."""
     tags = earlier.tags if earlier else {}

@@ -2,10 +2,8 @@
 
 import logging
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from statistics import fmean
-
-from prefect import task
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.ensemble import LocalSpec
@@ -43,12 +41,16 @@ class MemberRecipe:
     """What all the members are trained from."""
 
     settings: Settings
-    studies: list[Study]
+    data: Data
     findings: list[str]
     design: MemberDesign
     extractor: Extractor | None  # the pretrained GLVE that they start from
     check_cnn: StartingPoint
     seen_before: Patients  # by the weights that they start from
+
+    @cached_property
+    def studies(self) -> list[Study]:
+        return self.data.for_the_reader(self.settings)
 
     @property
     def training(self) -> list[Study]:
@@ -71,8 +73,7 @@ class MemberRecipe:
 def member_recipe(session: Session, data: Data, extractor: Extractor | None) -> MemberRecipe:
     """It refuses data that can't train a reader, and fetches the starting weights."""
     settings = session.settings
-    studies = data.for_the_reader(settings)
-    training = [study for study in studies if study.split == "train"]
+    training = [study for study in data.for_the_reader(settings) if study.split == "train"]
     findings = sorted({*report_findings(data.studies("train")), *learnable_findings(training)})
     if not findings:
         raise InputError(
@@ -86,7 +87,7 @@ def member_recipe(session: Session, data: Data, extractor: Extractor | None) -> 
     start = reader_start(session, extractor.weights if extractor else None)
     design = MemberDesign(start, LocalSpec.of_reader(settings), settings.reader.tune)
     return MemberRecipe(
-        settings, studies, findings, design, extractor, check_cnn(settings, start.spec.resize), seen_before
+        settings, data, findings, design, extractor, check_cnn(settings, start.spec.resize), seen_before
     )
 
 
@@ -101,7 +102,7 @@ def train_on_workers(session: Session, parent: Run, data: Data, recipe: MemberRe
             assignment = Assignment.of(session, run, data, workers, [STEP])
             extractor = recipe.extractor.for_a_worker() if recipe.extractor else None
             jobs = {
-                member: workers.runner.submit(work, {"job": MemberJob(assignment, member, extractor)})
+                member: workers.submit(f"reader, fold {member}", MemberJob(assignment, member, extractor).run)
                 for member in untrained
             }
             done = [when_done(f"member {member + 1}", job) for member, job in jobs.items()]
@@ -138,11 +139,6 @@ class MemberJob:
                 return False
             recipe.train(session, run, self.member)
         return True
-
-
-@task(name="work on a member", task_run_name="reader, fold {job.member}", persist_result=False)
-def work(job: MemberJob) -> bool:
-    return job.run()
 
 
 def _log_curves(run: Run, member: int, history: History) -> None:

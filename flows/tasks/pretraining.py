@@ -4,8 +4,6 @@ import logging
 from dataclasses import asdict, dataclass
 from functools import partial
 
-from prefect import task
-
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.ensemble import LocalSpec
 from glve_cedt.components.reader.targets import pretraining_patients
@@ -20,6 +18,7 @@ from glve_cedt.flows.runtime import stages
 from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.plan import NOT_PRETRAINED
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.task import task
 from glve_cedt.flows.tasks.warm_start import names_a_model, reader_start
 from glve_cedt.infra.config.loading import departures, flatten
 from glve_cedt.infra.config.settings import ReaderSettings, Settings
@@ -70,7 +69,7 @@ def pretraining_studies(settings: Settings, data: Data) -> list[Study]:
     return [study for study in studies if study.split == "val" or study.person in patients]
 
 
-@task(persist_result=False)
+@task()
 def pretrain(session: Session, parent: Run, data: Data) -> Extractor:
     with parent.child("pretraining") as run:
         step = pretrained_weights(session, run, data)
@@ -109,7 +108,7 @@ def _reader_design(session: Session) -> MemberDesign:
     return MemberDesign(reader_start(session), LocalSpec.of_reader(settings), settings.reader.tune)
 
 
-@task(name="find extractor", persist_result=False)
+@task(name="find extractor")
 def registered_extractor(session: Session, data: Data) -> Extractor | None:
     """The newest one that was pretrained with these settings and, if ChestX-ray14 is given, on that very data."""
     name = session.registered_name(EXTRACTOR, data)

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
-from prefect import task
-
 from glve_cedt.components.reader.assessment import Calibration, as_assessment
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.input_check.fitting import fit_input_check
@@ -16,6 +14,7 @@ from glve_cedt.components.reader.training.assembly import assemble_reader, calib
 from glve_cedt.components.writer.drafting import Prompt
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.task import task
 from glve_cedt.flows.tasks.members import RUN_NAME, MemberRecipe, train_members
 from glve_cedt.flows.tasks.predicting import ensemble_outputs
 from glve_cedt.infra.config.loading import flatten
@@ -42,7 +41,7 @@ class CalibratedReader:
     validation_prompts: list[Prompt]  # by the default thresholds, so that other `findings` settings train no writer
 
 
-@task(name="train reader", persist_result=False)
+@task(name="train reader")
 def train_reader(session: Session, parent: Run, recipe: MemberRecipe) -> TrainedReader:
     settings, start = session.settings, recipe.design.start
     with parent.child(RUN_NAME) as run:
@@ -55,7 +54,7 @@ def train_reader(session: Session, parent: Run, recipe: MemberRecipe) -> Trained
     return TrainedReader(members, joined.output, check.output, recipe)
 
 
-@task(name="calibrate reader", persist_result=False)
+@task(name="calibrate reader")
 def calibrate_reader(session: Session, data: Data, reader: TrainedReader) -> CalibratedReader:
     parts = [studies for studies in (data.studies("val"), data.labelled("val")) if studies]
     validation, recipe = list(chain(*parts)), reader.recipe

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
-from prefect import task
 from prefect.client.schemas.objects import State
 from prefect.states import Completed
 
@@ -25,6 +24,7 @@ from glve_cedt.components.release.seen import GATE, Seen
 from glve_cedt.components.reporting.served_text import in_context
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.task import task
 from glve_cedt.flows.tasks.pretraining import Extractor, extractor_recipe
 from glve_cedt.flows.tasks.scoring import ScoredReader
 from glve_cedt.flows.tasks.warm_start import warm_parent
@@ -94,7 +94,7 @@ def warn_if_too_small_for_the_gate(session: Session, data: Data) -> None:
             log.warning("The gate will have too few studies to judge this run's model: %s. %s.", few, OUTSIDE_SET)
 
 
-@task(persist_result=False)
+@task()
 def register(session: Session, run: Run, data: Data, fitted: Fitted, for_release: bool = False) -> Versions:
     extractor = register_extractor(session, data, fitted.extractor) if fitted.extractor else None
     ancestry = ancestry_of(session, run, data, extractor)
@@ -121,7 +121,7 @@ def _name_candidate(session: Session, version: Version, may_replace: bool) -> bo
     return True
 
 
-@task(persist_result=False)
+@task()
 def gate(session: Session, candidate: Version, force: bool = False, reason: str | None = None) -> Decision:
     decision = promotion.promote(session.registry, candidate, session.settings, force, reason)
     log.info(decision.summary)

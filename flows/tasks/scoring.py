@@ -5,8 +5,6 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from prefect import task
-
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.tables.report_output import reports_csv
 from glve_cedt.components.evaluation.findings import reader_scores
@@ -25,6 +23,7 @@ from glve_cedt.components.reader.targets import rows_by_dataset
 from glve_cedt.components.release.logged_runs import READER_SCORES, predictions_tag
 from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.task import task
 from glve_cedt.flows.tasks.members import RUN_NAME
 from glve_cedt.flows.tasks.predicting import input_faults, predict, reader_outputs
 from glve_cedt.flows.tasks.reader import CalibratedReader
@@ -41,14 +40,14 @@ class ScoredReader:
     tallies: dict[str, Tally]  # by split, of the studies with reports or, without any, of the labelled ones
 
 
-@task(task_run_name="score {split}", persist_result=False)
+@task(task_run_name="score {split}")
 def score(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
     evaluation = evaluation_of(session, data, predictions, split, CONVENTIONAL)
     log_evaluation(run, evaluation, split)
     return evaluation
 
 
-@task(name="score reader", persist_result=False)
+@task(name="score reader")
 def score_reader(session: Session, parent: Run, data: Data, reader: CalibratedReader) -> ScoredReader:
     scores, grounded, tallies = {}, {}, {}
     with parent.child(RUN_NAME) as run:
@@ -114,7 +113,7 @@ def tally(session: Session, studies: list[Study], predictions: list[Prediction])
     return Tally.of(FindingScorer.of(studies, predictions, session.lexicon, session.settings.evaluate.resamples))
 
 
-@task(task_run_name="score {split}, grounded", persist_result=False)
+@task(task_run_name="score {split}, grounded")
 def score_grounded(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
     evaluation = evaluation_of(session, data, predictions, split, GROUNDED)
     scorer = FindingScorer.of(data.studies(split), predictions, session.lexicon, session.settings.evaluate.resamples)

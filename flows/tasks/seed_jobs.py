@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from prefect import task
-
 from glve_cedt.flows.runtime import stages
 from glve_cedt.flows.runtime.assignment import Assignment
 from glve_cedt.flows.runtime.data import Data
@@ -41,12 +39,6 @@ class SeedJob:
         return self.seed
 
 
-# Dask pickles a task by value, which a lock doesn't allow. So the work is in SeedJob, which is pickled by name.
-@task(name="work on a seed", task_run_name="{job.assignment.settings.variant}, seed {job.seed}", persist_result=False)
-def work(job: SeedJob) -> int:
-    return job.run()
-
-
 def submit_seeds(
     workers: Workers | None,
     session: Session,
@@ -62,5 +54,10 @@ def submit_seeds(
     session.steps.delegated = DELEGATED_STEPS
     assignment = Assignment.of(session, parent, data, workers, DELEGATED_STEPS)
     extractor = extractor.for_a_worker() if extractor else None
-    jobs = {seed: workers.runner.submit(work, {"job": SeedJob(assignment, seed, extractor, reader)}) for seed in seeds}
+    jobs = {
+        seed: workers.submit(
+            f"{session.settings.variant}, seed {seed}", SeedJob(assignment, seed, extractor, reader).run
+        )
+        for seed in seeds
+    }
     return (when_done(f"seed {seed}", job) for seed, job in jobs.items())

@@ -3,8 +3,6 @@
 import logging
 from collections.abc import Sequence
 
-from prefect import task
-
 from glve_cedt.components.evaluation.findings.tally import Tally
 from glve_cedt.components.evaluation.reports import summary
 from glve_cedt.components.inference.prediction import GROUNDED
@@ -13,6 +11,7 @@ from glve_cedt.components.reporting.page import records
 from glve_cedt.components.reporting.served_text import grade, in_context, percentage
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.task import task
 from glve_cedt.flows.tasks.outcome import Outcome, WriterSummary
 from glve_cedt.flows.tasks.page import examples, origin, publish_page
 from glve_cedt.flows.tasks.release import Fitted, Versions
@@ -25,7 +24,7 @@ from glve_cedt.infra.steps.context import History
 log = logging.getLogger(__name__)
 
 
-@task(persist_result=False)
+@task()
 def summarise(session: Session, run: Run, data: Data, fitted: Fitted, versions: Versions) -> Outcome:
     if fitted.seeds:
         split, style = session.splits[-1], fitted.best_seed.style

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from prefect import task
-
 from glve_cedt.components.evaluation.reports.claims import ClaimVerdict, judge_claims
 from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
 from glve_cedt.components.inference.prediction import CONVENTIONAL, reports_by_id
 from glve_cedt.components.reporting.tables import claims_markdown, write_tables
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.task import task
 from glve_cedt.flows.tasks.outcome import Outcome
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.storage.files import atomic
@@ -17,7 +16,7 @@ from glve_cedt.infra.storage.files import atomic
 CLAIMS = "claims.md"
 
 
-@task(persist_result=False)
+@task()
 def judge(session: Session, data: Data, outcomes: dict[str, Outcome]) -> list[ClaimVerdict]:
     settings, split = session.settings.evaluate, session.splits[-1]
     method = Method(settings.protocol, ("bleu", "clinical"), session.lexicon, resamples=settings.resamples)
@@ -28,7 +27,7 @@ def judge(session: Session, data: Data, outcomes: dict[str, Outcome]) -> list[Cl
     return judge_claims(reports, Scorer(data.studies(), split, method))
 
 
-@task(persist_result=False)
+@task()
 def tabulate(
     session: Session, run: Run, data: Data, outcomes: dict[str, Outcome], claims: list[ClaimVerdict]
 ) -> list[Path]:

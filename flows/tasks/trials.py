@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
-from prefect import task
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.reports.scorer import Method
@@ -18,6 +17,7 @@ from glve_cedt.flows.runtime.assignment import Assignment
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.sweep_plan import SweepPlan
+from glve_cedt.flows.runtime.task import task
 from glve_cedt.flows.runtime.workers import Workers, WorkersDied, when_done
 from glve_cedt.flows.tasks.members import member_recipe
 from glve_cedt.flows.tasks.predicting import input_faults, predict
@@ -55,11 +55,6 @@ class TrialJob:
         return None
 
 
-@task(name="work on a trial", task_run_name="{job.name}", persist_result=False)
-def work(job: TrialJob) -> str | None:
-    return job.run()
-
-
 def run_trials(
     workers: Workers | None, session: Session, parent: Run, data: Data, plan: SweepPlan, trials: Sequence[Trial]
 ) -> list[TrialResult]:
@@ -73,7 +68,7 @@ def run_trials(
         assert workers
         assignment = Assignment.of(session.with_settings(settings), parent, data, workers, steps=())
         job = TrialJob(assignment, trial_name(trial), plan.needs_a_writer(settings))
-        jobs[job.name] = workers.runner.submit(work, {"job": job})
+        jobs[job.name] = workers.submit(job.name, job.run)
     results = []
     for trial in trials:
         name = trial_name(trial)
@@ -85,7 +80,7 @@ def run_trials(
     return results
 
 
-@task(name="trial", task_run_name="trial {name}", persist_result=False)
+@task(name="trial", task_run_name="trial {name}")
 def score_trial(
     base: Session, parent: Run, data: Data, plan: SweepPlan, trial: Trial, name: str, failure: str | None
 ) -> TrialResult:

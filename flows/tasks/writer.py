@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from functools import partial
 
-from prefect import task
-
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation
 from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED, STYLES, Prediction, reports_by_id
 from glve_cedt.components.reader.description import reader_folder
@@ -20,6 +18,7 @@ from glve_cedt.components.writer.training import TrainingResult, train
 from glve_cedt.flows.runtime import stages
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.task import task
 from glve_cedt.flows.tasks.predicting import input_faults, predict
 from glve_cedt.flows.tasks.pretraining import Extractor
 from glve_cedt.flows.tasks.reader import CalibratedReader
@@ -77,7 +76,7 @@ def _served_bleu(data: Data, reports: dict[str, str]) -> float:
     return round(corpus_bleu(written, [protocol.reference(study.report) for study in studies])[3], 6)
 
 
-@task(name="train writer", task_run_name="train writer, seed {seed}", persist_result=False)
+@task(name="train writer", task_run_name="train writer, seed {seed}")
 def train_writer(
     session: Session, run: Run, data: Data, extractor: Extractor | None, reader: CalibratedReader | None, seed: int
 ) -> tuple[Artifact, TrainingResult]:
@@ -117,7 +116,7 @@ def train_writer(
     return stored, trained.result
 
 
-@task(task_run_name="generate {split}", persist_result=False)
+@task(task_run_name="generate {split}")
 def generate(session: Session, run: Run, data: Data, model: Artifact, split: str) -> dict[str, list[Prediction]]:
     """By style."""
     studies, is_frozen = data.studies(split), session.settings.train.freeze_extractor
