@@ -9,7 +9,7 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.targets import left_out_by, pretraining_patients
 from glve_cedt.components.reader.training.fine_tuning import epoch_mix
 from glve_cedt.flows.runtime.data import Data
-from glve_cedt.flows.tasks.pretraining import is_pretrained, pretraining_studies
+from glve_cedt.flows.tasks.pretraining import pretraining_studies, pretrains
 from glve_cedt.infra.config.settings import LoopSettings, Settings
 
 Changes = dict[str, dict[str, Any]]  # by section and setting
@@ -32,12 +32,12 @@ class Amounts:
     @classmethod
     def of(cls, settings: Settings, data: Data, has_extractor: bool = False) -> "Amounts":
         """With `has_extractor`, a pretrained GLVE is at hand."""
-        pretrains = bool(data.with_reports) and is_pretrained(settings)
-        pretraining = pretraining_studies(settings, data) if pretrains and not has_extractor else []
+        is_pretrained = pretrains(settings, data)
+        pretraining = pretraining_studies(settings, data) if is_pretrained and not has_extractor else []
         training = [study for study in data.for_the_reader(settings) if study.split == "train"]
         fold: list[Study] = []
         if training:
-            seen = pretraining_patients(training, settings.reader.held_out) if pretrains else frozenset()
+            seen = pretraining_patients(training, settings.reader.held_out) if is_pretrained else frozenset()
             fold = left_out_by(training, settings.reader.members, data.seen_before | seen)[0]
         with_reports = images([s for s in training if s.report]) - images([s for s in fold if s.report])
         return cls(

@@ -28,7 +28,7 @@ from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.status import duration
 from glve_cedt.flows.tasks.members import member_recipe
-from glve_cedt.flows.tasks.pretraining import Extractor
+from glve_cedt.flows.tasks.pretraining import Extractor, pretrains
 from glve_cedt.flows.tasks.warm_start import image_sides
 from glve_cedt.infra.config.loading import as_overrides, flatten
 from glve_cedt.infra.errors import InputError
@@ -82,15 +82,15 @@ def estimate(
     """With a `glance`, ingestion is still to come. It refuses a run that the disk or the memory can't hold."""
     settings, glance, sides = session.settings, glance or Glance(), image_sides(session)
     finished = frozenset(finished_stages(session, data, extractor))
-    timing = _timing(session, data, extractor)
-    seconds = timing.seconds(settings, finished)
-    to_do = seconds.keys() - finished
     rows = sum(manifest.rows for manifest in data.manifests) if glance.unread else 0
     steps = [Step(stages.INGEST, not glance.has_news, glance.seconds + rows * INGESTING_A_STUDY)]
-    if to_do == {stages.VALIDATE, stages.REGISTER}:  # which then only confirm what is there
-        steps += [Step(name, True, 0) for name in seconds]
+    names = stages.of_steps(settings, pretrains(settings, data) and not extractor, bool(data.with_reports))
+    to_do = set(names) - finished
+    if not to_do:  # validating and registering then only confirm what is there
+        steps += [Step(name, True, 0) for name in (stages.VALIDATE, *names, stages.REGISTER)]
         return Estimate(steps, {}, round(FLOW + PREFECT), session.changed_settings)
-    steps += [Step(name, name in finished, value) for name, value in seconds.items()]
+    timing = _timing(session, data, extractor)
+    steps += [Step(name, name in finished, value) for name, value in timing.seconds(settings, finished).items()]
     pixels = glance.unread[IMAGES] * sum(side**2 for side in sides) + missing_pixels(session, data, sides)
     disk = disk_needs(session, data, timing.paces, to_do, pixels)
     disk[RECORDS] = disk.get(RECORDS, 0) + rows * RECORDS_OF_A_STUDY

@@ -12,7 +12,7 @@ from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.status import Status
 from glve_cedt.flows.tasks.members import member_recipe
-from glve_cedt.flows.tasks.pretraining import Extractor, is_pretrained, pretrain, pretrained_weights
+from glve_cedt.flows.tasks.pretraining import Extractor, pretrain, pretrained_weights, pretrains
 from glve_cedt.flows.tasks.reader import calibrate_reader, train_reader
 from glve_cedt.flows.tasks.scoring import evaluation_of, reader_predictions
 from glve_cedt.flows.tasks.writer import generate, train_writer
@@ -50,7 +50,7 @@ def finished_stages(session: Session, data: Data, extractor: Extractor | None) -
         finished.add(stage)
         return result
 
-    if data.with_reports and not extractor and is_pretrained(settings):
+    if pretrains(settings, data) and not extractor:
         if not (weights := found(stages.PRETRAIN, partial(pretrained_weights, session, run, data))):
             return finished
         found(stages.SCORE_PRETRAINING, partial(pretrain.fn, session, run, data))

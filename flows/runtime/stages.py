@@ -11,6 +11,14 @@ SCORE_READER = "score the reader"
 REGISTER = "register"
 
 
+def of_steps(settings: Settings, pretrains: bool, has_writer: bool) -> list[str]:
+    """Those that a later run can reuse, in their order."""
+    names = [PRETRAIN, SCORE_PRETRAINING] if pretrains else []
+    if settings.findings.enabled:
+        names += [*(member(settings, number) for number in range(settings.reader.members)), CALIBRATE, SCORE_READER]
+    return names + [name(settings, seed) for name in (writer, reports) for seed in settings.seeds if has_writer]
+
+
 def member(settings: Settings, member: int) -> str:
     return f"train the reader, member {member + 1} of {settings.reader.members}"
 

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import torch
+from prefect import task
 from prefect.futures import PrefectFuture
 
 from glve_cedt.components.data.parallel import in_batches
@@ -16,7 +17,6 @@ from glve_cedt.components.evaluation.metrics.meteor import java
 from glve_cedt.flows.runtime.resources import local_worker_count, threads_for
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import close_task_runs
-from glve_cedt.flows.runtime.task import task
 from glve_cedt.infra.allocator import release_freed_memory
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.devices import choose_device
@@ -56,7 +56,7 @@ class Workers(NamedTuple):
         return self.runner.submit(on_a_worker, {"name": name, "work": work})
 
 
-@task(name="work on a worker", task_run_name="{name}")
+@task(name="work on a worker", task_run_name="{name}", persist_result=False)
 def on_a_worker(name: str, work: Callable[[], Result]) -> Result:
     return work()
 

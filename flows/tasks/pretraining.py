@@ -53,6 +53,11 @@ def is_pretrained(settings: Settings) -> bool:
     return settings.extractor.pretrained and (not settings.findings.enabled or can_be_pretrained(settings.reader))
 
 
+def pretrains(settings: Settings, data: Data) -> bool:
+    """A run on labels alone has nothing to pretrain for."""
+    return bool(data.with_reports) and is_pretrained(settings)
+
+
 def pretrain_if_wanted(session: Session, parent: Run, data: Data) -> Extractor | None:
     if is_pretrained(session.settings):
         return pretrain(session, parent, data)

@@ -21,7 +21,7 @@ from glve_cedt.flows.runtime.task import task
 from glve_cedt.flows.runtime.workers import Workers, WorkersDied, when_done
 from glve_cedt.flows.tasks.members import member_recipe
 from glve_cedt.flows.tasks.predicting import input_faults, predict
-from glve_cedt.flows.tasks.pretraining import is_pretrained, pretrain
+from glve_cedt.flows.tasks.pretraining import pretrain, pretrains
 from glve_cedt.flows.tasks.reader import calibrate_reader, train_reader
 from glve_cedt.flows.tasks.writer import train_writer
 from glve_cedt.infra.config.loading import flatten
@@ -130,7 +130,7 @@ def _trial_run(parent: Run, name: str) -> Iterator[Run]:
 def _validation_predictions(session: Session, run: Run, data: Data, with_writer: bool) -> list[list[Prediction]]:
     """In the style that is served: of each seed or, without a writer, of the reader."""
     settings, studies = session.settings, validation_studies(data)
-    extractor = pretrain.fn(session, run, data) if is_pretrained(settings) and data.with_reports else None
+    extractor = pretrain.fn(session, run, data) if pretrains(settings, data) else None
     reader = None
     if settings.findings.enabled:
         recipe = member_recipe(session, data, extractor)

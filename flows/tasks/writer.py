@@ -1,5 +1,6 @@
 """One seed: training its writer, assembling the model that holds it, and writing and scoring its reports."""
 
+from collections import UserDict
 from dataclasses import dataclass
 from functools import partial
 
@@ -35,7 +36,7 @@ class ScoredSeed:
     run: Run
     model: Artifact
     training: TrainingResult
-    predictions: dict[str, dict[str, list[Prediction]]]  # by split and style
+    predictions: UserDict[str, dict[str, list[Prediction]]]  # by split and style. Prefect would search a plain dict.
     evaluations: dict[str, Evaluation]  # by split, of the conventional style
     grounded: dict[str, Evaluation]  # empty for a model without a reader
     rank: tuple[float, ...]  # the highest is the best seed
@@ -66,7 +67,7 @@ def fit_seed(
                 if split == "val":
                     rank = (_served_bleu(data, reports_by_id(served)), *rank)
     session.status.finish(stages.reports(session.settings, seed))
-    return ScoredSeed(seed, run, model, training, predictions, evaluations, grounded, rank)
+    return ScoredSeed(seed, run, model, training, UserDict(predictions), evaluations, grounded, rank)
 
 
 def _served_bleu(data: Data, reports: dict[str, str]) -> float:
