@@ -19,6 +19,7 @@ from glve_cedt.flows.costing.space import (
     RECORDS,
     RECORDS_OF_A_STUDY,
     disk_needs,
+    gpu_needs,
     memory_needs,
     missing_pixels,
 )
@@ -52,6 +53,7 @@ class Estimate:
     disk: dict[str, int]  # by purpose
     memory_bytes: int
     settings: list[str]  # the changes to the preset, also those that `hours` gave
+    gpu_bytes: int | None = None
 
     @property
     def seconds(self) -> float:
@@ -61,9 +63,10 @@ class Estimate:
     def summary(self) -> str:
         if all(step.reused for step in self.steps):
             return "This run reuses every step."
+        on_gpu = f" A whole batch needs {decimal(self.gpu_bytes)} of a GPU, or is split." if self.gpu_bytes else ""
         return (
             f"This run takes about {duration(self.seconds)}, {decimal(sum(self.disk.values()))} more of disk, and "
-            f"{decimal(self.memory_bytes)} of memory at its peak."
+            f"{decimal(self.memory_bytes)} of memory at its peak.{on_gpu}"
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -72,6 +75,7 @@ class Estimate:
             "seconds": round(self.seconds),
             "disk_bytes": sum(self.disk.values()),
             "memory_bytes": self.memory_bytes,
+            "gpu_bytes": self.gpu_bytes,
             "settings": self.settings,
         }
 
@@ -95,7 +99,8 @@ def estimate(
     disk = disk_needs(session, data, timing.paces, to_do, pixels)
     disk[RECORDS] = disk.get(RECORDS, 0) + rows * RECORDS_OF_A_STUDY
     require_space(session.workspace.root, disk)
-    return Estimate(steps, disk, memory_needs(settings, data, timing.paces), session.changed_settings)
+    memory = memory_needs(settings, data, timing.paces)
+    return Estimate(steps, disk, memory, session.changed_settings, gpu_needs(settings, timing.paces))
 
 
 def begin(session: Session, data: Data, extractor: Extractor | None = None) -> set[str]:

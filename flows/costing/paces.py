@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 from rich.filesize import decimal
 
 from glve_cedt.components.data.images.batches import inference_batch
-from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.records import ImageRef, Study
 from glve_cedt.components.reader.ensemble import LocalSpec
 from glve_cedt.components.reader.input_check.fitting import check_cnn
 from glve_cedt.components.reader.targets import report_findings
@@ -31,7 +31,7 @@ from glve_cedt.components.writer.pretraining import PretrainingJob, build_classi
 from glve_cedt.components.writer.training import WriterJob, untrained_writer
 from glve_cedt.flows.costing.amounts import Amounts
 from glve_cedt.flows.runtime.data import Data
-from glve_cedt.flows.runtime.resources import memory_limit, threads_for
+from glve_cedt.flows.runtime.resources import memory_limit, threads_for, usable_threads
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.warm_start import reader_start
 from glve_cedt.infra.allocator import release_freed_memory
@@ -126,7 +126,9 @@ class _Trial:
 
     def _reader(self, design: MemberDesign, loop: LoopSettings, jobs: int) -> Pace:
         studies = _few(self.data.for_the_reader(self.settings), loop.batch_size, validation=1)
-        job = FineTuningJob("The reader", design, studies, PRETRAINED_FINDINGS, loop, self.context, labelled_share=1)
+        job = FineTuningJob(
+            "The reader", design, studies, PRETRAINED_FINDINGS, loop, self.context, labelled_share=len(studies)
+        )
         return self._timed(job, loop, jobs)
 
     def _classifier(self) -> Pace:
@@ -137,12 +139,14 @@ class _Trial:
 
     def _timed(self, job: TrainingJob, loop: LoopSettings, jobs: int) -> Pace:
         size = footprint(job, loop)
-        with _threads(threads_for(self.settings, jobs)):
+        own = threads_for(self.settings, jobs)
+        timed = max(own, min(2, usable_threads()))  # one thread alone has a core's cache, and its twin, to itself
+        with _threads(timed):
             training = training_seconds(job, loop, self._examples_that_fit(job.name, size, loop))
             job.trained.eval()
             with torch.no_grad():
                 validation = seconds(job.validate) / len(job.validation) if isinstance(job, WriterJob) else 0.0
-        return Pace(training, validation, size)
+        return Pace(training * timed / own, validation * timed / own, size)
 
     def _examples_that_fit(self, name: str, size: Footprint, loop: LoopSettings) -> int:
         """It refuses a training that can't fit. On a GPU a batch is split, so one example has to fit."""
@@ -169,11 +173,13 @@ class _Trial:
 
 
 def _few(studies: Sequence[Study], training: int, validation: int) -> list[Study]:
-    """Spread over the studies, and with ids of their own."""
+    """Spread over the studies. They share their images, so that a frozen network has few to run on."""
     splits = ["train"] * training + ["val"] * validation
+    shared: dict[int, tuple[ImageRef, ...]] = {}
+    chosen = (studies[number * len(studies) // len(splits)] for number in range(len(splits)))
     return [
-        replace(studies[number * len(studies) // len(splits)], id=str(number), split=split)
-        for number, split in enumerate(splits)
+        replace(study, id=str(number), split=split, images=shared.setdefault(len(study.images), study.images))
+        for number, (study, split) in enumerate(zip(chosen, splits, strict=True))
     ]
 
 

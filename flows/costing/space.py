@@ -76,6 +76,16 @@ def memory_needs(settings: Settings, data: Data, paces: Paces) -> int:
     return round(FLOW + PREFECT + studies + max(peaks))
 
 
+def gpu_needs(settings: Settings, paces: Paces) -> int | None:
+    """Of each GPU, for batches that are not split."""
+    if choose_device(settings.device).type != "cuda":
+        return None
+    return max(
+        pace.footprint.in_training(getattr(settings, name).batch_size // settings.train.devices)
+        for name, pace in paces.trainings.items()
+    )
+
+
 def _workers(settings: Settings, section: str) -> int:
     jobs = {"pretrain": 1, "finetune": settings.reader.members, "train": len(settings.seeds)}
     return local_worker_count(settings, jobs[section])

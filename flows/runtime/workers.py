@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import torch
 from prefect import task
@@ -57,7 +57,7 @@ class Workers(NamedTuple):
 
 
 @task(name="work on a worker", task_run_name="{name}", persist_result=False)
-def on_a_worker(name: str, work: Callable[[], Result]) -> Result:
+def on_a_worker(name: str, work: Callable[[], Any]) -> Any:
     return work()
 
 

@@ -109,7 +109,9 @@ def draw_demo_data(session: Session) -> Sources:
 
 
 @task(name="ingest", task_run_name="ingest {source.kind}")
-def ingest_one(session: Session, source: DataSource, sides: Collection[int], glance: Glance | None = None) -> Manifest:
+def ingest_one(
+    session: Session, source: DataSource, sides: Collection[int] = (), glance: Glance | None = None
+) -> Manifest:
     session.status.activity = f"Reading {source.kind}"
     with doing(session.status.activity):
         manifest = ingest_source(source, session.workspace, sides=sides, glance=glance)

@@ -87,7 +87,9 @@ def test_prefects_ui_describes_each_parameter_and_sums_up_a_run(deployed_run, pr
         parameters = prefect.read_deployment_by_name(name).parameter_openapi_schema["properties"]
         assert all(parameter.get("description") for parameter in parameters.values()), name
     assert prefect.read_flow_run(deployed_run.id).name.startswith("train guided")
-    [summary] = prefect.read_artifacts(flow_run_filter=FlowRunFilter(id={"any_": [deployed_run.id]}))
+    artifacts = prefect.read_artifacts(flow_run_filter=FlowRunFilter(id={"any_": [deployed_run.id]}))
+    summary, progress = sorted(artifacts, key=lambda artifact: artifact.type)
+    assert (progress.key, progress.data) == ("train-glve-cedt-progress", 100)
     assert "in the grounded style" in summary.data and "[Model glve-cedt-demo/1](http://127.0.0.1" in summary.data
 
 

@@ -1,5 +1,8 @@
 import os
+import signal
+import subprocess
 import threading
+import time
 from functools import partial
 from types import SimpleNamespace
 
@@ -80,3 +83,17 @@ def test_workers_are_counted_again_when_the_batches_grow(monkeypatch, tmp_path):
     loader = Loader()
     assert len(one_pass(loader, WORTH_WORKERS)[1]) > 1
     assert {batch["process"].item() for batch in loader([large] * WORTH_WORKERS, WORTH_WORKERS, CPU)} == {os.getpid()}
+
+
+@pytest.mark.skipif(not hasattr(signal, "sigwaitinfo"), reason="this system doesn't say who sent a signal")
+def test_a_worker_outlives_a_sigterm_that_its_parent_didnt_send(monkeypatch):
+    def after_a_signal():
+        subprocess.run(["sh", "-c", f"kill -TERM {os.getpid()}"], check=True)
+        time.sleep(0.2)
+        return {"pid": torch.tensor(os.getpid())}
+
+    monkeypatch.setattr("glve_cedt.components.training.loader._Batches.__getitem__", lambda *_: after_a_signal())
+    monkeypatch.setattr("glve_cedt.components.training.loader.WORTH_WORKERS", 1)
+    monkeypatch.setattr("glve_cedt.components.training.loader.worker_count", lambda device, size: 1)
+    _, second, third = Loader()([dict] * 3, 3, torch.device("cpu"))
+    assert second["pid"] == third["pid"] != os.getpid()

@@ -92,3 +92,17 @@ def test_two_processes_train_the_writer_log_once_and_resume_after_a_kill(train_o
 def test_a_batch_must_have_a_share_for_each_device():
     with pytest.raises(InputError, match=r"no batch_size can be below"):
         load_settings("tiny", overrides=["train.devices=17"])
+
+
+def test_sigterm_to_all_the_processes_leaves_the_first_time_for_a_checkpoint(train_on, forked, caplog, monkeypatch):
+    quick_start = partial(start_processes, start_method=forked.CONTEXT.get_start_method())
+    monkeypatch.setattr("glve_cedt.components.training.processes.start_processes", wraps(start_processes)(quick_start))
+    caplog.set_level(logging.INFO)
+
+    def stop_them(history):
+        for pid in re.search(r"processes (\d+), (\d+)", caplog.text).groups() if len(history) == 1 else ():
+            os.kill(int(pid), signal.SIGTERM)
+
+    with pytest.raises(GlveError, match="SIGTERM"):
+        train_on("stopped", 2, "train.epochs=999", "train.patience=999", "train.batch_size=2", on_epoch=stop_them)
+    assert "Told to stop" in caplog.text
