@@ -22,7 +22,6 @@ from PIL import Image
 from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.ingestion.ingest import ingest_source
 from glve_cedt.components.data.parallel import map_in_processes
-from glve_cedt.infra.config.presets import USUAL_SIDE
 from glve_cedt.infra.storage.workspace import Workspace
 
 PNG_FILES, PNG_SIDE = 11_000, 1024
@@ -56,7 +55,7 @@ def measure_png(folder: Path) -> None:
     started = time.perf_counter()
     list(map_in_processes(decode, files, "Decoding"))
     bare = time.perf_counter() - started
-    manifest = ingest_source(DataSource("chestxray14", str(folder)), workspace, sides=[USUAL_SIDE])
+    manifest = ingest_source(DataSource("chestxray14", str(folder)), workspace, sides=None)
     ours = time.perf_counter() - started - bare
     assert manifest.rows == len(list(workspace.cache.glob("pixels/*/*/*"))) == len(files)
     print(

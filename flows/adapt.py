@@ -8,7 +8,6 @@ from prefect.client.schemas.objects import State
 from glve_cedt.components.release.site_studies import divide
 from glve_cedt.components.reporting.adaptation_text import summary
 from glve_cedt.components.text.wording import counted
-from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.form import pipeline_flow
 from glve_cedt.flows.runtime.plan import plan_adaptation
 from glve_cedt.flows.runtime.request import A_MODEL, SOURCES, Request
@@ -21,7 +20,7 @@ from glve_cedt.flows.tasks.adapting import (
     registered_parent,
     with_page,
 )
-from glve_cedt.flows.tasks.data import ingest_one, validate
+from glve_cedt.flows.tasks.data import ingest_for_a_model, validate
 from glve_cedt.flows.tasks.links import announce
 from glve_cedt.flows.tasks.release import final_state, gate
 from glve_cedt.infra.config.loading import flatten
@@ -36,8 +35,7 @@ def adapt(model: str | int = "champion", *, request: Request) -> State[AdaptOutc
     parent = find_parent(session, str(model))
     findings = finding_settings(parent, request, session.settings.findings)
     sources = request.sources.each()
-    sides = parent.predictor.model.image_sides
-    data = Data(tuple(sources), tuple(ingest_one(session, source, sides) for source in sources), None, ())
+    data = ingest_for_a_model(session, sources, parent.predictor.model.image_sides)
     site = divide(parent, data.manifests, session.settings, session.workspace)
     left_out = counted(site.left_out) or "none"
     log.info(

@@ -6,13 +6,12 @@ from glve_cedt.components.data.splits import ALL
 from glve_cedt.components.release.audited import Audited, select
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.components.text.wording import counted
-from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.form import pipeline_flow
 from glve_cedt.flows.runtime.plan import plan_audit
 from glve_cedt.flows.runtime.request import A_MODEL, SOURCES, Request
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.audit import AuditOutcome, answer, check, record, score, subgroup_cells
-from glve_cedt.flows.tasks.data import ingest_one, validate
+from glve_cedt.flows.tasks.data import ingest_for_a_model, validate
 from glve_cedt.infra.config.loading import flatten
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
@@ -55,8 +54,7 @@ def evaluate(
         sources = Lineage.of(audited.version).report_sources() if audited.version else []
     if not sources:
         raise InputError(f"{audited.predictor.name} brings no data. Name some with --data KIND=SRC.")
-    sides = audited.predictor.model.image_sides
-    data = Data(tuple(sources), tuple(ingest_one(session, source, sides) for source in sources), None, ())
+    data = ingest_for_a_model(session, sources, audited.predictor.model.image_sides)
     hashed_too = not request.sources.each()
     chosen = select(audited, data.manifests, on, session.splits, hashed_too, session.workspace)
     typed = by if isinstance(by, str) else ",".join(by or ())

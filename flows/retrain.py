@@ -16,7 +16,7 @@ from glve_cedt.flows.runtime.sources import PASS_STUDIES
 from glve_cedt.flows.tasks.champion import adapted_like_the_champion, keeping_back_for_the_gate
 from glve_cedt.flows.tasks.data import for_training, ingest_sources, last_training, report_changes, validate
 from glve_cedt.flows.tasks.links import announce
-from glve_cedt.flows.tasks.pretraining import pretrains, registered_extractor
+from glve_cedt.flows.tasks.pretraining import is_pretrained, pretrains, registered_extractor
 from glve_cedt.flows.tasks.release import final_state
 from glve_cedt.flows.tasks.warm_start import image_sides, knowing_the_parent
 from glve_cedt.flows.train import fit, release
@@ -42,7 +42,8 @@ def retrain(request: Request) -> State:
     check_machine(settings)
     session = Session(settings)
     with exclusive(session.workspace, "retrain"):  # between workers, the deployment's concurrency limit does this
-        data = keeping_back_for_the_gate(session, ingest_sources(session, request.sources.each(), image_sides(session)))
+        sides = image_sides(session, needs_weights=not is_pretrained(settings))  # a registered extractor may do
+        data = keeping_back_for_the_gate(session, ingest_sources(session, request.sources.each(), sides))
         extractor = registered_extractor(session, data) if pretrains(settings, data) else None
         if not extractor:
             session = session.with_settings(for_sources(request, settings))

@@ -15,7 +15,6 @@ from glve_cedt.flows.tasks.links import announce
 from glve_cedt.flows.tasks.pretraining import can_be_pretrained, pretrain
 from glve_cedt.flows.tasks.release import final_state, gate, register_extractor
 from glve_cedt.flows.tasks.warm_start import image_sides
-from glve_cedt.infra.config.presets import USUAL_SIDE
 from glve_cedt.infra.errors import InputError
 
 
@@ -23,7 +22,7 @@ from glve_cedt.infra.errors import InputError
 def ingest(request: Request) -> list[Manifest]:
     """Write and validate a manifest for each source."""
     session = Session(plan_settings(request))
-    data = ingest_sources(session, given_or_demo(session, request.sources), [USUAL_SIDE])
+    data = ingest_sources(session, given_or_demo(session, request.sources), sides=None)
     with session.run("ingest", data) as run:
         validate(session, run, data)
         sizes = (f"{manifest.dataset}, with {manifest.rows:,} studies" for manifest in data.manifests)

@@ -12,7 +12,7 @@ from glve_cedt.flows.cli.options import JsonOption, emit, takes_request
 from glve_cedt.flows.runtime.request import SOURCES, SWEEP, Request
 from glve_cedt.flows.runtime.sources import PASS_STUDIES
 from glve_cedt.infra.config.names import one_of
-from glve_cedt.infra.config.presets import PAPER_MODEL, USUAL_SIDE
+from glve_cedt.infra.config.presets import PAPER_MODEL
 from glve_cedt.infra.errors import InputError, Refused
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ def ingest(
 
     workspace, options = Workspace.current(), request.sources
     given = DataSource(one_of(dataset, KINDS, "data set"), source, split, options.reports, tuple(options.columns or ()))
-    manifest = ingest_source(given, workspace, show=partial(typer.echo, err=True), sides=[USUAL_SIDE])
+    manifest = ingest_source(given, workspace, show=partial(typer.echo, err=True), sides=None)
     from glve_cedt.components.data.validation import validate
 
     validate(manifest, workspace, required_splits(manifest)).raise_if_failed()

@@ -84,7 +84,7 @@ def estimate(
     session: Session, data: Data, extractor: Extractor | None = None, glance: Glance | None = None
 ) -> Estimate:
     """With a `glance`, ingestion is still to come. It refuses a run that the disk or the memory can't hold."""
-    settings, glance, sides = session.settings, glance or Glance(), image_sides(session)
+    settings, glance, sides = session.settings, glance or Glance(), image_sides(session, needs_weights=False)
     finished = frozenset(finished_stages(session, data, extractor))
     rows = sum(manifest.rows for manifest in data.manifests) if glance.unread else 0
     steps = [Step(stages.INGEST, not glance.has_news, glance.seconds + rows * INGESTING_A_STUDY)]
@@ -109,7 +109,7 @@ def begin(session: Session, data: Data, extractor: Extractor | None = None) -> s
     log.info(cost.summary)
     session.status.expect({step.name: step.seconds for step in cost.steps} | {stages.VALIDATE: 0})
     if RESIZED in cost.disk:
-        cache_at_sizes(data.images(session.splits), image_sides(session), session.workspace)
+        cache_at_sizes(data.images(session.splits), image_sides(session, needs_weights=False), session.workspace)
     return {step.name for step in cost.steps if step.reused}
 
 

@@ -18,7 +18,7 @@ from glve_cedt.components.data.ingestion.report_text import length_warning
 from glve_cedt.components.data.ingestion.result_cache import WORTH_A_GLANCE, Glance
 from glve_cedt.components.data.manifest import excluded_path, read_manifest
 from glve_cedt.components.data.mixture import dataset_names, mix
-from glve_cedt.components.data.records import Manifest
+from glve_cedt.components.data.records import WITH_OWN_TABLE, Manifest
 from glve_cedt.components.evaluation.chexbert_labels import chexbert_states, with_chexbert_labels
 from glve_cedt.components.evaluation.reports.scorer import CHEXBERT
 from glve_cedt.components.reader.targets import learnable_findings
@@ -50,14 +50,20 @@ def given_or_demo(session: Session, sources: Sources) -> list[DataSource]:
 
 
 def ingest_sources(
-    session: Session, sources: Sequence[DataSource], sides: Collection[int] = (), glance: Glance | None = None
+    session: Session, sources: Sequence[DataSource], sides: Collection[int] | None = (), glance: Glance | None = None
 ) -> Data:
-    """New images are cached at the `sides`. If a `glance` leaves files unread, the data are only a sketch."""
+    """`sides` are as for `scan_images`. If a `glance` leaves files unread, the data are only a sketch."""
     ingest = ingest_one if flow_run.id else ingest_one.fn
     manifests = tuple(ingest(session, source, sides, glance) for source in sources)
     workspace = session.workspace.for_sketches() if glance and glance.unread else session.workspace
     mixture = mix(manifests, session.settings.text.section, workspace)
     return Data(tuple(sources), manifests, mixture.with_reports, mixture.with_labels)
+
+
+def ingest_for_a_model(session: Session, sources: Sequence[DataSource], sides: Collection[int]) -> Data:
+    """A user's own studies are cached as they are read. Of a public set, a model reads only a small part."""
+    manifests = (ingest_one(session, source, sides if source.kind in WITH_OWN_TABLE else ()) for source in sources)
+    return Data(tuple(sources), tuple(manifests), None, ())
 
 
 def for_training(session: Session, data: Data) -> tuple[Session, Data]:
@@ -110,7 +116,7 @@ def draw_demo_data(session: Session) -> Sources:
 
 @task(name="ingest", task_run_name="ingest {source.kind}")
 def ingest_one(
-    session: Session, source: DataSource, sides: Collection[int] = (), glance: Glance | None = None
+    session: Session, source: DataSource, sides: Collection[int] | None = (), glance: Glance | None = None
 ) -> Manifest:
     session.status.activity = f"Reading {source.kind}"
     with doing(session.status.activity):

@@ -54,10 +54,11 @@ def reader_start(session: Session, pretrained: Artifact | None = None) -> Starti
     return of_stored_glve(stored, settings.reader.image_size, settings.extractor)
 
 
-def image_sides(session: Session) -> set[int]:
+def image_sides(session: Session, needs_weights: bool = True) -> set[int]:
     """The sizes at which a run caches images. The starting weights are fetched here, so a lack is noticed at once."""
     settings = session.settings
-    starting_files(settings)
+    if needs_weights:
+        starting_files(settings)
     if not settings.findings.enabled:
         return {settings.extractor.resize}
     side = reader_start(session).spec.resize

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-USUAL_SIDE = 256  # at which `cpu` and `paper` cache images by default, so ingestion on its own does too
 PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {
         "seeds": (0, 1),

@@ -21,6 +21,7 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.space import require_space
 from glve_cedt.infra.storage.workspace import Workspace
 
+USUAL_SIDE = 256  # at which `cpu` and `paper` cache images by default
 IMAGES = "images"
 UNREADABLE = "can't be read"
 
@@ -40,12 +41,14 @@ class ImageFacts(NamedTuple):
 
 
 def scan_images(
-    paths: Iterable[str], workspace: Workspace, sides: Collection[int] = (), glance: Glance | None = None
+    paths: Iterable[str], workspace: Workspace, sides: Collection[int] | None = (), glance: Glance | None = None
 ) -> dict[str, ImageFacts]:
-    """New images are cached at the `sides`."""
+    """New images are cached at the `sides`. If those aren't known yet, large images are cached at the usual one."""
+    least_side = USUAL_SIDE if sides is None else 0
+    caches = [Pixels.of(workspace, side) for side in ([USUAL_SIDE] if sides is None else sides)]
 
     def check_room(images: int) -> None:
-        require_space(workspace.cache, {RESIZED: images * sum(side**2 for side in sides)})
+        require_space(workspace.cache, {RESIZED: images * sum(side**2 for side in sides or ())})
 
     facts = {}
     keys = {}
@@ -55,7 +58,7 @@ def scan_images(
             keys[path] = json.dumps([path, status.st_size, status.st_mtime_ns, status.st_ctime_ns])
         except OSError as error:
             facts[path] = ImageFacts(problem=f"{UNREADABLE}: {error.strerror}.")
-    examine = partial(_examine, [Pixels.of(workspace, side) for side in sides])
+    examine = partial(_examine, caches, least_side)
     examined = ResultCache(IMAGES, __name__, workspace, _is_cacheable, check_room).results(examine, keys, glance)
     facts |= {path: ImageFacts(row[0], base64.b64decode(row[1]), *row[2:]) for path, row in examined}
     for number, path in enumerate(glance.stand_ins & facts.keys() if glance else (), start=1):
@@ -71,20 +74,20 @@ def _is_cacheable(row: list[Any]) -> bool:
     return not ImageFacts(*row).problem.startswith(UNREADABLE)
 
 
-def _examine(caches: Sequence[Pixels], path: str) -> tuple[object, ...]:
+def _examine(caches: Sequence[Pixels], least_side: int, path: str) -> tuple[object, ...]:
     """The fields of ImageFacts, in JSON's types."""
-    facts = _facts(caches, path)
+    facts = _facts(caches, least_side, path)
     return facts.sha256, base64.b64encode(facts.signature).decode(), *facts[2:]
 
 
-def _facts(caches: Sequence[Pixels], path: str) -> ImageFacts:
+def _facts(caches: Sequence[Pixels], least_side: int, path: str) -> ImageFacts:
     try:
         data = read_image_bytes(Path(path))
         radiograph = load_radiograph(data, path)
     except InputError as error:
         return ImageFacts(problem=str(error).removeprefix(f"{path} "))
     image, sha256 = radiograph.image, hashlib.sha256(data).hexdigest()
-    for pixels in () if radiograph.skipped else caches:
+    for pixels in () if radiograph.skipped or max(image.size) < least_side else caches:
         pixels.add(sha256, image)
     thumbnail = view_classifier.thumbnail(image)
     return ImageFacts(

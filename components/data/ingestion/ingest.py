@@ -34,10 +34,10 @@ def ingest_source(
     source: DataSource,
     workspace: Workspace,
     show: Show | None = None,
-    sides: Collection[int] = (),
+    sides: Collection[int] | None = (),
     glance: Glance | None = None,
 ) -> Manifest:
-    """New images are cached at the `sides`. If a `glance` leaves any unread, the manifest is only a sketch.
+    """`sides` are as for `scan_images`. If a `glance` leaves any unread, the manifest is only a sketch.
 
     `show` is called with an example report. That may hold names, so it never goes to the log.
     """

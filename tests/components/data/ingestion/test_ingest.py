@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 from glve_cedt.components.data import manifest as manifests
 from glve_cedt.components.data.images.loading import load_image, to_square
-from glve_cedt.components.data.images.pixels import cache_pixels
+from glve_cedt.components.data.images.pixels import Pixels, cache_pixels
+from glve_cedt.components.data.images.scan import scan_images
 from glve_cedt.components.data.ingestion.ingest import ingest
 from glve_cedt.components.data.manifest import read_excluded, read_manifest, read_studies
 from glve_cedt.infra.errors import InputError
@@ -100,3 +102,10 @@ def test_links_that_lead_nowhere_or_in_a_circle_are_passed_over(iu, workspace):
     for name, target in {"itself": "itself", "broken": "nowhere", "back": "."}.items():
         (iu / name).symlink_to(target)
     assert ingest("iu-xray", iu, workspace) == expected
+
+
+def test_before_any_preset_is_known_only_large_images_are_cached(workspace, tmp_path):
+    for side in (100, 300):
+        Image.effect_noise((side, side), 50).save(tmp_path / f"{side}.png")
+    facts = scan_images(map(str, sorted(tmp_path.glob("*.png"))), workspace, sides=None)
+    assert [image.sha256 in Pixels.of(workspace, 256) for image in facts.values()] == [False, True]
