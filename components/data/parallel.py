@@ -42,7 +42,7 @@ def map_in_processes(work: Callable[[T], R], items: Sequence[T], description: st
         return map_in_threads(work, items, description)
     from joblib import Parallel, delayed
 
-    tasks = (delayed(_each)(work, batch) for batch in in_batches(items, PROCESS_BATCH))
+    tasks = (delayed(_two_at_a_time)(work, batch) for batch in in_batches(items, PROCESS_BATCH))
     batches = Parallel(width(), return_as="generator")(tasks)
     return track(chain.from_iterable(batches), description, len(items))
 
@@ -90,6 +90,12 @@ def meanwhile(work: Callable[[], R], items: int) -> Callable[[], R]:
 
 def _each(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     return [work(item) for item in items]
+
+
+def _two_at_a_time(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """While one item waits for the disk, the other has the core."""
+    with ThreadPoolExecutor(2) as pool:
+        return list(chain.from_iterable(pool.map(partial(_each, work), in_batches(items, BATCH))))
 
 
 def in_batches(items: Sequence[T], size: int) -> list[Sequence[T]]:

@@ -21,6 +21,7 @@ COPIES_IN_A_CHECKPOINT = 5  # of the weights: as they are, at their best, and Ad
 RECORDS_OF_A_STUDY, RECORDS_OF_A_READING, RECORDS_OF_A_RUN = 1500, 8000, 20 * 10**6
 # The memory of each process besides its networks, and for each study that it holds.
 FLOW, WORKER, PREFECT, METEOR, A_STUDY = 1.2e9, 0.8e9, 0.25e9, 0.7e9, 2500
+LEFT_BY_INGESTION = 6000  # for each study: freed memory that the flow can't give back
 
 
 def disk_needs(session: Session, data: Data, paces: Paces, to_do: Collection[str], pixels: int) -> dict[str, int]:
@@ -65,15 +66,15 @@ def missing_pixels(session: Session, data: Data, sides: Collection[int]) -> int:
 def memory_needs(settings: Settings, data: Data, paces: Paces) -> int:
     """The peak over all of this machine's processes. A GPU's own memory is not counted."""
     on_cpu = choose_device(settings.device).type == "cpu"
-    studies = A_STUDY * sum(manifest.rows for manifest in data.manifests)
+    rows = sum(manifest.rows for manifest in data.manifests)
     peaks = [METEOR]
     for name, pace in {} if settings.cluster.scheduler else paces.trainings.items():
         size, workers = pace.footprint, _workers(settings, name)
         each = COPIES_IN_A_CHECKPOINT * size.weights + on_cpu * size.in_training(getattr(settings, name).batch_size)
         if workers > 1:
-            each += round(WORKER) + (0 if name == "train" else studies)
+            each += round(WORKER) + (0 if name == "train" else A_STUDY * rows)
         peaks.append(workers * each)
-    return round(FLOW + PREFECT + studies + max(peaks))
+    return round(FLOW + PREFECT + (A_STUDY + LEFT_BY_INGESTION) * rows + max(peaks))
 
 
 def gpu_needs(settings: Settings, paces: Paces) -> int | None:
