@@ -52,7 +52,7 @@ def fit(session: Session, run: Run, data: Data, extractor: Extractor | None = No
     reader = scored_reader = None
     if session.settings.findings.enabled:
         recipe = member_recipe(session, data, extractor)
-        train_on_workers(session, run, data, recipe)
+        train_on_workers(session, run, data, recipe, finished)
         trained = train_reader(session, run, recipe)
         with session.status.stage(stages.CALIBRATE):
             reader = calibrate_reader(session, data, trained)

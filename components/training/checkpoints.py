@@ -60,21 +60,21 @@ class Checkpoints:
     """
 
     def __init__(
-        self, context: StepContext, trained: nn.Module, moments: Callable[[], dict[str, Tensor]], is_writer: bool
+        self, context: StepContext, trained: nn.Module, moments: Callable[[], dict[str, Tensor]], is_first_process: bool
     ) -> None:
-        """Of several processes that train together, one `is_writer`."""
-        self.context, self.trained, self.moments, self.is_writer = context, trained, moments, is_writer
+        """Of several processes that train together, only the first writes checkpoints."""
+        self.context, self.trained, self.moments, self.is_first_process = context, trained, moments, is_first_process
         self._saved_at = time.monotonic()
         self._thread = ThreadPoolExecutor(1)
         self._last: Future[None] = Future()  # the work that was queued last
         self._last.set_result(None)
-        self._still = threading.RLock()  # its holder knows that no step is changing the weights
+        self._weights_lock = threading.RLock()  # its holder knows that no step is changing the weights
         self._unsaved: Callable[[], Progress] | None = None
         self._exits = ExitStack()
 
     def __enter__(self) -> Self:
         self._exits.enter_context(self._thread)
-        if self.is_writer:
+        if self.is_first_process:
             self._exits.enter_context(saving_on_sigterm(self._save_now))
         return self
 
@@ -86,13 +86,13 @@ class Checkpoints:
     @contextmanager
     def step_to(self, progress: Callable[[], Progress]) -> Iterator[None]:
         """Change the weights only inside this block. `progress` is where training then stands."""
-        with self._still:
+        with self._weights_lock:
             self._unsaved = None  # a step that fails leaves nothing worth saving
             yield
             self._unsaved = progress
 
     def _save_now(self) -> None:
-        with self._still:
+        with self._weights_lock:
             if self._unsaved:
                 self.save(self._unsaved())
                 log.info("Told to stop: writing a checkpoint. The same command goes on from it.")
@@ -111,7 +111,7 @@ class Checkpoints:
             self.save(progress)
 
     def save(self, progress: Progress) -> None:
-        with self._still:
+        with self._weights_lock:
             self._last.result()  # waits for the previous checkpoint, so that only one copy is in memory
             self._saved_at, self._unsaved = time.monotonic(), None
             checkpoint = Checkpoint(progress, snapshot(self.trained.state_dict()), snapshot(self.moments()))
@@ -126,7 +126,7 @@ class Checkpoints:
             earlier.result()
             work()
 
-        with self._still:  # the context names the flow to log to
+        with self._weights_lock:  # the context names the flow to log to
             self._last = self._thread.submit(copy_context().run, unless_failed, self._last)
 
 

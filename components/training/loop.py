@@ -81,7 +81,7 @@ class TrainingLoop:
         step = OptimiserStep(job, self.settings, checkpoint.optimiser)
         steps = SplitSteps(job, step)
         del checkpoint  # frees its copy of the weights
-        with Checkpoints(context, job.trained, step.moments, is_writer=_rank() == 0) as checkpoints:
+        with Checkpoints(context, job.trained, step.moments, is_first_process=_rank() == 0) as checkpoints:
             while not self._is_over(progress.history):
                 progress = self._validate(self._train_epoch(progress, steps, checkpoints))
                 if _rank() == 0:

@@ -15,7 +15,7 @@ from glve_cedt.components.training.loader import Batch
 from glve_cedt.components.training.step import OptimiserStep, TrainingJob, mixed_precision
 from glve_cedt.infra.config.settings import LoopSettings
 
-MOMENTS = (1 / 6, 1 / 2, 5 / 6)  # of the training, at which batches are timed. A reader's images grow.
+TIMED_AT = (1 / 6, 1 / 2, 5 / 6)  # shares of the training. A reader's images grow, so its pace changes.
 LONGEST_STEP = 1.5  # seconds. A slower batch is timed on fewer examples.
 WORTH_REPEATS = 0.02  # seconds
 COPIES_IN_TRAINING = 4  # of each trained weight: its gradient, and Adam's three moments
@@ -75,7 +75,7 @@ def training_seconds(job: TrainingJob, settings: LoopSettings, most: int) -> flo
 
     for_two = seconds_for(2, settings.epochs)
     count = min(len(examples), max(2, int(2 * LONGEST_STEP / for_two))) if step.device.type == "cpu" else len(examples)
-    epochs = {1 + int(moment * settings.epochs) for moment in MOMENTS}
+    epochs = {1 + int(moment * settings.epochs) for moment in TIMED_AT}
     return statistics.fmean(seconds_for(count, epoch) for epoch in epochs) / count
 
 

@@ -14,8 +14,8 @@ from glve_cedt.flows.costing.amounts import Amounts, Changes, changed
 from glve_cedt.flows.costing.paces import paces_of
 from glve_cedt.flows.costing.reuse import finished_stages
 from glve_cedt.flows.costing.space import (
-    FLOW,
-    PREFECT,
+    FLOW_MEMORY,
+    PREFECT_MEMORY,
     RECORDS,
     RECORDS_OF_A_STUDY,
     disk_needs,
@@ -86,13 +86,13 @@ def estimate(
     """With a `glance`, ingestion is still to come. It refuses a run that the disk or the memory can't hold."""
     settings, glance, sides = session.settings, glance or Glance(), image_sides(session, needs_weights=False)
     finished = frozenset(finished_stages(session, data, extractor))
-    rows = sum(manifest.rows for manifest in data.manifests) if glance.unread else 0
-    steps = [Step(stages.INGEST, not glance.has_news, glance.seconds + rows * INGESTING_A_STUDY)]
+    rows = data.rows if glance.unread else 0
+    steps = [Step(stages.INGEST, not glance.has_new_items, glance.seconds + rows * INGESTING_A_STUDY)]
     names = stages.of_steps(settings, pretrains(settings, data) and not extractor, bool(data.with_reports))
     to_do = set(names) - finished
     if not to_do:  # validating and registering then only confirm what is there
         steps += [Step(name, True, 0) for name in (stages.VALIDATE, *names, stages.REGISTER)]
-        return Estimate(steps, {}, round(FLOW + PREFECT), session.changed_settings)
+        return Estimate(steps, {}, round(FLOW_MEMORY + PREFECT_MEMORY), session.changed_settings)
     timing = _timing(session, data, extractor)
     steps += [Step(name, name in finished, value) for name, value in timing.seconds(settings, finished).items()]
     pixels = glance.unread[IMAGES] * sum(side**2 for side in sides) + missing_pixels(session, data, sides)

@@ -16,7 +16,6 @@ from rich.filesize import decimal
 
 from glve_cedt.components.data.images.batches import inference_batch
 from glve_cedt.components.data.records import ImageRef, Study
-from glve_cedt.components.reader.ensemble import LocalSpec
 from glve_cedt.components.reader.input_check.fitting import check_cnn
 from glve_cedt.components.reader.targets import report_findings
 from glve_cedt.components.reader.training.fine_tuning import PRETRAINED_FINDINGS, FineTuningJob, MemberDesign
@@ -33,7 +32,7 @@ from glve_cedt.flows.costing.amounts import Amounts
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.resources import memory_limit, threads_for, usable_threads
 from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.tasks.warm_start import reader_start
+from glve_cedt.flows.tasks.warm_start import reader_design
 from glve_cedt.infra.allocator import release_freed_memory
 from glve_cedt.infra.config.settings import LoopSettings
 from glve_cedt.infra.devices import choose_device, device_name
@@ -42,7 +41,14 @@ from glve_cedt.infra.progress import doing
 from glve_cedt.infra.steps.context import StepContext
 from glve_cedt.infra.storage.files import digest, write_json
 
-AMOUNT = {"epochs", "epoch_steps", "patience", "decay_every", "chestxray14_share", "seed"}  # no pace depends on them
+AMOUNT_SETTINGS = {
+    "epochs",
+    "epoch_steps",
+    "patience",
+    "decay_every",
+    "chestxray14_share",
+    "seed",
+}  # no pace depends on them
 REPORTS_READ = 1000  # for a vocabulary of about the real size
 SMALLER = "Choose a smaller backbone or image_size, or train fewer of its layers"
 SLOW_IMAGE = 0.1  # seconds. A slower network is timed on fewer images.
@@ -66,7 +72,7 @@ def paces_of(session: Session, data: Data, amounts: Amounts) -> Paces:
     settings = session.settings
     recipe = settings.model_dump(
         include={"extractor", "transformer", "text", "decode", "reader", "pretrain", "finetune", "train", "cluster"},
-        exclude=dict.fromkeys(("pretrain", "finetune", "train"), AMOUNT),
+        exclude=dict.fromkeys(("pretrain", "finetune", "train"), AMOUNT_SETTINGS),
     )
     machine = platform.node(), device_name(choose_device(settings.device)), session.code.fingerprint
     work = data.called, len(settings.seeds), [bool(examples) for examples in amounts.in_an_epoch(settings).values()]
@@ -75,7 +81,7 @@ def paces_of(session: Session, data: Data, amounts: Amounts) -> Paces:
         log.info("Timing a few batches")
         with doing("Timing a few batches"), TemporaryDirectory(dir=session.workspace.running) as scratch:
             try:
-                write_json(path, stored.dump_python(_Trial(session, data, Path(scratch)).paces(amounts)))
+                write_json(path, stored.dump_python(_BatchTimer(session, data, Path(scratch)).paces(amounts)))
             except torch.OutOfMemoryError:
                 raise InputError(
                     f"The GPU's free memory doesn't hold the training of two examples. {SMALLER}."
@@ -84,7 +90,7 @@ def paces_of(session: Session, data: Data, amounts: Amounts) -> Paces:
     return stored.validate_json(path.read_bytes())
 
 
-class _Trial:
+class _BatchTimer:
     def __init__(self, session: Session, data: Data, scratch: Path) -> None:
         self.session, self.settings, self.data = session, session.settings, data
         self.device = choose_device(self.settings.device)
@@ -96,7 +102,7 @@ class _Trial:
         settings, examples = self.settings, amounts.in_an_epoch(self.settings)
         trainings, member, input_check, feature_values, frozen_values = {}, None, 0.0, 0, 0
         if settings.findings.enabled:
-            design = MemberDesign(reader_start(self.session), LocalSpec.of_reader(settings), settings.reader.tune)
+            design = reader_design(self.session)
             trainings["finetune"] = self._reader(design, settings.finetune, settings.reader.members)
             if examples["pretrain"]:
                 trainings["pretrain"] = self._reader(design, settings.pretrain, jobs=1)
@@ -140,7 +146,7 @@ class _Trial:
     def _timed(self, job: TrainingJob, loop: LoopSettings, jobs: int) -> Pace:
         size = footprint(job, loop)
         own = threads_for(self.settings, jobs)
-        timed = max(own, min(2, usable_threads()))  # one thread alone has a core's cache, and its twin, to itself
+        timed = max(own, min(2, usable_threads()))  # a lone thread runs faster than one beside other workers
         with _threads(timed):
             training = training_seconds(job, loop, self._examples_that_fit(job.name, size, loop))
             job.trained.eval()

@@ -20,7 +20,7 @@ MODELS, FEATURES, RECORDS, CHECKPOINTS = "models", "cached features", "manifests
 COPIES_IN_A_CHECKPOINT = 5  # of the weights: as they are, at their best, and Adam's three moments
 RECORDS_OF_A_STUDY, RECORDS_OF_A_READING, RECORDS_OF_A_RUN = 1500, 8000, 20 * 10**6
 # The memory of each process besides its networks, and for each study that it holds.
-FLOW, WORKER, PREFECT, METEOR, A_STUDY = 1.2e9, 0.8e9, 0.25e9, 0.7e9, 2500
+FLOW_MEMORY, WORKER_MEMORY, PREFECT_MEMORY, METEOR_MEMORY, STUDY_MEMORY = 1.2e9, 0.8e9, 0.25e9, 0.7e9, 2500
 LEFT_BY_INGESTION = 6000  # for each study: freed memory that the flow can't give back
 
 
@@ -66,15 +66,15 @@ def missing_pixels(session: Session, data: Data, sides: Collection[int]) -> int:
 def memory_needs(settings: Settings, data: Data, paces: Paces) -> int:
     """The peak over all of this machine's processes. A GPU's own memory is not counted."""
     on_cpu = choose_device(settings.device).type == "cpu"
-    rows = sum(manifest.rows for manifest in data.manifests)
-    peaks = [METEOR]
+    rows = data.rows
+    peaks = [METEOR_MEMORY]
     for name, pace in {} if settings.cluster.scheduler else paces.trainings.items():
         size, workers = pace.footprint, _workers(settings, name)
         each = COPIES_IN_A_CHECKPOINT * size.weights + on_cpu * size.in_training(getattr(settings, name).batch_size)
         if workers > 1:
-            each += round(WORKER) + (0 if name == "train" else A_STUDY * rows)
+            each += round(WORKER_MEMORY) + (0 if name == "train" else STUDY_MEMORY * rows)
         peaks.append(workers * each)
-    return round(FLOW + PREFECT + (A_STUDY + LEFT_BY_INGESTION) * rows + max(peaks))
+    return round(FLOW_MEMORY + PREFECT_MEMORY + (STUDY_MEMORY + LEFT_BY_INGESTION) * rows + max(peaks))
 
 
 def gpu_needs(settings: Settings, paces: Paces) -> int | None:

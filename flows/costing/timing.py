@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+from glve_cedt.components.reader.input_check.fitting import FOR_EACH_FILM
 from glve_cedt.flows.costing.amounts import Amounts, images
 from glve_cedt.flows.costing.paces import Paces
 from glve_cedt.flows.runtime import stages
@@ -12,13 +13,13 @@ from glve_cedt.flows.runtime.resources import local_worker_count, threads_for, u
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.devices import choose_device
 
-# The seconds of the work that runs no network, as measured on one core of 2026.
+# Rough seconds for the work that runs no network. They are not timed, and are the same on every machine.
 VALIDATING, VALIDATING_A_STUDY = 2.0, 1.5e-4
 STARTING_WORKERS, STARTING_A_TRAINING = 15.0, 2.0
 STARTING_METEOR, SCORING_A_REPORT, SCORING_A_READING = 8.0, 0.012, 0.003
 EDITING_A_REPORT, COLLECTING_PHRASES = 0.008, 4.0
 REGISTERING_A_MODEL, WRITING_THE_PAGE = 1.0, 8.0
-MAKING_A_CHECKS_EXAMPLE, EXAMPLES_OF_A_FILM = 0.003, 7
+MAKING_A_CHECKS_EXAMPLE = 0.003
 
 
 @dataclass
@@ -30,8 +31,7 @@ class Timing:
 
     def seconds(self, settings: Settings, finished: frozenset[str] = frozenset()) -> dict[str, float]:
         """By stage, in their order. Trainings that run side by side share their time, so the values add up."""
-        rows = sum(manifest.rows for manifest in self.data.manifests)
-        seconds = {stages.VALIDATE: VALIDATING + VALIDATING_A_STUDY * rows}
+        seconds = {stages.VALIDATE: VALIDATING + VALIDATING_A_STUDY * self.data.rows}
         if self.amounts.pretraining:
             seconds |= self._pretraining(settings)
         if settings.findings.enabled:
@@ -82,7 +82,7 @@ class Timing:
             settings, len(set(names) - finished), self._training(settings, "finetune"), read * paces.glve
         )
         films = min(settings.reader.check_films, amounts.with_reports + amounts.labelled + amounts.left_out)
-        check = films * EXAMPLES_OF_A_FILM * (paces.input_check + MAKING_A_CHECKS_EXAMPLE)
+        check = films * len(FOR_EACH_FILM) * (paces.input_check + MAKING_A_CHECKS_EXAMPLE)
         scored = self._scored("reports", "labels")
         reports = STARTING_METEOR + self._scored("studies") * SCORING_A_REPORT if amounts.writer else 0
         return dict.fromkeys(names, each) | {

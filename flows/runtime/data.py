@@ -16,7 +16,7 @@ LEARNING_SPLITS = ("train", "val")  # a step that learns or chooses anything is 
 
 
 class _ReadOnce:
-    """Each manifest's studies. It is no dataclass or dict, which Prefect would walk through at each call of a task."""
+    """Each manifest's studies. Copies of a Data share them."""
 
     def __init__(self) -> None:
         self._studies: dict[Path, list[Study]] = {}
@@ -37,7 +37,7 @@ class Data:
     # The patients that the reader's starting weights have seen. Only their training studies are used.
     seen_before: frozenset[tuple[str, str]] = frozenset()
     spare: frozenset[tuple[str, str]] = frozenset()  # validation patients beyond the sample that the run uses
-    _read: _ReadOnce = field(default_factory=_ReadOnce, compare=False, repr=False)  # which copies share
+    _read: _ReadOnce = field(default_factory=_ReadOnce, compare=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker reads the studies for itself."""
@@ -48,6 +48,10 @@ class Data:
     @property
     def synthetic(self) -> bool:
         return any(manifest.synthetic for manifest in self.manifests)
+
+    @property
+    def rows(self) -> int:
+        return sum(manifest.rows for manifest in self.manifests)
 
     @property
     def called(self) -> str:
@@ -79,6 +83,10 @@ class Data:
     def labelled(self, *splits: str, kind: str | None = None) -> list[Study]:
         of_kind = (study for study in self._labelled if kind in (None, study.kind))
         return [study for study in of_kind if study.split in splits and self._is_given(study)]
+
+    def parts(self, split: str) -> list[list[Study]]:
+        """The split's studies with reports, and its labelled ones. An empty part is left out."""
+        return [studies for studies in (self.studies(split), self.labelled(split)) if studies]
 
     def to_learn_from(self, with_labels: bool = False) -> list[Study]:
         """The training and validation studies. Those with reports come first."""

@@ -1,12 +1,12 @@
 """What the reader's members are trained from, and training them: side by side on Dask workers, or in turn."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property, partial
 from statistics import fmean
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.reader.ensemble import LocalSpec
 from glve_cedt.components.reader.input_check.fitting import check_cnn
 from glve_cedt.components.reader.targets import (
     Patients,
@@ -24,7 +24,7 @@ from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.workers import dask_workers, when_done
 from glve_cedt.flows.tasks.pretraining import Extractor, local_extractor
-from glve_cedt.flows.tasks.warm_start import reader_start
+from glve_cedt.flows.tasks.warm_start import reader_design
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.tracking import Run
@@ -84,17 +84,21 @@ def member_recipe(session: Session, data: Data, extractor: Extractor | None) -> 
     if extractor:
         seen_before |= pretraining_patients(training, settings.reader.held_out)
     check_enough_patients(training, settings.reader.members, seen_before)
-    start = reader_start(session, extractor.weights if extractor else None)
-    design = MemberDesign(start, LocalSpec.of_reader(settings), settings.reader.tune)
+    design = reader_design(session, extractor.weights if extractor else None)
     return MemberRecipe(
-        settings, data, findings, design, extractor, check_cnn(settings, start.spec.resize), seen_before
+        settings, data, findings, design, extractor, check_cnn(settings, design.start.spec.resize), seen_before
     )
 
 
-def train_on_workers(session: Session, parent: Run, data: Data, recipe: MemberRecipe) -> None:
-    """Have any workers train the members. This is no task: Prefect would send a task's arguments along to them."""
+def train_on_workers(
+    session: Session, parent: Run, data: Data, recipe: MemberRecipe, finished: Collection[str]
+) -> None:
+    """Have any workers train the members whose stages are not `finished`.
+
+    This is no task: Prefect would send a task's arguments along to them.
+    """
     members = range(session.settings.reader.members)
-    untrained = [member for member in members if not session.steps.is_finished(STEP, recipe.call(member))]
+    untrained = [member for member in members if stages.member(session.settings, member) not in finished]
     with dask_workers(session, len(untrained)) as workers:
         if not workers:
             return

@@ -5,10 +5,8 @@ from dataclasses import asdict, dataclass
 from functools import partial
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.reader.ensemble import LocalSpec
 from glve_cedt.components.reader.targets import pretraining_patients
 from glve_cedt.components.reader.training import fine_tuning
-from glve_cedt.components.reader.training.fine_tuning import MemberDesign
 from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.components.training.starting_weights import starting_weights_id
 from glve_cedt.components.writer import pretraining
@@ -19,7 +17,7 @@ from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.plan import NOT_PRETRAINED
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.task import task
-from glve_cedt.flows.tasks.warm_start import names_a_model, reader_start
+from glve_cedt.flows.tasks.warm_start import names_a_model, reader_design
 from glve_cedt.infra.config.loading import departures, flatten
 from glve_cedt.infra.config.settings import ReaderSettings, Settings
 from glve_cedt.infra.mlflow.registry import EXTRACTOR, Version
@@ -91,7 +89,7 @@ def pretrained_weights(session: Session, run: Run, data: Data) -> FinishedStep[H
     """With finding heads if GLVE is to be a reader, and otherwise as in the paper."""
     settings, studies = session.settings, pretraining_studies(session.settings, data)
     if settings.findings.enabled:
-        call = partial(fine_tuning.pretrain, studies, _reader_design(session), settings.pretrain)
+        call = partial(fine_tuning.pretrain, studies, reader_design(session), settings.pretrain)
         parameters = settings.model_dump(include={"extractor", "reader", "pretrain"})
         starting_weights, select_by = None, "auroc"
     else:
@@ -106,11 +104,6 @@ def pretrained_weights(session: Session, run: Run, data: Data) -> FinishedStep[H
     run.log_curves(step.result)
     run.log_metrics({"best_epoch": best_epoch(step.result, select_by)})
     return step
-
-
-def _reader_design(session: Session) -> MemberDesign:
-    settings = session.settings
-    return MemberDesign(reader_start(session), LocalSpec.of_reader(settings), settings.reader.tune)
 
 
 @task(name="find extractor")
@@ -140,11 +133,11 @@ def local_extractor(session: Session, extractor: Extractor) -> Extractor:
 def extractor_recipe(session: Session) -> str:
     """Registered extractors carry this hash, so another way of computing it would hide them from retraining."""
     settings = session.settings
-    loop = settings.pretrain.model_dump(
-        exclude=None if "pretrain.epoch_steps" in departures(settings) else {"epoch_steps"}
-    )
+    loop = settings.pretrain.model_dump()
+    if "pretrain.epoch_steps" not in departures(settings):  # an extractor may be older than this setting
+        del loop["epoch_steps"]
     if settings.findings.enabled:
-        design = _reader_design(session)
+        design = reader_design(session)
         return digest(design.start.fingerprint, asdict(design.local), design.tune, loop, settings.reader.held_out)
     extractor = for_pretraining(settings.extractor)
     return digest(extractor.model_dump(exclude={"crop"}), loop, starting_weights_id(extractor))

@@ -56,7 +56,7 @@ def train_reader(session: Session, parent: Run, recipe: MemberRecipe) -> Trained
 
 @task(name="calibrate reader")
 def calibrate_reader(session: Session, data: Data, reader: TrainedReader) -> CalibratedReader:
-    parts = [studies for studies in (data.studies("val"), data.labelled("val")) if studies]
+    parts = data.parts("val")
     validation, recipe = list(chain(*parts)), reader.recipe
     outputs = [ensemble_outputs(session, reader.ensemble, part) for part in parts]
 

@@ -52,7 +52,7 @@ def score_reader(session: Session, parent: Run, data: Data, reader: CalibratedRe
     scores, grounded, tallies = {}, {}, {}
     with parent.child(RUN_NAME) as run:
         for split in session.splits:
-            parts, answers = _parts(data, split), reader_predictions(session, data, reader, split)
+            parts, answers = data.parts(split), reader_predictions(session, data, reader, split)
             if not parts:
                 continue
             predictions = [predicted for predicted, _ in answers]
@@ -66,17 +66,13 @@ def score_reader(session: Session, parent: Run, data: Data, reader: CalibratedRe
     return ScoredReader(reader, run, scores, grounded, tallies)
 
 
-def _parts(data: Data, split: str) -> list[list[Study]]:
-    return [studies for studies in (data.studies(split), data.labelled(split)) if studies]
-
-
 def reader_predictions(
     session: Session, data: Data, reader: CalibratedReader, split: str
 ) -> list[tuple[list[Prediction], str]]:
     """As `predict` gives them: for the studies with reports, and for the labelled ones."""
     return [
         predict(session, reader.stored, studies, GROUNDED, input_faults(session, reader.stored, studies))
-        for studies in _parts(data, split)
+        for studies in data.parts(split)
     ]
 
 

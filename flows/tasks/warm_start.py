@@ -8,7 +8,9 @@ from pathlib import Path
 
 from glve_cedt.components.inference.stored_model import CARD_FILE
 from glve_cedt.components.reader.description import READER_FILE, ReaderDescription
+from glve_cedt.components.reader.ensemble import LocalSpec
 from glve_cedt.components.reader.input_check.fitting import check_cnn
+from glve_cedt.components.reader.training.fine_tuning import MemberDesign
 from glve_cedt.components.reader.training.starting_point import StartingPoint, of_cnn, of_stored_glve, starting_point
 from glve_cedt.components.release.audited import Audited
 from glve_cedt.components.release.seen import GATE, TRAIN, VAL
@@ -52,6 +54,11 @@ def reader_start(session: Session, pretrained: Artifact | None = None) -> Starti
     if not stored:
         return starting_point(settings.reader, settings.extractor)
     return of_stored_glve(stored, settings.reader.image_size, settings.extractor)
+
+
+def reader_design(session: Session, pretrained: Artifact | None = None) -> MemberDesign:
+    settings = session.settings
+    return MemberDesign(reader_start(session, pretrained), LocalSpec.of_reader(settings), settings.reader.tune)
 
 
 def image_sides(session: Session, needs_weights: bool = True) -> set[int]:

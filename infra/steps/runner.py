@@ -98,15 +98,6 @@ class Steps:
                     folder.fetch()
         return _finished(call, folder, reused)
 
-    def is_finished(self, kind: str, call: partial[Any]) -> bool:
-        """Whether `run` would reuse a result."""
-        if kind in self.fresh:
-            return False
-        name = _name(kind, StepIdentity.of(call))
-        folder = self._folder(name)
-        with exclusive(self.workspace, name):
-            return folder.load() or folder.is_published()
-
     def local_copy(self, output: Artifact) -> Artifact:
         """Return the output of a step that another process finished, from S3 if this workspace lacks it."""
         name = output.folder.parent.name

@@ -54,7 +54,7 @@ class _WithoutTexts(ast.NodeTransformer):
 
 
 def _is_text(node: ast.expr) -> bool:
-    """Whether it is an f-string, or a string of several words. A single word may be a key that other modules use."""
+    """Whether it is an f-string, several words or a capitalised word. Any other string may be a key."""
     match node:
         case ast.Constant(value=str(text)):
             return " " in text or text.istitle()

@@ -11,16 +11,11 @@ from glve_cedt.infra.errors import GlveError
 WAY_OUT = "Free some space, as `glve prune` does, or set GLVE_HOME to a folder on a larger disk."
 
 
-def shortage(folder: Path, needs: Mapping[str, int]) -> str | None:
-    """Return a message for the user if `needs`, in bytes by purpose, don't fit on the folder's disk."""
+def require_space(folder: Path, needs: Mapping[str, int]) -> None:
+    """Raise an error unless `needs`, in bytes by purpose, fit on the folder's disk."""
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     free = shutil.disk_usage(existing).free
     if sum(needs.values()) <= free:
-        return None
+        return
     listed = ", ".join(f"{decimal(size)} for {purpose}" for purpose, size in needs.items() if size)
-    return f"The disk of {folder} has {decimal(free)} free, which is too little: {listed}. {WAY_OUT}"
-
-
-def require_space(folder: Path, needs: Mapping[str, int]) -> None:
-    if message := shortage(folder, needs):
-        raise GlveError(message)
+    raise GlveError(f"The disk of {folder} has {decimal(free)} free, which is too little: {listed}. {WAY_OUT}")

@@ -24,7 +24,7 @@ GLANCED_AT = 200
 class Glance:
     """A quick look at a source, to cost a run: of many new files or texts, a sample stands in for the rest."""
 
-    has_news: bool = False  # whether any item had no result yet
+    has_new_items: bool = False  # whether any item had no result yet
     unread: Counter[str] = field(default_factory=Counter)  # by the cache's name
     seconds: float = 0.0  # that reading them would take
     stand_ins: set[Any] = field(default_factory=set)  # the items that were given another's result
@@ -68,7 +68,7 @@ class ResultCache:
                     else:
                         new.append(item)
                 if glance and new:
-                    glance.has_news = True
+                    glance.has_new_items = True
                 if glance and len(new) >= WORTH_A_GLANCE:
                     yield from glance.at(self.name, work, new)
                     return
