@@ -117,7 +117,7 @@ WITH_READER: dict[str, Any] = {
 }
 EFFICIENTNET = "efficientnet_b0.ra_in1k"
 READERS: dict[str, dict[str, Any]] = {
-    "tiny": {"reader.held_out": 0.5, "pretrain.epochs": 4},
+    "tiny": {"reader.held_out": 0.5, "pretrain.epochs": 8},
     "cpu": {
         "transformer.max_grid": 4,
         "reader.backbone": EFFICIENTNET,
