@@ -49,7 +49,7 @@ def bare_seconds(model: str, films: list[Path]) -> tuple[float, float]:
     predictor.read_batch(studies[:8], with_crops=False)
     started = time.perf_counter()
     for batch in in_batches(studies, 32):
-        predictor.predict(PreparedBatch(predictor.model, predictor.check(batch)))
+        predictor.answer(PreparedBatch(predictor.model, predictor.check(batch)))
     return decoding, time.perf_counter() - started
 
 

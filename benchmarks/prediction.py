@@ -38,7 +38,7 @@ def bare_seconds(predictor: Predictor, studies: Studies) -> float:
     prepared = list(map(predictor.prepare, given))
     started = time.perf_counter()
     for batch in in_batches(prepared, BATCH):
-        predictor.predict(PreparedBatch(predictor.model, batch))
+        predictor.answer(PreparedBatch(predictor.model, batch))
     return time.perf_counter() - started
 
 

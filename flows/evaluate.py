@@ -48,6 +48,7 @@ def evaluate(
     session = Session(plan_audit(request))
     on = one_of(on, (ALL, *session.splits), "split to score") if on else None
     audited = Audited.named(session.registry, str(model))
+    audited.predictor.load_networks()  # a model that doesn't answer as it should is refused before any work
     style = audited.predictor.with_options(None if style == SERVED else style).style
     sources = request.sources.each()
     if not sources:

@@ -12,8 +12,8 @@ from glve_cedt.flows.costing.estimate import estimate
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.form import pipeline_flow
 from glve_cedt.flows.runtime.plan import plan_reproduction
-from glve_cedt.flows.runtime.request import SOURCES, Request
-from glve_cedt.flows.runtime.session import REPRODUCE, Session
+from glve_cedt.flows.runtime.request import SOURCES, VARIANTS, Request
+from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.status import duration
 from glve_cedt.flows.runtime.workers import dask_workers
 from glve_cedt.flows.tasks.data import for_training, given_or_demo, ingest_sources, validate
@@ -26,8 +26,9 @@ from glve_cedt.flows.tasks.summary import summarise
 from glve_cedt.flows.tasks.tables import judge, tabulate
 from glve_cedt.flows.tasks.warm_start import image_sides
 from glve_cedt.flows.tasks.writer import fit_seed
-from glve_cedt.infra.config.presets import PAPER_MODEL
+from glve_cedt.infra.config.presets import PAPER_MODEL, PAPER_VARIANTS
 from glve_cedt.infra.config.settings import Settings
+from glve_cedt.infra.mlflow.names import REPRODUCE
 from glve_cedt.infra.mlflow.tracking import Run
 
 log = logging.getLogger(__name__)
@@ -41,24 +42,30 @@ class Reproduction:
     claims: list[ClaimVerdict]
 
 
-@pipeline_flow("reproduce", *SOURCES, "preset", "seeds", "config", "overrides", "fresh")
-def reproduce(request: Request) -> Reproduction:
-    """The variants share ingestion, one pretraining, and the features of any frozen extractor they have in common."""
-    plans = plan_reproduction(request)
-    session = Session(plans[PAPER_MODEL], request.fresh, prefix=REPRODUCE)
+@pipeline_flow(
+    "reproduce", *SOURCES, "preset", "seeds", "config", "overrides", "fresh", "name", "tags", variants=VARIANTS
+)
+def reproduce(variants: list[str] | str | None = None, *, request: Request) -> Reproduction:
+    """The variants share ingestion, one pretraining, and the features of any frozen extractor they have in common.
+
+    They learn from the same studies as in `glve run`, so either finds the other's writers finished.
+    """
+    plans = plan_reproduction(request, variants)
+    costliest = plans.get(PAPER_MODEL) or max(plans.values(), key=lambda settings: settings.extractor.pretrained)
+    session = Session(costliest, request.fresh, prefix=REPRODUCE)
     data = ingest_sources(session, given_or_demo(session, request.sources), image_sides(session))
-    session, data = for_training(session, data)
-    with session.run("reproduce", data) as run:
+    session, data = for_training(session, data.keeping_back(session.settings.gate.reserve))
+    subject = () if len(plans) == len(PAPER_VARIANTS) else plans
+    with session.run("reproduce", data, *subject, request=request) as run:
         validate(session, run, data)
-        log.info(
-            "Of the seven variants, %s alone takes about %s.", PAPER_MODEL, duration(estimate(session, data).seconds)
-        )
-        extractor = pretrain(session, run, data)
-        extractor = replace(extractor, version=register_extractor(session, data, extractor))
+        log.info("The variant %s alone takes about %s.", costliest.variant, duration(estimate(session, data).seconds))
+        extractor = pretrain(session, run, data) if costliest.extractor.pretrained else None
+        if extractor:
+            extractor = replace(extractor, version=register_extractor(session, data, extractor))
         outcomes = train_variants(session, run, data, extractor, plans)
         claims = judge(session, data, outcomes)
         tables = tabulate(session, run, data, outcomes, claims)
-        verdicts = counted(Counter(claim.verdict for claim in claims))
+        verdicts = counted(Counter(claim.verdict for claim in claims)) or "none"
         announce(
             session, run, f"The comparisons behind the paper's claims: {verdicts}. The run's files have the tables."
         )
@@ -66,7 +73,7 @@ def reproduce(request: Request) -> Reproduction:
 
 
 def train_variants(
-    shared: Session, parent: Run, data: Data, pretrained: Extractor, plans: dict[str, Settings]
+    shared: Session, parent: Run, data: Data, pretrained: Extractor | None, plans: dict[str, Settings]
 ) -> dict[str, Outcome]:
     """Workers get all the variants' seeds at once, so that none of them waits for a variant to end."""
     started, outcomes = {}, {}

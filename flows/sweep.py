@@ -62,7 +62,7 @@ def sweep(
     plan = SweepPlan.of(request, tries, trials, metric)
     session = Session(plan.base)
     data = ingest_sources(session, given_or_demo(session, request.sources), image_sides(session))
-    data = data.keeping_back(session.gate_reserve)
+    data = data.keeping_back(session.settings.gate.reserve)
     if any(names_a_model(value) for tried in plan.tries if tried.key == "reader.backbone" for value in tried.values):
         raise InputError(
             "Stored models have seen different patients, so their trials don't compare. Give one with --set."

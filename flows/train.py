@@ -35,9 +35,9 @@ def train_glve_cedt(request: Request) -> State[Outcome]:
     """From raw files to a registered candidate, which from labels alone is a reader. Without sources, the demo."""
     session = Session(plan_training(request), request.fresh)
     data = ingest_for_training(session, given_or_demo(session, request.sources), request.hours)
-    session, data = for_training(*knowing_the_parent(session, data.keeping_back(session.gate_reserve)))
+    session, data = for_training(*knowing_the_parent(session, data.keeping_back(session.settings.gate.reserve)))
     session = within_hours(session, data, request.hours)
-    with session.run("train", data, session.settings.variant) as run:
+    with session.run("train", data, session.settings.variant, request=request) as run:
         validate(session, run, data)
         outcome = release(session, run, data, fit(session, run, data), request.promote)
     return final_state(outcome, outcome.decision)
@@ -88,5 +88,5 @@ def release(
         run.log_json("decision.json", outcome.decision.to_json())
         run.tag(gate="decided")
     changes = f"Changes to the {session.settings.preset} preset: {', '.join(session.changed_settings) or 'none'}."
-    announce(session, run, f"{outcome.verdict} {changes}", outcome.versions.best, outcome.decision)
+    announce(session, run, f"{outcome.verdict} {changes}", outcome.versions.best, outcome.decision, outcome.legend)
     return outcome

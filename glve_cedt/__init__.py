@@ -9,12 +9,17 @@ from glve_cedt.infra.privacy import keep_loopback_from_proxies, turn_off_telemet
 
 if TYPE_CHECKING:
     from glve_cedt.components.evaluation.reports.scoring import score
-    from glve_cedt.components.release.references import load
+    from glve_cedt.components.experiments.loaded import load
+    from glve_cedt.components.experiments.results import results
 
 __version__ = "0.1.0"
-__all__ = ["GlveError", "InputError", "load", "score"]
+__all__ = ["GlveError", "InputError", "load", "results", "score"]
 
-_HOMES = {"load": "components.release.references", "score": "components.evaluation.reports.scoring"}
+_HOMES = {
+    "load": "components.experiments.loaded",
+    "results": "components.experiments.results",
+    "score": "components.evaluation.reports.scoring",
+}
 
 # Every entry point passes here before it imports a library that reads these variables.
 turn_off_telemetry()

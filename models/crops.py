@@ -1,7 +1,7 @@
 """Where GLVE's local branch looks: the rules that place its crop, and cutting the crop out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 import torch
 from torch import Tensor
@@ -13,19 +13,25 @@ from glve_cedt.models.branch import Evidence
 # from more findings than it brings in.
 MAP_TEMPERATURE = 4
 
+OwnRule = Callable[[Tensor, Tensor], Tensor]  # from images [N, 1, H, H] and heat [N, h, w] to boxes [N, 4]
+
 
 @dataclass(frozen=True)
 class CropRule:
-    """`activation` is the paper's rule, and `findings` goes by the finding heads' maps. No gradient passes either."""
+    """`activation` is the paper's rule, and `findings` goes by the finding heads' maps. No gradient passes either.
 
-    name: Literal["activation", "findings"] = "findings"
+    Any other name is that of a user's function. It gets the heat of `findings` where there are heads.
+    """
+
+    name: str = "findings"
     min_size: float = 0.6  # of the image's side. A crop by `findings` has just this size.
     tau: float = 0.7
     scale_heat_map: bool = True
+    code: str = ""  # a hash of a user's function, so that all that depends on the rule is computed again after an edit
 
     def heat(self, evidence: Evidence) -> Tensor:
         """Returns [N, h, w]."""
-        if self.name == "findings":
+        if self.name != "activation" and evidence.maps.shape[1]:
             return finding_heat(evidence.logits.mean(dim=1), evidence.maps)
         return heat_map(as_square(evidence.cells), self.scale_heat_map)
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from glve_cedt.models.backbones import STRIDE, Backbone
 from glve_cedt.models.branch import Branch
-from glve_cedt.models.crops import CropRule, crop
+from glve_cedt.models.crops import CropRule, OwnRule, crop
 
 
 class Extraction(NamedTuple):
@@ -30,12 +30,20 @@ class Extraction(NamedTuple):
 class Glve(nn.Module):
     """Without a local branch this is R2Gen's plain extractor. An ensemble's members share one crop."""
 
-    def __init__(self, global_branch: Branch, local_branch: Branch | None, rule: CropRule, local_scale: float) -> None:
+    def __init__(
+        self,
+        global_branch: Branch,
+        local_branch: Branch | None,
+        rule: CropRule,
+        local_scale: float,
+        own_rule: OwnRule | None = None,
+    ) -> None:
         """`local_scale` is the side of the local branch's input, as a share of the global branch's."""
         super().__init__()
         self.global_branch = global_branch
         self.local_branch = local_branch
         self.rule = rule
+        self.own_rule = own_rule
         self.local_scale = local_scale
 
     @property
@@ -57,11 +65,17 @@ class Glve(nn.Module):
         if not self.local_branch:
             return Extraction([whole.cells], whole.logits.unsqueeze(1), whole.maps, heat, None)
         with torch.autocast(images.device.type, enabled=False):  # bfloat16 can't tell neighbouring pixels apart
-            boxes = self.rule.boxes(heat)
+            boxes = self.place_crop(images, heat)
             crops = crop(images, boxes, self._local_side(images.shape[-1]))
         local = self.local_branch(crops)
         logits = torch.stack([whole.logits, local.logits], dim=1)
         return Extraction([whole.cells, local.cells], logits, whole.maps, heat, boxes)
+
+    @torch.no_grad()
+    def place_crop(self, images: Tensor, heat: Tensor) -> Tensor:
+        if self.own_rule:
+            return self.own_rule(images, heat.float()).to(images.device, torch.float32).clamp(0, 1)
+        return self.rule.boxes(heat)
 
     def _local_side(self, side: int) -> int:
         if self.local_scale == 1:

@@ -48,10 +48,16 @@ def map_in_processes(work: Callable[[T], R], items: Sequence[T], description: st
 
 
 @contextmanager
-def read_ahead(work: Callable[[T], R], items: Sequence[T], ahead: int) -> Iterator[Iterator[R]]:
-    """Processes start on the items at once, and keep `ahead` of the results' user. `work` must be picklable."""
+def read_ahead(
+    work: Callable[[T], R], items: Sequence[T], ahead: int, in_threads: bool = False
+) -> Iterator[Iterator[R]]:
+    """Processes start on the items at once, and keep `ahead` of the results' user. `work` must be picklable.
+
+    A user's script needs `in_threads`, since each new process would run that script again.
+    """
     waiting = iter(items)
-    pool = ProcessPoolExecutor(width(), multiprocessing.get_context("spawn"), _start_process)
+    spawn = multiprocessing.get_context("spawn")
+    pool = ThreadPoolExecutor(width()) if in_threads else ProcessPoolExecutor(width(), spawn, _start_process)
 
     def results() -> Iterator[R]:
         while under_way:

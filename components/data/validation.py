@@ -4,8 +4,10 @@ Expectations give wrong answers on list columns and pass on empty tables, so the
 flat frames, and the counts are expectations of their own.
 """
 
+import logging
 from collections.abc import Collection, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import great_expectations as gx
@@ -13,12 +15,8 @@ import great_expectations.expectations as gxe
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from great_expectations.data_context.types.base import (
-    DataContextConfig,
-    InMemoryStoreBackendDefaults,
-    ProgressBarsConfig,
-)
 
+from glve_cedt.components.data.expectations import Check, Suite, read_expectations, run_suite
 from glve_cedt.components.data.images.scan import scan_images
 from glve_cedt.components.data.labels import STATES
 from glve_cedt.components.data.manifest import BATCH_ROWS, SCHEMA
@@ -27,28 +25,25 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.workspace import Workspace
 
 FORMAT_VERSION = 1
-EXAMPLES = 5
+HEADER = ("expectation", "bound", "observed", "outcome")
 DAMAGE = ("unreadable image", "unreadable report", "unknown label")
 MAX_DAMAGED_SHARE = 0.5
 NO_EMPTY_SPLIT = "no split is empty"
+OWN_COLUMNS = [
+    "id",
+    "patient",
+    "split",
+    "report",
+    "impression",
+    "indication",
+    "sex",
+    "age",
+    "projection",
+    "date",
+    "site",
+]
 
-Suite = dict[str, gxe.Expectation]  # by the check's name, which is a sentence
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    expectation: str
-    success: bool
-    failures: int
-    examples: tuple[str, ...]  # ids, never values: a value may be a report
-
-    def failure_text(self) -> str:
-        text = f'"{self.name}" ({self.expectation}) fails'
-        if not self.examples:
-            return text
-        more = ", ..." if self.failures > len(self.examples) else ""
-        return f"{text} for {self.failures}: {', '.join(self.examples)}{more}"
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -58,7 +53,7 @@ class Validation:
 
     @property
     def success(self) -> bool:
-        return all(check.success for check in self.checks)
+        return all(check.success or not check.stops for check in self.checks)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -66,11 +61,37 @@ class Validation:
             "dataset": self.manifest.dataset,
             "fingerprint": self.manifest.fingerprint,
             "success": self.success,
-            "checks": [asdict(check) | {"examples": list(check.examples)} for check in self.checks],
+            "checks": [
+                {name: value for name, value in vars(check).items() if name != "result"}
+                | {"examples": list(check.examples)}
+                for check in self.checks
+            ],
+        }
+
+    @property
+    def rows(self) -> list[list[str]]:
+        """Below HEADER."""
+        return [[check.name, check.bound, check.observed, check.outcome] for check in self.checks]
+
+    def library_result(self) -> dict[str, Any]:
+        """In the form of Great Expectations' ExpectationSuiteValidationResult."""
+        count, passed = len(self.checks), sum(check.success for check in self.checks)
+        statistics = {
+            "evaluated_expectations": count,
+            "successful_expectations": passed,
+            "unsuccessful_expectations": count - passed,
+            "success_percent": 100 * passed / count,
+        }
+        return {
+            "success": passed == count,
+            "suite_name": self.manifest.dataset,
+            "results": [check.result for check in self.checks],
+            "statistics": statistics,
+            "meta": {"great_expectations_version": gx.__version__},
         }
 
     def raise_if_failed(self) -> None:
-        if failed := [check for check in self.checks if not check.success]:
+        if failed := [check for check in self.checks if not check.success and check.stops]:
             way_out = "Correct the source and run again"
             if any(check.name == NO_EMPTY_SPLIT for check in failed):
                 way_out = "Add patients, or give the split yourself"
@@ -78,16 +99,45 @@ class Validation:
             raise InputError(f"{data} failed validation: {'; '.join(map(Check.failure_text, failed))}. {way_out}.")
 
 
-def validate(manifest: Manifest, workspace: Workspace, splits: Collection[str] = SPLITS) -> Validation:
-    """Each split in `splits` must have at least one study."""
+def validate(
+    manifest: Manifest, workspace: Workspace, splits: Collection[str] = SPLITS, expectations: str | None = None
+) -> Validation:
+    """Each split in `splits` must have at least one study. `expectations` is the file of the user's own."""
     table = pq.read_table(manifest.path)
-    checks = _run("schema", *_schema_suite(table))
+    checks = run_suite("schema", *_schema_suite(table))
     if all(check.success for check in checks):
-        checks += _run("counts", *_counts_suite(table, manifest, splits))
+        checks += run_suite("counts", *_counts_suite(table, manifest, splits))
         if table.num_rows:
-            checks += _run("rows", *_rows_suite(table))
-            checks += _run("images", *_images_suite(table, workspace))
+            checks += run_suite("rows", *_rows_suite(table))
+            checks += run_suite("images", *_images_suite(table, workspace))
+            checks += _own_checks(table, manifest.dataset, Path(expectations).expanduser()) if expectations else []
+    for check in checks:
+        if check.outcome == "warning":
+            log.warning("In the %s data, %s.", manifest.dataset, check.failure_text())
     return Validation(manifest, tuple(checks))
+
+
+def _own_checks(table: pa.Table, dataset: str, path: Path) -> list[Check]:
+    """On a row for each study, with a column for each of its labels. An empty cell is null."""
+    own = [one for one in read_expectations(path) if not one.datasets or dataset in one.datasets]
+    if not own:
+        return []
+    frame = table.select(OWN_COLUMNS).to_pandas().replace("", None)
+    frame["views"] = _views(table)
+    labels = [
+        dict(row["report_labels"] or ()) | dict(row["labels"] or ()) for row in _rows(table, "report_labels", "labels")
+    ]
+    frame = frame.join(pd.DataFrame(labels, dtype=object), rsuffix="_label")
+    suite: Suite = {}
+    for number, (name, expectation, _) in enumerate(own, start=1):
+        column = getattr(expectation, "column", "id")
+        if column not in frame:
+            raise InputError(
+                f"{path}: the {dataset} data has no column {column}, but {', '.join(frame)}. "
+                "If the expectation is for other data, say which with `datasets`."
+            )
+        suite[f"{name} ({number})" if name in suite else name] = expectation
+    return run_suite("own", frame, suite, with_ranges=False)
 
 
 def _schema_suite(table: pa.Table) -> tuple[pd.DataFrame, Suite]:
@@ -114,7 +164,7 @@ def _counts_suite(table: pa.Table, manifest: Manifest, splits: Collection[str]) 
 def _rows_suite(table: pa.Table) -> tuple[pd.DataFrame, Suite]:
     frame = table.select(["id", "patient", "split"]).to_pandas().fillna("").astype(object)
     frame["patient_splits"] = frame.groupby("patient")["split"].transform("nunique")
-    frame["views"] = ["+".join(str(image["view"]) for image in row["images"] or ()) for row in _rows(table, "images")]
+    frame["views"] = _views(table)
     frame[["has_content", "known_states"]] = [
         (
             bool(row["labels"] or (row["report"] or "").strip() or (row["impression"] or "").strip()),
@@ -154,6 +204,10 @@ def _images_suite(table: pa.Table, workspace: Workspace) -> tuple[pd.DataFrame, 
     }
 
 
+def _views(table: pa.Table) -> list[str]:
+    return ["+".join(str(image["view"]) for image in row["images"] or ()) for row in _rows(table, "images")]
+
+
 def _rows(table: pa.Table, *columns: str) -> Iterator[dict[str, Any]]:
     return (row for batch in table.select(columns).to_batches(BATCH_ROWS) for row in batch.to_pylist())
 
@@ -164,26 +218,3 @@ def _one_of(column: str, values: list[Any]) -> gxe.Expectation:
 
 def _not_blank(column: str) -> gxe.Expectation:
     return gxe.ExpectColumnValuesToMatchRegex(column=column, regex=r"\S")
-
-
-def _run(name: str, frame: pd.DataFrame, suite: Suite) -> list[Check]:
-    # No Data Docs: they would hold report text, and be written outside the workspace.
-    stores = InMemoryStoreBackendDefaults(init_temp_docs_sites=False)
-    project = DataContextConfig(store_backend_defaults=stores, progress_bars=ProgressBarsConfig(globally=False))
-    context = gx.get_context(project_config=project, mode="ephemeral")
-    asset = context.data_sources.add_pandas(name).add_dataframe_asset(name)
-    batch = asset.add_batch_definition_whole_dataframe(name).get_batch({"dataframe": frame})
-    for wording, expectation in suite.items():
-        expectation.meta = {"name": wording}
-    outcome = batch.validate(
-        gx.ExpectationSuite(name, expectations=list(suite.values())),
-        result_format={"result_format": "SUMMARY", "partial_unexpected_count": EXAMPLES},
-    )
-    checks = {}
-    for result in outcome.results:
-        config: Any = result.expectation_config
-        ids = frame["id"].loc[result.result.get("partial_unexpected_index_list") or []]
-        failures = int(result.result.get("unexpected_count") or 0)
-        wording = config.meta["name"]
-        checks[wording] = Check(wording, config.type, bool(result.success), failures, tuple(ids))
-    return [checks[wording] for wording in suite]

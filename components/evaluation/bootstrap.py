@@ -40,6 +40,11 @@ class Difference:
         return cls(float(a[0]), float(b[0]), float(gaps[0]), interval, lower_bound)
 
     @property
+    def side(self) -> int:
+        """1 or -1 if the interval lies above or below 0, and otherwise 0."""
+        return int(self.interval.low > 0) - int(self.interval.high < 0) if self.interval else 0
+
+    @property
     def ahead(self) -> bool:
         return self.lower_bound is not None and self.lower_bound > 0
 

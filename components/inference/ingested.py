@@ -82,7 +82,7 @@ def read_and_write(
     """For studies that no earlier step has read."""
     parts = in_batches(studies, STUDIES_IN_MEMORY)
     sources = (IngestedStudies(predictor.model, part, workspace, known_faults=faults) for part in parts)
-    return [prediction for source in sources for prediction in predictor.predict(source)]
+    return [prediction for source in sources for prediction in predictor.answer(source)]
 
 
 def predict(
@@ -100,7 +100,7 @@ def predict(
     if reader_outputs or cache_features:
         outputs = Outputs.load(reader_outputs.folder) if reader_outputs else None
         source = IngestedStudies(predictor.model, studies, context.workspace, outputs, cache_features, faults)
-        predictions = predictor.predict(source)
+        predictions = predictor.answer(source)
     else:
         predictions = read_and_write(predictor, studies, context.workspace, faults)
     write_predictions(context.output, predictions)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.inference.checking import age_warning, check_studies
 from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED, STYLES, Prediction
 from glve_cedt.components.inference.prepared_batch import PreparedBatch
+from glve_cedt.components.inference.probe import check_probe
 from glve_cedt.components.inference.report_form import WHY_UNREAD
 from glve_cedt.components.inference.stored_model import StoredModel, folder_name
 from glve_cedt.components.inference.study_images import Decoder, GivenImage, PreparedStudy, prepare_study
@@ -57,7 +58,7 @@ class Predictor:
         self.styles = [style for style, part in parts.items() if part]
         self.style, self.input_check = self.styles[0], True
 
-    def with_options(self, style: str | None = None, input_check: bool | None = None) -> "Predictor":
+    def with_options(self, style: str | None = None, input_check: bool | None = None) -> Self:
         """The same model, with another style or with the input check on or off."""
         other = copy.copy(self)
         other.style = one_of(style, STYLES, "style") if style else self.style
@@ -68,11 +69,11 @@ class Predictor:
         return other
 
     def load_networks(self, with_crops: bool = True) -> list[nn.Module]:
-        """Load and return the networks that `read_batch` needs, so that a damaged file is refused before any study.
+        """Load and return the networks that `read_batch` needs, so that a model is refused before any study.
 
         With `with_crops`, those are all of the model's networks.
         """
-        model = self.model
+        model = self._probed_model()
         networks: list[nn.Module] = [model.reader.ensemble.network, model.reader.input_check] if model.reader else []
         if self._runs_writer(with_crops):
             networks.append(model.writer.network)
@@ -118,7 +119,7 @@ class Predictor:
     def read_batch(self, studies: Sequence[PreparedStudy], with_crops: bool) -> list[Prediction]:
         """Where a writer has a GLVE of its own, `with_crops` runs it even if it drafts no report."""
         batch = PreparedBatch(self.model, studies)
-        predictions = self.predict(batch)
+        predictions = self.answer(batch)
         reader = self.model.reader
         glve = reader.ensemble if reader and not self._runs_writer(with_crops) else self.model.writer.extractor
         views = batch.views(self.model.image_sides[0], glve)
@@ -128,7 +129,8 @@ class Predictor:
         ]
 
     @torch.no_grad()
-    def predict(self, studies: StudySource) -> list[Prediction]:
+    def answer(self, studies: StudySource) -> list[Prediction]:
+        self._probed_model()
         assessed = self._assess(studies)
         if not self._writer_drafts:
             return grounded_reports(self.model, assessed, None)
@@ -155,6 +157,12 @@ class Predictor:
             "views": views,
             "warnings": prediction.warnings,
         }
+
+    def _probed_model(self) -> StoredModel:
+        if not self.model.is_probed:
+            check_probe(self.model, self.name)
+            self.model.is_probed = True
+        return self.model
 
     def _assess(self, studies: StudySource) -> list[Assessed]:
         assessed = [

@@ -33,11 +33,11 @@ class PreparedBatch:
 
     def reader_outputs(self) -> Outputs:
         assert self.model.reader
-        return Outputs.of(self.present, self._extractions(self.model.reader.ensemble))
+        return Outputs.of(self.present, self.extractions(self.model.reader.ensemble))
 
     def writer_inputs(self) -> Iterator[tuple[Tensor, Tensor]]:
         writer = self.model.writer
-        features = torch.cat([writer.layout.sequence(batch.grids) for batch in self._extractions(writer.extractor)])
+        features = torch.cat([writer.layout.sequence(batch.grids) for batch in self.extractions(writer.extractor)])
         yield join_views(features, torch.from_numpy(self.present).to(self.model.device))
 
     def maps(self) -> list[dict[str, np.ndarray]]:
@@ -46,7 +46,7 @@ class PreparedBatch:
             return [{} for _ in self.studies]
         description = self.model.reader.description
         columns = {finding: description.findings.index(finding) for finding in description.shown_maps}
-        batches = self._extractions(self.model.reader.ensemble)
+        batches = self.extractions(self.model.reader.ensemble)
         maps = torch.cat([batch.maps for batch in batches]).cpu().numpy()[first_images(self.present)]
         return [
             {finding: frontal[column].copy() for finding, column in columns.items()} if has_frontal else {}
@@ -62,11 +62,11 @@ class PreparedBatch:
         ]
 
     def _heat_maps_and_crops(self, glve: Ensemble) -> Iterator[tuple[np.ndarray, Bounds | None]]:
-        for *_, heat, boxes in self._extractions(glve):
+        for *_, heat, boxes in self.extractions(glve):
             crops = [None] * len(heat) if boxes is None else map(tuple, boxes.cpu().double().round(decimals=4).tolist())
             yield from zip(heat.cpu().numpy(), crops, strict=True)
 
-    def _extractions(self, glve: Ensemble) -> list[Extraction]:
+    def extractions(self, glve: Ensemble) -> list[Extraction]:
         if glve.network not in self._by_network:
             backbone, device = glve.spec.backbone, self.model.device
             squares = [image.squares[backbone.resize] for study in self.studies for image in study.images]

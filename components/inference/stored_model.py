@@ -9,7 +9,7 @@ from glve_cedt.components.inference.format_2 import Format2Reader
 from glve_cedt.components.reader.assessment import assessed_names
 from glve_cedt.components.reader.description import READER_FILE, READER_FOLDER, ReaderDescription, reader_folder
 from glve_cedt.components.reader.ensemble import FILES as ENSEMBLE_FILES
-from glve_cedt.components.reader.ensemble import Ensemble
+from glve_cedt.components.reader.ensemble import Ensemble, read_spec
 from glve_cedt.components.reader.input_check.model import InputCheck
 from glve_cedt.components.writer.editor.editor import Editor
 from glve_cedt.components.writer.model import DESCRIPTION_FILE, Writer, WriterDescription
@@ -49,6 +49,7 @@ class StoredModel:
         self.checksums = _check_files(self.folder)
         self.writer_description: WriterDescription | None = None
         self.reader: Reader | None = None
+        self.is_probed = False
         if (self.folder / DESCRIPTION_FILE).is_file():
             self.writer_description = WriterDescription.load(self.folder)
             self.synthetic, learned = self.writer_description.synthetic, self.writer_description.findings
@@ -60,6 +61,22 @@ class StoredModel:
     @cached_property
     def writer(self) -> Writer:
         return Writer.load(self.folder, self.reader.ensemble if self.reader else None).to(self.device)
+
+    @property
+    def glve(self) -> Ensemble:
+        """The one whose grids the writer attends to or, without a writer, the reader's."""
+        if self.writer_description:
+            return self.writer.extractor
+        assert self.reader
+        return self.reader.ensemble
+
+    @property
+    def crop_rule(self) -> str:
+        """Its name, which is read without importing it."""
+        if self.reader:
+            return read_spec(self.reader.folder).local.rule.name
+        assert self.writer_description
+        return self.writer_description.settings.extractor.crop
 
     @cached_property
     def editor(self) -> Editor:

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import reduce
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from glve_cedt.components.data.images.dicom_headers import OTHER_BODY_PART, of_different_patients
 from glve_cedt.components.data.images.grey_levels import contrast
@@ -101,7 +101,7 @@ def refused_or_warned(image: str, cause: str, refuse: bool) -> str:
 
 def _load(source: ImageSource, position: int) -> Radiograph:
     return load_radiograph(
-        source, f"The {ORDINALS[position]} image" if isinstance(source, bytes | Image.Image) else None
+        source, None if isinstance(source, str | Path | Radiograph) else f"The {ORDINALS[position]} image"
     )
 
 

@@ -5,10 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
 
 from glve_cedt.components.reader.backbone import BackboneSpec
 from glve_cedt.infra.config.settings import ExtractorSettings, Settings
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.own_code import call_own, is_own, own_function
+from glve_cedt.infra.steps.provenance import own_code_version
 from glve_cedt.infra.storage.descriptions import read_description, write_description
 from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
 from glve_cedt.models.branch import Branch, FindingHead
@@ -30,7 +34,8 @@ class LocalSpec:
 
     @classmethod
     def of(cls, settings: ExtractorSettings, scale: float = 1.0) -> "LocalSpec":
-        rule = CropRule(settings.crop, settings.min_crop, settings.tau, settings.scale_heat_map)
+        code = own_code_version(settings.crop)
+        rule = CropRule(settings.crop, settings.min_crop, settings.tau, settings.scale_heat_map, code)
         if settings.branches == "global":
             return cls("none", rule)
         return cls("shared" if settings.shared else "own", rule, scale)
@@ -64,7 +69,8 @@ class EnsembleSpec:
         local = None
         if self.local.backbones != "none":
             local = Branch(whole.backbones if self.local.backbones == "shared" else backbones(), heads())
-        return Glve(whole, local, self.local.rule, self.local.scale).eval()
+        rule = self.local.rule
+        return Glve(whole, local, rule, self.local.scale, own_function(rule.name) if is_own(rule.name) else None).eval()
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,21 @@ class Ensemble:
     def save(self, folder: Path) -> None:
         write_description(folder / DESCRIPTION_FILE, self.spec, FORMAT_VERSION)
         write_tensors(folder / WEIGHTS_FILE, self.network.state_dict())
+
+
+def check_crop_rule(name: str) -> None:
+    """Try a user's rule on made-up inputs, before any training."""
+    random = torch.Generator().manual_seed(0)
+    images, heat = torch.rand(3, 1, 64, 64, generator=random), torch.rand(3, 4, 4, generator=random)
+    boxes = call_own(name, images, heat)
+    is_shaped = isinstance(boxes, Tensor) and boxes.shape == (3, 4)
+    if not (is_shaped and (boxes[:, :2] < boxes[:, 2:]).all() and ((boxes > -1e-6) & (boxes < 1 + 1e-6)).all()):
+        raise InputError(
+            f"{name} must take images [N, 1, H, H] and heat [N, h, w], and return a tensor [N, 4]: each crop's left, "
+            "top, right and bottom, between 0 and 1."
+        )
+    if not torch.allclose(call_own(name, images[1:], heat[1:]), boxes[1:], atol=1e-5):
+        raise InputError(f"{name} must give an image the same crop each time, whatever else is in its batch.")
 
 
 def read_spec(folder: Path) -> EnsembleSpec:

@@ -1,17 +1,21 @@
 """A version's model card, in Markdown. It is the version's description in MLflow, and part of each export."""
 
+import json
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from glve_cedt.components.evaluation.metrics.titles import TITLES
 from glve_cedt.components.release.lineage import (
     ADAPTED,
     BACKBONE_TAG,
     FINDINGS_TAG,
     GROUNDED_PREFIX,
     IMPORTED_CARD_TAG,
+    PAPER_TAG,
     SCORES_PREFIX,
+    SUCCESSOR_TAG,
     Lineage,
     audits,
     decisions,
@@ -19,8 +23,10 @@ from glve_cedt.components.release.lineage import (
     scores,
     studies_scored,
 )
-from glve_cedt.components.reporting.terminal import LABELS, number
-from glve_cedt.infra.mlflow.registry import READER, Registry, Version
+from glve_cedt.components.reporting.published import BesideThePaper
+from glve_cedt.components.reporting.terminal import number
+from glve_cedt.infra.mlflow.names import READER, is_kind
+from glve_cedt.infra.mlflow.registry import Registry, Version
 
 USE = "Writes the {} of a chest X-ray report from a frontal image, a lateral one or both."
 READER_USE = "Gives each finding's probability and state in a chest X-ray, and a grounded report of them."
@@ -62,9 +68,10 @@ def model_card(version: Version) -> str:
         "Registered": f"{version.created:%Y-%m-%d %H:%M} UTC",
     }
     decided = decisions(version)
+    events = [*decided[-3:], *([json.loads(version.tags[SUCCESSOR_TAG])] if SUCCESSOR_TAG in version.tags else [])]
     history = [
-        f"- {decision['at'][:16].replace('T', ' ')} UTC: {as_plain_text(decision['summary'])}"
-        for decision in decided[-3:]
+        f"- {event['at'][:16].replace('T', ' ')} UTC: {as_plain_text(in_the_past(event['summary']))}"
+        for event in sorted(events, key=lambda event: event["at"])
     ]
     audited = [
         f"- {audit['at'][:10]}, {as_plain_text(audit['data'], 300)}, run {audit['run_id']}: "
@@ -77,7 +84,7 @@ def model_card(version: Version) -> str:
         use += " It was trained on **synthetic** phantoms."
     if lineage.origin:
         use += f" It was adapted from {lineage.parent}." if lineage.origin == ADAPTED else " It was imported."
-    if not history and not version.name.startswith(READER):
+    if not history and not is_kind(version.name, READER):
         history = ["It has not been through the promotion gate."]
     judged = next((decision for decision in reversed(decided) if decision.get("checks")), None)
     # MLflow keeps only a description's start, so what matters most comes first.
@@ -90,6 +97,7 @@ def model_card(version: Version) -> str:
         *_titled("## Release", "\n".join(history)),
         checks_table(judged) if judged else "",
         *_titled("## Scores", version.tags.get("verdict", "")),
+        _beside_the_paper(version),
         *_titled("The grounded style, which is served, with 95 % intervals:", _scores(version, GROUNDED_PREFIX)),
         *_titled("The reader's mean AUROC, and in brackets that of its members alone:", _bullets(areas)),
         *_titled("The conventional style:", _scores(version, "")),
@@ -100,6 +108,18 @@ def model_card(version: Version) -> str:
         *_titled("## The card that it came with", textwrap.indent(version.tags.get(IMPORTED_CARD_TAG, ""), " " * 4)),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def in_the_past(summary: str) -> str:
+    """A decision as a record. A card may be read long after another version has become the champion."""
+    return summary.replace("is the champion", "became the champion")
+
+
+def _beside_the_paper(version: Version) -> str:
+    if PAPER_TAG not in version.tags:
+        return ""
+    paper = BesideThePaper(**json.loads(version.tags[PAPER_TAG]))
+    return f"{markdown_table(*paper.table)}\n\n{paper.note}"
 
 
 def checks_table(decision: Mapping[str, Any]) -> str:
@@ -136,9 +156,9 @@ def _scores(version: Version, prefix: str) -> str:
         within = f" ({number(name, interval['low'])} to {number(name, interval['high'])})" if interval else ""
         return number(name, scores(version, prefix + split).get(name)) + within
 
-    cells = {LABELS[name]: (cell(name, "val"), cell(name, "test")) for name in scores(version, f"{prefix}val")}
-    if studies_scored(version, f"{prefix}val"):
-        cells["Studies"] = (version.tags[f"{prefix}val_studies"], version.tags.get(f"{prefix}test_studies", ""))
+    cells = {TITLES[name]: (cell(name, "val"), cell(name, "test")) for name in scores(version, f"{prefix}val")}
+    if studies := studies_scored(version, f"{prefix}val"):
+        cells["Studies"] = (str(studies), str(studies_scored(version, f"{prefix}test") or ""))
     return "\n".join(
         f"- {label}: {val} on validation, {test or 'not scored'} on test" for label, (val, test) in cells.items()
     )

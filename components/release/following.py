@@ -72,7 +72,8 @@ class FollowedModel:
             self.look()
 
     def _load(self, ref: str) -> "Predictor":
-        predictor = references.load(ref, *self._options)
+        predictor = references.open_model(ref, *self._options)
+        predictor.load_networks()
         if self._needs_reader:
             version_of(predictor)  # refuses a model that can't be logged
         return predictor

@@ -14,7 +14,8 @@ from glve_cedt.components.release.seen import Seen
 from glve_cedt.infra.config.presets import DEFAULT_VARIANT, PAPER_MODEL
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.ledger import Ledger
-from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL, Registry, Version
+from glve_cedt.infra.mlflow.names import MODEL, registered_name
+from glve_cedt.infra.mlflow.registry import Registry, Version
 from glve_cedt.infra.steps.context import Artifact
 from glve_cedt.infra.storage.checksums import copy_checked_files
 from glve_cedt.infra.storage.files import read_limited
@@ -23,7 +24,7 @@ MAX_CARD_BYTES = 2**20
 KEPT_OF_A_CARD = 30_000  # characters
 
 
-def import_export(registry: Registry, folder: Path, experiment: str, elsewhere: bool = False) -> Version:
+def import_export(registry: Registry, folder: Path, elsewhere: bool = False) -> Version:
     """A model that the registry has already keeps its version. No alias is set.
 
     With `elsewhere`, its patients are another hospital's, so their ids needn't be matched to this one's.
@@ -41,7 +42,7 @@ def import_export(registry: Registry, folder: Path, experiment: str, elsewhere: 
         weights.isfinite().all() for network in export.predictor.load_networks() for weights in network.parameters()
     ):
         raise InputError(f"The weights in {folder} are not all finite. Ask for another export.")
-    name = MODEL + DEMO_SUFFIX if model.synthetic else MODEL
+    name = registered_name(MODEL, model.synthetic)
     Ledger(registry, name)
     seen = export.seen.from_elsewhere() if elsewhere else export.seen
     if same := registry.versions(name, identity=stored.fingerprint):
@@ -64,7 +65,10 @@ def import_export(registry: Registry, folder: Path, experiment: str, elsewhere: 
     tracker, run_tags = registry.tracker, {"flow": "import", "data": lineage.data}
     with (
         tracker.run(
-            tracker.experiment(experiment), f"import of {stored.fingerprint[:6]}", stored.fingerprint, run_tags
+            tracker.experiment(tracker.experiment_name),
+            f"import of {stored.fingerprint[:6]}",
+            stored.fingerprint,
+            run_tags,
         ) as run,
         tempfile.TemporaryDirectory(dir=tracker.workspace.running) as staging,
     ):

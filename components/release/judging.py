@@ -23,6 +23,7 @@ from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.client import MISSING, TrackingError
 from glve_cedt.infra.mlflow.registry import Registry, Version
+from glve_cedt.infra.own_code import NotNamed
 
 UNSEEN = "nothing in the candidate was chosen on these studies"
 TUNED_ON = f"the candidate was tuned on these studies, with none kept back. {OUTSIDE_SET}, or train it again"
@@ -102,6 +103,8 @@ class Judging:
         try:
             predictor = Predictor(self.registry.download(version), str(version), device)
             networks = predictor.load_networks()
+        except NotNamed:  # no fault of the model's, so no decision is recorded
+            raise
         except (InputError, TrackingError) as error:
             if isinstance(error, TrackingError) and error.code != MISSING:
                 raise

@@ -11,11 +11,13 @@ from glve_cedt.infra.config.presets import DEFAULT_VARIANT
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 has a tag for each score
+RECORD_VERSION = 1  # of a decision, and of an audit
 DECISION, AUDIT, GROUNDED_PREFIX = "decision_", "audit_", "grounded_"
 BACKBONE_TAG, FINDINGS_TAG, SCORES_PREFIX = "reader_backbone", "reader_findings", "reader_scores_"
 ADAPTED, IMPORTED = "adapted", "imported"
-IMPORTED_CARD_TAG = "imported_card"
+IMPORTED_CARD_TAG, PAPER_TAG, SUCCESSOR_TAG = "imported_card", "beside_the_paper", "successor"
+HEADLINE_SCORES = ("bleu_4", "clinical_micro_f1")  # they have tags of their own, and the others share one
 SHOWN_SCORES = (
     "bleu_4",
     "meteor",
@@ -89,27 +91,39 @@ def score_tags(
     split: str, metrics: Mapping[str, float], intervals: Mapping[str, Interval], studies: int
 ) -> dict[str, object]:
     """`split` is `val` or `test` for the conventional style, and has GROUNDED_PREFIX before it for the other."""
-    tags: dict[str, object] = {f"{split}_{name}": round(metrics[name], 4) for name in SHOWN_SCORES if name in metrics}
+    shown = {name: round(metrics[name], 4) for name in SHOWN_SCORES if name in metrics}
     bounds = {
         name: {"low": round(interval.low, 4), "high": round(interval.high, 4)}
         for name, interval in intervals.items()
         if name in (*SHOWN_SCORES, "mean_auroc")
     }
-    return tags | {f"{split}_intervals": json.dumps(bounds), f"{split}_studies": studies}
+    headline: dict[str, object] = {f"{split}_{name}": shown.pop(name) for name in HEADLINE_SCORES if name in shown}
+    return headline | {f"{split}_scores": json.dumps({"studies": studies, "metrics": shown, "intervals": bounds})}
 
 
 def scores(version: Version, split: str) -> dict[str, float]:
-    return {name: float(version.tags[f"{split}_{name}"]) for name in SHOWN_SCORES if f"{split}_{name}" in version.tags}
+    others = {f"{split}_{name}": value for name, value in _scored(version.tags, split)["metrics"].items()}
+    values = {**version.tags, **others}
+    return {name: float(values[f"{split}_{name}"]) for name in SHOWN_SCORES if f"{split}_{name}" in values}
 
 
 def intervals(version: Version, split: str) -> dict[str, dict[str, float]]:
     """Each score's `low` and `high`. Versions of earlier releases have none."""
-    return json.loads(version.tags.get(f"{split}_intervals", "{}"))
+    return _scored(version.tags, split)["intervals"]
 
 
 def studies_scored(version: Version, split: str) -> int | None:
-    count = version.tags.get(f"{split}_studies")
-    return int(count) if count else None
+    return _scored(version.tags, split)["studies"]
+
+
+def _scored(tags: Mapping[str, str], split: str) -> dict[str, Any]:
+    if f"{split}_scores" in tags:
+        return json.loads(tags[f"{split}_scores"])
+    return {
+        "studies": int(tags.get(f"{split}_studies", 0)) or None,
+        "metrics": {},
+        "intervals": json.loads(tags.get(f"{split}_intervals", "{}")),
+    }
 
 
 def decisions(version: Version) -> list[dict[str, Any]]:

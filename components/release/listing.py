@@ -17,7 +17,8 @@ from glve_cedt.components.release.lineage import (
 from glve_cedt.components.release.logged_runs import differing, reader_scores, run_settings
 from glve_cedt.components.release.references import current_aliases
 from glve_cedt.components.reporting.terminal import paragraphs, settings_text, table, wrap
-from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, Registry, Version
+from glve_cedt.infra.mlflow.names import DEMO_SUFFIX
+from glve_cedt.infra.mlflow.registry import Registry, Version
 
 SPLITS = ("val", "test")
 COLUMNS = {

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from glve_cedt.infra.mlflow.tracking import PARENT, Tracker
+from glve_cedt.infra.mlflow.tracking import PARENT, Run, Tracker
 
 STEPS_FILE = "steps.json"  # among a flow's files: the names of the steps that it used
+CODE_FILE = "code.json"  # likewise: the fingerprint of each source file, and the libraries' versions
 READER_SCORES = ("auroc_mean", "macro_f1", "miss_rate", "stated_recall", "present_precision", "possible_precision")
 # These bear on no model's answers, or are shown apart.
 INCIDENTAL = (
@@ -18,6 +19,7 @@ INCIDENTAL = (
     "adapt.",
     "monitor.",
     "listen.",
+    "validation.",
 )
 
 
@@ -47,6 +49,12 @@ def run_settings(tracker: Tracker, run_id: str) -> dict[str, str]:
         return {}
     inherited = run_settings(tracker, run.tags[PARENT]) if PARENT in run.tags else {}
     return inherited | {key: value for key, value in run.params.items() if not is_incidental(key)}
+
+
+def flow_of(run: Run) -> Run:
+    """The run at the top of its parents."""
+    parent = run.tracker.get(run.tags[PARENT]) if PARENT in run.tags else None
+    return flow_of(parent) if parent else run
 
 
 def differing(settings: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:

@@ -10,9 +10,11 @@ from glve_cedt.components.release.seen import NOT_TRACED, RELEASE, Seen
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.ledger import Ledger
 from glve_cedt.infra.mlflow.model import save_mlflow_model
-from glve_cedt.infra.mlflow.registry import MODEL, READER, Registry, Version
+from glve_cedt.infra.mlflow.names import DEMO_SUFFIX, MODEL, registered_name
+from glve_cedt.infra.mlflow.registry import Registry, Version
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.context import Artifact
+from glve_cedt.infra.storage.checksums import Checksums
 from glve_cedt.infra.storage.files import atomic, copy_folder, remove
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -21,13 +23,19 @@ log = logging.getLogger(__name__)
 
 def register_model(registry: Registry, name: str, run: Run, model: Artifact, lineage: Lineage, seen: Seen) -> Version:
     """The same weights may come again from data that has moved or grown, so the record follows the latest run."""
+    from glve_cedt.components.inference.probe import Probe
+    from glve_cedt.components.inference.stored_model import StoredModel, model_folder
     from glve_cedt.components.serving import pyfunc
 
     staging = registry.tracker.workspace.cache / "packages" / f"{run.id}-{model.fingerprint}"
 
     def package() -> Path:
+        stored = StoredModel(model.folder, "cpu")
         with atomic(staging) as partial:
-            save_mlflow_model(partial, model.folder, pyfunc.__name__, pyfunc.REQUIREMENTS)
+            save_mlflow_model(partial, model.folder, pyfunc.__name__, pyfunc.REQUIREMENTS, stored.crop_rule)
+            data = model_folder(partial)
+            Probe.of(stored).save(data)
+            Checksums.of(data).save(data)
         return staging
 
     try:
@@ -40,7 +48,7 @@ def register_model(registry: Registry, name: str, run: Run, model: Artifact, lin
 
 def reader_as_model(registry: Registry, reader: Version) -> Version:
     """A registered reader as a version of the released model, where it shares one line of champions with all others."""
-    name = MODEL + reader.name.removeprefix(READER)
+    name = registered_name(MODEL, reader.name.endswith(DEMO_SUFFIX))
     Ledger(registry, name)
     if not registry.versions(name):
         # Until now, bare numbers and `candidate` have meant the readers. Copied in order, they keep their meaning.

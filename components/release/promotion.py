@@ -10,14 +10,15 @@ from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.gate import SIZE_CHECKS, TOO_FEW, GateCheck
 from glve_cedt.components.release.held_out import OUTSIDE_SET
 from glve_cedt.components.release.judging import Judging
-from glve_cedt.components.release.lineage import DECISION, FORMAT_VERSION
+from glve_cedt.components.release.lineage import DECISION, RECORD_VERSION, SUCCESSOR_TAG
 from glve_cedt.components.release.packaging import reader_as_model
 from glve_cedt.components.release.seen import GATE, TEST, TRAIN, VAL
 from glve_cedt.infra.config.loading import as_overrides
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.ledger import Ledger
-from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL, READER, Registry, Version
+from glve_cedt.infra.mlflow.names import MODEL, READER, is_kind, registered_name
+from glve_cedt.infra.mlflow.registry import Registry, Version
 
 MAX_REASON = 1000
 
@@ -37,7 +38,7 @@ class Decision:
     at: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="microseconds"))
 
     def to_json(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **asdict(self)}
+        return {"format_version": RECORD_VERSION, **asdict(self)}
 
 
 def check_reason(force: bool, reason: str | None) -> None:
@@ -54,10 +55,11 @@ def promote(
     if not (reason or "").strip():
         settings.gate.require_reason()
         reason = settings.gate.reason
-    if candidate.name.removesuffix(DEMO_SUFFIX) == READER:
+    if is_kind(candidate.name, READER):
         candidate = reader_as_model(registry, candidate)
-    if candidate.name.removesuffix(DEMO_SUFFIX) != MODEL:
-        raise InputError(f"{candidate} is an ablation or an extractor. Only {MODEL} and {READER} are released.")
+    if not is_kind(candidate.name, MODEL):
+        released = " and ".join(map(registered_name, (MODEL, READER)))
+        raise InputError(f"{candidate} is an ablation or an extractor. Only {released} are released.")
     ledger = Ledger(registry, candidate.name)
     while True:
         history = ledger.read()
@@ -68,7 +70,12 @@ def promote(
         champion = registry.version(candidate.name, history.champion) if history.champion else None
         # The decision is stored first, so that no crash leaves a champion without its record.
         decision = _store(registry, candidate, _judge(registry, candidate, champion, settings, force, reason))
-        if decision.outcome == "refused" or ledger.write(history, (*history.champions, candidate.number)):
+        if decision.outcome == "refused":
+            return decision
+        if ledger.write(history, (*history.champions, candidate.number)):
+            if champion:
+                successor = {"at": decision.at, "summary": f"{candidate} took its place as the champion."}
+                annotate(registry, champion, {SUCCESSOR_TAG: json.dumps(successor)})
             return decision
         overtaken = f"The champion changed before {candidate} could take its place, so it is judged again."
         log.info(_store(registry, candidate, Decision(str(candidate), "overtaken", overtaken)).summary)

@@ -3,21 +3,24 @@
 import logging
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from glve_cedt.components.release.lineage import ADAPTED, Lineage, is_refused
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.client import has_store
 from glve_cedt.infra.mlflow.ledger import ChampionHistory, Ledger
-from glve_cedt.infra.mlflow.registry import ALIASES, DEMO_SUFFIX, MODEL, READER, Registry, Version
+from glve_cedt.infra.mlflow.names import DEMO_SUFFIX, MODEL, READER, registered_name
+from glve_cedt.infra.mlflow.registry import ALIASES, Registry, Version
 from glve_cedt.infra.mlflow.tracking import Tracker
 from glve_cedt.infra.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from glve_cedt.components.inference.predictor import Predictor
 
-REFERENCE = re.compile(r"(?:models:/)?(?:(?P<name>[\w-]+)[/@])?@?(?:v?(?P<number>\d{1,9})|(?P<alias>[\w-]+))", re.ASCII)
-IN_ORDER_OF_USE = (MODEL, READER, MODEL + DEMO_SUFFIX, READER + DEMO_SUFFIX)
+Opened = TypeVar("Opened", bound="Predictor")
+REFERENCE = re.compile(
+    r"(?:models:/)?(?:(?P<name>[\w.-]+)[/@])?@?(?:v?(?P<number>\d{1,9})|(?P<alias>[\w-]+))", re.ASCII
+)
 NO_MODEL = "No model is registered yet. Train one with `glve run` or `glve demo`, or name an exported folder."
 REPLACED = "replaced_candidate"  # a version's tag
 
@@ -33,34 +36,31 @@ class RefusedVersion(InputError):
         self.version = str(version)
 
 
-def load(
-    ref: str | int | Path = "champion", style: str | None = None, input_check: bool = True, device: str = "auto"
-) -> "Predictor":
-    """`style` is `grounded` or `conventional`. Without one, a model with a calibrated reader is grounded.
-
-    The whole model is in memory afterwards, so it goes on working if its files are removed.
-    """
-    predictor = open_model(ref, style, input_check, device)
-    predictor.load_networks()
-    return predictor
-
-
 def open_model(
     ref: str | int | Path, style: str | None = None, input_check: bool = True, device: str = "auto"
 ) -> "Predictor":
-    """As `load`, but each network is loaded only when an answer needs it."""
-    if is_folder(ref):
-        folder, name = Path(str(ref)).expanduser(), None
-    else:
-        registry = open_registry(Workspace.current(), str(ref))
-        version = usable_version(registry, str(ref))
-        folder, name = registry.download(version), str(version)
+    """Each network is loaded only when an answer needs it."""
+    folder, name = locate(ref)
+    from glve_cedt.components.inference.predictor import Predictor  # last, so that a wrong name waits for no PyTorch
 
-    # Imported last, so that a wrong name doesn't wait for PyTorch.
-    from glve_cedt.components.inference.predictor import Predictor
+    return open_located(Predictor, folder, name, style, input_check, device)
+
+
+def locate(ref: str | int | Path) -> tuple[Path, str | None]:
+    """The model's folder and, if it is registered, its version."""
+    if is_folder(ref):
+        return Path(str(ref)).expanduser(), None
+    registry = open_registry(Workspace.current(), str(ref))
+    version = usable_version(registry, str(ref))
+    return registry.download(version), str(version)
+
+
+def open_located(
+    kind: type[Opened], folder: Path, name: str | None, style: str | None, input_check: bool, device: str
+) -> Opened:
     from glve_cedt.infra.devices import device_name, prediction_device
 
-    predictor = Predictor(folder, name, str(prediction_device(str(device)))).with_options(style, input_check)
+    predictor = kind(folder, name, str(prediction_device(str(device)))).with_options(style, input_check)
     log.info("The device is %s.", device_name(predictor.model.device))
     if predictor.synthetic:
         log.warning("%s was trained on synthetic phantoms. Its reports on real images mean nothing.", predictor.name)
@@ -79,9 +79,13 @@ def open_registry(workspace: Workspace, wanted: str = "champion") -> Registry:
     return Registry(Tracker(workspace))
 
 
+def in_order_of_use() -> list[str]:
+    return [registered_name(kind, synthetic) for synthetic in (False, True) for kind in (MODEL, READER)]
+
+
 def released_name(registry: Registry) -> str:
-    """The registered model that a bare alias or number refers to: the first of IN_ORDER_OF_USE that has a version."""
-    name = next(filter(registry.versions, IN_ORDER_OF_USE), None)
+    """The registered model that a bare alias or number refers to: the first in order of use that has a version."""
+    name = next(filter(registry.versions, in_order_of_use()), None)
     if not name:
         raise InputError(NO_MODEL)
     if name.endswith(DEMO_SUFFIX):
@@ -93,6 +97,8 @@ def current_aliases(registry: Registry, name: str) -> dict[str, int]:
     """The aliases. If the champion was deleted in MLflow, which drops its alias, the champion before it stands in."""
     aliases = registry.aliases(name)
     if "champion" in aliases:
+        if aliases.get("previous") == aliases["champion"]:  # left by a rollback without the right to delete it
+            del aliases["previous"]
         return aliases
     history = _history(registry, name)
     if not history.champion:

@@ -21,7 +21,8 @@ from glve_cedt.components.data.records import Manifest, Study
 from glve_cedt.components.data.splits import is_reserved
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow.registry import EXTRACTOR, Registry, Version
+from glve_cedt.infra.mlflow.names import EXTRACTOR, is_kind
+from glve_cedt.infra.mlflow.registry import Registry, Version
 from glve_cedt.infra.storage.descriptions import read_description, write_description
 from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.patient_key import CONSEQUENCE, VARIABLE, key_check, patient_key
@@ -241,7 +242,7 @@ def _from_splits(stored: dict[str, Any]) -> None:
 def _from_tags(registry: Registry, version: Version) -> Seen:
     """The record of a version that was registered without one, from the manifests that its tags name."""
     workspace, lineage = registry.tracker.workspace, Lineage.of(version)
-    if version.name.startswith(EXTRACTOR):
+    if is_kind(version.name, EXTRACTOR):
         paths = sorted(workspace.manifests.glob(f"chestxray14-{lineage.fingerprint}*"))
         addresses = [str(path) for path in paths if "excluded" not in path.name][:1]
         return Seen.in_manifests(addresses, lambda study: study.split, workspace)

@@ -5,9 +5,10 @@ from typing import Any
 
 from glve_cedt.components.evaluation.audit.audit import Audit, Slice
 from glve_cedt.components.evaluation.audit.gaps import MEAN, Gap
+from glve_cedt.components.evaluation.metrics.titles import TITLES
 from glve_cedt.components.reporting import terminal
 from glve_cedt.components.reporting.served_text import Grade, grade, tally_table
-from glve_cedt.components.reporting.terminal import LABELS, paragraphs, table, words, wrap
+from glve_cedt.components.reporting.terminal import paragraphs, table, words, wrap
 from glve_cedt.components.text.wording import counted, listed
 
 SCORE_NAMES = {
@@ -102,7 +103,7 @@ def gap_subject(gap: Gap) -> str:
 
 def audit_summary(audit: Audit) -> str:
     """For the model card."""
-    scores = [f"{LABELS[name]} {_overall(name, audit)}." for name in HEADLINE_SCORES if name in audit.metrics]
+    scores = [f"{TITLES[name]} {_overall(name, audit)}." for name in HEADLINE_SCORES if name in audit.metrics]
     graded = audit_grade(audit)
     verdict = [f"{graded.headline}.", *graded.reasons[:1]]
     return " ".join(

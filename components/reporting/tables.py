@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from glve_cedt.components.data.tables.report_output import write_csv
+from glve_cedt.components.evaluation.metrics.titles import TITLES
 from glve_cedt.components.evaluation.reports.claims import METRICS, PUBLISHED, QUOTED, ClaimVerdict, published
 from glve_cedt.components.evaluation.reports.summary import Summary
-from glve_cedt.components.reporting.terminal import LABELLER_NOTE, LABELS, ONE_SEED, mean_and_deviation, number
+from glve_cedt.components.reporting.terminal import LABELLER_NOTE, ONE_SEED, mean_and_deviation, number
 from glve_cedt.infra.storage.files import atomic
 
 CONSTANT = "constant baseline"
 NOT_AVAILABLE = "n/a"
-HEADER = ("Model", "Result", *(LABELS[metric] for metric in METRICS))
+HEADER = ("Model", "Result", *(TITLES[metric] for metric in METRICS))
 LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"${character}$" for character in "<>|"},
@@ -74,7 +75,7 @@ def claims_markdown(verdicts: Sequence[ClaimVerdict], seeds: int, note: str) -> 
         paper = "" if result.published is None else f"; paper {result.published:+.3f}"
         cell = f"**{result.verdict}**: {result.difference:+.3f} ({result.low:+.3f} to {result.high:+.3f}){paper}"
         rows.setdefault(f"{result.claim}: {result.better} − {result.worse}", []).append(cell)
-    lines = [["Claim", *(LABELS[metric] for metric in metrics)], ["---"] * (1 + len(metrics))]
+    lines = [["Claim", *(TITLES[metric] for metric in metrics)], ["---"] * (1 + len(metrics))]
     lines += [[claim, *cells] for claim, cells in rows.items()]
     caption = f"{note} {CLAIMS_METHOD} {CLAIMS_ON_ONE_SEED}" if seeds == 1 else f"{note} {CLAIMS_METHOD}"
     return _markdown_page("The paper's claims", lines, caption)

@@ -5,56 +5,23 @@ from collections.abc import Mapping, Sequence
 
 from glve_cedt.components.evaluation.bootstrap import Interval
 from glve_cedt.components.evaluation.findings.comparison import LOWER_IS_BETTER
-from glve_cedt.components.evaluation.metrics import chexbert
+from glve_cedt.components.evaluation.metrics.titles import title
 from glve_cedt.components.evaluation.reports.evaluation import Comparison, Evaluation
 from glve_cedt.components.evaluation.reports.summary import Spread, Summary
 
 WIDTH = 100
-LABELS = {
-    "bleu_1": "BLEU-1",
-    "bleu_2": "BLEU-2",
-    "bleu_3": "BLEU-3",
-    "bleu_4": "BLEU-4",
-    "meteor": "METEOR",
-    "rouge_l": "ROUGE-L",
-    "cider": "CIDEr",
-    "clinical_macro_f1": "Clinical macro F1",
-    "clinical_micro_f1": "Clinical micro F1",
-    "mesh_macro_f1": "MeSH macro F1",
-    "mesh_micro_f1": "MeSH micro F1",
-    "term_f1": "Term F1",
-    "false_denial_rate": "False denial rate",
-    "decided_share": "Decided share",
-    "present_precision": "Present that is right",
-    "possible_precision": "Possible that is right",
-    "stated_recall": "True findings that are found",
-    "writer_share": "The writer's sentences",
-    "unread_share": "Studies left unread",
-    "mean_auroc": "Mean AUROC",
-    "macro_f1": "Macro F1 of the states",
-    "miss_rate": "Assessed positives that are denied",
-    "false_alarm_share": "False alarms",
-    "brier_score": "Brier score",
-    "false_statements": "False statements a study",
-    **{
-        name: f"CheXbert-{size} {average} F1, uncertain {rule}"
-        for (size, average, rule), name in chexbert.NAMES.items()
-    },
-    "distinct_reports": "Distinct reports",
-    "commonest_report_share": "Share of the commonest report",
-    "repeated_sentence_share": "Share with a repeated sentence",
-    "copied_from_training_share": "Share copied from training",
-    "empty_reports": "Empty reports",
-    "constant_baseline": "Constant baseline",
-    "shuffled_baseline": "Shuffled control",
-    "intervals": "Intervals",
-}
 PROTOCOL_NOTES = {
     "r2gen": "protocol r2gen",
     "full": "protocol full (whole references: not comparable with published IU X-ray scores)",
 }
 LABELLER_NOTE = "Clinical scores come from glve-cedt's own rule-based labeller, not from CheXbert."
 ONE_SEED = "One seed has no standard deviation."
+SAME_READER = "same reader"
+OVER_PATIENTS = "Intervals are from a paired bootstrap over patients. They leave out the spread between training seeds."
+OVER_SEEDS = (
+    "Intervals cover the choice of patients and, where a side has several, of seeds. Of this many scores, one may well "
+    "exclude 0 by luck, so one score decides, which --by can name."
+)
 
 
 def number(metric: str, value: float | None, sign: str = "") -> str:
@@ -69,8 +36,11 @@ def words(finding: str) -> str:
     return finding.replace("_", " ")
 
 
-def mean_and_deviation(metric: str, spread: Spread) -> str:
+def mean_and_deviation(metric: str, spread: Spread, shares_reader: bool = False) -> str:
+    """Seeds that share a reader agree on what it decides, which says nothing of how far trainings differ."""
     mean = number(metric, spread.mean)
+    if shares_reader and number(metric, spread.std) == number(metric, 0):
+        return f"{mean} ({SAME_READER})"
     return mean if spread.std is None else f"{mean} ± {number(metric, spread.std)}"
 
 
@@ -99,7 +69,7 @@ def wrap(text: str) -> str:
 def unavailable_lines(unavailable: Mapping[str, str]) -> list[str]:
     names: dict[str, list[str]] = {}
     for metric, reason in unavailable.items():
-        names.setdefault(reason, []).append(LABELS[metric])
+        names.setdefault(reason, []).append(title(metric))
     return [f"{' and '.join(labels)}: unavailable. {reason}" for reason, labels in names.items()]
 
 
@@ -123,7 +93,7 @@ def baseline_cells(metric: str, baselines: Mapping[str, Mapping[str, float]]) ->
 def scores_table(evaluation: Evaluation) -> str:
     scores = [
         [
-            LABELS[metric],
+            title(metric),
             number(metric, value),
             bounds(evaluation.intervals.get(metric)),
             *baseline_cells(metric, evaluation.baselines),
@@ -153,8 +123,8 @@ def summary_text(summary: Summary) -> str:
     several = len(summary.seeds) > 1
     rows = [
         [
-            LABELS[metric],
-            mean_and_deviation(metric, spread) if several else "",
+            title(metric),
+            mean_and_deviation(metric, spread, summary.shares_reader) if several else "",
             number(metric, spread.best),
             bounds(best.intervals.get(metric)),
             *baseline_cells(metric, summary.baselines),
@@ -177,23 +147,19 @@ def summary_text(summary: Summary) -> str:
     )
 
 
-def comparison_text(comparison: Comparison, a: str, b: str) -> str:
+def comparison_text(comparison: Comparison, a: str, b: str, by_seeds: bool = False) -> str:
+    """Recipes, which are compared `by_seeds`, get one verdict and no winner for each score."""
     rows = []
     for metric, gap in comparison.metrics.items():
-        higher, lower = ("B", "A") if metric in LOWER_IS_BETTER else ("A", "B")
-        if gap.interval is None:
-            better = ""
-        elif gap.interval.low > 0:
-            better = higher
-        else:
-            better = lower if gap.interval.high < 0 else "unclear"
+        side = -gap.side if metric in LOWER_IS_BETTER else gap.side
+        better = {1: "A", -1: "B", 0: "unclear"}[side] if gap.interval and not by_seeds else ""
         values = [number(metric, gap.a), number(metric, gap.b), number(metric, gap.difference, "+")]
-        rows.append([LABELS[metric], *values, bounds(gap.interval, "+"), better])
+        rows.append([title(metric), *values, bounds(gap.interval, "+"), better])
     return paragraphs(
         f"A: {a}\nB: {b}\n{heading(comparison.n, comparison.split, comparison.protocol)}",
         table(["", "A", "B", "A - B", "95% interval", "better"], rows),
         "\n".join(map(wrap, unavailable_lines(comparison.unavailable))),
-        "Intervals are from a paired bootstrap over patients. They leave out the spread between training seeds.",
+        wrap(OVER_SEEDS if by_seeds else OVER_PATIENTS),
     )
 
 

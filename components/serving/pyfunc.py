@@ -10,6 +10,7 @@ from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.inference.study_images import GivenImage
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.own_code import allow
 
 REQUIREMENTS = (
     "huggingface_hub",
@@ -61,5 +62,6 @@ def _images(row: object, cells: pd.Series) -> list[GivenImage]:
 
 def _load_pyfunc(data_path: str) -> StudyTable:
     predictor = Predictor(Path(data_path))
+    allow(predictor.model.crop_rule)  # it is part of the code that the model carries, which MLflow was asked to run
     predictor.load_networks(with_crops=False)
     return StudyTable(predictor)

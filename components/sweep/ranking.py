@@ -10,8 +10,8 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.bootstrap import Interval
 from glve_cedt.components.evaluation.findings.comparison import LOWER_IS_BETTER, overall_draws
 from glve_cedt.components.evaluation.findings.scores import PRECISIONS, FindingScorer
-from glve_cedt.components.evaluation.reports.claims import gap_and_margin
 from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
+from glve_cedt.components.evaluation.seeds import over_seeds
 from glve_cedt.components.inference.prediction import Prediction, reports_by_id
 from glve_cedt.components.sweep.search import trial_name
 from glve_cedt.infra.errors import InputError
@@ -75,8 +75,7 @@ def ranked(results: Sequence[TrialResult], metric: str) -> list[TrialResult]:
 
 def is_clearly_best(best: TrialResult, following: TrialResult) -> bool:
     assert best.draws is not None and following.draws is not None
-    gap, margin = gap_and_margin(best.draws, following.draws)
-    return abs(gap) > margin
+    return bool(over_seeds(best.draws, following.draws).side)
 
 
 def verdict(results: Sequence[TrialResult], metric: str) -> tuple[str, bool]:

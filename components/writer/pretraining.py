@@ -12,6 +12,8 @@ from torch.nn import functional as F
 from glve_cedt.components.data.labels import NIH_LABELS, nih_labels
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.reader import ensemble
+from glve_cedt.components.reader.backbone import BackboneSpec
 from glve_cedt.components.training.budget import Epoch
 from glve_cedt.components.training.images import StudyImages, cropped, image_hashes
 from glve_cedt.components.training.loader import Batch, BatchLoad, with_tensors
@@ -24,7 +26,7 @@ from glve_cedt.infra.steps.context import History, StepContext
 from glve_cedt.infra.storage.descriptions import read_description, write_description
 from glve_cedt.infra.storage.files import atomic
 from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, write_tensors
-from glve_cedt.models.glve import GlveClassifier
+from glve_cedt.models.glve import Glve, GlveClassifier
 
 FORMAT_VERSION = 2  # 1 has other names for the weights
 DESCRIPTION_FILE = "extractor.json"
@@ -68,6 +70,14 @@ def load_classifier(folder: Path) -> GlveClassifier:
     classifier = build_classifier(pretrained_settings(folder))
     classifier.load_state_dict(read_weights(folder))
     return classifier.eval()
+
+
+def load_pretrained(folder: Path) -> tuple[Glve | GlveClassifier, Sequence[str], BackboneSpec | ExtractorSettings]:
+    """A reader's GLVE or the paper's classifier, the findings of its logits, and the sizes of its images."""
+    if (folder / ensemble.DESCRIPTION_FILE).is_file():
+        glve = ensemble.Ensemble.load(folder)
+        return glve.network, glve.spec.findings, glve.spec.backbone
+    return load_classifier(folder), list(NIH_LABELS.values()), pretrained_settings(folder)
 
 
 class PretrainingJob:

@@ -2,21 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 import torch
-from torch import nn
 
 from glve_cedt.components.data.labels import NIH_LABELS, nih_labels
 from glve_cedt.components.data.records import Box, Study
-from glve_cedt.components.reader import ensemble
 from glve_cedt.components.reader.auroc import auroc
-from glve_cedt.components.reader.backbone import BackboneSpec
 from glve_cedt.components.training.images import StudyImages
-from glve_cedt.components.writer.pretraining import load_classifier, pretrained_settings
-from glve_cedt.infra.config.settings import ExtractorSettings
+from glve_cedt.components.writer.pretraining import load_pretrained
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.context import Artifact, StepContext
 
@@ -40,7 +35,7 @@ class ExtractorScores:
 
 @torch.no_grad()
 def score_extractor(pretrained: Artifact, studies: Sequence[Study], *, context: StepContext) -> ExtractorScores:
-    network, findings, backbone = _load(pretrained.folder)
+    network, findings, backbone = load_pretrained(pretrained.folder)
     images = StudyImages(studies, backbone.resize, backbone.image_size, context.workspace)
     device = choose_device(context.device)
     logits: list[list[float]] = []
@@ -58,14 +53,6 @@ def score_extractor(pretrained: Artifact, studies: Sequence[Study], *, context: 
         crop_coverage=fmean(covers(crop, box) for crop, box in pairs) if pairs else None,
         centre_coverage=fmean(covers(centred(crop), box) for crop, box in pairs) if pairs else None,
     )
-
-
-def _load(folder: Path) -> tuple[nn.Module, Sequence[str], BackboneSpec | ExtractorSettings]:
-    """A reader's GLVE or the paper's classifier, the findings of its logits, and the sizes of its images."""
-    if (folder / ensemble.DESCRIPTION_FILE).is_file():
-        glve = ensemble.Ensemble.load(folder)
-        return glve.network, glve.spec.findings, glve.spec.backbone
-    return load_classifier(folder), list(NIH_LABELS.values()), pretrained_settings(folder)
 
 
 def covers(crop: Sequence[float], box: Box) -> bool:

@@ -52,8 +52,8 @@ def import_model(
     from glve_cedt.infra.mlflow.tracking import Tracker
 
     settings = plan_audit(request)
-    registry = Registry(Tracker(Workspace.current(), settings.storage.uri))
-    version = import_export(registry, folder.expanduser(), settings.tracking.experiment, elsewhere)
+    registry = Registry(Tracker(Workspace.current(), settings.storage.uri, settings.tracking.experiment))
+    version = import_export(registry, folder.expanduser(), elsewhere)
     name_candidate(registry, version)
     document = {"model": version.name, "model_version": version.number, "run_id": version.run_id}
     emit(as_json, document, f"{version} is the candidate. `glve models candidate` prints its card.")

@@ -44,6 +44,7 @@ _METAVARS = {
     "variant": "NAME",
     "seeds": "0,1,2",
     "config": "FILE",
+    "name": "NAME",
 }
 REQUEST_OPTIONS = {
     **{name: _text(name, metavar) for name, metavar in _METAVARS.items()},
@@ -51,6 +52,7 @@ REQUEST_OPTIONS = {
     "columns": _repeatable("columns", "NAME=HEADER", "--column"),
     "numbering": _repeatable("numbering", "NAME[=SRC]"),
     "overrides": _repeatable("overrides", "KEY=VALUE", "--set"),
+    "tags": _repeatable("tags", "KEY=VALUE", "--tag"),
     "fresh": _repeatable("fresh", "STEP"),
     "hours": Annotated[float | None, Option(metavar="H", help=DESCRIPTIONS["hours"])],
     "promote": Annotated[bool, Option("--promote", help=DESCRIPTIONS["promote"])],

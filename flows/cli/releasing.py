@@ -36,7 +36,7 @@ def models(
     if version:
         found = references.find_version(registry, version)
         return emit(as_json, entries(registry, [found], style)[0] | {"card": model_card(found)}, model_card(found))
-    versions = next(filter(None, map(registry.versions, references.IN_ORDER_OF_USE)), None)
+    versions = next(filter(None, map(registry.versions, references.in_order_of_use())), None)
     if not versions:
         return emit(as_json, [], references.NO_MODEL)
     listed = entries(registry, versions, style)
@@ -62,6 +62,7 @@ def promote(
     promotion.check_reason(force, reason)
     settings = plan_settings(request)
     registry = open_registry(Workspace.current())
+    registry.tracker.experiment_name = settings.tracking.experiment
     decision = promotion.promote(registry, find_version(registry, version), settings, force, reason)
     refused = decision.outcome == "refused"
     lines = [f"{outcome_of(vars(check))}  {check.text}" for check in decision.checks]

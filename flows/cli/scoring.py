@@ -1,6 +1,5 @@
 """`glve score`, `glve label` and `glve compare`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -19,7 +18,10 @@ ProtocolOption = Annotated[
     str, typer.Option(help="r2gen, as published scores are computed, or full. Without a training split it is full.")
 ]
 Metrics = Annotated[
-    str, typer.Option(help="Which scores, separated by commas. meteor needs Java, and chexbert --chexbert.")
+    str,
+    typer.Option(
+        help="Which scores, with commas. meteor needs Java, and chexbert --chexbert. Your own: module:function."
+    ),
 ]
 LexiconFile = Annotated[Path | None, typer.Option(help="A YAML file of phrases to add to the labeller's lexicon.")]
 Section = Annotated[str, typer.Option(help="What is read of a report with sections: findings, impression or both.")]
@@ -78,7 +80,7 @@ def label(
 
 @app.command()
 def compare(
-    a: Annotated[str, typer.Argument(help="A prediction file, a run's or an audit's id, a version or an alias.")],
+    a: Annotated[str, typer.Argument(help="A prediction file, a version, an alias, or the ids or names of runs.")],
     b: Annotated[str, typer.Argument(help="The same, for the other system.")],
     references: Annotated[
         Path | None, typer.Option(help=f"{REFERENCE_FILE} By default, the data of the run or version.")
@@ -87,6 +89,9 @@ def compare(
         str | None, typer.Option(help="The split. Default: the first of test, val and all that both have.")
     ] = None,
     style: Style = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="SCORE", help="The score that decides. Default: clinical_micro_f1, or bleu_4.")
+    ] = None,
     protocol: ProtocolOption = "r2gen",
     metrics: Metrics = ALL_METRICS,
     lexicon: LexiconFile = None,
@@ -95,20 +100,11 @@ def compare(
     chexbert: Chexbert = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Give each score of A minus that of B, with a paired bootstrap interval."""
+    """Give each score of A minus that of B, with an interval over the studies and the seeds."""
     from glve_cedt.components.evaluation.reports.scorer import Method
-    from glve_cedt.components.release.comparing import compare_systems
-    from glve_cedt.components.release.logged_runs import differing
-    from glve_cedt.components.reporting.terminal import comparison_text, paragraphs, settings_text
+    from glve_cedt.components.experiments.comparing import compare_systems
     from glve_cedt.components.text.sections import section_named
 
     method = Method.parse(protocol, metrics, lexicon, chexbert)
-    first, second, pairing, comparison = compare_systems(
-        [a, b], references, on, style, method, partial, section_named(section)
-    )
-    a_settings, b_settings = differing([first.settings, second.settings])
-    differences = settings_text({"A": a_settings, "B": b_settings}) if first.settings and second.settings else ""
-    document = {"a": first.name, "b": second.name, "style": {"a": first.style, "b": second.style}, **asdict(comparison)}
-    document |= {"left_out": pairing.left_out, "settings": {"a": a_settings, "b": b_settings}}
-    names = (f"{system.name}, {system.style} style" if system.style else system.name for system in (first, second))
-    emit(as_json, document, paragraphs(pairing.note(), comparison_text(comparison, *names), differences))
+    compared = compare_systems([a, b], references, on, style, method, partial, section_named(section), by)
+    emit(as_json, compared.to_json(), compared.text())

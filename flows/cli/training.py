@@ -9,10 +9,9 @@ import typer
 
 from glve_cedt.components.data.data_source import KINDS, DataSource
 from glve_cedt.flows.cli.options import JsonOption, emit, takes_request
-from glve_cedt.flows.runtime.request import SOURCES, SWEEP, Request
+from glve_cedt.flows.runtime.request import SOURCES, SWEEP, VARIANTS, Request
 from glve_cedt.flows.runtime.sources import PASS_STUDIES
 from glve_cedt.infra.config.names import one_of
-from glve_cedt.infra.config.presets import PAPER_MODEL
 from glve_cedt.infra.errors import InputError, Refused
 
 if TYPE_CHECKING:
@@ -26,7 +25,7 @@ app = typer.Typer()
 
 
 @app.command()
-@takes_request("seeds", "overrides", "fresh")
+@takes_request("seeds", "overrides", "fresh", "name", "tags")
 def demo(request: Request, as_json: JsonOption = False) -> None:
     """Run the whole pipeline on synthetic phantoms, with no download."""
     _train(replace(request, preset="tiny"), as_json)
@@ -79,7 +78,7 @@ def sweep(
 
 
 @app.command()
-@takes_request("columns", "reports")
+@takes_request("columns", "reports", "config", "overrides")
 def ingest(
     dataset: Annotated[str, typer.Argument(metavar="KIND", help=f"One of {', '.join(KINDS)}.")],
     source: Annotated[str, typer.Argument(metavar="SRC")],
@@ -92,16 +91,16 @@ def ingest(
     from glve_cedt.components.data.ingestion.ingest import counts_note, ingest_source, required_splits
     from glve_cedt.components.data.ingestion.report_text import length_warning
     from glve_cedt.components.data.manifest import excluded_path, read_report_column
-    from glve_cedt.infra.config.settings import TextSettings
+    from glve_cedt.flows.runtime.plan import plan_use
     from glve_cedt.infra.storage.workspace import Workspace
 
-    workspace, options = Workspace.current(), request.sources
+    workspace, options, settings = Workspace.current(), request.sources, plan_use(request)
     given = DataSource(one_of(dataset, KINDS, "data set"), source, split, options.reports, tuple(options.columns or ()))
     manifest = ingest_source(given, workspace, show=partial(typer.echo, err=True), sides=None)
     from glve_cedt.components.data.validation import validate
 
-    validate(manifest, workspace, required_splits(manifest)).raise_if_failed()
-    if warning := length_warning(read_report_column(manifest), TextSettings().max_tokens):
+    validate(manifest, workspace, required_splits(manifest), settings.validation.expectations).raise_if_failed()
+    if warning := length_warning(read_report_column(manifest), settings.text.max_tokens):
         typer.echo(warning, err=True)
     splits = ", ".join(f"{count:,} {name}" for name, count in manifest.splits.items())
     lines = [
@@ -117,18 +116,26 @@ def ingest(
 
 
 @app.command()
-@takes_request(*SOURCES, "preset", "seeds", "config", "overrides", "fresh")
-def reproduce(request: Request, as_json: JsonOption = False) -> None:
+@takes_request(*SOURCES, "preset", "seeds", "config", "overrides", "fresh", "name", "tags")
+def reproduce(
+    variants: Annotated[
+        list[str] | None, typer.Option("--variant", metavar="NAME", help=f"{VARIANTS} May be repeated.")
+    ] = None,
+    *,
+    request: Request,
+    as_json: JsonOption = False,
+) -> None:
     """Train the paper's seven variants, and write its three tables."""
     from glve_cedt.flows.runtime.in_process import prefect_running
     from glve_cedt.flows.runtime.plan import plan_reproduction
 
     _require_studies(request)
-    request = replace(request, preset=plan_reproduction(request)[PAPER_MODEL].preset)
+    settings, *_ = plan_reproduction(request, variants).values()
+    request = replace(request, preset=settings.preset)
     with prefect_running(*FOR_TRAINING):
         from glve_cedt.flows.reproduce import reproduce as flow
 
-        result = flow(**request.arguments_for(flow.fn))
+        result = flow(variants, **request.arguments_for(flow.fn))
     document = {
         "run_id": result.run_id,
         "variants": {variant: outcome.to_json() for variant, outcome in result.variants.items()},
@@ -195,7 +202,7 @@ def _text(outcome: "Outcome") -> str:
 
 
 def _writers_text(writers: "WriterSummary", synthetic: bool) -> list[str]:
-    from glve_cedt.components.reporting.terminal import summary_text
+    from glve_cedt.components.reporting.terminal import summary_text, table, wrap
 
     def wrapped(label: str, text: str) -> str:
         return textwrap.fill(text, 100, initial_indent=f"  {label:<11}", subsequent_indent=" " * 13)
@@ -208,6 +215,8 @@ def _writers_text(writers: "WriterSummary", synthetic: bool) -> list[str]:
             f"Synthetic study {study.id}\n{wrapped('reference', study.report)}\n{wrapped('generated', generated)}"
             for study, generated, _ in writers.examples[:EXAMPLES]
         ]
+    elif writers.paper:
+        parts += [table(*writers.paper.table), wrap(writers.paper.note)]
     elif not writers.published_split:
         parts.append("This is not the published split, so these scores don't compare with published ones.")
     return parts

@@ -39,7 +39,7 @@ def ingest_for_training(session: Session, sources: Sequence[DataSource], hours: 
 
 
 def _first_estimate(session: Session, data: Data, glance: Glance, hours: float | None) -> Estimate:
-    data = data.keeping_back(session.gate_reserve)
+    data = data.keeping_back(session.settings.gate.reserve)
     if not glance.unread:  # a sketch has no real pictures by which to know patients
         session, data = knowing_the_parent(session, data)
     session, data = for_training(session, data)

@@ -25,7 +25,8 @@ from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.devices import device_name, training_device
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.mlflow.tracking import Run
-from glve_cedt.infra.steps.provenance import CodeVersion
+from glve_cedt.infra.own_code import allow
+from glve_cedt.infra.steps.provenance import CodeVersion, own_code_version
 from glve_cedt.infra.storage.s3 import local_copy
 
 ONE_AT_A_TIME = threading.Lock()  # a process has one random state, and one GPU
@@ -41,6 +42,7 @@ class Assignment:
     data: Data
     run_id: str
     code: CodeVersion
+    own_code: str  # the version of a user's crop rule
     fresh: list[str]
     threads: int | None
     prefix: str | None
@@ -51,7 +53,16 @@ class Assignment:
         evaluate = session.settings.evaluate.model_copy(update={"lexicon": None})  # a file that only the flow needs
         settings = session.settings.model_copy(update={"evaluate": evaluate})
         fresh = [kind for kind in session.steps.fresh if kind in steps]
-        return cls(settings, data, run.id, session.code, fresh, workers.threads, session.prefix)
+        return cls(
+            settings,
+            data,
+            run.id,
+            session.code,
+            own_code_version(settings.extractor.crop),
+            fresh,
+            workers.threads,
+            session.prefix,
+        )
 
     @contextmanager
     def taken_up(self) -> Iterator[tuple[Session, Run]]:
@@ -61,10 +72,15 @@ class Assignment:
         with ONE_AT_A_TIME, worker_log(self.settings.variant):
             torch.set_num_threads(self.threads or torch.get_num_threads())
             log.info("A worker's device is %s.", device_name(training_device(self.settings.device)))
+            allow(*self.settings.own_code)
             session = Session(self.settings, self.fresh, self.prefix)
             session.status = forwarding_status()
             if difference := session.code.difference_from(self.code):
                 raise GlveError(f"A Dask worker has {difference} than the flow. Install the same on both.")
+            if own_code_version(self.settings.extractor.crop) != self.own_code:
+                raise GlveError(
+                    f"A Dask worker has another {self.settings.extractor.crop} than the flow. Copy it there."
+                )
             run = session.tracker.get(self.run_id)
             if not run:
                 raise GlveError("A Dask worker can't see the flow's MLflow run. Give it the same MLFLOW_TRACKING_URI.")

@@ -18,7 +18,13 @@ from glve_cedt.flows.runtime.supervision import supervised
 from glve_cedt.infra.errors import GlveError, InputError
 
 OPTION = re.compile(r"(?<![\w-])--([a-z][a-z0-9-]*)")
-PARAMETER_OF = {"set": "overrides", "column": "columns", "try": "tries", "no-input-check": "input_check=false"}
+PARAMETER_OF = {
+    "set": "overrides",
+    "column": "columns",
+    "try": "tries",
+    "tag": "tags",
+    "no-input-check": "input_check=false",
+}
 
 
 def pipeline_flow(name: str, *fields: str, **described: str) -> Callable[[Callable[..., Any]], Flow[..., Any]]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from glve_cedt.components.data.data_source import table_or_kind
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
+from glve_cedt.flows.runtime.naming import given_tags
 from glve_cedt.flows.runtime.request import Request
 from glve_cedt.flows.runtime.sources import PASS_STUDIES, Sources
 from glve_cedt.infra.config.loading import load_settings, read_changes
@@ -14,6 +15,7 @@ from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.config.presets import PAPER_MODEL, PAPER_VARIANTS, RELEASABLE
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.own_code import allow, is_own
 from glve_cedt.infra.steps.runner import STEPS
 
 TEAM_SERVERS = ("MLFLOW_TRACKING_URI", "PREFECT_API_URL")
@@ -23,7 +25,10 @@ NOT_PRETRAINED = "There is no ChestX-ray14 (--chestxray14), so the extractor is 
 
 def settings_of(request: Request) -> Settings:
     """No data file is looked for, since another machine may do the work."""
-    return load_settings(request.preset, request.variant, request.seeds, request.config, request.overrides or ())
+    settings = load_settings(request.preset, request.variant, request.seeds, request.config, request.overrides or ())
+    allow(*settings.own_code)
+    given_tags(request)
+    return settings
 
 
 def plan_settings(request: Request) -> Settings:
@@ -96,14 +101,20 @@ def for_sources(request: Request, settings: Settings) -> Settings:
     return settings.model_copy(update={"extractor": settings.extractor.model_copy(update={"pretrained": False})})
 
 
-def plan_reproduction(request: Request) -> dict[str, Settings]:
-    """Each variant's settings."""
+def plan_reproduction(request: Request, variants: Sequence[str] | str | None) -> dict[str, Settings]:
+    """Each variant's settings, in the paper's order."""
+    typed = ",".join([variants] if isinstance(variants, str) else variants or ()).replace(",", " ").split()
+    wanted = {one_of(name, PAPER_VARIANTS, "variant") for name in typed} or set(PAPER_VARIANTS)
     if clash := set(read_changes(request.config, request.overrides or ())) & set(PAPER_VARIANTS[PAPER_MODEL]):
         raise InputError(f"The variants differ in {min(clash)}, so it can't be set for all of them. Leave it out.")
-    if request.sources and not request.sources.has_chestxray14:
-        raise InputError("Four of the paper's variants are pretrained on ChestX-ray14. Pass --chestxray14 SRC.")
-    preset = plan_training(replace(request, variant=PAPER_MODEL)).preset
-    return {variant: settings_of(replace(request, preset=preset, variant=variant)) for variant in PAPER_VARIANTS}
+    pretrained = [name for name in PAPER_VARIANTS if name in wanted and PAPER_VARIANTS[name]["extractor.pretrained"]]
+    if pretrained and request.sources and not request.sources.has_chestxray14:
+        raise InputError(
+            f"These variants are pretrained on ChestX-ray14: {', '.join(pretrained)}. "
+            "Pass --chestxray14 SRC, or name others with --variant."
+        )
+    request = replace(request, preset=plan_training(replace(request, variant=min(wanted))).preset)
+    return {name: settings_of(replace(request, variant=name)) for name in PAPER_VARIANTS if name in wanted}
 
 
 def fresh_steps(names: Sequence[str] | None) -> list[str]:
@@ -135,6 +146,18 @@ def _check_files(settings: Settings) -> None:
 
         check_choices(settings.evaluate.protocol, settings.evaluate.metrics, settings.evaluate.chexbert)
         labeller(settings.evaluate.chexbert or "")
+    if own_metrics := list(filter(is_own, settings.evaluate.metrics)):
+        from glve_cedt.components.evaluation.metrics.own import try_own_metrics
+
+        try_own_metrics(own_metrics)
+    if is_own(settings.extractor.crop):
+        from glve_cedt.components.reader.ensemble import check_crop_rule
+
+        check_crop_rule(settings.extractor.crop)
+    if settings.validation.expectations:
+        from glve_cedt.components.data.expectations import read_expectations
+
+        read_expectations(Path(settings.validation.expectations).expanduser())
     if settings.evaluate.lexicon:
         load_lexicon(Path(settings.evaluate.lexicon))
     if settings.extractor.weights not in ("imagenet", "random") and not Path(settings.extractor.weights).is_file():

@@ -24,6 +24,8 @@ class Request:
     fresh: list[str] | None = None
     promote: bool = False
     hours: float | None = None
+    name: str | None = None
+    tags: list[str] | None = None
     deployed_overrides: list[str] | None = None  # Prefect replaces a parameter whole, so a deployment's are kept apart
 
     def with_deployed_overrides(self) -> "Request":
@@ -64,6 +66,8 @@ DESCRIPTIONS = {
     "fresh": "Steps to run again, such as pretrain, finetune, calibrate, train, generate or score.",
     "promote": "Put the new model through the gate.",
     "hours": "Scale the amount of training, so that the run takes about this long here.",
+    "name": "The run's name in MLflow and Prefect, by which `glve compare` finds it.",
+    "tags": "Tags for the run in MLflow, each as KEY=VALUE.",
     "deployed_overrides": "The deployment's own settings. `config` and `overrides` are applied on top of them.",
 }
 MONITOR = {
@@ -71,6 +75,7 @@ MONITOR = {
     "by": "The groups of the signed studies: month, year, station, sex, age or projection. Default: month,station.",
     "reset_baseline": "Make the newest studies the baseline.",
 }
+VARIANTS = "The paper's variants to train. Default: all seven."
 SWEEP = {
     "tries": "Settings to try, each as KEY=A,B,C or as a range KEY=LOW:HIGH.",
     "trials": "How many trials to sample. Default: the whole grid, or 12 with a range.",

@@ -45,7 +45,8 @@ from glve_cedt.infra.config.loading import read_changes
 from glve_cedt.infra.config.settings import FindingSettings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.ledger import Ledger
-from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL, READER, Version
+from glve_cedt.infra.mlflow.names import DEMO_SUFFIX, MODEL, READER, is_kind, registered_name
+from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.context import Artifact
 
@@ -85,6 +86,7 @@ def find_parent(session: Session, ref: str) -> Audited:
         raise InputError(
             f"{parent.predictor.name} has no calibrated reader, so it can't be adapted. Name a guided model."
         )
+    parent.predictor.load_networks()
     return parent
 
 
@@ -92,8 +94,8 @@ def registered_parent(session: Session, parent: Audited, ref: str) -> Version:
     """An export is imported, so that the gate can judge against it."""
     version = parent.version
     if not version:
-        return import_export(session.registry, Path(ref).expanduser(), session.settings.tracking.experiment)
-    return reader_as_model(session.registry, version) if version.name.startswith(READER) else version
+        return import_export(session.registry, Path(ref).expanduser())
+    return reader_as_model(session.registry, version) if is_kind(version.name, READER) else version
 
 
 def finding_settings(parent: Audited, request: Request, given: FindingSettings) -> FindingSettings:
@@ -189,7 +191,7 @@ def register_adapted(
         parent=str(parent_version),
         origin=ADAPTED,
     )
-    name = MODEL + DEMO_SUFFIX if synthetic else MODEL
+    name = registered_name(MODEL, synthetic)
     Ledger(session.registry, name)
     seen = Seen.in_manifests([address], lambda study: TRAIN if study.split == TRAIN else GATE, session.workspace)
     version = register_model(session.registry, name, run, model, lineage, seen + parent.seen.handed_down)

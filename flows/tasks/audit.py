@@ -17,7 +17,7 @@ from glve_cedt.components.evaluation.findings.scores import SCORES
 from glve_cedt.components.inference.prediction import GROUNDED, Prediction, reports_by_id
 from glve_cedt.components.release.audited import Audited, Selection
 from glve_cedt.components.release.card import annotate
-from glve_cedt.components.release.lineage import AUDIT, FORMAT_VERSION
+from glve_cedt.components.release.lineage import AUDIT, RECORD_VERSION
 from glve_cedt.components.release.logged_runs import predictions_tag
 from glve_cedt.components.reporting.audit_text import HEADLINE_SCORES, audit_summary
 from glve_cedt.components.reporting.page.records import AuditPage
@@ -153,7 +153,7 @@ def record(
     announce(session, run, f"{name} on {subject}: {outcome.summary}", model.version)
     if model.version:
         entry = {
-            "format_version": FORMAT_VERSION,
+            "format_version": RECORD_VERSION,
             "at": datetime.now(UTC).isoformat(timespec="seconds"),
             "data": subject,
             "run_id": run.id,

@@ -12,7 +12,8 @@ from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.request import Request
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.adapting import adapt_to_site, finding_settings, with_page
-from glve_cedt.infra.mlflow.registry import MODEL, Version
+from glve_cedt.infra.mlflow.names import MODEL
+from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
 
 log = logging.getLogger(__name__)
@@ -24,7 +25,7 @@ def keeping_back_for_the_gate(session: Session, data: Data) -> Data:
     studies = data.to_learn_from(with_labels=True)
     released_on = Seen.of(session.registry, champion).released_on if champion else Seen()
     patients = {study.person for study in compress(studies, released_on.among(studies, session.workspace))}
-    return data.keeping_back(session.gate_reserve, patients)
+    return data.keeping_back(session.settings.gate.reserve, patients)
 
 
 def adapted_like_the_champion(session: Session, run: Run, request: Request, trained: Version) -> Version:

@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
+from prefect.artifacts import create_markdown_artifact
 from prefect.runtime import flow_run
 
 from glve_cedt.components.data.changes import describe_changes
@@ -22,6 +23,7 @@ from glve_cedt.components.data.records import WITH_OWN_TABLE, Manifest
 from glve_cedt.components.evaluation.chexbert_labels import chexbert_states, with_chexbert_labels
 from glve_cedt.components.evaluation.reports.scorer import CHEXBERT
 from glve_cedt.components.reader.targets import learnable_findings
+from glve_cedt.components.release.card import markdown_table
 from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.sources import Sources
@@ -152,14 +154,24 @@ def validate(session: Session, run: Run, data: Data, needs_splits: bool = True) 
         stands_alone = manifest in (data.with_reports, data.chestxray14) or len(data.manifests) == 1
         required = required_splits(manifest) if stands_alone and needs_splits else ()
         with doing(f"Validating {name}"):
-            result = validation.validate(manifest, session.workspace, required)
+            result = validation.validate(
+                manifest, session.workspace, required, session.settings.validation.expectations
+            )
         uri, name = _shared(session, manifest), name.replace("#", "-")
         run.log_dataset(name, manifest.fingerprint, uri)
         run.log_json(f"manifest-{name}.json", asdict(manifest) | {"path": uri})
         run.log_json(f"validation-{name}.json", result.to_json())
+        run.log_json(f"great-expectations-{name}.json", result.library_result())
+        session.validated[name] = result.rows
+        create_markdown_artifact(
+            markdown_table(validation.HEADER, result.rows),
+            key=f"validation-{name}",
+            description=f"The expectations of the {name} manifest, with {manifest.rows:,} studies",
+        )
         run.tag(**{f"validation_{name.replace('-', '_')}": "passed" if result.success else "failed"})
         result.raise_if_failed()
-        log.info("The %s manifest passed its %d expectations.", name, len(result.checks))
+        passed = sum(check.success for check in result.checks)
+        log.info("The %s manifest passed %d of its %d expectations.", name, passed, len(result.checks))
     run.tag(label_manifests=json.dumps([_shared(session, manifest) for manifest in data.with_labels]))
     if data.with_reports:
         run.tag(manifest=_shared(session, data.with_reports))

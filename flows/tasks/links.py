@@ -3,7 +3,7 @@
 from prefect.artifacts import create_markdown_artifact
 from prefect.runtime import flow_run
 
-from glve_cedt.components.release.card import as_plain_text, checks_table
+from glve_cedt.components.release.card import as_plain_text, checks_table, in_the_past
 from glve_cedt.components.release.promotion import Decision
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.page import PAGE
@@ -22,7 +22,7 @@ def announce(
     """Describe the MLflow run, and give the flow run a summary artifact. `verdict` is text, and `table` Markdown."""
     blocks = [as_plain_text(verdict, 2000), table]
     if decision:
-        blocks += [as_plain_text(decision.summary), checks_table(decision.to_json())]
+        blocks += [as_plain_text(in_the_past(decision.summary)), checks_table(decision.to_json())]
     pages = {}
     if run and "page" in run.tags:
         pages["Report page"] = runs_page(run.experiment_id, run.id, PAGE)

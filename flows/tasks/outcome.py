@@ -6,10 +6,15 @@ from typing import Any
 
 from glve_cedt.components.evaluation.findings.tally import Tally
 from glve_cedt.components.evaluation.reports.summary import Summary
+from glve_cedt.components.release.card import markdown_table
 from glve_cedt.components.release.promotion import Decision
+from glve_cedt.components.reporting.published import BesideThePaper
+from glve_cedt.components.reporting.terminal import number
 from glve_cedt.flows.tasks.page import Example
 from glve_cedt.flows.tasks.release import Fitted, Versions
 from glve_cedt.flows.tasks.writer import ScoredSeed
+
+IN_BOTH_STYLES = ("false_denial_rate", "clinical_micro_f1", "bleu_4")
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,7 @@ class WriterSummary:
     published_split: bool
     by_split: dict[str, Summary]
     grounded: Summary | None  # of the split that is `shown`
+    paper: BesideThePaper | None
     page: Path
     examples: list[Example]  # with the best seed's reports, in the style that it serves
 
@@ -44,6 +50,25 @@ class Outcome:
     tally: Tally
     verdict: str
     decision: Decision | None = None
+
+    @property
+    def legend(self) -> str:
+        """Markdown that says which style each of the run's metrics is of."""
+        writers, split = self.writers, self.split
+        served = f"The page's figures, of the {self.style} style and all findings, are the charts `as served`."
+        if not (writers and writers.grounded):
+            return served
+        both = writers.grounded.metrics, writers.shown.metrics
+        rows = [
+            [name, *(number(name, scores[name].mean) for scores in both)]
+            for name in IN_BOTH_STYLES
+            if all(name in scores for scores in both)
+        ]
+        header = ["NAME", f"{split}_grounded_NAME", f"{split}_NAME"]
+        return (
+            f"**A report score with `grounded` in its name is of the style that is served. One without it is of the "
+            f"conventional style, which is not.** {served}\n\n{markdown_table(header, rows)}"
+        )
 
     def to_json(self) -> dict[str, Any]:
         document = {
@@ -72,6 +97,7 @@ class Outcome:
         extractor = self.fitted.extractor
         return {
             "published_split": writers.published_split,
+            "published": writers.paper.scores if writers.paper else None,
             "best_seed": writers.best.seed,
             "seeds": [self._seed_json(seed, seed.seed in writers.shown.outliers) for seed in self.fitted.seeds],
             "test": {},

@@ -41,6 +41,7 @@ def examples(session: Session, studies: Sequence[Study], predictions: Sequence[P
 def publish_page(
     session: Session, run: Run, page: RunPage | AuditPage, model: Artifact, shown: Sequence[Example]
 ) -> Path:
+    page = replace(page, validated=session.validated)
     path, content = session.workspace.reports / run.id / PAGE, digest(repr(page), model.fingerprint)
     if run.tags.get("page") == content and path.exists():
         return path

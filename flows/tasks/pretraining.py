@@ -20,9 +20,12 @@ from glve_cedt.flows.runtime.task import task
 from glve_cedt.flows.tasks.warm_start import names_a_model, reader_design
 from glve_cedt.infra.config.loading import departures, flatten
 from glve_cedt.infra.config.settings import ReaderSettings, Settings
-from glve_cedt.infra.mlflow.registry import EXTRACTOR, Version
+from glve_cedt.infra.mlflow.names import EXTRACTOR
+from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.own_code import is_own
 from glve_cedt.infra.steps.context import Artifact, History
+from glve_cedt.infra.steps.provenance import own_code_version
 from glve_cedt.infra.steps.runner import FinishedStep
 from glve_cedt.infra.storage.files import digest
 
@@ -91,16 +94,16 @@ def pretrained_weights(session: Session, run: Run, data: Data) -> FinishedStep[H
     if settings.findings.enabled:
         call = partial(fine_tuning.pretrain, studies, reader_design(session), settings.pretrain)
         parameters = settings.model_dump(include={"extractor", "reader", "pretrain"})
-        starting_weights, select_by = None, "auroc"
+        environment, select_by = None, "auroc"
     else:
         architecture = for_pretraining(settings.extractor)
         call = partial(pretraining.pretrain, studies, architecture, settings.pretrain)
         parameters = {"extractor": architecture.model_dump(), "pretrain": settings.pretrain.model_dump()}
-        starting_weights, select_by = starting_weights_id(architecture), "loss"
+        environment, select_by = (starting_weights_id(architecture), own_code_version(architecture.crop)), "loss"
     run.log_params(flatten(parameters))
     with session.status.stage(stages.PRETRAIN):
         on_epoch = session.status.following(stages.PRETRAIN, settings.pretrain.epochs, run.log_curves)
-        step = session.steps.run("pretrain", "Pretraining GLVE", call, environment=starting_weights, on_epoch=on_epoch)
+        step = session.steps.run("pretrain", "Pretraining GLVE", call, environment=environment, on_epoch=on_epoch)
     run.log_curves(step.result)
     run.log_metrics({"best_epoch": best_epoch(step.result, select_by)})
     return step
@@ -140,4 +143,5 @@ def extractor_recipe(session: Session) -> str:
         design = reader_design(session)
         return digest(design.start.fingerprint, asdict(design.local), design.tune, loop, settings.reader.held_out)
     extractor = for_pretraining(settings.extractor)
-    return digest(extractor.model_dump(exclude={"crop"}), loop, starting_weights_id(extractor))
+    own_rule = [extractor.crop, own_code_version(extractor.crop)] if is_own(extractor.crop) else []
+    return digest(extractor.model_dump(exclude={"crop"}), loop, starting_weights_id(extractor), *own_rule)

@@ -15,12 +15,13 @@ from glve_cedt.components.release import promotion
 from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.gate import size_checks
 from glve_cedt.components.release.held_out import OUTSIDE_SET
-from glve_cedt.components.release.lineage import GROUNDED_PREFIX, Lineage, score_tags
+from glve_cedt.components.release.lineage import GROUNDED_PREFIX, PAPER_TAG, Lineage, score_tags
 from glve_cedt.components.release.packaging import reader_as_model, register_model
 from glve_cedt.components.release.promotion import Decision
 from glve_cedt.components.release.reader_card import of_the_reader, reader_tags
 from glve_cedt.components.release.references import name_candidate
 from glve_cedt.components.release.seen import GATE, Seen
+from glve_cedt.components.reporting.published import BesideThePaper
 from glve_cedt.components.reporting.served_text import in_context
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
@@ -30,7 +31,8 @@ from glve_cedt.flows.tasks.scoring import ScoredReader
 from glve_cedt.flows.tasks.warm_start import warm_parent
 from glve_cedt.flows.tasks.writer import ScoredSeed
 from glve_cedt.infra.mlflow.ledger import Ledger
-from glve_cedt.infra.mlflow.registry import EXTRACTOR, MODEL, READER, Version
+from glve_cedt.infra.mlflow.names import EXTRACTOR, MODEL, READER
+from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.context import Artifact
 
@@ -171,6 +173,8 @@ def _register_seed(
     for split, evaluation in seed.evaluations.items():
         tags |= score_tags(split, evaluation.metrics, evaluation.intervals, evaluation.n)
         tags |= {f"{split}_run": seed.run.id, "verdict": in_context(seed.style, split, seed.served[split].verdict)}
+        if paper := BesideThePaper.of(lineage.variant, lineage.section, data.reports, evaluation):
+            tags[PAPER_TAG] = json.dumps(asdict(paper))
     for split, evaluation in seed.grounded.items():
         tags |= score_tags(GROUNDED_PREFIX + split, evaluation.metrics, evaluation.intervals, evaluation.n)
     name = session.registered_name(MODEL, data)

@@ -28,6 +28,7 @@ from glve_cedt.flows.tasks.members import RUN_NAME
 from glve_cedt.flows.tasks.predicting import input_faults, predict, reader_outputs
 from glve_cedt.flows.tasks.reader import CalibratedReader
 from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.steps.provenance import own_code_version
 from glve_cedt.infra.storage.files import sha256
 
 
@@ -129,8 +130,9 @@ def evaluation_of(session: Session, data: Data, predictions: list[Prediction], s
     call = partial(evaluate, reports_by_id(predictions), studies, split, Method.of(settings, session.lexicon))
     has_java = bool(shutil.which("java"))  # so that METEOR appears once Java is installed
     chexbert = sha256(Path(settings.chexbert or "").expanduser()) if CHEXBERT in settings.metrics else None
+    environment = has_java, chexbert, own_code_version(*settings.metrics)
     activity = f"Scoring the {split} split's {style} reports"
-    return session.steps.run("score", activity, call, environment=(has_java, chexbert)).result
+    return session.steps.run("score", activity, call, environment=environment).result
 
 
 def log_reports(session: Session, run: Run, reports: dict[str, str], name: str) -> None:

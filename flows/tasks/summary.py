@@ -8,7 +8,8 @@ from glve_cedt.components.evaluation.reports import summary
 from glve_cedt.components.inference.prediction import GROUNDED
 from glve_cedt.components.release.logged_runs import predictions_tag
 from glve_cedt.components.reporting.page import records
-from glve_cedt.components.reporting.served_text import grade, in_context, percentage
+from glve_cedt.components.reporting.published import BesideThePaper
+from glve_cedt.components.reporting.served_text import MEASURES, grade, in_context, percentage
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.task import task
@@ -40,6 +41,8 @@ def summarise(session: Session, run: Run, data: Data, fitted: Fitted, versions: 
         verdict = f"A reader alone, which finds {found} of the true findings, and denies {denied}."
     verdict = in_context(style, split, verdict)
     run.tag(model_version=versions.best, verdict=verdict)
+    shares = {name: getattr(counts, name) for name in MEASURES}
+    run.log_metrics({f"as served/{split}_{name}": share.value for name, share in shares.items() if share.whole})
     link = mlflow_link(session.workspace, runs_page(run.experiment_id, run.id))
     return Outcome(run.id, link, data.synthetic, fitted, versions, writers, style, split, counts, verdict)
 
@@ -59,22 +62,26 @@ def _summarise_writers(
     by_split, grounded = {}, {}
     for split in session.splits:
         evaluations = {seed.seed: seed.evaluations[split] for seed in fitted.seeds}
-        by_split[split] = summary.summarise(evaluations, best.seed, losses)
-        _log_summary(run, by_split[split], split)
+        by_split[split] = summary.summarise(evaluations, best.seed, losses, shares_reader=bool(reader))
+        run.log_metrics({f"{split}_{name}": value for name, value in _all_metrics(by_split[split]).items()})
         tags = [predictions_tag(split, style) for style in best.predictions[split]]
         run.tag(**{tag: best.run.tags[tag] for tag in tags})
         if reader:
             evaluations = {seed.seed: seed.grounded[split] for seed in fitted.seeds}
-            grounded[split] = summary.summarise(evaluations, best.seed, losses)
-            _log_summary(run, grounded[split], f"{split}_grounded")
+            grounded[split] = summary.summarise(evaluations, best.seed, losses, shares_reader=bool(reader))
+            _log_grounded(run, grounded[split], split)
     run.tag(best_seed=best.seed)
+    for seed in fitted.seeds:
+        _log_curves(run, seed)
+    paper = BesideThePaper.of(settings.variant, settings.text.section, data.reports, by_split[shown].best)
+    paper = paper.with_mean(by_split[shown]) if paper else None
     page = records.RunPage(
         origin=origin(run, versions.best),
         title=f"{settings.variant} on {data.reports.dataset}",
         variant=settings.variant,
         preset=settings.preset,
         synthetic=data.synthetic,
-        published_split=data.reports.published_split,
+        paper=paper,
         seeds={seed.seed: _seed_result(seed) for seed in fitted.seeds},
         style=best.style,
         summary=(grounded or by_split)[shown],
@@ -88,16 +95,34 @@ def _summarise_writers(
     )
     chosen = examples(session, data.studies(shown), best.predictions[shown][best.style])
     page_file = publish_page(session, run, page, best.model, chosen)
-    return WriterSummary(best, data.reports.published_split, by_split, grounded.get(shown), page_file, chosen)
+    return WriterSummary(best, data.reports.published_split, by_split, grounded.get(shown), paper, page_file, chosen)
 
 
-def _log_summary(run: Run, scores: summary.Summary, prefix: str) -> None:
+def _all_metrics(scores: summary.Summary) -> dict[str, float]:
     metrics = baseline_metrics(scores.baselines)
     for name, spread in scores.metrics.items():
         metrics |= {name: spread.mean, f"{name}_best": spread.best}
         if spread.std is not None:
             metrics[f"{name}_std"] = spread.std
-    run.log_metrics({f"{prefix}_{name}": value for name, value in metrics.items()})
+    return metrics
+
+
+def _log_grounded(run: Run, scores: summary.Summary, split: str) -> None:
+    """The means are metrics. Their spread and baselines would be 150 more charts, so they are a table."""
+    run.log_metrics({f"{split}_grounded_{name}": spread.mean for name, spread in scores.metrics.items()})
+    rows = [
+        [name, spread.mean, spread.std, spread.best, *(blind.get(name) for blind in scores.baselines.values())]
+        for name, spread in scores.metrics.items()
+    ]
+    run.log_table(f"scores-{split}-grounded.json", ["score", "mean", "std", "best", *scores.baselines], rows)
+
+
+def _log_curves(run: Run, seed: ScoredSeed) -> None:
+    curves = _curves(seed.training.history)
+    for name, values in curves.items():
+        run.log_series(
+            f"curves/{name}", {epoch: {f"seed_{seed.seed}": value} for epoch, value in enumerate(values, start=1)}
+        )
 
 
 def _seed_result(seed: ScoredSeed) -> records.SeedResult:

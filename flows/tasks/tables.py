@@ -43,7 +43,9 @@ def tabulate(
         notes.append(f"The means include seeds that seem not to have trained: {'; '.join(failed)}.")
     folder = session.workspace.reports / run.id / "tables"
     tables = write_tables(summaries, folder, " ".join(notes))
-    with atomic(folder / CLAIMS) as partial:
-        partial.write_text(claims_markdown(claims, len(session.settings.seeds), " ".join(notes)), encoding="utf-8")
+    if claims:
+        tables.append(folder / CLAIMS)
+        with atomic(tables[-1]) as partial:
+            partial.write_text(claims_markdown(claims, len(session.settings.seeds), " ".join(notes)), encoding="utf-8")
     run.log_folder("tables", folder)
-    return [*tables, folder / CLAIMS]
+    return tables

@@ -135,16 +135,16 @@ def _validation_predictions(session: Session, run: Run, data: Data, with_writer:
     if settings.findings.enabled:
         recipe = member_recipe(session, data, extractor)
         reader = calibrate_reader.fn(session, data, train_reader.fn(session, run, recipe))
-    models = [reader.stored] if reader and not with_writer else []
+    models = [(run, reader.stored)] if reader and not with_writer else []
     for seed in () if models else settings.seeds:
         with run.seed(seed) as seed_run:
-            models.append(train_writer.fn(session, seed_run, data, extractor, reader, seed)[0])
+            models.append((seed_run, train_writer.fn(session, seed_run, data, extractor, reader, seed)[0]))
     style = GROUNDED if reader else CONVENTIONAL
     by_seed: list[list[Prediction]] = []
-    for model in models:
+    for its_run, model in models:
         faults = input_faults(session, model, studies)
         predictions, address = predict(session, model, studies, style, faults, settings.train.freeze_extractor)
-        if not by_seed:
-            run.tag(**{predictions_tag("val", style): address})
+        for holder in {its_run} if by_seed else {its_run, run}:
+            holder.tag(**{predictions_tag("val", style): address})
         by_seed.append(predictions)
     return by_seed

@@ -19,10 +19,11 @@ from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow.registry import ALIASES, MODEL, READER
+from glve_cedt.infra.mlflow.names import is_ours
+from glve_cedt.infra.mlflow.registry import ALIASES
 from glve_cedt.infra.steps.context import Artifact
 
-VERSION = re.compile(rf"v?\d+|{'|'.join(ALIASES)}|(models:/)?({MODEL}|{READER}|ablation-)[\w-]*[/@]\w+", re.IGNORECASE)
+VERSION = re.compile(rf"v?\d+|{'|'.join(ALIASES)}|(models:/)?(?P<name>[\w.-]+)[/@]\w+")
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,10 @@ log = logging.getLogger(__name__)
 def names_a_model(backbone: str) -> bool:
     folder = Path(backbone).expanduser()
     signs = (CARD_FILE, "MLmodel", READER_FILE, f"*/{READER_FILE}")
-    return bool(VERSION.fullmatch(backbone)) or (folder.is_dir() and any(any(folder.glob(sign)) for sign in signs))
+    version = VERSION.fullmatch(backbone.lower())
+    if version and (not version["name"] or is_ours(version["name"])):
+        return True
+    return folder.is_dir() and any(any(folder.glob(sign)) for sign in signs)
 
 
 def warm_parent(session: Session) -> Audited | None:

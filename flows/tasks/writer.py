@@ -28,6 +28,7 @@ from glve_cedt.infra.config.loading import flatten, load_settings
 from glve_cedt.infra.config.settings import FindingSettings, ModelSettings, Settings
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.context import Artifact
+from glve_cedt.infra.steps.provenance import own_code_version
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,8 @@ def train_writer(
     starting_weights = None if glve else starting_weights_id(settings.extractor)
     activity = f"Training the writer of {settings.variant}, seed {seed}"
     on_epoch = session.status.following(stages.writer(settings, seed), recipe.epochs, run.log_curves)
-    trained = session.steps.run("train", activity, call, environment=starting_weights, on_epoch=on_epoch)
+    environment = starting_weights, own_code_version(settings.extractor.crop)
+    trained = session.steps.run("train", activity, call, environment=environment, on_epoch=on_epoch)
     run.tag(reused=run.tags.get("reused", trained.reused))  # keep what a Dask worker has recorded
     _log_training(run, trained.result)
 

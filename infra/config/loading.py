@@ -23,6 +23,7 @@ from glve_cedt.infra.config.presets import (
 )
 from glve_cedt.infra.config.settings import GLVE, Settings
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.own_code import folded
 
 MAX_FILE_BYTES = 100_000
 LISTS = ("seeds", "evaluate.metrics", "transformer.level_weights")
@@ -33,6 +34,7 @@ PATHS = (
     "evaluate.lexicon",
     "evaluate.chexbert",
     "gate.studies",
+    "validation.expectations",
 )
 FREE_TEXT = (*PATHS, "tracking.experiment", "storage.uri", "gate.reason")
 # Keywords that must not be taken for null or a path.
@@ -149,7 +151,9 @@ def _value(key: str, value: Any) -> Any:
     if text.lower() in ("null", "none", "~", ""):
         return None
     if key in LISTS:
-        return text.lower().strip("[]()").replace('"', "").replace(";", " ").replace(",", " ").split()
+        return list(map(folded, text.strip("[]()").replace('"', "").replace(";", " ").replace(",", " ").split()))
+    if key == "extractor.crop":
+        return folded(text)
     return text if key in FREE_TEXT else text.lower()
 
 

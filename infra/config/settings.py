@@ -1,10 +1,22 @@
 """Every setting, typed and frozen. The defaults are the paper's; presets and variants are changes to them."""
 
+import re
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.own_code import NAME as OWN_NAME
+from glve_cedt.infra.own_code import is_own
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
@@ -12,7 +24,19 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 GLVE = "glve"  # the value of `reader.backbone` for GLVE's global CNN
 DEVICE_NAMES = r"^(auto|cpu|mps|cuda(:\d+)?)$"
 UsualMetric = Literal["bleu", "meteor", "rouge", "cider", "clinical", "diversity"]
-Metric = Literal[UsualMetric, "chexbert"]
+METRICS = (*get_args(UsualMetric), "chexbert")
+
+
+def _one_of_or_own(*choices: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in choices and not re.fullmatch(OWN_NAME, name):
+            raise ValueError(f"it should be {', '.join(choices)} or module:function")
+        return name
+
+    return AfterValidator(check)
+
+
+Metric = Annotated[str, _one_of_or_own(*METRICS)]
 
 
 class Section(BaseModel):
@@ -36,8 +60,8 @@ class ExtractorSettings(Section):
     """The size, in pixels a side, at which images are cached. Training crops are cut from these."""
     image_size: Annotated[int, Field(ge=32)] = 224
     """The CNNs' input size, in pixels a side."""
-    crop: Literal["activation", "findings"] = "activation"
-    """What places the local branch's crop: `activation`, the paper's rule, or `findings`, the reader's maps."""
+    crop: Annotated[str, _one_of_or_own("activation", "findings")] = "activation"
+    """The local branch's crop: `activation` (the paper's rule), `findings` (the reader's maps) or `module:function`."""
     tau: NonNegativeFloat = 0.7
     """τ, the heat map's threshold in the paper's rule."""
     scale_heat_map: bool = True
@@ -239,7 +263,7 @@ class EvaluateSettings(Section):
     protocol: Literal["r2gen", "full"] = "r2gen"
     """How text is cleaned for the string metrics: `r2gen` or `full`."""
     metrics: Annotated[tuple[Metric, ...], Field(min_length=1)] = get_args(UsualMetric)
-    """Any of `bleu`, `meteor`, `rouge`, `cider`, `clinical`, `diversity` and `chexbert`."""
+    """Any of `bleu`, `meteor`, `rouge`, `cider`, `clinical`, `diversity`, `chexbert` and `module:function`."""
     chexbert: str | None = None
     """CheXbert's checkpoint, for the metric `chexbert` and for `text.labeller=chexbert`."""
     resamples: Annotated[int, Field(ge=100, le=100_000)] = 1000
@@ -327,6 +351,11 @@ class MonitorSettings(Section):
     """It is an alarm if no study has been logged for this long."""
 
 
+class ValidationSettings(Section):
+    expectations: str | None = None
+    """A YAML or JSON file of your own Great Expectations, which every manifest must meet too."""
+
+
 class TrackingSettings(Section):
     experiment: Annotated[str, Field(min_length=1)] = "glve-cedt"
     """The MLflow experiment."""
@@ -382,6 +411,7 @@ class Settings(ModelSettings):
     adapt: AdaptSettings = AdaptSettings()
     listen: ListenSettings = ListenSettings()
     monitor: MonitorSettings = MonitorSettings()
+    validation: ValidationSettings = ValidationSettings()
     tracking: TrackingSettings = TrackingSettings()
     storage: StorageSettings = StorageSettings()
     cluster: ClusterSettings = ClusterSettings()
@@ -397,6 +427,11 @@ class Settings(ModelSettings):
         if self.extractor.crop == "findings" and not self.findings.enabled:
             raise ValueError("extractor.crop=findings needs a reader, which the variant guided has")
         return self
+
+    @property
+    def own_code(self) -> list[str]:
+        """The user's functions that these settings name."""
+        return list(filter(is_own, (self.extractor.crop, *self.evaluate.metrics)))
 
     @property
     def model(self) -> ModelSettings:

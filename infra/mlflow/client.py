@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 MISSING = "RESOURCE_DOES_NOT_EXIST"
 TAKEN = "RESOURCE_ALREADY_EXISTS"
+DENIED = "PERMISSION_DENIED"
 INVALID = "INVALID_PARAMETER_VALUE"
 QUIET = {"MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false", "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
 PATH_COLUMNS = {
@@ -162,4 +163,8 @@ def _failure(uri: str, error: Exception) -> TrackingError | OSError:
     advice = "Finished work is kept: once MLflow works, the same command goes on from there."
     if code in (MISSING, INVALID, "INVALID_STATE"):  # the server answered, so waiting won't help
         advice = "If a run, an experiment or a model was deleted there, restore it or run the same command again."
+    if code in (DENIED, "UNAUTHENTICATED"):
+        advice = (
+            "Check MLFLOW_TRACKING_USERNAME and its password, and ask for EDIT rights on the experiment and the models."
+        )
     return TrackingError(f"MLflow at {without_password(uri)} failed: {cause[:400].rstrip('.')}. {advice}", code)

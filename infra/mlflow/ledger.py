@@ -6,15 +6,17 @@ The aliases are then set from the last entry. If a crash left them out of date, 
 """
 
 import json
+import time
 import uuid
 from dataclasses import dataclass
 
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow.client import INVALID, MISSING, TAKEN, TrackingError, unless
+from glve_cedt.infra.mlflow.client import DENIED, INVALID, MISSING, TAKEN, TrackingError, unless
 from glve_cedt.infra.mlflow.registry import Registry
 
 FORMAT_VERSION = 1
-EXPERIMENT = "glve-cedt-releases"
+EXPERIMENT = "{}-releases"  # after the experiment of the runs
+SETTLING_SECONDS, LOOK_SECONDS = 2, 0.25
 REMEMBERED = 200  # champions to roll back through; more would not fit in an MLflow parameter
 
 
@@ -41,12 +43,13 @@ class Ledger:
         self.name = name
         model = unless(MISSING, call=lambda: self.client.get_registered_model(name))
         if not model or not self._exists(model.tags.get("ledger")):
-            run_id = self.client.create_run(registry.tracker.experiment(EXPERIMENT), run_name=name).info.run_id
+            experiment = registry.tracker.experiment(EXPERIMENT.format(registry.tracker.experiment_name))
+            run_id = self.client.create_run(experiment, run_name=name).info.run_id
             self.client.set_terminated(run_id)
             if model:
                 self.client.set_registered_model_tag(name, "ledger", run_id)
             elif not unless(TAKEN, call=lambda: self.client.create_registered_model(name, {"ledger": run_id})):
-                self.client.delete_run(run_id)
+                unless(DENIED, call=lambda: self.client.delete_run(run_id))
             model = self.client.get_registered_model(name)
         self.run_id = model.tags["ledger"]
 
@@ -55,7 +58,7 @@ class Ledger:
         model = unless(MISSING, call=lambda: registry.client.get_registered_model(name))
         return bool(model and "ledger" in model.tags)
 
-    def read(self) -> ChampionHistory:
+    def read(self, settling_seconds: float = SETTLING_SECONDS) -> ChampionHistory:
         history, was_applied = self._last()
         if not was_applied:
             history = self._apply()
@@ -63,9 +66,13 @@ class Ledger:
         champion = aliases.get("champion")
         if champion == history.champion or (champion and not was_applied):
             return history
+        if champion in history.champions and settling_seconds > 0:
+            # A worker that lags may have set an earlier entry's alias just now. Unlike a user's change, it undoes that.
+            time.sleep(LOOK_SECONDS)
+            return self.read(settling_seconds - LOOK_SECONDS)
         if champion:  # someone moved the alias in MLflow itself, or the ledger is new. The alias wins, as it is served.
             earlier = history.champions
-            if not earlier and "previous" in aliases:
+            if not earlier and aliases.get("previous", champion) != champion:
                 earlier = (aliases["previous"],)
             return ChampionHistory(history.entries, (*earlier, champion))
         remaining = {version.number for version in self.registry.versions(self.name)} - {history.champion}
@@ -75,7 +82,8 @@ class Ledger:
     def write(self, seen: ChampionHistory, champions: tuple[int, ...]) -> bool:
         """Record `champions`, unless another worker has changed the history since it was `seen`."""
         if not self.registry.tracker.get(self.run_id):  # someone deleted it, or its experiment
-            self.registry.tracker.experiment(EXPERIMENT)
+            experiment_id = self.client.get_run(self.run_id).info.experiment_id
+            self.registry.tracker.experiment(self.client.get_experiment(experiment_id).name)
             self.client.restore_run(self.run_id)
         key = _key(seen.entries + 1)
         entry = json.dumps({"format_version": FORMAT_VERSION, "line": champions[-REMEMBERED:], "id": uuid.uuid4().hex})

@@ -1,7 +1,6 @@
 """Model versions and aliases in MLflow's registry."""
 
 import logging
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,20 +11,16 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow.client import MISSING, TAKEN, every, files_at, unless
+from glve_cedt.infra.mlflow.client import DENIED, MISSING, TAKEN, every, files_at, unless
+from glve_cedt.infra.mlflow.names import is_ours
+from glve_cedt.infra.mlflow.notes import WRITTEN, with_notes
 from glve_cedt.infra.mlflow.tracking import Run, Tracker
 from glve_cedt.infra.storage.checksums import checked
 from glve_cedt.infra.storage.files import atomic, digest, remove
 from glve_cedt.infra.storage.locks import exclusive
 
-MODEL = "glve-cedt"
-EXTRACTOR = "glve-extractor"
-READER = "glve-reader"
-DEMO_SUFFIX = "-demo"
 ALIASES = ("candidate", "champion", "previous")
-OUR_NAMES = re.compile(r"(glve|ablation|reproduce)-[\w-]+")
 ARTIFACT = "model"
-MAX_DESCRIPTION = 5000  # characters, in MLflow's database
 
 log = logging.getLogger(__name__)
 
@@ -75,11 +70,11 @@ class Registry:
         created = self.client.create_model_version(name, source, run_id, tags=texts)
         first = self.versions(name, identity=texts["identity"])[0]
         if first.number != int(created.version):  # another machine, or a repeated request, came first
-            self.client.delete_model_version(name, created.version)
+            unless(DENIED, call=lambda: self.client.delete_model_version(name, created.version))
         return first
 
     def names(self) -> list[str]:
-        return [model.name for model in every(self.client.search_registered_models) if OUR_NAMES.fullmatch(model.name)]
+        return [model.name for model in every(self.client.search_registered_models) if is_ours(model.name)]
 
     def versions(self, name: str, **tags: str) -> list[Version]:
         """Oldest first."""
@@ -101,10 +96,11 @@ class Registry:
         return {alias: int(number) for alias, number in model.aliases.items()} if model else {}
 
     def set_alias(self, name: str, alias: str, number: int | None) -> None:
-        if number is None:
-            self.client.delete_registered_model_alias(name, alias)
-        else:
+        """Deleting an alias takes more than EDIT rights on a server with logins. Without them, it stays."""
+        if number is not None:
             self.client.set_registered_model_alias(name, alias, str(number))
+        elif alias in self.aliases(name):
+            unless(DENIED, call=lambda: self.client.delete_registered_model_alias(name, alias))
 
     def tag(self, version: Version, tags: Mapping[str, object]) -> Version:
         for key, value in tags.items():
@@ -113,10 +109,13 @@ class Registry:
         return _version(self.client.get_model_version(version.name, str(version.number)))
 
     def describe(self, version: Version, description: str) -> None:
-        if len(description) > MAX_DESCRIPTION:
-            rest = f"\n\n`glve models {version}` prints the rest."
-            description = description[: MAX_DESCRIPTION - len(rest)].rpartition("\n")[0] + rest
-        self.client.update_model_version(version.name, str(version.number), description)
+        """A user's own lines stay above it."""
+        name, number = version.name, str(version.number)
+        current = self.client.get_model_version(name, number)
+        rest = f"\n\n`glve models {version}` prints the rest."
+        text, written = with_notes(current.description or "", current.tags.get(WRITTEN), description, rest)
+        self.client.update_model_version(name, number, text)
+        self.client.set_model_version_tag(name, number, WRITTEN, written)
 
     def attach(self, version: Version, name: str, write: Callable[[Path], None]) -> None:
         """Store the file that `write` puts into a folder beside the version's own files. It may be replaced later."""
@@ -194,4 +193,5 @@ def _is_whole(folder: Path, version: Version) -> bool:
 
 def _version(record: Any) -> Version:
     created = datetime.fromtimestamp(record.creation_timestamp / 1000, UTC)
-    return Version(record.name, int(record.version), record.run_id, created, dict(record.tags), record.source)
+    tags = {key: value for key, value in record.tags.items() if key != WRITTEN}
+    return Version(record.name, int(record.version), record.run_id, created, tags, record.source)

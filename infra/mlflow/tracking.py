@@ -11,16 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from glve_cedt.infra.mlflow.client import MISSING, TAKEN, TrackingError, connect, every, files_at, tracking_uri, unless
+from glve_cedt.infra.mlflow.notes import WRITTEN, with_notes
 from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.locks import abandoned, exclusive, under_way
 from glve_cedt.infra.storage.workspace import Workspace
 
 KIND = "mlflow.experimentKind"  # without this tag, the UI opens on LLM traces
 TRAINING = "custom_model_development"
-PARENT = "mlflow.parentRunId"
+EXPERIMENT = "glve-cedt"
+PARENT, NOTE, TABLES = "mlflow.parentRunId", "mlflow.note.content", "mlflow.loggedArtifacts"
+NAMED = "name_hash"  # the tag by which a run is found under the name that the user gave it
 INHERITED = ("data", "code", "manifest", "label_manifests")  # the tags that a child run has too
 
-MAX_NAME, MAX_NOTE = 250, 5000  # characters, in MLflow's database
+MAX_NAME = 250  # characters, in MLflow's database
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +33,9 @@ def shortened(name: str) -> str:
 
 
 class Tracker:
-    def __init__(self, workspace: Workspace, storage_uri: str | None = None) -> None:
+    def __init__(self, workspace: Workspace, storage_uri: str | None = None, experiment_name: str = EXPERIMENT) -> None:
         self.workspace = workspace
+        self.experiment_name = experiment_name
         self.uri = tracking_uri(workspace)
         self.is_local = self.uri.startswith("sqlite:")
         self.client = connect(workspace)
@@ -41,7 +45,7 @@ class Tracker:
     def experiment(self, name: str) -> str:
         """Return the experiment's id, after creating or restoring the experiment if necessary."""
         if not self.client.get_experiment_by_name(name):
-            if self.uri.startswith("http"):
+            if self.uri.startswith(("http", "databricks")):
                 location = None  # a tracking server chooses where artifacts go
             elif self._storage_uri:
                 location = f"{self._storage_uri.rstrip('/')}/mlflow"
@@ -68,17 +72,23 @@ class Tracker:
         found = unless(MISSING, call=lambda: self.client.get_run(run_id))
         return Run(self, found) if found and found.info.lifecycle_stage == "active" else None
 
-    def newest(self, experiment_id: str, **tags: str) -> "Run | None":
-        """Find the newest run with these tags. The values go into a query unescaped, so never pass a user's text."""
+    def newest(self, experiment_id: str | None, **tags: str) -> "Run | None":
+        """Find the newest run with these tags, in this experiment or in any.
+
+        The values go into a query unescaped, so never pass a user's text.
+        """
         query = " and ".join(f"tags.{name} = '{value}'" for name, value in tags.items())
-        found = self.client.search_runs([experiment_id], query, max_results=1, order_by=["attributes.start_time DESC"])
+        experiments = [experiment_id] if experiment_id else self._experiments()
+        found = self.client.search_runs(experiments, query, max_results=1, order_by=["attributes.start_time DESC"])
         return Run(self, found[0]) if found else None
 
     def runs(self) -> Iterator["Run"]:
         """Every run that a flow has made, in any experiment."""
-        experiments = [experiment.experiment_id for experiment in every(self.client.search_experiments)]
-        found = every(partial(self.client.search_runs, experiments, "tags.identity != ''"))
+        found = every(partial(self.client.search_runs, self._experiments(), "tags.identity != ''"))
         return (Run(self, record) for record in found)
+
+    def _experiments(self) -> list[str]:
+        return [experiment.experiment_id for experiment in every(self.client.search_experiments)]
 
     @contextmanager
     def run(
@@ -123,13 +133,18 @@ class Run:
         return self.child(f"seed {seed}")
 
     def child(self, name: str, with_parent: bool = True) -> AbstractContextManager["Run"]:
-        """The parent's id follows the name, since charts show runs without their parents."""
+        """The parent's id or its given name follows the name, since charts show runs without their parents."""
         inherited: dict[str, str] = {key: self.tags[key] for key in INHERITED if key in self.tags}
         tags = inherited | {PARENT: self.id}
-        shown = shortened(f"{name} of {self.short_id}" if with_parent else name)
+        parent = self.tags["mlflow.runName"] if NAMED in self.tags else self.short_id
+        shown = shortened(f"{name} of {parent}" if with_parent else name)
         return self.tracker.run(self.experiment_id, shown, digest(self.id, name), tags)
 
-    def tag(self, **tags: object) -> None:
+    def children(self) -> list["Run"]:
+        found = every(partial(self.client.search_runs, [self.experiment_id], f"tags.`{PARENT}` = '{self.id}'"))
+        return [Run(self.tracker, record) for record in found]
+
+    def tag(self, /, **tags: object) -> None:
         from mlflow.entities import RunTag
 
         texts = {name: str(value) for name, value in tags.items()}
@@ -137,7 +152,9 @@ class Run:
         self.tags |= texts
 
     def describe(self, markdown: str) -> None:
-        self.tag(**{"mlflow.note.content": markdown[:MAX_NOTE]})
+        tags = self.client.get_run(self.id).data.tags  # a user may have written a note while the run went on
+        text, written = with_notes(tags.get(NOTE, ""), tags.get(WRITTEN), markdown)
+        self.tag(**{NOTE: text, WRITTEN: written})
 
     def log_params(self, params: Mapping[str, Any]) -> None:
         from mlflow.entities import Param
@@ -177,6 +194,13 @@ class Run:
 
     def log_json(self, name: str, document: Any) -> None:
         self.log_text(name, json.dumps(document, indent=1))
+
+    def log_table(self, name: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        """The UI shows it as a table. MLflow's own method would add the rows again when a run is repeated."""
+        self.log_json(name, {"columns": columns, "data": rows})
+        tables = json.loads(self.tags.get(TABLES, "[]"))
+        if (entry := {"path": name, "type": "table"}) not in tables:
+            self.tag(**{TABLES: json.dumps([*tables, entry])})
 
     def log_text(self, name: str, text: str) -> None:
         with tempfile.TemporaryDirectory(dir=self.tracker.workspace.running) as folder:

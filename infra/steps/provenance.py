@@ -2,15 +2,18 @@
 
 import ast
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
-from importlib.util import find_spec
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 import yaml
 
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.own_code import is_own, own_function
 from glve_cedt.infra.steps.wording import without_wording
 from glve_cedt.infra.storage.files import digest, sha256
 
@@ -68,15 +71,73 @@ def code_version(*names: str) -> CodeVersion:
 
 
 def imported_modules(*names: str) -> dict[str, Module]:
-    """Return these modules and all of the project's modules that they import, directly or indirectly."""
+    """Return these modules and those near them that they import, directly or indirectly."""
     found: dict[str, Module] = {}
     waiting = list(names)
     while waiting:
         name = waiting.pop()
         if name not in found:
             found[name] = _read_module(name)
-            waiting += [imported for imported in found[name].imports if imported.startswith(f"{PACKAGE}.")]
+            near = (imported for imported in found[name].imports - found.keys() if _is_near(imported, name))
+            waiting += [imported for imported in near if imported != PACKAGE and _source(imported)]
     return found
+
+
+def own_modules(*functions: str) -> dict[str, Module]:
+    """Return the modules of the user's own among these functions, and the user's modules that those import."""
+    own = list(filter(is_own, functions))
+    for name in own:
+        own_function(name)  # refuses one that the user hasn't named, and puts its folder on the import path
+    return imported_modules(*(name.partition(":")[0] for name in own))
+
+
+def own_code_version(*functions: str) -> str:
+    """Return a hash of `own_modules`. It is empty where there are none."""
+    files = file_versions(own_modules(*functions))
+    return digest(files) if files else ""
+
+
+def file_versions(modules: Mapping[str, Module]) -> dict[str, str]:
+    """Return each module's fingerprint, by its file's path in the checkout or in the user's folder."""
+    return {
+        import_path(name, module).as_posix().removeprefix(f"{PACKAGE}/"): module.fingerprint
+        for name, module in sorted(modules.items())
+    }
+
+
+def import_path(name: str, module: Module) -> Path:
+    """Return the module's file, relative to the folder that it is imported from."""
+    folders = name.split(".") if module.path.stem == "__init__" else name.split(".")[:-1]
+    return Path(*folders, module.path.name)
+
+
+def _is_near(imported: str, importer: str) -> bool:
+    """Whether it is in the importer's package or, for a user's module that isn't installed, in the same folder."""
+    package, importers = (name.partition(".")[0] for name in (imported, importer))
+    if package == importers or PACKAGE in (package, importers):
+        return package == importers
+    home = _home(importers)
+    return bool(home and _home(package) == home and not home.name.endswith("-packages"))
+
+
+def _home(package: str) -> Path | None:
+    spec = _spec(package)
+    place = next(iter(spec.submodule_search_locations or [spec.origin or ""]), None) if spec else None
+    return Path(place).parent if place else None
+
+
+def _source(name: str) -> Path | None:
+    """Return None for a module that is missing or compiled, and for a folder without an `__init__.py`."""
+    spec = _spec(name)
+    return Path(spec.origin) if spec and spec.origin and spec.origin.endswith(".py") else None
+
+
+@cache
+def _spec(name: str) -> ModuleSpec | None:
+    try:
+        return find_spec(name)
+    except (ImportError, ValueError):
+        return None
 
 
 @cache
@@ -102,11 +163,13 @@ def git_commit() -> str | None:
 
 @cache
 def _read_module(name: str) -> Module:
-    spec = find_spec(name)
-    assert spec and spec.origin, name
-    path = Path(spec.origin)
+    path = _source(name)
+    if not path:
+        raise InputError(
+            f"The module {name} has no source file, so a change to it wouldn't be noticed. Call it from one."
+        )
     tree = ast.parse(path.read_bytes())
-    imports = frozenset(_imports(tree))
+    imports = frozenset(_imports(tree, name, name if path.stem == "__init__" else name.rpartition(".")[0]))
     data_file = data = None
     if path.with_suffix(".yaml").exists():
         data_file = path.with_suffix(".yaml")
@@ -117,12 +180,14 @@ def _read_module(name: str) -> Module:
     return Module(path, data_file, imports, digest(ast.dump(without_wording(tree, name.startswith(DECODERS))), data))
 
 
-def _imports(tree: ast.AST) -> Iterator[str]:
+def _imports(tree: ast.AST, importer: str, package: str) -> Iterator[str]:
+    """`package` is where a relative import starts."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            yield node.module
-            spec = find_spec(node.module) if node.module.partition(".")[0] == PACKAGE else None
-            if spec and spec.submodule_search_locations:  # a package, so the imported names may be its modules
-                yield from filter(find_spec, (f"{node.module}.{alias.name}" for alias in node.names))
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield module
+            names = [f"{module}.{alias.name}" for alias in node.names]  # in a package, they may be modules
+            if _is_near(module, importer) and (spec := _spec(module)) and spec.submodule_search_locations:
+                yield from filter(_source, names)

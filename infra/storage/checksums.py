@@ -10,6 +10,7 @@ from glve_cedt.infra.storage.files import digest, folder_checksums
 
 FORMAT_VERSION = 1
 CHECKSUMS_FILE = "checksums.json"
+PROBE_FILE = "probe.json"  # its last digits depend on the processor, so it is no part of a model's identity
 
 
 @dataclass(frozen=True)
@@ -20,12 +21,17 @@ class Checksums:
     def of(cls, folder: Path) -> "Checksums":
         """Hash the folder's files, except hidden ones such as the .DS_Store that a file manager leaves behind."""
         found = folder_checksums(folder)
-        return cls({name: found[name] for name in sorted(found) if name != CHECKSUMS_FILE and "/." not in f"/{name}"})
+        names = sorted(found.keys() - {CHECKSUMS_FILE})
+        return cls({name: found[name] for name in names if "/." not in f"/{name}"})
+
+    @property
+    def of_the_model(self) -> dict[str, str]:
+        return {name: checksum for name, checksum in self.sha256.items() if name != PROBE_FILE}
 
     @property
     def fingerprint(self) -> str:
         """The identity of the model version. It equals the output digest of the step that wrote the files."""
-        return digest(self.sha256)
+        return digest(self.of_the_model)
 
     def save(self, folder: Path) -> None:
         write_description(folder / CHECKSUMS_FILE, self, FORMAT_VERSION)
@@ -47,6 +53,6 @@ def checked(folder: Path) -> Checksums:
 
 def copy_checked_files(source: Path, target: Path) -> None:
     """Copy the files that the folder's fingerprint covers, and no others."""
-    for name in checked(source).sha256:
+    for name in checked(source).of_the_model:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source / name, target / name)

@@ -58,7 +58,7 @@ def test_a_run_that_is_killed_in_training_and_registering_ends_as_an_unbroken_on
         epochs = [1, 2, 3, 4] if run.info.run_id == seed["run_id"] else [1, 2]
         for name in run.data.metrics:
             points = [point.step for point in registry.client.get_metric_history(run.info.run_id, name)]
-            assert sorted(points) == (epochs if name.startswith("epoch_") else [0]), name
+            assert sorted(points) == {"epoch_": epochs, "curves": [1, 2, 3, 4]}.get(name[:6], [0]), name
     flow_runs = [run for run in prefect.read_flow_runs() if mark in (run.parameters.get("overrides") or ())]
     assert Counter(run.state_name for run in flow_runs) == {"Crashed": 3, "Failed": 1, "Completed": 1}
 

@@ -12,7 +12,7 @@ from glve_cedt.components.data.images.radiograph import MAX_PIXELS, Radiograph, 
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import read_limited
 
-ImageSource = str | Path | bytes | Image.Image | Radiograph
+ImageSource = str | Path | bytes | Image.Image | np.ndarray | Radiograph
 
 MAX_IMAGE_BYTES = 256 * 2**20
 FORMATS = ("PNG", "JPEG", "JPEG2000", "TIFF", "BMP", "WEBP")
@@ -31,6 +31,8 @@ def load_radiograph(source: ImageSource, name: str | None = None) -> Radiograph:
     name = name or "The image"
     if isinstance(source, Image.Image):
         return Radiograph(_grey(source), name)
+    if not isinstance(source, bytes | bytearray):
+        return Radiograph(_from_array(source, name), name)
     if is_dicom(source):
         from glve_cedt.components.data.images.dicom import decode_dicom as decode  # pydicom is slow to import
     else:
@@ -64,6 +66,26 @@ def read_image_bytes(path: Path, name: str | None = None) -> bytes:
 def to_square(image: Image.Image, size: int) -> np.ndarray:
     """The whole image stretched to uint8 [size, size], so that boxes, given in fractions, still fit."""
     return np.array(image.resize((size, size), Image.Resampling.BILINEAR, reducing_gap=REDUCING_GAP))
+
+
+def _from_array(source: object, name: str) -> Image.Image:
+    """Values from 0 to 1 or to 255 are grey levels. Any others are stretched, as those of a 16-bit file are."""
+    pixels = np.asarray(source) if hasattr(source, "__array__") else np.zeros(0)
+    if pixels.ndim == 3 and pixels.shape[0] <= 4 < pixels.shape[2]:
+        pixels = np.moveaxis(pixels, 0, 2)
+    is_shaped = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] <= 4)
+    if not (is_shaped and pixels.size and pixels.dtype.kind in "uif" and np.isfinite(pixels).all()):
+        raise InputError(
+            f"{name} is a {type(source).__name__} that is not one image. Give a path, a file's bytes, a PIL image, "
+            "or an array of finite numbers: [rows, columns], with any colours first or last."
+        )
+    check_size(pixels.shape[1], pixels.shape[0], name)
+    if pixels.dtype.kind == "f" and pixels.min() >= 0 and pixels.max() <= 1:
+        pixels = 255 * pixels.astype(np.float32)
+    if pixels.min() >= 0 and pixels.max() <= 255:
+        pixels = pixels.round().astype(np.uint8)
+    grey = np.ascontiguousarray(luminance(pixels) if pixels.ndim == 3 else pixels)
+    return Image.fromarray(grey if grey.dtype == np.uint8 else stretched_image(grey))
 
 
 def _decode_picture(data: bytes, name: str) -> Radiograph:

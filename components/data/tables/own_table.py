@@ -11,6 +11,7 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.splits import hash_split, read_split_table, split_named
 from glve_cedt.components.data.tables import headers
 from glve_cedt.components.data.tables.attributes import age_in_years, iso_dates, sex_named
+from glve_cedt.components.data.tables.frames import FrameTable
 from glve_cedt.components.data.tables.label_cells import NOT_A_LABEL, label_columns, state_named
 from glve_cedt.components.data.tables.table import Columns, MissingColumn, Row, Table, read_table
 from glve_cedt.infra.config.names import one_of
@@ -142,13 +143,13 @@ def _drop_columns_that_are_no_labels(path: Path, table: Table, studies: Sequence
             row.pop(name, None)
 
 
-def _warn_of_unread(path: Path, column: str, rows: Sequence[Row]) -> None:
+def _warn_of_unread(path: Path | FrameTable, column: str, rows: Sequence[Row]) -> None:
     if rows:
         log.warning("%s: the %s of %d rows, such as line %d, is left unknown.", path, column, len(rows), rows[0].line)
         private_log.warning("That line has %r.", rows[0][column][:40])
 
 
-def normalise_dates(path: Path, table: Table) -> None:
+def normalise_dates(path: Path | FrameTable, table: Table) -> None:
     dates, is_ambiguous = iso_dates({row["date"] for row in table} - {""})
     if is_ambiguous:
         log.warning("%s doesn't show if day or month comes first, so dates keep only their year. Use 2021-03-04.", path)

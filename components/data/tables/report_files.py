@@ -14,6 +14,7 @@ from glve_cedt.components.data.splits import ALL
 from glve_cedt.components.data.splits import SPELLINGS as SPLIT_NAMES
 from glve_cedt.components.data.tables import headers
 from glve_cedt.components.data.tables.cells import is_empty
+from glve_cedt.components.data.tables.frames import FrameTable
 from glve_cedt.components.data.tables.report_output import unescaped
 from glve_cedt.components.data.tables.table import read_table
 from glve_cedt.components.data.tables.table_files import read_text
@@ -28,6 +29,8 @@ ID_NAMES = ("id", "study id", "dicom id", "image id", "uid", *headers.ID)
 REPORT_NAMES = ("report", "report text", *headers.REPORT)
 REXRANK = {"prediction": "model prediction", "reference": "section findings"}  # ReXrank's keys for the two sides
 
+Source = Path | str | FrameTable
+
 log = logging.getLogger(__name__)
 
 
@@ -38,23 +41,21 @@ class ReportRow(NamedTuple):
     impression: Any = ""
 
 
-def read_reports(path: Path | str, section: str | None = None, needs_ids: bool = True) -> dict[str, str]:
+def read_reports(path: Source, section: str | None = None, needs_ids: bool = True) -> dict[str, str]:
     """Each id's report, in the order of the file: its `section` if one is named, or else the whole text.
 
     If `needs_ids` is false, the rows of a table without ids are numbered from 1.
     """
-    path = Path(path)
-    if path.suffix.lower() == ".parquet":
+    if _suffix(path) == ".parquet":
         return {study.id: study.report for study in read_references(path, section)}
     rows = _read(path, headers.PREDICTION, section, with_split=False, needs_ids=needs_ids)
     return {row.id: row.report for row in rows}
 
 
-def read_references(path: Path | str, section: str | None = None) -> list[Study]:
+def read_references(path: Source, section: str | None = None) -> list[Study]:
     """The studies of every split. Where the file has no splits, they are all in ALL."""
-    path = Path(path)
-    if path.suffix.lower() == ".parquet":
-        return _manifest_references(path, section)
+    if _suffix(path) == ".parquet":
+        return _manifest_references(Path(str(path)), section)
     rows = _read(path, headers.REFERENCE, section, with_split=True)
     if not any(row.split for row in rows):
         return unsplit_studies({row.id: row.report for row in rows})
@@ -63,7 +64,7 @@ def read_references(path: Path | str, section: str | None = None) -> list[Study]
     return [Study(row.id, row.id, SPLIT_NAMES[row.split.lower()], report=row.report) for row in rows]
 
 
-def in_section(source: Path | str, texts: Sequence[tuple[str, str]], section: str) -> list[str]:
+def in_section(source: Source, texts: Sequence[tuple[str, str]], section: str) -> list[str]:
     """That section of each (report, impression) pair. A report without headings or an impression stays whole."""
     results, split_reports = [], []
     for report, impression in texts:
@@ -80,7 +81,7 @@ def unsplit_studies(reports: Mapping[str, str]) -> list[Study]:
     return [Study(id, id, ALL, report=report) for id, report in reports.items()]
 
 
-def checked_reports(source: Path | str, pairs: Iterable[tuple[Any, Any]]) -> dict[str, str]:
+def checked_reports(source: Source, pairs: Iterable[tuple[Any, Any]]) -> dict[str, str]:
     """Turn (id, report) pairs from JSON or Python into text. A repeated id or an overlong report is refused."""
     reports = []
     for place, (id, report) in enumerate(pairs, start=1):
@@ -98,6 +99,10 @@ def id_list(ids: Iterable[str]) -> str:
     return ", ".join(listed[:IDS_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
 
 
+def _suffix(source: Source) -> str:
+    return "" if isinstance(source, FrameTable) else Path(source).suffix.lower()
+
+
 def _manifest_references(path: Path, section: str | None) -> list[Study]:
     from glve_cedt.components.data.manifest import read_manifest, read_studies  # pyarrow is slow to import
 
@@ -110,7 +115,7 @@ def _manifest_references(path: Path, section: str | None) -> list[Study]:
     return [replace(study, report=section_text(study.report, study.impression, section)) for study in studies]
 
 
-def _note_other_section(source: Path | str, sections: Sequence[tuple[str, str]], section: str) -> None:
+def _note_other_section(source: Source, sections: Sequence[tuple[str, str]], section: str) -> None:
     """Warn if the (findings, impression) pairs have text outside the chosen section."""
     other = "impression" if section == "findings" else "findings"
     count = sum(1 for findings, impression in sections if section_text(findings, impression, other))
@@ -119,11 +124,15 @@ def _note_other_section(source: Path | str, sections: Sequence[tuple[str, str]],
 
 
 def _read(
-    path: Path, side_names: Sequence[str], section: str | None, with_split: bool, needs_ids: bool = True
+    path: Source, side_names: Sequence[str], section: str | None, with_split: bool, needs_ids: bool = True
 ) -> list[ReportRow]:
     """`side_names` are the headers for one side of a comparison: predictions or references."""
-    is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
-    rows = list(_json_rows(path, side_names)) if is_json else _table_rows(path, side_names, with_split, needs_ids)
+    is_json = _suffix(path) in (".json", ".jsonl", ".ndjson")
+    rows = (
+        list(_json_rows(Path(str(path)), side_names))
+        if is_json
+        else _table_rows(path, side_names, with_split, needs_ids)
+    )
     reports = checked_reports(path, [(row.id, row.report) for row in rows])
     texts = list(reports.values())
     if section:
@@ -132,7 +141,7 @@ def _read(
     return [ReportRow(id, text, row.split) for id, text, row in zip(reports, texts, rows, strict=True)]
 
 
-def _table_rows(path: Path, side_names: Sequence[str], with_split: bool, needs_ids: bool) -> list[ReportRow]:
+def _table_rows(path: Source, side_names: Sequence[str], with_split: bool, needs_ids: bool) -> list[ReportRow]:
     columns = {"id": ID_NAMES, "report": (*side_names, *REPORT_NAMES, *headers.IMPRESSION), "side": side_names}
     optional = ["side", "split", "impression"] if needs_ids else ["side", "split", "impression", "id"]
     table = read_table(path, columns | {"split": headers.SPLIT, "impression": headers.IMPRESSION}, optional)
@@ -213,7 +222,7 @@ def _field(record: Mapping[str, Any], names: Sequence[str], default: Any = MISSI
     return next((values[name] for name in map(headers.plain, names) if name in values), default)
 
 
-def _id(source: Path | str, place: int, id: Any) -> str:
+def _id(source: Source, place: int, id: Any) -> str:
     if isinstance(id, float) and id.is_integer():
         id = int(id)
     if id is None or isinstance(id, dict | list) or not str(id).strip():
@@ -221,7 +230,7 @@ def _id(source: Path | str, place: int, id: Any) -> str:
     return _encodable(str(id).strip())
 
 
-def _report(source: Path | str, id: str, report: Any) -> str:
+def _report(source: Source, id: str, report: Any) -> str:
     if isinstance(report, list) and len(report) == 1:  # pycocoevalcap's own form
         report = report[0]
     if report is None or report != report or (isinstance(report, str) and is_empty(report)):
@@ -241,6 +250,6 @@ def _encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _refuse_repeats(source: Path | str, names: Sequence[str], what: str) -> None:
+def _refuse_repeats(source: Source, names: Sequence[str], what: str) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{source} has repeated {what}: {id_list(repeated)}. Keep one report for each study.")

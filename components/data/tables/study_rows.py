@@ -12,6 +12,7 @@ from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.data.tables import headers
 from glve_cedt.components.data.tables.attributes import id_key, projection_named
 from glve_cedt.components.data.tables.cells import is_empty
+from glve_cedt.components.data.tables.frames import FrameTable
 from glve_cedt.components.data.tables.table import Row, Table
 from glve_cedt.infra.errors import InputError
 
@@ -37,7 +38,7 @@ class StudyRows(NamedTuple):
     has_other_views: bool  # which are not among the `images`
 
 
-def study_rows(path: Path, table: Table) -> list[StudyRows]:
+def study_rows(path: Path | FrameTable, table: Table) -> list[StudyRows]:
     """Group the rows of a table that was read with IMAGE_COLUMNS by study.
 
     A study may have a row for each of several radiologists and, with a view column, for each image.

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from glve_cedt.components.data.tables.cells import identifier, is_empty
+from glve_cedt.components.data.tables.frames import FrameTable
 from glve_cedt.components.data.tables.headers import plain
 from glve_cedt.components.data.tables.table_files import WORKBOOK_SUFFIXES, read_sheets, read_text
 from glve_cedt.infra.errors import InputError
@@ -60,9 +61,9 @@ class Sheet(NamedTuple):
     separator: str = ""
 
 
-def read_table(path: Path | str, columns: Columns, optional: Collection[str] = ()) -> Table:
+def read_table(path: Path | str | FrameTable, columns: Columns, optional: Collection[str] = ()) -> Table:
     spellings = _spellings(columns, optional)
-    titles, lines, separator = _find_sheet(Path(path), spellings, optional)
+    titles, lines, separator = _find_sheet(Path(path) if isinstance(path, str) else path, spellings, optional)
     header = list(map(plain, titles))
     places = {name: _place(path, header, words) for name, words in spellings.items() if set(words) & set(header)}
     first_values = {place: "" for place in range(len(titles)) if place not in places.values()}  # of the other columns
@@ -127,7 +128,7 @@ def _spellings(columns: Columns, optional: Collection[str]) -> dict[str, list[st
     return {name: list(map(plain, columns.get(name) or [name])) for name in (*columns, *optional)}
 
 
-def _find_sheet(path: Path, spellings: Mapping[str, list[str]], optional: Collection[str]) -> Sheet:
+def _find_sheet(path: Path | FrameTable, spellings: Mapping[str, list[str]], optional: Collection[str]) -> Sheet:
     """The header is the line that names the most columns."""
 
     def absent(sheet: Sheet) -> list[str]:
@@ -137,8 +138,12 @@ def _find_sheet(path: Path, spellings: Mapping[str, list[str]], optional: Collec
     def missing(sheet: Sheet) -> list[str]:
         return [name for name in absent(sheet) if name not in optional]
 
-    is_workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
-    by_sheet = _workbook_candidates(path) if is_workbook else {"": _text_candidates(path)}
+    if isinstance(path, FrameTable):
+        by_sheet = {"": [Sheet(path.titles, enumerate(path.rows, start=1))]}
+    elif path.suffix.lower() in WORKBOOK_SUFFIXES:
+        by_sheet = _workbook_candidates(path)
+    else:
+        by_sheet = {"": _text_candidates(path)}
     best = {
         name: min(candidates, key=lambda sheet: (len(missing(sheet)), len(absent(sheet))))
         for name, candidates in by_sheet.items()
@@ -202,7 +207,7 @@ def _split_lines(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r".*\n|.+", text))
 
 
-def _place(path: Path | str, header: list[str], words: list[str]) -> int:
+def _place(path: object, header: list[str], words: list[str]) -> int:
     word = next(word for word in words if word in header)
     if header.count(word) > 1:
         raise InputError(f"{path} has {header.count(word)} columns named {word}. Rename or remove all but one.")

@@ -40,10 +40,10 @@ def read_sheets(path: Path) -> dict[str, list[list[str]]]:
         raise InputError(
             f"{path} can't be opened as a workbook ({error}). Save it again, without a password."
         ) from None
-    return {name: [list(map(_cell_text, row)) for row in rows] for name, rows in sheets.items()}
+    return {name: [list(map(cell_text, row)) for row in rows] for name, rows in sheets.items()}
 
 
-def _cell_text(value: object) -> str:
+def cell_text(value: object) -> str:
     return f"{value:.15g}" if isinstance(value, float) else str(value)  # a workbook keeps 15 digits of a number
 
 

@@ -1,9 +1,12 @@
 """Two models' findings on the same studies, by a paired bootstrap."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from glve_cedt.components.evaluation.bootstrap import Difference
 from glve_cedt.components.evaluation.findings.scores import Findings, FindingScorer
+from glve_cedt.components.evaluation.seeds import differences
 
 LOWER_IS_BETTER = ("false_denial_rate", "miss_rate", "false_alarm_share", "brier_score", "false_statements")
 
@@ -13,22 +16,26 @@ def overall_draws(scorer: FindingScorer, by_finding: Findings) -> dict[str, np.n
 
 
 def compare_findings(a: FindingScorer, b: FindingScorer) -> dict[str, Difference]:
-    """The scores over all findings that both have. Their tables have the same studies in the same order.
+    of_a, of_b = comparable_draws([a, b])
+    return differences([of_a], [of_b])
 
-    The probabilities' scores cover only the findings for which both give one.
+
+def comparable_draws(scorers: Sequence[FindingScorer]) -> list[dict[str, np.ndarray]]:
+    """Each one's scores over all findings. Their tables have the same studies in the same order.
+
+    The probabilities' scores cover only the findings for which all give one.
     """
-    in_both = sorted(set(a.table.with_probabilities) & set(b.table.with_probabilities))
+    in_all = sorted(set.intersection(*(set(scorer.table.with_probabilities) for scorer in scorers)))
 
     def draws(scorer: FindingScorer) -> dict[str, np.ndarray]:
         by_finding = scorer.by_finding(scorer.all_rows)
         return (
             overall_draws(scorer, by_finding)
-            | _of_probabilities(scorer, by_finding, in_both)
+            | _of_probabilities(scorer, by_finding, in_all)
             | _false_statements(scorer)
         )
 
-    of_a, of_b = draws(a), draws(b)
-    return {name: Difference.of(of_a[name], of_b[name]) for name in of_a if name in of_b}
+    return list(map(draws, scorers))
 
 
 def _false_statements(scorer: FindingScorer) -> dict[str, np.ndarray]:

@@ -4,11 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-import numpy as np
-from scipy import stats
-
-from glve_cedt.components.evaluation.bootstrap import DIGITS
 from glve_cedt.components.evaluation.reports.scorer import Scorer
+from glve_cedt.components.evaluation.seeds import differences
 
 METRICS = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "meteor", "rouge_l", "clinical_macro_f1", "clinical_micro_f1")
 # The IU X-ray test split, in the order of METRICS. The paper quotes the first two from earlier work.
@@ -56,32 +53,18 @@ def published(model: str) -> dict[str, float | None]:
 
 
 def judge_claims(reports: Mapping[str, Sequence[Mapping[str, str]]], scorer: Scorer) -> list[ClaimVerdict]:
-    """`reports` has, for each variant, each seed's reports by study."""
+    """`reports` has, for each variant, each seed's reports by study. A claim needs both of its variants."""
     draws = {variant: [scorer.draws(scorer.align(seed)) for seed in seeds] for variant, seeds in reports.items()}
-
-    def scores(variant: str, metric: str) -> np.ndarray:
-        return np.array([seed[metric] for seed in draws[variant]])
 
     verdicts = []
     for (claim, better, worse), metric in product(CLAIMS, CLAIM_METRICS):
-        if metric not in draws[better][0]:
+        gap = differences(draws[better], draws[worse]).get(metric) if {better, worse} <= draws.keys() else None
+        if not (gap and gap.interval):
             continue
-        gap, margin = gap_and_margin(scores(better, metric), scores(worse, metric))
         paper_better = published(better).get(metric)
         paper_worse = published(worse).get(metric)
         paper_gap = paper_better - paper_worse if paper_better and paper_worse else None
-        verdict = "undecided"
-        if abs(gap) > margin:
-            verdict = "holds" if gap > 0 else "fails"
-        verdicts.append(ClaimVerdict(claim, better, worse, metric, paper_gap, gap, gap - margin, gap + margin, verdict))
+        verdict = {1: "holds", -1: "fails", 0: "undecided"}[gap.side]
+        low, high = gap.interval.low, gap.interval.high
+        verdicts.append(ClaimVerdict(claim, better, worse, metric, paper_gap, gap.difference, low, high, verdict))
     return verdicts
-
-
-def gap_and_margin(a: np.ndarray, b: np.ndarray) -> tuple[float, float]:
-    """From [seed, 1 + resamples] scores: the difference of the means, and half the width of its 95 % interval."""
-    gaps = np.round(a.mean(axis=0) - b.mean(axis=0), DIGITS) + 0.0
-    by_seeds = [(side[:, 0].var(ddof=1) / len(side), len(side) - 1) for side in (a, b) if len(side) > 1]
-    variance = gaps.var() + sum(part for part, _ in by_seeds)
-    denominator = sum(part**2 / freedom for part, freedom in by_seeds)  # of the Welch-Satterthwaite equation
-    degrees_of_freedom = variance**2 / denominator if denominator else np.inf
-    return float(gaps[0]), float(stats.t.ppf(0.975, degrees_of_freedom) * variance**0.5)

@@ -15,6 +15,7 @@ from glve_cedt.components.evaluation.metrics.clinical import FindingScore
 from glve_cedt.components.evaluation.metrics.overlap import Bleu, ReportText, coco_scores
 from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
 from glve_cedt.components.evaluation.reports.verdict import reads_image, verdict
+from glve_cedt.components.evaluation.seeds import differences
 from glve_cedt.components.text.overlap import Occurrence
 from glve_cedt.components.text.protocols import ScoringProtocol
 
@@ -150,10 +151,5 @@ def compare(
     a: Mapping[str, str], b: Mapping[str, str], studies: Sequence[Study], split: str, method: Method
 ) -> Comparison:
     scorer = Scorer(studies, split, method)
-    reports_a, reports_b = scorer.align(a), scorer.align(b)
-    draws_a, draws_b = scorer.draws(reports_a), scorer.draws(reports_b)
-    differences = {name: Difference.of(draws_a[name], draws_b[name]) for name in draws_a}
-    plain_b = scorer.scores_without_intervals(reports_b)
-    for name, value in scorer.scores_without_intervals(reports_a).items():
-        differences[name] = Difference(value, plain_b[name], value - plain_b[name], interval=None, lower_bound=None)
-    return Comparison(len(scorer.studies), split, scorer.protocol.name, differences, scorer.unavailable)
+    gaps = differences([scorer.all_draws(a)], [scorer.all_draws(b)])
+    return Comparison(len(scorer.studies), split, scorer.protocol.name, gaps, scorer.unavailable)

@@ -21,10 +21,12 @@ from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE, 
 from glve_cedt.components.evaluation.metrics.mesh import MESH_FINDINGS, mesh_findings
 from glve_cedt.components.evaluation.metrics.meteor import NO_JAVA, Meteor
 from glve_cedt.components.evaluation.metrics.overlap import Bleu, Cider, ReportText, Rouge
+from glve_cedt.components.evaluation.metrics.own import OwnMetric, check_own_metrics
 from glve_cedt.components.text.labeller.labels import FINDINGS, stated, states
 from glve_cedt.components.text.labeller.lexicon import Lexicon, load_lexicon
 from glve_cedt.components.text.protocols import PROTOCOLS, ScoringProtocol
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.own_code import allow, folded, is_own
 
 ALL_METRICS = ("bleu", "meteor", "rouge", "cider", "clinical", "diversity")  # CheXbert needs a checkpoint too
 CHEXBERT = "chexbert"
@@ -53,7 +55,8 @@ class Method:
         names = metrics.replace(",", " ").split() if isinstance(metrics, str) else list(metrics)
         if chexbert:
             names.append(CHEXBERT)
-        names = list(dict.fromkeys(name.lower() for name in names))
+        names = list(dict.fromkeys(map(folded, names)))
+        allow(*names)
         check_choices(protocol.lower(), names, chexbert)
         return cls(protocol.lower(), names, load_lexicon(lexicon) if lexicon else None, chexbert)
 
@@ -98,6 +101,7 @@ class Scorer:
             self._add_clinical_metrics(method.lexicon)
         if CHEXBERT in method.metrics and method.chexbert:
             self.metrics.append(ChexbertF1(self.references, method.chexbert))
+        self.metrics += [OwnMetric(name, self.references) for name in method.metrics if is_own(name)]
 
     def _add_string_metrics(self, wanted: Collection[str]) -> None:
         if "meteor" in wanted and not shutil.which("java"):
@@ -161,6 +165,13 @@ class Scorer:
             draws |= metric.scores(block)
         return draws
 
+    def all_draws(self, predictions: Mapping[str, str]) -> dict[str, np.ndarray]:
+        """As `draws`, and a single value for each score that can't be resampled."""
+        reports = self.align(predictions)
+        return self.draws(reports) | {
+            name: np.array([value]) for name, value in self.scores_without_intervals(reports).items()
+        }
+
     def scores_without_intervals(self, reports: Sequence[ReportText]) -> dict[str, float]:
         """Diversity and the number of empty reports. A resample repeats studies, so it can't measure diversity."""
         scores: dict[str, float] = {}
@@ -206,8 +217,9 @@ def check_choices(protocol: str, metrics: Collection[str], chexbert: str | None 
     names = (*ALL_METRICS, CHEXBERT)
     if protocol not in PROTOCOLS:
         raise InputError(f"There is no protocol {protocol!r}. Choose {' or '.join(PROTOCOLS)}.")
-    if unknown := [name for name in metrics if name not in names]:
-        raise InputError(f"There is no metric {unknown[0]!r}. Choose from {', '.join(names)}.")
+    if unknown := [name for name in metrics if name not in names and not is_own(name)]:
+        raise InputError(f"There is no metric {unknown[0]!r}. Choose from {', '.join(names)}, or module:function.")
+    check_own_metrics(list(filter(is_own, metrics)))
     if not metrics:
         raise InputError(f"No metric was named. Choose from {', '.join(names)}.")
     if CHEXBERT in metrics and not (chexbert and Path(chexbert).expanduser().is_file()):

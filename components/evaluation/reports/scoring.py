@@ -8,6 +8,7 @@ from typing import Any
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.splits import ALL, split_named
+from glve_cedt.components.data.tables.frames import FrameTable, is_frame
 from glve_cedt.components.data.tables.report_files import (
     checked_reports,
     id_list,
@@ -55,7 +56,7 @@ def score(
 ) -> dict[str, Any]:
     """Score reports against references, and return the document that `glve score --json` prints.
 
-    Each side is a file, a mapping from id to report, or a list of reports in the other side's order. References that
+    Each side is a file, a DataFrame, a mapping from id to report, or a list in the other side's order. References that
     have splits are restricted to `on`. Ids that only one side has are an error, unless `partial` is set. Of a report
     with headings, `section` is scored: `findings`, `impression` or `both`. The metric `chexbert` needs the path of its
     checkpoint.
@@ -72,12 +73,12 @@ def evaluate_reports(
     predictions: Reports, references: Reports, method: Method, on: str, partial: bool, section: str
 ) -> tuple[Evaluation, Pairing]:
     section = section_named(section)
-    if isinstance(predictions, str | PathLike):
-        name, reports = str(predictions), read_reports(Path(predictions), section)
+    if table := _table("The predictions", predictions):
+        name, reports = str(table), read_reports(table, section)
     else:
         name, reports = "the predictions", _given("The predictions", predictions, section)
-    if isinstance(references, str | PathLike):
-        source, studies = str(references), read_references(Path(references), section)
+    if table := _table("The references", references):
+        source, studies = str(table), read_references(table, section)
     else:
         source, studies = "the references", unsplit_studies(_given("The references", references, section))
     if _is_list(predictions) != _is_list(references):
@@ -132,6 +133,12 @@ def pair(
         split=split,
         left_out={kind: sorted(ids) for kind, ids in left_out.items() if ids},
     )
+
+
+def _table(name: str, reports: Reports) -> Path | FrameTable | None:
+    if is_frame(reports):
+        return FrameTable.of(reports, f"{name}' DataFrame")
+    return Path(reports) if isinstance(reports, str | PathLike) else None
 
 
 def _is_list(reports: Reports) -> bool:

@@ -27,6 +27,7 @@ class Summary:
     baselines: dict[str, dict[str, float]]  # means over the seeds
     verdict: str
     outliers: tuple[int, ...] = ()  # the seeds whose validation loss is far above the lowest
+    shares_reader: bool = False
 
     def to_json(self) -> dict[str, dict[str, float | None]]:
         return {metric: asdict(spread) for metric, spread in self.metrics.items()}
@@ -44,7 +45,10 @@ def outliers(losses: Mapping[int, float]) -> dict[int, str]:
 
 
 def summarise(
-    evaluations: Mapping[int, Evaluation], best_seed: int, losses: Mapping[int, float] | None = None
+    evaluations: Mapping[int, Evaluation],
+    best_seed: int,
+    losses: Mapping[int, float] | None = None,
+    shares_reader: bool = False,
 ) -> Summary:
     best = evaluations[best_seed]
 
@@ -61,9 +65,16 @@ def summarise(
         of_seeds = [seed.baselines[name] for seed in evaluations.values()]
         baselines[name] = {metric: fmean(seed[metric] for seed in of_seeds) for metric in filter(shared, scores)}
     verdict = best.verdict
-    if len(evaluations) > 1 and best.reads_image is not None:
+    if len(evaluations) > 1 and shares_reader:
+        verdict += (
+            f" That is seed {best_seed}. The {len(evaluations)} seeds share one reader, so they differ in their "
+            "wording, and are a single trial of reading the image."
+        )
+    elif len(evaluations) > 1 and best.reads_image is not None:
         ahead = sum(1 for seed in evaluations.values() if seed.reads_image)
         verdict += f" That is seed {best_seed}; {ahead} of the {len(evaluations)} seeds beat their shuffled control."
     warnings = outliers(losses or {})
     verdict = " ".join([verdict, *warnings.values()])
-    return Summary(tuple(sorted(evaluations)), best_seed, best, metrics, baselines, verdict, tuple(warnings))
+    return Summary(
+        tuple(sorted(evaluations)), best_seed, best, metrics, baselines, verdict, tuple(warnings), shares_reader
+    )

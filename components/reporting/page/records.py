@@ -12,10 +12,12 @@ from glve_cedt.components.evaluation.reports.summary import Summary
 from glve_cedt.components.inference.prediction import View
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reporting.page.gallery import Outcomes
+from glve_cedt.components.reporting.published import BesideThePaper
 
 if TYPE_CHECKING:
     from glve_cedt.components.writer.pretraining_scores import ExtractorScores
 
+Validated = Mapping[str, Sequence[Sequence[str]]]  # by data set: each expectation, its bound, its value and its outcome
 Curves = Mapping[str, Sequence[float]]  # train_loss, val_loss, val_bleu_4, ...: a value for each epoch, from the first
 
 
@@ -58,7 +60,6 @@ class RunPage:
     variant: str
     preset: str
     synthetic: bool
-    published_split: bool
     seeds: Mapping[int, SeedResult]
     style: str  # that the model serves. The summary, the tally and the gallery are of that style.
     summary: Summary
@@ -68,6 +69,8 @@ class RunPage:
     pretraining: "ExtractorScores | None" = None
     pretraining_curves: Curves = field(default_factory=dict)
     reader: ReaderResult | None = None
+    paper: BesideThePaper | None = None
+    validated: Validated = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,7 @@ class AuditPage:
     warned: Mapping[str, int]
     traced: bool  # the model records what it was trained on
     gallery: Sequence[GalleryItem] = ()
+    validated: Validated = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

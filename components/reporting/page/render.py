@@ -1,6 +1,7 @@
 """The pages of runs, audits and the other flows: each one HTML file that needs no script, server or network."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,10 @@ import jinja2
 
 from glve_cedt.components.evaluation.audit.audit import Audit
 from glve_cedt.components.evaluation.findings.comparison import LOWER_IS_BETTER
+from glve_cedt.components.evaluation.metrics.titles import title as title_of
+from glve_cedt.components.inference.prediction import Prediction
 from glve_cedt.components.monitoring.review import Review
+from glve_cedt.components.reader.states import STATED
 from glve_cedt.components.reporting import adaptation_text, audit_text, monitor_text, reader_text, served_text, terminal
 from glve_cedt.components.reporting.page.figures import curve_plot, finding_plot, pictures, window_plot
 from glve_cedt.components.reporting.page.gallery import GROUPS, group_of, passages
@@ -39,7 +43,7 @@ def render(template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters["percent"] = lambda share: f"{100 * min(max(share, 0), 1):.2f}%"
-    common = {"served": served_text, "labels": terminal.LABELS, "noun": noun, "by_urgency": by_urgency}
+    common = {"served": served_text, "title_of": title_of, "noun": noun, "by_urgency": by_urgency}
     return environment.get_template(template).render(common | values)
 
 
@@ -102,6 +106,22 @@ def render_review(page: Heading, review: Review, with_ids: bool) -> str:
         with_ids=with_ids,
         most_shown=MOST_LISTED,
     )
+
+
+def render_prediction(prediction: Prediction) -> str:
+    """Each view with GLVE's heat map and crop, and the map of each stated finding that has one."""
+    figures = []
+    for view in prediction.views:
+        shown, name = pictures(view), view.view.capitalize()
+        figures += [(name, shown.image, view.crop), ("Heat map", shown.heat_map, view.crop), ("Crop", shown.crop, None)]
+    for finding, grid in prediction.maps.items():
+        if prediction.states.get(finding) in STATED:
+            shown = pictures(replace(prediction.views[0], heat_map=grid, crop=None))
+            figures.append((f"Map of {noun(finding)}", shown.heat_map, None))
+    document = {"assessment": prediction.assessment, "findings": prediction.findings, "model": prediction.model}
+    assessment = reader_text.prediction_text(document | {"report": ""})
+    figures = [figure for figure in figures if figure[1]]
+    return render("prediction.html", prediction=prediction, figures=figures, assessment=assessment)
 
 
 def _of_a_run(page: RunPage) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from functools import partial
 from itertools import chain, compress, islice
 from pathlib import Path
@@ -74,15 +73,18 @@ def result_of(predictor: Predictor, answer: Answer, is_one_of_many: bool) -> dic
 
 
 def read_each(
-    predictor: Predictor, wanted: Studies, with_crops: bool = False, into: PredictionLog | None = None
+    predictor: Predictor,
+    wanted: Studies,
+    with_crops: bool = False,
+    into: PredictionLog | None = None,
+    in_threads: bool = False,
 ) -> Iterator[Answer]:
     """A bad study gives its error in the place of a prediction, and the rest go on.
 
     A batch is logged once its answers have been taken, so the caller can first put them where they last.
     """
     work, entries = partial(decode, predictor.decoder), list(wanted.items())
-    is_long = len(entries) > BATCH
-    with read_ahead(work, entries, BATCH) if is_long else nullcontext(map_in_threads(work, entries, None)) as decoding:
+    with read_ahead(work, entries, BATCH, in_threads or len(entries) <= BATCH) as decoding:
         predictor.load_networks(with_crops)
         decoded = chain.from_iterable(track(decoding, "Writing reports", len(entries)))
         while batch := list(islice(decoded, BATCH)):

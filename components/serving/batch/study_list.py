@@ -13,6 +13,7 @@ from glve_cedt.components.data.ingestion.parsed import ImageFile
 from glve_cedt.components.data.study_facts import StudyFacts
 from glve_cedt.components.data.tables import headers
 from glve_cedt.components.data.tables.attributes import age_in_years, id_key, sex_named
+from glve_cedt.components.data.tables.frames import FrameTable
 from glve_cedt.components.data.tables.own_table import normalise_dates
 from glve_cedt.components.data.tables.study_rows import IMAGE_COLUMNS, StudyRows, study_rows
 from glve_cedt.components.data.tables.table import read_table
@@ -68,8 +69,9 @@ class GivenStudy(NamedTuple):
 Studies = dict[str, GivenStudy]  # by id
 
 
-def read_study_list(table: Path) -> Studies:
-    """Paths are relative to the table."""
+def read_study_list(table: Path | FrameTable) -> Studies:
+    """Paths are relative to the table's file or, for a DataFrame, to the current folder."""
+    folder = table.parent if isinstance(table, Path) else Path()
     optional = FACT_COLUMNS | IMAGE_COLUMNS
     rows = read_table(table, {"id": headers.ID, **optional}, optional)
     log.info("%s: %s", table, rows.columns_note())
@@ -86,7 +88,7 @@ def read_study_list(table: Path) -> Studies:
         elif id in studies:
             raise InputError(f"{table} has the id {id} twice.")
         else:
-            studies[id] = _given(study, table.parent)._replace(facts=_facts(study))
+            studies[id] = _given(study, folder)._replace(facts=_facts(study))
     if not studies:
         raise InputError(f"{table} has no studies below its header.")
     return studies

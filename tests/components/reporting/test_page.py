@@ -58,7 +58,6 @@ def run(scored, studies, perfect, flawed):
         variant="glve-cedt",
         preset="tiny",
         synthetic=True,
-        published_split=False,
         seeds={
             seed: SeedResult(curves, {"bleu_4": 0.8261}, 1.5, 1.75, [[0.2, 0.3, 0.567]] * 2) for seed in evaluations
         },

@@ -33,4 +33,4 @@ def test_two_versions_and_the_installed_package_each_run_their_own_in_one_proces
     models = [mlflow.pyfunc.load_model(folder) for folder in (other, ours)]
     reports = [model.predict(pd.DataFrame([{"frontal": image}]))["report"][0] for model in models]
     installed = glve_cedt.load(other)
-    assert reports == ["From other code.", installed.report(image)] and type(installed) is Predictor
+    assert reports == ["From other code.", installed.report(image)] and isinstance(installed, Predictor)

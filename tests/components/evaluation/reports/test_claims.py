@@ -1,9 +1,7 @@
-import numpy as np
 import pytest
-from scipy import stats
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.reports.claims import gap_and_margin, judge_claims
+from glve_cedt.components.evaluation.reports.claims import judge_claims
 from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
 from glve_cedt.components.reporting.tables import claims_markdown
 from glve_cedt.infra.config.presets import PAPER_VARIANTS
@@ -23,10 +21,3 @@ def test_a_claim_holds_fails_or_is_undecided():
     assert verdicts["glve", "gove"] == "undecided", "ahead on average, but by the luck of one seed"
     assert results[0].published == pytest.approx(0.4867 - 0.4579)
     assert claims_markdown(results, 2, "A note.").count("**") == 2 * 8 * 3
-
-
-def test_without_variance_between_studies_the_interval_is_welchs():
-    a, b = np.array([0.41, 0.47, 0.45]), np.array([0.40, 0.42, 0.41])
-    gap, margin = gap_and_margin(np.tile(a, (50, 1)).T, np.tile(b, (50, 1)).T)
-    expected = stats.ttest_ind(a, b, equal_var=False).confidence_interval()
-    assert (gap - margin, gap + margin) == pytest.approx(tuple(expected))

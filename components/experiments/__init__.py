@@ -1,0 +1,1 @@
+"""A researcher's view: runs compared by seeds, results as DataFrames, and a model in a notebook."""

@@ -1,0 +1,172 @@
+"""`glve compare`: two files, versions or audits on the same studies, or two recipes by their seeds."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.splits import is_reserved
+from glve_cedt.components.data.tables.report_files import read_references
+from glve_cedt.components.evaluation.audit.audit import WITHOUT_REFERENCES
+from glve_cedt.components.evaluation.findings.comparison import comparable_draws
+from glve_cedt.components.evaluation.findings.scores import FindingScorer
+from glve_cedt.components.evaluation.reports.evaluation import Comparison
+from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
+from glve_cedt.components.evaluation.reports.scoring import Pairing, pair
+from glve_cedt.components.evaluation.seeds import Draws, differences
+from glve_cedt.components.experiments.systems import WITHOUT_TRAINING, Logged, System, Training, chosen_split, is_file
+from glve_cedt.components.experiments.verdict import Verdict
+from glve_cedt.components.inference.prediction import STYLES
+from glve_cedt.components.release.logged_runs import CODE_FILE, differing
+from glve_cedt.components.reporting.terminal import comparison_text, paragraphs, settings_text, wrap
+from glve_cedt.infra.config.names import one_of
+from glve_cedt.infra.errors import InputError
+
+NOT_RECORDED = "The code differs, and an earlier release didn't record its files."
+
+
+@dataclass(frozen=True)
+class Compared:
+    a: System
+    b: System
+    pairing: Pairing
+    comparison: Comparison
+    verdict: Verdict
+
+    def to_json(self) -> dict[str, Any]:
+        a, b = self.a, self.b
+        return {
+            "a": a.name,
+            "b": b.name,
+            "style": {"a": a.style, "b": b.style},
+            "seeds": {"a": len(a.trainings), "b": len(b.trainings)},
+            **asdict(self.comparison),
+            "verdict": asdict(self.verdict),
+            "left_out": self.pairing.left_out,
+            "settings": dict(zip("ab", differing([a.settings, b.settings]), strict=True)),
+            "code": self._differing("files"),
+        }
+
+    def text(self) -> str:
+        a, b = self.a, self.b
+        settings = dict(zip("AB", differing([a.settings, b.settings]), strict=True))
+        return paragraphs(
+            self.pairing.note(),
+            comparison_text(self.comparison, _described(a), _described(b), by_seeds=a.is_recipe or b.is_recipe),
+            settings_text(settings) if a.settings and b.settings else "",
+            self._code_text() if a.flow and b.flow else "",
+            wrap(self.verdict.text),
+        )
+
+    def _code_text(self) -> str:
+        files, libraries = self._differing("files"), self._differing("libraries")
+        if files is None:
+            return NOT_RECORDED
+        lines = ["The code differs in:", *(f"  {file}" for file in files)] if files else ["The code is the same."]
+        return "\n".join([*lines, f"These libraries' versions differ: {', '.join(libraries)}."] if libraries else lines)
+
+    def _differing(self, kind: str) -> list[str] | None:
+        """The `files` or the `libraries` that differ. None where that isn't known."""
+        if not (self.a.flow and self.b.flow):
+            return None
+        records = [flow.text(CODE_FILE) for flow in (self.a.flow, self.b.flow)]
+        if not all(records):
+            return [] if self.a.flow.tags.get("code") == self.b.flow.tags.get("code") else None
+        a, b = (json.loads(record or "")[kind] for record in records)
+        return sorted(name for name in a.keys() | b.keys() if a.get(name) != b.get(name))
+
+
+def compare_systems(
+    refs: Sequence[str],
+    references: Path | None,
+    on: str | None,
+    style: str | None,
+    method: Method,
+    partial: bool,
+    section: str,
+    by: str | None = None,
+) -> Compared:
+    """Without `style`, each has its served one. `by` is the score that decides the verdict."""
+    style = one_of(style, STYLES, "style") if style else None
+    logged = {ref: Logged.named(ref) for ref in refs if not is_file(ref)}
+    split = chosen_split(on, list(logged.values()))
+    a, b = (logged[ref].system(split, style) if ref in logged else System.of_file(ref, section) for ref in refs)
+    if references:
+        studies = read_references(references, section)
+    elif logged:
+        studies = _own_references(a, b, split)
+    else:
+        raise InputError(f"{a.name} and {b.name} are files, which bring no references. Add --references.")
+    systems = {f"A ({a.name})": a.reports, f"B ({b.name})": b.reports}
+    if split == "val" and any(side.flow and side.flow.tags.get("flow") not in WITHOUT_TRAINING for side in (a, b)):
+        systems, studies = _without_reserved(systems, studies, [a, b])
+    pairing = pair(systems, str(references or "their data"), studies, split, partial, needs_reports=bool(references))
+    if not all(study.report for study in pairing.studies if study.split == pairing.split):
+        method = replace(method, metrics=WITHOUT_REFERENCES)
+    scorer = Scorer(pairing.studies, pairing.split, method)
+    draws = dict(zip(map(id, both := [*a.trainings, *b.trainings]), _draws(both, scorer), strict=True))
+    gaps = differences(*([_mean([draws[id(one)] for one in group]) for group in _replicates(side)] for side in (a, b)))
+    comparison = Comparison(len(scorer.studies), pairing.split, scorer.protocol.name, gaps, scorer.unavailable)
+    return Compared(a, b, pairing, comparison, Verdict.of(a, b, gaps, by))
+
+
+def _draws(trainings: Sequence[Training], scorer: Scorer) -> list[Draws]:
+    """The scores of their reports and, if all are models, of their findings."""
+    studies, method = scorer.studies, scorer.method
+    draws = [scorer.all_draws({study.id: one.reports[study.id] for study in studies}) for one in trainings]
+    if not all(training.predictions for training in trainings):
+        return list(draws)
+    by_study = ([training.predictions[study.id] for study in studies] for training in trainings)
+    scorers = [FindingScorer.of(studies, predictions, method.lexicon, method.resamples) for predictions in by_study]
+    return [of_findings | of_reports for of_findings, of_reports in zip(comparable_draws(scorers), draws, strict=True)]
+
+
+def _replicates(system: System) -> list[list[Training]]:
+    """Where it has several readers, each reader's seeds count as one training."""
+    groups = system.by_reader
+    return groups if len(groups) > 1 else [[training] for training in system.trainings]
+
+
+def _mean(draws: Sequence[Draws]) -> Draws:
+    return {
+        name: np.mean([one[name] for one in draws], axis=0) for name in draws[0] if all(name in one for one in draws)
+    }
+
+
+def _described(system: System) -> str:
+    parts = [system.name, f"{system.style} style" if system.style else ""]
+    count, readers = len(system.trainings), len(system.by_reader)
+    if count > 1:
+        parts.append(f"the mean of {count} seeds")
+    if readers < count:
+        parts.append("which share one reader" if readers == 1 else f"on {readers} readers")
+    return ", ".join(filter(None, parts))
+
+
+def _own_references(a: System, b: System, split: str) -> list[Study]:
+    """A's data or, for a file, B's. Of the split, only the studies that one of them has read."""
+    images = {study.id: {image.sha256 for image in study.images} for study in b.studies if study.split == split}
+    for study in a.studies:
+        if study.split == split and study.id in images and images[study.id].isdisjoint(i.sha256 for i in study.images):
+            raise InputError(
+                f"{a.name} and {b.name} were scored on different studies with the same ids. Audit both on one set."
+            )
+    read = a.reports.keys() | b.reports.keys()
+    return [study for study in a.studies or b.studies if study.split != split or study.id in read]
+
+
+def _without_reserved(
+    systems: dict[str, dict[str, str]], studies: list[Study], logged: Sequence[System]
+) -> tuple[dict[str, dict[str, str]], list[Study]]:
+    """A file, or an earlier release's run, may have reports for the gate's studies. Nothing is chosen by those."""
+    share = max(float(system.settings.get("gate.reserve", 0)) for system in logged)
+    validation = [study for system in logged for study in system.studies if study.split == "val"]
+    reserved = {study.id for study in validation if is_reserved(study.patient, share)}
+    if all(study.id in reserved for study in studies if study.split == "val"):
+        return systems, studies
+    kept = {name: {id: text for id, text in reports.items() if id not in reserved} for name, reports in systems.items()}
+    return kept, [study for study in studies if study.split != "val" or study.id not in reserved]

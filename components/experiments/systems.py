@@ -1,0 +1,199 @@
+"""The reports behind what a user names: a file, a version, or runs, each with all of its seeds."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from glve_cedt.components.data.manifest import read_manifest, read_studies
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.splits import ALL, split_named
+from glve_cedt.components.data.tables.report_files import read_reports
+from glve_cedt.components.inference.prediction import CONVENTIONAL, STYLES, Prediction, reports_by_id
+from glve_cedt.components.inference.prediction_files import read_predictions
+from glve_cedt.components.release.logged_runs import flow_of, predictions_tag, run_settings
+from glve_cedt.components.release.references import find_version, open_registry
+from glve_cedt.infra.config.names import one_of
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.mlflow.client import has_store
+from glve_cedt.infra.mlflow.registry import Registry
+from glve_cedt.infra.mlflow.tracking import NAMED, Run
+from glve_cedt.infra.storage.files import digest
+from glve_cedt.infra.storage.s3 import local_copy
+from glve_cedt.infra.storage.workspace import Workspace
+
+RUN_ID = re.compile(r"[0-9a-f]{32}")
+FILE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".json", ".jsonl", ".parquet")
+SPLITS = ("test", "val", ALL)  # in the order of preference
+WITHOUT_TRAINING = ("evaluate", "adapt")  # flows
+
+
+@dataclass(frozen=True)
+class Training:
+    """One seed's reports, or those of a reader alone, an audit or a file."""
+
+    reports: dict[str, str]
+    predictions: dict[str, Prediction] = field(default_factory=dict)  # a file and an earlier release's run have none
+    seed: int | None = None
+
+    def shares_a_reader_with(self, other: "Training") -> bool:
+        """Whether one network gave both their features. Its thresholds may differ."""
+        id = min(self.predictions.keys() & other.predictions.keys(), default=None)
+        if id is None:
+            return False
+        ours, theirs = self.predictions[id].features, other.predictions[id].features
+        return 0 < len(ours) == len(theirs) and np.allclose(ours, theirs, rtol=1e-3, atol=1e-4)
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    trainings: list[Training]
+    is_recipe: bool = False  # whole runs stand for their settings and code. Anything else is one fixed model.
+    style: str | None = None
+    studies: list[Study] = field(default_factory=list)  # of all the splits of its data
+    settings: dict[str, str] = field(default_factory=dict)
+    flow: Run | None = None  # the run at the top of the first one
+
+    @classmethod
+    def of_file(cls, path: str, section: str) -> "System":
+        return cls(path, [Training(read_reports(path, section))])
+
+    @property
+    def reports(self) -> dict[str, str]:
+        """The first training's, for the studies that all have read."""
+        first, *others = (training.reports for training in self.trainings)
+        return {id: report for id, report in first.items() if all(id in other for other in others)}
+
+    @property
+    def by_reader(self) -> list[list[Training]]:
+        """The trainings, grouped by the reader that they share. One without a reader is a group by itself."""
+        groups: list[list[Training]] = []
+        for training in self.trainings:
+            if sharing := [group for group in groups if training.shares_a_reader_with(group[0])]:
+                sharing[0].append(training)
+            else:
+                groups.append([training])
+        return groups
+
+
+@dataclass(frozen=True)
+class Logged:
+    """What a user has named in MLflow, before its reports are read."""
+
+    name: str
+    runs: dict[str, list[Run]]  # by split, those that would have scored it
+    is_version: bool = False
+
+    @classmethod
+    def named(cls, ref: str) -> "Logged":
+        """By a version, an alias, a run's id or name, or several runs' with commas between."""
+        workspace = Workspace.current()
+        if not has_store(workspace):
+            raise InputError(f"{ref} is not a file, and the workspace {workspace.root} has no runs. Check the name.")
+        registry = open_registry(workspace)
+        if "," not in ref and not RUN_ID.fullmatch(ref) and not registry.tracker.newest(None, **{NAMED: digest(ref)}):
+            return cls._of_version(registry, ref)
+        parts = list(dict.fromkeys(filter(None, map(str.strip, ref.split(",")))))
+        called = ", ".join(part[:8] if RUN_ID.fullmatch(part) else part for part in parts)
+        runs = [_run_named(registry, part) for part in parts or [ref]]
+        return cls(f"run{'s' * (len(runs) > 1)} {called}", dict.fromkeys(SPLITS, runs))
+
+    @classmethod
+    def _of_version(cls, registry: Registry, ref: str) -> "Logged":
+        try:
+            version = find_version(registry, ref)
+        except InputError as error:
+            raise InputError(f"{error} No run has that id or name either.") from None
+        runs = {}
+        for split in SPLITS:
+            run_id = version.tags.get(f"{split}_run", version.run_id)
+            if not (run := registry.tracker.get(run_id)):
+                raise InputError(
+                    f"MLflow has no run {run_id}, or it was deleted. It held the reports of {version}: "
+                    "restore it, or train again."
+                )
+            runs[split] = [run]
+        return cls(str(version), runs, is_version=True)
+
+    def styles(self, split: str) -> list[str]:
+        """Those in which it has the split's reports, the served one first."""
+        of_runs = [_styles(run, split) for run in self.runs.get(split, ())]
+        return [style for style in STYLES if of_runs and all(style in styles for styles in of_runs)]
+
+    def system(self, split: str, style: str | None) -> System:
+        """Without a `style`, it has its served one."""
+        styles = self.styles(split)
+        if not styles:
+            others = list(filter(self.styles, SPLITS))
+            way_out = f"Pass --on {others[0]}" if others else "Audit it with `glve evaluate`, and name that run's id"
+            raise InputError(f"{self.name} has no reports for the {split} split. {way_out}.")
+        style = one_of(style, STYLES, "style") if style else styles[0]
+        if style not in styles:
+            raise InputError(f"{self.name} has no {style} reports for the {split} split. Pass --style {styles[0]}.")
+        first = self.runs[split][0]
+        manifests = {run.tags.get("manifest") or json.loads(run.tags["label_manifests"])[0] for run in self.runs[split]}
+        if len({Path(address).name for address in manifests}) > 1:
+            raise InputError(f"The {self.name} are of different data, so they can't stand for one recipe.")
+        studies = read_studies(read_manifest(local_copy(min(manifests), first.tracker.workspace)))
+        ids = {study.id for study in studies if study.split == split}
+        # A training that was reused by several runs counts once.
+        scored = {_address(seed, split, style): seed for run in self.runs[split] for seed in _seeds(run, split)}
+        trainings = [_training(run, split, style, ids) for run in scored.values()]
+        flow = flow_of(first)
+        is_recipe = not (self.is_version or "seed" in first.params or flow.tags.get("flow") in WITHOUT_TRAINING)
+        return System(self.name, trainings, is_recipe, style, studies, run_settings(first.tracker, first.id), flow)
+
+
+def is_file(ref: str) -> bool:
+    """A mistyped file name gets "no such file", not a search of the registry."""
+    return Path(ref).is_file() or Path(ref).suffix.lower() in FILE_SUFFIXES
+
+
+def chosen_split(on: str | None, logged: list[Logged]) -> str:
+    """Without `on`, the first of SPLITS that all have."""
+    if on:
+        return ALL if on.strip().lower() == ALL else split_named(on, "--on")
+    return next((split for split in SPLITS if all(one.styles(split) for one in logged)), "test")
+
+
+def _run_named(registry: Registry, ref: str) -> Run:
+    """Of several runs with that name, the newest."""
+    tracker = registry.tracker
+    run = tracker.get(ref) if RUN_ID.fullmatch(ref) else tracker.newest(None, **{NAMED: digest(ref)})
+    if not run:
+        raise InputError(f"MLflow has no run {ref}, or it was deleted. Check the id or the name.")
+    return run
+
+
+def _seeds(run: Run, split: str) -> list[Run]:
+    """Its seeds' runs or, if it has none, itself."""
+    seeds = [child for child in run.children() if "seed" in child.params and _styles(child, split)]
+    return sorted(seeds, key=lambda seed: int(seed.params["seed"])) or [run]
+
+
+def _styles(run: Run, split: str) -> list[str]:
+    """Earlier releases kept one table of reports."""
+    styles = [style for style in STYLES if predictions_tag(split, style) in run.tags]
+    if styles or f"{split}_reports" not in run.tags:
+        return styles
+    is_grounded_audit = run.tags.get("flow") == "evaluate" and f"{split}_grounded_empty_reports" in run.metrics
+    return [STYLES[0] if is_grounded_audit else CONVENTIONAL]
+
+
+def _address(run: Run, split: str, style: str) -> str:
+    return run.tags.get(predictions_tag(split, style)) or run.tags[f"{split}_reports"]
+
+
+def _training(run: Run, split: str, style: str, ids: set[str]) -> Training:
+    stored = local_copy(_address(run, split, style), run.tracker.workspace)
+    seed = int(run.params["seed"]) if "seed" in run.params else None
+    if predictions_tag(split, style) not in run.tags:
+        return Training(read_reports(stored), seed=seed)
+    # A reader alone may have read further data sets after this one, whose ids can be the same.
+    predictions = {
+        prediction.id: prediction for prediction in reversed(read_predictions(stored)) if prediction.id in ids
+    }
+    return Training(reports_by_id(list(predictions.values())), predictions, seed)

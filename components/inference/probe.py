@@ -1,0 +1,141 @@
+"""A probe: what a model makes of fixed inputs. It is stored with each version, and repeated when that is loaded.
+
+The weights alone don't decide an answer. Other code would crop another region or decode other words, without an error.
+The probe covers all from the pixels to the probabilities and the drafts. The states and the report's form follow the
+installed release.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from glve_cedt.components.data.images.batches import whole
+from glve_cedt.components.data.records import VIEWS
+from glve_cedt.components.inference.prepared_batch import PreparedBatch
+from glve_cedt.components.inference.stored_model import StoredModel
+from glve_cedt.components.inference.study_images import GivenImage, prepare_study
+from glve_cedt.components.reader.ensemble import Ensemble
+from glve_cedt.components.writer.drafting import Prompt, decode
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.checksums import PROBE_FILE
+from glve_cedt.infra.storage.descriptions import read_description, write_description
+from glve_cedt.models.tokens import END
+
+FORMAT_VERSION = 1
+TOLERANCE = 1e-3  # of an output's largest value, or of 1
+STUDIES, HEAT_MAPS = 2, 24
+SIDE = 300  # pixels
+TOKENS = 8
+KEPT = 48  # values of an output, for each study
+CROP_RULE = "crop rule"
+
+
+@dataclass(frozen=True)
+class Probe:
+    outputs: dict[str, list[list[float]]]  # by the part of the model, a row for each input
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, model: StoredModel) -> "Probe":
+        return cls({part: _sampled(values) for part, values in _outputs(model)})
+
+    def save(self, folder: Path) -> None:
+        write_description(folder / PROBE_FILE, self, FORMAT_VERSION)
+
+    def first_difference(self, other: "Probe") -> str | None:
+        """On another device, rounding may tip one study's choice of a crop or a word. Other code changes both studies.
+
+        The crop rule has inputs of its own, which are the same on every device, so all of its answers must agree.
+        """
+        for part, rows in self.outputs.items():
+            stored, found = np.array(rows), np.array(other.outputs.get(part, ()))
+            if stored.shape != found.shape:
+                return part
+            differs = (abs(stored - found) > TOLERANCE * max(1, abs(stored).max())).any(axis=1)
+            if differs.any() if part == CROP_RULE else differs.all():
+                return part
+        return None
+
+
+def check_probe(model: StoredModel, name: str) -> None:
+    """Refuses a model that answers otherwise than when it was registered. Earlier releases stored no probe."""
+    if not (model.folder / PROBE_FILE).is_file():
+        return
+    with read_description(model.folder / PROBE_FILE, Probe, FORMAT_VERSION) as probe:
+        stored = probe
+    if part := stored.first_difference(Probe.of(model)):
+        packaged = str(model.folder.parent.parent.absolute())
+        raise InputError(
+            f"{name} doesn't answer here as it did when it was registered: its {part} gives other results on "
+            f"{model.device}. It was made with other code. Install that code, which its card names. Or, if you trust "
+            f"the model, run the copy that it carries: mlflow.pyfunc.load_model({packaged!r}) in Python."
+        )
+
+
+def _outputs(model: StoredModel) -> Iterator[tuple[str, Tensor | np.ndarray]]:
+    """In the order in which the parts run, so that the first difference is the cause of the others."""
+    films = [Image.fromarray(_film(number)) for number in range(STUDIES)]
+    studies = [prepare_study([GivenImage(film, VIEWS[0])], model.image_sides, refuse=False) for film in films]
+    batch, glve = PreparedBatch(model, studies), model.glve
+    [extraction] = batch.extractions(glve)
+    yield "global branch", extraction.grids[0]
+    if extraction.boxes is not None:
+        yield CROP_RULE, _crops(glve, extraction.heat.shape[-1], model.device)
+        yield "crop", extraction.boxes
+        yield "local branch", extraction.grids[1]
+    if reader := model.reader:
+        outputs, check = batch.reader_outputs(), reader.input_check
+        yield "finding heads", outputs.mean_logits[:, 0]
+        assessments = reader.description.calibration.assess(outputs.mean_logits, outputs.present, outputs.features)
+        yield "calibration", assessments.probabilities
+        squares = [study.images[0].squares[check.spec.backbone.resize] for study in studies]
+        inputs = check.classifier_inputs(check.features(whole(squares, check.spec.backbone.image_size)))
+        yield "input check", check.classifiers(inputs)
+    if model.writer_description:
+        yield from _writer_outputs(model, *next(batch.writer_inputs()))
+
+
+def _writer_outputs(model: StoredModel, features: Tensor, mask: Tensor) -> Iterator[tuple[str, Tensor | np.ndarray]]:
+    writer = model.writer
+    prompts = [Prompt(frozenset(writer.findings[number : number + 1])) for number in range(STUDIES)]
+    rows = features.new_tensor([prompt.row(writer) for prompt in prompts]) if writer.findings else None
+    tokens = (END + torch.arange(TOKENS, device=features.device)) % len(writer.vocabulary)
+    yield "transformer", writer.transformer(features, mask, tokens.expand(STUDIES, -1), rows)
+    drafts = decode(writer, features, mask, prompts, min_tokens=TOKENS, max_tokens=TOKENS)
+    letters = [list(draft.encode()[:KEPT].ljust(KEPT)) for draft in drafts]
+    yield "decoding", np.array(letters)
+
+
+def _crops(glve: Ensemble, cells: int, device: torch.device) -> Tensor:
+    """For hot spots of many places and sizes. No value lies near a threshold that a user would choose."""
+    spots = [_spots(cells, number, count=1 + number % 3) for number in range(HEAT_MAPS)]
+    heat = (np.floor(64 * np.array(spots)) + 0.37) / 65
+    images = whole([_film(number, side=64) for number in range(HEAT_MAPS)], glve.spec.backbone.image_size)
+    return glve.network.place_crop(images.to(device), torch.from_numpy(heat).float().to(device))
+
+
+def _film(number: int, side: int = SIDE) -> np.ndarray:
+    """A smooth picture with some fine stripes."""
+    stripes = np.arange(side)[:, None] // 5 % 2
+    return (30 + 180 * _spots(side, number, count=5) + 12 * stripes).astype(np.uint8)
+
+
+def _spots(side: int, number: int, count: int) -> np.ndarray:
+    """Between 0 and 1. No random generator is used, since a library's next version may change its numbers."""
+    y, x = (np.indices((side, side)) + 0.5) / side
+    picture = np.zeros((side, side))
+    for spot in range(7 * number + 1, 7 * number + 1 + count):
+        left, top, size = (spot * np.array([0.8192, 0.6710, 0.5497])) % 1
+        picture += np.exp(-((x - left) ** 2 + (y - top) ** 2) / (0.1 + 0.4 * size) ** 2)
+    return picture / picture.max()
+
+
+def _sampled(values: Tensor | np.ndarray) -> list[list[float]]:
+    rows = torch.as_tensor(values).flatten(1).cpu().double().nan_to_num()
+    columns = np.unique(np.linspace(0, rows.shape[1] - 1, KEPT).astype(int))
+    return rows[:, columns].round(decimals=6).tolist()
