@@ -18,6 +18,8 @@ from baseline.phantom_studies import phantom_studies
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
 from glve_cedt.components.data.ingestion.parsed import ImageFile
 from glve_cedt.components.inference.predictor import Prediction, Predictor
+from glve_cedt.components.inference.probe import Probe
+from glve_cedt.components.inference.stored_model import StoredModel
 from glve_cedt.components.reader.ensemble import Ensemble, LocalSpec
 from glve_cedt.components.reader.input_check.model import InputCheck, InputCheckSpec
 from glve_cedt.components.reader.targets import left_out_by
@@ -136,6 +138,10 @@ class Check:
             difference <= MOST_PROBABILITY_DIFFERENCE and same == COMPARED,
             f"it agrees with the CPU: probabilities within {difference:.0e}, {same} of {COMPARED} reports the same",
         )
+
+        on_cpu, here = (Probe.of(StoredModel(model, device)) for device in ("cpu", str(self.device)))
+        gap = max(gaps.max() for gaps in on_cpu.gaps(here).values())
+        self.expect(not on_cpu.first_difference(here), f"it repeats the CPU's probe, within {gap:.0e}")
 
     def whole_model(self, writer: str) -> Path:
         """The trained reader and writer together. The input check runs but isn't fitted, which needs scikit-learn."""

@@ -188,3 +188,30 @@ def bucket(s3_endpoint, monkeypatch):
     name = uuid.uuid4().hex
     boto3.Session().client("s3").create_bucket(Bucket=name)
     return f"s3://{name}"
+
+
+@pytest.fixture
+def own_module(tmp_path, monkeypatch):
+    """Writes a user's module into the current folder, as a new process would find it."""
+    from glve_cedt.infra import own_code
+    from glve_cedt.infra.steps import provenance
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv(own_code.VARIABLE, "")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    names = set()
+
+    def forget():
+        for name in names:
+            sys.modules.pop(name, None)
+        provenance._spec.cache_clear()
+        provenance._read_module.cache_clear()
+
+    def write(name, source):
+        (tmp_path / f"{name}.py").write_text(source)
+        names.add(name)
+        forget()
+
+    yield write
+    forget()

@@ -124,9 +124,7 @@ def _check(result: Any, frame: pd.DataFrame, with_range: bool) -> Check:
     ids = frame["id"].loc[result.result.get("partial_unexpected_index_list") or []]
     observed = _observed(figures) if result.result else "nothing: it doesn't apply to such a column"
     if with_range and arguments.keys() & {"min_value", "max_value"} and frame[arguments["column"]].notna().any():
-        least, greatest = (
-            f"{round(value, 3):,}".removesuffix(".0") for value in frame[arguments["column"]].agg(["min", "max"])
-        )
+        least, greatest = map(_number, frame[arguments["column"]].agg(["min", "max"]))
         observed = least if least == greatest else f"{least} to {greatest}"
     return Check(
         name=config["meta"]["name"],
@@ -158,7 +156,7 @@ def _bound(arguments: Mapping[str, Any]) -> str:
         "mostly": "in a share of {} or more",
     }
     parts = [
-        wordings.get(key, f"{key} {{}}").format(value)
+        wordings.get(key, f"{key} {{}}").format(_number(value) if isinstance(value, float) else value)
         for key, value in arguments.items()
         if key not in ("column", "strict_min", "strict_max") and value != [True]
     ]
@@ -166,7 +164,17 @@ def _bound(arguments: Mapping[str, Any]) -> str:
 
 
 def _observed(figures: Mapping[str, float]) -> str:
-    if "unexpected_count" in figures:
+    if "unexpected_count" in figures and "element_count" in figures:
         known = figures["element_count"] - figures.get("missing_count", 0)
         return f"{figures['unexpected_count']:,} of {known:,} fail"
-    return f"{figures['observed_value']:,.6g}" if "observed_value" in figures else "values that are not shown"
+    if "observed_value" in figures:
+        return _number(figures["observed_value"])
+    return (
+        f"{figures['unexpected_count']:,} other values"
+        if "unexpected_count" in figures
+        else "values that are not shown"
+    )
+
+
+def _number(value: float) -> str:
+    return str(round(value, 4)).removesuffix(".0")

@@ -127,13 +127,13 @@ def _own_checks(table: pa.Table, dataset: str, path: Path) -> list[Check]:
     labels = [
         dict(row["report_labels"] or ()) | dict(row["labels"] or ()) for row in _rows(table, "report_labels", "labels")
     ]
-    frame = frame.join(pd.DataFrame(labels, dtype=object), rsuffix="_label")
+    frame = pd.DataFrame(labels, dtype=object).assign(**frame)
     suite: Suite = {}
     for number, (name, expectation, _) in enumerate(own, start=1):
         column = getattr(expectation, "column", "id")
         if column not in frame:
             raise InputError(
-                f"{path}: the {dataset} data has no column {column}, but {', '.join(frame)}. "
+                f"{path}: the {dataset} data has no column {column}, but {', '.join(sorted(frame))}. "
                 "If the expectation is for other data, say which with `datasets`."
             )
         suite[f"{name} ({number})" if name in suite else name] = expectation

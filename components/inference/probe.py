@@ -47,17 +47,27 @@ class Probe:
     def save(self, folder: Path) -> None:
         write_description(folder / PROBE_FILE, self, FORMAT_VERSION)
 
+    @classmethod
+    def load(cls, folder: Path) -> "Probe":
+        with read_description(folder / PROBE_FILE, cls, FORMAT_VERSION) as probe:
+            return probe
+
+    def gaps(self, other: "Probe") -> dict[str, np.ndarray]:
+        """By part, the largest difference in each row, on the scale of TOLERANCE."""
+        gaps = {}
+        for part, rows in self.outputs.items():
+            ours, theirs = np.array(rows), np.array(other.outputs.get(part, ()))
+            apart = abs(ours - theirs) if ours.shape == theirs.shape else np.full(ours.shape, np.inf)
+            gaps[part] = apart.max(axis=1) / max(1, abs(ours).max())
+        return gaps
+
     def first_difference(self, other: "Probe") -> str | None:
         """On another device, rounding may tip one study's choice of a crop or a word. Other code changes both studies.
 
         The crop rule has inputs of its own, which are the same on every device, so all of its answers must agree.
         """
-        for part, rows in self.outputs.items():
-            stored, found = np.array(rows), np.array(other.outputs.get(part, ()))
-            if stored.shape != found.shape:
-                return part
-            differs = (abs(stored - found) > TOLERANCE * max(1, abs(stored).max())).any(axis=1)
-            if differs.any() if part == CROP_RULE else differs.all():
+        for part, gaps in self.gaps(other).items():
+            if (gaps.max() if part == CROP_RULE else gaps.min()) > TOLERANCE:
                 return part
         return None
 
@@ -66,9 +76,7 @@ def check_probe(model: StoredModel, name: str) -> None:
     """Refuses a model that answers otherwise than when it was registered. Earlier releases stored no probe."""
     if not (model.folder / PROBE_FILE).is_file():
         return
-    with read_description(model.folder / PROBE_FILE, Probe, FORMAT_VERSION) as probe:
-        stored = probe
-    if part := stored.first_difference(Probe.of(model)):
+    if part := Probe.load(model.folder).first_difference(Probe.of(model)):
         packaged = str(model.folder.parent.parent.absolute())
         raise InputError(
             f"{name} doesn't answer here as it did when it was registered: its {part} gives other results on "
@@ -107,8 +115,7 @@ def _writer_outputs(model: StoredModel, features: Tensor, mask: Tensor) -> Itera
     tokens = (END + torch.arange(TOKENS, device=features.device)) % len(writer.vocabulary)
     yield "transformer", writer.transformer(features, mask, tokens.expand(STUDIES, -1), rows)
     drafts = decode(writer, features, mask, prompts, min_tokens=TOKENS, max_tokens=TOKENS)
-    letters = [list(draft.encode()[:KEPT].ljust(KEPT)) for draft in drafts]
-    yield "decoding", np.array(letters)
+    yield "decoding", np.array([list(draft.encode()[:KEPT].ljust(KEPT)) for draft in drafts])
 
 
 def _crops(glve: Ensemble, cells: int, device: torch.device) -> Tensor:

@@ -31,8 +31,8 @@ LATEX = {
 CLAIMS_METHOD = (
     "Each figure is a difference of means over seeds, with its 95 % interval. A claim holds if the interval is above "
     "0, fails if it is below, and is undecided if it includes 0. The paper's own figures support all eight claims on "
-    "BLEU-1, and only some on BLEU-4. The variance is that of a paired bootstrap over studies plus that between seeds, "
-    "and the interval is Welch's."
+    "BLEU-1, and only some on BLEU-4. The interval joins that of a paired bootstrap over studies with Welch's over "
+    "the seeds."
 )
 CLAIMS_ON_ONE_SEED = "With one seed, the intervals leave out the luck of training, which is usually the larger part."
 

@@ -88,8 +88,10 @@ def test_prefects_ui_describes_each_parameter_and_sums_up_a_run(deployed_run, pr
         assert all(parameter.get("description") for parameter in parameters.values()), name
     assert prefect.read_flow_run(deployed_run.id).name.startswith("train guided")
     artifacts = prefect.read_artifacts(flow_run_filter=FlowRunFilter(id={"any_": [deployed_run.id]}))
-    summary, progress = sorted(artifacts, key=lambda artifact: artifact.type)
+    progress, summary, *validations = sorted(artifacts, key=lambda artifact: artifact.key)
     assert (progress.key, progress.data) == ("train-glve-cedt-progress", 100)
+    assert [artifact.key for artifact in validations] == ["validation-chestxray14", "validation-iu-xray"]
+    assert all(word in validations[1].data for word in ("no split is empty", "at least 1", "0 of 30 fail"))
     assert "in the grounded style" in summary.data and "[Model glve-cedt-demo/1](http://127.0.0.1" in summary.data
 
 

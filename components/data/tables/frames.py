@@ -1,11 +1,13 @@
 """A pandas DataFrame in the place of a table's file."""
 
 from dataclasses import dataclass
-from os import PathLike
 from typing import Any
 
 from glve_cedt.components.data.tables.headers import ID, plain
 from glve_cedt.components.data.tables.table_files import cell_text
+from glve_cedt.infra.errors import InputError
+
+OF_IMAGES = ("frontal", "lateral", "image", "images")
 
 
 def is_frame(value: object) -> bool:
@@ -30,12 +32,20 @@ class FrameTable:
         if not set(map(plain, map(str, frame.columns))) & set(map(plain, ID)):
             frame = frame.assign(id=frame.index.to_flat_index())
         cells = frame.astype(object).where(frame.notna(), "").to_numpy().tolist()
-        return cls(name, [str(title).strip() for title in frame.columns], [list(map(_text, row)) for row in cells])
+        titles = [str(title).strip() for title in frame.columns]
+        for title, *column in zip(titles, *cells, strict=True):
+            if plain(title) in OF_IMAGES and any(map(_is_image, column)):
+                raise InputError(
+                    f"{name}'s column {title} holds images. A table takes their paths; `read` takes an image."
+                )
+        return cls(name, titles, [list(map(_text, row)) for row in cells])
+
+
+def _is_image(cell: object) -> bool:
+    return isinstance(cell, bytes) or getattr(cell, "ndim", 0) > 1 or hasattr(cell, "getbands")
 
 
 def _text(cell: object) -> str:
-    """An image's bytes or pixels are named, so that a message can say what stood in a path's place."""
-    if isinstance(cell, list | tuple) and all(isinstance(item, str | PathLike) for item in cell):
+    if isinstance(cell, list | tuple):
         return ";".join(map(str, cell))
-    is_image = isinstance(cell, bytes) or getattr(cell, "ndim", 0) > 0 or hasattr(cell, "getbands")
-    return f"<{type(cell).__name__}, where a table takes a path>" if is_image else cell_text(cell)
+    return "" if _is_image(cell) else cell_text(cell)

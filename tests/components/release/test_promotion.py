@@ -21,7 +21,7 @@ from glve_cedt.components.release.references import find_version, name_candidate
 from glve_cedt.components.release.seen import TRAIN, Seen
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import GlveError, InputError
-from glve_cedt.infra.mlflow.ledger import EXPERIMENT, Ledger
+from glve_cedt.infra.mlflow.ledger import Ledger
 from glve_cedt.infra.mlflow.registry import Registry
 from glve_cedt.infra.mlflow.tracking import Tracker
 from glve_cedt.infra.storage.files import folder_digest
@@ -108,7 +108,7 @@ def test_a_deleted_champion_gives_way_to_an_earlier_one_and_never_to_the_candida
     assert "version 2, stands in" in caplog.text
     assert promote(registry, candidate, SETTINGS).champion == str(second)
 
-    registry.client.delete_experiment(registry.tracker.experiment(EXPERIMENT))
+    registry.client.delete_experiment(registry.tracker.experiment("glve-cedt-releases"))
     assert [rollback(registry, NAME).version for _ in range(2)] == [str(second), str(first)]
     registry.client.delete_model_version(NAME, str(first.number))
     with pytest.raises(InputError, match="no champion: version 1 or its alias was deleted"):
@@ -248,3 +248,15 @@ def test_a_cards_limits_and_newest_audit_survive_mlflows_cut(registry, version):
     description = registry.client.get_model_version(NAME, "1").description
     assert "site 7" in description and "site 1" not in description and LIMITS in description
     assert "| reads image" in description
+
+
+def test_a_card_keeps_a_users_note_and_says_who_took_its_place(registry, version):
+    first, second = version("first"), version("second")
+    annotate(registry, first, {})
+    card = registry.client.get_model_version(NAME, "1").description
+    registry.client.update_model_version(NAME, "1", f"{card}\n- Read by the chest team.")
+    for candidate in (first, second):
+        promote(registry, candidate, SETTINGS, force=True, reason="A test.")
+    card = registry.client.get_model_version(NAME, "1").description
+    assert card == f"- Read by the chest team.\n\n{model_card(registry.version(NAME, 1))}"
+    assert "is the champion" not in card and f"{second} took its place" in card
