@@ -57,19 +57,23 @@ def main(frozen: bool, compiled: bool, folder: Path) -> None:
     rates = []
     job.trained.train()
 
-    def show(name: str, take: Callable[[], object]) -> None:
+    def show(name: str, take: Callable[[], object], is_compiled: bool = False) -> None:
         rates.append(STUDIES * STEPS / seconds(lambda: [take() for _ in range(STEPS)], repeats=3))
-        with Operations() as operations:
-            take()
-        print(
-            f"  {name}: {rates[-1]:,.0f} studies a second, {rates[-1] / rates[0]:.2f} times the first; "
-            f"{operations.count:,} operations, {waits(take)} waits",
-            flush=True,
-        )
+        line = f"  {name}: {rates[-1]:,.0f} studies a second, {rates[-1] / rates[0]:.2f} times the first"
+        if not is_compiled:  # counting would run the code as it was before compiling
+            with Operations() as operations:
+                take()
+            line += f"; {operations.count:,} operations, {waits(take)} waits"
+        print(line, flush=True)
 
     print("On cached features:" if frozen else "With the CNNs:")
     with mock.patch.object(RelationalMemory, "for_training", RelationalMemory.word_by_word):
         show("the memory's gradient by autograd", lambda: step([batch], 1))
+        for part in ("next_memory", "word_by_word") if compiled and frozen else ():
+            started, name = time.monotonic(), "for_training" if part == "word_by_word" else part
+            with mock.patch.object(RelationalMemory, name, torch.compile(getattr(RelationalMemory, part))):
+                step([batch], 1)
+                show(f"with {part} compiled, in {time.monotonic() - started:.0f} s", lambda: step([batch], 1), True)
     show("written out, as training does it", lambda: step([batch], 1))
     show("as a CUDA graph", graphed(step, batch))
     if compiled and not frozen:
@@ -77,7 +81,7 @@ def main(frozen: bool, compiled: bool, folder: Path) -> None:
         for backbone in job.features.extractor.backbones:
             backbone.compile()
         step([batch], 1)
-        show(f"with the CNNs compiled, in {time.monotonic() - started:.0f} s", lambda: step([batch], 1))
+        show(f"with the CNNs compiled, in {time.monotonic() - started:.0f} s", lambda: step([batch], 1), True)
     if frozen:
         job.trained.eval().logits.bias.data[END] = -math.inf
         count = waits(lambda: draft_reports(job.writer, *job.features(batch)))

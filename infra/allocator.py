@@ -9,6 +9,8 @@ import gc
 import os
 import platform
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # Each environment variable, with the number of the same parameter for `mallopt` and the value to set.
 OPTIONS = {
@@ -16,15 +18,39 @@ OPTIONS = {
     "MALLOC_ARENA_MAX": (-8, 1),  # all threads share the heap, since a thread's own arena can't hold large blocks
     "MALLOC_TRIM_THRESHOLD_": (-1, 2_000_000_000),  # the heap shrinks only when this many bytes at its top are free
 }
+# By `mallopt`'s numbers: the most mmap blocks, and the trim and mmap thresholds at which glibc's own adjustment ends.
+USUAL = {-4: 65536, -1: 64 * 2**20, -3: 32 * 2**20}
 
 
 def keep_freed_memory() -> None:
     """Set the options here and in child processes, unless the user set any. Call it before any thread starts."""
-    if platform.libc_ver()[0] != "glibc" or any(variable in os.environ for variable in OPTIONS):
+    if not _may_be_set():
         return
     for variable, (parameter, value) in OPTIONS.items():
         os.environ[variable] = str(value)
         ctypes.CDLL(None).mallopt(parameter, value)
+
+
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """For a long call in a user's own process, which gets its memory and the usual behaviour back afterwards."""
+    if not _may_be_set():
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    for parameter, value in OPTIONS.values():
+        if parameter in USUAL:
+            libc.mallopt(parameter, value)
+    try:
+        yield
+    finally:
+        for parameter, value in USUAL.items():
+            libc.mallopt(parameter, value)
+        libc.malloc_trim(0)
+
+
+def _may_be_set() -> bool:
+    return platform.libc_ver()[0] == "glibc" and not any(variable in os.environ for variable in OPTIONS)
 
 
 def release_freed_memory() -> None:

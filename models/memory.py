@@ -33,12 +33,15 @@ class RelationalMemory(nn.Module):
     def word_by_word(self, words: Tensor, memory: Tensor) -> Tensor:
         states = []
         for word, word_gates in zip(words.split(1, dim=1), self.word_gates(words).split(1, dim=1), strict=True):
-            proposal = memory + self.attention(memory, self.attention.project(torch.cat([memory, word], dim=1)))
-            proposal = proposal + self.mlp(proposal)
-            input_gate, forget_gate = (word_gates + self.memory_gates(memory.tanh())).sigmoid().chunk(2, dim=2)
-            memory = forget_gate * memory + input_gate * proposal.tanh()
+            memory = self.next_memory(memory, word, word_gates)
             states.append(memory)
         return torch.stack(states, dim=1)
+
+    def next_memory(self, memory: Tensor, word: Tensor, word_gates: Tensor) -> Tensor:
+        proposal = memory + self.attention(memory, self.attention.project(torch.cat([memory, word], dim=1)))
+        proposal = proposal + self.mlp(proposal)
+        input_gate, forget_gate = (word_gates + self.memory_gates(memory.tanh())).sigmoid().chunk(2, dim=2)
+        return forget_gate * memory + input_gate * proposal.tanh()
 
     def for_training(self, words: Tensor, memory: Tensor) -> Tensor:
         """Computes the same as `word_by_word`, with a gradient that takes about half the operations."""

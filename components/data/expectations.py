@@ -143,30 +143,36 @@ def _without_values(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """A list of a user's, such as of the patients who have opted out, is only counted."""
     is_private = any(arguments.get(key) in ABOUT_A_PATIENT for key in ("column", "column_A", "column_B"))
     return {
-        key: f"{len(value)} values" if is_private and isinstance(value, list) else value
+        key: f"of {len(value)} values" if is_private and isinstance(value, list) else value
         for key, value in arguments.items()
         if key != "batch_id"
     }
 
 
 def _bound(arguments: Mapping[str, Any]) -> str:
+    def shown(value: object) -> str:
+        if isinstance(value, list):
+            return ", ".join(map(shown, value))
+        return _number(value) if isinstance(value, float) else str(value)
+
     wordings = {
-        "min_value": "above {}" if arguments.get("strict_min") else "at least {}",
-        "max_value": "below {}" if arguments.get("strict_max") else "at most {}",
-        "mostly": "in a share of {} or more",
+        "min_value": "above" if arguments.get("strict_min") else "at least",
+        "max_value": "below" if arguments.get("strict_max") else "at most",
+        "value_set": "the set",
+        "regex": "the pattern",
     }
-    parts = [
-        wordings.get(key, f"{key} {{}}").format(_number(value) if isinstance(value, float) else value)
-        for key, value in arguments.items()
-        if key not in ("column", "strict_min", "strict_max") and value != [True]
-    ]
-    return ", ".join(parts)[:200] or "no exception"
+    unsaid = ("column", "strict_min", "strict_max", "mostly")
+    given = {key: value for key, value in arguments.items() if key not in unsaid and value != [True]}
+    bound = "; ".join(f"{wordings.get(key, key)} {shown(value)}" for key, value in given.items())[:200]
+    if "mostly" in arguments:
+        return f"{bound or 'met'} for {_number(100 * arguments['mostly'])} % of the values"
+    return bound or "no exception"
 
 
 def _observed(figures: Mapping[str, float]) -> str:
     if "unexpected_count" in figures and "element_count" in figures:
         known = figures["element_count"] - figures.get("missing_count", 0)
-        return f"{figures['unexpected_count']:,} of {known:,} fail"
+        return f"{figures['unexpected_count']:,} of {known:,} fail" if known else "no values"
     if "observed_value" in figures:
         return _number(figures["observed_value"])
     return (

@@ -21,6 +21,7 @@ from glve_cedt.components.serving.batch.result_table import result_row
 from glve_cedt.components.serving.batch.study_folder import find_studies
 from glve_cedt.components.serving.batch.study_list import read_study_list
 from glve_cedt.components.writer import pretraining
+from glve_cedt.infra.allocator import keeping_freed_memory
 from glve_cedt.infra.config.settings import ExtractorSettings
 from glve_cedt.infra.devices import prediction_device
 from glve_cedt.infra.errors import InputError
@@ -77,6 +78,7 @@ class Model(Predictor):
         prediction = super().read(*images, frontal=frontal, lateral=lateral)
         return ShownPrediction(**{name: getattr(prediction, name) for name in Prediction.__dataclass_fields__})
 
+    @keeping_freed_memory()
     def predict(self, table: "pd.DataFrame | str | PathLike[str]") -> "pd.DataFrame":
         """From what `glve predict` takes as a table or a folder, or a DataFrame like it, to the columns of `--out`.
 

@@ -55,7 +55,7 @@ def _rows(training: Training, scorer: Scorer, style: str | None) -> pd.DataFrame
     if training.predictions:
         predictions = [training.predictions[study.id] for study in studies]
         columns |= _findings(FindingScorer.of(studies, predictions, scorer.method.lexicon, resamples=0))
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns).astype({"age": float})
 
 
 def _findings(scorer: FindingScorer) -> dict[str, np.ndarray]:

@@ -142,8 +142,11 @@ def log_reports(session: Session, run: Run, reports: dict[str, str], name: str) 
 
 def log_evaluation(run: Run, evaluation: Evaluation, prefix: str) -> None:
     run.log_json(f"evaluation-{prefix.replace('_', '-')}.json", evaluation.to_json())
-    metrics = evaluation.metrics | baseline_metrics(evaluation.baselines)
-    run.log_metrics({f"{prefix}_{name}": value for name, value in metrics.items()})
+    run.log_metrics({f"{prefix}_{name}": value for name, value in evaluation.metrics.items()})
+    group = "served baselines/" if prefix.endswith(("_grounded", "_parent")) else ""
+    run.log_metrics(
+        {f"{group}{prefix}_{name}": value for name, value in baseline_metrics(evaluation.baselines).items()}
+    )
 
 
 def baseline_metrics(baselines: dict[str, dict[str, float]]) -> dict[str, float]:
