@@ -48,7 +48,10 @@ class Probe:
         write_description(folder / PROBE_FILE, self, FORMAT_VERSION)
 
     @classmethod
-    def load(cls, folder: Path) -> "Probe":
+    def load(cls, folder: Path) -> "Probe | None":
+        """Earlier releases stored none."""
+        if not (folder / PROBE_FILE).is_file():
+            return None
         with read_description(folder / PROBE_FILE, cls, FORMAT_VERSION) as probe:
             return probe
 
@@ -73,10 +76,9 @@ class Probe:
 
 
 def check_probe(model: StoredModel, name: str) -> None:
-    """Refuses a model that answers otherwise than when it was registered. Earlier releases stored no probe."""
-    if not (model.folder / PROBE_FILE).is_file():
-        return
-    if part := Probe.load(model.folder).first_difference(Probe.of(model)):
+    """Refuses a model that answers otherwise than when it was registered."""
+    stored = Probe.load(model.folder)
+    if stored and (part := stored.first_difference(Probe.of(model))):
         packaged = str(model.folder.parent.parent.absolute())
         raise InputError(
             f"{name} doesn't answer here as it did when it was registered: its {part} gives other results on "

@@ -38,8 +38,15 @@ def register_model(registry: Registry, name: str, run: Run, model: Artifact, lin
             Checksums.of(data).save(data)
         return staging
 
+    def answers_alike(version: Version) -> bool:
+        """Other code may train the same weights, and yet decode them otherwise."""
+        if version.tags.get("code", "") == lineage.code or not registry.has_files(version):
+            return True
+        theirs = Probe.load(model_folder(registry.download(version)))
+        return not (theirs and theirs.first_difference(Probe.of(StoredModel(model.folder, "cpu"))))
+
     try:
-        version = registry.register(name, model.fingerprint, run, lineage.tags(), package)
+        version = registry.register(name, model.fingerprint, run, lineage.tags(), package, answers_alike)
     finally:
         remove(staging)
     (seen + Seen.stored(registry, version).having(RELEASE)).store(registry, version)

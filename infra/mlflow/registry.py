@@ -46,14 +46,25 @@ class Registry:
         self.client = tracker.client
 
     def register(
-        self, name: str, identity: str, run: Run, tags: Mapping[str, object], package: Callable[[], Path]
+        self,
+        name: str,
+        identity: str,
+        run: Run,
+        tags: Mapping[str, object],
+        package: Callable[[], Path],
+        is_same: Callable[[Version], bool] = bool,
     ) -> Version:
-        """The version whose files have this fingerprint. If there is none, register the folder that `package` gives."""
+        """The version whose files have this fingerprint. If there is none, register the folder that `package` gives.
+
+        `is_same` can tell versions apart that have the same files.
+        """
         with exclusive(self.tracker.workspace, f"register-{identity}"):
-            same = self.versions(name, identity=identity)
+            same = list(filter(is_same, self.versions(name, identity=identity)))
             if not same:
                 run.log_folder(ARTIFACT, package())
-                return self._create(name, f"{run.artifact_uri}/{ARTIFACT}", run.id, {**tags, "identity": identity})
+                return self._create(
+                    name, f"{run.artifact_uri}/{ARTIFACT}", run.id, {**tags, "identity": identity}, is_same
+                )
             if not self.has_files(same[0]):
                 files_at(same[0].source, self.tracker.uri).log_artifacts(str(package()))
                 log.warning("The files of %s were gone from MLflow, and have been put back.", same[0])
@@ -64,11 +75,13 @@ class Registry:
         same = self.versions(name, identity=version.tags["identity"])
         return same[0] if same else self._create(name, version.source, version.run_id, version.tags)
 
-    def _create(self, name: str, source: str, run_id: str, tags: Mapping[str, object]) -> Version:
+    def _create(
+        self, name: str, source: str, run_id: str, tags: Mapping[str, object], is_same: Callable[[Version], bool] = bool
+    ) -> Version:
         unless(TAKEN, call=lambda: self.client.create_registered_model(name))
         texts = {key: str(value) for key, value in tags.items()}
         created = self.client.create_model_version(name, source, run_id, tags=texts)
-        first = self.versions(name, identity=texts["identity"])[0]
+        first = next(filter(is_same, self.versions(name, identity=texts["identity"])))
         if first.number != int(created.version):  # another machine, or a repeated request, came first
             unless(DENIED, call=lambda: self.client.delete_model_version(name, created.version))
         return first

@@ -141,3 +141,23 @@ def test_the_example_notebook_runs(trained, film, monkeypatch, tmp_path):
         output.get("data", {}).get("text/html", "") for cell in notebook.cells for output in cell.get("outputs", ())
     ]
     assert sum("<table" in html for html in shown) == 2 and sum('alt="Crop"' in html for html in shown) == 1
+
+
+def test_mlflow_says_which_style_a_metric_is_of_and_shows_the_curves(finished, registry_of):
+    registry, result = registry_of(finished.workspace), finished.result
+    parent, denied = registry.tracker.get(result["run_id"]), result["tally"]["denied"]
+    assert parent.metrics["as served/test_denied"] == denied["part"] / denied["whole"]
+    assert "conventional style, which is not" in parent.tags["mlflow.note.content"]
+    curves = [(parent.id, "curves/val_loss_seed_1"), (result["seeds"][1]["run_id"], "epoch_val_loss")]
+    on_parent, on_seed = ([point.value for point in registry.client.get_metric_history(*curve)] for curve in curves)
+    assert on_parent == on_seed and len(on_seed) == 4
+    table = json.loads(parent.text("scores-test-grounded.json"))
+    assert table["data"][3][:4] == ["bleu_4", *result["grounded"]["bleu_4"].values()]
+    assert "test_grounded_bleu_4_std" not in parent.metrics and len(registry.version("glve-cedt-demo", 1).tags) < 40
+
+
+def test_validation_is_on_the_page_and_among_the_files(finished, registry_of):
+    page = Path(finished.result["page"]).read_text()
+    assert "iu-xray: 14 of 14 expectations are met" in page and "0 of 30 fail" in page
+    parent = registry_of(finished.workspace).tracker.get(finished.result["run_id"])
+    assert json.loads(parent.text("great-expectations-iu-xray.json"))["statistics"]["successful_expectations"] == 14

@@ -1,6 +1,7 @@
 """A model that other code would make answer otherwise is refused."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,9 +10,12 @@ import glve_cedt
 from glve_cedt.components.inference import prepared_batch, study_images
 from glve_cedt.components.inference.probe import CROP_RULE, Probe, _crops
 from glve_cedt.components.inference.stored_model import StoredModel
+from glve_cedt.components.release.packaging import register_model
+from glve_cedt.components.release.seen import Seen
 from glve_cedt.components.writer import drafting
 from glve_cedt.components.writer.extractor import build_extractor
 from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.infra.steps.context import Artifact
 from glve_cedt.models import cedt, crops, glve
 
 CHANGES = {  # by the part that is blamed: a module, one of its functions, and what becomes of that function's result
@@ -68,3 +72,20 @@ def test_the_probe_is_no_part_of_a_models_identity(small_model, tmp_path):
     )
     identities = {StoredModel(folder, "cpu").checksums.fingerprint for folder in (bare, small_model.exported)}
     assert len(identities) == 1
+
+
+def test_the_same_weights_are_a_new_version_where_other_code_decodes_them(
+    small_model, workspace, registry_of, monkeypatch
+):
+    registry, stored = registry_of(workspace), StoredModel(small_model.exported, "cpu")
+    model = Artifact(stored.folder, stored.checksums.fingerprint)
+
+    def number_with(code):
+        with registry.tracker.run(registry.tracker.experiment("tests"), code, code, {}) as run:
+            return register_model(
+                registry, "glve-cedt", run, model, replace(small_model.lineage, code=code), Seen()
+            ).number
+
+    assert (number_with("first"), number_with("refactored")) == (1, 1)
+    monkeypatch.setattr(drafting, "beam_search", lambda _, features, *__, **___: [[]] * len(features))
+    assert (number_with("searching"), number_with("searching")) == (2, 2) and glve_cedt.load(2)
