@@ -1,4 +1,4 @@
-"""Dropout that is about three times as fast as PyTorch's on a CPU, where drawing random numbers is slow."""
+"""Dropout that is over twice as fast as PyTorch's on a CPU, where drawing random numbers is slow."""
 
 import torch
 from torch import Tensor, nn

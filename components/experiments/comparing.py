@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -108,8 +109,9 @@ def compare_systems(
     if not all(study.report for study in pairing.studies if study.split == pairing.split):
         method = replace(method, metrics=WITHOUT_REFERENCES)
     scorer = Scorer(pairing.studies, pairing.split, method)
-    draws = dict(zip(map(id, both := [*a.trainings, *b.trainings]), _draws(both, scorer), strict=True))
-    gaps = differences(*([_mean([draws[id(one)] for one in group]) for group in _replicates(side)] for side in (a, b)))
+    of_a, of_b = _replicates(a), _replicates(b)
+    draws = iter(_draws(list(chain(*of_a, *of_b)), scorer))
+    gaps = differences(*([_mean(list(islice(draws, len(group)))) for group in side] for side in (of_a, of_b)))
     comparison = Comparison(len(scorer.studies), pairing.split, scorer.protocol.name, gaps, scorer.unavailable)
     return Compared(a, b, pairing, comparison, Verdict.of(a, b, gaps, by))
 
