@@ -95,8 +95,8 @@ class Checkpoints:
         with self._weights_lock:
             if self._unsaved:
                 self.save(self._unsaved())
-                log.info("Told to stop: writing a checkpoint. The same command goes on from it.")
             self._last.result()
+        log.info("Told to stop: the work so far is in a checkpoint. The same command goes on from it.")
 
     def is_due(self) -> bool:
         if self._last.done():
