@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from glve_cedt.components.data.manifest import read_manifest, read_studies
-from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.records import Manifest, Study
 from glve_cedt.components.data.splits import ALL, split_named
 from glve_cedt.components.data.tables.report_files import read_reports
 from glve_cedt.components.inference.prediction import CONVENTIONAL, STYLES, Prediction, reports_by_id
 from glve_cedt.components.inference.prediction_files import read_predictions
-from glve_cedt.components.release.logged_runs import flow_of, predictions_tag, run_settings
+from glve_cedt.components.release.logged_runs import differing, flow_of, predictions_tag, run_settings
 from glve_cedt.components.release.references import find_version, open_registry
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
@@ -134,17 +134,29 @@ class Logged:
         if style not in styles:
             raise InputError(f"{self.name} has no {style} reports for the {split} split. Pass --style {styles[0]}.")
         first = self.runs[split][0]
-        manifests = {run.tags.get("manifest") or json.loads(run.tags["label_manifests"])[0] for run in self.runs[split]}
-        if len({Path(address).name for address in manifests}) > 1:
-            raise InputError(f"The {self.name} are of different data, so they can't stand for one recipe.")
-        studies = read_studies(read_manifest(local_copy(min(manifests), first.tracker.workspace)))
+        studies = read_studies(self._manifest(split))
         ids = {study.id for study in studies if study.split == split}
         # A training that was reused by several runs counts once.
         scored = {_address(seed, split, style): seed for run in self.runs[split] for seed in _seeds(run, split)}
         trainings = [_training(run, split, style, ids) for run in scored.values()]
         flow = flow_of(first)
         is_recipe = not (self.is_version or "seed" in first.params or flow.tags.get("flow") in WITHOUT_TRAINING)
-        return System(self.name, trainings, is_recipe, style, studies, run_settings(first.tracker, first.id), flow)
+        return System(self.name, trainings, is_recipe, style, studies, self._settings(split), flow)
+
+    def _manifest(self, split: str) -> Manifest:
+        manifests = []
+        for run in self.runs[split]:
+            address = run.tags.get("manifest") or json.loads(run.tags["label_manifests"])[0]
+            manifests.append(read_manifest(local_copy(address, run.tracker.workspace)))
+        if len({manifest.fingerprint for manifest in manifests}) > 1:
+            raise InputError(f"The {self.name} are of different data. List only runs that differ in their seeds.")
+        return manifests[0]
+
+    def _settings(self, split: str) -> dict[str, str]:
+        settings = [run_settings(run.tracker, run.id) for run in self.runs[split]]
+        if others := [key for key in differing(settings)[0] if not key.endswith(".seed")]:
+            raise InputError(f"The {self.name} differ in {others[0]}. List only runs that differ in their seeds.")
+        return settings[0]
 
 
 def is_file(ref: str) -> bool:

@@ -47,6 +47,7 @@ def test_the_docs_idea_ends_in_a_verdict(job, film, run_glve, own_module, worksp
     assert document["metrics"]["bleu_4"]["a"] == pytest.approx(run["val"]["bleu_4"]["mean"])
     assert document["metrics"]["length_match"]["interval"] and document["verdict"]["metric"] == "bleu_4"
     assert all(said in text for said in ("the mean of 3 seeds", "my_idea:soft_crop", "differs in:\n  my_idea.py"))
+    assert "differ in extractor.crop" in run_glve("compare", "baseline,soft-crop", "baseline", status=2).stderr
     tracker = registry_of(workspace).tracker
     assert {"mlflow.runName": "soft-crop", "idea": "crop"}.items() <= tracker.get(run["run_id"]).tags.items()
     assert tracker.get(run["seeds"][0]["run_id"]).tags["mlflow.runName"] == "seed 0 of soft-crop"
