@@ -69,11 +69,16 @@ def main(frozen: bool, compiled: bool, folder: Path) -> None:
     print("On cached features:" if frozen else "With the CNNs:")
     with mock.patch.object(RelationalMemory, "for_training", RelationalMemory.word_by_word):
         show("the memory's gradient by autograd", lambda: step([batch], 1))
-        for part in ("next_memory", "word_by_word") if compiled and frozen else ():
-            started, name = time.monotonic(), "for_training" if part == "word_by_word" else part
-            with mock.patch.object(RelationalMemory, name, torch.compile(getattr(RelationalMemory, part))):
+        replaced = {"next_memory": "next_memory", "word_by_word": "for_training"}  # by each compiled method
+        for part in replaced if compiled and frozen else ():
+            started = time.monotonic()
+            with mock.patch.object(RelationalMemory, replaced[part], torch.compile(getattr(RelationalMemory, part))):
                 step([batch], 1)
-                show(f"with {part} compiled, in {time.monotonic() - started:.0f} s", lambda: step([batch], 1), True)
+                show(
+                    f"with {part} compiled, in {time.monotonic() - started:.0f} s",
+                    lambda: step([batch], 1),
+                    is_compiled=True,
+                )
     show("written out, as training does it", lambda: step([batch], 1))
     show("as a CUDA graph", graphed(step, batch))
     if compiled and not frozen:
@@ -81,7 +86,9 @@ def main(frozen: bool, compiled: bool, folder: Path) -> None:
         for backbone in job.features.extractor.backbones:
             backbone.compile()
         step([batch], 1)
-        show(f"with the CNNs compiled, in {time.monotonic() - started:.0f} s", lambda: step([batch], 1), True)
+        show(
+            f"with the CNNs compiled, in {time.monotonic() - started:.0f} s", lambda: step([batch], 1), is_compiled=True
+        )
     if frozen:
         job.trained.eval().logits.bias.data[END] = -math.inf
         count = waits(lambda: draft_reports(job.writer, *job.features(batch)))

@@ -48,15 +48,15 @@ class Reproduction:
 def reproduce(variants: list[str] | str | None = None, *, request: Request) -> Reproduction:
     """The variants share ingestion, one pretraining, and the features of any frozen extractor they have in common.
 
-    They learn from the same studies as in `glve run`, so either finds the other's writers finished.
+    They learn from the same studies as in `glve run`, so a writer that one command has trained is reused by the other.
     """
     plans = plan_reproduction(request, variants)
     costliest = plans.get(PAPER_MODEL) or max(plans.values(), key=lambda settings: settings.extractor.pretrained)
     session = Session(costliest, request.fresh, prefix=REPRODUCE)
     data = ingest_sources(session, given_or_demo(session, request.sources), image_sides(session))
     session, data = for_training(session, data.keeping_back(session.settings.gate.reserve))
-    subject = () if len(plans) == len(PAPER_VARIANTS) else plans
-    with session.run("reproduce", data, *subject, request=request) as run:
+    subset = list(plans) if len(plans) < len(PAPER_VARIANTS) else []  # each subset has a run of its own
+    with session.run("reproduce", data, *subset, request=request) as run:
         validate(session, run, data)
         log.info("The variant %s alone takes about %s.", costliest.variant, duration(estimate(session, data).seconds))
         extractor = pretrain(session, run, data) if costliest.extractor.pretrained else None

@@ -12,14 +12,15 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# Each environment variable, with the number of the same parameter for `mallopt` and the value to set.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -3, -4, -8  # as in malloc.h
+# Each environment variable, with the same parameter of `mallopt` and the value to set.
 OPTIONS = {
-    "MALLOC_MMAP_MAX_": (-4, 0),  # large blocks come from the heap, and not from mmap
-    "MALLOC_ARENA_MAX": (-8, 1),  # all threads share the heap, since a thread's own arena can't hold large blocks
-    "MALLOC_TRIM_THRESHOLD_": (-1, 2_000_000_000),  # the heap shrinks only when this many bytes at its top are free
+    "MALLOC_MMAP_MAX_": (M_MMAP_MAX, 0),  # large blocks come from the heap, and not from mmap
+    "MALLOC_ARENA_MAX": (M_ARENA_MAX, 1),  # all threads share the heap: their own arenas can't hold large blocks
+    "MALLOC_TRIM_THRESHOLD_": (M_TRIM_THRESHOLD, 2_000_000_000),  # free bytes at the heap's top before it shrinks
 }
-# By `mallopt`'s numbers: the most mmap blocks, and the trim and mmap thresholds at which glibc's own adjustment ends.
-USUAL = {-4: 65536, -1: 64 * 2**20, -3: 32 * 2**20}
+# glibc's default for the first, and the highest values to which it raises the two thresholds by itself.
+USUAL = {M_MMAP_MAX: 65536, M_TRIM_THRESHOLD: 64 * 2**20, M_MMAP_THRESHOLD: 32 * 2**20}
 
 
 def keep_freed_memory() -> None:

@@ -17,3 +17,13 @@ class Refused(GlveError):
     """A gate refused a model."""
 
     exit_status = 3
+
+
+def one_line(error: BaseException) -> str:
+    """The start of a library's message, to quote in one of ours."""
+    return " ".join(str(error).split())[:300]
+
+
+def typed_line(error: BaseException) -> str:
+    """`one_line` after the error's type, for code that may fail in any way."""
+    return f"{type(error).__name__}: {one_line(error)}"

@@ -12,7 +12,7 @@ from importlib import import_module, invalidate_caches
 from pathlib import Path
 from typing import Any
 
-from glve_cedt.infra.errors import GlveError, InputError
+from glve_cedt.infra.errors import GlveError, InputError, typed_line
 
 VARIABLE = "GLVE_OWN_CODE"
 NAME = r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*"
@@ -58,7 +58,7 @@ def own_function(name: str) -> Callable[..., Any]:
         way_out = (
             "Write module:function, and have it in the current folder or on PYTHONPATH" if is_missing else "Mend it"
         )
-        raise InputError(f"{name} can't be imported ({_cause(error)}). {way_out}.") from error
+        raise InputError(f"{name} can't be imported ({typed_line(error)}). {way_out}.") from error
     if not callable(found):
         raise InputError(f"The module {module} has no function {function}.")
     return found
@@ -72,12 +72,8 @@ def call_own(name: str, *arguments: Any) -> Any:
     except GlveError:
         raise
     except Exception as error:
-        raise InputError(f"{name} failed ({_cause(error)}). Mend it, and run the same command.") from error
+        raise InputError(f"{name} failed ({typed_line(error)}). Mend it, and run the same command.") from error
 
 
 def _allowed() -> list[str]:
     return os.environ.get(VARIABLE, "").replace(",", " ").split()
-
-
-def _cause(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"

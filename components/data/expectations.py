@@ -23,7 +23,7 @@ from great_expectations.expectations.metadata_types import FailureSeverity
 from glve_cedt.components.data.data_source import KINDS
 from glve_cedt.components.data.tables.table_files import read_text
 from glve_cedt.infra.config.names import one_of
-from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.errors import InputError, one_line
 
 EXAMPLES = 5
 MAX_EXPECTATIONS = 200
@@ -71,7 +71,7 @@ def read_expectations(path: Path) -> list[OwnExpectation]:
     try:
         document = yaml.safe_load(read_text(path).expandtabs(2))
     except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} is not YAML or JSON: {' '.join(str(error).split())[:300]}") from None
+        raise InputError(f"{path} is not YAML or JSON: {one_line(error)}") from None
     entries = document.get("expectations") if isinstance(document, dict) else document
     if not (isinstance(entries, list) and 0 < len(entries) <= MAX_EXPECTATIONS):
         raise InputError(f"{path} needs between 1 and {MAX_EXPECTATIONS} expectations. {FORM}")
@@ -80,7 +80,7 @@ def read_expectations(path: Path) -> list[OwnExpectation]:
         try:
             own.append(_own(entry))
         except (InputError, gx.exceptions.GreatExpectationsError, ValueError, TypeError) as error:
-            cause = " ".join(str(error.__cause__ or error).split())[:300].rstrip(".?")
+            cause = one_line(error.__cause__ or error).rstrip(".?")
             raise InputError(f"{path}, expectation {number}: {cause}. {FORM}") from None
     return own
 
@@ -101,7 +101,7 @@ def _own(entry: Any) -> OwnExpectation:
 
 
 def run_suite(name: str, frame: pd.DataFrame, suite: Suite, with_ranges: bool = True) -> list[Check]:
-    """`with_ranges` shows a column's least and greatest number, which are cells of a user's column."""
+    """`with_ranges` shows a column's least and greatest value. Turn it off where those may be a patient's."""
     # No Data Docs: they would hold report text, and be written outside the workspace.
     stores = InMemoryStoreBackendDefaults(init_temp_docs_sites=False)
     project = DataContextConfig(store_backend_defaults=stores, progress_bars=ProgressBarsConfig(globally=False))
@@ -140,7 +140,7 @@ def _check(result: Any, frame: pd.DataFrame, with_range: bool) -> Check:
 
 
 def _without_values(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """A list of a user's, such as of the patients who have opted out, is only counted."""
+    """Replace a list of private values, such as the patients who have opted out, by its length."""
     is_private = any(arguments.get(key) in ABOUT_A_PATIENT for key in ("column", "column_A", "column_B"))
     return {
         key: f"of {len(value)} values" if is_private and isinstance(value, list) else value
@@ -175,11 +175,9 @@ def _observed(figures: Mapping[str, float]) -> str:
         return f"{figures['unexpected_count']:,} of {known:,} fail" if known else "no values"
     if "observed_value" in figures:
         return _number(figures["observed_value"])
-    return (
-        f"{figures['unexpected_count']:,} other values"
-        if "unexpected_count" in figures
-        else "values that are not shown"
-    )
+    if "unexpected_count" in figures:
+        return f"{figures['unexpected_count']:,} other values"
+    return "values that are not shown"
 
 
 def _number(value: float) -> str:

@@ -52,8 +52,13 @@ class Validation:
     checks: tuple[Check, ...]
 
     @property
+    def failed(self) -> list[Check]:
+        """The checks that end the run."""
+        return [check for check in self.checks if check.stops and not check.success]
+
+    @property
     def success(self) -> bool:
-        return all(check.success or not check.stops for check in self.checks)
+        return not self.failed
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -91,7 +96,7 @@ class Validation:
         }
 
     def raise_if_failed(self) -> None:
-        if failed := [check for check in self.checks if not check.success and check.stops]:
+        if failed := self.failed:
             way_out = "Correct the source and run again"
             if any(check.name == NO_EMPTY_SPLIT for check in failed):
                 way_out = "Add patients, or give the split yourself"
@@ -110,7 +115,8 @@ def validate(
         if table.num_rows:
             checks += run_suite("rows", *_rows_suite(table))
             checks += run_suite("images", *_images_suite(table, workspace))
-            checks += _own_checks(table, manifest.dataset, Path(expectations).expanduser()) if expectations else []
+            if expectations:
+                checks += _own_checks(table, manifest.dataset, Path(expectations).expanduser())
     for check in checks:
         if check.outcome == "warning":
             log.warning("In the %s data, %s.", manifest.dataset, check.failure_text())

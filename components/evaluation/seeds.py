@@ -32,7 +32,13 @@ def over_seeds(a: np.ndarray, b: np.ndarray) -> Difference:
     return Difference(paired.a, paired.b, gap, Interval(gap - two_sided, gap + two_sided), gap - one_sided)
 
 
+def stacked(trainings: Sequence[Draws]) -> dict[str, np.ndarray]:
+    """Each score that all the trainings have, as [training, 1 + resamples]."""
+    shared = [name for name in trainings[0] if all(name in draws for draws in trainings)]
+    return {name: np.array([draws[name] for draws in trainings]) for name in shared}
+
+
 def differences(a: Sequence[Draws], b: Sequence[Draws]) -> dict[str, Difference]:
     """Of each score that all the trainings have."""
-    shared = [name for name in a[0] if all(name in draws for draws in (*a, *b))]
-    return {name: over_seeds(*(np.array([draws[name] for draws in side]) for side in (a, b))) for name in shared}
+    of_a, of_b = stacked(a), stacked(b)
+    return {name: over_seeds(of_a[name], of_b[name]) for name in of_a if name in of_b}

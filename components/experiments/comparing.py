@@ -1,13 +1,9 @@
 """`glve compare`: two files, versions or audits on the same studies, or two recipes by their seeds."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.splits import is_reserved
@@ -18,11 +14,11 @@ from glve_cedt.components.evaluation.findings.scores import FindingScorer
 from glve_cedt.components.evaluation.reports.evaluation import Comparison
 from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
 from glve_cedt.components.evaluation.reports.scoring import Pairing, pair
-from glve_cedt.components.evaluation.seeds import Draws, differences
+from glve_cedt.components.evaluation.seeds import Draws, differences, stacked
 from glve_cedt.components.experiments.systems import WITHOUT_TRAINING, Logged, System, Training, chosen_split, is_file
 from glve_cedt.components.experiments.verdict import Verdict
 from glve_cedt.components.inference.prediction import STYLES
-from glve_cedt.components.release.logged_runs import CODE_FILE, differing
+from glve_cedt.components.release.logged_runs import differing
 from glve_cedt.components.reporting.terminal import comparison_text, paragraphs, settings_text, wrap
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
@@ -72,13 +68,13 @@ class Compared:
 
     def _differing(self, kind: str) -> list[str] | None:
         """The `files` or the `libraries` that differ. None where that isn't known."""
-        if not (self.a.flow and self.b.flow):
+        a, b = self.a, self.b
+        if not (a.flow and b.flow):
             return None
-        records = [flow.text(CODE_FILE) for flow in (self.a.flow, self.b.flow)]
-        if not all(records):
-            return [] if self.a.flow.tags.get("code") == self.b.flow.tags.get("code") else None
-        a, b = (json.loads(record or "")[kind] for record in records)
-        return sorted(name for name in a.keys() | b.keys() if a.get(name) != b.get(name))
+        if not (a.code and b.code):
+            return [] if a.flow.tags.get("code") == b.flow.tags.get("code") else None
+        of_a, of_b = a.code[kind], b.code[kind]
+        return sorted(name for name in of_a.keys() | of_b.keys() if of_a.get(name) != of_b.get(name))
 
 
 def compare_systems(
@@ -109,34 +105,30 @@ def compare_systems(
     if not all(study.report for study in pairing.studies if study.split == pairing.split):
         method = replace(method, metrics=WITHOUT_REFERENCES)
     scorer = Scorer(pairing.studies, pairing.split, method)
-    of_a, of_b = _replicates(a), _replicates(b)
-    draws = iter(_draws(list(chain(*of_a, *of_b)), scorer))
-    gaps = differences(*([_mean(list(islice(draws, len(group)))) for group in side] for side in (of_a, of_b)))
+    draws = _draws([*a.trainings, *b.trainings], scorer)
+    gaps = differences(_replicates(a, draws), _replicates(b, draws))
     comparison = Comparison(len(scorer.studies), pairing.split, scorer.protocol.name, gaps, scorer.unavailable)
     return Compared(a, b, pairing, comparison, Verdict.of(a, b, gaps, by))
 
 
-def _draws(trainings: Sequence[Training], scorer: Scorer) -> list[Draws]:
-    """The scores of their reports and, if all are models, of their findings."""
+def _draws(trainings: Sequence[Training], scorer: Scorer) -> dict[Training, Draws]:
+    """The scores of each one's reports and, if all are models, of its findings."""
     studies, method = scorer.studies, scorer.method
     draws = [scorer.all_draws({study.id: one.reports[study.id] for study in studies}) for one in trainings]
-    if not all(training.predictions for training in trainings):
-        return list(draws)
-    by_study = ([training.predictions[study.id] for study in studies] for training in trainings)
-    scorers = [FindingScorer.of(studies, predictions, method.lexicon, method.resamples) for predictions in by_study]
-    return [of_findings | of_reports for of_findings, of_reports in zip(comparable_draws(scorers), draws, strict=True)]
+    if all(training.predictions for training in trainings):
+        by_study = ([training.predictions[study.id] for study in studies] for training in trainings)
+        scorers = [FindingScorer.of(studies, predictions, method.lexicon, method.resamples) for predictions in by_study]
+        pairs = zip(comparable_draws(scorers), draws, strict=True)
+        draws = [of_findings | of_reports for of_findings, of_reports in pairs]
+    return dict(zip(trainings, draws, strict=True))
 
 
-def _replicates(system: System) -> list[list[Training]]:
-    """Where it has several readers, each reader's seeds count as one training."""
-    groups = system.by_reader
-    return groups if len(groups) > 1 else [[training] for training in system.trainings]
-
-
-def _mean(draws: Sequence[Draws]) -> Draws:
-    return {
-        name: np.mean([one[name] for one in draws], axis=0) for name in draws[0] if all(name in one for one in draws)
-    }
+def _replicates(system: System, draws: Mapping[Training, Draws]) -> list[Draws]:
+    """Each training's scores. Where it has several readers, the mean of a reader's seeds counts as one training."""
+    if len(system.by_reader) == 1:
+        return [draws[training] for training in system.trainings]
+    groups = ([draws[training] for training in group] for group in system.by_reader)
+    return [{name: values.mean(axis=0) for name, values in stacked(group).items()} for group in groups]
 
 
 def _described(system: System) -> str:

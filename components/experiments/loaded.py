@@ -97,10 +97,10 @@ class Model(Predictor):
             raise InputError(
                 f"predict takes a DataFrame or a table's path, not a {type(table).__name__}. For one study, call read."
             )
-        rows = [
-            result_row(result_of(self, answer, True), answer.given, answer.facts, self.name, self.model.assessed)
-            for answer in read_each(self, wanted, in_threads=True)
-        ]
+        rows = []
+        for answer in read_each(self, wanted, in_threads=True):
+            result = result_of(self, answer, is_one_of_many=True)
+            rows.append(result_row(result, answer.given, answer.facts, self.name, self.model.assessed))
         results = pd.DataFrame(rows, index=index)
         return results.astype({name: float for name in results if name.endswith("_probability")})
 

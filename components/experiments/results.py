@@ -8,6 +8,7 @@ import pandas as pd
 
 from glve_cedt.components.evaluation.audit.audit import WITHOUT_REFERENCES
 from glve_cedt.components.evaluation.findings.scores import FindingScorer
+from glve_cedt.components.evaluation.findings.tally import counted_masks
 from glve_cedt.components.evaluation.metrics.clinical import FalseDenials, FindingF1
 from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
 from glve_cedt.components.experiments.systems import Logged, Training, chosen_split
@@ -60,14 +61,7 @@ def _rows(training: Training, scorer: Scorer, style: str | None) -> pd.DataFrame
 
 def _findings(scorer: FindingScorer) -> dict[str, np.ndarray]:
     table = scorer.table
-    true, false = table.truth == 1, table.truth == 0
-    masks = {
-        "true": true,
-        "found": true & scorer.stated,
-        "denied": true & scorer.denied,
-        "invented": false & scorer.stated,
-    }
-    columns = {f"{name}_findings": mask.sum(axis=1) for name, mask in masks.items()}
+    columns = {f"{name}_findings": mask.sum(axis=1) for name, mask in counted_masks(scorer).items()}
     for column, finding in enumerate(table.findings):
         arrays = {"truth": table.truth, "probability": table.probabilities, "state": table.states}
         columns |= {f"{finding}_{name}": array[:, column] for name, array in arrays.items()}

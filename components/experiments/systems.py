@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from glve_cedt.components.data.splits import ALL, split_named
 from glve_cedt.components.data.tables.report_files import read_reports
 from glve_cedt.components.inference.prediction import CONVENTIONAL, STYLES, Prediction, reports_by_id
 from glve_cedt.components.inference.prediction_files import read_predictions
-from glve_cedt.components.release.logged_runs import differing, flow_of, predictions_tag, run_settings
+from glve_cedt.components.release.logged_runs import CODE_FILE, differing, flow_of, predictions_tag, run_settings
 from glve_cedt.components.release.references import find_version, open_registry
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
@@ -30,13 +31,18 @@ SPLITS = ("test", "val", ALL)  # in the order of preference
 WITHOUT_TRAINING = ("evaluate", "adapt")  # flows
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Training:
     """One seed's reports, or those of a reader alone, an audit or a file."""
 
     reports: dict[str, str]
     predictions: dict[str, Prediction] = field(default_factory=dict)  # a file and an earlier release's run have none
     seed: int | None = None
+
+    @property
+    def has_reader(self) -> bool:
+        """Only a reader's predictions have features."""
+        return bool(self.predictions) and len(self.predictions[min(self.predictions)].features) > 0
 
     def shares_a_reader_with(self, other: "Training") -> bool:
         """Whether one network gave both their features. Its thresholds may differ."""
@@ -61,13 +67,19 @@ class System:
     def of_file(cls, path: str, section: str) -> "System":
         return cls(path, [Training(read_reports(path, section))])
 
-    @property
+    @cached_property
+    def code(self) -> dict[str, dict[str, str]] | None:
+        """The versions of its run's `files` and `libraries`. Earlier releases didn't record them."""
+        record = self.flow.text(CODE_FILE) if self.flow else None
+        return json.loads(record) if record else None
+
+    @cached_property
     def reports(self) -> dict[str, str]:
         """The first training's, for the studies that all have read."""
         first, *others = (training.reports for training in self.trainings)
         return {id: report for id, report in first.items() if all(id in other for other in others)}
 
-    @property
+    @cached_property
     def by_reader(self) -> list[list[Training]]:
         """The trainings, grouped by the reader that they share. One without a reader is a group by itself."""
         groups: list[list[Training]] = []
@@ -94,7 +106,7 @@ class Logged:
         if not has_store(workspace):
             raise InputError(f"{ref} is not a file, and the workspace {workspace.root} has no runs. Check the name.")
         registry = open_registry(workspace)
-        if "," not in ref and not RUN_ID.fullmatch(ref) and not registry.tracker.newest(None, **{NAMED: digest(ref)}):
+        if "," not in ref and not RUN_ID.fullmatch(ref) and not _newest_called(registry, ref):
             return cls._of_version(registry, ref)
         parts = list(dict.fromkeys(filter(None, map(str.strip, ref.split(",")))))
         called = ", ".join(part[:8] if RUN_ID.fullmatch(part) else part for part in parts)
@@ -172,12 +184,14 @@ def chosen_split(on: str | None, logged: list[Logged]) -> str:
 
 
 def _run_named(registry: Registry, ref: str) -> Run:
-    """Of several runs with that name, the newest."""
-    tracker = registry.tracker
-    run = tracker.get(ref) if RUN_ID.fullmatch(ref) else tracker.newest(None, **{NAMED: digest(ref)})
+    run = registry.tracker.get(ref) if RUN_ID.fullmatch(ref) else _newest_called(registry, ref)
     if not run:
         raise InputError(f"MLflow has no run {ref}, or it was deleted. Check the id or the name.")
     return run
+
+
+def _newest_called(registry: Registry, name: str) -> Run | None:
+    return registry.tracker.newest(None, **{NAMED: digest(name)})
 
 
 def _seeds(run: Run, split: str) -> list[Run]:

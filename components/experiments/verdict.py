@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from glve_cedt.components.evaluation.bootstrap import Difference
-from glve_cedt.components.evaluation.findings.comparison import LOWER_IS_BETTER
+from glve_cedt.components.evaluation.findings.comparison import better_side
 from glve_cedt.components.evaluation.metrics.titles import title
 from glve_cedt.components.experiments.systems import System
 from glve_cedt.components.reporting.terminal import bounds, number
@@ -30,15 +30,16 @@ class Verdict:
         if not deciding:
             return cls(None, None, "No winner: no score has an interval.")
         usual = [OF_THE_WORDING] if _state_the_same(a, b) else [OF_THE_FINDINGS, OF_THE_WORDING]
-        metric = one_of(by, deciding, "score") if by else next(name for name in (*usual, *deciding) if name in deciding)
+        default = next((name for name in usual if name in deciding), deciding[0])
+        metric = one_of(by, deciding, "score") if by else default
         gap = gaps[metric]
         figures = f"A - B is {number(metric, gap.difference, '+')} ({bounds(gap.interval, '+')})"
         opening = f"By {title(metric)}, {figures}."
         if lacking := _lacking(a, b) or _lacking(b, a):
             return cls(metric, None, f"{opening} No winner: {lacking}.")
-        if not gap.side:
+        winner = better_side(metric, gap)
+        if not winner:
             return cls(metric, None, f"{opening} No winner: the interval includes 0.")
-        winner = "a" if (gap.side > 0) != (metric in LOWER_IS_BETTER) else "b"
         return cls(metric, winner, f"{opening} {winner.upper()} is better.")
 
 
@@ -51,10 +52,10 @@ def _state_the_same(a: System, b: System) -> bool:
 
 def _lacking(system: System, other: System) -> str | None:
     """Why a recipe's trainings say too little about its luck. A reader that both sides share brings none."""
-    first, groups = system.trainings[0], system.by_reader
-    if not system.is_recipe or len(groups) > 1:
+    if not system.is_recipe or len(system.by_reader) > 1:
         return None
-    has_reader = first.shares_a_reader_with(first)
-    if has_reader and not all(map(first.shares_a_reader_with, other.trainings)):
+    first = system.trainings[0]
+    if first.has_reader and not all(map(first.shares_a_reader_with, other.trainings)):
         return MORE_READERS
-    return MORE_SEEDS if len(system.trainings) == 1 and (first.seed is not None or not has_reader) else None
+    is_reader_alone = first.has_reader and first.seed is None  # it has no writer, and so no seeds
+    return MORE_SEEDS if len(system.trainings) == 1 and not is_reader_alone else None

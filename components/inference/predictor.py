@@ -73,7 +73,8 @@ class Predictor:
 
         With `with_crops`, those are all of the model's networks.
         """
-        model = self._probed_model()
+        self._check_probe_once()
+        model = self.model
         networks: list[nn.Module] = [model.reader.ensemble.network, model.reader.input_check] if model.reader else []
         if self._runs_writer(with_crops):
             networks.append(model.writer.network)
@@ -130,7 +131,7 @@ class Predictor:
 
     @torch.no_grad()
     def answer(self, studies: StudySource) -> list[Prediction]:
-        self._probed_model()
+        self._check_probe_once()
         assessed = self._assess(studies)
         if not self._writer_drafts:
             return grounded_reports(self.model, assessed, None)
@@ -158,11 +159,10 @@ class Predictor:
             "warnings": prediction.warnings,
         }
 
-    def _probed_model(self) -> StoredModel:
+    def _check_probe_once(self) -> None:
         if not self.model.is_probed:
             check_probe(self.model, self.name)
             self.model.is_probed = True
-        return self.model
 
     def _assess(self, studies: StudySource) -> list[Assessed]:
         assessed = [

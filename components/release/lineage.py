@@ -17,7 +17,7 @@ DECISION, AUDIT, GROUNDED_PREFIX = "decision_", "audit_", "grounded_"
 BACKBONE_TAG, FINDINGS_TAG, SCORES_PREFIX = "reader_backbone", "reader_findings", "reader_scores_"
 ADAPTED, IMPORTED = "adapted", "imported"
 IMPORTED_CARD_TAG, PAPER_TAG, SUCCESSOR_TAG = "imported_card", "beside_the_paper", "successor"
-HEADLINE_SCORES = ("bleu_4", "clinical_micro_f1")  # they have tags of their own, and the others share one
+TAGGED_SCORES = ("bleu_4", "clinical_micro_f1")  # they have tags of their own, and the others share one
 SHOWN_SCORES = (
     "bleu_4",
     "meteor",
@@ -97,14 +97,15 @@ def score_tags(
         for name, interval in intervals.items()
         if name in (*SHOWN_SCORES, "mean_auroc")
     }
-    headline: dict[str, object] = {f"{split}_{name}": shown.pop(name) for name in HEADLINE_SCORES if name in shown}
-    return headline | {f"{split}_scores": json.dumps({"studies": studies, "metrics": shown, "intervals": bounds})}
+    tagged: dict[str, object] = {f"{split}_{name}": shown[name] for name in TAGGED_SCORES if name in shown}
+    others = {name: value for name, value in shown.items() if name not in TAGGED_SCORES}
+    return tagged | {f"{split}_scores": json.dumps({"studies": studies, "metrics": others, "intervals": bounds})}
 
 
 def scores(version: Version, split: str) -> dict[str, float]:
-    others = {f"{split}_{name}": value for name, value in _scored(version.tags, split)["metrics"].items()}
-    values = {**version.tags, **others}
-    return {name: float(values[f"{split}_{name}"]) for name in SHOWN_SCORES if f"{split}_{name}" in values}
+    others = _scored(version.tags, split)["metrics"]
+    values = {name: others.get(name, version.tags.get(f"{split}_{name}")) for name in SHOWN_SCORES}
+    return {name: float(value) for name, value in values.items() if value is not None}
 
 
 def intervals(version: Version, split: str) -> dict[str, dict[str, float]]:
@@ -117,6 +118,7 @@ def studies_scored(version: Version, split: str) -> int | None:
 
 
 def _scored(tags: Mapping[str, str], split: str) -> dict[str, Any]:
+    """The split's shared tag, or the same from the separate tags of format 1."""
     if f"{split}_scores" in tags:
         return json.loads(tags[f"{split}_scores"])
     return {

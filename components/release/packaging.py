@@ -1,6 +1,7 @@
 """A trained model as a registered version, and a version as a self-contained folder."""
 
 import logging
+from functools import cache
 from pathlib import Path
 
 from glve_cedt.components.release.card import annotate, model_card
@@ -28,13 +29,14 @@ def register_model(registry: Registry, name: str, run: Run, model: Artifact, lin
     from glve_cedt.components.serving import pyfunc
 
     staging = registry.tracker.workspace.cache / "packages" / f"{run.id}-{model.fingerprint}"
+    stored = cache(lambda: StoredModel(model.folder, "cpu"))  # not loaded if the version exists
+    probe = cache(lambda: Probe.of(stored()))
 
     def package() -> Path:
-        stored = StoredModel(model.folder, "cpu")
         with atomic(staging) as partial:
-            save_mlflow_model(partial, model.folder, pyfunc.__name__, pyfunc.REQUIREMENTS, stored.crop_rule)
+            save_mlflow_model(partial, model.folder, pyfunc.__name__, pyfunc.REQUIREMENTS, stored().crop_rule)
             data = model_folder(partial)
-            Probe.of(stored).save(data)
+            probe().save(data)
             Checksums.of(data).save(data)
         return staging
 
@@ -43,7 +45,7 @@ def register_model(registry: Registry, name: str, run: Run, model: Artifact, lin
         if version.tags.get("code", "") == lineage.code or not registry.has_files(version):
             return True
         theirs = Probe.load(model_folder(registry.download(version)))
-        return not (theirs and theirs.first_difference(Probe.of(StoredModel(model.folder, "cpu"))))
+        return not (theirs and theirs.first_difference(probe()))
 
     try:
         version = registry.register(name, model.fingerprint, run, lineage.tags(), package, answers_alike)

@@ -34,9 +34,9 @@ class BesideThePaper:
         """For a run, whose model is its best seed."""
         if len(summary.seeds) == 1:
             return self
-        best, *others = self.ours.items()
+        (_, best), *others = self.ours.items()
         means = _in_the_paper(self.variant, {name: spread.mean for name, spread in summary.metrics.items()})
-        ours = {f"seed {summary.best_seed}": best[1], f"mean of {len(summary.seeds)}": means}
+        ours = {f"seed {summary.best_seed}": best, f"mean of {len(summary.seeds)}": means}
         return BesideThePaper(self.variant, ours | dict(others))
 
     @property

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 from glve_cedt.components.evaluation.bootstrap import Interval
-from glve_cedt.components.evaluation.findings.comparison import LOWER_IS_BETTER
+from glve_cedt.components.evaluation.findings.comparison import better_side
 from glve_cedt.components.evaluation.metrics.titles import title
 from glve_cedt.components.evaluation.reports.evaluation import Comparison, Evaluation
 from glve_cedt.components.evaluation.reports.summary import Spread, Summary
@@ -151,8 +151,9 @@ def comparison_text(comparison: Comparison, a: str, b: str, by_seeds: bool = Fal
     """Recipes, which are compared `by_seeds`, get one verdict and no winner for each score."""
     rows = []
     for metric, gap in comparison.metrics.items():
-        side = -gap.side if metric in LOWER_IS_BETTER else gap.side
-        better = {1: "A", -1: "B", 0: "unclear"}[side] if gap.interval and not by_seeds else ""
+        better = (
+            {"a": "A", "b": "B", None: "unclear"}[better_side(metric, gap)] if gap.interval and not by_seeds else ""
+        )
         values = [number(metric, gap.a), number(metric, gap.b), number(metric, gap.difference, "+")]
         rows.append([title(metric), *values, bounds(gap.interval, "+"), better])
     return paragraphs(

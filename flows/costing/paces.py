@@ -41,14 +41,8 @@ from glve_cedt.infra.progress import doing
 from glve_cedt.infra.steps.context import StepContext
 from glve_cedt.infra.storage.files import digest, write_json
 
-AMOUNT_SETTINGS = {
-    "epochs",
-    "epoch_steps",
-    "patience",
-    "decay_every",
-    "chestxray14_share",
-    "seed",
-}  # no pace depends on them
+# No pace depends on these.
+AMOUNT_SETTINGS = {"epochs", "epoch_steps", "patience", "decay_every", "chestxray14_share", "seed"}
 REPORTS_READ = 1000  # for a vocabulary of about the real size
 SMALLER = "Choose a smaller backbone or image_size, or train fewer of its layers"
 SLOW_IMAGE = 0.1  # seconds. A slower network is timed on fewer images.

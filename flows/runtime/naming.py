@@ -4,16 +4,16 @@ import re
 
 from glve_cedt.flows.runtime.request import Request
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.mlflow.notes import WRITTEN
 from glve_cedt.infra.mlflow.registry import ALIASES
-from glve_cedt.infra.mlflow.tracking import MAX_NAME, NAMED
+from glve_cedt.infra.mlflow.tracking import MAX_NAME, NAMED, RUN_NAME
 from glve_cedt.infra.storage.files import digest
 
-RUN_NAME = "mlflow.runName"
 KEY = re.compile(r"\w([\w .-]{0,200}\w)?", re.ASCII)
 MAX_VALUE = 1000
 OUR_TAGS = re.compile(
     rf"identity|flow|inputs|data|code|device|gate|verdict|page|manifest|label_manifests|model_version|best_seed|{NAMED}"
-    r"|prefect_flow_run|written_lines|(mlflow\.|fingerprint_|validation_).*|.*_(predictions|reports)"
+    rf"|prefect_flow_run|{WRITTEN}|(mlflow\.|fingerprint_|validation_).*|.*_(predictions|reports)"
 )
 
 

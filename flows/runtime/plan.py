@@ -27,7 +27,7 @@ def settings_of(request: Request) -> Settings:
     """No data file is looked for, since another machine may do the work."""
     settings = load_settings(request.preset, request.variant, request.seeds, request.config, request.overrides or ())
     allow(*settings.own_code)
-    given_tags(request)
+    given_tags(request)  # refuses a bad name or tag before any work
     return settings
 
 
@@ -113,7 +113,8 @@ def plan_reproduction(request: Request, variants: Sequence[str] | str | None) ->
             f"These variants are pretrained on ChestX-ray14: {', '.join(pretrained)}. "
             "Pass --chestxray14 SRC, or name others with --variant."
         )
-    request = replace(request, preset=plan_training(replace(request, variant=min(wanted))).preset)
+    preset = plan_training(replace(request, variant=min(wanted))).preset  # one for all the variants
+    request = replace(request, preset=preset)
     return {name: settings_of(replace(request, variant=name)) for name in PAPER_VARIANTS if name in wanted}
 
 

@@ -13,7 +13,7 @@ from glve_cedt import __version__
 from glve_cedt.components.release.logged_runs import CODE_FILE, STEPS_FILE, is_incidental
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.flows.runtime.data import Data
-from glve_cedt.flows.runtime.naming import RUN_NAME, given_tags
+from glve_cedt.flows.runtime.naming import given_tags
 from glve_cedt.flows.runtime.plan import fresh_steps
 from glve_cedt.flows.runtime.request import Request
 from glve_cedt.flows.runtime.supervision import flow_status, name_flow_run
@@ -23,7 +23,7 @@ from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.devices import device_name, prediction_device
 from glve_cedt.infra.mlflow.names import ABLATION, MODEL, registered_name
 from glve_cedt.infra.mlflow.registry import Registry
-from glve_cedt.infra.mlflow.tracking import Run, Tracker, shortened
+from glve_cedt.infra.mlflow.tracking import RUN_NAME, Run, Tracker, shortened
 from glve_cedt.infra.steps.provenance import (
     code_version,
     file_versions,
@@ -82,9 +82,9 @@ class Session:
 
     def registered_name(self, kind: str, data: Data) -> str:
         """The name under which this run registers a MODEL, a READER or an EXTRACTOR."""
-        return registered_name(
-            self.settings.variant if self.prefix and kind == MODEL else kind, data.synthetic, self.prefix
-        )
+        if self.prefix and kind == MODEL:  # a reproduction registers each variant under its own name
+            kind = self.settings.variant
+        return registered_name(kind, data.synthetic, self.prefix)
 
     @property
     def recipe(self) -> dict[str, object]:

@@ -86,7 +86,7 @@ def find_parent(session: Session, ref: str) -> Audited:
         raise InputError(
             f"{parent.predictor.name} has no calibrated reader, so it can't be adapted. Name a guided model."
         )
-    parent.predictor.load_networks()
+    parent.predictor.load_networks()  # refuses a model that fails its probe, before any work
     return parent
 
 

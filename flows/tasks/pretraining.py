@@ -99,7 +99,8 @@ def pretrained_weights(session: Session, run: Run, data: Data) -> FinishedStep[H
         architecture = for_pretraining(settings.extractor)
         call = partial(pretraining.pretrain, studies, architecture, settings.pretrain)
         parameters = {"extractor": architecture.model_dump(), "pretrain": settings.pretrain.model_dump()}
-        environment, select_by = (starting_weights_id(architecture), own_code_version(architecture.crop)), "loss"
+        environment = starting_weights_id(architecture), own_code_version(architecture.crop)
+        select_by = "loss"
     run.log_params(flatten(parameters))
     with session.status.stage(stages.PRETRAIN):
         on_epoch = session.status.following(stages.PRETRAIN, settings.pretrain.epochs, run.log_curves)

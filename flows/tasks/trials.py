@@ -144,7 +144,9 @@ def _validation_predictions(session: Session, run: Run, data: Data, with_writer:
     for its_run, model in models:
         faults = input_faults(session, model, studies)
         predictions, address = predict(session, model, studies, style, faults, settings.train.freeze_extractor)
-        for holder in {its_run} if by_seed else {its_run, run}:
-            holder.tag(**{predictions_tag("val", style): address})
+        tag = {predictions_tag("val", style): address}
+        its_run.tag(**tag)
+        if not by_seed and its_run is not run:  # the trial's own run has its first seed's
+            run.tag(**tag)
         by_seed.append(predictions)
     return by_seed

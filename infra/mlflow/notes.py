@@ -1,5 +1,6 @@
 """Descriptions that both glve-cedt and its users write. What a user has added in MLflow's UI stays."""
 
+import re
 from collections.abc import Collection
 
 from glve_cedt.infra.storage.files import digest
@@ -16,9 +17,7 @@ def with_notes(current: str, written: str | None, new: str, rest: str = "") -> t
     """
     lines = [line.strip() for line in (new + rest).splitlines() if line.strip()]
     theirs = [line for line in current.splitlines() if not _is_ours(line.strip(), written, lines)]
-    notes = "\n".join(theirs).strip("\n")
-    while "\n\n\n" in notes:
-        notes = notes.replace("\n\n\n", "\n\n")
+    notes = re.sub(r"\n{3,}", "\n\n", "\n".join(theirs).strip("\n"))
     notes = f"{notes}\n\n" if notes.strip() else ""
     if len(notes + new) > MAX_DESCRIPTION:
         new = new[: max(0, MAX_DESCRIPTION - len(notes + rest))].rpartition("\n")[0] + rest

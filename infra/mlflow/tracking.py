@@ -20,6 +20,7 @@ KIND = "mlflow.experimentKind"  # without this tag, the UI opens on LLM traces
 TRAINING = "custom_model_development"
 EXPERIMENT = "glve-cedt"
 PARENT, NOTE, TABLES = "mlflow.parentRunId", "mlflow.note.content", "mlflow.loggedArtifacts"
+RUN_NAME = "mlflow.runName"
 NAMED = "name_hash"  # the tag by which a run is found under the name that the user gave it
 INHERITED = ("data", "code", "manifest", "label_manifests")  # the tags that a child run has too
 
@@ -136,7 +137,7 @@ class Run:
         """The parent's id or its given name follows the name, since charts show runs without their parents."""
         inherited: dict[str, str] = {key: self.tags[key] for key in INHERITED if key in self.tags}
         tags = inherited | {PARENT: self.id}
-        parent = self.tags["mlflow.runName"] if NAMED in self.tags else self.short_id
+        parent = self.tags[RUN_NAME] if NAMED in self.tags else self.short_id
         shown = shortened(f"{name} of {parent}" if with_parent else name)
         return self.tracker.run(self.experiment_id, shown, digest(self.id, name), tags)
 

@@ -71,15 +71,15 @@ def code_version(*names: str) -> CodeVersion:
 
 
 def imported_modules(*names: str) -> dict[str, Module]:
-    """Return these modules and those near them that they import, directly or indirectly."""
+    """Return these modules and those of the same project that they import, directly or indirectly."""
     found: dict[str, Module] = {}
     waiting = list(names)
     while waiting:
         name = waiting.pop()
         if name not in found:
             found[name] = _read_module(name)
-            near = (imported for imported in found[name].imports - found.keys() if _is_near(imported, name))
-            waiting += [imported for imported in near if imported != PACKAGE and _source(imported)]
+            new = found[name].imports - found.keys() - {PACKAGE}
+            waiting += [imported for imported in new if _is_same_project(imported, name) and _source(imported)]
     return found
 
 
@@ -111,16 +111,19 @@ def import_path(name: str, module: Module) -> Path:
     return Path(*folders, module.path.name)
 
 
-def _is_near(imported: str, importer: str) -> bool:
+def _is_same_project(imported: str, importer: str) -> bool:
     """Whether it is in the importer's package or, for a user's module that isn't installed, in the same folder."""
-    package, importers = (name.partition(".")[0] for name in (imported, importer))
-    if package == importers or PACKAGE in (package, importers):
-        return package == importers
-    home = _home(importers)
+    package, importing_package = (name.partition(".")[0] for name in (imported, importer))
+    if package == importing_package:
+        return True
+    if PACKAGE in (package, importing_package):
+        return False
+    home = _home(importing_package)
     return bool(home and _home(package) == home and not home.name.endswith("-packages"))
 
 
 def _home(package: str) -> Path | None:
+    """Return the folder that it is imported from."""
     spec = _spec(package)
     place = next(iter(spec.submodule_search_locations or [spec.origin or ""]), None) if spec else None
     return Path(place).parent if place else None
@@ -189,5 +192,5 @@ def _imports(tree: ast.AST, importer: str, package: str) -> Iterator[str]:
             module = resolve_name("." * node.level + (node.module or ""), package)
             yield module
             names = [f"{module}.{alias.name}" for alias in node.names]  # in a package, they may be modules
-            if _is_near(module, importer) and (spec := _spec(module)) and spec.submodule_search_locations:
+            if _is_same_project(module, importer) and (spec := _spec(module)) and spec.submodule_search_locations:
                 yield from filter(_source, names)

@@ -25,13 +25,13 @@ class Checksums:
         return cls({name: found[name] for name in names if "/." not in f"/{name}"})
 
     @property
-    def of_the_model(self) -> dict[str, str]:
+    def without_probe(self) -> dict[str, str]:
         return {name: checksum for name, checksum in self.sha256.items() if name != PROBE_FILE}
 
     @property
     def fingerprint(self) -> str:
         """The identity of the model version. It equals the output digest of the step that wrote the files."""
-        return digest(self.of_the_model)
+        return digest(self.without_probe)
 
     def save(self, folder: Path) -> None:
         write_description(folder / CHECKSUMS_FILE, self, FORMAT_VERSION)
@@ -53,6 +53,6 @@ def checked(folder: Path) -> Checksums:
 
 def copy_checked_files(source: Path, target: Path) -> None:
     """Copy the files that the folder's fingerprint covers, and no others."""
-    for name in checked(source).of_the_model:
+    for name in checked(source).without_probe:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source / name, target / name)

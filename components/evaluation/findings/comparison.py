@@ -11,6 +11,12 @@ from glve_cedt.components.evaluation.seeds import differences
 LOWER_IS_BETTER = ("false_denial_rate", "miss_rate", "false_alarm_share", "brier_score", "false_statements")
 
 
+def better_side(score: str, gap: Difference) -> str | None:
+    """`a` or `b`, or None where the interval includes 0."""
+    side = -gap.side if score in LOWER_IS_BETTER else gap.side
+    return {1: "a", -1: "b", 0: None}[side]
+
+
 def overall_draws(scorer: FindingScorer, by_finding: Findings) -> dict[str, np.ndarray]:
     return {name: estimate.filled for name, estimate in scorer.overall(scorer.all_rows, by_finding).items()}
 
@@ -40,7 +46,7 @@ def comparable_draws(scorers: Sequence[FindingScorer]) -> list[dict[str, np.ndar
 
 def _false_statements(scorer: FindingScorer) -> dict[str, np.ndarray]:
     """Their mean number in a study."""
-    estimate = scorer.estimator.share((scorer.stated & (scorer.table.truth == 0)).sum(axis=1), scorer.all_rows)
+    estimate = scorer.estimator.share(scorer.outcomes["invented"].sum(axis=1), scorer.all_rows)
     return {"false_statements": estimate.filled} if estimate else {}
 
 

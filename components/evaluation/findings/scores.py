@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,17 @@ class FindingScorer:
     ) -> "FindingScorer":
         return cls(FindingTable.of(studies, predictions, lexicon), resamples)
 
+    @cached_property
+    def outcomes(self) -> dict[str, np.ndarray]:
+        """Masks [study, finding] of what the reports make of each finding that is true or stated."""
+        true, false = self.table.truth == 1, self.table.truth == 0
+        return {
+            "denied": true & self.denied,
+            "invented": false & self.stated,
+            "unmentioned": true & ~self.stated & ~self.denied,
+            "found": true & self.stated,
+        }
+
     def by_finding(self, rows: np.ndarray) -> Findings:
         return {name: self._finding_scores(column, rows) for name, column in self.table.scored.items()}
 
@@ -87,7 +99,7 @@ class FindingScorer:
             **self.false_alarms(rows),
         }
         if table.is_grounded:
-            missed = positive & self.denied
+            missed = self.outcomes["denied"]
             scores["miss_rate"] = share(missed.sum(axis=1), rows * (positive & self.deniable).sum(axis=1))
             scores |= self.of_the_states(rows)
         return {name: estimate for name, estimate in scores.items() if estimate}

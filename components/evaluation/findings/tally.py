@@ -28,6 +28,11 @@ class FindingCounts(NamedTuple):
     assessed: bool
 
 
+def counted_masks(scorer: FindingScorer) -> dict[str, np.ndarray]:
+    """A mask [study, finding] for each count of FindingCounts, in its order."""
+    return {"true": scorer.table.truth == 1} | {name: scorer.outcomes[name] for name in ("found", "denied", "invented")}
+
+
 @dataclass(frozen=True)
 class Tally:
     """It counts pairs of a study and a finding whose truth is known. Only the last two shares are of studies."""
@@ -50,8 +55,7 @@ class Tally:
             estimate = scorer.estimator.share(part, whole)
             return Share(int(part.sum()), int(whole.sum()), estimate.interval if estimate else None)
 
-        kinds = (true, true & scorer.stated, true & scorer.denied, false & scorer.stated)
-        counts = np.array([mask.sum(axis=0) for mask in kinds]).T.tolist()
+        counts = np.array([mask.sum(axis=0) for mask in counted_masks(scorer).values()]).T.tolist()
         assessed = scorer.assessed.any(axis=0).tolist()
         return cls(
             found=share(scorer.stated, true),

@@ -55,10 +55,12 @@ def published(model: str) -> dict[str, float | None]:
 def judge_claims(reports: Mapping[str, Sequence[Mapping[str, str]]], scorer: Scorer) -> list[ClaimVerdict]:
     """`reports` has, for each variant, each seed's reports by study. A claim needs both of its variants."""
     draws = {variant: [scorer.draws(scorer.align(seed)) for seed in seeds] for variant, seeds in reports.items()}
+    claims = [(claim, better, worse) for claim, better, worse in CLAIMS if better in draws and worse in draws]
+    gaps = {claim: differences(draws[better], draws[worse]) for claim, better, worse in claims}
 
     verdicts = []
-    for (claim, better, worse), metric in product(CLAIMS, CLAIM_METRICS):
-        gap = differences(draws[better], draws[worse]).get(metric) if {better, worse} <= draws.keys() else None
+    for (claim, better, worse), metric in product(claims, CLAIM_METRICS):
+        gap = gaps[claim].get(metric)
         if not (gap and gap.interval):
             continue
         paper_better = published(better).get(metric)

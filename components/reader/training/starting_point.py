@@ -20,7 +20,7 @@ from glve_cedt.components.training.starting_weights import (
     starting_weights_id,
 )
 from glve_cedt.infra.config.settings import GLVE, ExtractorSettings, ReaderSettings
-from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.errors import InputError, typed_line
 from glve_cedt.infra.steps.context import Artifact
 from glve_cedt.infra.storage.files import digest, sha256
 from glve_cedt.infra.storage.hub import hub_file, hub_folder
@@ -118,8 +118,7 @@ def published(setting: str, named: str, size: int | None, extractor: ExtractorSe
         return StartingPoint(_tried_spec(name, files, size, extractor), files)
     except Exception as error:  # each architecture fails in its own way
         at_size = f" at reader.image_size={size}" if size else ""
-        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-        raise InputError(f"{setting}: {named} can't read an image{at_size} ({cause}).") from error
+        raise InputError(f"{setting}: {named} can't read an image{at_size} ({typed_line(error)}).") from error
 
 
 @cache

@@ -33,15 +33,8 @@ class Passage(NamedTuple):
 
 
 def outcomes_of(scorer: FindingScorer, row: int) -> Outcomes:
-    truth, stated, denied = scorer.table.truth[row], scorer.stated[row], scorer.denied[row]
-    masks = {
-        "denied": (truth == 1) & denied,
-        "invented": (truth == 0) & stated,
-        "unmentioned": (truth == 1) & ~stated & ~denied,
-        "found": (truth == 1) & stated,
-    }
     findings = scorer.table.findings
-    return {findings[column]: outcome for outcome, mask in masks.items() for column in mask.nonzero()[0]}
+    return {findings[column]: outcome for outcome, mask in scorer.outcomes.items() for column in mask[row].nonzero()[0]}
 
 
 def group_of(outcomes: Outcomes) -> str:
