@@ -104,8 +104,7 @@ def _outputs(model: StoredModel) -> Iterator[tuple[str, Tensor | np.ndarray]]:
         assessments = reader.description.calibration.assess(outputs.mean_logits, outputs.present, outputs.features)
         yield "calibration", assessments.probabilities
         squares = [study.images[0].squares[check.spec.backbone.resize] for study in studies]
-        inputs = check.classifier_inputs(check.features(whole(squares, check.spec.backbone.image_size)))
-        yield "input check", check.classifiers(inputs)
+        yield "input check", check.classifiers(check.inputs_of(squares))
     if model.writer_description:
         yield from _writer_outputs(model, *next(batch.writer_inputs()))
 

@@ -74,10 +74,29 @@ class InputCheck(nn.Module):
 
     @torch.no_grad()
     def judge(self, squares: Sequence[np.ndarray]) -> list[InputFaults]:
-        inputs = self.classifier_inputs(self.features(whole(squares, self.spec.backbone.image_size)))
+        return [
+            self._confirmed(square, faults) if (faults.turned or faults.inverted) and not faults.not_chest else faults
+            for square, faults in zip(squares, self._first_look(squares), strict=True)
+        ]
+
+    def _first_look(self, squares: Sequence[np.ndarray]) -> list[InputFaults]:
+        inputs = self.inputs_of(squares)
         unfamiliar = (self.strangeness(inputs) > self.familiar).any(dim=1)
         flags = torch.column_stack([self.classifiers(inputs) > 0, unfamiliar])
         return [InputFaults(*row) for row in flags.tolist()]
+
+    def _confirmed(self, square: np.ndarray, faults: InputFaults) -> InputFaults:
+        """An image is called turned or inverted only if putting that right gives a chest film without a fault."""
+        with_white_bones = 255 - square if faults.inverted else square
+        turns = (1, 2, 3) if faults.turned else (0,)
+        corrected = self._first_look([np.rot90(with_white_bones, turn) for turn in turns])
+        if not all(map(any, corrected)):
+            return faults
+        not_chest = any(other.not_chest for other in corrected)
+        return InputFaults(not_chest, turned=False, inverted=False, unfamiliar=True)
+
+    def inputs_of(self, squares: Sequence[np.ndarray]) -> Tensor:
+        return self.classifier_inputs(self.features(whole(squares, self.spec.backbone.image_size)))
 
     def features(self, images: Tensor) -> Tensor:
         """Each quarter's channels and then the thumbnail, on the CPU. The square root damps the strong channels."""

@@ -1,4 +1,4 @@
-"""Synthetic images that are not chest X-rays: limbs, details of chest films, slices, scenes, pages and noise."""
+"""Synthetic images that are not chest X-rays: limbs, pelves, parts of chest films, slices, scenes, pages and noise."""
 
 import string
 from collections.abc import Callable
@@ -34,6 +34,41 @@ def limb(film: Image.Image, random: Random) -> Image.Image:
     count = 2 if random.random() < 0.25 else 1
     views = [_hand(random) if random.random() < 0.35 else _joint(random) for _ in range(count)]
     return _collimated(as_film(np.hstack(views)), random)
+
+
+def shoulder(film: Image.Image, random: Random) -> Image.Image:
+    """One side of the film, with an arm beside it. It shows one lung, so nothing can be denied of the other."""
+    film = ImageOps.mirror(film) if random.random() < 0.5 else film
+    box = np.array([random.uniform(0.42, 0.58), 0, 1, random.uniform(0.65, 1)]) * film.width
+    width, top = int(random.uniform(0.4, 0.8) * DRAWN_SIDE), int(random.uniform(0, 0.3) * DRAWN_SIDE)
+    side = film.resize((width, DRAWN_SIDE - top), Image.Resampling.BILINEAR, tuple(box))
+    head = np.array([width, top]) / DRAWN_SIDE + random.uniform((-0.05, 0.05), (0.05, 0.15))
+    elbow = head + 0.7 * _direction(np.pi - random.choice([0.2, 1.7]) * random.random())
+    arm = _exposed(_flesh(head, elbow, 0.11), _bone(head, elbow, 0.03, random), random)
+    greys = arm * random.uniform(0.4, 0.9)
+    greys[top:, :width] = np.maximum(greys[top:, :width], np.asarray(side) / 255)
+    return as_film(greys[:, ::-1] if random.random() < 0.5 else greys)
+
+
+def pelvis(film: Image.Image, random: Random) -> Image.Image:
+    """A trunk with a spine, as in a chest film, and below it the pelvic ring and both femurs."""
+    scale = random.uniform(0.65, 1.25)
+    centre = random.uniform((0.4, 0.3), (0.6, 0.6))
+
+    def at(across: float, down: float) -> np.ndarray:
+        return centre + scale * np.array([across, down])
+
+    flesh = _flesh(at(0, -1), at(0, 0), scale * random.uniform(0.3, 0.4)) * (1 + 0.12 * _clouds(random, 2))
+    bones = sum(0.7 * _bone(at(-0.02, -down), at(0.02, -down), 0.03 * scale, random) for down in np.arange(0, 1, 0.085))
+    for side in (-1, 1):
+        knee = at(side * random.uniform(0.12, 0.5), 1)
+        flesh = np.maximum(flesh, 0.8 * _flesh(at(side * 0.19, 0.2), knee, 0.17 * scale))
+        bones += 0.35 * _flesh(at(side * 0.16, -0.1), at(side * 0.15, 0), 0.11 * scale)  # the iliac wing
+        ring = [at(side * across, down) for across, down in ((0.05, -0.03), (0.14, 0.1), (0.03, 0.22), (0.1, 0.3))]
+        femur = [at(side * 0.17, 0.17), at(side * 0.25, 0.25), knee]
+        for start, end in (*pairwise(ring), *pairwise(femur)):
+            bones += 0.8 * _bone(start, end, random.uniform(0.018, 0.032) * scale, random)
+    return _collimated(as_film(random.uniform(0.5, 1) * _exposed(flesh, np.asarray(bones), random)), random)
 
 
 def cross_section(film: Image.Image, random: Random) -> Image.Image:
@@ -77,6 +112,8 @@ def noise(film: Image.Image, random: Random) -> Image.Image:
 # The weight with which each kind is drawn.
 KINDS: dict[Callable[[Image.Image, Random], Image.Image], int] = {
     limb: 5,
+    pelvis: 3,
+    shoulder: 3,
     detail: 4,
     cross_section: 1,
     scene: 1,
