@@ -28,6 +28,7 @@ from glve_cedt.flows.tasks.links import announce
 from glve_cedt.flows.tasks.page import origin, store_page
 from glve_cedt.infra.config.loading import flatten
 from glve_cedt.infra.config.names import one_of
+from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.storage.files import digest
 
@@ -83,7 +84,9 @@ def review_log(
 ) -> Review:
     version, given, settings = version_of(predictor), request.sources, session.settings.monitor
     logged = read_log(log, version)
-    assert logged and predictor.model.reader
+    if not logged:
+        raise InputError("Every logged study has been withdrawn, so there is nothing to review.")
+    assert predictor.model.reader
     lexicon = session.lexicon if session.settings.evaluate.lexicon else None
     signed = join_reports(given.reports, given.columns or (), logged, log, lexicon) if given.reports else None
     baseline = baseline_rows(log, logged, settings.baseline, reset_baseline)

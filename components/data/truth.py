@@ -12,6 +12,7 @@ import numpy as np
 
 from glve_cedt.components.data.labels import ABSENT, PRESENT, as_labels, joined_labels, not_absent
 from glve_cedt.components.data.records import Labels, Study
+from glve_cedt.components.text.labeller.comparisons import is_left_open
 from glve_cedt.components.text.labeller.labels import FINDINGS, is_normal, states
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 
@@ -29,7 +30,8 @@ EXCLUDED_BY_NO_FINDING = {*FINDINGS, *BROADER_FINDING} - {"support_devices", NO_
 def truth_of(studies: Sequence[Study], findings: Sequence[str]) -> np.ndarray:
     """[studies, findings]: 1 for present or uncertain, 0 for absent, and NaN for unknown.
 
-    A finding that a report doesn't mention is absent, unless the labeller finds nothing at all in that report.
+    A finding that a report doesn't mention is absent, unless the labeller finds nothing at all in that report,
+    or the report has it only as unchanged.
     """
     names = tuple(findings)
     rows = [_truth(study.labels, whole_report_labels(study), names) for study in studies]
@@ -71,11 +73,13 @@ def _truth(column_labels: Labels, report_labels: Labels, findings: tuple[str, ..
         if not report_labels:
             return math.nan
         if finding == NO_FINDING:
-            return float(is_normal(dict(report_labels) | columns))
+            said = dict(report_labels) | columns
+            is_abnormal = bool(not_absent(as_labels(said)) - {"support_devices"})
+            return float(not is_abnormal) if is_abnormal or is_normal(said) else math.nan
         broader = BROADER_FINDING.get(finding)
         if broader and (broader in reported or columns.get(broader, ABSENT) != ABSENT):
             return math.nan  # a "lung lesion" may be a nodule or a mass
-        return float(finding in reported)
+        return math.nan if is_left_open(broader or finding, dict(report_labels)) else float(finding in reported)
 
     return tuple(map(value, findings))
 

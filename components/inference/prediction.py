@@ -10,8 +10,8 @@ from glve_cedt.components.data.truth import NO_FINDING
 from glve_cedt.components.inference.report_form import Sections
 from glve_cedt.components.reader.assessment import Assessment, Probabilities, States, as_assessment
 from glve_cedt.components.reader.states import NOT_ASSESSED, POSSIBLE
+from glve_cedt.components.text.labeller.anatomy import ruled_out
 from glve_cedt.components.text.labeller.labels import denied, label
-from glve_cedt.components.text.sentences import ruled_out
 
 GROUNDED, CONVENTIONAL = STYLES = ("grounded", "conventional")
 

@@ -2,12 +2,12 @@
 
 import copy
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 import torch
@@ -28,6 +28,8 @@ from glve_cedt.components.reader.assessment import Assessments
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
+
+Result = TypeVar("Result")
 
 log = logging.getLogger(__name__)
 
@@ -115,6 +117,12 @@ class Predictor:
     def check(self, studies: Sequence[PreparedStudy]) -> Sequence[PreparedStudy | InputError]:
         """Apply the input check to decoded studies."""
         return check_studies(self.model.reader, studies, refuse=self.input_check) if self.model.reader else studies
+
+    def read_decoded(
+        self, studies: Sequence[PreparedStudy | InputError], with_crops: bool
+    ) -> list[Prediction | InputError]:
+        """Check and read them. A bad study has its error in the place of a prediction."""
+        return _for_the_sound(partial(self.read_batch, with_crops=with_crops), _for_the_sound(self.check, studies))
 
     @torch.no_grad()
     def read_batch(self, studies: Sequence[PreparedStudy], with_crops: bool) -> list[Prediction]:
@@ -216,6 +224,15 @@ def _given(images: Sequence[ImageSource], frontal: ImageSource | None, lateral: 
     given = [*map(GivenImage, images), *(GivenImage(image, view) for view, image in named.items() if image is not None)]
     check_image_count(len(given))
     return given
+
+
+def _for_the_sound(
+    work: Callable[[list[PreparedStudy]], Sequence[Result]], studies: Sequence[PreparedStudy | InputError]
+) -> list[Result | InputError]:
+    """Do the work on all the studies at once, and leave each error in its place."""
+    sound = [study for study in studies if isinstance(study, PreparedStudy)]
+    results = iter(work(sound) if sound else ())
+    return [study if isinstance(study, InputError) else next(results) for study in studies]
 
 
 def _with_assessments(studies: Sequence[Assessed], assessments: Assessments) -> list[Assessed]:

@@ -60,10 +60,7 @@ def prepare_study(given: Sequence[GivenImage], sides: Collection[int], refuse: b
     headers = [loaded[at].header for at in usable]
     if len({header.study for header in headers if header and header.study}) > 1:
         raise InputError("The images' DICOM headers name different studies. Give one study's images at a time.")
-    clues = [
-        Clues(loaded[at].name, lateral_odds(thumbnail(loaded[at].image)), given[at].view, loaded[at].view)
-        for at in usable
-    ]
+    clues = [_clues(loaded[at], given[at].view) for at in usable]
     choice = choose_views(clues)
     positions = {view: usable[among_usable] for view, among_usable in choice.positions.items()}
     chosen = [
@@ -103,6 +100,11 @@ def _load(source: ImageSource, position: int) -> Radiograph:
     return load_radiograph(
         source, None if isinstance(source, str | Path | Radiograph) else f"The {ORDINALS[position]} image"
     )
+
+
+def _clues(radiograph: Radiograph, given_view: str) -> Clues:
+    odds = lateral_odds(thumbnail(radiograph.image))
+    return Clues(radiograph.name, odds, given_view, radiograph.view, radiograph.is_derived)
 
 
 def _why_skipped(radiograph: Radiograph) -> str:

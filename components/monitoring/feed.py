@@ -29,9 +29,24 @@ def feed_alarms(
     days = (pd.Timestamp.now("UTC") - last) / pd.Timedelta(days=1)
     if days > settings.silent_days:
         yield f"No study has been logged for {days:.0f} days, since {last:%Y-%m-%d}."
+    elif (age := newest_study_age(logged)) > settings.silent_days + 1 and _was_live(
+        logged.facts.iloc[baseline], settings
+    ):
+        yield f"Studies are still logged, but the newest of them is {age} days old."
     yield from _stopped_scanners(logged.facts, baseline, later, settings.window)
     if len(later):
         yield from _lost_attributes(logged.facts.iloc[baseline], logged.facts.iloc[later[-settings.window :]])
+
+
+def newest_study_age(logged: LoggedStudies) -> int:
+    """In days, by the studies' own dates."""
+    return (pd.Timestamp.now() - logged.facts["date"].max()).days
+
+
+def _was_live(baseline: pd.DataFrame, settings: MonitorSettings) -> bool:
+    """Whether the studies were logged as they were taken. Old ones are nothing to warn of if an archive is replayed."""
+    delays = baseline["logged_at"].dt.tz_localize(None) - baseline["date"]
+    return delays.median() <= pd.Timedelta(days=settings.silent_days)
 
 
 def _stopped_scanners(facts: pd.DataFrame, baseline: np.ndarray, later: np.ndarray, window: int) -> Iterator[str]:

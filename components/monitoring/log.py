@@ -1,11 +1,16 @@
-"""The prediction log: a record for each study and model version, in Parquet files that are never changed.
+"""The prediction log: a record for each reading of a study by a model version, in Parquet files that never change.
 
-It holds no pixels, names or paths. Ids, patients and accession numbers are keyed hashes.
+A study whose films are added to, corrected or withdrawn gets a further record, and the last one counts. The log holds
+no pixels, names or paths. Ids, patients and accession numbers are keyed hashes.
 """
 
 import json
+import math
+import shutil
+import sys
 import tempfile
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +22,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from glve_cedt.components.data.images.films import Withdrawn
 from glve_cedt.components.data.study_facts import StudyFacts
 from glve_cedt.components.data.tables.attributes import id_key
 from glve_cedt.components.inference.prediction import Prediction
@@ -24,7 +30,7 @@ from glve_cedt.components.inference.study_images import NotAChest
 from glve_cedt.components.reader.profile import compact
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage import s3
-from glve_cedt.infra.storage.files import atomic, printable, sync_folders
+from glve_cedt.infra.storage.files import atomic, printable, remove, sync_folders
 from glve_cedt.infra.storage.locks import exclusive
 from glve_cedt.infra.storage.patient_key import VARIABLE, key_check, patient_key, pseudonym
 from glve_cedt.infra.storage.workspace import Workspace
@@ -32,14 +38,17 @@ from glve_cedt.infra.storage.workspace import Workspace
 if TYPE_CHECKING:
     from glve_cedt.components.inference.predictor import Predictor
 
-FORMAT_VERSION = 2  # 1 has no warnings, no unverified findings, and not the model's bounds
+FORMAT_VERSION = 3  # 2 has no revisions, and 1 also no warnings, no unverified findings, and not the model's bounds
+RECORDS = "*/[0-9]-*.parquet"
 METADATA_KEY = b"glve"
-READ, UNREAD, REFUSED, FAILED = OUTCOMES = ("read", "unread", "refused", "failed")
+READ, UNREAD, REFUSED, FAILED, WITHDRAWN = OUTCOMES = ("read", "unread", "refused", "failed", "withdrawn")
+LISTED_FOR = 60  # seconds, in which the copy of a log on S3 is taken to be whole
 # A file's name starts with its level. This many files of a level are merged into one of the next.
 MERGED_AT, TOP_LEVEL = 100, 2
 OLDEST = 90  # years. A higher age could identify a patient, and is logged as this one.
 COLUMNS = {
     "key": pa.int64(),
+    "revision": pa.int64(),  # a keyed hash of a DICOM study's films, where they are known
     **dict.fromkeys(
         ("study", "accession", "patient", "model", "date", "station", "sex", "projection", "views"), pa.string()
     ),
@@ -60,6 +69,25 @@ class LogEntry(NamedTuple):
     facts: StudyFacts
     result: Prediction | InputError
     warnings: Sequence[str] = ()  # or the error. None of them may hold a path.
+    revision: str = ""
+
+
+class LastRecord(NamedTuple):
+    """Of a study, for one version."""
+
+    logged_at: int
+    revision: int | None
+    outcome: str
+
+    def stands_for(self, revision: int | None) -> bool:
+        """Whether the study needs no new reading. Where either side's films are unknown, they count as the same."""
+        return self.outcome not in (FAILED, WITHDRAWN) and (
+            None in (self.revision, revision) or self.revision == revision
+        )
+
+
+def messages_of(result: Prediction | InputError) -> list[str]:
+    return [str(result)] if isinstance(result, InputError) else result.warnings
 
 
 class PredictionLog:
@@ -68,7 +96,8 @@ class PredictionLog:
     def __init__(self, workspace: Workspace, storage_uri: str | None) -> None:
         self.workspace = workspace
         self.remote = f"{storage_uri.rstrip('/')}/{workspace.predictions.name}" if storage_uri else None
-        self._keys: dict[str, set[int]] = {}  # by version
+        self._last: dict[str, dict[int, LastRecord]] = {}  # by version and key
+        self._listed_at = -math.inf
         self._known_files: set[Path] = set()
         self._lock = threading.Lock()
         self._held_back: list[Callable[[], None]] | None = None
@@ -86,20 +115,20 @@ class PredictionLog:
     def hashed(self, identifier: str) -> str:
         return pseudonym(self.secret, id_key(identifier)) if identifier else ""
 
-    def lookup(self, predictor: "Predictor | None") -> Callable[[str], bool]:
-        """Tells by a study's name whether it is logged now: for this model or, without one, for any."""
+    def lookup(self, predictor: "Predictor | None") -> Callable[..., bool]:
+        """Tells by a study's name and revision whether a reading stands: this model's or, without one, any."""
         with self._lock, exclusive(self.workspace, "predictions"):
             self._catch_up()
-        versions = [self._keys.get(version_of(predictor), set())] if predictor else list(self._keys.values())
+        versions = [self._last.get(version_of(predictor), {})] if predictor else list(self._last.values())
 
-        def is_logged(name: str) -> bool:
-            key = self._key(name)
-            return any(key in keys for keys in versions)
+        def is_logged(name: str, revision: str = "") -> bool:
+            key, films = self._key(name), self._key(revision) if revision else None
+            return any(key in last and last[key].stands_for(films) for last in versions)
 
         return is_logged
 
     def add(self, predictor: "Predictor", entries: Sequence[LogEntry]) -> None:
-        """They are safe on disk, or on S3, when it returns. A study that is logged for this version stays as it is."""
+        """They are safe on disk, or on S3, when it returns. A reading that the log has is not added again."""
         by_key = {self._key(entry.name): entry for entry in entries}
         append = partial(
             self._append, predictor, [self._row(key, predictor.name, entry) for key, entry in by_key.items()]
@@ -122,16 +151,20 @@ class PredictionLog:
             append()
 
     def files(self) -> list[Path]:
-        return self.matching("*/[0-9]-*.parquet")
+        return self.matching(RECORDS)
 
     def matching(self, pattern: str) -> list[Path]:
         """Local copies. They last while the workspace's lock `predictions` is held."""
-        root = self.workspace.predictions
         if self.remote:
-            if not s3.exists(self.remote):
-                return []
-            root = s3.local_copy(self.remote, self.workspace)
-        return sorted(root.glob(pattern))
+            try:
+                s3.local_copy(f"{self.remote}/", self.workspace)
+            except s3.EmptyFolder:
+                remove(self._root)
+        return sorted(self._root.glob(pattern))
+
+    @cached_property
+    def _root(self) -> Path:
+        return s3.mirror_of(self.remote, self.workspace) if self.remote else self.workspace.predictions
 
     def put(self, name: str, write: Callable[[Path], None]) -> None:
         """Store the file that `write` writes, whole or not at all."""
@@ -139,43 +172,70 @@ class PredictionLog:
             with tempfile.TemporaryDirectory(dir=self.workspace.running) as staging:
                 write(Path(staging, "file"))
                 s3.upload(Path(staging, "file"), f"{self.remote}/{name}")
+                with atomic(self._root / name) as copy:  # so that the workspace's other writers needn't list S3
+                    shutil.copyfile(Path(staging, "file"), copy)
         else:
             path = self.workspace.predictions / name
             with atomic(path) as unfinished:
                 write(unfinished)
             sync_folders(path.parent, self.workspace.predictions)
 
-    def opened(self, path: Path) -> pq.ParquetFile:
+    @contextmanager
+    def opened(self, path: Path) -> Iterator[pq.ParquetFile]:
         try:
-            file = pq.ParquetFile(path)
-            stored = description_of(file)
-        except (pa.ArrowInvalid, LookupError, TypeError) as error:
+            with pq.ParquetFile(path) as file:
+                self._check_description(path, description_of(file))
+                yield file
+        except InputError:
+            raise
+        except (OSError, ValueError, LookupError, TypeError) as error:
             raise InputError(
                 f"{path} is damaged, or is no part of a prediction log. Restore it, or move it away."
             ) from error
+
+    def _check_description(self, path: Path, stored: dict[str, Any]) -> None:
         if stored["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} was written by a later release of glve-cedt. Upgrade it.")
         if stored["key_check"] != key_check(self.secret):
             raise InputError(
                 f"{path} was hashed with another key than this workspace's. Give all machines one {VARIABLE}."
             )
-        return file
 
     def _key(self, name: str) -> int:
         return int(pseudonym(self.secret, name)[:15], 16)
 
-    def _catch_up(self) -> list[Path]:
-        files = self.files()
+    def _catch_up(self, is_listed: bool = False) -> list[Path]:
+        """Take in the new files. S3 is listed only now and then, unless `is_listed` asks for it."""
+        if is_listed or time.monotonic() - self._listed_at > LISTED_FOR:
+            files, self._listed_at = self.files(), time.monotonic()
+        else:
+            files = sorted(self._root.glob(RECORDS))
         for path in set(files) - self._known_files:
             with self.opened(path) as file:
-                self._keys.setdefault(path.parent.name, set()).update(file.read(["key"])["key"].to_pylist())
+                table = file.read(["key", "logged_at", "revision", "outcome"])
+                revisions = table["revision"].to_pylist() if "revision" in table.column_names else [None] * len(table)
+                times, outcomes = table["logged_at"].cast(pa.int64()).to_pylist(), table["outcome"].to_pylist()
+                records = map(LastRecord, times, revisions, map(sys.intern, outcomes))
+            last = self._last.setdefault(path.parent.name, {})
+            for key, record in zip(table["key"].to_pylist(), records, strict=True):
+                if key not in last or last[key].logged_at <= record.logged_at:
+                    last[key] = record
         self._known_files = set(files)
         return files
+
+    def _is_new(self, version: str, row: dict[str, Any]) -> bool:
+        last = self._last.get(version, {}).get(row["key"])
+        if last and last.outcome == row["outcome"] in (FAILED, WITHDRAWN):
+            return False
+        if row["outcome"] == WITHDRAWN:
+            return any(row["key"] in keys for keys in self._last.values())
+        return not (last and last.stands_for(row["revision"]))
 
     def _row(self, key: int, model: str, entry: LogEntry) -> dict[str, Any]:
         facts, result = entry.facts, entry.result
         row = {
             "key": key,
+            "revision": self._key(entry.revision) if entry.revision else None,
             "study": self.hashed(entry.id or facts.uid),
             "accession": self.hashed(facts.accession),
             "patient": self.hashed(facts.patient),
@@ -185,6 +245,8 @@ class PredictionLog:
             "age": None if facts.age is None else min(int(facts.age), OLDEST),
             **{name: printable(getattr(facts, name)) for name in ("date", "station", "sex", "projection")},
         }
+        if isinstance(result, Withdrawn):
+            return row | {"outcome": WITHDRAWN}
         if isinstance(result, InputError):
             return row | {"outcome": REFUSED if isinstance(result, NotAChest) else FAILED}
         greys = result.views[0].image / 255
@@ -204,11 +266,14 @@ class PredictionLog:
     def _append(self, predictor: "Predictor", rows: list[dict[str, Any]]) -> None:
         version = version_of(predictor)
         with self._lock, exclusive(self.workspace, "predictions"):
-            files = [path for path in self._catch_up() if path.parent.name == version]
-            if new := [row for row in rows if row["key"] not in self._keys.get(version, ())]:
+            files = self._catch_up()
+            if new := [row for row in rows if self._is_new(version, row)]:
                 self._write(predictor, 0, pa.Table.from_pylist(new, schema_of(predictor.model.assessed)))
             for level in range(TOP_LEVEL):
-                self._merge(predictor, level, [path for path in files if path.name.startswith(f"{level}-")])
+                pattern = f"{version}/{level}-*"
+                if sum(path.match(pattern) for path in files) >= MERGED_AT:
+                    files = self._catch_up(is_listed=True)  # another machine may have merged them
+                    self._merge(predictor, level, [path for path in files if path.match(pattern)])
 
     def _write(self, predictor: "Predictor", level: int, table: pa.Table) -> None:
         assert predictor.model.reader
@@ -221,12 +286,15 @@ class PredictionLog:
         """A kill half-way leaves records twice, and never loses one."""
         if len(files) < MERGED_AT:
             return
-        self._write(predictor, level + 1, pa.concat_tables(map(pq.read_table, files), promote_options="default"))
+        tables = []
+        for path in files:
+            with self.opened(path) as file:
+                tables.append(file.read())
+        self._write(predictor, level + 1, pa.concat_tables(tables, promote_options="default"))
         for path in files:
             if self.remote:
                 s3.delete(f"{self.remote}/{path.parent.name}/{path.name}")
-            else:
-                path.unlink()
+            path.unlink()
 
 
 def description_of(file: pq.ParquetFile) -> dict[str, Any]:

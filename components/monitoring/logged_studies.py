@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from glve_cedt.components.data.labels import ABSENT, PRESENT
-from glve_cedt.components.monitoring.log import PredictionLog, description_of
+from glve_cedt.components.monitoring.log import FAILED, WITHDRAWN, PredictionLog, description_of
 from glve_cedt.components.reader.profile import COMPACT_WIDTH
 from glve_cedt.components.reader.states import INDETERMINATE, NOT_ASSESSED, POSSIBLE
 from glve_cedt.infra.storage.locks import exclusive
@@ -63,11 +63,13 @@ def read_log(log: PredictionLog, version: str) -> LoggedStudies | None:
                 findings |= {name.removesuffix("_state") for name in file.schema_arrow.names if name.endswith("_state")}
                 bounds[path.parent.name] = description_of(file).get("bounds") or bounds.get(path.parent.name)
                 sizes.append(file.metadata.num_rows)
-        facts = pa.Table.from_batches(_batches(log, files, [*HASHES, *CATEGORIES, *OTHERS])).to_pandas(
-            categories=list(CATEGORIES)
-        )
+        batches = _batches(log, files, [*HASHES, *CATEGORIES, *OTHERS, "revision"])
+        table = pa.concat_tables((pa.Table.from_batches([batch]) for batch in batches), promote_options="default")
+        facts = table.to_pandas(categories=list(CATEGORIES))
         facts["version"] = pd.Categorical([path.parent.name for path in files]).repeat(sizes)
         facts, places = _each_once(facts, version)
+        if facts.empty:
+            return None
         arrays = _answers(log, files, sorted(findings), places)
     pa.default_memory_pool().release_unused()
     names = facts.groupby("version", observed=True)["model"].last()
@@ -77,8 +79,9 @@ def read_log(log: PredictionLog, version: str) -> LoggedStudies | None:
 
 def _each_once(facts: pd.DataFrame, version: str) -> tuple[pd.DataFrame, np.ndarray]:
     """Each study once and in order; and each record's place among them, or -1 for one that is not used."""
-    preference = facts[["logged_at", "key"]].assign(is_other=facts["version"] != version)
-    chosen = preference.sort_values(["is_other", "logged_at"]).drop_duplicates("key").index
+    current = _current(facts)
+    preference = current.assign(is_failure=current["outcome"] == FAILED, is_other=current["version"] != version)
+    chosen = preference.sort_values(["is_failure", "is_other", "logged_at"]).drop_duplicates("key").index
     facts["logged_at"] = facts.groupby("key")["logged_at"].transform("min")
     facts["study_date"] = pc.strptime(pa.array(facts["date"]), "%Y-%m-%d", "us", error_is_null=True).to_pandas()
     facts["date"] = facts["study_date"].fillna(facts["logged_at"].dt.tz_localize(None).dt.normalize())
@@ -86,6 +89,15 @@ def _each_once(facts: pd.DataFrame, version: str) -> tuple[pd.DataFrame, np.ndar
     places = np.full(len(facts), -1)
     places[order] = np.arange(len(order))
     return facts.take(order).reset_index(drop=True), places
+
+
+def _current(facts: pd.DataFrame) -> pd.DataFrame:
+    """Each version's last record of each study, unless the study's films have been changed or withdrawn since."""
+    records = facts.reindex(columns=["key", "version", "logged_at", "outcome", "revision"]).sort_values("logged_at")
+    records = records.drop_duplicates(["key", "version"], keep="last")
+    by_study = records.assign(is_withdrawn=records["outcome"] == WITHDRAWN).groupby("key")
+    is_outdated = records["revision"].notna() & (records["revision"] != by_study["revision"].transform("last"))
+    return records[~(is_outdated | by_study["is_withdrawn"].transform("last") | (records["outcome"] == WITHDRAWN))]
 
 
 def _answers(

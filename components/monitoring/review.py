@@ -9,7 +9,7 @@ import numpy as np
 
 from glve_cedt.components.monitoring.agreement import Agreement, Breach, Disagreement, Scores
 from glve_cedt.components.monitoring.drift import DriftMonitor, Signal, Window, means
-from glve_cedt.components.monitoring.feed import feed_alarms
+from glve_cedt.components.monitoring.feed import feed_alarms, newest_study_age
 from glve_cedt.components.monitoring.logged_studies import LoggedStudies
 from glve_cedt.components.monitoring.signed_reports import Signed
 from glve_cedt.components.reader.description import ReaderDescription
@@ -37,6 +37,7 @@ class Review:
     older: int  # than the baseline, and so in no window
     dropped: Mapping[str, int]  # by the listener lately, by reason
     of_the_feed: list[str]  # alarms
+    newest_study_days: int = 0  # its age
     signed: Signed | None = None
     scores: Scores | None = None
     slices: dict[str, dict[str, Scores]] = field(default_factory=dict)
@@ -75,6 +76,7 @@ class Review:
             "alarms": self.alarms,
             "baseline": asdict(self.baseline),
             "older": self.older,
+            "newest_study_days": self.newest_study_days,
             "dropped": dict(self.dropped),
             "windows": list(map(asdict, self.windows)),
             "with_reports": self.scores.n if self.scores else 0,
@@ -112,6 +114,7 @@ def review(
         older=len(logged) - len(baseline) - len(monitor.later),
         dropped=dropped,
         of_the_feed=list(feed_alarms(logged, baseline, monitor.later, settings)),
+        newest_study_days=newest_study_age(logged),
         signed=signed,
     )
     if not (signed and signed.studies):

@@ -15,6 +15,7 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.tables import headers
 from glve_cedt.components.data.tables.own_table import identity_in, read_own_table, study_of
 from glve_cedt.components.data.tables.table import Row
+from glve_cedt.components.data.tables.versions import UNSIGNED
 from glve_cedt.components.data.truth import relabelled, whole_report_labels
 from glve_cedt.components.monitoring.log import PredictionLog
 from glve_cedt.components.monitoring.logged_studies import LoggedStudies
@@ -41,7 +42,7 @@ class Signed:
         """Why the reports check nothing, if they don't."""
         if not self.studies:
             causes = f" ({counted(self.left_out)})" if self.left_out else ""
-            return f"No signed report joined a logged study{causes}. Check the table's accession numbers and patients."
+            return f"No logged study has a signed report that can be used{causes}."
         if not any(study.labels or whole_report_labels(study) for study in self.studies):
             return "The labeller can read none of the signed reports. Add label columns."
         return ""
@@ -60,6 +61,12 @@ def join_reports(
     if rows.used.keys().isdisjoint(("id", "accession")):
         raise InputError(f"{table} has no column for accession or id. Add one, or pass --column accession=HEADER.")
     matches, left_out = _matches(rows.rows, logged, log)
+    if not matches:
+        causes = f" ({counted(left_out)})" if left_out else ""
+        raise InputError(
+            f"No row of {table} joined a logged study{causes}. "
+            "Its accession numbers and patients must be written as in the images' headers."
+        )
     patients = KnownPatients(
         (str(place), identity_in(row)) for place, candidates in matches.items() for row in candidates
     )
@@ -67,12 +74,14 @@ def join_reports(
     for place, candidates in matches.items():
         studies = {study_of(row, str(place), str(place), "") for row in candidates}
         studies = {study for study in studies if study.report or study.impression or study.labels}
-        if len({(study.report, study.impression, study.labels) for study in studies}) > 1:
+        if unsigned := max(row[UNSIGNED] for row in candidates):
+            left_out[unsigned] += 1
+        elif len({(study.report, study.impression, study.labels) for study in studies}) > 1:
             left_out["conflicting reports"] += 1
         elif studies:
             parsed.entries.append(Entry(studies.pop(), ()))
             called[place] = candidates[0]["accession"] or candidates[0]["id"]
-    unsigned = len(logged) - len(called) - left_out["conflicting reports"]
+    without_report = len(logged) - len(called) - left_out["conflicting reports"]
     parsed.entries.sort(key=lambda entry: int(entry.study.id))
     left_out[f"older than the newest {MOST_SCORED:,}"] = len(parsed.entries[:-MOST_SCORED])
     parsed.entries = parsed.entries[-MOST_SCORED:]
@@ -82,7 +91,7 @@ def join_reports(
     signed = [replace(entry.study, id=called[place]) for entry, place in zip(parsed.entries, places, strict=True)]
     if lexicon:
         signed = [relabelled(study, lexicon) for study in signed]
-    return Signed(np.array(places, int), signed, unsigned, dict(+left_out))
+    return Signed(np.array(places, int), signed, without_report, dict(+left_out))
 
 
 def _matches(
@@ -96,20 +105,22 @@ def _matches(
         wanted = {hashed[name] for hashed in hashes} - {""}
         places[name] = _places(logged.facts[columns[0]], wanted) or _places(logged.facts[columns[1]], wanted)
     patients = logged.facts["patient"].to_numpy()
-    matches, left_out = defaultdict(list), Counter[str]()
+    matches = defaultdict(list)
+    left_out: dict[int, str] = {}  # by line
     for row, hashed in zip(rows, hashes, strict=True):
         found = places["accession"].get(hashed["accession"]) or places["id"].get(hashed["id"])
         own = [place for place in found or () if not hashed["patient"] or patients[place] in ("", hashed["patient"])]
         if not found:
-            left_out["report of no logged study"] += 1
+            left_out.setdefault(row.line, "report of no logged study")
         elif not own:
-            left_out["report of another patient"] += 1
+            left_out[row.line] = "report of another patient"
         elif len({patients[place] for place in own}) > 1:
-            left_out["number shared by several patients"] += 1
+            left_out[row.line] = "number shared by several patients"
         else:
             for place in own:
                 matches[place].append(row)
-    return matches, left_out
+    joined = {row.line for own in matches.values() for row in own}  # a line may have several accession numbers
+    return matches, Counter(reason for line, reason in left_out.items() if line not in joined)
 
 
 def _places(column: pd.Series, wanted: set[str]) -> dict[str, list[int]]:

@@ -50,6 +50,8 @@ def baseline_sentences(review: Review) -> list[str]:
 def feed_sentence(review: Review) -> str:
     baseline = review.baseline
     sentences = [f"The baseline has {baseline.n:,} studies, from {baseline.start} to {baseline.end}."]
+    if review.newest_study_days > review.settings.silent_days + 1:
+        sentences.append(f"The newest study is {review.newest_study_days:,} days old.")
     if review.older:
         sentences.append(f"Older, and not tested for drift: {review.older:,}.")
     return " ".join([*sentences, drops_sentence(review.dropped)]).strip()

@@ -110,7 +110,7 @@ def evaluation_text(evaluation: Evaluation) -> str:
         if score.support or score.predicted
     ]
     return paragraphs(
-        heading(evaluation.n, evaluation.split, evaluation.protocol),
+        heading(evaluation.n, evaluation.split, evaluation.protocol_note),
         scores_table(evaluation),
         table(["", "in references", "in predictions", "in both", "F1"], findings),
         notes(evaluation),

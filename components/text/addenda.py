@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 from glve_cedt.components.text.boilerplate import SENTENCES
 from glve_cedt.components.text.headings import BODY, headings
-from glve_cedt.components.text.labeller.anatomy import WHOLE
+from glve_cedt.components.text.labeller.anatomy import WHOLE, ruled_out
 from glve_cedt.components.text.labeller.facts import Fact, facts
 from glve_cedt.components.text.labeller.labels import asserted
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.components.text.labeller.scope import State
-from glve_cedt.components.text.sentences import ruled_out
 from glve_cedt.components.text.wording import capitalised
 
 NAME = r"(?:(?:final|report) )?(?:addendum|addenda|amendment|correction|(?:addended|amended|corrected) report)"

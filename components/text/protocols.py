@@ -10,6 +10,7 @@ PROTOCOLS = ("r2gen", "full")
 UNKNOWN = "<unk>"
 R2GEN_MIN_COUNT = 3
 R2GEN_MAX_WORDS = 59
+MANY_CUT = 0.2  # the share of cut reports from which a length doesn't suit them
 
 SENTENCE_END = re.compile(r"\.\s|:(?=\s+1\.\s)")  # a colon ends one too where a numbered list follows
 LIST_NUMBER = re.compile(r"\s*\d{1,2}\s*")
@@ -42,9 +43,9 @@ class ScoringProtocol:
     max_words: int | None = None
 
     @classmethod
-    def r2gen(cls, training_reports: Iterable[str]) -> "ScoringProtocol":
+    def r2gen(cls, training_reports: Iterable[str], is_cut: bool = True) -> "ScoringProtocol":
         """The protocol of the published IU X-ray scores: references lose their rare words and are cut short."""
-        return cls("r2gen", _common_words(tuple(training_reports)), R2GEN_MAX_WORDS)
+        return cls("r2gen", _common_words(tuple(training_reports)), R2GEN_MAX_WORDS if is_cut else None)
 
     @classmethod
     def full(cls) -> "ScoringProtocol":
@@ -52,6 +53,9 @@ class ScoringProtocol:
 
     def prediction(self, text: str) -> str:
         return " ".join(words(text))
+
+    def cuts(self, reference: str) -> bool:
+        return self.max_words is not None and len(words(reference)) > self.max_words
 
     def reference(self, text: str) -> str:
         kept = words(text)[: self.max_words]

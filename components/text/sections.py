@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from glve_cedt.components.text.addenda import WITHDRAWS_ALL, cut_addenda, without_withdrawn
 from glve_cedt.components.text.boilerplate import SENTENCES, without_boilerplate
+from glve_cedt.components.text.escapes import without_escapes
 from glve_cedt.components.text.headings import BODY, headings
 from glve_cedt.components.text.labeller.labels import states
 from glve_cedt.components.text.wording import capitalised
@@ -28,7 +29,10 @@ BLOCKS = "p|div|br|hr|h[1-6]|ol|ul|dl|dt|dd|table|tbody|thead|tr|pre|section|blo
 INLINE = "b|i|u|a|em|strong|span|font|sup|sub|small|big|center|label|img|meta|link|o:p"
 TAG = r"</?(?:{})(?:\s[^<>]*)?/?>"  # tags are matched by name, since "<5 mm" and "<unk>" are text
 HIDDEN = re.compile(r"<!--.*?-->|<[!?][^<>]*>|<(head|style|script)\b.*?</\1>", re.IGNORECASE | re.DOTALL)
-LINE_BREAK = re.compile(rf"\r\n?|_x000D_\n?|\\\.br\\|\\n|[|\u2028\u2029\x85]|</li>|{TAG.format(BLOCKS)}", re.IGNORECASE)
+LINE_BREAK = re.compile(
+    rf"\r\n?|_x000D_\n?|(?-i:(?:\\r)?\\n)|[|\u2028\u2029\x85]|</li>|{TAG.format(BLOCKS)}", re.IGNORECASE
+)
+ANSWER_CELL = re.compile(r"(?<=\w) *\| *(?=(?:yes|no) *(?:\||\r?$))", re.IGNORECASE | re.MULTILINE)
 LIST_ITEM = re.compile(TAG.format("li"), re.IGNORECASE)
 CELL_OR_CONTROL = re.compile(rf"[\x00-\x09\x0b-\x1f]|{TAG.format('td|th')}", re.IGNORECASE)
 INLINE_TAG = re.compile(TAG.format(INLINE), re.IGNORECASE)
@@ -78,7 +82,8 @@ def section_text(findings: str, impression: str, section: str) -> str:
 
 def _plain_text(report: str) -> str:
     """Converts the HTML and the escaped line breaks that radiology systems export."""
-    text = LIST_ITEM.sub("\n- ", LINE_BREAK.sub("\n", HIDDEN.sub(" ", report)))
+    text = ANSWER_CELL.sub(": ", HIDDEN.sub(" ", without_escapes(report)))
+    text = LIST_ITEM.sub("\n- ", LINE_BREAK.sub("\n", text))
     text = CELL_OR_CONTROL.sub(" ", INLINE_TAG.sub(_in_place_of_tag, text))
     return unicodedata.normalize("NFC", ENTITY.sub(lambda entity: html.unescape(entity[0]), text))
 

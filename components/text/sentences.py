@@ -1,10 +1,11 @@
 """A report's sentences, and which of them may stand in a report of given findings."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from glve_cedt.components.text.labeller.anatomy import ruled_out
 from glve_cedt.components.text.labeller.labels import asserted, denied
 from glve_cedt.components.text.protocols import words
 
@@ -15,22 +16,6 @@ UNFOUNDED = re.compile(
     r"|improv\w+|worsen\w+|resol\w+|since|similar|these|this)\b",
     re.IGNORECASE,
 )
-ACUTE = {"atelectasis", "consolidation", "edema", "lung_opacity", "pneumonia"}
-# Calling a key normal or absent also denies these findings. The labeller itself treats them as unrelated subjects.
-RULED_OUT_BY = {
-    "lungs": {*ACUTE, "interstitial_markings", "lung_lesion"},
-    "chest": {"consolidation", "edema", "lung_opacity", "pleural_effusion", "pneumonia", "pneumothorax"},
-    "pleura": {"blunted_angle", "pleural_effusion", "pleural_other", "pneumothorax"},
-    "enlarged_cardiomediastinum": {"cardiomegaly", "mediastinum"},
-    "cardiomegaly": {"heart"},
-    "lung_opacity": {"consolidation", "pneumonia"},
-    "vessels": {"edema"},
-    "aorta": {"aneurysm", "atherosclerosis", "tortuous_aorta"},
-    "diaphragm": {"flat_diaphragm", "raised_diaphragm"},
-    "abdomen": {"free_air"},
-    "soft_tissues": {"subcutaneous_air"},
-    "bones": {"bone_lesion", "dislocation", "fracture"},
-}
 
 
 class Sentence(NamedTuple):
@@ -44,11 +29,6 @@ class Sentence(NamedTuple):
         contradicts = not ruled_out(self.denies).isdisjoint(findings)
         says_something = bool(self.asserts or self.denies)
         return says_something and self.asserts <= set(findings) and not contradicts and not UNFOUNDED.search(self.text)
-
-
-def ruled_out(normal: Iterable[str]) -> set[str]:
-    """Returns the `normal` subjects, and the findings that are denied by calling them normal or absent."""
-    return {finding for subject in normal for finding in (subject, *RULED_OUT_BY.get(subject, ()))}
 
 
 def sentences(report: str) -> list[Sentence]:

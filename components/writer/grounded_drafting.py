@@ -7,7 +7,7 @@ from torch import Tensor
 
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.text.certainty import Certainty
-from glve_cedt.components.text.sentences import RULED_OUT_BY
+from glve_cedt.components.text.labeller.anatomy import RULED_OUT_BY
 from glve_cedt.components.writer.drafting import PASSAGE_TOKENS, Prompt, decode
 from glve_cedt.components.writer.editor.claims import Claims, broadened, broadest
 from glve_cedt.components.writer.editor.editor import Editor

@@ -76,7 +76,8 @@ def train(
     writer.to(choose_device(context.device))
     learning = [study for study in studies if study.split != "test"]
     features = Features(writer, learning, context.workspace, FOR_TRAINING if settings.freeze_extractor else None)
-    protocol = ScoringProtocol("r2gen", frozenset(corpus.scored_words), R2GEN_MAX_WORDS)
+    most_words = max(R2GEN_MAX_WORDS, writer.settings.text.max_tokens - 1)
+    protocol = ScoringProtocol("r2gen", frozenset(corpus.scored_words), most_words)
     job = WriterJob(f"Seed {seed}", writer, features, studies, settings, validation, protocol)
     if settings.standardise_features:
         job.standardise_features()

@@ -91,6 +91,7 @@ def ingest(
     from glve_cedt.components.data.ingestion.ingest import counts_note, ingest_source, required_splits
     from glve_cedt.components.data.ingestion.report_text import length_warning
     from glve_cedt.components.data.manifest import excluded_path, read_report_column
+    from glve_cedt.components.data.records import WITH_OWN_TABLE
     from glve_cedt.flows.runtime.plan import plan_use
     from glve_cedt.infra.storage.workspace import Workspace
 
@@ -100,7 +101,9 @@ def ingest(
     from glve_cedt.components.data.validation import validate
 
     validate(manifest, workspace, required_splits(manifest), settings.validation.expectations).raise_if_failed()
-    if warning := length_warning(read_report_column(manifest), settings.text.max_tokens):
+    sets_its_length = manifest.dataset in WITH_OWN_TABLE and "max_tokens" not in settings.text.model_fields_set
+    warning = "" if sets_its_length else length_warning(read_report_column(manifest), settings.text.max_tokens)
+    if warning:
         typer.echo(warning, err=True)
     splits = ", ".join(f"{count:,} {name}" for name, count in manifest.splits.items())
     lines = [

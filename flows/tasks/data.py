@@ -15,7 +15,7 @@ from glve_cedt.components.data.changes import describe_changes
 from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.components.data.ingestion.ingest import counts_note, ingest_source, required_splits
-from glve_cedt.components.data.ingestion.report_text import length_warning
+from glve_cedt.components.data.ingestion.report_text import length_warning, whole_length
 from glve_cedt.components.data.ingestion.result_cache import WORTH_A_GLANCE, Glance
 from glve_cedt.components.data.manifest import excluded_path, read_manifest
 from glve_cedt.components.data.mixture import dataset_names, mix
@@ -28,6 +28,7 @@ from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.sources import Sources
 from glve_cedt.flows.runtime.task import task
+from glve_cedt.infra.config.settings import Settings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.progress import doing
@@ -70,7 +71,21 @@ def ingest_for_a_model(session: Session, sources: Sequence[DataSource], sides: C
 
 def for_training(session: Session, data: Data) -> tuple[Session, Data]:
     """Refuses data that nothing can learn from, and bounds the validation studies."""
-    return _with_scored_splits(session, data), data.validating_on(session.settings.evaluate.val_studies)
+    session = _with_scored_splits(session, data)
+    return session.with_settings(with_own_length(session.settings, data)), data.validating_on(
+        session.settings.evaluate.val_studies
+    )
+
+
+def with_own_length(settings: Settings, data: Data) -> Settings:
+    """The default length is IU X-ray's. A user's own reports set theirs, unless the user has."""
+    if not data.with_reports or "max_tokens" in settings.text.model_fields_set:
+        return settings
+    length = whole_length([study.report for study in data.studies("train") if study.kind in WITH_OWN_TABLE])
+    if length <= settings.text.max_tokens:
+        return settings
+    log.info("Your reports set text.max_tokens=%d, at which nearly all of them are whole.", length)
+    return settings.model_copy(update={"text": settings.text.model_copy(update={"max_tokens": length})})
 
 
 def _with_scored_splits(session: Session, data: Data) -> Session:

@@ -19,6 +19,7 @@ from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.sweep_plan import SweepPlan
 from glve_cedt.flows.runtime.task import task
 from glve_cedt.flows.runtime.workers import Workers, WorkersDied, when_done
+from glve_cedt.flows.tasks.data import with_own_length
 from glve_cedt.flows.tasks.members import member_recipe
 from glve_cedt.flows.tasks.predicting import input_faults, predict
 from glve_cedt.flows.tasks.pretraining import pretrain, pretrains
@@ -62,7 +63,7 @@ def run_trials(
     jobs = {}
     for trial in trials if workers else ():
         try:
-            settings = plan.settings(trial)
+            settings = with_own_length(plan.settings(trial), data)
         except InputError:
             continue  # it is recorded as failed below
         assert workers
@@ -89,7 +90,7 @@ def score_trial(
         with _trial_run(parent, name) as run:
             if failure:
                 raise TrialFailed(failure)
-            session = base.with_settings(plan.settings(trial))
+            session = base.with_settings(with_own_length(plan.settings(trial), data))
             run.log_params(flatten(session.recipe))
             by_seed = _validation_predictions(session, run, data, plan.needs_a_writer(session.settings))
             method, studies = Method.of(session.settings.evaluate, session.lexicon), validation_studies(data)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation
+from glve_cedt.components.evaluation.reports.scorer import r2gen_protocol
 from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED, STYLES, Prediction, reports_by_id
 from glve_cedt.components.reader.description import reader_folder
 from glve_cedt.components.release.logged_runs import predictions_tag
 from glve_cedt.components.text.bleu import corpus_bleu
-from glve_cedt.components.text.protocols import ScoringProtocol
 from glve_cedt.components.training.loop import validation_rank
 from glve_cedt.components.training.starting_weights import starting_weights_id
 from glve_cedt.components.writer.assembly import assemble
@@ -73,7 +73,7 @@ def fit_seed(
 
 def _served_bleu(data: Data, reports: dict[str, str]) -> float:
     """BLEU-4 on validation. Seeds share a reader, so only their wording differs."""
-    studies, protocol = data.studies("val"), ScoringProtocol.r2gen(study.report for study in data.studies("train"))
+    studies, protocol = data.studies("val"), r2gen_protocol(data.studies("train"))
     written = [protocol.prediction(reports[study.id]) for study in studies]
     return round(corpus_bleu(written, [protocol.reference(study.report) for study in studies])[3], 6)
 

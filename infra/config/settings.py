@@ -123,7 +123,7 @@ class TextSettings(Section):
     min_count: PositiveInt = 3
     """How often a word must occur in training to be in the vocabulary. It is counted in one report per patient."""
     max_tokens: Annotated[int, Field(gt=0, le=1024)] = 60
-    """The maximum length of a training report or a generated one, in tokens. Longer ones are cut."""
+    """The maximum length of a training or generated report, in tokens. Your own reports raise the default to fit."""
 
 
 class DecodeSettings(Section):
@@ -340,6 +340,8 @@ class ListenSettings(Section):
     """A study is read once no image of it has come for this long, or ten times this long after its first."""
     min_free_mb: Annotated[int, Field(ge=0)] = 500
     """Images are refused while the workspace's disk has less room than this, which is left for the log."""
+    remember_days: PositiveFloat = 7
+    """For this long after its last object, a late view, a correction or a rejection note amends a study's reading."""
 
 
 class MonitorSettings(Section):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -21,9 +21,18 @@ ATTEMPTS = 8  # with the pauses between them, half a minute; AWS_MAX_ATTEMPTS ov
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 8.0  # seconds
 TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 TRANSFERS = 8
+LISTINGS = 5  # of a folder whose objects are deleted while they are fetched
 
 
 class AccessDenied(InputError):
+    pass
+
+
+class NotFound(InputError):
+    pass
+
+
+class EmptyFolder(InputError):
     pass
 
 
@@ -100,23 +109,38 @@ def local_copy(source: str | Path, workspace: Workspace) -> Path:
         return path.resolve()
 
     uri = str(source)
-    with _s3(uri) as client:
-        cache = workspace.cache / "s3" / digest(client.meta.endpoint_url)
+    cache = _cache(uri, workspace)
     if item := _object_at(uri):
         return _refresh(item, cache)
-    folder = _cached_path(uri, cache)
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(cache / "folders.lock"):
-        items = list_objects(uri)
-        if not items:
-            raise InputError(f"{uri} doesn't exist, as an object or as a folder. Check the address.")
-        wanted = {_cached_path(item.uri, cache) for item in items}
-        for path in folder.rglob("[!.]*"):
-            if path not in wanted and path.is_file():
-                path.unlink()
-        with ThreadPoolExecutor(TRANSFERS) as pool:
-            for _ in track(pool.map(lambda item: _refresh(item, cache), items), f"Fetching {uri}", len(items)):
-                pass
+        for _ in range(LISTINGS - 1):
+            items = list_objects(uri)
+            with suppress(NotFound):  # as when another machine has merged files of the prediction log
+                return _refresh_folder(uri, items, cache)
+        return _refresh_folder(uri, list_objects(uri), cache)
+
+
+def mirror_of(uri: str, workspace: Workspace) -> Path:
+    """The path that `local_copy` fetches to."""
+    return _cached_path(uri, _cache(uri, workspace))
+
+
+def _cache(uri: str, workspace: Workspace) -> Path:
+    with _s3(uri) as client:
+        return workspace.cache / "s3" / digest(client.meta.endpoint_url)
+
+
+def _refresh_folder(uri: str, items: list[StoredObject], cache: Path) -> Path:
+    if not items:
+        raise EmptyFolder(f"{uri} doesn't exist, as an object or as a folder. Check the address.")
+    folder, wanted = _cached_path(uri, cache), {_cached_path(item.uri, cache) for item in items}
+    for path in folder.rglob("[!.]*"):
+        if path not in wanted and path.is_file():
+            path.unlink()
+    with ThreadPoolExecutor(TRANSFERS) as pool:
+        for _ in track(pool.map(lambda item: _refresh(item, cache), items), f"Fetching {uri}", len(items)):
+            pass
     return folder
 
 
@@ -226,7 +250,7 @@ def _s3(uri: str) -> Iterator[Any]:
     except ClientError as error:
         match error.response["ResponseMetadata"].get("HTTPStatusCode"):
             case 404:
-                raise InputError(f"{uri} doesn't exist. Check the bucket's name and the path.") from error
+                raise NotFound(f"{uri} doesn't exist. Check the bucket's name and the path.") from error
             case 401 | 403:
                 raise AccessDenied(f"Access to {uri} was denied. Check the credentials and their rights.") from error
         raise GlveError(f"S3 failed on {uri}: {error}. Try again later.") from error

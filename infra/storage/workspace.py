@@ -22,6 +22,7 @@ FOLDERS = (
     "running",
     "predictions",
     "inbox",
+    "recent",
     "outbox",
 )
 KEY_FILE = "patient.key"
@@ -46,6 +47,7 @@ class Workspace:
         self.reports = root / "reports"  # pages and tables, a folder per MLflow run
         self.predictions = root / "predictions"  # the prediction log, a folder per model version
         self.inbox = root / "inbox"  # received images, until their study is logged
+        self.recent = root / "recent"  # reduced films of the studies that the listener has read lately
         self.outbox = root / "outbox"  # Structured Reports, until they are sent
         self.running = root / "running"  # locks, and markers of work under way
 

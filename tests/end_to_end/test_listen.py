@@ -13,7 +13,9 @@ from fixtures.pacs import listening, orthanc, program, wait_until
 from pynetdicom import AE, evt
 from pynetdicom.sop_class import ComprehensiveSRStorage, Verification
 
+from glve_cedt.components.data.images.dicom_headers import header_of
 from glve_cedt.components.monitoring.log import PredictionLog
+from glve_cedt.components.monitoring.logged_studies import read_log
 from glve_cedt.components.monitoring.notes import recent_drops
 from glve_cedt.infra.servers.local import free_port
 
@@ -91,6 +93,40 @@ def test_a_pacs_gets_one_report_for_each_study_though_the_listener_is_killed_twi
     assert all(said in dumped.stdout for said in ("PRELIMINARY", "UNVERIFIED", "For research only", "8186001"))
 
 
+def test_a_pacs_withdraws_and_corrects_films_and_sends_a_poisoned_header(small_model, workspace, tmp_path):
+    port, (rejected, corrected, poisoned) = free_port(0, ""), layouts.cases(3)
+    with orthanc(tmp_path / "pacs", port) as pacs:
+
+        def forward(*paths):
+            images = [pacs.call("instances", data=path.read_bytes()).json()["ID"] for path in paths]
+            assert pacs.call("modalities/glve/store", json=images).ok
+
+        def ours(modality):
+            query = {"Level": "Instance", "Query": {"Modality": modality, "Manufacturer": "glve-cedt"}}
+            files = (pacs.call(f"instances/{id}/file").content for id in pacs.call("tools/find", json=query).json())
+            return [pydicom.dcmread(io.BytesIO(file)) for file in files]
+
+        options = [f"--model={small_model.exported}", f"--port={port}", f"--send=ORTHANC@127.0.0.1:{pacs.port}"]
+        with listening(tmp_path / "out", *options, "--set=listen.quiet_seconds=0.3"):
+            assert store(port, layouts.poison(film(tmp_path, poisoned, 0, ViewPosition="PA"))) == [0]
+            forward(film(tmp_path, rejected, 0, ViewPosition="PA"))
+            forward(film(tmp_path, corrected, 0, ViewPosition="PA", PatientID="WRONG"))
+            wait_until(lambda: len(ours("SR")) == 3)
+            void = {
+                report.SOPInstanceUID for report in ours("SR") if report.AccessionNumber != f"A{poisoned.number:05}"
+            }
+            forward(layouts.write_rejection_note(tmp_path / "note.dcm", rejected, 0))
+            forward(film(tmp_path, corrected, 0, ViewPosition="PA", PatientID="RIGHT"))
+            wait_until(lambda: len(ours("KO")) == 2 and len(ours("SR")) == 4)
+        assert {instance for note in ours("KO") for instance in header_of(note).withdraws} == void
+        assert "RIGHT" in {report.PatientID for report in ours("SR")}
+    log = PredictionLog(workspace, None)
+    assert set(read_log(log, "").facts["patient"]) == {
+        log.hashed("RIGHT"),
+        log.hashed(f"MRN{700_000 + poisoned.patient}"),
+    }
+
+
 def test_each_kind_of_object_and_caller_has_its_outcome_and_reports_wait_for_the_pacs(small_model, workspace, tmp_path):
     whole, mixed, other, late = [case for case in layouts.cases(30) if len(case.views) == 2][:4]
     pacs_port, received = free_port(0, ""), []
@@ -112,7 +148,7 @@ def test_each_kind_of_object_and_caller_has_its_outcome_and_reports_wait_for_the
         ]
         assert store(listener.port, *paths, film(tmp_path, other, 1, StudyInstanceUID="")) == [0] * 7 + [0xC000]
         wait_until(lambda: len(logged(workspace)) == 3 and "tried again" in listener.said())
-        assert store(listener.port, film(tmp_path, late, 1, ViewPosition="AP")) == [0]
+        assert store(listener.port, paths[0]) == [0]
         pacs = AE("PACS")
         pacs.add_supported_context(ComprehensiveSRStorage)
         handlers = [(evt.EVT_C_STORE, lambda event: received.append(event.encoded_dataset()) or 0)]

@@ -1,17 +1,16 @@
 """A folder of DICOM files, as a PACS exports it, joined to a table of reports by accession number."""
 
 import logging
-import os
 from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.images.dicom_headers import Header, read_header
+from glve_cedt.components.data.images.films import Film, select_films
+from glve_cedt.components.data.images.views import NO_USABLE_VIEW
 from glve_cedt.components.data.ingestion.deidentification import Identity, KnownPatients
 from glve_cedt.components.data.ingestion.listing import Source, open_source
 from glve_cedt.components.data.ingestion.parsed import ImageRow, ParsedSource
@@ -23,6 +22,7 @@ from glve_cedt.components.data.tables import headers
 from glve_cedt.components.data.tables.attributes import id_key
 from glve_cedt.components.data.tables.own_table import identity_in, own_columns, own_splits, read_own_table, study_of
 from glve_cedt.components.data.tables.table import Row
+from glve_cedt.components.data.tables.versions import UNSIGNED
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.patient_key import patient_key, pseudonym
 from glve_cedt.infra.storage.s3 import local_copy
@@ -34,39 +34,42 @@ SAME_IN_A_REPORT = ("report", "impression", "split")
 log = logging.getLogger(__name__)
 
 
-class DicomFile(NamedTuple):
-    link: str
-    header: Header
-
-
 def read(given: DataSource, workspace: Workspace) -> ParsedSource:
     source = open_source(given.address, workspace)
     reports = _read_reports(given, source, workspace)
     key = patient_key(workspace)
     parsed = ParsedSource(synthetic=source.synthetic, whole_reports=True)
-    files: list[DicomFile] = []
-    accession_patients: dict[str, set[str]] = defaultdict(set)  # from all files, even the skipped ones
+    exported: dict[str, list[Film]] = defaultdict(list)
     for path, header in zip(source.files, map_in_processes(read_header, source.files, "Reading headers"), strict=True):
-        if not header:
-            continue
-        if header.patient:
-            accession_patients[id_key(header.accession)].add(id_key(header.patient))
-        if header.skipped:
-            parsed.exclude(_link(path, key, workspace), header.skipped, header.detail)
+        if header:
+            exported[header.study].append(Film(str(path), header))
+    files, left_out = [], [(file, file.header.skipped) for file in exported.pop("", ())]
+    for selection in map(select_films, exported.values()):
+        files += selection.films
+        left_out += selection.left_out
+    accession_patients: dict[str, set[str]] = defaultdict(set)  # from all files, even the skipped ones
+    for file in (*files, *(file for file, _ in left_out)):
+        if file.header.patient:
+            accession_patients[id_key(file.header.accession)].add(id_key(file.header.patient))
+    for file, reason in left_out:
+        if reason == NO_USABLE_VIEW:  # these count with their study
+            files.append(file)
         else:
-            files.append(DicomFile(_link(path, key, workspace), header))
+            parsed.exclude(_link(file.path, key, workspace), reason, file.header.detail)
     if not files and not parsed.excluded:
         raise InputError(f"{source.name} holds no DICOM files. Name the folder that the studies were exported to.")
 
-    by_study: dict[str, list[DicomFile]] = defaultdict(list)
-    for (link, header), patient in zip(files, patient_ids([file.header.patient for file in files]), strict=True):
-        by_study[header.study].append(DicomFile(link, header._replace(patient=patient)))
+    by_study: dict[str, list[Film]] = defaultdict(list)
+    for film, patient in zip(files, patient_ids([file.header.patient for file in files]), strict=True):
+        by_study[film.header.study].append(
+            Film(_link(film.path, key, workspace), film.header._replace(patient=patient))
+        )
     matched = _matched(by_study, reports, accession_patients, parsed)
     patients = [by_study[id][0].header.patient for id in matched]
     first_rows = [rows[0] for rows in matched.values()]
     parsed.stated_split = bool(given.split) or any(row["split"] for row in first_rows)
     splits = own_splits(given, workspace, list(matched), patients, first_rows)
-    in_headers = ((file.header.patient, Identity.in_header(file.header)) for file in files)
+    in_headers = ((film.header.patient, Identity.in_header(film.header)) for film in chain(*exported.values()))
     in_rows = ((by_study[id][0].header.patient, identity_in(row)) for id, rows in matched.items() for row in rows)
 
     def stored_as(patient: str) -> str:
@@ -77,10 +80,9 @@ def read(given: DataSource, workspace: Workspace) -> ParsedSource:
         if not split:
             parsed.exclude(id, "not in the split")
             continue
-        images = _distinct(by_study[id])
         study = parsed.agreed([study_of(row, id, stored_as(patient), split) for row in rows])
-        study = _with_attributes(study, images[0].header)
-        parsed.add_image_rows(ImageRow(study, header.order, header.view, link) for link, header in images)
+        study = _with_attributes(study, by_study[id][0].header)
+        parsed.add_image_rows(ImageRow(study, header.order, header.view, link) for link, header, _ in by_study[id])
     return parsed
 
 
@@ -112,7 +114,7 @@ def _read_reports(given: DataSource, source: Source, workspace: Workspace) -> di
 
 
 def _matched(
-    by_study: dict[str, list[DicomFile]],
+    by_study: dict[str, list[Film]],
     reports: dict[str, list[Row]],
     accession_patients: dict[str, set[str]],
     parsed: ParsedSource,
@@ -121,8 +123,8 @@ def _matched(
     matched = {}
     used: set[str] = set()
     for id, files in by_study.items():
-        patients = {id_key(header.patient) for _, header in files}
-        numbers = {id_key(header.accession) for _, header in files} & reports.keys()
+        patients = {id_key(file.header.patient) for file in files}
+        numbers = {id_key(file.header.accession) for file in files} & reports.keys()
         listed = [row for number in sorted(numbers) for row in reports[number]]
         rows = [row for row in listed if not row["patient"] or id_key(row["patient"]) in patients]
         used |= numbers
@@ -136,11 +138,14 @@ def _matched(
             parsed.exclude(id, "report of another patient", "The table gives its accession number another patient id.")
         elif any(not row["patient"] and accession_patients[id_key(row["accession"])] != patients for row in rows):
             parsed.exclude(id, "shared accession number", "Add a column of patient ids, to say whose the report is.")
+        elif unsigned := max(row[UNSIGNED] for row in rows):
+            parsed.exclude(id, unsigned)
         elif any(row[name] != rows[0][name] for row in rows for name in SAME_IN_A_REPORT):
             parsed.exclude(id, "conflicting reports", "The table has different rows for its accession number.")
         else:
             matched[id] = rows
-    if unused := len(reports) - len(used):
+    lines = {row.line for rows in reports.values() for row in rows}
+    if unused := len(lines - {row.line for number in used for row in reports[number]}):
         log.warning("%d reports in the table have no chest radiograph with their accession number.", unused)
     return matched
 
@@ -156,17 +161,11 @@ def _with_attributes(study: Study, header: Header) -> Study:
     )
 
 
-def _distinct(files: Sequence[DicomFile]) -> list[DicomFile]:
-    """Sort a study's images, and keep one copy of any that was exported twice."""
-    ordered = sorted(files, key=lambda file: (file.header.order, os.readlink(file.link)))  # noqa: PTH115
-    return list({(file.header.order, file.header.view): file for file in ordered}.values())
-
-
-def _link(path: Path, key: bytes, workspace: Workspace) -> str:
+def _link(path: str, key: bytes, workspace: Workspace) -> str:
     """Exports name their folders after patients, so manifests and messages get a link in the place of the path."""
-    name = pseudonym(key, str(path))
+    name = pseudonym(key, path)
     link = workspace.cache / "dicom" / name[:2] / f"{name}.dcm"
     link.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):
-        link.symlink_to(path.absolute())
+        link.symlink_to(Path(path).absolute())
     return str(link)

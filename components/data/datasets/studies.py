@@ -19,6 +19,7 @@ from glve_cedt.components.data.splits import patient_ids
 from glve_cedt.components.data.tables import headers
 from glve_cedt.components.data.tables.own_table import identity_in, own_columns, own_splits, read_own_table, study_of
 from glve_cedt.components.data.tables.study_rows import IMAGE_COLUMNS, StudyRows, study_rows
+from glve_cedt.components.data.tables.versions import UNSIGNED
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.addresses import SCHEME, is_s3
 from glve_cedt.infra.storage.s3 import exists, local_copy
@@ -63,6 +64,8 @@ def read(source: DataSource, workspace: Workspace) -> ParsedSource:
             parsed.exclude(f"row {number}", "no id")
         elif not patient:
             parsed.exclude(id, "no patient")
+        elif unsigned := study.rows[0][UNSIGNED]:
+            parsed.exclude(id, unsigned)
         elif not split:
             parsed.exclude(id, "not in the split")
         elif not images:

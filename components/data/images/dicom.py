@@ -33,6 +33,7 @@ CODECS = {
     **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "jpegls_decode"),
     **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "jpeg2k_decode"),
 }
+SYNTAXES = (*uid.UncompressedTransferSyntaxes, *PLUGINS, *CODECS)
 END_OF_IMAGE = b"\xff\xd9"  # in all three kinds of code stream
 SIXTEEN_BIT_FRAME = b"\xff\xc1\x00\x0b\x10"  # how the frame header of a 16-bit, lossy, grey JPEG starts
 
@@ -137,7 +138,7 @@ def _stored_values(dicom: Dataset, name: str) -> np.ndarray:
         implicit, _ = dicom.original_encoding
         dicom.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
     syntax = dicom.file_meta.TransferSyntaxUID
-    if syntax not in (*uid.UncompressedTransferSyntaxes, *PLUGINS, *CODECS):
+    if syntax not in SYNTAXES:
         kind = syntax.name if syntax.is_transfer_syntax else "a private format"
         raise InputError(f"{name} is compressed as {kind}, which isn't read. Export it uncompressed.")
     if syntax in CODECS:

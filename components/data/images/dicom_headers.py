@@ -1,15 +1,17 @@
 """What a DICOM file's header says of its study, and whether the file is a chest radiograph at all."""
 
+import hashlib
+import os
 import re
 import warnings
 from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import pydicom
 from pydicom import Dataset
-from pydicom.uid import DigitalXRayImageStorageForProcessing
+from pydicom.uid import DigitalXRayImageStorageForProcessing, SecondaryCaptureImageStorage
 
 from glve_cedt.components.data.images.loading import is_dicom
 from glve_cedt.components.data.images.views import names_chest, names_other_part
@@ -20,10 +22,14 @@ CONVERTED = ("OT", "SC")  # modalities of any picture that was wrapped as DICOM
 REPORTS = ("SR", "DOC")
 NAMES = ("PatientName", "OtherPatientNames", "PatientBirthName")
 OTHER_BODY_PART, OTHER_MODALITY, NO_ID = "other body part", "other modality", "no id"
+SECONDARY_CAPTURE, REJECTION_NOTE = "secondary capture", "rejection note"
+# The titles of a note that withdraws images: for their quality, for the patient's safety, or as another patient's.
+REJECTIONS = ("113001", "113037", "113038")
+SAMPLED_BYTES = 16_384
 
 
 class Header(NamedTuple):
-    """A header identifies the patient, so it is never stored."""
+    """A header identifies the patient, so it is never stored whole."""
 
     skipped: str = ""  # the reason, for a file that is no chest radiograph
     detail: str = ""
@@ -39,31 +45,54 @@ class Header(NamedTuple):
     date: str = ""
     site: str = ""
     station: str = ""  # the scanner: its name or, without one, its make and model
+    sop_class: str = ""
+    series: str = ""
+    instance: str = ""
+    is_derived: bool = False  # a processed copy of an original
+    corrected_at: str = ""  # when an archive last changed its attributes
+    pixels: str = ""  # a hash of some of them, which tells two films with one instance UID apart
+    withdraws: tuple[str, ...] = ()  # the instance UIDs that a rejection note lists
 
     @property
     def skipped_if_named(self) -> str:
         """Like `skipped`, but a file that the user names needs no Study UID, and may be a converted picture."""
         is_converted = self.skipped == OTHER_MODALITY and self.detail in CONVERTED
-        return "" if is_converted or self.skipped == NO_ID else self.skipped
+        return "" if is_converted or self.skipped in (NO_ID, SECONDARY_CAPTURE) else self.skipped
+
+
+DAMAGED = Header("unreadable image", "Its header is damaged.")
 
 
 def read_header(path: Path) -> Header | None:
     """Return None for a file that is not DICOM."""
     try:
-        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # they quote header values
-            if not is_dicom(file.read(132)):
-                return Header("unreadable image", "It is not DICOM.") if path.suffix.lower() == ".dcm" else None
-            file.seek(0)
-            return header_of(pydicom.dcmread(file, stop_before_pixels=True, force=True))
+        with path.open("rb") as file:
+            if is_dicom(file.read(132)):
+                return parse_header(file)
+    except OSError:
+        return DAMAGED
+    return Header("unreadable image", "It is not DICOM.") if path.suffix.lower() == ".dcm" else None
+
+
+def parse_header(file: BinaryIO) -> Header:
+    file.seek(0)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they quote header values
+            header = header_of(pydicom.dcmread(file, stop_before_pixels=True, force=True))
     except Exception:  # pydicom fails in many ways
-        return Header("unreadable image", "Its header is damaged.")
+        return DAMAGED
+    start, end = file.tell(), file.seek(0, os.SEEK_END)
+    file.seek((start + end) // 2)  # a film's first rows may be blank
+    return header._replace(pixels=hashlib.sha256(file.read(SAMPLED_BYTES)).hexdigest()[:16] if end > start else "")
 
 
 def header_of(dicom: Dataset) -> Header:
     numbers = [_text(dicom, keyword).zfill(12) for keyword in ("SeriesNumber", "InstanceNumber")]
     taken = iso_date(_text(dicom, "StudyDate"))
     born = iso_date(_text(dicom, "PatientBirthDate"))
-    skipped, detail = _skipped(dicom)
+    withdraws = _withdrawn_by(dicom)
+    skipped, detail = (REJECTION_NOTE, "") if withdraws else _skipped(dicom)
+    changes = [_text(item, "AttributeModificationDateTime") for item in dicom.get("OriginalAttributesSequence") or ()]
     return Header(
         skipped,
         detail,
@@ -80,6 +109,12 @@ def header_of(dicom: Dataset) -> Header:
         site=_text(dicom, "InstitutionName"),
         station=_text(dicom, "StationName")
         or f"{_text(dicom, 'Manufacturer')} {_text(dicom, 'ManufacturerModelName')}".strip(),
+        sop_class=_text(dicom, "SOPClassUID"),
+        series=_text(dicom, "SeriesInstanceUID"),
+        instance=_text(dicom, "SOPInstanceUID"),
+        is_derived=_is_derived(dicom),
+        corrected_at=max([_text(dicom, "InstanceCoercionDateTime"), *changes]),
+        withdraws=withdraws,
     )
 
 
@@ -100,6 +135,17 @@ def _meanings(dicom: Dataset, sequence: str) -> str:
     return " ".join(str(code.get("CodeMeaning") or "") for code in dicom.get(sequence) or ())
 
 
+def _is_derived(dicom: Dataset) -> bool:
+    return "DERIVED" in _text(dicom, "ImageType").upper()
+
+
+def _withdrawn_by(dicom: Dataset) -> tuple[str, ...]:
+    if not any(_text(title, "CodeValue") in REJECTIONS for title in dicom.get("ConceptNameCodeSequence") or ()):
+        return ()
+    listed = {str(element.value) for element in dicom.iterall() if element.keyword == "ReferencedSOPInstanceUID"}
+    return tuple(sorted(listed))
+
+
 def _skipped(dicom: Dataset) -> tuple[str, str]:
     """The reason to skip the file, and its detail. Both are empty for a chest radiograph."""
     modality = _text(dicom, "Modality").upper()
@@ -111,7 +157,8 @@ def _skipped(dicom: Dataset) -> tuple[str, str]:
         return "scout", modality
     if modality not in (*RADIOGRAPHS, *CONVERTED):
         return OTHER_MODALITY, modality
-    if "Rows" not in dicom or "SCREEN" in image_type:
+    is_overlay = _is_derived(dicom) and _text(dicom, "PhotometricInterpretation").startswith(("RGB", "YBR", "PALETTE"))
+    if "Rows" not in dicom or "SCREEN" in image_type or is_overlay:
         return "not a radiograph", modality
     if is_raw or dicom.get("SOPClassUID") == DigitalXRayImageStorageForProcessing:
         return "raw image", "It is for processing, and has no tone curve."
@@ -119,6 +166,8 @@ def _skipped(dicom: Dataset) -> tuple[str, str]:
         return OTHER_BODY_PART, _text(dicom, "BodyPartExamined").upper()
     if modality in CONVERTED:
         return OTHER_MODALITY, modality
+    if f"{_text(dicom, 'SOPClassUID')}.".startswith(f"{SecondaryCaptureImageStorage}."):  # or a subclass
+        return SECONDARY_CAPTURE, modality
     return ("", "") if _text(dicom, "StudyInstanceUID") else (NO_ID, "It has no Study Instance UID.")
 
 

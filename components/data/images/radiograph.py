@@ -23,6 +23,10 @@ class Radiograph:
     header: "Header | None" = field(default=None, repr=False)  # of a DICOM file
 
     @property
+    def is_derived(self) -> bool:
+        return bool(self.header and self.header.is_derived)
+
+    @property
     def skipped(self) -> str:
         """The header's reason to skip the image. It is empty for a frontal or lateral chest radiograph."""
         if not self.header:

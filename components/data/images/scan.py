@@ -35,6 +35,7 @@ class ImageFacts(NamedTuple):
     contrast: float = 0.0
     lateral: float = 0.0  # log-odds
     view: str = ""  # as its DICOM header states it
+    is_derived: bool = False
     warning: str = ""
     skipped: str = ""  # set if its DICOM header says that it is not a frontal or lateral chest radiograph
     problem: str = ""  # why it can't be used
@@ -99,6 +100,7 @@ def _facts(caches: Sequence[Pixels], least_side: int, path: str) -> ImageFacts:
         contrast=round(float(thumbnail.std()), 4),
         lateral=view_classifier.lateral_odds(thumbnail),
         view=radiograph.view,
+        is_derived=radiograph.is_derived,
         warning=" ".join(radiograph.warnings),
         skipped=radiograph.skipped,
     )

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from glve_cedt.components.data.records import VIEWS
+from glve_cedt.components.data.tables.attributes import projection_named
 from glve_cedt.infra.errors import InputError
 
 DOUBT = 3.0  # log-odds within which the classifier is unsure
@@ -32,6 +33,7 @@ class Clues(NamedTuple):
     lateral_odds: float  # from the pixels
     given: str = ""  # by a column, a form's field or an option
     header: str = ""  # by the DICOM file
+    is_derived: bool = False  # by the same
 
     @property
     def guess(self) -> str:
@@ -69,6 +71,18 @@ def is_other_view(words: str) -> bool:
     return bool(OTHER_VIEW.search(_plain(words))) or names_other_part(words)
 
 
+@lru_cache(maxsize=1024)
+def stated(words: str) -> tuple[str, str]:
+    """The view and the projection that a cell or a header names."""
+    view = view_named(words)
+    return view, projection_named(words) if view == "frontal" else ""
+
+
+def preference(words: str) -> int:
+    """A sort key for a study's images. PA comes before AP, since AP makes the heart look larger."""
+    return [("frontal", "PA"), ("frontal", "AP"), ("frontal", ""), ("lateral", ""), ("", "")].index(stated(words))
+
+
 def names_chest(words: str) -> bool:
     return bool(CHEST.search(_plain(words)))
 
@@ -93,7 +107,7 @@ def check_image_count(count: int) -> None:
 
 
 def choose_views(images: Sequence[Clues]) -> Choice:
-    """Choose one image for each view: the first whose view is stated, or else the first."""
+    """Choose one image for each view: an original before a derived one, a stated view before a guess, or the first."""
     views = [image.stated or image.guess for image in images]
     if len(set(views)) == 1 and are_two_views([image.lateral_odds for image in images]):
         views = [image.guess for image in images]  # some machines tag each image of a study as PA
@@ -102,8 +116,8 @@ def choose_views(images: Sequence[Clues]) -> Choice:
         # Nearly every study of two images has one of each view.
         least_sure = min(doubtful, key=lambda index: abs(images[index].lateral_odds))
         views[least_sure] = "lateral" if views[least_sure] == "frontal" else "frontal"
-    stated_first = sorted(range(len(images)), key=lambda index: not images[index].stated)
-    positions = {view: next(i for i in stated_first if views[i] == view) for view in VIEWS if view in views}
+    ranked = sorted(range(len(images)), key=lambda index: (images[index].is_derived, not images[index].stated))
+    positions = {view: next(i for i in ranked if views[i] == view) for view in VIEWS if view in views}
     warnings = [_warning(images[index], view) for view, index in positions.items()]
     return Choice(positions, [warning for warning in warnings if warning])
 

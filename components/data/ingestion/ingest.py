@@ -130,7 +130,8 @@ def _with_images(
             continue
         if len(usable) < len(files):
             parsed.other_views += 1
-        clues = [Clues(file.path, facts[file.path].lateral, file.view, facts[file.path].view) for file in usable]
+        seen = [(file, facts[file.path]) for file in usable]
+        clues = [Clues(file.path, image.lateral, file.view, image.view, image.is_derived) for file, image in seen]
         choice = choose_views(clues)
         paths = {view: usable[index].path for view, index in choice.positions.items()}
         images = tuple(ImageRef(path, view, facts[path].sha256, facts[path].signature) for view, path in paths.items())

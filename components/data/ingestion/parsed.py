@@ -3,14 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from typing import Any, NamedTuple
 
-from glve_cedt.components.data.images.views import NO_USABLE_VIEW, is_other_view, view_named
+from glve_cedt.components.data.images.views import NO_USABLE_VIEW, is_other_view, preference, stated
 from glve_cedt.components.data.ingestion.deidentification import KnownPatients
 from glve_cedt.components.data.labels import commonest, voted_labels
 from glve_cedt.components.data.records import Exclusion, Study
-from glve_cedt.components.data.tables.attributes import projection_named
 
 ATTRIBUTES = {"sex": "", "age": None, "date": "", "site": "", "indication": ""}  # each with its value for unknown
 
@@ -88,15 +86,3 @@ class ParsedSource:
                 self.entries.append(Entry(self.agreed([row.study for row in ordered]), tuple(dict.fromkeys(files))))
                 if any(is_other_view(row.view) for row in study_rows):
                     self.other_views += 1
-
-
-@lru_cache(maxsize=1024)
-def stated(words: str) -> tuple[str, str]:
-    """The view and the projection that a cell or a header names."""
-    view = view_named(words)
-    return view, projection_named(words) if view == "frontal" else ""
-
-
-def preference(words: str) -> int:
-    """A sort key for a study's images. PA comes before AP, since AP makes the heart look larger."""
-    return [("frontal", "PA"), ("frontal", "AP"), ("frontal", ""), ("lateral", ""), ("", "")].index(stated(words))

@@ -1,9 +1,10 @@
 """The reports of a source: rid of patients' identities, split into sections, cleaned and labelled, each once."""
 
 import hashlib
+import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -14,12 +15,13 @@ from glve_cedt.components.data.labels import ABSENT, UNMENTIONED, as_labels, joi
 from glve_cedt.components.data.parallel import map_in_processes
 from glve_cedt.components.data.records import MAX_REPORT_CHARACTERS, Labels, Study
 from glve_cedt.components.data.tables.cells import is_empty
+from glve_cedt.components.text.labeller.comparisons import is_left_open
 from glve_cedt.components.text.labeller.labels import states
+from glve_cedt.components.text.protocols import MANY_CUT
 from glve_cedt.components.text.sections import Sections, split_sections
 from glve_cedt.components.text.tokeniser import tokenise
 from glve_cedt.infra.storage.workspace import Workspace
 
-MANY_CUT = 0.2  # the share of truncated reports from which the user is warned
 SAMPLE = 2000  # reports whose length is measured
 
 Show = Callable[[str], None]
@@ -91,21 +93,32 @@ def read_sections(
 def length_warning(reports: Iterable[str], max_tokens: int) -> str:
     """A warning if many reports are longer than `max_tokens`, and else ""."""
     written = list(filter(None, reports))
-    lengths = sorted(len(tokenise(report)) for report in written[:: len(written) // SAMPLE + 1])
+    lengths = _lengths(written)
     share = sum(length > max_tokens for length in lengths) / max(len(lengths), 1)
     if share < MANY_CUT:
         return ""
     return (
         f"{share:.0%} of the reports are cut at text.max_tokens={max_tokens}, so a model never learns how they end. "
-        f"--set text.max_tokens={min(lengths[len(lengths) * 95 // 100], 1024)} keeps nearly all of them whole."
+        f"--set text.max_tokens={whole_length(written)} keeps nearly all of them whole."
     )
+
+
+def whole_length(reports: Sequence[str]) -> int:
+    """The tokens that 99 % of the reports fit in. It is rounded up, so that a few new reports don't move it."""
+    lengths = _lengths(reports) or [0]
+    return min(math.ceil(lengths[len(lengths) * 99 // 100] / 20) * 20, 1024)
+
+
+def _lengths(reports: Sequence[str]) -> list[int]:
+    return sorted(len(tokenise(report)) for report in reports[:: len(reports) // SAMPLE + 1])
 
 
 @lru_cache(maxsize=65_536)
 def _with_blanks_filled(labels: Labels, report_labels: Labels) -> Labels:
-    """A blank is absent, as CheXpert's authors count it, unless the report states it. They labelled one section."""
-    stated = not_absent(report_labels)
-    filled = {name: "" if name in stated else ABSENT for name, state in labels if state == UNMENTIONED}
+    """A blank is absent, as CheXpert's authors count it, unless the whole report states it or leaves it open."""
+    stated, said = not_absent(report_labels), dict(report_labels)
+    blanks = (name for name, state in labels if state == UNMENTIONED)
+    filled = {name: "" if name in stated or is_left_open(name, said) else ABSENT for name in blanks}
     return as_labels(dict(labels) | filled)
 
 

@@ -1,7 +1,7 @@
 """A study's patient, sex, age, projection and date, from the ways in which tables and DICOM headers write them."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import date, timedelta
 from functools import lru_cache
 
@@ -64,12 +64,18 @@ def iso_date(cell: str, day_first: bool = False) -> str:
         return ""
 
 
+def day_first_options(cells: Iterable[str]) -> tuple[bool, ...]:
+    """Whether the day comes before the month in a column's dates. Both answers, if the column doesn't show it."""
+    year_last = list(filter(None, map(YEAR_LAST.match, cells)))
+    day_first = any(int(found[1]) > 12 or found[2] == "." for found in year_last)
+    month_first = any(int(found[3]) > 12 for found in year_last)
+    return (False, True) if year_last and day_first == month_first else (day_first,)
+
+
 def iso_dates(cells: Collection[str]) -> tuple[dict[str, str], bool]:
     """Parse a column's dates, and say if their order of day and month is ambiguous. If so, only the year is kept."""
-    year_last = {found.string: found for found in map(YEAR_LAST.match, cells) if found}
-    day_first = any(int(found[1]) > 12 or found[2] == "." for found in year_last.values())
-    month_first = any(int(found[3]) > 12 for found in year_last.values())
-    is_ambiguous = bool(year_last) and day_first == month_first
+    year_last, options = set(filter(YEAR_LAST.match, cells)), day_first_options(cells)
+    day_first, is_ambiguous = options[0], len(options) > 1
     dates = {cell: iso_date(cell, day_first and cell in year_last) for cell in cells}
     if is_ambiguous:
         dates |= {cell: dates[cell][:4] for cell in year_last}

@@ -10,6 +10,7 @@ EMPTY = {
 }
 GROUPED = re.compile(r"[1-9]\d{0,2}([,.'’\u00a0\u202f])\d{3}(?:\1\d{3})*(?:[.,]0{1,2})?")
 WITH_DECIMALS = re.compile(r"(\d+)[.,]0{1,2}")
+AS_TEXT = re.compile(r"=\s*\"([^\"]*)\"|'(\w.*)")  # the two ways to keep a number's leading zeros in a spreadsheet
 SCIENTIFIC = re.compile(r"\d(?:[.,](\d+))?[Ee]\+(\d{2})")
 
 
@@ -22,6 +23,8 @@ def identifier(cell: str, decimal_comma: bool = False) -> str:
 
     `1.451` is a grouped number only in a table from a country with a `decimal_comma`.
     """
+    if text := AS_TEXT.fullmatch(cell):
+        return text[1] or text[2] or ""
     if number := WITH_DECIMALS.fullmatch(cell):
         return number[1]
     number = GROUPED.fullmatch(cell)

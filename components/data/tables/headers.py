@@ -3,8 +3,11 @@
 import re
 
 ID = ("id", "study id", "study", "uid", "accession", "accession number", "accession no", "dicom id", "image id")
-PATIENT = ("patient", "patient id", "subject id", "subject", "mrn")
-REPORT = ("report", "findings", "report text", "text", "caption", "reports")
+PATIENT = (
+    *("patient", "patient id", "subject id", "subject"),
+    *("mrn", "patient mrn", "pat mrn", "pat mrn id", "medical record number", "patient number"),
+)
+REPORT = ("report", "findings", "report text", "text", "caption", "reports", "narrative")
 IMPRESSION = ("impression", "impressions", "conclusion")
 ACCESSION = ("accession", "accession number", "accession no", "accession id", "acc", "acc no", "acc num")
 SEX = ("sex", "gender", "patient sex", "patient gender")

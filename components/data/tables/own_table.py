@@ -1,7 +1,9 @@
 """What a user's own table says of each study, apart from its images: report, labels, attributes and split."""
 
 import logging
+import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from glve_cedt.components.data.data_source import DataSource
@@ -9,7 +11,7 @@ from glve_cedt.components.data.ingestion.deidentification import Identity
 from glve_cedt.components.data.labels import as_labels
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.splits import hash_split, read_split_table, split_named
-from glve_cedt.components.data.tables import headers
+from glve_cedt.components.data.tables import headers, versions
 from glve_cedt.components.data.tables.attributes import age_in_years, iso_dates, sex_named
 from glve_cedt.components.data.tables.frames import FrameTable
 from glve_cedt.components.data.tables.label_cells import NOT_A_LABEL, label_columns, state_named
@@ -38,6 +40,8 @@ IDENTITY = {
 }
 KEYS = ("id", "patient", "accession", "frontal", "lateral", "images", "view")
 
+BETWEEN_NUMBERS = re.compile(r"\s*[,;|\n]\s*|\s+[/&+]\s+")
+
 log = logging.getLogger(__name__)
 
 
@@ -46,7 +50,7 @@ def own_columns(source: DataSource, keys: Columns) -> dict[str, Sequence[str]]:
     mapped = _mapped(source)
     taken = set(map(headers.plain, mapped.values()))
     columns: dict[str, Sequence[str]] = {}
-    for name, usual in {**keys, **TEXT, **ATTRIBUTES, **IDENTITY, **label_columns()}.items():
+    for name, usual in {**keys, **TEXT, **ATTRIBUTES, **IDENTITY, **versions.COLUMNS, **label_columns()}.items():
         titles = [title for title in usual or [name] if headers.plain(title) not in taken]
         if name in mapped:
             titles.insert(0, mapped[name])
@@ -75,7 +79,17 @@ def read_own_table(path: Path, source: DataSource, keys: Columns, required: Coll
     normalise_dates(path, table)
     for name, parse in (("sex", sex_named), ("age", age_in_years)):
         _warn_of_unread(path, name, [row for row in table if row[name] and parse(row[name]) in ("", None)])
-    return table
+    each_number = replace(table, rows=[own for row in table for own in _for_each_accession(row)])
+    return replace(table, rows=versions.signed_rows(path, each_number))
+
+
+def _for_each_accession(row: Row) -> list[Row]:
+    """One report may be of several exams, whose numbers then share a cell."""
+    numbers = [number for number in BETWEEN_NUMBERS.split(row["accession"]) if number]
+    if len(numbers) < 2:
+        return [row]
+    is_also_the_id = row["id"] in (row["accession"], numbers[0])
+    return [row.with_cells(accession=number, id=number if is_also_the_id else row["id"]) for number in numbers]
 
 
 def identity_in(row: Row) -> Identity:
@@ -113,7 +127,7 @@ def own_splits(
 
 
 def _mapped(source: DataSource) -> dict[str, str]:
-    names = (*KEYS, *TEXT, *ATTRIBUTES, *IDENTITY, *label_columns())
+    names = (*KEYS, *TEXT, *ATTRIBUTES, *IDENTITY, *versions.COLUMNS, *label_columns())
     mapped = {}
     for text in source.columns:
         name, _, title = text.partition("=")

@@ -1,8 +1,6 @@
 """Files of reports, each with an id: tables, JSON and JSON Lines, an annotation.json, or a manifest."""
 
-import json
 import logging
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,13 +10,16 @@ from typing import Any, NamedTuple
 from glve_cedt.components.data.records import MAX_REPORT_CHARACTERS, Study
 from glve_cedt.components.data.splits import ALL
 from glve_cedt.components.data.splits import SPELLINGS as SPLIT_NAMES
-from glve_cedt.components.data.tables import headers
+from glve_cedt.components.data.tables import headers, versions
 from glve_cedt.components.data.tables.cells import is_empty
 from glve_cedt.components.data.tables.frames import FrameTable
+from glve_cedt.components.data.tables.messages import is_message_file
 from glve_cedt.components.data.tables.report_output import unescaped
-from glve_cedt.components.data.tables.table import read_table
-from glve_cedt.components.data.tables.table_files import read_text
+from glve_cedt.components.data.tables.table import Row, Table, read_table
+from glve_cedt.components.data.tables.table_files import json_values, read_text
+from glve_cedt.components.text.escapes import without_escapes
 from glve_cedt.components.text.sections import has_headings, section_text, split_sections
+from glve_cedt.components.text.wording import counted
 from glve_cedt.infra.errors import InputError
 
 IDS_SHOWN = 10
@@ -72,7 +73,7 @@ def in_section(source: Source, texts: Sequence[tuple[str, str]], section: str) -
             sections = split_sections(report, impression)
             split_reports.append((sections.findings, sections.impression))
             report = section_text(sections.findings, sections.impression, section)
-        results.append(report)
+        results.append(without_escapes(report))
     _note_other_section(source, split_reports, section)
     return results
 
@@ -127,7 +128,7 @@ def _read(
     path: Source, side_names: Sequence[str], section: str | None, with_split: bool, needs_ids: bool = True
 ) -> list[ReportRow]:
     """`side_names` are the headers for one side of a comparison: predictions or references."""
-    is_json = _suffix(path) in (".json", ".jsonl", ".ndjson")
+    is_json = _suffix(path) in (".json", ".jsonl", ".ndjson") and not is_message_file(Path(str(path)))
     rows = (
         list(_json_rows(Path(str(path)), side_names))
         if is_json
@@ -142,9 +143,14 @@ def _read(
 
 
 def _table_rows(path: Source, side_names: Sequence[str], with_split: bool, needs_ids: bool) -> list[ReportRow]:
-    columns = {"id": ID_NAMES, "report": (*side_names, *REPORT_NAMES, *headers.IMPRESSION), "side": side_names}
+    columns: dict[str, Sequence[str]] = {
+        "id": ID_NAMES,
+        "report": (*side_names, *REPORT_NAMES, *headers.IMPRESSION),
+        "side": side_names,
+    }
     optional = ["side", "split", "impression"] if needs_ids else ["side", "split", "impression", "id"]
-    table = read_table(path, columns | {"split": headers.SPLIT, "impression": headers.IMPRESSION}, optional)
+    columns |= {"split": headers.SPLIT, "impression": headers.IMPRESSION, **versions.COLUMNS}
+    table = read_table(path, columns, [*optional, *versions.COLUMNS])
     if "id" not in table.used:
         for number, row in enumerate(table, start=1):
             row["id"] = str(number)
@@ -152,11 +158,18 @@ def _table_rows(path: Source, side_names: Sequence[str], with_split: bool, needs
     # Beside a column of predictions, an impression is the reference's. A table's only text is read whole.
     uses_impression = table.used[column] != table.used.get("impression") and (with_split or column == "report")
     rows = []
-    for row in table:
+    for row in _signed(path, table) if column == "report" else table:
         split = row["split"] if with_split else ""
         impression = row["impression"] if uses_impression else ""
         rows.append(ReportRow(unescaped(row["id"]), unescaped(row[column]), split, impression))
     return rows
+
+
+def _signed(source: Source, table: Table) -> list[Row]:
+    rows = versions.signed_rows(source, table)
+    if unsigned := Counter(filter(None, (row[versions.UNSIGNED] for row in rows))):
+        log.warning("%s: left out, for want of a signed report: %s.", source, counted(unsigned))
+    return [row for row in rows if not row[versions.UNSIGNED]]
 
 
 def _json_rows(path: Path, side_names: Sequence[str]) -> Iterator[ReportRow]:
@@ -194,26 +207,13 @@ def _is_records(value: Any) -> bool:
 
 
 def _json_values(path: Path) -> Iterator[Any]:
-    """One value for JSON, and one for each line of JSON Lines."""
-
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         mapping = dict(pairs)
         if len(mapping) < len(pairs):
             _refuse_repeats(path, [key for key, _ in pairs], "keys")
         return mapping
 
-    text = read_text(path)
-    end = 0
-    # NaN is how pandas writes an empty report.
-    decoder = json.JSONDecoder(object_pairs_hook=unique, parse_constant=lambda _: None, strict=False)
-    while start := re.compile(r"\S").search(text, end):
-        try:
-            value, end = decoder.raw_decode(text, start.start())
-        except InputError:
-            raise
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path} is not valid JSON ({error}). Correct it; a table needs a .csv name.") from None
-        yield value
+    return json_values(path, read_text(path), unique)
 
 
 def _field(record: Mapping[str, Any], names: Sequence[str], default: Any = MISSING) -> Any:

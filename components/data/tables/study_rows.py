@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from glve_cedt.components.data.images.loading import SUFFIXES
-from glve_cedt.components.data.images.views import is_other_view
-from glve_cedt.components.data.ingestion.parsed import ImageFile, preference, stated
+from glve_cedt.components.data.images.views import is_other_view, preference, stated
+from glve_cedt.components.data.ingestion.parsed import ImageFile
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.data.tables import headers
 from glve_cedt.components.data.tables.attributes import id_key, projection_named

@@ -1,4 +1,4 @@
-"""The one table parser: CSV, TSV and workbooks, as people and spreadsheets save them."""
+"""The one table parser: CSV, TSV and workbooks, as people and spreadsheets save them, and HL7 and FHIR reports."""
 
 import csv
 import re
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from glve_cedt.components.data.tables.cells import identifier, is_empty
 from glve_cedt.components.data.tables.frames import FrameTable
 from glve_cedt.components.data.tables.headers import plain
+from glve_cedt.components.data.tables.messages import Message, is_message_file, read_messages
 from glve_cedt.components.data.tables.table_files import WORKBOOK_SUFFIXES, read_sheets, read_text
 from glve_cedt.infra.errors import InputError
 
@@ -39,6 +40,11 @@ class Row(dict[str, str]):
 
     def __missing__(self, name: str) -> str:
         return ""
+
+    def with_cells(self, **cells: str) -> "Row":
+        row = Row(self | cells)
+        row.line = self.line
+        return row
 
 
 @dataclass(frozen=True)
@@ -140,6 +146,8 @@ def _find_sheet(path: Path | FrameTable, spellings: Mapping[str, list[str]], opt
 
     if isinstance(path, FrameTable):
         by_sheet = {"": [Sheet(path.titles, enumerate(path.rows, start=1))]}
+    elif path.is_dir() or is_message_file(path):
+        by_sheet = {"": [Sheet(list(Message._fields), enumerate(map(list, read_messages(path)), start=1))]}
     elif path.suffix.lower() in WORKBOOK_SUFFIXES:
         by_sheet = _workbook_candidates(path)
     else:

@@ -4,7 +4,9 @@ import gzip
 import io
 import json
 import math
+import re
 import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,10 @@ def read_text(path: Path) -> str:
     data = read_limited(path, MAX_TEXT_BYTES, "such a file")
     if path.suffix.lower() == ".gz":
         data = _unzipped(path, data)
+    return decoded(data, path)
+
+
+def decoded(data: bytes, path: Path) -> str:
     matches = from_bytes(data, cp_isolation=ENCODINGS, threshold=math.inf)
     if not matches:
         raise InputError(f'{path} is not text that can be read. Save it as UTF-8 (in a spreadsheet, "CSV UTF-8").')
@@ -64,6 +70,21 @@ def read_json(path: Path, lines: bool = False) -> Any:
         return [json.loads(line) for line in text.split("\n") if line.strip()] if lines else json.loads(text)
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}. Fetch it again.") from error
+
+
+def json_values(path: Path, text: str, pairs_to_dict: Callable[[Any], Any] = dict) -> Iterator[Any]:
+    """One value for JSON, and one for each line of JSON Lines."""
+    end = 0
+    # NaN is how pandas writes an empty report.
+    decoder = json.JSONDecoder(object_pairs_hook=pairs_to_dict, parse_constant=lambda _: None, strict=False)
+    while start := re.compile(r"\S").search(text, end):
+        try:
+            value, end = decoder.raw_decode(text, start.start())
+        except InputError:
+            raise
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path} is not valid JSON ({error}). Correct it; a table needs a .csv name.") from None
+        yield value
 
 
 def json_text(value: Any) -> str:

@@ -51,7 +51,7 @@ class Slice:
 
 @dataclass(frozen=True)
 class Audit(Evaluation):
-    """The reports are scored on the studies that have a reference or, if none has, against the labels."""
+    """The clinical scores are of all the studies, and those of the wording are of the ones with a reference."""
 
     patients: int
     with_reports: int
@@ -85,8 +85,7 @@ class Auditor:
         def slice_of(rows: np.ndarray) -> Slice:
             findings = scorer.by_finding(rows)
             values, intervals = values_and_intervals(scorer.overall(rows, findings))
-            comparable = [study for study in compress(studies, rows) if study.report or not with_references]
-            report_values, report_intervals = self._report_scores(comparable, reports)
+            report_values, report_intervals = self._report_scores(list(compress(studies, rows)), reports)
             documents = {name: scores.to_json() for name, scores in findings.items()}
             return Slice(int(rows.sum()), values | report_values, intervals | report_intervals, documents)
 
@@ -95,9 +94,9 @@ class Auditor:
         known = attributes(studies)
         blind = blind_baselines(scorer, known)
         values |= report_shares(predictions)
-        evaluation = self._evaluate(with_references or studies, reports)
+        evaluation = self._evaluate(studies, reports)
         evaluation = replace(
-            evaluation, n=len(studies), metrics=values | evaluation.metrics, intervals=intervals | evaluation.intervals
+            evaluation, metrics=values | evaluation.metrics, intervals=intervals | evaluation.intervals
         )
         gaps = find_gaps(groups, findings, scorer.by_finding)
         return Audit(
@@ -116,7 +115,7 @@ class Auditor:
 
     def _evaluate(self, studies: Sequence[Study], reports: Mapping[str, str]) -> Evaluation:
         predictions = {study.id: reports[study.id] for study in studies}
-        method = self._method(self.settings.metrics if studies[0].report else WITHOUT_REFERENCES)
+        method = self._method(self.settings.metrics if any(study.report for study in studies) else WITHOUT_REFERENCES)
         return evaluate(predictions, [*self.context, *studies], studies[0].split, method)
 
     def _method(self, metrics: Sequence[str]) -> Method:
@@ -125,7 +124,7 @@ class Auditor:
     def _report_scores(
         self, studies: Sequence[Study], reports: Mapping[str, str]
     ) -> tuple[dict[str, float], dict[str, Interval]]:
-        has_references = bool(studies and studies[0].report)
+        has_references = any(study.report for study in studies)
         wanted = [name for name in self.settings.metrics if name in IN_SUBGROUPS] if has_references else ["clinical"]
         if not (studies and wanted):
             return {}, {}

@@ -9,10 +9,10 @@ import numpy as np
 from glve_cedt.components.data.truth import NO_FINDING
 from glve_cedt.components.evaluation.metrics.overlap import ReportText
 from glve_cedt.components.evaluation.metrics.terms import Terms
+from glve_cedt.components.text.labeller.anatomy import ruled_out
 from glve_cedt.components.text.labeller.labels import states
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 from glve_cedt.components.text.labeller.scope import State
-from glve_cedt.components.text.sentences import ruled_out
 
 FALSE_DENIAL_RATE = "false_denial_rate"
 MACRO_MIN_SUPPORT = 10

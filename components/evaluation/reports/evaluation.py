@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import lru_cache, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,12 @@ class Evaluation:
     constant_study: str | None  # the training study whose report is the constant baseline
     reads_image: bool | None  # None where it can't be told
     verdict: str
+    cut_references: int = field(default=0, kw_only=True)  # by the protocol
+
+    @property
+    def protocol_note(self) -> str:
+        cut = f", which cuts {self.cut_references:,} of the references short" if self.cut_references else ""
+        return self.protocol + cut
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -53,8 +60,8 @@ def evaluate(predictions: Mapping[str, str], studies: Sequence[Study], split: st
     unavailable = dict(scorer.unavailable)
     available = set(method.metrics) - set(unavailable)
 
-    predicted = [text.cleaned for text in reports]
-    expected = [text.cleaned for text in scorer.references]
+    predicted = [text.cleaned for text in compress(reports, scorer.has_text)]
+    expected = [text.cleaned for text in scorer.texts]
     await_coco = meanwhile(partial(coco_scores, predicted, expected, available), len(reports))
     draws = scorer.draws(reports)
     scores = {name: float(values[0]) for name, values in draws.items()} | scorer.scores_without_intervals(reports)
@@ -94,6 +101,7 @@ def evaluate(predictions: Mapping[str, str], studies: Sequence[Study], split: st
         constant_study=constant.id if constant else None,
         reads_image=reads_image(margins),
         verdict=verdict(len(reports), scores, margins),
+        cut_references=sum(scorer.protocol.cuts(text.raw) for text in scorer.texts),
     )
 
 

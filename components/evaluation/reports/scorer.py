@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import compress
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from glve_cedt.components.data.labels import ABSENT
-from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.records import WITH_OWN_TABLE, Study
 from glve_cedt.components.data.tables.report_files import id_list
 from glve_cedt.components.data.truth import relabelled, truth_of
 from glve_cedt.components.evaluation.bootstrap import numbered, resampled_totals
@@ -24,7 +25,7 @@ from glve_cedt.components.evaluation.metrics.overlap import Bleu, Cider, ReportT
 from glve_cedt.components.evaluation.metrics.own import OwnMetric, check_own_metrics
 from glve_cedt.components.text.labeller.labels import FINDINGS, stated, states
 from glve_cedt.components.text.labeller.lexicon import Lexicon, load_lexicon
-from glve_cedt.components.text.protocols import PROTOCOLS, ScoringProtocol
+from glve_cedt.components.text.protocols import MANY_CUT, PROTOCOLS, ScoringProtocol
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.own_code import allow, folded, is_own
 
@@ -77,6 +78,30 @@ STRING_METRICS: dict[str, Callable[[Sequence[ReportText]], Metric]] = {
 }
 
 
+@dataclass(frozen=True)
+class OnSomeStudies:
+    metric: Metric
+    counted: Sequence[bool]
+
+    def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
+        of_counted = self.metric.statistics(list(compress(predictions, self.counted)))
+        statistics = np.zeros((len(predictions), of_counted.shape[1]))
+        statistics[np.array(self.counted)] = of_counted
+        return statistics
+
+    def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
+        """A resample that has none of the studies takes the totals of all."""
+        return self.metric.scores(np.where(totals.any(axis=1, keepdims=True), totals, totals[0]))
+
+
+def r2gen_protocol(training: Sequence[Study]) -> ScoringProtocol:
+    """It cuts references as the published scores do. A user's own stay whole, as do a file's if many are longer."""
+    reports, kinds = [study.report for study in training], {study.kind for study in training}
+    published = ScoringProtocol.r2gen(reports)
+    is_long_file = kinds == {""} and sum(map(published.cuts, reports)) >= MANY_CUT * len(reports)
+    return ScoringProtocol.r2gen(reports, is_cut=kinds.isdisjoint(WITH_OWN_TABLE) and not is_long_file)
+
+
 class Scorer:
     def __init__(self, studies: Sequence[Study], split: str, method: Method) -> None:
         check_choices(method.protocol, method.metrics, method.chexbert)
@@ -86,12 +111,15 @@ class Scorer:
         if not self.studies:
             raise InputError(f"There is no study in the {split} split to score.")
         self.patients = numbered([study.person for study in self.studies])
-        self.training_reports = [study.report for study in studies if study.split == "train"]
-        is_r2gen = method.protocol == "r2gen" and self.training_reports
-        self.protocol = ScoringProtocol.r2gen(self.training_reports) if is_r2gen else ScoringProtocol.full()
+        training = [study for study in studies if study.split == "train"]
+        self.training_reports = [study.report for study in training]
+        self.protocol = r2gen_protocol(training) if method.protocol == "r2gen" and training else ScoringProtocol.full()
         self.text = cache(lambda report: ReportText(report, self.protocol.prediction(report)))
         reference = cache(lambda report: ReportText(report, self.protocol.reference(report)))
         self.references = [reference(study.report) for study in self.studies]
+        # A study with only an impression or labels counts in the clinical scores, and has no text to compare.
+        self.has_text = [bool(study.report) for study in self.studies]
+        self.texts = list(compress(self.references, self.has_text))
 
         self.metrics: list[Metric] = []
         self.findings: dict[str, FindingF1] = {}
@@ -100,22 +128,26 @@ class Scorer:
         if "clinical" in method.metrics:
             self._add_clinical_metrics(method.lexicon)
         if CHEXBERT in method.metrics and method.chexbert:
-            self.metrics.append(ChexbertF1(self.references, method.chexbert))
-        self.metrics += [OwnMetric(name, self.references) for name in method.metrics if is_own(name)]
+            self._add_text_metric(ChexbertF1(self.texts, method.chexbert))
+        for name in filter(is_own, method.metrics):
+            self._add_text_metric(OwnMetric(name, self.texts))
+
+    def _add_text_metric(self, metric: Metric) -> None:
+        self.metrics.append(metric if all(self.has_text) else OnSomeStudies(metric, self.has_text))
 
     def _add_string_metrics(self, wanted: Collection[str]) -> None:
         if "meteor" in wanted and not shutil.which("java"):
             self.unavailable["meteor"] = NO_JAVA
-        if "cider" in wanted and len({text.cleaned for text in self.references}) < 2:
+        if "cider" in wanted and len({text.cleaned for text in self.texts}) < 2:
             self.unavailable["cider"] = (
                 "CIDEr weighs words by their rarity, so it needs two or more different references."
             )
         for name, metric in STRING_METRICS.items():
             if name in wanted and name not in self.unavailable:
-                self.metrics.append(metric(self.references))
+                self._add_text_metric(metric(self.texts))
 
     def _add_clinical_metrics(self, lexicon: Lexicon | None) -> None:
-        terms = TermF1(self.references, lexicon)
+        terms = TermF1(self.texts, lexicon)
 
         @cache
         def findings(text: ReportText) -> frozenset[str]:
@@ -140,8 +172,8 @@ class Scorer:
         for metric in self.findings.values():
             self.metrics.append(metric)
             self.unavailable |= metric.unavailable
-        if all(study.report for study in self.studies):
-            self.metrics.append(terms)
+        if self.texts:
+            self._add_text_metric(terms)
         if no_findings := self.unavailable.get("clinical_micro_f1"):
             self.unavailable[FALSE_DENIAL_RATE] = no_findings
         else:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import NamedTuple
 
+from glve_cedt.components.data.images.films import Withdrawn
 from glve_cedt.components.data.images.loading import load_radiograph
 from glve_cedt.components.data.images.radiograph import Radiograph
 from glve_cedt.components.data.images.view_classifier import lateral_odds, thumbnail
@@ -37,7 +38,7 @@ def _prepared(
     decoder: Decoder, id: str, given: GivenStudy, loaded: dict[str, Radiograph]
 ) -> PreparedStudy | InputError:
     if given.error:
-        return InputError(given.error)
+        return Withdrawn(given.error) if given.is_withdrawn else InputError(given.error)
     images = [GivenImage(loaded.get(file.path, file.path), file.view) for file in given.files]
     try:
         study = decoder(images)

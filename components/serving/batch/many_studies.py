@@ -1,25 +1,24 @@
 """Reports for many studies: other processes decode their files ahead, and the networks take them in batches."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain, compress, islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from glve_cedt.components.data.images.dicom_headers import read_header
+from glve_cedt.components.data.images.films import Withdrawn
 from glve_cedt.components.data.parallel import map_in_threads, read_ahead
 from glve_cedt.components.data.study_facts import StudyFacts
 from glve_cedt.components.inference.predictor import Prediction, Predictor
 from glve_cedt.components.inference.study_images import NotAChest, PreparedStudy
-from glve_cedt.components.monitoring.log import LogEntry, PredictionLog
+from glve_cedt.components.monitoring.log import LogEntry, PredictionLog, messages_of
 from glve_cedt.components.serving.batch.decoding import decode
 from glve_cedt.components.serving.batch.study_list import GivenStudy, Studies
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.progress import track
 from glve_cedt.infra.storage.files import digest, printable, sha256
-
-Result = TypeVar("Result")
 
 BATCH = 32  # studies. Up to one batch is decoded in threads, since starting processes takes a second.
 
@@ -33,13 +32,10 @@ class Answer(NamedTuple):
     facts: StudyFacts
 
     @property
-    def messages(self) -> list[str]:
-        """Its warnings or its error, without any path."""
-        said = [str(self.prediction)] if isinstance(self.prediction, InputError) else self.prediction.warnings
-        return [self.given.without_paths(message) for message in (*self.given.warnings, *said)]
-
-    def log_entry(self, name: str) -> LogEntry:
-        return LogEntry(name, self.id, self.facts, self.prediction, self.messages)
+    def log_entry(self) -> LogEntry:
+        name, given = _name(self.id, self.given), self.given
+        warnings = [given.without_paths(message) for message in (*given.warnings, *messages_of(self.prediction))]
+        return LogEntry(name, self.id, self.facts, self.prediction, warnings, given.revision)
 
 
 def results_of(
@@ -52,8 +48,12 @@ def not_yet_logged(predictor: Predictor, wanted: Studies, into: PredictionLog) -
     is_logged = into.lookup(predictor)
 
     def is_new(entry: tuple[str, GivenStudy]) -> bool:
-        apart = entry[1].apart().items()
-        return not (is_logged(_name(*entry)) or (apart and all(is_logged(_name(*alone)) for alone in apart)))
+        id, study = entry
+        apart = study.apart().items()
+        if study.is_withdrawn:
+            return is_logged(_name(id, study))  # then the log must learn of it
+        is_known = is_logged(_name(id, study), study.revision)
+        return not (is_known or (apart and all(is_logged(_name(*alone)) for alone in apart)))
 
     new = dict(compress(wanted.items(), map_in_threads(is_new, list(wanted.items()), "Looking for new studies")))
     log.info("%d of %d studies are in the log of %s already.", len(wanted) - len(new), len(wanted), predictor.name)
@@ -88,16 +88,17 @@ def read_each(
         predictor.load_networks(with_crops)
         decoded = chain.from_iterable(track(decoding, "Writing reports", len(entries)))
         while batch := list(islice(decoded, BATCH)):
-            checked = _for_the_sound(predictor.check, [entry.study for entry in batch])
-            predictions = _for_the_sound(partial(predictor.read_batch, with_crops=with_crops), checked)
+            predictions = predictor.read_decoded([entry.study for entry in batch], with_crops)
             answers = [
                 Answer(id, given, prediction, study.facts if isinstance(study, PreparedStudy) else given.facts)
                 for (id, given, study), prediction in zip(batch, predictions, strict=True)
             ]
             yield from answers
             if into:  # a file that can't be read is not logged, so that it is tried again
-                final = [answer for answer in answers if isinstance(answer.prediction, Prediction | NotAChest)]
-                into.add(predictor, [answer.log_entry(_name(answer.id, answer.given)) for answer in final])
+                final = [
+                    answer for answer in answers if isinstance(answer.prediction, Prediction | NotAChest | Withdrawn)
+                ]
+                into.add(predictor, [answer.log_entry for answer in final])
 
 
 def _name(id: str, study: GivenStudy) -> str:
@@ -108,15 +109,6 @@ def _name(id: str, study: GivenStudy) -> str:
         return next(filter(None, uids), "") or digest(id, sorted(map(sha256, paths)))
     except OSError:
         return digest(id)
-
-
-def _for_the_sound(
-    work: Callable[[list[PreparedStudy]], Sequence[Result]], studies: Sequence[PreparedStudy | InputError]
-) -> list[Result | InputError]:
-    """Do the work on all the studies at once, and leave each error in its place."""
-    sound = [study for study in studies if isinstance(study, PreparedStudy)]
-    results = iter(work(sound) if sound else ())
-    return [study if isinstance(study, InputError) else next(results) for study in studies]
 
 
 def _encodable(value: Any) -> Any:

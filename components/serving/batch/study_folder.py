@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 from pathlib import Path
 
-from glve_cedt.components.data.images import dicom_headers
-from glve_cedt.components.data.images.dicom_headers import NO_ID, OTHER_BODY_PART, Header, read_header
+from glve_cedt.components.data.images.dicom_headers import read_header
+from glve_cedt.components.data.images.films import Film, Withdrawn, revision_of, select_films
 from glve_cedt.components.data.images.loading import SUFFIXES
-from glve_cedt.components.data.images.views import is_other_view
+from glve_cedt.components.data.images.views import view_named
 from glve_cedt.components.data.ingestion.listing import walk
-from glve_cedt.components.data.ingestion.parsed import ImageFile, preference
+from glve_cedt.components.data.ingestion.parsed import ImageFile
 from glve_cedt.components.data.parallel import map_in_processes
 from glve_cedt.components.data.study_facts import StudyFacts
 from glve_cedt.components.serving.batch.study_list import GivenStudy, Studies
@@ -18,7 +18,6 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.workspace import Workspace
 
-MAX_IMAGES = 12  # At most this many images of a DICOM study are opened, in the order of preference.
 PAIRED = (
     "Two pictures were read as one study, only because they are a frontal and a lateral view alone in a folder. "
     "If they are of two patients, list them apart with --studies."
@@ -30,12 +29,12 @@ log = logging.getLogger(__name__)
 def find_studies(folder: Path, input_check: bool) -> Studies:
     """A DICOM study's id is its Study Instance UID, and a picture's its path below the folder."""
     files = [path for path in walk(folder, Workspace.current()) if path.name.upper() != "DICOMDIR"]
-    dicom: dict[str, list[tuple[Path, Header]]] = defaultdict(list)
+    dicom: dict[str, list[Film]] = defaultdict(list)
     pictures: dict[Path, list[Path]] = defaultdict(list)
     others: Counter[str] = Counter()
     for path, header in zip(files, map_in_processes(read_header, files, "Looking for studies"), strict=True):
         if header:
-            dicom[header.study or _id_without_uid(path, folder)].append((path, header))
+            dicom[header.study or _id_without_uid(path, folder)].append(Film(str(path), header))
         elif path.suffix.lower() in SUFFIXES:
             pictures[path.parent].append(path)
         else:
@@ -43,7 +42,7 @@ def find_studies(folder: Path, input_check: bool) -> Studies:
     if others:
         counts = ", ".join(f"{count} files ({kind})" for kind, count in others.items())
         log.info("Passed over, as no images: %s.", counts)
-    studies = {id: dicom_study(study_files, input_check) for id, study_files in dicom.items()}
+    studies = {id: _dicom_study(study_files, input_check) for id, study_files in dicom.items()}
     studies |= _picture_studies(pictures, folder, taken=dicom)
     if not studies:
         raise InputError(f"{folder} holds no images. Name a folder with PNG, JPEG or DICOM files, at any depth.")
@@ -57,22 +56,15 @@ def _id_without_uid(path: Path, folder: Path) -> str:
     return id
 
 
-def dicom_study(files: Sequence[tuple[Path, Header]], input_check: bool) -> GivenStudy:
-    allowed = ("", NO_ID) if input_check else ("", NO_ID, OTHER_BODY_PART)
-    films = [(path, header) for path, header in files if header.skipped in allowed]
-    if not films:
-        reasons = {": ".join(filter(None, (header.skipped, header.detail.rstrip(".")))) for _, header in files}
-        return GivenStudy(error=f"None of its files is a readable chest radiograph ({'; '.join(sorted(reasons))}).")
-    if dicom_headers.of_different_patients(header for _, header in films):
-        return GivenStudy(error="Its files name different patients. Export it again.")
-    usable = [(path, header) for path, header in films if not is_other_view(header.view)]
-    if not usable:
-        return GivenStudy(error="It has neither a frontal nor a lateral view.")
-    usable.sort(key=lambda film: (preference(film[1].view), film[1].order))
-    without_copies = {(header.order, header.view): path for path, header in usable}
-    return GivenStudy(
-        [ImageFile(str(path)) for path in without_copies.values()][:MAX_IMAGES], facts=StudyFacts(usable[0][1].study)
-    )
+def _dicom_study(files: Sequence[Film], input_check: bool) -> GivenStudy:
+    selection = select_films(files, input_check)
+    error, facts = selection.error, StudyFacts(files[0].header.study)
+    # A day's export may have only the late lateral of a study, which must not replace the reading of its frontal.
+    is_part = not selection.left_out and all(view_named(film.header.view) == "lateral" for film in selection.films)
+    revision = "" if is_part else revision_of(selection.films)
+    if error:
+        return GivenStudy(error=str(error), facts=facts, is_withdrawn=isinstance(error, Withdrawn))
+    return GivenStudy([ImageFile(film.path) for film in selection.films], facts=facts, revision=revision)
 
 
 def _picture_studies(pictures: dict[Path, list[Path]], folder: Path, taken: Container[str]) -> Studies:

@@ -41,6 +41,8 @@ class GivenStudy(NamedTuple):
     warnings: Sequence[str] = ()
     ids_if_apart: Sequence[str] = ()  # for two pictures that are one study only if they turn out to be two views
     facts: StudyFacts = StudyFacts()
+    revision: str = ""  # of a DICOM study's films
+    is_withdrawn: bool = False
 
     def apart(self) -> "Studies":
         return {id: GivenStudy([file]) for id, file in zip(self.ids_if_apart, self.files, strict=False)}

@@ -1,15 +1,22 @@
-"""A prediction as a DICOM Structured Report (TID 1500) in its source's study: preliminary, unverified, for research."""
+"""A prediction as a DICOM Structured Report (TID 1500) in its source's study: preliminary, unverified, for research.
+
+A rejection note withdraws such a report.
+"""
 
 import hashlib
+import unicodedata
 import uuid
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from highdicom import ContributingEquipment, sr
-from pydicom import Dataset
+import pydicom
+from highdicom import ContributingEquipment, ko, sr
+from pydicom import DataElement, Dataset, config, uid
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
+from pydicom.valuerep import DA, TM, validate_value
 
+from glve_cedt.components.data.images.dicom_headers import Header
 from glve_cedt.components.data.labels import ABSENT, PRESENT
 from glve_cedt.components.inference.prediction import Prediction
 from glve_cedt.components.reader.states import INDETERMINATE, NOT_ASSESSED, POSSIBLE
@@ -20,18 +27,18 @@ from glve_cedt.infra.storage.files import digest
 MAKER, OWN_SCHEME = "glve-cedt", "99GLVE"
 RESEARCH = "For research only. Written by a model, and verified by nobody. Not for patient care."
 SYNTHETIC = "The model was trained on synthetic phantoms."
+WITHDRAWAL = "The film that this AI report was written for has been withdrawn or corrected. Disregard the report."
 SERIES_NUMBER = 9001
-# A report must have these, and highdicom copies them from its source. They may be empty.
-COPIED = (
-    "PatientName",
-    "PatientID",
-    "PatientBirthDate",
-    "PatientSex",
-    "StudyDate",
-    "StudyTime",
-    "StudyID",
-    "AccessionNumber",
+# What a report copies from its film. It must have the first ones, which may be empty.
+REQUIRED = (
+    *("PatientName", "PatientID", "PatientBirthDate", "PatientSex"),
+    *("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName"),
 )
+OPTIONAL = (
+    *("SpecificCharacterSet", "IssuerOfPatientID", "IssuerOfPatientIDQualifiersSequence", "OtherPatientIDsSequence"),
+    *("PatientAge", "StudyDescription", "IssuerOfAccessionNumberSequence", "ProcedureCodeSequence"),
+)
+SEXES = ("M", "F", "O")
 SNOMED = {
     "atelectasis": "46621007",
     "cardiomegaly": "8186001",  # pydicom's code of that name is another concept
@@ -56,12 +63,73 @@ PROBABILITY, RADIOGRAPHY = Code("122157", "DCM", "Probability"), Code("43468-8",
 TEXTS = {"findings": codes.DCM.Finding, "impression": codes.DCM.Impression, "limits": codes.DCM.Comment}
 
 
-def structured_report(prediction: Prediction, sources: Sequence[Dataset], version: str, synthetic: bool) -> Dataset:
-    """Its UIDs come from the study and the `version`, so a PACS takes a second copy for the first."""
-    for keyword in COPIED:
-        sources[0].setdefault(keyword, None)
-    seed, device = (str(sources[0].StudyInstanceUID), version), _uid("device", version)
-    model = prediction.model.partition(" in ")[0][-64:]  # an export's name ends in its path
+class ReportId(NamedTuple):
+    series: str
+    instance: str
+
+
+def patient_and_study(path: str) -> tuple[Dataset, list[str]]:
+    """The attributes that a document takes from this file, and the keywords of those that were too faulty to take."""
+    source, subject, faulty = pydicom.dcmread(path, stop_before_pixels=True), Dataset(), []
+    for keyword in (keyword for keyword in (*REQUIRED, *OPTIONAL) if keyword in source):
+        try:
+            subject.add(_checked(source[keyword]))
+        except Exception:  # pydicom fails in many ways
+            faulty.append(keyword)
+    for keyword in REQUIRED:
+        subject.setdefault(keyword, None)
+    return subject, faulty
+
+
+def _checked(element: DataElement) -> DataElement:
+    """Names and numbers identify the study, so they are kept even if they break a rule, as an overlong one does."""
+    if element.VR == "SQ":
+        for item in element.value:
+            list(item.iterall())  # parses each value
+    elif element.VR in ("DA", "TM", "AS") and element.value:
+        validate_value(element.VR, element.value, config.RAISE)
+        {"DA": DA, "TM": TM, "AS": str}[element.VR](element.value)
+    elif element.keyword == "PatientSex" and element.value and element.value not in SEXES:
+        raise ValueError
+    return element
+
+
+def rejection_note(subject: Dataset, reports: Sequence[ReportId]) -> Dataset:
+    """It asks the PACS to withdraw reports of ours."""
+    evidence = [_reference(subject, uid.ComprehensiveSRStorage, *report) for report in reports]
+    title, seed = codes.DCM.RejectedForPatientSafetyReasons, [report.instance for report in reports]
+    note = ko.KeyObjectSelectionDocument(
+        evidence=evidence,
+        content=ko.KeyObjectSelection(title, evidence, description=WITHDRAWAL),
+        series_instance_uid=_uid("withdrawal series", *seed),
+        series_number=SERIES_NUMBER + 1,
+        sop_instance_uid=_uid("withdrawal", *seed),
+        instance_number=1,
+        manufacturer=MAKER,
+        series_description="AI report withdrawn",
+    )
+    note.update(subject)
+    return note
+
+
+def structured_report(
+    prediction: Prediction,
+    subject: Dataset,
+    films: Sequence[Header],
+    version: str,
+    synthetic: bool,
+    earlier_readings: int = 0,
+    predecessors: Sequence[ReportId] = (),
+) -> Dataset:
+    """Its UIDs come from the study, the `version` and the reading, so a PACS takes a second copy for the first.
+
+    It has the film's character set, so that names keep their bytes. Our own text is ASCII, which every such set has.
+    """
+    study, device = str(subject.StudyInstanceUID), _uid("device", version)
+    seed = study, version, str(earlier_readings)
+    # highdicom knows no private class of image, so each is named only once it has built the report.
+    sources = [_reference(subject, uid.ComputedRadiographyImageStorage, film.series, film.instance) for film in films]
+    model = _ascii(prediction.model.partition(" in ")[0])[-64:]  # an export's name ends in its path
     observer = sr.DeviceObserverIdentifyingAttributes(device, manufacturer_name=MAKER, model_name=model)
     assessed = [finding for finding in by_urgency(prediction.states) if prediction.states[finding] != NOT_ASSESSED]
     groups = [_finding_group(prediction, finding, sources, _uid(finding, *seed), model) for finding in assessed]
@@ -73,6 +141,13 @@ def structured_report(prediction: Prediction, sources: Sequence[Dataset], versio
         imaging_measurements=groups or [_group(sources, "study", _uid("study", *seed))],
     )
     root.ContentSequence.append(_text(prediction, synthetic))
+    equipment = ContributingEquipment(
+        manufacturer=MAKER,
+        purpose_of_reference=codes.DCM.ProcessingEquipment,
+        manufacturer_model_name=model,
+        software_versions=version,
+    )
+    equipment.DeviceUID = device
     report = sr.ComprehensiveSR(
         evidence=sources,
         content=root,
@@ -83,18 +158,32 @@ def structured_report(prediction: Prediction, sources: Sequence[Dataset], versio
         manufacturer=MAKER,
         is_complete=True,
         series_description="AI report, research only",
-        specific_character_set="ISO_IR 192",
-        contributing_equipment=[
-            ContributingEquipment(
-                manufacturer=MAKER,
-                purpose_of_reference=codes.DCM.ProcessingEquipment,
-                manufacturer_model_name=model,
-                software_versions=version,
-            )
-        ],
+        previous_versions=[_reference(subject, uid.ComprehensiveSRStorage, *report) for report in predecessors] or None,
+        contributing_equipment=[equipment],
     )
-    report.ContributingEquipmentSequence[-1].DeviceUID = device
+    classes = {film.instance: film.sop_class for film in films}
+
+    def name_class(item: Dataset, element: DataElement) -> None:
+        if element.keyword == "ReferencedSOPClassUID":
+            element.value = classes.get(item.ReferencedSOPInstanceUID) or element.value
+
+    report.walk(name_class)
+    report.update(subject)
     return report
+
+
+def _reference(subject: Dataset, sop_class: str, series: str, instance: str) -> Dataset:
+    """An object of the study as highdicom takes it, with none of the attributes that it would copy or refuse."""
+    reference = Dataset()
+    for keyword in REQUIRED:
+        reference.setdefault(keyword, None)
+    reference.StudyInstanceUID, reference.SOPClassUID = subject.StudyInstanceUID, sop_class
+    reference.SeriesInstanceUID, reference.SOPInstanceUID = series or _uid("no series", instance), instance
+    return reference
+
+
+def _ascii(text: str) -> str:
+    return unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
 
 
 def finding_code(finding: str) -> Code:
@@ -106,7 +195,7 @@ def finding_code(finding: str) -> Code:
 
 
 def _finding_group(
-    prediction: Prediction, finding: str, sources: Sequence[Dataset], uid: str, model: str
+    prediction: Prediction, finding: str, sources: Sequence[Dataset], tracking_uid: str, model: str
 ) -> sr.MeasurementsAndQualitativeEvaluations:
     """Only a present finding is the group's Finding, so that no parser takes a denial for a diagnosis."""
     code, state = finding_code(finding), prediction.states[finding]
@@ -114,7 +203,7 @@ def _finding_group(
     return _group(
         sources,
         noun(finding),
-        uid,
+        tracking_uid,
         finding_type=code if state == PRESENT else None,
         algorithm_id=sr.AlgorithmIdentification(MAKER, model),
         measurements=[probability],
@@ -122,9 +211,13 @@ def _finding_group(
     )
 
 
-def _group(sources: Sequence[Dataset], name: str, uid: str, **content: Any) -> sr.MeasurementsAndQualitativeEvaluations:
+def _group(
+    sources: Sequence[Dataset], name: str, tracking_uid: str, **content: Any
+) -> sr.MeasurementsAndQualitativeEvaluations:
     images = [sr.SourceImageForMeasurementGroup(source.SOPClassUID, source.SOPInstanceUID) for source in sources]
-    return sr.MeasurementsAndQualitativeEvaluations(sr.TrackingIdentifier(uid, name), source_images=images, **content)
+    return sr.MeasurementsAndQualitativeEvaluations(
+        sr.TrackingIdentifier(tracking_uid, name), source_images=images, **content
+    )
 
 
 def _text(prediction: Prediction, synthetic: bool) -> sr.ContainerContentItem:
@@ -137,7 +230,7 @@ def _text(prediction: Prediction, synthetic: bool) -> sr.ContainerContentItem:
         sections.append((codes.DCM.Comment, f"The thresholds for these were not verified at this site: {named}."))
     container = sr.ContainerContentItem(Code("C0034375", "UMLS", "Qualitative Evaluations"), relationship_type=contains)
     container.ContentSequence = sr.ContentSequence(
-        [sr.TextContentItem(name, text, contains) for name, text in sections if text]
+        [sr.TextContentItem(name, _ascii(text), contains) for name, text in sections if text]
     )
     return container
 

@@ -31,7 +31,7 @@ from glve_cedt.components.data.truth import NO_FINDING
 from glve_cedt.components.inference.prediction import Prediction
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.inference.study_images import GivenImage, NotAChest
-from glve_cedt.components.monitoring.log import LogEntry, PredictionLog
+from glve_cedt.components.monitoring.log import LogEntry, PredictionLog, messages_of
 from glve_cedt.components.text.certainty import KEY
 from glve_cedt.components.text.labeller.labels import FINDINGS
 from glve_cedt.components.writer.editor.finding_names import by_urgency, noun
@@ -186,8 +186,10 @@ def _answer(
         prediction, facts = refusal, StudyFacts.of(next(iter(images.values())).header)
     if into:
         name = facts.uid or digest(sorted(hashlib.sha256(data).hexdigest() for data in files.values()))
-        said = [str(prediction)] if isinstance(prediction, InputError) else prediction.warnings
-        into.add(predictor, [LogEntry(name, "", facts, prediction, said)])
+        try:
+            into.add(predictor, [LogEntry(name, "", facts, prediction, messages_of(prediction))])
+        except InputError as error:  # it is no fault of the caller's, and its message has a path
+            raise GlveError(str(error)) from error
     if isinstance(prediction, InputError):
         raise prediction
     document = predictor.document(prediction, list(images))

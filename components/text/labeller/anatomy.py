@@ -1,6 +1,7 @@
 """Which quality is said of which part: "normal heart size", "the heart and mediastinum are not enlarged"."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from glve_cedt.components.text.labeller.lexicon import UNLISTED, Meaning
 from glve_cedt.components.text.labeller.scope import BREAKS, JOINERS, PHRASE_ENDS
@@ -10,6 +11,28 @@ FAR = 12  # terms from a part to the quality after it
 LONGEST_LIST = 8
 WHOLE = "chest"  # what "no acute disease" speaks of
 OUTSIDE_THE_LUNGS = frozenset({"bones", "soft_tissues", "thyroid", "abdomen"})
+ENLARGEMENTS = {"heart": "cardiomegaly", "mediastinum": "enlarged_cardiomediastinum"}
+ACUTE = {"atelectasis", "consolidation", "edema", "lung_opacity", "pneumonia"}
+# Calling a key normal or absent also denies these findings. The labeller itself treats them as unrelated subjects.
+RULED_OUT_BY = {
+    "lungs": {*ACUTE, "interstitial_markings", "lung_lesion"},
+    "chest": {"consolidation", "edema", "lung_opacity", "pleural_effusion", "pneumonia", "pneumothorax"},
+    "pleura": {"blunted_angle", "pleural_effusion", "pleural_other", "pneumothorax"},
+    "enlarged_cardiomediastinum": {"cardiomegaly", "mediastinum"},
+    "cardiomegaly": {"heart"},
+    "lung_opacity": {"consolidation", "pneumonia"},
+    "vessels": {"edema"},
+    "aorta": {"aneurysm", "atherosclerosis", "tortuous_aorta"},
+    "diaphragm": {"flat_diaphragm", "raised_diaphragm"},
+    "abdomen": {"free_air"},
+    "soft_tissues": {"subcutaneous_air"},
+    "bones": {"bone_lesion", "dislocation", "fracture"},
+}
+
+
+def ruled_out(normal: Iterable[str]) -> set[str]:
+    """Returns the `normal` subjects, and the findings that are denied by calling them normal or absent."""
+    return {finding for subject in normal for finding in (subject, *RULED_OUT_BY.get(subject, ()))}
 
 
 def descriptions(sentence: Sequence[Meaning]) -> dict[int, int]:
@@ -17,7 +40,7 @@ def descriptions(sentence: Sequence[Meaning]) -> dict[int, int]:
     said: dict[int, int] = {}
     subjects: list[int] = []  # the latest list of parts, which waits for its quality
     for index, term in enumerate(sentence):
-        if term.anatomy and index not in said and not _is_place(sentence, index):
+        if term.anatomy and index not in said and not is_place(sentence, index):
             continues_list = subjects and _in_one_list(sentence, subjects[-1], index)
             subjects = [*subjects[-LONGEST_LIST:], index] if continues_list else [index]
         elif term.findings:
@@ -34,11 +57,15 @@ def descriptions(sentence: Sequence[Meaning]) -> dict[int, int]:
 def parts_outside_the_lungs(sentence: Sequence[Meaning], finding: int) -> frozenset[str]:
     """Returns the parts outside the lungs in which a finding lies: "a breast mass", "a density in the shoulder".
 
-    "A nodule over the fifth rib" lies in the lung, and only projects there.
+    "A nodule over the fifth rib" lies in the lung, and only projects there. Over the neck, no lung lies behind it.
     """
     before, after = sentence[max(finding - NEAR, 0) : finding], sentence[finding + 1 : finding + FAR]
     if any(map(_is_in_the_lungs, before)):
         return frozenset()
+    phrase = takewhile(lambda term: not (term.cues & {"turn", "and"} or _is_in_the_lungs(term)), after)
+    beyond = [term for term in (*before[-1:], *phrase) if "outside_chest" in term.cues]
+    if beyond and not any(map(_is_in_the_lungs, after)):
+        return beyond[0].anatomy or frozenset({"soft_tissues"})
     places = [index for index, term in enumerate(after) if term.cues & {"place", *BREAKS}]
     if places and "inside" in after[places[0]].cues:
         site_end = places[1] if len(places) > 1 else len(after)
@@ -60,7 +87,7 @@ def _has(terms: Sequence[Meaning], *cues: str) -> bool:
     return any(not term.cues.isdisjoint(cues) for term in terms)
 
 
-def _is_place(sentence: Sequence[Meaning], part: int) -> bool:
+def is_place(sentence: Sequence[Meaning], part: int) -> bool:
     """Whether the part only says where something is: "behind the heart"."""
     for term in reversed(sentence[max(part - 3, 0) : part]):
         if not (term.sides or "article" in term.cues):

@@ -7,13 +7,21 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from glve_cedt.components.text.labeller.anatomy import WHOLE, descriptions, parts_outside_the_lungs
+from glve_cedt.components.text.labeller.anatomy import ENLARGEMENTS, WHOLE, descriptions, parts_outside_the_lungs
+from glve_cedt.components.text.labeller.comparisons import CHANGE, denied_as_new, unchanged_subjects
 from glve_cedt.components.text.labeller.forms import field_states
 from glve_cedt.components.text.labeller.language import is_english
 from glve_cedt.components.text.labeller.lexicon import Lexicon, Meaning, Term
-from glve_cedt.components.text.labeller.scope import BREAKS, END, State, sentences, states, without_asides
+from glve_cedt.components.text.labeller.scope import (
+    BREAKS,
+    END,
+    State,
+    sentences,
+    states,
+    with_queries_as_hedges,
+    without_asides,
+)
 
-ENLARGEMENTS = {"heart": "cardiomegaly", "mediastinum": "enlarged_cardiomediastinum"}
 CAN_ENLARGE = {*ENLARGEMENTS, "vessels", "hila", "aorta", "lymph_nodes", "thyroid"}
 ONLY_IN_THE_LUNGS = {"lung_opacity", "lung_lesion", "cavity"}
 DASH = re.compile(r"\s-|-\s|--|[–—=(]")
@@ -29,15 +37,19 @@ class Fact(NamedTuple):
     details: frozenset[str]  # sizes and sides
 
 
-@lru_cache(maxsize=8_192)  # several scores ask about each report
-def facts(text: str, lexicon: Lexicon) -> tuple[Fact, ...]:
+def facts(text: str, lexicon: Lexicon) -> list[Fact]:
     """Returns the report's facts, in the order of the text. Text in another language has none."""
+    return [fact for fact in facts_and_comparisons(text, lexicon) if not fact.subject.startswith(CHANGE)]
+
+
+@lru_cache(maxsize=8_192)  # several scores ask about each report
+def facts_and_comparisons(text: str, lexicon: Lexicon) -> tuple[Fact, ...]:
     scanned = lexicon.scan(text)
     if not is_english(text, scanned, lexicon):
         return ()
     return tuple(
         fact._replace(start=terms[fact.start].start, end=terms[fact.end].end)
-        for terms in map(without_asides, sentences(scanned))
+        for terms in map(without_asides, with_queries_as_hedges(sentences(scanned)))
         for fact in _sentence_facts(tuple(term.meaning for term in terms), _before_dashes(terms, text))
     )
 
@@ -55,6 +67,10 @@ def _before_dashes(terms: Sequence[Term], text: str) -> tuple[int, ...]:
 def _sentence_facts(sentence: tuple[Meaning, ...], dashes: tuple[int, ...]) -> list[Fact]:
     """In these facts, `start` and `end` are the positions of the first and last terms, and not offsets in the text."""
     scoped = states(sentence)
+    unchanged = list(unchanged_subjects(sentence))
+    for index in denied_as_new(sentence, scoped):
+        scoped[index] = State.UNSTATED
+        unchanged += [WHOLE, *sorted(sentence[index].findings)]
     details = _details(sentence)
     described = descriptions(sentence)
     found = []
@@ -74,6 +90,7 @@ def _sentence_facts(sentence: tuple[Meaning, ...], dashes: tuple[int, ...]) -> l
         nothing_abnormal = "abnormal" in term.qualities and state == State.ABSENT and index not in used
         if nothing_abnormal or (state == State.PRESENT and _calls_all_normal(sentence, term)):
             found.append(Fact(WHOLE, State.ABSENT, index, index, frozenset()))
+    found += [Fact(CHANGE + subject, State.ABSENT, 0, len(sentence) - 1, frozenset()) for subject in unchanged]
     return sorted((fact for fact in found if fact.state != State.UNSTATED), key=lambda fact: fact.start)
 
 

@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from glve_cedt.components.text.labeller.facts import facts
+from glve_cedt.components.text.escapes import without_escapes
+from glve_cedt.components.text.labeller.anatomy import WHOLE
+from glve_cedt.components.text.labeller.comparisons import CHANGE, is_left_open
+from glve_cedt.components.text.labeller.facts import facts, facts_and_comparisons
 from glve_cedt.components.text.labeller.lexicon import Lexicon, load_lexicon
 from glve_cedt.components.text.labeller.scope import State
 
@@ -23,6 +26,7 @@ FINDINGS = (
     "support_devices",
     "no_finding",
 )
+MAIN_FINDINGS = ("cardiomegaly", "lung_opacity")  # a report that leaves these open doesn't call the study normal
 PRECEDENCE = (State.ABSENT, State.UNCERTAIN, State.PRESENT)  # "no left effusion, small right effusion" is present
 
 
@@ -42,9 +46,14 @@ def mentions(text: str, lexicon: Lexicon | None = None) -> list[Mention]:
 
 
 def states(text: str, lexicon: Lexicon | None = None) -> dict[str, str]:
-    """Labels each finding or part of the anatomy that the text mentions as present, absent or uncertain."""
-    found = sorted(facts(text, lexicon or load_lexicon()), key=lambda fact: PRECEDENCE.index(fact.state))
-    return {fact.subject: fact.state.value for fact in found}
+    """Labels each finding or part of the anatomy that the text mentions as present, absent or uncertain.
+
+    One that is only unchanged has the label `change_in_NAME`, which is absent.
+    """
+    found = facts_and_comparisons(without_escapes(text), lexicon or load_lexicon())
+    said = {fact.subject: fact.state.value for fact in sorted(found, key=lambda fact: PRECEDENCE.index(fact.state))}
+    is_described = {CHANGE + subject for subject in said if subject != WHOLE}
+    return {subject: state for subject, state in said.items() if subject not in is_described}
 
 
 def label(text: str, lexicon: Lexicon | None = None) -> dict[str, str]:
@@ -60,7 +69,12 @@ def label(text: str, lexicon: Lexicon | None = None) -> dict[str, str]:
 
 def is_normal(said: Mapping[str, str]) -> bool:
     """`said` is the result of `states`. It is empty for a text that the labeller can't parse, which is not normal."""
-    return bool(said) and all(state == State.ABSENT for subject, state in said.items() if subject != "support_devices")
+    compared = (subject.removeprefix(CHANGE) for subject in said if subject.startswith(CHANGE))
+    if any(is_left_open(finding, said) for finding in (*MAIN_FINDINGS, *compared) if finding in FINDINGS):
+        return False
+    return any(not subject.startswith(CHANGE) for subject in said) and all(
+        state == State.ABSENT for subject, state in said.items() if subject != "support_devices"
+    )
 
 
 def stated(text: str, lexicon: Lexicon | None = None) -> frozenset[str]:

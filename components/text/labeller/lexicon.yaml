@@ -165,7 +165,7 @@ anatomy:
   soft_tissues: [soft tissue, breast, axilla, axillary, neck, chest wall, skin]
   lymph_nodes: [(mediastinal|hilar|) (lymph|) node]
   thyroid: [thyroid, goiter]
-  abdomen: [abdomen, abdominal, bowel, stomach, liver, spleen, upper quadrant, gallbladder, kidney, colon]
+  abdomen: [abdomen, abdominal, luq, ruq, epigastrium, bowel, stomach, liver, spleen, upper quadrant, gallbladder, kidney, colon]
   chest: [cardiopulmonary, intrathoracic, chest]
 
 # What is said of anatomy.
@@ -263,11 +263,29 @@ cues:
     - (may|might|could|can) (obscure|mask|hide|miss|mimic)
     - (thoracotomy|lobectomy|pneumonectomy|mastectomy|resection|excision) for
     - to (ensure|document|confirm|assess|evaluate)
-    - (hx|h/o|r/o|rule out|to exclude|risk of|risk for|in case of|treated for|treatment for)
+    - (hx|h/o|r/o|rule out|to r/o|to rule out|to exclude|risk of|risk for|in case of|treated for|treatment for)
     - (evaluate|evaluation|eval|assess|assessment|screening|correlate|correlation|monitor|look|check) (clinically|) for
     - (evaluation|detection|assessment) of
     - (sensitive|insensitive|sensitivity) (for|to|in)
     - (if|whether) (there is|there are|there remains|)
+  # Those of them that are a hedge once the report has stated a finding.
+  rule_out: [r/o, rule out]
+  # Denying a finding after these says nothing of what was there before.
+  new:
+    - (new|newly|developing|enlarging|worsening|increasing|growing|progressive|progressing)
+    - (interval|) (development|appearance) of (a|an|any|) new
+    - interval development of
+  # A part that is only called so, or else the whole study, is not known to be normal.
+  unchanged:
+    - (unchanged|stable|unaltered|static|not changed|as before|similar to|same as)
+    - as (on|in) (the|) (prior|previous|earlier|last|comparison)
+    - (no|without|little) (evidence of|) (significant|substantial|appreciable|relevant|definite|major|acute|overall|) (interval|) (change|difference) (in|)
+  rest_unchanged:
+    - no (other|further|additional) (significant|substantial|appreciable|relevant|) (interval|) (change|difference)
+    - otherwise (,|) (there is|there has|) (no|little) (significant|substantial|appreciable|relevant|) (interval|) (change|difference)
+    - otherwise (,|) (unchanged|stable|unaltered|as before|similar|not changed)
+    - (rest|remainder|everything else|all else) (of the|) (exam|examination|study|film|chest|finding|) (is|are|remain|appear|) (unchanged|stable|as before)
+    - (other|remaining) finding (is|are|remain|appear|) (unchanged|stable|as before)
   # Sections that are skipped, and those that end the skipping.
   history_heading:
     - "(history|indication|hx|reason for exam|reason for examination|reason for study|comparison|technique|recommendation):"
@@ -279,6 +297,7 @@ cues:
   turn:
     - (but|however|although|though|yet|except|whereas|while|otherwise|with|after|following|despite|since|because|given|so)
     - (apart from|aside from|other than|besides|status post|s/p)
+    - otherwise (,|) (unchanged|stable|unaltered|as before|similar|not changed)
     - there (is|are|was|were|has|have|remain|appear)
   comma: [","]
   and: [and, "&", as well as, plus]
@@ -315,6 +334,13 @@ cues:
   # Those of them after which a finding lies in the part, and not just in front of it.
   inside: [in, within]
   tissue: [soft tissue]
+  # Where no lung lies behind a shadow.
+  outside_chest:
+    - (abdomen|abdominal|upper quadrant|luq|ruq|epigastrium|stomach|bowel|colon|kidney|gallbladder|spleen|liver|flank)
+    - (neck|thyroid|shoulder|humerus|humeral|glenoid|arm|axilla|axillary|jaw|chin)
+    - (subdiaphragmatic|infradiaphragmatic|extrathoracic)
+    - (below|beneath|under|inferior to) (the|) (right|left|) (diaphragm|hemidiaphragm)
+    - (outside|outside of|external to) (the|) (chest|thorax|patient|lung|body)
   # Where in the lungs.
   lung_zone: [lobe, zone, base, basal, basilar, apex, apical, apices, retrocardiac, perihilar, midlung, interspace]
   # Single words that show a text to be in another language.
@@ -331,11 +357,11 @@ cues:
     - (significantly|substantially|appreciably|grossly|radiographically|essentially|still|readily|now|reliably|safely)
   # Phrases that only look like a finding or a cue.
   ignore:
-    - (no|without) (evidence of|) (significant|substantial|appreciable|relevant|definite|major|) (interval|) (change|difference)
     - (no|without) (evidence of|) (significant|substantial|appreciable|relevant|further|) (interval|) (increase|decrease)
     - (no|without) (evidence of|) (significant|substantial|appreciable|) (interval|) (improvement|worsening|progression)
+    - not yet changed
     - (no|without) (complete|interval|) resolution
-    - not (yet|) (changed|decreased|improved|worsened|resolved|cleared|removed|only)
+    - not (yet|) (decreased|improved|worsened|resolved|cleared|removed|only)
     - not (seen|present|identified|visualized|visible|evident) (previously|before)
     - not (seen|present|identified|visualized|visible|evident) (on|in) (the|) (prior|previous|earlier|comparison|lateral)
     - not (well|as well) (seen|visualized|evaluated|assessed|demonstrated)

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from glve_cedt.components.text.labeller.marks import marks
+
 MAX_CHOICES = 5_000
 MAX_WORDS = 12
 
@@ -30,10 +32,25 @@ class Token(NamedTuple):
 
 
 def tokens(text: str) -> Iterator[Token]:
+    marked = []
+    for (start, end), words in marks(text):
+        text = text[:start] + " " * (end - start) + text[end:]
+        marked += [Token(word, start, end) for word in words]
     if "." not in text:  # with no full stops, it is the lines that are the sentences
         text = LINE_END.sub(lambda end: ";" * len(end[0]), text)
-    for match in TOKEN.finditer(text):
-        yield Token(MARKS[match.lastgroup] if match.lastgroup else singular(match[0]), *match.span())
+    found = (
+        Token(MARKS[match.lastgroup] if match.lastgroup else singular(match[0]), *match.span())
+        for match in TOKEN.finditer(text)
+    )
+    return _merged(found, marked) if marked else found
+
+
+def _merged(found: Iterator[Token], marked: list[Token]) -> Iterator[Token]:
+    """A mark brings its own colon, which takes the place of the text's."""
+    merged = sorted((*found, *marked), key=lambda token: token.start)
+    for token, following in itertools.zip_longest(merged, merged[1:]):
+        if not (token.word in ":?" and following and following.word == ":"):
+            yield token
 
 
 @lru_cache(maxsize=20_000)

@@ -1,6 +1,6 @@
 """How far each negation, hedge and mention of history reaches in a sentence."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -28,6 +28,7 @@ JOINERS = frozenset({"comma", "and", "or"})
 BREAKS = JOINERS | {"turn"}
 PHRASE_ENDS = BREAKS | {"sentence_end", "verb", "place", "negation_before"}
 LONGEST_ASIDE = 12  # terms
+HEDGE = Meaning(cues=frozenset({"hedge_before", "hedge_after", "opener"}))
 END = Meaning(cues=frozenset({"turn"}))  # stands in for the terms before and after a sentence
 
 
@@ -55,6 +56,19 @@ def states(sentence: Sequence[Meaning]) -> list[State]:
     for index, state in (*_backwards(sentence, looks_back), *_alternatives(sentence)):
         result[index] = max(result[index], state, key=FORCE)
     return result
+
+
+def with_queries_as_hedges(sentences: Iterable[Sequence[Term]]) -> Iterator[list[Term]]:
+    """Alone, "r/o pneumonia" is the referrer's question. After a finding, it is the radiologist's hedge."""
+    follows_finding = False
+    for sentence in sentences:
+        terms, is_flat = [], True
+        for term in sentence:
+            cues = term.meaning.cues
+            terms.append(term._replace(meaning=HEDGE) if follows_finding and "rule_out" in cues else term)
+            is_flat = "turn" in cues or (is_flat and cues.isdisjoint(BEFORE))
+            follows_finding |= is_flat and bool(term.meaning.findings)
+        yield terms
 
 
 def without_asides(terms: Sequence[Term]) -> list[Term]:

@@ -10,7 +10,8 @@ from glve_cedt.components.data.truth import BROADER_FINDING
 from glve_cedt.components.reader.assessment import Assessment, with_state
 from glve_cedt.components.reader.states import NOT_ASSESSED, POSSIBLE, STATED, kinds_of
 from glve_cedt.components.text.certainty import Certainty, certainty_of, qualified
-from glve_cedt.components.text.sentences import RULED_OUT_BY, Sentence, ruled_out, sentences
+from glve_cedt.components.text.labeller.anatomy import RULED_OUT_BY, ruled_out
+from glve_cedt.components.text.sentences import Sentence, sentences
 from glve_cedt.components.text.wording import listed
 from glve_cedt.components.writer.editor.finding_names import LUNGS, PERTINENT, REGIONS, noun, place
 from glve_cedt.components.writer.editor.plain_sentences import PLAIN

@@ -65,3 +65,25 @@ def test_a_report_doesnt_teach_the_kinds_that_the_labeller_cant_tell_apart(repor
 )
 def test_given_labels_come_before_the_reports_and_the_rest_is_unknown(study, expected):
     assert_truth(study, ["lung_lesion", "cardiomegaly", "fracture"], expected)
+
+
+@pytest.mark.parametrize(
+    ("report", "expected"),
+    [
+        ("No new consolidation.", "? ? ? ?"),
+        ("The feeding tube ends in the stomach. Otherwise no change.", "? ? ? ?"),
+        ("No pneumothorax. No other interval change.", "? ? 0 ?"),
+        ("No pneumothorax. The rest is as on the previous film.", "? ? 0 ?"),
+        ("The tube is in the trachea. The heart and lungs are unchanged.", "? ? ? ?"),
+        ("Stable heart size. The lungs are clear.", "? 0 0 ?"),
+        ("The heart is normal and the lungs are clear. No new pneumothorax.", "0 0 ? ?"),
+        ("Stable cardiomegaly, no other change.", "1 ? ? 0"),
+        ("Stable cardiomegaly.", "1 0 0 0"),
+        ("The heart is normal and unchanged. The lungs are clear.", "0 0 0 1"),
+    ],
+)
+def test_what_is_only_unchanged_is_unknown(report, expected):
+    labels = as_labels(states(report))
+    findings = ("cardiomegaly", "consolidation", "pneumothorax", "no_finding")
+    [truth] = truth_of([Study("1", "1", "train", report=report, report_labels=labels)], findings)
+    assert " ".join(f"{value:.0f}".replace("nan", "?") for value in truth) == expected

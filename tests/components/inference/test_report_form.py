@@ -13,8 +13,9 @@ from glve_cedt.components.inference.report_form import WHY_UNREAD, grounded_sect
 from glve_cedt.components.reader.assessment import as_assessment, assessed_names, with_state
 from glve_cedt.components.reader.states import make_agree
 from glve_cedt.components.text.certainty import Certainty, qualified
+from glve_cedt.components.text.labeller.anatomy import ruled_out
 from glve_cedt.components.text.labeller.labels import asserted, denied, states
-from glve_cedt.components.text.sentences import ruled_out, sentences
+from glve_cedt.components.text.sentences import sentences
 from glve_cedt.components.writer.editor.claims import PARTS, Claims, broadened
 from glve_cedt.components.writer.editor.editor import Editor
 from glve_cedt.components.writer.editor.plain_sentences import PLAIN

@@ -3,6 +3,7 @@ import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import pandas as pd
 import pyarrow.parquet as pq
@@ -22,6 +23,7 @@ from glve_cedt.components.release.references import find_version
 from glve_cedt.components.serving.http.server import create_app
 from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage import s3
 from glve_cedt.infra.storage.patient_key import key_check
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -117,7 +119,10 @@ def test_a_file_of_format_1_is_read_and_merged_with_new_ones(predictor, workspac
     [path] = log.files()
     described = json.dumps({"format_version": 1, "key_check": key_check(log.secret)})
     pq.write_table(
-        pq.read_table(path).drop_columns(["warnings", "unverified"]).replace_schema_metadata({"glve": described}), path
+        pq.read_table(path)
+        .drop_columns(["warnings", "unverified", "revision"])
+        .replace_schema_metadata({"glve": described}),
+        path,
     )
     assert read(log, predictor).versions[version_of(predictor)].bounds is None
     for name in "12":
@@ -145,8 +150,74 @@ def test_signed_reports_join_by_accession_under_any_header_and_never_reach_the_d
         return join_reports(str(tmp_path / "signed.csv"), (), read(log, predictor), log, None)
 
     assert joined("A77").studies[0].report_labels == (("edema", "present"),) and not joined("A77").failure
-    assert "No signed report joined a logged study" in joined("A78").failure
+    with pytest.raises(InputError, match=r"No row of .* joined a logged study \(.*report of no logged study"):
+        joined("A78")
     assert not any(b"Marlowe" in path.read_bytes() for path in workspace.root.rglob("*") if path.is_file())
+
+
+def test_accession_numbers_join_as_spreadsheets_save_them_and_only_to_their_patient(
+    predictor, workspace, phantom_studies, tmp_path
+):
+    log, prediction = PredictionLog(workspace, None), predictor.read(phantom_studies[0].images[0].uri)
+    log.add(predictor, [LogEntry(str(at), "", StudyFacts("", f"0045{at}", "007"), prediction) for at in range(7)])
+    numbers = ["450", "00451.0", '="00452"', "'00453", "00459, 00454", "00455", "00456"]
+    rows = [{"Accession Number": number, "Patient MRN": "7", "Status": "F", "Report": "Edema."} for number in numbers]
+    rows[5]["Patient MRN"], rows[6]["Status"] = "8", "P"
+    layouts.write_table(tmp_path / "signed.csv", rows)
+    signed = join_reports(str(tmp_path / "signed.csv"), (), read(log, predictor), log, None)
+    assert len(signed.studies) == 5 and signed.left_out == {"report of another patient": 1, "report not signed": 1}
+
+
+def test_predict_reads_a_folder_again_where_its_films_have_changed(
+    small_model, predictor, glve_here, workspace, tmp_path
+):
+    case = next(case for case in layouts.cases(30) if len(case.views) == 2 and case.views[0] == "PA")
+
+    def views_after_predicting():
+        glve_here("predict", tmp_path / "export", "--log", f"--model={small_model.exported}", home=workspace.root)
+        return pd.read_parquet(workspace.predictions).sort_values("logged_at")["views"].fillna("").tolist()
+
+    layouts.write_dicom(tmp_path / "export" / "0", case, 0)
+    assert views_after_predicting() == ["frontal"]
+    layouts.write_dicom(tmp_path / "export" / "1", case, 1)
+    assert views_after_predicting() == views_after_predicting() == ["frontal", "frontal and lateral"]
+    (tmp_path / "export" / "0").unlink()
+    assert len(views_after_predicting()) == 2, "the lateral alone is only a part of the study"
+    layouts.write_rejection_note(tmp_path / "export" / "note", case, 1)
+    assert len(views_after_predicting()) == 3 and read(PredictionLog(workspace, None), predictor) is None
+
+
+def test_on_s3_writing_lists_the_log_once_and_a_reader_lists_again_after_a_merge(
+    predictor, workspace, phantom_studies, bucket, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("GLVE_PATIENT_KEY", "the same on both machines")
+    monkeypatch.setattr(log_module, "MERGED_AT", 5)
+    writer, prediction = PredictionLog(workspace, bucket).check(), predictor.read(phantom_studies[0].images[0].uri)
+    list_objects, listings = s3.list_objects, []
+
+    def add(name):
+        writer.add(predictor, [LogEntry(name, "", StudyFacts(), prediction)])
+
+    def merged_just_after(uri):
+        listings.append(list_objects(uri))
+        if len(listings) == 1:
+            monkeypatch.setattr(s3, "list_objects", list_objects)
+            add("last")
+        return listings[-1]
+
+    monkeypatch.setattr(s3, "list_objects", merged_just_after)
+    for name in "01234":
+        add(name)
+    assert not listings
+    assert len(read(PredictionLog(Workspace(tmp_path / "other"), bucket), predictor)) == 6 and len(listings[0]) == 5
+
+
+def test_a_damaged_log_gives_503_without_a_path(predictor, workspace, phantom_studies):
+    client = TestClient(create_app(lambda: predictor, PredictionLog(workspace, None)), base_url="http://127.0.0.1")
+    (workspace.predictions / "version").mkdir(parents=True)
+    (workspace.predictions / "version" / "0-damaged.parquet").write_bytes(b"cut")
+    answer = client.post("/predict", files={"image1": Path(phantom_studies[0].images[0].uri).read_bytes()})
+    assert answer.status_code == 503 and "damaged" not in answer.text and str(workspace.root) not in answer.text
 
 
 def test_a_followed_alias_takes_up_a_promotion_and_a_rollback_but_no_broken_version(

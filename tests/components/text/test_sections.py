@@ -143,3 +143,16 @@ def test_an_addendum_is_added_and_what_it_withdraws_is_gone(report, findings, im
 )
 def test_only_what_is_said_of_the_image_stays(written, kept):
     assert split_sections(f"HISTORY: Cough\nOBSERVATION: {written}")[:3] == (kept, "", "Cough")
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        r"FINDINGS: The heart is enlarged.\X0D\\X0A\No pneumothorax.",
+        r"\H\FINDINGS:\N\The heart is enlarged.\.sp 2\\H\No\N\pneumothorax.",
+        r"FINDINGS: The heart is enlarged.\r\nNo pneumothorax.",
+        r"{\rtf1\ansi{\fonttbl{\f0 Arial;}}\b FINDINGS:\b0\par The heart is enlarged.\par No pneumothorax.\par}",
+    ],
+)
+def test_hl7_escapes_and_rtf_lose_no_letter(report):
+    assert split_sections(report).findings == "The heart is enlarged. No pneumothorax."
