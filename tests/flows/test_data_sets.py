@@ -1,6 +1,7 @@
 """The layouts of the data sets, from `--data` to a registered model."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from fixtures import layouts
@@ -35,6 +36,14 @@ def test_a_set_without_a_test_split_is_scored_on_validation_alone(workspace, tmp
     manifest = ingest("chexpert", str(layouts.chexpert_plus(tmp_path / "set", layouts.cases(20))), workspace)
     session, _ = for_training(Session(load_settings("tiny")), Data((), (manifest,), manifest, ()))
     assert session.splits == ("val",)
+
+
+@pytest.mark.parametrize(("overrides", "length"), [([], 160), (["text.max_tokens=60"], 60)])
+def test_a_users_own_reports_set_their_length_unless_the_user_has(workspace, tmp_path, overrides, length):
+    cases = [replace(case, report="The lungs are clear. " * 30) for case in layouts.cases(20)]
+    manifest = ingest("dicom", layouts.dicom(tmp_path / "set", cases), workspace)
+    session, _ = for_training(Session(load_settings("tiny", overrides=overrides)), Data((), (manifest,), manifest, ()))
+    assert session.settings.text.max_tokens == length
 
 
 def test_a_dicom_export_alone_gives_a_model_that_knows_no_name(answer, workspace, registry_of, tmp_path):

@@ -14,6 +14,7 @@ from pydicom.pixels import apply_color_lut, pixel_array
 from glve_cedt.components.data.images import gdcm_jpeg
 from glve_cedt.components.data.images.dicom_headers import header_of
 from glve_cedt.components.data.images.grey_levels import (
+    SAMPLED_PIXELS,
     Histogram,
     eight_bits,
     luminance,
@@ -57,15 +58,15 @@ def decode_dicom(data: bytes, name: str) -> Radiograph:
 
     histogram = Histogram.of(stored)
     anatomy = _without_padding(histogram.values, dicom)
-    counts = histogram.counts * anatomy
     values = _modality_values(histogram.values, dicom)
     shown = _windowed(values, dicom)
     warnings = []
-    if shown is not None and not shows_the_anatomy(values, shown, counts):
+    if shown is not None and not shows_the_anatomy(values, shown, histogram.counts(SAMPLED_PIXELS) * anatomy):
         shown = None
         warnings.append(f"{name} has a DICOM window that doesn't fit its pixels, so the window was ignored.")
     if shown is None:
-        shown = values / 255 if values is histogram.values and dicom.BitsStored == 8 else stretched(values, counts)
+        has_grey_levels = values is histogram.values and dicom.BitsStored == 8
+        shown = values / 255 if has_grey_levels else stretched(values, histogram.counts() * anatomy)
     grey = eight_bits(shown)
     if dicom.PhotometricInterpretation == "MONOCHROME1" or dicom.get("PresentationLUTShape") == "INVERSE":
         grey = 255 - grey  # only once, since the standard requires a MONOCHROME1 radiograph to say INVERSE too
@@ -143,6 +144,11 @@ def _stored_values(dicom: Dataset, name: str) -> np.ndarray:
         raise InputError(f"{name} is compressed as {kind}, which isn't read. Export it uncompressed.")
     if syntax in CODECS:
         _decompress(dicom, CODECS[syntax])
+    # Where no bit above the stored ones is set, the file's own bytes will do, which spares a copy of the film.
+    if syntax in uid.UncompressedTransferSyntaxes and dicom.SamplesPerPixel == 1 and not dicom.PixelRepresentation:
+        stored = pixel_array(dicom, view_only=True, correct_unused_bits=False)
+        if stored.dtype.isnative and int(stored.max()) < 2**dicom.BitsStored:
+            return stored
     return pixel_array(dicom, decoding_plugin=PLUGINS.get(syntax, ""))
 
 

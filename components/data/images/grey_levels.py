@@ -5,6 +5,7 @@ hot pixels, markers and padding lie far outside it. So the range comes from the 
 """
 
 import math
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ MARGIN = 0.25  # of the bulk's width. A value further from the bulk is an outlie
 STRAY_SHARE = 2**-18  # of the pixels. A rarer value, such as a dead pixel's, says nothing of the bit depth.
 MIN_CONTRAST = 0.25  # of the grey scale, for the bulk under a window
 MAX_CLIPPED = 0.75  # of the pixels, at one end of a window
+SAMPLED_PIXELS = 2**17  # enough to judge a window or a contrast by
 BAND_PIXELS = 2**17
 WIDENINGS = (2, 4, 8, 16, 32, 64, 128, 256, 257)  # the factors by which programs save 8 bits in more
 
@@ -22,24 +24,34 @@ WIDENINGS = (2, 4, 8, 16, 32, 64, 128, 256, 257)  # the factors by which program
 class Histogram(NamedTuple):
     """An image's distinct values. A film has millions of pixels but only thousands of these, so they are worked on."""
 
-    values: np.ndarray
-    counts: np.ndarray
-    places: np.ndarray  # each pixel's place in `values`
+    values: np.ndarray  # ascending
+    codes: np.ndarray  # an unsigned number for each value
+    coded: np.ndarray  # the image, in those numbers
 
     @classmethod
     def of(cls, pixels: np.ndarray) -> "Histogram":
         if pixels.dtype.kind == "f" or pixels.itemsize > 2:
-            values, places, counts = np.unique(pixels, return_inverse=True, return_counts=True)
-            return cls(values, counts, places)
-        least = int(pixels.min())
-        places = (pixels - pixels.dtype.type(least)).view(f"u{pixels.itemsize}")  # a signed overflow wraps rightly
-        length = int(places.max()) + 1
-        counts = np.sum([np.bincount(band.ravel(), minlength=length) for band in _bands(places)], axis=0)
-        return cls((least + np.arange(len(counts))).astype(pixels.dtype), counts, places)
+            values, places = np.unique(pixels, return_inverse=True)
+            return cls(values, np.arange(len(values)), places)
+        values, unsigned = (
+            np.arange(int(pixels.min()), int(pixels.max()) + 1).astype(pixels.dtype),
+            f"u{pixels.itemsize}",
+        )
+        return cls(values, values.view(unsigned), pixels.view(unsigned))
+
+    def counts(self, most_pixels: float = math.inf) -> np.ndarray:
+        """Of each value: in the whole image or, if that has more than `most_pixels`, on a grid of about so many."""
+        step, length = max(1, int(math.sqrt(self.coded.size / most_pixels))), int(self.codes.max()) + 1
+        counted = (np.bincount(band.ravel(), minlength=length) for band in _bands(self.coded[::step, ::step]))
+        return reduce(np.add, counted)[self.codes]
 
     def image(self, greys: np.ndarray) -> np.ndarray:
         """The image in which each value is replaced by its entry of `greys`."""
-        return np.concatenate([greys.take(band) for band in _bands(self.places)])
+        table, image = np.zeros(int(self.codes.max()) + 1, np.uint8), np.empty(self.coded.shape, np.uint8)
+        table[self.codes] = greys
+        for band, out in zip(_bands(self.coded), _bands(image), strict=True):
+            table.take(band, out=out, mode="wrap")  # the default mode would copy its output
+        return image
 
 
 def _bands(pixels: np.ndarray) -> list[np.ndarray]:
@@ -50,7 +62,7 @@ def _bands(pixels: np.ndarray) -> list[np.ndarray]:
 def stretched_image(pixels: np.ndarray) -> np.ndarray:
     """To 8 bits, by `stretched`."""
     histogram = Histogram.of(pixels)
-    return histogram.image(eight_bits(stretched(histogram.values, histogram.counts * np.isfinite(histogram.values))))
+    return histogram.image(eight_bits(stretched(histogram.values, histogram.counts() * np.isfinite(histogram.values))))
 
 
 def stretched(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -77,7 +89,9 @@ def shows_the_anatomy(values: np.ndarray, windowed: np.ndarray, counts: np.ndarr
 
 def contrast(image: Image.Image) -> float:
     """The grey levels between the BULK percentiles of an 8-bit image."""
-    low, high = _bulk(np.arange(256), np.array(image.histogram()))
+    step = max(1, int(math.sqrt(image.width * image.height / SAMPLED_PIXELS)))
+    sample = image.resize((max(1, image.width // step), max(1, image.height // step)), Image.Resampling.NEAREST)
+    low, high = _bulk(np.arange(256), np.array(sample.histogram()))
     return high - low
 
 

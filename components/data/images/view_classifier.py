@@ -14,12 +14,14 @@ from safetensors.numpy import load_file
 WEIGHTS = Path(__file__).with_suffix(".safetensors")
 SIZE = 32
 WIDTHS = (16, 24, 32)  # of the convolutions, each 3 × 3 with a stride of 2
-TRIM_SIZE = 96
+TRIM_SIZE, SAMPLED_SIZE = 96, 576
 BORDER_RANGE = 12  # grey levels within which a row or column counts as blank
 
 
 def thumbnail(image: Image.Image) -> np.ndarray:
     """A [SIZE, SIZE] copy from 0 to 1, without blank borders: exports pad a film to the shape of a screen."""
+    if min(image.size) > 2 * SAMPLED_SIZE:  # a full-size film has pixels to spare
+        image = image.resize((SAMPLED_SIZE, SAMPLED_SIZE), Image.Resampling.NEAREST)
     small = image.resize((TRIM_SIZE, TRIM_SIZE), Image.Resampling.BOX, reducing_gap=4)
     values = np.asarray(small)
     columns = np.flatnonzero(np.ptp(values, axis=0) > BORDER_RANGE)

@@ -11,7 +11,7 @@ from pathlib import Path
 from glve_cedt.components.data.images.loading import SUFFIXES
 from glve_cedt.components.data.ingestion.archives import is_archive, is_unpacked_among, unpack
 from glve_cedt.components.data.tables.messages import SUFFIXES as MESSAGE_SUFFIXES
-from glve_cedt.components.data.tables.messages import is_message_file
+from glve_cedt.components.data.tables.messages import holds_messages
 from glve_cedt.components.data.tables.table import SUFFIXES as TABLE_SUFFIXES
 from glve_cedt.components.data.tables.table import has_columns
 from glve_cedt.infra.errors import InputError
@@ -43,7 +43,7 @@ class Source:
         for name in names:
             if found := self.named(re.escape(name)):
                 return found
-        tables = [*self.ending_in(*TABLE_SUFFIXES), *filter(is_message_file, self.ending_in(*MESSAGE_SUFFIXES))]
+        tables = [*self.ending_in(*TABLE_SUFFIXES), *filter(holds_messages, self.ending_in(*MESSAGE_SUFFIXES))]
         return self.only([path for path in tables if has_columns(path, columns, optional)])
 
     def named(self, pattern: str, suffixes: tuple[str, ...] = TABLE_SUFFIXES) -> Path | None:

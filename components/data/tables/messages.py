@@ -34,7 +34,20 @@ class Message(NamedTuple):
     report: str
 
 
-def is_message_file(path: Path) -> bool:
+def holds_messages(path: Path) -> bool:
+    """Whether it is such a file, or a folder with a file for each message."""
+    return any(_files(path))
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        return filter(_is_message_file, [path])
+    return filter(
+        _is_message_file, sorted(file for file in path.iterdir() if file.suffix.lower() in (*SUFFIXES, ".txt"))
+    )
+
+
+def _is_message_file(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as file:
         head = file.read(65_536).replace(b"\0", b"").decode("ascii", "ignore")
         return bool(HL7_START.match(head) or (head.lstrip().startswith(("{", "[")) and FHIR.search(head)))
@@ -42,9 +55,9 @@ def is_message_file(path: Path) -> bool:
 
 
 def read_messages(path: Path) -> list[Message]:
-    """Of a file, or of a folder with a file for each message. Line 1 is the first report."""
+    """Errors cite the first report as line 1."""
     messages: list[Message] = []
-    for file in filter(is_message_file, sorted(path.rglob("*"))) if path.is_dir() else [path]:
+    for file in _files(path):
         text = read_text(file)
         try:
             messages += _from_hl7(text) if HL7_START.match(text) else _from_fhir(file, list(json_values(file, text)))

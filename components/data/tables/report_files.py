@@ -13,7 +13,7 @@ from glve_cedt.components.data.splits import SPELLINGS as SPLIT_NAMES
 from glve_cedt.components.data.tables import headers, versions
 from glve_cedt.components.data.tables.cells import is_empty
 from glve_cedt.components.data.tables.frames import FrameTable
-from glve_cedt.components.data.tables.messages import is_message_file
+from glve_cedt.components.data.tables.messages import holds_messages
 from glve_cedt.components.data.tables.report_output import unescaped
 from glve_cedt.components.data.tables.table import Row, Table, read_table
 from glve_cedt.components.data.tables.table_files import json_values, read_text
@@ -128,7 +128,7 @@ def _read(
     path: Source, side_names: Sequence[str], section: str | None, with_split: bool, needs_ids: bool = True
 ) -> list[ReportRow]:
     """`side_names` are the headers for one side of a comparison: predictions or references."""
-    is_json = _suffix(path) in (".json", ".jsonl", ".ndjson") and not is_message_file(Path(str(path)))
+    is_json = _suffix(path) in (".json", ".jsonl", ".ndjson") and not holds_messages(Path(str(path)))
     rows = (
         list(_json_rows(Path(str(path)), side_names))
         if is_json

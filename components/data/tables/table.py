@@ -11,7 +11,7 @@ from typing import NamedTuple
 from glve_cedt.components.data.tables.cells import identifier, is_empty
 from glve_cedt.components.data.tables.frames import FrameTable
 from glve_cedt.components.data.tables.headers import plain
-from glve_cedt.components.data.tables.messages import Message, is_message_file, read_messages
+from glve_cedt.components.data.tables.messages import Message, holds_messages, read_messages
 from glve_cedt.components.data.tables.table_files import WORKBOOK_SUFFIXES, read_sheets, read_text
 from glve_cedt.infra.errors import InputError
 
@@ -146,7 +146,7 @@ def _find_sheet(path: Path | FrameTable, spellings: Mapping[str, list[str]], opt
 
     if isinstance(path, FrameTable):
         by_sheet = {"": [Sheet(path.titles, enumerate(path.rows, start=1))]}
-    elif path.is_dir() or is_message_file(path):
+    elif holds_messages(path):
         by_sheet = {"": [Sheet(list(Message._fields), enumerate(map(list, read_messages(path)), start=1))]}
     elif path.suffix.lower() in WORKBOOK_SUFFIXES:
         by_sheet = _workbook_candidates(path)

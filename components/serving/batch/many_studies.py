@@ -1,7 +1,8 @@
-"""Reports for many studies: other processes decode their files ahead, and the networks take them in batches."""
+"""Reports for many studies: their files are decoded on every core, and the networks take them in batches."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import chain, compress, islice
 from pathlib import Path
@@ -9,12 +10,12 @@ from typing import Any, NamedTuple
 
 from glve_cedt.components.data.images.dicom_headers import read_header
 from glve_cedt.components.data.images.films import Withdrawn
-from glve_cedt.components.data.parallel import map_in_threads, read_ahead
+from glve_cedt.components.data.parallel import in_batches, map_in_threads, read_ahead
 from glve_cedt.components.data.study_facts import StudyFacts
 from glve_cedt.components.inference.predictor import Prediction, Predictor
 from glve_cedt.components.inference.study_images import NotAChest, PreparedStudy
 from glve_cedt.components.monitoring.log import LogEntry, PredictionLog, messages_of
-from glve_cedt.components.serving.batch.decoding import decode
+from glve_cedt.components.serving.batch.decoding import Decoded, decode
 from glve_cedt.components.serving.batch.study_list import GivenStudy, Studies
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.progress import track
@@ -83,10 +84,9 @@ def read_each(
 
     A batch is logged once its answers have been taken, so the caller can first put them where they last.
     """
-    work, entries = partial(decode, predictor.decoder), list(wanted.items())
-    with read_ahead(work, entries, BATCH, in_threads or len(entries) <= BATCH) as decoding:
+    with _decoding(predictor, list(wanted.items()), in_threads) as decoding:
         predictor.load_networks(with_crops)
-        decoded = chain.from_iterable(track(decoding, "Writing reports", len(entries)))
+        decoded = chain.from_iterable(track(decoding, "Writing reports", len(wanted)))
         while batch := list(islice(decoded, BATCH)):
             predictions = predictor.read_decoded([entry.study for entry in batch], with_crops)
             answers = [
@@ -99,6 +99,17 @@ def read_each(
                     answer for answer in answers if isinstance(answer.prediction, Prediction | NotAChest | Withdrawn)
                 ]
                 into.add(predictor, [answer.log_entry for answer in final])
+
+
+def _decoding(
+    predictor: Predictor, entries: Sequence[tuple[str, GivenStudy]], in_threads: bool
+) -> AbstractContextManager[Iterator[list[Decoded]]]:
+    """Beside a GPU the files are decoded ahead. On a CPU that would stall the networks' threads, so they take turns."""
+    work = partial(decode, predictor.decoder)
+    if predictor.model.device.type != "cpu":
+        return read_ahead(work, entries, BATCH, in_threads or len(entries) <= BATCH)
+    batches = (list(map_in_threads(work, batch, None)) for batch in in_batches(entries, BATCH))
+    return nullcontext(chain.from_iterable(batches))
 
 
 def _name(id: str, study: GivenStudy) -> str:

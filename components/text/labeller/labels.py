@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from glve_cedt.components.text.escapes import without_escapes
 from glve_cedt.components.text.labeller.anatomy import WHOLE
 from glve_cedt.components.text.labeller.comparisons import CHANGE, is_left_open
 from glve_cedt.components.text.labeller.facts import facts, facts_and_comparisons
@@ -50,7 +49,7 @@ def states(text: str, lexicon: Lexicon | None = None) -> dict[str, str]:
 
     One that is only unchanged has the label `change_in_NAME`, which is absent.
     """
-    found = facts_and_comparisons(without_escapes(text), lexicon or load_lexicon())
+    found = facts_and_comparisons(text, lexicon or load_lexicon())
     said = {fact.subject: fact.state.value for fact in sorted(found, key=lambda fact: PRECEDENCE.index(fact.state))}
     is_described = {CHANGE + subject for subject in said if subject != WHOLE}
     return {subject: state for subject, state in said.items() if subject not in is_described}

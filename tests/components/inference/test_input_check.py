@@ -8,6 +8,7 @@ from pydicom.uid import SecondaryCaptureImageStorage
 
 import glve_cedt
 from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom
+from glve_cedt.components.data.images.loading import to_square
 from glve_cedt.components.reader.input_check import non_chests
 from glve_cedt.components.reader.input_check.model import OUTLINES, THUMBNAIL
 from glve_cedt.components.serving.batch.many_studies import read_each
@@ -108,3 +109,10 @@ def test_real_chest_films_get_through_a_check_that_knows_only_phantoms(predictor
     films = sorted((shared_data / "guangzhou/images").iterdir())[::30]
     unchecked = predictor.with_options(input_check=False)
     assert share_warned(unchecked, films, "failed") == 0 and share_warned(unchecked, films, "is unlike") >= 0.9
+
+
+def test_only_a_chest_is_told_to_be_set_upright_or_inverted(predictor):
+    random, check = np.random.default_rng(2**40), predictor.model.reader.input_check
+    images = [kind(film, random) for film in phantoms() for kind in (non_chests.limb, non_chests.pelvis)]
+    judged = check.judge([to_square(image, check.spec.backbone.resize) for image in images])
+    assert not any((faults.turned or faults.inverted) and not faults.not_chest for faults in judged)

@@ -129,11 +129,13 @@ def test_each_library_that_a_step_imports_is_known_to_decide_its_numbers_or_not(
         "charset_normalizer",
         "dateutil",
         "filelock",
+        "hl7",
         "huggingface_hub",
         "joblib",
         "pyarrow",
         "python_calamine",
         "safetensors",
+        "striprtf",
         "yaml",
     }
     modules = imported_modules(*STEPS.values())

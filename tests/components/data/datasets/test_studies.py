@@ -204,7 +204,8 @@ def test_a_column_that_cant_be_used_is_named(team, workspace, header, columns, c
 def test_whole_reports_are_counted_shown_and_measured(team, glve_here, workspace):
     long = export("one line", "The lungs are clear. " * 20, "Normal chest.")
     rows = [f'{split},{split},f{n},,"{long}",{split}' for n, split in (("1.png", "train"), ("2.png", "val"))]
-    done = glve_here("ingest", "studies", team(*rows, "c,c,f3.png,,No mass.,test"), home=workspace.root)
+    table = team(*rows, "c,c,f3.png,,No mass.,test")
+    done = glve_here("ingest", "studies", table, "--set=text.max_tokens=60", home=workspace.root)
     assert "findings: 3; headings: 2; impression: 2; indication: 2" in done.stdout
     before, after = done.stderr.split("as it is stored")
     assert "Okonkwo" in before and "Okonkwo" not in after

@@ -92,3 +92,14 @@ def test_without_attributes_there_is_no_blind_baseline():
     studies = [replace(study, sex="", age=None, projection="PA") for study in ward(random, 100)]
     audit = audit_of(studies, assess(random, studies))
     assert not audit.blind_attributes and audit.findings["edema"]["beats_blind"] is None
+
+
+def test_a_report_with_only_an_impression_counts_in_the_clinical_scores_and_not_in_the_wording():
+    studies = [Study("0", "0", "all", report="The heart is enlarged.")]
+    studies += [Study(id, id, "all", impression="Cardiomegaly.") for id in "123"]
+    reports = {"0": "The heart is enlarged.", **dict.fromkeys("123", "The heart is normal.")}
+    auditor = Auditor(EvaluateSettings(metrics=("bleu", "rouge", "clinical")))
+    audit = auditor.audit(studies, conventional(reports), {"all": {"all": np.ones(4, bool)}})
+    for metrics in (audit.metrics, audit.slices["all"]["all"].metrics):
+        assert (metrics["clinical_micro_f1"], metrics["rouge_l"]) == pytest.approx((0.4, 1))
+    assert audit.with_reports == 1 and json.dumps(audit.to_json(), allow_nan=False)

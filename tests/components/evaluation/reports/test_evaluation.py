@@ -6,7 +6,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.reports.evaluation import Evaluation, compare, constant_study, shuffles
+from glve_cedt.components.evaluation.reports.evaluation import Evaluation, compare, constant_study, evaluate, shuffles
 from glve_cedt.components.evaluation.reports.scorer import Method
 from glve_cedt.components.evaluation.reports.summary import summarise
 from glve_cedt.components.reporting.terminal import summary_text
@@ -177,3 +177,15 @@ def test_one_seed_has_no_standard_deviation(scored, flawed):
     assert summary.to_json()["bleu_4"]["std"] is None
     assert "no standard deviation" in summary_text(summary)
     assert "±" not in summary_text(summary)
+
+
+@pytest.mark.parametrize(
+    ("dataset", "long_ones", "cut"), [("iu-xray", 9, 1), ("", 1, 1), ("", 3, 0), ("studies", 1, 0), ("dicom", 1, 0)]
+)
+def test_references_that_are_cut_are_counted_and_a_users_own_stay_whole(dataset, long_ones, cut):
+    long = "The lungs are clear. " * 20
+    reports = [long] * long_ones + ["Clear lungs."] * (10 - long_ones)
+    studies = [Study(str(at), str(at), "train", report=report, dataset=dataset) for at, report in enumerate(reports)]
+    studies.append(Study("x", "x", "test", report=long, dataset=dataset))
+    evaluation = evaluate({"x": long}, studies, "test", Method(metrics=["bleu"]))
+    assert evaluation.cut_references == cut == (evaluation.metrics["bleu_1"] < 0.99)

@@ -1,9 +1,13 @@
 import multiprocessing
+from functools import partial
+from itertools import chain
 
 import numpy as np
 
 import glve_cedt
 from glve_cedt.components.data.ingestion.parsed import ImageFile
+from glve_cedt.components.data.parallel import read_ahead
+from glve_cedt.components.serving.batch.decoding import decode
 from glve_cedt.components.serving.batch.many_studies import BATCH, read_each
 from glve_cedt.components.serving.batch.study_list import GivenStudy
 from glve_cedt.infra.errors import InputError
@@ -23,15 +27,16 @@ def test_batches_give_each_study_what_it_gets_alone_and_a_bad_one_its_error(smal
         assert np.allclose(batched.features, alone.features, atol=1e-4) and alone.features.std() > 0
 
 
-def test_a_long_list_is_decoded_by_other_processes_that_end_with_it(small_model, phantom_studies):
+def test_for_a_gpu_a_long_list_is_decoded_by_other_processes_that_end_with_it(small_model, phantom_studies):
     predictor = glve_cedt.load(small_model.exported)
     study = GivenStudy([ImageFile(image.uri) for image in phantom_studies[0].images])
     wanted = {str(number): study for number in range(BATCH + 1)} | {"bad": GivenStudy([ImageFile(__file__)])}
     before = set(multiprocessing.active_children())
-    answers = read_each(predictor, wanted)
-    first = next(answers)
-    assert set(multiprocessing.active_children()) - before
-    *others, bad = answers
-    assert [answer.id for answer in (first, *others, bad)] == list(wanted) and isinstance(bad.prediction, InputError)
-    assert {answer.prediction.report for answer in others} == {predictor.report(*(file.path for file in study.files))}
+    with read_ahead(partial(decode, predictor.decoder), list(wanted.items()), BATCH) as decoding:
+        [first] = next(decoding)
+        assert set(multiprocessing.active_children()) - before
+        *others, bad = chain.from_iterable(decoding)
+    assert [entry.id for entry in (first, *others, bad)] == list(wanted) and isinstance(bad.study, InputError)
+    [prediction] = predictor.read_decoded([others[-1].study], with_crops=False)
+    assert prediction.report == predictor.report(*(file.path for file in study.files))
     assert set(multiprocessing.active_children()) <= before
