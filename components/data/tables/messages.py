@@ -60,7 +60,11 @@ def read_messages(path: Path) -> list[Message]:
     for file in _files(path):
         text = read_text(file)
         try:
-            messages += _from_hl7(text) if HL7_START.match(text) else _from_fhir(file, list(json_values(file, text)))
+            messages += (
+                _from_hl7(text)
+                if HL7_START.match(text)
+                else _from_fhir(file, list(json_values(file, text, _without_nulls)))
+            )
         except InputError:
             raise
         except (AttributeError, LookupError, TypeError, AssertionError, binascii.Error):  # they may quote a field
@@ -157,6 +161,10 @@ def _from_fhir(path: Path, values: list[Any]) -> Iterator[Message]:
         if report.get("resourceType") == "DiagnosticReport":
             contained = {f"#{resource.get('id')}": resource for resource in report.get("contained", ())}
             yield _fhir_report(path, report, resources | contained if contained else resources)
+
+
+def _without_nulls(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {key: value for key, value in pairs if value is not None}
 
 
 def _resources(values: list[Any]) -> Iterator[tuple[object, Any]]:

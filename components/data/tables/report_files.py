@@ -26,7 +26,7 @@ IDS_SHOWN = 10
 MISSING = object()  # for a key that a record lacks, since None stands for JSON's null
 
 # Where a file has several such columns, scoring prefers the one that tells images apart.
-ID_NAMES = ("id", "study id", "dicom id", "image id", "uid", *headers.ID)
+ID_NAMES = ("id", "study id", "dicom id", "image id", "uid", *headers.ID, *headers.ACCESSION)
 REPORT_NAMES = ("report", "report text", *headers.REPORT)
 REXRANK = {"prediction": "model prediction", "reference": "section findings"}  # ReXrank's keys for the two sides
 

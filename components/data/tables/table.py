@@ -147,7 +147,8 @@ def _find_sheet(path: Path | FrameTable, spellings: Mapping[str, list[str]], opt
     if isinstance(path, FrameTable):
         by_sheet = {"": [Sheet(path.titles, enumerate(path.rows, start=1))]}
     elif holds_messages(path):
-        by_sheet = {"": [Sheet(list(Message._fields), enumerate(map(list, read_messages(path)), start=1))]}
+        rows = [list(map(str, message)) for message in read_messages(path)]
+        by_sheet = {"": [Sheet(list(Message._fields), enumerate(rows, start=1))]}
     elif path.suffix.lower() in WORKBOOK_SUFFIXES:
         by_sheet = _workbook_candidates(path)
     else:

@@ -24,6 +24,8 @@ DESCRIPTION_FILE, WEIGHTS_FILE = "input-check.json", "input-check.safetensors"
 QUARTERS = 4  # the CNN's grid is pooled to 2 × 2
 THUMBNAIL = 8  # its side, in pixels
 OUTLINES = 24
+TURNS = (1, 2, 3)  # by 90°
+BORDERLINE = 0.2  # below the limit of the log distance, where up to a tenth of the chest films lie
 
 
 class InputFaults(NamedTuple):
@@ -74,22 +76,33 @@ class InputCheck(nn.Module):
 
     @torch.no_grad()
     def judge(self, squares: Sequence[np.ndarray]) -> list[InputFaults]:
-        return [
-            self._confirmed(square, faults) if (faults.turned or faults.inverted) and not faults.not_chest else faults
-            for square, faults in zip(squares, self._first_look(squares), strict=True)
-        ]
+        """A second look, at turned copies, settles the few images that the first leaves in doubt."""
+        inputs, judged = self.inputs_of(squares), []
+        near_the_limit = (self.strangeness(inputs)[:, 1] > self.familiar[1] - BORDERLINE).tolist()
+        for square, faults, is_borderline in zip(squares, self._faults(inputs), near_the_limit, strict=True):
+            if (faults.turned or faults.inverted) and not faults.not_chest:
+                judged.append(self._confirmed(square, faults))
+            elif is_borderline and not any(faults):
+                judged.append(faults._replace(unfamiliar=not self._turns_like_a_chest(square)))
+            else:
+                judged.append(faults)
+        return judged
 
-    def _first_look(self, squares: Sequence[np.ndarray]) -> list[InputFaults]:
-        inputs = self.inputs_of(squares)
+    def _faults(self, inputs: Tensor) -> list[InputFaults]:
         unfamiliar = (self.strangeness(inputs) > self.familiar).any(dim=1)
         flags = torch.column_stack([self.classifiers(inputs) > 0, unfamiliar])
         return [InputFaults(*row) for row in flags.tolist()]
 
+    def _turns_like_a_chest(self, square: np.ndarray) -> bool:
+        """A chest's turned copies are known for turned chests, and those of another subject seldom are."""
+        copies = self._faults(self.inputs_of([np.rot90(square, turn) for turn in TURNS]))
+        return 2 * sum(copy.turned and not copy.not_chest for copy in copies) > len(copies)
+
     def _confirmed(self, square: np.ndarray, faults: InputFaults) -> InputFaults:
         """An image is called turned or inverted only if putting that right gives a chest film without a fault."""
         with_white_bones = 255 - square if faults.inverted else square
-        turns = (1, 2, 3) if faults.turned else (0,)
-        corrected = self._first_look([np.rot90(with_white_bones, turn) for turn in turns])
+        turns = TURNS if faults.turned else (0,)
+        corrected = self._faults(self.inputs_of([np.rot90(with_white_bones, turn) for turn in turns]))
         if not all(map(any, corrected)):
             return faults
         not_chest = any(other.not_chest for other in corrected)

@@ -89,7 +89,7 @@ def test_a_status_of_something_else_is_ignored(tmp_path):
 def test_a_row_for_each_line_is_joined_by_its_number_and_version(tmp_path):
     lines = [(10, "F", "effusion."), (9, "F", "There is no"), (1, "F", HEART), (2, "F", ""), (1, "P", FLUID)]
     (tmp_path / "r.tsv").write_text(
-        "ID\tLINE\tSTATUS\tNARRATIVE\n" + "".join("1\t{}\t{}\t{}\n".format(*line) for line in lines)
+        "ACC_NUM\tLINE\tSTATUS\tNARRATIVE\n" + "".join("1\t{}\t{}\t{}\n".format(*line) for line in lines)
     )
     assert findings(tmp_path / "r.tsv") == {"1": {"cardiomegaly"}}
 
@@ -118,7 +118,7 @@ def test_diagnostic_reports_give_each_signed_report(tmp_path, form):
         diagnostic_report("A1", "amended", HEART, "2026-12-01T10:00:00-05:00"),
         diagnostic_report("A1", "final", NORMAL),
         diagnostic_report("A2", "final", HEART, conclusion="Small effusion."),
-        diagnostic_report("A3", "entered-in-error", HEART),
+        diagnostic_report("A3", "entered-in-error", HEART, None, subject=None),
     ]
     bundle = {"resourceType": "Bundle", "entry": [{"resource": report} for report in reports]}
     texts = {"bundle": [json.dumps(bundle, indent=1)], "lines": ["\n".join(map(json.dumps, reports))]}
