@@ -3,6 +3,7 @@
 import base64
 import binascii
 import re
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import groupby
@@ -108,8 +109,10 @@ def _hl7_report(header: Any, patient: Any, order: Any, details: list[Any]) -> Me
     known = HL7_STATUSES | {"": "final", "A": "addendum" if "ADDEND" in report.upper() else "preliminary"}
     statuses = {known.get(code.upper(), "preliminary") for code in codes}
     own = [_field(segment, 1) for segment in details if _field(segment, 0) == "IPC"]
-    numbers = [_first(field) for field in (*own, _field(order, 3) or _field(order, 2), _field(order, 18))]
-    numbers = list(dict.fromkeys(number for number in numbers if number and number != _letters_only(numbers[-1])))
+    own.append(_field(order, 3) or _field(order, 2))
+    if any(map(str.isdigit, _field(order, 18))):  # the accession number at some sites, and a modality at others
+        own.append(_field(order, 18))
+    numbers = list(dict.fromkeys(filter(None, map(_first, own))))
     ids = _field(patient, 3).split("~")
     return Message(
         id=next(iter(numbers), ""),
@@ -142,11 +145,6 @@ def _first(field: str) -> str:
     return field.partition("^")[0].strip()
 
 
-def _letters_only(field: str) -> str:
-    """OBR-18 has the accession number at some sites, and a word such as a modality at others."""
-    return "" if any(map(str.isdigit, field)) else field
-
-
 def _hl7_time(field: str) -> str:
     import hl7
 
@@ -159,8 +157,10 @@ def _from_fhir(path: Path, values: list[Any]) -> Iterator[Message]:
     resources = dict(_resources(values))
     for report in resources.values():
         if report.get("resourceType") == "DiagnosticReport":
-            contained = {f"#{resource.get('id')}": resource for resource in report.get("contained", ())}
-            yield _fhir_report(path, report, resources | contained if contained else resources)
+            contained: dict[object, Any] = {
+                f"#{resource.get('id')}": resource for resource in report.get("contained", ())
+            }
+            yield _fhir_report(path, report, ChainMap(contained, resources))
 
 
 def _without_nulls(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
