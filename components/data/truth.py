@@ -74,8 +74,9 @@ def _truth(column_labels: Labels, report_labels: Labels, findings: tuple[str, ..
             return math.nan
         if finding == NO_FINDING:
             said = dict(report_labels) | columns
-            is_abnormal = bool(not_absent(as_labels(said)) - {"support_devices"})
-            return float(not is_abnormal) if is_abnormal or is_normal(said) else math.nan
+            if not_absent(as_labels(said)) - {"support_devices"}:
+                return 0.0
+            return 1.0 if is_normal(said) else math.nan
         broader = BROADER_FINDING.get(finding)
         if broader and (broader in reported or columns.get(broader, ABSENT) != ABSENT):
             return math.nan  # a "lung lesion" may be a nodule or a mass

@@ -27,11 +27,10 @@ def feed_alarms(
     """`baseline` and `later` are rows of the log."""
     last = logged.facts["logged_at"].max()
     days = (pd.Timestamp.now("UTC") - last) / pd.Timedelta(days=1)
+    age = newest_study_age(logged)
     if days > settings.silent_days:
         yield f"No study has been logged for {days:.0f} days, since {last:%Y-%m-%d}."
-    elif (age := newest_study_age(logged)) > settings.silent_days + 1 and _was_live(
-        logged.facts.iloc[baseline], settings
-    ):
+    elif is_stale(age, settings) and _was_live(logged.facts.iloc[baseline], settings):
         yield f"Studies are still logged, but the newest of them is {age} days old."
     yield from _stopped_scanners(logged.facts, baseline, later, settings.window)
     if len(later):
@@ -41,6 +40,11 @@ def feed_alarms(
 def newest_study_age(logged: LoggedStudies) -> int:
     """In days, by the studies' own dates."""
     return (pd.Timestamp.now() - logged.facts["date"].max()).days
+
+
+def is_stale(newest_study_days: int, settings: MonitorSettings) -> bool:
+    """A study's date has no time of day, so it is allowed one day more."""
+    return newest_study_days > settings.silent_days + 1
 
 
 def _was_live(baseline: pd.DataFrame, settings: MonitorSettings) -> bool:

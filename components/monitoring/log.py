@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 3  # 2 has no revisions, and 1 also no warnings, no unverified findings, and not the model's bounds
 RECORDS = "*/[0-9]-*.parquet"
 METADATA_KEY = b"glve"
-READ, UNREAD, REFUSED, FAILED, WITHDRAWN = OUTCOMES = ("read", "unread", "refused", "failed", "withdrawn")
+READ, UNREAD, REFUSED, FAILED, WITHDRAWN = "read", "unread", "refused", "failed", "withdrawn"
 LISTED_FOR = 60  # seconds, in which the copy of a log on S3 is taken to be whole
 # A file's name starts with its level. This many files of a level are merged into one of the next.
 MERGED_AT, TOP_LEVEL = 100, 2
@@ -73,7 +73,7 @@ class LogEntry(NamedTuple):
 
 
 class LastRecord(NamedTuple):
-    """Of a study, for one version."""
+    """The newest record that one model version has of a study."""
 
     logged_at: int
     revision: int | None
@@ -122,7 +122,7 @@ class PredictionLog:
         versions = [self._last.get(version_of(predictor), {})] if predictor else list(self._last.values())
 
         def is_logged(name: str, revision: str = "") -> bool:
-            key, films = self._key(name), self._key(revision) if revision else None
+            key, films = self._key(name), self._revision_key(revision)
             return any(key in last and last[key].stands_for(films) for last in versions)
 
         return is_logged
@@ -204,9 +204,12 @@ class PredictionLog:
     def _key(self, name: str) -> int:
         return int(pseudonym(self.secret, name)[:15], 16)
 
-    def _catch_up(self, is_listed: bool = False) -> list[Path]:
-        """Take in the new files. S3 is listed only now and then, unless `is_listed` asks for it."""
-        if is_listed or time.monotonic() - self._listed_at > LISTED_FOR:
+    def _revision_key(self, revision: str) -> int | None:
+        return self._key(revision) if revision else None
+
+    def _catch_up(self, must_list: bool = False) -> list[Path]:
+        """Take in the new files. S3 is listed only now and then, or when it must be."""
+        if must_list or time.monotonic() - self._listed_at > LISTED_FOR:
             files, self._listed_at = self.files(), time.monotonic()
         else:
             files = sorted(self._root.glob(RECORDS))
@@ -225,9 +228,9 @@ class PredictionLog:
 
     def _is_new(self, version: str, row: dict[str, Any]) -> bool:
         last = self._last.get(version, {}).get(row["key"])
-        if last and last.outcome == row["outcome"] in (FAILED, WITHDRAWN):
+        if row["outcome"] in (FAILED, WITHDRAWN) and last and last.outcome == row["outcome"]:
             return False
-        if row["outcome"] == WITHDRAWN:
+        if row["outcome"] == WITHDRAWN:  # only a study that some version has logged can be withdrawn
             return any(row["key"] in keys for keys in self._last.values())
         return not (last and last.stands_for(row["revision"]))
 
@@ -235,7 +238,7 @@ class PredictionLog:
         facts, result = entry.facts, entry.result
         row = {
             "key": key,
-            "revision": self._key(entry.revision) if entry.revision else None,
+            "revision": self._revision_key(entry.revision),
             "study": self.hashed(entry.id or facts.uid),
             "accession": self.hashed(facts.accession),
             "patient": self.hashed(facts.patient),
@@ -272,7 +275,7 @@ class PredictionLog:
             for level in range(TOP_LEVEL):
                 pattern = f"{version}/{level}-*"
                 if sum(path.match(pattern) for path in files) >= MERGED_AT:
-                    files = self._catch_up(is_listed=True)  # another machine may have merged them
+                    files = self._catch_up(must_list=True)  # another machine may have merged them
                     self._merge(predictor, level, [path for path in files if path.match(pattern)])
 
     def _write(self, predictor: "Predictor", level: int, table: pa.Table) -> None:

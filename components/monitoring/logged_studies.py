@@ -95,9 +95,10 @@ def _current(facts: pd.DataFrame) -> pd.DataFrame:
     """Each version's last record of each study, unless the study's films have been changed or withdrawn since."""
     records = facts.reindex(columns=["key", "version", "logged_at", "outcome", "revision"]).sort_values("logged_at")
     records = records.drop_duplicates(["key", "version"], keep="last")
-    by_study = records.assign(is_withdrawn=records["outcome"] == WITHDRAWN).groupby("key")
-    is_outdated = records["revision"].notna() & (records["revision"] != by_study["revision"].transform("last"))
-    return records[~(is_outdated | by_study["is_withdrawn"].transform("last") | (records["outcome"] == WITHDRAWN))]
+    newest = records.groupby("key")[["revision", "outcome"]].transform("last")  # of any version
+    is_outdated = records["revision"].notna() & (records["revision"] != newest["revision"])
+    is_withdrawn = (records["outcome"] == WITHDRAWN) | (newest["outcome"] == WITHDRAWN)
+    return records[~(is_outdated | is_withdrawn)]
 
 
 def _answers(

@@ -37,7 +37,7 @@ class Review:
     older: int  # than the baseline, and so in no window
     dropped: Mapping[str, int]  # by the listener lately, by reason
     of_the_feed: list[str]  # alarms
-    newest_study_days: int = 0  # its age
+    newest_study_days: int = 0  # the age of the newest study, by its own date
     signed: Signed | None = None
     scores: Scores | None = None
     slices: dict[str, dict[str, Scores]] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """A table of signed reports, joined to the logged studies by accession number or id."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -41,8 +41,7 @@ class Signed:
     def failure(self) -> str:
         """Why the reports check nothing, if they don't."""
         if not self.studies:
-            causes = f" ({counted(self.left_out)})" if self.left_out else ""
-            return f"No logged study has a signed report that can be used{causes}."
+            return f"No logged study has a signed report that can be used{_causes(self.left_out)}."
         if not any(study.labels or whole_report_labels(study) for study in self.studies):
             return "The labeller can read none of the signed reports. Add label columns."
         return ""
@@ -62,9 +61,8 @@ def join_reports(
         raise InputError(f"{table} has no column for accession or id. Add one, or pass --column accession=HEADER.")
     matches, left_out = _matches(rows.rows, logged, log)
     if not matches:
-        causes = f" ({counted(left_out)})" if left_out else ""
         raise InputError(
-            f"No row of {table} joined a logged study{causes}. "
+            f"No row of {table} joined a logged study{_causes(left_out)}. "
             "Its accession numbers and patients must be written as in the images' headers."
         )
     patients = KnownPatients(
@@ -92,6 +90,10 @@ def join_reports(
     if lexicon:
         signed = [relabelled(study, lexicon) for study in signed]
     return Signed(np.array(places, int), signed, without_report, dict(+left_out))
+
+
+def _causes(left_out: Mapping[str, int]) -> str:
+    return f" ({counted(left_out)})" if left_out else ""
 
 
 def _matches(

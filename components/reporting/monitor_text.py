@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from glve_cedt.components.monitoring.agreement import Scores
+from glve_cedt.components.monitoring.feed import is_stale
 from glve_cedt.components.monitoring.review import Review
 from glve_cedt.components.reporting.served_text import MEASURES, percentage, shares_of, tally_table
 from glve_cedt.components.reporting.terminal import paragraphs, table, wrap
@@ -50,7 +51,7 @@ def baseline_sentences(review: Review) -> list[str]:
 def feed_sentence(review: Review) -> str:
     baseline = review.baseline
     sentences = [f"The baseline has {baseline.n:,} studies, from {baseline.start} to {baseline.end}."]
-    if review.newest_study_days > review.settings.silent_days + 1:
+    if is_stale(review.newest_study_days, review.settings):
         sentences.append(f"The newest study is {review.newest_study_days:,} days old.")
     if review.older:
         sentences.append(f"Older, and not tested for drift: {review.older:,}.")

@@ -43,9 +43,9 @@ class ScoringProtocol:
     max_words: int | None = None
 
     @classmethod
-    def r2gen(cls, training_reports: Iterable[str], is_cut: bool = True) -> "ScoringProtocol":
+    def r2gen(cls, training_reports: Iterable[str]) -> "ScoringProtocol":
         """The protocol of the published IU X-ray scores: references lose their rare words and are cut short."""
-        return cls("r2gen", _common_words(tuple(training_reports)), R2GEN_MAX_WORDS if is_cut else None)
+        return cls("r2gen", _common_words(tuple(training_reports)), R2GEN_MAX_WORDS)
 
     @classmethod
     def full(cls) -> "ScoringProtocol":

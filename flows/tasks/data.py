@@ -72,9 +72,8 @@ def ingest_for_a_model(session: Session, sources: Sequence[DataSource], sides: C
 def for_training(session: Session, data: Data) -> tuple[Session, Data]:
     """Refuses data that nothing can learn from, and bounds the validation studies."""
     session = _with_scored_splits(session, data)
-    return session.with_settings(with_own_length(session.settings, data)), data.validating_on(
-        session.settings.evaluate.val_studies
-    )
+    session = session.with_settings(with_own_length(session.settings, data))
+    return session, data.validating_on(session.settings.evaluate.val_studies)
 
 
 def with_own_length(settings: Settings, data: Data) -> Settings:

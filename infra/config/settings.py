@@ -341,7 +341,7 @@ class ListenSettings(Section):
     min_free_mb: Annotated[int, Field(ge=0)] = 500
     """Images are refused while the workspace's disk has less room than this, which is left for the log."""
     remember_days: PositiveFloat = 7
-    """For this long after its last object, a late view, a correction or a rejection note amends a study's reading."""
+    """How long after a study's last file a late view, a correction or a rejection note can still change its reading."""
 
 
 class MonitorSettings(Section):

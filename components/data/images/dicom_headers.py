@@ -50,7 +50,7 @@ class Header(NamedTuple):
     instance: str = ""
     is_derived: bool = False  # a processed copy of an original
     corrected_at: str = ""  # when an archive last changed its attributes
-    pixels: str = ""  # a hash of some of them, which tells two films with one instance UID apart
+    pixels: str = ""  # a hash of a part of the pixel data, which tells two films with one instance UID apart
     withdraws: tuple[str, ...] = ()  # the instance UIDs that a rejection note lists
 
     @property

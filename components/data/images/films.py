@@ -64,34 +64,41 @@ def select_films(files: Sequence[Film], input_check: bool = True, withdrawn: Col
     return Selection(films[:MAX_FILMS], left_out)
 
 
+def are_laterals(films: Iterable[Film]) -> bool:
+    return all(view_named(film.header.view) == "lateral" for film in films)
+
+
 def revision_of(films: Iterable[Film]) -> str:
-    """It changes if a film is added, withdrawn or corrected. It is no keyed hash, and so is not for storing."""
-    headers = [film.header for film in films]
-    return digest([(h.instance, h.pixels, h.view, h.patient, h.accession, h.date, h.sex, h.age) for h in headers])
+    """A hash that changes when a film is added, withdrawn or corrected. Hash it with the key before storing it."""
+    fields = ("instance", "pixels", "view", "patient", "accession", "date", "sex", "age")
+    return digest([tuple(getattr(film.header, name) for name in fields) for film in films])
 
 
 def _latest_copies(films: Sequence[Film]) -> list[Film]:
     """One copy of each film. If a later copy has another patient, the earlier patient's other films go too."""
     kept: list[Film] = []
     corrected_from = set()
-    for film in sorted(films, key=lambda film: (_version(film), film.path), reverse=True):
+    for film in sorted(films, key=lambda film: (_recency(film), film.path), reverse=True):
         patient = id_key(film.header.patient)
         later = next((other for other in kept if _are_copies(film.header, other.header)), None)
         if later and id_key(later.header.patient) == patient:
             continue
-        if later and _version(later) > _version(film):
+        if later and _recency(later) > _recency(film):
             corrected_from.add(patient)
         kept.append(film)
     latest_patient = id_key(kept[0].header.patient) if kept else ""
     return [film for film in kept if id_key(film.header.patient) not in corrected_from - {latest_patient}]
 
 
-def _version(film: Film) -> tuple[str, float]:
+def _recency(film: Film) -> tuple[str, float]:
     return film.header.corrected_at, film.arrived
 
 
 def _are_copies(one: Header, other: Header) -> bool:
     """Some machines give both views of a study one instance UID, so the UID alone doesn't tell."""
-    same_view = view_named(one.view) and view_named(one.view) == view_named(other.view)
-    same_pixels = one.pixels and one.pixels == other.pixels
-    return one.instance == other.instance and bool(same_pixels or (one.instance and same_view))
+    if one.instance != other.instance:
+        return False
+    if one.pixels and one.pixels == other.pixels:
+        return True
+    view = view_named(one.view)
+    return bool(one.instance and view and view == view_named(other.view))

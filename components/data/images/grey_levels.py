@@ -33,15 +33,13 @@ class Histogram(NamedTuple):
         if pixels.dtype.kind == "f" or pixels.itemsize > 2:
             values, places = np.unique(pixels, return_inverse=True)
             return cls(values, np.arange(len(values)), places)
-        values, unsigned = (
-            np.arange(int(pixels.min()), int(pixels.max()) + 1).astype(pixels.dtype),
-            f"u{pixels.itemsize}",
-        )
+        values = np.arange(int(pixels.min()), int(pixels.max()) + 1).astype(pixels.dtype)
+        unsigned = f"u{pixels.itemsize}"
         return cls(values, values.view(unsigned), pixels.view(unsigned))
 
     def counts(self, most_pixels: float = math.inf) -> np.ndarray:
-        """Of each value: in the whole image or, if that has more than `most_pixels`, on a grid of about so many."""
-        step, length = max(1, int(math.sqrt(self.coded.size / most_pixels))), int(self.codes.max()) + 1
+        """How many pixels have each value. A larger image is sampled on a grid of about `most_pixels`."""
+        step, length = _grid_step(self.coded.size, most_pixels), int(self.codes.max()) + 1
         counted = (np.bincount(band.ravel(), minlength=length) for band in _bands(self.coded[::step, ::step]))
         return reduce(np.add, counted)[self.codes]
 
@@ -52,6 +50,10 @@ class Histogram(NamedTuple):
         for band, out in zip(_bands(self.coded), _bands(image), strict=True):
             table.take(band, out=out, mode="wrap")  # the default mode would copy its output
         return image
+
+
+def _grid_step(pixels: int, most_pixels: float) -> int:
+    return max(1, int(math.sqrt(pixels / most_pixels)))
 
 
 def _bands(pixels: np.ndarray) -> list[np.ndarray]:
@@ -89,7 +91,7 @@ def shows_the_anatomy(values: np.ndarray, windowed: np.ndarray, counts: np.ndarr
 
 def contrast(image: Image.Image) -> float:
     """The grey levels between the BULK percentiles of an 8-bit image."""
-    step = max(1, int(math.sqrt(image.width * image.height / SAMPLED_PIXELS)))
+    step = _grid_step(image.width * image.height, SAMPLED_PIXELS)
     sample = image.resize((max(1, image.width // step), max(1, image.height // step)), Image.Resampling.NEAREST)
     low, high = _bulk(np.arange(256), np.array(sample.histogram()))
     return high - low

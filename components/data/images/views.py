@@ -33,7 +33,7 @@ class Clues(NamedTuple):
     lateral_odds: float  # from the pixels
     given: str = ""  # by a column, a form's field or an option
     header: str = ""  # by the DICOM file
-    is_derived: bool = False  # by the same
+    is_derived: bool = False  # whether the DICOM file calls it a processed copy
 
     @property
     def guess(self) -> str:

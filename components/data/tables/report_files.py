@@ -147,9 +147,11 @@ def _table_rows(path: Source, side_names: Sequence[str], with_split: bool, needs
         "id": ID_NAMES,
         "report": (*side_names, *REPORT_NAMES, *headers.IMPRESSION),
         "side": side_names,
+        "split": headers.SPLIT,
+        "impression": headers.IMPRESSION,
+        **versions.COLUMNS,
     }
     optional = ["side", "split", "impression"] if needs_ids else ["side", "split", "impression", "id"]
-    columns |= {"split": headers.SPLIT, "impression": headers.IMPRESSION, **versions.COLUMNS}
     table = read_table(path, columns, [*optional, *versions.COLUMNS])
     if "id" not in table.used:
         for number, row in enumerate(table, start=1):

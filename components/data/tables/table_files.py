@@ -72,7 +72,7 @@ def read_json(path: Path, lines: bool = False) -> Any:
         raise InputError(f"{path} is not valid JSON: {error}. Fetch it again.") from error
 
 
-def json_values(path: Path, text: str, pairs_to_dict: Callable[[Any], Any] = dict) -> Iterator[Any]:
+def json_values(path: Path, text: str, pairs_to_dict: Callable[[Any], Any]) -> Iterator[Any]:
     """One value for JSON, and one for each line of JSON Lines."""
     end = 0
     # NaN is how pandas writes an empty report.

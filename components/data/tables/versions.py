@@ -21,15 +21,8 @@ COLUMNS = {
     "status": ("report status", "result status", "signed status", "signing status", "status"),
     "signed_at": (
         *("report version", "version", "signed at", "signed", "signed date", "date signed", "signed on", "signed time"),
-        *(
-            "report finalized date",
-            "finalized",
-            "finalized date",
-            "verified at",
-            "issued",
-            "report date",
-            "result date",
-        ),
+        *("report finalized date", "finalized", "finalized date"),
+        *("verified at", "issued", "report date", "result date"),
     ),
     "line": ("line", "line number", "line no", "line num", "line nbr", "sequence", "sequence number", "seq", "seq no"),
 }
@@ -40,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 class Status(IntEnum):
-    """Of two versions without an order, the higher one is the later."""
+    """Those up to CORRECTED are whole signed reports. Where times don't tell, a corrected one follows a final one."""
 
     FINAL = 0
     CORRECTED = 1
@@ -133,8 +126,10 @@ def _with_lines_joined(rows: Sequence[Row]) -> list[Row]:
 
 def _by_its_text(row: Row, status: Status) -> Status:
     """An addendum comes alone or with the whole report, and systems call both by either name."""
+    if status >= Status.PRELIMINARY:
+        return status
     original, addenda = cut_addenda(without_escapes(row["report"]))
-    if status >= Status.PRELIMINARY or not addenda:
+    if not addenda:
         return status
     return Status.CORRECTED if original.strip() else Status.ADDENDUM
 
@@ -155,8 +150,8 @@ def _last_signed(versions: Sequence[Version]) -> list[Row]:
     whole = [version for version in standing if version.status <= Status.CORRECTED]
     whole = whole or [version for version in addenda if _is_whole(version.row["report"])]
     if not whole:
-        reason = "report withdrawn" if withdrawals else "only an addendum" if addenda else "report not signed"
-        return [versions[0].row.with_cells(**{UNSIGNED: reason})]
+        unsigned = "only an addendum" if addenda else "report not signed"
+        return [versions[0].row.with_cells(**{UNSIGNED: "report withdrawn" if withdrawals else unsigned})]
     last = [version for version in whole if not any(other.is_after(version) for other in whole)]
     status = max(version.status for version in last)
     last = [version for version in last if version.status == status]
@@ -175,6 +170,7 @@ def _with_addenda(row: Row, addenda: Iterable[Row]) -> Row:
     for addendum in addenda:
         text = without_escapes(" ".join(filter(None, (addendum[name] for name in TEXTS))))
         if text not in row["report"]:
-            heading = "" if cut_addenda(text)[1] else "ADDENDUM: "
+            _, headed_addenda = cut_addenda(text)
+            heading = "" if headed_addenda else "ADDENDUM: "
             row = row.with_cells(report=f"{without_escapes(row['report'])}\n\n{heading}{text}")
     return row

@@ -61,7 +61,7 @@ def evaluate(predictions: Mapping[str, str], studies: Sequence[Study], split: st
     available = set(method.metrics) - set(unavailable)
 
     predicted = [text.cleaned for text in compress(reports, scorer.has_text)]
-    expected = [text.cleaned for text in scorer.texts]
+    expected = [text.cleaned for text in scorer.written_references]
     await_coco = meanwhile(partial(coco_scores, predicted, expected, available), len(reports))
     draws = scorer.draws(reports)
     scores = {name: float(values[0]) for name, values in draws.items()} | scorer.scores_without_intervals(reports)
@@ -101,7 +101,7 @@ def evaluate(predictions: Mapping[str, str], studies: Sequence[Study], split: st
         constant_study=constant.id if constant else None,
         reads_image=reads_image(margins),
         verdict=verdict(len(reports), scores, margins),
-        cut_references=sum(scorer.protocol.cuts(text.raw) for text in scorer.texts),
+        cut_references=sum(scorer.protocol.cuts(text.raw) for text in scorer.written_references),
     )
 
 

@@ -4,7 +4,7 @@ import math
 import shutil
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import compress
 from pathlib import Path
@@ -80,6 +80,8 @@ STRING_METRICS: dict[str, Callable[[Sequence[ReportText]], Metric]] = {
 
 @dataclass(frozen=True)
 class OnSomeStudies:
+    """A metric to which only the `counted` studies add."""
+
     metric: Metric
     counted: Sequence[bool]
 
@@ -95,11 +97,14 @@ class OnSomeStudies:
 
 
 def r2gen_protocol(training: Sequence[Study]) -> ScoringProtocol:
-    """It cuts references as the published scores do. A user's own stay whole, as do a file's if many are longer."""
+    """References are cut short, as for the published scores, unless they are a user's own or many would be cut."""
     reports, kinds = [study.report for study in training], {study.kind for study in training}
     published = ScoringProtocol.r2gen(reports)
-    is_long_file = kinds == {""} and sum(map(published.cuts, reports)) >= MANY_CUT * len(reports)
-    return ScoringProtocol.r2gen(reports, is_cut=kinds.isdisjoint(WITH_OWN_TABLE) and not is_long_file)
+    is_own_data = not kinds.isdisjoint(WITH_OWN_TABLE)
+    is_from_file = kinds == {""}  # of references, and so of no known data set
+    if is_own_data or (is_from_file and sum(map(published.cuts, reports)) >= MANY_CUT * len(reports)):
+        return replace(published, max_words=None)
+    return published
 
 
 class Scorer:
@@ -119,7 +124,7 @@ class Scorer:
         self.references = [reference(study.report) for study in self.studies]
         # A study with only an impression or labels counts in the clinical scores, and has no text to compare.
         self.has_text = [bool(study.report) for study in self.studies]
-        self.texts = list(compress(self.references, self.has_text))
+        self.written_references = list(compress(self.references, self.has_text))
 
         self.metrics: list[Metric] = []
         self.findings: dict[str, FindingF1] = {}
@@ -128,9 +133,9 @@ class Scorer:
         if "clinical" in method.metrics:
             self._add_clinical_metrics(method.lexicon)
         if CHEXBERT in method.metrics and method.chexbert:
-            self._add_text_metric(ChexbertF1(self.texts, method.chexbert))
+            self._add_text_metric(ChexbertF1(self.written_references, method.chexbert))
         for name in filter(is_own, method.metrics):
-            self._add_text_metric(OwnMetric(name, self.texts))
+            self._add_text_metric(OwnMetric(name, self.written_references))
 
     def _add_text_metric(self, metric: Metric) -> None:
         self.metrics.append(metric if all(self.has_text) else OnSomeStudies(metric, self.has_text))
@@ -138,16 +143,16 @@ class Scorer:
     def _add_string_metrics(self, wanted: Collection[str]) -> None:
         if "meteor" in wanted and not shutil.which("java"):
             self.unavailable["meteor"] = NO_JAVA
-        if "cider" in wanted and len({text.cleaned for text in self.texts}) < 2:
+        if "cider" in wanted and len({text.cleaned for text in self.written_references}) < 2:
             self.unavailable["cider"] = (
                 "CIDEr weighs words by their rarity, so it needs two or more different references."
             )
         for name, metric in STRING_METRICS.items():
             if name in wanted and name not in self.unavailable:
-                self._add_text_metric(metric(self.texts))
+                self._add_text_metric(metric(self.written_references))
 
     def _add_clinical_metrics(self, lexicon: Lexicon | None) -> None:
-        terms = TermF1(self.texts, lexicon)
+        terms = TermF1(self.written_references, lexicon)
 
         @cache
         def findings(text: ReportText) -> frozenset[str]:
@@ -172,7 +177,7 @@ class Scorer:
         for metric in self.findings.values():
             self.metrics.append(metric)
             self.unavailable |= metric.unavailable
-        if self.texts:
+        if self.written_references:
             self._add_text_metric(terms)
         if no_findings := self.unavailable.get("clinical_micro_f1"):
             self.unavailable[FALSE_DENIAL_RATE] = no_findings

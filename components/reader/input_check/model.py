@@ -103,7 +103,7 @@ class InputCheck(nn.Module):
         with_white_bones = 255 - square if faults.inverted else square
         turns = TURNS if faults.turned else (0,)
         corrected = self._faults(self.inputs_of([np.rot90(with_white_bones, turn) for turn in turns]))
-        if not all(map(any, corrected)):
+        if any(not any(its_faults) for its_faults in corrected):
             return faults
         not_chest = any(other.not_chest for other in corrected)
         return InputFaults(not_chest, turned=False, inverted=False, unfamiliar=True)

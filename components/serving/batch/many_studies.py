@@ -21,7 +21,7 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.progress import track
 from glve_cedt.infra.storage.files import digest, printable, sha256
 
-BATCH = 32  # studies. Up to one batch is decoded in threads, since starting processes takes a second.
+BATCH = 32  # studies
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,6 @@ class Answer(NamedTuple):
     prediction: Prediction | InputError
     facts: StudyFacts
 
-    @property
     def log_entry(self) -> LogEntry:
         name, given = _name(self.id, self.given), self.given
         warnings = [given.without_paths(message) for message in (*given.warnings, *messages_of(self.prediction))]
@@ -98,7 +97,7 @@ def read_each(
                 final = [
                     answer for answer in answers if isinstance(answer.prediction, Prediction | NotAChest | Withdrawn)
                 ]
-                into.add(predictor, [answer.log_entry for answer in final])
+                into.add(predictor, [answer.log_entry() for answer in final])
 
 
 def _decoding(
@@ -107,6 +106,7 @@ def _decoding(
     """Beside a GPU the files are decoded ahead. On a CPU that would stall the networks' threads, so they take turns."""
     work = partial(decode, predictor.decoder)
     if predictor.model.device.type != "cpu":
+        # Up to one batch is decoded in threads, since starting processes takes a second.
         return read_ahead(work, entries, BATCH, in_threads or len(entries) <= BATCH)
     batches = (list(map_in_threads(work, batch, None)) for batch in in_batches(entries, BATCH))
     return nullcontext(chain.from_iterable(batches))

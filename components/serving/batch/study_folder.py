@@ -6,9 +6,8 @@ from collections.abc import Container, Sequence
 from pathlib import Path
 
 from glve_cedt.components.data.images.dicom_headers import read_header
-from glve_cedt.components.data.images.films import Film, Withdrawn, revision_of, select_films
+from glve_cedt.components.data.images.films import Film, Withdrawn, are_laterals, revision_of, select_films
 from glve_cedt.components.data.images.loading import SUFFIXES
-from glve_cedt.components.data.images.views import view_named
 from glve_cedt.components.data.ingestion.listing import walk
 from glve_cedt.components.data.ingestion.parsed import ImageFile
 from glve_cedt.components.data.parallel import map_in_processes
@@ -58,12 +57,12 @@ def _id_without_uid(path: Path, folder: Path) -> str:
 
 def _dicom_study(files: Sequence[Film], input_check: bool) -> GivenStudy:
     selection = select_films(files, input_check)
-    error, facts = selection.error, StudyFacts(files[0].header.study)
-    # A day's export may have only the late lateral of a study, which must not replace the reading of its frontal.
-    is_part = not selection.left_out and all(view_named(film.header.view) == "lateral" for film in selection.films)
-    revision = "" if is_part else revision_of(selection.films)
-    if error:
+    facts = StudyFacts(files[0].header.study)
+    if error := selection.error:
         return GivenStudy(error=str(error), facts=facts, is_withdrawn=isinstance(error, Withdrawn))
+    # A day's export may have only the late lateral of a study, which must not replace the reading of its frontal.
+    is_part = not selection.left_out and are_laterals(selection.films)
+    revision = "" if is_part else revision_of(selection.films)
     return GivenStudy([ImageFile(film.path) for film in selection.films], facts=facts, revision=revision)
 
 

@@ -8,8 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from glve_cedt.components.data.images.dicom_headers import DAMAGED, Header, read_header
-from glve_cedt.components.data.images.films import Film
-from glve_cedt.components.data.images.views import view_named
+from glve_cedt.components.data.images.films import Film, are_laterals
 from glve_cedt.infra.config.settings import ListenSettings
 from glve_cedt.infra.storage.files import PARTIAL, atomic, remove, sync_folders
 
@@ -28,8 +27,10 @@ class Inbox:
             leftover.unlink()
         for study in filter(Path.is_dir, list(folder.iterdir())):
             films = [Film(str(path), read_header(path) or DAMAGED, path.stat().st_mtime) for path in study.iterdir()]
-            self._waiting[study.name] = sorted(films, key=lambda film: (film.arrived, film.path))
-            self.discard(study.name, [])
+            if films:
+                self._waiting[study.name] = sorted(films, key=lambda film: (film.arrived, film.path))
+            else:
+                remove(study)
 
     def store(self, header: Header, data: bytes) -> None:
         """The object is safe on disk when this returns. A full disk is an OSError."""
@@ -44,12 +45,15 @@ class Inbox:
             self._waiting.setdefault(study, []).append(Film(str(path), header, time.time()))
 
     def complete_studies(self, most: int) -> dict[str, list[Film]]:
-        """Those that have waited long enough, the oldest first. A restart begins the wait anew."""
+        """Those that have waited long enough, the oldest first. A restart begins the wait anew.
+
+        Laterals alone wait the longest, since their frontal is probably still to come.
+        """
         now, quiet, complete = time.time(), self.settings.quiet_seconds, {}
         with self._lock:
             for study, films in sorted(self._waiting.items(), key=lambda entry: entry[1][0].arrived):
                 first, last = (max(film.arrived, self._started) for film in (films[0], films[-1]))
-                if now - first >= LONGEST_WAIT * quiet or (now - last >= quiet and not _are_laterals(films)):
+                if now - first >= LONGEST_WAIT * quiet or (now - last >= quiet and not are_laterals(films)):
                     complete[study] = list(films)
                 if len(complete) == most:
                     break
@@ -67,8 +71,3 @@ class Inbox:
                 self._waiting[study] = others
             elif not any((self.folder / study).glob("*")):
                 remove(self.folder / study)
-
-
-def _are_laterals(films: list[Film]) -> bool:
-    """Then the frontal is probably still to come, and is worth the longest wait."""
-    return all(view_named(film.header.view) == "lateral" for film in films)

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pydicom
 from pydicom import Dataset, uid
@@ -23,12 +24,19 @@ CLASSES = (uid.ComprehensiveSRStorage, uid.KeyObjectSelectionDocumentStorage)
 log = logging.getLogger(__name__)
 
 
+class Retry(NamedTuple):
+    """The defaults are those of a report that has not failed yet."""
+
+    due: float = 0.0  # on the monotonic clock
+    pause: int = FIRST_PAUSE  # after its next failure
+
+
 class Outbox:
     """A report is held until its study is logged. So a kill between the two sends it neither twice nor never."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._failures: dict[Path, tuple[float, int]] = {}  # when a report that failed is due again, after what pause
+        self._retries: dict[Path, Retry] = {}  # of the reports that wait
         folder.mkdir(exist_ok=True)
         for leftover in folder.glob(f".*{PARTIAL}"):
             leftover.unlink()
@@ -64,11 +72,10 @@ class Outbox:
 
     def send_due(self, title: str, destination: Destination) -> bool:
         """Each report that the PACS takes is deleted, and any other waits alone. False if the PACS can't be reached."""
-        waiting = {path: self._failures.get(path, (0.0, FIRST_PAUSE)) for path in self.folder.glob(f"*{READY}")}
-        self._failures, association = {path: state for path, state in waiting.items() if state[0]}, None
+        self._retries = {path: self._retries.get(path, Retry()) for path in self.folder.glob(f"*{READY}")}
+        association = None
         try:
-            for path in sorted(waiting, key=waiting.__getitem__):
-                due, pause = waiting[path]
+            for path, (due, pause) in sorted(self._retries.items(), key=lambda entry: entry[1]):
                 if due > time.monotonic():
                     break
                 if not (association and association.is_established):
@@ -76,7 +83,7 @@ class Outbox:
                 if not association:
                     return False
                 if failure := _send(association, path):
-                    self._failures[path] = time.monotonic() + pause, min(2 * pause, LONGEST_PAUSE)
+                    self._retries[path] = Retry(time.monotonic() + pause, min(2 * pause, LONGEST_PAUSE))
                     log.warning("%s %s %s, which is tried again in %d s.", destination, failure, path.name, pause)
         finally:
             if association:
@@ -100,7 +107,7 @@ def _associate(title: str, destination: Destination) -> Association | None:
 
 
 def _send(association: Association, path: Path) -> str:
-    """Returns what went wrong, if anything."""
+    """Returns what went wrong, if anything, as the words between the PACS's name and the file's in a warning."""
     try:
         status = association.send_c_store(pydicom.dcmread(path)).get("Status")
     except FileNotFoundError:  # it was cancelled just now

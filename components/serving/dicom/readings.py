@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 
@@ -67,7 +67,8 @@ class Readings:
 
     def finish(self, predictor: Predictor, studies: Mapping[str, list[Film]]) -> Counter[str]:
         """Returns the number of studies by their outcome. Doing it again after a kill logs and sends nothing twice."""
-        readings = list(filter(None, (self._begin(name, arrivals) for name, arrivals in studies.items())))
+        is_logged = self.into.lookup(None)
+        readings = list(filter(None, (self._begin(name, arrivals, is_logged) for name, arrivals in studies.items())))
         _read(predictor, readings)
         spoilt = [reading for reading in readings if _is_spoilt(reading)]
         for reading in spoilt:
@@ -84,10 +85,10 @@ class Readings:
             self.outbox.release(name)
         return +Counter({"logged": len(changed), "left as they were": len(studies) - len(changed)})
 
-    def _begin(self, name: str, arrivals: list[Film]) -> Reading | None:
+    def _begin(self, name: str, arrivals: list[Film], is_logged: Callable[[str], bool]) -> Reading | None:
         newest = StudyFacts.of(arrivals[-1].header)
         earlier = self.recent.load(name, newest)
-        if not earlier and self.into.lookup(None)(newest.uid):
+        if not earlier and is_logged(newest.uid):
             log.warning("Study %s was logged elsewhere or too long ago, so what has come for it is dropped.", name)
             self.drops.count("repeated or late study")
             return None
@@ -165,7 +166,7 @@ def _read(predictor: Predictor, readings: Sequence[Reading]) -> None:
 
 
 def _prepare(predictor: Predictor, reading: Reading) -> PreparedStudy | InputError:
-    selection = select_films([*reading.earlier.films, *reading.arrivals], withdrawn=reading.withdrawn)
+    selection = select_films([*reading.earlier.films, *reading.arrivals], withdrawn=reading.earlier.withdrawn)
     reading.films = selection.films
     if error := selection.error:
         return error

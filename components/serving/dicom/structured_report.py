@@ -88,7 +88,8 @@ def _checked(element: DataElement) -> DataElement:
             list(item.iterall())  # parses each value
     elif element.VR in ("DA", "TM", "AS") and element.value:
         validate_value(element.VR, element.value, config.RAISE)
-        {"DA": DA, "TM": TM, "AS": str}[element.VR](element.value)
+        if parse := {"DA": DA, "TM": TM}.get(element.VR):
+            parse(element.value)  # which also refuses a well-formed date that doesn't exist
     elif element.keyword == "PatientSex" and element.value and element.value not in SEXES:
         raise ValueError
     return element
@@ -118,8 +119,8 @@ def structured_report(
     films: Sequence[Header],
     version: str,
     synthetic: bool,
-    earlier_readings: int = 0,
-    predecessors: Sequence[ReportId] = (),
+    earlier_readings: int,
+    predecessors: Sequence[ReportId],
 ) -> Dataset:
     """Its UIDs come from the study, the `version` and the reading, so a PACS takes a second copy for the first.
 

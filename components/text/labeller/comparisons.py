@@ -16,16 +16,17 @@ def denied_as_new(sentence: Sequence[Meaning], states: Sequence[State]) -> list[
     "New" reaches along a list, up to an item with a word of its own: "no new opacity or displaced fracture".
     """
     positions: list[int] = []
-    since_new: list[Meaning] | None = None
+    is_reached = False  # by the last "new"
+    follows_finding = False  # within that reach
     for index, (term, state) in enumerate(zip(sentence, states, strict=True)):
         is_item = bool(term.findings or (term.qualities and not term.sizes))
-        has_own_word = any(earlier.findings for earlier in since_new or ()) and not (is_item or term.cues & JOINERS)
+        has_own_word = follows_finding and not (is_item or term.cues & JOINERS)
         if "new" in term.cues:
-            since_new = []
+            is_reached, follows_finding = True, False
         elif state != State.ABSENT or "negation_before" in term.cues or has_own_word:
-            since_new = None
-        if since_new is not None:
-            since_new.append(term)
+            is_reached = follows_finding = False
+        if is_reached:
+            follows_finding |= bool(term.findings)
             if is_item and state == State.ABSENT:
                 positions.append(index)
     return positions
@@ -47,9 +48,14 @@ def unchanged_subjects(sentence: Sequence[Meaning]) -> Iterator[str]:
                     yield from (ENLARGEMENTS.get(part, part) for anatomy in parts for part in sorted(anatomy))
 
 
+def only_compared(said: Mapping[str, str]) -> set[str]:
+    """The subjects of the `change_in_` labels."""
+    return {subject.removeprefix(CHANGE) for subject in said if subject.startswith(CHANGE)}
+
+
 def is_left_open(finding: str, said: Mapping[str, str]) -> bool:
     """Whether the labels `said` have the finding only as unchanged: by its name, its part or the whole study."""
-    unchanged = {subject.removeprefix(CHANGE) for subject in said if subject.startswith(CHANGE)}
+    unchanged = only_compared(said)
     if not unchanged or finding in said:
         return False
     normal = [subject for subject, state in said.items() if state == State.ABSENT]

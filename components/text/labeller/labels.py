@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from glve_cedt.components.text.labeller.anatomy import WHOLE
-from glve_cedt.components.text.labeller.comparisons import CHANGE, is_left_open
+from glve_cedt.components.text.labeller.comparisons import CHANGE, is_left_open, only_compared
 from glve_cedt.components.text.labeller.facts import facts, facts_and_comparisons
 from glve_cedt.components.text.labeller.lexicon import Lexicon, load_lexicon
 from glve_cedt.components.text.labeller.scope import State
@@ -51,8 +51,8 @@ def states(text: str, lexicon: Lexicon | None = None) -> dict[str, str]:
     """
     found = facts_and_comparisons(text, lexicon or load_lexicon())
     said = {fact.subject: fact.state.value for fact in sorted(found, key=lambda fact: PRECEDENCE.index(fact.state))}
-    is_described = {CHANGE + subject for subject in said if subject != WHOLE}
-    return {subject: state for subject, state in said.items() if subject not in is_described}
+    superseded = {CHANGE + subject for subject in said if subject != WHOLE}  # by a statement of the subject itself
+    return {subject: state for subject, state in said.items() if subject not in superseded}
 
 
 def label(text: str, lexicon: Lexicon | None = None) -> dict[str, str]:
@@ -68,12 +68,11 @@ def label(text: str, lexicon: Lexicon | None = None) -> dict[str, str]:
 
 def is_normal(said: Mapping[str, str]) -> bool:
     """`said` is the result of `states`. It is empty for a text that the labeller can't parse, which is not normal."""
-    compared = (subject.removeprefix(CHANGE) for subject in said if subject.startswith(CHANGE))
-    if any(is_left_open(finding, said) for finding in (*MAIN_FINDINGS, *compared) if finding in FINDINGS):
+    if any(is_left_open(finding, said) for finding in (*MAIN_FINDINGS, *only_compared(said)) if finding in FINDINGS):
         return False
-    return any(not subject.startswith(CHANGE) for subject in said) and all(
-        state == State.ABSENT for subject, state in said.items() if subject != "support_devices"
-    )
+    describes_image = any(not subject.startswith(CHANGE) for subject in said)
+    is_abnormal = any(state != State.ABSENT for subject, state in said.items() if subject != "support_devices")
+    return describes_image and not is_abnormal
 
 
 def stated(text: str, lexicon: Lexicon | None = None) -> frozenset[str]:

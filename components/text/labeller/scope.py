@@ -62,12 +62,12 @@ def with_queries_as_hedges(sentences: Iterable[Sequence[Term]]) -> Iterator[list
     """Alone, "r/o pneumonia" is the referrer's question. After a finding, it is the radiologist's hedge."""
     follows_finding = False
     for sentence in sentences:
-        terms, is_flat = [], True
+        terms, is_asserted = [], True  # until a negation or a hedge, and again after a "but"
         for term in sentence:
             cues = term.meaning.cues
             terms.append(term._replace(meaning=HEDGE) if follows_finding and "rule_out" in cues else term)
-            is_flat = "turn" in cues or (is_flat and cues.isdisjoint(BEFORE))
-            follows_finding |= is_flat and bool(term.meaning.findings)
+            is_asserted = "turn" in cues or (is_asserted and cues.isdisjoint(BEFORE))
+            follows_finding |= is_asserted and bool(term.meaning.findings)
         yield terms
 
 
