@@ -6,7 +6,6 @@ from dataclasses import replace
 from prefect.client.schemas.objects import State
 
 from glve_cedt.components.release.site_studies import divide
-from glve_cedt.components.reporting.adaptation_text import summary
 from glve_cedt.components.text.wording import counted
 from glve_cedt.flows.runtime.form import pipeline_flow
 from glve_cedt.flows.runtime.plan import plan_adaptation
@@ -52,5 +51,5 @@ def adapt(model: str | int = "champion", *, request: Request) -> State[AdaptOutc
         if request.promote:
             outcome = replace(outcome, decision=gate(session, outcome.version))
         outcome = with_page(session, run, data, outcome)
-        announce(session, run, summary(outcome.before, outcome.after), outcome.version, outcome.decision)
+        announce(session, run, outcome.account, outcome.version, outcome.decision)
     return final_state(outcome, outcome.decision)

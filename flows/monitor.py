@@ -9,14 +9,16 @@ from prefect.states import Completed
 
 from glve_cedt.components.data.tables.report_output import write_csv
 from glve_cedt.components.inference.predictor import Predictor
-from glve_cedt.components.monitoring.agreement import GROUPED_BY, Disagreement
+from glve_cedt.components.monitoring.agreement import GROUPED_BY
+from glve_cedt.components.monitoring.disagreements import Disagreement
 from glve_cedt.components.monitoring.log import PredictionLog, version_of
 from glve_cedt.components.monitoring.logged_studies import read_log
 from glve_cedt.components.monitoring.notes import baseline_rows, recent_drops
 from glve_cedt.components.monitoring.review import Review, review
 from glve_cedt.components.monitoring.signed_reports import join_reports
 from glve_cedt.components.release.references import is_folder, open_model
-from glve_cedt.components.reporting.monitor_text import baseline_sentences, drops_sentence, signed_sentence
+from glve_cedt.components.reporting.account import Account
+from glve_cedt.components.reporting.monitor import drops_sentence, review_account
 from glve_cedt.components.reporting.page.records import Heading
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.form import pipeline_flow
@@ -25,7 +27,7 @@ from glve_cedt.flows.runtime.request import A_MODEL, MONITOR, Request
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.task import task
 from glve_cedt.flows.tasks.links import announce
-from glve_cedt.flows.tasks.page import origin, store_page
+from glve_cedt.flows.tasks.page import store_page
 from glve_cedt.infra.config.loading import flatten
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
@@ -41,12 +43,19 @@ class MonitorOutcome:
     run_id: str
     model: str
     review: Review
+    account: Account
     page: Path
     disagreements: Path | None
 
     def to_json(self) -> dict[str, Any]:
         files = {"page": str(self.page), "disagreements": str(self.disagreements) if self.disagreements else None}
-        return {"model": self.model, **self.review.to_json(), "run_id": self.run_id, **files}
+        return {
+            "model": self.model,
+            **self.review.to_json(),
+            "verdict": self.account.summary,
+            "run_id": self.run_id,
+            **files,
+        }
 
 
 @pipeline_flow("monitor", "reports", "columns", "config", "overrides", model=A_MODEL, **MONITOR)
@@ -73,9 +82,8 @@ def monitor(
     subject = version_of(predictor), digest(found.to_json())
     with session.run("monitor", Data((), (), None, ()), *subject, name=name, params=params) as run:
         outcome = record(session, run, predictor, found)
-        text = " ".join([found.verdict, baseline_sentences(found)[0], signed_sentence(found)])
-        announce(session, run, text, None if is_folder(str(model)) else predictor.name)
-    return Completed(name="Drifted" if found.alarms else "Completed", message=found.verdict, data=outcome)
+        announce(session, run, outcome.account, None if is_folder(str(model)) else predictor.name)
+    return Completed(name="Drifted" if found.alarms else "Completed", message=outcome.account.summary, data=outcome)
 
 
 @task(name="review the log")
@@ -98,13 +106,20 @@ def review_log(
 def record(session: Session, run: Run, predictor: Predictor, found: Review) -> MonitorOutcome:
     from glve_cedt.components.reporting.page.render import render_review  # Matplotlib is slow to import
 
-    heading = Heading(origin(run, predictor.name), f"Monitoring {predictor.name}", predictor.synthetic)
-    without_ids = None if session.may_log_patient_data else render_review(heading, found, with_ids=False)
-    page, table = store_page(session, run, render_review(heading, found, with_ids=True), without_ids), None
+    heading, account = (
+        Heading(f"Monitoring {predictor.name}", predictor.name, run.id, predictor.synthetic),
+        review_account(found),
+    )
+    for_mlflow = (
+        None if session.may_log_patient_data else render_review(heading, account, found, with_patient_data=False)
+    )
+    page, table = (
+        store_page(session, run, render_review(heading, account, found, with_patient_data=True), for_mlflow),
+        None,
+    )
     if found.scores:
         table = page.with_name("disagreements.csv")
-        rows = (["" if cell is None else str(cell) for cell in entry] for entry in found.disagreements)
-        write_csv(table, [Disagreement._fields, *rows])
+        write_csv(table, [Disagreement._fields, *found.disagreements])
         run.log_metrics({f"signed_{name}": value for name, value in found.scores.metrics.items()})
     windows = list(enumerate(found.windows, start=1))[-CURVE_POINTS:]
     run.log_series("window", {step: window.means | {"drift": float(window.drift)} for step, window in windows})
@@ -114,4 +129,4 @@ def record(session: Session, run: Run, predictor: Predictor, found: Review) -> M
     run.log_metrics({"studies": found.n, "alarms": len(found.alarms)})
     run.log_json("monitor.json", found.to_json())
     run.tag(model_version=predictor.name, data="synthetic" if predictor.synthetic else "real")
-    return MonitorOutcome(run.id, predictor.name, found, page, table)
+    return MonitorOutcome(run.id, predictor.name, found, account, page, table)

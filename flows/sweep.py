@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from glve_cedt.components.evaluation.findings.comparison import LOWER_IS_BETTER
-from glve_cedt.components.release.card import markdown_table
-from glve_cedt.components.reporting.terminal import bounds, number
+from glve_cedt.components.evaluation.metrics.titles import bounds, number
+from glve_cedt.components.reporting.markdown import markdown_table
 from glve_cedt.components.sweep.ranking import OF_THE_WORDING, TrialResult, ranked, verdict
 from glve_cedt.components.sweep.search import Search, trial_name
 from glve_cedt.flows.runtime.form import pipeline_flow
@@ -37,11 +37,17 @@ class SweepOutcome:
 
     @property
     def table(self) -> tuple[list[str], list[list[str]]]:
+        metric = self.plan.metric
         rows = [
-            [trial_name(trial.settings), number("", trial.value) or "failed", bounds(trial.interval), trial.run_id[:8]]
+            [
+                trial_name(trial.settings),
+                number(metric, trial.value) or "failed",
+                bounds(metric, trial.interval),
+                trial.run_id[:8],
+            ]
             for trial in self.trials
         ]
-        return [f"on {self.studies} validation studies", self.plan.metric, "95% interval", "run"], rows
+        return [f"on {self.studies} validation studies", metric, "95% interval", "run"], rows
 
     def to_json(self) -> dict[str, Any]:
         trials = [trial.to_json(self.plan.typed(trial.settings)) for trial in self.trials]
@@ -94,5 +100,5 @@ def conclude(session: Session, run: Run, plan: SweepPlan, studies: int, results:
     run.log_text(CONFIG, config.read_text(encoding="utf-8"))
     run.log_json("sweep.json", outcome.to_json())
     run.log_metrics({f"val_{plan.metric}": best.value})
-    announce(session, run, outcome.verdict, table=markdown_table(*outcome.table))
+    announce(session, run, outcome.verdict, legend=markdown_table(*outcome.table))
     return outcome

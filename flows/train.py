@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from prefect.client.schemas.objects import State
 
+from glve_cedt.components.reporting.markdown import as_plain_text
 from glve_cedt.flows.costing.estimate import begin, within_hours
 from glve_cedt.flows.costing.opening import ingest_for_training
 from glve_cedt.flows.runtime import stages
@@ -88,5 +89,6 @@ def release(
         run.log_json("decision.json", outcome.decision.to_json())
         run.tag(gate="decided")
     changes = f"Changes to the {session.settings.preset} preset: {', '.join(session.changed_settings) or 'none'}."
-    announce(session, run, f"{outcome.verdict} {changes}", outcome.versions.best, outcome.decision, outcome.legend)
+    legend = f"{as_plain_text(changes)}\n\n{outcome.legend}"
+    announce(session, run, outcome.account, outcome.versions.best, outcome.decision, legend)
     return outcome

@@ -77,6 +77,14 @@ def chromium():
     return shutil.which("chromium")
 
 
+@pytest.fixture(scope="module")
+def browser(chromium):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
 @pytest.fixture(scope="session")
 def forked():
     """Starts processes that needn't import the large libraries again."""

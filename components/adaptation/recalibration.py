@@ -182,5 +182,5 @@ def _adjustment(
     if not rule or rule.not_assessed:
         return Adjustment(NOT_ASSESSED, positives, more, rule.not_assessed if rule else lack)
     is_kept = rule.dataset == PARENT
-    can_deny = rule.absent_below is not None
+    can_deny = after.can_deny(finding, rule)
     return Adjustment(KEPT if is_kept else action, positives, more, lack if is_kept else "", can_deny, rule.verified)

@@ -19,7 +19,8 @@ from glve_cedt.components.experiments.systems import WITHOUT_TRAINING, Logged, S
 from glve_cedt.components.experiments.verdict import Verdict
 from glve_cedt.components.inference.prediction import STYLES
 from glve_cedt.components.release.logged_runs import differing
-from glve_cedt.components.reporting.terminal import comparison_text, paragraphs, settings_text, wrap
+from glve_cedt.components.reporting.scores import comparison_text
+from glve_cedt.components.reporting.terminal import paragraphs, settings_text, wrap
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
 

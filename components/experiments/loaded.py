@@ -55,13 +55,16 @@ def load(
     return model
 
 
+@dataclass(frozen=True)
 class ShownPrediction(Prediction):
     """It shows itself in a notebook."""
+
+    synthetic: bool = False
 
     def _repr_html_(self) -> str:
         from glve_cedt.components.reporting.page.render import render_prediction  # Matplotlib is slow to import
 
-        return render_prediction(self)
+        return render_prediction(self, self.synthetic)
 
 
 class Model(Predictor):
@@ -76,7 +79,9 @@ class Model(Predictor):
         if len(images) == 1 and is_frame(images[0]):
             return self.predict(images[0])
         prediction = super().read(*images, frontal=frontal, lateral=lateral)
-        return ShownPrediction(**{name: getattr(prediction, name) for name in Prediction.__dataclass_fields__})
+        return ShownPrediction(
+            **{name: getattr(prediction, name) for name in Prediction.__dataclass_fields__}, synthetic=self.synthetic
+        )
 
     @keeping_freed_memory()
     def predict(self, table: "pd.DataFrame | str | PathLike[str]") -> "pd.DataFrame":

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from glve_cedt.components.evaluation.bootstrap import Difference
 from glve_cedt.components.evaluation.findings.comparison import better_side
-from glve_cedt.components.evaluation.metrics.titles import title
+from glve_cedt.components.evaluation.metrics.titles import bounds, number, title
 from glve_cedt.components.experiments.systems import System
-from glve_cedt.components.reporting.terminal import bounds, number
 from glve_cedt.infra.config.names import one_of
 
 OF_THE_FINDINGS, OF_THE_WORDING = "clinical_micro_f1", "bleu_4"
@@ -33,7 +32,7 @@ class Verdict:
         default = next((name for name in usual if name in deciding), deciding[0])
         metric = one_of(by, deciding, "score") if by else default
         gap = gaps[metric]
-        figures = f"A - B is {number(metric, gap.difference, '+')} ({bounds(gap.interval, '+')})"
+        figures = f"A - B is {number(metric, gap.difference, '+')} ({bounds(metric, gap.interval, '+')})"
         opening = f"By {title(metric)}, {figures}."
         if lacking := _lacking(a, b) or _lacking(b, a):
             return cls(metric, None, f"{opening} No winner: {lacking}.")

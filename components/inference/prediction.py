@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +11,7 @@ from glve_cedt.components.data.truth import NO_FINDING
 from glve_cedt.components.inference.report_form import Sections
 from glve_cedt.components.reader.assessment import Assessment, Probabilities, States, as_assessment
 from glve_cedt.components.reader.states import NOT_ASSESSED, POSSIBLE
-from glve_cedt.components.text.labeller.anatomy import ruled_out
-from glve_cedt.components.text.labeller.labels import denied, label
+from glve_cedt.components.text.labeller.labels import label
 
 GROUNDED, CONVENTIONAL = STYLES = ("grounded", "conventional")
 
@@ -36,6 +36,7 @@ class Prediction:
     states: States = field(default_factory=dict)
     features: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))  # the reader's, of the first image
     unverified: list[str] = field(default_factory=list)  # the findings whose rule the site has not verified
+    withheld: list[str] = field(default_factory=list)  # those whose probability serves only scores, and is never shown
     warnings: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # why nothing is stated or denied, as keys of WHY_UNREAD
     sections: Sections = field(default_factory=lambda: Sections(findings="", impression="", limits=""))
@@ -52,17 +53,16 @@ class Prediction:
     def findings(self) -> dict[str, str]:
         """What the report names: by the assessment in the grounded style, and by the labeller in the other."""
         if self.style == GROUNDED:
-            ruled = ruled_out(denied(self.sections["findings"]))
             labels = {PRESENT: PRESENT, POSSIBLE: UNCERTAIN, ABSENT: ABSENT}
-            return {
-                finding: labels[state]
-                for finding, state in self.states.items()
-                if state in labels and (state != ABSENT or finding in ruled)
-            }
+            return {finding: labels[state] for finding, state in self.states.items() if state in labels}
         findings = label(self.report)
         if set(self.states.values()) == {NOT_ASSESSED}:
             findings.pop(NO_FINDING, None)
         return findings
+
+    def to_json(self) -> dict[str, Any]:
+        names = ("report", "sections", "style", "findings", "assessment", "withheld", "unread", "model", "warnings")
+        return {name: getattr(self, name) for name in names}
 
     @property
     def scored_text(self) -> str:

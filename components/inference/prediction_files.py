@@ -17,7 +17,7 @@ SCHEMA = pa.schema(
         "probabilities": pa.map_(pa.string(), pa.float64()),
         "states": pa.map_(pa.string(), pa.string()),
         "features": pa.list_(pa.float32()),
-        **dict.fromkeys(("unverified", "warnings", "unread"), pa.list_(pa.string())),
+        **dict.fromkeys(("unverified", "withheld", "warnings", "unread"), pa.list_(pa.string())),
         "sections": pa.struct(dict.fromkeys(Sections.__annotations__, pa.string())),
         "drafted": pa.int32(),
     }

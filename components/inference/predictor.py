@@ -24,7 +24,7 @@ from glve_cedt.components.inference.report_form import WHY_UNREAD
 from glve_cedt.components.inference.stored_model import StoredModel, folder_name
 from glve_cedt.components.inference.study_images import Decoder, GivenImage, PreparedStudy, prepare_study
 from glve_cedt.components.inference.writing import Assessed, conventional_reports, grounded_reports
-from glve_cedt.components.reader.assessment import Assessments
+from glve_cedt.components.reader.assessment import Assessments, Calibration
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError
@@ -147,7 +147,7 @@ class Predictor:
         for images in studies.writer_inputs():
             batch = assessed[len(written) : len(written) + len(images[0])]
             if self.model.format_2_reader:
-                batch = _with_assessments(batch, self.model.format_2_reader.read(*images))
+                batch = _with_assessments(batch, self.model.format_2_reader.read(*images), None)
             write = grounded_reports if self.style == GROUNDED else conventional_reports
             written += write(self.model, batch, images)
         return written
@@ -155,17 +155,7 @@ class Predictor:
     def document(self, prediction: Prediction, sources: Sequence[str]) -> dict[str, Any]:
         """The JSON of `glve predict` and `glve serve`. `sources` names the images that were given."""
         views = [{"view": view.view, "source": sources[view.position], "crop": view.crop} for view in prediction.views]
-        return {
-            "report": prediction.report,
-            "sections": prediction.sections,
-            "style": prediction.style,
-            "findings": prediction.findings,
-            "assessment": prediction.assessment,
-            "model": prediction.model,
-            "synthetic": self.synthetic,
-            "views": views,
-            "warnings": prediction.warnings,
-        }
+        return prediction.to_json() | {"synthetic": self.synthetic, "views": views}
 
     def _check_probe_once(self) -> None:
         if not self.model.is_probed:
@@ -195,7 +185,7 @@ class Predictor:
             places = description.places(outputs.peaks[row]) if outputs.present[row, 0] else {}
             assessed[row] = Assessed(prediction, places=places, age_checked=age_checked)
         assessments = description.calibration.assess(outputs.mean_logits, outputs.present, outputs.features)
-        return _with_assessments(assessed, assessments)
+        return _with_assessments(assessed, assessments, description.calibration)
 
     @property
     def _writer_drafts(self) -> bool:
@@ -235,11 +225,16 @@ def _for_the_sound(
     return [study if isinstance(study, InputError) else next(results) for study in studies]
 
 
-def _with_assessments(studies: Sequence[Assessed], assessments: Assessments) -> list[Assessed]:
+def _with_assessments(
+    studies: Sequence[Assessed], assessments: Assessments, calibration: Calibration | None
+) -> list[Assessed]:
     assessments = assessments.without(np.array([bool(study.prediction.unread) for study in studies]))
     assessed = []
     for row, (study, (probabilities, states)) in enumerate(zip(studies, assessments.by_study(), strict=True)):
         unverified = assessments.unverified_findings(row)
-        prediction = replace(study.prediction, probabilities=probabilities, states=states, unverified=unverified)
+        withheld = calibration.withheld(probabilities, states) if calibration else []
+        prediction = replace(
+            study.prediction, probabilities=probabilities, states=states, unverified=unverified, withheld=withheld
+        )
         assessed.append(study._replace(prediction=prediction, above_threshold=assessments.conventional_findings(row)))
     return assessed

@@ -1,21 +1,22 @@
-"""The form of a grounded report: its findings, an impression, and its limits."""
+"""The form of a grounded report: its findings as a template's lines, an impression, and its limits."""
 
 from collections.abc import Mapping, Sequence
-from itertools import groupby
 from typing import TypedDict
 
-from glve_cedt.components.reader.assessment import Assessment, with_state
+from glve_cedt.components.data.labels import ABSENT
+from glve_cedt.components.reader.assessment import Assessment, States
 from glve_cedt.components.reader.states import STATED
 from glve_cedt.components.text.certainty import TERMS, Certainty
+from glve_cedt.components.text.draft import ONLY_THE_NAMED, findings_lines
+from glve_cedt.components.text.finding_names import INCIDENTAL, broadest, by_urgency, noun
 from glve_cedt.components.text.wording import capitalised, listed
-from glve_cedt.components.writer.editor.claims import Claims, broadest
-from glve_cedt.components.writer.editor.finding_names import INCIDENTAL, PERTINENT, by_urgency, noun
+from glve_cedt.components.writer.editor.claims import Claims
 
 # The labeller must find no statement and no denial in any of these.
 NOTHING_DECIDED = "Nothing is stated or ruled out."
-NO_ASSESSMENT = "There is no assessment: the model decided nothing."
-ONLY_DENIALS = "No {}. Other findings are not excluded."
-CANT_EXCLUDE = "This report can't be used to exclude {}."
+NO_IMPRESSION = "[For the radiologist: the model decided nothing that would change care.]"
+ONLY_DENIALS = "No {}. [Other findings are not excluded.]"
+NOTHING_EXCLUDED = "This report can't be used to exclude anything."
 NOT_VERIFIED = "Some of these statements rest on thresholds that were not verified at this site."
 AGE_NOT_CHECKED = "The patient's age was not checked."
 WHY_UNREAD = {
@@ -29,56 +30,54 @@ WHY_UNREAD = {
 
 
 class Sections(TypedDict):
-    findings: str
+    findings: str  # the sentences alone, which are what is scored
     impression: str
     limits: str
 
 
 def grounded_sections(findings: str, assessment: Assessment, places: Mapping[str, str], age_checked: bool) -> Sections:
-    claims = Claims.grounded(assessment)
-    undecided = broadest([finding for finding in by_urgency(PERTINENT) if finding not in _decided(assessment, claims)])
-    rest = "anything else" if undecided else "anything"
-    limits = [CANT_EXCLUDE.format(listed([*map(noun, undecided), f"{rest} that it doesn't mention"], "or"))]
+    claims, limits = Claims.grounded(assessment), [ONLY_THE_NAMED]
     if not all(assessment[finding]["verified"] for finding in claims.required):
         limits.append(NOT_VERIFIED)
     if not age_checked:
         limits.append(AGE_NOT_CHECKED)
-    impression = _statements(claims, places) or _denials(claims) or NO_ASSESSMENT
-    return Sections(findings=findings or NOTHING_DECIDED, impression=impression, limits=" ".join(limits))
+    return Sections(
+        findings=findings or NOTHING_DECIDED, impression=_impression(claims, places), limits=" ".join(limits)
+    )
 
 
 def unread_sections(reasons: Sequence[str]) -> Sections:
     """`reasons` are keys of WHY_UNREAD."""
     impression = f"The study was not read, because {listed(WHY_UNREAD[reason] for reason in reasons)}."
-    return Sections(findings=NOTHING_DECIDED, impression=impression, limits=CANT_EXCLUDE.format("anything"))
+    return Sections(findings=NOTHING_DECIDED, impression=impression, limits=NOTHING_EXCLUDED)
 
 
-def whole_text(sections: Sections) -> str:
-    return "\n".join(f"{name.capitalize()}: {text}" for name, text in sections.items())
+def as_a_draft(sections: Sections, states: States) -> Sections:
+    """With the template's lines in place of the findings' sentences. An unread study has no draft."""
+    if sections["limits"] == NOTHING_EXCLUDED:
+        return sections
+    decided = [finding for finding, state in states.items() if state in (*STATED, ABSENT)]
+    lines = findings_lines(sections["findings"].removeprefix(NOTHING_DECIDED), decided)
+    return sections | {"findings": "\n".join(lines)}
 
 
-def _decided(assessment: Assessment, claims: Claims) -> set[str]:
-    return {*claims.required, *with_state(assessment, *STATED)}
+def whole_text(sections: Sections, states: States) -> str:
+    draft = as_a_draft(sections, states)
+    before_findings = "\n" if "\n" in draft["findings"] else " "
+    return (
+        f"Findings:{before_findings}{draft['findings']}\nImpression: {draft['impression']}\nLimits: {draft['limits']}"
+    )
 
 
-def _denials(claims: Claims) -> str:
-    denied = broadest(by_urgency(claims.required))
-    return ONLY_DENIALS.format(listed(map(noun, denied), "or")) if denied else ""
+def _impression(claims: Claims, places: Mapping[str, str]) -> str:
+    """What would change care, the most urgent first: the findings that are stated or, without any, those denied."""
 
+    def statement(finding: str) -> str:
+        level = claims.stated[finding]
+        words = ["" if level == Certainty.CERTAIN else TERMS[level], places.get(finding), noun(finding)]
+        return capitalised(f"{' '.join(filter(None, words))}.")
 
-def _statements(claims: Claims, places: Mapping[str, str]) -> str:
-    """A sentence for each finding, the most urgent first. Incidental ones that are equally sure share one."""
-
-    def named(finding: str) -> str:
-        return f"{places[finding]} {noun(finding)}" if finding in places else noun(finding)
-
-    def sentence(findings: Sequence[str]) -> str:
-        level = claims.stated[findings[0]]
-        term = "" if level == Certainty.CERTAIN else f"{TERMS[level]} "
-        return capitalised(f"{term}{listed(map(named, findings))}.")
-
-    ordered = by_urgency(claims.stated)
-    incidental = sorted((name for name in ordered if name in INCIDENTAL), key=claims.stated.__getitem__, reverse=True)
-    groups = [[finding] for finding in ordered if finding not in INCIDENTAL]
-    groups += [list(findings) for _, findings in groupby(incidental, claims.stated.get)]
-    return " ".join(map(sentence, groups))
+    if stated := by_urgency(claims.stated.keys() - INCIDENTAL):
+        return " ".join(map(statement, stated))
+    denied = broadest(by_urgency(claims.required - {*claims.stated, "support_devices"}))
+    return ONLY_DENIALS.format(listed(map(noun, denied), "or")) if denied else NO_IMPRESSION

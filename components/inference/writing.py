@@ -45,7 +45,8 @@ def grounded_reports(model: StoredModel, studies: Sequence[Assessed], images: Wr
         else:
             sections = grounded_sections(edited.text, prediction.assessment, places, age_checked)
         drafted = edited.drafted if images else None
-        predictions.append(replace(prediction, report=whole_text(sections), sections=sections, drafted=drafted))
+        report = whole_text(sections, prediction.states)
+        predictions.append(replace(prediction, report=report, sections=sections, drafted=drafted))
     return predictions
 
 

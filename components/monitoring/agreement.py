@@ -1,8 +1,7 @@
-"""What the model said at the time against the signed reports: scores, broken bounds, and the disagreements."""
+"""What the model said at the time against the signed reports: its scores, and its broken bounds."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,7 +19,8 @@ from glve_cedt.components.monitoring.signed_reports import Signed
 from glve_cedt.components.monitoring.two_samples import share_test
 from glve_cedt.components.reader.bounds import bound_tests
 from glve_cedt.components.reader.states import NOT_ASSESSED, POSSIBLE
-from glve_cedt.components.writer.editor.finding_names import INCIDENTAL, MOST_URGENT_FIRST, by_urgency, noun
+from glve_cedt.components.text.finding_names import MOST_URGENT_FIRST, noun
+from glve_cedt.components.text.wording import percentage
 
 GROUPED_BY = ("month", "year", "station", "sex", "age", "projection")
 FALSE_ALARMS = 0.05 / 12  # of one look at all the bounds. The reports change enough for a new look about once a month.
@@ -44,17 +44,6 @@ class Breach:
     text: str
     model: str
     is_alarm: bool = True
-
-
-class Disagreement(NamedTuple):
-    study: str
-    date: str
-    station: str
-    finding: str
-    model: str  # its state
-    probability: float | None
-    signed: str  # present or absent
-    version: str
 
 
 class Agreement:
@@ -113,22 +102,6 @@ class Agreement:
                 found.setdefault((breach.model, breach.finding, breach.score), breach)
         return list(found.values())
 
-    def disagreements(self) -> list[Disagreement]:
-        """Worst first: denied findings, invented `present` ones, unmentioned ones, and then the incidental."""
-        true, false, denied = self.truth == 1, self.truth == 0, self.states == ABSENT
-        kinds = (true & denied, false & (self.states == PRESENT), true & ~self.stated & ~denied)
-        urgency = {finding: place for place, finding in enumerate(by_urgency(self.findings))}
-        dates, stations = self.facts["date"].dt.strftime("%Y-%m-%d").tolist(), self.facts["station"].tolist()
-        ranked, models = [], self.facts["model"].tolist()
-        for kind, mask in enumerate(kinds):
-            for row, column in zip(*mask.nonzero(), strict=True):
-                finding, chance = self.findings[column], float(self.probabilities[row, column])
-                signed, error = (PRESENT, 1 - np.nan_to_num(chance)) if true[row, column] else (ABSENT, chance)
-                answer = str(self.states[row, column]), None if np.isnan(chance) else round(chance, 3)
-                entry = Disagreement(self.ids[row], dates[row], stations[row], finding, *answer, signed, models[row])
-                ranked.append(((finding in INCIDENTAL, kind, urgency[finding], -error), entry))
-        return [entry for _, entry in sorted(ranked, key=lambda pair: pair[0])]
-
     def _scorer(self, rows: np.ndarray) -> FindingScorer:
         patients = np.unique(self.patients[rows], return_inverse=True)[1]
         table = FindingTable(
@@ -161,8 +134,8 @@ class Agreement:
         for column, finding in enumerate(self.findings):
             before, after = (self.stated[rows[self.truth[rows, column] == 1], column].astype(float) for rows in sides)
             if len(before) and len(after) and after.mean() < before.mean():
-                text = f"Among {among}, {after.mean():.0%} of the cases of {noun(finding)} are found"
-                text += f", and before them {before.mean():.0%}."
+                text = f"Among {among}, {percentage(after.mean())} of the cases of {noun(finding)} are found"
+                text += f", and before them {percentage(before.mean())}."
                 yield (
                     share_test(before, after),
                     Breach(

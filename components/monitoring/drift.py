@@ -4,20 +4,22 @@ Attributes and grey levels are compared with the baseline whichever version has 
 compared only within a version.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from glve_cedt.components.monitoring.logged_studies import LoggedStudies
 from glve_cedt.components.monitoring.notes import RESET
 from glve_cedt.components.monitoring.samples import OF_THE_PATIENTS, Measures, Reference, Sample, known_mean
-from glve_cedt.components.monitoring.two_samples import MIN_SAMPLE, mean_tests, share_test, shift_test
+from glve_cedt.components.monitoring.two_samples import MIN_SAMPLE, Shift, Tested, mean_bands, share_band, shift
 from glve_cedt.components.reader.profile import MAIN_COMPONENTS, Profile, nearest_profile, principal_axes
-from glve_cedt.components.text.wording import listed
-from glve_cedt.components.writer.editor.finding_names import noun
+from glve_cedt.components.text.finding_names import noun
+from glve_cedt.components.text.wording import listed, percentage
 
 IMAGES, PATIENTS, UNKNOWN = "images", "patients", "unknown"
 FALSE_ALARMS = 0.025  # nominally, in a year: half of the 5 % that is promised, since the tests' tails are approximate
@@ -40,6 +42,11 @@ MEANS = {
     "denials": "The number of denials in a study",
 }
 OF_THE_ANSWERS = ("stated", "denials")
+TYPICAL = "The typical probability of {}"  # that of the mean logit
+FEATURES = "The shift of the model's image features, in standard deviations"
+OF_A_SCANNER, UNNAMED = "The shift of the {} on {}, in standard deviations", "the unnamed scanner"
+ALWAYS_PLOTTED = (FEATURES, *MEANS.values(), *SHARES.values())
+MOST_PLOTTED = 1000
 
 
 @dataclass(frozen=True)
@@ -60,11 +67,17 @@ INHERITED = Signal(
 class Window:
     start: str
     end: str
+    first: int  # its studies' numbers in the log, in the order of their dates and from 1
+    last: int
     n: int
     drift: bool
     signals: list[Signal]
     summary: str
     means: dict[str, float | None]  # of SHARES and MEANS, and the `shift` of the features in standard deviations
+    tested: dict[str, Tested]  # by title. Only the last MOST_PLOTTED windows keep it.
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(replace(self, tested={})).items() if name != "tested"}
 
 
 class Pair(NamedTuple):
@@ -92,7 +105,7 @@ class DriftMonitor:
         in_a_year = np.arange(1, len(ends) + 1) - ends.searchsorted(ends - np.timedelta64(364, "D"), "right")
         began_in_drift: dict[int, bool] = {}  # by version
         signals: list[Signal] = []
-        for rows, count in zip(windows, in_a_year, strict=True):
+        for number, (rows, count) in enumerate(zip(windows, in_a_year, strict=True)):
             version = int(np.bincount(versions[rows]).argmax())
             reference, sample = self.references[version], Sample(self.measures, rows)
             began_in_drift.setdefault(version, bool(signals) and reference.sample.rows[-1] not in self.baseline.rows)
@@ -100,12 +113,15 @@ class DriftMonitor:
             of_the_version = sample if len(own) == size else Sample(self.measures, own)
             features = Pair(reference.sample, of_the_version, reference.usual, reference.components(of_the_version))
             greys = Pair(self.baseline, sample, self.baseline.greys, sample.greys)
-            signals = self._signals(greys, features, FALSE_ALARMS / max(WEEKS, count) / FAMILIES)
+            tested, signals = self._tests(greys, features, FALSE_ALARMS / max(WEEKS, count) / FAMILIES)
             if began_in_drift[version]:
                 signals.append(INHERITED)
             start, end = (str(pd.Timestamp(day).date()) for day in dates[rows[[0, -1]]])
-            shift = float(np.linalg.norm(features.new.mean(axis=0)[:MAIN_COMPONENTS])) if len(features.new) else None
-            yield Window(start, end, size, bool(signals), signals, _summary(signals), means(sample, shift))
+            moved = float(np.linalg.norm(features.new.mean(axis=0)[:MAIN_COMPONENTS])) if len(features.new) else None
+            first, last = (rows[[0, -1]] + 1).tolist()
+            kept = tested if number >= len(windows) - MOST_PLOTTED else {}
+            summary = _summary(signals)
+            yield Window(start, end, first, last, size, bool(signals), signals, summary, means(sample, moved), kept)
 
     def against_thresholds_data(self, version: str, profiles: Mapping[str, Profile]) -> list[Signal] | None:
         """The version's baseline against the nearest data set that set its thresholds. None if either is lacking."""
@@ -118,14 +134,15 @@ class DriftMonitor:
         dataset, signals = nearest.dataset, []
         profile, age = profiles[dataset], sample.mean("age")
         if nearest.is_far:
-            text = f"The reader's features lie {nearest.distance:.1f} standard deviations from those of {dataset}."
+            text = f"The image features lie {nearest.distance:.1f} standard deviations from those of {dataset}."
             signals.append(Signal("features", text))
         if age is not None and profile.age is not None and abs(age - profile.age) >= LEAST_AGE:
             signals.append(Signal("age", f"The mean age is {age:.0f}, and in {dataset} {profile.age:.0f}.", PATIENTS))
         for finding, column in zip(self.logged.findings, sample.probabilities.T, strict=True):
             here, there = known_mean(column), profile.probabilities.get(finding)
             if here and there and abs(here - there) >= max(LEAST_PROBABILITY, min(here, there)):
-                text = f"The mean probability of {noun(finding)} is {here:.2f}, and in {dataset} {there:.2f}."
+                both = f"{percentage(here)}, and in {dataset} {percentage(there)}"
+                text = f"The mean probability of {noun(finding)} is {both}."
                 signals.append(Signal(f"{finding}_probability", text))
         return signals
 
@@ -136,31 +153,44 @@ class DriftMonitor:
             rows = np.concatenate([rows, later])[: len(baseline)]
         return Reference(Sample(self.measures, rows))
 
-    def _signals(self, greys: Pair, features: Pair, level: float) -> list[Signal]:
-        signals = []
-        for name in (*MEANS, *SHARES):
-            before, after, *_ = features if name in OF_THE_ANSWERS else greys
-            old, new = before.values[name], after.values[name]
-            p_value = share_test(old, new) if name in SHARES else mean_tests(old[:, None], new[:, None])[0]
-            if p_value < level / (len(MEANS) + len(SHARES)):
-                signals.append(_moved(name, before, after))
-        before, after, findings = features.before, features.after, self.logged.findings
-        for column in np.flatnonzero(mean_tests(before.logits, after.logits) < level / len(findings)):
-            then, now = (known_mean(side.probabilities[:, column]) for side in (before, after))
-            text = f"The mean probability of {noun(findings[column])} went from {then:.3f} to {now:.3f}."
-            signals.append(Signal(f"{findings[column]}_probability", text))
-        if shift_test(features.old, features.new) < level:
-            signals.append(Signal("features", "The reader's features have moved."))
-        by_station = _station_tests(greys, features, adjusted=False)
-        is_seen = bool(signals) or any(p < level / len(by_station) for p in by_station.values())
-        return self._explained(signals, greys, features) if is_seen else []
+    def _tests(self, greys: Pair, features: Pair, level: float) -> tuple[dict[str, Tested], list[Signal]]:
+        """All that is tested, by its title, and the signals among it. Each family of tests has this `level`."""
+        tests: dict[tuple[str, str], Tested | None] = {}  # by the signal's name and the title
+        each = level / (len(MEANS) + len(SHARES))
+        for name, title in (MEANS | SHARES).items():
+            pair = features if name in OF_THE_ANSWERS else greys
+            old, new = pair.before.values[name], pair.after.values[name]
+            if name in SHARES:
+                tests[name, title] = share_band(old, new, each)
+            else:
+                tests[name, title] = _if_tested(mean_bands(old[:, None], new[:, None], each)[0])
+        findings = self.logged.findings
+        bands = expit(mean_bands(features.before.logits, features.after.logits, level / len(findings)))
+        for finding, band in zip(findings, bands, strict=True):
+            tests[f"{finding}_probability", TYPICAL.format(noun(finding))] = _if_tested(band, is_share=True)
+        signals = [_moved(name, title, test) for (name, title), test in tests.items() if test and test.is_outside]
+        tested = {title: test for (_, title), test in tests.items() if test}
+
+        if moved := shift(features.old, features.new):
+            tested[FEATURES] = moved.tested(level)
+            if tested[FEATURES].is_outside:
+                signals.append(
+                    Signal("features", f"The image features have moved by {moved.size:.1f} standard deviations.")
+                )
+        by_station = _station_shifts(greys, features, adjusted=False)
+        for station, shifts in by_station.items():
+            name = self.measures.station_names[station] or UNNAMED
+            for measure, moved in shifts.items():
+                tested[OF_A_SCANNER.format(measure, name)] = moved.tested(level / (2 * len(by_station)))
+        is_seen = any(test.is_outside for test in tested.values())
+        return tested, self._explained(signals, greys, features) if is_seen else []
 
     def _explained(self, signals: list[Signal], greys: Pair, features: Pair) -> list[Signal]:
         """The images have changed if a shift remains among like patients. Without one, it is the mix of patients."""
         base, sample = greys.before, greys.after
-        by_station = _station_tests(greys, features, adjusted=True)
-        stations = [station for station, p in by_station.items() if p < STILL_THERE / len(by_station)]
-        remains = min(shift_test(pair.old, pair.new, _case_mix(pair)) for pair in (greys, features)) < STILL_THERE / 2
+        by_station = _station_shifts(greys, features, adjusted=True)
+        stations = [key for key, shifts in by_station.items() if _is_still_there(shifts.values(), 2 * len(by_station))]
+        remains = _is_still_there((shift(pair.old, pair.new, _case_mix(pair)) for pair in (greys, features)), 2)
         is_local = bool(stations) and set(stations) != set(sample.stations.tolist())
         cause = IMAGES if remains or is_local else PATIENTS
         if cause == PATIENTS and {signal.name for signal in signals} <= {"refused", "unread"}:
@@ -169,38 +199,46 @@ class DriftMonitor:
         for station in stations if cause == IMAGES else ():
             name = self.measures.station_names[station]
             before, after = (side.greys[side.stations == station, 0] for side in (base, sample))
-            text = f"The images of {name or 'the unnamed scanner'} "
+            text = f"The baseline has no image of {name or UNNAMED}."
             if len(before):
-                text += f"have changed: their mean grey level was {before.mean():.2f}, and is {after.mean():.2f}."
-            else:
-                text += "are unlike the baseline's, which has none of them."
+                text = f"On {name or UNNAMED}, the mean grey level went from {before.mean():.2f} to {after.mean():.2f}."
             explained.append(Signal("scanner", text, IMAGES, name or None))
         if cause == IMAGES and not is_local and np.isnan(sample.values["age"]).mean() > 0.5:
             explained.append(NO_AGES)
-        return explained or [Signal("features", "The reader's features have moved on one scanner.", cause)]
+        return explained or [Signal("features", "The image features have moved on one scanner.", cause)]
 
 
-def means(sample: Sample, shift: float | None) -> dict[str, float | None]:
-    return {"shift": shift} | {name: sample.mean(name) for name in (*MEANS, *SHARES)}
+def means(sample: Sample, moved: float | None) -> dict[str, float | None]:
+    return {"shift": moved} | {name: sample.mean(name) for name in (*MEANS, *SHARES)}
 
 
-def _moved(name: str, before: Sample, after: Sample) -> Signal:
-    then, now = (format(side.mean(name), ".0%" if name in SHARES else ".3g") for side in (before, after))
-    cause = PATIENTS if name in OF_THE_PATIENTS else UNKNOWN
-    return Signal(name, f"{(SHARES | MEANS)[name]} went from {then} to {now}.", cause)
+def _if_tested(band: np.ndarray, is_share: bool = False) -> Tested | None:
+    usual, value, low, high = band.tolist()
+    return None if math.isnan(value) else Tested(usual, value, low, high, is_share)
 
 
-def _station_tests(greys: Pair, features: Pair, adjusted: bool) -> dict[int, float]:
+def _moved(name: str, title: str, test: Tested) -> Signal:
+    then, now = (percentage(value) if test.is_share else f"{value:.3g}" for value in (test.usual, test.value))
+    return Signal(name, f"{title} went from {then} to {now}.", PATIENTS if name in OF_THE_PATIENTS else UNKNOWN)
+
+
+def _station_shifts(greys: Pair, features: Pair, adjusted: bool) -> dict[int, dict[str, Shift]]:
     """Each scanner against its own baseline. One that the baseline lacks is tested against all of it."""
 
-    def test(pair: Pair, station: int) -> float:
-        now, then = pair.after.stations == station, pair.before.stations == station
-        then = then if then.any() else ~then
-        attributes = np.vstack([pair.before.attributes[then], pair.after.attributes[now]])
-        return shift_test(pair.old[then], pair.new[now], _centred(attributes) if adjusted else None)
+    def shifts(station: int) -> Iterator[tuple[str, Shift]]:
+        for measure, pair in {"grey levels": greys, "image features": features}.items():
+            now, then = pair.after.stations == station, pair.before.stations == station
+            then = then if then.any() else ~then
+            attributes = np.vstack([pair.before.attributes[then], pair.after.attributes[now]])
+            if moved := shift(pair.old[then], pair.new[now], _centred(attributes) if adjusted else None):
+                yield measure, moved
 
     stations = np.flatnonzero(np.bincount(greys.after.stations) >= MIN_SAMPLE).tolist()
-    return {station: 2 * min(test(greys, station), test(features, station)) for station in stations}
+    return {station: dict(shifts(station)) for station in stations}
+
+
+def _is_still_there(shifts: Iterable[Shift | None], tests: int) -> bool:
+    return any(moved and moved.p_value < STILL_THERE / tests for moved in shifts)
 
 
 def _case_mix(pair: Pair) -> np.ndarray:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from glve_cedt.components.data.labels import ABSENT, PRESENT
 from glve_cedt.components.monitoring.log import FAILED, WITHDRAWN, PredictionLog, description_of
 from glve_cedt.components.reader.profile import COMPACT_WIDTH
-from glve_cedt.components.reader.states import INDETERMINATE, NOT_ASSESSED, POSSIBLE
+from glve_cedt.components.reader.states import INDETERMINATE, NOT_ASSESSED, POSSIBLE, denied_in_reports
 from glve_cedt.infra.storage.locks import exclusive
 
 STATES = (NOT_ASSESSED, ABSENT, INDETERMINATE, POSSIBLE, PRESENT)
@@ -114,8 +114,15 @@ def _answers(
         cells = np.ix_(rows, np.flatnonzero(np.isin(findings, known)))
         probabilities[cells] = np.column_stack([_numbers(batch[f"{finding}_probability"]) for finding in known])
         codes = (pc.index_in(batch[f"{finding}_state"], pa.array(STATES)).fill_null(0) for finding in known)
-        states[cells], features[rows] = np.column_stack(list(map(_numbers, codes))), _padded(batch["features"])
+        states[cells] = _as_reported(known, np.column_stack(list(map(_numbers, codes))))
+        features[rows] = _padded(batch["features"])
     return probabilities[:-1], states[:-1], features[:-1]
+
+
+def _as_reported(findings: Sequence[str], states: np.ndarray) -> np.ndarray:
+    """Records of format 1 call findings absent that their reports didn't deny."""
+    is_absent = states == STATES.index(ABSENT)
+    return np.where(is_absent & ~denied_in_reports(findings, is_absent), STATES.index(INDETERMINATE), states)
 
 
 def _batches(log: PredictionLog, files: Sequence[Path], columns: list[str]) -> Iterator[pa.RecordBatch]:

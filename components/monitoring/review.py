@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from glve_cedt.components.monitoring.agreement import Agreement, Breach, Disagreement, Scores
+from glve_cedt.components.monitoring.agreement import Agreement, Breach, Scores
+from glve_cedt.components.monitoring.disagreements import Disagreement, disagreements
 from glve_cedt.components.monitoring.drift import DriftMonitor, Signal, Window, means
 from glve_cedt.components.monitoring.feed import feed_alarms, newest_study_age
 from glve_cedt.components.monitoring.logged_studies import LoggedStudies
@@ -45,27 +46,22 @@ class Review:
     disagreements: list[Disagreement] = field(default_factory=list)
 
     @property
-    def alarms(self) -> list[str]:
+    def drifted(self) -> list[Window]:
+        """The windows that raise an alarm, the newest first."""
         since = str(date.fromisoformat(self.windows[-1].end) - CURRENT_DAYS) if self.windows else ""
         earlier, last = self.windows[:-CURRENT_WINDOWS], self.windows[-CURRENT_WINDOWS:]
         current = [window for window in earlier if window.end > since] + last
-        drifted = [window for window in current if window.drift]
-        of_windows = [f"From {window.start} to {window.end}: {window.summary}" for window in drifted[-CURRENT_WINDOWS:]]
-        of_bounds = [breach.text for breach in self.breaches if breach.is_alarm]
-        unchecked = [self.signed.failure] if self.signed and self.signed.failure else []
-        return list(dict.fromkeys([*reversed(of_windows), *of_bounds, *self.of_the_feed, *unchecked]))
+        return [window for window in reversed(current) if window.drift][:CURRENT_WINDOWS]
 
     @property
-    def verdict(self) -> str:
-        if self.alarms:
-            return " ".join(self.alarms[:3])
-        if not self.windows:
-            needed = max(self.settings.baseline, self.baseline.n) + self.settings.window
-            return f"No alarm, but testing for drift takes {needed:,} studies, and there are {self.n - self.older:,}."
-        earlier = sum(window.drift for window in self.windows)
-        return (
-            f"No alarm. Of {len(self.windows):,} windows, {earlier or 'none'} drifted{' earlier' if earlier else ''}."
-        )
+    def other_alarms(self) -> list[str]:
+        unchecked = [self.signed.failure] if self.signed and self.signed.failure else []
+        return [*(breach.text for breach in self.breaches if breach.is_alarm), *self.of_the_feed, *unchecked]
+
+    @property
+    def alarms(self) -> list[str]:
+        of_windows = [f"From {window.start} to {window.end}: {window.summary}" for window in self.drifted]
+        return list(dict.fromkeys([*of_windows, *self.other_alarms]))
 
     def to_json(self) -> dict[str, Any]:
         """It holds no id of a study."""
@@ -78,7 +74,7 @@ class Review:
             "older": self.older,
             "newest_study_days": self.newest_study_days,
             "dropped": dict(self.dropped),
-            "windows": list(map(asdict, self.windows)),
+            "windows": [window.to_json() for window in self.windows],
             "with_reports": self.scores.n if self.scores else 0,
             "unsigned": self.signed.unsigned if self.signed else self.n,
             "left_out": self.signed.left_out if self.signed else {},
@@ -109,7 +105,7 @@ def review(
     without_labels = Review(
         len(logged),
         settings,
-        Baseline(len(baseline), start, end, means(monitor.baseline, shift=0), differences),
+        Baseline(len(baseline), start, end, means(monitor.baseline, moved=0), differences),
         windows,
         older=len(logged) - len(baseline) - len(monitor.later),
         dropped=dropped,
@@ -127,5 +123,5 @@ def review(
         scores=agreement.scores(),
         slices={name: {value: agreement.scores(rows) for value, rows in agreement.groups(name).items()} for name in by},
         breaches=agreement.breaches(reader.calibration.bounds, settings.window),
-        disagreements=agreement.disagreements(),
+        disagreements=disagreements(agreement, signed),
     )

@@ -36,6 +36,7 @@ class Signed:
     studies: list[Study]  # each under the table's own accession number or id
     unsigned: int
     left_out: dict[str, int]  # logged studies and the table's rows, by reason
+    lexicon: Lexicon | None = None  # that they were labelled with
 
     @property
     def failure(self) -> str:
@@ -50,7 +51,7 @@ class Signed:
 def join_reports(
     table: str, columns: Sequence[str], logged: LoggedStudies, log: PredictionLog, lexicon: Lexicon | None
 ) -> Signed:
-    """Their text is labelled in memory, and never stored."""
+    """Their text is labelled in memory, and no cache keeps it."""
     path = local_copy(table, log.workspace)
     try:
         rows = read_own_table(path, DataSource("studies", table, columns=tuple(columns)), KEYS, ())
@@ -89,7 +90,7 @@ def join_reports(
     signed = [replace(entry.study, id=called[place]) for entry, place in zip(parsed.entries, places, strict=True)]
     if lexicon:
         signed = [relabelled(study, lexicon) for study in signed]
-    return Signed(np.array(places, int), signed, without_report, dict(+left_out))
+    return Signed(np.array(places, int), signed, without_report, dict(+left_out), lexicon)
 
 
 def _causes(left_out: Mapping[str, int]) -> str:

@@ -1,7 +1,8 @@
 """From a reader's logits to each finding's probability and state."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import compress
 from typing import NamedTuple, TypedDict
 
@@ -9,7 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from glve_cedt.components.data.labels import ABSENT, PRESENT
-from glve_cedt.components.reader.states import INDETERMINATE, NOT_ASSESSED, POSSIBLE, make_agree
+from glve_cedt.components.reader.states import INDETERMINATE, NOT_ASSESSED, POSSIBLE, denied_in_reports, make_agree
 from glve_cedt.components.reader.view_sets import VIEW_SETS, across_views, having
 from glve_cedt.components.text.labeller.labels import FINDINGS
 
@@ -121,6 +122,16 @@ def as_assessment(probabilities: Probabilities, states: States, unverified: Coll
     }
 
 
+class Abilities(NamedTuple):
+    assessed: Set[str] = frozenset()
+    deniable: Set[str] = frozenset()
+
+    def lacking_in(self, other: "Abilities") -> "Abilities":
+        """A finding that the `other` doesn't assess is not named again as one that it can't deny."""
+        unassessed = self.assessed - other.assessed
+        return Abilities(unassessed, self.deniable - other.deniable - unassessed)
+
+
 @dataclass(frozen=True)
 class Calibration:
     max_miss: float
@@ -175,6 +186,30 @@ class Calibration:
             used.append((int((is_left & having(present, views)).sum()), rule))
             is_left &= ~having(present, views)
         return [rule for count, rule in sorted(used, key=lambda pair: -pair[0]) if count]
+
+    def can_deny(self, finding: str, rule: Rule) -> bool:
+        return rule.absent_below is not None and finding in self._ever_denied
+
+    @cached_property
+    def _ever_denied(self) -> set[str]:
+        names = assessed_names(tuple(self.rules))
+        thresholds = [[rule.absent_below for rule in self.rules.get(name, {}).values()] for name in names]
+        may_be_absent = np.array([[any(logit is not None for logit in logits) for logits in thresholds]])
+        return set(compress(names, denied_in_reports(names, may_be_absent)[0]))
+
+    def abilities(self, present: np.ndarray) -> Abilities:
+        """For studies with these views."""
+        rules = [(name, rule) for name in self.rules for rule in self.in_use(name, present) if not rule.not_assessed]
+        return Abilities({name for name, _ in rules}, {name for name, rule in rules if self.can_deny(name, rule)})
+
+    def withheld(self, probabilities: Probabilities, states: States) -> list[str]:
+        """The findings whose probability the model doesn't stand behind: it is in a higher band than their state."""
+        ceilings = {NOT_ASSESSED: 0, INDETERMINATE: self.possible_at, POSSIBLE: self.present_at}
+        return [
+            name
+            for name, chance in probabilities.items()
+            if chance is not None and chance >= ceilings.get(states[name], np.inf)
+        ]
 
     @property
     def ever_stated(self) -> list[str]:

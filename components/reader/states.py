@@ -6,6 +6,8 @@ import numpy as np
 
 from glve_cedt.components.data.labels import ABSENT, PRESENT
 from glve_cedt.components.data.truth import BROADER_FINDING, SUBTYPES
+from glve_cedt.components.text.finding_names import NEVER_DENIED, PARTS
+from glve_cedt.components.text.labeller.anatomy import RULED_OUT_BY, ruled_out
 
 POSSIBLE, INDETERMINATE, NOT_ASSESSED = "possible", "indeterminate", "not_assessed"
 STATED = (PRESENT, POSSIBLE)
@@ -44,10 +46,23 @@ def make_agree(findings: Sequence[str], states: np.ndarray, *others: np.ndarray)
         is_surer |= (states[:, narrow] == POSSIBLE) & ~np.isin(states[:, broad], STATED)
         for values in (states, *others):
             values[is_surer, broad] = values[is_surer, narrow]
-    for broad_finding in set(BROADER_FINDING.values()):  # and it must be of some kind
-        kinds = kinds_of(broad_finding)
-        no_kind_is_left = (states[:, np.isin(findings, kinds)] == ABSENT).all(axis=1)
-        for kind in kinds:
-            not_absent(kind, no_kind_is_left & is_stated([broad_finding]))
     for finding, at_odds in AT_ODDS_WITH.items():
         not_absent(finding, is_stated(at_odds))
+    is_absent = states == ABSENT
+    states[is_absent & ~denied_in_reports(findings, is_absent)] = INDETERMINATE
+
+
+def denied_in_reports(findings: Sequence[str], is_absent: np.ndarray) -> np.ndarray:
+    """Of a mask [studies, findings], the part that reports can deny. Only that part has the state `absent`.
+
+    A denial is heard for more than it names: "no opacity" rules out a pneumonia, and "no mass" a nodule. So a finding
+    is denied only together with all that its denial covers.
+    """
+    denied = is_absent & ~np.isin(findings, list(NEVER_DENIED))
+    columns = {finding: column for column, finding in enumerate(findings)}
+    # A kind comes after its broader finding, and that after the findings that it covers.
+    for finding in sorted(findings, key=lambda name: (name in BROADER_FINDING, name in RULED_OUT_BY)):
+        related = columns.keys() & {*kinds_of(finding), BROADER_FINDING.get(finding, finding)}
+        for other in related | (ruled_out([finding]) - PARTS):
+            denied[:, columns[finding]] &= denied[:, columns[other]] if other in columns else False
+    return denied

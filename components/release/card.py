@@ -1,13 +1,14 @@
 """A version's model card, in Markdown. It is the version's description in MLflow, and part of each export."""
 
 import json
-import re
 import textwrap
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
 
-from glve_cedt.components.evaluation.metrics.titles import TITLES
+from glve_cedt.components.evaluation.bootstrap import Interval
+from glve_cedt.components.evaluation.metrics.titles import TITLES, with_interval
 from glve_cedt.components.release.lineage import (
+    ACCOUNT_TAG,
     ADAPTED,
     BACKBONE_TAG,
     FINDINGS_TAG,
@@ -23,15 +24,16 @@ from glve_cedt.components.release.lineage import (
     scores,
     studies_scored,
 )
+from glve_cedt.components.reporting.account import Account
+from glve_cedt.components.reporting.decision import checks_list
+from glve_cedt.components.reporting.markdown import as_plain_text, blocks_markdown, markdown_table, opening_markdown
 from glve_cedt.components.reporting.published import BesideThePaper
-from glve_cedt.components.reporting.terminal import number
 from glve_cedt.infra.mlflow.names import READER, is_kind
 from glve_cedt.infra.mlflow.registry import Registry, Version
 
 USE = "Writes the {} of a chest X-ray report from a frontal image, a lateral one or both."
 READER_USE = "Gives each finding's probability and state in a chest X-ray, and a grounded report of them."
 RESEARCH = "**For research only. It is not a medical device, and its reports must not guide the care of a patient.**"
-WAIVED = "doesn't apply, since"  # in the text of a check that an earlier release has stored
 SPLITS = {"val": "Validation", "test": "Test"}
 SECTION_NAMES = {"findings": "findings section", "impression": "impression", "both": "findings and the impression"}
 LIMITS = (
@@ -47,6 +49,11 @@ def annotate(registry: Registry, version: Version, tags: Mapping[str, object]) -
     version = registry.tag(version, tags)
     registry.describe(version, model_card(version))
     return version
+
+
+def account_tag(account: Account) -> dict[str, str]:
+    """MLflow keeps only a description's start, so a card quotes an opening only as far as its first block."""
+    return {ACCOUNT_TAG: opening_markdown(replace(account, blocks=account.blocks[:1]))}
 
 
 def model_card(version: Version) -> str:
@@ -75,7 +82,7 @@ def model_card(version: Version) -> str:
     ]
     audited = [
         f"- {audit['at'][:10]}, {as_plain_text(audit['data'], 300)}, run {audit['run_id']}: "
-        + as_plain_text(audit["summary"], 1200)
+        + as_plain_text(audit["summary"])
         for audit in reversed(audits(version))
     ]
     areas = {name: version.tags.get(SCORES_PREFIX + split) for split, name in SPLITS.items()}
@@ -95,12 +102,12 @@ def model_card(version: Version) -> str:
         LIMITS,
         *_titled("## The newest audit", "\n".join(audited[:1])),
         *_titled("## Release", "\n".join(history)),
-        checks_table(judged) if judged else "",
-        *_titled("## Scores", version.tags.get("verdict", "")),
+        *_titled("## Scores", version.tags.get(ACCOUNT_TAG) or version.tags.get("verdict", "")),
         _beside_the_paper(version),
         *_titled("The grounded style, which is served, with 95 % intervals:", _scores(version, GROUNDED_PREFIX)),
-        *_titled("The reader's mean AUROC, and in brackets that of its members alone:", _bullets(areas)),
+        *_titled("The reader's mean AUROC:", _bullets(areas)),
         *_titled("The conventional style:", _scores(version, "")),
+        *_titled("## The gate's checks", blocks_markdown([checks_list(judged)]) if judged else ""),
         "## Origin",
         _bullets(origin),
         *_titled("## Findings, and whose positives set their thresholds", version.tags.get(FINDINGS_TAG, "")),
@@ -122,30 +129,6 @@ def _beside_the_paper(version: Version) -> str:
     return f"{markdown_table(*paper.table)}\n\n{paper.note}"
 
 
-def checks_table(decision: Mapping[str, Any]) -> str:
-    def figure(value: float | None) -> str:
-        return "" if value is None else f"{round(value, 3):g}"
-
-    rows = [
-        [check["name"].replace("_", " "), outcome_of(check), figure(check["figure"]), figure(check["threshold"])]
-        for check in decision["checks"]
-    ]
-    return markdown_table(["check", "outcome", "figure", "threshold"], rows) if rows else ""
-
-
-def outcome_of(check: Mapping[str, Any]) -> str:
-    if not check["passed"]:
-        return "FAILED"
-    return "waived" if WAIVED in check["text"] else "passed"
-
-
-def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """MLflow leaves no room between cells, so each ends in a wide space, which the joiner keeps from being trimmed."""
-    lines = ["|".join(f" {as_plain_text(cell)}\N{EM SPACE}\N{WORD JOINER} " for cell in row) for row in (header, *rows)]
-    lines.insert(1, "|".join([":--"] * len(header)))
-    return "\n".join(f"|{line}|" for line in lines)
-
-
 def section_on_card(card: str) -> str:
     return next((section for section, name in SECTION_NAMES.items() if USE.format(name) in card), "findings")
 
@@ -153,8 +136,9 @@ def section_on_card(card: str) -> str:
 def _scores(version: Version, prefix: str) -> str:
     def cell(name: str, split: str) -> str:
         interval = intervals(version, prefix + split).get(name)
-        within = f" ({number(name, interval['low'])} to {number(name, interval['high'])})" if interval else ""
-        return number(name, scores(version, prefix + split).get(name)) + within
+        return with_interval(
+            name, scores(version, prefix + split).get(name), Interval(**interval) if interval else None
+        )
 
     cells = {TITLES[name]: (cell(name, "val"), cell(name, "test")) for name in scores(version, f"{prefix}val")}
     if studies := studies_scored(version, f"{prefix}val"):
@@ -170,8 +154,3 @@ def _bullets(values: Mapping[str, str | None]) -> str:
 
 def _titled(title: str, text: str) -> list[str]:
     return [title, text] if text else []
-
-
-def as_plain_text(text: str, limit: int = 700) -> str:
-    """Escape Markdown, for a text that may quote a user's."""
-    return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(text.split())[:limit])

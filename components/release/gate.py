@@ -24,17 +24,19 @@ from glve_cedt.components.evaluation.findings.comparison import LOWER_IS_BETTER,
 from glve_cedt.components.evaluation.findings.report_shares import report_shares
 from glve_cedt.components.evaluation.findings.scores import FindingScorer
 from glve_cedt.components.evaluation.findings.table import FindingTable
+from glve_cedt.components.evaluation.metrics.titles import number
 from glve_cedt.components.evaluation.reports.evaluation import compare
 from glve_cedt.components.evaluation.reports.scorer import Method
 from glve_cedt.components.inference.prediction import GROUNDED, Prediction, reports_by_id
-from glve_cedt.components.reader.assessment import Calibration
+from glve_cedt.components.reader.assessment import Abilities, Calibration
 from glve_cedt.components.reader.auroc import Z_95
 from glve_cedt.components.reader.bounds import bound_tests, clearly_broken
 from glve_cedt.components.reader.calibration import CLEARLY
+from glve_cedt.components.reporting.decision import lost_text
+from glve_cedt.components.text.finding_names import noun
 from glve_cedt.components.text.labeller.labels import FINDINGS
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
-from glve_cedt.components.text.wording import listed
-from glve_cedt.components.writer.editor.finding_names import by_urgency, noun
+from glve_cedt.components.text.wording import percentage
 from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
 
 SPLIT = "val"
@@ -43,19 +45,20 @@ COMPARED = {CLINICAL: "clinical micro F1", BRIER: "the Brier score", BLEU: "BLEU
 SHUFFLES, SEED = 1999, 2
 FEW_STATEMENTS = 20  # a precision of fewer fails only if it is clearly too low
 TOO_FEW, SIZE_CHECKS, GAIN = "too few to judge", ("enough_studies", "enough_positives"), "clinical_gain"
-# What each check measures, and on which side of its threshold the figure must lie.
+FLOOR, CEILING, TO_EXCEED = "the floor is", "the ceiling is", "must be above"
+# What each check measures, the score whose unit it has, and what its threshold is.
 RULES = {
-    "varied": ("the share of the commonest report", "at most"),
-    "reads_image": ("the 95 % lower bound of clinical micro F1 minus the shuffled control's", "above"),
-    "beats_chance": ("the chance that its reports, dealt at random, fit as well", "at most"),
-    "clinical_f1": ("clinical micro F1", "at least"),
-    "false_denials": ("the share of findings that it denies", "at most"),
-    "present_precision": ("the share of `present` that is right", "at least"),
-    "possible_precision": ("the share of `possible` that is right", "at least"),
-    "writer_share": ("the share of the sentences that are its writer's", "at least"),
-    GAIN: ("its best lead over the champion, in standard errors,", "above"),
-    "bleu_4_loss": ("BLEU-4 minus the champion's", "at least"),
-    "clinical_loss": ("clinical micro F1 minus the champion's", "at least"),
+    "varied": ("the share of the studies that get the commonest report", "share", CEILING),
+    "reads_image": ("the 95% lower bound of its lead in clinical micro F1 over its shuffled reports", "f1", TO_EXCEED),
+    "beats_chance": ("the chance that its reports, dealt at random, fit as well", "share", CEILING),
+    "clinical_f1": ("its clinical micro F1", "f1", FLOOR),
+    "false_denials": ("the share of the true findings that it denies", "share", CEILING),
+    "present_precision": ("the share of the findings called present that are true", "share", FLOOR),
+    "possible_precision": ("the share of the findings called possible that are true", "share", FLOOR),
+    "writer_share": ("the share of the sentences that are its writer's", "share", FLOOR),
+    GAIN: ("its best lead over the champion, in standard errors,", "standard_errors", TO_EXCEED),
+    "bleu_4_loss": ("its lead over the champion in BLEU-4", BLEU, FLOOR),
+    "clinical_loss": ("its lead over the champion in clinical micro F1", "f1", FLOOR),
 }
 
 
@@ -98,7 +101,8 @@ class Gate:
         sizes = size_checks([relabelled(study, self.lexicon) for study in self.studies], settings)
         if not all(check.passed for check in sizes):
             evidence = [
-                replace(check, passed=False, text=f"{check.name} is not tested on so few") for check in evidence
+                replace(check, passed=False, text=f"{RULES[check.name][0]} is not tested on so few")
+                for check in evidence
             ]
         [(_, commonest)] = Counter(prediction.scored_text for prediction in predictions).most_common(1)
         found = [
@@ -170,21 +174,11 @@ class Gate:
 
     def lost_findings(self, candidate: Calibration | None, champion: Calibration | None) -> GateCheck:
         """What the champion assesses or can deny, in studies with these views, and the candidate doesn't."""
-        (assessed, deniable), (was_assessed, was_deniable) = map(self._abilities, (candidate, champion))
-        unassessed = was_assessed - assessed
-        lost = {"no longer assesses": unassessed, "can no longer deny": was_deniable - deniable - unassessed}
-        parts = [
-            f"{verb} {len(names)} ({listed(map(noun, by_urgency(names)))})" for verb, names in lost.items() if names
-        ]
-        text = f"of the champion's findings, it {' and '.join(parts) or 'loses none'}"
-        return GateCheck("lost_findings", not parts, sum(map(len, lost.values())), 0, text)
-
-    def _abilities(self, calibration: Calibration | None) -> tuple[set[str], set[str]]:
-        """The findings that a model assesses, and those that it can deny."""
         present = np.array(views_present(self.studies))
-        in_use = {name: calibration.in_use(name, present) for name in calibration.rules} if calibration else {}
-        rules = [(name, rule) for name, used in in_use.items() for rule in used if not rule.not_assessed]
-        return {name for name, _ in rules}, {name for name, rule in rules if rule.absent_below is not None}
+        new, old = (side.abilities(present) if side else Abilities() for side in (candidate, champion))
+        lost = old.lacking_in(new)
+        text = f"of the champion's findings, it {lost_text(lost) or 'loses none'}"
+        return GateCheck("lost_findings", not any(lost), sum(map(len, lost)), 0, text)
 
     def _clinical(self, model: Answers) -> FindingScorer:
         return FindingScorer(model.table.only(self.judged_findings), self.resamples)
@@ -194,8 +188,9 @@ def against_the_parent(check: GateCheck) -> GateCheck:
     return replace(check, name=f"parent_{check.name}", text=check.text.replace("champion", "parent"))
 
 
-def on_champions_studies(check: GateCheck) -> GateCheck:
-    return replace(check, name=f"champion_studies_{check.name}", text=f"on the champion's own studies, {check.text}")
+def on_champions_studies(check: GateCheck, count: int) -> GateCheck:
+    text = f"on the {count:,} studies that the champion was released on, {check.text}"
+    return replace(check, name=f"champion_studies_{check.name}", text=text)
 
 
 def judged_findings(studies: Sequence[Study]) -> list[str]:
@@ -212,7 +207,7 @@ def size_checks(studies: Sequence[Study], settings: GateSettings) -> list[GateCh
         ("patients with a finding", len(with_a_finding), settings.min_positives),
     )
     return [
-        GateCheck(name, count >= least, count, least, f"{count} {what}, of at least {least}")
+        GateCheck(name, count >= least, count, least, f"there are {count} {what}, and {FLOOR} {least}")
         for name, (what, count, least) in zip(SIZE_CHECKS, counts, strict=True)
     ]
 
@@ -235,12 +230,14 @@ def _precision(name: str, truth: np.ndarray, floor: float) -> GateCheck:
     check = _check(name, right / count if count else None, floor)
     if check.passed or count >= FEW_STATEMENTS or bdtr(right, count, floor) < CLEARLY:
         return check
-    return replace(check, passed=True, text=f"{RULES[name][0]} is {right} of {count}, not clearly under {floor:g}")
+    text = f"{RULES[name][0]} is {right} of {count}, which is not clearly under the floor of {percentage(floor)}"
+    return replace(check, passed=True, text=text)
 
 
 def _check(name: str, figure: float | None, threshold: float) -> GateCheck:
-    subject, rule = RULES[name]
+    subject, score, rule = RULES[name]
     if figure is None:
         return GateCheck(name, False, None, threshold, f"{subject} can't be measured: too few studies, or no findings")
-    passed = {"above": figure > threshold, "at least": figure >= threshold, "at most": figure <= threshold}[rule]
-    return GateCheck(name, passed, figure, threshold, f"{subject} is {figure:.3f}, and must be {rule} {threshold:g}")
+    passed = {TO_EXCEED: figure > threshold, FLOOR: figure >= threshold, CEILING: figure <= threshold}[rule]
+    text = f"{subject} is {number(score, figure)}, and {rule} {number(score, threshold)}"
+    return GateCheck(name, passed, figure, threshold, text)

@@ -79,7 +79,8 @@ class Judging:
         gate = Gate(studies, self.settings.gate, self.settings.evaluate)
         candidate, champion = (self._answers(role, gate) for role in ("candidate", "champion"))
         gaps = {name: gap for name, gap in gate.differences(candidate, champion).items() if name != BLEU}
-        return list(map(on_champions_studies, [*gate.claim_floors(candidate), *gate.losses(gaps)]))
+        checks = [*gate.claim_floors(candidate), *gate.losses(gaps)]
+        return [on_champions_studies(check, len(studies)) for check in checks]
 
     def _challenger_number(self) -> int:
         """Counted from 1 for each champion. A version that is judged again on the same studies keeps its number."""

@@ -17,6 +17,8 @@ DECISION, AUDIT, GROUNDED_PREFIX = "decision_", "audit_", "grounded_"
 BACKBONE_TAG, FINDINGS_TAG, SCORES_PREFIX = "reader_backbone", "reader_findings", "reader_scores_"
 ADAPTED, IMPORTED = "adapted", "imported"
 IMPORTED_CARD_TAG, PAPER_TAG, SUCCESSOR_TAG = "imported_card", "beside_the_paper", "successor"
+ACCOUNT_TAG = "account"  # the opening of the account of its run, in Markdown
+DIGITS = 6  # more than are shown, so that a card rounds a score as a page does
 TAGGED_SCORES = ("bleu_4", "clinical_micro_f1")  # they have tags of their own, and the others share one
 SHOWN_SCORES = (
     "bleu_4",
@@ -91,9 +93,9 @@ def score_tags(
     split: str, metrics: Mapping[str, float], intervals: Mapping[str, Interval], studies: int
 ) -> dict[str, object]:
     """`split` is `val` or `test` for the conventional style, and has GROUNDED_PREFIX before it for the other."""
-    shown = {name: round(metrics[name], 4) for name in SHOWN_SCORES if name in metrics}
+    shown = {name: round(metrics[name], DIGITS) for name in SHOWN_SCORES if name in metrics}
     bounds = {
-        name: {"low": round(interval.low, 4), "high": round(interval.high, 4)}
+        name: {"low": round(interval.low, DIGITS), "high": round(interval.high, DIGITS)}
         for name, interval in intervals.items()
         if name in (*SHOWN_SCORES, "mean_auroc")
     }

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from glve_cedt.components.evaluation.bootstrap import Interval
 from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED
 from glve_cedt.components.release.lineage import (
     GROUNDED_PREFIX,
@@ -16,7 +17,9 @@ from glve_cedt.components.release.lineage import (
 )
 from glve_cedt.components.release.logged_runs import differing, reader_scores, run_settings
 from glve_cedt.components.release.references import current_aliases
-from glve_cedt.components.reporting.terminal import paragraphs, settings_text, table, wrap
+from glve_cedt.components.reporting.account import Cell, Table
+from glve_cedt.components.reporting.scores import estimate_cell
+from glve_cedt.components.reporting.terminal import blocks_text, paragraphs, settings_text, table, wrap
 from glve_cedt.infra.mlflow.names import DEMO_SUFFIX
 from glve_cedt.infra.mlflow.registry import Registry, Version
 
@@ -30,7 +33,7 @@ COLUMNS = {
 }
 NOTE = (
     "AUROC is the reader's mean. Found and denied are shares of the true findings, and F1 is the clinical micro F1. "
-    "Brackets hold 95 % intervals. `glve compare A B` gives a paired difference, and `glve models VERSION` a card."
+    "Below each is its 95% interval. `glve compare A B` gives a paired difference, and `glve models VERSION` a card."
 )
 
 
@@ -100,13 +103,11 @@ def _scores_table(listed: Sequence[dict[str, Any]], split: str) -> str:
     rows = []
     for entry in listed:
         values = entry[split] | {"mean_auroc": (entry["reader"] or {}).get(split, {}).get("auroc_mean")}
-        cells = [_cell(values.get(name), entry["intervals"][split].get(name)) for name in COLUMNS.values()]
+        cells = [_cell(name, values.get(name), entry["intervals"][split].get(name)) for name in COLUMNS.values()]
         if any(cells):
             rows.append([str(entry["version"]), entry["style"], str(entry["studies"][split] or ""), *cells])
-    return table([f"{split}: version", "style", "studies", *COLUMNS], rows) if rows else ""
+    return blocks_text([Table([f"{split}: version", "style", "studies", *COLUMNS], rows)])
 
 
-def _cell(value: float | None, interval: dict[str, float] | None) -> str:
-    if value is None:
-        return ""
-    return f"{value:.3f} ({interval['low']:#.2g}-{interval['high']:#.2g})" if interval else f"{value:.3f}"
+def _cell(score: str, value: float | None, interval: dict[str, float] | None) -> Cell | str:
+    return estimate_cell(score, value, Interval(**interval) if interval else None)

@@ -5,14 +5,15 @@ from collections.abc import Mapping
 
 from glve_cedt.components.adaptation.recalibration import Adapted
 from glve_cedt.components.evaluation.findings.reader_scores import DatasetScores
+from glve_cedt.components.evaluation.metrics.titles import number
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation
 from glve_cedt.components.reader.assessment import Calibration, Rule, assessed_names
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.states import STATED
-from glve_cedt.components.release.card import markdown_table
 from glve_cedt.components.release.lineage import BACKBONE_TAG, FINDINGS_TAG, GROUNDED_PREFIX, SCORES_PREFIX, score_tags
-from glve_cedt.components.reporting.adaptation_text import ADJUSTMENTS, adjustment_rows, of_the_parents_rules
-from glve_cedt.components.reporting.reader_text import member_spread
+from glve_cedt.components.reporting.adaptation import adjustment_blocks
+from glve_cedt.components.reporting.markdown import blocks_markdown
+from glve_cedt.components.reporting.run import reader_score
 from glve_cedt.infra.mlflow.registry import Version
 
 BOUND = (
@@ -52,10 +53,15 @@ def of_the_reader(version: Version) -> dict[str, str]:
 
 
 def _summary(dataset: str, scores: DatasetScores) -> str:
-    missed = "" if scores.miss_rate is None else f", {scores.miss_rate:.1%} of positives denied"
-    interval = scores.intervals.get("mean_auroc")
-    within = f", interval {interval.low:.3f} to {interval.high:.3f}," if interval else ""
-    return f"{member_spread(scores.mean_auroc) or 'none'}{within} on {scores.n} studies of {dataset}{missed}"
+    sentence = f"{reader_score(scores, 'mean_auroc') or 'none'} on {scores.n} studies of {dataset}"
+    if scores.mean_auroc and scores.mean_auroc.std is not None:
+        mean, deviation = (number("auroc", value) for value in (scores.mean_auroc.mean, scores.mean_auroc.std))
+        sentence += f", where its members alone have {mean} ± {deviation}"
+    return (
+        sentence
+        if scores.miss_rate is None
+        else f"{sentence}, with {reader_score(scores, 'miss_rate')} of positives denied"
+    )
 
 
 def findings_text(reader: ReaderDescription) -> str:
@@ -77,11 +83,10 @@ def findings_text(reader: ReaderDescription) -> str:
 
 
 def adapted_findings_text(adapted: Adapted) -> str:
-    reader, rows = adapted.description, adjustment_rows(adapted.adjustments)
+    reader = adapted.description
     ages = f"It reads patients aged {reader.ages[0]:g} to {reader.ages[1]:g}." if reader.ages else ""
-    bound = SITE_BOUND.format(reader.calibration.max_miss)
-    kept_rules = of_the_parents_rules(adapted.adjustments, adapted.unlike)
-    return "\n\n".join(filter(None, [f"{bound} {kept_rules}", markdown_table(ADJUSTMENTS, rows), ages]))
+    done = blocks_markdown([*adjustment_blocks(adapted.adjustments, adapted.unlike), ages])
+    return f"{SITE_BOUND.format(reader.calibration.max_miss)} {done}"
 
 
 def _why_not_assessed(finding: str, calibration: Calibration) -> str:
@@ -94,10 +99,11 @@ def _why_not_assessed(finding: str, calibration: Calibration) -> str:
 def _assessed(finding: str, calibration: Calibration) -> str:
     rules: dict[str, Rule] = {views: rule for views, rule in calibration.preferred(finding) if not rule.not_assessed}
     best = next(iter(rules.values()))
-    others = {name for rule in rules.values() for name in rule.bound_holds_on} - {best.dataset}
+    denying = [rule for rule in rules.values() if calibration.can_deny(finding, rule)]
+    others = {name for rule in denying for name in rule.bound_holds_on} - {best.dataset}
     notes = [f"`absent` also by {name}" for name in sorted(others)]
     notes += [f"never `{state}`" for state in STATED if all(state in rule.withheld for rule in rules.values())]
-    if all(rule.absent_below is None for rule in rules.values()):
+    if not denying:
         notes.append("never `absent`")
     notes += [f"needs the {view}" for view in ("frontal", "lateral") if all(view in views for views in rules)]
-    return "; ".join([f"- {finding}: {best.positives} of {best.dataset}, AUROC {best.auroc:.2f}", *notes])
+    return "; ".join([f"- {finding}: {best.positives} of {best.dataset}, AUROC {number('auroc', best.auroc)}", *notes])

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from glve_cedt.components.data.records import Manifest
-from glve_cedt.components.evaluation.metrics.titles import title
+from glve_cedt.components.evaluation.metrics.titles import number, title
 from glve_cedt.components.evaluation.reports.claims import published
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation
 from glve_cedt.components.evaluation.reports.summary import Summary
-from glve_cedt.components.reporting.terminal import number
 from glve_cedt.infra.config.presets import PAPER_MODEL, PAPER_VARIANTS
 
 PUBLISHED_TEST_STUDIES = 590

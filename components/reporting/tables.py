@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from glve_cedt.components.data.tables.report_output import write_csv
-from glve_cedt.components.evaluation.metrics.titles import TITLES
+from glve_cedt.components.evaluation.metrics.titles import TITLES, number
 from glve_cedt.components.evaluation.reports.claims import METRICS, PUBLISHED, QUOTED, ClaimVerdict, published
 from glve_cedt.components.evaluation.reports.summary import Summary
-from glve_cedt.components.reporting.terminal import LABELLER_NOTE, ONE_SEED, mean_and_deviation, number
+from glve_cedt.components.reporting.scores import LABELLER_NOTE, ONE_SEED, mean_and_deviation
 from glve_cedt.infra.storage.files import atomic
 
 CONSTANT = "constant baseline"

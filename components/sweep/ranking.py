@@ -10,6 +10,7 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.bootstrap import Interval
 from glve_cedt.components.evaluation.findings.comparison import LOWER_IS_BETTER, overall_draws
 from glve_cedt.components.evaluation.findings.scores import PRECISIONS, FindingScorer
+from glve_cedt.components.evaluation.metrics.titles import number
 from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
 from glve_cedt.components.evaluation.seeds import over_seeds
 from glve_cedt.components.inference.prediction import Prediction, reports_by_id
@@ -81,7 +82,7 @@ def is_clearly_best(best: TrialResult, following: TrialResult) -> bool:
 def verdict(results: Sequence[TrialResult], metric: str) -> tuple[str, bool]:
     """From the `ranked` trials: a sentence or two, and whether the best is clearly better than the next."""
     best, *others = (result for result in results if result.draws is not None)
-    opening = f"The best {metric} is {best.value:.4f}, with {trial_name(best.settings)}."
+    opening = f"The best {metric} is {number(metric, best.value)}, with {trial_name(best.settings)}."
     if not others:
         return f"{opening} No other trial finished.", False
     if is_clearly_best(best, others[0]):

@@ -7,11 +7,11 @@ from torch import Tensor
 
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.text.certainty import Certainty
+from glve_cedt.components.text.finding_names import REGIONS, broadest
 from glve_cedt.components.text.labeller.anatomy import RULED_OUT_BY
 from glve_cedt.components.writer.drafting import PASSAGE_TOKENS, Prompt, decode
-from glve_cedt.components.writer.editor.claims import Claims, broadened, broadest
+from glve_cedt.components.writer.editor.claims import Claims, broadened
 from glve_cedt.components.writer.editor.editor import Editor
-from glve_cedt.components.writer.editor.finding_names import REGIONS
 from glve_cedt.components.writer.editor.site_sentences import has_own_wording
 from glve_cedt.components.writer.model import Writer
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.text.certainty import Certainty, qualified
+from glve_cedt.components.text.finding_names import PARTS
 from glve_cedt.components.text.sentences import Sentence, sentences
 from glve_cedt.components.writer.drafting import Prompt
-from glve_cedt.components.writer.editor.claims import PARTS, denied_by
+from glve_cedt.components.writer.editor.claims import denied_by
 from glve_cedt.components.writer.editor.site_sentences import cleaned
 
 Passage = tuple[Prompt, str]

@@ -60,28 +60,7 @@ def import_model(
 
 
 def _text(outcome: "AdaptOutcome") -> str:
-    from glve_cedt.components.adaptation.adjustment import NO_LABELS
-    from glve_cedt.components.reporting.adaptation_text import (
-        ADJUSTMENTS,
-        adjustment_rows,
-        of_the_parents_rules,
-        tally_rows,
-    )
-    from glve_cedt.components.reporting.terminal import paragraphs, table, wrap
+    from glve_cedt.components.reporting.terminal import account_text
 
-    adjustments = outcome.adapted.adjustments
-    labelled = {finding: done for finding, done in adjustments.items() if done.reason != NO_LABELS}
-    shares = [
-        [title, *(f"{share} ({count})" for share, count in cells)]
-        for title, *cells in tally_rows(outcome.before, outcome.after)
-    ]
-    kept = of_the_parents_rules(adjustments, outcome.adapted.unlike)
-    places = [f"Candidate:   {outcome.version}, from {outcome.parent}", f"Report page: {outcome.page}"]
-    if outcome.decision and outcome.decision.outcome != "refused":
-        places.append(outcome.decision.summary)
-    return paragraphs(
-        table(ADJUSTMENTS, adjustment_rows(labelled)),
-        wrap(f"Without local labels: {len(adjustments) - len(labelled)} findings. {kept}"),
-        table([f"{outcome.after.n} studies kept back", "before", "after"], shares),
-        "\n".join(places),
-    )
+    places = f"Model:       {outcome.version}, from {outcome.scores.parent}\nReport page: {outcome.page}"
+    return f"{account_text(outcome.account)}\n\n{places}"

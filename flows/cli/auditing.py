@@ -48,14 +48,16 @@ def evaluate(
         request = replace(request, overrides=[*(request.overrides or ()), f"device={device}"])
     plan_audit(request)  # bad input is refused before a server starts
     with prefect_running(*NEEDED):
-        from glve_cedt.components.reporting.audit_text import audit_text
+        from glve_cedt.components.reporting.terminal import account_text
         from glve_cedt.flows.evaluate import evaluate as flow
 
         given = request.arguments_for(flow.fn)
         outcome = flow(model, on, by=by, groups=groups, style=style, input_check=input_check, **given)
-    heading = f"{outcome.model}, in the {outcome.style} style"
-    text = audit_text(outcome, outcome.left_out, outcome.warned)
-    emit(as_json, outcome.to_json(), f"{heading}\n{text}\n\nReport page: {outcome.page}")
+    emit(
+        as_json,
+        outcome.to_json(),
+        f"An audit of {outcome.model}\n\n{account_text(outcome.account)}\n\nReport page: {outcome.page}",
+    )
 
 
 def _with_metrics(request: Request, metrics: str | None, chexbert: str | None) -> Request:

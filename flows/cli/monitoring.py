@@ -70,7 +70,7 @@ def monitor(
     if signed and is_missing(signed):
         raise InputError(f"{signed} doesn't exist. Check the path.")
     with prefect_running("glve_cedt.flows.monitor", "mlflow"):
-        from glve_cedt.components.reporting.monitor_text import review_text
+        from glve_cedt.components.reporting.terminal import account_text
         from glve_cedt.flows.monitor import monitor as flow
 
         given = request.arguments_for(flow.fn) | {"reports": signed, "reset_baseline": reset_baseline}
@@ -78,5 +78,5 @@ def monitor(
         outcome = state.result()
     if state.name == "Skipped":
         raise InputError(state.message)
-    heading = f"{outcome.model}: {outcome.review.n:,} logged studies"
-    emit(as_json, outcome.to_json(), f"{heading}\n\n{review_text(outcome.review)}\n\nReport page: {outcome.page}")
+    heading = f"Monitoring {outcome.model}"
+    emit(as_json, outcome.to_json(), f"{heading}\n\n{account_text(outcome.account)}\n\nReport page: {outcome.page}")

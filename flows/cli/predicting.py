@@ -96,7 +96,7 @@ def _predict_study(
     predictor: "Predictor", study: "GivenStudy", out: Path | None, into: "PredictionLog | None", as_json: bool
 ) -> None:
     """A study that can't be read is an error, and leaves `out` as it is."""
-    from glve_cedt.components.reporting.reader_text import prediction_text
+    from glve_cedt.components.inference.account import StudyAccount
     from glve_cedt.components.serving.batch.many_studies import read_each, result_of
     from glve_cedt.components.serving.batch.result_table import result_row, write_results
 
@@ -109,7 +109,7 @@ def _predict_study(
         write_results(out, [row], keep_earlier=bool(into))
         return _emit_written(as_json, predictor, out, rows=1, errors=0)
     del result["id"]
-    return emit(as_json, result, prediction_text(result))
+    return emit(as_json, result, StudyAccount.of(result | {"warnings": []}).text)  # those have gone to stderr
 
 
 def _predict_studies(

@@ -55,8 +55,9 @@ def promote(
 ) -> None:
     """Make a version the champion, if it passes the gate."""
     from glve_cedt.components.release import promotion
-    from glve_cedt.components.release.card import outcome_of
     from glve_cedt.components.release.references import find_version, open_registry
+    from glve_cedt.components.reporting.decision import checks_list
+    from glve_cedt.components.reporting.terminal import blocks_text
     from glve_cedt.flows.runtime.plan import plan_settings
 
     promotion.check_reason(force, reason)
@@ -65,8 +66,9 @@ def promote(
     registry.tracker.experiment_name = settings.tracking.experiment
     decision = promotion.promote(registry, find_version(registry, version), settings, force, reason)
     refused = decision.outcome == "refused"
-    lines = [f"{outcome_of(vars(check))}  {check.text}" for check in decision.checks]
-    emit(as_json, decision.to_json(), "\n".join(lines if refused else [*lines, decision.summary]))
+    emit(
+        as_json, decision.to_json(), blocks_text([checks_list(decision.to_json()), "" if refused else decision.summary])
+    )
     if refused:
         raise Refused(decision.summary)
 

@@ -47,7 +47,8 @@ def score(
     """Score any system's reports, beside two baselines that never see the image."""
     from glve_cedt.components.evaluation.reports.scorer import Method
     from glve_cedt.components.evaluation.reports.scoring import evaluate_reports, score_document
-    from glve_cedt.components.reporting.terminal import evaluation_text, paragraphs
+    from glve_cedt.components.reporting.scores import evaluation_text
+    from glve_cedt.components.reporting.terminal import paragraphs
 
     method = Method.parse(protocol, metrics, lexicon, chexbert)
     evaluation, pairing = evaluate_reports(predictions, references, method, on, partial, section)
@@ -63,7 +64,6 @@ def label(
 ) -> None:
     """List the findings that each report states as present, absent or uncertain."""
     from glve_cedt.components.data.tables.report_files import read_reports
-    from glve_cedt.components.reporting.terminal import findings_line
     from glve_cedt.components.text.labeller.labels import label as label_report
     from glve_cedt.components.text.labeller.lexicon import load_lexicon
     from glve_cedt.components.text.sections import section_named
@@ -74,7 +74,7 @@ def label(
     emit(
         as_json,
         [{"id": id, "findings": findings} for id, findings in labels.items()],
-        "\n".join(f"{id}\t{findings_line(findings)}" for id, findings in labels.items()),
+        "\n".join(f"{id}\t{_findings_line(findings)}" for id, findings in labels.items()),
     )
 
 
@@ -108,3 +108,11 @@ def compare(
     method = Method.parse(protocol, metrics, lexicon, chexbert)
     compared = compare_systems([a, b], references, on, style, method, partial, section_named(section), by)
     emit(as_json, compared.to_json(), compared.text())
+
+
+def _findings_line(findings: dict[str, str]) -> str:
+    groups = {
+        state: [finding for finding in findings if findings[finding] == state]
+        for state in ("present", "uncertain", "absent")
+    }
+    return "; ".join(f"{state}: {', '.join(names)}" for state, names in groups.items() if names) or "nothing stated"

@@ -1,6 +1,5 @@
 """`glve demo`, `run`, `status`, `sweep`, `ingest` and `reproduce`."""
 
-import textwrap
 from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, cast
@@ -15,7 +14,8 @@ from glve_cedt.infra.config.names import one_of
 from glve_cedt.infra.errors import InputError, Refused
 
 if TYPE_CHECKING:
-    from glve_cedt.flows.tasks.outcome import Outcome, WriterSummary
+    from glve_cedt.components.data.records import Study
+    from glve_cedt.flows.tasks.outcome import Outcome
 
 SYNTHETIC = "SYNTHETIC DATA: these scores are for drawn phantoms, and say nothing about real X-rays."
 EXAMPLES = 3
@@ -179,20 +179,15 @@ def _train(request: Request, as_json: bool) -> None:
 
 
 def _text(outcome: "Outcome") -> str:
-    from glve_cedt.components.reporting.reader_text import reader_text
-    from glve_cedt.components.reporting.served_text import tally_table
-    from glve_cedt.components.reporting.terminal import wrap
+    from glve_cedt.components.reporting.terminal import account_text
 
-    reader, writers, versions = outcome.fitted.reader, outcome.writers, outcome.versions
+    writers, versions = outcome.writers, outcome.versions
     parts = [SYNTHETIC] if outcome.synthetic else []
-    if writers:
-        parts += _writers_text(writers, outcome.synthetic)
-    if reader:
-        parts.append(reader_text(str(versions.reader), outcome.split, reader.scores[outcome.split]))
-    parts += [
-        tally_table(outcome.tally, f"{outcome.style.capitalize()} style ({outcome.split})"),
-        wrap(outcome.verdict),
-    ]
+    if writers and outcome.synthetic:
+        parts += [_example_text(study, generated) for study, generated, _ in writers.examples[:EXAMPLES]]
+    parts.append(account_text(outcome.account))
+    if writers and not (outcome.synthetic or writers.published_split):
+        parts.append("This is not the published split, so these scores don't compare with published ones.")
     places = [f"Candidate:   {versions.best}"]
     if not versions.is_candidate:
         places = [f"Model:       {versions.best}. Test scoring was off, so the candidate stays as it was."]
@@ -204,22 +199,13 @@ def _text(outcome: "Outcome") -> str:
     return "\n\n".join([*parts, "\n".join(places)])
 
 
-def _writers_text(writers: "WriterSummary", synthetic: bool) -> list[str]:
-    from glve_cedt.components.reporting.terminal import summary_text, table, wrap
+def _example_text(study: "Study", generated: str) -> str:
+    from glve_cedt.components.reporting.terminal import wrap
 
-    def wrapped(label: str, text: str) -> str:
-        return textwrap.fill(text, 100, initial_indent=f"  {label:<11}", subsequent_indent=" " * 13)
-
-    parts = [f"Conventional style{', which is not served' if writers.grounded else ''}: {summary_text(writers.shown)}"]
-    if writers.grounded:
-        parts.append(f"Grounded style: {summary_text(writers.grounded)}")
-    if synthetic:
-        parts += [
-            f"Synthetic study {study.id}\n{wrapped('reference', study.report)}\n{wrapped('generated', generated)}"
-            for study, generated, _ in writers.examples[:EXAMPLES]
-        ]
-    elif writers.paper:
-        parts += [table(*writers.paper.table), wrap(writers.paper.note)]
-    elif not writers.published_split:
-        parts.append("This is not the published split, so these scores don't compare with published ones.")
-    return parts
+    first, *others = generated.split("\n")
+    lines = [
+        wrap(study.report, "  reference  "),
+        wrap(first, "  generated  "),
+        *(wrap(line, " " * 13) for line in others),
+    ]
+    return "\n".join([f"Synthetic study {study.id}", *lines])

@@ -20,3 +20,10 @@ class PipelineTask(Task[Parameters, Result]):
 def task(**names: Any) -> Callable[[Callable[Parameters, Result]], PipelineTask[Parameters, Result]]:
     """It takes Prefect's `name` and `task_run_name`. Prefect stores no result, since steps do."""
     return lambda function: PipelineTask(function, persist_result=False, **names)
+
+
+def named_for_its_work(step: str, doing: str, collecting: str) -> Callable[[dict[str, Any]], str]:
+    """A `task_run_name`. Where workers have done this kind of `step`, the task only collects their results."""
+    return lambda parameters: (collecting if step in parameters["session"].steps.delegated else doing).format(
+        **parameters
+    )

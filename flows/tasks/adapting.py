@@ -6,15 +6,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from glve_cedt.components.adaptation.assembly import assemble_adapted
 from glve_cedt.components.adaptation.recalibration import Adapted, adapt_description
+from glve_cedt.components.data.images.batches import views_present
 from glve_cedt.components.data.images.pixels import cache_at_sizes
 from glve_cedt.components.data.manifest import write_manifest
-from glve_cedt.components.evaluation.audit.audit import Audit, Auditor
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.evaluation.audit.audit import Auditor
+from glve_cedt.components.evaluation.findings.comparison import clear_changes
+from glve_cedt.components.evaluation.findings.scores import FindingScorer
 from glve_cedt.components.inference.prediction import GROUNDED
 from glve_cedt.components.reader.input_check.fitting import refit_input_check
 from glve_cedt.components.release.audited import Audited
-from glve_cedt.components.release.card import annotate
+from glve_cedt.components.release.card import account_tag, annotate
 from glve_cedt.components.release.importing import import_export
 from glve_cedt.components.release.lineage import (
     ADAPTED,
@@ -31,14 +37,14 @@ from glve_cedt.components.release.reader_card import adapted_findings_text
 from glve_cedt.components.release.references import name_candidate
 from glve_cedt.components.release.seen import GATE, TRAIN, Seen
 from glve_cedt.components.release.site_studies import SiteStudies
-from glve_cedt.components.reporting.adaptation_text import summary
+from glve_cedt.components.reporting.account import Account
+from glve_cedt.components.reporting.adaptation import BeforeAndAfter, adaptation_account
 from glve_cedt.components.reporting.page.records import Heading
-from glve_cedt.components.text.wording import counted
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.request import Request
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.task import task
-from glve_cedt.flows.tasks.page import origin, store_page
+from glve_cedt.flows.tasks.page import store_page
 from glve_cedt.flows.tasks.predicting import input_faults, predict, reader_outputs
 from glve_cedt.flows.tasks.scoring import log_evaluation
 from glve_cedt.infra.config.loading import read_changes
@@ -55,26 +61,33 @@ from glve_cedt.infra.steps.context import Artifact
 class AdaptOutcome:
     run_id: str
     version: Version
-    parent: Version
     site: SiteStudies
     adapted: Adapted
-    before: Audit
-    after: Audit
+    scores: BeforeAndAfter
     decision: Decision | None
     page: Path | None = None
+
+    @property
+    def account(self) -> Account:
+        adapted, decision = self.adapted, self.decision.to_json() if self.decision else None
+        fitted, left_out = len(self.site.fitted), self.site.left_out
+        return adaptation_account(self.scores, adapted.adjustments, adapted.unlike, fitted, left_out, decision)
 
     def to_json(self) -> dict[str, Any]:
         return {
             "model": self.version.name,
             "model_version": self.version.number,
             "run_id": self.run_id,
-            "parent": str(self.parent),
+            "parent": self.scores.parent,
             "fitted": len(self.site.fitted),
             "kept_back": len(self.site.kept_back),
             "left_out": self.site.left_out,
             "adjustments": {finding: asdict(done) for finding, done in self.adapted.adjustments.items()},
-            "before": self.before.to_json(),
-            "after": self.after.to_json(),
+            "before": self.scores.before.to_json(),
+            "after": self.scores.after.to_json(),
+            "changes": [change._asdict() | {"gap": asdict(change.gap)} for change in self.scores.changes],
+            "lost": {ability: sorted(names) for ability, names in self.scores.lost._asdict().items()},
+            "verdict": self.account.summary,
             "page": str(self.page),
             "decision": self.decision.to_json() if self.decision else None,
         }
@@ -125,11 +138,10 @@ def adapt_to_site(
 ) -> AdaptOutcome:
     """Fit the `parent`, which is registered as `version`, and register the result as the candidate."""
     stored, adapted = fit_to_site(session, parent, site, settings)
-    before = score_kept_back(session, run, parent.stored, site, "val_parent")
-    after = score_kept_back(session, run, stored, site, "val_grounded")
+    scores = score_kept_back(session, run, parent, version, stored, adapted, site.kept_back)
     candidate = register_adapted(session, run, data, parent, version, site, stored)
-    outcome = AdaptOutcome(run.id, candidate, version, site, adapted, before, after, decision=None)
-    describe_adapted(session, run, outcome)
+    outcome = AdaptOutcome(run.id, candidate, site, adapted, scores, decision=None)
+    describe_adapted(session, run, outcome, version)
     return outcome
 
 
@@ -152,17 +164,32 @@ def fit_to_site(
     return run_step("assemble", "Putting the model together", assembly).output, adapted
 
 
-@task(name="score", task_run_name="score {prefix}")
-def score_kept_back(session: Session, run: Run, model: Artifact, site: SiteStudies, prefix: str) -> Audit:
-    studies = site.kept_back
-    predictions, address = predict(session, model, studies, GROUNDED, input_faults(session, model, studies))
-    audit = Auditor(session.settings.evaluate, session.lexicon).audit(studies, predictions, {})
-    log_evaluation(run, audit, prefix)
-    run.tag(**{predictions_tag("val", GROUNDED): address})  # the adapted model is scored last
-    return audit
+@task(name="score before and after")
+def score_kept_back(
+    session: Session,
+    run: Run,
+    parent: Audited,
+    version: Version,
+    stored: Artifact,
+    adapted: Adapted,
+    studies: list[Study],
+) -> BeforeAndAfter:
+    """`version` is the parent's, and `stored` the adapted model."""
+    settings, audits, scorers = session.settings.evaluate, [], []
+    for prefix, model in {"val_parent": parent.stored, "val_grounded": stored}.items():
+        predictions, address = predict(session, model, studies, GROUNDED, input_faults(session, model, studies))
+        audits.append(Auditor(settings, session.lexicon).audit(studies, predictions, {}))
+        scorers.append(FindingScorer.of(studies, predictions, session.lexicon, settings.resamples))
+        log_evaluation(run, audits[-1], prefix)
+    run.tag(**{predictions_tag("val", GROUNDED): address})
+    assert parent.predictor.model.reader
+    readers = parent.predictor.model.reader.description, adapted.description
+    old, new = (reader.calibration.abilities(np.array(views_present(studies))) for reader in readers)
+    before, after = audits
+    return BeforeAndAfter(str(version), before, after, clear_changes(*scorers), old.lacking_in(new))
 
 
-@task(name="register")
+@task(name="register the adapted model")
 def register_adapted(
     session: Session, run: Run, data: Data, parent: Audited, parent_version: Version, site: SiteStudies, model: Artifact
 ) -> Version:
@@ -200,15 +227,16 @@ def register_adapted(
     return version
 
 
-def describe_adapted(session: Session, run: Run, outcome: AdaptOutcome) -> None:
-    after = outcome.after
+def describe_adapted(session: Session, run: Run, outcome: AdaptOutcome, parent: Version) -> None:
+    after = outcome.scores.after
     tags: dict[str, object] = {
         **score_tags(f"{GROUNDED_PREFIX}val", after.metrics, after.intervals, after.n),
-        "verdict": summary(outcome.before, after),
+        "verdict": outcome.account.summary,
+        **account_tag(outcome.account),
     }
     tags |= {
         FINDINGS_TAG: adapted_findings_text(outcome.adapted),
-        BACKBONE_TAG: outcome.parent.tags.get(BACKBONE_TAG, ""),
+        BACKBONE_TAG: parent.tags.get(BACKBONE_TAG, ""),
     }
     annotate(session.registry, outcome.version, {key: value for key, value in tags.items() if value != ""})
     if "mean_auroc" in after.metrics:
@@ -219,15 +247,5 @@ def with_page(session: Session, run: Run, data: Data, outcome: AdaptOutcome) -> 
     from glve_cedt.components.reporting.page.render import render_adaptation  # Matplotlib is slow to import
 
     is_synthetic = outcome.version.name.endswith(DEMO_SUFFIX)
-    html = render_adaptation(
-        Heading(origin(run, outcome.version), f"{outcome.parent}, adapted to {data.called}", is_synthetic),
-        outcome.before,
-        outcome.after,
-        parent=outcome.parent,
-        fitted=len(outcome.site.fitted),
-        left_out=counted(outcome.site.left_out),
-        adjustments=outcome.adapted.adjustments,
-        unlike=outcome.adapted.unlike,
-        decision=outcome.decision,
-    )
-    return replace(outcome, page=store_page(session, run, html))
+    heading = Heading(f"{outcome.scores.parent}, adapted to {data.called}", str(outcome.version), run.id, is_synthetic)
+    return replace(outcome, page=store_page(session, run, render_adaptation(heading, outcome.account, outcome.scores)))

@@ -1,10 +1,12 @@
 """The stages of an audit: the subgroups, the input check, the predictions, their scores, and the record."""
 
 import json
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from typing import Any
 
 from glve_cedt.components.data.images.pixels import cache_at_sizes
 from glve_cedt.components.data.manifest import write_manifest
@@ -19,13 +21,14 @@ from glve_cedt.components.release.audited import Audited, Selection
 from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.lineage import AUDIT, RECORD_VERSION
 from glve_cedt.components.release.logged_runs import predictions_tag
-from glve_cedt.components.reporting.audit_text import HEADLINE_SCORES, audit_summary
-from glve_cedt.components.reporting.page.records import AuditPage
+from glve_cedt.components.reporting.account import Account
+from glve_cedt.components.reporting.audit import HEADLINE_SCORES, audit_account
+from glve_cedt.components.reporting.page.records import AuditPage, Heading
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.task import task
 from glve_cedt.flows.tasks.links import announce
-from glve_cedt.flows.tasks.page import examples, origin, publish_page
+from glve_cedt.flows.tasks.page import examples, publish_page
 from glve_cedt.flows.tasks.predicting import input_faults, predict
 from glve_cedt.flows.tasks.scoring import log_evaluation, log_reports
 from glve_cedt.infra.errors import InputError
@@ -43,6 +46,10 @@ class AuditOutcome(Audit):
     summary: str
     run_id: str
     page: str
+    account: Account = field(repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in super().to_json().items() if name != "account"}
 
 
 def subgroup_cells(
@@ -95,7 +102,7 @@ def check(session: Session, model: Audited, chosen: Selection, refuse: bool) -> 
     return replace(chosen, warned=dict(warned), faults=faults if refuse else None)
 
 
-@task()
+@task(name="write reports")
 def answer(session: Session, run: Run, data: Data, model: Audited, chosen: Selection, style: str) -> list[Prediction]:
     """It also leaves the tags by which `glve compare` finds a run's reports and references."""
     predictions, address = predict(session, model.stored, chosen.studies, style, chosen.faults)
@@ -106,7 +113,7 @@ def answer(session: Session, run: Run, data: Data, model: Audited, chosen: Selec
     return predictions
 
 
-@task()
+@task(name="score the audit")
 def score(session: Session, model: Audited, chosen: Selection, predictions: list[Prediction], cells: Cells) -> Audit:
     settings, context = session.settings.evaluate, chosen.others
     if not any(study.split == "train" for study in context):  # the constant baseline is then one of the model's own
@@ -116,7 +123,7 @@ def score(session: Session, model: Audited, chosen: Selection, predictions: list
         return Auditor(settings, session.lexicon, context).audit(chosen.studies, predictions, groups)
 
 
-@task()
+@task(name="record the audit")
 def record(
     session: Session,
     run: Run,
@@ -129,9 +136,14 @@ def record(
 ) -> AuditOutcome:
     """Record the audit on a page, in the run and on the card, where it replaces one of the same `question`."""
     name, called, style = model.predictor.name, data.called, predictions[0].style
-    synthetic, traced = data.synthetic or model.predictor.synthetic, bool(model.seen)
-    title = f"{name} on {called}"
-    page = AuditPage(origin(run, name), title, synthetic, style, audit, chosen.left_out, chosen.warned, traced)
+    warnings = {
+        "May hold studies that the model was tuned on": chosen.on == "val",
+        "Not checked against the model's training data": not model.seen,
+    }
+    synthetic = data.synthetic or model.predictor.synthetic
+    heading = Heading(f"{name} on {called}", name, run.id, synthetic, list(filter(warnings.get, warnings)))
+    account = audit_account(audit, style, chosen.left_out, chosen.warned)
+    page = AuditPage(heading, account, audit)
     path = publish_page(session, run, page, model.stored, examples(session, chosen.studies, predictions))
     outcome = AuditOutcome(
         **vars(audit),
@@ -139,9 +151,10 @@ def record(
         style=style,
         left_out=chosen.left_out,
         warned=chosen.warned,
-        summary=audit_summary(audit),
+        summary=account.summary,
         run_id=run.id,
         page=str(path),
+        account=account,
     )
     prefix = f"{chosen.on}_grounded" if style == GROUNDED else chosen.on
     subject = f"{called} ({chosen.on}), {style} style"
@@ -150,7 +163,7 @@ def record(
     log_evaluation(run, outcome, prefix)
     run.log_metrics(_finding_metrics(audit, prefix))
     run.tag(model_version=name, verdict=audit.verdict)
-    announce(session, run, f"{name} on {subject}: {outcome.summary}", model.version)
+    announce(session, run, replace(account, scope=f"{name} on {subject}. {account.scope}"), model.version)
     if model.version:
         entry = {
             "format_version": RECORD_VERSION,
@@ -159,7 +172,7 @@ def record(
             "run_id": run.id,
             "n": audit.n,
             "metrics": {name: audit.metrics[name] for name in HEADLINE_SCORES if name in audit.metrics},
-            "summary": outcome.summary[:1200],
+            "summary": textwrap.shorten(outcome.summary, 1500, placeholder=" …"),
         }
         key = AUDIT + digest(session.inputs(data), question)
         annotate(session.registry, model.version, {key: json.dumps(entry, ensure_ascii=False)})

@@ -23,7 +23,7 @@ from glve_cedt.components.data.records import WITH_OWN_TABLE, Manifest
 from glve_cedt.components.evaluation.chexbert_labels import chexbert_states, with_chexbert_labels
 from glve_cedt.components.evaluation.reports.scorer import CHEXBERT
 from glve_cedt.components.reader.targets import learnable_findings
-from glve_cedt.components.release.card import markdown_table
+from glve_cedt.components.reporting.markdown import markdown_table
 from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.sources import Sources
@@ -158,7 +158,7 @@ def _label_with_chexbert(session: Session, glance: Glance | None, texts: Sequenc
         raise
 
 
-@task()
+@task(name="validate the data")
 def validate(session: Session, run: Run, data: Data, needs_splits: bool = True) -> None:
     from glve_cedt.components.data import validation
 

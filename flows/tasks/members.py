@@ -106,7 +106,9 @@ def train_on_workers(
             assignment = Assignment.of(session, run, data, workers, [STEP])
             extractor = recipe.extractor.for_a_worker() if recipe.extractor else None
             jobs = {
-                member: workers.submit(f"reader, fold {member}", MemberJob(assignment, member, extractor).run)
+                member: workers.submit(
+                    f"train reader, member {member + 1}", MemberJob(assignment, member, extractor).run
+                )
                 for member in untrained
             }
             done = [when_done(f"member {member + 1}", job) for member, job in jobs.items()]

@@ -1,15 +1,18 @@
 """What a training flow returns."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from glve_cedt.components.evaluation.findings.tally import Tally
+from glve_cedt.components.evaluation.metrics.titles import number
 from glve_cedt.components.evaluation.reports.summary import Summary
-from glve_cedt.components.release.card import markdown_table
+from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED
 from glve_cedt.components.release.promotion import Decision
+from glve_cedt.components.reporting.account import Account
+from glve_cedt.components.reporting.markdown import markdown_table
 from glve_cedt.components.reporting.published import BesideThePaper
-from glve_cedt.components.reporting.terminal import number
 from glve_cedt.flows.tasks.page import Example
 from glve_cedt.flows.tasks.release import Fitted, Versions
 from glve_cedt.flows.tasks.writer import ScoredSeed
@@ -24,8 +27,8 @@ class WriterSummary:
     by_split: dict[str, Summary]
     grounded: Summary | None  # of the split that is `shown`
     paper: BesideThePaper | None
-    page: Path
-    examples: list[Example]  # with the best seed's reports, in the style that it serves
+    page: Path | None = None
+    examples: Sequence[Example] = ()  # with the best seed's reports, in the style that it serves
 
     @property
     def shown(self) -> Summary:
@@ -35,6 +38,11 @@ class WriterSummary:
     @property
     def served(self) -> Summary:
         return self.grounded or self.shown
+
+    @property
+    def by_style(self) -> dict[str, Summary]:
+        """The served style first."""
+        return ({GROUNDED: self.grounded} if self.grounded else {}) | {CONVENTIONAL: self.shown}
 
 
 @dataclass(frozen=True)
@@ -46,9 +54,9 @@ class Outcome:
     versions: Versions
     writers: WriterSummary | None  # None for a run on labels alone
     style: str  # that the model serves
-    split: str  # that the tally and the verdict are of
+    split: str  # that the tally and the account are of
     tally: Tally
-    verdict: str
+    account: Account
     decision: Decision | None = None
 
     @property

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,10 +10,9 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.findings.scores import FindingScorer
 from glve_cedt.components.inference.prediction import Prediction, View
 from glve_cedt.components.inference.predictor import Predictor
-from glve_cedt.components.reporting.page.gallery import Outcomes, choose_gallery, outcomes_of, reference_of
-from glve_cedt.components.reporting.page.records import AuditPage, GalleryItem, Origin, RunPage
+from glve_cedt.components.reporting.page.gallery import GalleryItem, Outcomes, choose_gallery, outcomes_of, reference_of
+from glve_cedt.components.reporting.page.records import AuditPage, RunPage
 from glve_cedt.flows.runtime.session import Session
-from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.context import Artifact
 from glve_cedt.infra.storage.files import atomic, digest
@@ -28,8 +26,8 @@ class Example(NamedTuple):
     outcomes: Outcomes
 
 
-def origin(run: Run, version: Version | str) -> Origin:
-    return Origin(str(version), run.id, datetime.now(UTC).date())
+def page_path(session: Session, run: Run) -> Path:
+    return session.workspace.reports / run.id / PAGE
 
 
 def examples(session: Session, studies: Sequence[Study], predictions: Sequence[Prediction]) -> list[Example]:
@@ -42,7 +40,7 @@ def publish_page(
     session: Session, run: Run, page: RunPage | AuditPage, model: Artifact, shown: Sequence[Example]
 ) -> Path:
     page = replace(page, validated=session.validated)
-    path, content = session.workspace.reports / run.id / PAGE, digest(repr(page), model.fingerprint)
+    path, content = page_path(session, run), digest(repr(page), model.fingerprint)
     if run.tags.get("page") == content and path.exists():
         return path
     from glve_cedt.components.reporting.page.render import render_page  # Matplotlib is slow to import
@@ -58,7 +56,7 @@ def publish_page(
 
 def store_page(session: Session, run: Run, html: str, for_mlflow: str | None = None, content: str = "written") -> Path:
     """`for_mlflow` is the page without patient data, for an MLflow that mustn't have any."""
-    path = session.workspace.reports / run.id / PAGE
+    path = page_path(session, run)
     with atomic(path) as partial:
         partial.write_text(html, encoding="utf-8")
     run.log_text(PAGE, for_mlflow or html)

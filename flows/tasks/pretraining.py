@@ -75,7 +75,7 @@ def pretraining_studies(settings: Settings, data: Data) -> list[Study]:
     return [study for study in studies if study.split == "val" or study.person in patients]
 
 
-@task()
+@task(name="pretrain GLVE")
 def pretrain(session: Session, parent: Run, data: Data) -> Extractor:
     with parent.child("pretraining") as run:
         step = pretrained_weights(session, run, data)

@@ -14,8 +14,8 @@ from glve_cedt.components.reader.training.assembly import assemble_reader, calib
 from glve_cedt.components.writer.drafting import Prompt
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.runtime.task import task
-from glve_cedt.flows.tasks.members import RUN_NAME, MemberRecipe, train_members
+from glve_cedt.flows.runtime.task import named_for_its_work, task
+from glve_cedt.flows.tasks.members import RUN_NAME, STEP, MemberRecipe, train_members
 from glve_cedt.flows.tasks.predicting import ensemble_outputs
 from glve_cedt.infra.config.loading import flatten
 from glve_cedt.infra.config.settings import FindingSettings
@@ -41,7 +41,7 @@ class CalibratedReader:
     validation_prompts: list[Prompt]  # by the default thresholds, so that other `findings` settings train no writer
 
 
-@task(name="train reader")
+@task(name="train reader", task_run_name=named_for_its_work(STEP, "train reader", "join members, fit input check"))
 def train_reader(session: Session, parent: Run, recipe: MemberRecipe) -> TrainedReader:
     settings, start = session.settings, recipe.design.start
     with parent.child(RUN_NAME) as run:

@@ -22,7 +22,7 @@ from glve_cedt.components.release.reader_card import of_the_reader, reader_tags
 from glve_cedt.components.release.references import name_candidate
 from glve_cedt.components.release.seen import GATE, Seen
 from glve_cedt.components.reporting.published import BesideThePaper
-from glve_cedt.components.reporting.served_text import in_context
+from glve_cedt.components.reporting.served import in_context
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.task import task
@@ -96,7 +96,7 @@ def warn_if_too_small_for_the_gate(session: Session, data: Data) -> None:
             log.warning("The gate will have too few studies to judge this run's model: %s. %s.", few, OUTSIDE_SET)
 
 
-@task()
+@task(name="register the models")
 def register(session: Session, run: Run, data: Data, fitted: Fitted, for_release: bool = False) -> Versions:
     extractor = register_extractor(session, data, fitted.extractor) if fitted.extractor else None
     ancestry = ancestry_of(session, run, data, extractor)
@@ -123,7 +123,7 @@ def _name_candidate(session: Session, version: Version, may_replace: bool) -> bo
     return True
 
 
-@task()
+@task(name="judge at the gate")
 def gate(session: Session, candidate: Version, force: bool = False, reason: str | None = None) -> Decision:
     decision = promotion.promote(session.registry, candidate, session.settings, force, reason)
     log.info(decision.summary)

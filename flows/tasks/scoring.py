@@ -41,7 +41,7 @@ class ScoredReader:
     tallies: dict[str, Tally]  # by split, of the studies with reports or, without any, of the labelled ones
 
 
-@task(task_run_name="score {split}")
+@task(name="score reports", task_run_name="score reports, {split}, conventional")
 def score(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
     evaluation = evaluation_of(session, data, predictions, split, CONVENTIONAL)
     log_evaluation(run, evaluation, split)
@@ -110,7 +110,7 @@ def tally(session: Session, studies: list[Study], predictions: list[Prediction])
     return Tally.of(FindingScorer.of(studies, predictions, session.lexicon, session.settings.evaluate.resamples))
 
 
-@task(task_run_name="score {split}, grounded")
+@task(name="score grounded reports", task_run_name="score reports, {split}, grounded")
 def score_grounded(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
     evaluation = evaluation_of(session, data, predictions, split, GROUNDED)
     scorer = FindingScorer.of(data.studies(split), predictions, session.lexicon, session.settings.evaluate.resamples)

@@ -56,7 +56,7 @@ def submit_seeds(
     extractor = extractor.for_a_worker() if extractor else None
     jobs = {
         seed: workers.submit(
-            f"{session.settings.variant}, seed {seed}", SeedJob(assignment, seed, extractor, reader).run
+            f"train writer and write reports, seed {seed}", SeedJob(assignment, seed, extractor, reader).run
         )
         for seed in seeds
     }

@@ -2,19 +2,22 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
-from glve_cedt.components.evaluation.findings.tally import Tally
 from glve_cedt.components.evaluation.reports import summary
 from glve_cedt.components.inference.prediction import GROUNDED
+from glve_cedt.components.release.card import account_tag, annotate
 from glve_cedt.components.release.logged_runs import predictions_tag
+from glve_cedt.components.reporting.account import Account
 from glve_cedt.components.reporting.page import records
 from glve_cedt.components.reporting.published import BesideThePaper
-from glve_cedt.components.reporting.served_text import MEASURES, grade, in_context, percentage
+from glve_cedt.components.reporting.run import ReaderResult, run_account
+from glve_cedt.components.reporting.served import MEASURES
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.task import task
 from glve_cedt.flows.tasks.outcome import Outcome, WriterSummary
-from glve_cedt.flows.tasks.page import examples, origin, publish_page
+from glve_cedt.flows.tasks.page import examples, publish_page
 from glve_cedt.flows.tasks.release import Fitted, Versions
 from glve_cedt.flows.tasks.scoring import baseline_metrics, tally
 from glve_cedt.flows.tasks.writer import ScoredSeed
@@ -25,34 +28,37 @@ from glve_cedt.infra.steps.context import History
 log = logging.getLogger(__name__)
 
 
-@task()
+@task(name="summarise the run")
 def summarise(session: Session, run: Run, data: Data, fitted: Fitted, versions: Versions) -> Outcome:
     if fitted.seeds:
         split, style = session.splits[-1], fitted.best_seed.style
         counts = tally(session, data.studies(split), fitted.best_seed.predictions[split][style])
-        writers = _summarise_writers(session, run, data, fitted, versions, counts)
-        graded = grade(writers.served.best, counts)
-        verdict = " ".join([f"{graded.headline}.", *graded.reasons, writers.served.verdict])
+        writers = _summarise_writers(session, run, data, fitted)
     else:
         assert fitted.reader
         split, style, writers = list(fitted.reader.tallies)[-1], GROUNDED, None
         counts = fitted.reader.tallies[split]
-        found, denied = percentage(counts.found), percentage(counts.denied)
-        verdict = f"A reader alone, which finds {found} of the true findings, and denies {denied}."
-    verdict = in_context(style, split, verdict)
-    run.tag(model_version=versions.best, verdict=verdict)
+    reader = None
+    if fitted.reader:
+        reader = ReaderResult(str(versions.reader), fitted.reader.calibrated.description, fitted.reader.scores[split])
+    account = run_account(
+        counts, split, style, writers.by_style if writers else {}, reader, writers.paper if writers else None
+    )
+    if writers:
+        writers = _with_page(session, run, data, fitted, versions, writers, account)
+    run.tag(
+        model_version=versions.best, verdict=f"{account.summary} {writers.served.verdict if writers else ''}".strip()
+    )
+    annotate(session.registry, versions.best, account_tag(account))
     shares = {name: getattr(counts, name) for name in MEASURES}
     run.log_metrics({f"as served/{split}_{name}": share.value for name, share in shares.items() if share.whole})
     link = mlflow_link(session.workspace, runs_page(run.experiment_id, run.id))
-    return Outcome(run.id, link, data.synthetic, fitted, versions, writers, style, split, counts, verdict)
+    return Outcome(run.id, link, data.synthetic, fitted, versions, writers, style, split, counts, account)
 
 
-def _summarise_writers(
-    session: Session, run: Run, data: Data, fitted: Fitted, versions: Versions, counts: Tally
-) -> WriterSummary:
+def _summarise_writers(session: Session, run: Run, data: Data, fitted: Fitted) -> WriterSummary:
     settings, shown = session.settings, session.splits[-1]
-    extractor, reader = fitted.extractor, fitted.reader
-    best = fitted.best_seed
+    reader, best = fitted.reader, fitted.best_seed
     losses = {seed.seed: seed.training.best["val_loss"] for seed in fitted.seeds}
     outliers = summary.outliers(losses)
     for warning in outliers.values():
@@ -75,27 +81,25 @@ def _summarise_writers(
         _log_curves(run, seed)
     paper = BesideThePaper.of(settings.variant, settings.text.section, data.reports, by_split[shown].best)
     paper = paper.with_mean(by_split[shown]) if paper else None
+    return WriterSummary(best, data.reports.published_split, by_split, grounded.get(shown), paper)
+
+
+def _with_page(
+    session: Session, run: Run, data: Data, fitted: Fitted, versions: Versions, writers: WriterSummary, account: Account
+) -> WriterSummary:
+    settings, split, best, extractor = session.settings, session.splits[-1], writers.best, fitted.extractor
+    title = f"{settings.variant} at {settings.preset} size, on {data.reports.dataset}"
+    warnings = [] if data.synthetic or writers.paper else ["Not comparable with published scores"]
     page = records.RunPage(
-        origin=origin(run, versions.best),
-        title=f"{settings.variant} on {data.reports.dataset}",
-        variant=settings.variant,
-        preset=settings.preset,
-        synthetic=data.synthetic,
-        paper=paper,
+        heading=records.Heading(title, str(versions.best), run.id, data.synthetic, warnings),
+        account=account,
         seeds={seed.seed: _seed_result(seed) for seed in fitted.seeds},
-        style=best.style,
-        summary=(grounded or by_split)[shown],
-        tally=counts,
-        conventional=by_split[shown] if grounded else None,
+        best_seed=best.seed,
         pretraining=extractor.scores if extractor else None,
         pretraining_curves=_curves(extractor.history) if extractor and extractor.history else {},
-        reader=records.ReaderResult(str(versions.reader), reader.calibrated.description, reader.scores[shown])
-        if reader
-        else None,
     )
-    chosen = examples(session, data.studies(shown), best.predictions[shown][best.style])
-    page_file = publish_page(session, run, page, best.model, chosen)
-    return WriterSummary(best, data.reports.published_split, by_split, grounded.get(shown), paper, page_file, chosen)
+    chosen = examples(session, data.studies(split), best.predictions[split][best.style])
+    return replace(writers, page=publish_page(session, run, page, best.model, chosen), examples=chosen)
 
 
 def _all_metrics(scores: summary.Summary) -> dict[str, float]:

@@ -16,7 +16,7 @@ from glve_cedt.infra.storage.files import atomic
 CLAIMS = "claims.md"
 
 
-@task()
+@task(name="judge the paper's claims")
 def judge(session: Session, data: Data, outcomes: dict[str, Outcome]) -> list[ClaimVerdict]:
     settings, split = session.settings.evaluate, session.splits[-1]
     method = Method(settings.protocol, ("bleu", "clinical"), session.lexicon, resamples=settings.resamples)
@@ -27,7 +27,7 @@ def judge(session: Session, data: Data, outcomes: dict[str, Outcome]) -> list[Cl
     return judge_claims(reports, Scorer(data.studies(), split, method))
 
 
-@task()
+@task(name="write the paper's tables")
 def tabulate(
     session: Session, run: Run, data: Data, outcomes: dict[str, Outcome], claims: list[ClaimVerdict]
 ) -> list[Path]:

@@ -69,7 +69,7 @@ def run_trials(
         assert workers
         assignment = Assignment.of(session.with_settings(settings), parent, data, workers, steps=())
         job = TrialJob(assignment, trial_name(trial), plan.needs_a_writer(settings))
-        jobs[job.name] = workers.submit(job.name, job.run)
+        jobs[job.name] = workers.submit(f"train and predict, trial {job.name}", job.run)
     results = []
     for trial in trials:
         name = trial_name(trial)
@@ -81,7 +81,7 @@ def run_trials(
     return results
 
 
-@task(name="trial", task_run_name="trial {name}")
+@task(name="trial", task_run_name="score trial {name}")
 def score_trial(
     base: Session, parent: Run, data: Data, plan: SweepPlan, trial: Trial, name: str, failure: str | None
 ) -> TrialResult:

@@ -19,7 +19,7 @@ from glve_cedt.components.writer.training import TrainingResult, train
 from glve_cedt.flows.runtime import stages
 from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.runtime.task import task
+from glve_cedt.flows.runtime.task import named_for_its_work, task
 from glve_cedt.flows.tasks.predicting import input_faults, predict
 from glve_cedt.flows.tasks.pretraining import Extractor
 from glve_cedt.flows.tasks.reader import CalibratedReader
@@ -78,7 +78,10 @@ def _served_bleu(data: Data, reports: dict[str, str]) -> float:
     return round(corpus_bleu(written, [protocol.reference(study.report) for study in studies])[3], 6)
 
 
-@task(name="train writer", task_run_name="train writer, seed {seed}")
+@task(
+    name="train writer",
+    task_run_name=named_for_its_work("train", "train writer, seed {seed}", "collect writer, seed {seed}"),
+)
 def train_writer(
     session: Session, run: Run, data: Data, extractor: Extractor | None, reader: CalibratedReader | None, seed: int
 ) -> tuple[Artifact, TrainingResult]:
@@ -119,7 +122,10 @@ def train_writer(
     return stored, trained.result
 
 
-@task(task_run_name="generate {split}")
+@task(
+    name="write reports",
+    task_run_name=named_for_its_work("generate", "write reports, {split}", "collect reports, {split}"),
+)
 def generate(session: Session, run: Run, data: Data, model: Artifact, split: str) -> dict[str, list[Prediction]]:
     """By style."""
     studies, is_frozen = data.studies(split), session.settings.train.freeze_extractor

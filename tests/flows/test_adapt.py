@@ -89,6 +89,7 @@ def test_the_page_for_a_handed_model_runs_as_written(answer, site, chromium):
         page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
         page.goto(Path(adapted["page"]).as_uri())
         assert "Tuberculosis, after" in page.inner_text("#findings") and "passed the gate" in page.inner_text("#gate")
+        assert "pleural_effusion" in adapted["lost"]["assessed"] and "the loss of" in page.inner_text("h2")
         assert_fits(page)
 
 

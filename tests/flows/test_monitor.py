@@ -55,13 +55,15 @@ def test_a_darker_scanner_raises_an_alarm_and_the_signed_reports_are_joined(
     assert (found["with_reports"], found["unsigned"]) == (147, 12)
     assert found["left_out"] == {"report of another patient": 1, "conflicting reports": 1}
     assert found["findings"]["cardiomegaly"]["auroc"] > 0.8 and list(found["slices"]["station"]) == sorted(SCANNERS)
-    assert "3" in [row["study"] for row in layouts.read_rows(Path(found["disagreements"]))]
+    [row] = (row for row in layouts.read_rows(Path(found["disagreements"])) if row["study"] == "3")
+    assert "pneumothorax (not assessed)" in row["missed"] and "“Pneumothorax.”" in row["signed"]
+    assert "Of the signed findings, the model found" in found["verdict"]
     assert len(registry_of(workspace).client.get_metric_history(found["run_id"], "window_brightness")) == 2
     assert monitor(str(small_model.exported), overrides=SIZES, return_state=True).name == "Drifted"
 
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
         page.goto(Path(found["page"]).as_uri())
-        assert page.inner_text("h2") == "Alarm" and SCANNERS[1] in page.inner_text("#reasons")
+        assert page.inner_text("h2").startswith("Alarm: the images") and SCANNERS[1] in page.inner_text("#points")
         assert all(page.evaluate("[...document.images].map(image => image.naturalWidth > 0)"))
         assert_fits(page)

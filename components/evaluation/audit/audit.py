@@ -131,7 +131,7 @@ class Auditor:
         scorer = Scorer([*self.context, *studies], studies[0].split, self._method(wanted))
         draws = scorer.draws(scorer.align({study.id: reports[study.id] for study in studies}))
         can_resample = scorer.patients.max() + 1 >= MIN_RESAMPLED
-        intervals = {name: Interval.of(values) for name, values in draws.items()} if can_resample else {}
+        intervals = scorer.intervals(draws) if can_resample else {}
         return {name: float(values[0]) for name, values in draws.items()}, intervals
 
 

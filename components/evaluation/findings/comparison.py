@@ -1,14 +1,47 @@
 """Two models' findings on the same studies, by a paired bootstrap."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from glve_cedt.components.evaluation.bootstrap import Difference
 from glve_cedt.components.evaluation.findings.scores import Findings, FindingScorer
+from glve_cedt.components.evaluation.findings.tally import share_estimates
 from glve_cedt.components.evaluation.seeds import differences
+from glve_cedt.components.text.finding_names import by_urgency
 
 LOWER_IS_BETTER = ("false_denial_rate", "miss_rate", "false_alarm_share", "brier_score", "false_statements")
+OF_EACH_FINDING = ("auroc", "sensitivity", "false_denial_rate", "specificity")
+MIN_PATIENTS = 10  # behind a score, for a change in it to count
+
+
+class Change(NamedTuple):
+    finding: str  # empty for a share of the tally
+    score: str
+    gap: Difference  # after, less before
+    is_better: bool
+
+
+def clear_changes(before: FindingScorer, after: FindingScorer) -> list[Change]:
+    """Those whose interval excludes 0: of each finding that is still assessed, by urgency, and then of the tally."""
+    old, new = (scorer.by_finding(scorer.all_rows) for scorer in (before, after))
+    pairs = {
+        (finding, score): (old[finding].estimates.get(score), new[finding].estimates.get(score))
+        for finding in by_urgency(name for name in old.keys() & new.keys() if new[name].assessed)
+        for score in OF_EACH_FINDING
+    }
+    old_shares, new_shares = share_estimates(before), share_estimates(after)
+    repeated = ("found", "denied") if len(new) == 1 else ()  # they are that one finding's own scores
+    pairs |= {("", name): (old_shares[name], new_shares[name]) for name in new_shares if name not in repeated}
+    changes = []
+    for (finding, score), (then, now) in pairs.items():
+        if then and now and min(then.patients, now.patients) >= MIN_PATIENTS:
+            gap = Difference.of(now.filled, then.filled)
+            higher_is_better = score not in LOWER_IS_BETTER if finding else score == "found"
+            if gap.side:
+                changes.append(Change(finding, score, gap, is_better=(gap.side > 0) == higher_is_better))
+    return changes
 
 
 def better_side(score: str, gap: Difference) -> str | None:

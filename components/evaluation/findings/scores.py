@@ -79,6 +79,7 @@ class FindingScorer:
             "invented": false & self.stated,
             "unmentioned": true & ~self.stated & ~self.denied,
             "found": true & self.stated,
+            "unchecked": ~(true | false) & self.stated,
         }
 
     def by_finding(self, rows: np.ndarray) -> Findings:

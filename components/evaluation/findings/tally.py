@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glve_cedt.components.evaluation.bootstrap import Interval
+from glve_cedt.components.evaluation.findings.estimates import Estimate
 from glve_cedt.components.evaluation.findings.scores import FindingScorer
 
 
@@ -14,6 +15,12 @@ class Share:
     part: int
     whole: int
     interval: Interval | None  # None for a share of nothing
+
+    @classmethod
+    def of(cls, estimate: Estimate | None) -> "Share":
+        if not estimate:
+            return cls(0, 0, None)
+        return cls(round(estimate.value * estimate.size), round(estimate.size), estimate.interval)
 
     @property
     def value(self) -> float:
@@ -44,34 +51,44 @@ class Tally:
     false_alarms: Share  # of the studies without a known finding, those for which one is stated
     unread: Share
     by_finding: dict[str, FindingCounts]  # those that are true or stated in some study
+    known: list[str]  # the findings whose truth is known for some study
+    unchecked: dict[str, int]  # by finding, how often it is stated where its truth is unknown
+    alarms: dict[str, int]  # by finding, how often it is stated in the studies without a known finding
 
     @classmethod
     def of(cls, scorer: FindingScorer) -> "Tally":
         table = scorer.table
-        true, false = table.truth == 1, table.truth == 0
 
-        def share(part: np.ndarray, whole: np.ndarray) -> Share:
-            part, whole = (mask.reshape(len(mask), -1).sum(axis=1) for mask in (part & whole, whole))
-            estimate = scorer.estimator.share(part, whole)
-            return Share(int(part.sum()), int(whole.sum()), estimate.interval if estimate else None)
+        def counted(mask: np.ndarray) -> dict[str, int]:
+            return {name: count for name, count in zip(table.findings, mask.sum(axis=0).tolist(), strict=True) if count}
 
         counts = np.array([mask.sum(axis=0) for mask in counted_masks(scorer).values()]).T.tolist()
         assessed = scorer.assessed.any(axis=0).tolist()
         return cls(
-            found=share(scorer.stated, true),
-            denied=share(scorer.denied, true),
-            invented_present=share(false, scorer.present & (true | false)),
-            invented_possible=share(false, scorer.possible & (true | false)),
-            false_alarms=share(scorer.stated.any(axis=1), ~true.any(axis=1)),
-            unread=share(~scorer.assessed.any(axis=1), scorer.all_rows),
+            **{name: Share.of(estimate) for name, estimate in share_estimates(scorer).items()},
             by_finding={
                 name: FindingCounts(*row, is_assessed)  # type: ignore[call-arg]
                 for name, row, is_assessed in zip(table.findings, counts, assessed, strict=True)
                 if any(row)
             },
+            known=list(table.scored),
+            unchecked=counted(scorer.outcomes["unchecked"]),
+            alarms=counted(scorer.stated[~(table.truth == 1).any(axis=1)]),
         )
 
-    def most(self, kind: str) -> list[str]:
-        """The findings that are most often `invented` or `denied`, the commonest first."""
-        counts = {name: getattr(row, kind) for name, row in self.by_finding.items()}
-        return sorted(filter(counts.get, counts), key=lambda name: -counts[name])
+
+def share_estimates(scorer: FindingScorer) -> dict[str, Estimate | None]:
+    """The shares of a Tally."""
+    true, false = scorer.table.truth == 1, scorer.table.truth == 0
+
+    def share(part: np.ndarray, whole: np.ndarray) -> Estimate | None:
+        return scorer.estimator.share(*(mask.reshape(len(mask), -1).sum(axis=1) for mask in (part & whole, whole)))
+
+    return {
+        "found": share(scorer.stated, true),
+        "denied": share(scorer.denied, true),
+        "invented_present": share(false, scorer.present & (true | false)),
+        "invented_possible": share(false, scorer.possible & (true | false)),
+        "false_alarms": share(scorer.stated.any(axis=1), ~true.any(axis=1)),
+        "unread": share(~scorer.assessed.any(axis=1), scorer.all_rows),
+    }

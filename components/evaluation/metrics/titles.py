@@ -1,6 +1,8 @@
-"""The built-in scores' names, each with the title that tables give it."""
+"""The built-in scores' names, each with the title, the unit and the digits that it has wherever it is shown."""
 
+from glve_cedt.components.evaluation.bootstrap import Interval
 from glve_cedt.components.evaluation.metrics import chexbert
+from glve_cedt.components.text.wording import percentage
 
 TITLES = {
     "bleu_1": "BLEU-1",
@@ -15,7 +17,7 @@ TITLES = {
     "mesh_macro_f1": "MeSH macro F1",
     "mesh_micro_f1": "MeSH micro F1",
     "term_f1": "Term F1",
-    "false_denial_rate": "False denial rate",
+    "false_denial_rate": "Denied, of the clinical findings",
     "decided_share": "Decided share",
     "present_precision": "Present that is right",
     "possible_precision": "Possible that is right",
@@ -41,8 +43,40 @@ TITLES = {
     "shuffled_baseline": "Shuffled control",
     "intervals": "Intervals",
 }
+FINDING_TITLES = {
+    "auroc": "AUROC",
+    "sensitivity": "Found",
+    "false_denial_rate": "Denied",
+    "specificity": "Specificity",
+    "average_precision": "Average precision",
+    "calibration_error": "Calibration error",
+}
+# By the ends of their names. Any other score has four decimals, as BLEU has in papers.
+SHARES = ("share", "_rate", "_recall", "present_precision", "possible_precision", "sensitivity", "specificity")
+THREE_DECIMALS = ("f1", "auroc", "average_precision", "calibration_error", "iou")
 
 
 def title(score: str) -> str:
     """A user's own score is shown by its name."""
     return TITLES.get(score, score)
+
+
+def number(score: str, value: float | None, sign: str = "") -> str:
+    if value is None:
+        return ""
+    if score.endswith(("_reports", "standard_errors")):
+        return f"{value:{sign}.1f}".removesuffix(".0")
+    if score.endswith(SHARES):
+        return percentage(value, sign)
+    return f"{value:{sign}.{3 if score.endswith(THREE_DECIMALS) else 4}f}"
+
+
+def bounds(score: str, interval: Interval | None, sign: str = "") -> str:
+    if not interval:
+        return ""
+    return (" to " if sign else "–").join(number(score, end, sign) for end in (interval.low, interval.high))
+
+
+def with_interval(score: str, value: float | None, interval: Interval | None) -> str:
+    """Such as `0.812 (0.781–0.840)`."""
+    return f"{number(score, value)} ({bounds(score, interval)})" if interval else number(score, value)

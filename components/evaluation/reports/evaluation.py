@@ -44,11 +44,6 @@ class Evaluation:
     verdict: str
     cut_references: int = field(default=0, kw_only=True)  # by the protocol
 
-    @property
-    def protocol_note(self) -> str:
-        cut = f", which cuts {self.cut_references:,} of the references short" if self.cut_references else ""
-        return self.protocol + cut
-
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
 
@@ -93,7 +88,7 @@ def evaluate(predictions: Mapping[str, str], studies: Sequence[Study], split: st
         protocol=scorer.protocol.name,
         metrics=scores,
         unavailable=unavailable,
-        intervals={name: Interval.of(values) for name, values in draws.items() if len(values) > 1},
+        intervals=scorer.intervals(draws),
         per_finding=per_finding.get("clinical", {}),
         mesh_per_finding=per_finding.get("mesh", {}),
         baselines={baseline: {name: gap.b for name, gap in gaps.items()} for baseline, gaps in margins.items()},

@@ -16,7 +16,8 @@ from glve_cedt.components.data.labels import ABSENT
 from glve_cedt.components.data.records import WITH_OWN_TABLE, Study
 from glve_cedt.components.data.tables.report_files import id_list
 from glve_cedt.components.data.truth import relabelled, truth_of
-from glve_cedt.components.evaluation.bootstrap import numbered, resampled_totals
+from glve_cedt.components.evaluation.bootstrap import Interval, numbered, resampled_totals
+from glve_cedt.components.evaluation.findings.estimates import Estimate
 from glve_cedt.components.evaluation.metrics.chexbert import ChexbertF1
 from glve_cedt.components.evaluation.metrics.clinical import FALSE_DENIAL_RATE, FalseDenials, FindingF1, TermF1, Truth
 from glve_cedt.components.evaluation.metrics.mesh import MESH_FINDINGS, mesh_findings
@@ -201,6 +202,17 @@ class Scorer:
         for metric, block in zip(self.metrics, totals, strict=True):
             draws |= metric.scores(block)
         return draws
+
+    def intervals(self, draws: Mapping[str, np.ndarray]) -> dict[str, Interval]:
+        """The share of false denials gets the interval that the findings scorer gives any share."""
+        intervals = {name: Interval.of(values) for name, values in draws.items() if len(values) > 1}
+        for metric in self.metrics:
+            if isinstance(metric, FalseDenials) and intervals:
+                cases, patients = sum(map(len, metric.truths)), self.patients.max() + 1
+                intervals[FALSE_DENIAL_RATE] = Estimate(
+                    draws[FALSE_DENIAL_RATE], cases, patients, is_share=True
+                ).interval
+        return intervals
 
     def all_draws(self, predictions: Mapping[str, str]) -> dict[str, np.ndarray]:
         """As `draws`, and a single value for each score that can't be resampled."""

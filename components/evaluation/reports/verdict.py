@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 
 from glve_cedt.components.evaluation.bootstrap import Difference
+from glve_cedt.components.evaluation.metrics.titles import number
+from glve_cedt.components.text.wording import percentage
 
 NEAR_ZERO = 0.05
 FEW_DISTINCT = 0.05  # distinct reports for each study
@@ -32,7 +34,7 @@ def verdict(studies: int, scores: Mapping[str, float], margins: Margins) -> str:
         elif distinct < FEW_DISTINCT * studies or share > ONE_REPORT_DOMINATES:
             sentences.append(
                 f"It repeats stock text: {distinct} distinct reports for {studies} studies, "
-                f"and {share:.0%} get the same one."
+                f"and {percentage(share)} get the same one."
             )
     if empty := int(scores["empty_reports"]):
         sentences.append(f"Empty reports, which score 0: {empty} of {studies}.")
@@ -58,7 +60,7 @@ def _against_shuffled(margins: Margins) -> str:
 def _wording_alone(margins: Margins) -> str:
     bleu = margins.get("shuffled", {}).get("bleu_4")
     if reads_image(margins) is False and bleu and bleu.ahead:
-        return f"Its wording does vary with the study: shuffling lowers BLEU-4 from {bleu.a:.3f} to {bleu.b:.3f}."
+        return f"Its wording does vary with the study: shuffling lowers BLEU-4 from {bleu.a:.4f} to {bleu.b:.4f}."
     return ""
 
 
@@ -69,5 +71,5 @@ def _against_constant(margins: Margins) -> str:
             otherwise = "does not clearly beat" if gap.difference > 0 else "does not beat"
             outcome = "beats" if gap.ahead else otherwise
             rival = "that report" if clauses else "one fixed report"
-            clauses.append(f"{outcome} {rival} on {label} ({gap.a:.3f} against {gap.b:.3f})")
+            clauses.append(f"{outcome} {rival} on {label} ({number(metric, gap.a)} against {number(metric, gap.b)})")
     return f"It {', and '.join(clauses)}." if clauses else ""

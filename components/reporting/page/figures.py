@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 from PIL import Image
 
 from glve_cedt.components.evaluation.audit.audit import Curves
 from glve_cedt.components.inference.prediction import View
+from glve_cedt.components.monitoring.two_samples import Tested
+from glve_cedt.components.text.finding_names import noun
 
 LINE_COLOURS = ("#2563a8", "#d97a1e", "#2e8b6b", "#a0509c", "#6b7280", "#b8a019", "#c2463f", "#3aa6c4")
 PLOT_STYLE: dict[Any, Any] = {
@@ -26,15 +28,15 @@ PLOT_STYLE: dict[Any, Any] = {
     "axes.labelcolor": "#5b6673",
 }
 CURVE_MARGINS = {"left": 0.17, "right": 0.97, "bottom": 0.19, "top": 0.93}  # an automatic layout would draw twice
-PAIR_MARGINS = {"left": 0.12, "right": 0.97, "bottom": 0.21, "top": 0.97, "wspace": 0.4}
-PICTURE_SIDE = 256
+PAIR_MARGINS = {"left": 0.15, "right": 0.95, "bottom": 0.21, "top": 0.97, "wspace": 0.6}
+PICTURE_SIZE = (256, 256)
 HEAT_OPACITY = 0.5
 
 
-class Pictures(NamedTuple):
-    image: str
-    heat_map: str | None
-    crop: str | None
+class Picture(NamedTuple):
+    caption: str
+    uri: str
+    crop: Sequence[float] | None = None  # to be drawn on it
 
 
 def curve_plot(lines: Mapping[str, Sequence[float]]) -> str:
@@ -53,18 +55,19 @@ def curve_plot(lines: Mapping[str, Sequence[float]]) -> str:
         return _svg(figure)
 
 
-def window_plot(
-    days: Sequence[str], values: Sequence[float | None], drifted: Sequence[bool], baseline: float | None
-) -> str:
-    """Windows are evenly spaced, since several may end on one day."""
+def window_plot(days: Sequence[str], tests: Sequence[Tested | None]) -> str:
+    """Windows are evenly spaced, since several may end on one day. One that wasn't tested leaves a gap."""
     with matplotlib.rc_context(PLOT_STYLE):
         figure = Figure(figsize=(3.7, 2.4))
         axes = figure.subplots(gridspec_kw=CURVE_MARGINS | {"right": 0.89})
-        heights, red = np.array(values, float), np.flatnonzero(drifted)
-        axes.plot(heights, color=LINE_COLOURS[0], marker="o" if len(days) <= 60 else "", markersize=3)
-        axes.plot(red, heights[red], "o", color=LINE_COLOURS[6], markersize=4)
-        if baseline is not None:
-            axes.axhline(baseline, color=LINE_COLOURS[4], linestyle="--", linewidth=1)
+        values, low, high = np.array([(test.value, test.low, test.high) if test else [np.nan] * 3 for test in tests]).T
+        axes.stairs(high, np.arange(len(days) + 1) - 0.5, baseline=low, fill=True, color="#e1e6eb")
+        axes.plot(values, color=LINE_COLOURS[0], marker="o" if len(days) <= 60 else "", markersize=3)
+        outside = np.flatnonzero([bool(test and test.is_outside) for test in tests])
+        axes.plot(outside, values[outside], "o", color=LINE_COLOURS[6], markersize=5)
+        axes.use_sticky_edges = False
+        if any(test and test.is_share for test in tests):
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
         ticks = sorted({0, len(days) // 2, len(days) - 1})
         axes.set_xticks(ticks, [days[tick] for tick in ticks])
         return _svg(figure)
@@ -75,10 +78,12 @@ def finding_plot(curves: Curves, scores: Mapping[str, Any]) -> str:
     with matplotlib.rc_context(PLOT_STYLE):
         figure = Figure(figsize=(4.2, 2.15))
         roc, reliability = figure.subplots(1, 2, gridspec_kw=PAIR_MARGINS)
-        titles = {roc: ("1 − specificity", "sensitivity"), reliability: ("probability", "share of positives")}
+        titles = {roc: ("1 − specificity", "found"), reliability: ("probability", "share of positives")}
         for axes, (x_label, y_label) in titles.items():
             axes.plot([0, 1], [0, 1], color="#d5dbe1", linewidth=1)
             axes.set(xlabel=x_label, ylabel=y_label, xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_formatter(PercentFormatter(1))
         if curves.blind_roc:
             roc.plot(*zip(*curves.blind_roc, strict=True), "--", color=LINE_COLOURS[1], linewidth=1.2)
         roc.plot(*zip(*curves.roc, strict=True), color=LINE_COLOURS[0])
@@ -90,21 +95,29 @@ def finding_plot(curves: Curves, scores: Mapping[str, Any]) -> str:
         return _svg(figure)
 
 
-def pictures(view: View) -> Pictures:
-    original = Image.fromarray(view.image).convert("RGB")
-    size = (PICTURE_SIDE, PICTURE_SIDE)
-    image = original.resize(size)
-    heat_map = crop = None
+def pictures(view: View) -> list[Picture]:
+    """The image, and what GLVE has of a heat map and a crop."""
+    original, name = Image.fromarray(view.image).convert("RGB"), view.view.capitalize()
+    shown = [Picture(f"{name} view", _jpeg(original.resize(PICTURE_SIZE)), view.crop)]
     if view.heat_map is not None:
-        heat = np.nan_to_num(np.asarray(view.heat_map, dtype=np.float32), posinf=0, neginf=0)
-        scaled = (heat - heat.min()) / (np.ptp(heat) or 1)
-        smooth = np.asarray(Image.fromarray(scaled).resize(size, Image.Resampling.BILINEAR))
-        colours = Image.fromarray(matplotlib.colormaps["inferno"](smooth, bytes=True)).convert("RGB")
-        heat_map = _jpeg(Image.blend(image, colours, HEAT_OPACITY))
+        shown.append(Picture("GLVE's heat map, of no one finding", _with_heat(view, view.heat_map), view.crop))
     if view.crop is not None:
         left, top, right, bottom = np.clip(view.crop, 0, 1) * (*original.size, *original.size)
-        crop = _jpeg(original.resize(size, box=(left, top, right, bottom)))
-    return Pictures(_jpeg(image), heat_map, crop)
+        cropped = original.resize(PICTURE_SIZE, box=(left, top, right, bottom))
+        shown.append(Picture("GLVE's crop, which marks no finding", _jpeg(cropped)))
+    return shown
+
+
+def finding_map(frontal: View, finding: str, grid: np.ndarray) -> Picture:
+    return Picture(f"The model's map of {noun(finding)}", _with_heat(frontal, grid))
+
+
+def _with_heat(view: View, grid: np.ndarray) -> str:
+    heat = np.nan_to_num(np.asarray(grid, dtype=np.float32), posinf=0, neginf=0)
+    scaled = (heat - heat.min()) / (np.ptp(heat) or 1)
+    smooth = np.asarray(Image.fromarray(scaled).resize(PICTURE_SIZE, Image.Resampling.BILINEAR))
+    colours = Image.fromarray(matplotlib.colormaps["inferno"](smooth, bytes=True)).convert("RGB")
+    return _jpeg(Image.blend(Image.fromarray(view.image).convert("RGB").resize(PICTURE_SIZE), colours, HEAT_OPACITY))
 
 
 def _svg(figure: Figure) -> str:

@@ -1,24 +1,30 @@
-"""What the report page of a run or of an audit shows."""
+"""What a page shows beside its account."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING
 
 from glve_cedt.components.evaluation.audit.audit import Audit
-from glve_cedt.components.evaluation.findings.reader_scores import DatasetScores
-from glve_cedt.components.evaluation.findings.tally import Tally
-from glve_cedt.components.evaluation.reports.summary import Summary
-from glve_cedt.components.inference.prediction import View
-from glve_cedt.components.reader.description import ReaderDescription
-from glve_cedt.components.reporting.page.gallery import Outcomes
-from glve_cedt.components.reporting.published import BesideThePaper
+from glve_cedt.components.reporting.account import Account
+from glve_cedt.components.reporting.page.gallery import GalleryItem
 
 if TYPE_CHECKING:
     from glve_cedt.components.writer.pretraining_scores import ExtractorScores
 
 Validated = Mapping[str, Sequence[Sequence[str]]]  # by data set: each expectation, its bound, its value and its outcome
 Curves = Mapping[str, Sequence[float]]  # train_loss, val_loss, val_bleu_4, ...: a value for each epoch, from the first
+
+
+@dataclass(frozen=True)
+class Heading:
+    title: str
+    version: str
+    run_id: str
+    synthetic: bool
+    warnings: Sequence[str] = ()
+    # A page whose repr is as before is not written again.
+    written: date = field(default_factory=lambda: datetime.now(UTC).date(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -31,64 +37,21 @@ class SeedResult:
 
 
 @dataclass(frozen=True)
-class GalleryItem:
-    id: str
-    views: Sequence[View]
-    reference: str  # with its impression
-    generated: str
-    outcomes: Outcomes
-
-
-@dataclass(frozen=True)
-class ReaderResult:
-    version: str
-    description: ReaderDescription
-    scores: Mapping[str, DatasetScores]  # by data set
-
-
-@dataclass(frozen=True)
-class Origin:
-    version: str
-    run_id: str
-    written: date = field(repr=False)  # a page whose repr is as before is not written again
-
-
-@dataclass(frozen=True)
 class RunPage:
-    origin: Origin
-    title: str
-    variant: str
-    preset: str
-    synthetic: bool
+    heading: Heading
+    account: Account
     seeds: Mapping[int, SeedResult]
-    style: str  # that the model serves. The summary, the tally and the gallery are of that style.
-    summary: Summary
-    tally: Tally
-    conventional: Summary | None = None  # of a model that serves the other style
-    gallery: Sequence[GalleryItem] = ()  # the best seed's; empty when images and text must not leave the machine
+    best_seed: int
     pretraining: "ExtractorScores | None" = None
     pretraining_curves: Curves = field(default_factory=dict)
-    reader: ReaderResult | None = None
-    paper: BesideThePaper | None = None
+    gallery: Sequence[GalleryItem] = ()  # the best seed's; empty when images and text must not leave the machine
     validated: Validated = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class AuditPage:
-    origin: Origin
-    title: str
-    synthetic: bool
-    style: str
+    heading: Heading
+    account: Account
     audit: Audit
-    left_out: Mapping[str, int]
-    warned: Mapping[str, int]
-    traced: bool  # the model records what it was trained on
     gallery: Sequence[GalleryItem] = ()
     validated: Validated = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Heading:
-    origin: Origin
-    title: str
-    synthetic: bool

@@ -48,6 +48,7 @@ def result_row(
         "views": " and ".join(view["view"] for view in result.get("views", [])) or None,
         **{name: printable(getattr(facts, name)) or None for name in ("accession", "date", "station")},
         "unverified": [name for name, assessed in assessment.items() if not assessed["verified"]],
+        "withheld": result.get("withheld", []),
     }
     return row | {
         f"{name}_{key}": assessment.get(name, {}).get(key) for name in findings for key in ("probability", "state")
@@ -75,7 +76,7 @@ def write_results(path: Path, rows: Sequence[Mapping[str, Any]], keep_earlier: b
         import pyarrow.parquet as pq
 
         types = {name: pa.float64() if name.endswith("_probability") else pa.string() for name in columns}
-        lists = dict.fromkeys(("warnings", "unverified"), pa.list_(pa.string()))
+        lists = dict.fromkeys(("warnings", "unverified", "withheld"), pa.list_(pa.string()))
         with atomic(path) as partial:
             pq.write_table(pa.Table.from_pylist(rows, pa.schema(types | lists)), partial)
 

@@ -13,7 +13,7 @@ from glve_cedt.components.serving.batch.result_table import result_row, write_re
 from glve_cedt.components.serving.batch.study_list import GivenStudy, Studies
 from glve_cedt.infra.storage.files import digest, named_in_errors
 
-FORMAT_VERSION = 3  # earlier rows have other reports, and no column `unverified`
+FORMAT_VERSION = 4  # earlier rows have other reports, and fewer columns
 UNFINISHED = ".unfinished"  # after the output's name: JSON Lines, of a key and a row each
 
 log = logging.getLogger(__name__)

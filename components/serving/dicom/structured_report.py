@@ -18,10 +18,11 @@ from pydicom.valuerep import DA, TM, validate_value
 
 from glve_cedt.components.data.images.dicom_headers import Header
 from glve_cedt.components.data.labels import ABSENT, PRESENT
-from glve_cedt.components.inference.prediction import Prediction
+from glve_cedt.components.inference.prediction import GROUNDED, Prediction
+from glve_cedt.components.inference.report_form import as_a_draft
 from glve_cedt.components.reader.states import INDETERMINATE, NOT_ASSESSED, POSSIBLE
+from glve_cedt.components.text.finding_names import by_urgency, noun
 from glve_cedt.components.text.wording import listed
-from glve_cedt.components.writer.editor.finding_names import by_urgency, noun
 from glve_cedt.infra.storage.files import digest
 
 MAKER, OWN_SCHEME = "glve-cedt", "99GLVE"
@@ -207,7 +208,7 @@ def _finding_group(
         tracking_uid,
         finding_type=code if state == PRESENT else None,
         algorithm_id=sr.AlgorithmIdentification(MAKER, model),
-        measurements=[probability],
+        measurements=None if finding in prediction.withheld else [probability],
         qualitative_evaluations=[sr.QualitativeEvaluation(code, STATES[state])],
     )
 
@@ -225,7 +226,10 @@ def _text(prediction: Prediction, synthetic: bool) -> sr.ContainerContentItem:
     contains = sr.RelationshipTypeValues.CONTAINS
     notice = f"{RESEARCH} {SYNTHETIC}" if synthetic else RESEARCH
     sections = [(codes.DCM.Comment, text) for text in (notice, *(f"Warning: {said}" for said in prediction.warnings))]
-    sections += [(TEXTS[name], str(text)) for name, text in prediction.sections.items()]
+    written = (
+        as_a_draft(prediction.sections, prediction.states) if prediction.style == GROUNDED else prediction.sections
+    )
+    sections += [(TEXTS[name], str(text).replace("\n", "\r\n")) for name, text in written.items()]
     if prediction.unverified:
         named = listed(map(noun, by_urgency(prediction.unverified)))
         sections.append((codes.DCM.Comment, f"The thresholds for these were not verified at this site: {named}."))

@@ -1,7 +1,6 @@
 const $ = (selector, root = document) => root.querySelector(selector);
 const inputs = [$("#frontal"), $("#lateral")];
 const capital = text => text[0].toUpperCase() + text.slice(1);
-const words = name => capital(NAMES.get(name) ?? name.replaceAll("_", " "));
 const unnamed = new Set();  // the inputs whose file was not put there by the user, and so states no view
 let request = new AbortController();
 let sent = false;  // the files have had an answer or a refusal
@@ -9,6 +8,16 @@ let leftOut = [];  // the last study's files, which the newest file has displace
 let unchecked = false;  // the user has turned the input check off, for these files
 let shownText = "";  // what is copied and downloaded
 const CHECK_OFF = / If it is a chest X-ray, turn the check off.*/;
+const CORRECT_IT = "Correct the image, and choose it again.";
+const AT_OWN_RISK = "The model can't be relied on for such a study.";
+const WAYS_ON = {  // by the reason for which a study was not read
+  turned: CORRECT_IT,
+  inverted: CORRECT_IT,
+  not_chest: AT_OWN_RISK,
+  unfamiliar: AT_OWN_RISK,
+  age: AT_OWN_RISK,
+  views: "Choose the study's other view. To read both, then choose “They are one study”.",
+};
 
 // A report must never stand beside files that it wasn't written for, so any change ends here.
 function reset(error = "") {
@@ -88,43 +97,55 @@ const element = (tag, properties = {}, ...children) => {
   return node;
 };
 
-function showReport({ report, sections, style, warnings, model, synthetic }) {
-  const parts = style === "grounded"
-    ? Object.entries(sections).flatMap(([name, text]) => [element("h3", {}, capital(name)), element("p", {}, text)])
-    : [element("p", {}, report || "The model wrote an empty report.")];
-  $("#report").replaceChildren(...parts);
-  $("#key").hidden = style !== "grounded";
-  const note = $(style === "grounded" ? "#key" : "#conventional").textContent.replace(/\s+/g, " ").trim();
-  const notices = [...$("#notices").children].slice(0, synthetic ? 2 : 1).map(notice => `${notice.textContent}.`);
-  shownText = [[...notices, ...warnings].join("\n"), report, `${note}\nModel: ${model}\n`].join("\n\n");
+// A draft's lines each start with their name, and brackets mark what is left to the radiologist.
+function draftLine(line) {
+  const [, name, text] = line.match(/^([^:]*:)(.*)$/);
+  const parts = text.split(/(\[.*?\])/).map((part, index) => index % 2 ? element("mark", {}, part) : part);
+  return element("p", {}, element("b", {}, name), ...parts);
 }
 
-function showAssessment({ assessment, maps, views }) {
-  const names = [...new Set([...NAMES.keys(), ...Object.keys(assessment)])].filter(name => name in assessment);
+function showReport({ account, style, unread }, files) {
+  const { report, notices, warnings, cautions, knows, model, text } = account;
+  const plain = () => [element("p", {}, report || "The model wrote an empty report.")];
+  $("#report").replaceChildren(...style === "grounded" ? report.split("\n").map(draftLine) : plain());
+  $("#notices").replaceChildren(...notices.map(notice => element("li", { className: "warning" }, notice)));
+  $("#model").textContent = model;  // the server may have gone over to another
+  $("#knows").textContent = knows;
+  $("#warnings").textContent = warnings.join(" ");
+  $("#cautions").textContent = cautions.join(" ");
+  $("#files").textContent = `Files: ${files.join(", ")}.`;
+  $("#way-on").hidden = !unread.length;
+  $("#way-on span").textContent = [...new Set(unread.map(reason => WAYS_ON[reason]))].join(" ");
+  $("#unchecked").hidden = unread.includes("views");
+  shownText = `${$("#files").textContent}\n\n${text}\n${knows}\n`;
+}
 
-  function row(name) {
-    const { probability, state, verified } = assessment[name], percent = Math.round(100 * probability);
-    const heading = element("th", {}, words(name), verified ? "" : " (not verified here)"), figure = element("td");
-    const node = element("tr", {}, heading, figure);
-    if (state !== "not_assessed") {
-      figure.append(element("meter", { value: probability }), percent < 1 ? "<1%" : percent > 99 ? ">99%" : `${percent}%`);
-    }
-    if (name in maps && ["present", "possible"].includes(state)) {
-      const button = element("button", { type: "button", ariaLabel: `Show the map of ${words(name)}`, ariaPressed: false }, "map");
-      button.addEventListener("click", () => toggleMap(node, name, maps[name], probability, views[0].preview));
+// Each file's name, with the view that it was read as.
+function namesOfFiles(body, views) {
+  return [...body].map(([field, file]) => `${file.name} (${views.find(seen => seen.source === field)?.view ?? "not read"})`);
+}
+
+function showAssessment({ account, maps, views }) {
+  function row({ finding, name, probability, percentage, note }, isStated) {
+    const heading = element("th", {}, name), figure = element("td"), node = element("tr", {}, heading, figure);
+    if (percentage) figure.append(element("meter", { value: probability }), percentage);
+    if (isStated && finding in maps) {
+      const button = element("button", { type: "button", ariaLabel: `Show the map of ${name}`, ariaPressed: false }, "map");
+      button.addEventListener("click", () => toggleMap(node, name, maps[finding], probability ?? 0.5, views[0].preview));
       heading.append(button);
     }
+    if (note) heading.append(element("div", { className: "note" }, capital(note)));
     return node;
   }
 
-  $("#assessment").hidden = !names.length;
-  for (const group of document.querySelectorAll(".state")) {
-    const rows = names.filter(name => assessment[name].state === group.id).map(row);
-    group.hidden = !rows.length;
-    group.open = ["present", "possible"].includes(group.id);
-    $(".count", group).textContent = `(${rows.length})`;
-    $("tbody", group).replaceChildren(...rows);
+  function group({ state, title, meaning, rows }) {
+    const isStated = ["present", "possible"].includes(state);
+    const summary = element("summary", {}, element("b", {}, title), ` (${rows.length}) `, element("span", { className: "note" }, meaning));
+    const table = element("table", {}, element("tbody", {}, ...rows.map(shown => row(shown, isStated))));
+    return element("details", { id: state, className: "state", open: isStated }, summary, table);
   }
+
+  $("#assessment").replaceChildren(...account.groups.map(group));
   $(".state button")?.click();
 }
 
@@ -139,17 +160,17 @@ function toggleMap(row, name, grid, probability, preview) {
   const cells = grid.flat(), low = Math.min(...cells), range = Math.max(...cells) - low || 1;
   const colours = cells.map(cell => Math.max(0, 2 * (cell - low) / range - 1))
     .flatMap(heat => [255, 200 - 170 * heat * probability, 0, 200 * heat * probability]);
-  const canvas = Object.assign($("#heat"), { width: grid.length, height: grid.length, ariaLabel: `The map of ${words(name)}` });
+  const canvas = Object.assign($("#heat"), { width: grid.length, height: grid.length, ariaLabel: `The map of ${name}` });
   canvas.getContext("2d").putImageData(new ImageData(new Uint8ClampedArray(colours), grid.length), 0, 0);
   $("#map img").src = preview;
-  $("#map figcaption").textContent = `${words(name)}: where the reader's evidence is strongest, if it is there at all.`;
+  $("#map figcaption").textContent = `The model's map of ${name.toLowerCase()}: where its evidence is strongest, if the finding is there at all.`;
 }
 
 async function figure({ view, crop, preview }, file) {
   const node = document.importNode($("#view").content, true);
   const image = Object.assign($("img", node), { src: preview, alt: `The ${view} view` });
   const box = $(".box", node), canvas = $("canvas", node);
-  const caption = `${capital(view)} view (${file.name})${crop ? ", with the crop that the writer's local CNN sees. It doesn't mark a finding" : ""}.`;
+  const caption = `${capital(view)} view (${file.name})${crop ? ", with the crop at which the model looks more closely. It doesn't mark a finding" : ""}.`;
   $("figcaption", node).textContent = caption;
   box.hidden = canvas.hidden = !crop;
   await image.decode();
@@ -185,18 +206,14 @@ async function submit(event) {
     if (!response.ok) return reset(answer.detail);
     const figures = await Promise.all(answer.views.map(seen => figure(seen, body.get(seen.source))));
     if (signal.aborted) return;
-    $("#model").textContent = answer.model;  // the server may have been restarted with another
-    $("#synthetic").hidden = !answer.synthetic;
     $("#status").textContent = "";
     if (unnamed.size && answer.views.length === files.length) {
       for (const input of inputs) fill(input, null);
       for (const { view, source } of answer.views) fill($(`#${view}`), body.get(source), source === view);
       showFiles();
     }
-    $("#warnings").textContent = answer.warnings.join(" ");
-    showReport(answer);
+    showReport(answer, namesOfFiles(body, answer.views));
     $("#views").replaceChildren(...figures);
-    $("#conventional").hidden = answer.style === "grounded";
     showAssessment(answer);
     $("#result").hidden = false;
     $("#output").scrollIntoView({ block: innerWidth > 800 ? "nearest" : "start" });
@@ -231,17 +248,20 @@ $("#new").addEventListener("click", () => {
   inputs[0].focus();
 });
 $("#join").addEventListener("click", join);
-$("#anyway").addEventListener("click", event => {
-  unchecked = true;
-  submit(event);
-});
+for (const button of [$("#anyway"), $("#unchecked")]) {
+  button.addEventListener("click", event => {
+    unchecked = true;
+    submit(event);
+  });
+}
 $("#copy").addEventListener("click", () => navigator.clipboard.writeText(shownText).then(
-  () => $("#copied").textContent = "Copied, with the warnings.",
+  () => $("#copied").textContent = "Copied, with the findings and the cautions.",
   () => $("#copied").textContent = "The browser didn't allow copying. Download it instead."));
 $("#download").addEventListener("click", () => {
   const href = `data:text/plain;charset=utf-8,${encodeURIComponent(shownText)}`;
   element("a", { href, download: "report.txt" }).click();
 });
 $("#print").addEventListener("click", () => print());
+addEventListener("beforeprint", () => document.querySelectorAll(".state").forEach(group => group.open = true));
 $("#style")?.addEventListener("change", event => sent && submit(event));
 reset();

@@ -27,15 +27,11 @@ from glve_cedt.components.data.images.loading import load_radiograph
 from glve_cedt.components.data.images.views import check_image_count
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.data.study_facts import StudyFacts
-from glve_cedt.components.data.truth import NO_FINDING
+from glve_cedt.components.inference.account import StudyAccount, known_patients
 from glve_cedt.components.inference.prediction import Prediction
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.inference.study_images import GivenImage, NotAChest
 from glve_cedt.components.monitoring.log import LogEntry, PredictionLog, messages_of
-from glve_cedt.components.text.certainty import KEY
-from glve_cedt.components.text.labeller.labels import FINDINGS
-from glve_cedt.components.writer.editor.finding_names import by_urgency, noun
-from glve_cedt.components.writer.editor.plain_sentences import PLAIN
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.servers.local import HOST
 from glve_cedt.infra.storage.files import digest
@@ -89,10 +85,8 @@ def create_app(current: Callable[[], Predictor], into: PredictionLog | None = No
     @app.get("/")
     async def page() -> HTMLResponse:
         nonce, predictor = secrets.token_urlsafe(), served()
-        findings = by_urgency([*predictor.model.assessed, *PLAIN, *FINDINGS])  # a later version may know others
-        names = [[finding, noun(finding)] for finding in findings if finding != NO_FINDING]
         limit = {"max_bytes": MAX_REQUEST_BYTES, "too_large": TOO_LARGE}
-        html = template.render(model=predictor, names=names, wording=KEY, nonce=nonce, **limit)
+        html = template.render(model=predictor, knows=_known_patients(predictor), nonce=nonce, **limit)
         return HTMLResponse(html, headers={"Content-Security-Policy": POLICY.format(nonce)})
 
     @app.get("/health")
@@ -194,10 +188,15 @@ def _answer(
         raise prediction
     document = predictor.document(prediction, list(images))
     if previews:
+        document["account"] = StudyAccount.of(document).to_json() | {"knows": _known_patients(predictor)}
         document["maps"] = {name: heat.astype(float).round(3).tolist() for name, heat in prediction.maps.items()}
         for view in document["views"]:
             view["preview"] = _preview(images[view["source"]].image)
     return document
+
+
+def _known_patients(predictor: Predictor) -> str:
+    return known_patients(predictor.model.reader.description if predictor.model.reader else None)
 
 
 def _preview(image: Image.Image) -> str:

@@ -102,12 +102,12 @@ def _is_called_normal(sentence: Sequence[Meaning], quality: int) -> bool:
 
 
 def _in_one_list(sentence: Sequence[Meaning], part: int, following: int) -> bool:
-    """Whether two parts stand in one list, with nothing said of the first."""
+    """Whether two parts stand in one list, with nothing said of the first. A heading's list ends at its colon."""
     if following - part > NEAR:
         return False
     between = sentence[part + 1 : following]
     is_described = any(term.findings or term.qualities for term in between)
-    return not is_described and not _has(between, "verb", "turn", "place", "persistence", "negation_before")
+    return not is_described and not _has(between, "verb", "turn", "place", "persistence", "negation_before", "colon")
 
 
 def _sharing(sentence: Sequence[Meaning], subjects: list[int], quality: Meaning) -> list[int]:

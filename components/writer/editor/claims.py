@@ -8,16 +8,14 @@ from functools import cached_property
 from glve_cedt.components.data.labels import ABSENT, PRESENT
 from glve_cedt.components.data.truth import BROADER_FINDING
 from glve_cedt.components.reader.assessment import Assessment, with_state
-from glve_cedt.components.reader.states import NOT_ASSESSED, POSSIBLE, STATED, kinds_of
+from glve_cedt.components.reader.states import NOT_ASSESSED, POSSIBLE, STATED
 from glve_cedt.components.text.certainty import Certainty, certainty_of, qualified
-from glve_cedt.components.text.labeller.anatomy import RULED_OUT_BY, ruled_out
+from glve_cedt.components.text.finding_names import LUNGS, PARTS, PERTINENT, REGIONS, broadest, noun, place
+from glve_cedt.components.text.labeller.anatomy import ruled_out
 from glve_cedt.components.text.sentences import Sentence, sentences
 from glve_cedt.components.text.wording import listed
-from glve_cedt.components.writer.editor.finding_names import LUNGS, PERTINENT, REGIONS, noun, place
 from glve_cedt.components.writer.editor.plain_sentences import PLAIN
 
-# Calling one of these normal claims no more than that the findings which it rules out are absent.
-PARTS = frozenset(RULED_OUT_BY) - {*PERTINENT, "vessels"} | {"heart", "mediastinum"}
 KIND_WORDS = {
     "nodule": re.compile("nodul", re.I),
     "mass": re.compile("mass", re.I),
@@ -34,13 +32,13 @@ class Claims:
 
     @classmethod
     def grounded(cls, assessment: Assessment) -> "Claims":
-        """Each finding as surely as its probability allows, and no denial of anything that is not absent."""
+        """Each finding as surely as its probability allows, and a denial of just what is absent."""
         stated = {finding: certainty(assessment, finding) for finding in with_state(assessment, *STATED)}
         for kind in stated.keys() & BROADER_FINDING.keys():  # "a nodule" makes an equally sure "lung lesion" needless
             if stated.get(BROADER_FINDING[kind], Certainty.POSSIBLE) <= stated[kind]:
                 stated.pop(BROADER_FINDING[kind], None)
         kinds = (BROADER_FINDING.keys() & assessment.keys()) - set(with_state(assessment, NOT_ASSESSED))
-        return cls(frozenset(stated.items()), _deniable(assessment), frozenset(kinds))
+        return cls(frozenset(stated.items()), frozenset(with_state(assessment, ABSENT)), frozenset(kinds))
 
     @classmethod
     def conventional(cls, assessment: Assessment, above_threshold: Collection[str]) -> "Claims":
@@ -56,8 +54,8 @@ class Claims:
 
     @cached_property
     def required(self) -> frozenset[str]:
-        """The findings that the report must name: the stated ones, and the pertinent negatives."""
-        return frozenset(self.stated) | (self.deniable or frozenset()).intersection(PERTINENT)
+        """The findings that the report must name: the stated and the absent ones. "No lung lesion" covers its kinds."""
+        return frozenset(self.stated) | (self.deniable or frozenset()).difference(BROADER_FINDING)
 
     def stated_by(self, sentence: Sentence) -> set[str]:
         """The labeller takes a nodule for any lung lesion. Where the reader tells them apart, so does this."""
@@ -82,6 +80,7 @@ class Claims:
         for region in REGIONS:
             if denied := broadest([name for name in region.pertinent if name in findings and name not in self.stated]):
                 texts.append(region.denial.format(listed(map(noun, denied), "or")))
+        texts += [f"No {noun(name)}." for name in sorted(set(findings).difference(self.stated, PERTINENT))]
         return [sentences(text)[0] for text in texts]
 
 
@@ -107,19 +106,3 @@ def denied_by(sentence: Sentence) -> set[str]:
 def broadened(findings: Iterable[str]) -> set[str]:
     """By the names that the labeller has for them."""
     return {BROADER_FINDING.get(finding, finding) for finding in findings}
-
-
-def broadest(findings: Collection[str]) -> list[str]:
-    """If `lung_opacity` is among the findings, leave out the narrower findings that it covers."""
-    covered = RULED_OUT_BY["lung_opacity"] if "lung_opacity" in findings else ()
-    return [finding for finding in findings if finding not in covered]
-
-
-def _deniable(assessment: Assessment) -> frozenset[str]:
-    """The absent findings whose denial covers nothing that is not absent too."""
-    absent = set(with_state(assessment, ABSENT))
-
-    def covered(finding: str) -> set[str]:
-        return (ruled_out([finding]) - PARTS) | (assessment.keys() & kinds_of(finding))
-
-    return frozenset(finding for finding in absent if covered(finding) <= absent)

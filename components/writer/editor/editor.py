@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from glve_cedt.components.text.certainty import Certainty, qualified
+from glve_cedt.components.text.draft import fits_one_line, in_order
 from glve_cedt.components.text.sentences import Sentence, repeats_itself, sentences
-from glve_cedt.components.writer.editor.claims import PARTS, Claims, denied_by
-from glve_cedt.components.writer.editor.finding_names import place
+from glve_cedt.components.writer.editor.claims import Claims, denied_by
 from glve_cedt.components.writer.editor.phrase_bank import PhraseBank
 from glve_cedt.components.writer.editor.search import ConsensusSearch
 
@@ -34,8 +34,8 @@ class Editor:
         kept, missing = self.check(draft, claims)
         report = [*kept, *claims.fixed_sentences(missing)]
         if claims.deniable is not None:
-            report.sort(key=_place)
-            return Edited(" ".join(_with_place(sentence, claims, places or {}) for sentence in report), len(kept))
+            placed = (_with_place(sentence, claims, places or {}) for sentence in in_order(report))
+            return Edited(" ".join(placed), len(kept))
         if self.search:
             report = list(self.search.filled(tuple(report), claims, expected_findings))
         return Edited(" ".join(sentence.text for sentence in report), len(set(report) & set(kept)))
@@ -50,7 +50,7 @@ class Editor:
                 continue
             stated, denied = claims.stated_by(sentence), denied_by(sentence)
             if claims.deniable is not None:
-                is_needed = stated <= missing and not missing.isdisjoint(stated | denied)
+                is_needed = stated <= missing and not missing.isdisjoint(stated | denied) and fits_one_line(sentence)
             else:  # the search has normal sentences of its own
                 is_needed = not (self.search and missing.isdisjoint(stated))
             is_a_repeat = repeats_itself([one for one in (*kept, sentence) if one.asserts or one.denies])
@@ -72,12 +72,6 @@ class Editor:
             levels = Certainty if sentences(text)[0].asserts else [Certainty.CERTAIN]
             wordings |= {qualified(text, level) or "": level for level in levels}
         return wordings
-
-
-def _place(sentence: Sentence) -> tuple[int, bool]:
-    """A sentence stands with the first of its findings. The labeller knows no site's own finding, which comes last."""
-    findings = (sentence.asserts or denied_by(sentence) - PARTS) or {""}
-    return min(map(place, findings)), not sentence.asserts
 
 
 def _with_place(sentence: Sentence, claims: Claims, places: Mapping[str, str]) -> str:

@@ -1,22 +1,38 @@
 """The grounded style, from an assessment and any draft to the whole text."""
 
 import re
+from collections import defaultdict
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from glve_cedt.components.data.labels import NIH_LABELS
+from glve_cedt.components.data.labels import NIH_LABELS, as_labels
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.tables.report_files import in_section
+from glve_cedt.components.evaluation.findings.scores import FindingScorer
+from glve_cedt.components.evaluation.findings.tally import Tally
+from glve_cedt.components.evaluation.metrics.clinical import denied_by
+from glve_cedt.components.inference.account import StudyAccount
 from glve_cedt.components.inference.prediction import Prediction
-from glve_cedt.components.inference.report_form import WHY_UNREAD, grounded_sections, unread_sections, whole_text
-from glve_cedt.components.reader.assessment import as_assessment, assessed_names, with_state
+from glve_cedt.components.inference.report_form import (
+    NOTHING_DECIDED,
+    WHY_UNREAD,
+    grounded_sections,
+    unread_sections,
+    whole_text,
+)
+from glve_cedt.components.reader.assessment import Calibration, as_assessment, assessed_names, with_state
 from glve_cedt.components.reader.states import make_agree
+from glve_cedt.components.reporting.page.gallery import outcomes_of
 from glve_cedt.components.text.certainty import Certainty, qualified
+from glve_cedt.components.text.draft import LINES, MARK
+from glve_cedt.components.text.finding_names import INCIDENTAL, PARTS, PERTINENT, noun
 from glve_cedt.components.text.labeller.anatomy import ruled_out
 from glve_cedt.components.text.labeller.labels import asserted, denied, states
 from glve_cedt.components.text.sentences import sentences
-from glve_cedt.components.writer.editor.claims import PARTS, Claims, broadened
+from glve_cedt.components.writer.editor.claims import Claims, broadened
 from glve_cedt.components.writer.editor.editor import Editor
 from glve_cedt.components.writer.editor.plain_sentences import PLAIN
 from glve_cedt.components.writer.editor.site_sentences import site_sentences
@@ -56,23 +72,27 @@ def predicted(draft="", rest=0.01, sides=None, unverified=(), age_checked=True, 
     assessment = as_assessment(chances, by_name, unverified)
     edited = EDITOR.edit(draft, Claims.grounded(assessment), sides)
     sections = grounded_sections(edited.text, assessment, sides or {}, age_checked)
+    report, withheld = whole_text(sections, by_name), Calibration(0.1, {}).withheld(chances, by_name)
     return Prediction(
-        "", "", "grounded", whole_text(sections), chances, by_name, sections=sections, drafted=edited.drafted
+        "", "", "grounded", report, chances, by_name, withheld=withheld, sections=sections, drafted=edited.drafted
     )
 
 
-@settings(max_examples=400)
-@given(
+ANY_STUDY = (
     st.lists(st.sampled_from(DRAFTED), max_size=20),
     st.sampled_from([0.01, 0.01, 0.1, None]),
     st.dictionaries(st.sampled_from(COMMON) | st.sampled_from(NAMES), st.sampled_from(list(LEVELS))),
 )
+
+
+@settings(max_examples=400)
+@given(*ANY_STUDY)
 def test_whatever_the_draft_every_claim_and_every_hedge_is_supported(draft, rest, given):
     prediction = predicted(" ".join(draft), rest, **given)
     assessment, report = prediction.assessment, prediction.report
     stated = with_state(assessment, "present", "possible")
-    assert asserted(report) == asserted(prediction.sections["impression"]) == broadened(stated)
-    assert asserted(prediction.sections["findings"]) == broadened(stated)
+    assert asserted(report) == asserted(prediction.sections["findings"]) == broadened(stated)
+    assert asserted(prediction.sections["impression"]) == broadened(stated).difference(INCIDENTAL)
     assert ruled_out(denied(report)) - PARTS <= set(with_state(assessment, "absent"))
     assert not UNFOUNDED.search(report) and not states(prediction.sections["limits"])
     for sentence in sentences(prediction.sections["findings"]):
@@ -83,28 +103,80 @@ def test_whatever_the_draft_every_claim_and_every_hedge_is_supported(draft, rest
     assert {name for name, label in prediction.findings.items() if label != "absent"} == set(stated)
 
 
-def test_a_report_has_findings_by_region_an_impression_by_urgency_and_its_limits():
+@settings(max_examples=300)
+@given(*ANY_STUDY, st.sets(st.sampled_from(COMMON) | st.sampled_from(NAMES)))
+def test_what_is_written_shown_and_counted_is_the_same(draft, rest, given, true):
+    prediction = predicted(" ".join(draft), rest, sides={"pleural_effusion": "left"}, **given)
+    report, account = prediction.report, StudyAccount.of(prediction.to_json() | {"synthetic": False})
+    shown = defaultdict(set, {group.state: {row.finding for row in group.rows} for group in account.groups})
+    written_denials = {name for name in NAMES if broadened([name]) <= denied_by(report, None)}
+    assert (
+        shown["absent"] == written_denials == {name for name, label in prediction.findings.items() if label == "absent"}
+    )
+    assert broadened(shown["present"] | shown["possible"]) == asserted(report)
+
+    left_open = " ".join(MARK.findall(report))
+    for finding in set(PERTINENT) - {"consolidation", "pneumonia"}:  # "opacity" stands for those two
+        assert (noun(finding) in left_open) == (finding in shown["indeterminate"] | shown["not_assessed"])
+    assert [line.partition(":")[0] for line in report.splitlines()[1:6]] == list(LINES)[:5]
+    assert in_section("a table", [(report, "")], "findings") == [prediction.scored_text.removeprefix(NOTHING_DECIDED)]
+
+    labels = as_labels({name: "present" if name in true else "absent" for name in NAMES})
+    scorer = FindingScorer.of([Study("", "", "test", labels=labels)], [prediction], None, resamples=0)
+    tally, in_the_gallery = Tally.of(scorer), outcomes_of(scorer, 0)
+    stated = shown["present"] | shown["possible"]
+    for outcome, findings in {
+        "denied": true & written_denials,
+        "found": true & stated,
+        "invented": stated - true,
+    }.items():
+        assert {name for name, counts in tally.by_finding.items() if getattr(counts, outcome)} == findings
+        assert {name for name, own in in_the_gallery.items() if own == outcome} == findings
+
+
+def test_a_draft_has_a_line_for_each_part_and_an_impression_of_what_would_change_care():
     draft = "No pneumothorax. Possible cardiomegaly. Likely tortuous aorta. The lungs are clear."
     draft += " There is a pleural effusion."
-    given = {"cardiomegaly": 0.4, "tortuous_aorta": 0.8, "pleural_effusion": 0.95, "pneumonia": 0.1, "fracture": None}
-    prediction = predicted(draft, sides={"pleural_effusion": "left"}, **given)
-    assert prediction.report == (
-        "Findings: Possible cardiomegaly. Likely tortuous aorta. There is no consolidation, pulmonary edema or lung "
-        "lesion. There is most likely a pleural effusion on the left. No pneumothorax.\n"
-        "Impression: Most likely left pleural effusion. Possible cardiomegaly. Likely tortuous aorta.\n"
-        "Limits: This report can't be used to exclude mediastinal widening, fracture, pulmonary opacity or anything "
-        "else that it doesn't mention."
+    given = {"cardiomegaly": 0.4, "tortuous_aorta": 0.8, "pleural_effusion": 0.95, "free_air": 0.4}
+    given |= dict.fromkeys(("pneumothorax", "edema", "tuberculosis", "hernia"), 0.01)
+    prediction = predicted(draft, 0.1, sides={"pleural_effusion": "left"}, **given)
+    assert prediction.report.splitlines() == [
+        "Findings:",
+        "Lungs: There is no pulmonary edema. No tuberculosis. [Check for lung lesion and pulmonary opacity.]",
+        "Pleura: There is most likely a pleural effusion on the left. No pneumothorax.",
+        "Heart and mediastinum: Possible cardiomegaly. Likely tortuous aorta. [Check for mediastinal widening.]",
+        "Bones: [Check for fracture.]",
+        "Devices: [Check for support device.]",
+        "Other: There may be free intraperitoneal air.",
+        "Impression: Possible free intraperitoneal air. Most likely left pleural effusion. Possible cardiomegaly.",
+        "Limits: Only what is denied by name is ruled out.",
+    ]
+    assert prediction.drafted == 3 and prediction.scored_text.startswith(
+        "Possible cardiomegaly. Likely tortuous aorta."
     )
-    assert prediction.drafted == 3 and prediction.scored_text == prediction.sections["findings"]
     assert (prediction.findings["cardiomegaly"], prediction.findings["tortuous_aorta"]) == ("uncertain", "present")
+    assert prediction.states["hernia"] == "indeterminate"
 
 
-def test_an_impression_says_only_what_was_decided():
-    impression = predicted(rest=0.1, pleural_effusion=0.01, cardiomegaly=0.01).sections["impression"]
-    assert impression == "No pleural effusion or cardiomegaly. Other findings are not excluded."
+def test_an_impression_says_only_what_was_decided_and_no_incidental():
+    decided = {"pleural_effusion": 0.01, "cardiomegaly": 0.01, "degenerative_change": 0.4}
+    impression = predicted(rest=0.1, **decided).sections["impression"]
+    assert impression == "No pleural effusion or cardiomegaly. [Other findings are not excluded.]"
     for rest in (0.1, None):
-        assert predicted(rest=rest).sections["impression"].startswith("There is no assessment")
+        assert predicted(rest=rest, scarring=0.8).sections["impression"].startswith("[For the radiologist")
         assert not states(predicted(rest=rest).report)
+
+
+def test_no_probability_is_shown_that_the_model_doesnt_stand_behind():
+    chances = {"emphysema": 0.81, "cardiomegaly": 0.93, "calcification": 0.29, "deformity": 0.02, "edema": 0.1}
+    said = dict(zip(chances, ("indeterminate", "possible", "possible", "not_assessed", "indeterminate"), strict=True))
+    prediction = Prediction(
+        "", "", "grounded", "", chances, said, withheld=Calibration(0.1, {}).withheld(chances, said)
+    )
+    text = StudyAccount.of(prediction.to_json() | {"synthetic": False}).text
+    assert re.findall(r"\d+%", text) == ["29%", "10%"]
+    assert "Emphysema (no probability: the model suspects it, but was too often wrong" in text
+    assert "Cardiomegaly (no probability: the model was too often wrong when it was surer" in text
 
 
 def test_the_limits_tell_of_an_unchecked_age_and_of_unverified_claims():
@@ -118,7 +190,6 @@ def test_the_limits_tell_of_an_unchecked_age_and_of_unverified_claims():
     [
         ({"nodule": 0.1}, "The lungs are clear."),
         ({"granuloma": 0.4}, "The lungs are clear."),
-        ({"low_lung_volumes": 0.1}, "The lungs are well expanded."),
         ({"dislocation": None}, "No acute bony abnormality."),
         ({"pneumothorax": 0.1}, "No pleural effusion or pneumothorax."),
     ],
@@ -134,4 +205,4 @@ def test_a_lung_lesion_is_called_a_nodule_only_if_the_reader_says_so_or_cant_tel
 
 
 def test_the_report_of_an_unread_study_claims_nothing():
-    assert not states(whole_text(unread_sections(list(WHY_UNREAD))))
+    assert not states(whole_text(unread_sections(list(WHY_UNREAD)), {}))

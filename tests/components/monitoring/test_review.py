@@ -3,36 +3,19 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from baseline.made_up_log import FINDINGS, VERSION, made_up_log
+from baseline.made_up_log import VERSION, made_up_log
+from fixtures.reviews import reviewed
 from fixtures.ward import seeded
 
-from glve_cedt.components.data.labels import as_labels
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.truth import relabelled
 from glve_cedt.components.monitoring.log import PredictionLog
 from glve_cedt.components.monitoring.logged_studies import STATES, LoggedVersion
 from glve_cedt.components.monitoring.notes import baseline_rows
-from glve_cedt.components.monitoring.review import review
-from glve_cedt.components.monitoring.signed_reports import Signed
-from glve_cedt.components.reader.assessment import Calibration
-from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reader.profile import Profile
-from glve_cedt.infra.config.settings import MonitorSettings
+from glve_cedt.components.reporting.monitor import review_account
 
-READER = ReaderDescription("", False, Calibration(0.1, {}), {}, {})
 LATER = np.arange(600) >= 400
-
-
-def reviewed(logged, truth=None, reader=READER):
-    signed = None
-    if truth is not None:
-        labels = [
-            as_labels({name: "present" if has else "absent" for name, has in zip(FINDINGS, row, strict=True)})
-            for row in truth
-        ]
-        signed = Signed(
-            np.arange(len(truth)), [Study(f"A{row}", "", "", labels=own) for row, own in enumerate(labels)], 0, {}
-        )
-    return review(logged, np.arange(300), VERSION, reader, signed, ["month", "station"], {}, MonitorSettings())
 
 
 def causes(found):
@@ -84,7 +67,7 @@ def test_an_alarm_ends_when_the_windows_are_usual_again():
     logged, _ = made_up_log(seeded(4), 900)
     logged.features[300:400, 4] += 1
     found = reviewed(logged)
-    assert found.windows[0].drift and not found.alarms and "1 drifted earlier" in found.verdict
+    assert found.windows[0].drift and not found.alarms and "1 drifted earlier" in review_account(found).summary
 
 
 @pytest.mark.parametrize(("state", "score"), [("absent", "miss_rate"), ("indeterminate", "sensitivity")])
@@ -96,16 +79,14 @@ def test_a_reader_that_starts_to_miss_effusions_breaks_a_bound(state, score):
     found = reviewed(logged, truth)
     assert ("pleural_effusion", score) in [(breach.finding, breach.score) for breach in found.breaches]
     assert found.to_json()["drift"] and sum(scores.n for scores in found.slices["month"].values()) == 2000
-    assert (found.disagreements[0].finding, found.disagreements[0].model) == ("edema", "absent")
+    assert found.disagreements[0].denied.startswith("pulmonary edema")
 
 
 def test_a_baseline_unlike_the_thresholds_data_is_told_but_is_no_alarm():
     logged, _ = made_up_log(seeded(6), 500)
     like = Profile(500, tuple(logged.features.mean(axis=0)), {"edema": 0.2}, age=55)
     unlike = Profile(500, tuple(logged.features.mean(axis=0) + 1), {"edema": 0.01}, age=30)
-    near, far = (
-        reviewed(logged, reader=replace(READER, profiles=own)) for own in ({"a": unlike, "b": like}, {"a": unlike})
-    )
+    near, far = (reviewed(logged, profiles=own) for own in ({"a": unlike, "b": like}, {"a": unlike}))
     assert near.baseline.signals == [] and not far.alarms
     assert [signal.name for signal in far.baseline.signals] == ["features", "age", "edema_probability"]
 
@@ -147,7 +128,7 @@ def test_the_baseline_stays_when_priors_are_forwarded_until_it_is_reset(workspac
     first = replace(logged, facts=logged.facts[300:].reset_index(drop=True))
     assert baseline_rows(log, first, 300).tolist() == list(range(300))
     logged.facts.loc[:299, "brightness"] += 0.3
-    found = review(logged, baseline_rows(log, logged, 300), VERSION, READER, None, [], {}, MonitorSettings())
+    found = reviewed(logged, baseline=baseline_rows(log, logged, 300))
     assert (found.older, len(found.windows), found.alarms) == (300, 3, [])
     assert baseline_rows(log, logged, 300, reset=True)[0] == baseline_rows(log, logged, 300)[0] == 600
 
@@ -172,13 +153,34 @@ def test_a_dead_feed_a_stopped_scanner_and_lost_attributes_are_alarms(column, ro
     assert alarm in " ".join(reviewed(logged).alarms)
 
 
-def test_a_signed_finding_has_a_row_also_where_it_was_not_assessed():
+def test_a_study_has_one_row_that_quotes_its_signed_report():
     logged, _ = made_up_log(seeded(12), 300)
-    logged.states[0], logged.probabilities[0] = STATES.index("not_assessed"), np.nan
-    signed = Signed(
-        np.array([0]), [Study("A0", "", "", report_labels=(("edema", "present"), ("free_air", "present")))], 0, {}
-    )
-    found = review(logged, np.arange(300), VERSION, READER, signed, [], {}, MonitorSettings())
-    assert [entry[3:7] for entry in found.disagreements] == [
-        (name, "not_assessed", None, "present") for name in ("free_air", "edema")
+    for row, states in enumerate([["not_assessed"] * 3, ["possible", "present", "absent"], ["absent"] * 3]):
+        logged.states[row] = list(map(STATES.index, states))
+    reports = [
+        "Seen by Dr Roe. Mild edema.\nFree air is seen.",
+        "The heart is normal. Small left effusion.",
+        "No edema.",
     ]
+    signed = [relabelled(Study(f"A{row}", "", "", report=text), None) for row, text in enumerate(reports)]
+    assert [(entry.study, *entry[4:]) for entry in reviewed(logged, signed=signed).disagreements] == [
+        (
+            *("A1", "pleural effusion", "pulmonary edema; cardiomegaly (possible)", ""),
+            "“Small left effusion.” “The heart is normal.” It doesn't mention pulmonary edema.",
+        ),
+        (
+            *("A0", "", "", "free intraperitoneal air (not assessed); pulmonary edema (not assessed)"),
+            "“Free air is seen.” “Mild edema.”",
+        ),
+    ]
+
+
+def test_a_window_drifts_just_where_something_that_is_plotted_has_left_its_band():
+    logged, _ = made_up_log(seeded(13), 900)
+    logged.facts.loc[400:499, "age"] += 15
+    logged.features[600:700][(logged.facts["station"] == "CR1")[600:700], 4] += 1
+    logged.facts["sex"] = pd.Categorical([""] * 900)
+    windows = reviewed(logged).windows
+    outside = [any(test.is_outside for test in window.tested.values()) for window in windows]
+    assert outside == [window.drift for window in windows] == [False, True, False, True, False, False]
+    assert "The share of women" not in windows[0].tested

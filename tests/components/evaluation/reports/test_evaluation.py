@@ -9,7 +9,8 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.reports.evaluation import Evaluation, compare, constant_study, evaluate, shuffles
 from glve_cedt.components.evaluation.reports.scorer import Method
 from glve_cedt.components.evaluation.reports.summary import summarise
-from glve_cedt.components.reporting.terminal import summary_text
+from glve_cedt.components.reporting.scores import scores_blocks
+from glve_cedt.components.reporting.terminal import blocks_text
 from glve_cedt.components.text.bleu import corpus_bleu
 from glve_cedt.components.text.protocols import ScoringProtocol
 from glve_cedt.infra.errors import InputError
@@ -169,14 +170,16 @@ def test_summary_keeps_the_validation_best_seed(scored, perfect, flawed):
     expected = {"mean": np.mean(values), "std": np.std(values, ddof=1), "best": values[1]}
     assert summary.to_json()["bleu_4"] == pytest.approx(expected)
     assert summary.baselines["constant"] == pytest.approx(high.baselines["constant"])
-    assert "2 of the 2 seeds" in summary.verdict and "Seed 1 was best" in summary_text(summary)
+    assert "2 of the 2 seeds" in summary.verdict and "Seed 1 was best" in blocks_text(
+        scores_blocks(summary.best, summary)
+    )
 
 
 def test_one_seed_has_no_standard_deviation(scored, flawed):
     summary = summarise({3: scored(flawed)}, best_seed=3)
     assert summary.to_json()["bleu_4"]["std"] is None
-    assert "no standard deviation" in summary_text(summary)
-    assert "±" not in summary_text(summary)
+    assert "no standard deviation" in blocks_text(scores_blocks(summary.best, summary))
+    assert "±" not in blocks_text(scores_blocks(summary.best, summary))
 
 
 @pytest.mark.parametrize(

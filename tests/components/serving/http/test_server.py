@@ -17,7 +17,8 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 import requests
-from playwright.sync_api import expect, sync_playwright
+from fixtures.pages import assert_opens_with
+from playwright.sync_api import expect
 from pydicom.dataset import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage
 
@@ -237,12 +238,6 @@ def test_a_busy_port_is_one_message(url, glve, tmp_path):
     assert f"Can't listen on port {port}" in glve("serve", "--port", port, home=tmp_path, status=2).stderr
 
 
-@pytest.fixture(scope="module")
-def browser(chromium):
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
 @pytest.fixture
 def page(browser, url):
     page, addresses, errors = browser.new_page(), [], []
@@ -258,8 +253,7 @@ def page(browser, url):
 
 def shown_report(page):
     page.locator("#result").wait_for()
-    headings, texts = (page.locator(f"#report {tag}").all_inner_texts() for tag in ("h3", "p"))
-    return "\n".join(map(": ".join, zip(headings, texts, strict=True))) if headings else texts[0]
+    return "\n".join(page.locator("#report p").all_inner_texts())
 
 
 def files_read(page):
@@ -289,8 +283,10 @@ def test_the_page_works_by_keyboard_and_shows_report_findings_and_crop(page, pre
 
     prediction = predictor.read(FRONTAL)
     assert shown_report(page) == prediction.report
-    assert page.locator("#present th").all_inner_texts() == ["Cardiomegaly"] and "75 to 90 %" in page.inner_text("#key")
-    assert files_read(page) == [MARKUP] and "the writer's" in page.inner_text("#views figcaption")
+    assert page.locator("#present th").all_inner_texts() == ["Cardiomegaly"] and "75 to 90 %" in page.inner_text(
+        "#cautions"
+    )
+    assert files_read(page) == [MARKUP] and "the model looks" in page.inner_text("#views figcaption")
     image, box = (page.locator(selector).bounding_box() for selector in ("#views img", ".box"))
     left, top = (box["x"] - image["x"]) / image["width"], (box["y"] - image["y"]) / image["height"]
     drawn = (left, top, left + box["width"] / image["width"], top + box["height"] / image["height"])
@@ -369,11 +365,48 @@ def test_what_is_copied_downloaded_and_printed_has_the_warnings(page, predictor)
         page.click("#download")
     text = download.value.path().read_text(encoding="utf-8")
     assert text == page.evaluate("navigator.clipboard.readText()")
-    assert warning and all(
-        part in text for part in (report, warning, "not a medical device", "Synthetic", predictor.name)
-    )
+    parts = [
+        report,
+        warning,
+        "not a medical device",
+        "Synthetic",
+        predictor.name,
+        "front.png (lateral)",
+        "Pneumothorax",
+    ]
+    parts += ["hold only for studies like", page.inner_text("#knows")]
+    assert warning and [part for part in parts if part not in text] == []
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
     page.emulate_media(media="print")
-    assert [page.is_visible(part) for part in ("#report", "#warnings", "#notices", "form")] == [True, True, True, False]
+    printed = re.sub(r"\n+", "\n", page.inner_text("body"))
+    assert [part for part in parts if part not in printed] == [] and not page.is_visible("form")
+
+
+def test_the_first_screens_say_whom_the_model_knows_and_hold_the_whole_draft(page, predictor):
+    assert_opens_with(page, "The model knows chest X-rays like those of iu-xray", "Write the report")
+    lines = predictor.report(FRONTAL).splitlines()
+    for width, height in ((1280, 720), (390, 844)):
+        page.set_viewport_size({"width": width, "height": height})
+        choose(page, "frontal", "front.png", FRONTAL)
+        write(page)
+        assert shown_report(page).splitlines() == lines
+        expect(page.locator("#report")).to_be_in_viewport(ratio=1)
+    assert "[Check for pneumothorax.]" in page.locator("#report mark").all_inner_texts()
+    assert not re.search("reader|writer", page.text_content("main"), re.IGNORECASE)
+
+
+def test_an_unread_film_has_a_way_on(page):
+    file = io.BytesIO()
+    phantom("frontal", "cardiomegaly").rotate(180).save(file, "PNG")
+    for width, height in ((1280, 720), (390, 844)):
+        page.set_viewport_size({"width": width, "height": height})
+        choose(page, "frontal", "turned.png", file.getvalue())
+        write(page)
+        assert "The study was not read" in shown_report(page) and "%" not in page.text_content("#assessment")
+        expect(page.locator("#way-on")).to_be_in_viewport(ratio=1)
+    page.get_by_role("button", name="Read it anyway").click()
+    expect(page.locator("#report")).to_contain_text("Lungs:", timeout=30_000)
+    assert "Don't trust" in page.inner_text("#warnings") and not page.is_visible("#way-on")
 
 
 @pytest.fixture(scope="module")
@@ -388,7 +421,7 @@ def test_the_page_gives_one_account_with_a_map_beside_each_stated_finding(page, 
     image = with_a_nodule
     page.evaluate(DROP, ["body", [["front.png", list(image)]]])
     write(page)
-    impression, prediction = shown_report(page).splitlines()[1], predictor.read(image)
+    impression, prediction = shown_report(page).splitlines()[-2], predictor.read(image)
     row = page.locator("#present tr, #possible tr", has_text="Pulmonary nodule").first
     assert "pulmonary nodule" in impression.lower() and page.locator("#map").count() == 1
     assert row.locator("meter").evaluate("meter => meter.value") == prediction.assessment["nodule"]["probability"]
@@ -401,7 +434,7 @@ def test_the_page_gives_one_account_with_a_map_beside_each_stated_finding(page, 
     assert page.locator("#not_assessed").get_by_text("Pneumothorax").is_visible()
     page.select_option("#style", "conventional")
     expect(page.locator("#report")).to_have_text(predictor.with_options("conventional").report(image))
-    assert page.is_visible("#conventional")
+    assert "imitates the training reports" in page.inner_text("#cautions")
 
 
 def test_a_map_is_coloured_as_strongly_as_its_finding_is_probable(page, url, with_a_nodule):
@@ -410,7 +443,8 @@ def test_a_map_is_coloured_as_strongly_as_its_finding_is_probable(page, url, wit
     choose(page, "frontal", "front.png", FRONTAL)
     opacities = []
     for probability in (0.3, 0.9):
-        answer["assessment"]["nodule"]["probability"] = probability
+        for row in answer["account"]["groups"][0]["rows"]:
+            row["probability"] = probability
         write(page)
         shown_report(page)
         pixels = page.locator("#heat").evaluate("heat => [...heat.getContext('2d').getImageData(0, 0, 9, 9).data]")

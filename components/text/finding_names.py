@@ -1,12 +1,15 @@
 """What a report calls each finding, where in the report it stands, and how urgent it is."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
+
+from glve_cedt.components.text.labeller.anatomy import RULED_OUT_BY
 
 
 class Region(NamedTuple):
     """A part of the findings section. The findings of one group may share a sentence."""
 
+    line: str  # of a draft's template
     groups: Sequence[Sequence[str]]
     pertinent: Sequence[str] = ()  # the findings whose absence a radiologist would mention
     denial: str = "There is no {}."
@@ -16,10 +19,8 @@ class Region(NamedTuple):
         return [finding for group in self.groups for finding in group]
 
 
-LUNG_VOLUMES = Region(
-    [["low_lung_volumes", "crowding"], ["hyperinflation", "flat_diaphragm", "emphysema"], ["raised_diaphragm"]]
-)
 LUNGS = Region(
+    "Lungs",
     [
         ["edema", "vessels", "interstitial_markings"],
         ["lung_opacity", "infiltration", "consolidation", "pneumonia", "atelectasis", "scarring"],
@@ -28,25 +29,34 @@ LUNGS = Region(
     ],
     ["lung_opacity", "consolidation", "pneumonia", "edema", "lung_lesion"],
 )
+HEART = "Heart and mediastinum"
 REGIONS = (
-    Region([["support_devices"], ["surgical_change"]]),
-    Region([["cardiomegaly"]], ["cardiomegaly"], "The heart size is normal."),
-    Region([["enlarged_cardiomediastinum"]], ["enlarged_cardiomediastinum"], "The mediastinum is not widened."),
-    Region([["tortuous_aorta", "atherosclerosis"], ["hernia"]]),
-    LUNG_VOLUMES,
+    Region("Devices", [["support_devices"]], ["support_devices"]),
+    Region("Bones", [["surgical_change"]]),
+    Region(HEART, [["cardiomegaly"]], ["cardiomegaly"], "The heart size is normal."),
+    Region(HEART, [["enlarged_cardiomediastinum"]], ["enlarged_cardiomediastinum"], "The mediastinum is not widened."),
+    Region(HEART, [["tortuous_aorta", "atherosclerosis"], ["hernia"]]),
+    Region(
+        "Lungs",
+        [["low_lung_volumes", "crowding"], ["hyperinflation", "flat_diaphragm", "emphysema"], ["raised_diaphragm"]],
+    ),
     LUNGS,
     Region(
+        "Pleura",
         [["pleural_effusion", "blunted_angle", "pleural_other"], ["pneumothorax"]],
         ["pleural_effusion", "pneumothorax"],
         "No {} is seen.",
     ),
     Region(
+        "Bones",
         [["fracture", "deformity"], ["degenerative_change", "spinal_curvature", "osteopenia"]],
         ["fracture"],
         "No fracture is identified.",
     ),
 )
 PERTINENT = [finding for region in REGIONS for finding in region.pertinent]
+# Calling one of these normal claims no more than that the findings which it rules out are absent.
+PARTS = frozenset(RULED_OUT_BY) - {*PERTINENT, "vessels"} | {"heart", "mediastinum"}
 _PLACES = [finding for region in REGIONS for finding in region.findings]
 # Any other finding, such as a site's own, stands between these two lists.
 MOST_URGENT_FIRST = (
@@ -85,13 +95,13 @@ NOUNS = {
     "other_lung_disease": "signs of another lung condition such as sarcoidosis",
 }
 # The labeller gives these names to whatever else a report calls abnormal there.
-NOUNS |= {
-    part: f"abnormal {part.replace('_', ' ')}"
-    for part in (
-        *("abdomen", "aorta", "bones", "diaphragm", "heart", "hila", "lungs", "lymph_nodes", "mediastinum"),
-        *("pleura", "soft_tissues", "thyroid", "trachea"),
-    )
-}
+ANYTHING_ELSE = (
+    *("abdomen", "aorta", "bones", "diaphragm", "heart", "hila", "lungs", "lymph_nodes", "mediastinum"),
+    *("pleura", "soft_tissues", "thyroid", "trachea"),
+)
+NOUNS |= {part: f"abnormal {part.replace('_', ' ')}" for part in ANYTHING_ELSE}
+# A radiologist mentions these only where they are present, so a draft that denied them would need cutting.
+NEVER_DENIED = frozenset({*INCIDENTAL, "emphysema", "hyperinflation", *ANYTHING_ELSE})
 
 
 def noun(finding: str) -> str:
@@ -107,3 +117,9 @@ def by_urgency(findings: Iterable[str]) -> list[str]:
     given = set(findings)
     others = sorted(given.difference(MOST_URGENT_FIRST, INCIDENTAL))
     return [finding for finding in (*MOST_URGENT_FIRST, *others, *INCIDENTAL) if finding in given]
+
+
+def broadest(findings: Collection[str]) -> list[str]:
+    """If `lung_opacity` is among the findings, leave out the narrower findings that it covers."""
+    covered = RULED_OUT_BY["lung_opacity"] if "lung_opacity" in findings else ()
+    return [finding for finding in findings if finding not in covered]
