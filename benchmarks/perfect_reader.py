@@ -7,6 +7,8 @@ fixed sentences, by a paired bootstrap. The workspace is GLVE_HOME.
 import math
 import sys
 
+import numpy as np
+
 import glve_cedt
 from glve_cedt.components.data.ingestion.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies
@@ -17,12 +19,15 @@ from glve_cedt.components.evaluation.reports.scorer import Method
 from glve_cedt.components.inference.ingested import IngestedStudies
 from glve_cedt.components.inference.prediction import GROUNDED, Prediction, reports_by_id
 from glve_cedt.components.inference.writing import Assessed, grounded_reports
+from glve_cedt.components.reader.states import make_agree
 from glve_cedt.infra.storage.workspace import Workspace
 
 
 def perfectly_read(id: str, truth: dict[str, float]) -> Assessed:
     probabilities = {finding: None if math.isnan(value) else value for finding, value in truth.items()}
-    states = {finding: {1: "present", 0: "absent"}.get(value, "not_assessed") for finding, value in truth.items()}
+    said = np.array([[{1: "present", 0: "absent"}.get(value, "not_assessed") for value in truth.values()]], object)
+    make_agree(list(truth), said)
+    states = dict(zip(truth, said[0], strict=True))
     return Assessed(Prediction(id, "perfect", GROUNDED, probabilities=probabilities, states=states))
 
 

@@ -92,8 +92,7 @@ class StudyAccount:
 def known_patients(reader: ReaderDescription | None) -> str:
     if not reader:
         return "This model doesn't record which patients it knows."
-    sets = [f"{name} ({profile.studies:,} studies)" for name, profile in reader.profiles.items()]
-    like = f"like those of {listed(sets)}" if sets else "like those that it was trained on"
+    like = f"like those of {listed(reader.profiles)}" if reader.profiles else "like those that it was trained on"
     if reader.ages:
         youngest, oldest = reader.ages
         patients = f"The model knows patients aged {youngest:g} to {oldest:g}, with chest X-rays {like}."
@@ -119,6 +118,7 @@ def _rows(study: Mapping[str, Any], state: str) -> list[Row]:
 
 
 def _percentage(probability: float | None) -> str:
+    """It is rounded down, so that it stays in the band of its state."""
     if probability is None:
         return ""
-    return "<1%" if probability < 0.005 else ">99%" if probability >= 0.995 else f"{probability:.0%}"
+    return f"{min(int(round(100 * probability, 2)), 99)}%" if probability >= 0.01 else "<1%"

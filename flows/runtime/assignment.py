@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import torch
-from prefect.runtime import task_run
 
 from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.ingestion.ingest import with_local_images
@@ -70,7 +69,7 @@ class Assignment:
         """On the worker: a session like the flow's, and the flow's MLflow run."""
         from glve_cedt.flows.runtime.worker_link import forwarding_status  # Dask is slow to import
 
-        with ONE_AT_A_TIME, worker_log(task_run.get_name() or "worker"):
+        with ONE_AT_A_TIME, worker_log(self.settings.variant):
             torch.set_num_threads(self.threads or torch.get_num_threads())
             log.info("A worker's device is %s.", device_name(training_device(self.settings.device)))
             allow(*self.settings.own_code)

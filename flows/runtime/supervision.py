@@ -113,13 +113,13 @@ def name_flow_run(name: str) -> None:
 
 
 @contextmanager
-def worker_log(work: str) -> Iterator[None]:
-    """Send a Dask worker's log to its stderr and to Prefect, with the name of its work on each line."""
+def worker_log(variant: str) -> Iterator[None]:
+    """Send a Dask worker's log to its stderr and to Prefect, with the variant on each line."""
     handlers = (logging.StreamHandler(), FlowLog())
     package_log.setLevel(logging.INFO)
     package_log.propagate = False
     for handler in handlers:
-        handler.setFormatter(logging.Formatter(f"[{work}] %(message)s"))
+        handler.setFormatter(logging.Formatter(f"[{variant}] %(message)s"))
         package_log.addHandler(handler)
     try:
         yield

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 from fixtures.pipeline import with_settings
 
+from glve_cedt.flows.runtime.supervision import task_runs
 from glve_cedt.infra.servers.local import free_port
 from glve_cedt.infra.storage import s3
 from glve_cedt.infra.storage.workspace import Workspace
@@ -30,7 +31,7 @@ def has_open(process, file_name):
 
 
 def test_two_local_workers_give_the_sequential_result_though_one_is_killed(
-    job, up, forked, finished, reuse_steps, workspace, registry_of, all_runs, tmp_path
+    job, up, prefect, forked, finished, reuse_steps, workspace, registry_of, all_runs, tmp_path
 ):
     reuse_steps(workspace, but="train")
     registry = registry_of(workspace)
@@ -54,6 +55,10 @@ def test_two_local_workers_give_the_sequential_result_though_one_is_killed(
     assert identities(registry) == identities(registry_of(finished.workspace))
     assert [run.info.status for run in all_runs(registry)] == ["FINISHED"] * 5
     assert not psutil.wait_procs(children, timeout=30)[1]
+    flow_run = registry.client.get_run(json.loads(done.stdout)["run_id"]).data.tags["prefect_flow_run"]
+    names = {run.name for run in task_runs(prefect, [flow_run])}
+    assert {"train writer and write reports, seed 1", "collect writer, seed 1"} <= names
+    assert "train writer, seed 1" not in names
 
 
 def test_a_schedulers_worker_needs_only_s3_and_mlflow(

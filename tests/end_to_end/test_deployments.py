@@ -77,7 +77,7 @@ def test_mlflows_ui_opens_on_the_runs_and_shows_their_verdict(chromium, deployed
         page = playwright.chromium.launch(executable_path=chromium).new_page()
         page.goto(re.search(r"MLflow UI: +(\S+)", up.printed)[1])
         page.get_by_role("link", name=re.compile(r"train guided \w{6}: tiny, synthetic")).first.click(timeout=120_000)
-        page.get_by_text("On the test split, in the grounded style:").first.wait_for(timeout=120_000)
+        page.get_by_text("of the test split, in the grounded style").first.wait_for(timeout=120_000)
         page.goto(page.get_by_role("link", name="Model glve-cedt-demo/1").evaluate("link => link.href"))
         page.get_by_text("It knows only the patients").first.wait_for(timeout=120_000)
 
@@ -93,6 +93,7 @@ def test_prefects_ui_describes_each_parameter_and_sums_up_a_run(deployed_run, pr
     assert [artifact.key for artifact in validations] == ["validation-chestxray14", "validation-iu-xray"]
     assert all(word in validations[1].data for word in ("no split is empty", "at least 1", "0 of 30 fail"))
     assert "in the grounded style" in summary.data and "[Model glve-cedt-demo/1](http://127.0.0.1" in summary.data
+    assert "[Report page](http://127.0.0.1" in summary.data and "/report.html\n" in summary.data
 
 
 def test_scheduled_runs_never_overlap_and_up_says_why_one_failed(up, prefect):

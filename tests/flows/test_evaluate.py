@@ -83,13 +83,13 @@ def test_every_outside_study_is_scored_or_counted_and_the_result_is_kept(run, ou
     page = Path(audit["page"]).read_text()
     assert "ROC and reliability" in page and "&lt;b&gt;2" in page and "<b>2<" not in page
     card = glve_here("models", "candidate", home=home).stdout
-    assert "studies.csv (all), grounded style" in card and "60 studies. Mean AUROC" in card
+    assert "studies.csv (all), grounded style" in card and "60 studies (" in card and "Mean AUROC: " in card
 
 
 def test_an_export_knows_what_it_has_seen_without_its_registry(run, outside, small_model, tmp_path):
     done = run(f"--studies={outside}", f"--model={small_model.exported}", "--no-input-check", home=tmp_path / "empty")
     printed = " ".join(done.stdout.split())
-    assert "Scored: 61 studies" in printed and "seen in training: 1; seen in validation: 1" in printed
+    assert "61 studies (" in printed and "seen in training: 1; seen in validation: 1" in printed
     assert "no chest X-ray: 1" in printed.partition("The input check's warnings")[2]
 
 

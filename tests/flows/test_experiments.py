@@ -141,7 +141,7 @@ def test_the_example_notebook_runs(trained, film, monkeypatch, tmp_path):
     shown = [
         output.get("data", {}).get("text/html", "") for cell in notebook.cells for output in cell.get("outputs", ())
     ]
-    assert sum("<table" in html for html in shown) == 2 and sum('alt="Crop"' in html for html in shown) == 1
+    assert sum("<table" in html for html in shown) == 2 and sum("which marks no finding" in html for html in shown) == 1
 
 
 def test_mlflow_says_which_style_a_metric_is_of_and_shows_the_curves(finished, registry_of):

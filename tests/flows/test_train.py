@@ -95,7 +95,7 @@ def test_models_lists_aliases_scores_and_lineage(finished, glve_here):
     assert other["test"]["bleu_4"] == pytest.approx(finished.result["test"]["bleu_4"]["best"], abs=1e-4)
     card = glve_here("models", "candidate", home=finished.workspace.root).stdout
     assert "synthetic" in card and "not a medical device" in card
-    assert re.search(r"- BLEU-4: .+ on validation, [\d.]+ \([\d.]+ to [\d.]+\) on test", card)
+    assert re.search(r"- BLEU-4: .+ on validation, [\d.]+ \([\d.]+–[\d.]+\) on test", card)
     assert f"on validation, {candidate['studies']['test']} on test" in card
     interval = candidate["intervals"]["test"]["bleu_4"]
     assert interval["low"] <= candidate["test"]["bleu_4"] <= interval["high"]

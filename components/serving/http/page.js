@@ -115,7 +115,7 @@ function showReport({ account, style, unread }, files) {
   $("#cautions").textContent = cautions.join(" ");
   $("#files").textContent = `Files: ${files.join(", ")}.`;
   $("#way-on").hidden = !unread.length;
-  $("#way-on span").textContent = [...new Set(unread.map(reason => WAYS_ON[reason]))].join(" ");
+  $("#way-on span").textContent = WAYS_ON[unread.includes("views") ? "views" : unread[0]] ?? "";
   $("#unchecked").hidden = unread.includes("views");
   shownText = `${$("#files").textContent}\n\n${text}\n${knows}\n`;
 }

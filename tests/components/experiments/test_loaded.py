@@ -80,7 +80,8 @@ def test_a_prediction_shows_its_pictures_and_keeps_text_as_text(model, films):
     stated = {"states": prediction.states | {"nodule": "present"}, "maps": {"nodule": np.eye(2)}}
     chances = prediction.probabilities | {"nodule": 0.9}
     html = replace(prediction, warnings=["<script>.png is blank."], probabilities=chances, **stated)._repr_html_()
-    assert all(f'alt="{caption}"' in html for caption in ("Frontal", "Heat map", "Crop", "Map of pulmonary nodule"))
+    captions = ("Frontal view", "GLVE&#39;s heat map", "GLVE&#39;s crop", "The model&#39;s map of pulmonary nodule")
+    assert all(f"<figcaption>{caption}" in html for caption in captions)
     assert prediction.sections["impression"] in html and "<script>" not in html
 
 

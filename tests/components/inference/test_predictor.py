@@ -95,7 +95,7 @@ def test_the_grounded_style_is_the_default_and_both_share_one_assessment(small_m
     assert grounded.assessment["cardiomegaly"]["state"] == "present" == conventional.findings["cardiomegaly"]
     assert grounded.assessment["pneumothorax"] == {"probability": None, "state": "not_assessed", "verified": True}
     assert conventional.findings["pneumothorax"] == "absent" and "pneumothorax" not in grounded.findings
-    assert "pneumothorax" in grounded.sections["limits"]
+    assert "[Check for pneumothorax.]" in grounded.report
 
 
 def test_a_map_is_given_where_it_beats_the_mean_box_and_points_at_the_finding(predictor):

@@ -1,6 +1,7 @@
 """The gate, on a small model and on copies of it that were made worse."""
 
 import json
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -212,7 +213,7 @@ def test_only_the_reserved_studies_are_judged_on_and_a_gate_set_loses_all_others
 def test_a_model_that_kept_nothing_back_needs_an_outside_set_of_some_size(registry, version, tmp_path):
     candidate = version("tuned on all", seen=Seen())  # as earlier releases registered it
     assert failed(promote(registry, candidate, SETTINGS)) == {"unseen_studies"}
-    for count, outcome in {14: "was refused: too few to judge: 14 studies", 70: "passed the gate"}.items():
+    for count, outcome in {14: "was refused: too few to judge: there are 14 studies", 70: "passed the gate"}.items():
         _, labelled = write_demo_data(tmp_path / str(count), studies=0, labelled=count, seed=5)
         table = labelled / "Data_Entry_2017_v2020.csv"
         table.write_text(table.read_text().replace(",0,", ",0,9000"))  # other patients
@@ -247,7 +248,8 @@ def test_a_cards_limits_and_newest_audit_survive_mlflows_cut(registry, version):
     annotate(registry, candidate, audits)
     description = registry.client.get_model_version(NAME, "1").description
     assert "site 7" in description and "site 1" not in description and LIMITS in description
-    assert "| reads image" in description
+    assert "glve-cedt-demo/1 was judged with no champion to beat, on " in description
+    assert re.search(r"- Passed: the share of .* commonest report is [\d.]+%, and the ceiling is 90%\.", description)
 
 
 def test_a_card_keeps_a_users_note_and_says_who_took_its_place(registry, version):

@@ -28,12 +28,11 @@ def test_the_registry_and_the_exported_folder_give_the_same_report(glve_here, sm
     done = glve_here("predict", "side.png", "front.png", home=small_model.home, cwd=images)
     monkeypatch.setenv("GLVE_HOME", str(small_model.home))
     study = (images / "front.png", images / "side.png")
-    report, assessment = done.stdout.split("\n\n")
-    *states, model = assessment.splitlines()
+    report, states, cautions = done.stdout.split("\n\n")
 
     assert report == glve_cedt.load("candidate").report(*study) == glve_cedt.load(small_model.exported).report(*study)
-    assert re.fullmatch(r"Present: cardiomegaly \d+%", states[0]) and "Not assessed: " in done.stdout
-    assert model == "Model: glve-cedt-demo/1. For research only."
+    assert re.match(r"Present: Cardiomegaly \d+%\n", states) and "Not assessed: " in done.stdout
+    assert "Model: glve-cedt-demo/1. For research only" in cautions
     assert "no champion yet: using glve-cedt-demo/1" in done.stderr
     assert "synthetic" in done.stderr
 
@@ -181,4 +180,4 @@ def test_the_reader_is_a_model_of_its_own_with_a_card(glve_here, small_model, im
     assert re.search(r"- cardiomegaly: \d+ of iu-xray, AUROC [\d.]+; `absent` also by chestxray14", card)
     assert re.search(r"- nodule: \d+ of chestxray14, .*needs the frontal", card)
     assert re.search(r"- Not assessed, too few labels to learn from: .*pneumothorax", card)
-    assert "holds only for studies like those that set it" in card and "- False denial rate: " in card
+    assert "holds only for studies like those that set it" in card and "- Denied, of the clinical findings: " in card

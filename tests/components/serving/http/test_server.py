@@ -443,7 +443,7 @@ def test_a_map_is_coloured_as_strongly_as_its_finding_is_probable(page, url, wit
     choose(page, "frontal", "front.png", FRONTAL)
     opacities = []
     for probability in (0.3, 0.9):
-        for row in answer["account"]["groups"][0]["rows"]:
+        for row in (row for group in answer["account"]["groups"] for row in group["rows"]):
             row["probability"] = probability
         write(page)
         shown_report(page)
