@@ -1,6 +1,7 @@
 """`monitor`: look for drift in the prediction log and, with signed reports, for broken bounds."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -106,17 +107,11 @@ def review_log(
 def record(session: Session, run: Run, predictor: Predictor, found: Review) -> MonitorOutcome:
     from glve_cedt.components.reporting.page.render import render_review  # Matplotlib is slow to import
 
-    heading, account = (
-        Heading(f"Monitoring {predictor.name}", predictor.name, run.id, predictor.synthetic),
-        review_account(found),
-    )
-    for_mlflow = (
-        None if session.may_log_patient_data else render_review(heading, account, found, with_patient_data=False)
-    )
-    page, table = (
-        store_page(session, run, render_review(heading, account, found, with_patient_data=True), for_mlflow),
-        None,
-    )
+    account = review_account(found)
+    heading = Heading(f"Monitoring {predictor.name}", predictor.name, run.id, predictor.synthetic)
+    render = partial(render_review, heading, account, found)
+    for_mlflow = None if session.may_log_patient_data else render(with_patient_data=False)
+    page, table = store_page(session, run, render(with_patient_data=True), for_mlflow), None
     if found.scores:
         table = page.with_name("disagreements.csv")
         write_csv(table, [Disagreement._fields, *found.disagreements])

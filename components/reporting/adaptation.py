@@ -60,18 +60,17 @@ def adaptation_account(
 ) -> Account:
     graded = grade(result.after.reads_image, result.after.tally)
     better, worse = ([_change_text(one) for one in result.changes if one.is_better == side] for side in (True, False))
+    lost = lost_text(result.lost, MOST_LOST)
     points = [
         f"Better: {first_few(better, MOST_CHANGES, '; ') if better else 'nothing, clearly'}.",
         f"Worse: {first_few(worse, MOST_CHANGES, '; ') if worse else 'nothing, clearly'}.",
-        f"Lost: of the parent's findings, it {lost_text(result.lost, MOST_LOST)}."
-        if any(result.lost)
-        else "Lost: nothing.",
+        f"Lost: of the parent's findings, it {lost}." if lost else "Lost: nothing.",
     ]
     is_refused = bool(decision and decision["outcome"] == "refused")
     colour = graded.colour
     if colour == RED or is_refused:
         colour = RED
-    elif worse or any(result.lost) or not better:
+    elif worse or lost or not better:
         colour = AMBER
     shares: list[Row] = [
         [measure.title, _share_cell(old), _share_cell(new)]
@@ -79,7 +78,7 @@ def adaptation_account(
     ]
     fitting = f"{result.parent} was adapted on {studies_count(fitted)}. Left out: {counted(left_out) or 'none'}."
     changes: list[Block] = [Bullets(own, title) for title, own in {"Better:": better, "Worse:": worse}.items() if own]
-    if any(result.lost):
+    if lost:
         changes.append(f"Of the parent's findings, it {lost_text(result.lost)}.")
     gate: list[Block] = [decision["summary"], checks_list(decision)] if decision else [NOT_JUDGED]
     return Account(

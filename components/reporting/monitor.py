@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from glve_cedt.components.evaluation.findings.tally import Tally
 from glve_cedt.components.evaluation.metrics.titles import bounds
 from glve_cedt.components.monitoring.agreement import Scores
 from glve_cedt.components.monitoring.drift import IMAGES, INHERITED, PATIENTS, Window
@@ -23,6 +24,7 @@ from glve_cedt.components.reporting.account import (
 )
 from glve_cedt.components.reporting.served import (
     MEASURES,
+    MIN_COUNT,
     always_missed,
     count,
     counts_section,
@@ -39,6 +41,7 @@ from glve_cedt.components.text.wording import counted, first_few, listed, studie
 MOST_ALARMS, MOST_SIGNALS = 2, 2  # that the opening has before its advice
 MOST_LISTED = 50
 NOT_SIGNED = "No signed reports were given, so this says nothing of whether the model is right."
+TOO_FEW = "The signed reports have too few findings to show whether it is right."
 RULES = (
     "A review is also red on an alarm. Green needs a window, signed reports, and a baseline that is like the data that "
     "set the model's thresholds. There is no shuffled control here."
@@ -49,9 +52,7 @@ BY_THE_LABELLER = Note("The truth is this project's labeller's reading of each s
 
 
 def review_account(review: Review) -> Account:
-    red, amber = faults(review.scores.tally) if review.scores else ([], [])
-    if review.scores:
-        amber = [*missed_sentences(review.scores.tally), *amber]
+    red, amber = _faults(review.scores.tally) if review.scores else ([], [])
     is_checked = bool(review.windows and review.scores) and review.baseline.signals == []
     alarms = [_drift_text(review, window) for window in review.drifted] + review.other_alarms
     first, further = alarms[:MOST_ALARMS] or [_no_alarm(review)], alarms[MOST_ALARMS:]
@@ -85,26 +86,24 @@ def drifted_windows(review: Review) -> list[Block]:
 def disagreements_section(review: Review, with_patient_data: bool) -> Section:
     blocks: list[Block] = ["They name studies and quote reports, so only the workspace's copy of this page lists them."]
     if with_patient_data:
-        rows = [
-            [
-                f"{entry.study}, {entry.date}, {entry.station}".strip(", "),
-                entry.denied,
-                entry.invented,
-                entry.missed,
-                entry.signed,
-            ]
-            for entry in review.disagreements[:MOST_LISTED]
-        ]
+        rows = []
+        for entry in review.disagreements[:MOST_LISTED]:
+            study = ", ".join(filter(None, [entry.study, entry.date, entry.station]))
+            rows.append([study, entry.denied, entry.invented, entry.missed, entry.signed])
         header = ["Study", "The model denied", "It invented", "It missed", "The signed report"]
-        whole = (
-            f"The worst {len(rows)} of {len(review.disagreements):,}. All are in disagreements.csv, beside this page."
-        )
-        blocks = [whole, Table(header, rows, look="words"), BY_THE_LABELLER]
+        shown = f"These are the worst {len(rows)} of the {len(review.disagreements):,}"
+        blocks = [f"{shown} in disagreements.csv, beside this page.", Table(header, rows, "words"), BY_THE_LABELLER]
     return Section("disagreements", "Studies to look at again", blocks)
 
 
 def drops_sentence(dropped: Mapping[str, int]) -> str:
     return f"In the last week, the listener dropped or refused these objects: {counted(dropped)}." if dropped else ""
+
+
+def _faults(tally: Tally) -> tuple[list[str], list[str]]:
+    red, amber = faults(tally)
+    too_few = [TOO_FEW] if tally.found.whole < MIN_COUNT else []
+    return red, [*missed_sentences(tally), *too_few, *amber]
 
 
 def _headline(review: Review, red: list[str], amber: list[str]) -> str:
@@ -125,6 +124,8 @@ def _headline(review: Review, red: list[str], amber: list[str]) -> str:
         return "No alarm, but the model is often wrong"
     if missed := always_missed(review.scores.tally):
         return f"No alarm, but the model misses every case of {noun(missed[0])}"
+    if TOO_FEW in amber:
+        return "No alarm, but too few signed findings to check the model"
     return "No alarm, but the model has limits" if amber else "No alarm, and the model agrees with the signed reports"
 
 
@@ -134,8 +135,8 @@ def _studies(window: Window) -> str:
 
 def _drift_text(review: Review, window: Window) -> str:
     baseline = review.baseline
-    details = [signal.text for signal in window.signals if signal.text not in window.summary]
-    details.sort(key=lambda text: not any(signal.station for signal in window.signals if signal.text == text))
+    scanners_first = sorted(window.signals, key=lambda signal: not signal.station)
+    details = [signal.text for signal in scanners_first if signal.text not in window.summary]
     against = f"differ from the baseline's {baseline.n:,}, of {baseline.start} to {baseline.end}."
     return " ".join([f"{_studies(window)}, {against}", window.summary, *details[:MOST_SIGNALS]])
 
@@ -212,19 +213,12 @@ def _feed_text(review: Review) -> str:
 
 def _signed_section(review: Review, scores: Scores) -> Section:
     blocks: list[Block] = [Bullets(found_and_never(scores.tally))]
+    titles = [measure.title for measure in MEASURES.values()]
     for name, groups in review.slices.items():
-        rows: list[Row] = [
-            [
-                value,
-                f"{own.n:,}",
-                *(Cell(share_text(share), bounds("share", share.interval)) for _, share in shares_of(own.tally)),
-            ]
-            for value, own in groups.items()
-        ]
-        header = [
-            f"By {name.replace('station', 'scanner')}",
-            "Studies",
-            *(measure.title for measure in MEASURES.values()),
-        ]
-        blocks.append(Table(header, rows))
+        rows: list[Row] = [[value, f"{own.n:,}", *_share_cells(own.tally)] for value, own in groups.items()]
+        blocks.append(Table([f"By {name.replace('station', 'scanner')}", "Studies", *titles], rows))
     return Section("signed", "Against the signed reports", [*blocks, BY_THE_LABELLER])
+
+
+def _share_cells(tally: Tally) -> list[Cell]:
+    return [Cell(share_text(share), bounds("share", share.interval)) for _, share in shares_of(tally)]

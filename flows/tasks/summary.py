@@ -41,14 +41,14 @@ def summarise(session: Session, run: Run, data: Data, fitted: Fitted, versions: 
     reader = None
     if fitted.reader:
         reader = ReaderResult(str(versions.reader), fitted.reader.calibrated.description, fitted.reader.scores[split])
-    account = run_account(
-        counts, split, style, writers.by_style if writers else {}, reader, writers.paper if writers else None
-    )
     if writers:
+        account = run_account(counts, split, style, writers.by_style, reader, writers.paper)
         writers = _with_page(session, run, data, fitted, versions, writers, account)
-    run.tag(
-        model_version=versions.best, verdict=f"{account.summary} {writers.served.verdict if writers else ''}".strip()
-    )
+        verdict = f"{account.summary} {writers.served.verdict}"
+    else:
+        account = run_account(counts, split, style, {}, reader)
+        verdict = account.summary
+    run.tag(model_version=versions.best, verdict=verdict)
     annotate(session.registry, versions.best, account_tag(account))
     shares = {name: getattr(counts, name) for name in MEASURES}
     run.log_metrics({f"as served/{split}_{name}": share.value for name, share in shares.items() if share.whole})

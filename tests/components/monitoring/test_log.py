@@ -2,7 +2,9 @@ import json
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import pandas as pd
@@ -128,6 +130,14 @@ def test_a_file_of_format_1_is_read_and_merged_with_new_ones(predictor, workspac
     for name in "12":
         log.add(predictor, [LogEntry(name, "", StudyFacts(), prediction)])
     assert not path.exists() and len(read(log, predictor)) == 3
+
+
+def test_an_earlier_record_has_no_denial_that_its_report_didnt_make(predictor, workspace, phantom_studies):
+    log, prediction = PredictionLog(workspace, None), predictor.read(phantom_studies[0].images[0].uri)
+    states = dict.fromkeys(prediction.states, "indeterminate") | dict.fromkeys(("nodule", "cardiomegaly"), "absent")
+    log.add(predictor, [LogEntry("0", "", StudyFacts(), replace(prediction, states=states))])
+    logged = read(log, predictor)
+    assert list(compress(logged.findings, logged.has_state([0], "absent")[0])) == ["cardiomegaly"]
 
 
 def test_nothing_is_logged_that_was_not_printed(small_model, glve_here, workspace, tmp_path, monkeypatch):

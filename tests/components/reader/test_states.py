@@ -23,3 +23,14 @@ def test_related_findings_agree_whichever_of_them_were_learned(logits):
     assert not (states["lung_lesion"] in STATED and states.get("nodule") == states.get("mass") == "absent")
     for finding, state in states.items():
         assert state not in STATED or probabilities[finding] >= calibration.bands[state]
+
+
+@given(st.sets(st.sampled_from([*NAMES, "hernia", "emphysema"]), min_size=1))
+def test_a_reader_can_deny_just_what_it_calls_absent_in_the_most_normal_study(learned):
+    calibration, frontal = (
+        Calibration(0.1, {finding: {"frontal": RULE} for finding in learned}),
+        np.array([[True, False]]),
+    )
+    [(_, states)] = calibration.assess(np.full((1, 2, len(learned)), -5.0), frontal).by_study()
+    absent = {finding for finding, state in states.items() if state == "absent"}
+    assert calibration.abilities(frontal) == (learned, absent) and absent.isdisjoint({"hernia", "emphysema"})

@@ -236,3 +236,16 @@ def test_a_monitor_flags_a_finding_that_the_model_never_finds(opened):
     truth[:, 1], logged.states[:, 1] = np.arange(400) < 7, STATES.index("indeterminate")
     texts = "misses every case of pulmonary edema (0 of 7)", "Don't rely on the model for pulmonary edema"
     opened(*review_page(logged, truth), "amber", "No alarm, but the model misses every case of pulmonary edema", *texts)
+
+
+def test_a_few_signed_reports_dont_make_a_monitor_green():
+    logged, truth = made_up_log(seeded(6), 600)
+    profiles = {"a": Profile(500, tuple(logged.features.mean(axis=0)), {}, age=55)}
+    account = review_account(reviewed(logged, truth[:5], profiles))
+    assert account.colour == "amber" and "too few signed findings" in account.headline
+
+
+def test_a_monitors_page_for_a_shared_server_names_no_study():
+    review = reviewed(*made_up_log(seeded(6), 400))
+    pages = (render_review(HEADING, review_account(review), review, with_data) for with_data in (True, False))
+    assert [f"{review.disagreements[0].study}, 2026" in html for html in pages] == [True, False]
