@@ -39,6 +39,7 @@ def write_log(workspace: Workspace, model: str, studies: int) -> None:
             "logged_at": [datetime.now(UTC)] * IN_A_FILE,
             "features": list(logged.features.astype(np.float32)),
             **dict.fromkeys(("model", "views", "report"), ["made up"] * IN_A_FILE),
+            "revision": [None] * IN_A_FILE,
             **{name: [[]] * IN_A_FILE for name in ("unread", "warnings", "unverified")},
         }
         for place, finding in enumerate(findings):

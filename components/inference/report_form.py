@@ -8,14 +8,14 @@ from glve_cedt.components.reader.assessment import Assessment, States
 from glve_cedt.components.reader.states import STATED
 from glve_cedt.components.text.certainty import TERMS, Certainty
 from glve_cedt.components.text.draft import ONLY_THE_NAMED, findings_lines
-from glve_cedt.components.text.finding_names import INCIDENTAL, broadest, by_urgency, noun
+from glve_cedt.components.text.finding_names import INCIDENTAL, PERTINENT, broadest, by_urgency, noun
 from glve_cedt.components.text.wording import capitalised, listed
-from glve_cedt.components.writer.editor.claims import Claims
+from glve_cedt.components.writer.editor.claims import Claims, broadened
 
 # The labeller must find no statement and no denial in any of these.
 NOTHING_DECIDED = "Nothing is stated or ruled out."
 NO_IMPRESSION = "[For the radiologist: the model decided nothing that would change care.]"
-ONLY_DENIALS = "No {}. [Other findings are not excluded.]"
+NOT_EXCLUDED = "[Other findings are not excluded.]"
 NOTHING_EXCLUDED = "This report can't be used to exclude anything."
 NOT_VERIFIED = "Some of these statements rest on thresholds that were not verified at this site."
 AGE_NOT_CHECKED = "The patient's age was not checked."
@@ -77,7 +77,10 @@ def _impression(claims: Claims, places: Mapping[str, str]) -> str:
         words = ["" if level == Certainty.CERTAIN else TERMS[level], places.get(finding), noun(finding)]
         return capitalised(f"{' '.join(filter(None, words))}.")
 
-    if stated := by_urgency(claims.stated.keys() - INCIDENTAL):
-        return " ".join(map(statement, stated))
-    denied = broadest(by_urgency(claims.required - {*claims.stated, "support_devices"}))
-    return ONLY_DENIALS.format(listed(map(noun, denied), "or")) if denied else NO_IMPRESSION
+    stated = by_urgency(claims.stated.keys() - INCIDENTAL)
+    denied = by_urgency(claims.required - {*claims.stated, "support_devices"})
+    denied = broadest([finding for finding in denied if finding in PERTINENT] or denied)
+    if not (stated or denied):
+        return NO_IMPRESSION
+    text = " ".join(map(statement, stated)) or f"No {listed(map(noun, denied), 'or')}."
+    return text if broadened(claims.required).issuperset(PERTINENT) else f"{text} {NOT_EXCLUDED}"

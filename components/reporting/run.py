@@ -61,7 +61,7 @@ def run_account(
         sections.append(Section("paper", "Beside the paper", [Table(*paper.table), paper.note]))
     studies = f"{studies_count(tally.unread.whole)} of the {SPLIT_NAMES.get(split, split)} split"
     return Account(
-        scope=f"This is of {studies}, in the {style} style.",
+        scope=f"Scored on {studies}, in the {style} style.",
         colour=graded.colour,
         headline=graded.headline,
         points=graded.with_findings(tally),

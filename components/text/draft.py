@@ -28,7 +28,7 @@ LINES = {
 LINE_OF = {finding: line for line, findings in LINES.items() for finding in findings}
 LINE_OF |= {finding: region.line for region in REGIONS for finding in region.findings}
 LEFT_OPEN = "[Check for {}.]"  # the labeller reads it as neither a statement nor a denial
-ONLY_THE_NAMED = "Only what is denied by name is ruled out."  # every draft's limits open with it
+ONLY_THE_NAMED = "Only what the report denies is ruled out."  # every draft's limits open with it
 MARK = re.compile(r"\[Check for [^\]]*\]")
 HEADING = re.compile(rf"(?:{'|'.join(LINES)}):")
 

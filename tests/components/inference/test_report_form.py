@@ -148,8 +148,9 @@ def test_a_draft_has_a_line_for_each_part_and_an_impression_of_what_would_change
         "Bones: [Check for fracture.]",
         "Devices: [Check for support device.]",
         "Other: There may be free intraperitoneal air.",
-        "Impression: Possible free intraperitoneal air. Most likely left pleural effusion. Possible cardiomegaly.",
-        "Limits: Only what is denied by name is ruled out.",
+        "Impression: Possible free intraperitoneal air. Most likely left pleural effusion. Possible cardiomegaly. "
+        "[Other findings are not excluded.]",
+        "Limits: Only what the report denies is ruled out.",
     ]
     assert prediction.drafted == 3 and prediction.scored_text.startswith(
         "Possible cardiomegaly. Likely tortuous aorta."
@@ -162,6 +163,7 @@ def test_an_impression_says_only_what_was_decided_and_no_incidental():
     decided = {"pleural_effusion": 0.01, "cardiomegaly": 0.01, "degenerative_change": 0.4}
     impression = predicted(rest=0.1, **decided).sections["impression"]
     assert impression == "No pleural effusion or cardiomegaly. [Other findings are not excluded.]"
+    assert predicted(cardiomegaly=0.99).sections["impression"] == "Cardiomegaly."
     for rest in (0.1, None):
         assert predicted(rest=rest, scarring=0.8).sections["impression"].startswith("[For the radiologist")
         assert not states(predicted(rest=rest).report)
