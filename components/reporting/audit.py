@@ -70,8 +70,7 @@ def truth_sentence(audit: Audit, which: str) -> str:
     studies = f"{studies_count(audit.n)}{which} ({audit.patients:,} {'patient' if audit.patients == 1 else 'patients'})"
     known = list(map(noun, by_urgency(audit.tally.known)))
     if audit.with_reports:
-        others = "" if audit.with_reports == audit.n else f" of {audit.with_reports:,}, and else from their labels"
-        return f"{studies}. The truth is read from their reports{others}."
+        return f"{studies}, checked against their reports and any labels."
     if not known:
         return f"No finding was labelled in these {studies}."
     only = f"{known[0]} was" if len(known) == 1 else f"{first_few(known, 5)} were"

@@ -163,7 +163,7 @@ def test_an_impression_says_only_what_was_decided_and_no_incidental():
     decided = {"pleural_effusion": 0.01, "cardiomegaly": 0.01, "degenerative_change": 0.4}
     impression = predicted(rest=0.1, **decided).sections["impression"]
     assert impression == "No pleural effusion or cardiomegaly. [Other findings are not excluded.]"
-    assert predicted(cardiomegaly=0.99).sections["impression"] == "Cardiomegaly."
+    assert predicted(pleural_effusion=0.99).sections["impression"] == "Pleural effusion."
     for rest in (0.1, None):
         assert predicted(rest=rest, scarring=0.8).sections["impression"].startswith("[For the radiologist")
         assert not states(predicted(rest=rest).report)
