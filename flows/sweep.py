@@ -100,5 +100,5 @@ def conclude(session: Session, run: Run, plan: SweepPlan, studies: int, results:
     run.log_text(CONFIG, config.read_text(encoding="utf-8"))
     run.log_json("sweep.json", outcome.to_json())
     run.log_metrics({f"val_{plan.metric}": best.value})
-    announce(session, run, outcome.verdict, legend=markdown_table(*outcome.table))
+    announce(session, run, outcome.verdict, details=markdown_table(*outcome.table))
     return outcome

@@ -89,6 +89,6 @@ def release(
         run.log_json("decision.json", outcome.decision.to_json())
         run.tag(gate="decided")
     changes = f"Changes to the {session.settings.preset} preset: {', '.join(session.changed_settings) or 'none'}."
-    legend = f"{as_plain_text(changes)}\n\n{outcome.legend}"
-    announce(session, run, outcome.account, outcome.versions.best, outcome.decision, legend)
+    details = f"{as_plain_text(changes)}\n\n{outcome.legend}"
+    announce(session, run, outcome.account, outcome.versions.best, outcome.decision, details)
     return outcome

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from glve_cedt.components.data.labels import ABSENT, PRESENT
+from glve_cedt.components.data.labels import ABSENT, PRESENT, UNCERTAIN
 from glve_cedt.components.data.truth import NO_FINDING
 from glve_cedt.components.inference.prediction import GROUNDED
 from glve_cedt.components.reader.description import ReaderDescription
@@ -104,7 +104,7 @@ def known_patients(reader: ReaderDescription | None) -> str:
 def _rows(study: Mapping[str, Any], state: str) -> list[Row]:
     """The most urgent first. Without an assessment they are the findings that the labeller sees stated."""
     if not study["assessment"]:
-        labels = {PRESENT: PRESENT, POSSIBLE: "uncertain"}
+        labels = {PRESENT: PRESENT, POSSIBLE: UNCERTAIN}
         named = [name for name, label in study["findings"].items() if label == labels.get(state) and name != NO_FINDING]
         return [Row(name, capitalised(noun(name)), None, "", "") for name in by_urgency(named)]
     rows = []

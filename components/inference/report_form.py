@@ -7,7 +7,7 @@ from glve_cedt.components.data.labels import ABSENT
 from glve_cedt.components.reader.assessment import Assessment, States
 from glve_cedt.components.reader.states import STATED
 from glve_cedt.components.text.certainty import TERMS, Certainty
-from glve_cedt.components.text.draft import ONLY_THE_NAMED, findings_lines
+from glve_cedt.components.text.draft import ONLY_DENIALS_RULE_OUT, findings_lines
 from glve_cedt.components.text.finding_names import INCIDENTAL, PERTINENT, broadest, by_urgency, noun
 from glve_cedt.components.text.wording import capitalised, listed
 from glve_cedt.components.writer.editor.claims import Claims, broadened
@@ -36,7 +36,7 @@ class Sections(TypedDict):
 
 
 def grounded_sections(findings: str, assessment: Assessment, places: Mapping[str, str], age_checked: bool) -> Sections:
-    claims, limits = Claims.grounded(assessment), [ONLY_THE_NAMED]
+    claims, limits = Claims.grounded(assessment), [ONLY_DENIALS_RULE_OUT]
     if not all(assessment[finding]["verified"] for finding in claims.required):
         limits.append(NOT_VERIFIED)
     if not age_checked:

@@ -120,7 +120,7 @@ def _answers(
 
 
 def _as_reported(findings: Sequence[str], states: np.ndarray) -> np.ndarray:
-    """Records of format 1 call findings absent that their reports didn't deny."""
+    """Keep `absent` only where a report can deny it. This changes only records of format 1, which had it elsewhere."""
     is_absent = states == STATES.index(ABSENT)
     return np.where(is_absent & ~denied_in_reports(findings, is_absent), STATES.index(INDETERMINATE), states)
 

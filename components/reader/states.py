@@ -31,15 +31,6 @@ def make_agree(findings: Sequence[str], states: np.ndarray, *others: np.ndarray)
 
     A finding that takes the state of one of its kinds takes that kind's values in the `others` too.
     """
-
-    def is_stated(names: Sequence[str]) -> np.ndarray:
-        return np.isin(states[:, np.isin(findings, names)], STATED).sum(axis=1) > 0
-
-    def not_absent(finding: str, rows: np.ndarray) -> None:
-        if finding in findings:
-            column = findings.index(finding)
-            states[rows & (states[:, column] == ABSENT), column] = INDETERMINATE
-
     for kind in sorted(BROADER_FINDING.keys() & set(findings)):  # a lung lesion is as certain as a nodule, or more so
         narrow, broad = findings.index(kind), findings.index(BROADER_FINDING[kind])
         is_surer = (states[:, narrow] == PRESENT) & (states[:, broad] != PRESENT)
@@ -47,7 +38,10 @@ def make_agree(findings: Sequence[str], states: np.ndarray, *others: np.ndarray)
         for values in (states, *others):
             values[is_surer, broad] = values[is_surer, narrow]
     for finding, at_odds in AT_ODDS_WITH.items():
-        not_absent(finding, is_stated(at_odds))
+        if finding in findings:
+            column = findings.index(finding)
+            is_contradicted = np.isin(states[:, np.isin(findings, at_odds)], STATED).any(axis=1)
+            states[is_contradicted & (states[:, column] == ABSENT), column] = INDETERMINATE
     is_absent = states == ABSENT
     states[is_absent & ~denied_in_reports(findings, is_absent)] = INDETERMINATE
 

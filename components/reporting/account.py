@@ -27,8 +27,8 @@ Row = Sequence[str | Cell | Bar]
 class Table:
     header: Sequence[str]
     rows: Sequence[Row]
-    look: str = "figures"  # on a page: that, `tiles` or `words`
-    brief: int | None = None  # how many of the columns are given elsewhere than on a page
+    look: str = "figures"  # or `tiles` or `words`
+    brief: int | None = None  # the terminal and Markdown show only this many columns
 
     def columns(self, on_a_page: bool = False) -> list[tuple[str | Cell | Bar, ...]]:
         """Each with its heading first. A column without any value is left out."""
@@ -56,7 +56,7 @@ class Plots:
 
 @dataclass(frozen=True)
 class Folded:
-    """Elsewhere than on a page, it is given only if it is open."""
+    """Unless it is open, a page folds it away and the terminal leaves it out. Markdown always leaves it out."""
 
     title: str
     blocks: Sequence["Block"]

@@ -13,7 +13,7 @@ from glve_cedt.components.reader.assessment import Abilities
 from glve_cedt.components.reporting.account import AMBER, RED, Account, Block, Bullets, Cell, Note, Row, Section, Table
 from glve_cedt.components.reporting.audit import truth_sentence
 from glve_cedt.components.reporting.decision import checks_list, lost_text
-from glve_cedt.components.reporting.scores import FINDING_HEADER, OF_EACH_FINDING, finding_cells, finding_title
+from glve_cedt.components.reporting.scores import FINDING_HEADER, INTERVALS_BELOW, finding_cells, finding_title
 from glve_cedt.components.reporting.served import (
     MEASURES,
     TERMS,
@@ -59,16 +59,16 @@ def adaptation_account(
     decision: Mapping[str, Any] | None,
 ) -> Account:
     graded = grade(result.after.reads_image, result.after.tally)
-    better, worse = ([_change_text(one) for one in result.changes if one.is_better == side] for side in (True, False))
+    better = [_change_text(change) for change in result.changes if change.is_better]
+    worse = [_change_text(change) for change in result.changes if not change.is_better]
     lost = lost_text(result.lost, MOST_LOST)
     points = [
         f"Better: {first_few(better, MOST_CHANGES, '; ') if better else 'nothing, clearly'}.",
         f"Worse: {first_few(worse, MOST_CHANGES, '; ') if worse else 'nothing, clearly'}.",
         f"Lost: of the parent's findings, it {lost}." if lost else "Lost: nothing.",
     ]
-    is_refused = bool(decision and decision["outcome"] == "refused")
     colour = graded.colour
-    if colour == RED or is_refused:
+    if colour == RED or _is_refused(decision):
         colour = RED
     elif worse or lost or not better:
         colour = AMBER
@@ -77,7 +77,7 @@ def adaptation_account(
         for (measure, old), (_, new) in zip(shares_of(result.before.tally), shares_of(result.after.tally), strict=True)
     ]
     fitting = f"{result.parent} was adapted on {studies_count(fitted)}. Left out: {counted(left_out) or 'none'}."
-    changes: list[Block] = [Bullets(own, title) for title, own in {"Better:": better, "Worse:": worse}.items() if own]
+    changes: list[Block] = [Bullets(texts, title) for title, texts in [("Better:", better), ("Worse:", worse)] if texts]
     if lost:
         changes.append(f"Of the parent's findings, it {lost_text(result.lost)}.")
     gate: list[Block] = [decision["summary"], checks_list(decision)] if decision else [NOT_JUDGED]
@@ -90,7 +90,7 @@ def adaptation_account(
         sections=[
             Section("changes", "All that changed", changes or ["Nothing has clearly changed."]),
             Section("gate", "The gate", gate),
-            Section("findings", "Each finding, before and after", [_findings_table(result), OF_EACH_FINDING]),
+            Section("findings", "Each finding, before and after", [_findings_table(result), INTERVALS_BELOW]),
             Section("adjustments", "What was done", [fitting, *adjustment_blocks(adjustments, unlike)]),
         ],
     )
@@ -118,13 +118,17 @@ def adjustment_blocks(adjustments: Mapping[str, Adjustment], unlike: str) -> lis
     return [kept, Table(header, rows), unassessed]
 
 
+def _is_refused(decision: Mapping[str, Any] | None) -> bool:
+    return decision is not None and decision["outcome"] == "refused"
+
+
 def _whether_to_release(result: BeforeAndAfter, fails: bool, decision: Mapping[str, Any] | None) -> str:
     lost = sum(map(len, result.lost))
     costs = [f"the loss of {lost} {'finding' if lost == 1 else 'findings'}"] if lost else []
     if not all(change.is_better for change in result.changes):
         costs.append("what got worse")
     cost = " and ".join(costs)
-    if decision and decision["outcome"] == "refused":
+    if _is_refused(decision):
         return "Don't release it: the gate has refused it"
     if decision:
         if fails:

@@ -8,8 +8,8 @@ from glve_cedt.components.evaluation.audit.gaps import MEAN, Gap
 from glve_cedt.components.evaluation.bootstrap import Interval
 from glve_cedt.components.evaluation.metrics.titles import FINDING_TITLES, number, title, with_interval
 from glve_cedt.components.reporting.account import Account, Block, Cell, Folded, Note, Section, Table
-from glve_cedt.components.reporting.scores import OF_EACH_FINDING, estimate_cell, findings_table, heading, scores_blocks
-from glve_cedt.components.reporting.served import SPLIT_NAMES, Grade, counts_section, grade, tally_blocks
+from glve_cedt.components.reporting.scores import INTERVALS_BELOW, estimate_cell, findings_table, heading, scores_blocks
+from glve_cedt.components.reporting.served import Grade, counts_section, grade, split_name, tally_blocks
 from glve_cedt.components.text.finding_names import by_urgency, noun
 from glve_cedt.components.text.wording import counted, first_few, listed, studies_count
 
@@ -45,8 +45,8 @@ def audit_account(audit: Audit, style: str, left_out: Mapping[str, int], warned:
     unscored = f"Left out: {counted(left_out) or 'none'}."
     if warned:
         unscored += f" The input check's warnings: {counted(warned, WARNINGS)}."
-    each_finding: list[Block] = [blind_sentence(audit), findings_table(audit.findings), OF_EACH_FINDING]
-    split = "" if audit.split == ALL else f" of the {SPLIT_NAMES.get(audit.split, audit.split)} split"
+    each_finding: list[Block] = [blind_sentence(audit), findings_table(audit.findings), INTERVALS_BELOW]
+    split = "" if audit.split == ALL else f" of the {split_name(audit.split)} split"
     protocol = f"{heading(audit)}. The wording is scored against {audit.with_reports:,} references."
     return Account(
         scope=f"{truth_sentence(audit, split)} The audit is of the {style} style.",

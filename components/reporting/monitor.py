@@ -56,7 +56,14 @@ def review_account(review: Review) -> Account:
     is_checked = bool(review.windows and review.scores) and review.baseline.signals == []
     alarms = [_drift_text(review, window) for window in review.drifted] + review.other_alarms
     first, further = alarms[:MOST_ALARMS] or [_no_alarm(review)], alarms[MOST_ALARMS:]
-    gravest, reservations = [*red, *amber][:1], [*red, *amber][1:]
+    gravest_first = [*red, *amber]
+    gravest, reservations = gravest_first[:1], gravest_first[1:]
+    if alarms or red:
+        colour = RED
+    elif amber or not is_checked:
+        colour = AMBER
+    else:
+        colour = GREEN
     blocks: list[Block] = [Bullets(list(_next_steps(review, is_wrong=bool(red))), "What to do next:")]
     if further or reservations:
         blocks.append(Bullets([*further, *reservations], "Also:"))
@@ -66,7 +73,7 @@ def review_account(review: Review) -> Account:
         sections += [_signed_section(review, review.scores), counts_section(review.scores.tally)]
     return Account(
         scope=f"{review.n:,} logged studies, {review.scores.n if review.scores else 0:,} of them with a signed report.",
-        colour=RED if alarms or red else GREEN if is_checked and not amber else AMBER,
+        colour=colour,
         headline=_headline(review, red, amber),
         points=[*first, _was_it_right(review), *gravest],
         blocks=blocks,

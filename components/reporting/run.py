@@ -5,24 +5,24 @@ from dataclasses import dataclass
 
 from glve_cedt.components.evaluation.findings.reader_scores import DatasetScores
 from glve_cedt.components.evaluation.findings.tally import Tally
-from glve_cedt.components.evaluation.metrics.titles import number, with_interval
+from glve_cedt.components.evaluation.metrics.titles import TITLES, number, with_interval
 from glve_cedt.components.evaluation.reports.summary import Summary
 from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.reporting.account import AMBER, RED, Account, Block, Folded, Note, Section, Table
 from glve_cedt.components.reporting.published import BesideThePaper
-from glve_cedt.components.reporting.scores import OF_EACH_FINDING, finding_title, findings_table, heading, scores_blocks
+from glve_cedt.components.reporting.scores import INTERVALS_BELOW, finding_title, findings_table, heading, scores_blocks
 from glve_cedt.components.reporting.served import (
-    SPLIT_NAMES,
     Grade,
     counts_section,
     faults,
     grade,
+    split_name,
     tally_blocks,
 )
 from glve_cedt.components.text.wording import percentage, studies_count
 
 NOT_SERVED = "This style is not served. It imitates the training reports, to compare with papers."
-READER_SCORES = {"mean_auroc": "Mean AUROC", "macro_f1": "Macro F1", "miss_rate": "Assessed positives that are denied"}
+READER_COLUMNS = {"mean_auroc": TITLES["mean_auroc"], "macro_f1": "Macro F1", "miss_rate": TITLES["miss_rate"]}
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def run_account(
             sections.append(Section(name, f"Scores, {name} style", [note, *blocks]))
     if paper:
         sections.append(Section("paper", "Beside the paper", [Table(*paper.table), paper.note]))
-    studies = f"{studies_count(tally.unread.whole)} of the {SPLIT_NAMES.get(split, split)} split"
+    studies = f"{studies_count(tally.unread.whole)} of the {split_name(split)} split"
     return Account(
         scope=f"Scored on {studies}, in the {style} style.",
         colour=graded.colour,
@@ -78,19 +78,19 @@ def reader_score(scores: DatasetScores, name: str) -> str:
 
 def _reader_section(reader: ReaderResult) -> Section:
     rows = [
-        [dataset, f"{scores.n:,}", *(reader_score(scores, name) for name in READER_SCORES)]
+        [dataset, f"{scores.n:,}", *(reader_score(scores, name) for name in READER_COLUMNS)]
         for dataset, scores in reader.scores.items()
     ]
     bound = percentage(reader.description.calibration.max_miss)
     blocks: list[Block] = [
-        Table([reader.version, "Studies", *READER_SCORES.values()], rows),
+        Table([reader.version, "Studies", *READER_COLUMNS.values()], rows),
         Note(f"It should deny at most {bound} of a finding's positives, on studies like the training data."),
     ]
     for dataset, scores in reader.scores.items():
         together = {
             name: row | {"auroc": row["auroc"] and row["auroc"].together} for name, row in scores.findings.items()
         }
-        blocks.append(Folded(f"Each finding in {dataset}", [OF_EACH_FINDING, findings_table(together)]))
+        blocks.append(Folded(f"Each finding in {dataset}", [INTERVALS_BELOW, findings_table(together)]))
         if scores.maps:
             title = f"Its heat maps in {dataset}, against each finding's mean box, which sees no image"
             blocks.append(Folded(title, [_maps_table(scores, reader.description)]))

@@ -27,7 +27,7 @@ OF_THE_BARS = Note(
     "gate. A bar shows the interval on a scale of its own from 0, with an orange tick for the constant and a black one "
     "for the shuffled reports."
 )
-OF_EACH_FINDING = Note("Below each score is its 95% interval, from resampling patients.")
+INTERVALS_BELOW = Note("Below each score is its 95% interval, from resampling patients.")
 OVER_PATIENTS = "Intervals are from a paired bootstrap over patients. They leave out the spread between training seeds."
 OVER_SEEDS = (
     "Intervals cover the choice of patients and, where a side has several, of seeds. Of this many scores, one may well "

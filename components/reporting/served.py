@@ -10,8 +10,6 @@ from glve_cedt.components.reporting.scores import finding_title
 from glve_cedt.components.text.finding_names import INCIDENTAL, by_urgency, noun
 from glve_cedt.components.text.wording import first_few, listed, percentage
 
-SPLIT_NAMES = {"val": "validation"}
-
 
 class Measure(NamedTuple):
     title: str
@@ -105,7 +103,7 @@ def always_missed(tally: Tally) -> list[str]:
 
 
 def missed_sentences(tally: Tally) -> list[str]:
-    """One, or none."""
+    """A sentence that names the findings that are always missed, if there are any."""
     cases = [f"{noun(name)} (0 of {tally.by_finding[name].true:,})" for name in always_missed(tally)]
     return [f"It misses every case of {first_few(cases, 4)}."] if cases else []
 
@@ -171,8 +169,12 @@ def count(share: Share) -> str:
     return f"{share.part:,} of {share.whole:,}"
 
 
+def split_name(split: str) -> str:
+    return "validation" if split == "val" else split
+
+
 def in_context(style: str, split: str, verdict: str) -> str:
-    return f"On the {SPLIT_NAMES.get(split, split)} split, in the {style} style: {verdict}"
+    return f"On the {split_name(split)} split, in the {style} style: {verdict}"
 
 
 def _fault(name: str, tally: Tally) -> str:

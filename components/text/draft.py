@@ -7,7 +7,7 @@ to fill in, mark what is left to the radiologist.
 import re
 from collections.abc import Collection, Iterable
 
-from glve_cedt.components.text.finding_names import PARTS, REGIONS, broadest, by_urgency, noun, place
+from glve_cedt.components.text.finding_names import HEART, PARTS, REGIONS, broadest, by_urgency, noun, place
 from glve_cedt.components.text.labeller.anatomy import ruled_out
 from glve_cedt.components.text.sentences import Sentence, sentences
 from glve_cedt.components.text.wording import listed
@@ -17,7 +17,7 @@ OTHER = "Other"  # the only line that may be left out
 LINES = {
     "Lungs": ("bronchiectasis", "cavity", "lungs", "other_lung_disease", "tuberculosis", "volume_loss"),
     "Pleura": ("pleura",),
-    "Heart and mediastinum": (
+    HEART: (
         *("adenopathy", "aneurysm", "aorta", "heart", "hila", "lymph_nodes", "mediastinal_shift", "mediastinum"),
         *("pericardial_effusion", "pneumomediastinum", "trachea"),
     ),
@@ -28,7 +28,7 @@ LINES = {
 LINE_OF = {finding: line for line, findings in LINES.items() for finding in findings}
 LINE_OF |= {finding: region.line for region in REGIONS for finding in region.findings}
 LEFT_OPEN = "[Check for {}.]"  # the labeller reads it as neither a statement nor a denial
-ONLY_THE_NAMED = "Only what the report denies is ruled out."  # every draft's limits open with it
+ONLY_DENIALS_RULE_OUT = "Only what the report denies is ruled out."  # every draft's limits open with it
 MARK = re.compile(r"\[Check for [^\]]*\]")
 HEADING = re.compile(rf"(?:{'|'.join(LINES)}):")
 

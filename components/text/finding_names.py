@@ -94,14 +94,14 @@ NOUNS = {
     "free_air": "free intraperitoneal air",
     "other_lung_disease": "signs of another lung condition such as sarcoidosis",
 }
-# The labeller gives these names to whatever else a report calls abnormal there.
-ANYTHING_ELSE = (
+# An abnormality that has no finding of its own is labelled with the body part where it lies.
+UNSPECIFIED_ABNORMALITIES = (
     *("abdomen", "aorta", "bones", "diaphragm", "heart", "hila", "lungs", "lymph_nodes", "mediastinum"),
     *("pleura", "soft_tissues", "thyroid", "trachea"),
 )
-NOUNS |= {part: f"abnormal {part.replace('_', ' ')}" for part in ANYTHING_ELSE}
+NOUNS |= {part: f"abnormal {part.replace('_', ' ')}" for part in UNSPECIFIED_ABNORMALITIES}
 # A radiologist mentions these only where they are present, so a draft that denied them would need cutting.
-NEVER_DENIED = frozenset({*INCIDENTAL, "emphysema", "hyperinflation", *ANYTHING_ELSE})
+NEVER_DENIED = frozenset({*INCIDENTAL, "emphysema", "hyperinflation", *UNSPECIFIED_ABNORMALITIES})
 
 
 def noun(finding: str) -> str:

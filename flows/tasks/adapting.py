@@ -181,7 +181,7 @@ def score_kept_back(
         audits.append(Auditor(settings, session.lexicon).audit(studies, predictions, {}))
         scorers.append(FindingScorer.of(studies, predictions, session.lexicon, settings.resamples))
         log_evaluation(run, audits[-1], prefix)
-    run.tag(**{predictions_tag("val", GROUNDED): address})
+    run.tag(**{predictions_tag("val", GROUNDED): address})  # the adapted model's, which came last
     assert parent.predictor.model.reader
     readers = parent.predictor.model.reader.description, adapted.description
     old, new = (reader.calibration.abilities(np.array(views_present(studies))) for reader in readers)
@@ -228,13 +228,11 @@ def register_adapted(
 
 
 def describe_adapted(session: Session, run: Run, outcome: AdaptOutcome, parent: Version) -> None:
-    after = outcome.scores.after
+    after, account = outcome.scores.after, outcome.account
     tags: dict[str, object] = {
         **score_tags(f"{GROUNDED_PREFIX}val", after.metrics, after.intervals, after.n),
-        "verdict": outcome.account.summary,
-        **account_tag(outcome.account),
-    }
-    tags |= {
+        "verdict": account.summary,
+        **account_tag(account),
         FINDINGS_TAG: adapted_findings_text(outcome.adapted),
         BACKBONE_TAG: parent.tags.get(BACKBONE_TAG, ""),
     }

@@ -20,11 +20,11 @@ def announce(
     verdict: Account | str,
     version: object = None,
     decision: Decision | None = None,
-    legend: str = "",
+    details: str = "",
 ) -> None:
-    """Describe the MLflow run, and give the flow run a summary artifact. `legend` is Markdown."""
+    """Describe the MLflow run, and give the flow run a summary artifact. `details`, in Markdown, follow the verdict."""
     text = verdict if isinstance(verdict, str) else verdict.summary
-    blocks = [as_plain_text(verdict) if isinstance(verdict, str) else opening_markdown(verdict), legend]
+    blocks = [as_plain_text(verdict) if isinstance(verdict, str) else opening_markdown(verdict), details]
     if decision:
         blocks.append(blocks_markdown([in_the_past(decision.summary), checks_list(decision.to_json())]))
     pages, places = {}, []

@@ -17,7 +17,7 @@ from glve_cedt.components.data.tables.messages import holds_messages
 from glve_cedt.components.data.tables.report_output import unescaped
 from glve_cedt.components.data.tables.table import Row, Table, read_table
 from glve_cedt.components.data.tables.table_files import json_values, read_text
-from glve_cedt.components.text.draft import ONLY_THE_NAMED, sentences_alone
+from glve_cedt.components.text.draft import ONLY_DENIALS_RULE_OUT, sentences_alone
 from glve_cedt.components.text.escapes import without_escapes
 from glve_cedt.components.text.sections import has_headings, section_text, split_sections
 from glve_cedt.components.text.wording import counted
@@ -76,7 +76,7 @@ def in_section(source: Source, texts: Sequence[tuple[str, str]], section: str) -
         if impression or has_headings(report):
             sections = split_sections(report, impression)
             split_reports.append((sections.findings, sections.impression))
-            findings = sentences_alone(sections.findings) if ONLY_THE_NAMED in report else sections.findings
+            findings = sentences_alone(sections.findings) if ONLY_DENIALS_RULE_OUT in report else sections.findings
             report = section_text(findings, sections.impression, section)
         results.append(without_escapes(report))
     _note_other_section(source, split_reports, section)

@@ -10,12 +10,11 @@ import numpy as np
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.bootstrap import DIGITS, Interval
-from glve_cedt.components.evaluation.findings.estimates import Estimate
+from glve_cedt.components.evaluation.findings.estimates import MIN_PATIENTS, Estimate
 from glve_cedt.components.evaluation.findings.scores import FindingScorer
 from glve_cedt.components.reader.auroc import auroc
 
 FOLDS = 5
-MIN_PATIENTS = 10  # with a finding and without it, for a comparison
 
 
 @dataclass(frozen=True)

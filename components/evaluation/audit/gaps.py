@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glve_cedt.components.evaluation.audit.blind import MIN_PATIENTS
 from glve_cedt.components.evaluation.audit.groups import UNKNOWN
 from glve_cedt.components.evaluation.findings.comparison import LOWER_IS_BETTER
-from glve_cedt.components.evaluation.findings.estimates import Estimate
+from glve_cedt.components.evaluation.findings.estimates import MIN_PATIENTS, Estimate
 from glve_cedt.components.evaluation.findings.scores import Findings
 
 COMPARED = ("auroc", "sensitivity", "specificity", "false_denial_rate")

@@ -6,30 +6,30 @@ from typing import NamedTuple
 import numpy as np
 
 from glve_cedt.components.evaluation.bootstrap import Difference
+from glve_cedt.components.evaluation.findings.estimates import MIN_PATIENTS
 from glve_cedt.components.evaluation.findings.scores import Findings, FindingScorer
 from glve_cedt.components.evaluation.findings.tally import share_estimates
 from glve_cedt.components.evaluation.seeds import differences
 from glve_cedt.components.text.finding_names import by_urgency
 
 LOWER_IS_BETTER = ("false_denial_rate", "miss_rate", "false_alarm_share", "brier_score", "false_statements")
-OF_EACH_FINDING = ("auroc", "sensitivity", "false_denial_rate", "specificity")
-MIN_PATIENTS = 10  # behind a score, for a change in it to count
+FINDING_SCORES = ("auroc", "sensitivity", "false_denial_rate", "specificity")
 
 
 class Change(NamedTuple):
     finding: str  # empty for a share of the tally
     score: str
-    gap: Difference  # after, less before
+    gap: Difference  # `a` is after, and `b` before
     is_better: bool
 
 
 def clear_changes(before: FindingScorer, after: FindingScorer) -> list[Change]:
-    """Those whose interval excludes 0: of each finding that is still assessed, by urgency, and then of the tally."""
+    """The changes whose interval excludes 0: first each assessed finding's, by urgency, and then the tally's."""
     old, new = (scorer.by_finding(scorer.all_rows) for scorer in (before, after))
     pairs = {
         (finding, score): (old[finding].estimates.get(score), new[finding].estimates.get(score))
         for finding in by_urgency(name for name in old.keys() & new.keys() if new[name].assessed)
-        for score in OF_EACH_FINDING
+        for score in FINDING_SCORES
     }
     old_shares, new_shares = share_estimates(before), share_estimates(after)
     repeated = ("found", "denied") if len(new) == 1 else ()  # they are that one finding's own scores

@@ -11,6 +11,7 @@ from glve_cedt.components.evaluation.bootstrap import Interval, resampled_counts
 
 CALIBRATION_BINS = 10
 MIN_RESAMPLED = 5  # patients. Resampling fewer would give a narrow interval that means nothing.
+MIN_PATIENTS = 10  # that an estimate must rest on before it is compared with another
 
 
 @dataclass(frozen=True)
