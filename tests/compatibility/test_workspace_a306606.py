@@ -1,14 +1,16 @@
-"""Models of commit a306606, whose readers have CNNs of their own, answer as they did, and can be built on.
+"""The workspace, prediction log and export of commit a306606 open whole. Its models answer as they did.
 
 `write_workspace.py` says what the archive holds: the workspace `workspace`, and the folder `exported`.
 """
 
 import json
 
+import pyarrow.parquet as pq
 import pytest
 import torch
 from fixtures.released import assert_holds, unpack
 
+from glve_cedt.components.data.manifest import read_manifest, read_studies
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.reader.ensemble import LocalSpec
 from glve_cedt.components.reader.training.starting_point import of_stored_glve
@@ -27,16 +29,50 @@ def recorded(tmp_path, monkeypatch):
     return unpack("a306606", tmp_path)
 
 
-def test_its_models_give_the_same_probabilities_states_crops_and_findings(recorded, glve_here, tmp_path):
+@pytest.fixture
+def answer(glve_here, tmp_path):
+    def run(command, home="workspace", env=None):
+        return json.loads(glve_here(*command.split(), "--json", home=tmp_path / home, env=env).stdout)
+
+    return run
+
+
+def test_its_models_give_the_same_probabilities_states_crops_and_findings(recorded, answer):
     assert len(recorded) == 4
     for name, entry in recorded.items():
-        done = glve_here(*entry["command"].split(), "--json", home=tmp_path / entry["home"])
         expected = [
             {key: then[key] for key in ("id", "assessment", "views", "findings")}
             | {"sections": {"findings": then["sections"]["findings"]}}
             for then in entry["output"]
         ]
-        assert_holds(json.loads(done.stdout), expected, name, ROUNDING)
+        assert_holds(answer(entry["command"], entry["home"]), expected, name, ROUNDING)
+
+
+def test_its_versions_keep_their_aliases_scores_and_decisions(answer):
+    versions = {alias: version for version in answer("models") for alias in version["aliases"]}
+    champion, candidate = versions["champion"], versions["candidate"]
+    assert (champion["version"], candidate["version"]) == (1, 2)
+    assert [decision["outcome"] for decision in champion["decisions"]] == ["forced"]
+    assert champion["test"]["bleu_4"] > 0 and champion["lineage"] and candidate["reader"]["test"]
+
+
+def test_its_manifests_hold_all_their_studies(tmp_path):
+    paths = sorted(path for path in tmp_path.glob("workspace/manifests/*") if "excluded" not in path.name)
+    assert [len(read_studies(read_manifest(path))) for path in paths] == [60, 100]
+
+
+def test_its_log_is_reviewed_and_its_studies_are_not_logged_again(answer, up, prefect, tmp_path):
+    [stored] = tmp_path.glob("workspace/predictions/*/*.parquet")
+    assert answer("monitor", env=up.env)["n"] == pq.read_metadata(stored).num_rows == 8
+    answer("predict --studies=studies.csv --log")
+    assert list(tmp_path.glob("workspace/predictions/*/*.parquet")) == [stored]
+
+
+def test_its_export_is_imported_with_all_that_it_has_seen(answer, tmp_path):
+    imported = answer("import exported", home="empty")
+    answer(f"export again --model={imported['model_version']}", home="empty")
+    then, now = (json.loads((tmp_path / folder / "seen.json").read_text()) for folder in ("exported", "again"))
+    assert {group["role"]: group["files"] for group in now["groups"] if group["files"]} == then["checksums"]
 
 
 def test_its_reader_is_a_warm_start_for_both_branches(tmp_path):
