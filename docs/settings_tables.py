@@ -7,7 +7,7 @@ from glve_cedt.infra.config.presets import DEFAULT_VARIANT, PAPER_MODEL
 from glve_cedt.infra.config.settings import Section, Settings
 
 PAGE = Path(__file__).with_name("settings.md")
-MARK = "<!-- `make docs` writes all that follows from infra/config/settings.py and presets.py. -->\n"
+MARK = "<!-- `make docs` writes all that follows from the settings classes and the presets. -->\n"
 PRESETS = ("paper", "cpu", "tiny")
 
 
