@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import glve_cedt
-from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom
+from glve_cedt.components.data.datasets.demo import PHANTOM_FINDINGS, draw_phantom
 from glve_cedt.components.evaluation.labeller import stated
 
 

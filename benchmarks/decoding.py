@@ -8,9 +8,9 @@ from baseline.stand_ins import CELLS, STUDIES, TOKENS, random_model
 from baseline.timing import seconds
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from glve_cedt.infra.config.loading import load_settings
-from glve_cedt.models.decoding import beam_search
-from glve_cedt.models.tokens import END
+from glve_cedt.infra.settings_loading import load_settings
+from glve_cedt.models import END
+from glve_cedt.models.cedt import beam_search
 
 OPTIONS = {"beams": 3, "max_tokens": TOKENS, "length_penalty": 0.0}
 

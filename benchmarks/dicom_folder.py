@@ -15,11 +15,11 @@ from baseline.predict_command import command_seconds
 from PIL import Image
 
 import glve_cedt
-from glve_cedt.components.data.datasets.phantoms import draw_phantom
+from glve_cedt.components.data.datasets.demo import draw_phantom
 from glve_cedt.components.data.parallel import in_batches, map_in_threads
-from glve_cedt.components.inference.prepared_batch import PreparedBatch
+from glve_cedt.components.inference.stored_model import PreparedBatch
 from glve_cedt.components.inference.study_images import GivenImage
-from glve_cedt.infra.allocator import keep_freed_memory
+from glve_cedt.infra.machine import keep_freed_memory
 
 FILMS, SIZE, BITS = 128, (2500, 3000), 14
 

@@ -14,13 +14,13 @@ import pandas as pd
 from PIL import Image
 
 import glve_cedt
-from glve_cedt.components.data.ingestion.parsed import ImageFile
+from glve_cedt.components.data.datasets.parsed import ImageFile
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.monitoring.drift import DriftMonitor, Window
 from glve_cedt.components.monitoring.log import PredictionLog, version_of
 from glve_cedt.components.monitoring.logged_studies import LoggedStudies, read_log
-from glve_cedt.components.serving.batch.many_studies import read_each
-from glve_cedt.components.serving.batch.study_list import GivenStudy
+from glve_cedt.components.serving.given_studies import GivenStudy
+from glve_cedt.components.serving.many_studies import read_each
 from glve_cedt.infra.storage.workspace import Workspace
 
 ADULTS, CHANGED, BASELINE, WINDOW, TRIALS = 800, 150, 300, 100, 100

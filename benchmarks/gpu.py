@@ -20,11 +20,11 @@ from baseline.timing import seconds
 
 from glve_cedt.components.training.loader import Batch
 from glve_cedt.components.training.step import OptimiserStep
-from glve_cedt.components.writer.drafting import draft_reports
-from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.components.writer.model import draft_reports
 from glve_cedt.infra.devices import choose_device
+from glve_cedt.infra.settings_loading import load_settings
+from glve_cedt.models import END
 from glve_cedt.models.memory import RelationalMemory
-from glve_cedt.models.tokens import END
 
 WORDS, STEPS = 55, 5
 

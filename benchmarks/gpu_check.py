@@ -15,30 +15,27 @@ import numpy as np
 import torch
 from baseline.phantom_studies import phantom_studies
 
-from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
-from glve_cedt.components.data.ingestion.parsed import ImageFile
+from glve_cedt.components.data.datasets.demo import PHANTOM_FINDINGS
+from glve_cedt.components.data.datasets.parsed import ImageFile
 from glve_cedt.components.inference.predictor import Prediction, Predictor
 from glve_cedt.components.inference.probe import Probe
 from glve_cedt.components.inference.stored_model import StoredModel
+from glve_cedt.components.reader.building import assemble_reader, calibrate_members, join_members
 from glve_cedt.components.reader.ensemble import Ensemble, LocalSpec
-from glve_cedt.components.reader.input_check.model import InputCheck, InputCheckSpec
+from glve_cedt.components.reader.fine_tuning import MemberDesign, fine_tune
+from glve_cedt.components.reader.input_check import InputCheck, InputCheckSpec
+from glve_cedt.components.reader.starting_point import of_cnn
 from glve_cedt.components.reader.targets import left_out_by
-from glve_cedt.components.reader.training.assembly import assemble_reader, calibrate_members, join_members
-from glve_cedt.components.reader.training.fine_tuning import MemberDesign, fine_tune
-from glve_cedt.components.reader.training.starting_point import of_cnn
-from glve_cedt.components.serving.batch.many_studies import read_each
-from glve_cedt.components.serving.batch.study_list import GivenStudy
-from glve_cedt.components.writer.assembly import assemble
-from glve_cedt.components.writer.corpus import read_corpus
-from glve_cedt.components.writer.drafting import Prompt, draft_reports
+from glve_cedt.components.serving.given_studies import GivenStudy
+from glve_cedt.components.serving.many_studies import read_each
 from glve_cedt.components.writer.features import Features
-from glve_cedt.components.writer.model import Writer
-from glve_cedt.components.writer.training import WriterJob, train
-from glve_cedt.infra.config.loading import load_settings
-from glve_cedt.infra.config.settings import Settings
+from glve_cedt.components.writer.model import Prompt, Writer, assemble, draft_reports
+from glve_cedt.components.writer.training import WriterJob, read_corpus, train
 from glve_cedt.infra.devices import device_name, training_device
 from glve_cedt.infra.errors import GlveError
-from glve_cedt.infra.steps.context import Artifact, History, StepContext
+from glve_cedt.infra.settings import Settings
+from glve_cedt.infra.settings_loading import load_settings
+from glve_cedt.infra.steps.folder import Artifact, History, StepContext
 from glve_cedt.infra.storage.files import folder_digest
 from glve_cedt.infra.storage.workspace import Workspace
 

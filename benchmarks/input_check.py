@@ -12,8 +12,8 @@ from PIL import Image, ImageOps
 import glve_cedt
 from glve_cedt.components.data.images.loading import SUFFIXES, load_image, to_square
 from glve_cedt.components.data.parallel import in_batches
-from glve_cedt.components.reader.input_check.model import InputFaults
-from glve_cedt.components.reader.input_check.non_chests import KINDS
+from glve_cedt.components.reader.input_check import InputFaults
+from glve_cedt.components.reader.input_check_fitting import KINDS
 
 CHANGED = 100  # how many films of the first folder are turned and inverted
 

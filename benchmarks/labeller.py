@@ -15,11 +15,11 @@ from statistics import mean
 
 from baseline import DEFAULT_DATA
 
-from glve_cedt.components.data.datasets.iu_reports import read_xml
-from glve_cedt.components.data.ingestion.ingest import ingest
+from glve_cedt.components.data.datasets.iu_xray import read_xml
+from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.records import SPLITS, Study
-from glve_cedt.components.evaluation.metrics.mesh import MESH_FINDINGS, mesh_findings
+from glve_cedt.components.evaluation.clinical import MESH_FINDINGS, mesh_findings
 from glve_cedt.components.text.labeller.labels import label
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.infra.storage.workspace import Workspace

@@ -13,8 +13,8 @@ import numpy as np
 from baseline import DEFAULT_DATA
 from PIL import Image, ImageOps
 
-from glve_cedt.components.data.images.likeness import same_picture_groups, signature
 from glve_cedt.components.data.images.loading import load_image
+from glve_cedt.components.data.images.scan import same_picture_groups, signature
 
 FOLDERS = ("iu-xray/NLMCXR_png", "chestxray14/images", "guangzhou/images")
 SAMPLE = 1000

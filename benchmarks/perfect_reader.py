@@ -10,16 +10,16 @@ import sys
 import numpy as np
 
 import glve_cedt
-from glve_cedt.components.data.ingestion.ingest import ingest
+from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.truth import truth_of
-from glve_cedt.components.evaluation.findings.report_shares import report_shares
-from glve_cedt.components.evaluation.reports.evaluation import compare
-from glve_cedt.components.evaluation.reports.scorer import Method
-from glve_cedt.components.inference.ingested import IngestedStudies
+from glve_cedt.components.evaluation.finding_scores import report_shares
+from glve_cedt.components.evaluation.report_scores import compare
+from glve_cedt.components.evaluation.scorer import Method
+from glve_cedt.components.inference.cached_studies import IngestedStudies
 from glve_cedt.components.inference.prediction import GROUNDED, Prediction, reports_by_id
-from glve_cedt.components.inference.writing import Assessed, grounded_reports
-from glve_cedt.components.reader.states import make_agree
+from glve_cedt.components.inference.predictor import Assessed, grounded_reports
+from glve_cedt.components.reader.assessment import make_agree
 from glve_cedt.infra.storage.workspace import Workspace
 
 

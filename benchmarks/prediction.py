@@ -16,18 +16,18 @@ import pandas as pd
 from baseline.predict_command import command_seconds
 from baseline.stand_ins import random_model
 
-from glve_cedt.components.data.datasets.phantoms import draw_phantom
-from glve_cedt.components.data.ingestion.parsed import ImageFile
+from glve_cedt.components.data.datasets.demo import draw_phantom
+from glve_cedt.components.data.datasets.parsed import ImageFile
 from glve_cedt.components.data.manifest import read_manifest, read_studies
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.inference.predictor import Predictor
-from glve_cedt.components.inference.prepared_batch import PreparedBatch
+from glve_cedt.components.inference.stored_model import PreparedBatch
 from glve_cedt.components.inference.study_images import GivenImage
-from glve_cedt.components.serving.batch.many_studies import BATCH, read_each
-from glve_cedt.components.serving.batch.study_list import GivenStudy, Studies
-from glve_cedt.infra.allocator import keep_freed_memory
-from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.components.serving.given_studies import GivenStudy, Studies
+from glve_cedt.components.serving.many_studies import BATCH, read_each
+from glve_cedt.infra.machine import keep_freed_memory
+from glve_cedt.infra.settings_loading import load_settings
 
 PHANTOMS, SIDE = 96, 1024
 

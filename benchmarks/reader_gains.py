@@ -12,17 +12,16 @@ import numpy as np
 import torch
 
 import glve_cedt
-from glve_cedt.components.data.ingestion.ingest import ingest
+from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.bootstrap import Difference
-from glve_cedt.components.evaluation.findings.comparison import compare_findings
-from glve_cedt.components.evaluation.findings.estimates import Estimator
-from glve_cedt.components.evaluation.findings.scores import FindingScorer
-from glve_cedt.components.inference.ingested import read_and_write
+from glve_cedt.components.evaluation.bootstrap import Difference, Estimator
+from glve_cedt.components.evaluation.comparison import compare_findings
+from glve_cedt.components.evaluation.finding_scores import FindingScorer
+from glve_cedt.components.inference.cached_studies import read_and_write
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
-from glve_cedt.components.training.images import StudyImages
+from glve_cedt.components.training.loader import StudyImages
 from glve_cedt.components.writer.pretraining_scores import centred, covers
 from glve_cedt.infra.storage.workspace import Workspace
 

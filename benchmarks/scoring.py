@@ -14,8 +14,8 @@ from pathlib import Path
 
 from baseline import DEFAULT_DATA
 
-from glve_cedt.components.data.tables.report_files import read_references
-from glve_cedt.components.data.tables.report_output import write_reports
+from glve_cedt.components.data.report_files import read_references
+from glve_cedt.components.data.table_io import write_reports
 
 WITHOUT_METEOR = "bleu,rouge,cider,clinical,diversity"
 

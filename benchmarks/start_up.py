@@ -11,10 +11,10 @@ from baseline.stand_ins import random_model
 from baseline.timing import seconds
 
 import glve_cedt
-from glve_cedt.components.data.datasets.phantoms import draw_phantom
+from glve_cedt.components.data.datasets.demo import draw_phantom
 from glve_cedt.components.data.records import VIEWS
-from glve_cedt.infra.config.loading import load_settings
-from glve_cedt.models.tokens import END
+from glve_cedt.infra.settings_loading import load_settings
+from glve_cedt.models import END
 
 SIDE = 1024
 

@@ -18,13 +18,13 @@ import psutil
 from baseline.stand_ins import stand_in_studies
 
 from glve_cedt.components.reader.ensemble import LocalSpec
-from glve_cedt.components.reader.training.fine_tuning import MemberDesign, fine_tune
-from glve_cedt.components.reader.training.starting_point import of_cnn
+from glve_cedt.components.reader.fine_tuning import MemberDesign, fine_tune
+from glve_cedt.components.reader.starting_point import of_cnn
 from glve_cedt.components.training import checkpoints
 from glve_cedt.components.writer.training import train
-from glve_cedt.infra.config.loading import load_settings
-from glve_cedt.infra.steps.context import StepContext
-from glve_cedt.infra.steps.identity import StepIdentity
+from glve_cedt.infra.settings_loading import load_settings
+from glve_cedt.infra.steps.folder import StepContext
+from glve_cedt.infra.steps.provenance import StepIdentity
 from glve_cedt.infra.storage.workspace import Workspace
 
 COUNTS = (2_000, 200_000)

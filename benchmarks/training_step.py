@@ -13,7 +13,7 @@ from baseline.timing import seconds
 from torch.nn import functional as F
 
 from glve_cedt.components.training.step import OptimiserStep, mixed_precision
-from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.infra.settings_loading import load_settings
 from glve_cedt.models.memory import RelationalMemory
 
 CPU = torch.device("cpu")

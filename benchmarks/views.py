@@ -14,15 +14,14 @@ from baseline import DEFAULT_DATA
 from baseline.view_fitting import fit
 from PIL import Image, ImageOps
 
-from glve_cedt.components.data.datasets.iu_reports import read_annotation, study_number
-from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom
+from glve_cedt.components.data.datasets.demo import PHANTOM_FINDINGS, draw_phantom
+from glve_cedt.components.data.datasets.iu_xray import read_annotation, study_number
+from glve_cedt.components.data.datasets.listing import image_stem
 from glve_cedt.components.data.images.loading import load_image
-from glve_cedt.components.data.images.view_classifier import TRIM_SIZE, lateral_odds, thumbnail
-from glve_cedt.components.data.images.views import DOUBT
-from glve_cedt.components.data.ingestion.listing import image_stem
+from glve_cedt.components.data.images.views import DOUBT, TRIM_SIZE, lateral_odds, thumbnail
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.data.splits import hash_split
-from glve_cedt.components.data.tables.table import read_table
+from glve_cedt.components.data.table_io import read_table
 
 Example = tuple[Image.Image, bool]  # an image, and whether it is lateral
 

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from glve_cedt.infra.config.loading import flatten, load_settings
-from glve_cedt.infra.config.presets import DEFAULT_VARIANT, PAPER_MODEL
-from glve_cedt.infra.config.settings import Section, Settings
+from glve_cedt.infra.settings import DEFAULT_VARIANT, PAPER_MODEL, Section, Settings
+from glve_cedt.infra.settings_loading import flatten, load_settings
 
 PAGE = Path(__file__).with_name("settings.md")
 MARK = "<!-- `make docs` writes all that follows from the settings classes and the presets. -->\n"

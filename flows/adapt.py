@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from prefect.client.schemas.objects import State
 
-from glve_cedt.components.release.site_studies import divide
+from glve_cedt.components.release.audited import divide
 from glve_cedt.components.text.wording import counted
-from glve_cedt.flows.runtime.form import pipeline_flow
 from glve_cedt.flows.runtime.plan import plan_adaptation
 from glve_cedt.flows.runtime.request import A_MODEL, SOURCES, Request
 from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.supervision import pipeline_flow
 from glve_cedt.flows.tasks.adapting import (
     AdaptOutcome,
     adapt_to_site,
@@ -20,9 +20,9 @@ from glve_cedt.flows.tasks.adapting import (
     with_page,
 )
 from glve_cedt.flows.tasks.data import ingest_for_a_model, validate
-from glve_cedt.flows.tasks.links import announce
+from glve_cedt.flows.tasks.page import announce
 from glve_cedt.flows.tasks.release import final_state, gate
-from glve_cedt.infra.config.loading import flatten
+from glve_cedt.infra.settings_loading import flatten
 
 log = logging.getLogger(__name__)
 

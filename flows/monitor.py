@@ -8,31 +8,25 @@ from typing import Any
 from prefect.client.schemas.objects import State
 from prefect.states import Completed
 
-from glve_cedt.components.data.tables.report_output import write_csv
+from glve_cedt.components.data.table_io import write_csv
 from glve_cedt.components.inference.predictor import Predictor
-from glve_cedt.components.monitoring.agreement import GROUPED_BY
-from glve_cedt.components.monitoring.disagreements import Disagreement
+from glve_cedt.components.monitoring.agreement import GROUPED_BY, Disagreement, join_reports
 from glve_cedt.components.monitoring.log import PredictionLog, version_of
 from glve_cedt.components.monitoring.logged_studies import read_log
 from glve_cedt.components.monitoring.notes import baseline_rows, recent_drops
 from glve_cedt.components.monitoring.review import Review, review
-from glve_cedt.components.monitoring.signed_reports import join_reports
 from glve_cedt.components.release.references import is_folder, open_model
 from glve_cedt.components.reporting.account import Account
-from glve_cedt.components.reporting.monitor import drops_sentence, review_account
-from glve_cedt.components.reporting.page.records import Heading
-from glve_cedt.flows.runtime.data import Data
-from glve_cedt.flows.runtime.form import pipeline_flow
+from glve_cedt.components.reporting.page_content import Heading
+from glve_cedt.components.reporting.review_account import drops_sentence, review_account
 from glve_cedt.flows.runtime.plan import plan_use
 from glve_cedt.flows.runtime.request import A_MODEL, MONITOR, Request
-from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.runtime.task import task
-from glve_cedt.flows.tasks.links import announce
-from glve_cedt.flows.tasks.page import store_page
-from glve_cedt.infra.config.loading import flatten
-from glve_cedt.infra.config.names import one_of
-from glve_cedt.infra.errors import InputError
+from glve_cedt.flows.runtime.session import Data, Session
+from glve_cedt.flows.runtime.supervision import pipeline_flow, task
+from glve_cedt.flows.tasks.page import announce, store_page
+from glve_cedt.infra.errors import InputError, one_of
 from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.settings_loading import flatten
 from glve_cedt.infra.storage.files import digest
 
 NO_LOG = "Nothing is logged yet. Run `glve listen`, or pass --log to `glve predict` or `glve serve`."
@@ -105,7 +99,7 @@ def review_log(
 
 
 def record(session: Session, run: Run, predictor: Predictor, found: Review) -> MonitorOutcome:
-    from glve_cedt.components.reporting.page.render import render_review  # Matplotlib is slow to import
+    from glve_cedt.components.reporting.page import render_review  # Matplotlib is slow to import
 
     account = review_account(found)
     heading = Heading(f"Monitoring {predictor.name}", predictor.name, run.id, predictor.synthetic)

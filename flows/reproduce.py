@@ -1,4 +1,4 @@
-"""`reproduce`: the paper's seven variants across seeds, and its three tables."""
+"""`reproduce`: the paper's seven variants across seeds, its three tables, and a verdict on each of its claims."""
 
 import logging
 from collections import Counter
@@ -6,30 +6,28 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from glve_cedt.components.evaluation.reports.claims import ClaimVerdict
+from glve_cedt.components.evaluation.comparison import ClaimVerdict, judge_claims
+from glve_cedt.components.evaluation.scorer import Method, Scorer
+from glve_cedt.components.inference.prediction import CONVENTIONAL, reports_by_id
+from glve_cedt.components.reporting.paper import claims_markdown, write_tables
 from glve_cedt.components.text.wording import counted
 from glve_cedt.flows.costing.estimate import estimate
-from glve_cedt.flows.runtime.data import Data
-from glve_cedt.flows.runtime.form import pipeline_flow
 from glve_cedt.flows.runtime.plan import plan_reproduction
 from glve_cedt.flows.runtime.request import SOURCES, VARIANTS, Request
-from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.runtime.status import duration
+from glve_cedt.flows.runtime.supervision import pipeline_flow, task
 from glve_cedt.flows.runtime.workers import dask_workers
 from glve_cedt.flows.tasks.data import for_training, given_or_demo, ingest_sources, validate
-from glve_cedt.flows.tasks.links import announce
-from glve_cedt.flows.tasks.outcome import Outcome
-from glve_cedt.flows.tasks.pretraining import Extractor, pretrain
+from glve_cedt.flows.tasks.page import announce
+from glve_cedt.flows.tasks.pretraining import Extractor, image_sides, pretrain
 from glve_cedt.flows.tasks.release import Fitted, register, register_extractor
-from glve_cedt.flows.tasks.seed_jobs import submit_seeds
-from glve_cedt.flows.tasks.summary import summarise
-from glve_cedt.flows.tasks.tables import judge, tabulate
-from glve_cedt.flows.tasks.warm_start import image_sides
-from glve_cedt.flows.tasks.writer import fit_seed
-from glve_cedt.infra.config.presets import PAPER_MODEL, PAPER_VARIANTS
-from glve_cedt.infra.config.settings import Settings
-from glve_cedt.infra.mlflow.names import REPRODUCE
+from glve_cedt.flows.tasks.summary import Outcome, summarise
+from glve_cedt.flows.tasks.writer import fit_seed, submit_seeds
+from glve_cedt.infra.mlflow.registry import REPRODUCE
 from glve_cedt.infra.mlflow.tracking import Run
+from glve_cedt.infra.settings import PAPER_MODEL, PAPER_VARIANTS, Settings
+from glve_cedt.infra.storage.files import atomic
 
 log = logging.getLogger(__name__)
 
@@ -91,3 +89,41 @@ def train_variants(
                 fitted = Fitted(extractor, None, scored)
                 outcomes[variant] = summarise(session, run, data, fitted, register(session, run, data, fitted))
     return outcomes
+
+
+CLAIMS = "claims.md"
+
+
+@task(name="judge the paper's claims")
+def judge(session: Session, data: Data, outcomes: dict[str, Outcome]) -> list[ClaimVerdict]:
+    settings, split = session.settings.evaluate, session.splits[-1]
+    method = Method(settings.protocol, ("bleu", "clinical"), session.lexicon, resamples=settings.resamples)
+    reports = {
+        variant: [reports_by_id(seed.predictions[split][CONVENTIONAL]) for seed in outcome.fitted.seeds]
+        for variant, outcome in outcomes.items()
+    }
+    return judge_claims(reports, Scorer(data.studies(), split, method))
+
+
+@task(name="write the paper's tables")
+def tabulate(
+    session: Session, run: Run, data: Data, outcomes: dict[str, Outcome], claims: list[ClaimVerdict]
+) -> list[Path]:
+    notes = [f"Ours is the {session.settings.preset} preset."]
+    if not session.settings.evaluate.test:
+        notes.append("Its scores are for the validation split, and don't compare with the published ones.")
+    if data.synthetic:
+        notes.append("It ran on synthetic phantoms, so its scores don't compare with the published ones.")
+    elif not data.reports.published_split:
+        notes.append("Its split is not the published one, so its scores don't compare with the published ones.")
+    summaries = {variant: outcome.writers.shown for variant, outcome in outcomes.items() if outcome.writers}
+    if failed := [f"{variant}, seed {seed}" for variant, summary in summaries.items() for seed in summary.outliers]:
+        notes.append(f"The means include seeds that seem not to have trained: {'; '.join(failed)}.")
+    folder = session.workspace.reports / run.id / "tables"
+    tables = write_tables(summaries, folder, " ".join(notes))
+    if claims:
+        tables.append(folder / CLAIMS)
+        with atomic(tables[-1]) as partial:
+            partial.write_text(claims_markdown(claims, len(session.settings.seeds), " ".join(notes)), encoding="utf-8")
+    run.log_folder("tables", folder)
+    return tables

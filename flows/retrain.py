@@ -2,27 +2,38 @@
 
 import logging
 from functools import partial
+from itertools import compress
 
 from prefect.client.schemas.objects import State
 from prefect.states import Completed
 
+from glve_cedt.components.release.audited import Audited, studies_to_adapt_again
+from glve_cedt.components.release.lineage import ADAPTED, Lineage
+from glve_cedt.components.release.references import current_aliases
+from glve_cedt.components.release.seen import Seen, manifest_at
 from glve_cedt.flows.costing.estimate import within_hours
-from glve_cedt.flows.runtime.form import pipeline_flow
 from glve_cedt.flows.runtime.plan import check_releasable, for_sources, plan_settings
-from glve_cedt.flows.runtime.request import SOURCES, Request
+from glve_cedt.flows.runtime.request import PASS_STUDIES, SOURCES, Request
 from glve_cedt.flows.runtime.resources import check_machine
-from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.runtime.sources import PASS_STUDIES
-from glve_cedt.flows.tasks.champion import adapted_like_the_champion, keeping_back_for_the_gate
+from glve_cedt.flows.runtime.session import Data, Session
+from glve_cedt.flows.runtime.supervision import pipeline_flow
+from glve_cedt.flows.tasks.adapting import adapt_to_site, finding_settings, with_page
 from glve_cedt.flows.tasks.data import for_training, ingest_sources, last_training, report_changes, validate
-from glve_cedt.flows.tasks.links import announce
-from glve_cedt.flows.tasks.pretraining import is_pretrained, pretrains, registered_extractor
+from glve_cedt.flows.tasks.page import announce
+from glve_cedt.flows.tasks.pretraining import (
+    image_sides,
+    is_pretrained,
+    knowing_the_parent,
+    pretrains,
+    registered_extractor,
+)
 from glve_cedt.flows.tasks.release import final_state
-from glve_cedt.flows.tasks.warm_start import image_sides, knowing_the_parent
 from glve_cedt.flows.train import fit, release
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.mlflow.registry import MODEL, Version
+from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.storage.files import digest
-from glve_cedt.infra.storage.locks import exclusive
+from glve_cedt.infra.storage.workspace import exclusive
 
 UNCHANGED = "These data and settings have been through the gate already: nothing to train."
 
@@ -65,3 +76,36 @@ def retrain(request: Request) -> State:
             adapt = partial(adapted_like_the_champion, session, run, request)
             decision = release(session, run, data, fitted, promote=True, prepare=adapt).decision
     return final_state(decision, decision)
+
+
+def keeping_back_for_the_gate(session: Session, data: Data) -> Data:
+    """The gate judges on the champion's studies too, so their patients stay out of training."""
+    champion = _champion(session, session.registered_name(MODEL, data))
+    studies = data.to_learn_from(with_labels=True)
+    released_on = Seen.of(session.registry, champion).released_on if champion else Seen()
+    patients = {study.person for study in compress(studies, released_on.among(studies, session.workspace))}
+    return data.keeping_back(session.settings.gate.reserve, patients)
+
+
+def adapted_like_the_champion(session: Session, run: Run, request: Request, trained: Version) -> Version:
+    """If the champion is adapted, the new version adapted on the same studies. Otherwise, that version itself."""
+    version = _champion(session, trained.name)
+    if not (version and Lineage.of(version).origin == ADAPTED and Lineage.of(trained).has_reader):
+        return trained
+    champion, parent = (Audited.of(session.registry, model) for model in (version, trained))
+    site = studies_to_adapt_again(champion.seen, parent.seen, session.workspace)
+    if not site:
+        log.info("%s has learned from the site that %s is adapted to, so it is not adapted.", trained, version)
+        return trained
+    log.info("%s is adapted to a site, so %s is adapted to it too.", version, trained)
+    group = champion.seen.own.groups[0]
+    data = Data(group.sources, (manifest_at(group.manifest, session.workspace),), None, ())
+    findings = finding_settings(champion, request, session.settings.findings)
+    with run.child("adaptation") as child:
+        outcome = adapt_to_site(session, child, data, parent, trained, site, findings)
+        return with_page(session, child, data, outcome).version
+
+
+def _champion(session: Session, name: str) -> Version | None:
+    number = current_aliases(session.registry, name).get("champion")
+    return session.registry.version(name, number) if number else None

@@ -4,17 +4,15 @@ from prefect.client.schemas.objects import State
 
 from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.release.references import find_version
-from glve_cedt.flows.runtime.form import pipeline_flow
 from glve_cedt.flows.runtime.plan import plan_settings
 from glve_cedt.flows.runtime.request import SOURCES, Request
 from glve_cedt.flows.runtime.resources import check_machine
 from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.runtime.supervision import name_flow_run
+from glve_cedt.flows.runtime.supervision import name_flow_run, pipeline_flow
 from glve_cedt.flows.tasks.data import given_or_demo, ingest_sources, validate
-from glve_cedt.flows.tasks.links import announce
-from glve_cedt.flows.tasks.pretraining import can_be_pretrained, pretrain
+from glve_cedt.flows.tasks.page import announce
+from glve_cedt.flows.tasks.pretraining import can_be_pretrained, image_sides, pretrain
 from glve_cedt.flows.tasks.release import final_state, gate, register_extractor
-from glve_cedt.flows.tasks.warm_start import image_sides
 from glve_cedt.infra.errors import InputError
 
 

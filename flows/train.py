@@ -5,28 +5,21 @@ from dataclasses import replace
 
 from prefect.client.schemas.objects import State
 
-from glve_cedt.components.reporting.markdown import as_plain_text
-from glve_cedt.flows.costing.estimate import begin, within_hours
-from glve_cedt.flows.costing.opening import ingest_for_training
+from glve_cedt.components.reporting.account import as_plain_text
+from glve_cedt.flows.costing.estimate import begin, ingest_for_training, within_hours
 from glve_cedt.flows.runtime import stages
-from glve_cedt.flows.runtime.data import Data
-from glve_cedt.flows.runtime.form import pipeline_flow
 from glve_cedt.flows.runtime.plan import plan_training
 from glve_cedt.flows.runtime.request import Request
-from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.session import Data, Session
+from glve_cedt.flows.runtime.supervision import pipeline_flow
 from glve_cedt.flows.runtime.workers import dask_workers
 from glve_cedt.flows.tasks.data import for_training, given_or_demo, validate
-from glve_cedt.flows.tasks.links import announce
-from glve_cedt.flows.tasks.members import member_recipe, train_on_workers
-from glve_cedt.flows.tasks.outcome import Outcome
-from glve_cedt.flows.tasks.pretraining import Extractor, pretrain_if_wanted
-from glve_cedt.flows.tasks.reader import calibrate_reader, train_reader
+from glve_cedt.flows.tasks.page import announce
+from glve_cedt.flows.tasks.pretraining import Extractor, knowing_the_parent, pretrain_if_wanted
+from glve_cedt.flows.tasks.reader import calibrate_reader, member_recipe, score_reader, train_on_workers, train_reader
 from glve_cedt.flows.tasks.release import Fitted, final_state, gate, register, warn_if_too_small_for_the_gate
-from glve_cedt.flows.tasks.scoring import score_reader
-from glve_cedt.flows.tasks.seed_jobs import submit_seeds
-from glve_cedt.flows.tasks.summary import summarise
-from glve_cedt.flows.tasks.warm_start import knowing_the_parent
-from glve_cedt.flows.tasks.writer import fit_seed
+from glve_cedt.flows.tasks.summary import Outcome, summarise
+from glve_cedt.flows.tasks.writer import fit_seed, submit_seeds
 from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
 

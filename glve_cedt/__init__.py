@@ -8,17 +8,17 @@ from glve_cedt.infra.machine import let_idle_threads_sleep
 from glve_cedt.infra.privacy import keep_loopback_from_proxies, turn_off_telemetry
 
 if TYPE_CHECKING:
-    from glve_cedt.components.evaluation.reports.scoring import score
+    from glve_cedt.components.evaluation.scoring import score
     from glve_cedt.components.experiments.loaded import load
-    from glve_cedt.components.experiments.results import results
+    from glve_cedt.components.experiments.systems import results
 
 __version__ = "0.1.0"
 __all__ = ["GlveError", "InputError", "load", "results", "score"]
 
 _HOMES = {
     "load": "components.experiments.loaded",
-    "results": "components.experiments.results",
-    "score": "components.evaluation.reports.scoring",
+    "results": "components.experiments.systems",
+    "score": "components.evaluation.scoring",
 }
 
 # Every entry point passes here before it imports a library that reads these variables.

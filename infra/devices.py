@@ -9,8 +9,8 @@ from functools import cache
 
 import torch
 
-from glve_cedt.infra.config.settings import DEVICE_NAMES
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.settings import DEVICE_NAMES
 
 NEEDS = "PyTorch's default build needs NVIDIA's driver 580 or later, and a card from Turing on"
 

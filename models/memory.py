@@ -2,14 +2,24 @@
 
 The memory depends on the words alone, not on the decoder's layers. So it runs first, and the corrections of all
 the decoder's norms come from two batched products.
+
+Training uses `run_memory`, whose gradient is written out. Autograd takes 75 operations for each word, most of them to
+add up the weights' gradients. Here a word takes 32: only what depends on the word before is in the loops, and each
+weight's gradient is one product over all words. `RelationalMemory.word_by_word` is the definition, and a test holds
+the two equal.
+
+There are T words, N reports, S slots and H heads. The rows of a memory are its S × N slots, slot by slot.
 """
+
+from collections.abc import Iterable, Iterator
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from glve_cedt.models.attention import Attention
-from glve_cedt.models.memory_recurrence import run_memory
+from glve_cedt.models.layers import Attention
 
 
 class RelationalMemory(nn.Module):
@@ -107,3 +117,175 @@ class ConditionalLayerNorm(nn.Module):
     def forward(self, x: Tensor, correction: tuple[Tensor, Tensor]) -> Tensor:
         delta_gamma, delta_beta = correction
         return torch.addcmul(self.beta + delta_beta, self.gamma + delta_gamma, F.layer_norm(x, x.shape[-1:]))
+
+
+Tensors = dict[str, Tensor]
+
+
+def run_memory(**inputs: Tensor) -> Tensor:
+    """Returns the memory after each word, [T, S, N, width]. Weights are [in, out], and the inputs are:
+
+    - `first` [S, N, width]: the memory before the first word;
+    - `project`, `project_bias`: to queries, keys and values, head by head, with the queries scaled;
+    - `projected_words` [T, N, 3 × width]: the words by the same projection;
+    - `kept` [T, N × H, S, S + 1]: what dropout multiplies the attention by;
+    - `out`, `hidden` and `mlp`, each with its `_bias`: the attention's last layer, and the MLP's two;
+    - `gate`, and `word_gates` [T, N, 2 × width]: the memory's part of the gates, and the words' with both biases.
+    """
+    return _Recurrence.apply(tuple(inputs), *inputs.values())
+
+
+class _Recurrence(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, names: tuple[str, ...], *values: Tensor) -> Tensor:
+        inputs = dict(zip(names, values, strict=True))
+        trace = _forward(inputs)
+        context.inputs, context.saved = names, (*names, *trace)
+        context.save_for_backward(*values, *trace.values())
+        return trace["memory"][1:].unflatten(1, inputs["first"].shape[:2])
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        gradients = _backward(dict(zip(context.saved, context.saved_tensors, strict=True)) | {"gradient": gradient})
+        return None, *map(gradients.get, context.inputs)
+
+
+def _forward(inputs: Tensors) -> Tensors:
+    """Returns every word's intermediate values."""
+    given = SimpleNamespace(**inputs)
+    slots, reports, width = given.first.shape
+    words = len(given.kept)
+    rows = slots * reports
+    memory = given.first.flatten(0, 1).repeat(words + 1, 1, 1)
+    projected = torch.cat([given.project_bias.expand(words, rows, -1), given.projected_words], dim=1)
+    trace = {"proposal": given.out_bias.repeat(words, rows, 1), "gates": given.word_gates.repeat(1, slots, 1)}
+    layers = ("attended", "first_layer", "second_layer", "candidate", "squashed")
+    trace.update(zip(layers, memory.new_empty(len(layers), words, rows, width), strict=True))
+    trace["attention"], trace["dropped"] = memory.new_empty(2, *given.kept.shape)
+    queries, keys, values = _queries_keys_values(projected, given.kept)
+    for word in _by_word(
+        **trace,
+        before=memory[:-1],
+        after=memory[1:],
+        projected=projected[:, :rows],
+        queries=queries,
+        keys=keys.mT,
+        values=values,
+        kept=given.kept,
+        heads=_by_head(trace["attended"], slots, given.kept),
+        input_gate=trace["gates"][..., :width],
+        forget_gate=trace["gates"][..., width:],
+    ):
+        word.projected.addmm_(word.before, given.project)
+        torch.softmax(torch.bmm(word.queries, word.keys), dim=2, out=word.attention)
+        torch.bmm(torch.mul(word.attention, word.kept, out=word.dropped), word.values, out=word.heads)
+        word.proposal.addmm_(word.attended, given.out).add_(word.before)
+        torch.addmm(given.hidden_bias, word.proposal, given.hidden, out=word.first_layer).relu_()
+        torch.addmm(given.mlp_bias, word.first_layer, given.mlp, out=word.second_layer).relu_()
+        torch.add(word.proposal, word.second_layer, out=word.candidate).tanh_()
+        word.gates.addmm_(torch.tanh(word.before, out=word.squashed), given.gate).sigmoid_()
+        torch.mul(word.forget_gate, word.before, out=word.after).addcmul_(word.input_gate, word.candidate)
+    return trace | {"memory": memory, "projected": projected}
+
+
+def _backward(saved: Tensors) -> Tensors:
+    """Returns the inputs' gradients. A name with `d_` is the gradient at that value, before any activation."""
+    known = SimpleNamespace(**saved)
+    slots, reports, _ = known.first.shape
+    before = known.memory[:-1]
+    rows = slots * reports
+    input_gate, forget_gate = known.gates.chunk(2, dim=2)
+    to_candidate = input_gate * (1 - known.candidate**2)
+    slopes = torch.stack(  # of the next memory, element by element
+        [
+            known.candidate * input_gate * (1 - input_gate),
+            before * forget_gate * (1 - forget_gate),
+            to_candidate * (known.second_layer > 0),
+            to_candidate,
+            forget_gate,
+        ],
+        dim=2,
+    )
+    queries, keys, values = _queries_keys_values(known.projected, known.kept)
+    mean_value = known.dropped @ values
+    through_softmax = (  # [T, S, N × H, S + 1, size]: each score's gradient is a product with the attended value's
+        known.dropped.unsqueeze(4) * values.unsqueeze(2) - known.attention.unsqueeze(4) * mean_value.unsqueeze(3)
+    ).transpose(1, 2)
+
+    d_slopes, d_projected = torch.zeros_like(slopes), torch.zeros_like(known.projected)
+    d_gates = d_slopes[:, :, :2].flatten(2)
+    d_second_layer, d_proposal, d_before = d_slopes[:, :, 2:].unbind(2)
+    from_decoder = known.gradient.flatten(1, 2)
+    d_before[1:] = from_decoder[:-1]
+    d_first_layer, d_attended = before.new_empty(2, *before.shape)
+    d_scores = before.new_empty(through_softmax.shape[:4])
+    d_queries, d_keys, d_values = _queries_keys_values(d_projected, known.kept)
+    mlp, hidden, out, project, gate = (saved[name].T for name in ("mlp", "hidden", "out", "project", "gate"))
+    words = _by_word(
+        slopes=slopes,
+        active=known.first_layer > 0,
+        through_softmax=through_softmax.flatten(1, 2),
+        through_squashing=1 - known.squashed**2,
+        queries=queries,
+        keys=keys,
+        dropped=known.dropped.mT,
+        d_before=d_before,
+        d_after=[*d_before[1:].unsqueeze(2), from_decoder[-1].unsqueeze(1)],
+        d_slopes=d_slopes,
+        d_gates=d_gates,
+        d_second_layer=d_second_layer,
+        d_first_layer=d_first_layer,
+        d_proposal=d_proposal,
+        d_attended=d_attended,
+        d_heads=_by_head(d_attended, slots, known.kept),
+        d_head_columns=d_attended.view(len(before), -1, values.shape[3], 1),
+        d_score_columns=d_scores.flatten(1, 2).unsqueeze(3),
+        d_scores=d_scores.transpose(1, 2),
+        d_queries=d_queries,
+        d_keys=d_keys,
+        d_values=d_values,
+        d_projected=d_projected[:, :rows],
+    )
+    for word in reversed(list(words)):
+        word.d_slopes.addcmul_(word.d_after, word.slopes)
+        torch.mm(word.d_second_layer, mlp, out=word.d_first_layer).mul_(word.active)
+        torch.mm(word.d_proposal.addmm_(word.d_first_layer, hidden), out, out=word.d_attended)
+        torch.bmm(word.dropped, word.d_heads, out=word.d_values)
+        torch.bmm(word.through_softmax, word.d_head_columns, out=word.d_score_columns)
+        torch.bmm(word.d_scores, word.keys, out=word.d_queries)
+        torch.bmm(word.d_scores.mT, word.queries, out=word.d_keys)
+        word.d_before.addmm_(word.d_projected, project).add_(word.d_proposal)
+        word.d_before.addcmul_(word.d_gates @ gate, word.through_squashing)
+
+    gradients = {
+        "first": d_before[0].unflatten(0, (slots, reports)),
+        "projected_words": d_projected[:, rows:],
+        "word_gates": d_gates.unflatten(1, (slots, reports)).sum(dim=1),
+    }
+    for name, x, d_y in [
+        ("project", before, d_projected[:, :rows]),
+        ("out", known.attended, d_proposal),
+        ("hidden", known.proposal, d_first_layer),
+        ("mlp", known.first_layer, d_second_layer),
+        ("gate", known.squashed, d_gates),
+    ]:
+        gradients[name] = (d_y.flatten(0, 1).T @ x.flatten(0, 1)).T  # in the layout of a Linear's weight
+        if name != "gate":
+            gradients[f"{name}_bias"] = d_y.sum(dim=(0, 1))
+    return gradients
+
+
+def _by_word(**tensors: Iterable[Tensor]) -> Iterator[SimpleNamespace]:
+    """Yields each word's part of each [T, ...] tensor."""
+    return (SimpleNamespace(**dict(zip(tensors, parts, strict=True))) for parts in zip(*tensors.values(), strict=True))
+
+
+def _by_head(rows: Tensor, slots: int, kept: Tensor) -> Tensor:
+    """Views [T, slots × N, H × size] as [T, N × H, slots, size]."""
+    return rows.view(len(rows), slots, kept.shape[1], -1).transpose(1, 2)
+
+
+def _queries_keys_values(projected: Tensor, kept: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The last slot is the word, which has a key and a value but no query."""
+    queries, keys, values = _by_head(projected, kept.shape[3], kept).chunk(3, dim=3)
+    return queries[:, :, :-1], keys, values

@@ -18,9 +18,9 @@ from hypothesis import settings
 
 import glve_cedt  # noqa: F401  (turns telemetry off before any library is imported)
 from glve_cedt.flows.cli.main import main
-from glve_cedt.infra.allocator import keep_freed_memory
-from glve_cedt.infra.mlflow import client
-from glve_cedt.infra.steps.context import StepContext
+from glve_cedt.infra.machine import keep_freed_memory
+from glve_cedt.infra.mlflow import tracking as client
+from glve_cedt.infra.steps.folder import StepContext
 from glve_cedt.infra.storage.workspace import Workspace
 
 # As the command line does.

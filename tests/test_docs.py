@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from glve_cedt.infra.config.loading import KEYS
+from glve_cedt.infra.settings_loading import KEYS
 
 CHECKOUT = Path(__file__).parents[1]
 PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted(CHECKOUT.glob("docs/*.md"))]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom, phantom_report
+from glve_cedt.components.data.datasets.demo import PHANTOM_FINDINGS, draw_phantom, phantom_report
 from glve_cedt.components.data.splits import hash_split
 from glve_cedt.components.text.labeller.labels import FINDINGS
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom, phantom_report
+from glve_cedt.components.data.datasets.demo import PHANTOM_FINDINGS, draw_phantom, phantom_report
 from glve_cedt.components.data.records import VIEWS, ImageRef, Study
 from glve_cedt.infra.storage.files import sha256
 

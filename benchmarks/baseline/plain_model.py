@@ -4,9 +4,8 @@ import copy
 
 from torch import Tensor, nn
 
-from glve_cedt.models.attention import Attention, KeysValues, unfused_attention
 from glve_cedt.models.cedt import Cedt
-from glve_cedt.models.dropout import Dropout
+from glve_cedt.models.layers import Attention, Dropout, KeysValues, unfused_attention
 from glve_cedt.models.memory import NormCorrections
 
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from glve_cedt.models import END, START, UNKNOWN
 from glve_cedt.models.cedt import Cedt
-from glve_cedt.models.tokens import END, START, UNKNOWN
 
 
 @torch.no_grad()

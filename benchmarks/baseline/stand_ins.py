@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from glve_cedt.components.data.images.pixels import Pixels
+from glve_cedt.components.data.images.scan import Pixels
 from glve_cedt.components.data.records import VIEWS, ImageRef, Study
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.components.writer.training import WriterJob
-from glve_cedt.infra.config.settings import Settings
+from glve_cedt.infra.settings import Settings
 from glve_cedt.infra.storage.workspace import Workspace
 
 WORDS = [f"word{number}" for number in range(757)]  # as many as IU X-ray has

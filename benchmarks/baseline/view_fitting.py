@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 from safetensors.torch import save_file
 from torch import nn
 
-from glve_cedt.components.data.images import view_classifier as classifier
+from glve_cedt.components.data.images import views as classifier
 
 COPIES = 30
 EPOCHS = 12

@@ -1,9 +1,13 @@
-"""A reader's description for a site: each finding recalibrated, refitted, kept or given up, by the evidence there."""
+"""A reader's description for a site: each finding recalibrated, refitted, kept or given up, by the evidence there.
+
+A finding's head is refitted on the reader's frozen features only where cross-validation shows a clear gain.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,24 +22,28 @@ from glve_cedt.components.adaptation.adjustment import (
     WORSE_HERE,
     Adjustment,
 )
-from glve_cedt.components.adaptation.heads import refit
-from glve_cedt.components.data.labels import ABSENT
-from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.tables.attributes import ADULT
+from glve_cedt.components.data.cells import ADULT
+from glve_cedt.components.data.records import ABSENT, Study
 from glve_cedt.components.data.truth import NO_FINDING, truth_of
-from glve_cedt.components.evaluation.bootstrap import numbered
-from glve_cedt.components.reader.assessment import Calibration, Rule
-from glve_cedt.components.reader.auroc import auroc, standard_error
-from glve_cedt.components.reader.bounds import withholding_broken
-from glve_cedt.components.reader.calibration import CLEARLY, MIN_POSITIVES, TOO_FEW, Sample, fit_rule
-from glve_cedt.components.reader.description import ReaderDescription
+from glve_cedt.components.evaluation.bootstrap import Estimator, numbered
+from glve_cedt.components.reader.assessment import Calibration, Rule, SiteHead
+from glve_cedt.components.reader.building import known_ages
+from glve_cedt.components.reader.calibration import (
+    CLEARLY,
+    MIN_POSITIVES,
+    TOO_FEW,
+    Sample,
+    fit_rule,
+    withholding_broken,
+)
+from glve_cedt.components.reader.description import ReaderDescription, compact, nearest_profile, profiles, reader_folder
+from glve_cedt.components.reader.logits import VIEW_SETS, across_views, auroc, having, standard_error
 from glve_cedt.components.reader.outputs import Outputs
-from glve_cedt.components.reader.profile import compact, nearest_profile, profiles
 from glve_cedt.components.reader.targets import learnable_findings
-from glve_cedt.components.reader.training.assembly import known_ages
-from glve_cedt.components.reader.view_sets import VIEW_SETS, across_views, having
-from glve_cedt.infra.config.settings import FindingSettings
-from glve_cedt.infra.steps.context import Artifact
+from glve_cedt.infra.settings import FindingSettings
+from glve_cedt.infra.steps.folder import Artifact, StepContext
+from glve_cedt.infra.storage.descriptions import copy_checked_files
+from glve_cedt.infra.storage.files import atomic, copy_folder
 
 SITE, PARENT = "the site", "the parent"
 DECIMALS = 9  # so that floating-point error doesn't ask for one positive more
@@ -184,3 +192,65 @@ def _adjustment(
     is_kept = rule.dataset == PARENT
     can_deny = after.can_deny(finding, rule)
     return Adjustment(KEPT if is_kept else action, positives, more, lack if is_kept else "", can_deny, rule.verified)
+
+
+FOLDS = 5
+INVERSE_PENALTY = 5  # scikit-learn's C, times the number of features, which are standardised
+# The nominal chance of a needless refit, over all findings. The true one is a few times it, since folds share studies.
+FALSE_REFITS = 0.005
+RESAMPLES = 500
+
+
+class Refit(NamedTuple):
+    head: SiteHead
+    logits: np.ndarray  # out of fold
+
+
+def refit(
+    features: np.ndarray, truth: np.ndarray, patients: np.ndarray, parent: np.ndarray | None, findings: int
+) -> Refit | None:
+    """None unless the new head clearly beats chance and the `parent`'s probabilities. `findings` are being tried."""
+    counts = [len(set(patients[truth == label])) for label in (0, 1)]
+    if min(counts) < MIN_POSITIVES:
+        return None
+    fitted = _cross_validated(features, truth, patients)
+    z = NormalDist().inv_cdf(1 - FALSE_REFITS / findings)
+    estimator = Estimator(np.unique(patients, return_inverse=True)[1], RESAMPLES)
+    new = estimator.ranking(fitted.logits, truth == 1, truth == 0)
+    assert new
+    if new[0].value - 0.5 <= z * standard_error(*counts):  # Mann and Whitney's test
+        return None
+    old = None if parent is None else estimator.ranking(parent, truth == 1, truth == 0)
+    if old and new[0].value - old[0].value <= z * np.nanstd(new[0].draws - old[0].draws):
+        return None
+    return fitted
+
+
+def _cross_validated(features: np.ndarray, truth: np.ndarray, patients: np.ndarray) -> Refit:
+    """The head is the mean of the folds' heads, so that its logits have the scale of the out-of-fold ones."""
+    from sklearn.linear_model import LogisticRegression  # slow to import
+    from sklearn.model_selection import StratifiedGroupKFold
+
+    centre, deviations = features.mean(axis=0, dtype=float), features.std(axis=0, dtype=float)
+    scale = deviations + 0.1 * deviations.mean() + 1e-9  # a channel that hardly varies here may do so on the next film
+    standardised = (features - centre) / scale
+    logits, weights, biases = np.zeros(len(truth)), [], []
+    for fitted, left_out in StratifiedGroupKFold(FOLDS, shuffle=True, random_state=0).split(features, truth, patients):
+        regression = LogisticRegression(C=INVERSE_PENALTY / features.shape[1], max_iter=1000)
+        regression.fit(standardised[fitted], truth[fitted])
+        logits[left_out] = regression.decision_function(standardised[left_out])
+        weights.append(regression.coef_[0] / scale)
+        biases.append(regression.intercept_[0] - weights[-1] @ centre)
+    return Refit(SiteHead(tuple(np.mean(weights, axis=0).tolist()), float(np.mean(biases))), logits)
+
+
+def assemble_adapted(
+    parent: Artifact, check: Artifact, description: ReaderDescription, *, context: StepContext
+) -> None:
+    """The step's output is the model."""
+    with atomic(context.output) as folder:
+        copy_checked_files(parent.folder, folder)
+        reader = reader_folder(folder)
+        assert reader
+        copy_folder(check.folder, reader)
+        description.save(reader)

@@ -11,8 +11,20 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from glve_cedt.components.data.labels import ABSENT, NIH_LABELS, PRESENT, as_labels, interned
-from glve_cedt.components.data.records import SPLITS, STUDY_FIELDS, Box, Exclusion, ImageRef, Manifest, Study
+from glve_cedt.components.data.records import (
+    ABSENT,
+    NIH_LABELS,
+    PRESENT,
+    SPLITS,
+    STUDY_FIELDS,
+    Box,
+    Exclusion,
+    ImageRef,
+    Manifest,
+    Study,
+    as_labels,
+    interned,
+)
 from glve_cedt.components.text.labeller.labels import states
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import atomic, digest

@@ -1,8 +1,13 @@
-"""The records that manifests hold and that the other steps pass around."""
+"""The records that steps pass around: a source as the user names it, a study with its labels, and a manifest."""
 
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
+
+from glve_cedt.infra.errors import InputError
 
 OWN = "own"
 WITH_OWN_TABLE = ("studies", "dicom")  # the kinds of source that hold a user's own patients
@@ -109,3 +114,115 @@ class Exclusion:
     id: str
     reason: str
     detail: str = ""
+
+
+Vote = TypeVar("Vote")
+
+PRESENT, ABSENT, UNCERTAIN = "present", "absent", "uncertain"
+STATES = (PRESENT, ABSENT, UNCERTAIN)
+UNMENTIONED = "unmentioned"  # a blank in CheXpert's or MIMIC's table, until the study's report has been labelled
+# ChestX-ray14's labels, in the order of the pretrained classifier's outputs, with our names for them.
+NIH_LABELS = {
+    "Atelectasis": "atelectasis",
+    "Cardiomegaly": "cardiomegaly",
+    "Effusion": "pleural_effusion",
+    "Infiltration": "infiltration",
+    "Mass": "mass",
+    "Nodule": "nodule",
+    "Pneumonia": "pneumonia",
+    "Pneumothorax": "pneumothorax",
+    "Consolidation": "consolidation",
+    "Edema": "edema",
+    "Emphysema": "emphysema",
+    "Fibrosis": "scarring",
+    "Pleural_Thickening": "pleural_other",
+    "Hernia": "hernia",
+}
+
+
+def as_labels(states: Mapping[str, str]) -> Labels:
+    return interned(tuple(sorted((name, state) for name, state in states.items() if state)))
+
+
+@lru_cache(maxsize=65_536)
+def interned(labels: Labels) -> Labels:
+    """Return the same object for equal labels. This saves memory, since a large set has few distinct ones."""
+    return labels
+
+
+@lru_cache(maxsize=65_536)
+def joined_labels(first: Labels, second: Labels) -> Labels:
+    """Merge the labels of two parts of a report. Present wins over uncertain, and uncertain over absent."""
+    weakest_first = sorted((*first, *second), key=lambda label: (ABSENT, UNCERTAIN, PRESENT).index(label[1]))
+    return as_labels(dict(weakest_first))
+
+
+def commonest(votes: Iterable[Vote], otherwise: Vote) -> Vote:
+    """The commonest vote, or `otherwise` if there is a tie or no vote."""
+    ranked = Counter(votes).most_common(2)
+    is_tie = len(ranked) == 2 and ranked[0][1] == ranked[1][1]
+    return ranked[0][0] if ranked and not is_tie else otherwise
+
+
+def voted_labels(rows: Iterable[Labels]) -> Labels:
+    """Each finding's majority state over several rows or radiologists. A tie is uncertain. Empty cells don't vote."""
+    votes = defaultdict(list)
+    for labels in rows:
+        for name, state in labels:
+            votes[name].append(state)
+    return as_labels({name: commonest(states, UNCERTAIN) for name, states in votes.items()})
+
+
+def not_absent(labels: Labels) -> set[str]:
+    """The findings that are present or uncertain."""
+    return {name for name, state in labels if state != ABSENT}
+
+
+def nih_labels(labels: Labels) -> list[int]:
+    """0 or 1 for each of NIH_LABELS."""
+    states = dict(labels)
+    return [int(states.get(name) == PRESENT) for name in NIH_LABELS.values()]
+
+
+# Each kind is parsed by the function `read` in the module of that name in `datasets`.
+KINDS = ("iu-xray", "chestxray14", "studies", "mimic-cxr", "chexpert", "rexgradient", "padchest", "dicom")
+WITHOUT_REPORTS = ("chestxray14", "padchest")
+WITH_EVERY_SPLIT = ("iu-xray", "chestxray14", "studies")
+WITH_A_SPLIT_FILE = ("iu-xray", "chestxray14", "studies", "dicom")
+WITH_REPORTS_APART = ("mimic-cxr", "dicom")
+
+
+@dataclass(frozen=True)
+class DataSource:
+    kind: str
+    address: str
+    split: str | None = None
+    reports: str | None = None  # the reports' address, if they are not with the images
+    columns: tuple[str, ...] = ()  # NAME=HEADER
+    shares_columns: bool = False  # `columns` also applies to another table, so this one may lack a header
+    numbering: str = ""  # names its system of patient ids, if the user's other sources use another
+
+    def check(self) -> None:
+        """Refuse an unknown kind, and any option that the kind doesn't take."""
+        if self.kind not in KINDS:
+            raise InputError(f"There is no data set {self.kind!r}. Choose from {', '.join(KINDS)}.")
+        for option, value, kinds in (
+            ("--split", self.split, WITH_A_SPLIT_FILE),
+            ("--reports", self.reports, WITH_REPORTS_APART),
+            ("--column", self.columns, WITH_OWN_TABLE),
+            ("--numbering", self.numbering, WITH_OWN_TABLE),
+        ):
+            if value and self.kind not in kinds:
+                raise InputError(f"{option} is for {', '.join(kinds)}, and not for {self.kind}. Leave it out.")
+
+
+def table_or_kind(named: str) -> DataSource:
+    """Parse `KIND=SRC`, or else take the text as the address of a table of studies."""
+    kind, _, address = named.partition("=")
+    kind = kind.strip().lower().replace("_", "-")
+    return DataSource(kind, address.strip()) if address and kind in KINDS else DataSource("studies", named)
+
+
+def sources_of(dataset: str, sources: Iterable[DataSource]) -> list[DataSource]:
+    """The sources whose kind is named in a manifest's `dataset`."""
+    return [source for source in sources if source.kind in dataset.split("+")]

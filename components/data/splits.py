@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from glve_cedt.components.data import table_io as headers
+from glve_cedt.components.data.cells import patient_id
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.tables import headers
-from glve_cedt.components.data.tables.attributes import patient_id
-from glve_cedt.components.data.tables.table import read_table
+from glve_cedt.components.data.table_io import read_table
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.privacy import private_log
 
@@ -21,7 +21,7 @@ SPELLINGS = {
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-ID_HEADERS = ("id", "study id", "uid", "study", "image index", *headers.ID)
+STUDY_HEADERS = ("id", "study id", "uid", "study", "image index", *headers.ID_HEADERS)
 
 
 def hash_split(patient: str, train: int = 7, val: int = 1, test: int = 2) -> str:
@@ -67,7 +67,7 @@ def split_named(word: object, where: str) -> str:
 
 def read_split_table(path: Path) -> dict[str, str]:
     splits: dict[str, str] = {}
-    for row in read_table(path, {"id": ID_HEADERS, "split": headers.SPLIT}):
+    for row in read_table(path, {"id": STUDY_HEADERS, "split": headers.SPLIT_HEADERS}):
         split = split_named(row["split"], f"{path}, line {row.line}")
         if splits.setdefault(row["id"], split) != split:
             raise InputError(f"{path}, line {row.line} puts a study in both {splits[row['id']]} and {split}. Keep one.")

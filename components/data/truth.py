@@ -10,9 +10,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from glve_cedt.components.data.labels import ABSENT, PRESENT, as_labels, joined_labels, not_absent
-from glve_cedt.components.data.records import Labels, Study
-from glve_cedt.components.text.labeller.comparisons import is_left_open
+from glve_cedt.components.data.records import ABSENT, PRESENT, Labels, Study, as_labels, joined_labels, not_absent
+from glve_cedt.components.text.labeller.anatomy import is_left_open
 from glve_cedt.components.text.labeller.labels import FINDINGS, is_normal, states
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 

@@ -1,9 +1,9 @@
 """The labeller's documented import path. It also takes text that still has HL7's escapes, or is RTF."""
 
-from glve_cedt.components.text.escapes import without_escapes
 from glve_cedt.components.text.labeller import labels
 from glve_cedt.components.text.labeller.labels import FINDINGS, Mention, mentions
 from glve_cedt.components.text.labeller.lexicon import Lexicon
+from glve_cedt.components.text.sections import without_escapes
 
 __all__ = ["FINDINGS", "Mention", "label", "mentions", "stated"]
 

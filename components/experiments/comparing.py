@@ -1,4 +1,7 @@
-"""`glve compare`: two files, versions or audits on the same studies, or two recipes by their seeds."""
+"""`glve compare`: two files, versions or audits on the same studies, or two recipes by their seeds.
+
+One score decides the winner, since of twenty scores one is likely to differ by luck.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -6,23 +9,73 @@ from pathlib import Path
 from typing import Any
 
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.report_files import read_references
 from glve_cedt.components.data.splits import is_reserved
-from glve_cedt.components.data.tables.report_files import read_references
-from glve_cedt.components.evaluation.audit.audit import WITHOUT_REFERENCES
-from glve_cedt.components.evaluation.findings.comparison import comparable_draws
-from glve_cedt.components.evaluation.findings.scores import FindingScorer
-from glve_cedt.components.evaluation.reports.evaluation import Comparison
-from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
-from glve_cedt.components.evaluation.reports.scoring import Pairing, pair
-from glve_cedt.components.evaluation.seeds import Draws, differences, stacked
+from glve_cedt.components.evaluation.audit import WITHOUT_REFERENCES
+from glve_cedt.components.evaluation.bootstrap import Difference, Draws, differences, stacked
+from glve_cedt.components.evaluation.comparison import better_side, comparable_draws
+from glve_cedt.components.evaluation.finding_scores import FindingScorer
+from glve_cedt.components.evaluation.report_scores import Comparison
+from glve_cedt.components.evaluation.scorer import Method, Scorer
+from glve_cedt.components.evaluation.scoring import Pairing, pair
+from glve_cedt.components.evaluation.titles import bounds, number, title
 from glve_cedt.components.experiments.systems import WITHOUT_TRAINING, Logged, System, Training, chosen_split, is_file
-from glve_cedt.components.experiments.verdict import Verdict
 from glve_cedt.components.inference.prediction import STYLES
-from glve_cedt.components.release.logged_runs import differing
-from glve_cedt.components.reporting.scores import comparison_text
-from glve_cedt.components.reporting.terminal import paragraphs, settings_text, wrap
-from glve_cedt.infra.config.names import one_of
-from glve_cedt.infra.errors import InputError
+from glve_cedt.components.release.lineage import differing
+from glve_cedt.components.reporting.account import paragraphs, settings_text, wrap
+from glve_cedt.components.reporting.score_tables import comparison_text
+from glve_cedt.infra.errors import InputError, one_of
+
+OF_THE_FINDINGS, OF_THE_WORDING = "clinical_micro_f1", "bleu_4"
+MORE_SEEDS = "one training can't tell an idea from luck. Train each with --seeds 0,1,2"
+MORE_READERS = (
+    "the interval leaves out the luck of training a reader, which a run does once. Repeat each run with "
+    "--set finetune.seed=1 and 2, and compare A0,A1,A2 with B0,B1,B2"
+)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    metric: str | None  # None where no score has an interval
+    winner: str | None  # a or b
+    text: str
+
+    @classmethod
+    def of(cls, a: System, b: System, gaps: Mapping[str, Difference], by: str | None) -> "Verdict":
+        deciding = [name for name, gap in gaps.items() if gap.interval]
+        if not deciding:
+            return cls(None, None, "No winner: no score has an interval.")
+        usual = [OF_THE_WORDING] if _state_the_same(a, b) else [OF_THE_FINDINGS, OF_THE_WORDING]
+        default = next((name for name in usual if name in deciding), deciding[0])
+        metric = one_of(by, deciding, "score") if by else default
+        gap = gaps[metric]
+        figures = f"A - B is {number(metric, gap.difference, '+')} ({bounds(metric, gap.interval, '+')})"
+        opening = f"By {title(metric)}, {figures}."
+        if lacking := _lacking(a, b) or _lacking(b, a):
+            return cls(metric, None, f"{opening} No winner: {lacking}.")
+        winner = better_side(metric, gap)
+        if not winner:
+            return cls(metric, None, f"{opening} No winner: the interval includes 0.")
+        return cls(metric, winner, f"{opening} {winner.upper()} is better.")
+
+
+def _state_the_same(a: System, b: System) -> bool:
+    """Then only their wording can differ."""
+    first, second = a.trainings[0].predictions, b.trainings[0].predictions
+    shared = first.keys() & second.keys()
+    return bool(shared) and all(first[id].states and first[id].states == second[id].states for id in shared)
+
+
+def _lacking(system: System, other: System) -> str | None:
+    """Why a recipe's trainings say too little about its luck. A reader that both sides share brings none."""
+    if not system.is_recipe or len(system.by_reader) > 1:
+        return None
+    first = system.trainings[0]
+    if first.has_reader and not all(map(first.shares_a_reader_with, other.trainings)):
+        return MORE_READERS
+    is_reader_alone = first.has_reader and first.seed is None  # it has no writer, and so no seeds
+    return MORE_SEEDS if len(system.trainings) == 1 and not is_reader_alone else None
+
 
 NOT_RECORDED = "The code differs, and an earlier release didn't record its files."
 

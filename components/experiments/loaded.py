@@ -9,23 +9,22 @@ import torch
 
 from glve_cedt.components.data.images.batches import whole
 from glve_cedt.components.data.images.loading import ImageSource, load_image, to_square
-from glve_cedt.components.data.tables.frames import FrameTable, is_frame
+from glve_cedt.components.data.table_io import FrameTable, is_frame
 from glve_cedt.components.inference.prediction import Prediction
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.reader import ensemble
-from glve_cedt.components.reader.backbone import BackboneSpec
 from glve_cedt.components.reader.description import READER_FILE
+from glve_cedt.components.reader.ensemble import BackboneSpec
 from glve_cedt.components.release.references import locate, open_located
-from glve_cedt.components.serving.batch.many_studies import read_each, result_of
-from glve_cedt.components.serving.batch.result_table import result_row
-from glve_cedt.components.serving.batch.study_folder import find_studies
-from glve_cedt.components.serving.batch.study_list import read_study_list
+from glve_cedt.components.serving.given_studies import find_studies, read_study_list
+from glve_cedt.components.serving.many_studies import read_each, result_of
+from glve_cedt.components.serving.result_files import result_row
 from glve_cedt.components.writer import pretraining
-from glve_cedt.infra.allocator import keeping_freed_memory
-from glve_cedt.infra.config.settings import ExtractorSettings
 from glve_cedt.infra.devices import prediction_device
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.machine import keeping_freed_memory
 from glve_cedt.infra.own_code import allow
+from glve_cedt.infra.settings import ExtractorSettings
 from glve_cedt.models.cedt import Cedt
 from glve_cedt.models.glve import Extraction, Glve, GlveClassifier
 
@@ -62,7 +61,7 @@ class ShownPrediction(Prediction):
     synthetic: bool = False
 
     def _repr_html_(self) -> str:
-        from glve_cedt.components.reporting.page.render import render_prediction  # Matplotlib is slow to import
+        from glve_cedt.components.reporting.page import render_prediction  # Matplotlib is slow to import
 
         return render_prediction(self, self.synthetic)
 

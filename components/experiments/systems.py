@@ -1,26 +1,29 @@
-"""The reports behind what a user names: a file, a version, or runs, each with all of its seeds."""
+"""The reports behind what a user names (a file, a version, or runs with all their seeds), also as a DataFrame."""
 
 import json
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from glve_cedt.components.data.manifest import read_manifest, read_studies
 from glve_cedt.components.data.records import Manifest, Study
+from glve_cedt.components.data.report_files import read_reports
 from glve_cedt.components.data.splits import ALL, split_named
-from glve_cedt.components.data.tables.report_files import read_reports
-from glve_cedt.components.inference.prediction import CONVENTIONAL, STYLES, Prediction, reports_by_id
-from glve_cedt.components.inference.prediction_files import read_predictions
-from glve_cedt.components.release.logged_runs import CODE_FILE, differing, flow_of, predictions_tag, run_settings
+from glve_cedt.components.evaluation.audit import WITHOUT_REFERENCES
+from glve_cedt.components.evaluation.clinical import FalseDenials, FindingF1
+from glve_cedt.components.evaluation.finding_scores import FindingScorer, counted_masks
+from glve_cedt.components.evaluation.scorer import Method, Scorer
+from glve_cedt.components.inference.prediction import CONVENTIONAL, STYLES, Prediction, read_predictions, reports_by_id
+from glve_cedt.components.release.lineage import CODE_FILE, differing, flow_of, predictions_tag, run_settings
 from glve_cedt.components.release.references import find_version, open_registry
-from glve_cedt.infra.config.names import one_of
-from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow.client import has_store
+from glve_cedt.infra.errors import InputError, one_of
 from glve_cedt.infra.mlflow.registry import Registry
-from glve_cedt.infra.mlflow.tracking import NAMED, Run
+from glve_cedt.infra.mlflow.tracking import NAMED, Run, has_store
 from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.s3 import local_copy
 from glve_cedt.infra.storage.workspace import Workspace
@@ -223,3 +226,58 @@ def _training(run: Run, split: str, style: str, ids: set[str]) -> Training:
         prediction.id: prediction for prediction in reversed(read_predictions(stored)) if prediction.id in ids
     }
     return Training(reports_by_id(list(predictions.values())), predictions, seed)
+
+
+OF_A_STUDY = ("id", "patient", "sex", "age", "projection")
+USUAL_METRICS = ("bleu", "rouge", "cider", "clinical")
+OVER_MANY = (FindingF1, FalseDenials)  # they mean nothing for most single studies, which get counts in their place
+
+
+def results(
+    run: str | int,
+    split: str | None = None,
+    *,
+    style: str | None = None,
+    metrics: str | Collection[str] = USUAL_METRICS,
+    lexicon: str | Path | None = None,
+) -> pd.DataFrame:
+    """A row for each study and seed: its reference, its report, its scores, and each finding's truth and probability.
+
+    `run` is a run's id or name, a version or an alias. By default the split is test if that was scored, and the style
+    is the served one.
+    """
+    logged = Logged.named(str(run))
+    split = chosen_split(split, [logged])
+    system = logged.system(split, style)
+    read = system.reports
+    studies = [study for study in system.studies if study.split != split or study.id in read]
+    if not all(study.report for study in studies if study.split == split):
+        metrics = WITHOUT_REFERENCES
+    protocol = system.flow.params.get("evaluate.protocol", "r2gen") if system.flow else "r2gen"
+    scorer = Scorer(studies, split, Method.parse(protocol, metrics, Path(lexicon) if lexicon else None, None))
+    return pd.concat([_rows(training, scorer, system.style) for training in system.trainings], ignore_index=True)
+
+
+def _rows(training: Training, scorer: Scorer, style: str | None) -> pd.DataFrame:
+    studies = scorer.studies
+    reports = {study.id: training.reports[study.id] for study in studies}
+    columns: dict[str, object] = {name: [getattr(study, name) for study in studies] for name in OF_A_STUDY}
+    columns |= {"seed": training.seed, "style": style}
+    columns |= {"reference": [study.report for study in studies], "report": list(reports.values())}
+    texts = scorer.align(reports)
+    for metric in scorer.metrics:  # a study's own statistics give its score
+        if not isinstance(metric, OVER_MANY):
+            columns |= metric.scores(np.asarray(metric.statistics(texts), float))
+    if training.predictions:
+        predictions = [training.predictions[study.id] for study in studies]
+        columns |= _findings(FindingScorer.of(studies, predictions, scorer.method.lexicon, resamples=0))
+    return pd.DataFrame(columns).astype({"age": float})
+
+
+def _findings(scorer: FindingScorer) -> dict[str, np.ndarray]:
+    table = scorer.table
+    columns = {f"{name}_findings": mask.sum(axis=1) for name, mask in counted_masks(scorer).items()}
+    for column, finding in enumerate(table.findings):
+        arrays = {"truth": table.truth, "probability": table.probabilities, "state": table.states}
+        columns |= {f"{finding}_{name}": array[:, column] for name, array in arrays.items()}
+    return columns

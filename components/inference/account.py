@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from glve_cedt.components.data.labels import ABSENT, PRESENT, UNCERTAIN
+from glve_cedt.components.data.records import ABSENT, PRESENT, UNCERTAIN
 from glve_cedt.components.data.truth import NO_FINDING
 from glve_cedt.components.inference.prediction import GROUNDED
+from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, POSSIBLE
 from glve_cedt.components.reader.description import ReaderDescription
-from glve_cedt.components.reader.states import INDETERMINATE, NOT_ASSESSED, POSSIBLE
-from glve_cedt.components.text.certainty import KEY
 from glve_cedt.components.text.finding_names import by_urgency, noun
+from glve_cedt.components.text.sentences import KEY
 from glve_cedt.components.text.wording import capitalised, listed
 
 RESEARCH = "For research only: not a medical device."

@@ -1,17 +1,110 @@
-"""The prediction record: a model's answer for one study. Runs, the gate, audits and serving all pass this around."""
+"""A model's answer for one study, and a step's answers on disk. Runs, the gate, audits and serving all pass it around.
 
+A grounded report has three sections: its findings as a template's lines, an impression, and its limits.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, TypedDict
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from glve_cedt.components.data.labels import ABSENT, PRESENT, UNCERTAIN
+from glve_cedt.components.data.records import ABSENT, PRESENT, UNCERTAIN
+from glve_cedt.components.data.table_io import write_reports
 from glve_cedt.components.data.truth import NO_FINDING
-from glve_cedt.components.inference.report_form import Sections
-from glve_cedt.components.reader.assessment import Assessment, Probabilities, States, as_assessment
-from glve_cedt.components.reader.states import NOT_ASSESSED, POSSIBLE
+from glve_cedt.components.reader.assessment import (
+    NOT_ASSESSED,
+    POSSIBLE,
+    STATED,
+    Assessment,
+    Probabilities,
+    States,
+    as_assessment,
+)
+from glve_cedt.components.text.draft import ONLY_DENIALS_RULE_OUT, findings_lines
+from glve_cedt.components.text.finding_names import INCIDENTAL, PERTINENT, broadest, by_urgency, noun
 from glve_cedt.components.text.labeller.labels import label
+from glve_cedt.components.text.sentences import TERMS, Certainty
+from glve_cedt.components.text.wording import capitalised, listed
+from glve_cedt.components.writer.statements import Claims, broadened
+
+# The labeller must find no statement and no denial in any of these.
+NOTHING_DECIDED = "Nothing is stated or ruled out."
+NO_IMPRESSION = "[For the radiologist: the model decided nothing that would change care.]"
+NOT_EXCLUDED = "[Other findings are not excluded.]"
+NOTHING_EXCLUDED = "This report can't be used to exclude anything."
+NOT_VERIFIED = "Some of these statements rest on thresholds that were not verified at this site."
+AGE_NOT_CHECKED = "The patient's age was not checked."
+WHY_UNREAD = {
+    "not_chest": "an image doesn't look like a chest X-ray",
+    "turned": "an image looks turned on its side or upside down",
+    "inverted": "an image looks inverted",
+    "unfamiliar": "an image is unlike the model's training films",
+    "age": "the patient's age is outside those that the model was trained on",
+    "views": "the model was not validated on its views",
+}
+
+
+class Sections(TypedDict):
+    findings: str  # the sentences alone, which are what is scored
+    impression: str
+    limits: str
+
+
+def grounded_sections(findings: str, assessment: Assessment, places: Mapping[str, str], age_checked: bool) -> Sections:
+    claims, limits = Claims.grounded(assessment), [ONLY_DENIALS_RULE_OUT]
+    if not all(assessment[finding]["verified"] for finding in claims.required):
+        limits.append(NOT_VERIFIED)
+    if not age_checked:
+        limits.append(AGE_NOT_CHECKED)
+    return Sections(
+        findings=findings or NOTHING_DECIDED, impression=_impression(claims, places), limits=" ".join(limits)
+    )
+
+
+def unread_sections(reasons: Sequence[str]) -> Sections:
+    """`reasons` are keys of WHY_UNREAD."""
+    impression = f"The study was not read, because {listed(WHY_UNREAD[reason] for reason in reasons)}."
+    return Sections(findings=NOTHING_DECIDED, impression=impression, limits=NOTHING_EXCLUDED)
+
+
+def as_a_draft(sections: Sections, states: States) -> Sections:
+    """With the template's lines in place of the findings' sentences. An unread study has no draft."""
+    if sections["limits"] == NOTHING_EXCLUDED:
+        return sections
+    decided = [finding for finding, state in states.items() if state in (*STATED, ABSENT)]
+    lines = findings_lines(sections["findings"].removeprefix(NOTHING_DECIDED), decided)
+    return sections | {"findings": "\n".join(lines)}
+
+
+def whole_text(sections: Sections, states: States) -> str:
+    draft = as_a_draft(sections, states)
+    before_findings = "\n" if "\n" in draft["findings"] else " "
+    return (
+        f"Findings:{before_findings}{draft['findings']}\nImpression: {draft['impression']}\nLimits: {draft['limits']}"
+    )
+
+
+def _impression(claims: Claims, places: Mapping[str, str]) -> str:
+    """What would change care, the most urgent first: the findings that are stated or, without any, those denied."""
+
+    def statement(finding: str) -> str:
+        level = claims.stated[finding]
+        words = ["" if level == Certainty.CERTAIN else TERMS[level], places.get(finding), noun(finding)]
+        return capitalised(f"{' '.join(filter(None, words))}.")
+
+    stated = by_urgency(claims.stated.keys() - INCIDENTAL)
+    denied = by_urgency(claims.required - {*claims.stated, "support_devices"})
+    denied = broadest([finding for finding in denied if finding in PERTINENT] or denied)
+    if not (stated or denied):
+        return NO_IMPRESSION
+    text = " ".join(map(statement, stated)) or f"No {listed(map(noun, denied), 'or')}."
+    return text if broadened(claims.required).issuperset(PERTINENT) else f"{text} {NOT_EXCLUDED}"
+
 
 GROUNDED, CONVENTIONAL = STYLES = ("grounded", "conventional")
 
@@ -72,3 +165,31 @@ class Prediction:
 
 def reports_by_id(predictions: list[Prediction]) -> dict[str, str]:
     return {prediction.id: prediction.scored_text for prediction in predictions}
+
+
+REPORTS_FILE, PREDICTIONS_FILE = "reports.csv", "predictions.parquet"
+SCHEMA = pa.schema(
+    {
+        **dict.fromkeys(("id", "model", "style", "report"), pa.string()),
+        "probabilities": pa.map_(pa.string(), pa.float64()),
+        "states": pa.map_(pa.string(), pa.string()),
+        "features": pa.list_(pa.float32()),
+        **dict.fromkeys(("unverified", "withheld", "warnings", "unread"), pa.list_(pa.string())),
+        "sections": pa.struct(dict.fromkeys(Sections.__annotations__, pa.string())),
+        "drafted": pa.int32(),
+    }
+)
+
+
+def write_predictions(folder: Path, predictions: Sequence[Prediction]) -> None:
+    """As PREDICTIONS_FILE, and as REPORTS_FILE for users."""
+    write_reports(folder / REPORTS_FILE, reports_by_id(list(predictions)))
+    pq.write_table(pa.Table.from_pylist(list(map(vars, predictions)), SCHEMA), folder / PREDICTIONS_FILE)
+
+
+def read_predictions(folder: Path) -> list[Prediction]:
+    table = pq.read_table(folder / PREDICTIONS_FILE)
+    rows = table.drop_columns("features").to_pylist()
+    for row, features in zip(rows, table["features"].to_numpy(), strict=True):
+        row.update(probabilities=dict(row["probabilities"]), states=dict(row["states"]), features=features)
+    return [Prediction(**row) for row in rows]

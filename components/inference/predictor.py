@@ -1,13 +1,17 @@
-"""The predictor: from studies to predictions. Every use of a model comes here, so all give the same answer."""
+"""The predictor: from studies to predictions. Every use of a model comes here, so all give the same answer.
+
+The reader assesses the studies, the writer drafts their reports, and the editor fits each draft to the assessment. The
+grounded style is drafted in passages of one sentence, one for each group of findings that is stated or denied.
+"""
 
 import copy
 import logging
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 import torch
@@ -15,19 +19,91 @@ from torch import Tensor, nn
 
 from glve_cedt.components.data.images.loading import ImageSource
 from glve_cedt.components.data.images.views import check_image_count
+from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import VIEWS
-from glve_cedt.components.inference.checking import age_warning, check_studies
-from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED, STYLES, Prediction
-from glve_cedt.components.inference.prepared_batch import PreparedBatch
+from glve_cedt.components.inference.prediction import (
+    CONVENTIONAL,
+    GROUNDED,
+    NOTHING_DECIDED,
+    STYLES,
+    WHY_UNREAD,
+    Prediction,
+    Sections,
+    grounded_sections,
+    unread_sections,
+    whole_text,
+)
 from glve_cedt.components.inference.probe import check_probe
-from glve_cedt.components.inference.report_form import WHY_UNREAD
-from glve_cedt.components.inference.stored_model import StoredModel, folder_name
+from glve_cedt.components.inference.stored_model import (
+    PreparedBatch,
+    StoredModel,
+    age_warning,
+    check_studies,
+    folder_name,
+)
 from glve_cedt.components.inference.study_images import Decoder, GivenImage, PreparedStudy, prepare_study
-from glve_cedt.components.inference.writing import Assessed, conventional_reports, grounded_reports
 from glve_cedt.components.reader.assessment import Assessments, Calibration
 from glve_cedt.components.reader.outputs import Outputs
-from glve_cedt.infra.config.names import one_of
-from glve_cedt.infra.errors import InputError
+from glve_cedt.components.text.finding_names import REGIONS, broadest
+from glve_cedt.components.text.labeller.anatomy import RULED_OUT_BY
+from glve_cedt.components.text.sentences import Certainty
+from glve_cedt.components.writer.editor import Editor
+from glve_cedt.components.writer.model import PASSAGE_TOKENS, Prompt, Writer, decode, draft_reports
+from glve_cedt.components.writer.site_sentences import has_own_wording
+from glve_cedt.components.writer.statements import Claims, broadened
+from glve_cedt.infra.errors import InputError, one_of
+
+WriterInput = tuple[Tensor, Tensor]  # GLVE's features for a batch, and their mask
+
+
+class Assessed(NamedTuple):
+    """A prediction that still lacks its report, and what else the reader says for that."""
+
+    prediction: Prediction
+    above_threshold: frozenset[str] = frozenset()  # the conventional style's own
+    places: Mapping[str, str] = {}
+    age_checked: bool = False
+
+
+def grounded_reports(model: StoredModel, studies: Sequence[Assessed], images: WriterInput | None) -> list[Prediction]:
+    """Without `images` there is no draft, and all the sentences are fixed ones."""
+    claims = [Claims.grounded(study.prediction.assessment) for study in studies]
+    editor = model.editor if images else Editor()
+    drafts = draft_passages(model.writer, editor, *images, claims) if images else [""] * len(studies)
+    predictions = []
+    for (prediction, _, places, age_checked), allowed, draft in zip(studies, claims, drafts, strict=True):
+        edited = editor.edit(draft, allowed, places)
+        if prediction.unread:
+            sections = unread_sections(prediction.unread)
+        else:
+            sections = grounded_sections(edited.text, prediction.assessment, places, age_checked)
+        drafted = edited.drafted if images else None
+        report = whole_text(sections, prediction.states)
+        predictions.append(replace(prediction, report=report, sections=sections, drafted=drafted))
+    return predictions
+
+
+def conventional_reports(model: StoredModel, studies: Sequence[Assessed], images: WriterInput) -> list[Prediction]:
+    """A model without a reader has no claims to edit by, so its drafts are its reports."""
+    writer = model.writer
+    prompts = [Prompt.of(study.prediction.assessment, study.above_threshold, writer.findings) for study in studies]
+    section: Literal["findings", "impression"] = (
+        "impression" if writer.settings.text.section == "impression" else "findings"
+    )
+    predictions = []
+    for study, prompt, draft in zip(studies, prompts, draft_reports(writer, *images, prompts), strict=True):
+        prediction, report = study.prediction, draft
+        if prediction.unread:
+            report = unread_sections(prediction.unread)["impression"]
+        elif prediction.states:
+            claims = Claims.conventional(prediction.assessment, prompt.findings)
+            edited = model.editor.edit(draft, claims, expected_findings=prompt.expected_findings)
+            report = edited.text or NOTHING_DECIDED
+        sections = Sections(findings="", impression="", limits="")
+        sections[section] = report
+        predictions.append(replace(prediction, report=report, sections=sections))
+    return predictions
+
 
 Result = TypeVar("Result")
 
@@ -238,3 +314,63 @@ def _with_assessments(
         )
         assessed.append(study._replace(prediction=prediction, above_threshold=assessments.conventional_findings(row)))
     return assessed
+
+
+DENIED_TOGETHER = (
+    {"cardiomegaly", "enlarged_cardiomediastinum"},
+    RULED_OUT_BY["lungs"],
+    {"pleural_effusion", "pneumothorax"},
+    RULED_OUT_BY["bones"],
+)
+PASSAGES_AT_ONCE = 64
+
+
+@torch.no_grad()
+def draft_passages(
+    writer: Writer, editor: Editor, features: Tensor, mask: Tensor, claims: Sequence[Claims]
+) -> list[str]:
+    """A finding that the editor misses in a first draft is asked for again, alone."""
+    drafts = [""] * len(claims)
+
+    def add(requests: Sequence[tuple[int, Prompt]]) -> None:
+        for batch in in_batches(requests, PASSAGES_AT_ONCE):
+            rows, prompts = [row for row, _ in batch], [prompt for _, prompt in batch]
+            passages = decode(writer, features[rows], mask[rows], prompts, 1, PASSAGE_TOKENS)
+            for row, passage in zip(rows, passages, strict=True):
+                drafts[row] += f" {passage}"
+
+    first = [(row, prompt) for row, study in enumerate(claims) for prompt in _first_prompts(writer, study)]
+    add(first)
+    second = [
+        (row, prompt)
+        for row, study in enumerate(claims)
+        for finding in _worth_asking(editor.check(drafts[row], study)[1], study)
+        for prompt in _prompt_for(writer, study, [finding])
+    ]
+    asked = set(first)
+    add([request for request in second if request not in asked])
+    return drafts
+
+
+def _worth_asking(missing: set[str], claims: Claims) -> list[str]:
+    return [*sorted(missing & claims.stated.keys()), *broadest(sorted(missing - claims.stated.keys()))]
+
+
+def _first_prompts(writer: Writer, claims: Claims) -> Iterator[Prompt]:
+    for together in DENIED_TOGETHER:
+        denied = together & (claims.deniable or set())
+        if denied & claims.required:
+            yield from _prompt_for(writer, claims, denied)
+    for group in (group for region in REGIONS for group in region.groups):
+        for level in Certainty:
+            yield from _prompt_for(writer, claims, [name for name in group if claims.stated.get(name) == level])
+
+
+def _prompt_for(writer: Writer, claims: Claims, findings: Collection[str]) -> Iterator[Prompt]:
+    """The findings are all deniable, or all stated equally surely. There is no prompt if the writer knows none."""
+    if levels := [claims.stated[finding] for finding in findings if finding in claims.stated]:
+        known = frozenset(broadened(findings).intersection(writer.findings))
+        if known and has_own_wording(known):
+            yield Prompt(known, certainty=levels[0])
+    elif denied := frozenset(findings).intersection(writer.deniable):
+        yield Prompt(denied=denied, certainty=Certainty.CERTAIN)

@@ -16,15 +16,13 @@ from torch import Tensor
 
 from glve_cedt.components.data.images.batches import whole
 from glve_cedt.components.data.records import VIEWS
-from glve_cedt.components.inference.prepared_batch import PreparedBatch
-from glve_cedt.components.inference.stored_model import StoredModel
+from glve_cedt.components.inference.stored_model import PreparedBatch, StoredModel
 from glve_cedt.components.inference.study_images import GivenImage, prepare_study
 from glve_cedt.components.reader.ensemble import Ensemble
-from glve_cedt.components.writer.drafting import Prompt, decode
+from glve_cedt.components.writer.model import Prompt, decode
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.storage.checksums import PROBE_FILE
-from glve_cedt.infra.storage.descriptions import read_description, write_description
-from glve_cedt.models.tokens import END
+from glve_cedt.infra.storage.descriptions import PROBE_FILE, read_description, write_description
+from glve_cedt.models import END
 
 FORMAT_VERSION = 1
 TOLERANCE = 1e-3  # of an output's largest value, or of 1

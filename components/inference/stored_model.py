@@ -1,22 +1,79 @@
-"""A stored model: a reader, a writer or both, in a step's output, a registered version or an export."""
+"""A stored model, and running its networks on studies that were given as image files.
 
+It has a reader, a writer or both, and lies in a step's output, a registered version or an export.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
+import numpy as np
 import torch
+from torch import Tensor, nn
 
-from glve_cedt.components.inference.format_2 import Format2Reader
-from glve_cedt.components.reader.assessment import assessed_names
+from glve_cedt.components.data.images.batches import inference_batch, whole
+from glve_cedt.components.data.parallel import in_batches
+from glve_cedt.components.data.records import PRESENT, VIEWS
+from glve_cedt.components.inference.prediction import View
+from glve_cedt.components.inference.study_images import ChosenImage, NotAChest, PreparedStudy, refused_or_warned
+from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, Assessments, assessed_names
 from glve_cedt.components.reader.description import READER_FILE, READER_FOLDER, ReaderDescription, reader_folder
 from glve_cedt.components.reader.ensemble import FILES as ENSEMBLE_FILES
 from glve_cedt.components.reader.ensemble import Ensemble, read_spec
-from glve_cedt.components.reader.input_check.model import InputCheck
-from glve_cedt.components.writer.editor.editor import Editor
+from glve_cedt.components.reader.input_check import InputCheck, InputFaults
+from glve_cedt.components.reader.localisation import Bounds
+from glve_cedt.components.reader.logits import VIEW_SETS, across_views
+from glve_cedt.components.reader.outputs import Outputs, first_images
+from glve_cedt.components.writer.editor import Editor
 from glve_cedt.components.writer.model import DESCRIPTION_FILE, Writer, WriterDescription
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.storage.checksums import Checksums, checked
+from glve_cedt.infra.storage.descriptions import Checksums, checked
 from glve_cedt.infra.storage.files import digest
+from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors
+from glve_cedt.models.glve import Extraction, Glve, join_views
+
+STORED_VIEW_SETS = ("frontal", "lateral", "frontal and lateral")  # the rows of its thresholds
+
+
+class Format2Reader(nn.Module):
+    thresholds: Tensor  # [view sets, findings]: infinite if never stated, NaN if the views weren't validated
+
+    def __init__(self, folder: Path, writer: Writer) -> None:
+        super().__init__()
+        self.findings = writer.findings
+        self.branches = 2 if writer.settings.extractor.branches == "both" else 1
+        self.branch_axis = -1 if writer.layout.join_channels else -2
+        self.head = nn.Linear(2 * writer.extractor.spec.width, len(self.findings))
+        self.register_buffer("thresholds", torch.empty(len(STORED_VIEW_SETS), len(self.findings)))
+        weights = read_tensors(folder / WEIGHTS_FILE)
+        try:
+            self.load_state_dict({name: weights[name] for name in self.state_dict()})
+        except (KeyError, RuntimeError) as error:
+            raise InputError(f"{folder / WEIGHTS_FILE} doesn't fit the description beside it.") from error
+        self.tested_views = list(compress(STORED_VIEW_SETS, ~self.thresholds[:, 0].isnan()))
+
+    def read(self, features: Tensor, mask: Tensor) -> Assessments:
+        """From the transformer's input, whose first branch is the global CNN's. It runs on the CPU."""
+        cells = features.unflatten(1, (len(VIEWS), -1)).chunk(self.branches, self.branch_axis)[0].float().cpu()
+        by_view = self.head(torch.cat([cells.mean(dim=-2), cells.amax(dim=-2) / 4], dim=-1))
+        view_sets = list(map(self._view_set, mask.unflatten(1, (len(VIEWS), -1))[:, :, 0].tolist()))
+        used = np.array([VIEW_SETS[views] for views in view_sets])
+        logits = torch.from_numpy(across_views(by_view.numpy(), used)).float()
+        thresholds = self.thresholds[list(map(STORED_VIEW_SETS.index, view_sets))]
+        stated, probabilities = (logits > thresholds).numpy(), logits.sigmoid()
+        states = np.select([stated, thresholds.numpy() < math.inf], [PRESENT, INDETERMINATE], NOT_ASSESSED)
+        known = probabilities.where(~thresholds.isnan(), math.nan).numpy()
+        return Assessments(self.findings, known, states, stated, unverified=np.zeros_like(stated))
+
+    def _view_set(self, present: list[bool]) -> str:
+        """Two views that were never validated together give way to the first that was validated alone."""
+        views = list(compress(VIEWS, present))
+        choices = [" and ".join(views), *views]
+        return next((choice for choice in choices if choice in self.tested_views), choices[0])
+
 
 CARD_FILE = "MODEL_CARD.md"  # in an exported folder, under the version's name as its title
 
@@ -136,3 +193,111 @@ def folder_name(folder: Path) -> str:
         return str(folder)
     title = card.read_text(encoding="utf-8", errors="replace").partition("\n")[0]
     return f"{title.strip('# ')} in {folder}"
+
+
+WARNINGS = {
+    "turned": "{} looks turned on its side or upside down. Set it upright.",
+    "inverted": "{} looks inverted, with black bones. Invert it.",
+    "unfamiliar": "{} is unlike the model's training films, so its probabilities may not hold.",
+}
+
+
+def is_checked(reader: Reader, view: str) -> bool:
+    """A view that the reader never reads is not checked: the check has seen no chest in that view."""
+    tested = reader.description.calibration.tested_views
+    return view in tested or not tested
+
+
+def check_studies(reader: Reader, studies: Sequence[PreparedStudy], refuse: bool) -> list[PreparedStudy | InputError]:
+    """Each study with its warnings. With `refuse`, one with an image that is no chest X-ray gives an error instead."""
+    checked = [[image for image in study.images if is_checked(reader, image.view)] for study in studies]
+    squares = [image.squares[reader.input_check.spec.backbone.resize] for images in checked for image in images]
+    batches = in_batches(squares, inference_batch(reader.device))
+    faults = (found for batch in batches for found in reader.input_check.judge(batch))
+    return [
+        _with_faults(reader, study, [(image, next(faults)) for image in images], refuse)
+        for study, images in zip(studies, checked, strict=True)
+    ]
+
+
+def _with_faults(
+    reader: Reader, study: PreparedStudy, judged: Sequence[tuple[ChosenImage, InputFaults]], refuse: bool
+) -> PreparedStudy | InputError:
+    warnings = list(study.warnings)
+    for image, faults in judged:
+        if not faults.not_chest:
+            ending = "" if refuse else " Don't trust the report."
+            warnings += [text.format(image.name) + ending for name, text in WARNINGS.items() if name in faults.found]
+            continue
+        cause = "it doesn't look like a chest X-ray"
+        if reader.description.synthetic:
+            cause += " of the kind that this model knows, which is drawn phantoms"
+        try:
+            warnings.append(refused_or_warned(image.name, cause, refuse))
+        except NotAChest as refusal:
+            return refusal.with_traceback(None)
+    return study._replace(warnings=warnings, faults=frozenset().union(*(faults.found for _, faults in judged)))
+
+
+def age_warning(description: ReaderDescription, age: float | None) -> list[str]:
+    if age is None or not description.ages or description.ages[0] <= math.floor(age) <= description.ages[1]:
+        return []
+    youngest, oldest = description.ages
+    return [f"The patient's age is outside those that the model was trained on, {youngest:g} to {oldest:g} years."]
+
+
+class PreparedBatch:
+    """Each network runs at most once, and only if its output is asked for."""
+
+    def __init__(self, model: StoredModel, studies: Sequence[PreparedStudy]) -> None:
+        self.model, self.studies = model, studies
+        self.ids = [study.id for study in studies]
+        self.present = np.array([np.isin(VIEWS, [image.view for image in study.images]) for study in studies])
+        self.ages = [study.facts.age for study in studies]
+        self._by_network: dict[Glve, list[Extraction]] = {}
+
+    def faults(self) -> list[frozenset[str]]:
+        return [study.faults for study in self.studies]
+
+    def reader_outputs(self) -> Outputs:
+        assert self.model.reader
+        return Outputs.of(self.present, self.extractions(self.model.reader.ensemble))
+
+    def writer_inputs(self) -> Iterator[tuple[Tensor, Tensor]]:
+        writer = self.model.writer
+        features = torch.cat([writer.layout.sequence(batch.grids) for batch in self.extractions(writer.extractor)])
+        yield join_views(features, torch.from_numpy(self.present).to(self.model.device))
+
+    def maps(self) -> list[dict[str, np.ndarray]]:
+        """For each study, the reader's heat maps that are good enough to show, over the frontal image."""
+        if not self.model.reader:
+            return [{} for _ in self.studies]
+        description = self.model.reader.description
+        columns = {finding: description.findings.index(finding) for finding in description.shown_maps}
+        batches = self.extractions(self.model.reader.ensemble)
+        maps = torch.cat([batch.maps for batch in batches]).cpu().numpy()[first_images(self.present)]
+        return [
+            {finding: frontal[column].copy() for finding, column in columns.items()} if has_frontal else {}
+            for frontal, has_frontal in zip(maps, self.present[:, 0], strict=True)
+        ]
+
+    def views(self, side: int, glve: Ensemble) -> list[list[View]]:
+        """For each study, its images, with the heat maps and crops of `glve`."""
+        shown = self._heat_maps_and_crops(glve)
+        return [
+            [View(image.view, image.position, image.squares[side], *next(shown)) for image in study.images]
+            for study in self.studies
+        ]
+
+    def _heat_maps_and_crops(self, glve: Ensemble) -> Iterator[tuple[np.ndarray, Bounds | None]]:
+        for *_, heat, boxes in self.extractions(glve):
+            crops = [None] * len(heat) if boxes is None else map(tuple, boxes.cpu().double().round(decimals=4).tolist())
+            yield from zip(heat.cpu().numpy(), crops, strict=True)
+
+    def extractions(self, glve: Ensemble) -> list[Extraction]:
+        if glve.network not in self._by_network:
+            backbone, device = glve.spec.backbone, self.model.device
+            squares = [image.squares[backbone.resize] for study in self.studies for image in study.images]
+            batches = whole(squares, backbone.image_size).to(device).split(inference_batch(device))
+            self._by_network[glve.network] = list(map(glve.network, batches))
+        return self._by_network[glve.network]

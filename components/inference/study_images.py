@@ -7,13 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glve_cedt.components.data.images.dicom_headers import OTHER_BODY_PART, of_different_patients
-from glve_cedt.components.data.images.grey_levels import contrast
+from glve_cedt.components.data.images.dicom_headers import OTHER_BODY_PART, StudyFacts, of_different_patients
 from glve_cedt.components.data.images.loading import ImageSource, load_radiograph, to_square
-from glve_cedt.components.data.images.radiograph import Radiograph
-from glve_cedt.components.data.images.view_classifier import lateral_odds, thumbnail
-from glve_cedt.components.data.images.views import Clues, choose_views
-from glve_cedt.components.data.study_facts import StudyFacts
+from glve_cedt.components.data.images.radiograph import Radiograph, contrast
+from glve_cedt.components.data.images.views import Clues, choose_views, lateral_odds, thumbnail
 from glve_cedt.infra.errors import InputError
 
 ORDINALS = ("first", "second")

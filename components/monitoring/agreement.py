@@ -1,26 +1,153 @@
-"""What the model said at the time against the signed reports: its scores, and its broken bounds."""
+"""What the model said at the time against the signed reports: its scores, its broken bounds, and the disagreements.
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+A table of signed reports is joined to the logged studies by accession number or id.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from glve_cedt.components.data.labels import ABSENT, PRESENT
-from glve_cedt.components.data.truth import NO_FINDING, truth_of
-from glve_cedt.components.evaluation.audit.audit import Slice
-from glve_cedt.components.evaluation.audit.groups import AGE_BANDS, AGE_EDGES, UNKNOWN
-from glve_cedt.components.evaluation.findings.estimates import values_and_intervals
-from glve_cedt.components.evaluation.findings.scores import FindingScorer
-from glve_cedt.components.evaluation.findings.table import FindingTable
-from glve_cedt.components.evaluation.findings.tally import Tally
+from glve_cedt.components.data import table_io as headers
+from glve_cedt.components.data.datasets.deidentification import KnownPatients
+from glve_cedt.components.data.datasets.own_table import identity_in, read_own_table, study_of
+from glve_cedt.components.data.datasets.parsed import Entry, ParsedSource, read_sections
+from glve_cedt.components.data.records import ABSENT, PRESENT, DataSource, Study
+from glve_cedt.components.data.report_versions import UNSIGNED
+from glve_cedt.components.data.table_io import Row
+from glve_cedt.components.data.truth import BROADER_FINDING, NO_FINDING, relabelled, truth_of, whole_report_labels
+from glve_cedt.components.evaluation.audit import Slice
+from glve_cedt.components.evaluation.bootstrap import values_and_intervals
+from glve_cedt.components.evaluation.finding_scores import FindingScorer, FindingTable, Tally
+from glve_cedt.components.evaluation.subgroups import AGE_BANDS, AGE_EDGES, UNKNOWN
+from glve_cedt.components.monitoring.log import PredictionLog
 from glve_cedt.components.monitoring.logged_studies import STATES, LoggedStudies
-from glve_cedt.components.monitoring.signed_reports import Signed
 from glve_cedt.components.monitoring.two_samples import share_test
-from glve_cedt.components.reader.bounds import bound_tests
-from glve_cedt.components.reader.states import NOT_ASSESSED, POSSIBLE
-from glve_cedt.components.text.finding_names import MOST_URGENT_FIRST, noun
-from glve_cedt.components.text.wording import percentage
+from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, POSSIBLE
+from glve_cedt.components.reader.calibration import bound_tests
+from glve_cedt.components.text.finding_names import INCIDENTAL, MOST_URGENT_FIRST, by_urgency, noun
+from glve_cedt.components.text.labeller.anatomy import ruled_out
+from glve_cedt.components.text.labeller.labels import states
+from glve_cedt.components.text.labeller.lexicon import Lexicon
+from glve_cedt.components.text.wording import counted, listed, percentage
+from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.files import is_s3, remove
+from glve_cedt.infra.storage.s3 import local_copy
+
+KEYS = {
+    "id": (*headers.ID_HEADERS, "study instance uid"),
+    "accession": headers.ACCESSION_HEADERS,
+    "patient": headers.PATIENT_HEADERS,
+}
+MOST_SCORED = 50_000  # the newest
+
+
+@dataclass(frozen=True)
+class Signed:
+    rows: np.ndarray  # of the log, ascending
+    studies: list[Study]  # each under the table's own accession number or id
+    unsigned: int
+    left_out: dict[str, int]  # logged studies and the table's rows, by reason
+    lexicon: Lexicon | None = None  # that they were labelled with
+
+    @property
+    def failure(self) -> str:
+        """Why the reports check nothing, if they don't."""
+        if not self.studies:
+            return f"No logged study has a signed report that can be used{_causes(self.left_out)}."
+        if not any(study.labels or whole_report_labels(study) for study in self.studies):
+            return "The labeller can read none of the signed reports. Add label columns."
+        return ""
+
+
+def join_reports(
+    table: str, columns: Sequence[str], logged: LoggedStudies, log: PredictionLog, lexicon: Lexicon | None
+) -> Signed:
+    """Their text is labelled in memory, and no cache keeps it."""
+    path = local_copy(table, log.workspace)
+    try:
+        rows = read_own_table(path, DataSource("studies", table, columns=tuple(columns)), KEYS, ())
+    finally:
+        if is_s3(table):
+            remove(path)
+    if rows.used.keys().isdisjoint(("id", "accession")):
+        raise InputError(f"{table} has no column for accession or id. Add one, or pass --column accession=HEADER.")
+    matches, left_out = _matches(rows.rows, logged, log)
+    if not matches:
+        raise InputError(
+            f"No row of {table} joined a logged study{_causes(left_out)}. "
+            "Its accession numbers and patients must be written as in the images' headers."
+        )
+    patients = KnownPatients(
+        (str(place), identity_in(row)) for place, candidates in matches.items() for row in candidates
+    )
+    parsed, called = ParsedSource(whole_reports=True, patients=patients), {}
+    for place, candidates in matches.items():
+        studies = {study_of(row, str(place), str(place), "") for row in candidates}
+        studies = {study for study in studies if study.report or study.impression or study.labels}
+        if unsigned := max(row[UNSIGNED] for row in candidates):
+            left_out[unsigned] += 1
+        elif len({(study.report, study.impression, study.labels) for study in studies}) > 1:
+            left_out["conflicting reports"] += 1
+        elif studies:
+            parsed.entries.append(Entry(studies.pop(), ()))
+            called[place] = candidates[0]["accession"] or candidates[0]["id"]
+    without_report = len(logged) - len(called) - left_out["conflicting reports"]
+    parsed.entries.sort(key=lambda entry: int(entry.study.id))
+    left_out[f"older than the newest {MOST_SCORED:,}"] = len(parsed.entries[:-MOST_SCORED])
+    parsed.entries = parsed.entries[-MOST_SCORED:]
+    read_sections(parsed, workspace=None)
+    left_out.update(item.reason for item in parsed.excluded)
+    places = [int(entry.study.id) for entry in parsed.entries]
+    signed = [replace(entry.study, id=called[place]) for entry, place in zip(parsed.entries, places, strict=True)]
+    if lexicon:
+        signed = [relabelled(study, lexicon) for study in signed]
+    return Signed(np.array(places, int), signed, without_report, dict(+left_out), lexicon)
+
+
+def _causes(left_out: Mapping[str, int]) -> str:
+    return f" ({counted(left_out)})" if left_out else ""
+
+
+def _matches(
+    rows: Sequence[Row], logged: LoggedStudies, log: PredictionLog
+) -> tuple[dict[int, list[Row]], Counter[str]]:
+    """The table's rows for each logged study. A report never goes to another patient than its own."""
+    hashes = [{name: log.hashed(row[name]) for name in KEYS} for row in rows]
+    places = {}
+    for name, columns in {"accession": ("accession", "study"), "id": ("study", "accession")}.items():
+        # Some tables have accession numbers under `id`, so a column that matches nothing is taken for the other.
+        wanted = {hashed[name] for hashed in hashes} - {""}
+        places[name] = _places(logged.facts[columns[0]], wanted) or _places(logged.facts[columns[1]], wanted)
+    patients = logged.facts["patient"].to_numpy()
+    matches = defaultdict(list)
+    left_out: dict[int, str] = {}  # by line
+    for row, hashed in zip(rows, hashes, strict=True):
+        found = places["accession"].get(hashed["accession"]) or places["id"].get(hashed["id"])
+        own = [place for place in found or () if not hashed["patient"] or patients[place] in ("", hashed["patient"])]
+        if not found:
+            left_out.setdefault(row.line, "report of no logged study")
+        elif not own:
+            left_out[row.line] = "report of another patient"
+        elif len({patients[place] for place in own}) > 1:
+            left_out[row.line] = "number shared by several patients"
+        else:
+            for place in own:
+                matches[place].append(row)
+    joined = {row.line for own in matches.values() for row in own}  # a line may have several accession numbers
+    return matches, Counter(reason for line, reason in left_out.items() if line not in joined)
+
+
+def _places(column: pd.Series, wanted: set[str]) -> dict[str, list[int]]:
+    places = defaultdict(list)
+    for place, value in column[column.isin(wanted)].items():
+        places[value].append(place)
+    return places
+
 
 GROUPED_BY = ("month", "year", "station", "sex", "age", "projection")
 FALSE_ALARMS = 0.05 / 12  # of one look at all the bounds. The reports change enough for a new look about once a month.
@@ -146,3 +273,83 @@ class Agreement:
 
 def _newest(rows: np.ndarray, window: int) -> dict[str, np.ndarray]:
     return {f"the newest {size} signed studies": rows[-size:] for size in (window, 3 * window) if size < len(rows)}
+
+
+# Each state that can be wrong, the worst first: its column, and what is added to the finding's name there.
+FAULTS = {
+    ABSENT: ("denied", ""),
+    PRESENT: ("invented", ""),
+    INDETERMINATE: ("missed", ""),
+    NOT_ASSESSED: ("missed", " (not assessed)"),
+    POSSIBLE: ("invented", " (possible)"),
+}
+SENTENCE_BREAK = re.compile(r"(?<=[.?!])\s+|\n")
+LONGEST_QUOTE = 300
+
+
+class Disagreement(NamedTuple):
+    study: str
+    date: str
+    station: str
+    version: str
+    denied: str  # the findings, with semicolons between them
+    invented: str
+    missed: str
+    signed: str  # the signed report's sentences on those findings
+
+
+class Fault(NamedTuple):
+    """Sorted, the worst comes first."""
+
+    is_incidental: bool
+    gravity: int
+    urgency: int
+    finding: str
+    state: str
+
+
+def disagreements(agreement: Agreement, signed: Signed) -> list[Disagreement]:
+    """One for each study, in the order of their worst faults."""
+    urgency = {finding: place for place, finding in enumerate(by_urgency(agreement.findings))}
+    is_wrong = np.where(agreement.stated, agreement.truth == 0, agreement.truth == 1)
+    by_row: dict[int, list[Fault]] = {}
+    for row, column in np.argwhere(is_wrong).tolist():
+        finding, state = agreement.findings[column], str(agreement.states[row, column])
+        fault = Fault(finding in INCIDENTAL, list(FAULTS).index(state), urgency[finding], finding, state)
+        by_row.setdefault(row, []).append(fault)
+    facts = agreement.facts
+    known = list(zip(facts["date"].dt.strftime("%Y-%m-%d"), facts["station"], facts["model"], strict=True))
+    entries = []
+    for row in sorted(by_row, key=lambda row: min(by_row[row])):
+        study, faults = signed.studies[row], sorted(by_row[row])
+        named: dict[str, list[str]] = {"denied": [], "invented": [], "missed": []}
+        for fault in faults:
+            kind, ending = FAULTS[fault.state]
+            named[kind].append(noun(fault.finding) + ending)
+        quoted = " ".join(dict.fromkeys(_evidence(study, faults, signed.lexicon)))
+        findings = {kind: "; ".join(names) for kind, names in named.items()}
+        entries.append(Disagreement(study.id, *known[row], **findings, signed=quoted))
+    return entries
+
+
+def _evidence(study: Study, faults: Sequence[Fault], lexicon: Lexicon | None) -> Iterator[str]:
+    """For each finding, the first sentence that says otherwise than the model, or else what the truth rests on."""
+    texts = filter(None, map(str.strip, SENTENCE_BREAK.split(f"{study.report}\n{study.impression}")))
+    stating: dict[str, str] = {}
+    denying: dict[str, str] = {}
+    for text in reversed(list(texts)):
+        said = states(text, lexicon)
+        stating |= {subject: text for subject, state in said.items() if state != ABSENT}
+        denying |= dict.fromkeys(ruled_out(subject for subject, state in said.items() if state == ABSENT), text)
+    labels, unmentioned = dict(study.labels), []
+    for *_, finding, state in faults:
+        is_invented = state in (PRESENT, POSSIBLE)
+        sentence = (denying if is_invented else stating).get(BROADER_FINDING.get(finding, finding))
+        if sentence:
+            yield f"“{sentence[:LONGEST_QUOTE]}”"
+        elif is_invented and finding not in labels and (stating or denying):
+            unmentioned.append(noun(finding))
+        else:
+            yield f"Its labels have {noun(finding)} as {'absent' if is_invented else 'present'}."
+    if unmentioned:
+        yield f"It doesn't mention {listed(unmentioned, 'or')}."

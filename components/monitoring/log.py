@@ -22,18 +22,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from glve_cedt.components.data.images.films import Withdrawn
-from glve_cedt.components.data.study_facts import StudyFacts
-from glve_cedt.components.data.tables.attributes import id_key
+from glve_cedt.components.data.cells import id_key
+from glve_cedt.components.data.images.dicom_headers import StudyFacts, Withdrawn
 from glve_cedt.components.inference.prediction import Prediction
 from glve_cedt.components.inference.study_images import NotAChest
-from glve_cedt.components.reader.profile import compact
+from glve_cedt.components.reader.description import compact
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage import s3
 from glve_cedt.infra.storage.files import atomic, printable, remove, sync_folders
-from glve_cedt.infra.storage.locks import exclusive
-from glve_cedt.infra.storage.patient_key import VARIABLE, key_check, patient_key, pseudonym
-from glve_cedt.infra.storage.workspace import Workspace
+from glve_cedt.infra.storage.workspace import VARIABLE, Workspace, exclusive, key_check, patient_key, pseudonym
 
 if TYPE_CHECKING:
     from glve_cedt.components.inference.predictor import Predictor

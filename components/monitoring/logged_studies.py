@@ -10,11 +10,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from glve_cedt.components.data.labels import ABSENT, PRESENT
+from glve_cedt.components.data.records import ABSENT, PRESENT
 from glve_cedt.components.monitoring.log import FAILED, WITHDRAWN, PredictionLog, description_of
-from glve_cedt.components.reader.profile import COMPACT_WIDTH
-from glve_cedt.components.reader.states import INDETERMINATE, NOT_ASSESSED, POSSIBLE, denied_in_reports
-from glve_cedt.infra.storage.locks import exclusive
+from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, POSSIBLE, denied_in_reports
+from glve_cedt.components.reader.description import COMPACT_WIDTH
+from glve_cedt.infra.storage.workspace import exclusive
 
 STATES = (NOT_ASSESSED, ABSENT, INDETERMINATE, POSSIBLE, PRESENT)
 HASHES = ("study", "accession", "patient")

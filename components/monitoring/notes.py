@@ -13,7 +13,7 @@ from glve_cedt.components.monitoring.log import PredictionLog
 from glve_cedt.components.monitoring.logged_studies import LoggedStudies
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import write_json
-from glve_cedt.infra.storage.locks import exclusive
+from glve_cedt.infra.storage.workspace import exclusive
 
 FORMAT_VERSION = 1
 FOLDER = "_notes"  # readers of Parquet folders pass over a name that starts like this

@@ -1,27 +1,57 @@
-"""GLVE with its description, and the files that store a reader's: an ensemble of members with finding heads."""
+"""GLVE with the description from which it is built again, with no download.
 
+A reader's GLVE is an ensemble of members with finding heads, and has files of its own. That of the paper's variants
+has no heads, and is stored with the writer.
+"""
+
+import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
-from glve_cedt.components.reader.backbone import BackboneSpec
-from glve_cedt.infra.config.settings import ExtractorSettings, Settings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.own_code import call_own, is_own, own_function
+from glve_cedt.infra.settings import ExtractorSettings, Settings
 from glve_cedt.infra.steps.provenance import own_code_version
 from glve_cedt.infra.storage.descriptions import read_description, write_description
-from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
-from glve_cedt.models.branch import Branch, FindingHead
-from glve_cedt.models.crops import CropRule
-from glve_cedt.models.glve import Glve
+from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors, write_tensors
+from glve_cedt.models.backbones import IMAGENET_MEAN, IMAGENET_STD, Backbone, TimmNetwork, TransformersNetwork, backbone
+from glve_cedt.models.glve import Branch, CropRule, FindingHead, Glve
+
+PUBLISHED = {"timm": TimmNetwork, "transformers": TransformersNetwork}
+
+
+@dataclass(frozen=True)
+class BackboneSpec:
+    name: str  # for people
+    library: Literal["glve", "timm", "transformers"]
+    config: dict[str, Any]  # the library's config.json
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    image_size: int
+    resize: int  # the side at which images are cached, and from which training crops are cut
+
+    @classmethod
+    def of_cnn(cls, name: str, image_size: int, resize: int) -> "BackboneSpec":
+        """One of the paper's CNNs, which `extractor.backbone` names."""
+        return cls(name, "glve", {"architecture": name}, IMAGENET_MEAN, IMAGENET_STD, image_size, resize)
+
+    def build(self, folder: Path | None = None) -> Backbone:
+        """With random weights, unless `folder` has published ones."""
+        if self.library == "glve":
+            network = backbone(self.config["architecture"])
+        else:
+            network = PUBLISHED[self.library](self.config, self.image_size, folder)
+        return Backbone(network, self.mean, self.std).eval()
+
 
 FORMAT_VERSION = 2  # 1 has only a global branch, and doesn't name it in the weights
-DESCRIPTION_FILE, WEIGHTS_FILE = "members.json", "members.safetensors"
-FILES = (DESCRIPTION_FILE, WEIGHTS_FILE)
+DESCRIPTION_FILE, MEMBERS_FILE = "members.json", "members.safetensors"
+FILES = (DESCRIPTION_FILE, MEMBERS_FILE)
 
 
 @dataclass(frozen=True)
@@ -82,14 +112,14 @@ class Ensemble:
     def load(cls, folder: Path) -> "Ensemble":
         with read_description(folder / DESCRIPTION_FILE, EnsembleSpec, FORMAT_VERSION) as spec:
             network = spec.build()
-            network.load_state_dict(_with_branch_names(read_tensors(folder / WEIGHTS_FILE)))
+            network.load_state_dict(_with_branch_names(read_tensors(folder / MEMBERS_FILE)))
         for branch in network.branches:
             branch.share_equal_stages()
         return cls(spec, network)
 
     def save(self, folder: Path) -> None:
         write_description(folder / DESCRIPTION_FILE, self.spec, FORMAT_VERSION)
-        write_tensors(folder / WEIGHTS_FILE, self.network.state_dict())
+        write_tensors(folder / MEMBERS_FILE, self.network.state_dict())
 
 
 def check_crop_rule(name: str) -> None:
@@ -115,3 +145,39 @@ def read_spec(folder: Path) -> EnsembleSpec:
 def _with_branch_names(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     is_format_1 = "heads.0.scores" in weights
     return {f"global_branch.{name}": value for name, value in weights.items()} if is_format_1 else weights
+
+
+def build_extractor(settings: ExtractorSettings) -> Ensemble:
+    """With random weights. Where only the local branch is used, the global one is frozen."""
+    backbone = BackboneSpec.of_cnn(settings.backbone, settings.image_size, settings.resize)
+    spec = EnsembleSpec((), backbone, width=0, local=LocalSpec.of(settings))
+    network = spec.build()
+    network.global_branch.requires_grad_(settings.branches != "local")
+    width: int = network.backbones[0].network.num_features  # type: ignore[assignment]
+    return Ensemble(replace(spec, width=width), network)
+
+
+def read_weights(folder: Path) -> dict[str, Tensor]:
+    """A writer's or a pretrained extractor's, by today's names.
+
+    Models up to format 4, and extractors of format 1, name each branch's CNN, and normalise the images once for both.
+    """
+    weights = read_tensors(folder / WEIGHTS_FILE)
+    if "extractor.mean" not in weights:
+        return weights
+    normalisation = {name: weights.pop(f"extractor.{name}") for name in ("mean", "std")}
+    renamed = {}
+    for name, value in weights.items():
+        cnn = re.match(r"(extractor\.\w+)_cnn\.(.+)", name)
+        if cnn:
+            backbone = f"{cnn[1]}_branch.backbones.0"
+            renamed[f"{backbone}.network.{cnn[2]}"] = value
+            renamed |= {f"{backbone}.{moment}": values for moment, values in normalisation.items()}
+        else:
+            renamed[name] = value
+    return renamed
+
+
+def for_pretraining(settings: ExtractorSettings) -> ExtractorSettings:
+    """Pretraining trains both branches, so every variant shares one run of it."""
+    return settings.model_copy(update={"branches": "both", "pretrained": True, "concatenate": "sequence"})

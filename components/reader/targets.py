@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from glve_cedt.components.data.labels import not_absent
-from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.records import Study, not_absent
 from glve_cedt.components.data.truth import NO_FINDING, truth_of
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import digest

@@ -1,12 +1,21 @@
-"""A version's model card, in Markdown. It is the version's description in MLflow, and part of each export."""
+"""A version's model card, in Markdown. It is the version's description in MLflow, and part of each export.
+
+What it says of a calibrated reader is kept in tags, of the reader and of each model that holds it.
+"""
 
 import json
 import textwrap
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
+from glve_cedt.components.adaptation.recalibration import Adapted
 from glve_cedt.components.evaluation.bootstrap import Interval
-from glve_cedt.components.evaluation.metrics.titles import TITLES, with_interval
+from glve_cedt.components.evaluation.report_scores import Evaluation
+from glve_cedt.components.evaluation.summary import DatasetScores
+from glve_cedt.components.evaluation.titles import TITLES, number, with_interval
+from glve_cedt.components.reader.assessment import STATED, Calibration, Rule, assessed_names
+from glve_cedt.components.reader.description import ReaderDescription
 from glve_cedt.components.release.lineage import (
     ACCOUNT_TAG,
     ADAPTED,
@@ -21,15 +30,22 @@ from glve_cedt.components.release.lineage import (
     audits,
     decisions,
     intervals,
-    scores,
+    score_tags,
     studies_scored,
+    tagged_scores,
 )
-from glve_cedt.components.reporting.account import Account
-from glve_cedt.components.reporting.decision import checks_list
-from glve_cedt.components.reporting.markdown import as_plain_text, blocks_markdown, markdown_table, opening_markdown
-from glve_cedt.components.reporting.published import BesideThePaper
-from glve_cedt.infra.mlflow.names import READER, is_kind
-from glve_cedt.infra.mlflow.registry import Registry, Version
+from glve_cedt.components.reporting.account import (
+    Account,
+    as_plain_text,
+    blocks_markdown,
+    markdown_table,
+    opening_markdown,
+)
+from glve_cedt.components.reporting.audit_account import adjustment_blocks
+from glve_cedt.components.reporting.grading import checks_list
+from glve_cedt.components.reporting.paper import BesideThePaper
+from glve_cedt.components.reporting.run_account import reader_score
+from glve_cedt.infra.mlflow.registry import READER, Registry, Version, is_kind
 
 USE = "Writes the {} of a chest X-ray report from a frontal image, a lateral one or both."
 READER_USE = "Gives each finding's probability and state in a chest X-ray, and a grounded report of them."
@@ -104,7 +120,7 @@ def model_card(version: Version) -> str:
         *_titled("## Release", "\n".join(history)),
         *_titled("## What it finds", version.tags.get(ACCOUNT_TAG) or version.tags.get("verdict", "")),
         *_titled("## The gate's checks", blocks_markdown([checks_list(judged)]) if judged else ""),
-        "## Scores" if scores(version, "val") or scores(version, f"{GROUNDED_PREFIX}val") else "",
+        "## Scores" if tagged_scores(version, "val") or tagged_scores(version, f"{GROUNDED_PREFIX}val") else "",
         _beside_the_paper(version),
         *_titled("The grounded style, which is served, with 95 % intervals:", _scores(version, GROUNDED_PREFIX)),
         *_titled("The reader's mean AUROC:", _bullets(areas)),
@@ -138,10 +154,10 @@ def _scores(version: Version, prefix: str) -> str:
     def cell(name: str, split: str) -> str:
         interval = intervals(version, prefix + split).get(name)
         return with_interval(
-            name, scores(version, prefix + split).get(name), Interval(**interval) if interval else None
+            name, tagged_scores(version, prefix + split).get(name), Interval(**interval) if interval else None
         )
 
-    cells = {TITLES[name]: (cell(name, "val"), cell(name, "test")) for name in scores(version, f"{prefix}val")}
+    cells = {TITLES[name]: (cell(name, "val"), cell(name, "test")) for name in tagged_scores(version, f"{prefix}val")}
     if studies := studies_scored(version, f"{prefix}val"):
         cells["Studies"] = (str(studies), str(studies_scored(version, f"{prefix}test") or ""))
     return "\n".join(
@@ -155,3 +171,96 @@ def _bullets(values: Mapping[str, str | None]) -> str:
 
 def _titled(title: str, text: str) -> list[str]:
     return [title, text] if text else []
+
+
+BOUND = (
+    "Thresholds and probabilities come from training studies, each read by the member that left its patient out. "
+    "`absent` misses at most {:.0%} of a finding's positives, on average. **That bound holds only for studies like "
+    "those that set it**: not for other hospitals, machines or ages. An uncertain label counts as present."
+)
+SITE_BOUND = (
+    "Where it is verified here, `absent` misses at most {:.0%} of a finding's positives, on average. "
+    "**That bound holds only for studies like the site's.**"
+)
+
+
+def reader_tags(
+    backbone: str,
+    reader: ReaderDescription,
+    scores: Mapping[str, Mapping[str, DatasetScores]],
+    grounded: Mapping[str, Evaluation],
+) -> dict[str, object]:
+    tags: dict[str, object] = {BACKBONE_TAG: backbone, FINDINGS_TAG: findings_text(reader)}
+    for split, by_dataset in scores.items():
+        tags[SCORES_PREFIX + split] = "; ".join(_summary(name, by_dataset[name]) for name in by_dataset)
+        first = next(iter(by_dataset.values()))
+        metrics, intervals = first.metrics(), first.intervals
+        if split in grounded:
+            metrics, intervals = metrics | grounded[split].metrics, intervals | grounded[split].intervals
+        tags |= score_tags(GROUNDED_PREFIX + split, metrics, intervals, first.n)
+    return tags
+
+
+def of_the_reader(version: Version) -> dict[str, str]:
+    return {
+        key: value
+        for key, value in version.tags.items()
+        if key.startswith((BACKBONE_TAG, FINDINGS_TAG, SCORES_PREFIX, GROUNDED_PREFIX))
+    }
+
+
+def _summary(dataset: str, scores: DatasetScores) -> str:
+    sentence = f"{reader_score(scores, 'mean_auroc') or 'none'} on {scores.n} studies of {dataset}"
+    if scores.mean_auroc and scores.mean_auroc.std is not None:
+        mean, deviation = (number("auroc", value) for value in (scores.mean_auroc.mean, scores.mean_auroc.std))
+        sentence += f", where its members alone have {mean} ± {deviation}"
+    return (
+        sentence
+        if scores.miss_rate is None
+        else f"{sentence}, with {reader_score(scores, 'miss_rate')} of positives denied"
+    )
+
+
+def findings_text(reader: ReaderDescription) -> str:
+    calibration, lines = reader.calibration, []
+    unassessed = defaultdict(list)
+    for finding in assessed_names(reader.findings):
+        if reason := _why_not_assessed(finding, calibration):
+            unassessed[reason].append(finding)
+        else:
+            lines.append(_assessed(finding, calibration))
+    lines += [f"- Not assessed, {reason}: {', '.join(names)}" for reason, names in unassessed.items()]
+    maps = f"Heat maps are shown for: {', '.join(reader.shown_maps) or 'no finding'}."
+    for place, scores in (("side", reader.sides), ("zone", reader.zones)):
+        reliable = [finding for finding, score in scores.items() if score.is_reliable]
+        maps += f" A {place} is given for: {', '.join(reliable) or 'no finding'}."
+    if reader.ages:
+        maps += f" It reads patients aged {reader.ages[0]:g} to {reader.ages[1]:g}."
+    return "\n\n".join([BOUND.format(calibration.max_miss), "\n".join(lines).replace("_", " "), maps.replace("_", " ")])
+
+
+def adapted_findings_text(adapted: Adapted) -> str:
+    reader = adapted.description
+    ages = f"It reads patients aged {reader.ages[0]:g} to {reader.ages[1]:g}." if reader.ages else ""
+    done = blocks_markdown([*adjustment_blocks(adapted.adjustments, adapted.unlike), ages])
+    return f"{SITE_BOUND.format(reader.calibration.max_miss)} {done}"
+
+
+def _why_not_assessed(finding: str, calibration: Calibration) -> str:
+    if finding not in calibration.rules:
+        return "too few labels to learn from"
+    rules = [rule for _, rule in calibration.preferred(finding)]
+    return rules[0].not_assessed if rules else "too few positives"
+
+
+def _assessed(finding: str, calibration: Calibration) -> str:
+    rules: dict[str, Rule] = {views: rule for views, rule in calibration.preferred(finding) if not rule.not_assessed}
+    best = next(iter(rules.values()))
+    denying = [rule for rule in rules.values() if calibration.can_deny(finding, rule)]
+    others = {name for rule in denying for name in rule.bound_holds_on} - {best.dataset}
+    notes = [f"`absent` also by {name}" for name in sorted(others)]
+    notes += [f"never `{state}`" for state in STATED if all(state in rule.withheld for rule in rules.values())]
+    if not denying:
+        notes.append("never `absent`")
+    notes += [f"needs the {view}" for view in ("frontal", "lateral") if all(view in views for views in rules)]
+    return "; ".join([f"- {finding}: {best.positives} of {best.dataset}, AUROC {number('auroc', best.auroc)}", *notes])

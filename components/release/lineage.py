@@ -1,15 +1,16 @@
-"""What a model version records about itself, as tags: where it came from, its scores, and each gate decision."""
+"""What MLflow records of a model: a version's origin, scores and decisions as tags, and its run's settings."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from glve_cedt.components.data.data_source import DataSource, sources_of
+from glve_cedt.components.data.records import DataSource, sources_of
 from glve_cedt.components.evaluation.bootstrap import Interval
-from glve_cedt.infra.config.presets import DEFAULT_VARIANT
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Version
+from glve_cedt.infra.mlflow.tracking import PARENT, Run, Tracker
+from glve_cedt.infra.settings import DEFAULT_VARIANT
 
 FORMAT_VERSION = 2  # 1 has a tag for each score
 RECORD_VERSION = 1  # of a decision, and of an audit
@@ -104,7 +105,7 @@ def score_tags(
     return tagged | {f"{split}_scores": json.dumps({"studies": studies, "metrics": others, "intervals": bounds})}
 
 
-def scores(version: Version, split: str) -> dict[str, float]:
+def tagged_scores(version: Version, split: str) -> dict[str, float]:
     others = _scored(version.tags, split)["metrics"]
     values = {name: others.get(name, version.tags.get(f"{split}_{name}")) for name in SHOWN_SCORES}
     return {name: float(value) for name, value in values.items() if value is not None}
@@ -145,3 +146,63 @@ def audits(version: Version) -> list[dict[str, Any]]:
     """Oldest first. An audit that was repeated appears once, with its last result."""
     found = (json.loads(value) for key, value in version.tags.items() if key.startswith(AUDIT))
     return sorted(found, key=lambda audit: audit["at"])
+
+
+STEPS_FILE = "steps.json"  # among a flow's files: the names of the steps that it used
+CODE_FILE = "code.json"  # likewise: the fingerprint of each source file, and the libraries' versions
+READER_SCORES = ("auroc_mean", "macro_f1", "miss_rate", "stated_recall", "present_precision", "possible_precision")
+# These bear on no model's answers, or are shown apart.
+INCIDENTAL = (
+    "seed",
+    "train.devices",
+    "cluster.",
+    "tracking.",
+    "storage.",
+    "gate.",
+    "evaluate.",
+    "adapt.",
+    "monitor.",
+    "listen.",
+    "validation.",
+)
+
+
+def predictions_tag(split: str, style: str) -> str:
+    """The tag with the address of a run's predictions."""
+    return f"{split}_{style}_predictions"
+
+
+def reader_scores(tracker: Tracker, run_id: str) -> dict[str, dict[str, float]]:
+    """By split, on the first data set, from the reader's own run."""
+    run = tracker.get(run_id)
+    metrics = run.metrics if run else {}
+    return {
+        split: {name: metrics[f"{split}_{name}"] for name in READER_SCORES if f"{split}_{name}" in metrics}
+        for split in ("val", "test")
+    }
+
+
+def is_incidental(key: str) -> bool:
+    return key.startswith(INCIDENTAL) and key != "gate.reserve"
+
+
+def run_settings(tracker: Tracker, run_id: str) -> dict[str, str]:
+    """A run's parameters, over those of its parents. Empty for a run that was deleted."""
+    run = tracker.get(run_id)
+    if not run:
+        return {}
+    inherited = run_settings(tracker, run.tags[PARENT]) if PARENT in run.tags else {}
+    return inherited | {key: value for key, value in run.params.items() if not is_incidental(key)}
+
+
+def flow_of(run: Run) -> Run:
+    """The run at the top of its parents."""
+    parent = run.tracker.get(run.tags[PARENT]) if PARENT in run.tags else None
+    return flow_of(parent) if parent else run
+
+
+def differing(settings: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:
+    """Each run's settings, with only the keys whose values differ between the runs."""
+    keys = sorted({key for run in settings for key in run})
+    varying = [key for key in keys if len({run[key] for run in settings if key in run}) > 1]
+    return [{key: run[key] for key in varying if key in run} for run in settings]

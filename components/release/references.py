@@ -7,11 +7,18 @@ from typing import TYPE_CHECKING, TypeVar
 
 from glve_cedt.components.release.lineage import ADAPTED, Lineage, is_refused
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow.client import has_store
-from glve_cedt.infra.mlflow.ledger import ChampionHistory, Ledger
-from glve_cedt.infra.mlflow.names import DEMO_SUFFIX, MODEL, READER, registered_name
-from glve_cedt.infra.mlflow.registry import ALIASES, Registry, Version
-from glve_cedt.infra.mlflow.tracking import Tracker
+from glve_cedt.infra.mlflow.registry import (
+    ALIASES,
+    DEMO_SUFFIX,
+    MODEL,
+    READER,
+    ChampionHistory,
+    Ledger,
+    Registry,
+    Version,
+    registered_name,
+)
+from glve_cedt.infra.mlflow.tracking import Tracker, has_store
 from glve_cedt.infra.storage.workspace import Workspace
 
 if TYPE_CHECKING:

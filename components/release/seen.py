@@ -13,21 +13,17 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from glve_cedt.components.data.data_source import DataSource
-from glve_cedt.components.data.leakage import already_seen
+from glve_cedt.components.data.leakage import OwnPatients, already_seen, hashed_patient, is_own, numbering_of
 from glve_cedt.components.data.manifest import read_manifest, read_studies
-from glve_cedt.components.data.patients import OwnPatients, hashed_patient, is_own, numbering_of
-from glve_cedt.components.data.records import Manifest, Study
+from glve_cedt.components.data.records import DataSource, Manifest, Study
 from glve_cedt.components.data.splits import is_reserved
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow.names import EXTRACTOR, is_kind
-from glve_cedt.infra.mlflow.registry import Registry, Version
+from glve_cedt.infra.mlflow.registry import EXTRACTOR, Registry, Version, is_kind
 from glve_cedt.infra.storage.descriptions import read_description, write_description
 from glve_cedt.infra.storage.files import digest
-from glve_cedt.infra.storage.patient_key import CONSEQUENCE, VARIABLE, key_check, patient_key
 from glve_cedt.infra.storage.s3 import local_copy
-from glve_cedt.infra.storage.workspace import Workspace
+from glve_cedt.infra.storage.workspace import CONSEQUENCE, VARIABLE, Workspace, key_check, patient_key
 
 FORMAT_VERSION = 3  # see `_from_splits`
 SEEN_FILE = "seen.json"

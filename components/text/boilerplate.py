@@ -6,10 +6,8 @@ This is not de-identification. A name inside a sentence about the image stays.
 import re
 from functools import lru_cache
 
-from glve_cedt.components.text.labeller.facts import facts
-from glve_cedt.components.text.labeller.labels import states
-from glve_cedt.components.text.labeller.lexicon import load_lexicon
-from glve_cedt.components.text.labeller.phrases import singular
+from glve_cedt.components.text.labeller.labels import facts, states
+from glve_cedt.components.text.labeller.lexicon import load_lexicon, singular
 
 SIGNED = (
     "signed|co-?signed|dictated|transcribed|typed|authenticated|verified|validated|finali[sz]ed|authori[sz]ed|approved|"

@@ -1,6 +1,8 @@
-"""N-grams for BLEU and longest common subsequences for ROUGE-L. Scoring and the editor both use them."""
+"""BLEU, ROUGE-L's longest common subsequences, and F1. Training, the editor and scoring share them."""
 
 from collections.abc import Sequence
+
+from pycocoevalcap.bleu.bleu import Bleu
 
 ORDERS = (1, 2, 3, 4)
 ROUGE_BETA = 1.2
@@ -43,3 +45,12 @@ class SubsequenceIndex:
             matched = row & self._positions.get(word, 0)
             row = ((row + matched) | (row ^ matched)) & all_words
         return (all_words ^ row).bit_count()
+
+
+def corpus_bleu(predictions: Sequence[str], references: Sequence[str]) -> tuple[float, float, float, float]:
+    """Returns BLEU-1 to 4 of text that a `ScoringProtocol` has cleaned. Each prediction has one reference."""
+    truths, candidates = {}, {}
+    for index, (prediction, reference) in enumerate(zip(predictions, references, strict=True)):
+        truths[index], candidates[index] = [reference], [prediction]
+    scores, _ = Bleu(4).compute_score(truths, candidates, verbose=0)
+    return scores[0], scores[1], scores[2], scores[3]

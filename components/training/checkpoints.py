@@ -20,8 +20,8 @@ from typing import Self
 from torch import Tensor, nn
 
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.sigterm import saving_on_sigterm
-from glve_cedt.infra.steps.context import History, StepContext
+from glve_cedt.infra.steps.folder import History, StepContext
+from glve_cedt.infra.stopping import saving_on_sigterm
 from glve_cedt.infra.storage.files import atomic, remove, sha256
 from glve_cedt.infra.storage.tensors import read_tensors, snapshot, write_snapshot
 

@@ -10,10 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from glve_cedt.components.training.budget import Epoch
 from glve_cedt.components.training.loader import Batch
-from glve_cedt.components.training.step import OptimiserStep, TrainingJob, mixed_precision
-from glve_cedt.infra.config.settings import LoopSettings
+from glve_cedt.components.training.step import Epoch, OptimiserStep, TrainingJob, mixed_precision
+from glve_cedt.infra.settings import LoopSettings
 
 TIMED_AT = (1 / 6, 1 / 2, 5 / 6)  # shares of the training. A reader's images grow, so its pace changes.
 LONGEST_STEP = 1.5  # seconds. A slower batch is timed on fewer examples.

@@ -1,20 +1,47 @@
-"""One training step: the job that supplies its loss, the update by Adam, and mixed precision.
+"""One training step: the job that supplies its examples and its loss, the update by Adam, and mixed precision.
 
-A step runs on one device or in step with others, and the host never waits for a GPU during it.
+A step runs on one device or in step with others, and the host never waits for a GPU during it. A batch that is too
+large for the GPU's memory is trained in pieces, whose gradients are added up.
 """
 
+import logging
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any, Protocol
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from glve_cedt.components.training.budget import Epoch
-from glve_cedt.components.training.loader import Batch, BatchLoad, Loader
-from glve_cedt.infra.config.settings import LoopSettings
+from glve_cedt.components.data.parallel import in_batches
+from glve_cedt.components.training.loader import Batch, BatchLoad, Loader, seeded
+from glve_cedt.infra.settings import LoopSettings
 from glve_cedt.models.backbones import Backbone
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Epoch:
+    number: int  # from 1
+    seed: int
+    random: np.random.Generator
+    most: int | None = None  # examples
+
+    def drawn(self, examples: Sequence[T], count: int | None) -> list[T]:
+        """The next `count` of the examples, or all. Like cards, none repeats until all have been drawn."""
+        if count is None or count >= len(examples):
+            return list(examples)
+        deal, start = divmod((self.number - 1) * count, len(examples))
+        decks = [np.random.default_rng([self.seed, 0, deal + more]).permutation(len(examples)) for more in (0, 1)]
+        return [examples[index] for index in np.concatenate(decks)[start : start + count]]
+
+    def shuffled(self, examples: Sequence[T]) -> list[T]:
+        return [examples[index] for index in self.random.permutation(len(examples))]
 
 
 class TrainingJob(Protocol):
@@ -120,3 +147,48 @@ def _gains_from_bfloat16(network: nn.Module, device: torch.device) -> bool:
     # Without AMX, Intel's bfloat16 instructions are slower than its float32 ones. AMD's are not.
     cpu = torch.cpu.get_capabilities()
     return bool(cpu.get("amx_bf16") or (cpu.get("avx512_bf16") and cpu["cpu_name"].startswith("AMD")))
+
+
+log = logging.getLogger(__name__)
+
+
+class SplitSteps:
+    """Batches are whole until the memory runs out. Each time that it does, their number of pieces is doubled."""
+
+    def __init__(self, job: TrainingJob, step: OptimiserStep) -> None:
+        self.job, self.step = job, step
+        self.pieces = 1
+
+    def batch_load(self, examples: Sequence[Any], epoch: int, seed: int) -> BatchLoad:
+        pieces = in_batches(examples, math.ceil(len(examples) / self.pieces))
+        return partial(seeded, partial(_joined, [self.job.batch_load(piece, epoch) for piece in pieces]), seed)
+
+    def __call__(
+        self, batch: Batch, examples: Sequence[Any], epoch: int, seed: int, rate: float, weight: int
+    ) -> Tensor:
+        """`batch` is what `batch_load` gave for the same arguments. The result is as for an OptimiserStep."""
+        while True:
+            pieces = _apart(batch)
+            try:
+                return self.step(pieces, rate, weight)
+            except torch.OutOfMemoryError:
+                if len(pieces) == len(examples):
+                    raise
+            if self.pieces < 2 * len(pieces):  # or else the batch was loaded ahead, before the last split
+                self.pieces = 2 * len(pieces)
+                log.info("%s: the GPU's memory is full, so batches are split in %d", self.job.name, self.pieces)
+            loaded = self.batch_load(examples, epoch, seed)()
+            batch = {name: value.to(self.step.device) for name, value in loaded.items()}
+
+
+def _joined(loads: Sequence[BatchLoad]) -> Batch:
+    """The pieces travel through the loader as one batch, with their numbers in its names."""
+    return {f"{number} {name}": value for number, load in enumerate(loads) for name, value in load().items()}
+
+
+def _apart(batch: Batch) -> list[Batch]:
+    pieces: dict[str, Batch] = {}
+    for key, value in batch.items():
+        number, name = key.split()
+        pieces.setdefault(number, {})[name] = value
+    return list(pieces.values())

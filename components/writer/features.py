@@ -8,19 +8,25 @@ import torch
 from torch import Tensor
 
 from glve_cedt.components.data.images.batches import inference_batch, views_present, whole
-from glve_cedt.components.data.images.pixels import cache_pixels
+from glve_cedt.components.data.images.scan import cache_pixels
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.ensemble import Ensemble
-from glve_cedt.components.training.feature_cache import FeatureCache
-from glve_cedt.components.training.images import StudyImages, Transform, image_hashes
-from glve_cedt.components.training.loader import Batch, BatchLoad, with_tensors
+from glve_cedt.components.training.loader import (
+    Batch,
+    BatchLoad,
+    FeatureCache,
+    StudyImages,
+    Transform,
+    image_hashes,
+    with_tensors,
+)
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.infra.steps.provenance import code_version
 from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.tensors import tensors_digest
 from glve_cedt.infra.storage.workspace import Workspace
-from glve_cedt.models.views import GridLayout, cells_present, join_views
+from glve_cedt.models.glve import GridLayout, cells_present, join_views
 
 FOR_TRAINING = torch.float16
 FOR_SCORING = torch.float32  # so that the scored reports are those that `glve predict` writes

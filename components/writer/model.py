@@ -1,25 +1,85 @@
-"""The writer: CEDT with its vocabulary and settings, the GLVE that feeds it, and the folder that stores it."""
+"""The writer: CEDT with its vocabulary, settings and phrase bank, the GLVE that feeds it, and its stored folder.
 
-from collections.abc import Sequence
+Its decoder takes a prompt of findings, and drafts whole reports in the conventional style.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from glve_cedt.components.data.records import Study, not_absent
+from glve_cedt.components.reader.assessment import Assessment
 from glve_cedt.components.reader.description import READER_FOLDER
-from glve_cedt.components.reader.ensemble import Ensemble
-from glve_cedt.components.text.certainty import Certainty
+from glve_cedt.components.reader.ensemble import Ensemble, build_extractor, read_weights
+from glve_cedt.components.text.overlap import ORDERS, Occurrence, occurrences
+from glve_cedt.components.text.sentences import Certainty
 from glve_cedt.components.text.tokeniser import Vocabulary
-from glve_cedt.components.writer.editor.phrase_bank import PhraseBank
-from glve_cedt.components.writer.extractor import build_extractor, read_weights
-from glve_cedt.infra.config.settings import ModelSettings
+from glve_cedt.components.writer.statements import Claims
+from glve_cedt.infra.settings import ModelSettings
+from glve_cedt.infra.steps.folder import Artifact, StepContext
 from glve_cedt.infra.storage.descriptions import read_description
-from glve_cedt.infra.storage.files import atomic, write_json
+from glve_cedt.infra.storage.files import atomic, copy_folder, write_json
 from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, write_tensors
-from glve_cedt.models.cedt import Cedt, CedtConfig
-from glve_cedt.models.views import GridLayout
+from glve_cedt.models.cedt import Cedt, CedtConfig, beam_search
+from glve_cedt.models.glve import GridLayout
+
+MIN_SHARE = 0.005  # of the training patients, for a phrase to be stored
+
+
+@dataclass(frozen=True)
+class PhraseBank:
+    phrases: Mapping[Occurrence, float]  # common n-grams, each with the share of the training reports that have it
+    sampled_reports: Sequence[str]  # from the decoder, without the sentences that it copied from too few patients
+    normal_sentences: Sequence[str]  # shared by several training patients, and stating no finding
+    finding_sentences: Sequence[str]  # shared by several training patients, and stating a finding
+    length: Sequence[float]  # a report's expected words: the intercept, and the slope for each expected finding
+    normal_report: str = ""  # the editor starts every search from it
+
+    def to_json(self, vocabulary: Vocabulary) -> dict[str, Any]:
+        return {
+            "phrases": [[gram, earlier, share] for (gram, earlier), share in self.phrases.items()],
+            "reports": [vocabulary.ids(report) for report in self.sampled_reports],
+            "fillers": [vocabulary.ids(sentence) for sentence in self.normal_sentences],
+            "wordings": [vocabulary.ids(sentence) for sentence in self.finding_sentences],
+            "length": self.length,
+            "normal": vocabulary.ids(self.normal_report),
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any], vocabulary: Vocabulary) -> "PhraseBank":
+        return cls(
+            phrases={(tuple(gram), earlier): share for gram, earlier, share in stored["phrases"]},
+            sampled_reports=[vocabulary.decode(ids) for ids in stored["reports"]],
+            normal_sentences=[vocabulary.decode(ids) for ids in stored["fillers"]],
+            finding_sentences=[vocabulary.decode(ids) for ids in stored["wordings"]],
+            length=stored["length"],
+            normal_report=vocabulary.decode(stored["normal"]) if stored["normal"] else "",
+        )
+
+
+def count_phrases(patients: Sequence[Sequence[Sequence[str]]]) -> tuple[Counter[Occurrence], Counter[Occurrence]]:
+    """Counts the reports, and the patients, that have each n-gram. `patients` holds the words of their reports."""
+    report_counts: Counter[Occurrence] = Counter()
+    patient_counts: Counter[Occurrence] = Counter()
+    for reports in patients:
+        phrases = [phrase for words in reports for order in ORDERS for phrase in occurrences(words, order)]
+        report_counts.update(phrases)
+        patient_counts.update(set(phrases))
+    return report_counts, patient_counts
+
+
+def common_phrases(patients: Sequence[Sequence[Sequence[str]]], min_patients: int) -> dict[Occurrence, float]:
+    """Returns the common n-grams, each with the share of the reports that have it."""
+    report_counts, patient_counts = count_phrases(patients)
+    least = max(min_patients, MIN_SHARE * len(patients))
+    total = sum(map(len, patients))
+    return {phrase: count / total for phrase, count in report_counts.items() if patient_counts[phrase] >= least}
+
 
 # 1 lacks the keys `findings` and `stock`, which is the phrase bank. 2 has a linear reader among its weights, where 3
 # has the key `reader`, and a calibrated one in a folder of its own. 4 has `site_sentences` and `deniable`.
@@ -141,3 +201,75 @@ class Writer:
         self.extractor.network.to(device)
         self.transformer.to(device)
         return self
+
+
+PASSAGE_TOKENS = 20
+
+
+class Prompt(NamedTuple):
+    findings: frozenset[str] = frozenset()  # to be stated
+    expected_findings: float = 0.0  # the sum of the reader's probabilities
+    denied: frozenset[str] = frozenset()
+    certainty: Certainty | None = None  # of a passage. None asks for a whole conventional report.
+
+    @classmethod
+    def of_report(cls, study: Study, known: Sequence[str]) -> "Prompt":
+        """`known` are the findings that the writer has learned to word."""
+        return cls(frozenset(not_absent(study.report_labels).intersection(known)))
+
+    @classmethod
+    def of(cls, assessment: Assessment, above_threshold: Collection[str], known: Sequence[str]) -> "Prompt":
+        """For a conventional report."""
+        claims = Claims.conventional(assessment, set(above_threshold).intersection(known))
+        flat = [finding for finding in known if claims.stated.get(finding) == Certainty.CERTAIN]
+        return cls(frozenset(flat), sum(assessment[name]["probability"] or 0 for name in known))
+
+    def row(self, writer: Writer) -> list[float]:
+        row = [name in self.findings for name in writer.findings]
+        if writer.site_sentences is not None:
+            row += [name in self.denied for name in writer.deniable]
+            row += [level == self.certainty for level in Certainty]
+        return list(map(float, row))
+
+
+@torch.no_grad()
+def draft_reports(writer: Writer, features: Tensor, mask: Tensor, prompts: Sequence[Prompt] = ()) -> list[str]:
+    """In the conventional style. A writer that has `findings` needs a prompt for each study."""
+    has_normal_report = writer.phrase_bank and writer.phrase_bank.normal_report
+    if has_normal_report and not any(prompt.findings for prompt in prompts):
+        return [""] * len(features)  # the editor keeps only a draft's sentences on findings
+    settings = writer.settings
+    return decode(writer, features, mask, prompts, settings.decode.min_tokens, settings.text.max_tokens)
+
+
+def decode(
+    writer: Writer, features: Tensor, mask: Tensor, prompts: Sequence[Prompt], min_tokens: int, max_tokens: int
+) -> list[str]:
+    rows = [prompt.row(writer) for prompt in prompts]
+    tokens = beam_search(
+        writer.transformer,
+        features,
+        mask,
+        beams=writer.settings.decode.beams,
+        max_tokens=max_tokens,
+        min_tokens=min_tokens,
+        length_penalty=writer.settings.decode.length_penalty,
+        prompt=torch.tensor(rows, device=features.device) if writer.findings else None,
+    )
+    return [writer.vocabulary.decode(report) for report in tokens]
+
+
+def assemble(
+    trained: Artifact,
+    reader: Artifact | None,
+    phrase_bank: dict[str, Any] | None,
+    settings: ModelSettings,
+    *,
+    context: StepContext,
+) -> None:
+    """The step's output is the model. `settings` may differ from those of its training in `decode` and `findings`."""
+    writer = Writer.load(trained.folder, Ensemble.load(reader.folder) if reader else None)
+    bank = PhraseBank.from_json(phrase_bank, writer.vocabulary) if phrase_bank else None
+    replace(writer, settings=settings, phrase_bank=bank, has_reader=bool(reader)).save(context.output)
+    if reader:
+        copy_folder(reader.folder, context.output / READER_FOLDER)

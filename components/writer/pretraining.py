@@ -9,20 +9,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from glve_cedt.components.data.labels import NIH_LABELS, nih_labels
 from glve_cedt.components.data.parallel import in_batches
-from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.records import NIH_LABELS, Study, nih_labels
 from glve_cedt.components.reader import ensemble
-from glve_cedt.components.reader.backbone import BackboneSpec
-from glve_cedt.components.training.budget import Epoch
-from glve_cedt.components.training.images import StudyImages, cropped, image_hashes
-from glve_cedt.components.training.loader import Batch, BatchLoad, with_tensors
+from glve_cedt.components.reader.ensemble import BackboneSpec, build_extractor, read_weights
+from glve_cedt.components.reader.starting_point import load_starting_weights
+from glve_cedt.components.training.loader import Batch, BatchLoad, StudyImages, cropped, image_hashes, with_tensors
 from glve_cedt.components.training.loop import TrainingLoop
-from glve_cedt.components.training.starting_weights import load_starting_weights
-from glve_cedt.components.writer.extractor import build_extractor, read_weights
-from glve_cedt.infra.config.settings import ExtractorSettings, PretrainSettings
+from glve_cedt.components.training.step import Epoch
 from glve_cedt.infra.devices import choose_device
-from glve_cedt.infra.steps.context import History, StepContext
+from glve_cedt.infra.settings import ExtractorSettings, PretrainSettings
+from glve_cedt.infra.steps.folder import History, StepContext
 from glve_cedt.infra.storage.descriptions import read_description, write_description
 from glve_cedt.infra.storage.files import atomic
 from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, write_tensors

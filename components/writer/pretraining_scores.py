@@ -7,13 +7,12 @@ from statistics import fmean
 import numpy as np
 import torch
 
-from glve_cedt.components.data.labels import NIH_LABELS, nih_labels
-from glve_cedt.components.data.records import Box, Study
-from glve_cedt.components.reader.auroc import auroc
-from glve_cedt.components.training.images import StudyImages
+from glve_cedt.components.data.records import NIH_LABELS, Box, Study, nih_labels
+from glve_cedt.components.reader.logits import auroc
+from glve_cedt.components.training.loader import StudyImages
 from glve_cedt.components.writer.pretraining import load_pretrained
 from glve_cedt.infra.devices import choose_device
-from glve_cedt.infra.steps.context import Artifact, StepContext
+from glve_cedt.infra.steps.folder import Artifact, StepContext
 
 COVERED_SHARE = 0.5
 

@@ -1,4 +1,4 @@
-"""Training one seed of the writer."""
+"""Training one seed of the writer. What all seeds take from the training reports, the corpus, is found only once."""
 
 import math
 from collections.abc import Sequence
@@ -11,26 +11,41 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from glve_cedt.components.data.parallel import in_batches
-from glve_cedt.components.data.records import Study
-from glve_cedt.components.reader.ensemble import Ensemble
-from glve_cedt.components.text.bleu import corpus_bleu
+from glve_cedt.components.data.records import Study, reports_by_patient
+from glve_cedt.components.reader.ensemble import Ensemble, read_weights
+from glve_cedt.components.reader.starting_point import load_part, load_starting_weights
+from glve_cedt.components.text.overlap import corpus_bleu
 from glve_cedt.components.text.protocols import R2GEN_MAX_WORDS, ScoringProtocol
-from glve_cedt.components.text.tokeniser import Vocabulary
-from glve_cedt.components.training.budget import Epoch
-from glve_cedt.components.training.images import Transform, cropped
-from glve_cedt.components.training.loader import Batch, BatchLoad, with_tensors
+from glve_cedt.components.text.sentences import HEDGING_WORDS
+from glve_cedt.components.text.tokeniser import Vocabulary, tokenise
+from glve_cedt.components.training.loader import Batch, BatchLoad, Transform, cropped, with_tensors
 from glve_cedt.components.training.loop import TrainingLoop, best_epoch
-from glve_cedt.components.training.starting_weights import load_part, load_starting_weights
-from glve_cedt.components.writer.corpus import Corpus
-from glve_cedt.components.writer.drafting import PASSAGE_TOKENS, Prompt, draft_reports
-from glve_cedt.components.writer.extractor import read_weights
+from glve_cedt.components.training.step import Epoch
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
-from glve_cedt.components.writer.model import Writer
-from glve_cedt.components.writer.passages import Passages, deniable_findings
-from glve_cedt.infra.config.settings import ModelSettings, TrainSettings
+from glve_cedt.components.writer.model import PASSAGE_TOKENS, Prompt, Writer, draft_reports
+from glve_cedt.components.writer.site_sentences import Passages, deniable_findings, site_sentences
 from glve_cedt.infra.devices import choose_device
-from glve_cedt.infra.steps.context import Artifact, History, StepContext
-from glve_cedt.models.tokens import PAD
+from glve_cedt.infra.settings import ModelSettings, TrainSettings
+from glve_cedt.infra.steps.folder import Artifact, History, StepContext
+from glve_cedt.models import PAD
+
+
+@dataclass(frozen=True)
+class Corpus:
+    vocabulary: tuple[str, ...]
+    site_sentences: tuple[str, ...] | None  # for a writer that is to learn the grounded style too
+    scored_words: tuple[str, ...]  # the vocabulary of the protocol `r2gen`
+
+
+def read_corpus(studies: Sequence[Study], min_count: int, is_grounded: bool) -> Corpus:
+    """Of the training studies."""
+    training = [study for study in studies if study.split == "train"]
+    reports = reports_by_patient(training)
+    shared = tuple(site_sentences(reports, min_count)) if is_grounded else None
+    also = [] if shared is None else [*HEDGING_WORDS, "is", "are", *tokenise(" ".join(shared))]
+    scored = ScoringProtocol.r2gen(study.report for study in training).vocabulary
+    return Corpus(Vocabulary.of(reports, min_count, also).words, shared, tuple(sorted(scored or ())))
+
 
 BATCHES_SORTED_TOGETHER = 8  # sorting by length saves padding; sorting only a few batches keeps them random
 STUDIES_TO_STANDARDISE_BY = 600

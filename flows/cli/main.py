@@ -9,19 +9,14 @@ from pathlib import Path
 
 import typer
 
-from glve_cedt.flows.cli import (
-    adapting,
-    auditing,
-    download,
-    monitoring,
-    operating,
-    predicting,
-    releasing,
-    scoring,
-    training,
-)
-from glve_cedt.infra.allocator import keep_freed_memory
+from glve_cedt.flows.cli import operating, predicting, scoring, training
+from glve_cedt.flows.cli import operating as releasing
+from glve_cedt.flows.cli import predicting as monitoring
+from glve_cedt.flows.cli import scoring as adapting
+from glve_cedt.flows.cli import scoring as auditing
+from glve_cedt.flows.cli import training as download
 from glve_cedt.infra.errors import GlveError
+from glve_cedt.infra.machine import keep_freed_memory
 from glve_cedt.infra.storage.files import DISK_FULL
 from glve_cedt.infra.storage.workspace import Workspace
 

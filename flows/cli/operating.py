@@ -1,4 +1,4 @@
-"""`glve up`, `deploy` and `prune`."""
+"""`glve models`, `promote`, `rollback`, `export`, `up`, `deploy` and `prune`."""
 
 import logging
 import os
@@ -7,22 +7,108 @@ import signal
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from glve_cedt.flows.cli.options import JsonOption, emit, port_option, takes_request
+from glve_cedt.flows.cli.options import JsonOption, ModelRef, Style, emit, port_option, takes_request
 from glve_cedt.flows.runtime.request import Request
-from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.storage.addresses import absolute
+from glve_cedt.infra.errors import InputError, Refused, one_of
+from glve_cedt.infra.storage.files import absolute
 from glve_cedt.infra.storage.workspace import Workspace
+
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It is recorded with the decision.")]
+
+app = typer.Typer()
+
+
+@app.command()
+def models(
+    version: Annotated[str | None, typer.Argument(help="Print this version's model card.")] = None,
+    style: Style = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the versions, with their aliases, scores and lineage."""
+    from glve_cedt.components.inference.prediction import STYLES
+    from glve_cedt.components.release import references
+    from glve_cedt.components.release.card import model_card
+    from glve_cedt.components.release.inventory import entries, listing_text
+    from glve_cedt.infra.mlflow.tracking import has_store
+
+    workspace, style = Workspace.current(), one_of(style, STYLES, "style") if style else None
+    if not version and not has_store(workspace):
+        return emit(as_json, [], references.NO_MODEL)
+    registry = references.open_registry(workspace)
+    if version:
+        found = references.find_version(registry, version)
+        return emit(as_json, entries(registry, [found], style)[0] | {"card": model_card(found)}, model_card(found))
+    versions = next(filter(None, map(registry.versions, references.in_order_of_use())), None)
+    if not versions:
+        return emit(as_json, [], references.NO_MODEL)
+    listed = entries(registry, versions, style)
+    return emit(as_json, listed, listing_text(listed))
+
+
+@app.command()
+@takes_request("config", "overrides")
+def promote(
+    version: Annotated[str, typer.Argument(help="A version or an alias.")] = "candidate",
+    force: Annotated[bool, typer.Option("--force", help="Promote although checks fail. Needs --reason.")] = False,
+    reason: Reason = None,
+    *,
+    request: Request,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a version the champion, if it passes the gate."""
+    from glve_cedt.components.release import promotion
+    from glve_cedt.components.release.references import find_version, open_registry
+    from glve_cedt.components.reporting.account import blocks_text
+    from glve_cedt.components.reporting.grading import checks_list
+    from glve_cedt.flows.runtime.plan import plan_settings
+
+    promotion.check_reason(force, reason)
+    settings = plan_settings(request)
+    registry = open_registry(Workspace.current())
+    registry.tracker.experiment_name = settings.tracking.experiment
+    decision = promotion.promote(registry, find_version(registry, version), settings, force, reason)
+    refused = decision.outcome == "refused"
+    emit(
+        as_json, decision.to_json(), blocks_text([checks_list(decision.to_json()), "" if refused else decision.summary])
+    )
+    if refused:
+        raise Refused(decision.summary)
+
+
+@app.command()
+def rollback(reason: Reason = None, as_json: JsonOption = False) -> None:
+    """Make the previous champion the champion again."""
+    from glve_cedt.components.release import promotion
+    from glve_cedt.components.release.references import open_registry, released_name
+
+    registry = open_registry(Workspace.current())
+    decision = promotion.rollback(registry, released_name(registry), reason)
+    emit(as_json, decision.to_json(), decision.summary)
+
+
+@app.command()
+def export(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    model: ModelRef = "champion",
+    as_json: JsonOption = False,
+) -> None:
+    """Write a model folder that needs no registry or network."""
+    from glve_cedt.components.release import packaging
+
+    name = packaging.export(model, folder, Workspace.current())
+    emit(as_json, {"model": name, "folder": str(folder.absolute())}, f"Exported {name} to {folder}.")
+
 
 LOCAL_POOL = "glve"
 PREFECT_PORT, MLFLOW_PORT = 4200, 5000
 
 Cron = Annotated[str | None, typer.Option(metavar="EXPR", help="When to retrain, in UTC. Default: Mondays at 02:00.")]
 
-app = typer.Typer()
 log = logging.getLogger(__name__)
 
 
@@ -37,9 +123,9 @@ def up(
     """Start Prefect, a worker and MLflow's UI on this machine."""
     from glve_cedt.flows.runtime.in_process import prefect_client
     from glve_cedt.flows.runtime.plan import NOT_PRETRAINED, for_sources, plan_settings
+    from glve_cedt.infra import servers as local
     from glve_cedt.infra.mlflow.tracking import Tracker
-    from glve_cedt.infra.servers import local
-    from glve_cedt.infra.storage.locks import alive
+    from glve_cedt.infra.storage.workspace import alive
 
     settings = for_sources(request, plan_settings(request))
     settings.gate.require_reason()  # or each scheduled retraining would fail
@@ -132,7 +218,7 @@ def prune(
     as_json: JsonOption = False,
 ) -> None:
     """Delete old checkpoints and caches. Without --unused, models and results stay."""
-    from glve_cedt.components.release.unused import prune_unused
+    from glve_cedt.components.release.inventory import prune_unused
     from glve_cedt.infra.steps import pruning
 
     given = Workspace.current(), days, storage, dry_run
@@ -146,7 +232,7 @@ def prune(
 def _for_workers(request: Request) -> Request:
     """Return a request that means the same on a worker: its paths are absolute, and its settings file is read here."""
     from glve_cedt.flows.runtime.plan import fresh_steps
-    from glve_cedt.infra.config.loading import PATHS, WORDS, as_overrides, read_changes
+    from glve_cedt.infra.settings_loading import PATHS, WORDS, as_overrides, read_changes
 
     changes = read_changes(request.config, request.overrides or ())
     for key in PATHS:

@@ -1,4 +1,4 @@
-"""`glve predict`, `serve` and `rexrank`."""
+"""`glve predict`, `serve`, `rexrank`, `listen` and `monitor`."""
 
 import logging
 from contextlib import nullcontext
@@ -17,14 +17,15 @@ from glve_cedt.flows.cli.options import (
     port_option,
     takes_request,
 )
-from glve_cedt.flows.runtime.request import Request
+from glve_cedt.flows.runtime.request import MONITOR, Request
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.storage.files import is_missing
 from glve_cedt.infra.storage.workspace import Workspace
 
 if TYPE_CHECKING:
     from glve_cedt.components.inference.predictor import Predictor
     from glve_cedt.components.monitoring.log import PredictionLog
-    from glve_cedt.components.serving.batch.study_list import GivenStudy, Studies
+    from glve_cedt.components.serving.given_studies import GivenStudy, Studies
 
 PORT = 8000
 
@@ -59,11 +60,10 @@ def predict(
     as_json: JsonOption = False,
 ) -> None:
     """Write the report for a study, or for a folder or a table of them."""
-    from glve_cedt.components.data.ingestion.parsed import ImageFile
+    from glve_cedt.components.data.datasets.parsed import ImageFile
     from glve_cedt.components.release.references import open_model
-    from glve_cedt.components.serving.batch.result_table import check_target
-    from glve_cedt.components.serving.batch.study_folder import find_studies
-    from glve_cedt.components.serving.batch.study_list import GivenStudy, read_study_list
+    from glve_cedt.components.serving.given_studies import GivenStudy, find_studies, read_study_list
+    from glve_cedt.components.serving.result_files import check_target
 
     given = [*((path, "") for path in images or ()), (frontal, "frontal"), (lateral, "lateral")]
     files = [ImageFile(str(path), view) for path, view in given if path]
@@ -97,8 +97,8 @@ def _predict_study(
 ) -> None:
     """A study that can't be read is an error, and leaves `out` as it is."""
     from glve_cedt.components.inference.account import StudyAccount
-    from glve_cedt.components.serving.batch.many_studies import read_each, result_of
-    from glve_cedt.components.serving.batch.result_table import result_row, write_results
+    from glve_cedt.components.serving.many_studies import read_each, result_of
+    from glve_cedt.components.serving.result_files import result_row, write_results
 
     [answer] = read_each(predictor, {Path(study.files[0].path).name: study}, as_json and not out, into)
     result = result_of(predictor, answer, is_one_of_many=False)
@@ -115,8 +115,7 @@ def _predict_study(
 def _predict_studies(
     predictor: "Predictor", wanted: "Studies", out: Path | None, into: "PredictionLog | None", as_json: bool
 ) -> None:
-    from glve_cedt.components.serving.batch.many_studies import not_yet_logged, results_of
-    from glve_cedt.components.serving.batch.resuming import predict_into
+    from glve_cedt.components.serving.many_studies import not_yet_logged, predict_into, results_of
 
     if out:
         rows = predict_into(out, predictor, wanted, into)
@@ -157,11 +156,11 @@ def serve(
 ) -> None:
     """Serve a model: a REST route, and a page to try a study."""
     from glve_cedt.components.release.following import FollowedModel
-    from glve_cedt.infra.servers.local import choose_port
+    from glve_cedt.infra.servers import choose_port
 
     port = choose_port(port, PORT, "--port")  # before the slow imports, so that a busy port is said at once
 
-    from glve_cedt.components.serving.http.server import run_server
+    from glve_cedt.components.serving.server import run_server
 
     with FollowedModel(model, style, input_check, device, for_the_log=logs) as followed:
         run_server(followed.current, port, _log(logs, request))
@@ -181,15 +180,14 @@ def rexrank(
 ) -> None:
     """Write reports into a file of the ReXrank leaderboard, with the options that it calls a model with."""
     from glve_cedt.components.release.references import open_model
-    from glve_cedt.components.serving.batch.result_table import check_target
-    from glve_cedt.components.serving.batch.rexrank import read_rexrank, write_rexrank
+    from glve_cedt.components.serving.result_files import check_target, read_rexrank, write_rexrank
 
     check_target(out, given, (".json",))
     document, studies = read_rexrank(given, root)
     predictor = open_model(model, input_check=False, device=device)
     predictor = predictor.with_options(style or predictor.styles[-1])
 
-    from glve_cedt.components.serving.batch.many_studies import results_of
+    from glve_cedt.components.serving.many_studies import results_of
 
     results = list(results_of(predictor, studies))
     errors = [result for result in results if "error" in result]
@@ -198,3 +196,72 @@ def rexrank(
     write_rexrank(out, document, {result["id"]: result.get("report", "") for result in results})
     summary = {"out": str(out.absolute()), "studies": len(results), "errors": len(errors), "model": predictor.name}
     emit(as_json, summary, f"Wrote {len(results)} {predictor.style} reports to {out}, {len(errors)} of them empty.")
+
+
+@app.command()
+@takes_request("config", "overrides")
+def listen(
+    model: ModelRef = "champion",
+    host: Annotated[str, typer.Option(metavar="H", help="Any address but a loopback one needs --allow.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free one.")] = 11112,
+    ae_title: Annotated[str, typer.Option(metavar="AET")] = "GLVE",
+    allow: Annotated[
+        list[str] | None, typer.Option(metavar="AET[@ADDRESS]", help="A caller that may connect. May be repeated.")
+    ] = None,
+    send: Annotated[
+        str | None, typer.Option(metavar="AET@HOST:PORT", help="Send each study's Structured Report there.")
+    ] = None,
+    device: Device = "auto",
+    *,
+    request: Request,
+) -> None:
+    """Take studies from a PACS, and log what the model says. Nothing goes back without --send."""
+    from glve_cedt.components.serving.pacs import Destination, Station
+    from glve_cedt.flows.runtime.plan import plan_use
+
+    station, destination = Station.parse(host, port, ae_title, allow or ()), Destination.parse(send) if send else None
+    settings, workspace = plan_use(request), Workspace.current()
+
+    from glve_cedt.components.monitoring.log import PredictionLog
+    from glve_cedt.components.release.following import FollowedModel
+    from glve_cedt.components.serving.listener import run_listener
+
+    with FollowedModel(model, device=device, for_the_log=True) as followed:
+        run_listener(
+            followed.current,
+            PredictionLog(workspace, settings.storage.uri).check(),
+            station,
+            destination,
+            settings.listen,
+        )
+
+
+@app.command()
+@takes_request("columns", "config", "overrides")
+def monitor(
+    model: ModelRef = "champion",
+    signed: Annotated[str | None, typer.Option("--reports", metavar="TABLE", help=MONITOR["reports"])] = None,
+    by: Annotated[list[str] | None, typer.Option(metavar="month,station,...", help=MONITOR["by"])] = None,
+    reset_baseline: Annotated[bool, typer.Option("--reset-baseline", help=MONITOR["reset_baseline"])] = False,
+    *,
+    request: Request,
+    as_json: JsonOption = False,
+) -> None:
+    """Look for drift in the prediction log and, with signed reports, for broken bounds."""
+    from glve_cedt.flows.runtime.in_process import prefect_running
+    from glve_cedt.flows.runtime.plan import plan_use
+
+    plan_use(request)  # bad input is refused before a server starts
+    if signed and is_missing(signed):
+        raise InputError(f"{signed} doesn't exist. Check the path.")
+    with prefect_running("glve_cedt.flows.monitor", "mlflow"):
+        from glve_cedt.components.reporting.account import account_text
+        from glve_cedt.flows.monitor import monitor as flow
+
+        given = request.arguments_for(flow.fn) | {"reports": signed, "reset_baseline": reset_baseline}
+        state = flow(model, by, **given, return_state=True)
+        outcome = state.result()
+    if state.name == "Skipped":
+        raise InputError(state.message)
+    heading = f"Monitoring {outcome.model}"
+    emit(as_json, outcome.to_json(), f"{heading}\n\n{account_text(outcome.account)}\n\nReport page: {outcome.page}")

@@ -1,11 +1,18 @@
-"""`glve score`, `glve label` and `glve compare`."""
+"""`glve score`, `label`, `compare`, `evaluate`, `adapt` and `import`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from glve_cedt.flows.cli.options import Chexbert, JsonOption, Style, emit
+from glve_cedt.flows.cli.options import Chexbert, Device, InputCheck, JsonOption, ModelRef, Style, emit, takes_request
+from glve_cedt.flows.runtime.request import SOURCES, Request
+from glve_cedt.infra.errors import Refused, one_of
+from glve_cedt.infra.storage.workspace import Workspace
+
+if TYPE_CHECKING:
+    from glve_cedt.flows.tasks.adapting import AdaptOutcome
 
 app = typer.Typer()
 
@@ -45,10 +52,10 @@ def score(
     as_json: JsonOption = False,
 ) -> None:
     """Score any system's reports, beside two baselines that never see the image."""
-    from glve_cedt.components.evaluation.reports.scorer import Method
-    from glve_cedt.components.evaluation.reports.scoring import evaluate_reports, score_document
-    from glve_cedt.components.reporting.scores import evaluation_text
-    from glve_cedt.components.reporting.terminal import paragraphs
+    from glve_cedt.components.evaluation.scorer import Method
+    from glve_cedt.components.evaluation.scoring import evaluate_reports, score_document
+    from glve_cedt.components.reporting.account import paragraphs
+    from glve_cedt.components.reporting.score_tables import evaluation_text
 
     method = Method.parse(protocol, metrics, lexicon, chexbert)
     evaluation, pairing = evaluate_reports(predictions, references, method, on, partial, section)
@@ -63,7 +70,7 @@ def label(
     as_json: JsonOption = False,
 ) -> None:
     """List the findings that each report states as present, absent or uncertain."""
-    from glve_cedt.components.data.tables.report_files import read_reports
+    from glve_cedt.components.data.report_files import read_reports
     from glve_cedt.components.text.labeller.labels import label as label_report
     from glve_cedt.components.text.labeller.lexicon import load_lexicon
     from glve_cedt.components.text.sections import section_named
@@ -101,7 +108,7 @@ def compare(
     as_json: JsonOption = False,
 ) -> None:
     """Give each score of A minus that of B, with an interval over the studies and the seeds."""
-    from glve_cedt.components.evaluation.reports.scorer import Method
+    from glve_cedt.components.evaluation.scorer import Method
     from glve_cedt.components.experiments.comparing import compare_systems
     from glve_cedt.components.text.sections import section_named
 
@@ -116,3 +123,113 @@ def _findings_line(findings: dict[str, str]) -> str:
         for state in ("present", "uncertain", "absent")
     }
     return "; ".join(f"{state}: {', '.join(names)}" for state, names in groups.items() if names) or "nothing stated"
+
+
+FOR_AUDITING = ("glve_cedt.flows.evaluate", "glve_cedt.components.data.validation", "mlflow")
+
+
+@app.command()
+@takes_request(*SOURCES, "config", "overrides")
+def evaluate(
+    model: ModelRef = "champion",
+    on: Annotated[
+        str | None, typer.Option(metavar="all|val|test", help="Default: test where the data has splits, else all.")
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="sex,age,...", help="Subgroups: sex, age, projection, site, year or any column."),
+    ] = None,
+    groups: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="Columns for --by, beside the studies' ids.")
+    ] = None,
+    style: Style = None,
+    input_check: InputCheck = True,
+    metrics: Annotated[str | None, typer.Option(metavar="NAMES", help="As for `glve score`.")] = None,
+    chexbert: Chexbert = None,
+    device: Device = "auto",
+    *,
+    request: Request,
+    as_json: JsonOption = False,
+) -> None:
+    """Audit a model on any data set: each finding, a blind baseline, and subgroups."""
+    from glve_cedt.flows.runtime.in_process import prefect_running
+    from glve_cedt.flows.runtime.plan import plan_audit
+
+    on = one_of(on, ("all", "val", "test"), "split to score") if on else None
+    request = _with_metrics(request, metrics, chexbert)
+    if device != "auto":
+        request = replace(request, overrides=[*(request.overrides or ()), f"device={device}"])
+    plan_audit(request)  # bad input is refused before a server starts
+    with prefect_running(*FOR_AUDITING):
+        from glve_cedt.components.reporting.account import account_text
+        from glve_cedt.flows.evaluate import evaluate as flow
+
+        given = request.arguments_for(flow.fn)
+        outcome = flow(model, on, by=by, groups=groups, style=style, input_check=input_check, **given)
+    emit(
+        as_json,
+        outcome.to_json(),
+        f"An audit of {outcome.model}\n\n{account_text(outcome.account)}\n\nReport page: {outcome.page}",
+    )
+
+
+def _with_metrics(request: Request, metrics: str | None, chexbert: str | None) -> Request:
+    """The two options are short for settings."""
+    if metrics is None and not chexbert:
+        return request
+    from glve_cedt.components.evaluation.scorer import ALL_METRICS, Method
+
+    names = Method.parse("full", ALL_METRICS if metrics is None else metrics, None, chexbert).metrics
+    checkpoint = [f"evaluate.chexbert={Path(chexbert).expanduser().absolute()}"] if chexbert else []
+    return replace(request, overrides=[*(request.overrides or ()), f"evaluate.metrics={','.join(names)}", *checkpoint])
+
+
+FOR_ADAPTING = ("glve_cedt.flows.adapt", "glve_cedt.components.data.validation", "mlflow")
+
+
+@app.command()
+@takes_request(*SOURCES, "config", "overrides", "promote")
+def adapt(model: ModelRef = "champion", *, request: Request, as_json: JsonOption = False) -> None:
+    """Fit a model to your site, from a few hundred labelled studies."""
+    from glve_cedt.flows.runtime.in_process import prefect_running
+    from glve_cedt.flows.runtime.plan import plan_adaptation
+
+    plan_adaptation(request)  # bad input is refused before a server starts
+    with prefect_running(*FOR_ADAPTING):
+        from glve_cedt.flows.adapt import adapt as flow
+
+        outcome = cast("AdaptOutcome", flow(model, **request.arguments_for(flow.fn)))  # Prefect unwraps the state
+    emit(as_json, outcome.to_json(), _text(outcome))
+    if outcome.decision and outcome.decision.outcome == "refused":
+        raise Refused(outcome.decision.summary)
+
+
+@app.command(name="import")
+@takes_request("config", "overrides")
+def import_model(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="One that `glve export` wrote.")],
+    elsewhere: Annotated[bool, typer.Option("--elsewhere", help="Its patients are another hospital's.")] = False,
+    *,
+    request: Request,
+    as_json: JsonOption = False,
+) -> None:
+    """Register an exported model as the candidate. None of the folder's code is run."""
+    from glve_cedt.components.release.packaging import import_export
+    from glve_cedt.components.release.references import name_candidate
+    from glve_cedt.flows.runtime.plan import plan_audit
+    from glve_cedt.infra.mlflow.registry import Registry
+    from glve_cedt.infra.mlflow.tracking import Tracker
+
+    settings = plan_audit(request)
+    registry = Registry(Tracker(Workspace.current(), settings.storage.uri, settings.tracking.experiment))
+    version = import_export(registry, folder.expanduser(), elsewhere)
+    name_candidate(registry, version)
+    document = {"model": version.name, "model_version": version.number, "run_id": version.run_id}
+    emit(as_json, document, f"{version} is the candidate. `glve models candidate` prints its card.")
+
+
+def _text(outcome: "AdaptOutcome") -> str:
+    from glve_cedt.components.reporting.account import account_text
+
+    places = f"Model:       {outcome.version}, from {outcome.scores.parent}\nReport page: {outcome.page}"
+    return f"{account_text(outcome.account)}\n\n{places}"

@@ -1,21 +1,22 @@
-"""`glve demo`, `run`, `status`, `sweep`, `ingest` and `reproduce`."""
+"""`glve demo`, `run`, `status`, `sweep`, `ingest`, `reproduce` and `download`."""
 
+import shutil
 from dataclasses import asdict, replace
+from enum import StrEnum
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from glve_cedt.components.data.data_source import KINDS, DataSource
+from glve_cedt.components.data.records import KINDS, DataSource
 from glve_cedt.flows.cli.options import JsonOption, emit, takes_request
-from glve_cedt.flows.runtime.request import SOURCES, SWEEP, VARIANTS, Request
-from glve_cedt.flows.runtime.sources import PASS_STUDIES
-from glve_cedt.infra.config.names import one_of
-from glve_cedt.infra.errors import InputError, Refused
+from glve_cedt.flows.runtime.request import PASS_STUDIES, SOURCES, SWEEP, VARIANTS, Request
+from glve_cedt.infra.errors import GlveError, InputError, Refused, one_of
 
 if TYPE_CHECKING:
     from glve_cedt.components.data.records import Study
-    from glve_cedt.flows.tasks.outcome import Outcome
+    from glve_cedt.flows.tasks.summary import Outcome
 
 SYNTHETIC = "SYNTHETIC DATA: these scores are for drawn phantoms, and say nothing about real X-rays."
 EXAMPLES = 3
@@ -64,9 +65,9 @@ def sweep(
     as_json: JsonOption = False,
 ) -> None:
     """Try settings on the validation split, and rank them. It registers nothing."""
-    from glve_cedt.components.reporting.terminal import paragraphs, table, wrap
+    from glve_cedt.components.reporting.account import paragraphs, table, wrap
     from glve_cedt.flows.runtime.in_process import prefect_running
-    from glve_cedt.flows.runtime.sweep_plan import SweepPlan
+    from glve_cedt.flows.runtime.plan import SweepPlan
 
     request = SweepPlan.of(request, tries, trials, metric).request  # bad input is refused before a server starts
     with prefect_running(*FOR_TRAINING):
@@ -88,8 +89,8 @@ def ingest(
     as_json: JsonOption = False,
 ) -> None:
     """Write a data set's manifest, and validate it."""
-    from glve_cedt.components.data.ingestion.ingest import counts_note, ingest_source, required_splits
-    from glve_cedt.components.data.ingestion.report_text import length_warning
+    from glve_cedt.components.data.datasets.parsed import length_warning
+    from glve_cedt.components.data.ingest import counts_note, ingest_source, required_splits
     from glve_cedt.components.data.manifest import excluded_path, read_report_column
     from glve_cedt.components.data.records import WITH_OWN_TABLE
     from glve_cedt.flows.runtime.plan import plan_use
@@ -155,8 +156,8 @@ def _require_studies(request: Request) -> None:
 
 
 def _estimate(request: Request, as_json: bool) -> None:
-    from glve_cedt.components.reporting.terminal import paragraphs, table
-    from glve_cedt.flows.costing.opening import dry_run
+    from glve_cedt.components.reporting.account import paragraphs, table
+    from glve_cedt.flows.costing.estimate import dry_run
     from glve_cedt.flows.runtime.status import duration
 
     cost = dry_run(request)
@@ -179,7 +180,7 @@ def _train(request: Request, as_json: bool) -> None:
 
 
 def _text(outcome: "Outcome") -> str:
-    from glve_cedt.components.reporting.terminal import account_text
+    from glve_cedt.components.reporting.account import account_text
 
     writers, versions = outcome.writers, outcome.versions
     parts = [SYNTHETIC] if outcome.synthetic else []
@@ -200,7 +201,7 @@ def _text(outcome: "Outcome") -> str:
 
 
 def _example_text(study: "Study", generated: str) -> str:
-    from glve_cedt.components.reporting.terminal import wrap
+    from glve_cedt.components.reporting.account import wrap
 
     first, *others = generated.split("\n")
     lines = [
@@ -209,3 +210,83 @@ def _example_text(study: "Study", generated: str) -> str:
         *(wrap(line, " " * 13) for line in others),
     ]
     return "\n".join([f"Synthetic study {study.id}", *lines])
+
+
+class Dataset(StrEnum):
+    IU_XRAY = "iu-xray"
+    CHESTXRAY14 = "chestxray14"
+    WEIGHTS = "weights"
+
+
+@app.command()
+@takes_request("preset", "variant", "config", "overrides")
+def download(
+    dataset: Dataset,
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Where a data set's archives go.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Fetch just this archive, such as images_001.tar.gz.")
+    ] = None,
+    mirror: Annotated[
+        str | None, typer.Option(metavar="URL", help="Fetch URL/NAME in place of the official addresses.")
+    ] = None,
+    *,
+    request: Request,
+    as_json: JsonOption = False,
+) -> None:
+    """Fetch a data set's official archives, or the starting weights of a preset. Run it again to resume."""
+    if dataset == Dataset.WEIGHTS:
+        if folder or only or mirror:
+            raise InputError("Weights take no folder, --only or --mirror. HF_HOME and HF_ENDPOINT name theirs.")
+        _weights(request, as_json)
+    elif folder:
+        _archives(dataset, folder, only, mirror, as_json)
+    else:
+        raise InputError(f"Name a folder for the archives: glve download {dataset} DIR.")
+
+
+def _weights(request: Request, as_json: bool) -> None:
+    """Without a variant, for the default one and the paper's."""
+    from huggingface_hub.constants import HF_HOME
+
+    from glve_cedt.flows.runtime.plan import settings_of
+    from glve_cedt.flows.tasks.pretraining import starting_files
+    from glve_cedt.infra.settings import PAPER_MODEL
+
+    named = settings_of(request)
+    plans = [named, settings_of(replace(request, preset=named.preset, variant=request.variant or PAPER_MODEL))]
+    files = sorted({str(path) for settings in plans for path in starting_files(settings)})
+    ending = f"On a machine without a network, set HF_HUB_OFFLINE=1, and HF_HOME to {HF_HOME} or a copy of it."
+    text = "\n".join([*files, ending]) if files else f"The {named.preset} preset needs no download."
+    emit(as_json, {"preset": named.preset, "files": files}, text)
+
+
+def _archives(dataset: Dataset, folder: Path, only: list[str] | None, mirror: str | None, as_json: bool) -> None:
+    from glve_cedt.infra.storage.downloads import BY_HAND, LICENCES, bytes_left, fetch, official_files
+
+    files = official_files(dataset)
+    names = [file.name for file in files]
+    if unknown := set(only or ()) - set(names):
+        raise InputError(f"{dataset} has no archive {min(unknown)}. Choose from {', '.join(names)}.")
+    files = [file for file in files if not only or file.name in only]
+    if mirror:
+        if not mirror.startswith(("http://", "https://")):
+            raise InputError(f"--mirror {mirror} is not a web address. Start it with https://.")
+        files = [replace(file, url=f"{mirror.rstrip('/')}/{file.name}") for file in files]
+
+    folder = folder.expanduser()
+    needed = sum(bytes_left(file, folder) for file in files)
+    lacking = [file for file in BY_HAND[dataset] if not (folder / file.name).exists()]
+    by_hand = [f"These can't be fetched. Save them in {folder} from a browser:", *(f"  {file}" for file in lacking)]
+    by_hand = by_hand if lacking else []
+    typer.echo("\n".join([LICENCES[dataset], *by_hand, f"Fetching {needed / 1e9:.1f} GB into {folder}."]), err=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        free = shutil.disk_usage(folder).free
+        if free < needed:
+            raise GlveError(f"{folder} has only {free / 1e9:.1f} GB free. Make room, or fetch a part with --only.")
+        paths = [fetch(file, folder) for file in files]
+    except OSError as error:
+        raise InputError(f"{folder} can't be written to: {error.strerror}. Choose another folder.") from error
+    lines = [f"The archives in {folder} are complete and checked.", *by_hand, f"Next: glve ingest {dataset} {folder}"]
+    document = {"dataset": dataset, "files": list(map(str, paths)), "by_hand": [file._asdict() for file in lacking]}
+    emit(as_json, document, "\n".join(lines))

@@ -1,18 +1,22 @@
-"""A run's estimate: its stages, which of them are reused, and its time, disk and memory."""
+"""A run's estimate: its stages, which of them are reused, and its time, disk and memory.
 
+A training run opens with it, even where the data would take long to ingest.
+"""
+
+import copy
 import logging
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, TypeVar
 
 from rich.filesize import decimal
 
-from glve_cedt.components.data.images.pixels import RESIZED, cache_at_sizes
-from glve_cedt.components.data.images.scan import IMAGES
-from glve_cedt.components.data.ingestion.result_cache import Glance
-from glve_cedt.flows.costing.amounts import Amounts, Changes, changed
-from glve_cedt.flows.costing.paces import paces_of
-from glve_cedt.flows.costing.reuse import finished_stages
+from glve_cedt.components.data.images.scan import IMAGES, RESIZED, cache_at_sizes
+from glve_cedt.components.data.parallel import Glance
+from glve_cedt.components.data.records import DataSource
+from glve_cedt.flows.costing.paces import Amounts, Changes, changed, paces_of
 from glve_cedt.flows.costing.space import (
     FLOW_MEMORY,
     PREFECT_MEMORY,
@@ -25,15 +29,94 @@ from glve_cedt.flows.costing.space import (
 )
 from glve_cedt.flows.costing.timing import Timing
 from glve_cedt.flows.runtime import stages
-from glve_cedt.flows.runtime.data import Data
-from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.runtime.status import duration
-from glve_cedt.flows.tasks.members import member_recipe
-from glve_cedt.flows.tasks.pretraining import Extractor, pretrains
-from glve_cedt.flows.tasks.warm_start import image_sides
-from glve_cedt.infra.config.loading import as_overrides, flatten
+from glve_cedt.flows.runtime.plan import plan_training
+from glve_cedt.flows.runtime.request import Request
+from glve_cedt.flows.runtime.session import Data, Session
+from glve_cedt.flows.runtime.status import Status, duration
+from glve_cedt.flows.tasks.data import for_training, ingest_sources
+from glve_cedt.flows.tasks.pretraining import (
+    Extractor,
+    image_sides,
+    knowing_the_parent,
+    pretrain,
+    pretrained_weights,
+    pretrains,
+)
+from glve_cedt.flows.tasks.reader import (
+    calibrate_reader,
+    evaluation_of,
+    member_recipe,
+    reader_predictions,
+    train_reader,
+)
+from glve_cedt.flows.tasks.writer import generate, train_writer
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.storage.space import require_space
+from glve_cedt.infra.settings_loading import as_overrides, flatten
+from glve_cedt.infra.steps.runner import Unfinished
+from glve_cedt.infra.storage.files import require_space
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class _UnloggedRun:
+    """Takes an MLflow run's place, and drops what is logged to it."""
+
+    tags: dict[str, str] = field(default_factory=dict)
+
+    @contextmanager
+    def child(self, name: str) -> Iterator[Self]:
+        yield self
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        return lambda *_, **__: None
+
+
+def finished_stages(session: Session, data: Data, extractor: Extractor | None) -> set[str]:
+    """A stage that builds on an unfinished one is unfinished too."""
+    session = copy.copy(session)
+    session.steps, session.status = replace(session.steps, only_looks=True), Status()
+    settings, finished = session.settings, set()
+    run: Any = _UnloggedRun()
+
+    def found(stage: str, work: Callable[[], Result]) -> Result | None:
+        try:
+            result = work()
+        except Unfinished:
+            return None
+        finished.add(stage)
+        return result
+
+    if pretrains(settings, data) and not extractor:
+        if not (weights := found(stages.PRETRAIN, partial(pretrained_weights, session, run, data))):
+            return finished
+        found(stages.SCORE_PRETRAINING, partial(pretrain.fn, session, run, data))
+        extractor = Extractor(weights.output)
+    reader = None
+    if settings.findings.enabled:
+        recipe = member_recipe(session, data, extractor)
+        for member in range(settings.reader.members):
+            found(stages.member(settings, member), partial(recipe.train, session, run, member))
+        reader = found(
+            stages.CALIBRATE, lambda: calibrate_reader.fn(session, data, train_reader.fn(session, run, recipe))
+        )
+        if not reader:
+            return finished
+        found(
+            stages.SCORE_READER, lambda: [reader_predictions(session, data, reader, split) for split in session.splits]
+        )
+
+    def reports(model: Any) -> None:
+        for split in session.splits:
+            for style, predictions in generate.fn(session, run, data, model, split).items():
+                evaluation_of(session, data, predictions, split, style)
+
+    for seed in settings.seeds if data.with_reports else ():
+        writer = partial(train_writer.fn, session, run, data, extractor, reader, seed)
+        if trained := found(stages.writer(settings, seed), writer):
+            found(stages.reports(settings, seed), partial(reports, trained[0]))
+    return finished
+
 
 INGESTING_A_STUDY = 4e-4  # seconds, besides reading its files
 LEAST_FACTOR, MOST_FACTOR = 1e-3, 1e6
@@ -159,3 +242,32 @@ def _timing(session: Session, data: Data, extractor: Extractor | None) -> Timing
         member_recipe(session, data, extractor)  # which refuses data that can't train a reader
     amounts = Amounts.of(session.settings, data, bool(extractor))
     return Timing(data, amounts, paces_of(session, data, amounts), session.splits)
+
+
+def dry_run(request: Request) -> Estimate:
+    """It needs no Prefect server, and logs no run."""
+    session, glance = Session(plan_training(request), request.fresh), Glance()
+    data = ingest_sources(session, request.sources.each(), image_sides(session), glance)
+    return _first_estimate(session, data, glance, request.hours)
+
+
+def ingest_for_training(session: Session, sources: Sequence[DataSource], hours: float | None) -> Data:
+    """Where many files are new, a glance at them gives an estimate first, and a run that can't fit ends at once."""
+    sides, glance = image_sides(session), Glance()
+    data = ingest_sources(session, sources, sides, glance)
+    if not glance.unread:
+        return data
+    cost = _first_estimate(session, data, glance, hours)
+    del data
+    log.info(cost.summary)
+    session.status.expect({step.name: step.seconds for step in cost.steps})
+    with session.status.stage(stages.INGEST):
+        return ingest_sources(session, sources, sides)
+
+
+def _first_estimate(session: Session, data: Data, glance: Glance, hours: float | None) -> Estimate:
+    data = data.keeping_back(session.settings.gate.reserve)
+    if not glance.unread:  # a sketch has no real pictures by which to know patients
+        session, data = knowing_the_parent(session, data)
+    session, data = for_training(session, data)
+    return estimate(within_hours(session, data, hours), data, glance=glance)

@@ -3,18 +3,16 @@
 from collections import Counter
 from collections.abc import Collection
 
-from glve_cedt.components.data.images.pixels import RESIZED, Pixels
-from glve_cedt.components.reader.training.member_inputs import CACHED_AS
+from glve_cedt.components.data.images.scan import RESIZED, Pixels
+from glve_cedt.components.reader.fine_tuning import CACHED_AS
 from glve_cedt.components.training.checkpoints import KEPT
 from glve_cedt.components.writer.features import FOR_SCORING, FOR_TRAINING, LARGEST_CACHE
-from glve_cedt.flows.costing.amounts import images
-from glve_cedt.flows.costing.paces import Paces
+from glve_cedt.flows.costing.paces import Paces, images
 from glve_cedt.flows.runtime import stages
-from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.resources import local_worker_count
-from glve_cedt.flows.runtime.session import Session
-from glve_cedt.infra.config.settings import Settings
+from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.infra.devices import choose_device
+from glve_cedt.infra.settings import Settings
 
 MODELS, FEATURES, RECORDS, CHECKPOINTS = "models", "cached features", "manifests and results", "checkpoints"
 COPIES_IN_A_CHECKPOINT = 5  # of the weights: as they are, at their best, and Adam's three moments

@@ -4,14 +4,13 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from glve_cedt.components.reader.input_check.fitting import FOR_EACH_FILM
-from glve_cedt.flows.costing.amounts import Amounts, images
-from glve_cedt.flows.costing.paces import Paces
+from glve_cedt.components.reader.input_check_fitting import FOR_EACH_FILM
+from glve_cedt.flows.costing.paces import Amounts, Paces, images
 from glve_cedt.flows.runtime import stages
-from glve_cedt.flows.runtime.data import Data
 from glve_cedt.flows.runtime.resources import local_worker_count, threads_for, usable_threads
-from glve_cedt.infra.config.settings import Settings
+from glve_cedt.flows.runtime.session import Data
 from glve_cedt.infra.devices import choose_device
+from glve_cedt.infra.settings import Settings
 
 # Rough seconds for the work that runs no network. They are not timed, and are the same on every machine.
 VALIDATING, VALIDATING_A_STUDY = 2.0, 1.5e-4

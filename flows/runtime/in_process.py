@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 
 from glve_cedt.infra.errors import GlveError
-from glve_cedt.infra.mlflow.client import without_password
-from glve_cedt.infra.servers.local import announcement, prefect_server
+from glve_cedt.infra.mlflow.tracking import without_password
+from glve_cedt.infra.servers import announcement, prefect_server
 from glve_cedt.infra.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)

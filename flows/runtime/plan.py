@@ -1,22 +1,57 @@
 """From a request to settings, with every check that needs no server and reads no data."""
 
 import os
+import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from glve_cedt.components.data.data_source import table_or_kind
+import yaml
+
+from glve_cedt.components.data.records import table_or_kind
+from glve_cedt.components.release.lineage import is_incidental
+from glve_cedt.components.sweep import METRICS, OF_THE_WORDING, Trial, Try, parse_tries, trial_count
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
-from glve_cedt.flows.runtime.naming import given_tags
-from glve_cedt.flows.runtime.request import Request
-from glve_cedt.flows.runtime.sources import PASS_STUDIES, Sources
-from glve_cedt.infra.config.loading import load_settings, read_changes
-from glve_cedt.infra.config.names import one_of
-from glve_cedt.infra.config.presets import PAPER_MODEL, PAPER_VARIANTS, RELEASABLE
-from glve_cedt.infra.config.settings import Settings
-from glve_cedt.infra.errors import InputError
+from glve_cedt.flows.runtime.request import PASS_STUDIES, Request, Sources
+from glve_cedt.infra.errors import InputError, one_of
+from glve_cedt.infra.mlflow.registry import ALIASES
+from glve_cedt.infra.mlflow.tracking import MAX_NAME, NAMED, RUN_NAME, WRITTEN
 from glve_cedt.infra.own_code import allow, is_own
+from glve_cedt.infra.settings import PAPER_MODEL, PAPER_VARIANTS, RELEASABLE, Settings
+from glve_cedt.infra.settings_loading import as_overrides, flatten, load_settings, read_changes
 from glve_cedt.infra.steps.runner import STEPS
+from glve_cedt.infra.storage.files import digest
+
+KEY = re.compile(r"\w([\w .-]{0,200}\w)?", re.ASCII)
+MAX_VALUE = 1000
+OUR_TAGS = re.compile(
+    rf"identity|flow|inputs|data|code|device|gate|verdict|page|manifest|label_manifests|model_version|best_seed|{NAMED}"
+    rf"|prefect_flow_run|{WRITTEN}|(mlflow\.|fingerprint_|validation_).*|.*_(predictions|reports)"
+)
+
+
+def given_tags(request: Request) -> dict[str, str]:
+    """With the name among them, if there is one."""
+    tags = {}
+    for tag in request.tags or ():
+        key, equals, value = map(str.strip, tag.partition("="))
+        if not (equals and KEY.fullmatch(key) and len(value) <= MAX_VALUE):
+            raise InputError(
+                f"--tag {tag[:100]}: write it as KEY=VALUE, with a key of letters, digits, _, - and ., "
+                f"and a value of at most {MAX_VALUE:,} characters."
+            )
+        if OUR_TAGS.fullmatch(key):
+            raise InputError(f"--tag {key}: glve-cedt sets that tag itself. Choose another key.")
+        tags[key] = value
+    if name := (request.name or "").strip():
+        if len(name) > MAX_NAME or "," in name or name.isdecimal() or name.lower() in ALIASES:
+            raise InputError(
+                f"--name takes at most {MAX_NAME} characters and no comma. A number or an alias would hide a version."
+            )
+        tags |= {RUN_NAME: name, NAMED: digest(name)}
+    return tags
+
 
 TEAM_SERVERS = ("MLFLOW_TRACKING_URI", "PREFECT_API_URL")
 MOST_HOURS = 1000
@@ -142,13 +177,13 @@ def _check_files(settings: Settings) -> None:
     if settings.text.labeller == "chexbert" and not Path(settings.evaluate.chexbert or "").expanduser().is_file():
         raise InputError("text.labeller=chexbert needs CheXbert's weights. Pass --set evaluate.chexbert=chexbert.pth.")
     if "chexbert" in (*settings.evaluate.metrics, settings.text.labeller):
-        from glve_cedt.components.evaluation.metrics.chexbert_labeller import labeller
-        from glve_cedt.components.evaluation.reports.scorer import check_choices
+        from glve_cedt.components.evaluation.chexbert import labeller
+        from glve_cedt.components.evaluation.scorer import check_choices
 
         check_choices(settings.evaluate.protocol, settings.evaluate.metrics, settings.evaluate.chexbert)
         labeller(settings.evaluate.chexbert or "")
     if own_metrics := list(filter(is_own, settings.evaluate.metrics)):
-        from glve_cedt.components.evaluation.metrics.own import try_own_metrics
+        from glve_cedt.components.evaluation.scorer import try_own_metrics
 
         try_own_metrics(own_metrics)
     if is_own(settings.extractor.crop):
@@ -156,10 +191,99 @@ def _check_files(settings: Settings) -> None:
 
         check_crop_rule(settings.extractor.crop)
     if settings.validation.expectations:
-        from glve_cedt.components.data.expectations import read_expectations
+        from glve_cedt.components.data.validation import read_expectations
 
         read_expectations(Path(settings.validation.expectations).expanduser())
     if settings.evaluate.lexicon:
         load_lexicon(Path(settings.evaluate.lexicon))
     if settings.extractor.weights not in ("imagenet", "random") and not Path(settings.extractor.weights).is_file():
         raise InputError(f"extractor.weights is {settings.extractor.weights}: not a file, `imagenet` or `random`.")
+
+
+OF_THE_DATA = ("text.section", "text.labeller", "gate.reserve", "device")  # all trials must have the same studies
+NO_TEST = "evaluate.test=false"
+
+
+@dataclass(frozen=True)
+class SweepPlan:
+    request: Request
+    base: Settings
+    tries: list[Try]
+    count: int
+    metric: str
+
+    @classmethod
+    def of(
+        cls, request: Request, texts: Sequence[str] | str | None, trials: int | None, metric: str | None
+    ) -> "SweepPlan":
+        tries = parse_tries([texts] if isinstance(texts, str) else texts or ())
+        if fixed := [tried.key for tried in tries if is_incidental(tried.key) or tried.key in OF_THE_DATA]:
+            raise InputError(
+                f"--try {fixed[0]}: it is the same for all trials, so that they compare. Give it with --set."
+            )
+        count = trial_count(tries, trials)
+        base = plan_training(replace(request, overrides=[*(request.overrides or ()), NO_TEST]))
+        metric = one_of(metric, METRICS, "metric") if metric else _default_metric(tries, request, base)
+        plan = cls(replace(request, preset=base.preset), base, tries, count, metric)
+        for tried in tries:
+            for value in tried.values:
+                plan._check_value(tried.key, value)
+        return plan
+
+    def settings(self, trial: Trial) -> Settings:
+        request = self._request(trial)
+        request = replace(request, overrides=[*(request.overrides or ()), NO_TEST])
+        return for_sources(request, plan_settings(request))
+
+    def is_valid(self, trial: Trial) -> bool:
+        try:
+            self.settings(trial)
+        except InputError:
+            return False
+        return True
+
+    def typed(self, trial: Trial) -> dict[str, Any]:
+        """The trial's values in their settings' types, or as they were typed if they don't go together."""
+        try:
+            values = flatten(self.settings(trial).model_dump())
+        except InputError:
+            return dict(trial)
+        return {key: values[key] for key in trial}
+
+    def config(self, trial: Trial) -> str:
+        """A settings file with the trial's values and the sweep's other settings."""
+        request, settings = self._request(trial), self.settings(trial)
+        values = flatten(settings.model_dump(mode="json"))
+        changed = [key for key in read_changes(request.config, request.overrides or ()) if key != "evaluate.test"]
+        keys = ["preset", *(["variant"] if request.variant else []), "seeds", *changed]
+        return yaml.safe_dump({key: values[key] for key in keys}, sort_keys=False, default_flow_style=False)
+
+    def needs_a_writer(self, settings: Settings) -> bool:
+        return self.metric in OF_THE_WORDING or not settings.findings.enabled
+
+    def _request(self, trial: Trial) -> Request:
+        named = {name: trial.get(name, getattr(self.request, name)) for name in ("preset", "variant")}
+        overrides = [*(self.request.overrides or ()), *as_overrides(trial)]
+        return replace(self.request, overrides=overrides, preset=named["preset"], variant=named["variant"])
+
+    def _check_value(self, key: str, value: str) -> None:
+        """A value is refused only if it fails both alone and beside each other setting's first and last values."""
+        errors = []
+        for others in ({}, *({tried.key: tried.values[end] for tried in self.tries} for end in (0, -1))):
+            try:
+                self.settings(others | {key: value})
+            except InputError as error:
+                errors.append(error)
+            else:
+                return
+        raise errors[0]
+
+
+def _default_metric(tries: Sequence[Try], request: Request, base: Settings) -> str:
+    sections = {tried.key.partition(".")[0] for tried in tries}
+    of_the_reader = {"reader", "finetune", *(("extractor", "pretrain") if base.findings.enabled else ())}
+    if sections <= of_the_reader or (
+        request.sources and not request.sources.may_have_reports and "findings" not in sections
+    ):
+        return "mean_auroc"
+    return "clinical_micro_f1" if sections & {"findings", "variant", *of_the_reader} else "bleu_4"

@@ -4,11 +4,10 @@ import math
 
 import torch
 
-from glve_cedt.infra.config.presets import EFFICIENTNET
-from glve_cedt.infra.config.settings import GLVE, Settings
 from glve_cedt.infra.devices import check_device_count, choose_device, training_device
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.machine import cores
+from glve_cedt.infra.settings import EFFICIENTNET, GLVE, Settings
 
 SMALL_CNNS = ("small", "resnet18", EFFICIENTNET)
 SMALL_WORKER, LARGE_WORKER = 3 * 10**9, 16 * 10**9  # bytes of memory, for training on a CPU

@@ -1,6 +1,6 @@
 """The names of a training run's stages, as its estimate and its status give them."""
 
-from glve_cedt.infra.config.settings import Settings
+from glve_cedt.infra.settings import Settings
 
 INGEST = "ingest"
 VALIDATE = "validate"

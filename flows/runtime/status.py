@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from glve_cedt.infra.steps.context import History, OnEpoch
-from glve_cedt.infra.storage.locks import alive
-from glve_cedt.infra.storage.workspace import Workspace
+from glve_cedt.infra.steps.folder import History, OnEpoch
+from glve_cedt.infra.storage.workspace import Workspace, alive
 
 Note = tuple[str, float, str]  # a stage, the share of it that is done, and words for that, such as "epoch 3 of 6"
 TRUSTED = 0.2  # the estimate's own pace counts for as much as this share of the run, beside the pace so far

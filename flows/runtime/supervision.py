@@ -1,34 +1,42 @@
-"""What every flow does around its work: send its log and its status out, and close the runs of killed flows."""
+"""Prefect's flows and tasks, as the pipeline uses them.
 
+Every flow sends its log and its status out, closes the runs of killed flows, and words its errors for Prefect's form.
+"""
+
+import inspect
 import logging
+import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
+from datetime import UTC, datetime
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 from uuid import UUID
 
 from httpx import HTTPError
-from prefect import get_client
+from prefect import Flow, Task, flow, get_client
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.client.schemas.objects import FlowRun, TaskRun
 from prefect.client.schemas.sorting import TaskRunSort
 from prefect.events.worker import EventsWorker
-from prefect.exceptions import ObjectNotFound
+from prefect.exceptions import FailedRun, ObjectNotFound
 from prefect.logging.handlers import APILogHandler, APILogWorker
-from prefect.runtime import flow_run
-from prefect.states import Crashed
+from prefect.runtime import deployment, flow_run
+from prefect.states import Crashed, Failed
+from prefect.utilities.annotations import opaque
 
+from glve_cedt.flows.runtime.request import DESCRIPTIONS, takes_request
 from glve_cedt.flows.runtime.status import Status, status_file, status_text
+from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.privacy import private_log
 from glve_cedt.infra.progress import doing
 from glve_cedt.infra.storage.files import write_json
-from glve_cedt.infra.storage.locks import abandoned, under_way
-from glve_cedt.infra.storage.workspace import Workspace
+from glve_cedt.infra.storage.workspace import Workspace, abandoned, under_way
 
 Result = TypeVar("Result")
 
@@ -174,3 +182,88 @@ def wait_for_task_records() -> None:
                 return
             previous_count = len(runs)
             time.sleep(1.2)
+
+
+OPTION = re.compile(r"(?<![\w-])--([a-z][a-z0-9-]*)")
+PARAMETER_OF = {
+    "set": "overrides",
+    "column": "columns",
+    "try": "tries",
+    "tag": "tags",
+    "no-input-check": "input_check=false",
+}
+
+
+def pipeline_flow(name: str, *fields: str, **described: str) -> Callable[[Callable[..., Any]], Flow[..., Any]]:
+    """Make a function a supervised flow. It takes the request's `fields`, by default all, and its own parameters."""
+
+    def decorate(function: Callable[..., Any]) -> Flow[..., Any]:
+        flat = supervised(takes_request(*fields)(function))
+        parameters = list(inspect.signature(flat).parameters)
+        form = _failing_plainly(flat, parameters)
+        lines = [f"    {parameter}: {(DESCRIPTIONS | described)[parameter]}" for parameter in parameters]
+        form.__doc__ = "\n".join([name, "", "Args:", *lines])  # Prefect reads the descriptions from here
+        return flow(name=name, description=inspect.getdoc(function), flow_run_name=_first_name)(form)
+
+    return decorate
+
+
+def in_terms_of(parameters: Collection[str], message: str) -> str:
+    """A message that names options, with the form's parameters in their place."""
+
+    def renamed(option: re.Match[str]) -> str:
+        parameter = PARAMETER_OF.get(option[1], option[1].replace("-", "_"))
+        return f"`{parameter}`" if parameter.partition("=")[0] in parameters else option[0]
+
+    return OPTION.sub(renamed, message)
+
+
+def _first_name() -> str:
+    """Until the run knows its data and settings, and is named for those."""
+    return f"{flow_run.flow_name} at {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def _failing_plainly(function: Callable[..., Any], parameters: Collection[str]) -> Callable[..., Any]:
+    """A deployment's run ends with the error's message, and no traceback. A caller in Python gets the error itself."""
+
+    @wraps(function)
+    def run(*arguments: Any, **named: Any) -> Any:
+        if not deployment.id:
+            return function(*arguments, **named)
+        for logger in ("prefect.task_runs", "prefect.flow_runs"):
+            logging.getLogger(logger).addFilter(_is_no_repeat)
+        try:
+            return function(*arguments, **named)
+        except GlveError as error:
+            return Failed(message=in_terms_of(parameters, str(error)))
+
+    return run
+
+
+def _is_no_repeat(record: logging.LogRecord) -> bool:
+    """The failed task, and the engine at its exit, would each log the message again, with a traceback."""
+    if record.exc_info and isinstance(record.exc_info[1], FailedRun):
+        return False
+    return record.levelno < logging.ERROR or InputError.__name__ not in record.getMessage()
+
+
+Parameters = ParamSpec("Parameters")
+
+
+class PipelineTask(Task[Parameters, Result]):
+    def __call__(self, *arguments: Parameters.args, **named: Parameters.kwargs) -> Result:  # type: ignore[override]
+        """Prefect would search every study and prediction in the arguments for futures, which takes seconds."""
+        call: Callable[..., Result] = super().__call__
+        return call(*map(opaque, arguments), **{name: opaque(value) for name, value in named.items()})
+
+
+def task(**names: Any) -> Callable[[Callable[Parameters, Result]], PipelineTask[Parameters, Result]]:
+    """It takes Prefect's `name` and `task_run_name`. Prefect stores no result, since steps do."""
+    return lambda function: PipelineTask(function, persist_result=False, **names)
+
+
+def named_for_its_work(step: str, doing: str, collecting: str) -> Callable[[dict[str, Any]], str]:
+    """A `task_run_name`. Where workers have done this kind of `step`, the task only collects their results."""
+    return lambda parameters: (collecting if step in parameters["session"].steps.delegated else doing).format(
+        **parameters
+    )

@@ -9,7 +9,7 @@ from distributed import Client, Worker, WorkerPlugin, get_worker
 from prefect.runtime import flow_run
 
 from glve_cedt.flows.runtime.status import Status
-from glve_cedt.infra.sigterm import delay_sigterm, save_all, saving_on_sigterm
+from glve_cedt.infra.stopping import delay_sigterm, save_all, saving_on_sigterm
 
 
 class CheckpointOnSigterm(WorkerPlugin):

@@ -8,53 +8,46 @@ from typing import Any
 
 import numpy as np
 
-from glve_cedt.components.adaptation.assembly import assemble_adapted
-from glve_cedt.components.adaptation.recalibration import Adapted, adapt_description
+from glve_cedt.components.adaptation.recalibration import Adapted, adapt_description, assemble_adapted
 from glve_cedt.components.data.images.batches import views_present
-from glve_cedt.components.data.images.pixels import cache_at_sizes
+from glve_cedt.components.data.images.scan import cache_at_sizes
 from glve_cedt.components.data.manifest import write_manifest
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.audit.audit import Auditor
-from glve_cedt.components.evaluation.findings.comparison import clear_changes
-from glve_cedt.components.evaluation.findings.scores import FindingScorer
+from glve_cedt.components.evaluation.audit import Auditor
+from glve_cedt.components.evaluation.comparison import clear_changes
+from glve_cedt.components.evaluation.finding_scores import FindingScorer
 from glve_cedt.components.inference.prediction import GROUNDED
-from glve_cedt.components.reader.input_check.fitting import refit_input_check
-from glve_cedt.components.release.audited import Audited
-from glve_cedt.components.release.card import account_tag, annotate
-from glve_cedt.components.release.importing import import_export
+from glve_cedt.components.reader.input_check_fitting import refit_input_check
+from glve_cedt.components.release.audited import Audited, SiteStudies
+from glve_cedt.components.release.card import account_tag, adapted_findings_text, annotate
 from glve_cedt.components.release.lineage import (
     ADAPTED,
     BACKBONE_TAG,
     FINDINGS_TAG,
     GROUNDED_PREFIX,
     Lineage,
+    predictions_tag,
     score_tags,
 )
-from glve_cedt.components.release.logged_runs import predictions_tag
-from glve_cedt.components.release.packaging import reader_as_model, register_model
+from glve_cedt.components.release.packaging import import_export, reader_as_model, register_model
 from glve_cedt.components.release.promotion import Decision
-from glve_cedt.components.release.reader_card import adapted_findings_text
 from glve_cedt.components.release.references import name_candidate
 from glve_cedt.components.release.seen import GATE, TRAIN, Seen
-from glve_cedt.components.release.site_studies import SiteStudies
 from glve_cedt.components.reporting.account import Account
-from glve_cedt.components.reporting.adaptation import BeforeAndAfter, adaptation_account
-from glve_cedt.components.reporting.page.records import Heading
-from glve_cedt.flows.runtime.data import Data
+from glve_cedt.components.reporting.audit_account import BeforeAndAfter, adaptation_account
+from glve_cedt.components.reporting.page_content import Heading
 from glve_cedt.flows.runtime.request import Request
-from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.runtime.task import task
+from glve_cedt.flows.runtime.session import Data, Session
+from glve_cedt.flows.runtime.supervision import task
 from glve_cedt.flows.tasks.page import store_page
-from glve_cedt.flows.tasks.predicting import input_faults, predict, reader_outputs
-from glve_cedt.flows.tasks.scoring import log_evaluation
-from glve_cedt.infra.config.loading import read_changes
-from glve_cedt.infra.config.settings import FindingSettings
+from glve_cedt.flows.tasks.reader import log_evaluation
+from glve_cedt.flows.tasks.scoring import input_faults, predict, reader_outputs
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow.ledger import Ledger
-from glve_cedt.infra.mlflow.names import DEMO_SUFFIX, MODEL, READER, is_kind, registered_name
-from glve_cedt.infra.mlflow.registry import Version
+from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL, READER, Ledger, Version, is_kind, registered_name
 from glve_cedt.infra.mlflow.tracking import Run
-from glve_cedt.infra.steps.context import Artifact
+from glve_cedt.infra.settings import FindingSettings
+from glve_cedt.infra.settings_loading import read_changes
+from glve_cedt.infra.steps.folder import Artifact
 
 
 @dataclass(frozen=True)
@@ -242,7 +235,7 @@ def describe_adapted(session: Session, run: Run, outcome: AdaptOutcome, parent: 
 
 
 def with_page(session: Session, run: Run, data: Data, outcome: AdaptOutcome) -> AdaptOutcome:
-    from glve_cedt.components.reporting.page.render import render_adaptation  # Matplotlib is slow to import
+    from glve_cedt.components.reporting.page import render_adaptation  # Matplotlib is slow to import
 
     is_synthetic = outcome.version.name.endswith(DEMO_SUFFIX)
     heading = Heading(f"{outcome.scores.parent}, adapted to {data.called}", str(outcome.version), run.id, is_synthetic)

@@ -11,31 +11,28 @@ from pathlib import Path
 from prefect.artifacts import create_markdown_artifact
 from prefect.runtime import flow_run
 
-from glve_cedt.components.data.changes import describe_changes
-from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.datasets.demo import write_demo_data
-from glve_cedt.components.data.ingestion.ingest import counts_note, ingest_source, required_splits
-from glve_cedt.components.data.ingestion.report_text import length_warning, whole_length
-from glve_cedt.components.data.ingestion.result_cache import WORTH_A_GLANCE, Glance
+from glve_cedt.components.data.datasets.parsed import length_warning, whole_length
+from glve_cedt.components.data.ingest import counts_note, describe_changes, ingest_source, required_splits
 from glve_cedt.components.data.manifest import excluded_path, read_manifest
 from glve_cedt.components.data.mixture import dataset_names, mix
-from glve_cedt.components.data.records import WITH_OWN_TABLE, Manifest
-from glve_cedt.components.evaluation.chexbert_labels import chexbert_states, with_chexbert_labels
-from glve_cedt.components.evaluation.reports.scorer import CHEXBERT
+from glve_cedt.components.data.parallel import WORTH_A_GLANCE, Glance
+from glve_cedt.components.data.records import WITH_OWN_TABLE, DataSource, Manifest
+from glve_cedt.components.evaluation.chexbert import chexbert_states, with_chexbert_labels
+from glve_cedt.components.evaluation.scorer import CHEXBERT
 from glve_cedt.components.reader.targets import learnable_findings
-from glve_cedt.components.reporting.markdown import markdown_table
-from glve_cedt.flows.runtime.data import LEARNING_SPLITS, Data
-from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.runtime.sources import Sources
-from glve_cedt.flows.runtime.task import task
-from glve_cedt.infra.config.settings import Settings
+from glve_cedt.components.reporting.account import markdown_table
+from glve_cedt.flows.runtime.request import Sources
+from glve_cedt.flows.runtime.session import LEARNING_SPLITS, Data, Session
+from glve_cedt.flows.runtime.supervision import task
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.progress import doing
+from glve_cedt.infra.settings import Settings
 from glve_cedt.infra.steps.runner import Unfinished
 from glve_cedt.infra.storage.files import sha256
-from glve_cedt.infra.storage.locks import exclusive
 from glve_cedt.infra.storage.s3 import local_copy
+from glve_cedt.infra.storage.workspace import exclusive
 
 DEMO_STUDIES, DEMO_GATE_STUDIES = 400, 100
 DEMO_LABELLED_IMAGES = 600

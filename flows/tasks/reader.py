@@ -1,26 +1,176 @@
-"""Training and calibrating the reader, which all of a run's seeds share."""
+"""Training, calibrating and scoring the reader, which all of a run's seeds share."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+import logging
+import shutil
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 from itertools import chain
+from pathlib import Path
+from statistics import fmean
 
+from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.table_io import reports_csv
+from glve_cedt.components.evaluation import summary as reader_scores
+from glve_cedt.components.evaluation.bootstrap import values_and_intervals
+from glve_cedt.components.evaluation.finding_scores import FindingScorer, FindingTable, Tally, report_shares
+from glve_cedt.components.evaluation.report_scores import Evaluation, evaluate
+from glve_cedt.components.evaluation.scorer import CHEXBERT, Method
+from glve_cedt.components.evaluation.summary import DatasetScores
+from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED, Prediction, reports_by_id
 from glve_cedt.components.reader.assessment import Calibration, as_assessment
+from glve_cedt.components.reader.building import assemble_reader, calibrate_members, join_members
 from glve_cedt.components.reader.description import ReaderDescription
-from glve_cedt.components.reader.input_check.fitting import fit_input_check
+from glve_cedt.components.reader.fine_tuning import MemberDesign, fine_tune
+from glve_cedt.components.reader.input_check_fitting import check_cnn, fit_input_check
+from glve_cedt.components.reader.localisation import score_maps
 from glve_cedt.components.reader.outputs import Outputs
-from glve_cedt.components.reader.targets import report_findings
-from glve_cedt.components.reader.training.assembly import assemble_reader, calibrate_members, join_members
-from glve_cedt.components.writer.drafting import Prompt
-from glve_cedt.flows.runtime.data import Data
-from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.runtime.task import named_for_its_work, task
-from glve_cedt.flows.tasks.members import RUN_NAME, STEP, MemberRecipe, train_members
-from glve_cedt.flows.tasks.predicting import ensemble_outputs
-from glve_cedt.infra.config.loading import flatten
-from glve_cedt.infra.config.settings import FindingSettings
+from glve_cedt.components.reader.starting_point import StartingPoint
+from glve_cedt.components.reader.targets import (
+    Patients,
+    check_enough_patients,
+    learnable_findings,
+    pretraining_patients,
+    report_findings,
+    rows_by_dataset,
+)
+from glve_cedt.components.release.lineage import READER_SCORES, predictions_tag
+from glve_cedt.components.training.loop import best_epoch
+from glve_cedt.components.writer.model import Prompt
+from glve_cedt.flows.runtime import stages
+from glve_cedt.flows.runtime.session import LEARNING_SPLITS, Data, Session
+from glve_cedt.flows.runtime.supervision import named_for_its_work, task
+from glve_cedt.flows.runtime.workers import Assignment, dask_workers, when_done
+from glve_cedt.flows.tasks.pretraining import Extractor, local_extractor, reader_design
+from glve_cedt.flows.tasks.scoring import ensemble_outputs, input_faults, predict, reader_outputs
+from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.tracking import Run
-from glve_cedt.infra.steps.context import Artifact
+from glve_cedt.infra.settings import FindingSettings, Settings
+from glve_cedt.infra.settings_loading import flatten
+from glve_cedt.infra.steps.folder import Artifact, History
+from glve_cedt.infra.steps.provenance import own_code_version
+from glve_cedt.infra.steps.runner import FinishedStep
+from glve_cedt.infra.storage.files import sha256
+
+STEP, RUN_NAME = "finetune", "reader"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class MemberRecipe:
+    """What all the members are trained from."""
+
+    settings: Settings
+    data: Data
+    findings: list[str]
+    design: MemberDesign
+    extractor: Extractor | None  # the pretrained GLVE that they start from
+    check_cnn: StartingPoint
+    seen_before: Patients  # by the weights that they start from
+
+    @cached_property
+    def studies(self) -> list[Study]:
+        return self.data.for_the_reader(self.settings)
+
+    @property
+    def training(self) -> list[Study]:
+        return [study for study in self.studies if study.split == "train"]
+
+    def call(self, member: int) -> partial[History]:
+        inputs = self.studies, self.findings, self.design, self.settings.finetune, self.seen_before
+        return partial(fine_tune, *inputs, member=member, members=self.settings.reader.members)
+
+    def train(self, session: Session, run: Run, member: int) -> FinishedStep[History]:
+        activity = f"Training the reader, member {member + 1} of {self.settings.reader.members}"
+        stage, log_curves = stages.member(self.settings, member), partial(_log_curves, run, member)
+        with session.status.stage(stage):
+            on_epoch = session.status.following(stage, self.settings.finetune.epochs, log_curves)
+            step = session.steps.run(STEP, activity, self.call(member), on_epoch=on_epoch)
+        log_curves(step.result)
+        return step
+
+
+def member_recipe(session: Session, data: Data, extractor: Extractor | None) -> MemberRecipe:
+    """It refuses data that can't train a reader, and fetches the starting weights."""
+    settings = session.settings
+    training = [study for study in data.for_the_reader(settings) if study.split == "train"]
+    findings = sorted({*report_findings(data.studies("train")), *learnable_findings(training)})
+    if not findings:
+        raise InputError(
+            "The labeller sees no finding in the training reports, so no reader can be trained. Add label columns, "
+            "or train without a reader: --set findings.enabled=false."
+        )
+    seen_before = data.seen_before
+    if extractor:
+        seen_before |= pretraining_patients(training, settings.reader.held_out)
+    check_enough_patients(training, settings.reader.members, seen_before)
+    design = reader_design(session, extractor.weights if extractor else None)
+    return MemberRecipe(
+        settings, data, findings, design, extractor, check_cnn(settings, design.start.spec.resize), seen_before
+    )
+
+
+def train_on_workers(
+    session: Session, parent: Run, data: Data, recipe: MemberRecipe, finished: Collection[str]
+) -> None:
+    """Have any workers train the members whose stages are not `finished`.
+
+    This is no task: Prefect would send a task's arguments along to them.
+    """
+    members = range(session.settings.reader.members)
+    untrained = [member for member in members if stages.member(session.settings, member) not in finished]
+    with dask_workers(session, len(untrained)) as workers:
+        if not workers:
+            return
+        with parent.child(RUN_NAME) as run:
+            assignment = Assignment.of(session, run, data, workers, [STEP])
+            extractor = recipe.extractor.for_a_worker() if recipe.extractor else None
+            jobs = {
+                member: workers.submit(
+                    f"train reader, member {member + 1}", MemberJob(assignment, member, extractor).run
+                )
+                for member in untrained
+            }
+            done = [when_done(f"member {member + 1}", job) for member, job in jobs.items()]
+    if all(done):
+        session.steps.delegated = [STEP]
+
+
+def train_members(session: Session, run: Run, recipe: MemberRecipe) -> list[Artifact]:
+    """Those that a worker has trained are found finished."""
+    steps = [recipe.train(session, run, member) for member in range(session.settings.reader.members)]
+    by_epoch = zip(*(step.result for step in steps), strict=False)
+    mean = [{name: fmean(figures[name] for figures in epoch) for name in epoch[0]} for epoch in by_epoch]
+    run.log_curves(mean)
+    run.log_metrics({"best_epoch": best_epoch(mean, "auroc")})
+    run.tag(reused=all(step.reused for step in steps) and STEP not in session.steps.delegated)
+    return [step.output for step in steps]
+
+
+@dataclass(frozen=True)
+class MemberJob:
+    assignment: Assignment
+    member: int
+    extractor: Extractor | None
+
+    def run(self) -> bool:
+        """False if this machine lacks the images or the backbone, which the flow's machine has."""
+        with self.assignment.taken_up() as (session, run):
+            extractor = local_extractor(session, self.extractor) if self.extractor else None
+            try:
+                data = self.assignment.local_data(session, run, self.assignment.data.takes_labels(session.settings))
+                recipe = member_recipe(session, data, extractor)
+            except InputError as error:
+                log.warning("This worker leaves member %d to the flow: %s", self.member + 1, error)
+                return False
+            recipe.train(session, run, self.member)
+        return True
+
+
+def _log_curves(run: Run, member: int, history: History) -> None:
+    shown = ("train_loss", "val_loss", "val_auroc")
+    run.log_curves([{f"member_{member + 1}_{name}": epoch[name] for name in shown} for epoch in history])
 
 
 @dataclass(frozen=True)
@@ -82,3 +232,124 @@ def _validation_prompts(outputs: Outputs, calibration: Calibration, findings: Se
         Prompt.of(as_assessment(*assessed), assessments.conventional_findings(row), findings)
         for row, assessed in enumerate(assessments.by_study())
     ]
+
+
+@dataclass(frozen=True)
+class ScoredReader:
+    calibrated: CalibratedReader
+    run: Run
+    scores: dict[str, dict[str, DatasetScores]]  # by split and data set
+    grounded: dict[str, Evaluation]  # by split, of its reports in fixed sentences
+    tallies: dict[str, Tally]  # by split, of the studies with reports or, without any, of the labelled ones
+
+
+@task(name="score reports", task_run_name="score reports, {split}, conventional")
+def score(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
+    evaluation = evaluation_of(session, data, predictions, split, CONVENTIONAL)
+    log_evaluation(run, evaluation, split)
+    return evaluation
+
+
+@task(name="score reader")
+def score_reader(session: Session, parent: Run, data: Data, reader: CalibratedReader) -> ScoredReader:
+    scores, grounded, tallies = {}, {}, {}
+    with parent.child(RUN_NAME) as run:
+        for split in session.splits:
+            parts, answers = data.parts(split), reader_predictions(session, data, reader, split)
+            if not parts:
+                continue
+            predictions = [predicted for predicted, _ in answers]
+            for holder in (run, parent):  # the best seed's predictions replace those of the parent later
+                holder.tag(**{predictions_tag(split, GROUNDED): answers[0][1]})
+            tallies[split] = tally(session, parts[0], predictions[0])
+            scores[split] = _score_findings(session, reader, parts, predictions)
+            _log_findings(run, parent, scores[split], split)
+            if data.studies(split):
+                grounded[split] = score_grounded.fn(session, run, data, predictions[0], split)
+    return ScoredReader(reader, run, scores, grounded, tallies)
+
+
+def reader_predictions(
+    session: Session, data: Data, reader: CalibratedReader, split: str
+) -> list[tuple[list[Prediction], str]]:
+    """As `predict` gives them: for the studies with reports, and for the labelled ones."""
+    return [
+        predict(session, reader.stored, studies, GROUNDED, input_faults(session, reader.stored, studies))
+        for studies in data.parts(split)
+    ]
+
+
+def _score_findings(
+    session: Session, reader: CalibratedReader, parts: list[list[Study]], predicted: list[list[Prediction]]
+) -> dict[str, DatasetScores]:
+    """By data set. One data set may have studies in both parts: those with reports, and those with labels alone."""
+    studies = [study for part in parts for study in part]
+    predictions = [prediction for part in predicted for prediction in part]
+    outputs = Outputs.load(*(reader_outputs(session, reader.stored.folder, part).folder for part in parts))
+    description, scores = reader.description, {}
+    for dataset, rows in rows_by_dataset(studies).items():
+        of_dataset = [studies[row] for row in rows]
+        table = FindingTable.of(of_dataset, [predictions[row] for row in rows], session.lexicon)
+        members = [
+            description.calibration.assess(outputs.logits[rows, :, member], outputs.present[rows])
+            for member in range(outputs.logits.shape[2])
+        ]
+        maps = score_maps(of_dataset, description.findings, outputs.peaks[rows], description.mean_boxes)
+        scores[dataset] = reader_scores.score_reader(table, members, maps, session.settings.evaluate.resamples)
+    return scores
+
+
+def _log_findings(run: Run, parent: Run, by_dataset: dict[str, DatasetScores], split: str) -> None:
+    run.log_json(f"reader-{split}.json", {dataset: asdict(scores) for dataset, scores in by_dataset.items()})
+    for number, (dataset, scores) in enumerate(by_dataset.items()):
+        prefix = f"{split}_{dataset.replace('-', '_').replace('#', '_')}" if number else split
+        metrics = scores.metrics()
+        run.log_metrics({f"{prefix}_{name}": value for name, value in metrics.items()})
+        parent.log_metrics({f"{prefix}_{name}": metrics[name] for name in READER_SCORES if name in metrics})
+
+
+def tally(session: Session, studies: list[Study], predictions: list[Prediction]) -> Tally:
+    return Tally.of(FindingScorer.of(studies, predictions, session.lexicon, session.settings.evaluate.resamples))
+
+
+@task(name="score grounded reports", task_run_name="score reports, {split}, grounded")
+def score_grounded(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
+    evaluation = evaluation_of(session, data, predictions, split, GROUNDED)
+    scorer = FindingScorer.of(data.studies(split), predictions, session.lexicon, session.settings.evaluate.resamples)
+    estimates = scorer.of_the_states(scorer.all_rows) | scorer.false_alarms(scorer.all_rows)
+    values, intervals = values_and_intervals(estimates)
+    metrics = evaluation.metrics | values | report_shares(predictions)
+    evaluation = replace(evaluation, metrics=metrics, intervals=evaluation.intervals | intervals)
+    log_evaluation(run, evaluation, f"{split}_grounded")
+    log_reports(session, run, reports_by_id(predictions), f"{split}-grounded")
+    return evaluation
+
+
+def evaluation_of(session: Session, data: Data, predictions: list[Prediction], split: str, style: str) -> Evaluation:
+    settings = session.settings.evaluate
+    # The test split's constant baseline is chosen on the whole validation split, as `glve score` chooses it.
+    studies = data.studies(*LEARNING_SPLITS) if split == "val" else [*data.studies(), *data.unused_validation]
+    call = partial(evaluate, reports_by_id(predictions), studies, split, Method.of(settings, session.lexicon))
+    has_java = bool(shutil.which("java"))  # so that METEOR appears once Java is installed
+    chexbert = sha256(Path(settings.chexbert or "").expanduser()) if CHEXBERT in settings.metrics else None
+    environment = has_java, chexbert, own_code_version(*settings.metrics)
+    activity = f"Scoring the {split} split's {style} reports"
+    return session.steps.run("score", activity, call, environment=environment).result
+
+
+def log_reports(session: Session, run: Run, reports: dict[str, str], name: str) -> None:
+    if session.may_log_patient_data:
+        run.log_text(f"reports-{name}.csv", reports_csv(reports))
+
+
+def log_evaluation(run: Run, evaluation: Evaluation, prefix: str) -> None:
+    run.log_json(f"evaluation-{prefix.replace('_', '-')}.json", evaluation.to_json())
+    run.log_metrics({f"{prefix}_{name}": value for name, value in evaluation.metrics.items()})
+    group = "served baselines/" if prefix.endswith(("_grounded", "_parent")) else ""
+    run.log_metrics(
+        {f"{group}{prefix}_{name}": value for name, value in baseline_metrics(evaluation.baselines).items()}
+    )
+
+
+def baseline_metrics(baselines: dict[str, dict[str, float]]) -> dict[str, float]:
+    return {f"{baseline}_{name}": value for baseline, scores in baselines.items() for name, value in scores.items()}

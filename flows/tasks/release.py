@@ -9,32 +9,25 @@ from dataclasses import asdict, dataclass, replace
 from prefect.client.schemas.objects import State
 from prefect.states import Completed
 
-from glve_cedt.components.data.data_source import DataSource
-from glve_cedt.components.data.records import Manifest, Study
+from glve_cedt.components.data.records import DataSource, Manifest, Study
 from glve_cedt.components.release import promotion
-from glve_cedt.components.release.card import annotate
-from glve_cedt.components.release.gate import size_checks
-from glve_cedt.components.release.held_out import OUTSIDE_SET
+from glve_cedt.components.release.card import annotate, of_the_reader, reader_tags
+from glve_cedt.components.release.gate import OUTSIDE_SET, size_checks
 from glve_cedt.components.release.lineage import GROUNDED_PREFIX, PAPER_TAG, Lineage, score_tags
 from glve_cedt.components.release.packaging import reader_as_model, register_model
 from glve_cedt.components.release.promotion import Decision
-from glve_cedt.components.release.reader_card import of_the_reader, reader_tags
 from glve_cedt.components.release.references import name_candidate
 from glve_cedt.components.release.seen import GATE, Seen
-from glve_cedt.components.reporting.published import BesideThePaper
-from glve_cedt.components.reporting.served import in_context
-from glve_cedt.flows.runtime.data import Data
-from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.runtime.task import task
-from glve_cedt.flows.tasks.pretraining import Extractor, extractor_recipe
-from glve_cedt.flows.tasks.scoring import ScoredReader
-from glve_cedt.flows.tasks.warm_start import warm_parent
+from glve_cedt.components.reporting.grading import in_context
+from glve_cedt.components.reporting.paper import BesideThePaper
+from glve_cedt.flows.runtime.session import Data, Session
+from glve_cedt.flows.runtime.supervision import task
+from glve_cedt.flows.tasks.pretraining import Extractor, extractor_recipe, warm_parent
+from glve_cedt.flows.tasks.reader import ScoredReader
 from glve_cedt.flows.tasks.writer import ScoredSeed
-from glve_cedt.infra.mlflow.ledger import Ledger
-from glve_cedt.infra.mlflow.names import EXTRACTOR, MODEL, READER
-from glve_cedt.infra.mlflow.registry import Version
+from glve_cedt.infra.mlflow.registry import EXTRACTOR, MODEL, READER, Ledger, Version
 from glve_cedt.infra.mlflow.tracking import Run
-from glve_cedt.infra.steps.context import Artifact
+from glve_cedt.infra.steps.folder import Artifact
 
 # The same weights may come from data that has moved or gained test studies, so these tags follow the latest run.
 OF_THE_DATA = ("source", "sources", "manifest", "label_manifests", "fingerprint", "studies")

@@ -1,33 +1,32 @@
 """One seed: training its writer, assembling the model that holds it, and writing and scoring its reports."""
 
 from collections import UserDict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 
-from glve_cedt.components.evaluation.reports.evaluation import Evaluation
-from glve_cedt.components.evaluation.reports.scorer import r2gen_protocol
+from glve_cedt.components.evaluation.report_scores import Evaluation
+from glve_cedt.components.evaluation.scorer import r2gen_protocol
 from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED, STYLES, Prediction, reports_by_id
 from glve_cedt.components.reader.description import reader_folder
-from glve_cedt.components.release.logged_runs import predictions_tag
-from glve_cedt.components.text.bleu import corpus_bleu
+from glve_cedt.components.reader.starting_point import starting_weights_id
+from glve_cedt.components.release.lineage import predictions_tag
+from glve_cedt.components.text.overlap import corpus_bleu
 from glve_cedt.components.training.loop import validation_rank
-from glve_cedt.components.training.starting_weights import starting_weights_id
-from glve_cedt.components.writer.assembly import assemble
-from glve_cedt.components.writer.corpus import read_corpus
-from glve_cedt.components.writer.editor.phrase_collection import collect_phrases, find_phrases
-from glve_cedt.components.writer.training import TrainingResult, train
+from glve_cedt.components.writer.model import assemble
+from glve_cedt.components.writer.phrase_collection import collect_phrases, find_phrases
+from glve_cedt.components.writer.training import TrainingResult, read_corpus, train
 from glve_cedt.flows.runtime import stages
-from glve_cedt.flows.runtime.data import Data
-from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.runtime.task import named_for_its_work, task
-from glve_cedt.flows.tasks.predicting import input_faults, predict
-from glve_cedt.flows.tasks.pretraining import Extractor
-from glve_cedt.flows.tasks.reader import CalibratedReader
-from glve_cedt.flows.tasks.scoring import log_reports, score, score_grounded
-from glve_cedt.infra.config.loading import flatten, load_settings
-from glve_cedt.infra.config.settings import FindingSettings, ModelSettings, Settings
+from glve_cedt.flows.runtime.session import Data, Session
+from glve_cedt.flows.runtime.supervision import named_for_its_work, task
+from glve_cedt.flows.runtime.workers import Assignment, Workers, when_done
+from glve_cedt.flows.tasks.pretraining import Extractor, local_extractor
+from glve_cedt.flows.tasks.reader import CalibratedReader, log_reports, score, score_grounded
+from glve_cedt.flows.tasks.scoring import input_faults, predict
 from glve_cedt.infra.mlflow.tracking import Run
-from glve_cedt.infra.steps.context import Artifact
+from glve_cedt.infra.settings import FindingSettings, ModelSettings, Settings
+from glve_cedt.infra.settings_loading import flatten, load_settings
+from glve_cedt.infra.steps.folder import Artifact
 from glve_cedt.infra.steps.provenance import own_code_version
 
 
@@ -154,3 +153,53 @@ def _log_training(run: Run, training: TrainingResult) -> None:
         for level, weight in enumerate(row, start=1)
     }
     run.log_metrics({"best_epoch": training.best_epoch, **losses, **weights})
+
+
+DELEGATED_STEPS = ("train", "assemble", "generate")
+
+
+@dataclass(frozen=True)
+class SeedJob:
+    assignment: Assignment
+    seed: int
+    extractor: Extractor | None
+    reader: CalibratedReader | None
+
+    def run(self) -> int:
+        with self.assignment.taken_up() as (session, parent):
+            data = self.assignment.local_data(session, parent, with_labels=False)
+            extractor = local_extractor(session, self.extractor) if self.extractor else None
+            reader = self.reader
+            if reader:
+                stored, ensemble = map(session.steps.local_copy, (reader.stored, reader.ensemble))
+                reader = replace(reader, stored=stored, ensemble=ensemble)
+            with parent.seed(self.seed) as run:
+                model, _ = train_writer.fn(session, run, data, extractor, reader, self.seed)
+                session.status.begin(stages.reports(session.settings, self.seed))
+                for split in session.splits:
+                    generate.fn(session, run, data, model, split)
+        return self.seed
+
+
+def submit_seeds(
+    workers: Workers | None,
+    session: Session,
+    parent: Run,
+    data: Data,
+    extractor: Extractor | None,
+    reader: CalibratedReader | None,
+) -> Iterator[int]:
+    """Give any workers all the seeds now. The iterator gives the seeds in order, each when its worker is done."""
+    seeds = session.settings.seeds
+    if not workers:
+        return iter(seeds)
+    session.steps.delegated = DELEGATED_STEPS
+    assignment = Assignment.of(session, parent, data, workers, DELEGATED_STEPS)
+    extractor = extractor.for_a_worker() if extractor else None
+    jobs = {
+        seed: workers.submit(
+            f"train writer and write reports, seed {seed}", SeedJob(assignment, seed, extractor, reader).run
+        )
+        for seed in seeds
+    }
+    return (when_done(f"seed {seed}", job) for seed, job in jobs.items())

@@ -1,6 +1,17 @@
-"""Model versions and aliases in MLflow's registry."""
+"""MLflow's registry: the models' names, their versions and aliases, and the history of champions.
 
+Any number of workers can change that history at the same time. MLflow's aliases have no compare-and-set, but a run's
+parameter can be written only once. So each change of champion is a numbered parameter of one run, the ledger, and of
+two workers that claim the same number, one loses and has to look again. The aliases are then set from the last entry.
+If a crash left them out of date, the next read repairs them.
+"""
+
+import json
 import logging
+import os
+import re
+import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,13 +22,63 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow.client import DENIED, MISSING, TAKEN, every, files_at, unless
-from glve_cedt.infra.mlflow.names import is_ours
-from glve_cedt.infra.mlflow.notes import WRITTEN, with_notes
-from glve_cedt.infra.mlflow.tracking import Run, Tracker
-from glve_cedt.infra.storage.checksums import checked
+from glve_cedt.infra.mlflow.tracking import (
+    DENIED,
+    INVALID,
+    MISSING,
+    TAKEN,
+    WRITTEN,
+    Run,
+    Tracker,
+    TrackingError,
+    every,
+    files_at,
+    unless,
+    with_notes,
+)
+from glve_cedt.infra.storage.descriptions import checked
 from glve_cedt.infra.storage.files import atomic, digest, remove
-from glve_cedt.infra.storage.locks import exclusive
+from glve_cedt.infra.storage.workspace import exclusive
+
+VARIABLE = "GLVE_MODEL_NAME"
+USUAL = "glve-cedt"
+NAME = r"[a-z][a-z0-9_.-]*"  # it goes into queries
+DEMO_SUFFIX = "-demo"
+MODEL, READER, EXTRACTOR = "model", "reader", "extractor"  # the kinds
+ABLATION, REPRODUCE = "ablation", "reproduce"  # the prefixes of what is never released
+
+
+def registered_name(kind: str, synthetic: bool = False, prefix: str | None = None) -> str:
+    """With a `prefix`, `kind` may be a variant too."""
+    model = _model_name()
+    if prefix:
+        name = f"{prefix}-{kind}" if model == USUAL else f"{model}-{prefix}-{kind}"
+    elif kind == MODEL:
+        name = model
+    else:
+        name = f"glve-{kind}" if model == USUAL else f"{model}-{kind}"
+    return name + DEMO_SUFFIX if synthetic else name
+
+
+def is_kind(name: str, kind: str) -> bool:
+    return name.removesuffix(DEMO_SUFFIX) == registered_name(kind)
+
+
+def is_ours(name: str) -> bool:
+    prefixes = tuple(registered_name("", prefix=prefix) for prefix in (ABLATION, REPRODUCE))
+    is_unreleased = name.startswith(prefixes) and bool(re.fullmatch(NAME, name))
+    return is_unreleased or any(is_kind(name, kind) for kind in (MODEL, READER, EXTRACTOR))
+
+
+def _model_name() -> str:
+    name = os.environ.get(VARIABLE, "").strip() or USUAL
+    if not re.fullmatch(NAME, name) or len(name) > 200 or name.endswith(DEMO_SUFFIX):
+        raise InputError(
+            f"{VARIABLE} is {name[:100]!r}. Give it lower-case letters, digits, _, - and ., such as main.cxr.reports, "
+            f"and don't end it with {DEMO_SUFFIX}."
+        )
+    return name
+
 
 ALIASES = ("candidate", "champion", "previous")
 ARTIFACT = "model"
@@ -208,3 +269,126 @@ def _version(record: Any) -> Version:
     created = datetime.fromtimestamp(record.creation_timestamp / 1000, UTC)
     tags = {key: value for key, value in record.tags.items() if key != WRITTEN}
     return Version(record.name, int(record.version), record.run_id, created, tags, record.source)
+
+
+FORMAT_VERSION = 1
+EXPERIMENT = "{}-releases"  # after the experiment of the runs
+SETTLING_SECONDS, LOOK_SECONDS = 2, 0.25
+REMEMBERED = 200  # champions to roll back through; more would not fit in an MLflow parameter
+
+
+@dataclass(frozen=True)
+class ChampionHistory:
+    entries: int  # the number of changes in the ledger
+    champions: tuple[int, ...]  # the versions that were champion and not rolled back, the present one last
+    withdrawn: int | None = None  # the last champion, if it or its alias has since been deleted in MLflow itself
+
+    @property
+    def champion(self) -> int | None:
+        return self.champions[-1] if self.champions else None
+
+    @property
+    def previous(self) -> int | None:
+        return self.champions[-2] if len(self.champions) > 1 else None
+
+
+class Ledger:
+    def __init__(self, registry: Registry, name: str) -> None:
+        """Create the registered model if it is new. Only one worker can, and its run becomes the ledger."""
+        self.registry = registry
+        self.client = registry.client
+        self.name = name
+        model = unless(MISSING, call=lambda: self.client.get_registered_model(name))
+        if not model or not self._exists(model.tags.get("ledger")):
+            experiment = registry.tracker.experiment(EXPERIMENT.format(registry.tracker.experiment_name))
+            run_id = self.client.create_run(experiment, run_name=name).info.run_id
+            self.client.set_terminated(run_id)
+            if model:
+                self.client.set_registered_model_tag(name, "ledger", run_id)
+            elif not unless(TAKEN, call=lambda: self.client.create_registered_model(name, {"ledger": run_id})):
+                unless(DENIED, call=lambda: self.client.delete_run(run_id))
+            model = self.client.get_registered_model(name)
+        self.run_id = model.tags["ledger"]
+
+    @staticmethod
+    def is_kept(registry: Registry, name: str) -> bool:
+        model = unless(MISSING, call=lambda: registry.client.get_registered_model(name))
+        return bool(model and "ledger" in model.tags)
+
+    def read(self, settling_seconds: float = SETTLING_SECONDS) -> ChampionHistory:
+        history, was_applied = self._last()
+        if not was_applied:
+            history = self._apply()
+        aliases = self.registry.aliases(self.name)
+        champion = aliases.get("champion")
+        if champion == history.champion or (champion and not was_applied):
+            return history
+        if champion in history.champions and settling_seconds > 0:
+            # A worker that lags may have set an earlier entry's alias just now. Unlike a user's change, it undoes that.
+            time.sleep(LOOK_SECONDS)
+            return self.read(settling_seconds - LOOK_SECONDS)
+        if champion:  # someone moved the alias in MLflow itself, or the ledger is new. The alias wins, as it is served.
+            earlier = history.champions
+            if not earlier and aliases.get("previous", champion) != champion:
+                earlier = (aliases["previous"],)
+            return ChampionHistory(history.entries, (*earlier, champion))
+        remaining = {version.number for version in self.registry.versions(self.name)} - {history.champion}
+        kept = tuple(number for number in history.champions if number in remaining)
+        return ChampionHistory(history.entries, kept, withdrawn=history.champion)
+
+    def write(self, seen: ChampionHistory, champions: tuple[int, ...]) -> bool:
+        """Record `champions`, unless another worker has changed the history since it was `seen`."""
+        if not self.registry.tracker.get(self.run_id):  # someone deleted it, or its experiment
+            experiment_id = self.client.get_run(self.run_id).info.experiment_id
+            self.registry.tracker.experiment(self.client.get_experiment(experiment_id).name)
+            self.client.restore_run(self.run_id)
+        key = _key(seen.entries + 1)
+        entry = json.dumps({"format_version": FORMAT_VERSION, "line": champions[-REMEMBERED:], "id": uuid.uuid4().hex})
+        try:
+            self.client.log_param(self.run_id, key, entry)
+        except TrackingError:
+            if key not in self.client.get_run(self.run_id).data.params:
+                raise
+        won = self.client.get_run(self.run_id).data.params[key] == entry
+        self._apply()
+        return won
+
+    def _exists(self, run_id: str | None) -> bool:
+        return bool(run_id and unless(MISSING, call=lambda: self.client.get_run(run_id)))
+
+    def _last(self) -> tuple[ChampionHistory, bool]:
+        """Return the history in the last entry, and whether the aliases have been set from it."""
+        data = self.client.get_run(self.run_id).data
+        if not data.params:
+            return ChampionHistory(0, ()), True
+        key = _key(len(data.params))
+        entry = json.loads(data.params[key])
+        if entry["format_version"] > FORMAT_VERSION:
+            raise InputError(f"A later release of glve-cedt chose the champion of {self.name}. Upgrade this one.")
+        return ChampionHistory(len(data.params), tuple(entry["line"])), key in data.tags
+
+    def _apply(self) -> ChampionHistory:
+        """Set the aliases from the last entry. Repeat if a newer one came in, whose aliases we may have undone."""
+        history, _ = self._last()
+        while True:
+            self._set_alias("previous", history.previous)
+            self._set_alias("champion", history.champion)
+            latest, _ = self._last()
+            if latest == history:
+                break
+            history = latest
+        key = _key(history.entries)
+        unless(INVALID, "BAD_REQUEST", call=lambda: self.client.set_tag(self.run_id, key, "applied"))
+        return history
+
+    def _set_alias(self, alias: str, number: int | None) -> None:
+        if number and not self.registry.version(self.name, number):  # the version has been deleted
+            number = None
+        try:
+            self.registry.set_alias(self.name, alias, number)
+        except TrackingError:  # two workers inserted the same alias at once; the second try is an update
+            self.registry.set_alias(self.name, alias, number)
+
+
+def _key(entry: int) -> str:
+    return f"change_{entry:06}"

@@ -1,8 +1,9 @@
-"""Storing one step's results, so that a later run or another worker can reuse them."""
+"""A step's folder: what its function gets and hands on, and its results, which a later run or another worker reuses."""
 
 import json
 import logging
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -11,6 +12,32 @@ from typing import Any
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage import s3
 from glve_cedt.infra.storage.files import atomic, folder_digest, remove, write_json
+from glve_cedt.infra.storage.workspace import Workspace
+
+History = list[dict[str, float]]  # each finished epoch's figures
+OnEpoch = Callable[[History], None]  # called after each epoch's checkpoint is written, while training goes on
+
+
+@dataclass(frozen=True)
+class StepContext:
+    """Where the work is done. None of it is part of the step's identity."""
+
+    workspace: Workspace
+    device: str
+    output: Path
+    checkpoints: Path
+    on_epoch: OnEpoch
+    on_checkpoint: Callable[[], None] | None = None  # must be picklable
+    devices: int = 1  # how many devices share one training
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A step's output. A later step's identity hashes its fingerprint, and not its folder's path."""
+
+    folder: Path
+    fingerprint: str
+
 
 FORMAT_VERSION = 1
 RECORD = "step.json"

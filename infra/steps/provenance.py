@@ -1,21 +1,90 @@
-"""The version of the code that computes a result: the project's syntax trees, and the libraries that decide numbers."""
+"""A step's identity: a hash of its function's arguments, and the version of the code that computes its result.
+
+That version covers the project's syntax trees, without what only speaks to people, and the libraries that decide
+numbers.
+"""
 
 import ast
+import hashlib
+import json
 import subprocess
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, fields, is_dataclass
+from functools import cache, partial
 from importlib import metadata
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
+from typing import Any
 
 import yaml
+from pydantic import BaseModel
 
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.own_code import is_own, own_function
-from glve_cedt.infra.steps.wording import without_wording
 from glve_cedt.infra.storage.files import digest, sha256
+
+LOGGERS = ("log", "private_log")
+PROGRESS = "description"  # the keyword of a progress bar's text
+
+
+def without_wording(tree: ast.Module, sentences_too: bool = False) -> ast.Module:
+    """Drop docstrings, log lines, the arguments of raised errors, progress texts, and texts that only those use.
+
+    `sentences_too` is for a module in which no sentence is a result, so that each one is a message.
+    """
+    before = _names_read(tree)
+    tree = _WithoutMessages().visit(tree)
+    if sentences_too:
+        tree = _WithoutSentences().visit(tree)
+    return _WithoutTexts(before - _names_read(tree)).visit(tree)
+
+
+class _WithoutMessages(ast.NodeTransformer):
+    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
+        match node.value:
+            case ast.Constant():
+                return None
+            case ast.Call(func=ast.Attribute(value=ast.Name(id=name))) if name in LOGGERS:
+                return None
+        return self.generic_visit(node)
+
+    def visit_Raise(self, node: ast.Raise) -> ast.Raise:
+        return ast.Raise(node.exc.func) if isinstance(node.exc, ast.Call) else node
+
+    def visit_keyword(self, node: ast.keyword) -> ast.AST | None:
+        return None if node.arg == PROGRESS and _is_text(node.value) else self.generic_visit(node)
+
+
+class _WithoutSentences(ast.NodeTransformer):
+    def visit(self, node: ast.AST) -> Any:
+        match node:
+            case ast.Constant(value=str(end)) | ast.JoinedStr(values=[*_, ast.Constant(value=str(end))]):
+                if end.endswith(".") and " " in ast.unparse(node):
+                    return ast.Constant("")
+        return super().visit(node)
+
+
+class _WithoutTexts(ast.NodeTransformer):
+    def __init__(self, names: set[str]) -> None:
+        self.names = names
+
+    def visit_Assign(self, node: ast.Assign) -> ast.Assign | None:
+        is_unused = all(isinstance(target, ast.Name) and target.id in self.names for target in node.targets)
+        return None if is_unused and _is_text(node.value) else node
+
+
+def _is_text(node: ast.expr) -> bool:
+    """Whether it is an f-string, several words or a capitalised word. Any other string may be a key."""
+    match node:
+        case ast.Constant(value=str(text)):
+            return " " in text or text.istitle()
+    return isinstance(node, ast.JoinedStr)
+
+
+def _names_read(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+
 
 PACKAGE = "glve_cedt"
 DECODERS = f"{PACKAGE}.components.data.images."  # whose sentences are all warnings
@@ -194,3 +263,31 @@ def _imports(tree: ast.AST, importer: str, package: str) -> Iterator[str]:
             names = [f"{module}.{alias.name}" for alias in node.names]  # in a package, they may be modules
             if _is_same_project(module, importer) and (spec := _spec(module)) and spec.submodule_search_locations:
                 yield from filter(_source, names)
+
+
+@dataclass(frozen=True)
+class StepIdentity:
+    inputs: str
+    code: str
+
+    @classmethod
+    def of(cls, call: partial[Any], environment: Any = None) -> "StepIdentity":
+        """`environment` stands for what the function looks up for itself, such as a file that a setting names."""
+        function = call.func
+        if "<" in function.__qualname__:
+            raise TypeError(f"{function.__qualname__} can't be a step: what a closure captures would go unhashed.")
+        text = json.dumps([function.__name__, call.args, call.keywords, environment], default=_content, sort_keys=True)
+        return cls(hashlib.sha256(text.encode()).hexdigest()[:16], code_version(function.__module__).fingerprint[:8])
+
+
+def _content(value: Any) -> Any:
+    """Turn a step's input into JSON. A path is refused like any unknown type, since its file may change."""
+    if hasattr(value, "fingerprint"):
+        return value.fingerprint
+    if isinstance(value, BaseModel):
+        return value.model_dump()
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, frozenset):
+        return sorted(value)
+    raise TypeError(f"A {type(value).__name__} can't be a step's input. Give it a `fingerprint` of its content.")

@@ -9,8 +9,7 @@ from glve_cedt.infra.steps.folder import RECORD
 from glve_cedt.infra.steps.runner import STEPS
 from glve_cedt.infra.storage import s3
 from glve_cedt.infra.storage.files import remove
-from glve_cedt.infra.storage.locks import alive
-from glve_cedt.infra.storage.workspace import Workspace
+from glve_cedt.infra.storage.workspace import Workspace, alive
 
 DAY = 24 * 60 * 60
 # The caches are listed by name, since GLVE_HOME may be a folder whose `cache` holds other things too.

@@ -15,13 +15,11 @@ from pydantic import TypeAdapter
 
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.progress import doing
-from glve_cedt.infra.steps.context import Artifact, OnEpoch, StepContext
-from glve_cedt.infra.steps.folder import RECORD, StepFolder
-from glve_cedt.infra.steps.identity import StepIdentity
+from glve_cedt.infra.steps.folder import RECORD, Artifact, OnEpoch, StepContext, StepFolder
+from glve_cedt.infra.steps.provenance import StepIdentity
 from glve_cedt.infra.storage import s3
 from glve_cedt.infra.storage.files import PARTIAL, remove
-from glve_cedt.infra.storage.locks import exclusive
-from glve_cedt.infra.storage.workspace import Workspace
+from glve_cedt.infra.storage.workspace import Workspace, exclusive
 
 STEPS = ("label", "plan", "pretrain", "finetune", "calibrate", "read", "text", "train", "assemble", "generate", "score")
 

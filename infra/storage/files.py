@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old content or the new, never a part."""
+"""Local files: their addresses, their hashes, and writing them so that a crash leaves the old content or the new."""
 
 import errno
 import hashlib
@@ -6,12 +6,31 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from glve_cedt.infra.errors import InputError
+from rich.filesize import decimal
+
+from glve_cedt.infra.errors import GlveError, InputError
+
+SCHEME = "s3://"
+
+
+def is_s3(uri: str | Path) -> bool:
+    return str(uri).lower().startswith(SCHEME)
+
+
+def is_missing(source: str) -> bool:
+    """Tell whether `source` is a local path that doesn't exist. An S3 address is not looked up."""
+    return not is_s3(source) and not Path(source).expanduser().exists()
+
+
+def absolute(source: str) -> str:
+    """Make the path of an existing local file or folder absolute. Anything else stays as it is."""
+    return source if is_s3(source) or is_missing(source) else str(Path(source).expanduser().absolute())
+
 
 PARTIAL = ".partial"
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -109,3 +128,16 @@ def folder_digest(folder: Path) -> str:
 def digest(*parts: Any) -> str:
     """Return a short, stable hash of JSON values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+WAY_OUT = "Free some space, as `glve prune` does, or set GLVE_HOME to a folder on a larger disk."
+
+
+def require_space(folder: Path, needs: Mapping[str, int]) -> None:
+    """Raise an error unless `needs`, in bytes by purpose, fit on the folder's disk."""
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    free = shutil.disk_usage(existing).free
+    if sum(needs.values()) <= free:
+        return
+    listed = ", ".join(f"{decimal(size)} for {purpose}" for purpose, size in needs.items() if size)
+    raise GlveError(f"The disk of {folder} has {decimal(free)} free, which is too little: {listed}. {WAY_OUT}")

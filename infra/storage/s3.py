@@ -13,8 +13,7 @@ from filelock import FileLock
 
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.progress import track
-from glve_cedt.infra.storage.addresses import SCHEME, is_s3
-from glve_cedt.infra.storage.files import atomic, digest, remove
+from glve_cedt.infra.storage.files import SCHEME, atomic, digest, is_s3, remove
 from glve_cedt.infra.storage.workspace import Workspace
 
 ATTEMPTS = 8  # with the pauses between them, half a minute; AWS_MAX_ATTEMPTS overrides it

@@ -1,12 +1,23 @@
-"""The folder that holds everything the pipeline writes."""
+"""The folder that holds everything the pipeline writes, with its locks and its patient key.
+
+The system frees a dead process's file locks, which tells work that is under way from work whose process died.
+The key turns a patient's id into a pseudonym. Without it, nobody can test a guess of the id.
+"""
 
 import copy
+import hmac
 import json
+import logging
 import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.storage.files import write_json
+from glve_cedt.infra.storage.files import atomic, write_json
 
 FORMAT_VERSION = 1
 MARK = "workspace.json"
@@ -88,3 +99,104 @@ class Workspace:
 def _is_open_to_all(folder: Path) -> bool:
     """Check only the permissions of other users, so that an owner can share a workspace with a group."""
     return bool(folder.stat().st_mode & 0o007)
+
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def exclusive(workspace: Workspace, name: str) -> Iterator[None]:
+    """Hold the lock `name`, so that only one process of this workspace runs the block at a time."""
+    lock = _lock(workspace, name)
+    try:
+        held = lock.acquire(timeout=5)
+    except Timeout:
+        log.info("Waiting for another process of this workspace, which holds the %s lock.", name.partition("-")[0])
+        held = lock.acquire()
+    with held:
+        yield
+
+
+@contextmanager
+def under_way(workspace: Workspace, kind: str, id: str) -> Iterator[Path]:
+    """Yield a marker file, which the caller removes once it has recorded the work's end. Else it is `abandoned`."""
+    with exclusive(workspace, f"{kind}-{id}"):
+        marker = workspace.running / kind / id
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()
+        yield marker
+
+
+def abandoned(workspace: Workspace, kind: str) -> Iterator[str]:
+    """Yield the ids of markers that no process holds. Each marker is removed after the caller has handled its id."""
+    for marker in sorted((workspace.running / kind).glob("*")):
+        with suppress(Timeout), _lock(workspace, f"{kind}-{marker.name}").acquire(blocking=False):
+            if marker.exists():
+                yield marker.name
+                marker.unlink()
+
+
+def alive(workspace: Workspace, kind: str) -> list[Path]:
+    """Return the markers that a running process holds."""
+    markers = []
+    for marker in (workspace.running / kind).glob("*"):
+        try:
+            with _lock(workspace, f"{kind}-{marker.name}").acquire(blocking=False):
+                pass
+        except Timeout:
+            markers.append(marker)
+    return markers
+
+
+def _lock(workspace: Workspace, name: str) -> FileLock:
+    workspace.claim()
+    (workspace.running / "locks").mkdir(parents=True, exist_ok=True)
+    return FileLock(workspace.running / "locks" / name)
+
+
+VARIABLE = "GLVE_PATIENT_KEY"
+MIN_CHARACTERS = 16
+CONSEQUENCE = "Under another key, patients that a model was trained on would count as unseen."
+
+
+def patient_key(workspace: Workspace) -> bytes:
+    """Return the key in the environment, or else the workspace's key, which is created once, on first use."""
+    with exclusive(workspace, "patient-key"):
+        origin = VARIABLE if os.environ.get(VARIABLE) else workspace.root / KEY_FILE
+        text = (os.environ.get(VARIABLE) or _stored_key(workspace)).strip()
+        if len(text) < MIN_CHARACTERS:
+            raise InputError(f"{origin} is too short for a key. Give at least {MIN_CHARACTERS} random characters.")
+        key = text.encode()
+        check = workspace.root / KEY_CHECK_FILE
+        if not check.exists():
+            with atomic(check) as partial:
+                partial.write_text(key_check(key))
+        if check.read_text() != key_check(key):
+            raise InputError(
+                f"{origin} is not the key that {workspace.root} has hashed its patients with. {CONSEQUENCE} "
+                f"Restore that key, or use a new workspace. To change it all the same, delete {KEY_CHECK_FILE} there."
+            )
+    return key
+
+
+def key_check(key: bytes) -> str:
+    """Return a hash that is safe to store anywhere: it tells whether two keys are the same, and nothing else."""
+    return pseudonym(key, KEY_CHECK_FILE)
+
+
+def _stored_key(workspace: Workspace) -> str:
+    path = workspace.root / KEY_FILE
+    if not path.exists():
+        if (workspace.root / KEY_CHECK_FILE).exists() or any(workspace.manifests.glob("dicom-*")):
+            raise InputError(
+                f"{path} is gone, and this workspace has patients that were hashed with a key. {CONSEQUENCE} "
+                f"Restore it from your backup, set {VARIABLE} to it, or use a new workspace."
+            )
+        with atomic(path) as partial:
+            partial.touch(0o600)
+            partial.write_text(secrets.token_hex(32))
+    return path.read_text()
+
+
+def pseudonym(key: bytes, identifier: str) -> str:
+    return hmac.new(key, identifier.encode(errors="surrogateescape"), "sha256").hexdigest()[:24]

@@ -11,7 +11,7 @@ import pytest
 from fixtures.released import assert_holds, unpack
 
 import glve_cedt
-from glve_cedt.components.reader.states import kinds_of
+from glve_cedt.components.reader.assessment import kinds_of
 
 ROUNDING = 2e-4  # probabilities have four decimals, and the last may differ between machines
 OF_A_PREDICTION = ("id", "model", "style")

@@ -13,11 +13,11 @@ from fixtures.released import assert_holds, unpack
 from glve_cedt.components.data.manifest import read_manifest, read_studies
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.reader.ensemble import LocalSpec
-from glve_cedt.components.reader.training.starting_point import of_stored_glve
+from glve_cedt.components.reader.starting_point import of_stored_glve
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.pretraining import extractor_recipe
-from glve_cedt.infra.config.loading import load_settings
-from glve_cedt.infra.steps.context import Artifact
+from glve_cedt.infra.settings_loading import load_settings
+from glve_cedt.infra.steps.folder import Artifact
 
 ROUNDING = 2e-4  # probabilities have four decimals, and the last may differ between machines
 

@@ -1,13 +1,12 @@
 import numpy as np
 import pytest
 
-from glve_cedt.components.data.datasets.demo import write_demo_data
-from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, phantom_report
-from glve_cedt.components.data.ingestion.ingest import ingest
+from glve_cedt.components.data.datasets.demo import PHANTOM_FINDINGS, phantom_report, write_demo_data
+from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.reports.evaluation import evaluate
-from glve_cedt.components.evaluation.reports.scorer import Method
+from glve_cedt.components.evaluation.report_scores import evaluate
+from glve_cedt.components.evaluation.scorer import Method
 from glve_cedt.infra.storage.workspace import Workspace
 
 CODES = {"cardiomegaly": "Cardiomegaly", "pleural_effusion": "Pleural Effusion", "lung_lesion": "Nodule/lung"}

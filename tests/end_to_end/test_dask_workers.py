@@ -13,7 +13,7 @@ import psutil
 from fixtures.pipeline import with_settings
 
 from glve_cedt.flows.runtime.supervision import task_runs
-from glve_cedt.infra.servers.local import free_port
+from glve_cedt.infra.servers import free_port
 from glve_cedt.infra.storage import s3
 from glve_cedt.infra.storage.workspace import Workspace
 

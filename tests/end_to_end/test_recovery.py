@@ -14,7 +14,7 @@ from fixtures.pipeline import as_options, train
 
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.mlflow.tracking import Tracker
-from glve_cedt.infra.servers.local import free_port, mlflow_ui
+from glve_cedt.infra.servers import free_port, mlflow_ui
 from glve_cedt.infra.storage.workspace import Workspace
 
 CHECKPOINTS = "glve_cedt.components.training.checkpoints"

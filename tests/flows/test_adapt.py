@@ -1,4 +1,4 @@
-"""The small model, handed over as an export to a site whose films look different. It follows docs/adapting.md."""
+"""The small model, handed over as an export to a site whose films look different. It follows docs/release.md."""
 
 import json
 import re
@@ -13,11 +13,11 @@ from fixtures.pipeline import QUICK, as_options, train
 from PIL import ImageOps
 from playwright.sync_api import sync_playwright
 
-from glve_cedt.components.data.datasets.phantoms import draw_phantom
+from glve_cedt.components.data.datasets.demo import draw_phantom
 
 pytestmark = pytest.mark.usefixtures("prefect")
 
-PAGE = Path(__file__).parents[2] / "docs/adapting.md"
+PAGE = Path(__file__).parents[2] / "docs/release.md"
 BRIEF = as_options(["adapt.check_films=40", "evaluate.resamples=100"])
 
 
@@ -49,7 +49,8 @@ def answer(run_glve, site):
 def test_the_page_for_a_handed_model_runs_as_written(answer, site, chromium):
     write_site(site, "later.csv", range(1000, 1060))
     shutil.copy(site / "1000.png", site / "frontal.png")
-    blocks = re.findall(r"```sh\n(.*?)```", PAGE.read_text().partition("\n## ")[0], re.DOTALL)
+    section = PAGE.read_text().partition("\n## Adapting a model to your site")[2].partition("\n### ")[0]
+    blocks = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
     results = {}
     for line in "".join(blocks).splitlines():
         _, command, *arguments = shlex.split(line, comments=True)

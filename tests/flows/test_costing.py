@@ -4,10 +4,10 @@ import math
 import pytest
 from fixtures.pipeline import steps, train
 
-from glve_cedt.components.data.ingestion import result_cache
-from glve_cedt.flows.costing.amounts import Amounts, changed
-from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.components.data import parallel as result_cache
+from glve_cedt.flows.costing.paces import Amounts, changed
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.settings_loading import load_settings
 
 IU_AND_NIH = Amounts(pretraining=59_000, with_reports=2070, labelled=68_000, left_out=12_000, writer=2069)
 MIMIC = Amounts(pretraining=0, with_reports=200_000, labelled=0, left_out=50_000, writer=150_000)

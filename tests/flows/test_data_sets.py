@@ -8,13 +8,12 @@ from fixtures import layouts
 from fixtures.exports import SURNAMES
 from fixtures.pipeline import QUICK, as_options
 
-from glve_cedt.components.data.ingestion.ingest import ingest
+from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import read_manifest, read_studies
 from glve_cedt.components.release.audited import Audited
-from glve_cedt.flows.runtime.data import Data
-from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.tasks.data import for_training
-from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.infra.settings_loading import load_settings
 
 BRIEF = ["--preset=tiny", "--seeds=0", *as_options([*QUICK, "finetune.epochs=1", "train.epochs=1"])]
 

@@ -14,7 +14,7 @@ from PIL import Image
 from prefect.client.schemas.filters import LogFilter
 from prefect.logging.handlers import APILogHandler
 
-from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom, phantom_report
+from glve_cedt.components.data.datasets.demo import PHANTOM_FINDINGS, draw_phantom, phantom_report
 from glve_cedt.components.data.manifest import read_manifest, read_studies
 from glve_cedt.flows.evaluate import evaluate
 from glve_cedt.infra.errors import InputError

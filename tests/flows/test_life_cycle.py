@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from fixtures.pipeline import QUICK, as_options
 
-from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom
+from glve_cedt.components.data.datasets.demo import PHANTOM_FINDINGS, draw_phantom
 from glve_cedt.flows.retrain import retrain
 
 pytestmark = pytest.mark.usefixtures("prefect")

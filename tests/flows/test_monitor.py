@@ -9,7 +9,7 @@ from fixtures import layouts
 from fixtures.pages import assert_fits
 from playwright.sync_api import sync_playwright
 
-from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom, phantom_report
+from glve_cedt.components.data.datasets.demo import PHANTOM_FINDINGS, draw_phantom, phantom_report
 from glve_cedt.flows.monitor import monitor
 
 pytestmark = pytest.mark.usefixtures("prefect")

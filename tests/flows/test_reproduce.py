@@ -3,7 +3,7 @@ from pathlib import Path
 
 from fixtures.pipeline import as_options, steps
 
-from glve_cedt.infra.config.presets import PAPER_VARIANTS
+from glve_cedt.infra.settings import PAPER_VARIANTS
 
 SMALLEST = ["train.epochs=1", "evaluate.gallery=0", "train.freeze_extractor=true", "decode.beams=1"]
 

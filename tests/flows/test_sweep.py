@@ -5,7 +5,7 @@ import pytest
 from fixtures.pipeline import steps, with_settings
 
 from glve_cedt.flows.sweep import sweep
-from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.infra.settings_loading import load_settings
 
 pytestmark = pytest.mark.usefixtures("prefect")
 

@@ -5,12 +5,12 @@ import sys
 
 import pytest
 
-from glve_cedt.infra.allocator import OPTIONS
+from glve_cedt.infra.machine import OPTIONS
 
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's allocator is set")
 
 BLOCK = 100_000_000
-KEEP = "from glve_cedt.infra.allocator import keep_freed_memory; keep_freed_memory()\n"
+KEEP = "from glve_cedt.infra.machine import keep_freed_memory; keep_freed_memory()\n"
 FREE_A_BLOCK_IN_A_THREAD = f"""
 import resource, threading
 def resident():

@@ -3,9 +3,9 @@ import sys
 import pytest
 
 from glve_cedt.components.reader.ensemble import check_crop_rule
-from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.own_code import NotNamed, allow, own_function
+from glve_cedt.infra.settings_loading import load_settings
 from glve_cedt.infra.steps.provenance import file_versions, own_code_version, own_modules
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from glve_cedt.models.backbones import Backbone, backbone
-from glve_cedt.models.branch import Branch, FindingHead
+from glve_cedt.models.glve import Branch, FindingHead
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import pytest
 import torch
 from baseline.plain_model import plain_model
 
-from glve_cedt.models.dropout import Dropout
+from glve_cedt.models.layers import Dropout
 
 
 def test_weights_0_0_1_are_a_last_level_decoder(cedt, studies):

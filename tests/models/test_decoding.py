@@ -4,8 +4,8 @@ from baseline.plain_search import plain_search
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from glve_cedt.models.decoding import beam_search, sample
-from glve_cedt.models.tokens import END, START, UNKNOWN
+from glve_cedt.models import END, START, UNKNOWN
+from glve_cedt.models.cedt import beam_search, sample
 
 
 def next_words(model, features, mask, prefix):

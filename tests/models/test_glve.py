@@ -7,10 +7,19 @@ from scipy import ndimage
 from torch import nn
 
 from glve_cedt.models.backbones import Backbone, SmallCnn
-from glve_cedt.models.branch import Branch, FindingHead
-from glve_cedt.models.crops import CropRule, centred_boxes, crop, finding_heat, heat_map, hot_boxes, largest_region
-from glve_cedt.models.glve import Glve
-from glve_cedt.models.views import GridLayout
+from glve_cedt.models.glve import (
+    Branch,
+    CropRule,
+    FindingHead,
+    Glve,
+    GridLayout,
+    centred_boxes,
+    crop,
+    finding_heat,
+    heat_map,
+    hot_boxes,
+    largest_region,
+)
 
 
 class Brightness(nn.Module):

@@ -6,17 +6,15 @@ from dataclasses import astuple
 from functools import lru_cache
 from pathlib import Path
 
-from glve_cedt.components.data.data_source import DataSource
+from glve_cedt.components.data import table_io as headers
+from glve_cedt.components.data.cells import age_in_years, patient_id, projection_named, sex_named
+from glve_cedt.components.data.datasets.listing import Source, best_copy, image_stem, open_source
+from glve_cedt.components.data.datasets.parsed import Entry, ImageFile, ParsedSource
+from glve_cedt.components.data.file_formats import read_text
 from glve_cedt.components.data.images.loading import SUFFIXES
-from glve_cedt.components.data.ingestion.listing import Source, best_copy, image_stem, open_source
-from glve_cedt.components.data.ingestion.parsed import Entry, ImageFile, ParsedSource
-from glve_cedt.components.data.labels import ABSENT, NIH_LABELS, PRESENT, as_labels
-from glve_cedt.components.data.records import Box, Labels, Study
+from glve_cedt.components.data.records import ABSENT, NIH_LABELS, PRESENT, Box, DataSource, Labels, Study, as_labels
 from glve_cedt.components.data.splits import hash_split, read_split_table
-from glve_cedt.components.data.tables import headers
-from glve_cedt.components.data.tables.attributes import age_in_years, patient_id, projection_named, sex_named
-from glve_cedt.components.data.tables.table import read_table
-from glve_cedt.components.data.tables.table_files import read_text
+from glve_cedt.components.data.table_io import read_table
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.downloads import LABEL_TABLE, NIH_FOLDER
 from glve_cedt.infra.storage.s3 import local_copy
@@ -25,7 +23,7 @@ from glve_cedt.infra.storage.workspace import Workspace
 OFFICIAL_LISTS = ("train_val_list.txt", "test_list.txt")
 BOX_GRID = 1024  # boxes are in pixels of the original images, whatever the size of this copy
 LABEL_COLUMNS = {"Image Index": (), "Finding Labels": (), "patient": ("Patient ID",)}
-ATTRIBUTES = {"sex": headers.SEX, "age": headers.AGE, "view": headers.VIEW}
+ATTRIBUTES = {"sex": headers.SEX_HEADERS, "age": headers.AGE_HEADERS, "view": headers.VIEW_HEADERS}
 BOX_COLUMNS = {"Image Index": (), "Finding Label": (), "x": ("x", "Bbox [x"), "y": (), "w": (), "h": ()}
 LABELS = {label.lower(): label for label in NIH_LABELS} | {"infiltrate": "Infiltration"}
 

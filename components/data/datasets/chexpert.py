@@ -4,15 +4,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from glve_cedt.components.data.data_source import DataSource
-from glve_cedt.components.data.ingestion.listing import Source, image_stem, open_source
-from glve_cedt.components.data.ingestion.parsed import ImageRow, ParsedSource
-from glve_cedt.components.data.records import Labels, Study
+from glve_cedt.components.data.cells import age_in_years, sex_named
+from glve_cedt.components.data.datasets.listing import Source, image_stem, open_source
+from glve_cedt.components.data.datasets.own_table import chexpert_columns, chexpert_labels
+from glve_cedt.components.data.datasets.parsed import ImageRow, ParsedSource
+from glve_cedt.components.data.file_formats import json_text, read_json
+from glve_cedt.components.data.records import DataSource, Labels, Study
 from glve_cedt.components.data.splits import split_named
-from glve_cedt.components.data.tables.attributes import age_in_years, sex_named
-from glve_cedt.components.data.tables.label_cells import chexpert_columns, chexpert_labels
-from glve_cedt.components.data.tables.table import Row, read_published
-from glve_cedt.components.data.tables.table_files import json_text, read_json
+from glve_cedt.components.data.table_io import Row, read_published
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.workspace import Workspace
 

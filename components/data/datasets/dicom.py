@@ -7,28 +7,25 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from glve_cedt.components.data.data_source import DataSource
-from glve_cedt.components.data.images.dicom_headers import Header, read_header
-from glve_cedt.components.data.images.films import Film, select_films
+from glve_cedt.components.data import table_io as headers
+from glve_cedt.components.data.cells import id_key
+from glve_cedt.components.data.datasets.deidentification import Identity, KnownPatients
+from glve_cedt.components.data.datasets.listing import Source, open_source
+from glve_cedt.components.data.datasets.own_table import identity_in, own_columns, own_splits, read_own_table, study_of
+from glve_cedt.components.data.datasets.parsed import ImageRow, ParsedSource
+from glve_cedt.components.data.images.dicom_headers import Film, Header, read_header, select_films
 from glve_cedt.components.data.images.views import NO_USABLE_VIEW
-from glve_cedt.components.data.ingestion.deidentification import Identity, KnownPatients
-from glve_cedt.components.data.ingestion.listing import Source, open_source
-from glve_cedt.components.data.ingestion.parsed import ImageRow, ParsedSource
+from glve_cedt.components.data.leakage import with_numbering
 from glve_cedt.components.data.parallel import map_in_processes
-from glve_cedt.components.data.patients import with_numbering
-from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.records import DataSource, Study
+from glve_cedt.components.data.report_versions import UNSIGNED
 from glve_cedt.components.data.splits import patient_ids
-from glve_cedt.components.data.tables import headers
-from glve_cedt.components.data.tables.attributes import id_key
-from glve_cedt.components.data.tables.own_table import identity_in, own_columns, own_splits, read_own_table, study_of
-from glve_cedt.components.data.tables.table import Row
-from glve_cedt.components.data.tables.versions import UNSIGNED
+from glve_cedt.components.data.table_io import Row
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.storage.patient_key import patient_key, pseudonym
 from glve_cedt.infra.storage.s3 import local_copy
-from glve_cedt.infra.storage.workspace import Workspace
+from glve_cedt.infra.storage.workspace import Workspace, patient_key, pseudonym
 
-KEYS = {"accession": (*headers.ACCESSION, "id", "study id"), "patient": headers.PATIENT}
+KEYS = {"accession": (*headers.ACCESSION_HEADERS, "id", "study id"), "patient": headers.PATIENT_HEADERS}
 SAME_IN_A_REPORT = ("report", "impression", "split")
 
 log = logging.getLogger(__name__)

@@ -3,14 +3,12 @@
 import re
 from functools import lru_cache
 
-from glve_cedt.components.data.data_source import DataSource
-from glve_cedt.components.data.ingestion.listing import open_source
-from glve_cedt.components.data.ingestion.parsed import ImageRow, ParsedSource
-from glve_cedt.components.data.labels import ABSENT, PRESENT, as_labels
-from glve_cedt.components.data.records import Labels, Study
+from glve_cedt.components.data.cells import age_in_years, iso_date, sex_named
+from glve_cedt.components.data.datasets.listing import open_source
+from glve_cedt.components.data.datasets.parsed import ImageRow, ParsedSource
+from glve_cedt.components.data.records import ABSENT, PRESENT, DataSource, Labels, Study, as_labels
 from glve_cedt.components.data.splits import hash_split
-from glve_cedt.components.data.tables.attributes import age_in_years, iso_date, sex_named
-from glve_cedt.components.data.tables.table import Row, read_published
+from glve_cedt.components.data.table_io import Row, read_published
 from glve_cedt.infra.storage.workspace import Workspace
 
 HOME = "https://bimcv.cipf.es/bimcv-projects/padchest/"

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
 
-from glve_cedt.components.data.data_source import DataSource
-from glve_cedt.components.data.ingestion.listing import open_source
-from glve_cedt.components.data.ingestion.parsed import ImageRow, ParsedSource
-from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.tables.attributes import age_in_years, iso_date, sex_named
-from glve_cedt.components.data.tables.table_files import json_text, read_json
+from glve_cedt.components.data.cells import age_in_years, iso_date, sex_named
+from glve_cedt.components.data.datasets.listing import open_source
+from glve_cedt.components.data.datasets.parsed import ImageRow, ParsedSource
+from glve_cedt.components.data.file_formats import json_text, read_json
+from glve_cedt.components.data.records import DataSource, Study
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.workspace import Workspace
 

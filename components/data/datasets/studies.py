@@ -5,27 +5,33 @@ import posixpath
 from dataclasses import replace
 from pathlib import Path
 
-from glve_cedt.components.data.data_source import DataSource
+from glve_cedt.components.data import table_io as headers
+from glve_cedt.components.data.datasets.deidentification import Identity, KnownPatients
+from glve_cedt.components.data.datasets.listing import SYNTHETIC_MARKER, is_archive, open_source
+from glve_cedt.components.data.datasets.own_table import (
+    IMAGE_COLUMNS,
+    StudyRows,
+    identity_in,
+    own_columns,
+    own_splits,
+    read_own_table,
+    study_of,
+    study_rows,
+)
+from glve_cedt.components.data.datasets.parsed import Entry, ParsedSource
 from glve_cedt.components.data.images.dicom_headers import Header, of_different_patients, read_header
 from glve_cedt.components.data.images.views import NO_USABLE_VIEW
-from glve_cedt.components.data.ingestion.archives import is_archive
-from glve_cedt.components.data.ingestion.deidentification import Identity, KnownPatients
-from glve_cedt.components.data.ingestion.listing import SYNTHETIC_MARKER, open_source
-from glve_cedt.components.data.ingestion.parsed import Entry, ParsedSource
+from glve_cedt.components.data.leakage import with_numbering
 from glve_cedt.components.data.parallel import map_in_processes, map_in_threads
-from glve_cedt.components.data.patients import with_numbering
-from glve_cedt.components.data.records import Exclusion
+from glve_cedt.components.data.records import DataSource, Exclusion
+from glve_cedt.components.data.report_versions import UNSIGNED
 from glve_cedt.components.data.splits import patient_ids
-from glve_cedt.components.data.tables import headers
-from glve_cedt.components.data.tables.own_table import identity_in, own_columns, own_splits, read_own_table, study_of
-from glve_cedt.components.data.tables.study_rows import IMAGE_COLUMNS, StudyRows, study_rows
-from glve_cedt.components.data.tables.versions import UNSIGNED
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.storage.addresses import SCHEME, is_s3
+from glve_cedt.infra.storage.files import SCHEME, is_s3
 from glve_cedt.infra.storage.s3 import exists, local_copy
 from glve_cedt.infra.storage.workspace import Workspace
 
-KEYS = {"id": headers.ID, "patient": headers.PATIENT, **IMAGE_COLUMNS}
+KEYS = {"id": headers.ID_HEADERS, "patient": headers.PATIENT_HEADERS, **IMAGE_COLUMNS}
 REQUIRED = ("id", "patient")
 
 

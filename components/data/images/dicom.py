@@ -13,16 +13,17 @@ from pydicom.pixels import apply_color_lut, pixel_array
 
 from glve_cedt.components.data.images import gdcm_jpeg
 from glve_cedt.components.data.images.dicom_headers import header_of
-from glve_cedt.components.data.images.grey_levels import (
+from glve_cedt.components.data.images.radiograph import (
     SAMPLED_PIXELS,
     Histogram,
+    Radiograph,
+    check_size,
     eight_bits,
     luminance,
     shows_the_anatomy,
     stretched,
     stretched_image,
 )
-from glve_cedt.components.data.images.radiograph import Radiograph, check_size
 from glve_cedt.components.data.images.views import view_named
 from glve_cedt.infra.errors import InputError
 

@@ -7,8 +7,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, PLANAR_CONFIGURATION
 
-from glve_cedt.components.data.images.grey_levels import luminance, stretched_image
-from glve_cedt.components.data.images.radiograph import MAX_PIXELS, Radiograph, check_size
+from glve_cedt.components.data.images.radiograph import MAX_PIXELS, Radiograph, check_size, luminance, stretched_image
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import read_limited
 

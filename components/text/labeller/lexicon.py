@@ -1,7 +1,14 @@
-"""The labeller's vocabulary: lexicon.yaml, extended by a user's file of the same form."""
+"""The labeller's vocabulary (lexicon.yaml, extended by a user's file of the same form), and cutting a text into terms.
+
+Phrases match whatever their case, hyphens or plurals. A list may say yes and no with marks or letters: "[ ] edema",
+"effusion (+)", "edema: N". Only English is read: "Kein Pneumothorax" must not be taken for a pneumothorax.
+"""
 
 import difflib
-from collections.abc import Collection, Iterator, Mapping
+import itertools
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -9,9 +16,128 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from glve_cedt.components.text.labeller.phrases import spell_out, tokens
+from glve_cedt.components.text.tokeniser import REMOVED
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import digest
+
+FIELD_END = r"(?=[ \t]*(?:[,;|\r\n]|\.(?!\d)|$|[^\W\d_][^:\n]{2,30}:))"
+AFTER_A_NAME = r"(?:(?<=[:=?])|(?<=[:=?][ \t])|(?<=\w - ))"
+AFTER_A_GAP = r"(?:\.{2,} ?|(?<=[\t|])|(?<=\| )|(?<=\w  ))"  # as in a table
+YES = (
+    r"[\[(] ?(?:[+y✓✔√]|yes) ?[\])]|\[ ?[x*] ?\]|\( ?x ?\)|[☑☒✅✓✔⊠■●◉]|\+ve\b"
+    rf"|{AFTER_A_NAME}(?:\+{{1,3}}|true){FIELD_END}|(?<![\w/])y{FIELD_END}"
+    rf"|{AFTER_A_GAP}y(?:es)?{FIELD_END}|(?-i:(?<=[a-z] )(?:Y(?= [A-Z])|Yes{FIELD_END}))"
+)
+NO = (
+    r"[\[(] ?(?:[-–−n✗✘]|no) ?[\])]|\[[ _]*\]|\( +\)|[☐□✗✘❌○◯]|(?<![^\s:])-ve\b"
+    rf"|{AFTER_A_NAME}(?:[-–—−0]|false){FIELD_END}|(?<![\w/])(?:n|neg){FIELD_END}"
+    rf"|{AFTER_A_GAP}no?{FIELD_END}|(?-i:(?<=[a-z] )(?:N(?= [A-Z])|No{FIELD_END}))"
+)
+MARK = re.compile(rf"(?P<key>\(?\by(?:es)? ?/ ?no?\b\)?)|(?P<yes>{YES})|{NO}", re.IGNORECASE)
+MAY_HAVE_ONE = re.compile(
+    r"[\[(+=☐-☒✓-✘✅❌⊠■□●◉○◯]|\b(?:[yn]|yes|no(?! \w)|neg|true|false|ve)\b|[:?-] ?[-–—−0]", re.IGNORECASE
+)
+ITEMS = re.compile(r"(?:[^\n.]|\.(?=\d)|\.{2,})+")  # a line or a sentence
+TICKED_WORD = re.compile(r" ?(?:yes|no|present|absent|positive|negative)\b(?=\s*(?:[^\w\s]|$))", re.IGNORECASE)
+LETTER = re.compile(r"[^\W\d_]")
+
+Span = tuple[int, int]
+
+
+def marks(text: str) -> Iterator[tuple[Span, tuple[str, ...]]]:
+    """Yields the place of each mark, and the words that it stands for."""
+    for items in ITEMS.finditer(text) if MAY_HAVE_ONE.search(text) else ():
+        found = list(MARK.finditer(text, *items.span()))
+        if not found:
+            continue
+        # "[ ] edema [x] effusion" has its marks before the names, and "edema [ ] effusion [x]" after them.
+        name_before = text[items.start() : found[0].start()].rpartition(":")[2]
+        is_before = not LETTER.search(name_before) and bool(LETTER.search(text, found[-1].end(), items.end()))
+        for mark in found:
+            choice = TICKED_WORD.match(text, mark.end(), items.end())
+            is_answer = text[items.start() : mark.start()].rstrip().endswith((":", "?", "="))
+            if mark["key"]:
+                yield mark.span(), ()
+            elif choice:  # as in "edema: [ ] yes [x] no", where only the ticked word counts
+                yield (mark.start(), choice.end()), _answer(choice[0].strip().lower()) if mark["yes"] else ()
+            elif is_before and not (is_answer and mark[0].isalnum()) and mark[0] not in "+-–—−":
+                yield mark.span(), (";",) if mark["yes"] else (";", "no")
+            else:
+                yield mark.span(), _answer("yes" if mark["yes"] else "no")
+
+
+def _answer(word: str) -> tuple[str, ...]:
+    return ":", word, ";"
+
+
+MAX_CHOICES = 5_000
+MAX_WORDS = 12
+
+TOKEN = re.compile(
+    r"""(?P<colon>:\s* | \?\s*(?=(?i:no|none|yes)[ ]*(?:[.;\r\n]|$)))  # a form's answer may be on the next line
+      | (?P<stop>\n[ \t\r]*\n | \n(?=[ \t]*(?:[A-Z][a-z]|[-*•]|\d\d?[.)]\s))  # other line ends are hard wraps
+        | (?<!\S)\d\)(?=\s))
+      | (?P<query>(?<![^\s(])\?(?=[ ]?[^\W\d_]))  # "?pneumonia"
+      | \d+(?:\.\d+)? | (?i:vs|dr|approx|e\.g|i\.e)\. | [^\W\d_]+(?:['’][tT]\b)? | [.!?;,/&]""",
+    re.VERBOSE,
+)
+LINE_END = re.compile(r"(?<![,:\r])(?<!\bor)(?<!\band)(?<!\bof)(?<!\bno)\r?\n(?![ \t]*(?:or|and)\b)", re.IGNORECASE)
+MARKS = {"colon": ":", "stop": ".", "query": "query"}
+CHOICE = re.compile(r"\(([^()]*)\)")
+
+
+class Token(NamedTuple):
+    word: str
+    start: int
+    end: int
+
+
+def tokens(text: str) -> Iterator[Token]:
+    marked = []
+    for (start, end), words in marks(text):
+        text = text[:start] + " " * (end - start) + text[end:]
+        marked += [Token(word, start, end) for word in words]
+    if "." not in text:  # with no full stops, it is the lines that are the sentences
+        text = LINE_END.sub(lambda end: ";" * len(end[0]), text)
+    found = (
+        Token(MARKS[match.lastgroup] if match.lastgroup else singular(match[0]), *match.span())
+        for match in TOKEN.finditer(text)
+    )
+    return _merged(found, marked) if marked else found
+
+
+def _merged(found: Iterator[Token], marked: list[Token]) -> Iterator[Token]:
+    """A mark brings its own colon, which takes the place of the text's."""
+    merged = sorted((*found, *marked), key=lambda token: token.start)
+    for token, following in itertools.zip_longest(merged, merged[1:]):
+        if not (token.word in ":?" and following and following.word == ":"):
+            yield token
+
+
+@lru_cache(maxsize=20_000)
+def singular(word: str) -> str:
+    """Returns a crude stem in lower case. It need not be a word, only the same for the singular and the plural."""
+    word = word.lower().replace("’", "'").rstrip(".") or "."  # "vs." loses its full stop, and "." stays
+    if len(word) <= 3 or word.endswith(("ss", "is", "us")):
+        return word
+    if word.endswith("ies"):
+        return word[:-3] + "y"
+    return word[:-2] if word.endswith("sses") else word.removesuffix("s")
+
+
+def spell_out(pattern: str) -> list[tuple[str, ...]]:
+    """Returns the phrases that a pattern stands for: "(chest|) drain" is "chest drain" and "drain"."""
+    pieces = CHOICE.split(pattern)  # plain text and choices by turns
+    if any(mark in plain for plain in pieces[::2] for mark in "()|"):
+        raise ValueError("has a stray bracket or bar. Write choices as (one|other), not nested")
+    choices = [piece.split("|") for piece in pieces]
+    if math.prod(map(len, choices)) > MAX_CHOICES:
+        raise ValueError(f"stands for more than {MAX_CHOICES:,} phrases. Give it fewer choices")
+    phrases = [tuple(token.word for token in tokens("".join(parts))) for parts in itertools.product(*choices)]
+    if not all(0 < len(phrase) <= MAX_WORDS for phrase in phrases):
+        raise ValueError(f"must have 1 to {MAX_WORDS} words, whichever choices are taken")
+    return phrases
+
 
 VERSION = 1
 BUILT_IN = Path(__file__).with_name("lexicon.yaml")
@@ -210,3 +336,29 @@ def _known(name: str, known: Collection[str], what: str) -> str:
         return name
     nearest = difflib.get_close_matches(name, known, n=1)
     raise ValueError(f"{name!r} is not a {what}. Use {nearest[0] if nearest else 'one of ' + ', '.join(sorted(known))}")
+
+
+MAX_FOREIGN_SHARE = 0.1  # of the words. An English report may quote a name such as De la Cruz.
+MIN_KNOWN_SHARE = 0.3  # for a language whose words the lexicon doesn't list
+FEW_WORDS = 7  # a shorter text may well have only one word that the lexicon knows
+PLAINLY_ENGLISH = re.compile(r"\b(?:the|of|is|are|with|and|left|right)\b", re.IGNORECASE)
+
+
+def is_english(text: str, terms: Sequence[Term], lexicon: Lexicon) -> bool:
+    """`terms` is the result of `lexicon.scan(text)`."""
+    known = foreign = unknown = 0
+    for term in terms:
+        written = text[term.start : term.end]
+        word = singular(written)
+        if not written[0].isalpha() or word == REMOVED.lower():
+            continue
+        if term.meaning is not UNLISTED or word in lexicon.words:
+            known += len(written.split())
+        elif word in lexicon.foreign or not word.isascii():
+            foreign += 1
+        else:
+            unknown += 1
+    total = known + foreign + unknown
+    if foreign > MAX_FOREIGN_SHARE * total and known <= 2 * (foreign + unknown):
+        return False
+    return total < FEW_WORDS or known >= MIN_KNOWN_SHARE * total or bool(PLAINLY_ENGLISH.search(text))

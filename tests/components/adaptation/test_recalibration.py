@@ -7,13 +7,11 @@ import numpy as np
 import pytest
 
 from glve_cedt.components.adaptation.recalibration import recalibrated
-from glve_cedt.components.data.labels import as_labels
-from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.records import Study, as_labels
 from glve_cedt.components.reader.assessment import Calibration, Rule
-from glve_cedt.components.reader.description import ReaderDescription
+from glve_cedt.components.reader.description import Profile, ReaderDescription
 from glve_cedt.components.reader.outputs import Outputs
-from glve_cedt.components.reader.profile import Profile
-from glve_cedt.infra.config.settings import FindingSettings
+from glve_cedt.infra.settings import FindingSettings
 
 KNOWN = ("edema", "fracture", "pneumonia", "pneumothorax")
 SHARES = {"edema": 0.3, "pneumonia": 0.4, "tuberculosis": 0.3, "pneumothorax": 0.02}

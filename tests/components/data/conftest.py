@@ -3,8 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from glve_cedt.components.data.datasets.demo import write_demo_data
-from glve_cedt.components.data.datasets.phantoms import draw_phantom
+from glve_cedt.components.data.datasets.demo import draw_phantom, write_demo_data
 
 
 @pytest.fixture(scope="session")

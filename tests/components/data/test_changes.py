@@ -3,8 +3,7 @@ import json
 import pytest
 from PIL import Image
 
-from glve_cedt.components.data.changes import describe_changes
-from glve_cedt.components.data.ingestion.ingest import ingest
+from glve_cedt.components.data.ingest import describe_changes, ingest
 
 
 def test_studies_findings_and_images_are_compared(team, workspace):

@@ -3,13 +3,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from glve_cedt.components.data.ingestion.ingest import ingest
-from glve_cedt.components.data.labels import NIH_LABELS, as_labels
+from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.mixture import mix
-from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.records import NIH_LABELS, Study, as_labels
 from glve_cedt.components.data.truth import truth_of
-from glve_cedt.components.evaluation.findings.table import FindingTable
+from glve_cedt.components.evaluation.finding_scores import FindingTable
 from glve_cedt.components.inference.prediction import GROUNDED
 from glve_cedt.components.text.labeller.labels import states
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from great_expectations.core.expectation_validation_result import ExpectationSuiteValidationResultSchema
 
-from glve_cedt.components.data.ingestion.ingest import ingest
+from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies, write_manifest
 from glve_cedt.components.data.records import Exclusion
 from glve_cedt.components.data.validation import validate

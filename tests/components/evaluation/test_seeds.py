@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from glve_cedt.components.evaluation.bootstrap import resampled_totals
-from glve_cedt.components.evaluation.seeds import over_seeds
+from glve_cedt.components.evaluation.bootstrap import over_seeds, resampled_totals
 
 STUDIES, SIMULATIONS = 60, 4000
 

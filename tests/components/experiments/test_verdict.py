@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from glve_cedt.components.evaluation.bootstrap import Difference, Interval
+from glve_cedt.components.experiments.comparing import Verdict
 from glve_cedt.components.experiments.systems import System, Training
-from glve_cedt.components.experiments.verdict import Verdict
 from glve_cedt.components.inference.prediction import Prediction
 from glve_cedt.infra.errors import InputError
 

@@ -1,12 +1,12 @@
 import pytest
 import torch
 
-from glve_cedt.components.inference.format_2 import Format2Reader
+from glve_cedt.components.inference.stored_model import Format2Reader
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.writer.model import Writer
-from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.infra.settings_loading import load_settings
 from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, write_tensors
-from glve_cedt.models.views import join_views
+from glve_cedt.models.glve import join_views
 
 
 @pytest.mark.parametrize("choice", ["concatenate=sequence", "concatenate=channels", "branches=global"])

@@ -7,12 +7,12 @@ from pydicom import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage
 
 import glve_cedt
-from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom
+from glve_cedt.components.data.datasets.demo import PHANTOM_FINDINGS, draw_phantom
 from glve_cedt.components.data.images.loading import to_square
-from glve_cedt.components.reader.input_check import non_chests
-from glve_cedt.components.reader.input_check.model import OUTLINES, THUMBNAIL
-from glve_cedt.components.serving.batch.many_studies import read_each
-from glve_cedt.components.serving.batch.study_list import read_study_list
+from glve_cedt.components.reader import input_check_fitting as non_chests
+from glve_cedt.components.reader.input_check import OUTLINES, THUMBNAIL
+from glve_cedt.components.serving.given_studies import read_study_list
+from glve_cedt.components.serving.many_studies import read_each
 from glve_cedt.components.text.labeller.labels import states
 from glve_cedt.infra.errors import InputError
 

@@ -13,12 +13,12 @@ from fastapi.testclient import TestClient
 from glve_cedt.components.release.audited import Audited, select
 from glve_cedt.components.release.following import FollowedModel
 from glve_cedt.components.release.gate import Gate
-from glve_cedt.components.release.judging import Judging
-from glve_cedt.components.serving.http.server import create_app
+from glve_cedt.components.release.promotion import Judging
+from glve_cedt.components.serving.server import create_app
+from glve_cedt.flows import evaluate as audit
 from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.tasks import audit
-from glve_cedt.flows.tasks.predicting import input_faults, predict
-from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.flows.tasks.scoring import input_faults, predict
+from glve_cedt.infra.settings_loading import load_settings
 
 STUDIES = 8
 

@@ -8,12 +8,12 @@ from fixtures import layouts
 from PIL import ExifTags, Image
 
 import glve_cedt
-from glve_cedt.components.data.datasets.phantoms import draw_phantom, draw_phantom_with_bounds
+from glve_cedt.components.data.datasets.demo import draw_phantom, draw_phantom_with_bounds
 from glve_cedt.components.inference.predictor import Predictor
-from glve_cedt.components.reader.places import PlaceScore
+from glve_cedt.components.reader.localisation import PlaceScore
 from glve_cedt.components.writer.model import Writer
-from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.settings_loading import load_settings
 
 
 @pytest.fixture(scope="module")

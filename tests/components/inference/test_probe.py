@@ -7,16 +7,18 @@ import pytest
 import torch
 
 import glve_cedt
-from glve_cedt.components.inference import prepared_batch, study_images
+from glve_cedt.components.inference import stored_model as prepared_batch
+from glve_cedt.components.inference import study_images
 from glve_cedt.components.inference.probe import CROP_RULE, Probe, _crops
 from glve_cedt.components.inference.stored_model import StoredModel
+from glve_cedt.components.reader.ensemble import build_extractor
 from glve_cedt.components.release.packaging import register_model
 from glve_cedt.components.release.seen import Seen
-from glve_cedt.components.writer import drafting
-from glve_cedt.components.writer.extractor import build_extractor
-from glve_cedt.infra.config.loading import load_settings
-from glve_cedt.infra.steps.context import Artifact
-from glve_cedt.models import cedt, crops, glve
+from glve_cedt.components.writer import model as drafting
+from glve_cedt.infra.settings_loading import load_settings
+from glve_cedt.infra.steps.folder import Artifact
+from glve_cedt.models import cedt, glve
+from glve_cedt.models import glve as crops
 
 CHANGES = {  # by the part that is blamed: a module, one of its functions, and what becomes of that function's result
     "global branch": (study_images, "to_square", lambda square: square[:, ::-1].copy()),

@@ -8,34 +8,29 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from glve_cedt.components.data.labels import NIH_LABELS, as_labels
-from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.tables.report_files import in_section
-from glve_cedt.components.evaluation.findings.scores import FindingScorer
-from glve_cedt.components.evaluation.findings.tally import Tally
-from glve_cedt.components.evaluation.metrics.clinical import denied_by
+from glve_cedt.components.data.records import NIH_LABELS, Study, as_labels
+from glve_cedt.components.data.report_files import in_section
+from glve_cedt.components.evaluation.clinical import denied_by
+from glve_cedt.components.evaluation.finding_scores import FindingScorer, Tally
 from glve_cedt.components.inference.account import StudyAccount
-from glve_cedt.components.inference.prediction import Prediction
-from glve_cedt.components.inference.report_form import (
+from glve_cedt.components.inference.prediction import (
     NOTHING_DECIDED,
     WHY_UNREAD,
+    Prediction,
     grounded_sections,
     unread_sections,
     whole_text,
 )
-from glve_cedt.components.reader.assessment import Calibration, as_assessment, assessed_names, with_state
-from glve_cedt.components.reader.states import make_agree
-from glve_cedt.components.reporting.page.gallery import outcomes_of
-from glve_cedt.components.text.certainty import Certainty, qualified
+from glve_cedt.components.reader.assessment import Calibration, as_assessment, assessed_names, make_agree, with_state
+from glve_cedt.components.reporting.page_content import outcomes_of
 from glve_cedt.components.text.draft import LINES, MARK
 from glve_cedt.components.text.finding_names import INCIDENTAL, PARTS, PERTINENT, noun
 from glve_cedt.components.text.labeller.anatomy import ruled_out
 from glve_cedt.components.text.labeller.labels import asserted, denied, states
-from glve_cedt.components.text.sentences import sentences
-from glve_cedt.components.writer.editor.claims import Claims, broadened
-from glve_cedt.components.writer.editor.editor import Editor
-from glve_cedt.components.writer.editor.plain_sentences import PLAIN
-from glve_cedt.components.writer.editor.site_sentences import site_sentences
+from glve_cedt.components.text.sentences import Certainty, qualified, sentences
+from glve_cedt.components.writer.editor import Editor
+from glve_cedt.components.writer.site_sentences import site_sentences
+from glve_cedt.components.writer.statements import PLAIN, Claims, broadened
 
 NAMES = assessed_names([*PLAIN.keys() - PARTS, *NIH_LABELS.values()])
 # Each probability with its state, and the term that a statement must then have.

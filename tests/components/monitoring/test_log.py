@@ -14,20 +14,19 @@ from fastapi.testclient import TestClient
 from fixtures import layouts
 
 import glve_cedt
-from glve_cedt.components.data.study_facts import StudyFacts
+from glve_cedt.components.data.images.dicom_headers import StudyFacts
 from glve_cedt.components.monitoring import log as log_module
+from glve_cedt.components.monitoring.agreement import join_reports
 from glve_cedt.components.monitoring.log import LogEntry, PredictionLog, version_of
 from glve_cedt.components.monitoring.logged_studies import read_log
-from glve_cedt.components.monitoring.signed_reports import join_reports
 from glve_cedt.components.release.following import FollowedModel
 from glve_cedt.components.release.promotion import promote, rollback
 from glve_cedt.components.release.references import find_version
-from glve_cedt.components.serving.http.server import create_app
-from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.components.serving.server import create_app
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.settings_loading import load_settings
 from glve_cedt.infra.storage import s3
-from glve_cedt.infra.storage.patient_key import key_check
-from glve_cedt.infra.storage.workspace import Workspace
+from glve_cedt.infra.storage.workspace import Workspace, key_check
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,8 @@ from glve_cedt.components.data.truth import relabelled
 from glve_cedt.components.monitoring.log import PredictionLog
 from glve_cedt.components.monitoring.logged_studies import STATES, LoggedVersion
 from glve_cedt.components.monitoring.notes import baseline_rows
-from glve_cedt.components.reader.profile import Profile
-from glve_cedt.components.reporting.monitor import review_account
+from glve_cedt.components.reader.description import Profile
+from glve_cedt.components.reporting.review_account import review_account
 
 LATER = np.arange(600) >= 400
 

@@ -9,17 +9,17 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
+from glve_cedt.components.data.datasets.demo import PHANTOM_FINDINGS
+from glve_cedt.components.reader.building import join_members
 from glve_cedt.components.reader.ensemble import Ensemble, LocalSpec
-from glve_cedt.components.reader.ingested import read_with
+from glve_cedt.components.reader.fine_tuning import MemberDesign, fine_tune
 from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.components.reader.reading import read_with
+from glve_cedt.components.reader.starting_point import starting_point
 from glve_cedt.components.reader.targets import left_out_by
-from glve_cedt.components.reader.training.assembly import join_members
-from glve_cedt.components.reader.training.fine_tuning import MemberDesign, fine_tune
-from glve_cedt.components.reader.training.starting_point import starting_point
-from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.steps.context import Artifact
+from glve_cedt.infra.settings_loading import load_settings
+from glve_cedt.infra.steps.folder import Artifact
 
 MEAN, STD = [0.53] * 3, [0.26] * 3
 LAYERS = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 56, "patch_size": 14}

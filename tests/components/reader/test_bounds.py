@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from glve_cedt.components.data.labels import as_labels
-from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.records import Study, as_labels
 from glve_cedt.components.reader.assessment import Calibration, Rule
-from glve_cedt.components.reader.bounds import ALL_FINDINGS, bound_tests, clearly_broken, withholding_broken
+from glve_cedt.components.reader.calibration import ALL_FINDINGS, bound_tests, clearly_broken, withholding_broken
 from glve_cedt.components.reader.outputs import Outputs
 
 BOUNDS = Calibration(0.1, {}).bounds

@@ -7,12 +7,11 @@ from hypothesis import strategies as st
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from glve_cedt.components.data.labels import as_labels
-from glve_cedt.components.data.records import Study
-from glve_cedt.components.reader.auroc import auroc
+from glve_cedt.components.data.records import Study, as_labels
 from glve_cedt.components.reader.calibration import NEAR_CHANCE, TOO_FEW, calibrate, miss_threshold
+from glve_cedt.components.reader.logits import auroc
 from glve_cedt.components.reader.outputs import Outputs
-from glve_cedt.infra.config.settings import FindingSettings
+from glve_cedt.infra.settings import FindingSettings
 
 FRONTAL, LATERAL, BOTH = (True, False), (False, True), (True, True)
 TRIALS = 1500  # of the simulations that test the bound on misses

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from glve_cedt.components.data.records import Box, Study
-from glve_cedt.components.reader.maps import mean_boxes, score_maps
+from glve_cedt.components.reader.localisation import mean_boxes, score_maps
 
 
 def scored(spread, patients=40, peaks=None):

@@ -3,8 +3,8 @@ import pytest
 
 from glve_cedt.components.data.records import Box, Study
 from glve_cedt.components.reader.assessment import Assessments
-from glve_cedt.components.reader.places import SIDE, ZONE, PlaceScore
-from glve_cedt.components.reader.training.assembly import known_ages
+from glve_cedt.components.reader.building import known_ages
+from glve_cedt.components.reader.localisation import SIDE, ZONE, PlaceScore
 
 ON_THE_IMAGES_LEFT, ON_ITS_RIGHT = 0.3, 0.7
 

@@ -3,8 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glve_cedt.components.data.truth import BROADER_FINDING
-from glve_cedt.components.reader.assessment import Calibration, Rule
-from glve_cedt.components.reader.states import AT_ODDS_WITH, STATED
+from glve_cedt.components.reader.assessment import AT_ODDS_WITH, STATED, Calibration, Rule
 
 RULE = Rule("own", 50, 0.9, slope=1, intercept=0, absent_below=-3)
 NAMES = sorted({*BROADER_FINDING, *AT_ODDS_WITH, *(name for names in AT_ODDS_WITH.values() for name in names)})

@@ -11,7 +11,7 @@ from glve_cedt.components.data.records import ImageRef, Study
 from glve_cedt.components.inference.prediction import reports_by_id
 from glve_cedt.components.reader.assessment import Calibration, Rule
 from glve_cedt.components.release.gate import SPLIT, Gate
-from glve_cedt.infra.config.settings import EvaluateSettings, GateSettings
+from glve_cedt.infra.settings import EvaluateSettings, GateSettings
 
 SCORING = EvaluateSettings(resamples=100)
 NO_BOUNDS = Calibration(max_miss=1, rules={}, present_at=0, possible_at=0)

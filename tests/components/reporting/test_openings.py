@@ -11,25 +11,31 @@ from fixtures.reviews import reviewed
 from fixtures.ward import assess, audit_of, grounded, seeded, ward
 
 from glve_cedt.components.adaptation.adjustment import NO_LABELS, NOT_ASSESSED, RECALIBRATED, Adjustment
-from glve_cedt.components.data.labels import as_labels
-from glve_cedt.components.evaluation.findings.comparison import clear_changes
-from glve_cedt.components.evaluation.findings.scores import FindingScorer
-from glve_cedt.components.evaluation.reports.summary import summarise
+from glve_cedt.components.data.records import as_labels
+from glve_cedt.components.evaluation.comparison import clear_changes
+from glve_cedt.components.evaluation.finding_scores import FindingScorer
+from glve_cedt.components.evaluation.summary import summarise
 from glve_cedt.components.inference.prediction import View
 from glve_cedt.components.monitoring.logged_studies import STATES
 from glve_cedt.components.reader.assessment import Abilities
-from glve_cedt.components.reader.profile import Profile
+from glve_cedt.components.reader.description import Profile
 from glve_cedt.components.release.gate import GateCheck
 from glve_cedt.components.release.promotion import Decision
-from glve_cedt.components.reporting.adaptation import BeforeAndAfter, adaptation_account
-from glve_cedt.components.reporting.audit import audit_account
-from glve_cedt.components.reporting.markdown import opening_markdown
-from glve_cedt.components.reporting.monitor import review_account
-from glve_cedt.components.reporting.page.gallery import GalleryItem, choose_gallery, outcomes_of, reference_of
-from glve_cedt.components.reporting.page.records import AuditPage, Heading, RunPage, SeedResult
-from glve_cedt.components.reporting.page.render import render_adaptation, render_page, render_review
-from glve_cedt.components.reporting.run import run_account
-from glve_cedt.components.reporting.terminal import account_text
+from glve_cedt.components.reporting.account import account_text, opening_markdown
+from glve_cedt.components.reporting.audit_account import BeforeAndAfter, adaptation_account, audit_account
+from glve_cedt.components.reporting.page import render_adaptation, render_page, render_review
+from glve_cedt.components.reporting.page_content import (
+    AuditPage,
+    GalleryItem,
+    Heading,
+    RunPage,
+    SeedResult,
+    choose_gallery,
+    outcomes_of,
+    reference_of,
+)
+from glve_cedt.components.reporting.review_account import review_account
+from glve_cedt.components.reporting.run_account import run_account
 from glve_cedt.components.text.finding_names import INCIDENTAL, MOST_URGENT_FIRST
 
 HEADING = Heading("glve-cedt/3 on a hospital's studies", "glve-cedt/3", "a1b2" * 8, False, ["A warning of some length"])

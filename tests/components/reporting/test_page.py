@@ -11,20 +11,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from glve_cedt.components.data.datasets.phantoms import draw_phantom
+from glve_cedt.components.data.datasets.demo import draw_phantom
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.findings.scores import FindingScorer
-from glve_cedt.components.evaluation.findings.tally import Tally
-from glve_cedt.components.evaluation.metrics.titles import TITLES
-from glve_cedt.components.evaluation.reports.summary import summarise
+from glve_cedt.components.evaluation.finding_scores import FindingScorer, Tally
+from glve_cedt.components.evaluation.summary import summarise
+from glve_cedt.components.evaluation.titles import TITLES
 from glve_cedt.components.inference.prediction import View
-from glve_cedt.components.reporting.audit import audit_account, audit_grade, blind_sentence
-from glve_cedt.components.reporting.page.figures import pictures
-from glve_cedt.components.reporting.page.gallery import GalleryItem, choose_gallery, outcomes_of, passages
-from glve_cedt.components.reporting.page.records import AuditPage, Heading, RunPage, SeedResult
-from glve_cedt.components.reporting.page.render import render_page
-from glve_cedt.components.reporting.run import run_account
-from glve_cedt.components.reporting.terminal import account_text
+from glve_cedt.components.reporting.account import account_text
+from glve_cedt.components.reporting.audit_account import audit_account, audit_grade, blind_sentence
+from glve_cedt.components.reporting.page import pictures, render_page
+from glve_cedt.components.reporting.page_content import (
+    AuditPage,
+    GalleryItem,
+    Heading,
+    RunPage,
+    SeedResult,
+    choose_gallery,
+    outcomes_of,
+    passages,
+)
+from glve_cedt.components.reporting.run_account import run_account
 from glve_cedt.components.writer.pretraining_scores import ExtractorScores
 
 MARKUP = "<script>document.title = 'ran'</script> {{ 7 * 7 }} <img src=x>"

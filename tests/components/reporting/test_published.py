@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from glve_cedt.components.evaluation.reports.summary import summarise
-from glve_cedt.components.reporting.published import BesideThePaper
+from glve_cedt.components.evaluation.summary import summarise
+from glve_cedt.components.reporting.paper import BesideThePaper
 
 IU = {"dataset": "iu-xray", "published_split": True, "synthetic": False}
 

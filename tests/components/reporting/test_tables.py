@@ -2,9 +2,9 @@ import csv
 
 import pytest
 
-from glve_cedt.components.evaluation.reports.summary import summarise
-from glve_cedt.components.reporting.scores import mean_and_deviation
-from glve_cedt.components.reporting.tables import write_tables
+from glve_cedt.components.evaluation.summary import summarise
+from glve_cedt.components.reporting.paper import write_tables
+from glve_cedt.components.reporting.score_tables import mean_and_deviation
 
 
 @pytest.fixture(scope="module")

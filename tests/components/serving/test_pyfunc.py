@@ -16,10 +16,10 @@ import requests
 from packaging.utils import canonicalize_name
 
 import glve_cedt
-from glve_cedt.components.data.datasets.phantoms import draw_phantom
+from glve_cedt.components.data.datasets.demo import draw_phantom
 from glve_cedt.components.serving.pyfunc import REQUIREMENTS, StudyTable
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.servers.local import HOST, Service, free_port
+from glve_cedt.infra.servers import HOST, Service, free_port
 
 # Run under -S, which skips the .pth file of an editable install.
 WITHOUT_THE_PACKAGE = """

@@ -3,10 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glve_cedt.components.sweep.ranking import TrialResult, ranked, verdict
-from glve_cedt.components.sweep.search import Search, Try, parse_tries, trial_count
-from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.components.sweep import Search, TrialResult, Try, parse_tries, ranked, trial_count, verdict
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.settings_loading import load_settings
 
 
 def searched(*texts, count=None, value=lambda trial: 0.0, is_valid=lambda trial: True):

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glve_cedt.components.text.identifiers import without_dates_and_long_numbers
-from glve_cedt.components.text.tokeniser import Vocabulary, tokenise
+from glve_cedt.components.text.tokeniser import Vocabulary, tokenise, without_dates_and_long_numbers
 
 FORMS = ("%Y-%m-%d", "%d.%m.%Y", "%m/%d/%y", "%Y%m%d", "%d %B %Y", "%b %d, %Y", "%d-%b-%y")
 

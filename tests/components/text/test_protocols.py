@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glve_cedt.components.text.bleu import corpus_bleu
+from glve_cedt.components.text.overlap import corpus_bleu
 from glve_cedt.components.text.protocols import ScoringProtocol
 
 

@@ -3,8 +3,8 @@ from fixtures.exports import STYLES, SURNAMES, export
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glve_cedt.components.data.datasets.iu_reports import read_xml
-from glve_cedt.components.data.ingestion.archives import unpack
+from glve_cedt.components.data.datasets.iu_xray import read_xml
+from glve_cedt.components.data.datasets.listing import unpack
 from glve_cedt.components.text.sections import section_text, split_sections
 
 SENTENCES = (

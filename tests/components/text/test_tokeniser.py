@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glve_cedt.components.text.tokeniser import Vocabulary, detokenise, tokenise
-from glve_cedt.models.tokens import END, START, UNKNOWN
+from glve_cedt.models import END, START, UNKNOWN
 
 
 @pytest.mark.parametrize(

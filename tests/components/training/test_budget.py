@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.splits import stable_sample
-from glve_cedt.components.reader.training.fine_tuning import epoch_mix
-from glve_cedt.components.training.budget import Epoch
+from glve_cedt.components.reader.fine_tuning import epoch_mix
+from glve_cedt.components.training.step import Epoch
 
 
 @given(st.integers(1, 60), st.integers(1, 70), st.integers(1, 12), st.integers(0, 5))

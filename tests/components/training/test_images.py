@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from glve_cedt.components.training.images import cropped, distorted
+from glve_cedt.components.training.loader import cropped, distorted
 
 BRIGHT_ON_THE_RIGHT = np.tile(np.arange(0, 256, 4, dtype=np.uint8), (64, 1))
 

@@ -11,8 +11,8 @@ from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 from glve_cedt.components.training import checkpoints
 from glve_cedt.components.training.loader import Loader
 from glve_cedt.components.training.loop import TrainingLoop, best_epoch
-from glve_cedt.infra.config.settings import LoopSettings
 from glve_cedt.infra.errors import GlveError
+from glve_cedt.infra.settings import LoopSettings
 
 
 class Scripted:

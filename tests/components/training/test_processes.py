@@ -11,16 +11,15 @@ import torch
 from fixtures.steady_reader import SteadyFineTuning
 from torch.multiprocessing.spawn import start_processes
 
-from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
+from glve_cedt.components.data.datasets.demo import PHANTOM_FINDINGS
 from glve_cedt.components.reader.ensemble import LocalSpec
-from glve_cedt.components.reader.training.fine_tuning import MemberDesign
-from glve_cedt.components.reader.training.starting_point import of_cnn
+from glve_cedt.components.reader.fine_tuning import MemberDesign
+from glve_cedt.components.reader.starting_point import of_cnn
 from glve_cedt.components.training.loop import TrainingLoop
-from glve_cedt.components.writer.corpus import read_corpus
 from glve_cedt.components.writer.model import Writer
-from glve_cedt.components.writer.training import train
-from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.components.writer.training import read_corpus, train
 from glve_cedt.infra.errors import GlveError, InputError
+from glve_cedt.infra.settings_loading import load_settings
 
 pytestmark = pytest.mark.server
 
@@ -67,7 +66,7 @@ def test_two_processes_train_the_reader_that_one_does(phantom_studies, context_i
 
 def test_two_processes_train_the_writer_log_once_and_resume_after_a_kill(train_on, forked, caplog, monkeypatch):
     quick_start = partial(start_processes, start_method=forked.CONTEXT.get_start_method())
-    monkeypatch.setattr("glve_cedt.components.training.processes.start_processes", wraps(start_processes)(quick_start))
+    monkeypatch.setattr("glve_cedt.components.training.loop.start_processes", wraps(start_processes)(quick_start))
     caplog.set_level(logging.INFO)
     processes = []
 
@@ -96,7 +95,7 @@ def test_a_batch_must_have_a_share_for_each_device():
 
 def test_sigterm_to_all_the_processes_leaves_the_first_time_for_a_checkpoint(train_on, forked, caplog, monkeypatch):
     quick_start = partial(start_processes, start_method=forked.CONTEXT.get_start_method())
-    monkeypatch.setattr("glve_cedt.components.training.processes.start_processes", wraps(start_processes)(quick_start))
+    monkeypatch.setattr("glve_cedt.components.training.loop.start_processes", wraps(start_processes)(quick_start))
     caplog.set_level(logging.INFO)
 
     def stop_them(history):

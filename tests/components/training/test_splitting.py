@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from glve_cedt.components.data.parallel import in_batches
+from glve_cedt.components.reader.ensemble import build_extractor
 from glve_cedt.components.training.loader import Loader
 from glve_cedt.components.training.loop import TrainingLoop
-from glve_cedt.components.writer.extractor import build_extractor
-from glve_cedt.infra.config.loading import load_settings
-from glve_cedt.infra.config.settings import LoopSettings
 from glve_cedt.infra.errors import GlveError
+from glve_cedt.infra.settings import LoopSettings
+from glve_cedt.infra.settings_loading import load_settings
 
 
 def limit_to(most, module):

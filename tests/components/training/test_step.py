@@ -11,20 +11,19 @@ from baseline.counting import Operations, Waits
 from baseline.stand_ins import training_job
 from torch._subclasses import FakeTensorMode
 
-from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
+from glve_cedt.components.data.datasets.demo import PHANTOM_FINDINGS
 from glve_cedt.components.reader.ensemble import LocalSpec
-from glve_cedt.components.reader.training.fine_tuning import FineTuningJob, MemberDesign
-from glve_cedt.components.reader.training.starting_point import of_cnn
+from glve_cedt.components.reader.fine_tuning import FineTuningJob, MemberDesign
+from glve_cedt.components.reader.starting_point import of_cnn
 from glve_cedt.components.text.tokeniser import Vocabulary
-from glve_cedt.components.training.budget import Epoch
-from glve_cedt.components.training.images import StudyImages
-from glve_cedt.components.training.step import OptimiserStep, mixed_precision
+from glve_cedt.components.training.loader import StudyImages
+from glve_cedt.components.training.step import Epoch, OptimiserStep, mixed_precision
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
 from glve_cedt.components.writer.model import Writer
 from glve_cedt.components.writer.pretraining import PretrainingJob, build_classifier
 from glve_cedt.components.writer.training import WriterJob
-from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.devices import choose_device
+from glve_cedt.infra.settings_loading import load_settings
 from glve_cedt.models.backbones import Backbone, memory_format
 from glve_cedt.models.memory import RelationalMemory
 

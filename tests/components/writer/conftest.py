@@ -1,8 +1,7 @@
 import pytest
 
-from glve_cedt.components.writer.corpus import read_corpus
-from glve_cedt.components.writer.training import train
-from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.components.writer.training import read_corpus, train
+from glve_cedt.infra.settings_loading import load_settings
 
 
 @pytest.fixture

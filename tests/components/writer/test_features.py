@@ -7,11 +7,11 @@ import torch
 from filelock import FileLock
 
 from glve_cedt.components.text.tokeniser import Vocabulary
-from glve_cedt.components.training.feature_cache import FeatureArray, read_features
+from glve_cedt.components.training.loader import FeatureArray, read_features
 from glve_cedt.components.writer.features import FOR_SCORING, FOR_TRAINING, Features
 from glve_cedt.components.writer.model import Writer
-from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import GlveError
+from glve_cedt.infra.settings_loading import load_settings
 from glve_cedt.infra.storage.workspace import Workspace
 
 

@@ -6,16 +6,16 @@ import pytest
 import torch
 
 import glve_cedt
-from glve_cedt.components.data.datasets.phantoms import draw_phantom
+from glve_cedt.components.data.datasets.demo import draw_phantom
+from glve_cedt.components.reader.ensemble import build_extractor
+from glve_cedt.components.reader.starting_point import load_starting_weights
 from glve_cedt.components.text.tokeniser import Vocabulary
-from glve_cedt.components.training.starting_weights import load_starting_weights
-from glve_cedt.components.writer.extractor import build_extractor
 from glve_cedt.components.writer.model import Writer
-from glve_cedt.infra.config.loading import load_settings
-from glve_cedt.infra.config.presets import PAPER_VARIANTS
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.settings import PAPER_VARIANTS
+from glve_cedt.infra.settings_loading import load_settings
 from glve_cedt.infra.storage.tensors import write_tensors
-from glve_cedt.models.views import join_views
+from glve_cedt.models.glve import join_views
 
 R2GEN_PARAMETERS = 78_473_529
 

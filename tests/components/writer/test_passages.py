@@ -5,18 +5,16 @@ from itertools import product
 
 import pytest
 
-from glve_cedt.components.data.labels import as_labels
+from glve_cedt.components.data.records import as_labels
+from glve_cedt.components.inference.predictor import draft_passages
 from glve_cedt.components.text.labeller.labels import states
 from glve_cedt.components.text.sentences import sentences
-from glve_cedt.components.writer.corpus import read_corpus
-from glve_cedt.components.writer.drafting import Prompt
-from glve_cedt.components.writer.editor.claims import Claims
-from glve_cedt.components.writer.editor.editor import Editor
+from glve_cedt.components.writer.editor import Editor
 from glve_cedt.components.writer.features import Features
-from glve_cedt.components.writer.grounded_drafting import draft_passages
-from glve_cedt.components.writer.model import Writer
-from glve_cedt.components.writer.training import train
-from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.components.writer.model import Prompt, Writer
+from glve_cedt.components.writer.statements import Claims
+from glve_cedt.components.writer.training import read_corpus, train
+from glve_cedt.infra.settings_loading import load_settings
 
 FINDINGS = ("cardiomegaly", "pleural_effusion")
 # For each finding: its wording when it is present, when it is absent, and as the report should word a possible one.

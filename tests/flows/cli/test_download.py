@@ -8,11 +8,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from typer.testing import CliRunner
 
-from glve_cedt.components.reader.training import starting_point
-from glve_cedt.components.training import starting_weights
-from glve_cedt.flows.cli.download import app
+from glve_cedt.components.reader import starting_point
+from glve_cedt.components.reader import starting_point as starting_weights
+from glve_cedt.flows.cli.training import app
 from glve_cedt.infra.errors import GlveError, InputError
-from glve_cedt.infra.storage import downloads, hub
+from glve_cedt.infra.storage import downloads
+from glve_cedt.infra.storage import downloads as hub
 from glve_cedt.infra.storage.downloads import RemoteFile, fetch
 
 CONTENT = random.Random(0).randbytes(30_000)

@@ -12,7 +12,7 @@ from fixtures import layouts
 from PIL import Image
 
 import glve_cedt
-from glve_cedt.components.data.datasets.phantoms import draw_phantom
+from glve_cedt.components.data.datasets.demo import draw_phantom
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 
-from glve_cedt.components.evaluation.reports import scorer
+from glve_cedt.components.evaluation import scorer
 from glve_cedt.flows.cli import scoring
 
 REFERENCES = "id,report\n" + "".join(f"s{n},{'Mild cardiomegaly.' if n % 2 else 'No edema.'}\n" for n in range(24))

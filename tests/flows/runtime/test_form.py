@@ -1,4 +1,4 @@
-from glve_cedt.flows.runtime.form import in_terms_of
+from glve_cedt.flows.runtime.supervision import in_terms_of
 
 
 def test_a_message_names_the_forms_parameters_and_leaves_other_options():

@@ -1,6 +1,5 @@
-from glve_cedt.flows.runtime.request import Request
-from glve_cedt.flows.runtime.sources import Sources
-from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.flows.runtime.request import Request, Sources
+from glve_cedt.infra.settings_loading import load_settings
 
 
 def test_a_runs_file_and_overrides_add_to_the_deployments(tmp_path):

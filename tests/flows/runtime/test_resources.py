@@ -11,10 +11,10 @@ import torch
 
 from glve_cedt.flows.runtime.resources import local_worker_count
 from glve_cedt.infra import devices
-from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.machine import SHORT_SPINS
-from glve_cedt.infra.servers.local import free_port
+from glve_cedt.infra.servers import free_port
+from glve_cedt.infra.settings_loading import load_settings
 
 
 @pytest.fixture

@@ -10,18 +10,15 @@ from unittest import mock
 import pytest
 
 from glve_cedt.components.data.datasets.demo import write_demo_data
-from glve_cedt.components.data.ingestion.ingest import ingest
+from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies, write_manifest
-from glve_cedt.flows.runtime.data import Data
-from glve_cedt.flows.runtime.session import Session
-from glve_cedt.flows.runtime.sources import Sources
-from glve_cedt.flows.tasks.members import member_recipe
+from glve_cedt.flows.runtime.request import Sources
+from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.tasks.pretraining import pretrain
-from glve_cedt.flows.tasks.reader import calibrate_reader, train_reader
-from glve_cedt.flows.tasks.scoring import score
+from glve_cedt.flows.tasks.reader import calibrate_reader, member_recipe, score, train_reader
 from glve_cedt.flows.tasks.writer import generate, settings_in_training, train_writer
-from glve_cedt.infra.config.loading import load_settings
-from glve_cedt.infra.steps.context import StepContext
+from glve_cedt.infra.settings_loading import load_settings
+from glve_cedt.infra.steps.folder import StepContext
 from glve_cedt.infra.storage.workspace import Workspace
 
 QUICK = [f"{section}.epochs=1" for section in ("pretrain", "finetune", "train")]

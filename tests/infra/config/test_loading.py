@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glve_cedt.infra.config.loading import KEYS, as_overrides, load_settings, read_changes
-from glve_cedt.infra.config.presets import PAPER_VARIANTS, PRESETS, VARIANTS
 from glve_cedt.infra.errors import InputError
+from glve_cedt.infra.settings import PAPER_VARIANTS, PRESETS, VARIANTS
+from glve_cedt.infra.settings_loading import KEYS, as_overrides, load_settings, read_changes
 
 CLEAN = "seeds: [3, 4]\ntrain:\n  epochs: 7\n  learning_rate: 0.0001\nevaluate:\n  test: false\n"
 

@@ -2,8 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from glve_cedt.infra.mlflow.ledger import Ledger
-from glve_cedt.infra.mlflow.registry import Registry
+from glve_cedt.infra.mlflow.registry import Ledger, Registry
 from glve_cedt.infra.mlflow.tracking import Tracker
 from glve_cedt.infra.storage.workspace import Workspace
 

@@ -11,7 +11,7 @@ from fixtures.pipeline import train
 from mlflow import MlflowClient
 from mlflow.server.auth.client import AuthServiceClient
 
-from glve_cedt.infra.servers.local import HOST, Service, free_port
+from glve_cedt.infra.servers import HOST, Service, free_port
 
 NAME, EXPERIMENT, PASSWORD = "main.cxr.reports", "/Shared/cxr", "only for this test"
 CONFIG = """[mlflow]

@@ -25,7 +25,7 @@ def test_two_versions_and_the_installed_package_each_run_their_own_in_one_proces
     other = Path(shutil.copytree(small_model.exported, tmp_path / "other"))
     [package] = (other / "code").iterdir()
     (other / "MLmodel").write_text((other / "MLmodel").read_text().replace(package.name, "glve_cedt_other"))
-    wording = package.rename(package.with_name("glve_cedt_other")) / "components/inference/report_form.py"
+    wording = package.rename(package.with_name("glve_cedt_other")) / "components/inference/prediction.py"
     wording.write_text(wording.read_text() + "whole_text = lambda *_: 'From other code.'\n")
     ours = Path(shutil.copytree(small_model.exported, tmp_path / "ours"))
     image = next(small_model.home.parent.rglob("*.png")).read_bytes()

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glve_cedt.infra.mlflow.notes import MAX_DESCRIPTION, with_notes
+from glve_cedt.infra.mlflow.tracking import MAX_DESCRIPTION, with_notes
 
 FIRST, SECOND = "# A model\n\nNot judged yet.\n\n- Seed: 0\n", "# A model\n\n- It passed.\n\n- Seed: 0\n"
 

@@ -8,15 +8,15 @@ import psutil
 import pytest
 
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow.client import without_password
-from glve_cedt.infra.servers.local import _start, choose_port
+from glve_cedt.infra.mlflow.tracking import without_password
+from glve_cedt.infra.servers import _start, choose_port
 
 
 def test_a_server_and_its_children_end_when_the_pipe_closes():
     command = [
         sys.executable,
         "-m",
-        "glve_cedt.infra.servers.stop_with_parent",
+        "glve_cedt.infra.stopping",
         "sh",
         "-c",
         "sleep 600 & echo started; wait",

@@ -15,15 +15,15 @@ CHECKOUT = Path(__file__).parents[3]
 STEPS = {
     "pretrain": "glve_cedt.components.writer.pretraining",
     "score extractor": "glve_cedt.components.writer.pretraining_scores",
-    "fine-tune": "glve_cedt.components.reader.training.fine_tuning",
-    "fit input check": "glve_cedt.components.reader.input_check.fitting",
-    "calibrate": "glve_cedt.components.reader.training.assembly",
-    "read": "glve_cedt.components.reader.ingested",
+    "fine-tune": "glve_cedt.components.reader.fine_tuning",
+    "fit input check": "glve_cedt.components.reader.input_check_fitting",
+    "calibrate": "glve_cedt.components.reader.building",
+    "read": "glve_cedt.components.reader.reading",
     "train": "glve_cedt.components.writer.training",
-    "collect phrases": "glve_cedt.components.writer.editor.phrase_collection",
-    "assemble": "glve_cedt.components.writer.assembly",
-    "predict": "glve_cedt.components.inference.ingested",
-    "score": "glve_cedt.components.evaluation.reports.evaluation",
+    "collect phrases": "glve_cedt.components.writer.phrase_collection",
+    "assemble": "glve_cedt.components.writer.model",
+    "predict": "glve_cedt.components.inference.cached_studies",
+    "score": "glve_cedt.components.evaluation.report_scores",
 }
 WITH_A_NETWORK = set(STEPS) - {"score"}
 WITH_THE_WRITER = WITH_A_NETWORK - {"pretrain", "score extractor", "fine-tune", "fit input check", "calibrate", "read"}
@@ -82,7 +82,7 @@ def test_reworded_messages_and_a_new_kind_of_data_set_rerun_nothing(package, rer
 
 
 def test_a_reworded_sentence_of_a_report_reruns_the_steps_that_write_it(package, rerun_with):
-    path = package / "components/writer/editor/plain_sentences.py"
+    path = package / "components/writer/statements.py"
     path.write_text(path.read_text().replace('."', ' today."'))
     assert "predict" in rerun_with(package.parent)
 
@@ -92,10 +92,10 @@ def test_a_reworded_sentence_of_a_report_reruns_the_steps_that_write_it(package,
     [
         ("models/glve.py", WITH_A_NETWORK),
         ("models/cedt.py", WITH_THE_WRITER),
-        ("components/reader/training/fine_tuning.py", {"fine-tune"}),
-        ("components/writer/editor/search.py", {"collect phrases", "predict"}),
+        ("components/reader/fine_tuning.py", {"fine-tune"}),
+        ("components/writer/editor.py", {"collect phrases", "predict"}),
         ("components/evaluation/bootstrap.py", {"score"}),
-        ("components/reporting/terminal.py", set()),
+        ("components/reporting/account.py", set()),
     ],
 )
 def test_new_code_reruns_the_steps_that_use_it(package, rerun_with, file, rerun):

@@ -2,7 +2,7 @@ import pytest
 
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.steps.pruning import prune
-from glve_cedt.infra.storage.locks import under_way
+from glve_cedt.infra.storage.workspace import under_way
 
 
 def test_pruning_takes_only_old_checkpoints_and_caches(run, workspace):

@@ -6,7 +6,7 @@ import pytest
 
 from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.steps.context import Artifact
+from glve_cedt.infra.steps.folder import Artifact
 from glve_cedt.infra.steps.runner import Steps
 
 UPGRADED = "computed again: glve-cedt, or a library"

@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub import constants
 
 from glve_cedt.infra.errors import GlveError
-from glve_cedt.infra.storage.hub import hub_folder
+from glve_cedt.infra.storage.downloads import hub_folder
 
 pytestmark = pytest.mark.server
 

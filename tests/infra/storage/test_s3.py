@@ -11,7 +11,7 @@ from moto.core import DEFAULT_ACCOUNT_ID
 from moto.s3.models import s3_backends
 
 from glve_cedt.components.data.datasets.demo import write_demo_data
-from glve_cedt.components.data.ingestion.ingest import ingest
+from glve_cedt.components.data.ingest import ingest
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.storage import s3
 

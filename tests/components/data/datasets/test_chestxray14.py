@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 
 from glve_cedt.components.data.images.loading import load_image
-from glve_cedt.components.data.ingestion.ingest import ingest
-from glve_cedt.components.data.labels import NIH_LABELS
+from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies
+from glve_cedt.components.data.records import NIH_LABELS
 from glve_cedt.infra.errors import InputError
 
 TABLE = "Data_Entry_2017_v2020.csv"

@@ -2,9 +2,8 @@ from itertools import product
 
 import numpy as np
 
-from glve_cedt.components.data.datasets.demo import write_demo_data
-from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, phantom_report
-from glve_cedt.components.data.ingestion.ingest import ingest
+from glve_cedt.components.data.datasets.demo import PHANTOM_FINDINGS, phantom_report, write_demo_data
+from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.text.labeller.labels import stated
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from glve_cedt.components.data.datasets.demo import write_demo_data
-from glve_cedt.components.data.ingestion.ingest import ingest
+from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import read_excluded, read_studies
 from glve_cedt.infra.errors import InputError
 

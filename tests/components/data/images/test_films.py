@@ -7,10 +7,10 @@ import pytest
 from fixtures import layouts
 from pydicom.uid import SecondaryCaptureImageStorage
 
-from glve_cedt.components.data.ingestion.ingest import ingest
+from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.inference.study_images import GivenImage, prepare_study
-from glve_cedt.components.serving.batch.study_folder import find_studies
+from glve_cedt.components.serving.given_studies import find_studies
 
 CASE = next(case for case in layouts.cases(30) if case.views[0] == "PA")
 DERIVED = {"ImageType": ["DERIVED", "SECONDARY"]}

@@ -11,9 +11,9 @@ from PIL import Image
 from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
 
-from glve_cedt.components.data.datasets.phantoms import draw_phantom
+from glve_cedt.components.data.datasets.demo import draw_phantom
 from glve_cedt.components.data.images.loading import load_image, load_radiograph, to_square
-from glve_cedt.components.data.ingestion.ingest import ingest
+from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.infra.errors import InputError
 

@@ -2,12 +2,11 @@ import numpy as np
 import pytest
 from PIL import ImageOps
 
-from glve_cedt.components.data.datasets.iu_reports import read_annotation, study_number
-from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom
+from glve_cedt.components.data.datasets.demo import PHANTOM_FINDINGS, draw_phantom
+from glve_cedt.components.data.datasets.iu_xray import read_annotation, study_number
 from glve_cedt.components.data.images.loading import load_image
-from glve_cedt.components.data.images.view_classifier import lateral_odds, thumbnail
-from glve_cedt.components.data.images.views import DOUBT, Clues, choose_views, view_named
-from glve_cedt.components.data.tables.table import read_table
+from glve_cedt.components.data.images.views import DOUBT, Clues, choose_views, lateral_odds, thumbnail, view_named
+from glve_cedt.components.data.table_io import read_table
 
 
 def odds(image, bars=0):

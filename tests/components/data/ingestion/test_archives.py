@@ -5,8 +5,8 @@ import zipfile
 
 import pytest
 
-from glve_cedt.components.data.ingestion import archives
-from glve_cedt.components.data.ingestion.listing import open_source
+from glve_cedt.components.data.datasets import listing as archives
+from glve_cedt.components.data.datasets.listing import open_source
 from glve_cedt.infra.errors import InputError
 
 

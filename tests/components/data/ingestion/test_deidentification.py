@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glve_cedt.components.data.ingestion.deidentification import Identity, KnownPatients
-from glve_cedt.components.text.identifiers import REMOVED
+from glve_cedt.components.data.datasets.deidentification import Identity, KnownPatients
+from glve_cedt.components.text.tokeniser import REMOVED
 
 REPORT = "No mass. A small effusion is seen, and the lungs are long. No pneumothorax."
 

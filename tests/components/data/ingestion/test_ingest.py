@@ -10,9 +10,8 @@ from PIL import Image
 
 from glve_cedt.components.data import manifest as manifests
 from glve_cedt.components.data.images.loading import load_image, to_square
-from glve_cedt.components.data.images.pixels import Pixels, cache_pixels
-from glve_cedt.components.data.images.scan import scan_images
-from glve_cedt.components.data.ingestion.ingest import ingest
+from glve_cedt.components.data.images.scan import Pixels, cache_pixels, scan_images
+from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import read_excluded, read_manifest, read_studies
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.workspace import Workspace

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glve_cedt.components.data.manifest import write_manifest
-from glve_cedt.components.data.tables.report_files import read_references, read_reports
-from glve_cedt.components.data.tables.report_output import write_reports
+from glve_cedt.components.data.report_files import read_references, read_reports
+from glve_cedt.components.data.table_io import write_reports
 from glve_cedt.infra.errors import InputError
 
 REPORTS = {"7": "Clear, no edema.", "b": ""}

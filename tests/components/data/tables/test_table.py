@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glve_cedt.components.data.tables.table import read_table
+from glve_cedt.components.data.table_io import read_table
 from glve_cedt.infra.errors import InputError
 
 COLUMNS = {"id": ("id", "study id"), "report": ("report", "text", "findings"), "split": ()}

@@ -9,9 +9,9 @@ from fixtures import layouts
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from glve_cedt.components.data.ingestion.ingest import ingest
+from glve_cedt.components.data.ingest import ingest
 from glve_cedt.components.data.manifest import read_studies
-from glve_cedt.components.data.tables.report_files import read_reports
+from glve_cedt.components.data.report_files import read_reports
 from glve_cedt.components.text.labeller.labels import stated
 from glve_cedt.infra.errors import InputError
 

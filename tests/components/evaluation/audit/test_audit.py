@@ -6,12 +6,10 @@ import pytest
 from fixtures.ward import FINDINGS, assess, audit_of, conventional, grounded, seeded, ward
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.audit.audit import Auditor
-from glve_cedt.components.evaluation.audit.gaps import find_gaps
-from glve_cedt.components.evaluation.audit.groups import groups_of
-from glve_cedt.components.evaluation.findings.scores import FindingScorer
-from glve_cedt.components.evaluation.findings.table import FindingTable
-from glve_cedt.infra.config.settings import EvaluateSettings
+from glve_cedt.components.evaluation.audit import Auditor
+from glve_cedt.components.evaluation.finding_scores import FindingScorer, FindingTable
+from glve_cedt.components.evaluation.subgroups import find_gaps, groups_of
+from glve_cedt.infra.settings import EvaluateSettings
 
 
 def test_copies_of_a_patients_study_narrow_no_interval():

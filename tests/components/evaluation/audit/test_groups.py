@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.audit.groups import ATTRIBUTES, groups_of, usual_attributes
+from glve_cedt.components.evaluation.subgroups import ATTRIBUTES, groups_of, usual_attributes
 from glve_cedt.infra.errors import InputError
 
 

@@ -6,9 +6,8 @@ from fixtures.ward import assess, audit_of, grounded, seeded, ward
 from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.findings.reader_scores import score_reader
-from glve_cedt.components.evaluation.findings.scores import FindingScorer
-from glve_cedt.components.evaluation.findings.table import FindingTable
+from glve_cedt.components.evaluation.finding_scores import FindingScorer, FindingTable
+from glve_cedt.components.evaluation.summary import score_reader
 from glve_cedt.components.reader.assessment import Assessments, Calibration, Rule
 
 RULE = Rule("own", 50, 0.9, slope=1, intercept=0, conventional_above=1, absent_below=-1)

@@ -11,14 +11,14 @@ from sklearn.metrics import f1_score
 from transformers import BertConfig, BertModel
 
 import glve_cedt
-from glve_cedt.components.data.data_source import table_or_kind
 from glve_cedt.components.data.manifest import read_studies
+from glve_cedt.components.data.records import table_or_kind
 from glve_cedt.components.data.truth import truth_of
-from glve_cedt.components.evaluation.metrics.chexbert_labeller import labeller
+from glve_cedt.components.evaluation.chexbert import labeller
 from glve_cedt.components.text.labeller.labels import FINDINGS
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.tasks.data import ingest_one
-from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.infra.settings_loading import load_settings
 
 WORDS = ["no", "edema", "heart", "large", "possible", "effusion", "lung", "clear", "."]
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]

@@ -1,6 +1,6 @@
 import pytest
 
-from glve_cedt.components.evaluation.metrics.mesh import MESH_FINDINGS, mesh_findings
+from glve_cedt.components.evaluation.clinical import MESH_FINDINGS, mesh_findings
 from glve_cedt.components.text.labeller.labels import FINDINGS
 
 

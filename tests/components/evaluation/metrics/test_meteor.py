@@ -8,10 +8,11 @@ import numpy as np
 import psutil
 import pytest
 
-from glve_cedt.components.evaluation.metrics import meteor
-from glve_cedt.components.evaluation.metrics.overlap import ReportText
-from glve_cedt.components.evaluation.reports import evaluation, scoring
-from glve_cedt.components.evaluation.reports.scoring import score
+from glve_cedt.components.evaluation import report_scores as evaluation
+from glve_cedt.components.evaluation import scoring
+from glve_cedt.components.evaluation import string_metrics as meteor
+from glve_cedt.components.evaluation.scoring import score
+from glve_cedt.components.evaluation.string_metrics import ReportText
 from glve_cedt.infra.errors import GlveError, InputError
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="needs java on PATH")

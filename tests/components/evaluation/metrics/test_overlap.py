@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glve_cedt.components.evaluation.metrics.overlap import Bleu, Cider, ReportText, Rouge, coco_scores
+from glve_cedt.components.evaluation.string_metrics import Bleu, Cider, ReportText, Rouge, coco_scores
 
 
 def texts(min_size):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glve_cedt.components.evaluation.metrics.terms import Terms
+from glve_cedt.components.evaluation.clinical import Terms
 
 
 def term_f1(prediction, reference):

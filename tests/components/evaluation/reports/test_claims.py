@@ -1,10 +1,10 @@
 import pytest
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.reports.claims import judge_claims
-from glve_cedt.components.evaluation.reports.scorer import Method, Scorer
-from glve_cedt.components.reporting.tables import claims_markdown
-from glve_cedt.infra.config.presets import PAPER_VARIANTS
+from glve_cedt.components.evaluation.comparison import judge_claims
+from glve_cedt.components.evaluation.scorer import Method, Scorer
+from glve_cedt.components.reporting.paper import claims_markdown
+from glve_cedt.infra.settings import PAPER_VARIANTS
 
 TEXTS = ("The heart is enlarged and the lungs are clear.", "There is a small left pleural effusion at the base.")
 

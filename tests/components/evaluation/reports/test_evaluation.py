@@ -6,12 +6,12 @@ import pytest
 from pydantic import TypeAdapter
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation.reports.evaluation import Evaluation, compare, constant_study, evaluate, shuffles
-from glve_cedt.components.evaluation.reports.scorer import Method
-from glve_cedt.components.evaluation.reports.summary import summarise
-from glve_cedt.components.reporting.scores import scores_blocks
-from glve_cedt.components.reporting.terminal import blocks_text
-from glve_cedt.components.text.bleu import corpus_bleu
+from glve_cedt.components.evaluation.report_scores import Evaluation, compare, constant_study, evaluate, shuffles
+from glve_cedt.components.evaluation.scorer import Method
+from glve_cedt.components.evaluation.summary import summarise
+from glve_cedt.components.reporting.account import blocks_text
+from glve_cedt.components.reporting.score_tables import scores_blocks
+from glve_cedt.components.text.overlap import corpus_bleu
 from glve_cedt.components.text.protocols import ScoringProtocol
 from glve_cedt.infra.errors import InputError
 

@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
-from glve_cedt.components.data.tables.report_output import write_csv, write_reports
-from glve_cedt.components.evaluation.reports.scoring import score
+from glve_cedt.components.data.table_io import write_csv, write_reports
+from glve_cedt.components.evaluation.scoring import score
 from glve_cedt.infra.errors import InputError
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from glve_cedt.components.evaluation.reports.summary import summarise
+from glve_cedt.components.evaluation.summary import summarise
 
 
 @pytest.mark.parametrize(

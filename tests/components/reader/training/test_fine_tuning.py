@@ -4,22 +4,21 @@ import pytest
 import safetensors.torch
 import torch
 
-from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS
-from glve_cedt.components.data.labels import as_labels
-from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.datasets.demo import PHANTOM_FINDINGS
+from glve_cedt.components.data.records import Study, as_labels
 from glve_cedt.components.reader.ensemble import Ensemble, LocalSpec
+from glve_cedt.components.reader.fine_tuning import MemberDesign, fine_tune, pretrain
+from glve_cedt.components.reader.starting_point import of_cnn, of_stored_glve
 from glve_cedt.components.reader.targets import (
     check_enough_patients,
     learnable_findings,
     left_out_by,
     pretraining_patients,
 )
-from glve_cedt.components.reader.training.fine_tuning import MemberDesign, fine_tune, pretrain
-from glve_cedt.components.reader.training.starting_point import of_cnn, of_stored_glve
 from glve_cedt.components.text.labeller.labels import states
-from glve_cedt.infra.config.loading import load_settings
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.steps.context import Artifact
+from glve_cedt.infra.settings_loading import load_settings
+from glve_cedt.infra.steps.folder import Artifact
 
 
 def study_with(report="", **given):

@@ -5,11 +5,10 @@ from itertools import chain
 import numpy as np
 
 import glve_cedt
-from glve_cedt.components.data.ingestion.parsed import ImageFile
+from glve_cedt.components.data.datasets.parsed import ImageFile
 from glve_cedt.components.data.parallel import read_ahead
-from glve_cedt.components.serving.batch.decoding import decode
-from glve_cedt.components.serving.batch.many_studies import BATCH, read_each
-from glve_cedt.components.serving.batch.study_list import GivenStudy
+from glve_cedt.components.serving.given_studies import GivenStudy, decode
+from glve_cedt.components.serving.many_studies import BATCH, read_each
 from glve_cedt.infra.errors import InputError
 
 

@@ -3,10 +3,9 @@ import json
 import pytest
 
 import glve_cedt
-from glve_cedt.components.data.ingestion.parsed import ImageFile
-from glve_cedt.components.serving.batch.many_studies import BATCH
-from glve_cedt.components.serving.batch.resuming import predict_into
-from glve_cedt.components.serving.batch.study_list import GivenStudy
+from glve_cedt.components.data.datasets.parsed import ImageFile
+from glve_cedt.components.serving.given_studies import GivenStudy
+from glve_cedt.components.serving.many_studies import BATCH, predict_into
 
 
 @pytest.fixture

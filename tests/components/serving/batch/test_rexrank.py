@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import glve_cedt
-from glve_cedt.components.data.datasets.phantoms import draw_phantom
-from glve_cedt.components.serving.batch.rexrank import read_rexrank
+from glve_cedt.components.data.datasets.demo import draw_phantom
+from glve_cedt.components.serving.result_files import read_rexrank
 
 
 def study(paths, views, key, findings="The heart is enlarged."):

@@ -6,10 +6,9 @@ import pytest
 from fixtures import layouts
 from PIL import Image
 
-from glve_cedt.components.data.datasets.phantoms import draw_phantom
+from glve_cedt.components.data.datasets.demo import draw_phantom
 from glve_cedt.components.inference.study_images import prepare_study
-from glve_cedt.components.serving.batch.decoding import decode
-from glve_cedt.components.serving.batch.study_folder import find_studies
+from glve_cedt.components.serving.given_studies import decode, find_studies
 from glve_cedt.infra.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("workspace")

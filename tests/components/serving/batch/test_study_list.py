@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from glve_cedt.components.data.ingestion.parsed import ImageFile
-from glve_cedt.components.serving.batch.study_list import read_study_list
+from glve_cedt.components.data.datasets.parsed import ImageFile
+from glve_cedt.components.serving.given_studies import read_study_list
 from glve_cedt.infra.errors import InputError
 
 

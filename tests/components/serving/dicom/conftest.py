@@ -10,12 +10,9 @@ from glve_cedt.components.data.images.dicom_headers import read_header
 from glve_cedt.components.monitoring.log import PredictionLog, version_of
 from glve_cedt.components.monitoring.logged_studies import read_log
 from glve_cedt.components.monitoring.notes import Drops, recent_drops
-from glve_cedt.components.serving.dicom.inbox import Inbox
-from glve_cedt.components.serving.dicom.listener import finish
-from glve_cedt.components.serving.dicom.outbox import Outbox
-from glve_cedt.components.serving.dicom.readings import Readings
-from glve_cedt.components.serving.dicom.recent import RecentStudies
-from glve_cedt.infra.config.settings import ListenSettings
+from glve_cedt.components.serving.listener import Readings, RecentStudies, finish
+from glve_cedt.components.serving.pacs import Inbox, Outbox
+from glve_cedt.infra.settings import ListenSettings
 
 
 @pytest.fixture(scope="module")

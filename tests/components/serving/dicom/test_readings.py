@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 from fixtures import layouts
 
-from glve_cedt.components.serving.dicom import readings
-from glve_cedt.components.serving.dicom.inbox import Inbox
-from glve_cedt.components.serving.dicom.recent import RecentStudies
+from glve_cedt.components.serving import listener as readings
+from glve_cedt.components.serving.listener import RecentStudies
+from glve_cedt.components.serving.pacs import Inbox
 
 CASE, OTHER = [case for case in layouts.cases(30) if len(case.views) == 2][:2]
 FRONTAL = next(at for at, view in enumerate(CASE.views) if view in ("PA", "AP"))

@@ -9,10 +9,8 @@ from fixtures import layouts
 from pydicom import uid
 from pynetdicom import AE, evt
 
-from glve_cedt.components.serving.dicom.addresses import Destination, Station
-from glve_cedt.components.serving.dicom.inbox import Inbox
-from glve_cedt.components.serving.dicom.receiver import MOST_ASSOCIATIONS, receiving
-from glve_cedt.infra.config.settings import ListenSettings
+from glve_cedt.components.serving.pacs import MOST_ASSOCIATIONS, Destination, Inbox, Station, receiving
+from glve_cedt.infra.settings import ListenSettings
 
 CASES = [case for case in layouts.cases(30) if case.views[0] == "PA"][:4]
 FILM = uid.DigitalXRayImageStorageForPresentation

@@ -23,8 +23,8 @@ from pydicom.dataset import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage
 
 import glve_cedt
-from glve_cedt.components.data.datasets.phantoms import PHANTOM_FINDINGS, draw_phantom
-from glve_cedt.components.serving.http.server import MAX_REQUEST_BYTES
+from glve_cedt.components.data.datasets.demo import PHANTOM_FINDINGS, draw_phantom
+from glve_cedt.components.serving.server import MAX_REQUEST_BYTES
 
 pytestmark = pytest.mark.server
 

@@ -3,7 +3,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glve_cedt.components.evaluation.metrics.terms import Terms
+from glve_cedt.components.evaluation.clinical import Terms
 from glve_cedt.components.text.labeller.labels import FINDINGS, label, stated
 from glve_cedt.components.text.labeller.lexicon import SECTIONS, load_lexicon
 from glve_cedt.infra.errors import InputError

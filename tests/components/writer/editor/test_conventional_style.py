@@ -4,17 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from glve_cedt.components.text.labeller.facts import WHOLE
-from glve_cedt.components.text.labeller.labels import asserted, states
+from glve_cedt.components.text.labeller.labels import WHOLE, asserted, states
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.components.text.protocols import words
 from glve_cedt.components.text.sentences import repeats_itself, sentences
 from glve_cedt.components.text.tokeniser import Vocabulary
-from glve_cedt.components.writer.editor.claims import Claims
-from glve_cedt.components.writer.editor.editor import Editor
-from glve_cedt.components.writer.editor.phrase_bank import PhraseBank, common_phrases
-from glve_cedt.components.writer.editor.plain_sentences import PLAIN
-from glve_cedt.components.writer.editor.search import ConsensusSearch
+from glve_cedt.components.writer.editor import ConsensusSearch, Editor
+from glve_cedt.components.writer.model import PhraseBank, common_phrases
+from glve_cedt.components.writer.statements import PLAIN, Claims
 
 USUAL = "The heart size is normal. The lungs are clear. There is no pleural effusion or pneumothorax."
 EFFUSION = "There is a small left pleural effusion."

@@ -1,7 +1,7 @@
 import pytest
 
-from glve_cedt.components.text.certainty import Certainty, certainty_of, qualified
-from glve_cedt.components.writer.editor.site_sentences import site_sentences
+from glve_cedt.components.text.sentences import Certainty, certainty_of, qualified
+from glve_cedt.components.writer.site_sentences import site_sentences
 
 
 @pytest.mark.parametrize(

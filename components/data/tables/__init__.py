@@ -1,1 +1,0 @@
-"""Tables and files of reports, as people, spreadsheets and public data sets write them."""

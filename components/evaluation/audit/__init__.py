@@ -1,1 +1,0 @@
-"""A model on any data set: each finding's scores, a blind baseline, and subgroups."""

@@ -1,1 +1,0 @@
-"""Each metric, as statistics for each study that a bootstrap can resample."""

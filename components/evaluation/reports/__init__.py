@@ -1,1 +1,0 @@
-"""Scores for the text of any system's reports, beside the blind baselines."""

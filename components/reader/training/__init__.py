@@ -1,1 +1,0 @@
-"""Training a reader's members, and putting the reader together."""

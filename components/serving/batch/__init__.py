@@ -1,1 +1,0 @@
-"""`glve predict` and `glve rexrank`: finding many studies, and writing their results."""

@@ -1,1 +1,0 @@
-"""`glve listen`: receiving studies from a PACS, and sending Structured Reports back."""

@@ -1,1 +1,0 @@
-"""`glve serve`: the server, its page and its uploads."""

@@ -1,1 +1,0 @@
-"""A sweep's settings to try, and the ranking of its trials."""

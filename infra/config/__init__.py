@@ -1,1 +1,0 @@
-"""Typed settings: their classes, the presets and variants, and how files and flags change them."""

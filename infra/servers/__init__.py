@@ -1,1 +1,0 @@
-"""Prefect and MLflow as child processes on this machine."""
