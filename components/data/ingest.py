@@ -4,11 +4,13 @@ import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
-from importlib import import_module
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from glve_cedt.components.data.datasets import public_sets
+from glve_cedt.components.data.datasets.iu_xray import read_iu_xray
+from glve_cedt.components.data.datasets.own_data import read_dicom_folder, read_table_of_studies
 from glve_cedt.components.data.datasets.parsed import ParsedSource, Show, read_sections
 from glve_cedt.components.data.images.scan import ImageFacts, scan_images
 from glve_cedt.components.data.images.views import Choice, Clues, choose_views
@@ -25,12 +27,23 @@ from glve_cedt.components.data.records import (
     Manifest,
     Study,
     not_absent,
+    reasons,
 )
 from glve_cedt.components.data.truth import present_findings, whole_report_labels
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.privacy import private_log
 from glve_cedt.infra.storage.workspace import Workspace
 
+READERS = {
+    "iu-xray": read_iu_xray,
+    "chestxray14": public_sets.read_chestxray14,
+    "chexpert": public_sets.read_chexpert,
+    "mimic-cxr": public_sets.read_mimic_cxr,
+    "rexgradient": public_sets.read_rexgradient,
+    "padchest": public_sets.read_padchest,
+    "studies": read_table_of_studies,
+    "dicom": read_dicom_folder,
+}
 WARNINGS_SHOWN = 5
 STATED_SPLIT = "a split of your own"
 
@@ -54,8 +67,7 @@ def ingest_source(
     """
     workspace.claim()
     source.check()
-    parser = import_module(f"glve_cedt.components.data.datasets.{source.kind.replace('-', '_')}")
-    parsed: ParsedSource = parser.read(source, workspace)
+    parsed = READERS[source.kind](source, workspace)
     headed = read_sections(parsed, workspace, show, glance)
     _drop_repeats(parsed)
     facts = scan_images((image.path for entry in parsed.entries for image in entry.images), workspace, sides, glance)
@@ -106,11 +118,6 @@ def required_splits(manifest: Manifest) -> tuple[str, ...]:
 def has_own_splits(manifest: Manifest) -> bool:
     """Whether the split is a published one or the user's, and not by hash."""
     return manifest.published_split or STATED_SPLIT in manifest.counts
-
-
-def reasons(excluded: Sequence[Exclusion]) -> str:
-    counts = Counter(item.reason for item in excluded)
-    return ", ".join(f"{count} for {reason}" for reason, count in counts.most_common())
 
 
 def counts_note(manifest: Manifest) -> str:

@@ -4,10 +4,9 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from glve_cedt.components.data.ingest import reasons
 from glve_cedt.components.data.leakage import leaks, with_common_ids
 from glve_cedt.components.data.manifest import read_studies, write_manifest
-from glve_cedt.components.data.records import Exclusion, Manifest, Study
+from glve_cedt.components.data.records import Exclusion, Manifest, Study, reasons
 from glve_cedt.components.data.truth import whole_report_labels
 from glve_cedt.components.text.sections import section_text
 from glve_cedt.infra.storage.workspace import Workspace

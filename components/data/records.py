@@ -1,7 +1,7 @@
 """The records that steps pass around: a source as the user names it, a study with its labels, and a manifest."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from pathlib import Path
@@ -184,7 +184,7 @@ def nih_labels(labels: Labels) -> list[int]:
     return [int(states.get(name) == PRESENT) for name in NIH_LABELS.values()]
 
 
-# Each kind is parsed by the function `read` in the module of that name in `datasets`.
+# Each kind has its function in `ingest.READERS`.
 KINDS = ("iu-xray", "chestxray14", "studies", "mimic-cxr", "chexpert", "rexgradient", "padchest", "dicom")
 WITHOUT_REPORTS = ("chestxray14", "padchest")
 WITH_EVERY_SPLIT = ("iu-xray", "chestxray14", "studies")
@@ -226,3 +226,8 @@ def table_or_kind(named: str) -> DataSource:
 def sources_of(dataset: str, sources: Iterable[DataSource]) -> list[DataSource]:
     """The sources whose kind is named in a manifest's `dataset`."""
     return [source for source in sources if source.kind in dataset.split("+")]
+
+
+def reasons(excluded: Sequence[Exclusion]) -> str:
+    counts = Counter(item.reason for item in excluded)
+    return ", ".join(f"{count} for {reason}" for reason, count in counts.most_common())

@@ -7,14 +7,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from glve_cedt.components.data import report_versions as versions
-from glve_cedt.components.data import table_io as headers
 from glve_cedt.components.data.cells import is_empty
 from glve_cedt.components.data.file_formats import holds_messages, json_values, read_text
 from glve_cedt.components.data.records import MAX_REPORT_CHARACTERS, Study
-from glve_cedt.components.data.splits import ALL
-from glve_cedt.components.data.splits import SPELLINGS as SPLIT_NAMES
-from glve_cedt.components.data.table_io import FrameTable, Row, Table, read_table, unescaped
+from glve_cedt.components.data.report_versions import UNSIGNED, VERSION_COLUMNS, signed_rows
+from glve_cedt.components.data.splits import ALL, SPLIT_NAMES
+from glve_cedt.components.data.table_io import (
+    ACCESSION_HEADERS,
+    ID_HEADERS,
+    IMPRESSION_HEADERS,
+    PREDICTION_HEADERS,
+    REFERENCE_HEADERS,
+    REPORT_HEADERS,
+    SPLIT_HEADERS,
+    FrameTable,
+    Row,
+    Table,
+    plain,
+    read_table,
+    unescaped,
+)
 from glve_cedt.components.text.draft import ONLY_DENIALS_RULE_OUT, sentences_alone
 from glve_cedt.components.text.sections import has_headings, section_text, split_sections, without_escapes
 from glve_cedt.components.text.wording import counted
@@ -24,8 +36,8 @@ IDS_SHOWN = 10
 MISSING = object()  # for a key that a record lacks, since None stands for JSON's null
 
 # Where a file has several such columns, scoring prefers the one that tells images apart.
-ID_NAMES = ("id", "study id", "dicom id", "image id", "uid", *headers.ID_HEADERS, *headers.ACCESSION_HEADERS)
-REPORT_NAMES = ("report", "report text", *headers.REPORT_HEADERS)
+ID_NAMES = ("id", "study id", "dicom id", "image id", "uid", *ID_HEADERS, *ACCESSION_HEADERS)
+REPORT_NAMES = ("report", "report text", *REPORT_HEADERS)
 REXRANK = {"prediction": "model prediction", "reference": "section findings"}  # ReXrank's keys for the two sides
 
 Source = Path | str | FrameTable
@@ -47,7 +59,7 @@ def read_reports(path: Source, section: str | None = None, needs_ids: bool = Tru
     """
     if _suffix(path) == ".parquet":
         return {study.id: study.report for study in read_references(path, section)}
-    rows = _read(path, headers.PREDICTION_HEADERS, section, with_split=False, needs_ids=needs_ids)
+    rows = _read(path, PREDICTION_HEADERS, section, with_split=False, needs_ids=needs_ids)
     return {row.id: row.report for row in rows}
 
 
@@ -55,7 +67,7 @@ def read_references(path: Source, section: str | None = None) -> list[Study]:
     """The studies of every split. Where the file has no splits, they are all in ALL."""
     if _suffix(path) == ".parquet":
         return _manifest_references(Path(str(path)), section)
-    rows = _read(path, headers.REFERENCE_HEADERS, section, with_split=True)
+    rows = _read(path, REFERENCE_HEADERS, section, with_split=True)
     if not any(row.split for row in rows):
         return unsplit_studies({row.id: row.report for row in rows})
     if strays := [f"{row.id} ({row.split!r})" for row in rows if row.split.lower() not in SPLIT_NAMES]:
@@ -147,14 +159,14 @@ def _read(
 def _table_rows(path: Source, side_names: Sequence[str], with_split: bool, needs_ids: bool) -> list[ReportRow]:
     columns: dict[str, Sequence[str]] = {
         "id": ID_NAMES,
-        "report": (*side_names, *REPORT_NAMES, *headers.IMPRESSION_HEADERS),
+        "report": (*side_names, *REPORT_NAMES, *IMPRESSION_HEADERS),
         "side": side_names,
-        "split": headers.SPLIT_HEADERS,
-        "impression": headers.IMPRESSION_HEADERS,
-        **versions.COLUMNS,
+        "split": SPLIT_HEADERS,
+        "impression": IMPRESSION_HEADERS,
+        **VERSION_COLUMNS,
     }
     optional = ["side", "split", "impression"] if needs_ids else ["side", "split", "impression", "id"]
-    table = read_table(path, columns, [*optional, *versions.COLUMNS])
+    table = read_table(path, columns, [*optional, *VERSION_COLUMNS])
     if "id" not in table.used:
         for number, row in enumerate(table, start=1):
             row["id"] = str(number)
@@ -170,10 +182,10 @@ def _table_rows(path: Source, side_names: Sequence[str], with_split: bool, needs
 
 
 def _signed(source: Source, table: Table) -> list[Row]:
-    rows = versions.signed_rows(source, table)
-    if unsigned := Counter(filter(None, (row[versions.UNSIGNED] for row in rows))):
+    rows = signed_rows(source, table)
+    if unsigned := Counter(filter(None, (row[UNSIGNED] for row in rows))):
         log.warning("%s: left out, for want of a signed report: %s.", source, counted(unsigned))
-    return [row for row in rows if not row[versions.UNSIGNED]]
+    return [row for row in rows if not row[UNSIGNED]]
 
 
 def _json_rows(path: Path, side_names: Sequence[str]) -> Iterator[ReportRow]:
@@ -182,10 +194,10 @@ def _json_rows(path: Path, side_names: Sequence[str]) -> Iterator[ReportRow]:
     for place, (record, key, group) in enumerate(_records(path, names), start=1):
         if not isinstance(record, dict) or _field(record, names) is MISSING:
             raise InputError(f'{path}: entry {place} has no report. Write each as {{"id": "...", "report": "..."}}.')
-        split = _field(record, headers.SPLIT_HEADERS, "") if group is None else group
+        split = _field(record, SPLIT_HEADERS, "") if group is None else group
         # Beside a key for the prediction, an impression is the reference's.
-        is_prediction = side_names[0] == headers.PREDICTION_HEADERS[0] and _field(record, side_names) is not MISSING
-        impression = "" if is_prediction else _field(record, (*headers.IMPRESSION_HEADERS, "section impression"), "")
+        is_prediction = side_names[0] == PREDICTION_HEADERS[0] and _field(record, side_names) is not MISSING
+        impression = "" if is_prediction else _field(record, (*IMPRESSION_HEADERS, "section impression"), "")
         yield ReportRow(_field(record, ID_NAMES, key), _field(record, names), str(split or "").strip(), impression)
 
 
@@ -222,8 +234,8 @@ def _json_values(path: Path) -> Iterator[Any]:
 
 def _field(record: Mapping[str, Any], names: Sequence[str], default: Any = MISSING) -> Any:
     """The value under the first of `names` that the record has, in any spelling."""
-    values = {headers.plain(key): value for key, value in record.items()}
-    return next((values[name] for name in map(headers.plain, names) if name in values), default)
+    values = {plain(key): value for key, value in record.items()}
+    return next((values[name] for name in map(plain, names) if name in values), default)
 
 
 def _id(source: Source, place: int, id: Any) -> str:

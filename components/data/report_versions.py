@@ -15,7 +15,7 @@ from glve_cedt.components.data.table_io import Row, Table
 from glve_cedt.components.text.sections import BODY, cut_addenda, headings, without_escapes
 from glve_cedt.infra.errors import InputError
 
-COLUMNS = {
+VERSION_COLUMNS = {
     "status": ("report status", "result status", "signed status", "signing status", "status"),
     "signed_at": (
         *("report version", "version", "signed at", "signed", "signed date", "date signed", "signed on", "signed time"),

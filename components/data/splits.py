@@ -6,22 +6,21 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from glve_cedt.components.data import table_io as headers
 from glve_cedt.components.data.cells import patient_id
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.table_io import read_table
+from glve_cedt.components.data.table_io import ID_HEADERS, SPLIT_HEADERS, read_table
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.privacy import private_log
 
 # With this salt even patients 1 to 10 fill all three splits. Changing it would move test patients into training.
 SALT = "split-78"
 ALL = "all"  # the split of studies that have none, or that are scored together whatever their own
-SPELLINGS = {
+SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-STUDY_HEADERS = ("id", "study id", "uid", "study", "image index", *headers.ID_HEADERS)
+STUDY_HEADERS = ("id", "study id", "uid", "study", "image index", *ID_HEADERS)
 
 
 def hash_split(patient: str, train: int = 7, val: int = 1, test: int = 2) -> str:
@@ -59,7 +58,7 @@ def patient_ids(cells: Sequence[str]) -> list[str]:
 
 
 def split_named(word: object, where: str) -> str:
-    if split := SPELLINGS.get(str(word).strip().lower()):
+    if split := SPLIT_NAMES.get(str(word).strip().lower()):
         return split
     private_log.warning("The split is given as %r.", word)
     raise InputError(f"{where} has an unknown split. Use train, val or test.")
@@ -67,7 +66,7 @@ def split_named(word: object, where: str) -> str:
 
 def read_split_table(path: Path) -> dict[str, str]:
     splits: dict[str, str] = {}
-    for row in read_table(path, {"id": STUDY_HEADERS, "split": headers.SPLIT_HEADERS}):
+    for row in read_table(path, {"id": STUDY_HEADERS, "split": SPLIT_HEADERS}):
         split = split_named(row["split"], f"{path}, line {row.line}")
         if splits.setdefault(row["id"], split) != split:
             raise InputError(f"{path}, line {row.line} puts a study in both {splits[row['id']]} and {split}. Keep one.")

@@ -185,15 +185,6 @@ def read_table(path: Path | str | FrameTable, columns: Columns, optional: Collec
     return Table(rows, {name: titles[place] for name, place in places.items()}, ignored)
 
 
-def read_published(path: Path, columns: Columns, optional: Collection[str], home: str) -> Table:
-    """A public data set's table. A missing column is mended by fetching it again from `home`, not by editing it."""
-    try:
-        return read_table(path, columns, optional)
-    except MissingColumn as error:
-        title = (columns[error.name] or [error.name])[0]
-        raise InputError(f"{path} has no column {title}. Fetch the table again from {home}.") from None
-
-
 def read_cells(path: Path, required: Collection[str], names: Collection[str]) -> list[dict[str, str]]:
     """Each row's cells as they stand, by their headers. A header that spells one of the `names` takes that name."""
     titles, lines, _ = _find_sheet(path, _spellings(dict.fromkeys(required, ()), ()), ())

@@ -14,8 +14,8 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 import numpy as np
 from PIL import Image
 
-from glve_cedt.components.data.datasets.chestxray14 import BOX_GRID
 from glve_cedt.components.data.datasets.listing import SYNTHETIC_MARKER
+from glve_cedt.components.data.datasets.public_sets import BOX_GRID
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.components.data.splits import hash_split
 from glve_cedt.infra.progress import track

@@ -23,7 +23,7 @@ from glve_cedt.components.data.file_formats import read_json
 from glve_cedt.components.data.images.loading import SUFFIXES
 from glve_cedt.components.data.images.views import view_named
 from glve_cedt.components.data.records import DataSource, Study
-from glve_cedt.components.data.splits import SPELLINGS, hash_split, read_split_table, split_named
+from glve_cedt.components.data.splits import SPLIT_NAMES, hash_split, read_split_table, split_named
 from glve_cedt.components.data.table_io import read_table
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.downloads import R2GEN_SPLIT
@@ -108,7 +108,7 @@ def read_annotation(path: Path) -> dict[int, Report]:
     for group, entries in groups.items():
         for entry in entries if isinstance(entries, list) else ():
             fields = {key.lower(): value for key, value in entry.items()} if isinstance(entry, dict) else {"id": entry}
-            split = group if group.lower() in SPELLINGS else fields.get("split")
+            split = group if group.lower() in SPLIT_NAMES else fields.get("split")
             if not split:
                 continue
             report = _annotated(fields, split, path)
@@ -156,7 +156,7 @@ PROJECTION_COLUMNS = {"filename": (), "projection": ("projection", "view")}
 log = logging.getLogger(__name__)
 
 
-def read(given: DataSource, workspace: Workspace) -> ParsedSource:
+def read_iu_xray(given: DataSource, workspace: Workspace) -> ParsedSource:
     split_file = local_copy(given.split, workspace) if given.split else None
     source = open_source(given.address, workspace)
     annotation = _find_annotation(source, split_file)

@@ -2,15 +2,13 @@
 
 import logging
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from glve_cedt.components.data import report_versions as versions
-from glve_cedt.components.data import table_io as headers
 from glve_cedt.components.data.cells import age_in_years, id_key, is_empty, iso_dates, projection_named, sex_named
 from glve_cedt.components.data.datasets.deidentification import Identity
 from glve_cedt.components.data.datasets.parsed import ImageFile
@@ -21,15 +19,29 @@ from glve_cedt.components.data.records import (
     NIH_LABELS,
     PRESENT,
     UNCERTAIN,
-    UNMENTIONED,
     VIEWS,
     DataSource,
-    Labels,
     Study,
     as_labels,
 )
+from glve_cedt.components.data.report_versions import VERSION_COLUMNS, signed_rows
 from glve_cedt.components.data.splits import hash_split, read_split_table, split_named
-from glve_cedt.components.data.table_io import Columns, FrameTable, MissingColumn, Row, Table, plain, read_table
+from glve_cedt.components.data.table_io import (
+    AGE_HEADERS,
+    DATE_HEADERS,
+    IMPRESSION_HEADERS,
+    REPORT_HEADERS,
+    SEX_HEADERS,
+    SPLIT_HEADERS,
+    VIEW_HEADERS,
+    Columns,
+    FrameTable,
+    MissingColumn,
+    Row,
+    Table,
+    plain,
+    read_table,
+)
 from glve_cedt.components.text.labeller.labels import FINDINGS
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.infra.errors import InputError, one_of
@@ -65,25 +77,13 @@ def state_named(cell: str) -> str:
     return STATE_SPELLINGS.get(cell.lower(), NOT_A_LABEL) if cell else ""
 
 
-def chexpert_columns() -> dict[str, tuple[str, ...]]:
-    return {name: label_columns()[name] for name in FINDINGS}
-
-
-def chexpert_labels(cells: Mapping[str, str], path: Path, columns: Collection[str] = FINDINGS) -> Labels:
-    """Parse a row with CheXpert's 14 columns. A blank is a finding that the labelled text doesn't mention."""
-    states = {name: state_named(cells.get(name, "")) or UNMENTIONED for name in columns}
-    if NOT_A_LABEL in states.values():
-        raise InputError(f"{path} has a label that is not 1, 0, -1 or empty. Fetch it again.")
-    return as_labels(states)
-
-
-TEXT = {"report": headers.REPORT_HEADERS, "impression": headers.IMPRESSION_HEADERS}
+TEXT = {"report": REPORT_HEADERS, "impression": IMPRESSION_HEADERS}
 ATTRIBUTES = {
     "indication": ("indication", "clinical history", "history", "reason for exam"),
-    "split": headers.SPLIT_HEADERS,
-    "sex": headers.SEX_HEADERS,
-    "age": headers.AGE_HEADERS,
-    "date": headers.DATE_HEADERS,
+    "split": SPLIT_HEADERS,
+    "sex": SEX_HEADERS,
+    "age": AGE_HEADERS,
+    "date": DATE_HEADERS,
     "site": ("site", "hospital", "institution", "institution name"),
 }
 # These columns are read only so that their values can be removed from the report.
@@ -103,10 +103,10 @@ log = logging.getLogger(__name__)
 def own_columns(source: DataSource, keys: Columns) -> dict[str, Sequence[str]]:
     """The headers to look for: `keys` and the optional columns. A header from `--column` serves only that column."""
     mapped = _mapped(source)
-    taken = set(map(headers.plain, mapped.values()))
+    taken = set(map(plain, mapped.values()))
     columns: dict[str, Sequence[str]] = {}
-    for name, usual in {**keys, **TEXT, **ATTRIBUTES, **IDENTITY, **versions.COLUMNS, **label_columns()}.items():
-        titles = [title for title in usual or [name] if headers.plain(title) not in taken]
+    for name, usual in {**keys, **TEXT, **ATTRIBUTES, **IDENTITY, **VERSION_COLUMNS, **label_columns()}.items():
+        titles = [title for title in usual or [name] if plain(title) not in taken]
         if name in mapped:
             titles.insert(0, mapped[name])
         columns[name] = titles or [f"no {name}"]  # an empty list would stand for the column's name, which is taken
@@ -121,7 +121,7 @@ def read_own_table(path: Path, source: DataSource, keys: Columns, required: Coll
         raise InputError(f"{error} Or say which header it has: --column {error.name}=HEADER.") from None
     titles = [*table.used.values(), *table.ignored]
     for name, title in _mapped(source).items():
-        if headers.plain(title) not in map(headers.plain, titles) and not source.shares_columns:
+        if plain(title) not in map(plain, titles) and not source.shares_columns:
             raise InputError(f"--column {name}={title}: {path} has no such header. It has {', '.join(titles)}.")
     if table.used.keys().isdisjoint((*TEXT, *label_columns())):
         raise InputError(
@@ -135,7 +135,7 @@ def read_own_table(path: Path, source: DataSource, keys: Columns, required: Coll
     for name, parse in (("sex", sex_named), ("age", age_in_years)):
         _warn_of_unread(path, name, [row for row in table if row[name] and parse(row[name]) in ("", None)])
     each_number = replace(table, rows=[own for row in table for own in _for_each_accession(row)])
-    return replace(table, rows=versions.signed_rows(path, each_number))
+    return replace(table, rows=signed_rows(path, each_number))
 
 
 def _for_each_accession(row: Row) -> list[Row]:
@@ -182,11 +182,11 @@ def own_splits(
 
 
 def _mapped(source: DataSource) -> dict[str, str]:
-    names = (*KEYS, *TEXT, *ATTRIBUTES, *IDENTITY, *versions.COLUMNS, *label_columns())
+    names = (*KEYS, *TEXT, *ATTRIBUTES, *IDENTITY, *VERSION_COLUMNS, *label_columns())
     mapped = {}
     for text in source.columns:
         name, _, title = text.partition("=")
-        if not headers.plain(title):
+        if not plain(title):
             raise InputError(f"--column {text}: write it as NAME=HEADER, such as patient=MRN.")
         name = "_".join(name.lower().split())
         mapped[one_of("view" if name == "projection" else name, names, "column")] = title.strip()
@@ -234,7 +234,7 @@ IMAGE_COLUMNS = {
     "lateral": tuple(view + ending for view in ("lateral", "lat") for ending in ENDINGS),
     "images": ("images", "image paths", "image path", "image", "paths", "path", "image 1", "image file"),
     "image 2": (),
-    "view": headers.VIEW_HEADERS,
+    "view": VIEW_HEADERS,
     "modality": (),
     "body part": ("body part", "body part examined"),
 }

@@ -1,7 +1,10 @@
 """Decoding a DICOM file, in any of the compressions that archives use, to the image that a viewer shows."""
 
+import inspect
 import io
 import struct
+import subprocess
+import sys
 
 import imagecodecs
 import numpy as np
@@ -11,7 +14,6 @@ from pydicom import Dataset, uid
 from pydicom.encaps import get_frame
 from pydicom.pixels import apply_color_lut, pixel_array
 
-from glve_cedt.components.data.images import gdcm_jpeg
 from glve_cedt.components.data.images.dicom_headers import header_of
 from glve_cedt.components.data.images.radiograph import (
     SAMPLED_PIXELS,
@@ -175,7 +177,33 @@ def _decompress(dicom: Dataset, codec: str) -> None:
 
 
 def _decode_with_gdcm(frame: bytes, dicom: Dataset) -> np.ndarray:
-    values = np.frombuffer(gdcm_jpeg.decode(frame, dicom.Rows, dicom.Columns), np.uint16)
+    """GDCM writes "12-bit" lossy JPEG with a precision of 16. That is outside the standard, and only GDCM decodes it.
+
+    GDCM aborts its process on some damaged files, so it gets a process of its own.
+    """
+    program = f"import sys\n{inspect.getsource(_gdcm_program)}\n_gdcm_program({dicom.Rows:d}, {dicom.Columns:d})"
+    done = subprocess.run([sys.executable, "-Pc", program], input=frame, capture_output=True, check=True, timeout=60)
+    values = np.frombuffer(done.stdout, np.uint16)
     # GDCM's encoder leaves unused bits set. Masking them off would turn white that overshoots into black.
     unused = int(np.median(values)) >> dicom.BitsStored << dicom.BitsStored
     return values.clip(unused, unused + 2**dicom.BitsStored - 1).reshape(dicom.Rows, dicom.Columns)
+
+
+def _gdcm_program(rows: int, columns: int) -> None:
+    """From a grey JPEG on stdin to its 16-bit values on stdout. Of this module's names, it may use only `sys`."""
+    import gdcm
+
+    fragment = gdcm.Fragment()
+    fragment.SetByteStringValue(sys.stdin.buffer.read())
+    fragments = gdcm.SequenceOfFragments.New()
+    fragments.AddFragment(fragment)
+    element = gdcm.DataElement(gdcm.Tag(0x7FE0, 0x0010))
+    element.SetValue(fragments.__ref__())
+    image = gdcm.Image()
+    image.SetDataElement(element)
+    image.SetNumberOfDimensions(2)
+    image.SetDimensions((columns, rows, 1))
+    image.SetPixelFormat(gdcm.PixelFormat(1, 16, 16, 15, 0))
+    image.SetPhotometricInterpretation(gdcm.PhotometricInterpretation(gdcm.PhotometricInterpretation.MONOCHROME2))
+    image.SetTransferSyntax(gdcm.TransferSyntax(gdcm.TransferSyntax.JPEGExtendedProcess2_4))
+    sys.stdout.buffer.write(image.GetBuffer().encode(errors="surrogateescape"))

@@ -10,14 +10,9 @@ import warnings
 from collections.abc import Collection, Iterable, Sequence
 from datetime import date
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
-
-import pydicom
-from pydicom import Dataset
-from pydicom.uid import DigitalXRayImageStorageForProcessing, SecondaryCaptureImageStorage
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from glve_cedt.components.data.cells import age_in_years, id_key, iso_date, projection_named, sex_named
-from glve_cedt.components.data.images.loading import is_dicom
 from glve_cedt.components.data.images.views import (
     NO_USABLE_VIEW,
     is_other_view,
@@ -29,9 +24,13 @@ from glve_cedt.components.data.images.views import (
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import digest
 
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
 RADIOGRAPHS = ("CR", "DX", "DR", "RG", "XR", "")  # modalities
 CONVERTED = ("OT", "SC")  # modalities of any picture that was wrapped as DICOM
 REPORTS = ("SR", "DOC")
+FOR_PROCESSING_CLASS, SECONDARY_CAPTURE_CLASS = "1.2.840.10008.5.1.4.1.1.1.1.1", "1.2.840.10008.5.1.4.1.1.7"
 NAMES = ("PatientName", "OtherPatientNames", "PatientBirthName")
 OTHER_BODY_PART, OTHER_MODALITY, NO_ID = "other body part", "other modality", "no id"
 SECONDARY_CAPTURE, REJECTION_NOTE = "secondary capture", "rejection note"
@@ -69,10 +68,17 @@ class Header(NamedTuple):
     def skipped_if_named(self) -> str:
         """Like `skipped`, but a file that the user names needs no Study UID, and may be a converted picture."""
         is_converted = self.skipped == OTHER_MODALITY and self.detail in CONVERTED
-        return "" if is_converted or self.skipped in (NO_ID, SECONDARY_CAPTURE) else self.skipped
+        if self.skipped not in ("", NO_ID, SECONDARY_CAPTURE) and not is_converted:
+            return self.skipped
+        return NO_USABLE_VIEW if is_other_view(self.view) else ""
 
 
 DAMAGED = Header("unreadable image", "Its header is damaged.")
+
+
+def is_dicom(head: bytes) -> bool:
+    """A file without the preamble starts with the prefix, or with an element of group 2 or 8."""
+    return b"DICM" in (head[128:132], head[:4]) or head[:2] in (b"\x02\x00", b"\x08\x00")
 
 
 def read_header(path: Path) -> Header | None:
@@ -87,6 +93,8 @@ def read_header(path: Path) -> Header | None:
 
 
 def parse_header(file: BinaryIO) -> Header:
+    import pydicom  # slow to import, and most data has no DICOM files
+
     file.seek(0)
     try:
         with warnings.catch_warnings(action="ignore"):  # they quote header values
@@ -98,7 +106,7 @@ def parse_header(file: BinaryIO) -> Header:
     return header._replace(pixels=hashlib.sha256(file.read(SAMPLED_BYTES)).hexdigest()[:16] if end > start else "")
 
 
-def header_of(dicom: Dataset) -> Header:
+def header_of(dicom: "Dataset") -> Header:
     numbers = [_text(dicom, keyword).zfill(12) for keyword in ("SeriesNumber", "InstanceNumber")]
     taken = iso_date(_text(dicom, "StudyDate"))
     born = iso_date(_text(dicom, "PatientBirthDate"))
@@ -139,26 +147,26 @@ def of_different_patients(headers: Iterable[Header | None]) -> bool:
     return not all(header.patient for header in known) and len(names - {frozenset()}) > 1
 
 
-def _text(dicom: Dataset, keyword: str) -> str:
+def _text(dicom: "Dataset", keyword: str) -> str:
     return str(dicom.get(keyword) or "").strip()
 
 
-def _meanings(dicom: Dataset, sequence: str) -> str:
+def _meanings(dicom: "Dataset", sequence: str) -> str:
     return " ".join(str(code.get("CodeMeaning") or "") for code in dicom.get(sequence) or ())
 
 
-def _is_derived(dicom: Dataset) -> bool:
+def _is_derived(dicom: "Dataset") -> bool:
     return "DERIVED" in _text(dicom, "ImageType").upper()
 
 
-def _withdrawn_by(dicom: Dataset) -> tuple[str, ...]:
+def _withdrawn_by(dicom: "Dataset") -> tuple[str, ...]:
     if not any(_text(title, "CodeValue") in REJECTIONS for title in dicom.get("ConceptNameCodeSequence") or ()):
         return ()
     listed = {str(element.value) for element in dicom.iterall() if element.keyword == "ReferencedSOPInstanceUID"}
     return tuple(sorted(listed))
 
 
-def _skipped(dicom: Dataset) -> tuple[str, str]:
+def _skipped(dicom: "Dataset") -> tuple[str, str]:
     """The reason to skip the file, and its detail. Both are empty for a chest radiograph."""
     modality = _text(dicom, "Modality").upper()
     image_type = _text(dicom, "ImageType").upper()
@@ -172,18 +180,18 @@ def _skipped(dicom: Dataset) -> tuple[str, str]:
     is_overlay = _is_derived(dicom) and _text(dicom, "PhotometricInterpretation").startswith(("RGB", "YBR", "PALETTE"))
     if "Rows" not in dicom or "SCREEN" in image_type or is_overlay:
         return "not a radiograph", modality
-    if is_raw or dicom.get("SOPClassUID") == DigitalXRayImageStorageForProcessing:
+    if is_raw or dicom.get("SOPClassUID") == FOR_PROCESSING_CLASS:
         return "raw image", "It is for processing, and has no tone curve."
     if _is_of_another_part(dicom):
         return OTHER_BODY_PART, _text(dicom, "BodyPartExamined").upper()
     if modality in CONVERTED:
         return OTHER_MODALITY, modality
-    if f"{_text(dicom, 'SOPClassUID')}.".startswith(f"{SecondaryCaptureImageStorage}."):  # or a subclass
+    if f"{_text(dicom, 'SOPClassUID')}.".startswith(f"{SECONDARY_CAPTURE_CLASS}."):  # or a subclass
         return SECONDARY_CAPTURE, modality
     return ("", "") if _text(dicom, "StudyInstanceUID") else (NO_ID, "It has no Study Instance UID.")
 
 
-def _is_of_another_part(dicom: Dataset) -> bool:
+def _is_of_another_part(dicom: "Dataset") -> bool:
     """Judge by BodyPartExamined or, if that names no part, by the first description that does."""
     part = _text(dicom, "BodyPartExamined").upper()
     if part and part not in ("PORT", "PORTABLE"):

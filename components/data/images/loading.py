@@ -7,6 +7,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, PLANAR_CONFIGURATION
 
+from glve_cedt.components.data.images.dicom_headers import is_dicom
 from glve_cedt.components.data.images.radiograph import MAX_PIXELS, Radiograph, check_size, luminance, stretched_image
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import read_limited
@@ -51,11 +52,6 @@ def load_radiograph(source: ImageSource, name: str | None = None) -> Radiograph:
 
 def load_image(source: ImageSource, name: str | None = None) -> Image.Image:
     return load_radiograph(source, name).image
-
-
-def is_dicom(head: bytes) -> bool:
-    """A file without the preamble starts with the prefix, or with an element of group 2 or 8."""
-    return b"DICM" in (head[128:132], head[:4]) or head[:2] in (b"\x02\x00", b"\x08\x00")
 
 
 def read_image_bytes(path: Path, name: str | None = None) -> bytes:

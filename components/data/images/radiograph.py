@@ -7,16 +7,13 @@ hot pixels, markers and padding lie far outside it. So the range comes from the 
 import math
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from glve_cedt.components.data.images.views import NO_USABLE_VIEW, is_other_view
+from glve_cedt.components.data.images.dicom_headers import Header
 from glve_cedt.infra.errors import InputError
-
-if TYPE_CHECKING:
-    from glve_cedt.components.data.images.dicom_headers import Header
 
 MAX_PIXELS = 64_000_000  # the largest detectors give about 20 million
 
@@ -27,7 +24,7 @@ class Radiograph:
     name: str  # what messages call it
     view: str = ""  # as its DICOM header states it
     warnings: tuple[str, ...] = ()
-    header: "Header | None" = field(default=None, repr=False)  # of a DICOM file
+    header: Header | None = field(default=None, repr=False)  # of a DICOM file
 
     @property
     def is_derived(self) -> bool:
@@ -36,9 +33,7 @@ class Radiograph:
     @property
     def skipped(self) -> str:
         """The header's reason to skip the image. It is empty for a frontal or lateral chest radiograph."""
-        if not self.header:
-            return ""
-        return self.header.skipped_if_named or (NO_USABLE_VIEW if is_other_view(self.header.view) else "")
+        return self.header.skipped_if_named if self.header else ""
 
 
 def check_size(width: int, height: int, name: str) -> None:

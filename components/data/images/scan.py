@@ -21,8 +21,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from glve_cedt.components.data.images import views as view_classifier
 from glve_cedt.components.data.images.loading import load_image, load_radiograph, read_image_bytes, to_square
+from glve_cedt.components.data.images.views import lateral_odds, thumbnail
 from glve_cedt.components.data.parallel import Glance, ResultCache, map_in_threads
 from glve_cedt.components.data.records import ImageRef
 from glve_cedt.infra.errors import InputError
@@ -242,15 +242,15 @@ def _facts(caches: Sequence[Pixels], least_side: int, path: str) -> ImageFacts:
     image, sha256 = radiograph.image, hashlib.sha256(data).hexdigest()
     for pixels in () if radiograph.skipped or max(image.size) < least_side else caches:
         pixels.add(sha256, image)
-    thumbnail = view_classifier.thumbnail(image)
+    small = thumbnail(image)
     return ImageFacts(
         sha256=sha256,
         signature=signature(image),
         width=image.width,
         height=image.height,
-        brightness=round(float(thumbnail.mean()), 4),
-        contrast=round(float(thumbnail.std()), 4),
-        lateral=view_classifier.lateral_odds(thumbnail),
+        brightness=round(float(small.mean()), 4),
+        contrast=round(float(small.std()), 4),
+        lateral=lateral_odds(small),
         view=radiograph.view,
         is_derived=radiograph.is_derived,
         warning=" ".join(radiograph.warnings),

@@ -10,7 +10,7 @@ from fixtures import layouts
 from fixtures.exports import SURNAMES
 from fixtures.layouts import KINDS, cases, read_rows, write_table
 
-from glve_cedt.components.data.datasets.padchest import padchest_labels
+from glve_cedt.components.data.datasets.public_sets import padchest_labels
 from glve_cedt.components.data.ingest import ingest, ingest_source
 from glve_cedt.components.data.manifest import read_studies
 from glve_cedt.components.data.records import DataSource
