@@ -1,4 +1,4 @@
-"""Empty cells, ids, and a study's sex, age, projection and date, as tables and DICOM headers write them."""
+"""Empty cells, ids, and a study's sex, age and date, as tables and DICOM headers write them."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -75,14 +75,6 @@ def age_in_years(cell: str) -> float | None:
         return None
     years = float(found[1].replace(",", ".")) * YEARS_IN[found[2] or "y"]
     return round(years, 2) if years <= MAX_AGE else None
-
-
-@lru_cache(maxsize=4096)
-def projection_named(words: str) -> str:
-    plain = " ".join(re.findall("[a-z]+", words.lower()))
-    if named := re.search(r"\b(pa|postero ?anterior|ap|antero ?posterior)\b", plain):
-        return "PA" if named[0].startswith("p") else "AP"
-    return ""
 
 
 @lru_cache(maxsize=65_536)

@@ -221,8 +221,7 @@ class Changes:
     incoming: Profile | None  # only the added and changed studies, which show a drift that the whole would dilute
 
     def to_json(self) -> dict[str, Any]:
-        fields = {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
-        return {"format_version": FORMAT_VERSION, **fields}
+        return {"format_version": FORMAT_VERSION, **asdict(self)}
 
     def text(self) -> str:
         if not self.before:

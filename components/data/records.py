@@ -1,11 +1,10 @@
 """The records that steps pass around: a source as the user names it, a study with its labels, and a manifest."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
 
 from glve_cedt.infra.errors import InputError
 
@@ -116,8 +115,6 @@ class Exclusion:
     detail: str = ""
 
 
-Vote = TypeVar("Vote")
-
 PRESENT, ABSENT, UNCERTAIN = "present", "absent", "uncertain"
 STATES = (PRESENT, ABSENT, UNCERTAIN)
 UNMENTIONED = "unmentioned"  # a blank in CheXpert's or MIMIC's table, until the study's report has been labelled
@@ -155,22 +152,6 @@ def joined_labels(first: Labels, second: Labels) -> Labels:
     """Merge the labels of two parts of a report. Present wins over uncertain, and uncertain over absent."""
     weakest_first = sorted((*first, *second), key=lambda label: (ABSENT, UNCERTAIN, PRESENT).index(label[1]))
     return as_labels(dict(weakest_first))
-
-
-def commonest(votes: Iterable[Vote], otherwise: Vote) -> Vote:
-    """The commonest vote, or `otherwise` if there is a tie or no vote."""
-    ranked = Counter(votes).most_common(2)
-    is_tie = len(ranked) == 2 and ranked[0][1] == ranked[1][1]
-    return ranked[0][0] if ranked and not is_tie else otherwise
-
-
-def voted_labels(rows: Iterable[Labels]) -> Labels:
-    """Each finding's majority state over several rows or radiologists. A tie is uncertain. Empty cells don't vote."""
-    votes = defaultdict(list)
-    for labels in rows:
-        for name, state in labels:
-            votes[name].append(state)
-    return as_labels({name: commonest(states, UNCERTAIN) for name, states in votes.items()})
 
 
 def not_absent(labels: Labels) -> set[str]:

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -203,7 +204,7 @@ def _json_rows(path: Path, side_names: Sequence[str]) -> Iterator[ReportRow]:
 
 def _records(path: Path, report_names: Sequence[str]) -> Iterator[tuple[Any, str | None, str | None]]:
     """Each record, with the id and the split that the structure around it gives."""
-    for value in _json_values(path):
+    for value in json_values(path, read_text(path), partial(_without_repeated_keys, path)):
         if not isinstance(value, dict):
             yield from ((record, None, None) for record in (value if isinstance(value, list) else [value]))
         elif _field(value, ID_NAMES) is not MISSING or isinstance(_field(value, report_names), str):
@@ -222,14 +223,11 @@ def _is_records(value: Any) -> bool:
     return isinstance(value, list) and any(isinstance(item, dict) for item in value)
 
 
-def _json_values(path: Path) -> Iterator[Any]:
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        mapping = dict(pairs)
-        if len(mapping) < len(pairs):
-            _refuse_repeats(path, [key for key, _ in pairs], "keys")
-        return mapping
-
-    return json_values(path, read_text(path), unique)
+def _without_repeated_keys(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        _refuse_repeats(path, [key for key, _ in pairs], "keys")
+    return mapping
 
 
 def _field(record: Mapping[str, Any], names: Sequence[str], default: Any = MISSING) -> Any:

@@ -307,10 +307,8 @@ FORMULA = re.compile(r"'*[=+\-@]")
 def write_reports(path: Path, reports: Mapping[str, str]) -> None:
     if path.suffix.lower() == ".json":
         write_json(path, [{"id": id, "report": report} for id, report in reports.items()])
-    elif path.suffix.lower() == ".csv":
-        write_csv(path, [("id", "report"), *reports.items()])
     else:
-        raise InputError(f"{path}: reports are written as .csv or .json. Change the name's ending.")
+        write_csv(path, [("id", "report"), *reports.items()])
 
 
 def reports_csv(reports: Mapping[str, str]) -> str:

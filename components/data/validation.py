@@ -197,19 +197,7 @@ HEADER = ("expectation", "bound", "observed", "outcome")
 DAMAGE = ("unreadable image", "unreadable report", "unknown label")
 MAX_DAMAGED_SHARE = 0.5
 NO_EMPTY_SPLIT = "no split is empty"
-OWN_COLUMNS = [
-    "id",
-    "patient",
-    "split",
-    "report",
-    "impression",
-    "indication",
-    "sex",
-    "age",
-    "projection",
-    "date",
-    "site",
-]
+OWN_COLUMNS = [*ABOUT_A_PATIENT, "split", "sex", "age", "projection", "site"]
 
 log = logging.getLogger(__name__)
 
@@ -234,11 +222,7 @@ class Validation:
             "dataset": self.manifest.dataset,
             "fingerprint": self.manifest.fingerprint,
             "success": self.success,
-            "checks": [
-                {name: value for name, value in vars(check).items() if name != "result"}
-                | {"examples": list(check.examples)}
-                for check in self.checks
-            ],
+            "checks": [{key: value for key, value in vars(check).items() if key != "result"} for check in self.checks],
         }
 
     @property

@@ -49,6 +49,12 @@ from glve_cedt.infra.storage.workspace import Workspace, patient_key, pseudonym
 
 STUDY_KEYS = {"id": ID_HEADERS, "patient": PATIENT_HEADERS, **IMAGE_COLUMNS}
 REQUIRED = ("id", "patient")
+REPORT_KEYS = {"accession": (*ACCESSION_HEADERS, "id", "study id"), "patient": PATIENT_HEADERS}
+SAME_IN_A_REPORT = ("report", "impression", "split")
+
+Cells = dict[str, dict[str, str]]  # by column and study
+
+log = logging.getLogger(__name__)
 
 
 def read_table_of_studies(given: DataSource, workspace: Workspace) -> ParsedSource:
@@ -130,12 +136,6 @@ def _locate(name: str, folder: str, workspace: Workspace) -> str:
     return os.path.realpath(place) if "\0" not in place and os.path.isfile(place) else ""  # noqa: PTH113
 
 
-REPORT_KEYS = {"accession": (*ACCESSION_HEADERS, "id", "study id"), "patient": PATIENT_HEADERS}
-SAME_IN_A_REPORT = ("report", "impression", "split")
-
-log = logging.getLogger(__name__)
-
-
 def read_dicom_folder(given: DataSource, workspace: Workspace) -> ParsedSource:
     """A folder of DICOM files, as a PACS exports it, joined to a table of reports by accession number."""
     source = open_source(given.address, workspace)
@@ -187,13 +187,6 @@ def read_dicom_folder(given: DataSource, workspace: Workspace) -> ParsedSource:
         study = _with_attributes(study, by_study[id][0].header)
         parsed.add_image_rows(ImageRow(study, header.order, header.view, link) for link, header, _ in by_study[id])
     return parsed
-
-
-def _studies_by_accession(source: Source) -> dict[str, set[str]]:
-    studies = defaultdict(set)
-    for header in filter(None, map_in_processes(read_header, source.files, "Reading headers")):
-        studies[id_key(header.accession)].add(header.study)
-    return dict(studies)
 
 
 def _report_table(given: DataSource, source: Source, workspace: Workspace) -> Path:
@@ -274,9 +267,6 @@ def _link(path: str, key: bytes, workspace: Workspace) -> str:
     return str(link)
 
 
-Cells = dict[str, dict[str, str]]  # by column and study
-
-
 def other_columns(table: str, workspace: Workspace) -> list[str]:
     """A table's headers, except any that identify a study or a patient, since the groups' names are logged."""
     identifying = {"patient": PATIENT_HEADERS, **IDENTITY}
@@ -297,7 +287,11 @@ def read_columns(
         return _cells(_table_and_folder(given, workspace)[0], own_columns(given, STUDY_KEYS)["id"], names)
     files = open_source(given.address, workspace)
     columns = _cells(_report_table(given, files, workspace), own_columns(given, REPORT_KEYS)["accession"], names)
-    by_accession = _studies_by_accession(files) if columns else {}
+    if not columns:
+        return {}
+    by_accession = defaultdict(set)
+    for header in filter(None, map_in_processes(read_header, files.files, "Reading headers")):
+        by_accession[id_key(header.accession)].add(header.study)
     return {
         name: {id: cell for number, cell in cells.items() for id in by_accession.get(id_key(number), ())}
         for name, cells in columns.items()

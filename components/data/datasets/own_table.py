@@ -9,11 +9,11 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from glve_cedt.components.data.cells import age_in_years, id_key, is_empty, iso_dates, projection_named, sex_named
+from glve_cedt.components.data.cells import age_in_years, id_key, is_empty, iso_dates, sex_named
 from glve_cedt.components.data.datasets.deidentification import Identity
 from glve_cedt.components.data.datasets.parsed import ImageFile
 from glve_cedt.components.data.images.loading import SUFFIXES
-from glve_cedt.components.data.images.views import is_other_view, preference, stated
+from glve_cedt.components.data.images.views import is_other_view, preference, projection_named, stated
 from glve_cedt.components.data.records import (
     ABSENT,
     NIH_LABELS,

@@ -7,11 +7,11 @@ import hashlib
 import math
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from glve_cedt.components.data.cells import is_empty
 from glve_cedt.components.data.datasets.deidentification import KnownPatients
@@ -20,15 +20,14 @@ from glve_cedt.components.data.parallel import Glance, ResultCache, map_in_proce
 from glve_cedt.components.data.records import (
     ABSENT,
     MAX_REPORT_CHARACTERS,
+    UNCERTAIN,
     UNMENTIONED,
     Exclusion,
     Labels,
     Study,
     as_labels,
-    commonest,
     joined_labels,
     not_absent,
-    voted_labels,
 )
 from glve_cedt.components.text.labeller.anatomy import is_left_open
 from glve_cedt.components.text.labeller.labels import states
@@ -38,6 +37,10 @@ from glve_cedt.components.text.tokeniser import tokenise
 from glve_cedt.infra.storage.workspace import Workspace
 
 ATTRIBUTES = {"sex": "", "age": None, "date": "", "site": "", "indication": ""}  # each with its value for unknown
+SAMPLE = 2000  # reports whose length is measured
+
+Show = Callable[[str], None]
+Vote = TypeVar("Vote")
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,11 +88,11 @@ class ParsedSource:
         values: dict[str, Any] = {}
         for name, unknown in ATTRIBUTES.items():
             votes = [getattr(row, name) for row in rows if getattr(row, name) != unknown]
-            values[name] = commonest(votes, unknown)
+            values[name] = _commonest(votes, unknown)
             disagrees = disagrees or len(set(votes)) > 1
         if disagrees:
             self.disagreements += 1
-        return replace(rows[0], labels=voted_labels(row.labels for row in rows), **values)
+        return replace(rows[0], labels=_voted_labels(row.labels for row in rows), **values)
 
     def add_image_rows(self, rows: Iterable[ImageRow], find: Callable[[str], str] = str) -> None:
         """Add an entry for each study, whatever the order of the rows. The preferred image's row gives its report.
@@ -115,9 +118,20 @@ class ParsedSource:
                     self.other_views += 1
 
 
-SAMPLE = 2000  # reports whose length is measured
+def _commonest(votes: Iterable[Vote], otherwise: Vote) -> Vote:
+    """The commonest vote, or `otherwise` if there is a tie or no vote."""
+    ranked = Counter(votes).most_common(2)
+    is_tie = len(ranked) == 2 and ranked[0][1] == ranked[1][1]
+    return ranked[0][0] if ranked and not is_tie else otherwise
 
-Show = Callable[[str], None]
+
+def _voted_labels(rows: Iterable[Labels]) -> Labels:
+    """Each finding's majority state over several rows or radiologists. A tie is uncertain. Empty cells don't vote."""
+    votes = defaultdict(list)
+    for labels in rows:
+        for name, state in labels:
+            votes[name].append(state)
+    return as_labels({name: _commonest(states, UNCERTAIN) for name, states in votes.items()})
 
 
 class RawReport(NamedTuple):

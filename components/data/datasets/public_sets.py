@@ -9,13 +9,13 @@ from functools import lru_cache
 from itertools import zip_longest
 from pathlib import Path
 
-from glve_cedt.components.data.cells import age_in_years, iso_date, patient_id, projection_named, sex_named
+from glve_cedt.components.data.cells import age_in_years, iso_date, patient_id, sex_named
 from glve_cedt.components.data.datasets.listing import Source, best_copy, image_stem, open_source
 from glve_cedt.components.data.datasets.own_table import NOT_A_LABEL, label_columns, state_named
 from glve_cedt.components.data.datasets.parsed import Entry, ImageFile, ImageRow, ParsedSource
 from glve_cedt.components.data.file_formats import json_text, read_json, read_text
 from glve_cedt.components.data.images.loading import SUFFIXES
-from glve_cedt.components.data.images.views import is_other_view, view_named
+from glve_cedt.components.data.images.views import is_other_view, projection_named, view_named
 from glve_cedt.components.data.parallel import map_in_processes
 from glve_cedt.components.data.records import (
     ABSENT,
@@ -151,11 +151,7 @@ PLUS_COLUMNS = {
     "impression": ("section_impression",),
     "split": (),
 }
-PLUS_OPTIONAL = {
-    "history": ("section_history",),
-    "clinical history": ("section_clinical_history",),
-    **CHEXPERT_ATTRIBUTES,
-}
+PLUS_HISTORY = {"history": ("section_history",), "clinical history": ("section_clinical_history",)}
 
 
 def read_chexpert(given: DataSource, workspace: Workspace) -> ParsedSource:
@@ -178,14 +174,12 @@ def read_chexpert(given: DataSource, workspace: Workspace) -> ParsedSource:
 
 
 def _chexpert_rows(table: Path, split: str) -> Iterator[ImageRow]:
-    for row in _read_published(
-        table, {"path": ("Path",), **_chexpert_columns(), **CHEXPERT_ATTRIBUTES}, CHEXPERT_ATTRIBUTES, CHEXPERT_HOME
-    ):
+    for row in _read_published(table, CHEXPERT_HOME, {"path": ("Path",), **_chexpert_columns()}, CHEXPERT_ATTRIBUTES):
         yield _chexpert_row(row, _chexpert_name(row["path"], table), split, _chexpert_labels(row, table))
 
 
 def _plus_rows(table: Path, labels: dict[str, Labels]) -> Iterator[ImageRow]:
-    for row in _read_published(table, PLUS_COLUMNS | PLUS_OPTIONAL, PLUS_OPTIONAL, CHEXPERT_HOME):
+    for row in _read_published(table, CHEXPERT_HOME, PLUS_COLUMNS, PLUS_HISTORY | CHEXPERT_ATTRIBUTES):
         split = split_named(row["split"], f"{table}, line {row.line}")
         name = _chexpert_name(row["path"], table)
         yield _chexpert_row(row, name, split, labels.get(name, ()))
@@ -235,7 +229,8 @@ MIMIC_REPORTS_HOME = "https://physionet.org/content/mimic-cxr/"
 MIMIC_TABLE = r"mimic-cxr-[\d.]+-"  # release 2.1.0 keeps 2.0.0 in the names
 MIMIC_REPORT_FILE = re.compile(r"s\d+\.txt", re.IGNORECASE)  # the digits are the study's id
 MIMIC_KEYS = {"image": ("dicom_id",), "id": ("study_id",), "patient": ("subject_id",)}
-MIMIC_METADATA = {"view": ("ViewPosition",), "view code": ("ViewCodeSequence_CodeMeaning",), "date": ("StudyDate",)}
+MIMIC_VIEWS = {"image": MIMIC_KEYS["image"], "view": ("ViewPosition",)}
+MIMIC_METADATA = {"view code": ("ViewCodeSequence_CodeMeaning",), "date": ("StudyDate",)}
 
 
 def read_mimic_cxr(given: DataSource, workspace: Workspace) -> ParsedSource:
@@ -265,7 +260,7 @@ def read_mimic_cxr(given: DataSource, workspace: Workspace) -> ParsedSource:
 
 
 def _mimic_split(table: Path) -> Iterator[tuple[str, Study]]:
-    for row in _read_published(table, MIMIC_KEYS | {"split": ()}, (), MIMIC_HOME):
+    for row in _read_published(table, MIMIC_HOME, MIMIC_KEYS | {"split": ()}, {}):
         yield row["image"], Study(row["id"], row["patient"], split_named(row["split"], f"{table}, line {row.line}"))
 
 
@@ -288,11 +283,7 @@ def _r2gen_annotation(path: Path) -> Iterator[tuple[str, Study]]:
 
 def _mimic_rows(source: Source, listed: Iterator[tuple[str, Study]]) -> Iterator[ImageRow]:
     table = source.named(MIMIC_TABLE + "metadata")
-    rows = (
-        _read_published(table, {"image": MIMIC_KEYS["image"], **MIMIC_METADATA}, ("view code", "date"), MIMIC_HOME)
-        if table
-        else ()
-    )
+    rows = _read_published(table, MIMIC_HOME, MIMIC_VIEWS, MIMIC_METADATA) if table else ()
     metadata = {row["image"].lower(): (_mimic_view(row), iso_date(row["date"])) for row in rows}
     del rows  # frees the large table
     labels = _mimic_labels(source)
@@ -309,16 +300,15 @@ def _mimic_labels(source: Source) -> dict[str, Labels]:
     table = source.named(MIMIC_TABLE + "chexpert") or source.named(MIMIC_TABLE + "negbio")
     if not table:
         return {}
-    rows = _read_published(table, {"id": MIMIC_KEYS["id"], **_chexpert_columns()}, _chexpert_columns(), MIMIC_HOME)
+    rows = _read_published(table, MIMIC_HOME, {"id": MIMIC_KEYS["id"]}, _chexpert_columns())
     columns = rows.used.keys() - {"id"}
     return {row["id"]: _chexpert_labels(row, table, columns) for row in rows}
 
 
 def _add_mimic_reports(parsed: ParsedSource, files: dict[str, Path]) -> None:
     entries, parsed.entries = parsed.entries, []
-    reports = map_in_processes(
-        _mimic_report, [str(files.get(entry.study.id, "")) for entry in entries], "Opening reports"
-    )
+    paths = [str(files.get(entry.study.id, "")) for entry in entries]
+    reports = map_in_processes(_mimic_report, paths, "Opening reports")
     for entry, report in zip(entries, reports, strict=True):
         if isinstance(report, InputError):
             parsed.exclude(entry.study.id, "unreadable report", str(report))
@@ -338,9 +328,7 @@ def _mimic_report(path: str) -> str | InputError:
 REX_HOME = "https://huggingface.co/datasets/rajpurkarlab/ReXGradient-160K"
 REX_SPLITS = {"train": "train", "valid": "val", "test": "test"}
 REX_TABLE = "{}_metadata_view_position"
-REX_UNPACKING = (
-    f"Fetch deid_png.part00 to 09 from {REX_HOME}, and unpack them there: cat deid_png.part* | tar --zstd -x"
-)
+REX_UNPACKING = "cat deid_png.part* | tar --zstd -x"
 
 
 def read_rexgradient(given: DataSource, workspace: Workspace) -> ParsedSource:
@@ -353,7 +341,9 @@ def read_rexgradient(given: DataSource, workspace: Workspace) -> ParsedSource:
     if lacking:
         files = ", ".join(f"metadata/{REX_TABLE.format(name)}.json" for name in lacking)
         raise InputError(f"{source.name} lacks {files}, with the reports and image paths. Fetch from {REX_HOME}.")
-    find = source.image_finder(3, REX_UNPACKING)
+    find = source.image_finder(
+        3, f"Fetch deid_png.part00 to 09 from {REX_HOME}, and unpack them there: {REX_UNPACKING}"
+    )
     parsed = ParsedSource(published_split=True, synthetic=source.synthetic, whole_reports=True)
     parsed.add_image_rows((row for split, table in tables.items() if table for row in _rex_rows(table, split)), find)
     return parsed
@@ -477,7 +467,7 @@ def read_padchest(given: DataSource, workspace: Workspace) -> ParsedSource:
     )
     find = source.image_finder(1, f"Fetch any of the numbered zip files from {PADCHEST_HOME}.")
     parsed = ParsedSource(synthetic=source.synthetic)
-    rows = _read_published(table, PADCHEST_COLUMNS | PADCHEST_ATTRIBUTES, PADCHEST_ATTRIBUTES, PADCHEST_HOME)
+    rows = _read_published(table, PADCHEST_HOME, PADCHEST_COLUMNS, PADCHEST_ATTRIBUTES)
     parsed.add_image_rows(map(_padchest_row, rows), find)
     for entry in parsed.entries:
         if not entry.study.labels:
@@ -523,12 +513,12 @@ def padchest_labels(cell: str) -> Labels:
     return as_labels(dict.fromkeys(MEANINGS.keys() - left_open, ABSENT) | dict.fromkeys(present, PRESENT))
 
 
-def _read_published(path: Path, columns: Columns, optional: Collection[str], home: str) -> Table:
-    """A public data set's table. A missing column is mended by fetching it again from `home`, not by editing it."""
+def _read_published(path: Path, home: str, required: Columns, optional: Columns) -> Table:
+    """A missing column is mended by fetching the table again from `home`, not by editing it."""
     try:
-        return read_table(path, columns, optional)
+        return read_table(path, {**required, **optional}, optional)
     except MissingColumn as error:
-        title = (columns[error.name] or [error.name])[0]
+        title = (required[error.name] or [error.name])[0]
         raise InputError(f"{path} has no column {title}. Fetch the table again from {home}.") from None
 
 

@@ -12,13 +12,14 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-from glve_cedt.components.data.cells import age_in_years, id_key, iso_date, projection_named, sex_named
+from glve_cedt.components.data.cells import age_in_years, id_key, iso_date, sex_named
 from glve_cedt.components.data.images.views import (
     NO_USABLE_VIEW,
     is_other_view,
     names_chest,
     names_other_part,
     preference,
+    projection_named,
     view_named,
 )
 from glve_cedt.infra.errors import InputError

@@ -15,7 +15,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 from safetensors.numpy import load_file
 
-from glve_cedt.components.data.cells import projection_named
 from glve_cedt.components.data.records import VIEWS
 from glve_cedt.infra.errors import InputError
 
@@ -73,6 +72,13 @@ def view_named(words: str) -> str:
     """The view that a header or a cell names, such as `PA` or `left lateral`. It is empty if none or both are."""
     named = [view for view, spellings in SPELLINGS.items() if spellings.search(_plain(words))]
     return named[0] if len(named) == 1 else ""
+
+
+@lru_cache(maxsize=4096)
+def projection_named(words: str) -> str:
+    if named := re.search(r"\b(pa|postero ?anterior|ap|antero ?posterior)\b", _plain(words)):
+        return "PA" if named[0].startswith("p") else "AP"
+    return ""
 
 
 @lru_cache(maxsize=1024)

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from glve_cedt.components.data.datasets import listing as archives
+from glve_cedt.components.data.datasets import listing
 from glve_cedt.components.data.datasets.listing import open_source
 from glve_cedt.infra.errors import InputError
 
@@ -28,7 +28,7 @@ def pack(path, members):
 def test_no_member_is_written_outside_its_folder(tmp_path, workspace, name):
     for member in ("../../../../escaped", "..\\escaped", str(tmp_path / "escaped")):
         with pytest.raises(InputError, match="points outside"):
-            archives.unpack(pack(tmp_path / name, {member: b"x"}), workspace)
+            listing.unpack(pack(tmp_path / name, {member: b"x"}), workspace)
     assert not list(tmp_path.rglob("escaped"))
 
 
@@ -38,17 +38,17 @@ def test_links_are_not_unpacked(tmp_path, workspace):
         link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path)
         archive.addfile(link)
         archive.addfile(tarfile.TarInfo("door/file"))
-    assert (archives.unpack(tmp_path / "a.tar", workspace) / "door" / "file").exists()
+    assert (listing.unpack(tmp_path / "a.tar", workspace) / "door" / "file").exists()
     assert not (tmp_path / "file").exists()
 
 
 @pytest.mark.parametrize("name", ["a.zip", "a.tgz"])
 def test_a_bomb_is_refused_and_leaves_nothing(tmp_path, workspace, monkeypatch, name):
-    monkeypatch.setattr(archives, "ALWAYS_ALLOWED_BYTES", 2**20)
+    monkeypatch.setattr(listing, "ALWAYS_ALLOWED_BYTES", 2**20)
     bomb = pack(tmp_path / name, {"zeros": bytes(2**21)})
     for archive in (bomb, pack(tmp_path / "outer.zip", {name: bomb.read_bytes()})):
         with pytest.raises(InputError, match="more than the limit"):
-            archives.unpack(archive, workspace)
+            listing.unpack(archive, workspace)
     assert not list(workspace.cache.rglob("zeros"))
 
 
