@@ -18,7 +18,7 @@ from glve_cedt.infra.storage.workspace import Workspace
 
 KILLED_INGESTION = """
 import os, signal, sys
-from glve_cedt.components.data.ingestion.ingest import ingest
+from glve_cedt.components.data.ingest import ingest
 from glve_cedt.infra.storage.workspace import Workspace
 source, fatal_event, fatal_path = sys.argv[1:]
 def die(event, arguments):
