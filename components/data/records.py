@@ -1,11 +1,10 @@
 """The records that steps pass around: a source as the user names it, a study with its labels, and a manifest."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
 
 from glve_cedt.infra.errors import InputError
 
@@ -116,8 +115,6 @@ class Exclusion:
     detail: str = ""
 
 
-Vote = TypeVar("Vote")
-
 PRESENT, ABSENT, UNCERTAIN = "present", "absent", "uncertain"
 STATES = (PRESENT, ABSENT, UNCERTAIN)
 UNMENTIONED = "unmentioned"  # a blank in CheXpert's or MIMIC's table, until the study's report has been labelled
@@ -157,22 +154,6 @@ def joined_labels(first: Labels, second: Labels) -> Labels:
     return as_labels(dict(weakest_first))
 
 
-def commonest(votes: Iterable[Vote], otherwise: Vote) -> Vote:
-    """The commonest vote, or `otherwise` if there is a tie or no vote."""
-    ranked = Counter(votes).most_common(2)
-    is_tie = len(ranked) == 2 and ranked[0][1] == ranked[1][1]
-    return ranked[0][0] if ranked and not is_tie else otherwise
-
-
-def voted_labels(rows: Iterable[Labels]) -> Labels:
-    """Each finding's majority state over several rows or radiologists. A tie is uncertain. Empty cells don't vote."""
-    votes = defaultdict(list)
-    for labels in rows:
-        for name, state in labels:
-            votes[name].append(state)
-    return as_labels({name: commonest(states, UNCERTAIN) for name, states in votes.items()})
-
-
 def not_absent(labels: Labels) -> set[str]:
     """The findings that are present or uncertain."""
     return {name for name, state in labels if state != ABSENT}
@@ -184,7 +165,7 @@ def nih_labels(labels: Labels) -> list[int]:
     return [int(states.get(name) == PRESENT) for name in NIH_LABELS.values()]
 
 
-# Each kind is parsed by the function `read` in the module of that name in `datasets`.
+# Each kind has its function in `ingest.READERS`.
 KINDS = ("iu-xray", "chestxray14", "studies", "mimic-cxr", "chexpert", "rexgradient", "padchest", "dicom")
 WITHOUT_REPORTS = ("chestxray14", "padchest")
 WITH_EVERY_SPLIT = ("iu-xray", "chestxray14", "studies")
@@ -226,3 +207,8 @@ def table_or_kind(named: str) -> DataSource:
 def sources_of(dataset: str, sources: Iterable[DataSource]) -> list[DataSource]:
     """The sources whose kind is named in a manifest's `dataset`."""
     return [source for source in sources if source.kind in dataset.split("+")]
+
+
+def reasons(excluded: Sequence[Exclusion]) -> str:
+    counts = Counter(item.reason for item in excluded)
+    return ", ".join(f"{count} for {reason}" for reason, count in counts.most_common())
