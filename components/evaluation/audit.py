@@ -30,7 +30,12 @@ from glve_cedt.components.reader.logits import auroc
 from glve_cedt.components.text.labeller.lexicon import Lexicon
 from glve_cedt.infra.settings import EvaluateSettings
 
-FOLDS = 5
+IN_SUBGROUPS = ("bleu", "rouge", "clinical")
+WITHOUT_REFERENCES = ("clinical", "diversity")  # for these, a study's labels can stand in for its report
+MIN_IN_A_BIN = 5
+FOLDS = 5  # of the blind baseline's regression
+
+Points = list[tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -38,10 +43,6 @@ class Blind:
     scores: np.ndarray  # of each study, and NaN where it doesn't count
     auroc: Estimate
     lead: Interval  # the reader's AUROC minus this one
-
-    @property
-    def is_beaten(self) -> bool:
-        return self.lead.low > 0
 
 
 def attributes(studies: Sequence[Study]) -> dict[str, np.ndarray]:
@@ -94,13 +95,6 @@ def _regression(known: dict[str, np.ndarray], truth: np.ndarray, patients: np.nd
     return scores
 
 
-IN_SUBGROUPS = ("bleu", "rouge", "clinical")
-WITHOUT_REFERENCES = ("clinical", "diversity")  # for these, a study's labels can stand in for its report
-MIN_IN_A_BIN = 5
-
-Points = list[tuple[float, float]]
-
-
 class Curves(NamedTuple):
     roc: Points  # 1 − specificity, and sensitivity
     blind_roc: Points
@@ -147,7 +141,7 @@ class Auditor:
         """The studies are of one split. `groups` has, by attribute and value, the mask of its studies."""
         scorer = FindingScorer.of(studies, predictions, self.lexicon, self.settings.resamples)
         reports = reports_by_id(predictions)
-        with_references = [study for study in studies if study.report]
+        with_reports = sum(bool(study.report) for study in studies)
 
         def slice_of(rows: np.ndarray) -> Slice:
             findings = scorer.by_finding(rows)
@@ -161,7 +155,8 @@ class Auditor:
         known = attributes(studies)
         blind = blind_baselines(scorer, known)
         values |= report_shares(predictions)
-        evaluation = self._evaluate(studies, reports)
+        method = self._method(self.settings.metrics if with_reports else WITHOUT_REFERENCES)
+        evaluation = evaluate(reports, [*self.context, *studies], studies[0].split, method)
         evaluation = replace(
             evaluation, metrics=values | evaluation.metrics, intervals=intervals | evaluation.intervals
         )
@@ -169,7 +164,7 @@ class Auditor:
         return Audit(
             **vars(evaluation),
             patients=len(scorer.estimator.counts),
-            with_reports=len(with_references),
+            with_reports=with_reports,
             findings={name: scores.to_json() | _against(blind.get(name)) for name, scores in findings.items()},
             blind_attributes=list(known),
             slices={name: {value: slice_of(rows) for value, rows in masks.items()} for name, masks in groups.items()},
@@ -179,11 +174,6 @@ class Auditor:
             tally=Tally.of(scorer),
             curves=_curves(scorer.table, findings, blind),
         )
-
-    def _evaluate(self, studies: Sequence[Study], reports: Mapping[str, str]) -> Evaluation:
-        predictions = {study.id: reports[study.id] for study in studies}
-        method = self._method(self.settings.metrics if any(study.report for study in studies) else WITHOUT_REFERENCES)
-        return evaluate(predictions, [*self.context, *studies], studies[0].split, method)
 
     def _method(self, metrics: Sequence[str]) -> Method:
         return replace(Method.of(self.settings, self.lexicon), metrics=metrics)
@@ -211,7 +201,7 @@ def _against(blind: Blind | None) -> dict[str, Any]:
     names = ("blind_auroc", "lead_over_blind_low", "lead_over_blind_high", "beats_blind")
     if not blind:
         return dict.fromkeys(names)
-    return dict(zip(names, (blind.auroc.value, blind.lead.low, blind.lead.high, blind.is_beaten), strict=True))
+    return dict(zip(names, (blind.auroc.value, blind.lead.low, blind.lead.high, blind.lead.low > 0), strict=True))
 
 
 def _curves(table: FindingTable, findings: Findings, blind: Mapping[str, Blind]) -> dict[str, Curves]:

@@ -4,15 +4,20 @@ An array of `draws` holds the observed score, then the resamples'. All scores of
 also those of a subset, so that any two can be compared.
 """
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy.sparse import csr_array
 
 SEED = 0
 DIGITS = 12  # to which differences are rounded, so that floating-point error never makes a system beat its equal
+QUANTILES = (0.975, 0.95)  # of the interval, and of the one-sided bound
+CALIBRATION_BINS = 10
+MIN_RESAMPLED = 5  # patients. Resampling fewer would give a narrow interval that means nothing.
+MIN_PATIENTS = 10  # that an estimate must rest on before it is compared with another
+
+Draws = Mapping[str, np.ndarray]  # one training's, by score
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,17 @@ class Interval:
     def of(cls, draws: np.ndarray) -> "Interval":
         low, high = np.percentile(draws[1:], [2.5, 97.5]).tolist()
         return cls(low, high)
+
+    @classmethod
+    def of_share(cls, draws: np.ndarray, size: float) -> "Interval":
+        """It is at least as wide as Wilson's interval: resampling alone would call 0 of 10 a certain 0."""
+        return cls.covering(draws, _wilson_interval(round(draws[0] * size), round(size)))
+
+    @classmethod
+    def covering(cls, draws: np.ndarray, others: Sequence[float] = ()) -> "Interval":
+        """For a score from 0 to 1. It covers the observed score and `others` too. A draw may be NaN."""
+        bounds = [draws[0], *np.nanpercentile(draws, [2.5, 97.5]), *others]
+        return cls(*np.clip([min(bounds), max(bounds)], 0, 1).tolist())
 
 
 @dataclass(frozen=True)
@@ -74,11 +90,6 @@ def resampled_totals(statistics: np.ndarray, patients: np.ndarray, resamples: in
     return np.array([counts[patients] @ statistics for counts in resampled_counts(patients.max() + 1, resamples)])
 
 
-QUANTILES = (0.975, 0.95)  # of the interval, and of the one-sided bound
-
-Draws = Mapping[str, np.ndarray]  # one training's, by score
-
-
 def over_seeds(a: np.ndarray, b: np.ndarray) -> Difference:
     """From [seed, 1 + resamples] scores. Without any second seed, the interval is a paired bootstrap's.
 
@@ -112,11 +123,6 @@ def differences(a: Sequence[Draws], b: Sequence[Draws]) -> dict[str, Difference]
     return {name: over_seeds(of_a[name], of_b[name]) for name in of_a if name in of_b}
 
 
-CALIBRATION_BINS = 10
-MIN_RESAMPLED = 5  # patients. Resampling fewer would give a narrow interval that means nothing.
-MIN_PATIENTS = 10  # that an estimate must rest on before it is compared with another
-
-
 @dataclass(frozen=True)
 class Estimate:
     draws: np.ndarray  # the observed score, then each resample's, which is NaN where it has none
@@ -139,13 +145,9 @@ class Estimate:
 
     @property
     def interval(self) -> Interval:
-        """For a share it is at least as wide as Wilson's interval: resampling alone would call 0 of 10 a certain 0."""
-        bounds = [self.value, *np.nanpercentile(self.draws, [2.5, 97.5])]
         if self.is_share:
-            bounds += _wilson_interval(round(self.value * self.size), round(self.size))
-        elif self.patients < MIN_RESAMPLED:
-            bounds += [0, 1]
-        return Interval(*np.clip([min(bounds), max(bounds)], 0, 1).tolist())
+            return Interval.of_share(self.draws, self.size)
+        return Interval.covering(self.draws, (0, 1) if self.patients < MIN_RESAMPLED else ())
 
     @classmethod
     def mean(cls, estimates: Sequence["Estimate"]) -> "Estimate":
@@ -161,13 +163,16 @@ class Estimator:
         self.patients = patients
         self.counts = np.stack(list(resampled_counts(patients.max() + 1, resamples)), axis=1, dtype=np.float32)
 
-    def share(self, part: np.ndarray, whole: np.ndarray) -> Estimate | None:
-        """Both are counts, or masks."""
+    def share(
+        self, part: np.ndarray, whole: np.ndarray, formula: Callable[[np.ndarray, np.ndarray], np.ndarray] = np.divide
+    ) -> Estimate | None:
+        """Both are counts, or masks. `formula` gives the score from their totals."""
         rows = whole > 0
         if not rows.any():
             return None
         by_patient = np.array([np.bincount(self.patients, part * rows), np.bincount(self.patients, whole)], np.float32)
-        draws = _ratio(*(by_patient @ self.counts).astype(float))
+        parts, wholes = (by_patient @ self.counts).astype(float)
+        draws = formula(parts, np.where(wholes > 0, wholes, np.nan))
         return Estimate(draws, float(whole.sum()), self._patients(rows), is_share=True)
 
     def ranking(
@@ -206,6 +211,8 @@ class Estimator:
         self, rows: np.ndarray, bins: np.ndarray, values: np.ndarray | None = None, bin_count: int = 0
     ) -> np.ndarray:
         """[bins, 1 + resamples]: the sums of the `rows`' values, or their number."""
+        from scipy.sparse import csr_array  # slow to import, and `glve predict` never needs it
+
         summed = (rows if values is None else values)[rows].astype(np.float32)
         shape = (bin_count or bins.max() + 1, len(self.counts))
         return (csr_array((summed, (bins[rows], self.patients[rows])), shape) @ self.counts).astype(float)

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import BertConfig, BertModel, BertTokenizer
 
 from glve_cedt.components.data.manifest import read_excluded, read_studies, write_manifest
 from glve_cedt.components.data.parallel import in_batches
@@ -30,11 +29,15 @@ CLASSES = (4,) * 13 + (2,)
 HEAD_WIDTH = 64  # of BERT's attention, at every size
 BATCH = 16
 
+STATES = (ABSENT, PRESENT, ABSENT, UNCERTAIN)  # by CheXbert's code. The first is for a finding that isn't mentioned.
+
 
 class Chexbert(nn.Module):
     """The sizes of its layers are taken from the shapes of the weights."""
 
     def __init__(self, weights: Mapping[str, Tensor]) -> None:
+        from transformers import BertConfig, BertModel
+
         super().__init__()
         words, width = weights["bert.embeddings.word_embeddings.weight"].shape
         inner = [len(weights[name]) for name in weights if name.endswith("intermediate.dense.weight")]
@@ -58,6 +61,8 @@ class Chexbert(nn.Module):
 
 class Labeller:
     def __init__(self, checkpoint: Path) -> None:
+        from transformers import BertTokenizer  # slow to import, and most runs never need it
+
         self.device = choose_device()
         self.known: dict[str, list[int]] = {}  # the codes of each report that has been labelled
         try:
@@ -97,8 +102,6 @@ def labeller(checkpoint: str) -> Labeller:
 def _labeller(path: Path, modified: int) -> Labeller:
     return Labeller(path)
 
-
-STATES = (ABSENT, PRESENT, ABSENT, UNCERTAIN)  # by CheXbert's code. The first is for a finding that isn't mentioned.
 
 LabelTexts = Callable[[Sequence[str]], list[dict[str, str]]]
 

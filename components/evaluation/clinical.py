@@ -3,36 +3,47 @@
 The Open-i curators' MeSH codes are a second truth, to measure the labeller by. No training step may see them.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import product
+from itertools import compress, product
 from typing import NamedTuple
 
 import numpy as np
 
+from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.truth import NO_FINDING
-from glve_cedt.components.evaluation.string_metrics import ReportText
 from glve_cedt.components.text.labeller.anatomy import ruled_out
-from glve_cedt.components.text.labeller.labels import (
-    FINDINGS,  # in the order of CheXbert's heads
-    facts,
-    states,
-)
-from glve_cedt.components.text.labeller.lexicon import Lexicon, load_lexicon, tokens
+from glve_cedt.components.text.labeller.labels import FINDINGS, facts, states
+from glve_cedt.components.text.labeller.lexicon import Lexicon, tokens
 from glve_cedt.components.text.labeller.scope import State
+from glve_cedt.components.text.overlap import ReportText, f1_score
 
+# What a fact weighs in term F1.
 NORMAL_WEIGHT = 1
 DETAIL_WEIGHT = 2  # a size or a side
 DISEASE_WEIGHT = 4
 
+FALSE_DENIAL_RATE = "false_denial_rate"
+MACRO_MIN_SUPPORT = 10
+
+# CheXbert's heads are in the order of FINDINGS.
+FIVE = ("cardiomegaly", "edema", "consolidation", "atelectasis", "pleural_effusion")
+COLUMNS = {14: list(range(len(FINDINGS))), 5: list(map(FINDINGS.index, FIVE))}
+POSITIVE, UNCERTAIN = 1, 3  # the other codes are 0 for not mentioned, and 2 for negative
+RULES = {"positive": (POSITIVE, UNCERTAIN), "negative": (POSITIVE,)}  # by what an uncertain label counts as
+CHEXBERT_SCORES = {
+    (size, average, rule): f"chexbert_{size}_{average}_f1_uncertain_{rule}"
+    for rule, size, average in product(RULES, COLUMNS, ("micro", "macro"))
+}
+
 
 class Terms:
-    """A report's facts with their weights, worked out once however often it is compared."""
+    """A report's facts with their weights, for term F1. They are worked out once however often it is compared."""
 
     def __init__(self, text: str, lexicon: Lexicon | None = None) -> None:
         self.text = text
-        self.weights = _weighted_facts(text, lexicon or load_lexicon())
+        self.weights = _weighted_facts(text, lexicon)
         self.total = sum(self.weights.values())
 
     def f1(self, other: "Terms") -> float:
@@ -41,10 +52,10 @@ class Terms:
             words = _words(self.text)
             return 1.0 if words and words == _words(other.text) else 0.0
         shared = sum(weight for fact, weight in self.weights.items() if fact in other.weights)
-        return 2 * shared / (self.total + other.total)
+        return float(f1_score(shared, self.total + other.total))
 
 
-def _weighted_facts(text: str, lexicon: Lexicon) -> dict[tuple[str, str], int]:
+def _weighted_facts(text: str, lexicon: Lexicon | None) -> dict[tuple[str, str], int]:
     weights = {}
     for fact in facts(text, lexicon):
         if fact.state == State.ABSENT:
@@ -59,12 +70,6 @@ def _words(text: str) -> list[str]:
     return [token.word for token in tokens(text) if token.word.isalnum()]
 
 
-FALSE_DENIAL_RATE = "false_denial_rate"
-MACRO_MIN_SUPPORT = 10
-
-Truth = Mapping[str, bool]  # of one study: whether it has each finding that is known
-
-
 @dataclass(frozen=True)
 class FindingScore:
     support: int  # studies that have the finding, by their reference or their codes
@@ -77,19 +82,11 @@ class FindingScore:
 class FindingF1:
     """The findings that predictions state, against each study's true findings. Unknown findings don't count."""
 
-    def __init__(
-        self,
-        prefix: str,
-        findings: Sequence[str],
-        truths: Sequence[Truth],
-        stated: Callable[[ReportText], Collection[str]],
-    ) -> None:
-        self.prefix = prefix
-        self.findings = findings
-        self.stated = stated
-        self.known = self._table(truths)
-        self.truth = self._table(list(map(_present, truths)))
-        self.in_micro = np.array([finding != NO_FINDING for finding in findings])
+    def __init__(self, prefix: str, truth: np.ndarray, stated: Callable[[ReportText], Collection[str]]) -> None:
+        """`truth` is [study, finding] in the order of FINDINGS, with NaN where it is unknown."""
+        self.prefix, self.stated = prefix, stated
+        self.known, self.truth = ~np.isnan(truth), truth == 1
+        self.in_micro = np.array(FINDINGS) != NO_FINDING
         # Chosen once on all the studies, so that every resample and baseline averages the same findings.
         self.in_macro = self.in_micro & (self.truth.sum(axis=0) >= MACRO_MIN_SUPPORT)
 
@@ -101,57 +98,33 @@ class FindingF1:
 
     def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
         """[study, 3 × finding]: whether it is true, whether it is predicted, and whether it is both."""
-        predicted = self._table([self.stated(text) for text in predictions]) & self.known
+        stated = [[finding in findings for finding in FINDINGS] for findings in map(self.stated, predictions)]
+        predicted = np.array(stated) & self.known
         return np.hstack([self.truth, predicted, self.truth & predicted])
 
     def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
         support, predicted, matched = np.split(totals, 3, axis=1)
-        macro = _f1(support, predicted, matched)[:, self.in_macro].sum(axis=1) / max(self.in_macro.sum(), 1)
-        micro = _f1(*(counts[:, self.in_micro].sum(axis=1) for counts in (support, predicted, matched)))
+        macro = f1_score(matched, support + predicted)[:, self.in_macro].sum(axis=1) / max(self.in_macro.sum(), 1)
+        support, predicted, matched = (counts[:, self.in_micro].sum(axis=1) for counts in (support, predicted, matched))
+        micro = f1_score(matched, support + predicted)
         scores = {f"{self.prefix}_macro_f1": macro, f"{self.prefix}_micro_f1": micro}
         return {name: values for name, values in scores.items() if name not in self.unavailable}
 
     def per_finding(self, predictions: Sequence[ReportText]) -> dict[str, FindingScore]:
         counts = self.statistics(predictions).sum(axis=0).reshape(3, -1)
         scores = {}
-        for column, finding in enumerate(self.findings):
+        for column, finding in enumerate(FINDINGS):
             support, predicted, matched = counts[:, column].tolist()
-            f1 = float(_f1(support, predicted, matched)) if support else None
+            f1 = float(f1_score(matched, support + predicted)) if support else None
             scores[finding] = FindingScore(support, predicted, matched, f1, bool(self.in_macro[column]))
         return scores
-
-    def _table(self, studies: Sequence[Collection[str]]) -> np.ndarray:
-        return np.array([[finding in present for finding in self.findings] for present in studies])
-
-
-def _present(truth: Truth) -> set[str]:
-    return {finding for finding, has in truth.items() if has}
-
-
-def _f1(support: np.ndarray, predicted: np.ndarray, matched: np.ndarray) -> np.ndarray:
-    return 2 * matched / np.maximum(support + predicted, 1e-9)
-
-
-class TermF1:
-    def __init__(self, references: Sequence[ReportText], lexicon: Lexicon | None) -> None:
-        self.references = references
-        self.terms = cache(lambda text: Terms(text.raw, lexicon))
-
-    def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
-        pairs = zip(predictions, self.references, strict=True)
-        return np.array(
-            [[self.terms(text).f1(self.terms(reference)) if text.words else 0, 1] for text, reference in pairs]
-        )
-
-    def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
-        return {"term_f1": totals[:, 0] / totals[:, 1]}
 
 
 class FalseDenials:
     """The share of the references' findings that the reports deny, by name or by a blanket "the lungs are clear"."""
 
-    def __init__(self, truths: Sequence[Truth], lexicon: Lexicon | None) -> None:
-        self.truths = [_present(truth) - {NO_FINDING} for truth in truths]
+    def __init__(self, truth: np.ndarray, lexicon: Lexicon | None) -> None:
+        self.truths = [set(compress(FINDINGS, row)) - {NO_FINDING} for row in (truth == 1).tolist()]
         self.denied = cache(lambda text: denied_by(text.raw, lexicon))
 
     def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
@@ -170,7 +143,7 @@ def denied_by(report: str, lexicon: Lexicon | None) -> set[str]:
 
 
 class Code(NamedTuple):
-    """A heading. Where qualifiers are named, a code needs one of `needs` and none of `unless`."""
+    """A MeSH heading. Where qualifiers are named, a code needs one of `needs` and none of `unless`."""
 
     heading: str
     needs: tuple[str, ...] = ()
@@ -179,7 +152,6 @@ class Code(NamedTuple):
 
 ENLARGED = ("enlarged", "borderline", "prominent")
 OUTSIDE_THE_LUNG = ("breast", "ribs", "sternum", "spine", "thoracic vertebrae", "humerus", "shoulder", "abdomen")
-
 CODES = {
     "enlarged_cardiomediastinum": (Code("Mediastinum", needs=ENLARGED),),
     "cardiomegaly": (
@@ -232,23 +204,26 @@ def mesh_findings(codes: Sequence[str]) -> frozenset[str]:
     )
 
 
+def mesh_truth(studies: Sequence[Study]) -> np.ndarray:
+    """[study, finding] in the order of FINDINGS, with NaN for a study without codes."""
+    truth = np.full((len(studies), len(FINDINGS)), np.nan)
+    for row, study in enumerate(studies):
+        if study.mesh:
+            present = mesh_findings(study.mesh)
+            truth[row] = [finding in present for finding in FINDINGS]
+    return truth
+
+
 def _matches(code: Code, heading: str, qualifiers: set[str]) -> bool:
     has_needed = not code.needs or not qualifiers.isdisjoint(code.needs)
     return heading == code.heading.lower() and has_needed and qualifiers.isdisjoint(code.unless)
 
 
-FIVE = ("cardiomegaly", "edema", "consolidation", "atelectasis", "pleural_effusion")
-COLUMNS = {14: list(range(len(FINDINGS))), 5: list(map(FINDINGS.index, FIVE))}
-POSITIVE, UNCERTAIN = 1, 3  # the other codes are 0 for not mentioned, and 2 for negative
-RULES = {"positive": (POSITIVE, UNCERTAIN), "negative": (POSITIVE,)}  # by what an uncertain label counts as
-NAMES = {
-    (size, average, rule): f"chexbert_{size}_{average}_f1_uncertain_{rule}"
-    for rule, size, average in product(RULES, COLUMNS, ("micro", "macro"))
-}
-
-
 class ChexbertF1:
-    """As in the papers, `no_finding` is one of the 14, and a finding that neither side has scores 0."""
+    """F1 of CheXbert's labels, in the eight forms that papers print.
+
+    As in the papers, `no_finding` is one of the 14, and a finding that neither side has scores 0.
+    """
 
     def __init__(self, references: Sequence[ReportText], checkpoint: str) -> None:
         from glve_cedt.components.evaluation.chexbert import labeller  # PyTorch is slow to import
@@ -264,11 +239,11 @@ class ChexbertF1:
     def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
         counts = totals.reshape(len(totals), 2, len(RULES), -1)
         scores = {}
-        for (size, average, rule), name in NAMES.items():
+        for (size, average, rule), name in CHEXBERT_SCORES.items():
             chosen = counts[:, :, list(RULES).index(rule)][..., COLUMNS[size]]
             if average == "micro":
                 chosen = chosen.sum(axis=2, keepdims=True)
-            scores[name] = (2 * chosen[:, 1] / np.maximum(chosen[:, 0], 1e-9)).mean(axis=1)
+            scores[name] = f1_score(chosen[:, 1], chosen[:, 0]).mean(axis=1)
         return scores
 
     def _positives(self, texts: Sequence[ReportText]) -> np.ndarray:

@@ -16,7 +16,7 @@ from glve_cedt.components.evaluation.scorer import Scorer
 from glve_cedt.components.text.finding_names import by_urgency
 
 LOWER_IS_BETTER = ("false_denial_rate", "miss_rate", "false_alarm_share", "brier_score", "false_statements")
-FINDING_SCORES = ("auroc", "sensitivity", "false_denial_rate", "specificity")
+FINDING_SCORES = ("auroc", "sensitivity", "false_denial_rate", "specificity")  # of one finding, in comparisons
 
 
 class Change(NamedTuple):
@@ -68,32 +68,21 @@ def comparable_draws(scorers: Sequence[FindingScorer]) -> list[dict[str, np.ndar
     The probabilities' scores cover only the findings for which all give one.
     """
     in_all = sorted(set.intersection(*(set(scorer.table.with_probabilities) for scorer in scorers)))
-
-    def draws(scorer: FindingScorer) -> dict[str, np.ndarray]:
-        by_finding = scorer.by_finding(scorer.all_rows)
-        return (
-            overall_draws(scorer, by_finding)
-            | _of_probabilities(scorer, by_finding, in_all)
-            | _false_statements(scorer)
-        )
-
-    return list(map(draws, scorers))
+    return [_comparable_draws(scorer, in_all) for scorer in scorers]
 
 
-def _false_statements(scorer: FindingScorer) -> dict[str, np.ndarray]:
-    """Their mean number in a study."""
-    estimate = scorer.estimator.share(scorer.outcomes["invented"].sum(axis=1), scorer.all_rows)
-    return {"false_statements": estimate.filled} if estimate else {}
-
-
-def _of_probabilities(scorer: FindingScorer, by_finding: Findings, findings: list[str]) -> dict[str, np.ndarray]:
-    table = scorer.table
-    columns = [table.findings.index(name) for name in findings]
+def _comparable_draws(scorer: FindingScorer, with_probabilities: list[str]) -> dict[str, np.ndarray]:
+    table, share = scorer.table, scorer.estimator.share
+    by_finding = scorer.by_finding(scorer.all_rows)
+    shared = {name: by_finding[name] for name in with_probabilities if name in by_finding}
+    columns = [table.findings.index(name) for name in with_probabilities]
     errors = (table.probabilities[:, columns] - table.truth[:, columns]) ** 2
-    scores = {"brier_score": scorer.estimator.share(np.nansum(errors, axis=1), (~np.isnan(errors)).sum(axis=1))}
-    shared = {name: by_finding[name] for name in findings if name in by_finding}
-    scores["mean_auroc"] = scorer.overall(scorer.all_rows, shared).get("mean_auroc")
-    return {name: estimate.filled for name, estimate in scores.items() if estimate}
+    scores = {
+        "brier_score": share(np.nansum(errors, axis=1), (~np.isnan(errors)).sum(axis=1)),
+        "mean_auroc": scorer.overall(scorer.all_rows, shared).get("mean_auroc"),
+        "false_statements": share(scorer.outcomes["invented"].sum(axis=1), scorer.all_rows),  # their mean in a study
+    }
+    return overall_draws(scorer, by_finding) | {name: estimate.filled for name, estimate in scores.items() if estimate}
 
 
 METRICS = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "meteor", "rouge_l", "clinical_macro_f1", "clinical_micro_f1")

@@ -19,11 +19,28 @@ from glve_cedt.components.inference.prediction import GROUNDED, NOTHING_DECIDED,
 from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, POSSIBLE, Assessments
 from glve_cedt.components.text.labeller.labels import FINDINGS, states
 from glve_cedt.components.text.labeller.lexicon import Lexicon
+from glve_cedt.components.text.overlap import f1_score
 from glve_cedt.components.text.sentences import sentences
+
+SCORES = (
+    "auroc",
+    "average_precision",
+    "sensitivity",
+    "specificity",
+    "f1",
+    "false_denial_rate",
+    "miss_rate",
+    "decided_share",
+    "calibration_error",
+)
+PRECISIONS = ("present_precision", "possible_precision")
+MIN_POSITIVES = 5  # for a finding to count in the mean AUROC
 
 
 @dataclass(frozen=True)
 class FindingTable:
+    """The truth and a model's predictions side by side, with a row for each study and a column for each finding."""
+
     findings: tuple[str, ...]
     labelled: frozenset[str]  # the findings that the studies have label columns for
     is_grounded: bool
@@ -86,21 +103,6 @@ def _states_in(report: str, findings: Sequence[str], lexicon: Lexicon | None) ->
     return [said.get(BROADER_FINDING.get(finding, finding), INDETERMINATE) for finding in findings]
 
 
-SCORES = (
-    "auroc",
-    "average_precision",
-    "sensitivity",
-    "specificity",
-    "f1",
-    "false_denial_rate",
-    "miss_rate",
-    "decided_share",
-    "calibration_error",
-)
-PRECISIONS = ("present_precision", "possible_precision")
-MIN_POSITIVES = 5  # for a finding to count in the mean AUROC
-
-
 @dataclass(frozen=True)
 class FindingScores:
     positives: int
@@ -129,6 +131,8 @@ class FindingScorer:
         self.all_rows = np.ones(len(table.patients), bool)
         self.present, self.possible, self.denied = (table.states == state for state in (PRESENT, POSSIBLE, ABSENT))
         self.stated, self.decided = self.present | self.possible, self.present | self.denied
+        self.true, self.false = table.truth == 1, table.truth == 0
+        self.known = self.true | self.false
         self.assessed = table.states != NOT_ASSESSED
         # A finding that is never denied would dilute a miss rate.
         self.deniable = self.assessed & self.denied.any(axis=0)
@@ -142,13 +146,12 @@ class FindingScorer:
     @cached_property
     def outcomes(self) -> dict[str, np.ndarray]:
         """Masks [study, finding] of what the reports make of each finding that is true or stated."""
-        true, false = self.table.truth == 1, self.table.truth == 0
         return {
-            "denied": true & self.denied,
-            "invented": false & self.stated,
-            "unmentioned": true & ~self.stated & ~self.denied,
-            "found": true & self.stated,
-            "unchecked": ~(true | false) & self.stated,
+            "denied": self.true & self.denied,
+            "invented": self.false & self.stated,
+            "unmentioned": self.true & ~self.stated & ~self.denied,
+            "found": self.true & self.stated,
+            "unchecked": ~self.known & self.stated,
         }
 
     def by_finding(self, rows: np.ndarray) -> Findings:
@@ -156,47 +159,43 @@ class FindingScorer:
 
     def overall(self, rows: np.ndarray, findings: Findings) -> dict[str, Estimate]:
         """`findings` are the scores `by_finding` of the same rows."""
-        table, share = self.table, self.estimator.share
+        table = self.table
         averaged = [name for name in findings if name in table.labelled] or list(findings)
         ranked = [findings[name] for name in averaged if "auroc" in findings[name].estimates]
         areas = [scores.estimates["auroc"] for scores in ranked if scores.positives >= MIN_POSITIVES]
         common = [name for name in findings if name in FINDINGS and findings[name].positives >= MACRO_MIN_SUPPORT]
         f1s = [self._f1(table.findings.index(name), rows) for name in common]
-        positive = table.truth == 1
         scores = {
             "mean_auroc": Estimate.mean(areas) if areas else None,
             "macro_f1": Estimate.mean(f1s) if f1s else None,
             **self.false_alarms(rows),
         }
         if table.is_grounded:
-            missed = self.outcomes["denied"]
-            scores["miss_rate"] = share(missed.sum(axis=1), rows * (positive & self.deniable).sum(axis=1))
+            scores["miss_rate"] = self.share(self.denied, self.true & self.deniable, rows)
             scores |= self.of_the_states(rows)
         return {name: estimate for name, estimate in scores.items() if estimate}
 
     def micro_f1(self, stated: np.ndarray | None = None) -> Estimate | None:
         """Of the model's statements or, for a control, of the chances in `stated` that each finding is stated."""
-        true, known = self.table.truth == 1, ~np.isnan(self.table.truth)
-        stated = known * (self.stated if stated is None else stated).astype(float)
-        return self.estimator.share(2 * (true * stated).sum(axis=1), (true + stated).sum(axis=1))
+        stated = self.known * (self.stated if stated is None else stated).astype(float)
+        return self.estimator.share((self.true * stated).sum(axis=1), (self.true + stated).sum(axis=1), f1_score)
 
     def false_alarms(self, rows: np.ndarray) -> dict[str, Estimate]:
         """Of the studies that have no finding, the share for which one is stated."""
-        share = self.estimator.share(self.stated.any(axis=1), rows & ~(self.table.truth == 1).any(axis=1))
+        share = self.estimator.share(self.stated.any(axis=1), rows & ~self.true.any(axis=1))
         return {"false_alarm_share": share} if share else {}
 
+    def share(self, part: np.ndarray, whole: np.ndarray, rows: np.ndarray) -> Estimate | None:
+        """Of the pairs of a study and a finding in the mask `whole`, the share that is in `part`."""
+        return self.estimator.share((part & whole).sum(axis=1), rows * whole.sum(axis=1))
+
     def of_the_states(self, rows: np.ndarray) -> dict[str, Estimate]:
-        """Shares of the pairs of a study and a finding. A pair whose truth is unknown counts only as decided or not."""
-
-        def share(part: np.ndarray, whole: np.ndarray) -> Estimate | None:
-            return self.estimator.share((part & whole).sum(axis=1), rows * whole.sum(axis=1))
-
-        positive, known = self.table.truth == 1, ~np.isnan(self.table.truth)
+        """A pair of a study and a finding whose truth is unknown counts only as decided or not."""
         scores = {
-            "present_precision": share(positive, self.present & known),
-            "possible_precision": share(positive, self.possible & known),
-            "stated_recall": share(self.stated, positive),
-            "decided_share": share(self.decided, self.assessed),
+            "present_precision": self.share(self.true, self.present & self.known, rows),
+            "possible_precision": self.share(self.true, self.possible & self.known, rows),
+            "stated_recall": self.share(self.stated, self.true, rows),
+            "decided_share": self.share(self.decided, self.assessed, rows),
         }
         return {name: estimate for name, estimate in scores.items() if estimate}
 
@@ -223,9 +222,8 @@ class FindingScorer:
 
     def _f1(self, column: int, rows: np.ndarray) -> Estimate:
         """The finding must have a positive among the rows."""
-        truth = self.table.truth[:, column]
-        positive, stated = rows & (truth == 1), rows & self.stated[:, column] & ~np.isnan(truth)
-        f1 = self.estimator.share(2 * (positive & stated), positive.astype(int) + stated)
+        positive, stated = rows & self.true[:, column], rows & self.stated[:, column] & self.known[:, column]
+        f1 = self.estimator.share(positive & stated, positive.astype(int) + stated, f1_score)
         assert f1
         return f1
 
@@ -257,7 +255,7 @@ class FindingCounts(NamedTuple):
 
 def counted_masks(scorer: FindingScorer) -> dict[str, np.ndarray]:
     """A mask [study, finding] for each count of FindingCounts, in its order."""
-    return {"true": scorer.table.truth == 1} | {name: scorer.outcomes[name] for name in ("found", "denied", "invented")}
+    return {"true": scorer.true} | {name: scorer.outcomes[name] for name in ("found", "denied", "invented")}
 
 
 @dataclass(frozen=True)
@@ -293,29 +291,28 @@ class Tally:
             },
             known=list(table.scored),
             unchecked=counted(scorer.outcomes["unchecked"]),
-            alarms=counted(scorer.stated[~(table.truth == 1).any(axis=1)]),
+            alarms=counted(scorer.stated[~scorer.true.any(axis=1)]),
         )
 
 
 def share_estimates(scorer: FindingScorer) -> dict[str, Estimate | None]:
     """The shares of a Tally."""
-    true, false = scorer.table.truth == 1, scorer.table.truth == 0
-
-    def share(part: np.ndarray, whole: np.ndarray) -> Estimate | None:
-        return scorer.estimator.share(*(mask.reshape(len(mask), -1).sum(axis=1) for mask in (part & whole, whole)))
-
+    rows = scorer.all_rows
     return {
-        "found": share(scorer.stated, true),
-        "denied": share(scorer.denied, true),
-        "invented_present": share(false, scorer.present & (true | false)),
-        "invented_possible": share(false, scorer.possible & (true | false)),
-        "false_alarms": share(scorer.stated.any(axis=1), ~true.any(axis=1)),
-        "unread": share(~scorer.assessed.any(axis=1), scorer.all_rows),
+        "found": scorer.share(scorer.stated, scorer.true, rows),
+        "denied": scorer.share(scorer.denied, scorer.true, rows),
+        "invented_present": scorer.share(scorer.false, scorer.present & scorer.known, rows),
+        "invented_possible": scorer.share(scorer.false, scorer.possible & scorer.known, rows),
+        "false_alarms": scorer.false_alarms(rows).get("false_alarm_share"),
+        "unread": scorer.estimator.share(~scorer.assessed.any(axis=1), rows),
     }
 
 
 def report_shares(predictions: Sequence[Prediction]) -> dict[str, float]:
-    """`writer_share` is missing for a model whose writer doesn't draft this style, or that has none."""
+    """How many studies a model has left unread, and how much of its grounded reports its writer has worded.
+
+    `writer_share` is missing for a model whose writer doesn't draft this style, or that has none.
+    """
     shares = {}
     if predictions[0].states:
         shares["unread_share"] = sum(bool(prediction.unread) for prediction in predictions) / len(predictions)

@@ -3,26 +3,27 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from functools import lru_cache, partial
-from itertools import compress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from glve_cedt.components.data.parallel import meanwhile
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.bootstrap import Difference, Interval, differences
 from glve_cedt.components.evaluation.clinical import FindingScore
 from glve_cedt.components.evaluation.scorer import Method, Scorer
-from glve_cedt.components.evaluation.string_metrics import Bleu, ReportText, coco_scores
 from glve_cedt.components.evaluation.titles import number
-from glve_cedt.components.text.overlap import Occurrence
+from glve_cedt.components.text.overlap import Bleu, Occurrence, ReportText
 from glve_cedt.components.text.protocols import ScoringProtocol
 from glve_cedt.components.text.wording import percentage
 
 NEAR_ZERO = 0.05
 FEW_DISTINCT = 0.05  # distinct reports for each study
 ONE_REPORT_DOMINATES = 0.5
+
+FORMAT_VERSION = 1
+SHUFFLES = 10
+SHUFFLE_SEED = 1
 
 Margins = Mapping[str, Mapping[str, Difference]]
 
@@ -89,11 +90,6 @@ def _against_constant(margins: Margins) -> str:
     return f"It {', and '.join(clauses)}." if clauses else ""
 
 
-FORMAT_VERSION = 1
-SHUFFLES = 10
-SHUFFLE_SEED = 1
-
-
 @dataclass(frozen=True)
 class Evaluation:
     """It holds no report text, so it may leave the machine. What can't be computed is in `unavailable`, never 0."""
@@ -122,14 +118,9 @@ def evaluate(predictions: Mapping[str, str], studies: Sequence[Study], split: st
     scorer = Scorer(studies, split, method)
     reports = scorer.align(predictions)
     unavailable = dict(scorer.unavailable)
-    available = set(method.metrics) - set(unavailable)
-
-    predicted = [text.cleaned for text in compress(reports, scorer.has_text)]
-    expected = [text.cleaned for text in scorer.written_references]
-    await_coco = meanwhile(partial(coco_scores, predicted, expected, available), len(reports))
     draws = scorer.draws(reports)
     scores = {name: float(values[0]) for name, values in draws.items()} | scorer.scores_without_intervals(reports)
-    if "diversity" in available and not scorer.training_reports:
+    if "diversity" in method.metrics and not scorer.training_reports:
         unavailable["copied_from_training_share"] = "The references have no training split."
 
     blind = {}
@@ -149,7 +140,6 @@ def evaluate(predictions: Mapping[str, str], studies: Sequence[Study], split: st
         for baseline, blind_draws in blind.items()
     }
 
-    scores |= await_coco()
     per_finding = {truth: metric.per_finding(reports) for truth, metric in scorer.findings.items()}
     return Evaluation(
         n=len(reports),

@@ -1,49 +1,44 @@
 """The references of one split, ready to score any number of systems by the built-in metrics or a user's own."""
 
-import math
 import shutil
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import compress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from glve_cedt.components.data.records import ABSENT, WITH_OWN_TABLE, Study
+from glve_cedt.components.data.records import WITH_OWN_TABLE, Study
 from glve_cedt.components.data.report_files import id_list
 from glve_cedt.components.data.truth import relabelled, truth_of
-from glve_cedt.components.evaluation.bootstrap import Estimate, Interval, numbered, resampled_totals
+from glve_cedt.components.evaluation.bootstrap import Interval, numbered, resampled_totals
 from glve_cedt.components.evaluation.clinical import (
     FALSE_DENIAL_RATE,
-    MESH_FINDINGS,
     ChexbertF1,
     FalseDenials,
     FindingF1,
-    TermF1,
-    Truth,
-    mesh_findings,
+    Terms,
+    mesh_truth,
 )
-from glve_cedt.components.evaluation.string_metrics import NO_JAVA, Bleu, Cider, Meteor, ReportText, Rouge
+from glve_cedt.components.evaluation.string_metrics import NO_JAVA, STRING_METRICS, MeanScore, Metric
 from glve_cedt.components.evaluation.titles import TITLES
-from glve_cedt.components.text.labeller.labels import FINDINGS, stated, states
+from glve_cedt.components.text.labeller.labels import FINDINGS, stated
 from glve_cedt.components.text.labeller.lexicon import Lexicon, load_lexicon
+from glve_cedt.components.text.overlap import ReportText
 from glve_cedt.components.text.protocols import MANY_CUT, PROTOCOLS, ScoringProtocol
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.own_code import allow, call_own, folded, is_own, own_function
 
+ALL_METRICS = ("bleu", "meteor", "rouge", "cider", "clinical", "diversity")  # CheXbert needs a checkpoint too
+CHEXBERT = "chexbert"
 LOGGED_BESIDE = ("loss", "loss_shuffled", "auroc_mean")  # in MLflow, after the same prefixes
 
 
-def score_name(metric: str) -> str:
-    """It is known by its function's name."""
-    return metric.partition(":")[2]
-
-
 def check_own_metrics(metrics: Sequence[str]) -> None:
-    names = list(map(score_name, metrics))
+    names = [metric.partition(":")[2] for metric in metrics]
     for metric, name in zip(metrics, names, strict=True):
         own_function(metric)
         if name in (*TITLES, *LOGGED_BESIDE) or names.count(name) > 1:
@@ -59,7 +54,10 @@ def try_own_metrics(metrics: Sequence[str]) -> None:
 
 
 class OwnMetric:
-    """The score is the mean over the studies, so it has intervals and baselines like any other."""
+    """A user's `module:function` from the reports and their references to a score for each study.
+
+    The score has the function's name. It is the mean over the studies, so it has intervals and baselines.
+    """
 
     def __init__(self, metric: str, references: Sequence[ReportText]) -> None:
         self.metric, self.references = metric, references
@@ -78,11 +76,7 @@ class OwnMetric:
         return np.column_stack([scores, np.ones(len(scores))])
 
     def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
-        return {score_name(self.metric): totals[:, 0] / totals[:, 1]}
-
-
-ALL_METRICS = ("bleu", "meteor", "rouge", "cider", "clinical", "diversity")  # CheXbert needs a checkpoint too
-CHEXBERT = "chexbert"
+        return {self.metric.partition(":")[2]: totals[:, 0] / totals[:, 1]}
 
 
 @dataclass(frozen=True)
@@ -112,22 +106,6 @@ class Method:
         allow(*names)
         check_choices(protocol.lower(), names, chexbert)
         return cls(protocol.lower(), names, load_lexicon(lexicon) if lexicon else None, chexbert)
-
-
-class Metric(Protocol):
-    def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
-        """[study, column]: numbers whose sums over studies decide the score."""
-
-    def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
-        """[resample, column] -> each named score of each resample."""
-
-
-STRING_METRICS: dict[str, Callable[[Sequence[ReportText]], Metric]] = {
-    "bleu": Bleu,
-    "meteor": Meteor,
-    "rouge": Rouge,
-    "cider": Cider,
-}
 
 
 @dataclass(frozen=True)
@@ -181,6 +159,7 @@ class Scorer:
         self.metrics: list[Metric] = []
         self.findings: dict[str, FindingF1] = {}
         self.unavailable: dict[str, str] = {}
+        self.share_sizes: dict[str, int] = {}  # for each score that is a share, the number of its cases
         self._add_string_metrics(method.metrics)
         if "clinical" in method.metrics:
             self._add_clinical_metrics(method.lexicon)
@@ -204,25 +183,24 @@ class Scorer:
                 self._add_text_metric(metric(self.written_references))
 
     def _add_clinical_metrics(self, lexicon: Lexicon | None) -> None:
-        terms = TermF1(self.written_references, lexicon)
+        terms = cache(lambda text: Terms(text.raw, lexicon))
+
+        def term_f1(prediction: ReportText, reference: ReportText) -> float:
+            return terms(prediction).f1(terms(reference)) if prediction.words else 0
 
         @cache
         def findings(text: ReportText) -> frozenset[str]:
-            terms.terms(text)  # computed here, while the labeller's parse of this report is still cached
-            if not text.words:
-                return frozenset()
-            return stated(text.raw, lexicon) | {
-                name for name, state in states(text.raw, lexicon).items() if state != ABSENT
-            }
+            terms(text)  # computed here, while the labeller's parse of this report is still cached
+            return stated(text.raw, lexicon) if text.words else frozenset()
 
         labelled = []
         for study, reference in zip(self.studies, self.references, strict=True):
             findings(reference)  # called here to share the labeller's cached parse with the next line
             labelled.append(relabelled(study, lexicon))
-        truths = [_known(FINDINGS, row) for row in truth_of(labelled, FINDINGS)]
-        self.findings["clinical"] = FindingF1("clinical", FINDINGS, truths, findings)
+        truth = truth_of(labelled, FINDINGS)
+        self.findings["clinical"] = FindingF1("clinical", truth, findings)
         if any(study.mesh for study in self.studies):
-            self.findings["mesh"] = FindingF1("mesh", MESH_FINDINGS, list(map(_mesh_truth, self.studies)), findings)
+            self.findings["mesh"] = FindingF1("mesh", mesh_truth(self.studies), findings)
         else:
             reason = "The references have no MeSH codes; a manifest of the Open-i or Kaggle copy of IU X-ray has."
             self.unavailable |= {"mesh_macro_f1": reason, "mesh_micro_f1": reason}
@@ -230,11 +208,13 @@ class Scorer:
             self.metrics.append(metric)
             self.unavailable |= metric.unavailable
         if self.written_references:
-            self._add_text_metric(terms)
+            self._add_text_metric(MeanScore("term_f1", self.written_references, term_f1))
         if no_findings := self.unavailable.get("clinical_micro_f1"):
             self.unavailable[FALSE_DENIAL_RATE] = no_findings
         else:
-            self.metrics.append(FalseDenials(truths, lexicon))
+            denials = FalseDenials(truth, lexicon)
+            self.metrics.append(denials)
+            self.share_sizes[FALSE_DENIAL_RATE] = sum(map(len, denials.truths))
 
     def align(self, predictions: Mapping[str, str]) -> list[ReportText]:
         """The predictions in the order of the references."""
@@ -255,15 +235,11 @@ class Scorer:
         return draws
 
     def intervals(self, draws: Mapping[str, np.ndarray]) -> dict[str, Interval]:
-        """The share of false denials gets the interval that the findings scorer gives any share."""
-        intervals = {name: Interval.of(values) for name, values in draws.items() if len(values) > 1}
-        for metric in self.metrics:
-            if isinstance(metric, FalseDenials) and intervals:
-                cases, patients = sum(map(len, metric.truths)), self.patients.max() + 1
-                intervals[FALSE_DENIAL_RATE] = Estimate(
-                    draws[FALSE_DENIAL_RATE], cases, patients, is_share=True
-                ).interval
-        return intervals
+        return {
+            name: Interval.of_share(values, self.share_sizes[name]) if name in self.share_sizes else Interval.of(values)
+            for name, values in draws.items()
+            if len(values) > 1
+        }
 
     def all_draws(self, predictions: Mapping[str, str]) -> dict[str, np.ndarray]:
         """As `draws`, and a single value for each score that can't be resampled."""
@@ -302,15 +278,6 @@ def _diversity(reports: Sequence[str], training_reports: Collection[str]) -> dic
 def _repeats_a_sentence(report: str) -> bool:
     sentences = [sentence.strip() for sentence in report.split(".")[:-1]]
     return len(set(sentences)) < len(sentences)
-
-
-def _mesh_truth(study: Study) -> Truth:
-    present = mesh_findings(study.mesh)
-    return {finding: finding in present for finding in MESH_FINDINGS} if study.mesh else {}
-
-
-def _known(findings: Sequence[str], row: np.ndarray) -> Truth:
-    return {finding: bool(value) for finding, value in zip(findings, row, strict=True) if not math.isnan(value)}
 
 
 def check_choices(protocol: str, metrics: Collection[str], chexbert: str | None = None) -> None:

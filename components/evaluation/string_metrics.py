@@ -14,115 +14,66 @@ import subprocess
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
-from pycocoevalcap.cider.cider import Cider as CocoCider
 from pycocoevalcap.meteor import meteor as coco
-from pycocoevalcap.rouge.rouge import Rouge as CocoRouge
 
-from glve_cedt.components.text.overlap import (
-    ORDERS,
-    ROUGE_BETA,
-    Gram,
-    Occurrence,
-    SubsequenceIndex,
-    corpus_bleu,
-    occurrences,
-)
+from glve_cedt.components.text.overlap import ORDERS, Bleu, ReportText, rouge_l
 from glve_cedt.infra.errors import GlveError, InputError
 
-BLEU_NAMES = tuple(f"bleu_{order}" for order in ORDERS)
 CIDER_SIGMA = 6.0
 
+NO_JAVA = "METEOR needs Java, and there is no `java` on PATH (Debian and Ubuntu: apt install default-jre-headless)."
+TIMEOUT_VARIABLE = "GLVE_METEOR_TIMEOUT"
+TIMEOUT_SECONDS = 120
+JAR = Path(coco.__file__).with_name(coco.METEOR_JAR)
+# The jar reads numbers in the default locale, and text in the default encoding.
+JAVA = ("java", "-Xmx2G", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Duser.language=en", "-Duser.country=US")
+COMMAND = (*JAVA, "-Dfile.encoding=UTF-8", "-jar", str(JAR), "-", "-", "-stdio", "-l", "en", "-norm")
+WIDTH = 23  # of a row of the jar's statistics
+LENGTHS, CHUNKS, MATCHED = slice(0, 2), 20, slice(21, 23)  # columns of that row
 
-class ReportText:
-    """A report as written and as a protocol cleaned it, with what the metrics derive from it, computed once."""
-
-    def __init__(self, raw: str, cleaned: str) -> None:
-        self.raw = raw
-        self.cleaned = cleaned
-        self.words = cleaned.split()
-
-    @cached_property
-    def occurrences(self) -> list[set[Occurrence]]:
-        return [set(occurrences(self.words, order)) for order in ORDERS]
-
-    @cached_property
-    def repeats(self) -> dict[Gram, int]:
-        """The count of each n-gram that occurs more than once."""
-        repeated = [(gram, earlier) for order in self.occurrences for gram, earlier in order if earlier]
-        return {gram: earlier + 1 for gram, earlier in sorted(repeated)}
-
-    @cached_property
-    def subsequences(self) -> SubsequenceIndex:
-        return SubsequenceIndex([self.words])
+log = logging.getLogger(__name__)
 
 
-def coco_scores(predicted: Sequence[str], expected: Sequence[str], metrics: Collection[str]) -> dict[str, float]:
-    """Score cleaned text. `metrics` may name `bleu`, `rouge` and `cider`."""
-    references = {index: [text] for index, text in enumerate(expected)}
-    predictions = {index: [text] for index, text in enumerate(predicted)}
-    scores: dict[str, float] = {}
-    if "bleu" in metrics:
-        scores.update(zip(BLEU_NAMES, corpus_bleu(predicted, expected), strict=True))
-    if "rouge" in metrics:
-        scores["rouge_l"] = float(CocoRouge().compute_score(references, predictions)[0])
-    if "cider" in metrics:
-        scores["cider"] = float(CocoCider().compute_score(references, predictions)[0])
-    return scores
-
-
-class Bleu:
-    def __init__(self, references: Sequence[ReportText]) -> None:
-        self.references = references
-
+class Metric(Protocol):
     def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
-        """[study, 9]: matched n-grams of each order, written n-grams of each order, the reference's length."""
-        rows = []
-        for text, reference in zip(predictions, self.references, strict=True):
-            orders = zip(text.occurrences, reference.occurrences, strict=True)
-            matched = [len(written & expected) for written, expected in orders]
-            rows.append([*matched, *map(len, text.occurrences), len(reference.words)])
-        return np.array(rows)
-
-    @staticmethod
-    def scores(totals: np.ndarray) -> dict[str, np.ndarray]:
-        # The small constants are pycocoevalcap's.
-        precisions = (totals[:, :4] + 1e-15) / (totals[:, 4:8] + 1e-9)
-        brevity = np.exp(np.minimum(0, 1 - (totals[:, 8] + 1e-9) / (totals[:, 4] + 1e-15)))
-        means = np.cumprod(precisions, axis=1) ** (1 / np.array(ORDERS))
-        return dict(zip(BLEU_NAMES, means.T * brevity, strict=True))
-
-
-class Rouge:
-    def __init__(self, references: Sequence[ReportText]) -> None:
-        self.references = references
-
-    def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
-        return np.array([[rouge_l(*pair), 1] for pair in zip(predictions, self.references, strict=True)])
+        """[study, column]: numbers whose sums over studies decide the score."""
 
     def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
-        return {"rouge_l": totals[:, 0] / totals[:, 1]}
+        """[resample, column] -> each named score of each resample."""
 
 
-def rouge_l(prediction: ReportText, reference: ReportText) -> float:
-    common = reference.subsequences.total_length(prediction.words)
-    if not common:
-        return 0.0
-    precision, recall = common / len(prediction.words), common / len(reference.words)
-    return (1 + ROUGE_BETA**2) * precision * recall / (recall + ROUGE_BETA**2 * precision)
+@dataclass(frozen=True)
+class MeanScore:
+    """A metric that is the mean of a score for each study."""
+
+    name: str
+    references: Sequence[ReportText]
+    score: Callable[[ReportText, ReportText], float]  # of a prediction and its reference
+
+    def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
+        return np.array([[self.score(*pair), 1] for pair in zip(predictions, self.references, strict=True)])
+
+    def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
+        return {self.name: totals[:, 0] / totals[:, 1]}
+
+
+def _rouge(prediction: ReportText, reference: ReportText) -> float:
+    return rouge_l(reference.subsequences.total_length(prediction.words), len(prediction.words), len(reference.words))
 
 
 class Cider:
     """Document frequencies come from all the references, and stay the same in every resample."""
 
     def __init__(self, references: Sequence[ReportText]) -> None:
-        self.references = references
         frequency = Counter(chain.from_iterable(order for text in references for order in text.occurrences))
         self.unseen = math.log(len(references)) ** 2
         self.weights = {  # the squared rarity of each n-gram
@@ -130,13 +81,7 @@ class Cider:
         }
         self.norms = cache(self._norms)
 
-    def statistics(self, predictions: Sequence[ReportText]) -> np.ndarray:
-        return np.array([[self._similarity(*pair), 1] for pair in zip(predictions, self.references, strict=True)])
-
-    def scores(self, totals: np.ndarray) -> dict[str, np.ndarray]:
-        return {"cider": totals[:, 0] / totals[:, 1]}
-
-    def _similarity(self, prediction: ReportText, reference: ReportText) -> float:
+    def similarity(self, prediction: ReportText, reference: ReportText) -> float:
         """An n-gram that the two have m and n times adds min(m, n) × n × its weight: n for each shared occurrence."""
         total = 0.0
         norms = zip(self.norms(prediction), self.norms(reference), strict=True)
@@ -153,19 +98,6 @@ class Cider:
             math.sqrt(math.fsum([(2 * earlier + 1) * self.weights.get(gram, self.unseen) for gram, earlier in order]))
             for order in text.occurrences
         ]
-
-
-NO_JAVA = "METEOR needs Java, and there is no `java` on PATH (Debian and Ubuntu: apt install default-jre-headless)."
-TIMEOUT_VARIABLE = "GLVE_METEOR_TIMEOUT"
-TIMEOUT_SECONDS = 120
-JAR = Path(coco.__file__).with_name(coco.METEOR_JAR)
-# The jar reads numbers in the default locale, and text in the default encoding.
-JAVA = ("java", "-Xmx2G", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Duser.language=en", "-Duser.country=US")
-COMMAND = (*JAVA, "-Dfile.encoding=UTF-8", "-jar", str(JAR), "-", "-", "-stdio", "-l", "en", "-norm")
-WIDTH = 23  # of a row of the jar's statistics
-LENGTHS, CHUNKS, MATCHED = slice(0, 2), 20, slice(21, 23)  # columns of that row
-
-log = logging.getLogger(__name__)
 
 
 class Java:
@@ -269,3 +201,11 @@ class Meteor:
                 row[CHUNKS] = 0  # as the jar does when it sums: a perfect match adds no fragmentation
             self.aligned[reference, prediction] = row
         return self.aligned[reference, prediction]
+
+
+STRING_METRICS: dict[str, Callable[[Sequence[ReportText]], Metric]] = {
+    "bleu": Bleu,
+    "meteor": Meteor,
+    "rouge": lambda references: MeanScore("rouge_l", references, _rouge),
+    "cider": lambda references: MeanScore("cider", references, Cider(references).similarity),
+}

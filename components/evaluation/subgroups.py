@@ -17,7 +17,7 @@ import numpy as np
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.evaluation.bootstrap import MIN_PATIENTS, Estimate
-from glve_cedt.components.evaluation.comparison import LOWER_IS_BETTER
+from glve_cedt.components.evaluation.comparison import FINDING_SCORES, LOWER_IS_BETTER
 from glve_cedt.components.evaluation.finding_scores import Findings
 from glve_cedt.infra.errors import InputError
 
@@ -28,6 +28,9 @@ AGE_BANDS = (*(f"{low}-{high - 1}" for low, high in pairwise(AGE_EDGES)), f"{AGE
 MAX_GROUPS = 50
 MAX_NUMBERS = 12  # a column with more different numbers is cut into quarters
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
+
+FALSE_FLAGS = 0.05  # the chance of any flag at all, where no group differs
+MEAN, OTHERS = "mean", "the others"
 
 
 def _age_band(study: Study) -> str:
@@ -122,11 +125,6 @@ def _with_decimal_points(cells: set[str]) -> dict[str, str]:
     return plain
 
 
-COMPARED = ("auroc", "sensitivity", "specificity", "false_denial_rate")
-FALSE_FLAGS = 0.05  # the chance of any flag at all, where no group differs
-MEAN, OTHERS = "mean", "the others"
-
-
 @dataclass(frozen=True)
 class Gap:
     attribute: str
@@ -199,7 +197,7 @@ def not_compared(groups: Mapping[str, Mapping[str, np.ndarray]], gaps: Sequence[
 def _comparisons(own: Findings, other: Findings, whole: Findings) -> Iterator[_Comparison]:
     areas = []
     for finding in whole:
-        for score in COMPARED:
+        for score in FINDING_SCORES:
             sides = [side[finding].estimates[score] for side in (own, other, whole) if score in side[finding].estimates]
             if len(sides) == 3 and min(side.patients for side in sides) >= MIN_PATIENTS:
                 yield _Comparison(finding, score, *sides)

@@ -15,6 +15,8 @@ from glve_cedt.components.reader.localisation import MapScore
 OUTLIER_RATIO = 1.2
 OUTLIER_GAP = 0.2
 
+OF_THE_STATES = ("miss_rate", "decided_share", "false_alarm_share", *PRECISIONS, "stated_recall")
+
 
 @dataclass(frozen=True)
 class Spread:
@@ -85,9 +87,6 @@ def summarise(
     )
 
 
-OF_THE_STATES = ("miss_rate", "decided_share", "false_alarm_share", *PRECISIONS, "stated_recall")
-
-
 @dataclass(frozen=True)
 class MemberSpread:
     """A score of the members together, and the mean and deviation of their scores alone."""
@@ -99,6 +98,8 @@ class MemberSpread:
 
 @dataclass(frozen=True)
 class DatasetScores:
+    """A reader on one data set, with each of its members alone beside it."""
+
     n: int
     mean_auroc: MemberSpread | None
     macro_f1: MemberSpread | None
@@ -113,9 +114,14 @@ class DatasetScores:
     findings: dict[str, dict[str, Any]]  # as in an audit, except that `auroc` is a MemberSpread
     maps: dict[str, MapScore]
 
+    def value(self, name: str) -> float | None:
+        """A score over all findings, of the members together."""
+        score = getattr(self, name)
+        return score.together if isinstance(score, MemberSpread) else score
+
     def metrics(self) -> dict[str, float]:
         """For MLflow."""
-        named: dict[str, float | None] = {name: getattr(self, name) for name in OF_THE_STATES}
+        named: dict[str, float | None] = {name: self.value(name) for name in OF_THE_STATES}
         for name, spread in {"auroc_mean": self.mean_auroc, "macro_f1": self.macro_f1}.items():
             if spread:
                 named |= {name: spread.together, f"{name}_members": spread.mean, f"{name}_members_std": spread.std}
@@ -145,7 +151,7 @@ def score_reader(
         n=len(table.patients),
         mean_auroc=_spread("mean_auroc", overall, members_overall),
         macro_f1=_spread("macro_f1", overall, members_overall),
-        assessed_positives=int(((table.truth == 1) & scorer.deniable).sum()),
+        assessed_positives=int((scorer.true & scorer.deniable).sum()),
         **{name: values.get(name) for name in OF_THE_STATES},
         intervals={name: estimate.interval for name, estimate in overall.items()},
         findings=documents,

@@ -1,7 +1,7 @@
 """The built-in scores' names, each with the title, the unit and the digits that it has wherever it is shown."""
 
-from glve_cedt.components.evaluation import clinical as chexbert
 from glve_cedt.components.evaluation.bootstrap import Interval
+from glve_cedt.components.evaluation.clinical import CHEXBERT_SCORES
 from glve_cedt.components.text.wording import percentage
 
 TITLES = {
@@ -32,7 +32,7 @@ TITLES = {
     "false_statements": "False statements a study",
     **{
         name: f"CheXbert-{size} {average} F1, uncertain {rule}"
-        for (size, average, rule), name in chexbert.NAMES.items()
+        for (size, average, rule), name in CHEXBERT_SCORES.items()
     },
     "distinct_reports": "Distinct reports",
     "commonest_report_share": "Share of the commonest report",

@@ -155,7 +155,7 @@ def _without_call_note(sentence: str) -> str:
 
 def _up_to_last_finding(text: str) -> str:
     """Returns "" if the text has no finding, or if cutting it after the last one would change its labels."""
-    start = text[: max((fact.end for fact in facts(text, load_lexicon())), default=0)]
+    start = text[: max((fact.end for fact in facts(text)), default=0)]
     return start if states(start) == states(text) else ""
 
 

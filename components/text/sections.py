@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 from glve_cedt.components.text.boilerplate import SENTENCES, without_boilerplate
 from glve_cedt.components.text.labeller.anatomy import WHOLE, ruled_out
 from glve_cedt.components.text.labeller.labels import Fact, asserted, facts, states
-from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.components.text.labeller.scope import State
 from glve_cedt.components.text.wording import capitalised
 from glve_cedt.infra.errors import InputError
@@ -253,7 +252,7 @@ def _where_the_original_resumes(passage: str, before: str) -> int:
     """
     found, found_before = headings(passage), headings(before)
     earlier = {heading.kind for heading in found_before} & set(BODY)
-    if not found_before and facts(before, load_lexicon()):
+    if not found_before and facts(before):
         return len(passage)  # the text before it is a whole report without headings
     for index, heading in enumerate(found):
         if earlier:
@@ -267,7 +266,7 @@ def _where_the_original_resumes(passage: str, before: str) -> int:
 
 def without_withdrawn(section: str, addendum: str) -> str:
     """Removes each sentence that the addendum contradicts, but keeps its clauses that state other findings."""
-    corrections = facts(addendum, load_lexicon())
+    corrections = facts(addendum)
     kept = []
     for sentence in map(str.strip, SENTENCES.split(section)):
         if not _is_contradicted(sentence, corrections):
@@ -281,7 +280,7 @@ def without_withdrawn(section: str, addendum: str) -> str:
 
 
 def _is_contradicted(text: str, corrections: Sequence[Fact]) -> bool:
-    return any(_contradicts(new, old) for old in facts(text, load_lexicon()) for new in corrections)
+    return any(_contradicts(new, old) for old in facts(text) for new in corrections)
 
 
 def _contradicts(new: Fact, old: Fact) -> bool:

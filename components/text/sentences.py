@@ -22,6 +22,17 @@ UNFOUNDED = re.compile(
     re.IGNORECASE,
 )
 
+KEY = {
+    "no qualifier": "98 % or more",
+    "most likely": "90 to 98 %",
+    "likely": "75 to 90 %",
+    "may, possible": "25 to 75 %",
+}
+HEDGING_WORDS = ("be", "likely", "may", "most", "possible", "present")  # all that `qualified` may add
+COPULA = re.compile(r"\b(is|are|appears?)( to be)?\b")
+SEEN = re.compile(r"^ (seen|noted|identified|demonstrated|visualized|evident)\b")
+OTHER_VERB = re.compile(r"\b(has|have|was|were|shows?|reveals?|demonstrates?|remains?|suggests?)\b")
+
 
 class Sentence(NamedTuple):
     text: str
@@ -65,16 +76,6 @@ class Certainty(IntEnum):
 
 LEAST_PROBABILITY = {Certainty.CERTAIN: 0.98, Certainty.MOST_LIKELY: 0.9, Certainty.LIKELY: 0.75}
 TERMS = {Certainty.POSSIBLE: "possible", Certainty.LIKELY: "likely", Certainty.MOST_LIKELY: "most likely"}
-KEY = {
-    "no qualifier": "98 % or more",
-    "most likely": "90 to 98 %",
-    "likely": "75 to 90 %",
-    "may, possible": "25 to 75 %",
-}
-HEDGING_WORDS = ("be", "likely", "may", "most", "possible", "present")  # all that `qualified` may add
-COPULA = re.compile(r"\b(is|are|appears?)( to be)?\b")
-SEEN = re.compile(r"^ (seen|noted|identified|demonstrated|visualized|evident)\b")
-OTHER_VERB = re.compile(r"\b(has|have|was|were|shows?|reveals?|demonstrates?|remains?|suggests?)\b")
 
 
 def certainty_of(probability: float) -> Certainty:

@@ -29,6 +29,12 @@ PART_OF_A_DATE = re.compile(
 # A word with four digits in a row, or digits in three or more groups: a year, a record's number, a phone number.
 LONG_NUMBER = re.compile(r"\(?\b\d{2,}\)?(?:[ .-]\d{3,}){2,}\b|\b(?:\d+[/.-]){0,4}\w*?\d{4}\w*(?:[/.-]\d\w*)*")
 
+SPECIAL = ("<pad>", "<start>", "<end>", "<unk>")
+TOKEN = re.compile(r"\d+\.\d+|[^\W_]+(?:[-'/][^\W_]+)*|[.,%]")
+LIST_NUMBER = re.compile(r"(^|[.:]\s|\n)\s*\d{1,2}[.)]\s")
+SENTENCE_START = re.compile(r"(?:^|\. )\w")
+ANONYMISED = re.compile(r"\bxxxx\b")  # IU X-ray's mark for a removed word
+
 
 def without_dates_and_long_numbers(text: str) -> str:
     if not any(map(str.isdigit, text)):
@@ -36,13 +42,6 @@ def without_dates_and_long_numbers(text: str) -> str:
     for pattern in (DATE, PART_OF_A_DATE, LONG_NUMBER):
         text = pattern.sub(REMOVED, text)
     return text
-
-
-SPECIAL = ("<pad>", "<start>", "<end>", "<unk>")
-TOKEN = re.compile(r"\d+\.\d+|[^\W_]+(?:[-'/][^\W_]+)*|[.,%]")
-LIST_NUMBER = re.compile(r"(^|[.:]\s|\n)\s*\d{1,2}[.)]\s")
-SENTENCE_START = re.compile(r"(?:^|\. )\w")
-ANONYMISED = re.compile(r"\bxxxx\b")  # IU X-ray's mark for a removed word
 
 
 def tokenise(text: str) -> list[str]:

@@ -32,6 +32,8 @@ RULED_OUT_BY = {
     "bones": {"bone_lesion", "dislocation", "fracture"},
 }
 
+CHANGE = "change_in_"  # before a subject. Such a label is always absent.
+
 
 def ruled_out(normal: Iterable[str]) -> set[str]:
     """Returns the `normal` subjects, and the findings that are denied by calling them normal or absent."""
@@ -160,9 +162,6 @@ def _parts_after(sentence: Sequence[Meaning], quality: int) -> list[int]:
         if term.anatomy and (parts or index - quality <= NEAR):
             parts.append(index)
     return parts
-
-
-CHANGE = "change_in_"  # before a subject. Such a label is always absent.
 
 
 def denied_as_new(sentence: Sequence[Meaning], states: Sequence[State]) -> list[int]:

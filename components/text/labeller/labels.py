@@ -37,6 +37,25 @@ CAN_ENLARGE = {*ENLARGEMENTS, "vessels", "hila", "aorta", "lymph_nodes", "thyroi
 ONLY_IN_THE_LUNGS = {"lung_opacity", "lung_lesion", "cavity"}
 DASH = re.compile(r"\s-|-\s|--|[–—=(]")
 
+FINDINGS = (
+    "enlarged_cardiomediastinum",
+    "cardiomegaly",
+    "lung_opacity",
+    "lung_lesion",
+    "edema",
+    "consolidation",
+    "pneumonia",
+    "atelectasis",
+    "pneumothorax",
+    "pleural_effusion",
+    "pleural_other",
+    "fracture",
+    "support_devices",
+    "no_finding",
+)
+MAIN_FINDINGS = ("cardiomegaly", "lung_opacity")  # a report that leaves these open doesn't call the study normal
+PRECEDENCE = (State.ABSENT, State.UNCERTAIN, State.PRESENT)  # "no left effusion, small right effusion" is present
+
 
 class Fact(NamedTuple):
     """`subject` is a finding or a part of the anatomy. For a part, absent means normal and present abnormal."""
@@ -48,13 +67,14 @@ class Fact(NamedTuple):
     details: frozenset[str]  # sizes and sides
 
 
-def facts(text: str, lexicon: Lexicon) -> list[Fact]:
+def facts(text: str, lexicon: Lexicon | None = None) -> list[Fact]:
     """Returns the report's facts, in the order of the text. Text in another language has none."""
-    return [fact for fact in facts_and_comparisons(text, lexicon) if not fact.subject.startswith(CHANGE)]
+    found = _facts_and_comparisons(text, lexicon or load_lexicon())
+    return [fact for fact in found if not fact.subject.startswith(CHANGE)]
 
 
 @lru_cache(maxsize=8_192)  # several scores ask about each report
-def facts_and_comparisons(text: str, lexicon: Lexicon) -> tuple[Fact, ...]:
+def _facts_and_comparisons(text: str, lexicon: Lexicon) -> tuple[Fact, ...]:
     scanned = lexicon.scan(text)
     if not is_english(text, scanned, lexicon):
         return ()
@@ -151,26 +171,6 @@ def _details(sentence: Sequence[Meaning]) -> dict[int, set[str]]:
     return details
 
 
-FINDINGS = (
-    "enlarged_cardiomediastinum",
-    "cardiomegaly",
-    "lung_opacity",
-    "lung_lesion",
-    "edema",
-    "consolidation",
-    "pneumonia",
-    "atelectasis",
-    "pneumothorax",
-    "pleural_effusion",
-    "pleural_other",
-    "fracture",
-    "support_devices",
-    "no_finding",
-)
-MAIN_FINDINGS = ("cardiomegaly", "lung_opacity")  # a report that leaves these open doesn't call the study normal
-PRECEDENCE = (State.ABSENT, State.UNCERTAIN, State.PRESENT)  # "no left effusion, small right effusion" is present
-
-
 class Mention(NamedTuple):
     """`text[start:end]` speaks of `finding`. Mentions may overlap: "hydropneumothorax" is two."""
 
@@ -182,7 +182,7 @@ class Mention(NamedTuple):
 
 def mentions(text: str, lexicon: Lexicon | None = None) -> list[Mention]:
     """Returns every mention of a finding, in the order of the text. `no_finding` has none."""
-    found = facts(text, lexicon or load_lexicon())
+    found = facts(text, lexicon)
     return [Mention(fact.subject, fact.state.value, fact.start, fact.end) for fact in found if fact.subject in FINDINGS]
 
 
@@ -191,7 +191,7 @@ def states(text: str, lexicon: Lexicon | None = None) -> dict[str, str]:
 
     One that is only unchanged has the label `change_in_NAME`, which is absent.
     """
-    found = facts_and_comparisons(text, lexicon or load_lexicon())
+    found = _facts_and_comparisons(text, lexicon or load_lexicon())
     said = {fact.subject: fact.state.value for fact in sorted(found, key=lambda fact: PRECEDENCE.index(fact.state))}
     superseded = {CHANGE + subject for subject in said if subject != WHOLE}  # by a statement of the subject itself
     return {subject: state for subject, state in said.items() if subject not in superseded}
@@ -224,8 +224,8 @@ def stated(text: str, lexicon: Lexicon | None = None) -> frozenset[str]:
 
 def asserted(text: str) -> frozenset[str]:
     """Returns every subject that is present or uncertain, also outside the 14 findings, such as a tortuous aorta."""
-    return frozenset(fact.subject for fact in facts(text, load_lexicon()) if fact.state != State.ABSENT)
+    return frozenset(fact.subject for fact in facts(text) if fact.state != State.ABSENT)
 
 
 def denied(text: str) -> frozenset[str]:
-    return frozenset(fact.subject for fact in facts(text, load_lexicon()) if fact.state == State.ABSENT)
+    return frozenset(fact.subject for fact in facts(text) if fact.state == State.ABSENT)

@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from glve_cedt.components.text.tokeniser import REMOVED
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import digest
 
@@ -350,7 +349,7 @@ def is_english(text: str, terms: Sequence[Term], lexicon: Lexicon) -> bool:
     for term in terms:
         written = text[term.start : term.end]
         word = singular(written)
-        if not written[0].isalpha() or word == REMOVED.lower():
+        if not written[0].isalpha() or word == "xxxx":  # IU X-ray's mark for a removed word
             continue
         if term.meaning is not UNLISTED or word in lexicon.words:
             known += len(written.split())

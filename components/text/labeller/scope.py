@@ -10,6 +10,17 @@ from typing import NamedTuple
 
 from glve_cedt.components.text.labeller.lexicon import Meaning, Term
 
+JOINERS = frozenset({"comma", "and", "or"})
+BREAKS = JOINERS | {"turn"}
+PHRASE_ENDS = BREAKS | {"sentence_end", "verb", "place", "negation_before"}
+LONGEST_ASIDE = 12  # terms
+HEDGE = Meaning(cues=frozenset({"hedge_before", "hedge_after", "opener"}))
+END = Meaning(cues=frozenset({"turn"}))  # stands in for the terms before and after a sentence
+
+DENIALS = frozenset({"negation_before", "negation_after"})
+HEDGES = frozenset({"hedge_before", "hedge_after"})
+BEFORE_A_DENIAL = frozenset({"turn", "verb", "pronoun"})  # "there is no", "it is absent"
+
 
 class State(StrEnum):
     """Each state overrides those above it: "no opacity to suggest pneumonia" denies pneumonia despite the hedge."""
@@ -27,12 +38,6 @@ BEFORE = {
     "resolution": State.ABSENT,
     "hedge_before": State.UNCERTAIN,
 }
-JOINERS = frozenset({"comma", "and", "or"})
-BREAKS = JOINERS | {"turn"}
-PHRASE_ENDS = BREAKS | {"sentence_end", "verb", "place", "negation_before"}
-LONGEST_ASIDE = 12  # terms
-HEDGE = Meaning(cues=frozenset({"hedge_before", "hedge_after", "opener"}))
-END = Meaning(cues=frozenset({"turn"}))  # stands in for the terms before and after a sentence
 
 
 def sentences(terms: Sequence[Term]) -> Iterator[list[Term]]:
@@ -257,11 +262,6 @@ def _changes_subject(previous: Meaning, term: Meaning, since: Set[str]) -> bool:
     if "turn" in previous.cues or (previous.cues & JOINERS and "verb" in since):
         return not term.cues & {"verb", "pronoun", *BREAKS}
     return "comma" in previous.cues and "article" in term.cues
-
-
-DENIALS = frozenset({"negation_before", "negation_after"})
-HEDGES = frozenset({"hedge_before", "hedge_after"})
-BEFORE_A_DENIAL = frozenset({"turn", "verb", "pronoun"})  # "there is no", "it is absent"
 
 
 class Field(NamedTuple):

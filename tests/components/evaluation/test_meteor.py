@@ -8,11 +8,9 @@ import numpy as np
 import psutil
 import pytest
 
-from glve_cedt.components.evaluation import report_scores as evaluation
-from glve_cedt.components.evaluation import scoring
-from glve_cedt.components.evaluation import string_metrics as meteor
+from glve_cedt.components.evaluation import report_scores, scoring, string_metrics
 from glve_cedt.components.evaluation.scoring import score
-from glve_cedt.components.evaluation.string_metrics import ReportText
+from glve_cedt.components.text.overlap import ReportText
 from glve_cedt.infra.errors import GlveError, InputError
 
 needs_java = pytest.mark.skipif(not shutil.which("java"), reason="needs java on PATH")
@@ -21,7 +19,7 @@ needs_java = pytest.mark.skipif(not shutil.which("java"), reason="needs java on 
 @pytest.fixture(scope="module", autouse=True)
 def free_memory_afterwards():
     yield
-    meteor.java.stop()
+    string_metrics.java.stop()
 
 
 @needs_java
@@ -32,11 +30,11 @@ def test_summed_statistics_give_the_jars_corpus_score():
         ("a b", ""),
     ]
     references, predictions = ([ReportText(text, text) for text in side] for side in zip(*pairs, strict=True))
-    metric = meteor.Meteor(references)
+    metric = string_metrics.Meteor(references)
     summed = metric.scores(metric.statistics(predictions).sum(axis=0)[np.newaxis])["meteor"][0]
 
-    rows = [meteor.java.ask("SCORE", *pair, lines=1, width=meteor.WIDTH)[0] for pair in pairs]
-    *each, corpus = meteor.java.ask("EVAL", *(" ".join(map(str, row)) for row in rows), lines=4, width=1)[:, 0]
+    rows = [string_metrics.java.ask("SCORE", *pair, lines=1, width=string_metrics.WIDTH)[0] for pair in pairs]
+    *each, corpus = string_metrics.java.ask("EVAL", *(" ".join(map(str, row)) for row in rows), lines=4, width=1)[:, 0]
     assert summed == pytest.approx(corpus)
     assert (each[0], each[2]) == (1, 0)
 
@@ -44,23 +42,23 @@ def test_summed_statistics_give_the_jars_corpus_score():
 @needs_java
 def test_protocol_characters_are_harmless_and_java_starts_once(monkeypatch):
     def with_few_resamples(predictions, studies, split, method):  # Java scores each resample
-        return evaluation.evaluate(predictions, studies, split, replace(method, resamples=10))
+        return report_scores.evaluate(predictions, studies, split, replace(method, resamples=10))
 
     monkeypatch.setattr(scoring, "evaluate", with_few_resamples)
     references = ["The lungs are clear. No effusion.", "Große Kardiomegalie."]
     plain = score(references, references, metrics="meteor")
-    process = meteor.java.process
+    process = string_metrics.java.process
     awkward = score(
         ["The lungs ||| are\nclear.\r\nNo effusion.", "=Große\u2028Kardiomegalie.\0"], references, metrics="meteor"
     )
     assert plain["metrics"]["meteor"] == awkward["metrics"]["meteor"] == 1
     assert score(["", " "], references, metrics="meteor")["metrics"] == {"meteor": 0, "empty_reports": 2}
-    assert meteor.java.process is process
+    assert string_metrics.java.process is process
 
 
 @needs_java
 def test_known_meteor(shared_data, monkeypatch):
-    monkeypatch.setattr(evaluation, "SHUFFLES", 1)  # each shuffling gives Java more pairs to align
+    monkeypatch.setattr(report_scores, "SHUFFLES", 1)  # each shuffling gives Java more pairs to align
     predictions = shared_data / "predictions" / "cvt2distilgpt2-iu-test.csv"
     result = score(predictions, shared_data / "iu-xray" / "annotation.json", metrics="meteor")
     assert result["metrics"]["meteor"] == pytest.approx(0.1999, abs=0.001)
@@ -103,11 +101,11 @@ def test_a_broken_java_is_a_clear_error_and_leaves_no_process(script, message, l
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setenv("GLVE_METEOR_TIMEOUT", "1")
     with pytest.raises(GlveError, match=message):
-        meteor.Java().ask("SCORE", "a" * length, "b", lines=1, width=meteor.WIDTH)
+        string_metrics.Java().ask("SCORE", "a" * length, "b", lines=1, width=string_metrics.WIDTH)
     assert group_ends(int((tmp_path / "pid").read_text()))
 
 
 def test_a_bad_timeout_is_named(monkeypatch):
     monkeypatch.setenv("GLVE_METEOR_TIMEOUT", "soon")
     with pytest.raises(InputError, match="GLVE_METEOR_TIMEOUT"):
-        meteor.Java().ask("SCORE", "a", "b", lines=1, width=meteor.WIDTH)
+        string_metrics.Java().ask("SCORE", "a", "b", lines=1, width=string_metrics.WIDTH)
