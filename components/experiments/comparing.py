@@ -33,6 +33,8 @@ MORE_READERS = (
     "--set finetune.seed=1 and 2, and compare A0,A1,A2 with B0,B1,B2"
 )
 
+NOT_RECORDED = "The code differs, and an earlier release didn't record its files."
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -75,9 +77,6 @@ def _lacking(system: System, other: System) -> str | None:
         return MORE_READERS
     is_reader_alone = first.has_reader and first.seed is None  # it has no writer, and so no seeds
     return MORE_SEEDS if len(system.trainings) == 1 and not is_reader_alone else None
-
-
-NOT_RECORDED = "The code differs, and an earlier release didn't record its files."
 
 
 @dataclass(frozen=True)
@@ -168,7 +167,7 @@ def compare_systems(
 def _draws(trainings: Sequence[Training], scorer: Scorer) -> dict[Training, Draws]:
     """The scores of each one's reports and, if all are models, of its findings."""
     studies, method = scorer.studies, scorer.method
-    draws = [scorer.all_draws({study.id: one.reports[study.id] for study in studies}) for one in trainings]
+    draws = [scorer.all_draws({study.id: training.reports[study.id] for study in studies}) for training in trainings]
     if all(training.predictions for training in trainings):
         by_study = ([training.predictions[study.id] for study in studies] for training in trainings)
         scorers = [FindingScorer.of(studies, predictions, method.lexicon, method.resamples) for predictions in by_study]

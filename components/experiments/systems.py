@@ -33,6 +33,10 @@ FILE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".json", ".jsonl", ".parquet")
 SPLITS = ("test", "val", ALL)  # in the order of preference
 WITHOUT_TRAINING = ("evaluate", "adapt")  # flows
 
+OF_A_STUDY = ("id", "patient", "sex", "age", "projection")
+USUAL_METRICS = ("bleu", "rouge", "cider", "clinical")
+OVER_MANY = (FindingF1, FalseDenials)  # they mean nothing for most single studies, which get counts in their place
+
 
 @dataclass(frozen=True, eq=False)
 class Training:
@@ -183,7 +187,7 @@ def chosen_split(on: str | None, logged: list[Logged]) -> str:
     """Without `on`, the first of SPLITS that all have."""
     if on:
         return ALL if on.strip().lower() == ALL else split_named(on, "--on")
-    return next((split for split in SPLITS if all(one.styles(split) for one in logged)), "test")
+    return next((split for split in SPLITS if all(system.styles(split) for system in logged)), "test")
 
 
 def _run_named(registry: Registry, ref: str) -> Run:
@@ -226,11 +230,6 @@ def _training(run: Run, split: str, style: str, ids: set[str]) -> Training:
         prediction.id: prediction for prediction in reversed(read_predictions(stored)) if prediction.id in ids
     }
     return Training(reports_by_id(list(predictions.values())), predictions, seed)
-
-
-OF_A_STUDY = ("id", "patient", "sex", "age", "projection")
-USUAL_METRICS = ("bleu", "rouge", "cider", "clinical")
-OVER_MANY = (FindingF1, FalseDenials)  # they mean nothing for most single studies, which get counts in their place
 
 
 def results(
