@@ -12,13 +12,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from glve_cedt.components.data import table_io as headers
 from glve_cedt.components.data.datasets.deidentification import KnownPatients
 from glve_cedt.components.data.datasets.own_table import identity_in, read_own_table, study_of
 from glve_cedt.components.data.datasets.parsed import Entry, ParsedSource, read_sections
 from glve_cedt.components.data.records import ABSENT, PRESENT, DataSource, Study
 from glve_cedt.components.data.report_versions import UNSIGNED
-from glve_cedt.components.data.table_io import Row
+from glve_cedt.components.data.table_io import ACCESSION_HEADERS, ID_HEADERS, PATIENT_HEADERS, Row
 from glve_cedt.components.data.truth import BROADER_FINDING, NO_FINDING, relabelled, truth_of, whole_report_labels
 from glve_cedt.components.evaluation.audit import Slice
 from glve_cedt.components.evaluation.bootstrap import values_and_intervals
@@ -39,11 +38,26 @@ from glve_cedt.infra.storage.files import is_s3, remove
 from glve_cedt.infra.storage.s3 import local_copy
 
 KEYS = {
-    "id": (*headers.ID_HEADERS, "study instance uid"),
-    "accession": headers.ACCESSION_HEADERS,
-    "patient": headers.PATIENT_HEADERS,
+    "id": (*ID_HEADERS, "study instance uid"),
+    "accession": ACCESSION_HEADERS,
+    "patient": PATIENT_HEADERS,
 }
 MOST_SCORED = 50_000  # the newest
+GROUPED_BY = ("month", "year", "station", "sex", "age", "projection")
+FALSE_ALARMS = 0.05 / 12  # of one look at all the bounds. The reports change enough for a new look about once a month.
+RESAMPLES, MOST_GROUPS = 200, 120
+SCORE_OF = {ABSENT: "miss_rate", PRESENT: "invented_present", POSSIBLE: "invented_possible"}
+RETIRED_AFTER = pd.Timedelta(days=30)  # without a study. A version's broken bounds are then no alarm any more.
+# Each state that can be wrong, the worst first: its column, and what is added to the finding's name there.
+FAULTS = {
+    ABSENT: ("denied", ""),
+    PRESENT: ("invented", ""),
+    INDETERMINATE: ("missed", ""),
+    NOT_ASSESSED: ("missed", " (not assessed)"),
+    POSSIBLE: ("invented", " (possible)"),
+}
+SENTENCE_BREAK = re.compile(r"(?<=[.?!])\s+|\n")
+LONGEST_QUOTE = 300
 
 
 @dataclass(frozen=True)
@@ -149,13 +163,6 @@ def _places(column: pd.Series, wanted: set[str]) -> dict[str, list[int]]:
     return places
 
 
-GROUPED_BY = ("month", "year", "station", "sex", "age", "projection")
-FALSE_ALARMS = 0.05 / 12  # of one look at all the bounds. The reports change enough for a new look about once a month.
-RESAMPLES, MOST_GROUPS = 200, 120
-SCORE_OF = {ABSENT: "miss_rate", PRESENT: "invented_present", POSSIBLE: "invented_possible"}
-RETIRED_AFTER = pd.Timedelta(days=30)  # without a study. A version's broken bounds are then no alarm any more.
-
-
 @dataclass(frozen=True)
 class Scores(Slice):
     tally: Tally
@@ -258,33 +265,18 @@ class Agreement:
     def _falls(self, among: str, newest: np.ndarray) -> Iterator[tuple[float, Breach]]:
         """A finding that is never denied has no bound to break, but the model can still stop finding it."""
         sides = self._one_each(np.arange(newest[0])), self._one_each(newest)
+        model = self.facts["model"].iloc[-1]
         for column, finding in enumerate(self.findings):
             before, after = (self.stated[rows[self.truth[rows, column] == 1], column].astype(float) for rows in sides)
             if len(before) and len(after) and after.mean() < before.mean():
                 text = f"Among {among}, {percentage(after.mean())} of the cases of {noun(finding)} are found"
                 text += f", and before them {percentage(before.mean())}."
-                yield (
-                    share_test(before, after),
-                    Breach(
-                        finding, "sensitivity", among, after.mean(), before.mean(), text, self.facts["model"].iloc[-1]
-                    ),
-                )
+                breach = Breach(finding, "sensitivity", among, after.mean(), before.mean(), text, model)
+                yield share_test(before, after), breach
 
 
 def _newest(rows: np.ndarray, window: int) -> dict[str, np.ndarray]:
     return {f"the newest {size} signed studies": rows[-size:] for size in (window, 3 * window) if size < len(rows)}
-
-
-# Each state that can be wrong, the worst first: its column, and what is added to the finding's name there.
-FAULTS = {
-    ABSENT: ("denied", ""),
-    PRESENT: ("invented", ""),
-    INDETERMINATE: ("missed", ""),
-    NOT_ASSESSED: ("missed", " (not assessed)"),
-    POSSIBLE: ("invented", " (possible)"),
-}
-SENTENCE_BREAK = re.compile(r"(?<=[.?!])\s+|\n")
-LONGEST_QUOTE = 300
 
 
 class Disagreement(NamedTuple):

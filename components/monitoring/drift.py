@@ -27,6 +27,30 @@ from glve_cedt.components.text.wording import listed, percentage
 OF_THE_PATIENTS, OF_THE_GREYS = ("age", "children", "women", "portable"), ("brightness", "contrast")
 COMPONENTS = 48  # principal components of the features
 FARTHEST = 1.5  # times a baseline study's usual distance from the centre
+IMAGES, PATIENTS, UNKNOWN = "images", "patients", "unknown"
+FALSE_ALARMS = 0.025  # nominally, in a year: half of the 5 % that is promised, since the tests' tails are approximate
+WEEKS = 52
+FAMILIES = 4  # of tests, which share a window's part of that: features, scanners, attributes and greys, and answers
+STILL_THERE = 0.01  # the p-value for explaining a shift that has been found
+LEAST_AGE, LEAST_PROBABILITY = 10, 0.05  # of the baseline from the thresholds' data
+SHARES = {
+    "children": "The share of children",
+    "women": "The share of women",
+    "portable": "The share of AP films",
+    "refused": "The share of refused or unreadable studies",
+    "unread": "The share of unread studies",
+}
+MEANS = {
+    "age": "The mean age",
+    "brightness": "The images' mean grey level",
+    "contrast": "The images' contrast",
+    "stated": "The number of stated findings in a study",
+    "denials": "The number of denials in a study",
+}
+OF_THE_ANSWERS = ("stated", "denials")
+PROBABILITY, FEATURES = "probability", "features"
+UNNAMED = "the unnamed scanner"
+MOST_KEPT = 1000  # the newest windows, which keep their tests
 
 
 class Measures:
@@ -94,32 +118,17 @@ def known_mean(values: np.ndarray) -> float | None:
     return float(known.mean()) if len(known) else None
 
 
-IMAGES, PATIENTS, UNKNOWN = "images", "patients", "unknown"
-FALSE_ALARMS = 0.025  # nominally, in a year: half of the 5 % that is promised, since the tests' tails are approximate
-WEEKS = 52
-FAMILIES = 4  # of tests, which share a window's part of that: features, scanners, attributes and greys, and answers
-STILL_THERE = 0.01  # the p-value for explaining a shift that has been found
-LEAST_AGE, LEAST_PROBABILITY = 10, 0.05  # of the baseline from the thresholds' data
-SHARES = {
-    "children": "The share of children",
-    "women": "The share of women",
-    "portable": "The share of AP films",
-    "refused": "The share of refused or unreadable studies",
-    "unread": "The share of unread studies",
-}
-MEANS = {
-    "age": "The mean age",
-    "brightness": "The images' mean grey level",
-    "contrast": "The images' contrast",
-    "stated": "The number of stated findings in a study",
-    "denials": "The number of denials in a study",
-}
-OF_THE_ANSWERS = ("stated", "denials")
-TYPICAL = "The typical probability of {}"  # that of the mean logit
-FEATURES = "The shift of the model's image features, in standard deviations"
-OF_A_SCANNER, UNNAMED = "The shift of the {} on {}, in standard deviations", "the unnamed scanner"
-ALWAYS_PLOTTED = (FEATURES, *MEANS.values(), *SHARES.values())
-MOST_PLOTTED = 1000
+class Subject(NamedTuple):
+    """What a test of drift is of."""
+
+    name: str  # in MEANS or SHARES, PROBABILITY, FEATURES or, of a scanner, `grey levels` or `image features`
+    finding: str = ""
+    scanner: str = ""
+
+    @property
+    def called(self) -> str:
+        """A mean, a share or a probability in a signal's text. The typical probability is that of the mean logit."""
+        return f"The typical probability of {noun(self.finding)}" if self.finding else (MEANS | SHARES)[self.name]
 
 
 @dataclass(frozen=True)
@@ -147,7 +156,7 @@ class Window:
     signals: list[Signal]
     summary: str
     means: dict[str, float | None]  # of SHARES and MEANS, and the `shift` of the features in standard deviations
-    tested: dict[str, Tested]  # by title. Only the last MOST_PLOTTED windows keep it.
+    tested: dict[Subject, Tested]  # empty but for the last MOST_KEPT windows
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(replace(self, tested={})).items() if name != "tested"}
@@ -192,7 +201,7 @@ class DriftMonitor:
             start, end = (str(pd.Timestamp(day).date()) for day in dates[rows[[0, -1]]])
             moved = float(np.linalg.norm(features.new.mean(axis=0)[:MAIN_COMPONENTS])) if len(features.new) else None
             first, last = (rows[[0, -1]] + 1).tolist()
-            kept = tested if number >= len(windows) - MOST_PLOTTED else {}
+            kept = tested if number >= len(windows) - MOST_KEPT else {}
             summary = _summary(signals)
             yield Window(start, end, first, last, size, bool(signals), signals, summary, means(sample, moved), kept)
 
@@ -208,7 +217,7 @@ class DriftMonitor:
         profile, age = profiles[dataset], sample.mean("age")
         if nearest.is_far:
             text = f"The image features lie {nearest.distance:.1f} standard deviations from those of {dataset}."
-            signals.append(Signal("features", text))
+            signals.append(Signal(FEATURES, text))
         if age is not None and profile.age is not None and abs(age - profile.age) >= LEAST_AGE:
             signals.append(Signal("age", f"The mean age is {age:.0f}, and in {dataset} {profile.age:.0f}.", PATIENTS))
         for finding, column in zip(self.logged.findings, sample.probabilities.T, strict=True):
@@ -226,35 +235,34 @@ class DriftMonitor:
             rows = np.concatenate([rows, later])[: len(baseline)]
         return Reference(Sample(self.measures, rows))
 
-    def _tests(self, greys: Pair, features: Pair, level: float) -> tuple[dict[str, Tested], list[Signal]]:
-        """All that is tested, by its title, and the signals among it. Each family of tests has this `level`."""
-        tests: dict[tuple[str, str], Tested | None] = {}  # by the signal's name and the title
+    def _tests(self, greys: Pair, features: Pair, level: float) -> tuple[dict[Subject, Tested], list[Signal]]:
+        """All that is tested, and the signals among it. Each family of tests has this `level`."""
+        tests: dict[Subject, Tested | None] = {}
         each = level / (len(MEANS) + len(SHARES))
-        for name, title in (MEANS | SHARES).items():
+        for name in MEANS | SHARES:
             pair = features if name in OF_THE_ANSWERS else greys
             old, new = pair.before.values[name], pair.after.values[name]
             if name in SHARES:
-                tests[name, title] = share_band(old, new, each)
+                tests[Subject(name)] = share_band(old, new, each)
             else:
-                tests[name, title] = _if_tested(mean_bands(old[:, None], new[:, None], each)[0])
+                tests[Subject(name)] = _if_tested(mean_bands(old[:, None], new[:, None], each)[0])
         findings = self.logged.findings
         bands = expit(mean_bands(features.before.logits, features.after.logits, level / len(findings)))
         for finding, band in zip(findings, bands, strict=True):
-            tests[f"{finding}_probability", TYPICAL.format(noun(finding))] = _if_tested(band, is_share=True)
-        signals = [_moved(name, title, test) for (name, title), test in tests.items() if test and test.is_outside]
-        tested = {title: test for (_, title), test in tests.items() if test}
+            tests[Subject(PROBABILITY, finding)] = _if_tested(band, is_share=True)
+        tested = {subject: test for subject, test in tests.items() if test}
+        signals = [_moved(subject, test) for subject, test in tested.items() if test.is_outside]
 
         if moved := shift(features.old, features.new):
-            tested[FEATURES] = moved.tested(level)
-            if tested[FEATURES].is_outside:
-                signals.append(
-                    Signal("features", f"The image features have moved by {moved.size:.1f} standard deviations.")
-                )
+            tested[Subject(FEATURES)] = moved.tested(level)
+            if tested[Subject(FEATURES)].is_outside:
+                text = f"The image features have moved by {moved.size:.1f} standard deviations."
+                signals.append(Signal(FEATURES, text))
         by_station = _station_shifts(greys, features, adjusted=False)
         for station, shifts in by_station.items():
-            name = self.measures.station_names[station] or UNNAMED
+            scanner = self.measures.station_names[station] or UNNAMED
             for measure, moved in shifts.items():
-                tested[OF_A_SCANNER.format(measure, name)] = moved.tested(level / (2 * len(by_station)))
+                tested[Subject(measure, scanner=scanner)] = moved.tested(level / (2 * len(by_station)))
         is_seen = any(test.is_outside for test in tested.values())
         return tested, self._explained(signals, greys, features) if is_seen else []
 
@@ -278,7 +286,7 @@ class DriftMonitor:
             explained.append(Signal("scanner", text, IMAGES, name or None))
         if cause == IMAGES and not is_local and np.isnan(sample.values["age"]).mean() > 0.5:
             explained.append(NO_AGES)
-        return explained or [Signal("features", "The image features have moved on one scanner.", cause)]
+        return explained or [Signal(FEATURES, "The image features have moved on one scanner.", cause)]
 
 
 def means(sample: Sample, moved: float | None) -> dict[str, float | None]:
@@ -290,9 +298,11 @@ def _if_tested(band: np.ndarray, is_share: bool = False) -> Tested | None:
     return None if math.isnan(value) else Tested(usual, value, low, high, is_share)
 
 
-def _moved(name: str, title: str, test: Tested) -> Signal:
+def _moved(subject: Subject, test: Tested) -> Signal:
+    name = f"{subject.finding}_{PROBABILITY}" if subject.finding else subject.name
     then, now = (percentage(value) if test.is_share else f"{value:.3g}" for value in (test.usual, test.value))
-    return Signal(name, f"{title} went from {then} to {now}.", PATIENTS if name in OF_THE_PATIENTS else UNKNOWN)
+    cause = PATIENTS if name in OF_THE_PATIENTS else UNKNOWN
+    return Signal(name, f"{subject.called} went from {then} to {now}.", cause)
 
 
 def _station_shifts(greys: Pair, features: Pair, adjusted: bool) -> dict[int, dict[str, Shift]]:

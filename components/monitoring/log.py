@@ -42,6 +42,7 @@ READ, UNREAD, REFUSED, FAILED, WITHDRAWN = "read", "unread", "refused", "failed"
 LISTED_FOR = 60  # seconds, in which the copy of a log on S3 is taken to be whole
 # A file's name starts with its level. This many files of a level are merged into one of the next.
 MERGED_AT, TOP_LEVEL = 100, 2
+BATCH_ROWS = 20_000
 OLDEST = 90  # years. A higher age could identify a patient, and is logged as this one.
 COLUMNS = {
     "key": pa.int64(),
@@ -83,6 +84,22 @@ class LastRecord(NamedTuple):
         )
 
 
+class LogFile:
+    """An open file of the log. It gives its records as the current format has them, whichever release wrote it."""
+
+    def __init__(self, parquet: pq.ParquetFile) -> None:
+        self.parquet = parquet
+        self.description = {"bounds": None} | json.loads(parquet.schema_arrow.metadata[METADATA_KEY])
+        self.findings = {name.removesuffix("_state") for name in parquet.schema_arrow.names if name.endswith("_state")}
+
+    def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        """The columns of a finding that the file's model doesn't know are left out."""
+        for batch in self.parquet.iter_batches(BATCH_ROWS, columns=columns):
+            if "revision" in columns and "revision" not in batch.schema.names:
+                batch = batch.append_column("revision", pa.nulls(len(batch), COLUMNS["revision"]))
+            yield batch
+
+
 def messages_of(result: Prediction | InputError) -> list[str]:
     return [str(result)] if isinstance(result, InputError) else result.warnings
 
@@ -97,7 +114,7 @@ class PredictionLog:
         self._listed_at = -math.inf
         self._known_files: set[Path] = set()
         self._lock = threading.Lock()
-        self._held_back: list[Callable[[], None]] | None = None
+        self._held_back: list[tuple[Predictor, list[dict[str, Any]]]] | None = None
 
     @cached_property
     def secret(self) -> bytes:
@@ -127,25 +144,22 @@ class PredictionLog:
     def add(self, predictor: "Predictor", entries: Sequence[LogEntry]) -> None:
         """They are safe on disk, or on S3, when it returns. A reading that the log has is not added again."""
         by_key = {self._key(entry.name): entry for entry in entries}
-        append = partial(
-            self._append, predictor, [self._row(key, predictor.name, entry) for key, entry in by_key.items()]
-        )
+        rows = [self._row(key, predictor.name, entry) for key, entry in by_key.items()]
         if self._held_back is None:
-            append()
+            self._append(predictor, rows)
         else:
-            self._held_back.append(append)
+            self._held_back.append((predictor, rows))
 
     @contextmanager
     def holding_back(self) -> Iterator[None]:
         """What is added in the block is logged only once the block has ended well."""
-        held_back: list[Callable[[], None]] = []
-        self._held_back = held_back
+        held_back = self._held_back = []
         try:
             yield
         finally:
             self._held_back = None
-        for append in held_back:
-            append()
+        for predictor, rows in held_back:
+            self._append(predictor, rows)
 
     def files(self) -> list[Path]:
         return self.matching(RECORDS)
@@ -178,10 +192,11 @@ class PredictionLog:
             sync_folders(path.parent, self.workspace.predictions)
 
     @contextmanager
-    def opened(self, path: Path) -> Iterator[pq.ParquetFile]:
+    def opened(self, path: Path) -> Iterator[LogFile]:
         try:
-            with pq.ParquetFile(path) as file:
-                self._check_description(path, description_of(file))
+            with pq.ParquetFile(path) as parquet:
+                file = LogFile(parquet)
+                self._check_description(path, file.description)
                 yield file
         except InputError:
             raise
@@ -211,15 +226,14 @@ class PredictionLog:
         else:
             files = sorted(self._root.glob(RECORDS))
         for path in set(files) - self._known_files:
-            with self.opened(path) as file:
-                table = file.read(["key", "logged_at", "revision", "outcome"])
-                revisions = table["revision"].to_pylist() if "revision" in table.column_names else [None] * len(table)
-                times, outcomes = table["logged_at"].cast(pa.int64()).to_pylist(), table["outcome"].to_pylist()
-                records = map(LastRecord, times, revisions, map(sys.intern, outcomes))
             last = self._last.setdefault(path.parent.name, {})
-            for key, record in zip(table["key"].to_pylist(), records, strict=True):
-                if key not in last or last[key].logged_at <= record.logged_at:
-                    last[key] = record
+            with self.opened(path) as file:
+                for batch in file.batches(["key", *LastRecord._fields]):
+                    times, outcomes = batch["logged_at"].cast(pa.int64()).to_pylist(), batch["outcome"].to_pylist()
+                    records = map(LastRecord, times, batch["revision"].to_pylist(), map(sys.intern, outcomes))
+                    for key, record in zip(batch["key"].to_pylist(), records, strict=True):
+                        if key not in last or last[key].logged_at <= record.logged_at:
+                            last[key] = record
         self._known_files = set(files)
         return files
 
@@ -289,16 +303,12 @@ class PredictionLog:
         tables = []
         for path in files:
             with self.opened(path) as file:
-                tables.append(file.read())
+                tables.append(file.parquet.read())
         self._write(predictor, level + 1, pa.concat_tables(tables, promote_options="default"))
         for path in files:
             if self.remote:
                 s3.delete(f"{self.remote}/{path.parent.name}/{path.name}")
             path.unlink()
-
-
-def description_of(file: pq.ParquetFile) -> dict[str, Any]:
-    return json.loads(file.schema_arrow.metadata[METADATA_KEY])
 
 
 def version_of(predictor: "Predictor") -> str:

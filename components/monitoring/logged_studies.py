@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from glve_cedt.components.data.records import ABSENT, PRESENT
-from glve_cedt.components.monitoring.log import FAILED, WITHDRAWN, PredictionLog, description_of
+from glve_cedt.components.monitoring.log import FAILED, WITHDRAWN, PredictionLog
 from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, POSSIBLE, denied_in_reports
 from glve_cedt.components.reader.description import COMPACT_WIDTH
 from glve_cedt.infra.storage.workspace import exclusive
@@ -20,7 +20,6 @@ STATES = (NOT_ASSESSED, ABSENT, INDETERMINATE, POSSIBLE, PRESENT)
 HASHES = ("study", "accession", "patient")
 CATEGORIES = ("station", "sex", "projection", "outcome", "model")
 OTHERS = ("key", "date", "logged_at", "age", "brightness", "contrast")
-BATCH_ROWS = 20_000
 
 
 class LoggedVersion(NamedTuple):
@@ -60,9 +59,9 @@ def read_log(log: PredictionLog, version: str) -> LoggedStudies | None:
         bounds: dict[str, dict[str, float] | None] = {}
         for path in files:
             with log.opened(path) as file:
-                findings |= {name.removesuffix("_state") for name in file.schema_arrow.names if name.endswith("_state")}
-                bounds[path.parent.name] = description_of(file).get("bounds") or bounds.get(path.parent.name)
-                sizes.append(file.metadata.num_rows)
+                findings |= file.findings
+                bounds[path.parent.name] = file.description["bounds"] or bounds.get(path.parent.name)
+                sizes.append(file.parquet.metadata.num_rows)
         batches = _batches(log, files, [*HASHES, *CATEGORIES, *OTHERS, "revision"])
         table = pa.concat_tables((pa.Table.from_batches([batch]) for batch in batches), promote_options="default")
         facts = table.to_pandas(categories=list(CATEGORIES))
@@ -93,7 +92,7 @@ def _each_once(facts: pd.DataFrame, version: str) -> tuple[pd.DataFrame, np.ndar
 
 def _current(facts: pd.DataFrame) -> pd.DataFrame:
     """Each version's last record of each study, unless the study's films have been changed or withdrawn since."""
-    records = facts.reindex(columns=["key", "version", "logged_at", "outcome", "revision"]).sort_values("logged_at")
+    records = facts[["key", "version", "logged_at", "outcome", "revision"]].sort_values("logged_at")
     records = records.drop_duplicates(["key", "version"], keep="last")
     newest = records.groupby("key")[["revision", "outcome"]].transform("last")  # of any version
     is_outdated = records["revision"].notna() & (records["revision"] != newest["revision"])
@@ -120,16 +119,15 @@ def _answers(
 
 
 def _as_reported(findings: Sequence[str], states: np.ndarray) -> np.ndarray:
-    """Keep `absent` only where a report can deny it. This changes only records of format 1, which had it elsewhere."""
+    """Keep `absent` only where a report can deny it. Format 1 had it elsewhere, and merged files hold its records."""
     is_absent = states == STATES.index(ABSENT)
     return np.where(is_absent & ~denied_in_reports(findings, is_absent), STATES.index(INDETERMINATE), states)
 
 
 def _batches(log: PredictionLog, files: Sequence[Path], columns: list[str]) -> Iterator[pa.RecordBatch]:
-    """With those of the columns that each file has."""
     for path in files:
         with log.opened(path) as file:
-            yield from file.iter_batches(BATCH_ROWS, columns=columns)
+            yield from file.batches(columns)
 
 
 def _numbers(column: pa.Array) -> np.ndarray:

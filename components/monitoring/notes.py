@@ -5,26 +5,28 @@ import threading
 import uuid
 from collections import Counter
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from glve_cedt.components.monitoring.log import PredictionLog
-from glve_cedt.components.monitoring.logged_studies import LoggedStudies
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import write_json
 from glve_cedt.infra.storage.workspace import exclusive
 
-FORMAT_VERSION = 1
-FOLDER = "_notes"  # readers of Parquet folders pass over a name that starts like this
+if TYPE_CHECKING:
+    from glve_cedt.components.monitoring.logged_studies import LoggedStudies
+
+NOTES_FORMAT = 1
+NOTES_FOLDER = "_notes"  # readers of Parquet folders pass over a name that starts like this
 BASELINE = "baseline"
 DROPS_SHOWN = timedelta(days=7)
 RESET = "`glve monitor --reset-baseline` takes the newest studies."
 
 
-def baseline_rows(log: PredictionLog, logged: LoggedStudies, size: int, reset: bool = False) -> np.ndarray:
+def baseline_rows(log: PredictionLog, logged: "LoggedStudies", size: int, reset: bool = False) -> np.ndarray:
     """The studies that were logged first or, with `reset`, the newest. Once there are `size`, they are fixed."""
-    stored = {} if reset else _read(log, BASELINE).get(BASELINE)
+    stored = {} if reset else _read_notes(log, BASELINE).get(BASELINE)
     if stored:
         rows = np.flatnonzero(logged.facts["key"].isin(stored["keys"]))
         if 2 * len(rows) < len(stored["keys"]):
@@ -33,7 +35,7 @@ def baseline_rows(log: PredictionLog, logged: LoggedStudies, size: int, reset: b
     days = logged.facts["logged_at"].dt.normalize()  # within a day, the studies' dates decide
     rows = np.arange(len(logged))[-size:] if reset else np.sort(days.argsort(kind="stable").to_numpy()[:size])
     if len(rows) == size:
-        _write(log, BASELINE, {"keys": logged.facts["key"].to_numpy()[rows].tolist()})
+        _write_note(log, BASELINE, {"keys": logged.facts["key"].to_numpy()[rows].tolist()})
     return rows
 
 
@@ -55,7 +57,7 @@ class Drops:
         with self._lock:
             unsaved = {day: dict(self._by_day[day]) for day in self._unsaved}
         for day, counts in unsaved.items():
-            _write(self._log, f"dropped-{day}-{self._listener}", {"day": day, "counts": counts})
+            _write_note(self._log, f"dropped-{day}-{self._listener}", {"day": day, "counts": counts})
             with self._lock:
                 if counts == self._by_day[day]:
                     self._unsaved.remove(day)
@@ -63,22 +65,22 @@ class Drops:
 
 def recent_drops(log: PredictionLog) -> dict[str, int]:
     since = str((datetime.now(UTC) - DROPS_SHOWN).date())
-    counts = (Counter(note["counts"]) for note in _read(log, "dropped-*").values() if note["day"] > since)
+    counts = (Counter(note["counts"]) for note in _read_notes(log, "dropped-*").values() if note["day"] > since)
     return dict(sum(counts, Counter()).most_common())
 
 
-def _write(log: PredictionLog, name: str, note: dict[str, Any]) -> None:
-    log.put(f"{FOLDER}/{name}.json", lambda path: write_json(path, {"format_version": FORMAT_VERSION, **note}))
+def _write_note(log: PredictionLog, name: str, note: dict[str, Any]) -> None:
+    log.put(f"{NOTES_FOLDER}/{name}.json", lambda path: write_json(path, {"format_version": NOTES_FORMAT, **note}))
 
 
-def _read(log: PredictionLog, pattern: str) -> dict[str, dict[str, Any]]:
+def _read_notes(log: PredictionLog, pattern: str) -> dict[str, dict[str, Any]]:
     notes = {}
     with exclusive(log.workspace, "predictions"):
-        for path in log.matching(f"{FOLDER}/{pattern}.json"):
+        for path in log.matching(f"{NOTES_FOLDER}/{pattern}.json"):
             try:
                 notes[path.stem] = json.loads(path.read_bytes())
             except ValueError:
                 raise InputError(f"{path} is damaged. Restore it, or move it away.") from None
-            if notes[path.stem]["format_version"] > FORMAT_VERSION:
+            if notes[path.stem]["format_version"] > NOTES_FORMAT:
                 raise InputError(f"{path} was written by a later release of glve-cedt. Upgrade it.")
     return notes

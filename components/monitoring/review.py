@@ -26,6 +26,7 @@ ATTRIBUTES = {
     "accession": "an accession number",
     "study_date": "a date",
 }
+CURRENT_WINDOWS, CURRENT_DAYS = 2, timedelta(days=7)  # an alarm is of the last windows, or of those of the last days
 
 
 def feed_alarms(
@@ -81,9 +82,6 @@ def _lost_attributes(baseline: pd.DataFrame, newest: pd.DataFrame) -> Iterator[s
         if after.mean() > before.mean() and share_test(before, after) < BY_CHANCE:
             shares = f"{after.mean():.0%} lack {called}, and of the baseline {before.mean():.0%}"
             yield f"Of the newest {len(after)} studies, {shares}."
-
-
-CURRENT_WINDOWS, CURRENT_DAYS = 2, timedelta(days=7)  # an alarm is of the last windows, or of those of the last days
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ from glve_cedt.infra.storage.workspace import Workspace
 # The reasons to leave a study out of an audit or an adaptation, each with the roles that it had for the model.
 LEFT_OUT = {"seen in training": (TRAIN,), "seen in validation": (VAL, GATE)}
 LEFT_OUT_ON_VAL = {"seen in training": (TRAIN,), "reserved for the gate": (GATE,)}
+MOST_KEPT_BACK = 0.5  # of the patients
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ class Audited:
     @classmethod
     def of(cls, registry: Registry, version: Version) -> "Audited":
         predictor = Predictor(registry.download(version), str(version), "cpu")
-        return cls(predictor, version, Seen.of(registry, version), Lineage.of(version).section or "findings")
+        return cls(predictor, version, Seen.of(registry, version), Lineage.of(version).section)
 
     @property
     def stored(self) -> Artifact:
@@ -141,9 +142,6 @@ def select(
     for reason, roles in (LEFT_OUT_ON_VAL if on == VAL else LEFT_OUT).items():
         selection = selection.without(model.seen.having(*roles).among(selection.studies, workspace), reason)
     return selection.without([not has_truth(study) for study in selection.studies], "no report or label")
-
-
-MOST_KEPT_BACK = 0.5  # of the patients
 
 
 @dataclass(frozen=True)

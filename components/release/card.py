@@ -8,9 +8,8 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from glve_cedt.components.adaptation.recalibration import Adapted
-from glve_cedt.components.evaluation.bootstrap import Interval
 from glve_cedt.components.evaluation.report_scores import Evaluation
 from glve_cedt.components.evaluation.summary import DatasetScores
 from glve_cedt.components.evaluation.titles import TITLES, number, with_interval
@@ -27,12 +26,10 @@ from glve_cedt.components.release.lineage import (
     SCORES_PREFIX,
     SUCCESSOR_TAG,
     Lineage,
+    TaggedScores,
     audits,
     decisions,
-    intervals,
     score_tags,
-    studies_scored,
-    tagged_scores,
 )
 from glve_cedt.components.reporting.account import (
     Account,
@@ -47,6 +44,9 @@ from glve_cedt.components.reporting.paper import BesideThePaper
 from glve_cedt.components.reporting.run_account import reader_score
 from glve_cedt.infra.mlflow.registry import READER, Registry, Version, is_kind
 
+if TYPE_CHECKING:
+    from glve_cedt.components.adaptation.recalibration import Adapted  # which needs PyTorch
+
 USE = "Writes the {} of a chest X-ray report from a frontal image, a lateral one or both."
 READER_USE = "Gives each finding's probability and state in a chest X-ray, and a grounded report of them."
 RESEARCH = "**For research only. It is not a medical device, and its reports must not guide the care of a patient.**"
@@ -57,6 +57,15 @@ LIMITS = (
     "and it sees no earlier study, whatever its reports say of change. In the conventional style a normal sentence is "
     "the default, and rules nothing out. Clinical scores come from this project's rule-based labeller, not from "
     "radiologists. Validation scores are optimistic, since choices were made on that split."
+)
+BOUND = (
+    "Thresholds and probabilities come from training studies, each read by the member that left its patient out. "
+    "`absent` misses at most {:.0%} of a finding's positives, on average. **That bound holds only for studies like "
+    "those that set it**: not for other hospitals, machines or ages. An uncertain label counts as present."
+)
+SITE_BOUND = (
+    "Where it is verified here, `absent` misses at most {:.0%} of a finding's positives, on average. "
+    "**That bound holds only for studies like the site's.**"
 )
 
 
@@ -102,7 +111,7 @@ def model_card(version: Version) -> str:
         for audit in reversed(audits(version))
     ]
     areas = {name: version.tags.get(SCORES_PREFIX + split) for split, name in SPLITS.items()}
-    use = f"{READER_USE if is_reader else USE.format(SECTION_NAMES[lineage.section or 'findings'])} {RESEARCH}"
+    use = f"{READER_USE if is_reader else USE.format(SECTION_NAMES[lineage.section])} {RESEARCH}"
     if lineage.data == "synthetic":
         use += " It was trained on **synthetic** phantoms."
     if lineage.origin:
@@ -110,6 +119,7 @@ def model_card(version: Version) -> str:
     if not history and not is_kind(version.name, READER):
         history = ["It has not been through the promotion gate."]
     judged = next((decision for decision in reversed(decided) if decision.get("checks")), None)
+    has_scores = any(TaggedScores.of(version, f"{prefix}val").metrics for prefix in ("", GROUNDED_PREFIX))
     # MLflow keeps only a description's start, so what matters most comes first.
     sections = [
         f"# {version.name}, version {version.number}",
@@ -120,7 +130,7 @@ def model_card(version: Version) -> str:
         *_titled("## Release", "\n".join(history)),
         *_titled("## What it finds", version.tags.get(ACCOUNT_TAG) or version.tags.get("verdict", "")),
         *_titled("## The gate's checks", blocks_markdown([checks_list(judged)]) if judged else ""),
-        "## Scores" if tagged_scores(version, "val") or tagged_scores(version, f"{GROUNDED_PREFIX}val") else "",
+        "## Scores" if has_scores else "",
         _beside_the_paper(version),
         *_titled("The grounded style, which is served, with 95 % intervals:", _scores(version, GROUNDED_PREFIX)),
         *_titled("The reader's mean AUROC:", _bullets(areas)),
@@ -151,15 +161,10 @@ def section_on_card(card: str) -> str:
 
 
 def _scores(version: Version, prefix: str) -> str:
-    def cell(name: str, split: str) -> str:
-        interval = intervals(version, prefix + split).get(name)
-        return with_interval(
-            name, tagged_scores(version, prefix + split).get(name), Interval(**interval) if interval else None
-        )
-
-    cells = {TITLES[name]: (cell(name, "val"), cell(name, "test")) for name in tagged_scores(version, f"{prefix}val")}
-    if studies := studies_scored(version, f"{prefix}val"):
-        cells["Studies"] = (str(studies), str(studies_scored(version, f"{prefix}test") or ""))
+    both = [TaggedScores.of(version, prefix + split) for split in SPLITS]
+    cells = {TITLES[name]: [with_interval(name, *scores.estimate(name)) for scores in both] for name in both[0].metrics}
+    if both[0].studies:
+        cells["Studies"] = [str(scores.studies or "") for scores in both]
     return "\n".join(
         f"- {label}: {val} on validation, {test or 'not scored'} on test" for label, (val, test) in cells.items()
     )
@@ -171,17 +176,6 @@ def _bullets(values: Mapping[str, str | None]) -> str:
 
 def _titled(title: str, text: str) -> list[str]:
     return [title, text] if text else []
-
-
-BOUND = (
-    "Thresholds and probabilities come from training studies, each read by the member that left its patient out. "
-    "`absent` misses at most {:.0%} of a finding's positives, on average. **That bound holds only for studies like "
-    "those that set it**: not for other hospitals, machines or ages. An uncertain label counts as present."
-)
-SITE_BOUND = (
-    "Where it is verified here, `absent` misses at most {:.0%} of a finding's positives, on average. "
-    "**That bound holds only for studies like the site's.**"
-)
 
 
 def reader_tags(
@@ -214,11 +208,9 @@ def _summary(dataset: str, scores: DatasetScores) -> str:
     if scores.mean_auroc and scores.mean_auroc.std is not None:
         mean, deviation = (number("auroc", value) for value in (scores.mean_auroc.mean, scores.mean_auroc.std))
         sentence += f", where its members alone have {mean} ± {deviation}"
-    return (
-        sentence
-        if scores.miss_rate is None
-        else f"{sentence}, with {reader_score(scores, 'miss_rate')} of positives denied"
-    )
+    if scores.miss_rate is not None:
+        sentence += f", with {reader_score(scores, 'miss_rate')} of positives denied"
+    return sentence
 
 
 def findings_text(reader: ReaderDescription) -> str:
@@ -239,7 +231,7 @@ def findings_text(reader: ReaderDescription) -> str:
     return "\n\n".join([BOUND.format(calibration.max_miss), "\n".join(lines).replace("_", " "), maps.replace("_", " ")])
 
 
-def adapted_findings_text(adapted: Adapted) -> str:
+def adapted_findings_text(adapted: "Adapted") -> str:
     reader = adapted.description
     ages = f"It reads patients aged {reader.ages[0]:g} to {reader.ages[1]:g}." if reader.ages else ""
     done = blocks_markdown([*adjustment_blocks(adapted.adjustments, adapted.unlike), ages])

@@ -4,7 +4,6 @@ import logging
 import threading
 from typing import TYPE_CHECKING, Self
 
-from glve_cedt.components.monitoring.log import version_of
 from glve_cedt.components.release import references
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.storage.workspace import Workspace
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
 SECONDS_BETWEEN_LOOKS = 10
 THREAD = "following"
 
-log = logging.getLogger(__name__)
+alias_log = logging.getLogger(f"{__name__}.following")  # which the next line's filter leaves alone
 references.log.addFilter(lambda record: record.threadName != THREAD)  # or each look would repeat its warnings
 
 
@@ -53,14 +52,14 @@ class FollowedModel:
             version = self._version()
             if version != self._predictor.name:
                 self._predictor = self._load(version)
-                log.info("%s is %s now, which takes over.", self.ref, version)
+                alias_log.info("%s is %s now, which takes over.", self.ref, version)
             self._last_failure = self._refusal = ""
         except Exception as error:  # whatever else goes wrong, the old version is better than none
             if isinstance(error, references.RefusedVersion) and error.version == self._predictor.name:
                 self._refusal = str(error)
             if str(error) != self._last_failure:
                 outcome = "answers no more" if self._refusal else "goes on serving"
-                log.warning("%s %s, since %s can't be used: %s", self._predictor.name, outcome, self.ref, error)
+                alias_log.warning("%s %s, since %s can't be used: %s", self._predictor.name, outcome, self.ref, error)
             self._last_failure = str(error)
 
     def _version(self) -> str:
@@ -75,5 +74,7 @@ class FollowedModel:
         predictor = references.open_model(ref, *self._options)
         predictor.load_networks()
         if self._needs_reader:
+            from glve_cedt.components.monitoring.log import version_of  # only here, since it is slow to import
+
             version_of(predictor)  # refuses a model that can't be logged
         return predictor

@@ -67,6 +67,7 @@ RULES = {
     "bleu_4_loss": ("its lead over the champion in BLEU-4", BLEU, FLOOR),
     "clinical_loss": ("its lead over the champion in clinical micro F1", "f1", FLOOR),
 }
+OUTSIDE_SET = "Name other studies with --set gate.studies=TABLE"
 
 
 @dataclass(frozen=True)
@@ -191,15 +192,6 @@ class Gate:
         return FindingScorer(model.table.only(self.judged_findings), self.resamples)
 
 
-def against_the_parent(check: GateCheck) -> GateCheck:
-    return replace(check, name=f"parent_{check.name}", text=check.text.replace("champion", "parent"))
-
-
-def on_champions_studies(check: GateCheck, count: int) -> GateCheck:
-    text = f"on the {count:,} studies that the champion was released on, {check.text}"
-    return replace(check, name=f"champion_studies_{check.name}", text=text)
-
-
 def judged_findings(studies: Sequence[Study]) -> list[str]:
     """The labeller's scored findings, and any others that the studies have label columns for."""
     labelled = {name for study in studies for name in not_absent(study.labels)}
@@ -250,9 +242,6 @@ def _check(name: str, figure: float | None, threshold: float) -> GateCheck:
     return GateCheck(name, passed, figure, threshold, text)
 
 
-OUTSIDE_SET = "Name other studies with --set gate.studies=TABLE"
-
-
 @dataclass(frozen=True)
 class GateStudies:
     judged: list[Study]
@@ -283,7 +272,7 @@ def gate_studies(
         offering, note = Seen(seen.own.having(VAL).groups[:1]), "the validation split"
     offered = _with_truth(offering, workspace)
     if outside:
-        offered = [with_section(study, lineage.section or "findings") for study in offered]
+        offered = [with_section(study, lineage.section) for study in offered]
     off_limits = seen.having(TRAIN) + seen.own.having(TEST) + champion_seen.having(TRAIN, TEST)
     if unseen:
         off_limits += seen.own.having(VAL)

@@ -7,26 +7,23 @@ from datetime import UTC, datetime, timedelta
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-from glve_cedt.components.evaluation.bootstrap import Interval
 from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED
 from glve_cedt.components.release.lineage import (
     GROUNDED_PREFIX,
     STEPS_FILE,
     Lineage,
+    TaggedScores,
     audits,
     decisions,
     differing,
-    intervals,
     reader_scores,
     run_settings,
-    studies_scored,
-    tagged_scores,
 )
-from glve_cedt.components.release.references import REPLACED, current_aliases
-from glve_cedt.components.reporting.account import Cell, Table, blocks_text, paragraphs, settings_text, table, wrap
+from glve_cedt.components.release.references import REPLACED, champion_history, current_aliases
+from glve_cedt.components.reporting.account import Table, blocks_text, paragraphs, settings_text, table, wrap
 from glve_cedt.components.reporting.score_tables import estimate_cell
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, Ledger, Registry, Version
+from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, Registry, Version
 from glve_cedt.infra.mlflow.tracking import PARENT, Run, Tracker, has_store
 from glve_cedt.infra.steps.pruning import check_prunable, prune
 from glve_cedt.infra.storage import s3
@@ -44,6 +41,7 @@ NOTE = (
     "AUROC is the reader's mean. Found and denied are shares of the true findings, and F1 is the clinical micro F1. "
     "Below each is its 95% interval. `glve compare A B` gives a paired difference, and `glve models VERSION` a card."
 )
+ANCESTORS = ("extractor", "reader", "parent")  # the tags by which a version names another
 
 
 def entries(registry: Registry, versions: Sequence[Version], style: str | None) -> list[dict[str, Any]]:
@@ -56,6 +54,11 @@ def entries(registry: Registry, versions: Sequence[Version], style: str | None) 
         shown = style or (GROUNDED if lineage.has_reader else CONVENTIONAL)
         prefix = GROUNDED_PREFIX if shown == GROUNDED else ""
         reader = registry.named(lineage.reader) if lineage.reader else version
+        scores = {split: TaggedScores.of(version, prefix + split) for split in SPLITS}
+        intervals = {split: scores[split].intervals for split in SPLITS}
+        if reader and shown == GROUNDED:
+            for split in SPLITS:
+                intervals[split] = TaggedScores.of(reader, prefix + split).intervals | intervals[split]
         listed.append(
             {
                 "name": version.name,
@@ -64,14 +67,10 @@ def entries(registry: Registry, versions: Sequence[Version], style: str | None) 
                 "registered": version.created.isoformat(timespec="seconds"),
                 "run_id": version.run_id,
                 "style": shown,
-                "val": tagged_scores(version, f"{prefix}val"),
-                "test": tagged_scores(version, f"{prefix}test"),
-                "intervals": {
-                    split: (intervals(reader, GROUNDED_PREFIX + split) if reader and shown == GROUNDED else {})
-                    | intervals(version, prefix + split)
-                    for split in SPLITS
-                },
-                "studies": {split: studies_scored(version, prefix + split) for split in SPLITS},
+                "val": scores["val"].metrics,
+                "test": scores["test"].metrics,
+                "intervals": intervals,
+                "studies": {split: scores[split].studies for split in SPLITS},
                 "reader": reader_scores(registry.tracker, reader.run_id) if reader and lineage.has_reader else None,
                 "lineage": asdict(lineage),
                 "decisions": decisions(version),
@@ -112,17 +111,11 @@ def _scores_table(listed: Sequence[dict[str, Any]], split: str) -> str:
     rows = []
     for entry in listed:
         values = entry[split] | {"mean_auroc": (entry["reader"] or {}).get(split, {}).get("auroc_mean")}
-        cells = [_cell(name, values.get(name), entry["intervals"][split].get(name)) for name in COLUMNS.values()]
+        scores = TaggedScores(values, entry["intervals"][split], entry["studies"][split])
+        cells = [estimate_cell(name, *scores.estimate(name)) for name in COLUMNS.values()]
         if any(cells):
-            rows.append([str(entry["version"]), entry["style"], str(entry["studies"][split] or ""), *cells])
+            rows.append([str(entry["version"]), entry["style"], str(scores.studies or ""), *cells])
     return blocks_text([Table([f"{split}: version", "style", "studies", *COLUMNS], rows)])
-
-
-def _cell(score: str, value: float | None, interval: dict[str, float] | None) -> Cell | str:
-    return estimate_cell(score, value, Interval(**interval) if interval else None)
-
-
-ANCESTORS = ("extractor", "reader", "parent")  # the tags by which a version names another
 
 
 class Pruned(NamedTuple):
@@ -143,9 +136,8 @@ def prune_unused(workspace: Workspace, days: float, storage_uri: str | None, dry
     kept, unused = _divide_versions(registry, since, logged)
     freed = prune(workspace, days, storage_uri, dry_run, _steps_in_use(registry, kept, since))
     shared = {version.source for version in kept}  # a reader that is released as a model has the same files
-    freed["model versions"] = sum(
-        map(registry.size, {one.source: one for one in unused if one.source not in shared}.values())
-    )
+    by_source = {version.source: version for version in unused if version.source not in shared}
+    freed["model versions"] = sum(map(registry.size, by_source.values()))
     for version in () if dry_run else unused:
         registry.delete(version, with_files=version.source not in shared)
     return Pruned(freed, list(map(str, unused)))
@@ -175,7 +167,7 @@ def _divide_versions(
 def _named(registry: Registry, name: str) -> Iterator[str]:
     """The versions that have an alias, or that a rollback or the gate's refusal would give one."""
     aliases = registry.aliases(name)
-    champions = Ledger(registry, name).read().champions if Ledger.is_kept(registry, name) else ()
+    champions = champion_history(registry, name).champions
     yield from (f"{name}/{number}" for number in (*aliases.values(), *champions))
     if candidate := registry.named(f"{name}/{aliases.get('candidate')}"):
         yield candidate.tags.get(REPLACED, "")

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from glve_cedt.components.data.records import DataSource, sources_of
 from glve_cedt.components.evaluation.bootstrap import Interval
@@ -35,6 +35,23 @@ SHOWN_SCORES = (
     "writer_share",
     "distinct_reports",
 )
+STEPS_FILE = "steps.json"  # among a flow's files: the names of the steps that it used
+CODE_FILE = "code.json"  # likewise: the fingerprint of each source file, and the libraries' versions
+READER_SCORES = ("auroc_mean", "macro_f1", "miss_rate", "stated_recall", "present_precision", "possible_precision")
+# These bear on no model's answers, or are shown apart.
+INCIDENTAL = (
+    "seed",
+    "train.devices",
+    "cluster.",
+    "tracking.",
+    "storage.",
+    "gate.",
+    "evaluate.",
+    "adapt.",
+    "monitor.",
+    "listen.",
+    "validation.",
+)
 
 
 @dataclass(frozen=True)
@@ -51,7 +68,6 @@ class Lineage:
     studies: str  # how many in each split
     extractor: str  # the version of the pretrained extractor, if any
     code: str
-    # Versions that commit c7c9bb8 registered have none of these.
     section: str = ""
     sources: str = ""  # JSON: every data set, with its options
     label_manifests: str = ""  # JSON: the addresses of those that taught only the reader
@@ -74,14 +90,17 @@ class Lineage:
     def of(cls, version: Version) -> "Lineage":
         if int(version.tags.get("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
             raise InputError(f"{version} was registered by a later release of glve-cedt. Upgrade it.")
-        return cls(**{name: version.tags.get(name, "") for name in cls.__annotations__})
+        tags = {name: version.tags.get(name, "") for name in cls.__annotations__}
+        # The first release knew one section and one data set, and recorded neither as later ones do.
+        tags["section"] = tags["section"] or "findings"
+        if not tags["sources"] and tags["origin"] != IMPORTED:
+            only = DataSource(tags["dataset"], tags["source"], tags["split_file"] or None)
+            tags["sources"] = json.dumps([asdict(only)])
+        return cls(**tags)
 
     def data_sources(self) -> list[DataSource]:
-        if self.origin == IMPORTED:
-            return []
-        if not self.sources:
-            return [DataSource(self.dataset, self.source, self.split_file or None)]
-        return [DataSource(**stored | {"columns": tuple(stored["columns"])}) for stored in json.loads(self.sources)]
+        sources = json.loads(self.sources or "[]")  # an imported version has none
+        return [DataSource(**stored | {"columns": tuple(stored["columns"])}) for stored in sources]
 
     def report_sources(self) -> list[DataSource]:
         return sources_of(self.dataset, self.data_sources())
@@ -105,30 +124,27 @@ def score_tags(
     return tagged | {f"{split}_scores": json.dumps({"studies": studies, "metrics": others, "intervals": bounds})}
 
 
-def tagged_scores(version: Version, split: str) -> dict[str, float]:
-    others = _scored(version.tags, split)["metrics"]
-    values = {name: others.get(name, version.tags.get(f"{split}_{name}")) for name in SHOWN_SCORES}
-    return {name: float(value) for name, value in values.items() if value is not None}
+class TaggedScores(NamedTuple):
+    """What `score_tags` has stored of one split."""
 
+    metrics: dict[str, float]
+    intervals: dict[str, dict[str, float]]  # each score's `low` and `high`. Versions of the first releases have none.
+    studies: int | None
 
-def intervals(version: Version, split: str) -> dict[str, dict[str, float]]:
-    """Each score's `low` and `high`. Versions of earlier releases have none."""
-    return _scored(version.tags, split)["intervals"]
+    @classmethod
+    def of(cls, version: Version, split: str) -> "TaggedScores":
+        tags = version.tags
+        if f"{split}_scores" in tags:
+            shared = json.loads(tags[f"{split}_scores"])
+        else:  # format 1, or a split that was not scored
+            studies = int(tags.get(f"{split}_studies", 0)) or None
+            shared = {"studies": studies, "metrics": {}, "intervals": json.loads(tags.get(f"{split}_intervals", "{}"))}
+        values = {name: shared["metrics"].get(name, tags.get(f"{split}_{name}")) for name in SHOWN_SCORES}
+        metrics = {name: float(value) for name, value in values.items() if value is not None}
+        return cls(metrics, shared["intervals"], shared["studies"])
 
-
-def studies_scored(version: Version, split: str) -> int | None:
-    return _scored(version.tags, split)["studies"]
-
-
-def _scored(tags: Mapping[str, str], split: str) -> dict[str, Any]:
-    """The split's shared tag, or the same from the separate tags of format 1."""
-    if f"{split}_scores" in tags:
-        return json.loads(tags[f"{split}_scores"])
-    return {
-        "studies": int(tags.get(f"{split}_studies", 0)) or None,
-        "metrics": {},
-        "intervals": json.loads(tags.get(f"{split}_intervals", "{}")),
-    }
+    def estimate(self, name: str) -> tuple[float | None, Interval | None]:
+        return self.metrics.get(name), Interval(**self.intervals[name]) if name in self.intervals else None
 
 
 def decisions(version: Version) -> list[dict[str, Any]]:
@@ -146,25 +162,6 @@ def audits(version: Version) -> list[dict[str, Any]]:
     """Oldest first. An audit that was repeated appears once, with its last result."""
     found = (json.loads(value) for key, value in version.tags.items() if key.startswith(AUDIT))
     return sorted(found, key=lambda audit: audit["at"])
-
-
-STEPS_FILE = "steps.json"  # among a flow's files: the names of the steps that it used
-CODE_FILE = "code.json"  # likewise: the fingerprint of each source file, and the libraries' versions
-READER_SCORES = ("auroc_mean", "macro_f1", "miss_rate", "stated_recall", "present_precision", "possible_precision")
-# These bear on no model's answers, or are shown apart.
-INCIDENTAL = (
-    "seed",
-    "train.devices",
-    "cluster.",
-    "tracking.",
-    "storage.",
-    "gate.",
-    "evaluate.",
-    "adapt.",
-    "monitor.",
-    "listen.",
-    "validation.",
-)
 
 
 def predictions_tag(split: str, style: str) -> str:

@@ -1,6 +1,7 @@
 """A model's ways in and out of the registry: registering a trained one, exporting a folder, and importing one.
 
-An import takes only the folder's weights and descriptions: its code is neither run nor kept.
+An import takes only the folder's weights and descriptions: its code is neither run nor kept. PyTorch is
+imported only inside the functions, so that `glve export` refuses a wrong name at once.
 """
 
 import logging
@@ -9,8 +10,6 @@ from functools import cache
 from pathlib import Path
 
 from glve_cedt import __version__
-from glve_cedt.components.inference.stored_model import CARD_FILE
-from glve_cedt.components.release.audited import Audited
 from glve_cedt.components.release.card import annotate, findings_text, model_card
 from glve_cedt.components.release.lineage import BACKBONE_TAG, FINDINGS_TAG, IMPORTED, IMPORTED_CARD_TAG, Lineage
 from glve_cedt.components.release.references import is_folder, open_registry, usable_version
@@ -24,6 +23,9 @@ from glve_cedt.infra.steps.folder import Artifact
 from glve_cedt.infra.storage.descriptions import Checksums, copy_checked_files
 from glve_cedt.infra.storage.files import atomic, copy_folder, read_limited, remove
 from glve_cedt.infra.storage.workspace import Workspace
+
+MAX_CARD_BYTES = 2**20
+KEPT_OF_A_CARD = 30_000  # characters
 
 log = logging.getLogger(__name__)
 
@@ -111,15 +113,14 @@ def export(ref: str, target: Path, workspace: Workspace) -> str:
     return str(version or source)
 
 
-MAX_CARD_BYTES = 2**20
-KEPT_OF_A_CARD = 30_000  # characters
-
-
 def import_export(registry: Registry, folder: Path, elsewhere: bool = False) -> Version:
     """A model that the registry has already keeps its version. No alias is set.
 
     With `elsewhere`, its patients are another hospital's, so their ids needn't be matched to this one's.
     """
+    from glve_cedt.components.inference.stored_model import CARD_FILE
+    from glve_cedt.components.release.audited import Audited
+
     if not folder.is_dir():
         raise InputError(
             f"{folder} is not a folder. Name one that `glve export` wrote, unpacked if it came as an archive."
@@ -129,9 +130,8 @@ def import_export(registry: Registry, folder: Path, elsewhere: bool = False) -> 
             raise InputError(f"{path} is a link to a file outside the model's folder. Ask for a copy without links.")
     export = Audited.named(registry, str(folder.absolute()))
     model, stored = export.predictor.model, export.stored
-    if not all(
-        weights.isfinite().all() for network in export.predictor.load_networks() for weights in network.parameters()
-    ):
+    networks = export.predictor.load_networks()
+    if not all(weights.isfinite().all() for network in networks for weights in network.parameters()):
         raise InputError(f"The weights in {folder} are not all finite. Ask for another export.")
     name = registered_name(MODEL, model.synthetic)
     Ledger(registry, name)
@@ -147,20 +147,17 @@ def import_export(registry: Registry, folder: Path, elsewhere: bool = False) -> 
         section=export.section,
         origin=IMPORTED,
     )
-    tags = {IMPORTED_CARD_TAG: _card_in(folder)}
+    tags = {}
+    if (folder / CARD_FILE).is_file():
+        card = read_limited(folder / CARD_FILE, MAX_CARD_BYTES, "a model card")
+        tags[IMPORTED_CARD_TAG] = card.decode(errors="replace")[:KEPT_OF_A_CARD]
     if model.reader:
-        tags |= {
-            BACKBONE_TAG: model.reader.ensemble.spec.backbone.name,
-            FINDINGS_TAG: findings_text(model.reader.description),
-        }
-    tracker, run_tags = registry.tracker, {"flow": "import", "data": lineage.data}
+        tags[BACKBONE_TAG] = model.reader.ensemble.spec.backbone.name
+        tags[FINDINGS_TAG] = findings_text(model.reader.description)
+    tracker, run_name = registry.tracker, f"import of {stored.fingerprint[:6]}"
+    experiment = tracker.experiment(tracker.experiment_name)
     with (
-        tracker.run(
-            tracker.experiment(tracker.experiment_name),
-            f"import of {stored.fingerprint[:6]}",
-            stored.fingerprint,
-            run_tags,
-        ) as run,
+        tracker.run(experiment, run_name, stored.fingerprint, {"flow": "import", "data": lineage.data}) as run,
         tempfile.TemporaryDirectory(dir=tracker.workspace.running) as staging,
     ):
         files = Path(staging) / "model"
@@ -169,9 +166,3 @@ def import_export(registry: Registry, folder: Path, elsewhere: bool = False) -> 
         version = register_model(registry, name, run, Artifact(files, stored.fingerprint), lineage, seen)
         run.tag(model_version=version)
     return annotate(registry, version, {key: value for key, value in tags.items() if value})
-
-
-def _card_in(folder: Path) -> str:
-    if not (folder / CARD_FILE).is_file():
-        return ""
-    return read_limited(folder / CARD_FILE, MAX_CARD_BYTES, "a model card").decode(errors="replace")[:KEPT_OF_A_CARD]

@@ -20,10 +20,8 @@ from glve_cedt.components.release.gate import (
     Answers,
     Gate,
     GateCheck,
-    against_the_parent,
     champions_studies,
     gate_studies,
-    on_champions_studies,
 )
 from glve_cedt.components.release.lineage import ADAPTED, DECISION, RECORD_VERSION, SUCCESSOR_TAG, Lineage, decisions
 from glve_cedt.components.release.packaging import reader_as_model
@@ -38,6 +36,7 @@ from glve_cedt.infra.settings_loading import as_overrides
 
 UNSEEN = "nothing in the candidate was chosen on these studies"
 TUNED_ON = f"the candidate was tuned on these studies, with none kept back. {OUTSIDE_SET}, or train it again"
+MAX_REASON = 1000
 
 
 class Judging:
@@ -60,10 +59,8 @@ class Judging:
         unseen = self.studies.unseen
         gate = Gate(self.studies.judged, self.settings.gate, self.settings.evaluate)
         candidate = self._answers("candidate", gate)
-        found += [
-            GateCheck("unseen_studies", unseen, None, None, UNSEEN if unseen else TUNED_ON),
-            *gate.floors(candidate),
-        ]
+        found.append(GateCheck("unseen_studies", unseen, None, None, UNSEEN if unseen else TUNED_ON))
+        found += gate.floors(candidate)
         if "champion" in self.models:
             champion = self._answers("champion", gate)
             gaps = gate.differences(candidate, champion)
@@ -74,7 +71,8 @@ class Judging:
             parent = self._answers("parent", gate)
             lost = gate.lost_findings(candidate.calibration, parent.calibration)
             only_reported = replace(lost, passed=True, threshold=None)  # the parent is not the model in service
-            found += map(against_the_parent, [*gate.losses(gate.differences(candidate, parent)), only_reported])
+            for check in (*gate.losses(gate.differences(candidate, parent)), only_reported):
+                found.append(replace(check, name=f"parent_{check.name}", text=check.text.replace("champion", "parent")))
         return found
 
     def _on_champions_studies(self) -> list[GateCheck]:
@@ -91,7 +89,10 @@ class Judging:
         candidate, champion = (self._answers(role, gate) for role in ("candidate", "champion"))
         gaps = {name: gap for name, gap in gate.differences(candidate, champion).items() if name != BLEU}
         checks = [*gate.claim_floors(candidate), *gate.losses(gaps)]
-        return [on_champions_studies(check, len(studies)) for check in checks]
+        where = f"on the {len(studies):,} studies that the champion was released on"
+        return [
+            replace(check, name=f"champion_studies_{check.name}", text=f"{where}, {check.text}") for check in checks
+        ]
 
     def _challenger_number(self) -> int:
         """Counted from 1 for each champion. A version that is judged again on the same studies keeps its number."""
@@ -124,9 +125,8 @@ class Judging:
         if not all(parameter.isfinite().all() for network in networks for parameter in network.parameters()):
             return failed("its weights are not all finite")
         self.models[role] = predictor
-        return GateCheck(
-            f"{role}_works", True, None, None, f"the {role} loads and predicts, in the {predictor.style} style"
-        )
+        text = f"the {role} loads and predicts, in the {predictor.style} style"
+        return GateCheck(f"{role}_works", True, None, None, text)
 
     def _answers(self, role: str, gate: Gate) -> Answers:
         predictor = self.models[role]
@@ -138,8 +138,6 @@ class Judging:
 def _files(studies: Sequence[Study]) -> set[str]:
     return {image.sha256 for study in studies for image in study.images}
 
-
-MAX_REASON = 1000
 
 log = logging.getLogger(__name__)
 

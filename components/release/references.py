@@ -107,7 +107,7 @@ def current_aliases(registry: Registry, name: str) -> dict[str, int]:
         if aliases.get("previous") == aliases["champion"]:  # left by a rollback without the right to delete it
             del aliases["previous"]
         return aliases
-    history = _history(registry, name)
+    history = champion_history(registry, name)
     if not history.champion:
         return aliases
     if history.withdrawn:
@@ -133,12 +133,8 @@ def name_candidate(registry: Registry, version: Version) -> None:
 def usable_version(registry: Registry, ref: str, needs_champion: bool = False) -> Version:
     """As `find_version`, for a model that is to answer, or to be built on or handed out."""
     version = find_version(registry, ref, needs_champion)
-    is_by_candidate = ref.strip().lower().endswith("candidate")
-    if (
-        is_by_candidate
-        and is_refused(version)
-        and current_aliases(registry, version.name).get("champion") != version.number
-    ):
+    is_refused_candidate = ref.strip().lower().endswith("candidate") and is_refused(version)
+    if is_refused_candidate and current_aliases(registry, version.name).get("champion") != version.number:
         raise RefusedVersion(version)
     return version
 
@@ -152,7 +148,7 @@ def find_version(registry: Registry, ref: str, needs_champion: bool = False) -> 
     alias = parts["alias"]
     aliases = current_aliases(registry, name) if alias in ("champion", "previous") else registry.aliases(name)
     if alias == "champion" and alias not in aliases:
-        if lost := _history(registry, name).withdrawn:
+        if lost := champion_history(registry, name).withdrawn:
             raise InputError(
                 f"{name} has no champion: version {lost} or its alias was deleted in MLflow, and no earlier champion "
                 "is left. Release another with `glve promote`, or name a version that has not passed the gate."
@@ -186,5 +182,5 @@ def _not_refused(registry: Registry, candidate: Version) -> Version:
     raise RefusedVersion(candidate)
 
 
-def _history(registry: Registry, name: str) -> ChampionHistory:
+def champion_history(registry: Registry, name: str) -> ChampionHistory:
     return Ledger(registry, name).read() if Ledger.is_kept(registry, name) else ChampionHistory(0, ())

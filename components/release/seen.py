@@ -8,7 +8,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -90,9 +90,8 @@ class Seen:
             by_role = defaultdict(list)
             for study in _studies_at(address, workspace):
                 by_role[role_of(study)].append(study)
-            groups += [
-                Group.of(role, studies, workspace, manifest=address, **others) for role, studies in by_role.items()
-            ]
+            for role, studies in by_role.items():
+                groups.append(Group.of(role, studies, workspace, manifest=address, **others))
         return cls(tuple(groups))
 
     @classmethod
@@ -224,13 +223,7 @@ def _from_splits(stored: dict[str, Any]) -> None:
     """Formats 1 and 2 have the files of `train` and `val`. Format 2 has their patients too, but not the key's check."""
     patients = stored.get("patients", {})
     stored["groups"] = [
-        {
-            "role": split,
-            "files": files,
-            "own_patients": patients.get(split, []),
-            "public_patients": [],
-            "inherited": True,
-        }
+        asdict(Group(split, files, patients.get(split, []), public_patients=[], inherited=True))
         for split, files in stored["checksums"].items()
     ]
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 GREEN, AMBER, RED = "green", "amber", "red"
+WIDTH = 100
 
 
 class Cell(NamedTuple):
@@ -32,7 +33,7 @@ Row = Sequence[str | Cell | Bar]
 class Table:
     header: Sequence[str]
     rows: Sequence[Row]
-    look: str = "figures"  # or `tiles` or `words`
+    look: str = "figures"  # on a page; or `tiles` or `words`
     brief: int | None = None  # the terminal and Markdown show only this many columns
 
     def columns(self, on_a_page: bool = False) -> list[tuple[str | Cell | Bar, ...]]:
@@ -61,7 +62,7 @@ class Plots:
 
 @dataclass(frozen=True)
 class Folded:
-    """Unless it is open, a page folds it away and the terminal leaves it out. Markdown always leaves it out."""
+    """Only a page has it, and folds it away unless it is open."""
 
     title: str
     blocks: Sequence["Block"]
@@ -91,9 +92,6 @@ class Account:
     @property
     def summary(self) -> str:
         return " ".join([self.scope, f"{self.headline}.", *self.points])
-
-
-WIDTH = 100
 
 
 def account_text(account: Account) -> str:
@@ -140,21 +138,19 @@ def _block_text(block: Block) -> str:
             return _table_text(block)
         case Bullets(items, title):
             return "\n".join(filter(None, [wrap(title), *(wrap(item, "- ") for item in items)]))
-        case Folded(title, blocks, is_open=True):
-            return f"{wrap(title)}\n{blocks_text(blocks)}"
     return ""
 
 
 def _table_text(shown: Table) -> str:
-    """The first column and words are aligned left, and figures right. What stands below them takes a second line."""
+    """The first column is aligned left, and the others right. What stands below them takes a second line."""
     lines = []
     for row in zip(*shown.columns(), strict=True):
         cells = [cell if isinstance(cell, Cell) else Cell(str(cell), "") for cell in row]
         lines += [line for line in zip(*cells, strict=True) if any(line)]
     padded = []
     for index, column in enumerate(zip(*lines, strict=True)):
-        width, is_left = max(map(len, column)), index == 0 or shown.look == "words"
-        padded.append([cell.ljust(width) if is_left else cell.rjust(width) for cell in column])
+        width = max(map(len, column))
+        padded.append([cell.rjust(width) if index else cell.ljust(width) for cell in column])
     return "\n".join("   ".join(line).rstrip() for line in zip(*padded, strict=True))
 
 

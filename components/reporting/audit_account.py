@@ -6,7 +6,7 @@ from typing import Any
 
 from glve_cedt.components.adaptation.adjustment import NO_LABELS, NOT_ASSESSED, Adjustment
 from glve_cedt.components.data.splits import ALL
-from glve_cedt.components.evaluation.audit import Audit, Slice
+from glve_cedt.components.evaluation.audit import Audit
 from glve_cedt.components.evaluation.bootstrap import Interval
 from glve_cedt.components.evaluation.comparison import Change
 from glve_cedt.components.evaluation.finding_scores import Share
@@ -75,6 +75,16 @@ OF_THE_GAPS = Note(
     "A gap is flagged only where its interval excludes 0, once it has been widened for the number of comparisons. "
     "Groups that differ in their diseases can differ in their scores for that alone."
 )
+YES_NO = {True: "yes", False: "no"}
+MOST_CHANGES, MOST_LOST = 3, 4  # that the opening names
+ADAPTATION_RULES = (
+    "An adaptation is also red if the gate refuses it, and amber if anything is lost or worse, or nothing is better."
+)
+OF_THE_CHANGES = Note(
+    "Beside each change is the 95% interval of the paired difference, which must exclude 0. Of many scores, one may do "
+    "so by luck. A model that assesses fewer findings has fewer false alarms for that alone."
+)
+NOT_JUDGED = "It is the candidate. `glve promote` puts it through the gate, on the studies that were kept back."
 
 
 def audit_account(audit: Audit, style: str, left_out: Mapping[str, int], warned: Mapping[str, int]) -> Account:
@@ -87,7 +97,8 @@ def audit_account(audit: Audit, style: str, left_out: Mapping[str, int], warned:
     unscored = f"Left out: {counted(left_out) or 'none'}."
     if warned:
         unscored += f" The input check's warnings: {counted(warned, WARNINGS)}."
-    each_finding: list[Block] = [blind_sentence(audit), findings_table(audit.findings), INTERVALS_BELOW]
+    of_the_blind = OF_THE_BLIND if audit.blind_attributes else ""
+    each_finding: list[Block] = [blind_sentence(audit), findings_table(audit.findings), INTERVALS_BELOW, of_the_blind]
     split = "" if audit.split == ALL else f" of the {split_name(audit.split)} split"
     protocol = f"{heading(audit)}. The wording is scored against {audit.with_reports:,} references."
     return Account(
@@ -98,9 +109,7 @@ def audit_account(audit: Audit, style: str, left_out: Mapping[str, int], warned:
         blocks=[audit.verdict, unscored, *tally_blocks(audit.tally, AUDIT_RULES)],
         sections=[
             counts_section(audit.tally),
-            Section(
-                "findings", "Each finding's scores", [*each_finding, OF_THE_BLIND if audit.blind_attributes else ""]
-            ),
+            Section("findings", "Each finding's scores", each_finding),
             _subgroups(audit),
             Section("scores", "All scores", [protocol if audit.with_reports else "", *scores_blocks(audit)]),
         ],
@@ -152,14 +161,15 @@ def _subgroups(audit: Audit) -> Section:
     if gaps := [_gap_row(gap) for gap in audit.gaps if gap.flagged]:
         blocks.append(Table(["Gap", "The worse", "The better", "Difference"], gaps))
     for attribute, slices in audit.slices.items():
-        rows = [[value, f"{group.n:,}", *_headline_cells(group)] for value, group in slices.items()]
+        rows = []
+        for value, group in slices.items():
+            cells = (
+                estimate_cell(name, group.metrics.get(name), group.intervals.get(name)) for name in HEADLINE_SCORES
+            )
+            rows.append([value, f"{group.n:,}", *cells])
         blocks.append(Table([f"By {attribute}", "Studies", *map(title, HEADLINE_SCORES)], rows))
         blocks += [Folded(f"Each finding in {value}", [findings_table(own.findings)]) for value, own in slices.items()]
     return Section("subgroups", "Subgroups", blocks)
-
-
-def _headline_cells(group: Slice) -> list[Cell | str]:
-    return [estimate_cell(name, group.metrics.get(name), group.intervals.get(name)) for name in HEADLINE_SCORES]
 
 
 def _gaps_sentence(audit: Audit) -> str:
@@ -185,18 +195,6 @@ def _gap_row(gap: Gap) -> list[Cell | str]:
         *(number(gap.score, value) for value in (of_worse, of_better)),
         estimate_cell(gap.score, abs(gap.difference), Interval(*sorted([abs(gap.low), abs(gap.high)]))),
     ]
-
-
-YES_NO = {True: "yes", False: "no"}
-MOST_CHANGES, MOST_LOST = 3, 4  # that the opening names
-ADAPTATION_RULES = (
-    "An adaptation is also red if the gate refuses it, and amber if anything is lost or worse, or nothing is better."
-)
-OF_THE_CHANGES = Note(
-    "Beside each change is the 95% interval of the paired difference, which must exclude 0. Of many scores, one may do "
-    "so by luck. A model that assesses fewer findings has fewer false alarms for that alone."
-)
-NOT_JUDGED = "It is the candidate. `glve promote` puts it through the gate, on the studies that were kept back."
 
 
 @dataclass(frozen=True)
@@ -298,11 +296,9 @@ def _whether_to_release(result: BeforeAndAfter, fails: bool, decision: Mapping[s
     if decision:
         if fails:
             return "It is released, but fails on these studies: roll it back"
-        return (
-            f"It is released. Keep it only if you can accept {cost}"
-            if cost
-            else "It has passed the gate, and is released"
-        )
+        if cost:
+            return f"It is released. Keep it only if you can accept {cost}"
+        return "It has passed the gate, and is released"
     if fails:
         return "Don't release it: it fails on these studies"
     if not any(change.is_better for change in result.changes):

@@ -48,6 +48,7 @@ TERMS = Note(
     "else unmentioned. A stated finding is invented if the study's labels or report lack it, and unchecked if they "
     "don't cover it."
 )
+WAIVED = "doesn't apply, since"  # in the text of a check that an earlier release has stored
 
 
 class Grade(NamedTuple):
@@ -199,9 +200,6 @@ def _fault(name: str, tally: Tally) -> str:
 def _commonest(counts: Mapping[str, int]) -> str:
     ranked = sorted(filter(counts.get, counts), key=lambda name: -counts[name])
     return first_few([f"{noun(name)} ({counts[name]:,})" for name in ranked], 3)
-
-
-WAIVED = "doesn't apply, since"  # in the text of a check that an earlier release has stored
 
 
 def checks_list(decision: Mapping[str, Any]) -> Bullets:

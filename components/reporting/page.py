@@ -19,7 +19,7 @@ from glve_cedt.components.evaluation.audit import Audit, Curves
 from glve_cedt.components.evaluation.titles import number
 from glve_cedt.components.inference.account import StudyAccount
 from glve_cedt.components.inference.prediction import Prediction, View
-from glve_cedt.components.monitoring.drift import ALWAYS_PLOTTED, TYPICAL
+from glve_cedt.components.monitoring.drift import FEATURES, MEANS, SHARES, Subject
 from glve_cedt.components.monitoring.review import Review
 from glve_cedt.components.monitoring.two_samples import Tested
 from glve_cedt.components.reader.assessment import STATED
@@ -57,6 +57,28 @@ CURVE_MARGINS = {"left": 0.17, "right": 0.97, "bottom": 0.19, "top": 0.93}  # an
 PAIR_MARGINS = {"left": 0.15, "right": 0.95, "bottom": 0.21, "top": 0.97, "wspace": 0.6}
 PICTURE_SIZE = (256, 256)
 HEAT_OPACITY = 0.5
+CURVE_TITLES = {
+    "train_loss": "training loss",
+    "val_loss": "validation loss",
+    "val_bleu_4": "BLEU-4 of the drafts, on validation",
+    "val_auroc": "validation AUROC",
+}
+MOST_DRIFT_PLOTS = 12
+ALWAYS_PLOTTED = tuple(map(Subject, (FEATURES, *MEANS, *SHARES)))  # in this order
+OF_THE_DRAFTS = Note(
+    "The curves follow the decoder's drafts for the validation studies. The table below and the model card score the "
+    "finished reports, so their BLEU-4 differs from the curve's. A model that uses the image has a higher validation "
+    "loss when the images are shuffled."
+)
+OF_THE_CURVES = Note(
+    "A dashed ROC curve is the blind baseline's, and the dot marks where the model states the finding. Reliable "
+    "probabilities lie on the diagonal; a larger dot holds more studies."
+)
+OF_THE_BANDS = Note(
+    "Each point is a window that was tested. The grey band is what the test allows, given the baseline. A point "
+    "outside it is red, and is drift."
+)
+COMMAND = re.compile("`(glve [a-z -]+)`")
 
 
 class Picture(NamedTuple):
@@ -65,60 +87,60 @@ class Picture(NamedTuple):
     crop: Sequence[float] | None = None  # to be drawn on it
 
 
+@matplotlib.rc_context(PLOT_STYLE)
 def curve_plot(lines: Mapping[str, Sequence[float]]) -> str:
-    with matplotlib.rc_context(PLOT_STYLE):
-        figure = Figure(figsize=(3.7, 2.4))
-        axes = figure.subplots(gridspec_kw=CURVE_MARGINS)
-        for index, (name, values) in enumerate(lines.items()):
-            colour = LINE_COLOURS[index % len(LINE_COLOURS)]
-            marker = "o" if len(values) <= 30 else ""
-            axes.plot(range(1, len(values) + 1), values, label=name, color=colour, marker=marker, markersize=3)
-        axes.set_xlabel("epoch")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.grid(axis="y", color="#e6eaee")
-        if any(lines):
-            axes.legend(frameon=False)
-        return _svg(figure)
+    figure = Figure(figsize=(3.7, 2.4))
+    axes = figure.subplots(gridspec_kw=CURVE_MARGINS)
+    for index, (name, values) in enumerate(lines.items()):
+        colour = LINE_COLOURS[index % len(LINE_COLOURS)]
+        marker = "o" if len(values) <= 30 else ""
+        axes.plot(range(1, len(values) + 1), values, label=name, color=colour, marker=marker, markersize=3)
+    axes.set_xlabel("epoch")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.grid(axis="y", color="#e6eaee")
+    if any(lines):
+        axes.legend(frameon=False)
+    return _svg(figure)
 
 
+@matplotlib.rc_context(PLOT_STYLE)
 def window_plot(days: Sequence[str], tests: Sequence[Tested | None]) -> str:
     """Windows are evenly spaced, since several may end on one day. One that wasn't tested leaves a gap."""
-    with matplotlib.rc_context(PLOT_STYLE):
-        figure = Figure(figsize=(3.7, 2.4))
-        axes = figure.subplots(gridspec_kw=CURVE_MARGINS | {"right": 0.89})
-        values, low, high = np.array([(test.value, test.low, test.high) if test else [np.nan] * 3 for test in tests]).T
-        axes.stairs(high, np.arange(len(days) + 1) - 0.5, baseline=low, fill=True, color="#e1e6eb")
-        axes.plot(values, color=LINE_COLOURS[0], marker="o" if len(days) <= 60 else "", markersize=3)
-        outside = np.flatnonzero([bool(test and test.is_outside) for test in tests])
-        axes.plot(outside, values[outside], "o", color=LINE_COLOURS[6], markersize=5)
-        axes.use_sticky_edges = False
-        if any(test and test.is_share for test in tests):
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
-        ticks = sorted({0, len(days) // 2, len(days) - 1})
-        axes.set_xticks(ticks, [days[tick] for tick in ticks])
-        return _svg(figure)
+    figure = Figure(figsize=(3.7, 2.4))
+    axes = figure.subplots(gridspec_kw=CURVE_MARGINS | {"right": 0.89})
+    values, low, high = np.array([(test.value, test.low, test.high) if test else [np.nan] * 3 for test in tests]).T
+    axes.stairs(high, np.arange(len(days) + 1) - 0.5, baseline=low, fill=True, color="#e1e6eb")
+    axes.plot(values, color=LINE_COLOURS[0], marker="o" if len(days) <= 60 else "", markersize=3)
+    outside = np.flatnonzero([bool(test and test.is_outside) for test in tests])
+    axes.plot(outside, values[outside], "o", color=LINE_COLOURS[6], markersize=5)
+    axes.use_sticky_edges = False
+    if any(test and test.is_share for test in tests):
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    ticks = sorted({0, len(days) // 2, len(days) - 1})
+    axes.set_xticks(ticks, [days[tick] for tick in ticks])
+    return _svg(figure)
 
 
+@matplotlib.rc_context(PLOT_STYLE)
 def finding_plot(curves: Curves, scores: Mapping[str, Any]) -> str:
     """A finding's ROC curve beside its reliability plot."""
-    with matplotlib.rc_context(PLOT_STYLE):
-        figure = Figure(figsize=(4.2, 2.15))
-        roc, reliability = figure.subplots(1, 2, gridspec_kw=PAIR_MARGINS)
-        titles = {roc: ("1 − specificity", "found"), reliability: ("probability", "share of positives")}
-        for axes, (x_label, y_label) in titles.items():
-            axes.plot([0, 1], [0, 1], color="#d5dbe1", linewidth=1)
-            axes.set(xlabel=x_label, ylabel=y_label, xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
-            for axis in (axes.xaxis, axes.yaxis):
-                axis.set_major_formatter(PercentFormatter(1))
-        if curves.blind_roc:
-            roc.plot(*zip(*curves.blind_roc, strict=True), "--", color=LINE_COLOURS[1], linewidth=1.2)
-        roc.plot(*zip(*curves.roc, strict=True), color=LINE_COLOURS[0])
-        if scores["sensitivity"] or scores["specificity"] < 1:  # the finding was stated at least once
-            roc.plot(1 - scores["specificity"], scores["sensitivity"], "o", color="#1c2530", markersize=4)
-        if curves.reliability:
-            sizes = 8 + 70 * np.sqrt(np.divide(curves.in_bins, sum(curves.in_bins)))
-            reliability.scatter(*zip(*curves.reliability, strict=True), s=sizes, color=LINE_COLOURS[0], zorder=3)
-        return _svg(figure)
+    figure = Figure(figsize=(4.2, 2.15))
+    roc, reliability = figure.subplots(1, 2, gridspec_kw=PAIR_MARGINS)
+    titles = {roc: ("1 − specificity", "found"), reliability: ("probability", "share of positives")}
+    for axes, (x_label, y_label) in titles.items():
+        axes.plot([0, 1], [0, 1], color="#d5dbe1", linewidth=1)
+        axes.set(xlabel=x_label, ylabel=y_label, xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(PercentFormatter(1))
+    if curves.blind_roc:
+        roc.plot(*zip(*curves.blind_roc, strict=True), "--", color=LINE_COLOURS[1], linewidth=1.2)
+    roc.plot(*zip(*curves.roc, strict=True), color=LINE_COLOURS[0])
+    if scores["sensitivity"] or scores["specificity"] < 1:  # the finding was stated at least once
+        roc.plot(1 - scores["specificity"], scores["sensitivity"], "o", color="#1c2530", markersize=4)
+    if curves.reliability:
+        sizes = 8 + 70 * np.sqrt(np.divide(curves.in_bins, sum(curves.in_bins)))
+        reliability.scatter(*zip(*curves.reliability, strict=True), s=sizes, color=LINE_COLOURS[0], zorder=3)
+    return _svg(figure)
 
 
 def pictures(view: View) -> list[Picture]:
@@ -132,10 +154,6 @@ def pictures(view: View) -> list[Picture]:
         cropped = original.resize(PICTURE_SIZE, box=(left, top, right, bottom))
         shown.append(Picture("GLVE's crop, which marks no finding", _jpeg(cropped)))
     return shown
-
-
-def finding_map(frontal: View, finding: str, grid: np.ndarray) -> Picture:
-    return Picture(f"The model's map of {noun(finding)}", _with_heat(frontal, grid))
 
 
 def _with_heat(view: View, grid: np.ndarray) -> str:
@@ -160,28 +178,6 @@ def _jpeg(image: Image.Image) -> str:
 
 def _data_uri(media_type: str, content: io.BytesIO) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content.getvalue()).decode()}"
-
-
-CURVE_TITLES = {
-    "train_loss": "training loss",
-    "val_loss": "validation loss",
-    "val_bleu_4": "BLEU-4 of the drafts, on validation",
-    "val_auroc": "validation AUROC",
-}
-MOST_DRIFT_PLOTS = 12
-OF_THE_DRAFTS = Note(
-    "The curves follow the decoder's drafts for the validation studies. The table below and the model card score the "
-    "finished reports, so their BLEU-4 differs from the curve's. A model that uses the image has a higher validation "
-    "loss when the images are shuffled."
-)
-OF_THE_CURVES = Note(
-    "A dashed ROC curve is the blind baseline's, and the dot marks where the model states the finding. Reliable "
-    "probabilities lie on the diagonal; a larger dot holds more studies."
-)
-OF_THE_BANDS = Note(
-    "Each point is a window that was tested. The grey band is what the test allows, given the baseline. A point "
-    "outside it is red, and is drift."
-)
 
 
 def training_section(page: RunPage) -> Section:
@@ -262,16 +258,25 @@ def windows_sections(review: Review) -> list[Section]:
     windows = [window for window in review.windows if window.tested]
     days = [window.end for window in windows]
 
-    def plots(titles: list[str]) -> Plots:
-        return Plots({title: window_plot(days, [window.tested.get(title) for window in windows]) for title in titles})
+    def plots(subjects: list[Subject]) -> Plots:
+        tests = {subject: [window.tested.get(subject) for window in windows] for subject in subjects}
+        return Plots({_drift_title(subject): window_plot(days, tests[subject]) for subject in subjects})
 
-    outside = (title for window in reversed(windows) for title, test in window.tested.items() if test.is_outside)
-    moved = list(dict.fromkeys(outside))
-    steady = [title for title in ALWAYS_PLOTTED if title not in moved and any(title in one.tested for one in windows)]
-    moved.sort(key=lambda title: title.startswith(TYPICAL.format("")))
+    outside = (subject for window in reversed(windows) for subject, test in window.tested.items() if test.is_outside)
+    moved = sorted(dict.fromkeys(outside), key=lambda subject: bool(subject.finding))
+    tested = {subject for window in windows for subject in window.tested}
+    steady = [subject for subject in ALWAYS_PLOTTED if subject in tested and subject not in moved]
     blocks: list[Block] = [OF_THE_BANDS, plots(moved[:MOST_DRIFT_PLOTS])]
     blocks.append(Folded("What has stayed in its band", [plots(steady)], is_open=not moved))
     return [Section("windows", "What moved", [*blocks, *drifted_windows(review)])] if windows else []
+
+
+def _drift_title(subject: Subject) -> str:
+    if subject.scanner:
+        return f"The shift of the {subject.name} on {subject.scanner}, in standard deviations"
+    if subject.name == FEATURES:
+        return "The shift of the model's image features, in standard deviations"
+    return subject.called
 
 
 def _bar(share: float | None, **ticks: float) -> Bar | str:
@@ -287,9 +292,6 @@ def _curve_plots(whose: str, runs: Mapping[str, LearningCurves]) -> Plots:
     return Plots(plots)
 
 
-COMMAND = re.compile("`(glve [a-z -]+)`")
-
-
 def render_page(page: RunPage | AuditPage, lexicon: Lexicon | None = None) -> str:
     """`lexicon` is the one that the run was scored with: it decides what the gallery highlights."""
     shown = list(page.account.sections)
@@ -300,18 +302,19 @@ def render_page(page: RunPage | AuditPage, lexicon: Lexicon | None = None) -> st
         if page.pretraining:
             shown.append(pretraining_section(page.pretraining, page.pretraining_curves))
     shown += validation_sections(page.validated)
-    gallery = {"passages": partial(passages, lexicon=lexicon), "pictures": pictures, "noun": noun}
-    return _page(page.heading, page.account, shown, examples=by_group(page.gallery), **gallery)
+    gallery = {"examples": by_group(page.gallery), "passages": partial(passages, lexicon=lexicon)}
+    return _render("page.html", heading=page.heading, account=page.account, sections=shown, **gallery)
 
 
 def render_adaptation(heading: Heading, account: Account, result: BeforeAndAfter) -> str:
     curves = curves_sections({"the parent's": result.before, "the adapted model's": result.after})
-    return _page(heading, account, [*account.sections, *curves])
+    return _render("page.html", heading=heading, account=account, sections=[*account.sections, *curves], examples=None)
 
 
 def render_review(heading: Heading, account: Account, review: Review, with_patient_data: bool) -> str:
     studies = [disagreements_section(review, with_patient_data)] if review.disagreements else []
-    return _page(heading, account, [*windows_sections(review), *studies, *account.sections])
+    shown = [*windows_sections(review), *studies, *account.sections]
+    return _render("page.html", heading=heading, account=account, sections=shown, examples=None)
 
 
 def render_prediction(prediction: Prediction, synthetic: bool) -> str:
@@ -319,13 +322,9 @@ def render_prediction(prediction: Prediction, synthetic: bool) -> str:
     figures = [picture for view in prediction.views for picture in pictures(view)]
     for finding, grid in prediction.maps.items():
         if prediction.states.get(finding) in STATED:
-            figures.append(finding_map(prediction.views[0], finding, grid))
+            figures.append(Picture(f"The model's map of {noun(finding)}", _with_heat(prediction.views[0], grid)))
     account = StudyAccount.of(prediction.to_json() | {"synthetic": synthetic})
     return _render("prediction.html", account=account, figures=figures)
-
-
-def _page(heading: Heading, account: Account, shown: Sequence[Section], **gallery: Any) -> str:
-    return _render("page.html", **{"examples": None} | gallery, heading=heading, account=account, sections=shown)
 
 
 def _render(template: str, **values: Any) -> str:
@@ -338,6 +337,7 @@ def _render(template: str, **values: Any) -> str:
     )
     environment.filters |= {"percent": _percent, "inset": _inset}
     environment.globals |= {"kind": lambda block: type(block).__name__, "around_commands": COMMAND.split}
+    environment.globals |= {"pictures": pictures, "noun": noun}
     return environment.get_template(template).render(values).lstrip()
 
 

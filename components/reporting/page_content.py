@@ -33,6 +33,10 @@ GROUPS = {
 FEW_LABELS = 3  # of so few, the absent ones are shown too
 
 Outcomes = Mapping[str, str]  # for each finding that a study has or that is stated, any of GROUPS but the last
+Validated = Mapping[str, Sequence[Sequence[str]]]  # by data set: each expectation, its bound, its value and its outcome
+LearningCurves = Mapping[
+    str, Sequence[float]
+]  # train_loss, val_loss, val_bleu_4, ...: a value for each epoch, from the first
 
 
 class GalleryItem(NamedTuple):
@@ -92,12 +96,6 @@ def passages(text: str, outcomes: Outcomes, lexicon: Lexicon | None) -> list[Pas
         Passage("".join(character for character, _ in run), finding, by_subject.get(finding, ""))
         for finding, run in groupby(zip(text, owners, strict=True), key=lambda pair: pair[1])
     ]
-
-
-Validated = Mapping[str, Sequence[Sequence[str]]]  # by data set: each expectation, its bound, its value and its outcome
-LearningCurves = Mapping[
-    str, Sequence[float]
-]  # train_loss, val_loss, val_bleu_4, ...: a value for each epoch, from the first
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,25 @@ from glve_cedt.infra.settings import PAPER_MODEL, PAPER_VARIANTS
 from glve_cedt.infra.storage.files import atomic
 
 PUBLISHED_TEST_STUDIES = 590
+CONSTANT = "constant baseline"
+NOT_AVAILABLE = "n/a"
+HEADER = ("Model", "Result", *(TITLES[metric] for metric in METRICS))
+LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{character: f"${character}$" for character in "<>|"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+}
+CLAIMS_METHOD = (
+    "Each figure is a difference of means over seeds, with its 95 % interval. A claim holds if the interval is above "
+    "0, fails if it is below, and is undecided if it includes 0. The paper's own figures support all eight claims on "
+    "BLEU-1, and only some on BLEU-4. The interval joins that of a paired bootstrap over studies with Welch's over "
+    "the seeds."
+)
+CLAIMS_ON_ONE_SEED = "With one seed, the intervals leave out the luck of training, which is usually the larger part."
 
 
 @dataclass(frozen=True)
@@ -72,27 +91,6 @@ class BesideThePaper:
 
 def _in_the_paper(variant: str, scores: Mapping[str, float]) -> dict[str, float]:
     return {name: round(scores[name], 4) for name in published(variant) if name in scores}
-
-
-CONSTANT = "constant baseline"
-NOT_AVAILABLE = "n/a"
-HEADER = ("Model", "Result", *(TITLES[metric] for metric in METRICS))
-LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    **{character: f"${character}$" for character in "<>|"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-}
-CLAIMS_METHOD = (
-    "Each figure is a difference of means over seeds, with its 95 % interval. A claim holds if the interval is above "
-    "0, fails if it is below, and is undecided if it includes 0. The paper's own figures support all eight claims on "
-    "BLEU-1, and only some on BLEU-4. The interval joins that of a paired bootstrap over studies with Welch's over "
-    "the seeds."
-)
-CLAIMS_ON_ONE_SEED = "With one seed, the intervals leave out the luck of training, which is usually the larger part."
 
 
 class PaperTable(NamedTuple):

@@ -9,6 +9,7 @@ from fixtures.ward import seeded
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.truth import relabelled
+from glve_cedt.components.monitoring.drift import Subject
 from glve_cedt.components.monitoring.log import PredictionLog
 from glve_cedt.components.monitoring.logged_studies import STATES, LoggedVersion
 from glve_cedt.components.monitoring.notes import baseline_rows
@@ -183,4 +184,4 @@ def test_a_window_drifts_just_where_something_that_is_plotted_has_left_its_band(
     windows = reviewed(logged).windows
     outside = [any(test.is_outside for test in window.tested.values()) for window in windows]
     assert outside == [window.drift for window in windows] == [False, True, False, True, False, False]
-    assert "The share of women" not in windows[0].tested
+    assert Subject("age") in windows[0].tested and Subject("women") not in windows[0].tested
