@@ -219,7 +219,7 @@ class Agreement:
         order = list(groups) if attribute == "month" else sorted(groups, key=lambda value: len(groups[value]))
         return {value: rows for value, rows in groups.items() if value in order[-MOST_GROUPS:]}
 
-    def breaches(self, usual_bounds: Mapping[str, float], window: int) -> list[Breach]:
+    def breaches(self, window: int) -> list[Breach]:
         """For each version, finding and score, the clearest test that fails, with Bonferroni's correction over all."""
         tests = [
             test for among, own in _newest(np.arange(len(self.ids)), window).items() for test in self._falls(among, own)
@@ -229,7 +229,7 @@ class Agreement:
             parts = {"all signed studies": rows, **_newest(rows, window)}
             if len(stations) > 1:
                 parts |= {f"the studies of {name}": np.intersect1d(own, rows) for name, own in stations.items()}
-            tests += self._bounds(version, parts, usual_bounds)
+            tests += self._bounds(version, parts)
         found: dict[tuple[str, str, str], Breach] = {}
         for p_value, breach in sorted(tests, key=lambda test: test[0]):
             if p_value < FALSE_ALARMS / len(tests):
@@ -247,9 +247,7 @@ class Agreement:
         """Each patient's last study, since the tests take their studies to be independent."""
         return rows[::-1][np.unique(self.patients[rows[::-1]], return_index=True)[1]]
 
-    def _bounds(
-        self, version: str, parts: Mapping[str, np.ndarray], usual_bounds: Mapping[str, float]
-    ) -> Iterator[tuple[float, Breach]]:
+    def _bounds(self, version: str, parts: Mapping[str, np.ndarray]) -> Iterator[tuple[float, Breach]]:
         (model, bounds), facts = self.logged.versions[version], self.logged.facts
         is_in_use = facts["logged_at"].max() - facts["logged_at"][facts["version"] == version].max() < RETIRED_AFTER
         whose = f" that {model} read" if len(self.logged.versions) > 1 else ""
@@ -257,7 +255,7 @@ class Agreement:
             if not len(rows):
                 continue
             arrays = self.truth[rows], self.states[rows], self.patients[rows]
-            for test in bound_tests(self.findings, *arrays, bounds or usual_bounds):
+            for test in bound_tests(self.findings, *arrays, bounds):
                 text = f"Among {among}{whose}, for {noun(test.finding)}, {test.text}."
                 score = SCORE_OF[test.state]
                 yield test.p_value, Breach(test.finding, score, among, test.share, test.bound, text, model, is_in_use)

@@ -89,7 +89,7 @@ class LogFile:
 
     def __init__(self, parquet: pq.ParquetFile) -> None:
         self.parquet = parquet
-        self.description = {"bounds": None} | json.loads(parquet.schema_arrow.metadata[METADATA_KEY])
+        self.description = {"bounds": {}} | json.loads(parquet.schema_arrow.metadata[METADATA_KEY])
         self.findings = {name.removesuffix("_state") for name in parquet.schema_arrow.names if name.endswith("_state")}
 
     def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:

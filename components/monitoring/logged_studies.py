@@ -1,7 +1,7 @@
 """The log of all versions as arrays, in the order of the studies' dates. A million studies take half a gigabyte."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ OTHERS = ("key", "date", "logged_at", "age", "brightness", "contrast")
 
 class LoggedVersion(NamedTuple):
     name: str
-    bounds: dict[str, float] | None  # as its calibration's. Files of format 1 lack them.
+    bounds: dict[str, float]  # as its calibration's. Files of format 1 lack them: see `with_bounds`.
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,11 @@ class LoggedStudies:
 
     def __len__(self) -> int:
         return len(self.facts)
+
+    def with_bounds(self, usual: dict[str, float]) -> "LoggedStudies":
+        """A version whose files are all of format 1 gets the `usual` ones."""
+        versions = {key: LoggedVersion(name, bounds or usual) for key, (name, bounds) in self.versions.items()}
+        return replace(self, versions=versions)
 
     def has_state(self, rows: np.ndarray, *states: str) -> np.ndarray:
         return np.isin(self.states[rows], [STATES.index(state) for state in states])
@@ -56,11 +61,11 @@ def read_log(log: PredictionLog, version: str) -> LoggedStudies | None:
         if not files:
             return None
         findings, sizes = set(), []
-        bounds: dict[str, dict[str, float] | None] = {}
+        bounds: dict[str, dict[str, float]] = {}
         for path in files:
             with log.opened(path) as file:
                 findings |= file.findings
-                bounds[path.parent.name] = file.description["bounds"] or bounds.get(path.parent.name)
+                bounds[path.parent.name] = file.description["bounds"] or bounds.get(path.parent.name, {})
                 sizes.append(file.parquet.metadata.num_rows)
         batches = _batches(log, files, [*HASHES, *CATEGORIES, *OTHERS, "revision"])
         table = pa.concat_tables((pa.Table.from_batches([batch]) for batch in batches), promote_options="default")

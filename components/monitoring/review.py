@@ -179,13 +179,13 @@ def review(
     )
     if not (signed and signed.studies):
         return without_labels
-    agreement = Agreement(logged, signed)
+    agreement = Agreement(logged.with_bounds(reader.calibration.bounds), signed)
     if len(logged.versions) > 1:
         by = [*by, "model"]
     return replace(
         without_labels,
         scores=agreement.scores(),
         slices={name: {value: agreement.scores(rows) for value, rows in agreement.groups(name).items()} for name in by},
-        breaches=agreement.breaches(reader.calibration.bounds, settings.window),
+        breaches=agreement.breaches(settings.window),
         disagreements=disagreements(agreement, signed),
     )

@@ -125,7 +125,7 @@ def test_a_file_of_format_1_is_read_and_merged_with_new_ones(predictor, workspac
         .replace_schema_metadata({"glve": described}),
         path,
     )
-    assert read(log, predictor).versions[version_of(predictor)].bounds is None
+    assert read(log, predictor).versions[version_of(predictor)].bounds == {}
     for name in "12":
         log.add(predictor, [LogEntry(name, "", StudyFacts(), prediction)])
     assert not path.exists() and len(read(log, predictor)) == 3
