@@ -12,13 +12,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from glve_cedt.components.data import table_io as headers
 from glve_cedt.components.data.datasets.deidentification import KnownPatients
 from glve_cedt.components.data.datasets.own_table import identity_in, read_own_table, study_of
 from glve_cedt.components.data.datasets.parsed import Entry, ParsedSource, read_sections
 from glve_cedt.components.data.records import ABSENT, PRESENT, DataSource, Study
 from glve_cedt.components.data.report_versions import UNSIGNED
-from glve_cedt.components.data.table_io import Row
+from glve_cedt.components.data.table_io import ACCESSION_HEADERS, ID_HEADERS, PATIENT_HEADERS, Row
 from glve_cedt.components.data.truth import BROADER_FINDING, NO_FINDING, relabelled, truth_of, whole_report_labels
 from glve_cedt.components.evaluation.audit import Slice
 from glve_cedt.components.evaluation.bootstrap import values_and_intervals
@@ -39,11 +38,26 @@ from glve_cedt.infra.storage.files import is_s3, remove
 from glve_cedt.infra.storage.s3 import local_copy
 
 KEYS = {
-    "id": (*headers.ID_HEADERS, "study instance uid"),
-    "accession": headers.ACCESSION_HEADERS,
-    "patient": headers.PATIENT_HEADERS,
+    "id": (*ID_HEADERS, "study instance uid"),
+    "accession": ACCESSION_HEADERS,
+    "patient": PATIENT_HEADERS,
 }
 MOST_SCORED = 50_000  # the newest
+GROUPED_BY = ("month", "year", "station", "sex", "age", "projection")
+FALSE_ALARMS = 0.05 / 12  # of one look at all the bounds. The reports change enough for a new look about once a month.
+RESAMPLES, MOST_GROUPS = 200, 120
+SCORE_OF = {ABSENT: "miss_rate", PRESENT: "invented_present", POSSIBLE: "invented_possible"}
+RETIRED_AFTER = pd.Timedelta(days=30)  # without a study. A version's broken bounds are then no alarm any more.
+# Each state that can be wrong, the worst first: its column, and what is added to the finding's name there.
+FAULTS = {
+    ABSENT: ("denied", ""),
+    PRESENT: ("invented", ""),
+    INDETERMINATE: ("missed", ""),
+    NOT_ASSESSED: ("missed", " (not assessed)"),
+    POSSIBLE: ("invented", " (possible)"),
+}
+SENTENCE_BREAK = re.compile(r"(?<=[.?!])\s+|\n")
+LONGEST_QUOTE = 300
 
 
 @dataclass(frozen=True)
@@ -149,13 +163,6 @@ def _places(column: pd.Series, wanted: set[str]) -> dict[str, list[int]]:
     return places
 
 
-GROUPED_BY = ("month", "year", "station", "sex", "age", "projection")
-FALSE_ALARMS = 0.05 / 12  # of one look at all the bounds. The reports change enough for a new look about once a month.
-RESAMPLES, MOST_GROUPS = 200, 120
-SCORE_OF = {ABSENT: "miss_rate", PRESENT: "invented_present", POSSIBLE: "invented_possible"}
-RETIRED_AFTER = pd.Timedelta(days=30)  # without a study. A version's broken bounds are then no alarm any more.
-
-
 @dataclass(frozen=True)
 class Scores(Slice):
     tally: Tally
@@ -212,7 +219,7 @@ class Agreement:
         order = list(groups) if attribute == "month" else sorted(groups, key=lambda value: len(groups[value]))
         return {value: rows for value, rows in groups.items() if value in order[-MOST_GROUPS:]}
 
-    def breaches(self, usual_bounds: Mapping[str, float], window: int) -> list[Breach]:
+    def breaches(self, window: int) -> list[Breach]:
         """For each version, finding and score, the clearest test that fails, with Bonferroni's correction over all."""
         tests = [
             test for among, own in _newest(np.arange(len(self.ids)), window).items() for test in self._falls(among, own)
@@ -222,7 +229,7 @@ class Agreement:
             parts = {"all signed studies": rows, **_newest(rows, window)}
             if len(stations) > 1:
                 parts |= {f"the studies of {name}": np.intersect1d(own, rows) for name, own in stations.items()}
-            tests += self._bounds(version, parts, usual_bounds)
+            tests += self._bounds(version, parts)
         found: dict[tuple[str, str, str], Breach] = {}
         for p_value, breach in sorted(tests, key=lambda test: test[0]):
             if p_value < FALSE_ALARMS / len(tests):
@@ -240,9 +247,7 @@ class Agreement:
         """Each patient's last study, since the tests take their studies to be independent."""
         return rows[::-1][np.unique(self.patients[rows[::-1]], return_index=True)[1]]
 
-    def _bounds(
-        self, version: str, parts: Mapping[str, np.ndarray], usual_bounds: Mapping[str, float]
-    ) -> Iterator[tuple[float, Breach]]:
+    def _bounds(self, version: str, parts: Mapping[str, np.ndarray]) -> Iterator[tuple[float, Breach]]:
         (model, bounds), facts = self.logged.versions[version], self.logged.facts
         is_in_use = facts["logged_at"].max() - facts["logged_at"][facts["version"] == version].max() < RETIRED_AFTER
         whose = f" that {model} read" if len(self.logged.versions) > 1 else ""
@@ -250,7 +255,7 @@ class Agreement:
             if not len(rows):
                 continue
             arrays = self.truth[rows], self.states[rows], self.patients[rows]
-            for test in bound_tests(self.findings, *arrays, bounds or usual_bounds):
+            for test in bound_tests(self.findings, *arrays, bounds):
                 text = f"Among {among}{whose}, for {noun(test.finding)}, {test.text}."
                 score = SCORE_OF[test.state]
                 yield test.p_value, Breach(test.finding, score, among, test.share, test.bound, text, model, is_in_use)
@@ -258,33 +263,18 @@ class Agreement:
     def _falls(self, among: str, newest: np.ndarray) -> Iterator[tuple[float, Breach]]:
         """A finding that is never denied has no bound to break, but the model can still stop finding it."""
         sides = self._one_each(np.arange(newest[0])), self._one_each(newest)
+        model = self.facts["model"].iloc[-1]
         for column, finding in enumerate(self.findings):
             before, after = (self.stated[rows[self.truth[rows, column] == 1], column].astype(float) for rows in sides)
             if len(before) and len(after) and after.mean() < before.mean():
                 text = f"Among {among}, {percentage(after.mean())} of the cases of {noun(finding)} are found"
                 text += f", and before them {percentage(before.mean())}."
-                yield (
-                    share_test(before, after),
-                    Breach(
-                        finding, "sensitivity", among, after.mean(), before.mean(), text, self.facts["model"].iloc[-1]
-                    ),
-                )
+                breach = Breach(finding, "sensitivity", among, after.mean(), before.mean(), text, model)
+                yield share_test(before, after), breach
 
 
 def _newest(rows: np.ndarray, window: int) -> dict[str, np.ndarray]:
     return {f"the newest {size} signed studies": rows[-size:] for size in (window, 3 * window) if size < len(rows)}
-
-
-# Each state that can be wrong, the worst first: its column, and what is added to the finding's name there.
-FAULTS = {
-    ABSENT: ("denied", ""),
-    PRESENT: ("invented", ""),
-    INDETERMINATE: ("missed", ""),
-    NOT_ASSESSED: ("missed", " (not assessed)"),
-    POSSIBLE: ("invented", " (possible)"),
-}
-SENTENCE_BREAK = re.compile(r"(?<=[.?!])\s+|\n")
-LONGEST_QUOTE = 300
 
 
 class Disagreement(NamedTuple):
