@@ -24,6 +24,16 @@ SHORT_SPINS = {
     "OPENBLAS_THREAD_TIMEOUT": "12",  # NumPy and SciPy: 2 to this power, in cycles
 }
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -3, -4, -8  # as in malloc.h
+# Each environment variable, with the same parameter of `mallopt` and the value to set.
+MALLOC_OPTIONS = {
+    "MALLOC_MMAP_MAX_": (M_MMAP_MAX, 0),  # large blocks come from the heap, and not from mmap
+    "MALLOC_ARENA_MAX": (M_ARENA_MAX, 1),  # all threads share the heap: their own arenas can't hold large blocks
+    "MALLOC_TRIM_THRESHOLD_": (M_TRIM_THRESHOLD, 2_000_000_000),  # free bytes at the heap's top before it shrinks
+}
+# glibc's default for the first, and the highest values to which it raises the two thresholds by itself.
+USUAL_MALLOC = {M_MMAP_MAX: 65536, M_TRIM_THRESHOLD: 64 * 2**20, M_MMAP_THRESHOLD: 32 * 2**20}
+
 
 def let_idle_threads_sleep() -> None:
     """Applies here and in child processes, unless the user has chosen. The libraries read it when they are imported."""
@@ -57,22 +67,11 @@ def end_with_parent() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -3, -4, -8  # as in malloc.h
-# Each environment variable, with the same parameter of `mallopt` and the value to set.
-OPTIONS = {
-    "MALLOC_MMAP_MAX_": (M_MMAP_MAX, 0),  # large blocks come from the heap, and not from mmap
-    "MALLOC_ARENA_MAX": (M_ARENA_MAX, 1),  # all threads share the heap: their own arenas can't hold large blocks
-    "MALLOC_TRIM_THRESHOLD_": (M_TRIM_THRESHOLD, 2_000_000_000),  # free bytes at the heap's top before it shrinks
-}
-# glibc's default for the first, and the highest values to which it raises the two thresholds by itself.
-USUAL = {M_MMAP_MAX: 65536, M_TRIM_THRESHOLD: 64 * 2**20, M_MMAP_THRESHOLD: 32 * 2**20}
-
-
 def keep_freed_memory() -> None:
     """Set the options here and in child processes, unless the user set any. Call it before any thread starts."""
     if not _may_be_set():
         return
-    for variable, (parameter, value) in OPTIONS.items():
+    for variable, (parameter, value) in MALLOC_OPTIONS.items():
         os.environ[variable] = str(value)
         ctypes.CDLL(None).mallopt(parameter, value)
 
@@ -84,19 +83,19 @@ def keeping_freed_memory() -> Iterator[None]:
         yield
         return
     libc = ctypes.CDLL(None)
-    for parameter, value in OPTIONS.values():
-        if parameter in USUAL:
+    for parameter, value in MALLOC_OPTIONS.values():
+        if parameter in USUAL_MALLOC:
             libc.mallopt(parameter, value)
     try:
         yield
     finally:
-        for parameter, value in USUAL.items():
+        for parameter, value in USUAL_MALLOC.items():
             libc.mallopt(parameter, value)
         libc.malloc_trim(0)
 
 
 def _may_be_set() -> bool:
-    return platform.libc_ver()[0] == "glibc" and not any(variable in os.environ for variable in OPTIONS)
+    return platform.libc_ver()[0] == "glibc" and not any(variable in os.environ for variable in MALLOC_OPTIONS)
 
 
 def release_freed_memory() -> None:

@@ -15,7 +15,7 @@ from typing import Any
 from glve_cedt.infra.errors import GlveError, InputError, typed_line
 
 VARIABLE = "GLVE_OWN_CODE"
-NAME = r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*"
+FUNCTION_NAME = r"[^\W\d]\w*(\.[^\W\d]\w*)*:[^\W\d]\w*"
 
 
 class NotNamed(InputError):
@@ -40,7 +40,7 @@ def allow(*names: str) -> None:
 
 def own_function(name: str) -> Callable[..., Any]:
     """Its module is installed, on PYTHONPATH, or in the current folder."""
-    if not re.fullmatch(NAME, name):
+    if not re.fullmatch(FUNCTION_NAME, name):
         raise InputError(f"{name!r} is not a function's name. Write module:function, with no folder and no .py.")
     if name not in _allowed():
         raise NotNamed(

@@ -19,6 +19,7 @@ LONGEST_SILENCE = 25  # seconds
 console = Console(stderr=True)
 log = logging.getLogger(__name__)
 _under_way: list[object] = []  # the open activities and progress bars, the innermost last
+_last_line = 0.0  # when any part of the process last logged a line
 
 
 def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
@@ -42,18 +43,33 @@ def time_left(elapsed: float, done: int, total: int) -> timedelta:
 @contextmanager
 def doing(activity: str) -> Iterator[None]:
     """After each long silence of the log inside the block, log that the innermost activity is still running."""
-    watcher = _Watcher(activity)
-    handlers = list(logging.getLogger("glve_cedt").handlers)
-    for handler in handlers:  # a new handler would stop Python printing warnings in a program that has no handler
-        handler.addFilter(watcher)
-    threading.Thread(target=copy_context().run, args=[watcher.watch], daemon=True).start()
+    started, finished = time.monotonic(), threading.Event()
+
+    def watch() -> None:
+        while not finished.wait(LONGEST_SILENCE / 25):
+            now = time.monotonic()
+            is_innermost = _under_way[-1:] == [finished]  # a slice, since another thread may empty the list
+            if is_innermost and now - _last_line >= LONGEST_SILENCE:
+                _note_line()
+                log.info("%s: still at work, after %s", activity, timedelta(seconds=round(now - started)))
+
+    if not _under_way:
+        _note_line()
+    # A new handler would stop Python printing warnings in a program that has none, so the existing ones get a filter.
+    for handler in logging.getLogger("glve_cedt").handlers:
+        handler.addFilter(_note_line)
+    threading.Thread(target=copy_context().run, args=[watch], daemon=True).start()
     try:
-        with _innermost(watcher):
+        with _innermost(finished):
             yield
     finally:
-        watcher.finished.set()
-        for handler in handlers:
-            handler.removeFilter(watcher)
+        finished.set()
+
+
+def _note_line(record: logging.LogRecord | None = None) -> bool:
+    global _last_line
+    _last_line = time.monotonic()
+    return True
 
 
 @contextmanager
@@ -63,26 +79,3 @@ def _innermost(entry: object) -> Iterator[None]:
         yield
     finally:
         _under_way.remove(entry)
-
-
-class _Watcher:
-    last_line = 0.0  # when any part of the process last logged a line
-
-    def __init__(self, activity: str) -> None:
-        self.activity = activity
-        self.started = time.monotonic()
-        self.finished = threading.Event()
-        if not _under_way:
-            _Watcher.last_line = self.started
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        _Watcher.last_line = time.monotonic()
-        return True
-
-    def watch(self) -> None:
-        while not self.finished.wait(LONGEST_SILENCE / 25):
-            now = time.monotonic()
-            is_innermost = _under_way[-1:] == [self]  # a slice, since another thread may empty the list
-            if is_innermost and now - _Watcher.last_line >= LONGEST_SILENCE:
-                _Watcher.last_line = now
-                log.info("%s: still at work, after %s", self.activity, timedelta(seconds=round(now - self.started)))

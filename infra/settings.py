@@ -4,6 +4,7 @@ The defaults are the paper's. A preset is a size and a variant is an architectur
 """
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
@@ -18,8 +19,7 @@ from pydantic import (
 )
 
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.own_code import NAME as OWN_NAME
-from glve_cedt.infra.own_code import is_own
+from glve_cedt.infra.own_code import FUNCTION_NAME, is_own
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
@@ -32,7 +32,7 @@ METRICS = (*get_args(UsualMetric), "chexbert")
 
 def _one_of_or_own(*choices: str) -> AfterValidator:
     def check(name: str) -> str:
-        if name not in choices and not re.fullmatch(OWN_NAME, name):
+        if name not in choices and not re.fullmatch(FUNCTION_NAME, name):
             raise ValueError(f"it should be {', '.join(choices)} or module:function")
         return name
 
@@ -588,3 +588,15 @@ WITH_EFFICIENTNET = {
     "pretrain.extractor_learning_rate": 7e-4,
     "finetune.extractor_learning_rate": 7e-4,
 }
+
+
+def reader_defaults(preset: str, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A preset's published backbones, and the settings that suit them, give way to what the user names."""
+    defaults = WITH_READER | READERS[preset]
+    if "extractor.backbone" in changes or "extractor.weights" in changes:
+        defaults |= {"reader.backbone": GLVE, "reader.check_backbone": GLVE}
+    backbone = changes.get("reader.backbone", defaults.get("reader.backbone", GLVE))
+    if backbone == GLVE:
+        return defaults
+    defaults |= {"reader.image_size": None}  # a preset's size is for the paper's CNNs alone
+    return defaults | WITH_EFFICIENTNET if (preset, backbone) == ("cpu", EFFICIENTNET) else defaults

@@ -12,18 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from glve_cedt.infra.errors import InputError, one_of
 from glve_cedt.infra.own_code import folded
-from glve_cedt.infra.settings import (
-    DEFAULT_VARIANT,
-    EFFICIENTNET,
-    GLVE,
-    PAPER_MODEL,
-    PRESETS,
-    READERS,
-    VARIANTS,
-    WITH_EFFICIENTNET,
-    WITH_READER,
-    Settings,
-)
+from glve_cedt.infra.settings import DEFAULT_VARIANT, GLVE, PAPER_MODEL, PRESETS, VARIANTS, Settings, reader_defaults
 
 MAX_FILE_BYTES = 100_000
 LISTS = ("seeds", "evaluate.metrics", "transformer.level_weights")
@@ -75,7 +64,7 @@ def load_settings(
     variant = changes["variant"] = one_of(changes.get("variant") or _default_variant(changes), VARIANTS, "variant")
     defaults = PRESETS[preset] | VARIANTS[variant]
     if _is_on((defaults | changes).get("findings.enabled", False)):
-        defaults |= _reader_defaults(preset, changes)
+        defaults |= reader_defaults(preset, changes)
     nested: dict[str, Any] = {}
     for key, value in (defaults | changes).items():
         section, _, name = key.rpartition(".")
@@ -96,18 +85,6 @@ def _default_variant(changes: Mapping[str, Any]) -> str:
     """Return `guided`, or the paper's model if the settings ask for an extractor that `guided` can't use."""
     is_frozen = _is_on(changes.get("train.freeze_extractor", True))
     return DEFAULT_VARIANT if is_frozen and changes.get("extractor.branches") != "local" else PAPER_MODEL
-
-
-def _reader_defaults(preset: str, changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A preset's published backbones, and the settings that suit them, give way to what the user names."""
-    defaults = WITH_READER | READERS[preset]
-    if "extractor.backbone" in changes or "extractor.weights" in changes:
-        defaults |= {"reader.backbone": GLVE, "reader.check_backbone": GLVE}
-    backbone = changes.get("reader.backbone", defaults.get("reader.backbone", GLVE))
-    if backbone == GLVE:
-        return defaults
-    defaults |= {"reader.image_size": None}  # a preset's size is for the paper's CNNs alone
-    return defaults | WITH_EFFICIENTNET if (preset, backbone) == ("cpu", EFFICIENTNET) else defaults
 
 
 def _is_on(value: Any) -> bool:

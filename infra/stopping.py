@@ -14,8 +14,19 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+GRACE_SECONDS = 10
+
 log = logging.getLogger(__name__)
 _savers: list[Callable[[], object]] = []
+
+
+@contextmanager
+def until_stopped() -> Iterator[None]:
+    """For a server's loop: Ctrl-C and SIGTERM both end the block in order, and are no failure."""
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        yield
 
 
 @contextmanager
@@ -79,10 +90,7 @@ def take_sigterm_only_from_parent() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-GRACE_SECONDS = 10
-
-
-def main() -> None:
+def _run_until_the_parent_ends() -> None:
     process = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL, start_new_session=True)
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
@@ -99,4 +107,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    _run_until_the_parent_ends()

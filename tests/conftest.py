@@ -19,7 +19,7 @@ from hypothesis import settings
 import glve_cedt  # noqa: F401  (turns telemetry off before any library is imported)
 from glve_cedt.flows.cli.main import main
 from glve_cedt.infra.machine import keep_freed_memory
-from glve_cedt.infra.mlflow import tracking as client
+from glve_cedt.infra.mlflow import tracking
 from glve_cedt.infra.steps.folder import StepContext
 from glve_cedt.infra.storage.workspace import Workspace
 
@@ -96,7 +96,7 @@ def forked():
 @pytest.fixture(scope="session", autouse=True)
 def mlflow_migrates_once(tmp_path_factory):
     """A new database takes MLflow seconds of migrations, so each workspace in this process gets a copy of the first."""
-    first, create = tmp_path_factory.mktemp("mlflow") / "mlflow.db", client._create_database
+    first, create = tmp_path_factory.mktemp("mlflow") / "mlflow.db", tracking._create_database
 
     def copy(uri, artifacts):
         if not first.exists():
@@ -104,7 +104,7 @@ def mlflow_migrates_once(tmp_path_factory):
         with closing(sqlite3.connect(shutil.copy(first, uri.removeprefix("sqlite:///")))) as database, database:
             database.execute("UPDATE experiments SET artifact_location = ?", [f"{artifacts}/0"])
 
-    with mock.patch.object(client, "_create_database", copy):
+    with mock.patch.object(tracking, "_create_database", copy):
         yield
 
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from glve_cedt.components.data import table_io as headers
+from glve_cedt.components.data import table_io
 from glve_cedt.components.data.cells import age_in_years, id_key, sex_named
 from glve_cedt.components.data.datasets.listing import walk
 from glve_cedt.components.data.datasets.own_table import IMAGE_COLUMNS, StudyRows, normalise_dates, study_rows
@@ -30,23 +30,27 @@ from glve_cedt.components.data.images.loading import SUFFIXES, load_radiograph, 
 from glve_cedt.components.data.images.radiograph import Radiograph
 from glve_cedt.components.data.images.views import are_two_views, check_image_count, lateral_odds, thumbnail
 from glve_cedt.components.data.parallel import map_in_processes
-from glve_cedt.components.data.table_io import FrameTable, read_table
 from glve_cedt.components.inference.study_images import Decoder, GivenImage, PreparedStudy
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.files import digest, printable
 from glve_cedt.infra.storage.workspace import Workspace
 
 FACT_COLUMNS: dict[str, Sequence[str]] = {
-    "patient": headers.PATIENT_HEADERS,
-    "accession": headers.ACCESSION_HEADERS,
-    "date": headers.DATE_HEADERS,
-    "station": headers.STATION_HEADERS,
-    "sex": headers.SEX_HEADERS,
-    "age": headers.AGE_HEADERS,
+    "patient": table_io.PATIENT_HEADERS,
+    "accession": table_io.ACCESSION_HEADERS,
+    "date": table_io.DATE_HEADERS,
+    "station": table_io.STATION_HEADERS,
+    "sex": table_io.SEX_HEADERS,
+    "age": table_io.AGE_HEADERS,
 }
 NO_FILM = "The table calls none of its images a frontal or lateral chest radiograph."
 OTHER_VIEW = "An image was left out, which is no frontal or lateral chest radiograph."
 TWO_PATIENTS = "Its rows name different patients. Give each patient's study an id of its own."
+
+PAIRED = (
+    "Two pictures were read as one study, only because they are a frontal and a lateral view alone in a folder. "
+    "If they are of two patients, list them apart with --studies."
+)
 
 log = logging.getLogger(__name__)
 
@@ -87,11 +91,11 @@ class GivenStudy(NamedTuple):
 Studies = dict[str, GivenStudy]  # by id
 
 
-def read_study_list(table: Path | FrameTable) -> Studies:
+def read_study_list(table: Path | table_io.FrameTable) -> Studies:
     """Paths are relative to the table's file or, for a DataFrame, to the current folder."""
     folder = table.parent if isinstance(table, Path) else Path()
     optional = FACT_COLUMNS | IMAGE_COLUMNS
-    rows = read_table(table, {"id": headers.ID_HEADERS, **optional}, optional)
+    rows = table_io.read_table(table, {"id": table_io.ID_HEADERS, **optional}, optional)
     log.info("%s: %s", table, rows.columns_note())
     normalise_dates(table, rows)
     studies: Studies = {}
@@ -126,12 +130,6 @@ def _given(study: StudyRows, folder: Path) -> GivenStudy:
         # Beside the columns frontal and lateral, one called `path` or `image` may repeat them, or name a folder.
         files = [file for file in files if file.view or not (file.path in stated or Path(file.path).is_dir())]
     return GivenStudy.checked(files, [OTHER_VIEW] if study.has_other_views else [])
-
-
-PAIRED = (
-    "Two pictures were read as one study, only because they are a frontal and a lateral view alone in a folder. "
-    "If they are of two patients, list them apart with --studies."
-)
 
 
 def find_studies(folder: Path, input_check: bool) -> Studies:

@@ -6,13 +6,12 @@ each film at the size that the model reads, and no name, birth date, patient id 
 
 import json
 import logging
-import signal
 import threading
 import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial, reduce
 from pathlib import Path
@@ -48,12 +47,17 @@ from glve_cedt.components.serving.structured_report import (
 from glve_cedt.components.text.wording import counted
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.settings import ListenSettings
+from glve_cedt.infra.stopping import until_stopped
 from glve_cedt.infra.storage.files import atomic, remove, write_json
 from glve_cedt.infra.storage.workspace import alive, under_way
 
 FORMAT_VERSION = 1
 STUDY_FILE = "study.json"
 DAY, HOUR = 86_400, 3_600  # seconds
+
+POLL_SECONDS, RETRY_SECONDS = 0.5, 10
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -112,9 +116,6 @@ class RecentStudies:
             for study in list(self.folder.glob("*")):
                 if now - study.stat().st_mtime > self.days * DAY:
                     remove(study)
-
-
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -273,13 +274,8 @@ def _is_spoilt(reading: Reading) -> bool:
 
 
 def _log_entry(reading: Reading) -> LogEntry:
-    facts = reading.facts
-    return LogEntry(
-        facts.uid, facts.uid, facts, reading.result, messages_of(reading.result), revision_of(reading.films)
-    )
-
-
-POLL_SECONDS, RETRY_SECONDS = 0.5, 10
+    facts, result = reading.facts, reading.result
+    return LogEntry(facts.uid, facts.uid, facts, result, messages_of(result), revision_of(reading.films))
 
 
 def run_listener(
@@ -297,29 +293,21 @@ def run_listener(
     warnings.filterwarnings("ignore", module="pydicom|highdicom")
     for library in ("pydicom", "pynetdicom", "highdicom"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), under_way(workspace, "listen", "dicom"), ExitStack() as stack:
+    with until_stopped(), under_way(workspace, "listen", "dicom"), ExitStack() as stack:
         inbox, outbox = Inbox(workspace.inbox, into.hashed, settings), Outbox(workspace.outbox)
-        recent, stopped = RecentStudies(workspace.recent, into.hashed, settings.remember_days), threading.Event()
-        stack.callback(stopped.set)
+        recent = RecentStudies(workspace.recent, into.hashed, settings.remember_days)
         drops = Drops(into)
         stack.callback(drops.save)
         readings = Readings(into, recent, outbox, drops, sends=bool(destination))
         port = stack.enter_context(receiving(station, inbox, drops))
         if destination:
-            threading.Thread(
-                target=outbox.keep_sending, args=(station.title, destination, stopped), daemon=True
-            ).start()
+            stopped = threading.Event()
+            stack.callback(stopped.set)
+            sender = partial(outbox.keep_sending, station.title, destination, stopped)
+            threading.Thread(target=sender, daemon=True).start()
         ending = f"Reports go to {destination}" if destination else "Nothing is sent back"
-        log.info(
-            "Listening as %s at %s:%d with %s, for research only. %s.",
-            station.title,
-            station.host,
-            port,
-            current().name,
-            ending,
-        )
+        address = f"{station.title} at {station.host}:{port}"
+        log.info("Listening as %s with %s, for research only. %s.", address, current().name, ending)
         while True:
             try:
                 drops.save()

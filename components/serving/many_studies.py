@@ -25,6 +25,9 @@ from glve_cedt.infra.storage.files import digest, named_in_errors, printable, sh
 
 BATCH = 32  # studies
 
+FORMAT_VERSION = 4  # of the noted rows. Earlier ones have other reports, and fewer columns.
+UNFINISHED = ".unfinished"  # after the output's name: JSON Lines, of a key and a row each
+
 log = logging.getLogger(__name__)
 
 
@@ -42,8 +45,8 @@ class Answer(NamedTuple):
 
 def results_of(
     predictor: Predictor, wanted: Studies, with_crops: bool = False, into: PredictionLog | None = None
-) -> Iterator[dict[str, Any]]:
-    return (result_of(predictor, answer, len(wanted) > 1) for answer in read_each(predictor, wanted, with_crops, into))
+) -> list[dict[str, Any]]:
+    return [result_of(predictor, answer, len(wanted) > 1) for answer in read_each(predictor, wanted, with_crops, into)]
 
 
 def not_yet_logged(predictor: Predictor, wanted: Studies, into: PredictionLog) -> Studies:
@@ -132,10 +135,6 @@ def _encodable(value: Any) -> Any:
     return printable(value) if isinstance(value, str) else value
 
 
-FORMAT_VERSION = 4  # earlier rows have other reports, and fewer columns
-UNFINISHED = ".unfinished"  # after the output's name: JSON Lines, of a key and a row each
-
-
 def predict_into(
     out: Path, predictor: Predictor, wanted: Studies, into: PredictionLog | None = None
 ) -> list[dict[str, Any]]:
@@ -150,9 +149,10 @@ def predict_into(
     rows = {id: noted[key] for id, key in keys.items() if key in noted and (into or not noted[key]["error"])}
     if rows:
         log.info("%d of %d studies were read before the command was stopped, and are kept.", len(rows), len(wanted))
-    remaining = {id: study for id, study in _as_read(wanted, rows).items() if id not in rows}
     if into:
         remaining = not_yet_logged(predictor, wanted, into)
+    else:
+        remaining = {id: study for id, study in _as_read(wanted, rows).items() if id not in rows}
     out.parent.mkdir(parents=True, exist_ok=True)
     with named_in_errors(journal), journal.open("a", encoding="utf-8", buffering=1) as file:
         file.write("\n")  # the last line may have been cut short

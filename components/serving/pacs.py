@@ -49,17 +49,30 @@ from glve_cedt.infra.storage.files import PARTIAL, atomic, digest, remove, sync_
 
 AE_TITLE = re.compile(r"[ -\[\]-~]{1,16}")  # printable ASCII without the backslash
 
+LONGEST_WAIT = 10  # quiet periods
 
-class Caller(NamedTuple):
-    title: str
-    address: str  # empty for any
+SUCCESS, OUT_OF_RESOURCES, UNREADABLE = 0x0000, 0xA700, 0xC000
+UNKNOWN_CALLER = (0x01, 0x01, 0x03)  # rejected for good, by the service's user, for the calling AE title
+TOO_MANY = (0x02, 0x03, 0x02)  # rejected for now, by the service's provider, for a local limit
+MOST_ASSOCIATIONS = 10
+LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K)
+# Of those that a caller offers, the first here is taken, so nobody is made to compress with a loss.
+PREFERRED_FIRST = sorted(SYNTAXES, key=lambda syntax: (syntax in LOSSY, syntax != uid.ExplicitVRLittleEndian))
+
+NO_ANSWER = "%s doesn't answer, or accepts no Structured Reports from us. They are tried again in %d s."
+HELD, READY = ".held", ".dcm"
+FIRST_PAUSE, LONGEST_PAUSE = 1, 60  # seconds
+TIMEOUT = 30  # seconds
+SENT_CLASSES = (uid.ComprehensiveSRStorage, uid.KeyObjectSelectionDocumentStorage)
+
+log = logging.getLogger(__name__)
 
 
 class Station(NamedTuple):
     host: str
     port: int
     title: str
-    callers: list[Caller]  # empty for any
+    callers: list[tuple[str, str]]  # AE titles with IP addresses. An empty list admits anyone, an empty address any.
 
     @classmethod
     def parse(cls, host: str, port: int, title: str, allowed: Sequence[str]) -> "Station":
@@ -67,7 +80,7 @@ class Station(NamedTuple):
         callers = []
         for text in filter(None, (part.strip() for typed in allowed for part in typed.split(","))):
             name, _, address = text.partition("@")
-            callers.append(Caller(_title(name, "--allow"), _address(address, "--allow") if address else ""))
+            callers.append((_title(name, "--allow"), _address(address, "--allow") if address else ""))
         if not (callers or ipaddress.ip_address(host).is_loopback):
             raise InputError(
                 f"--host {host} can be reached from other machines. Name each caller with --allow AET@ADDRESS."
@@ -75,7 +88,7 @@ class Station(NamedTuple):
         return cls(host, port, _title(title, "--ae-title"), callers)
 
     def admits(self, title: str, address: str) -> bool:
-        return not self.callers or any(Caller(title.strip(), known) in self.callers for known in ("", address))
+        return not self.callers or any((title.strip(), known) in self.callers for known in ("", address))
 
 
 class Destination(NamedTuple):
@@ -105,9 +118,6 @@ def _address(text: str, option: str) -> str:
         return str(ipaddress.ip_address(text.strip()))
     except ValueError:
         raise InputError(f"{option}: '{text}' is not an IP address. Write one such as 127.0.0.1.") from None
-
-
-LONGEST_WAIT = 10  # quiet periods
 
 
 class Inbox:
@@ -166,17 +176,6 @@ class Inbox:
                 self._waiting[study] = others
             elif not any((self.folder / study).glob("*")):
                 remove(self.folder / study)
-
-
-SUCCESS, OUT_OF_RESOURCES, UNREADABLE = 0x0000, 0xA700, 0xC000
-UNKNOWN_CALLER = (0x01, 0x01, 0x03)  # rejected for good, by the service's user, for the calling AE title
-TOO_MANY = (0x02, 0x03, 0x02)  # rejected for now, by the service's provider, for a local limit
-MOST_ASSOCIATIONS = 10
-LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K)
-# Of those that a caller offers, the first here is taken, so nobody is made to compress with a loss.
-PREFERRED_FIRST = sorted(SYNTAXES, key=lambda syntax: (syntax in LOSSY, syntax != uid.ExplicitVRLittleEndian))
-
-log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -262,12 +261,6 @@ def _store(event: Event, inbox: Inbox, drops: Drops) -> int:
     return SUCCESS
 
 
-HELD, READY = ".held", ".dcm"
-FIRST_PAUSE, LONGEST_PAUSE = 1, 60  # seconds
-TIMEOUT = 30
-CLASSES = (uid.ComprehensiveSRStorage, uid.KeyObjectSelectionDocumentStorage)
-
-
 class Retry(NamedTuple):
     """The defaults are those of a report that has not failed yet."""
 
@@ -308,11 +301,7 @@ class Outbox:
                 pause = FIRST_PAUSE
             else:
                 pause = min(2 * pause, LONGEST_PAUSE)
-                log.warning(
-                    "%s doesn't answer, or accepts no Structured Reports from us. They are tried again in %d s.",
-                    destination,
-                    pause,
-                )
+                log.warning(NO_ANSWER, destination, pause)
 
     def send_due(self, title: str, destination: Destination) -> bool:
         """Each report that the PACS takes is deleted, and any other waits alone. False if the PACS can't be reached."""
@@ -341,7 +330,7 @@ class Outbox:
 def _associate(title: str, destination: Destination) -> Association | None:
     entity = AE(title)
     entity.connection_timeout = entity.acse_timeout = entity.dimse_timeout = TIMEOUT
-    for sop_class in CLASSES:
+    for sop_class in SENT_CLASSES:
         entity.add_requested_context(sop_class, [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
     try:
         association = entity.associate(destination.host, destination.port, ae_title=destination.title)

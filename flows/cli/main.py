@@ -10,11 +10,6 @@ from pathlib import Path
 import typer
 
 from glve_cedt.flows.cli import operating, predicting, scoring, training
-from glve_cedt.flows.cli import operating as releasing
-from glve_cedt.flows.cli import predicting as monitoring
-from glve_cedt.flows.cli import scoring as adapting
-from glve_cedt.flows.cli import scoring as auditing
-from glve_cedt.flows.cli import training as download
 from glve_cedt.infra.errors import GlveError
 from glve_cedt.infra.machine import keep_freed_memory
 from glve_cedt.infra.storage.files import DISK_FULL
@@ -28,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 SERVERS = ("listen", "serve", "up")  # these commands wait for requests, so a silent log is normal
-for commands in (training, download, scoring, auditing, adapting, predicting, monitoring, releasing, operating):
+for commands in (training, scoring, predicting, operating):
     app.add_typer(commands.app)
 
 

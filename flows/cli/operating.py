@@ -3,9 +3,8 @@
 import logging
 import os
 import shlex
-import signal
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -15,12 +14,19 @@ import typer
 from glve_cedt.flows.cli.options import JsonOption, ModelRef, Style, emit, port_option, takes_request
 from glve_cedt.flows.runtime.request import Request
 from glve_cedt.infra.errors import InputError, Refused, one_of
+from glve_cedt.infra.stopping import until_stopped
 from glve_cedt.infra.storage.files import absolute
-from glve_cedt.infra.storage.workspace import Workspace
+from glve_cedt.infra.storage.workspace import Workspace, alive
 
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It is recorded with the decision.")]
 
+LOCAL_POOL = "glve"
+PREFECT_PORT, MLFLOW_PORT = 4200, 5000
+
+Cron = Annotated[str | None, typer.Option(metavar="EXPR", help="When to retrain, in UTC. Default: Mondays at 02:00.")]
+
 app = typer.Typer()
+log = logging.getLogger(__name__)
 
 
 @app.command()
@@ -73,9 +79,8 @@ def promote(
     registry.tracker.experiment_name = settings.tracking.experiment
     decision = promotion.promote(registry, find_version(registry, version), settings, force, reason)
     refused = decision.outcome == "refused"
-    emit(
-        as_json, decision.to_json(), blocks_text([checks_list(decision.to_json()), "" if refused else decision.summary])
-    )
+    document = decision.to_json()
+    emit(as_json, document, blocks_text([checks_list(document), "" if refused else decision.summary]))
     if refused:
         raise Refused(decision.summary)
 
@@ -104,14 +109,6 @@ def export(
     emit(as_json, {"model": name, "folder": str(folder.absolute())}, f"Exported {name} to {folder}.")
 
 
-LOCAL_POOL = "glve"
-PREFECT_PORT, MLFLOW_PORT = 4200, 5000
-
-Cron = Annotated[str | None, typer.Option(metavar="EXPR", help="When to retrain, in UTC. Default: Mondays at 02:00.")]
-
-log = logging.getLogger(__name__)
-
-
 @app.command()
 @takes_request()
 def up(
@@ -123,9 +120,8 @@ def up(
     """Start Prefect, a worker and MLflow's UI on this machine."""
     from glve_cedt.flows.runtime.in_process import prefect_client
     from glve_cedt.flows.runtime.plan import NOT_PRETRAINED, for_sources, plan_settings
-    from glve_cedt.infra import servers as local
+    from glve_cedt.infra import servers
     from glve_cedt.infra.mlflow.tracking import Tracker
-    from glve_cedt.infra.storage.workspace import alive
 
     settings = for_sources(request, plan_settings(request))
     settings.gate.require_reason()  # or each scheduled retraining would fail
@@ -135,23 +131,21 @@ def up(
         raise InputError(f"`glve up` is running already for {workspace.root}. Stop that one first.")
     if request.sources and not request.sources.has_chestxray14:
         log.info(NOT_PRETRAINED)
-    prefect_port = local.choose_port(prefect_port, PREFECT_PORT, "--prefect-port")
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), ExitStack() as stack:
+    prefect_port = servers.choose_port(prefect_port, PREFECT_PORT, "--prefect-port")
+    with until_stopped(), ExitStack() as stack:
         log.info("Starting MLflow...")
         tracker = Tracker(workspace, settings.storage.uri)
         tracker.close_abandoned_runs()
         experiment = tracker.experiment(settings.tracking.experiment)
         ui = None
         if not tracker.uri.startswith("http"):  # a tracking server has its own UI
-            port = local.choose_port(mlflow_port, MLFLOW_PORT, "--mlflow-port")
-            ui = stack.enter_context(local.mlflow_ui(workspace, port))
-            stack.enter_context(local.announced(workspace, "mlflow", ui.url))
+            port = servers.choose_port(mlflow_port, MLFLOW_PORT, "--mlflow-port")
+            ui = stack.enter_context(servers.mlflow_ui(workspace, port))
+            stack.enter_context(servers.announced(workspace, "mlflow", ui.url))
         log.info("Starting Prefect's server, which can take half a minute...")
-        prefect = stack.enter_context(local.prefect_server(workspace, prefect_port, ui=True))
+        prefect = stack.enter_context(servers.prefect_server(workspace, prefect_port, ui=True))
         api = f"{prefect.url}/api"
-        stack.enter_context(local.announced(workspace, "prefect", api))
+        stack.enter_context(servers.announced(workspace, "prefect", api))
         log.info("Applying the deployments, and starting a worker...")
         stack.enter_context(prefect_client(api))
         from glve_cedt.flows.runtime.deployments import RunWatcher, apply_deployments
@@ -160,12 +154,12 @@ def up(
         close_abandoned_flow_runs(workspace)
         apply_deployments(LOCAL_POOL, defaults, cron)
         watcher = RunWatcher(prefect.url)
-        worker = stack.enter_context(local.prefect_worker(workspace, api, LOCAL_POOL))
+        worker = stack.enter_context(servers.prefect_worker(workspace, api, LOCAL_POOL))
         if ui:
             ui.wait_for("/health")
         typer.echo(
             f"Prefect UI: {prefect.url}\n"
-            f"MLflow UI:  {local.mlflow_link(workspace, local.runs_page(experiment))}\n"
+            f"MLflow UI:  {servers.mlflow_link(workspace, servers.runs_page(experiment))}\n"
             f"Sources:    {defaults.sources or 'none were given, so training uses the synthetic demo data'}\n\n"
             "In another terminal:\n"
             f"  export PREFECT_API_URL={shlex.quote(api)}\n"

@@ -1,6 +1,7 @@
-"""What several commands share: their options, and how they print a result. Progress and logs go to stderr."""
+"""What commands share: their options, their Prefect server, and how they print a result. Logs go to stderr."""
 
 import json
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Annotated, Any
 
@@ -58,6 +59,13 @@ REQUEST_OPTIONS = {
     "promote": Annotated[bool, Option("--promote", help=DESCRIPTIONS["promote"])],
 }
 takes_request = partial(request.takes_request, annotations=REQUEST_OPTIONS)
+
+
+def prefect_for(flow: str) -> AbstractContextManager[None]:
+    """A server for a flow that reads data sets. Plan the request first, so that bad input is refused without one."""
+    from glve_cedt.flows.runtime.in_process import prefect_running
+
+    return prefect_running(f"glve_cedt.flows.{flow}", "glve_cedt.components.data.validation", "mlflow")
 
 
 def emit(as_json: bool, document: Any, text: str) -> None:

@@ -121,9 +121,8 @@ def _predict_studies(
         rows = predict_into(out, predictor, wanted, into)
         return _emit_written(as_json, predictor, out, len(rows), _errors(rows))
     with into.holding_back() if into else nullcontext():  # a study that is logged is never printed again
-        results = list(
-            results_of(predictor, not_yet_logged(predictor, wanted, into) if into else wanted, as_json, into)
-        )
+        new = not_yet_logged(predictor, wanted, into) if into else wanted
+        results = results_of(predictor, new, as_json, into)
         _errors(results)
         lines = (f"{result['id']}: {result.get('report') or 'Error: ' + result.get('error', '')}" for result in results)
         return emit(as_json, results, "\n".join(line.replace("\n", " ") for line in lines))
@@ -189,7 +188,7 @@ def rexrank(
 
     from glve_cedt.components.serving.many_studies import results_of
 
-    results = list(results_of(predictor, studies))
+    results = results_of(predictor, studies)
     errors = [result for result in results if "error" in result]
     for failed in errors:
         log.warning("Study %s gets an empty report: %s", failed["id"], failed["error"])
@@ -220,20 +219,15 @@ def listen(
     from glve_cedt.flows.runtime.plan import plan_use
 
     station, destination = Station.parse(host, port, ae_title, allow or ()), Destination.parse(send) if send else None
-    settings, workspace = plan_use(request), Workspace.current()
+    settings = plan_use(request)
 
     from glve_cedt.components.monitoring.log import PredictionLog
     from glve_cedt.components.release.following import FollowedModel
     from glve_cedt.components.serving.listener import run_listener
 
     with FollowedModel(model, device=device, for_the_log=True) as followed:
-        run_listener(
-            followed.current,
-            PredictionLog(workspace, settings.storage.uri).check(),
-            station,
-            destination,
-            settings.listen,
-        )
+        into = PredictionLog(Workspace.current(), settings.storage.uri).check()
+        run_listener(followed.current, into, station, destination, settings.listen)
 
 
 @app.command()

@@ -1,12 +1,23 @@
 """`glve score`, `label`, `compare`, `evaluate`, `adapt` and `import`."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from glve_cedt.flows.cli.options import Chexbert, Device, InputCheck, JsonOption, ModelRef, Style, emit, takes_request
+from glve_cedt.flows.cli.options import (
+    Chexbert,
+    Device,
+    InputCheck,
+    JsonOption,
+    ModelRef,
+    Style,
+    emit,
+    prefect_for,
+    takes_request,
+)
 from glve_cedt.flows.runtime.request import SOURCES, Request
 from glve_cedt.infra.errors import Refused, one_of
 from glve_cedt.infra.storage.workspace import Workspace
@@ -78,11 +89,8 @@ def label(
     phrases = load_lexicon(lexicon)
     texts = read_reports(reports, section_named(section), needs_ids=False)
     labels = {id: label_report(text, phrases) for id, text in texts.items()}
-    emit(
-        as_json,
-        [{"id": id, "findings": findings} for id, findings in labels.items()],
-        "\n".join(f"{id}\t{_findings_line(findings)}" for id, findings in labels.items()),
-    )
+    text = "\n".join(f"{id}\t{_findings_line(findings)}" for id, findings in labels.items())
+    emit(as_json, [{"id": id, "findings": findings} for id, findings in labels.items()], text)
 
 
 @app.command()
@@ -125,9 +133,6 @@ def _findings_line(findings: dict[str, str]) -> str:
     return "; ".join(f"{state}: {', '.join(names)}" for state, names in groups.items() if names) or "nothing stated"
 
 
-FOR_AUDITING = ("glve_cedt.flows.evaluate", "glve_cedt.components.data.validation", "mlflow")
-
-
 @app.command()
 @takes_request(*SOURCES, "config", "overrides")
 def evaluate(
@@ -152,54 +157,49 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Audit a model on any data set: each finding, a blind baseline, and subgroups."""
-    from glve_cedt.flows.runtime.in_process import prefect_running
     from glve_cedt.flows.runtime.plan import plan_audit
 
     on = one_of(on, ("all", "val", "test"), "split to score") if on else None
-    request = _with_metrics(request, metrics, chexbert)
-    if device != "auto":
-        request = replace(request, overrides=[*(request.overrides or ()), f"device={device}"])
-    plan_audit(request)  # bad input is refused before a server starts
-    with prefect_running(*FOR_AUDITING):
+    overrides = [*(request.overrides or ()), *_as_settings(metrics, chexbert, device)]
+    request = replace(request, overrides=overrides or None)
+    plan_audit(request)
+    with prefect_for("evaluate"):
         from glve_cedt.components.reporting.account import account_text
         from glve_cedt.flows.evaluate import evaluate as flow
 
         given = request.arguments_for(flow.fn)
         outcome = flow(model, on, by=by, groups=groups, style=style, input_check=input_check, **given)
-    emit(
-        as_json,
-        outcome.to_json(),
-        f"An audit of {outcome.model}\n\n{account_text(outcome.account)}\n\nReport page: {outcome.page}",
-    )
+    text = f"An audit of {outcome.model}\n\n{account_text(outcome.account)}\n\nReport page: {outcome.page}"
+    emit(as_json, outcome.to_json(), text)
 
 
-def _with_metrics(request: Request, metrics: str | None, chexbert: str | None) -> Request:
-    """The two options are short for settings."""
-    if metrics is None and not chexbert:
-        return request
-    from glve_cedt.components.evaluation.scorer import ALL_METRICS, Method
+def _as_settings(metrics: str | None, chexbert: str | None, device: str) -> Iterator[str]:
+    """The overrides that these options are short for."""
+    if metrics is not None or chexbert:
+        from glve_cedt.components.evaluation.scorer import Method
 
-    names = Method.parse("full", ALL_METRICS if metrics is None else metrics, None, chexbert).metrics
-    checkpoint = [f"evaluate.chexbert={Path(chexbert).expanduser().absolute()}"] if chexbert else []
-    return replace(request, overrides=[*(request.overrides or ()), f"evaluate.metrics={','.join(names)}", *checkpoint])
-
-
-FOR_ADAPTING = ("glve_cedt.flows.adapt", "glve_cedt.components.data.validation", "mlflow")
+        names = Method.parse("full", ALL_METRICS if metrics is None else metrics, None, chexbert).metrics
+        yield f"evaluate.metrics={','.join(names)}"
+    if chexbert:
+        yield f"evaluate.chexbert={Path(chexbert).expanduser().absolute()}"
+    if device != "auto":
+        yield f"device={device}"
 
 
 @app.command()
 @takes_request(*SOURCES, "config", "overrides", "promote")
 def adapt(model: ModelRef = "champion", *, request: Request, as_json: JsonOption = False) -> None:
     """Fit a model to your site, from a few hundred labelled studies."""
-    from glve_cedt.flows.runtime.in_process import prefect_running
     from glve_cedt.flows.runtime.plan import plan_adaptation
 
-    plan_adaptation(request)  # bad input is refused before a server starts
-    with prefect_running(*FOR_ADAPTING):
+    plan_adaptation(request)
+    with prefect_for("adapt"):
+        from glve_cedt.components.reporting.account import account_text
         from glve_cedt.flows.adapt import adapt as flow
 
         outcome = cast("AdaptOutcome", flow(model, **request.arguments_for(flow.fn)))  # Prefect unwraps the state
-    emit(as_json, outcome.to_json(), _text(outcome))
+    places = f"Model:       {outcome.version}, from {outcome.scores.parent}\nReport page: {outcome.page}"
+    emit(as_json, outcome.to_json(), f"{account_text(outcome.account)}\n\n{places}")
     if outcome.decision and outcome.decision.outcome == "refused":
         raise Refused(outcome.decision.summary)
 
@@ -226,10 +226,3 @@ def import_model(
     name_candidate(registry, version)
     document = {"model": version.name, "model_version": version.number, "run_id": version.run_id}
     emit(as_json, document, f"{version} is the candidate. `glve models candidate` prints its card.")
-
-
-def _text(outcome: "AdaptOutcome") -> str:
-    from glve_cedt.components.reporting.account import account_text
-
-    places = f"Model:       {outcome.version}, from {outcome.scores.parent}\nReport page: {outcome.page}"
-    return f"{account_text(outcome.account)}\n\n{places}"

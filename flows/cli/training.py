@@ -9,18 +9,17 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from glve_cedt.components.data.records import KINDS, DataSource
-from glve_cedt.flows.cli.options import JsonOption, emit, takes_request
+from glve_cedt.components.data.records import KINDS, WITH_OWN_TABLE, DataSource, Study
+from glve_cedt.flows.cli.options import JsonOption, emit, prefect_for, takes_request
 from glve_cedt.flows.runtime.request import PASS_STUDIES, SOURCES, SWEEP, VARIANTS, Request
 from glve_cedt.infra.errors import GlveError, InputError, Refused, one_of
+from glve_cedt.infra.storage.workspace import Workspace
 
 if TYPE_CHECKING:
-    from glve_cedt.components.data.records import Study
     from glve_cedt.flows.tasks.summary import Outcome
 
 SYNTHETIC = "SYNTHETIC DATA: these scores are for drawn phantoms, and say nothing about real X-rays."
 EXAMPLES = 3
-FOR_TRAINING = ("glve_cedt.flows.train", "glve_cedt.components.data.validation", "mlflow")
 
 app = typer.Typer()
 
@@ -41,14 +40,16 @@ def run(
 ) -> None:
     """Train, score and register a model. It resumes where it stopped."""
     _require_studies(request)
-    (_estimate if dry_run else _train)(request, as_json)
+    if dry_run:
+        _estimate(request, as_json)
+    else:
+        _train(request, as_json)
 
 
 @app.command()
 def status(as_json: JsonOption = False) -> None:
     """Say how far the workspace's running flows have come."""
     from glve_cedt.flows.runtime.status import running_flows, status_text
-    from glve_cedt.infra.storage.workspace import Workspace
 
     flows = running_flows(Workspace.current())
     emit(as_json, flows, "\n".join(map(status_text, flows)) or "No flow is running.")
@@ -66,11 +67,10 @@ def sweep(
 ) -> None:
     """Try settings on the validation split, and rank them. It registers nothing."""
     from glve_cedt.components.reporting.account import paragraphs, table, wrap
-    from glve_cedt.flows.runtime.in_process import prefect_running
     from glve_cedt.flows.runtime.plan import SweepPlan
 
-    request = SweepPlan.of(request, tries, trials, metric).request  # bad input is refused before a server starts
-    with prefect_running(*FOR_TRAINING):
+    request = SweepPlan.of(request, tries, trials, metric).request
+    with prefect_for("train"):
         from glve_cedt.flows.sweep import sweep as flow
 
         outcome = flow(tries, trials, metric, **request.arguments_for(flow.fn))
@@ -92,9 +92,7 @@ def ingest(
     from glve_cedt.components.data.datasets.parsed import length_warning
     from glve_cedt.components.data.ingest import counts_note, ingest_source, required_splits
     from glve_cedt.components.data.manifest import excluded_path, read_report_column
-    from glve_cedt.components.data.records import WITH_OWN_TABLE
     from glve_cedt.flows.runtime.plan import plan_use
-    from glve_cedt.infra.storage.workspace import Workspace
 
     workspace, options, settings = Workspace.current(), request.sources, plan_use(request)
     given = DataSource(one_of(dataset, KINDS, "data set"), source, split, options.reports, tuple(options.columns or ()))
@@ -130,13 +128,12 @@ def reproduce(
     as_json: JsonOption = False,
 ) -> None:
     """Train the paper's seven variants, and write its three tables."""
-    from glve_cedt.flows.runtime.in_process import prefect_running
     from glve_cedt.flows.runtime.plan import plan_reproduction
 
     _require_studies(request)
     settings, *_ = plan_reproduction(request, variants).values()
     request = replace(request, preset=settings.preset)
-    with prefect_running(*FOR_TRAINING):
+    with prefect_for("train"):
         from glve_cedt.flows.reproduce import reproduce as flow
 
         result = flow(variants, **request.arguments_for(flow.fn))
@@ -166,11 +163,10 @@ def _estimate(request: Request, as_json: bool) -> None:
 
 
 def _train(request: Request, as_json: bool) -> None:
-    from glve_cedt.flows.runtime.in_process import prefect_running
     from glve_cedt.flows.runtime.plan import plan_training
 
-    request = replace(request, preset=plan_training(request).preset)  # bad input is refused before a server starts
-    with prefect_running(*FOR_TRAINING):
+    request = replace(request, preset=plan_training(request).preset)
+    with prefect_for("train"):
         from glve_cedt.flows.train import train_glve_cedt as flow
 
         outcome = cast("Outcome", flow(**request.arguments_for(flow.fn)))  # Prefect unwraps the state
@@ -200,7 +196,7 @@ def _text(outcome: "Outcome") -> str:
     return "\n\n".join([*parts, "\n".join(places)])
 
 
-def _example_text(study: "Study", generated: str) -> str:
+def _example_text(study: Study, generated: str) -> str:
     from glve_cedt.components.reporting.account import wrap
 
     first, *others = generated.split("\n")

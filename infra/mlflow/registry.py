@@ -32,7 +32,6 @@ from glve_cedt.infra.mlflow.tracking import (
     Tracker,
     TrackingError,
     every,
-    files_at,
     unless,
     with_notes,
 )
@@ -40,23 +39,33 @@ from glve_cedt.infra.storage.descriptions import checked
 from glve_cedt.infra.storage.files import atomic, digest, remove
 from glve_cedt.infra.storage.workspace import exclusive
 
-VARIABLE = "GLVE_MODEL_NAME"
-USUAL = "glve-cedt"
+NAME_VARIABLE = "GLVE_MODEL_NAME"
+USUAL_NAME = "glve-cedt"
 NAME = r"[a-z][a-z0-9_.-]*"  # it goes into queries
 DEMO_SUFFIX = "-demo"
 MODEL, READER, EXTRACTOR = "model", "reader", "extractor"  # the kinds
 ABLATION, REPRODUCE = "ablation", "reproduce"  # the prefixes of what is never released
+
+ALIASES = ("candidate", "champion", "previous")
+ARTIFACT = "model"
+
+LEDGER_FORMAT = 1
+LEDGER_EXPERIMENT = "{}-releases"  # after the experiment of the runs
+SETTLING_SECONDS, LOOK_SECONDS = 2, 0.25
+REMEMBERED = 200  # champions to roll back through; more would not fit in an MLflow parameter
+
+log = logging.getLogger(__name__)
 
 
 def registered_name(kind: str, synthetic: bool = False, prefix: str | None = None) -> str:
     """With a `prefix`, `kind` may be a variant too."""
     model = _model_name()
     if prefix:
-        name = f"{prefix}-{kind}" if model == USUAL else f"{model}-{prefix}-{kind}"
+        name = f"{prefix}-{kind}" if model == USUAL_NAME else f"{model}-{prefix}-{kind}"
     elif kind == MODEL:
         name = model
     else:
-        name = f"glve-{kind}" if model == USUAL else f"{model}-{kind}"
+        name = f"glve-{kind}" if model == USUAL_NAME else f"{model}-{kind}"
     return name + DEMO_SUFFIX if synthetic else name
 
 
@@ -71,19 +80,13 @@ def is_ours(name: str) -> bool:
 
 
 def _model_name() -> str:
-    name = os.environ.get(VARIABLE, "").strip() or USUAL
+    name = os.environ.get(NAME_VARIABLE, "").strip() or USUAL_NAME
     if not re.fullmatch(NAME, name) or len(name) > 200 or name.endswith(DEMO_SUFFIX):
         raise InputError(
-            f"{VARIABLE} is {name[:100]!r}. Give it lower-case letters, digits, _, - and ., such as main.cxr.reports, "
-            f"and don't end it with {DEMO_SUFFIX}."
+            f"{NAME_VARIABLE} is {name[:100]!r}. Give it lower-case letters, digits, _, - and ., such as "
+            f"main.cxr.reports, and don't end it with {DEMO_SUFFIX}."
         )
     return name
-
-
-ALIASES = ("candidate", "champion", "previous")
-ARTIFACT = "model"
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -123,11 +126,10 @@ class Registry:
             same = list(filter(is_same, self.versions(name, identity=identity)))
             if not same:
                 run.log_folder(ARTIFACT, package())
-                return self._create(
-                    name, f"{run.artifact_uri}/{ARTIFACT}", run.id, {**tags, "identity": identity}, is_same
-                )
+                source = f"{run.artifact_uri}/{ARTIFACT}"
+                return self._create(name, source, run.id, {**tags, "identity": identity}, is_same)
             if not self.has_files(same[0]):
-                files_at(same[0].source, self.tracker.uri).log_artifacts(str(package()))
+                self.tracker.files_at(same[0].source).log_artifacts(str(package()))
                 log.warning("The files of %s were gone from MLflow, and have been put back.", same[0])
             return same[0]
 
@@ -165,8 +167,12 @@ class Registry:
         name, _, number = version.rpartition("/")
         return self.version(name, int(number)) if name and number.isdecimal() else None
 
+    def model(self, name: str) -> Any:
+        """MLflow's record of a registered model, or None."""
+        return unless(MISSING, call=lambda: self.client.get_registered_model(name))
+
     def aliases(self, name: str) -> dict[str, int]:
-        model = unless(MISSING, call=lambda: self.client.get_registered_model(name))
+        model = self.model(name)
         return {alias: int(number) for alias, number in model.aliases.items()} if model else {}
 
     def set_alias(self, name: str, alias: str, number: int | None) -> None:
@@ -212,11 +218,11 @@ class Registry:
             yield Path(folder)
 
     def _beside(self, version: Version) -> Any:
-        return files_at(version.source.removesuffix(f"/{ARTIFACT}"), self.tracker.uri)
+        return self.tracker.files_at(version.source.removesuffix(f"/{ARTIFACT}"))
 
     def size(self, version: Version, folder: str | None = None) -> int:
         """Of its files, in bytes."""
-        entries = files_at(version.source, self.tracker.uri).list_artifacts(folder)
+        entries = self.tracker.files_at(version.source).list_artifacts(folder)
         return sum(self.size(version, entry.path) if entry.is_dir else entry.file_size or 0 for entry in entries)
 
     def delete(self, version: Version, with_files: bool) -> None:
@@ -226,7 +232,7 @@ class Registry:
             self._beside(version).delete_artifacts(ARTIFACT)
 
     def has_files(self, version: Version) -> bool:
-        return bool(files_at(version.source, self.tracker.uri).list_artifacts(None))
+        return bool(self.tracker.files_at(version.source).list_artifacts(None))
 
     def download(self, version: Version) -> Path:
         """The version's folder, from the cache if a whole copy is there."""
@@ -248,7 +254,7 @@ class Registry:
             )
         with atomic(folder) as new:
             (new / ARTIFACT).mkdir(parents=True)
-            files_at(version.source, self.tracker.uri).download_artifacts("", str(new / ARTIFACT))
+            self.tracker.files_at(version.source).download_artifacts("", str(new / ARTIFACT))
             if not _is_whole(new / ARTIFACT, version):
                 raise InputError(
                     f"The files of {version} in {version.source} are damaged: they fail their checksum. Restore them, "
@@ -269,12 +275,6 @@ def _version(record: Any) -> Version:
     created = datetime.fromtimestamp(record.creation_timestamp / 1000, UTC)
     tags = {key: value for key, value in record.tags.items() if key != WRITTEN}
     return Version(record.name, int(record.version), record.run_id, created, tags, record.source)
-
-
-FORMAT_VERSION = 1
-EXPERIMENT = "{}-releases"  # after the experiment of the runs
-SETTLING_SECONDS, LOOK_SECONDS = 2, 0.25
-REMEMBERED = 200  # champions to roll back through; more would not fit in an MLflow parameter
 
 
 @dataclass(frozen=True)
@@ -298,9 +298,9 @@ class Ledger:
         self.registry = registry
         self.client = registry.client
         self.name = name
-        model = unless(MISSING, call=lambda: self.client.get_registered_model(name))
+        model = registry.model(name)
         if not model or not self._exists(model.tags.get("ledger")):
-            experiment = registry.tracker.experiment(EXPERIMENT.format(registry.tracker.experiment_name))
+            experiment = registry.tracker.experiment(LEDGER_EXPERIMENT.format(registry.tracker.experiment_name))
             run_id = self.client.create_run(experiment, run_name=name).info.run_id
             self.client.set_terminated(run_id)
             if model:
@@ -312,7 +312,7 @@ class Ledger:
 
     @staticmethod
     def is_kept(registry: Registry, name: str) -> bool:
-        model = unless(MISSING, call=lambda: registry.client.get_registered_model(name))
+        model = registry.model(name)
         return bool(model and "ledger" in model.tags)
 
     def read(self, settling_seconds: float = SETTLING_SECONDS) -> ChampionHistory:
@@ -343,7 +343,7 @@ class Ledger:
             self.registry.tracker.experiment(self.client.get_experiment(experiment_id).name)
             self.client.restore_run(self.run_id)
         key = _key(seen.entries + 1)
-        entry = json.dumps({"format_version": FORMAT_VERSION, "line": champions[-REMEMBERED:], "id": uuid.uuid4().hex})
+        entry = json.dumps({"format_version": LEDGER_FORMAT, "line": champions[-REMEMBERED:], "id": uuid.uuid4().hex})
         try:
             self.client.log_param(self.run_id, key, entry)
         except TrackingError:
@@ -363,7 +363,7 @@ class Ledger:
             return ChampionHistory(0, ()), True
         key = _key(len(data.params))
         entry = json.loads(data.params[key])
-        if entry["format_version"] > FORMAT_VERSION:
+        if entry["format_version"] > LEDGER_FORMAT:
             raise InputError(f"A later release of glve-cedt chose the champion of {self.name}. Upgrade this one.")
         return ChampionHistory(len(data.params), tuple(entry["line"])), key in data.tags
 

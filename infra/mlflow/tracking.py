@@ -11,7 +11,7 @@ import re
 import sqlite3
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -40,6 +40,20 @@ PATH_COLUMNS = {
     "model_version_tags": ["value"],
 }
 
+WRITTEN = "written_lines"  # a tag: short hashes of the lines that glve-cedt wrote last
+MAX_DESCRIPTION = 5000  # characters, in MLflow's database
+SAME_START = 10  # characters
+
+KIND = "mlflow.experimentKind"  # without this tag, the UI opens on LLM traces
+TRAINING = "custom_model_development"
+EXPERIMENT = "glve-cedt"
+PARENT, NOTE, TABLES = "mlflow.parentRunId", "mlflow.note.content", "mlflow.loggedArtifacts"
+RUN_NAME = "mlflow.runName"
+NAMED = "name_hash"  # the tag by which a run is found under the name that the user gave it
+INHERITED = ("data", "code", "manifest", "label_manifests")  # the tags that a child run has too
+
+MAX_NAME = 250  # characters, in MLflow's database
+
 log = logging.getLogger(__name__)
 
 
@@ -62,7 +76,7 @@ def without_password(uri: str) -> str:
     return uri.replace(address, address.rpartition("@")[2], 1)
 
 
-def connect(workspace: Workspace) -> "MlflowClient":
+def _connect(workspace: Workspace) -> "MlflowClient":
     """Return a client whose calls raise TrackingError. It retries an unreachable server for about four minutes."""
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
@@ -84,14 +98,6 @@ def connect(workspace: Workspace) -> "MlflowClient":
             _follow_workspace(workspace)
         client = MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
     return cast("MlflowClient", _Explaining(client, uri))
-
-
-def files_at(location: str, uri: str) -> "ArtifactRepository":
-    """Open an artifact location of the MLflow at `uri`. This works even if the files' run has been deleted."""
-    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-
-    with _explained(uri):
-        return cast("ArtifactRepository", _Explaining(get_artifact_repository(location, uri), uri))
 
 
 def every(search: Callable[..., Any]) -> list[Any]:
@@ -178,47 +184,26 @@ def _failure(uri: str, error: Exception) -> TrackingError | OSError:
     return TrackingError(f"MLflow at {without_password(uri)} failed: {cause[:400].rstrip('.')}. {advice}", code)
 
 
-WRITTEN = "written_lines"  # a tag: short hashes of the lines that glve-cedt wrote last
-MAX_DESCRIPTION = 5000  # characters, in MLflow's database
-SAME_START = 10  # characters
-
-
 def with_notes(current: str, written: str | None, new: str, rest: str = "") -> tuple[str, str]:
     """Return the `new` description below the user's lines of the `current` one, and the next value of WRITTEN.
 
     Our text gives way if both don't fit, and then ends with `rest`.
     """
-    lines = [line.strip() for line in (new + rest).splitlines() if line.strip()]
-    theirs = [line for line in current.splitlines() if not _is_ours(line.strip(), written, lines)]
+    lines = [line for line in (new + rest).splitlines() if line.strip()]
+    if written is None:  # earlier releases kept no hashes, so their lines are known by starting like one of today's
+        starts = {line.strip()[:SAME_START] for line in lines}
+        written = " ".join(_hash(line) for line in current.splitlines() if line.strip()[:SAME_START] in starts)
+    ours = {*written.split(), *map(_hash, lines)}
+    theirs = [line for line in current.splitlines() if not line.strip() or _hash(line) not in ours]
     notes = re.sub(r"\n{3,}", "\n\n", "\n".join(theirs).strip("\n"))
     notes = f"{notes}\n\n" if notes.strip() else ""
     if len(notes + new) > MAX_DESCRIPTION:
         new = new[: max(0, MAX_DESCRIPTION - len(notes + rest))].rpartition("\n")[0] + rest
-    return (notes + new)[:MAX_DESCRIPTION], " ".join(dict.fromkeys(_hash(line.strip()) for line in new.splitlines()))
-
-
-def _is_ours(line: str, written: str | None, new_lines: Collection[str]) -> bool:
-    """Earlier releases kept no hashes. Their lines are known by starting like one of today's."""
-    if not line:
-        return False
-    if written is None:
-        return any(line[:SAME_START] == other[:SAME_START] for other in new_lines)
-    return line in new_lines or _hash(line) in written.split()
+    return (notes + new)[:MAX_DESCRIPTION], " ".join(dict.fromkeys(map(_hash, new.splitlines())))
 
 
 def _hash(line: str) -> str:
-    return digest(line)[:6]
-
-
-KIND = "mlflow.experimentKind"  # without this tag, the UI opens on LLM traces
-TRAINING = "custom_model_development"
-EXPERIMENT = "glve-cedt"
-PARENT, NOTE, TABLES = "mlflow.parentRunId", "mlflow.note.content", "mlflow.loggedArtifacts"
-RUN_NAME = "mlflow.runName"
-NAMED = "name_hash"  # the tag by which a run is found under the name that the user gave it
-INHERITED = ("data", "code", "manifest", "label_manifests")  # the tags that a child run has too
-
-MAX_NAME = 250  # characters, in MLflow's database
+    return digest(line.strip())[:6]
 
 
 def shortened(name: str) -> str:
@@ -231,7 +216,7 @@ class Tracker:
         self.experiment_name = experiment_name
         self.uri = tracking_uri(workspace)
         self.is_local = self.uri.startswith("sqlite:")
-        self.client = connect(workspace)
+        self.client = _connect(workspace)
         self._storage_uri = storage_uri
         self._marker_kind = f"mlflow-{digest(self.uri)}"
 
@@ -279,6 +264,13 @@ class Tracker:
         """Every run that a flow has made, in any experiment."""
         found = every(partial(self.client.search_runs, self._experiments(), "tags.identity != ''"))
         return (Run(self, record) for record in found)
+
+    def files_at(self, location: str) -> "ArtifactRepository":
+        """Open an artifact location. This works even if the files' run has been deleted."""
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        with _explained(self.uri):
+            return cast("ArtifactRepository", _Explaining(get_artifact_repository(location, self.uri), self.uri))
 
     def _experiments(self) -> list[str]:
         return [experiment.experiment_id for experiment in every(self.client.search_experiments)]
@@ -402,7 +394,7 @@ class Run:
 
     def text(self, name: str) -> str | None:
         """What `log_text` has stored, if anything."""
-        files = files_at(self.artifact_uri, self.tracker.uri)
+        files = self.tracker.files_at(self.artifact_uri)
         if not any(file.path == name for file in files.list_artifacts(None)):
             return None
         with tempfile.TemporaryDirectory(dir=self.tracker.workspace.running) as folder:

@@ -17,6 +17,11 @@ from glve_cedt.infra.storage.workspace import Workspace
 History = list[dict[str, float]]  # each finished epoch's figures
 OnEpoch = Callable[[History], None]  # called after each epoch's checkpoint is written, while training goes on
 
+FORMAT_VERSION = 1
+RECORD = "step.json"
+
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class StepContext:
@@ -37,12 +42,6 @@ class Artifact:
 
     folder: Path
     fingerprint: str
-
-
-FORMAT_VERSION = 1
-RECORD = "step.json"
-
-log = logging.getLogger(__name__)
 
 
 @dataclass

@@ -27,8 +27,26 @@ from glve_cedt.infra.storage.files import digest, sha256
 LOGGERS = ("log", "private_log")
 PROGRESS = "description"  # the keyword of a progress bar's text
 
+PACKAGE = "glve_cedt"
+DECODERS = f"{PACKAGE}.components.data.images."  # whose sentences are all warnings
+# By import name, the distributions whose next version may give other numbers.
+NUMERICAL_LIBRARIES = {
+    "PIL": "pillow",
+    "gdcm": "python-gdcm",
+    "imagecodecs": "imagecodecs",
+    "numpy": "numpy",
+    "pycocoevalcap": "pycocoevalcap",
+    "pydicom": "pydicom",
+    "scipy": "scipy",
+    "sklearn": "scikit-learn",
+    "timm": "timm",
+    "torch": "torch",
+    "torchvision": "torchvision",
+    "transformers": "transformers",
+}
 
-def without_wording(tree: ast.Module, sentences_too: bool = False) -> ast.Module:
+
+def _without_wording(tree: ast.Module, sentences_too: bool) -> ast.Module:
     """Drop docstrings, log lines, the arguments of raised errors, progress texts, and texts that only those use.
 
     `sentences_too` is for a module in which no sentence is a result, so that each one is a message.
@@ -84,25 +102,6 @@ def _is_text(node: ast.expr) -> bool:
 
 def _names_read(tree: ast.AST) -> set[str]:
     return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
-
-
-PACKAGE = "glve_cedt"
-DECODERS = f"{PACKAGE}.components.data.images."  # whose sentences are all warnings
-# By import name, the distributions whose next version may give other numbers.
-NUMERICAL_LIBRARIES = {
-    "PIL": "pillow",
-    "gdcm": "python-gdcm",
-    "imagecodecs": "imagecodecs",
-    "numpy": "numpy",
-    "pycocoevalcap": "pycocoevalcap",
-    "pydicom": "pydicom",
-    "scipy": "scipy",
-    "sklearn": "scikit-learn",
-    "timm": "timm",
-    "torch": "torch",
-    "torchvision": "torchvision",
-    "transformers": "transformers",
-}
 
 
 @dataclass(frozen=True)
@@ -249,7 +248,7 @@ def _read_module(name: str) -> Module:
     elif path.with_suffix(".safetensors").exists():
         data_file = path.with_suffix(".safetensors")
         data = sha256(data_file)
-    return Module(path, data_file, imports, digest(ast.dump(without_wording(tree, name.startswith(DECODERS))), data))
+    return Module(path, data_file, imports, digest(ast.dump(_without_wording(tree, name.startswith(DECODERS))), data))
 
 
 def _imports(tree: ast.AST, importer: str, package: str) -> Iterator[str]:

@@ -1,16 +1,17 @@
 """Freeing disk space. Only what can be made again goes here: never a model, a manifest or MLflow's files."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.steps.folder import RECORD
-from glve_cedt.infra.steps.runner import STEPS
 from glve_cedt.infra.storage import s3
 from glve_cedt.infra.storage.files import remove
 from glve_cedt.infra.storage.workspace import Workspace, alive
 
+STEP_NAME = r"[a-z]+-[0-9a-f]{16}(-[0-9a-f]{8})?"  # its kind, its inputs and, except in early workspaces, its code
 DAY = 24 * 60 * 60
 # The caches are listed by name, since GLVE_HOME may be a folder whose `cache` holds other things too.
 CACHE_FOLDERS = ("dicom", "features", "models", "paces", "packages", "pixels", "s3", "sketches", "unpacked")
@@ -32,7 +33,7 @@ def prune(
     Given the names of the steps `in_use`, it deletes the results of the other steps too.
     """
     check_prunable(workspace, dry_run)
-    steps = [path for kind in STEPS for path in workspace.steps.glob(f"{kind}-*")]
+    steps = [path for path in workspace.steps.glob("*") if re.fullmatch(STEP_NAME, path.name)]
     folders = {
         "checkpoints": [checkpoints for step in steps for checkpoints in step.glob("checkpoints")],
         "caches": [path for pattern in CACHES for path in workspace.cache.glob(pattern)],

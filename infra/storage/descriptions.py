@@ -18,6 +18,10 @@ from glve_cedt.infra.storage.files import digest, folder_checksums, write_json
 
 T = TypeVar("T")
 
+CHECKSUMS_FORMAT = 1
+CHECKSUMS_FILE = "checksums.json"
+PROBE_FILE = "probe.json"  # its last digits depend on the processor, so it is no part of a model's identity
+
 
 def write_description(path: Path, description: Any, format_version: int) -> None:
     fields = TypeAdapter(type(description)).dump_python(description, mode="json")
@@ -45,11 +49,6 @@ def read_description(
         raise InputError(f"{path} is missing or damaged, or doesn't fit the weights beside it.") from error
 
 
-FORMAT_VERSION = 1
-CHECKSUMS_FILE = "checksums.json"
-PROBE_FILE = "probe.json"  # its last digits depend on the processor, so it is no part of a model's identity
-
-
 @dataclass(frozen=True)
 class Checksums:
     sha256: dict[str, str]  # by each file's path in the folder
@@ -71,14 +70,14 @@ class Checksums:
         return digest(self.without_probe)
 
     def save(self, folder: Path) -> None:
-        write_description(folder / CHECKSUMS_FILE, self, FORMAT_VERSION)
+        write_description(folder / CHECKSUMS_FILE, self, CHECKSUMS_FORMAT)
 
 
 def checked(folder: Path) -> Checksums:
     """Return the folder's checksums. Refuse the folder if a file differs from its stored checksum."""
     found = Checksums.of(folder)
     if (folder / CHECKSUMS_FILE).exists():
-        with read_description(folder / CHECKSUMS_FILE, Checksums, FORMAT_VERSION) as stored:
+        with read_description(folder / CHECKSUMS_FILE, Checksums, CHECKSUMS_FORMAT) as stored:
             wrong = [name for name, checksum in stored.sha256.items() if found.sha256.get(name) != checksum]
         if wrong:
             raise InputError(

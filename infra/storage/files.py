@@ -17,6 +17,11 @@ from glve_cedt.infra.errors import GlveError, InputError
 
 SCHEME = "s3://"
 
+PARTIAL = ".partial"
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+MAKE_ROOM = "Free some space, as `glve prune` does, or set GLVE_HOME to a folder on a larger disk."
+
 
 def is_s3(uri: str | Path) -> bool:
     return str(uri).lower().startswith(SCHEME)
@@ -30,10 +35,6 @@ def is_missing(source: str) -> bool:
 def absolute(source: str) -> str:
     """Make the path of an existing local file or folder absolute. Anything else stays as it is."""
     return source if is_s3(source) or is_missing(source) else str(Path(source).expanduser().absolute())
-
-
-PARTIAL = ".partial"
-DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -130,9 +131,6 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
-WAY_OUT = "Free some space, as `glve prune` does, or set GLVE_HOME to a folder on a larger disk."
-
-
 def require_space(folder: Path, needs: Mapping[str, int]) -> None:
     """Raise an error unless `needs`, in bytes by purpose, fit on the folder's disk."""
     existing = next(path for path in (folder, *folder.parents) if path.exists())
@@ -140,4 +138,4 @@ def require_space(folder: Path, needs: Mapping[str, int]) -> None:
     if sum(needs.values()) <= free:
         return
     listed = ", ".join(f"{decimal(size)} for {purpose}" for purpose, size in needs.items() if size)
-    raise GlveError(f"The disk of {folder} has {decimal(free)} free, which is too little: {listed}. {WAY_OUT}")
+    raise GlveError(f"The disk of {folder} has {decimal(free)} free, which is too little: {listed}. {MAKE_ROOM}")

@@ -21,25 +21,16 @@ from glve_cedt.infra.storage.files import atomic, write_json
 
 FORMAT_VERSION = 1
 MARK = "workspace.json"
-FOLDERS = (
-    "manifests",
-    "steps",
-    "cache",
-    "demo",
-    "mlflow",
-    "prefect",
-    "logs",
-    "reports",
-    "running",
-    "predictions",
-    "inbox",
-    "recent",
-    "outbox",
-)
 KEY_FILE = "patient.key"
 KEY_CHECK_FILE = "patient-key.check"  # a hash of the key in use, so that a changed key is noticed
 OTHER_ENTRIES = (MARK, KEY_FILE, KEY_CHECK_FILE, "matplotlib")
 PRIVATE = 0o700
+
+VARIABLE = "GLVE_PATIENT_KEY"
+MIN_CHARACTERS = 16
+CONSEQUENCE = "Under another key, patients that a model was trained on would count as unseen."
+
+log = logging.getLogger(__name__)
 
 
 class Workspace:
@@ -61,6 +52,7 @@ class Workspace:
         self.recent = root / "recent"  # reduced films of the studies that the listener has read lately
         self.outbox = root / "outbox"  # Structured Reports, until they are sent
         self.running = root / "running"  # locks, and markers of work under way
+        self._folders = [path for path in vars(self).values() if path != root and path.parent == root]
 
     @classmethod
     def current(cls) -> "Workspace":
@@ -88,9 +80,8 @@ class Workspace:
 
     def _close(self) -> None:
         """Make the root private. If it holds other things too, as a home folder does, close only our subfolders."""
-        holds_other_things = any(entry.name not in FOLDERS + OTHER_ENTRIES for entry in self.root.iterdir())
-        folders = [self.root / name for name in FOLDERS] if holds_other_things else [self.root]
-        for folder in folders:
+        is_all_ours = all(entry in self._folders or entry.name in OTHER_ENTRIES for entry in self.root.iterdir())
+        for folder in [self.root] if is_all_ours else self._folders:
             folder.mkdir(PRIVATE, exist_ok=True)
             if _is_open_to_all(folder) and folder.stat().st_uid == os.getuid():
                 folder.chmod(PRIVATE)
@@ -99,9 +90,6 @@ class Workspace:
 def _is_open_to_all(folder: Path) -> bool:
     """Check only the permissions of other users, so that an owner can share a workspace with a group."""
     return bool(folder.stat().st_mode & 0o007)
-
-
-log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -152,11 +140,6 @@ def _lock(workspace: Workspace, name: str) -> FileLock:
     workspace.claim()
     (workspace.running / "locks").mkdir(parents=True, exist_ok=True)
     return FileLock(workspace.running / "locks" / name)
-
-
-VARIABLE = "GLVE_PATIENT_KEY"
-MIN_CHARACTERS = 16
-CONSEQUENCE = "Under another key, patients that a model was trained on would count as unseen."
 
 
 def patient_key(workspace: Workspace) -> bytes:

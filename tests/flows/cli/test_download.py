@@ -9,11 +9,9 @@ import pytest
 from typer.testing import CliRunner
 
 from glve_cedt.components.reader import starting_point
-from glve_cedt.components.reader import starting_point as starting_weights
 from glve_cedt.flows.cli.training import app
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.storage import downloads
-from glve_cedt.infra.storage import downloads as hub
 from glve_cedt.infra.storage.downloads import RemoteFile, fetch
 
 CONTENT = random.Random(0).randbytes(30_000)
@@ -101,7 +99,7 @@ def test_the_official_list_is_whole():
 def test_the_command_shows_the_licence_and_what_is_missing(server, file, tmp_path, monkeypatch, dataset, words):
     listed = [replace(file, url=""), replace(file, name="b.tgz", url="")]
     monkeypatch.setattr(downloads, "official_files", lambda dataset: listed)
-    command = [dataset, str(tmp_path / "new"), "--mirror", server.url, "--json", "--only"]
+    command = ["download", dataset, str(tmp_path / "new"), "--mirror", server.url, "--json", "--only"]
     result = CliRunner().invoke(app, [*command, "b.tgz"])
     assert json.loads(result.stdout)["files"] == [str(tmp_path / "new" / "b.tgz")]
     assert all(word in result.stderr for word in words)
@@ -111,18 +109,17 @@ def test_the_command_shows_the_licence_and_what_is_missing(server, file, tmp_pat
 def test_it_ends_with_just_the_files_that_still_have_to_be_fetched_by_hand(server, file, tmp_path, monkeypatch):
     monkeypatch.setattr(downloads, "official_files", lambda dataset: [file])
     (tmp_path / "BBox_List_2017.csv").touch()
-    printed = CliRunner().invoke(app, ["chestxray14", str(tmp_path)]).stdout
+    printed = CliRunner().invoke(app, ["download", "chestxray14", str(tmp_path)]).stdout
     assert f"Data_Entry_2017_v2020.csv, the label table, which is required, from {downloads.NIH_FOLDER}" in printed
     assert "test_list.txt" in printed and "BBox" not in printed
 
 
 def test_weights_are_fetched_for_the_default_variant_and_the_papers(monkeypatch, tmp_path):
     def fetched(*options):
-        return json.loads(CliRunner().invoke(app, ["weights", *options, "--json"]).stdout)["files"]
+        return json.loads(CliRunner().invoke(app, ["download", "weights", *options, "--json"]).stdout)["files"]
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repository, name: tmp_path / repository)
-    monkeypatch.setattr(starting_weights, "hub_file", hub.hub_file.__wrapped__)
-    monkeypatch.setattr(starting_point, "hub_file", hub.hub_file.__wrapped__)
+    monkeypatch.setattr(starting_point, "hub_file", downloads.hub_file.__wrapped__)
     assert fetched("--preset=tiny") == []
     assert fetched("--preset=paper") == [f"{tmp_path}/timm/resnet101.{tag}" for tag in ("a1_in1k", "tv_in1k")]
     assert fetched("--preset=paper", "--variant=r2gen") == [f"{tmp_path}/timm/resnet101.a1_in1k"]

@@ -9,7 +9,7 @@ def test_pruning_takes_only_old_checkpoints_and_caches(run, workspace):
     workspace.claim()
     run()
     assert not list(workspace.steps.glob("*/checkpoints"))  # a finished step has dropped its own
-    checkpoints = workspace.steps / "train-stopped" / "checkpoints"
+    checkpoints = workspace.steps / "train-0123456789abcdef-01234567" / "checkpoints"
     checkpoints.mkdir(parents=True)
     (checkpoints / "weights").write_text("weights")
     cached = workspace.cache / "features" / "some" / "image.npy"

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from glve_cedt.infra.machine import OPTIONS
+from glve_cedt.infra.machine import MALLOC_OPTIONS
 
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's allocator is set")
 
@@ -24,7 +24,7 @@ print(resident() - before)
 
 
 def keeps_the_block(program, **variables):
-    environment = {name: value for name, value in os.environ.items() if name not in OPTIONS} | variables
+    environment = {name: value for name, value in os.environ.items() if name not in MALLOC_OPTIONS} | variables
     return int(subprocess.check_output([sys.executable, "-c", program], env=environment)) > BLOCK / 2
 
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from fixtures import layouts
 
-from glve_cedt.components.serving import listener as readings
+from glve_cedt.components.serving import listener
 from glve_cedt.components.serving.listener import RecentStudies
 from glve_cedt.components.serving.pacs import Inbox
 
@@ -94,14 +94,14 @@ def test_two_views_with_one_instance_uid_are_both_read(site, workspace, views):
 
 
 def test_a_study_that_raises_is_set_aside_until_the_next_start_and_the_others_go_on(site, workspace, monkeypatch):
-    sound = readings.patient_and_study
+    sound = listener.patient_and_study
 
     def failing(path):
         if b"POISON" in workspace.inbox.joinpath(path).read_bytes():
             raise ZeroDivisionError("Marlowe")
         return sound(path)
 
-    monkeypatch.setattr(readings, "patient_and_study", failing)
+    monkeypatch.setattr(listener, "patient_and_study", failing)
     [report] = site.receive(site.film(OTHER, 0, ViewPosition="PA"), site.film(CASE, FRONTAL, StationName="POISON"))
     assert report.AccessionNumber == f"A{OTHER.number:05}" and site.dropped() == {"set aside": 1}
     assert not site.inbox.complete_studies(9)

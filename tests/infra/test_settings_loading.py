@@ -97,7 +97,7 @@ def test_any_value_is_a_setting_or_one_message_and_survives_deployment(key, valu
 
 
 def test_the_manual_lists_every_setting():
-    manual = (Path(__file__).parents[3] / "docs" / "settings.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
     assert [key for key in KEYS if f"`{key}`" not in manual] == []
 
 
