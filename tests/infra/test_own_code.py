@@ -47,7 +47,7 @@ def test_settings_keep_a_functions_letter_case():
 
 
 def test_its_version_follows_the_users_modules_that_it_imports(own_module):
-    source = "import json\nimport torch\nfrom glve_cedt.models import crops\nfrom helpers import SIZE\ndef crop(): pass"
+    source = "import json\nimport torch\nfrom glve_cedt.models import glve\nfrom helpers import SIZE\ndef crop(): pass"
     own_module("helpers", "SIZE = 1")
     own_module("an_idea", source)
     allow("an_idea:crop")

@@ -65,19 +65,28 @@ def test_comments_docstrings_and_layout_rerun_nothing(package, rerun_with):
     assert rerun_with(package.parent) == set()
 
 
-def test_reworded_messages_and_a_new_kind_of_data_set_rerun_nothing(package, rerun_with):
-    changes = {
-        "data/images/loading.py": "is not an image",  # an error
-        "data/images/views.py": "an unsure guess",  # a warning that is returned
-        "training/loop.py": "stopping early",  # a log line
-        "training/processes.py": "goes on from the last",  # a constant that only errors use
-        "training/feature_cache.py": "Extracting features",  # a progress bar
-        "data/data_source.py": "padchest",
-    }
-    for file, words in changes.items():
-        path = package / "components" / file
-        assert words in path.read_text()
-        path.write_text(path.read_text().replace(words, f"{words} anew"))
+@pytest.mark.parametrize(
+    "phrases",
+    [
+        pytest.param(
+            [
+                "is not an image",  # an error
+                "an unsure guess",  # a warning that is returned
+                "stopping early",  # a log line
+                "goes on from the last",  # a constant that only errors use
+                "Extracting features",  # a progress bar
+            ],
+            id="messages",
+        ),
+        pytest.param(['"padchest'], id="kind of data set"),
+    ],
+)
+def test_reworded_messages_and_a_new_kind_of_data_set_rerun_nothing(package, rerun_with, phrases):
+    for words in phrases:
+        paths = [path for path in (package / "components").rglob("*.py") if words in path.read_text()]
+        assert paths
+        for path in paths:
+            path.write_text(path.read_text().replace(words, f"{words} anew"))
     assert rerun_with(package.parent) == set()
 
 
