@@ -123,7 +123,7 @@ def test_a_new_phrase_in_the_lexicon_reruns_the_steps_that_label(package, rerun_
     [
         ("torch", {*WITH_A_NETWORK, "score"}),
         ("timm", WITH_A_NETWORK),
-        ("pycocoevalcap", {"train", "score"}),
+        ("pycocoevalcap", {"score"}),
         ("mlflow", set()),
     ],
 )
