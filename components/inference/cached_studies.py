@@ -13,7 +13,7 @@ from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.inference.prediction import Prediction, write_predictions
 from glve_cedt.components.inference.predictor import Predictor
-from glve_cedt.components.inference.stored_model import Reader, StoredModel, is_checked
+from glve_cedt.components.inference.stored_model import Reader, StoredModel, WriterInput
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.reading import extractions
 from glve_cedt.components.writer.features import FOR_SCORING, LEAST_DECODING_BATCH, Features
@@ -54,7 +54,7 @@ class IngestedStudies:
     def reader_outputs(self) -> Outputs:
         return self.outputs or Outputs.of(self.present, self._extractions())
 
-    def writer_inputs(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def writer_inputs(self) -> Iterator[WriterInput]:
         if not self._features:
             cached_as = FOR_SCORING if self.cache_features else None
             yield from Features(self.model.writer, self.studies, self.workspace, cached_as).of(self.studies, WRITING)
@@ -108,7 +108,7 @@ def check_inputs(stored: Artifact, studies: Sequence[Study], *, context: StepCon
 
 
 def _faults(reader: Reader, studies: Sequence[Study], workspace: Workspace) -> Faults:
-    images = [(study.id, image) for study in studies for image in study.images if is_checked(reader, image.view)]
+    images = [(study.id, image) for study in studies for image in study.images if reader.checks(image.view)]
     pixels = cache_pixels((image for _, image in images), reader.input_check.spec.backbone.resize, workspace)
     batches = in_batches(images, inference_batch(reader.device))
     found: dict[str, set[str]] = {}

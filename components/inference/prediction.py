@@ -10,8 +10,6 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from glve_cedt.components.data.records import ABSENT, PRESENT, UNCERTAIN
 from glve_cedt.components.data.table_io import write_reports
@@ -73,20 +71,17 @@ def unread_sections(reasons: Sequence[str]) -> Sections:
 
 
 def as_a_draft(sections: Sections, states: States) -> Sections:
-    """With the template's lines in place of the findings' sentences. An unread study has no draft."""
+    """For a study that was read: with the template's lines in place of the findings' sentences."""
     if sections["limits"] == NOTHING_EXCLUDED:
         return sections
     decided = [finding for finding, state in states.items() if state in (*STATED, ABSENT)]
-    lines = findings_lines(sections["findings"].removeprefix(NOTHING_DECIDED), decided)
+    lines = findings_lines(sections["findings"] if decided else "", decided)
     return sections | {"findings": "\n".join(lines)}
 
 
-def whole_text(sections: Sections, states: States) -> str:
-    draft = as_a_draft(sections, states)
-    before_findings = "\n" if "\n" in draft["findings"] else " "
-    return (
-        f"Findings:{before_findings}{draft['findings']}\nImpression: {draft['impression']}\nLimits: {draft['limits']}"
-    )
+def whole_text(sections: Sections, states: States, is_read: bool = True) -> str:
+    findings = "\n" + as_a_draft(sections, states)["findings"] if is_read else " " + sections["findings"]
+    return f"Findings:{findings}\nImpression: {sections['impression']}\nLimits: {sections['limits']}"
 
 
 def _impression(claims: Claims, places: Mapping[str, str]) -> str:
@@ -168,8 +163,14 @@ def reports_by_id(predictions: list[Prediction]) -> dict[str, str]:
 
 
 REPORTS_FILE, PREDICTIONS_FILE = "reports.csv", "predictions.parquet"
-SCHEMA = pa.schema(
-    {
+
+
+def write_predictions(folder: Path, predictions: Sequence[Prediction]) -> None:
+    """As PREDICTIONS_FILE, and as REPORTS_FILE for users."""
+    import pyarrow as pa  # slow to import, and a single study's prediction doesn't need it
+    import pyarrow.parquet as pq
+
+    schema = {
         **dict.fromkeys(("id", "model", "style", "report"), pa.string()),
         "probabilities": pa.map_(pa.string(), pa.float64()),
         "states": pa.map_(pa.string(), pa.string()),
@@ -178,16 +179,13 @@ SCHEMA = pa.schema(
         "sections": pa.struct(dict.fromkeys(Sections.__annotations__, pa.string())),
         "drafted": pa.int32(),
     }
-)
-
-
-def write_predictions(folder: Path, predictions: Sequence[Prediction]) -> None:
-    """As PREDICTIONS_FILE, and as REPORTS_FILE for users."""
     write_reports(folder / REPORTS_FILE, reports_by_id(list(predictions)))
-    pq.write_table(pa.Table.from_pylist(list(map(vars, predictions)), SCHEMA), folder / PREDICTIONS_FILE)
+    pq.write_table(pa.Table.from_pylist(list(map(vars, predictions)), pa.schema(schema)), folder / PREDICTIONS_FILE)
 
 
 def read_predictions(folder: Path) -> list[Prediction]:
+    import pyarrow.parquet as pq
+
     table = pq.read_table(folder / PREDICTIONS_FILE)
     rows = table.drop_columns("features").to_pylist()
     for row, features in zip(rows, table["features"].to_numpy(), strict=True):

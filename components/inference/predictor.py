@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -36,13 +36,13 @@ from glve_cedt.components.inference.prediction import (
 from glve_cedt.components.inference.probe import check_probe
 from glve_cedt.components.inference.stored_model import (
     PreparedBatch,
+    Reading,
     StoredModel,
-    age_warning,
-    check_studies,
+    StudySource,
+    WriterInput,
     folder_name,
 )
 from glve_cedt.components.inference.study_images import Decoder, GivenImage, PreparedStudy, prepare_study
-from glve_cedt.components.reader.assessment import Assessments, Calibration
 from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.text.finding_names import REGIONS, broadest
 from glve_cedt.components.text.labeller.anatomy import RULED_OUT_BY
@@ -53,7 +53,17 @@ from glve_cedt.components.writer.site_sentences import has_own_wording
 from glve_cedt.components.writer.statements import Claims, broadened
 from glve_cedt.infra.errors import InputError, one_of
 
-WriterInput = tuple[Tensor, Tensor]  # GLVE's features for a batch, and their mask
+DENIED_TOGETHER = (
+    {"cardiomegaly", "enlarged_cardiomediastinum"},
+    RULED_OUT_BY["lungs"],
+    {"pleural_effusion", "pneumothorax"},
+    RULED_OUT_BY["bones"],
+)
+PASSAGES_AT_ONCE = 64
+
+Result = TypeVar("Result")
+
+log = logging.getLogger(__name__)
 
 
 class Assessed(NamedTuple):
@@ -65,75 +75,13 @@ class Assessed(NamedTuple):
     age_checked: bool = False
 
 
-def grounded_reports(model: StoredModel, studies: Sequence[Assessed], images: WriterInput | None) -> list[Prediction]:
-    """Without `images` there is no draft, and all the sentences are fixed ones."""
-    claims = [Claims.grounded(study.prediction.assessment) for study in studies]
-    editor = model.editor if images else Editor()
-    drafts = draft_passages(model.writer, editor, *images, claims) if images else [""] * len(studies)
-    predictions = []
-    for (prediction, _, places, age_checked), allowed, draft in zip(studies, claims, drafts, strict=True):
-        edited = editor.edit(draft, allowed, places)
-        if prediction.unread:
-            sections = unread_sections(prediction.unread)
-        else:
-            sections = grounded_sections(edited.text, prediction.assessment, places, age_checked)
-        drafted = edited.drafted if images else None
-        report = whole_text(sections, prediction.states)
-        predictions.append(replace(prediction, report=report, sections=sections, drafted=drafted))
-    return predictions
-
-
-def conventional_reports(model: StoredModel, studies: Sequence[Assessed], images: WriterInput) -> list[Prediction]:
-    """A model without a reader has no claims to edit by, so its drafts are its reports."""
-    writer = model.writer
-    prompts = [Prompt.of(study.prediction.assessment, study.above_threshold, writer.findings) for study in studies]
-    section: Literal["findings", "impression"] = (
-        "impression" if writer.settings.text.section == "impression" else "findings"
-    )
-    predictions = []
-    for study, prompt, draft in zip(studies, prompts, draft_reports(writer, *images, prompts), strict=True):
-        prediction, report = study.prediction, draft
-        if prediction.unread:
-            report = unread_sections(prediction.unread)["impression"]
-        elif prediction.states:
-            claims = Claims.conventional(prediction.assessment, prompt.findings)
-            edited = model.editor.edit(draft, claims, expected_findings=prompt.expected_findings)
-            report = edited.text or NOTHING_DECIDED
-        sections = Sections(findings="", impression="", limits="")
-        sections[section] = report
-        predictions.append(replace(prediction, report=report, sections=sections))
-    return predictions
-
-
-Result = TypeVar("Result")
-
-log = logging.getLogger(__name__)
-
-
-class StudySource(Protocol):
-    """Studies that can be put through the image networks: given files, or ingested studies and their caches."""
-
-    ids: list[str]
-    present: np.ndarray  # [studies, views]
-    ages: list[float | None]  # in years, as stated
-
-    def faults(self) -> Sequence[Collection[str]]:
-        """For each study, what the input check finds in its images, as fields of InputFaults."""
-
-    def reader_outputs(self) -> Outputs: ...
-
-    def writer_inputs(self) -> Iterator[tuple[Tensor, Tensor]]:
-        """GLVE's features and their mask, batch by batch."""
-
-
 class Predictor:
     """It loads and runs only the networks that an answer needs. Threads may share it."""
 
     def __init__(self, folder: Path, name: str | None = None, device: str = "auto") -> None:
         self.model = StoredModel(folder, device)
         self.name, self.synthetic = name or folder_name(folder), self.model.synthetic
-        parts = {GROUNDED: self.model.reader, CONVENTIONAL: self.model.writer_description}
-        self.styles = [style for style, part in parts.items() if part]
+        self.styles = self.model.styles
         self.style, self.input_check = self.styles[0], True
 
     def with_options(self, style: str | None = None, input_check: bool | None = None) -> Self:
@@ -151,14 +99,8 @@ class Predictor:
 
         With `with_crops`, those are all of the model's networks.
         """
-        self._check_probe_once()
-        model = self.model
-        networks: list[nn.Module] = [model.reader.ensemble.network, model.reader.input_check] if model.reader else []
-        if self._runs_writer(with_crops):
-            networks.append(model.writer.network)
-        if model.format_2_reader:
-            networks.append(model.format_2_reader)
-        return networks
+        check_probe(self.model, self.name)
+        return self.model.networks(with_writer=self._runs_writer(with_crops))
 
     def report(
         self, *images: ImageSource, frontal: ImageSource | None = None, lateral: ImageSource | None = None
@@ -192,7 +134,7 @@ class Predictor:
 
     def check(self, studies: Sequence[PreparedStudy]) -> Sequence[PreparedStudy | InputError]:
         """Apply the input check to decoded studies."""
-        return check_studies(self.model.reader, studies, refuse=self.input_check) if self.model.reader else studies
+        return self.model.reader.check_studies(studies, refuse=self.input_check) if self.model.reader else studies
 
     def read_decoded(
         self, studies: Sequence[PreparedStudy | InputError], with_crops: bool
@@ -202,12 +144,10 @@ class Predictor:
 
     @torch.no_grad()
     def read_batch(self, studies: Sequence[PreparedStudy], with_crops: bool) -> list[Prediction]:
-        """Where a writer has a GLVE of its own, `with_crops` runs it even if it drafts no report."""
+        """With `with_crops`, the views show what the writer attends to, even if it drafts no report."""
         batch = PreparedBatch(self.model, studies)
         predictions = self.answer(batch)
-        reader = self.model.reader
-        glve = reader.ensemble if reader and not self._runs_writer(with_crops) else self.model.writer.extractor
-        views = batch.views(self.model.image_sides[0], glve)
+        views = batch.views(with_writer=self._runs_writer(with_crops))
         return [
             replace(prediction, warnings=study.warnings + prediction.warnings, views=study_views, maps=maps)
             for prediction, study, study_views, maps in zip(predictions, studies, views, batch.maps(), strict=True)
@@ -215,17 +155,15 @@ class Predictor:
 
     @torch.no_grad()
     def answer(self, studies: StudySource) -> list[Prediction]:
-        self._check_probe_once()
-        assessed = self._assess(studies)
-        if not self._writer_drafts:
+        check_probe(self.model, self.name)
+        reading = self.model.read(studies)
+        assessed = self._assess(studies, reading)
+        if not self.model.drafts(self.style):
             return grounded_reports(self.model, assessed, None)
+        write = grounded_reports if self.style == GROUNDED else conventional_reports
         written: list[Prediction] = []
-        for images in studies.writer_inputs():
-            batch = assessed[len(written) : len(written) + len(images[0])]
-            if self.model.format_2_reader:
-                batch = _with_assessments(batch, self.model.format_2_reader.read(*images), None)
-            write = grounded_reports if self.style == GROUNDED else conventional_reports
-            written += write(self.model, batch, images)
+        for images in reading.writer_inputs:
+            written += write(self.model, assessed[len(written) : len(written) + len(images[0])], images)
         return written
 
     def document(self, prediction: Prediction, sources: Sequence[str]) -> dict[str, Any]:
@@ -233,22 +171,36 @@ class Predictor:
         views = [{"view": view.view, "source": sources[view.position], "crop": view.crop} for view in prediction.views]
         return prediction.to_json() | {"synthetic": self.synthetic, "views": views}
 
-    def _check_probe_once(self) -> None:
-        if not self.model.is_probed:
-            check_probe(self.model, self.name)
-            self.model.is_probed = True
+    def _runs_writer(self, with_crops: bool) -> bool:
+        return self.model.drafts(self.style) or (with_crops and CONVENTIONAL in self.styles)
 
-    def _assess(self, studies: StudySource) -> list[Assessed]:
-        assessed = [
-            Assessed(self._empty_prediction(*study)) for study in zip(studies.ids, studies.present, strict=True)
-        ]
-        if not self.model.reader:
+    def _assess(self, studies: StudySource, reading: Reading) -> list[Assessed]:
+        assessed = list(map(Assessed, map(self._empty_prediction, studies.ids, studies.present)))
+        if reading.outputs:
+            assessed = self._screened(assessed, studies, reading.outputs)
+        if not reading.assessments:
             return assessed
-        description, outputs = self.model.reader.description, studies.reader_outputs()
+        assessments = reading.assessments.without(np.array([bool(study.prediction.unread) for study in assessed]))
+        for row, (probabilities, states) in enumerate(assessments.by_study()):
+            prediction = replace(
+                assessed[row].prediction,
+                probabilities=probabilities,
+                states=states,
+                unverified=list(compress(assessments.findings, assessments.unverified[row])),
+                withheld=reading.withheld(probabilities, states),
+            )
+            above_threshold = assessments.conventional_findings(row)
+            assessed[row] = assessed[row]._replace(prediction=prediction, above_threshold=above_threshold)
+        return assessed
+
+    def _screened(self, assessed: Sequence[Assessed], studies: StudySource, outputs: Outputs) -> list[Assessed]:
+        """With the reader's features and places, and its reasons for leaving a study unread."""
+        reader, screened = self.model.reader, []
+        assert reader
         faults = studies.faults() if self.input_check else [()] * len(assessed)
         for row, (study, found, age) in enumerate(zip(assessed, faults, studies.ages, strict=True)):
             reasons = {*found, *study.prediction.unread}
-            age_warnings = age_warning(description, age)
+            age_warnings = reader.age_warnings(age)
             if age_warnings and self.input_check:
                 reasons.add("age")
             prediction = replace(
@@ -257,20 +209,10 @@ class Predictor:
                 unread=[reason for reason in WHY_UNREAD if reason in reasons],
                 warnings=study.prediction.warnings + age_warnings,
             )
-            age_checked = self.input_check and age is not None and description.ages is not None
-            places = description.places(outputs.peaks[row]) if outputs.present[row, 0] else {}
-            assessed[row] = Assessed(prediction, places=places, age_checked=age_checked)
-        assessments = description.calibration.assess(outputs.mean_logits, outputs.present, outputs.features)
-        return _with_assessments(assessed, assessments, description.calibration)
-
-    @property
-    def _writer_drafts(self) -> bool:
-        """A writer of format 3 or earlier has not learned the grounded style."""
-        writer = self.model.writer_description
-        return self.style == CONVENTIONAL or bool(writer and writer.site_sentences is not None)
-
-    def _runs_writer(self, with_crops: bool) -> bool:
-        return self._writer_drafts or (with_crops and CONVENTIONAL in self.styles)
+            age_checked = self.input_check and age is not None and reader.description.ages is not None
+            places = reader.description.places(outputs.peaks[row]) if outputs.present[row, 0] else {}
+            screened.append(Assessed(prediction, places=places, age_checked=age_checked))
+        return screened
 
     def _empty_prediction(self, id: str, present: np.ndarray) -> Prediction:
         """The study is marked as unread if the model was validated on none of its views."""
@@ -301,28 +243,44 @@ def _for_the_sound(
     return [study if isinstance(study, InputError) else next(results) for study in studies]
 
 
-def _with_assessments(
-    studies: Sequence[Assessed], assessments: Assessments, calibration: Calibration | None
-) -> list[Assessed]:
-    assessments = assessments.without(np.array([bool(study.prediction.unread) for study in studies]))
-    assessed = []
-    for row, (study, (probabilities, states)) in enumerate(zip(studies, assessments.by_study(), strict=True)):
-        unverified = assessments.unverified_findings(row)
-        withheld = calibration.withheld(probabilities, states) if calibration else []
-        prediction = replace(
-            study.prediction, probabilities=probabilities, states=states, unverified=unverified, withheld=withheld
-        )
-        assessed.append(study._replace(prediction=prediction, above_threshold=assessments.conventional_findings(row)))
-    return assessed
+def grounded_reports(model: StoredModel, studies: Sequence[Assessed], images: WriterInput | None) -> list[Prediction]:
+    """Without `images` there is no draft, and all the sentences are fixed ones."""
+    claims = [Claims.grounded(study.prediction.assessment) for study in studies]
+    editor = model.editor if images else Editor()
+    drafts = draft_passages(model.writer, editor, *images, claims) if images else [""] * len(studies)
+    predictions = []
+    for (prediction, _, places, age_checked), allowed, draft in zip(studies, claims, drafts, strict=True):
+        edited = editor.edit(draft, allowed, places)
+        if prediction.unread:
+            sections = unread_sections(prediction.unread)
+        else:
+            sections = grounded_sections(edited.text, prediction.assessment, places, age_checked)
+        drafted = edited.drafted if images else None
+        report = whole_text(sections, prediction.states, is_read=not prediction.unread)
+        predictions.append(replace(prediction, report=report, sections=sections, drafted=drafted))
+    return predictions
 
 
-DENIED_TOGETHER = (
-    {"cardiomegaly", "enlarged_cardiomediastinum"},
-    RULED_OUT_BY["lungs"],
-    {"pleural_effusion", "pneumothorax"},
-    RULED_OUT_BY["bones"],
-)
-PASSAGES_AT_ONCE = 64
+def conventional_reports(model: StoredModel, studies: Sequence[Assessed], images: WriterInput) -> list[Prediction]:
+    """A model without a reader has no claims to edit by, so its drafts are its reports."""
+    writer = model.writer
+    prompts = [Prompt.of(study.prediction.assessment, study.above_threshold, writer.findings) for study in studies]
+    section: Literal["findings", "impression"] = (
+        "impression" if writer.settings.text.section == "impression" else "findings"
+    )
+    predictions = []
+    for study, prompt, draft in zip(studies, prompts, draft_reports(writer, *images, prompts), strict=True):
+        prediction, report = study.prediction, draft
+        if prediction.unread:
+            report = unread_sections(prediction.unread)["impression"]
+        elif prediction.states:
+            claims = Claims.conventional(prediction.assessment, prompt.findings)
+            edited = model.editor.edit(draft, claims, expected_findings=prompt.expected_findings)
+            report = edited.text or NOTHING_DECIDED
+        sections = Sections(findings="", impression="", limits="")
+        sections[section] = report
+        predictions.append(replace(prediction, report=report, sections=sections))
+    return predictions
 
 
 @torch.no_grad()

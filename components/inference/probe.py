@@ -74,8 +74,8 @@ class Probe:
 
 
 def check_probe(model: StoredModel, name: str) -> None:
-    """Refuses a model that answers otherwise than when it was registered."""
-    stored = Probe.load(model.folder)
+    """Refuses a model that answers otherwise than when it was registered. A model that has passed is not run again."""
+    stored = None if model.is_probed else Probe.load(model.folder)
     if stored and (part := stored.first_difference(Probe.of(model))):
         packaged = str(model.folder.parent.parent.absolute())
         raise InputError(
@@ -83,6 +83,7 @@ def check_probe(model: StoredModel, name: str) -> None:
             f"{model.device}. It was made with other code. Install that code, which its card names. Or, if you trust "
             f"the model, run the copy that it carries: mlflow.pyfunc.load_model({packaged!r}) in Python."
         )
+    model.is_probed = True
 
 
 def _outputs(model: StoredModel) -> Iterator[tuple[str, Tensor | np.ndarray]]:

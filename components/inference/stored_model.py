@@ -4,10 +4,10 @@ It has a reader, a writer or both, and lies in a step's output, a registered ver
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import compress
 from pathlib import Path
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -16,15 +16,22 @@ from torch import Tensor, nn
 from glve_cedt.components.data.images.batches import inference_batch, whole
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import PRESENT, VIEWS
-from glve_cedt.components.inference.prediction import View
+from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED, View
 from glve_cedt.components.inference.study_images import ChosenImage, NotAChest, PreparedStudy, refused_or_warned
-from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, Assessments, assessed_names
+from glve_cedt.components.reader.assessment import (
+    INDETERMINATE,
+    NOT_ASSESSED,
+    Assessments,
+    Probabilities,
+    States,
+    assessed_names,
+)
 from glve_cedt.components.reader.description import READER_FILE, READER_FOLDER, ReaderDescription, reader_folder
 from glve_cedt.components.reader.ensemble import FILES as ENSEMBLE_FILES
 from glve_cedt.components.reader.ensemble import Ensemble, read_spec
 from glve_cedt.components.reader.input_check import InputCheck, InputFaults
 from glve_cedt.components.reader.localisation import Bounds
-from glve_cedt.components.reader.logits import VIEW_SETS, across_views
+from glve_cedt.components.reader.old_formats import WITH_A_LINEAR_READER, LinearReader
 from glve_cedt.components.reader.outputs import Outputs, first_images
 from glve_cedt.components.writer.editor import Editor
 from glve_cedt.components.writer.model import DESCRIPTION_FILE, Writer, WriterDescription
@@ -35,47 +42,39 @@ from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors
 from glve_cedt.models.glve import Extraction, Glve, join_views
 
-STORED_VIEW_SETS = ("frontal", "lateral", "frontal and lateral")  # the rows of its thresholds
-
-
-class Format2Reader(nn.Module):
-    thresholds: Tensor  # [view sets, findings]: infinite if never stated, NaN if the views weren't validated
-
-    def __init__(self, folder: Path, writer: Writer) -> None:
-        super().__init__()
-        self.findings = writer.findings
-        self.branches = 2 if writer.settings.extractor.branches == "both" else 1
-        self.branch_axis = -1 if writer.layout.join_channels else -2
-        self.head = nn.Linear(2 * writer.extractor.spec.width, len(self.findings))
-        self.register_buffer("thresholds", torch.empty(len(STORED_VIEW_SETS), len(self.findings)))
-        weights = read_tensors(folder / WEIGHTS_FILE)
-        try:
-            self.load_state_dict({name: weights[name] for name in self.state_dict()})
-        except (KeyError, RuntimeError) as error:
-            raise InputError(f"{folder / WEIGHTS_FILE} doesn't fit the description beside it.") from error
-        self.tested_views = list(compress(STORED_VIEW_SETS, ~self.thresholds[:, 0].isnan()))
-
-    def read(self, features: Tensor, mask: Tensor) -> Assessments:
-        """From the transformer's input, whose first branch is the global CNN's. It runs on the CPU."""
-        cells = features.unflatten(1, (len(VIEWS), -1)).chunk(self.branches, self.branch_axis)[0].float().cpu()
-        by_view = self.head(torch.cat([cells.mean(dim=-2), cells.amax(dim=-2) / 4], dim=-1))
-        view_sets = list(map(self._view_set, mask.unflatten(1, (len(VIEWS), -1))[:, :, 0].tolist()))
-        used = np.array([VIEW_SETS[views] for views in view_sets])
-        logits = torch.from_numpy(across_views(by_view.numpy(), used)).float()
-        thresholds = self.thresholds[list(map(STORED_VIEW_SETS.index, view_sets))]
-        stated, probabilities = (logits > thresholds).numpy(), logits.sigmoid()
-        states = np.select([stated, thresholds.numpy() < math.inf], [PRESENT, INDETERMINATE], NOT_ASSESSED)
-        known = probabilities.where(~thresholds.isnan(), math.nan).numpy()
-        return Assessments(self.findings, known, states, stated, unverified=np.zeros_like(stated))
-
-    def _view_set(self, present: list[bool]) -> str:
-        """Two views that were never validated together give way to the first that was validated alone."""
-        views = list(compress(VIEWS, present))
-        choices = [" and ".join(views), *views]
-        return next((choice for choice in choices if choice in self.tested_views), choices[0])
-
-
 CARD_FILE = "MODEL_CARD.md"  # in an exported folder, under the version's name as its title
+WARNINGS = {
+    "turned": "{} looks turned on its side or upside down. Set it upright.",
+    "inverted": "{} looks inverted, with black bones. Invert it.",
+    "unfamiliar": "{} is unlike the model's training films, so its probabilities may not hold.",
+}
+
+WriterInput = tuple[Tensor, Tensor]  # GLVE's features for a batch, and their mask
+
+
+class StudySource(Protocol):
+    """Studies that can be put through the image networks: given files, or ingested studies and their caches."""
+
+    ids: list[str]
+    present: np.ndarray  # [studies, views]
+    ages: list[float | None]  # in years, as stated
+
+    def faults(self) -> Sequence[Collection[str]]:
+        """For each study, what the input check finds in its images, as fields of InputFaults."""
+
+    def reader_outputs(self) -> Outputs: ...
+
+    def writer_inputs(self) -> Iterator[WriterInput]:
+        """No network runs until a batch is taken."""
+
+
+class Reading(NamedTuple):
+    """What a model's image networks make of some studies."""
+
+    writer_inputs: Iterable[WriterInput]
+    assessments: Assessments | None = None
+    outputs: Outputs | None = None  # a calibrated reader's
+    withheld: Callable[[Probabilities, States], list[str]] = lambda *_: []
 
 
 class Reader:
@@ -97,9 +96,51 @@ class Reader:
         check.backbone.to(self.device)  # the rest is small, and runs on the CPU
         return check
 
+    def checks(self, view: str) -> bool:
+        """A view that the reader never reads is not checked: the check has seen no chest in that view."""
+        tested = self.description.calibration.tested_views
+        return view in tested or not tested
+
+    def check_studies(self, studies: Sequence[PreparedStudy], refuse: bool) -> list[PreparedStudy | InputError]:
+        """Each study with its warnings. With `refuse`, one with an image that is no chest X-ray gives an error."""
+        checked = [[image for image in study.images if self.checks(image.view)] for study in studies]
+        squares = [image.squares[self.input_check.spec.backbone.resize] for images in checked for image in images]
+        batches = in_batches(squares, inference_batch(self.device))
+        faults = (found for batch in batches for found in self.input_check.judge(batch))
+        return [
+            self._with_faults(study, [(image, next(faults)) for image in images], refuse)
+            for study, images in zip(studies, checked, strict=True)
+        ]
+
+    def _with_faults(
+        self, study: PreparedStudy, judged: Sequence[tuple[ChosenImage, InputFaults]], refuse: bool
+    ) -> PreparedStudy | InputError:
+        warnings, ending = list(study.warnings), "" if refuse else " Don't trust the report."
+        cause = "it doesn't look like a chest X-ray"
+        if self.description.synthetic:
+            cause += " of the kind that this model knows, which is drawn phantoms"
+        for image, faults in judged:
+            if not faults.not_chest:
+                warnings += [WARNINGS[name].format(image.name) + ending for name in faults.found]
+                continue
+            try:
+                warnings.append(refused_or_warned(image.name, cause, refuse))
+            except NotAChest as refusal:
+                return refusal.with_traceback(None)
+        return study._replace(warnings=warnings, faults=frozenset().union(*(faults.found for _, faults in judged)))
+
+    def age_warnings(self, age: float | None) -> list[str]:
+        ages = self.description.ages
+        if age is None or not ages or ages[0] <= math.floor(age) <= ages[1]:
+            return []
+        return [f"The patient's age is outside those that the model was trained on, {ages[0]:g} to {ages[1]:g} years."]
+
 
 class StoredModel:
-    """Opening it checks its files and reads their descriptions. A network is loaded when it is first used."""
+    """Opening it checks its files and reads their descriptions. A network is loaded when it is first used.
+
+    It hides which format they are of: it says what its writer can draft, and gives any reader's answers in one form.
+    """
 
     def __init__(self, folder: Path, device: str) -> None:
         self.folder, self.device = model_folder(folder), choose_device(device)
@@ -114,6 +155,33 @@ class StoredModel:
             self.reader = Reader(self.folder / READER_FOLDER if self.writer_description else self.folder, self.device)
             self.synthetic, learned = self.reader.description.synthetic, self.reader.description.findings
         self.assessed = assessed_names(learned) if learned else []  # the keys of its assessments
+        parts = {GROUNDED: self.reader, CONVENTIONAL: self.writer_description}
+        self.styles = [style for style, part in parts.items() if part]
+
+    def drafts(self, style: str) -> bool:
+        """Whether it has a writer that has learned this style. Otherwise its reports are in fixed sentences."""
+        writer = self.writer_description
+        return writer is not None and (style == CONVENTIONAL or writer.site_sentences is not None)
+
+    def networks(self, with_writer: bool) -> list[nn.Module]:
+        networks: list[nn.Module] = [self.reader.ensemble.network, self.reader.input_check] if self.reader else []
+        if with_writer:
+            networks.append(self.writer.network)
+        if self._linear_reader:
+            networks.append(self._linear_reader.head)
+        return networks
+
+    def read(self, studies: StudySource) -> Reading:
+        if self.reader:
+            outputs, calibration = studies.reader_outputs(), self.reader.description.calibration
+            assessments = calibration.assess(outputs.mean_logits, outputs.present, outputs.features)
+            return Reading(studies.writer_inputs(), assessments, outputs, calibration.withheld)
+        if not self._linear_reader:
+            return Reading(studies.writer_inputs())
+        inputs = list(studies.writer_inputs())
+        probabilities, stated, assessed = self._linear_reader.read(inputs)
+        states = np.select([stated, assessed], [PRESENT, INDETERMINATE], NOT_ASSESSED)
+        return Reading(inputs, Assessments(self.writer.findings, probabilities, states, stated, np.zeros_like(stated)))
 
     @cached_property
     def writer(self) -> Writer:
@@ -140,13 +208,6 @@ class StoredModel:
         return Editor(self.writer.site_sentences or (), self.writer.phrase_bank)
 
     @cached_property
-    def format_2_reader(self) -> Format2Reader | None:
-        description = self.writer_description
-        if description and description.format_version == 2 and description.findings:
-            return Format2Reader(self.folder, self.writer)
-        return None
-
-    @cached_property
     def image_sides(self) -> list[int]:
         """The sizes of the squares that its networks take. The first is the largest, and the one that is shown."""
         writer = self.writer_description
@@ -160,7 +221,19 @@ class StoredModel:
         """The sets of views that its reader was validated on. None without a reader."""
         if self.reader:
             return self.reader.description.calibration.tested_views
-        return self.format_2_reader.tested_views if self.format_2_reader else None
+        return self._linear_reader.tested_views if self._linear_reader else None
+
+    @cached_property
+    def _linear_reader(self) -> LinearReader | None:
+        description = self.writer_description
+        if not (description and description.format_version == WITH_A_LINEAR_READER and description.findings):
+            return None
+        writer, path = self.writer, self.folder / WEIGHTS_FILE
+        head, weights = nn.Linear(2 * writer.extractor.spec.width, len(writer.findings)), read_tensors(path)
+        try:
+            return LinearReader(head, weights, writer.settings.extractor.branches, writer.layout.join_channels)
+        except (KeyError, RuntimeError, ValueError) as error:
+            raise InputError(f"{path} doesn't fit the description beside it.") from error
 
 
 def model_folder(folder: Path) -> Path:
@@ -195,57 +268,6 @@ def folder_name(folder: Path) -> str:
     return f"{title.strip('# ')} in {folder}"
 
 
-WARNINGS = {
-    "turned": "{} looks turned on its side or upside down. Set it upright.",
-    "inverted": "{} looks inverted, with black bones. Invert it.",
-    "unfamiliar": "{} is unlike the model's training films, so its probabilities may not hold.",
-}
-
-
-def is_checked(reader: Reader, view: str) -> bool:
-    """A view that the reader never reads is not checked: the check has seen no chest in that view."""
-    tested = reader.description.calibration.tested_views
-    return view in tested or not tested
-
-
-def check_studies(reader: Reader, studies: Sequence[PreparedStudy], refuse: bool) -> list[PreparedStudy | InputError]:
-    """Each study with its warnings. With `refuse`, one with an image that is no chest X-ray gives an error instead."""
-    checked = [[image for image in study.images if is_checked(reader, image.view)] for study in studies]
-    squares = [image.squares[reader.input_check.spec.backbone.resize] for images in checked for image in images]
-    batches = in_batches(squares, inference_batch(reader.device))
-    faults = (found for batch in batches for found in reader.input_check.judge(batch))
-    return [
-        _with_faults(reader, study, [(image, next(faults)) for image in images], refuse)
-        for study, images in zip(studies, checked, strict=True)
-    ]
-
-
-def _with_faults(
-    reader: Reader, study: PreparedStudy, judged: Sequence[tuple[ChosenImage, InputFaults]], refuse: bool
-) -> PreparedStudy | InputError:
-    warnings = list(study.warnings)
-    for image, faults in judged:
-        if not faults.not_chest:
-            ending = "" if refuse else " Don't trust the report."
-            warnings += [text.format(image.name) + ending for name, text in WARNINGS.items() if name in faults.found]
-            continue
-        cause = "it doesn't look like a chest X-ray"
-        if reader.description.synthetic:
-            cause += " of the kind that this model knows, which is drawn phantoms"
-        try:
-            warnings.append(refused_or_warned(image.name, cause, refuse))
-        except NotAChest as refusal:
-            return refusal.with_traceback(None)
-    return study._replace(warnings=warnings, faults=frozenset().union(*(faults.found for _, faults in judged)))
-
-
-def age_warning(description: ReaderDescription, age: float | None) -> list[str]:
-    if age is None or not description.ages or description.ages[0] <= math.floor(age) <= description.ages[1]:
-        return []
-    youngest, oldest = description.ages
-    return [f"The patient's age is outside those that the model was trained on, {youngest:g} to {oldest:g} years."]
-
-
 class PreparedBatch:
     """Each network runs at most once, and only if its output is asked for."""
 
@@ -263,7 +285,7 @@ class PreparedBatch:
         assert self.model.reader
         return Outputs.of(self.present, self.extractions(self.model.reader.ensemble))
 
-    def writer_inputs(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def writer_inputs(self) -> Iterator[WriterInput]:
         writer = self.model.writer
         features = torch.cat([writer.layout.sequence(batch.grids) for batch in self.extractions(writer.extractor)])
         yield join_views(features, torch.from_numpy(self.present).to(self.model.device))
@@ -281,8 +303,10 @@ class PreparedBatch:
             for frontal, has_frontal in zip(maps, self.present[:, 0], strict=True)
         ]
 
-    def views(self, side: int, glve: Ensemble) -> list[list[View]]:
-        """For each study, its images, with the heat maps and crops of `glve`."""
+    def views(self, with_writer: bool) -> list[list[View]]:
+        """For each study, its images, with the heat maps and crops of the writer's GLVE or else the reader's."""
+        reader, side = self.model.reader, self.model.image_sides[0]
+        glve = reader.ensemble if reader and not with_writer else self.model.writer.extractor
         shown = self._heat_maps_and_crops(glve)
         return [
             [View(image.view, image.position, image.squares[side], *next(shown)) for image in study.images]

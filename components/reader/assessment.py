@@ -152,9 +152,6 @@ class Assessments(NamedTuple):
     def conventional_findings(self, study: int) -> frozenset[str]:
         return frozenset(compress(self.findings, self.conventional[study]))
 
-    def unverified_findings(self, study: int) -> list[str]:
-        return list(compress(self.findings, self.unverified[study]))
-
     def by_study(self) -> Iterator[tuple[Probabilities, States]]:
         """Each study's probabilities and states, for all of `assessed_names`."""
         names = assessed_names(self.findings)

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.assessment import Assessments, Calibration
 from glve_cedt.components.reader.localisation import SIDE, ZONE, Bounds, MapScore, PlaceScore
+from glve_cedt.components.reader.old_formats import upgrade_reader
 from glve_cedt.components.reader.targets import rows_by_dataset
 from glve_cedt.infra.storage.descriptions import read_description, write_description
 
@@ -97,7 +97,7 @@ def profiles(
     return found
 
 
-FORMAT_VERSION = 3  # 2 has no unverified rules, and no zones. For 1, see `_from_format_1`.
+FORMAT_VERSION = 3
 READER_FILE = "reader.json"
 READER_FOLDER = "reader"  # inside a model that has a writer too
 
@@ -116,7 +116,7 @@ class ReaderDescription:
 
     @classmethod
     def load(cls, folder: Path) -> "ReaderDescription":
-        with read_description(folder / READER_FILE, cls, FORMAT_VERSION, _from_format_1) as description:
+        with read_description(folder / READER_FILE, cls, FORMAT_VERSION, upgrade_reader) as description:
             return description
 
     def save(self, folder: Path) -> None:
@@ -139,22 +139,6 @@ class ReaderDescription:
                 if place and score.is_reliable:
                     told[finding].append(place)
         return {finding: " ".join(words) for finding, words in told.items()}
-
-
-def _from_format_1(stored: dict[str, Any]) -> None:
-    """Its threshold for `present` is now the conventional style's. Its bands are the default ones, unchecked.
-
-    It doesn't record how many studies a denial rules out. With normally distributed logits, that is at least half of
-    those without the finding just where the AUROC passes the test below.
-    """
-    if stored["format_version"] > 1:
-        return
-    calibration = stored["calibration"]
-    for rules in calibration["rules"].values():
-        for rule in rules.values():
-            rule["conventional_above"] = rule.pop("present_above")
-            if 2**0.5 * ndtri(rule["auroc"]) < ndtri(1 - calibration["max_miss"]):
-                rule.update(absent_below=None, bound_holds_on=())
 
 
 def reader_folder(model: Path) -> Path | None:

@@ -4,7 +4,6 @@ A reader's GLVE is an ensemble of members with finding heads, and has files of i
 has no heads, and is stored with the writer.
 """
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,12 +12,13 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from glve_cedt.components.reader.old_formats import member_weights
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.own_code import call_own, is_own, own_function
 from glve_cedt.infra.settings import ExtractorSettings, Settings
 from glve_cedt.infra.steps.provenance import own_code_version
 from glve_cedt.infra.storage.descriptions import read_description, write_description
-from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors, write_tensors
+from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
 from glve_cedt.models.backbones import IMAGENET_MEAN, IMAGENET_STD, Backbone, TimmNetwork, TransformersNetwork, backbone
 from glve_cedt.models.glve import Branch, CropRule, FindingHead, Glve
 
@@ -49,7 +49,7 @@ class BackboneSpec:
         return Backbone(network, self.mean, self.std).eval()
 
 
-FORMAT_VERSION = 2  # 1 has only a global branch, and doesn't name it in the weights
+FORMAT_VERSION = 2
 DESCRIPTION_FILE, MEMBERS_FILE = "members.json", "members.safetensors"
 FILES = (DESCRIPTION_FILE, MEMBERS_FILE)
 
@@ -112,7 +112,7 @@ class Ensemble:
     def load(cls, folder: Path) -> "Ensemble":
         with read_description(folder / DESCRIPTION_FILE, EnsembleSpec, FORMAT_VERSION) as spec:
             network = spec.build()
-            network.load_state_dict(_with_branch_names(read_tensors(folder / MEMBERS_FILE)))
+            network.load_state_dict(member_weights(read_tensors(folder / MEMBERS_FILE)))
         for branch in network.branches:
             branch.share_equal_stages()
         return cls(spec, network)
@@ -142,11 +142,6 @@ def read_spec(folder: Path) -> EnsembleSpec:
         return spec
 
 
-def _with_branch_names(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    is_format_1 = "heads.0.scores" in weights
-    return {f"global_branch.{name}": value for name, value in weights.items()} if is_format_1 else weights
-
-
 def build_extractor(settings: ExtractorSettings) -> Ensemble:
     """With random weights. Where only the local branch is used, the global one is frozen."""
     backbone = BackboneSpec.of_cnn(settings.backbone, settings.image_size, settings.resize)
@@ -155,27 +150,6 @@ def build_extractor(settings: ExtractorSettings) -> Ensemble:
     network.global_branch.requires_grad_(settings.branches != "local")
     width: int = network.backbones[0].network.num_features  # type: ignore[assignment]
     return Ensemble(replace(spec, width=width), network)
-
-
-def read_weights(folder: Path) -> dict[str, Tensor]:
-    """A writer's or a pretrained extractor's, by today's names.
-
-    Models up to format 4, and extractors of format 1, name each branch's CNN, and normalise the images once for both.
-    """
-    weights = read_tensors(folder / WEIGHTS_FILE)
-    if "extractor.mean" not in weights:
-        return weights
-    normalisation = {name: weights.pop(f"extractor.{name}") for name in ("mean", "std")}
-    renamed = {}
-    for name, value in weights.items():
-        cnn = re.match(r"(extractor\.\w+)_cnn\.(.+)", name)
-        if cnn:
-            backbone = f"{cnn[1]}_branch.backbones.0"
-            renamed[f"{backbone}.network.{cnn[2]}"] = value
-            renamed |= {f"{backbone}.{moment}": values for moment, values in normalisation.items()}
-        else:
-            renamed[name] = value
-    return renamed
 
 
 def for_pretraining(settings: ExtractorSettings) -> ExtractorSettings:

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
 
 from glve_cedt.components.reader.ensemble import BackboneSpec, Ensemble, EnsembleSpec, LocalSpec
 from glve_cedt.infra.errors import InputError, typed_line
@@ -44,11 +43,6 @@ def load_starting_weights(backbones: Iterable[Backbone], settings: ExtractorSett
             backbone.network.load_state_dict(weights)
         except RuntimeError:
             raise InputError(f"{settings.weights} doesn't hold the weights of timm's {settings.backbone}.") from None
-
-
-def load_part(module: nn.Module, weights: dict[str, Tensor], part: str) -> None:
-    """`weights` are those of a larger network, in which the module is called `part`."""
-    module.load_state_dict({name: weights[f"{part}.{name}"] for name in module.state_dict()})
 
 
 HUB = "hf:"

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from glve_cedt.components.data.records import Study, not_absent
 from glve_cedt.components.reader.assessment import Assessment
 from glve_cedt.components.reader.description import READER_FOLDER
-from glve_cedt.components.reader.ensemble import Ensemble, build_extractor, read_weights
+from glve_cedt.components.reader.ensemble import Ensemble, build_extractor
+from glve_cedt.components.reader.old_formats import writer_weights
 from glve_cedt.components.text.overlap import ORDERS, Occurrence, occurrences
 from glve_cedt.components.text.sentences import Certainty
 from glve_cedt.components.text.tokeniser import Vocabulary
@@ -24,7 +25,7 @@ from glve_cedt.infra.settings import ModelSettings
 from glve_cedt.infra.steps.folder import Artifact, StepContext
 from glve_cedt.infra.storage.descriptions import read_description
 from glve_cedt.infra.storage.files import atomic, copy_folder, write_json
-from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, write_tensors
+from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors, write_tensors
 from glve_cedt.models.cedt import Cedt, CedtConfig, beam_search
 from glve_cedt.models.glve import GridLayout
 
@@ -81,12 +82,8 @@ def common_phrases(patients: Sequence[Sequence[Sequence[str]]], min_patients: in
     return {phrase: count / total for phrase, count in report_counts.items() if patient_counts[phrase] >= least}
 
 
-# 1 lacks the keys `findings` and `stock`, which is the phrase bank. 2 has a linear reader among its weights, where 3
-# has the key `reader`, and a calibrated one in a folder of its own. 4 has `site_sentences` and `deniable`.
-# Up to 4, each has a GLVE among its weights. In 5, one with a reader has none, and attends to the reader's grids.
 FORMAT_VERSION = 5
 DESCRIPTION_FILE = "model.json"
-FORMAT_2_READER = ("head.", "thresholds")  # the weights in the same file that inference/format_2.py loads
 
 
 @dataclass(frozen=True)
@@ -99,7 +96,7 @@ class WriterDescription:
     vocabulary: list[str]
     findings: tuple[str, ...] = ()
     reader: bool = False
-    stock: dict[str, Any] | None = None
+    stock: dict[str, Any] | None = None  # the phrase bank
     site_sentences: tuple[str, ...] | None = None
     deniable: tuple[str, ...] = ()
     own_extractor: bool = True
@@ -156,9 +153,7 @@ class Writer:
                 glve = reader or Ensemble.load(folder / READER_FOLDER)
             writer = cls.build(stored.settings, vocabulary, stored.synthetic, *learned, reader=glve)
             bank = PhraseBank.from_json(stored.stock, vocabulary) if stored.stock else None
-            weights = read_weights(folder)
-            weights = {name: value for name, value in weights.items() if not name.startswith(FORMAT_2_READER)}
-            writer.network.load_state_dict(weights)
+            writer.network.load_state_dict(writer_weights(read_tensors(folder / WEIGHTS_FILE)))
         return replace(writer, phrase_bank=bank, has_reader=stored.reader)
 
     @property

@@ -12,7 +12,8 @@ from torch.nn import functional as F
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import NIH_LABELS, Study, nih_labels
 from glve_cedt.components.reader import ensemble
-from glve_cedt.components.reader.ensemble import BackboneSpec, build_extractor, read_weights
+from glve_cedt.components.reader.ensemble import BackboneSpec, build_extractor
+from glve_cedt.components.reader.old_formats import extractor_weights
 from glve_cedt.components.reader.starting_point import load_starting_weights
 from glve_cedt.components.training.loader import Batch, BatchLoad, StudyImages, cropped, image_hashes, with_tensors
 from glve_cedt.components.training.loop import TrainingLoop
@@ -22,10 +23,10 @@ from glve_cedt.infra.settings import ExtractorSettings, PretrainSettings
 from glve_cedt.infra.steps.folder import History, StepContext
 from glve_cedt.infra.storage.descriptions import read_description, write_description
 from glve_cedt.infra.storage.files import atomic
-from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, write_tensors
+from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors, write_tensors
 from glve_cedt.models.glve import Glve, GlveClassifier
 
-FORMAT_VERSION = 2  # 1 has other names for the weights
+FORMAT_VERSION = 2
 DESCRIPTION_FILE = "extractor.json"
 
 
@@ -58,23 +59,15 @@ def build_classifier(settings: ExtractorSettings) -> GlveClassifier:
     return GlveClassifier(extractor.network, extractor.spec.width, len(NIH_LABELS))
 
 
-def pretrained_settings(folder: Path) -> ExtractorSettings:
-    with read_description(folder / DESCRIPTION_FILE, Description, FORMAT_VERSION) as description:
-        return description.extractor
-
-
-def load_classifier(folder: Path) -> GlveClassifier:
-    classifier = build_classifier(pretrained_settings(folder))
-    classifier.load_state_dict(read_weights(folder))
-    return classifier.eval()
-
-
 def load_pretrained(folder: Path) -> tuple[Glve | GlveClassifier, Sequence[str], BackboneSpec | ExtractorSettings]:
     """A reader's GLVE or the paper's classifier, the findings of its logits, and the sizes of its images."""
     if (folder / ensemble.DESCRIPTION_FILE).is_file():
         glve = ensemble.Ensemble.load(folder)
         return glve.network, glve.spec.findings, glve.spec.backbone
-    return load_classifier(folder), list(NIH_LABELS.values()), pretrained_settings(folder)
+    with read_description(folder / DESCRIPTION_FILE, Description, FORMAT_VERSION) as description:
+        classifier = build_classifier(description.extractor)
+        classifier.load_state_dict(extractor_weights(read_tensors(folder / WEIGHTS_FILE)))
+    return classifier.eval(), list(NIH_LABELS.values()), description.extractor
 
 
 class PretrainingJob:

@@ -12,8 +12,9 @@ from torch.nn import functional as F
 
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study, reports_by_patient
-from glve_cedt.components.reader.ensemble import Ensemble, read_weights
-from glve_cedt.components.reader.starting_point import load_part, load_starting_weights
+from glve_cedt.components.reader.ensemble import Ensemble
+from glve_cedt.components.reader.old_formats import extractor_weights
+from glve_cedt.components.reader.starting_point import load_starting_weights
 from glve_cedt.components.text.overlap import corpus_bleu
 from glve_cedt.components.text.protocols import R2GEN_MAX_WORDS, ScoringProtocol
 from glve_cedt.components.text.sentences import HEDGING_WORDS
@@ -27,6 +28,7 @@ from glve_cedt.components.writer.site_sentences import Passages, deniable_findin
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.settings import ModelSettings, TrainSettings
 from glve_cedt.infra.steps.folder import Artifact, History, StepContext
+from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors
 from glve_cedt.models import PAD
 
 
@@ -87,7 +89,8 @@ def train(
     if not glve:
         load_starting_weights(writer.extractor.network.backbones, architecture.extractor)
     elif not reader:
-        load_part(writer.extractor.network, read_weights(glve.folder), "extractor")
+        weights, network = extractor_weights(read_tensors(glve.folder / WEIGHTS_FILE)), writer.extractor.network
+        network.load_state_dict({name: weights[f"extractor.{name}"] for name in network.state_dict()})
     writer.to(choose_device(context.device))
     learning = [study for study in studies if study.split != "test"]
     features = Features(writer, learning, context.workspace, FOR_TRAINING if settings.freeze_extractor else None)

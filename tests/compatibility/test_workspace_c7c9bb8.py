@@ -8,7 +8,7 @@ from fixtures.released import assert_holds, unpack
 from PIL import Image
 
 from glve_cedt.components.data.manifest import read_manifest, read_studies
-from glve_cedt.components.writer.pretraining import load_classifier
+from glve_cedt.components.writer.pretraining import load_pretrained
 
 # How today's gate differs from that release's, on the same models and studies.
 CHANGED_SINCE = {
@@ -68,7 +68,9 @@ def test_its_manifests_and_extractors_open(workspace, registry_of):
     assert all(len(study.labels) == 14 for study in read_studies(labelled))
     assert all(study.report and study.report_labels for study in read_studies(studies))
     registry = registry_of(workspace)
-    extractors = [load_classifier(registry.download(version)) for version in registry.versions("glve-extractor-demo")]
+    extractors = [
+        load_pretrained(registry.download(version))[0] for version in registry.versions("glve-extractor-demo")
+    ]
     assert {extractor.head.out_features for extractor in extractors} == {14}
 
 
