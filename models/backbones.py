@@ -18,6 +18,13 @@ from torch.nn import functional as F
 
 OPTIONAL = re.compile("pooler|mask_token|num_batches_tracked")  # weights that no grid depends on
 
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+STRIDE = 32  # a CNN's usual one, in pixels to a cell
+# The share of a network's layers, counted from its end, that each value of `reader.tune` trains. `last` is a
+# ResNet-18's last two stages. `most` spares an EfficientNet the first two, which are small but take much of its time.
+TUNED_SHARES = {"all": 1.0, "most": 0.8, "last": 0.5}
+
 
 class TimmNetwork(nn.Module):
     def __init__(self, config: Mapping[str, Any], size: int, folder: Path | None) -> None:
@@ -76,14 +83,6 @@ class TransformersNetwork(nn.Module):
 
     def stages(self) -> list[nn.Module]:
         return [self]
-
-
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
-STRIDE = 32  # a CNN's usual one, in pixels to a cell
-# The share of a network's layers, counted from its end, that each value of `reader.tune` trains. `last` is a
-# ResNet-18's last two stages. `most` spares an EfficientNet the first two, which are small but take much of its time.
-TUNED_SHARES = {"all": 1.0, "most": 0.8, "last": 0.5}
 
 
 def memory_format(device: torch.device) -> torch.memory_format:

@@ -20,6 +20,8 @@ from glve_cedt.models.memory import ConditionalLayerNorm, NormCorrections, Relat
 
 PROMPT_SCALE = 4  # makes a finding's embedding about as large as a word's
 
+TOKENS_BETWEEN_CHECKS = 4  # asking which studies are done makes the host wait for a GPU
+
 
 @dataclass(frozen=True)
 class CedtConfig:
@@ -242,9 +244,6 @@ class Cedt(nn.Module):
     def level_weights(self) -> list[list[float]] | None:
         """Returns α, β and γ of each decoder layer, or None for a last-level decoder."""
         return [cross.weights.tolist() for cross in self.cross_attentions] if self.levels > 1 else None
-
-
-TOKENS_BETWEEN_CHECKS = 4  # asking which studies are done makes the host wait for a GPU
 
 
 @torch.no_grad()

@@ -20,6 +20,12 @@ from glve_cedt.models.layers import Dropout
 
 DROPOUT = 0.1
 
+# A map learned from labels alone is surer of its place than it should be. Taken at its word, it pulls the crop away
+# from more findings than it brings in.
+MAP_TEMPERATURE = 4
+
+OwnRule = Callable[[Tensor, Tensor], Tensor]  # from images [N, 1, H, H] and heat [N, h, w] to boxes [N, 4]
+
 
 class Evidence(NamedTuple):
     """What a branch makes of its images. The cells and the maps are the means of its members'."""
@@ -92,13 +98,6 @@ class Branch(nn.Module):
 def _are_equal(modules: Sequence[nn.Module]) -> bool:
     first, *others = (module.state_dict() for module in modules)
     return all(torch.equal(first[name], other[name]) for other in others for name in first)
-
-
-# A map learned from labels alone is surer of its place than it should be. Taken at its word, it pulls the crop away
-# from more findings than it brings in.
-MAP_TEMPERATURE = 4
-
-OwnRule = Callable[[Tensor, Tensor], Tensor]  # from images [N, 1, H, H] and heat [N, h, w] to boxes [N, 4]
 
 
 @dataclass(frozen=True)

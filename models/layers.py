@@ -12,6 +12,8 @@ from torch.nn import functional as F
 
 LEVELS = 2**16
 
+SPARE_WORDS = 16
+
 
 class Dropout(nn.Dropout):
     """Cuts each 64-bit random number into four. The rate is thereby rounded down to a multiple of 1 / 65,536."""
@@ -23,9 +25,6 @@ class Dropout(nn.Dropout):
         random = torch.empty(x.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
         kept = random[: x.numel()].view(x.shape) >= dropped - LEVELS // 2
         return (x * kept.view(torch.uint8).to(x.dtype)).mul_(LEVELS / (LEVELS - dropped))
-
-
-SPARE_WORDS = 16
 
 
 class KeysValues(NamedTuple):

@@ -21,6 +21,8 @@ from torch.nn import functional as F
 
 from glve_cedt.models.layers import Attention
 
+Tensors = dict[str, Tensor]
+
 
 class RelationalMemory(nn.Module):
     initial: Tensor
@@ -117,9 +119,6 @@ class ConditionalLayerNorm(nn.Module):
     def forward(self, x: Tensor, correction: tuple[Tensor, Tensor]) -> Tensor:
         delta_gamma, delta_beta = correction
         return torch.addcmul(self.beta + delta_beta, self.gamma + delta_gamma, F.layer_norm(x, x.shape[-1:]))
-
-
-Tensors = dict[str, Tensor]
 
 
 def run_memory(**inputs: Tensor) -> Tensor:

@@ -49,6 +49,12 @@ SITE, PARENT = "the site", "the parent"
 DECIMALS = 9  # so that floating-point error doesn't ask for one positive more
 OF_OTHER_AGES = 0.1  # the share of a site's patients from which they are unlike the parent's
 
+FOLDS = 5
+INVERSE_PENALTY = 5  # scikit-learn's C, times the number of features, which are standardised
+# The nominal chance of a needless refit, over all findings. The true one is a few times it, since folds share studies.
+FALSE_REFITS = 0.005
+RESAMPLES = 500
+
 
 @dataclass(frozen=True)
 class Adapted:
@@ -192,13 +198,6 @@ def _adjustment(
     is_kept = rule.dataset == PARENT
     can_deny = after.can_deny(finding, rule)
     return Adjustment(KEPT if is_kept else action, positives, more, lack if is_kept else "", can_deny, rule.verified)
-
-
-FOLDS = 5
-INVERSE_PENALTY = 5  # scikit-learn's C, times the number of features, which are standardised
-# The nominal chance of a needless refit, over all findings. The true one is a few times it, since folds share studies.
-FALSE_REFITS = 0.005
-RESAMPLES = 500
 
 
 class Refit(NamedTuple):

@@ -66,9 +66,8 @@ class IngestedStudies:
     def _extractions(self) -> Iterator[Extraction]:
         """It keeps the grids for a writer that attends to the reader's, so that GLVE runs once."""
         assert self.model.reader
-        writer = self.model.writer_description
         for batch in extractions(self.model.reader.ensemble, self.studies, self.workspace, self.model.device):
-            if writer and not writer.own_extractor:
+            if self.model.shares_glve:
                 self._features.append(self.model.writer.layout.sequence(batch.grids))
             yield batch
 

@@ -46,6 +46,10 @@ WHY_UNREAD = {
     "views": "the model was not validated on its views",
 }
 
+GROUNDED, CONVENTIONAL = STYLES = ("grounded", "conventional")
+
+REPORTS_FILE, PREDICTIONS_FILE = "reports.csv", "predictions.parquet"
+
 
 class Sections(TypedDict):
     findings: str  # the sentences alone, which are what is scored
@@ -99,9 +103,6 @@ def _impression(claims: Claims, places: Mapping[str, str]) -> str:
         return NO_IMPRESSION
     text = " ".join(map(statement, stated)) or f"No {listed(map(noun, denied), 'or')}."
     return text if broadened(claims.required).issuperset(PERTINENT) else f"{text} {NOT_EXCLUDED}"
-
-
-GROUNDED, CONVENTIONAL = STYLES = ("grounded", "conventional")
 
 
 @dataclass(frozen=True)
@@ -160,9 +161,6 @@ class Prediction:
 
 def reports_by_id(predictions: list[Prediction]) -> dict[str, str]:
     return {prediction.id: prediction.scored_text for prediction in predictions}
-
-
-REPORTS_FILE, PREDICTIONS_FILE = "reports.csv", "predictions.parquet"
 
 
 def write_predictions(folder: Path, predictions: Sequence[Prediction]) -> None:

@@ -26,7 +26,7 @@ from glve_cedt.components.reader.assessment import (
     States,
     assessed_names,
 )
-from glve_cedt.components.reader.description import READER_FILE, READER_FOLDER, ReaderDescription, reader_folder
+from glve_cedt.components.reader.description import READER_FILE, READER_FOLDER, ReaderDescription
 from glve_cedt.components.reader.ensemble import FILES as ENSEMBLE_FILES
 from glve_cedt.components.reader.ensemble import Ensemble, read_spec
 from glve_cedt.components.reader.input_check import InputCheck, InputFaults
@@ -37,7 +37,7 @@ from glve_cedt.components.writer.editor import Editor
 from glve_cedt.components.writer.model import DESCRIPTION_FILE, Writer, WriterDescription
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.errors import InputError
-from glve_cedt.infra.storage.descriptions import Checksums, checked
+from glve_cedt.infra.storage.descriptions import checked
 from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors
 from glve_cedt.models.glve import Extraction, Glve, join_views
@@ -144,7 +144,7 @@ class StoredModel:
 
     def __init__(self, folder: Path, device: str) -> None:
         self.folder, self.device = model_folder(folder), choose_device(device)
-        self.checksums = _check_files(self.folder)
+        self.checksums = checked(self.folder)
         self.writer_description: WriterDescription | None = None
         self.reader: Reader | None = None
         self.is_probed = False
@@ -153,10 +153,21 @@ class StoredModel:
             self.synthetic, learned = self.writer_description.synthetic, self.writer_description.findings
         if not self.writer_description or self.writer_description.reader:
             self.reader = Reader(self.folder / READER_FOLDER if self.writer_description else self.folder, self.device)
+            self._check_members(self.reader)
             self.synthetic, learned = self.reader.description.synthetic, self.reader.description.findings
         self.assessed = assessed_names(learned) if learned else []  # the keys of its assessments
         parts = {GROUNDED: self.reader, CONVENTIONAL: self.writer_description}
         self.styles = [style for style, part in parts.items() if part]
+
+    def _check_members(self, reader: Reader) -> None:
+        """Exports of earlier releases have no checksums, but their reader's description has those of its members."""
+        inside = reader.folder.relative_to(self.folder)
+        members = {name: self.checksums.sha256.get((inside / name).as_posix()) for name in ENSEMBLE_FILES}
+        if digest(members) != reader.description.ensemble:
+            raise InputError(
+                f"{reader.folder / READER_FILE} doesn't fit the weights beside it: one of them is damaged, or of "
+                "another model. Copy or export the model again."
+            )
 
     def drafts(self, style: str) -> bool:
         """Whether it has a writer that has learned this style. Otherwise its reports are in fixed sentences."""
@@ -194,6 +205,11 @@ class StoredModel:
             return self.writer.extractor
         assert self.reader
         return self.reader.ensemble
+
+    @property
+    def shares_glve(self) -> bool:
+        """Whether it has a writer that attends to the reader's grids."""
+        return self.writer_description is not None and not self.writer_description.own_extractor
 
     @property
     def crop_rule(self) -> str:
@@ -242,22 +258,6 @@ def model_folder(folder: Path) -> Path:
         if (place / DESCRIPTION_FILE).is_file() or (place / READER_FILE).is_file():
             return place
     raise InputError(f"{folder} is not a model folder: it has no {DESCRIPTION_FILE}. `glve export` writes one.")
-
-
-def _check_files(place: Path) -> Checksums:
-    """Refuses a model whose files are damaged, or don't belong together.
-
-    Exports of earlier releases have no checksums, but their reader's description has those of its members.
-    """
-    checksums = checked(place)
-    if reader := reader_folder(place):
-        members = {name: checksums.sha256.get((reader / name).relative_to(place).as_posix()) for name in ENSEMBLE_FILES}
-        if digest(members) != ReaderDescription.load(reader).ensemble:
-            raise InputError(
-                f"{reader / READER_FILE} doesn't fit the weights beside it: one of them is damaged, or of another "
-                "model. Copy or export the model again."
-            )
-    return checksums
 
 
 def folder_name(folder: Path) -> str:

@@ -28,6 +28,10 @@ AT_ODDS_WITH = {
     "pleural_effusion": ("blunted_angle",),
 }
 
+DIGITS = 4
+Probabilities = dict[str, float | None]
+States = dict[str, str]
+
 
 def kinds_of(broad: str) -> list[str]:
     return [kind for kind, broader in BROADER_FINDING.items() if broader == broad]
@@ -49,8 +53,15 @@ def make_agree(findings: Sequence[str], states: np.ndarray, *others: np.ndarray)
             column = findings.index(finding)
             is_contradicted = np.isin(states[:, np.isin(findings, at_odds)], STATED).any(axis=1)
             states[is_contradicted & (states[:, column] == ABSENT), column] = INDETERMINATE
-    is_absent = states == ABSENT
-    states[is_absent & ~denied_in_reports(findings, is_absent)] = INDETERMINATE
+    states[:] = as_reported(findings, states)
+
+
+def as_reported(
+    findings: Sequence[str], states: np.ndarray, absent: str | int = ABSENT, undecided: str | int = INDETERMINATE
+) -> np.ndarray:
+    """The states, with `absent` only where a report can deny it. The last two arguments are for states in a code."""
+    is_absent = states == absent
+    return np.where(is_absent & ~denied_in_reports(findings, is_absent), undecided, states)
 
 
 def denied_in_reports(findings: Sequence[str], is_absent: np.ndarray) -> np.ndarray:
@@ -69,9 +80,6 @@ def denied_in_reports(findings: Sequence[str], is_absent: np.ndarray) -> np.ndar
     return denied
 
 
-DIGITS = 4
-
-
 class FindingAssessment(TypedDict):
     probability: float | None
     state: str
@@ -79,8 +87,6 @@ class FindingAssessment(TypedDict):
 
 
 Assessment = dict[str, FindingAssessment]  # one study's findings, as users are shown them
-Probabilities = dict[str, float | None]
-States = dict[str, str]
 
 
 @dataclass(frozen=True)

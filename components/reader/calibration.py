@@ -34,6 +34,14 @@ ROUNDING = 1e-9  # allows for floating-point error in a sum of weights
 PRIOR_DEVIATIONS = (0.4, 1.5)  # of the slope's logarithm, and of the shift in log-odds, from one site to another
 TOO_FEW, NEAR_CHANCE = "too few positives", "not clearly above chance"
 
+ALL_FINDINGS = "all findings"
+LEAST_EXCESS = 0.05  # over a bound, for it to count as broken
+FAULTS = {
+    ABSENT: "true ones are denied",
+    PRESENT: "called present are invented",
+    POSSIBLE: "called possible are invented",
+}
+
 
 class MissLimit(NamedTuple):
     logit: float  # below which a finding may be called absent
@@ -228,15 +236,6 @@ def miss_threshold(scores: np.ndarray, patients: Sequence[Hashable], max_miss: f
     missed_below = weights.cumsum() - weights
     allowed = scores[order][missed_below + 1 <= max_miss * (len(studies) + 1) + ROUNDING]
     return float(allowed[-1]) if len(allowed) else None
-
-
-ALL_FINDINGS = "all findings"
-LEAST_EXCESS = 0.05  # over a bound, for it to count as broken
-FAULTS = {
-    ABSENT: "true ones are denied",
-    PRESENT: "called present are invented",
-    POSSIBLE: "called possible are invented",
-}
 
 
 class BoundTest(NamedTuple):

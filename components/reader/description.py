@@ -26,6 +26,10 @@ MIN_FOR_AXES = 15  # studies
 MAIN_COMPONENTS = 16  # distances use only the leading principal components, which are less noisy
 FAR = 1.5  # standard deviations, beyond the distance that chance gives
 
+FORMAT_VERSION = 3
+READER_FILE = "reader.json"
+READER_FOLDER = "reader"  # inside a model that has a writer too
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -95,11 +99,6 @@ def profiles(
             centre = tuple(compact(np.mean([features[fold].mean(axis=0) for fold in folds], axis=0)).tolist())
             found[dataset] = Profile(len(rows), centre, means, fmean(ages) if len(ages) >= MIN_STUDIES else None)
     return found
-
-
-FORMAT_VERSION = 3
-READER_FILE = "reader.json"
-READER_FOLDER = "reader"  # inside a model that has a writer too
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,10 @@ from glve_cedt.models.glve import Branch, CropRule, FindingHead, Glve
 
 PUBLISHED = {"timm": TimmNetwork, "transformers": TransformersNetwork}
 
+FORMAT_VERSION = 2
+DESCRIPTION_FILE, MEMBERS_FILE = "members.json", "members.safetensors"
+FILES = (DESCRIPTION_FILE, MEMBERS_FILE)
+
 
 @dataclass(frozen=True)
 class BackboneSpec:
@@ -47,11 +51,6 @@ class BackboneSpec:
         else:
             network = PUBLISHED[self.library](self.config, self.image_size, folder)
         return Backbone(network, self.mean, self.std).eval()
-
-
-FORMAT_VERSION = 2
-DESCRIPTION_FILE, MEMBERS_FILE = "members.json", "members.safetensors"
-FILES = (DESCRIPTION_FILE, MEMBERS_FILE)
 
 
 @dataclass(frozen=True)

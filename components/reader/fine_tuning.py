@@ -48,6 +48,8 @@ from glve_cedt.models.glve import Glve
 TRANSFORMER_RATE = 0.2
 PRETRAINED_FINDINGS = sorted({*NIH_LABELS.values(), *BROADER_FINDING.values()})
 
+CACHED_AS = torch.float16
+
 
 class TrainingImage(NamedTuple):
     image: str  # its SHA-256
@@ -230,9 +232,6 @@ def _known_losses(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     known = ~targets.isnan()
     total = F.binary_cross_entropy_with_logits(logits, targets.nan_to_num(), known.float(), reduction="sum")
     return total, known.sum().clamp_min(1)
-
-
-CACHED_AS = torch.float16
 
 
 class MemberInputs:

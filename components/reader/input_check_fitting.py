@@ -41,6 +41,11 @@ DISTANCE_SCALE = 10  # lets the distance, a single input, weigh as much as a hun
 THRESHOLDS = {NOT_CHEST: -2.0, TURNED: 1.0, INVERTED: 1.0}
 MIN_LIKENESS = 0.45  # If the CNN has random weights, an image is refused only for a lower likeness to the outlines.
 
+MARKS = ("L", "R", "AP", "PORTABLE", "ERECT")
+
+Random = np.random.Generator
+DRAWN_SIDE = 192
+
 
 def check_cnn(settings: Settings, resize: int) -> StartingPoint:
     """A CNN before any training on chest films, so it still knows other images, at the size that it knows them.
@@ -177,9 +182,6 @@ def example(film: Image.Image, kind: int, random: np.random.Generator) -> Image.
     return ImageOps.invert(film) if kind == INVERTED else film
 
 
-MARKS = ("L", "R", "AP", "PORTABLE", "ERECT")
-
-
 def reframed(film: Image.Image, random: np.random.Generator) -> Image.Image:
     """Tilt a square film, and perhaps crop it, set it in a border and mirror it."""
     side = film.width
@@ -215,10 +217,6 @@ def reprocessed(film: Image.Image, random: np.random.Generator) -> Image.Image:
 
 def as_film(greys: np.ndarray) -> Image.Image:
     return Image.fromarray((greys.clip(0, 1) * 255).astype(np.uint8))
-
-
-Random = np.random.Generator
-DRAWN_SIDE = 192
 
 
 def non_chest(film: Image.Image, random: Random) -> Image.Image:

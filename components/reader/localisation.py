@@ -22,6 +22,23 @@ MIN_PATIENTS = 10
 
 Bounds = tuple[float, float, float, float]  # left, top, right, bottom, in fractions of the image
 
+IN_THE_LUNGS = (
+    *("atelectasis", "consolidation", "infiltration", "lung_opacity", "pneumonia", "scarring"),
+    *("granuloma", "lung_lesion", "mass", "nodule"),
+)
+ONE_SIDED = (
+    *IN_THE_LUNGS,
+    *("blunted_angle", "pleural_effusion", "pleural_other", "pneumothorax", "raised_diaphragm", "fracture"),
+)
+LEFT, RIGHT, BOTH = "left", "right", "both"
+UPPER, MIDDLE, LOWER = "upper zone", "middle zone", "lower zone"
+ZONE_WORDS = {
+    UPPER: re.compile(r"\b(upper(?! limit| normal)|(bi)?apical|apex|apices|suprahilar)\b", re.IGNORECASE),
+    MIDDLE: re.compile(r"\b(mid|middle|midlung|perihilar|lingular?)\b", re.IGNORECASE),
+    LOWER: re.compile(r"\b(lower|bases?|(bi)?bas(al|ilar)|retrocardiac)\b", re.IGNORECASE),
+}
+MIN_PATIENTS_FOR_A_PLACE, MIN_RIGHT = 20, 0.9
+
 
 @dataclass(frozen=True)
 class MapScore:
@@ -89,24 +106,6 @@ def _is_above_zero(gains: np.ndarray, patients: Sequence[tuple[str, str]]) -> bo
     means = np.bincount(groups, gains) / np.bincount(groups)
     count = len(means)
     return count >= MIN_PATIENTS and bool(means.mean() > stdtrit(count - 1, 0.95) * means.std(ddof=1) / count**0.5)
-
-
-IN_THE_LUNGS = (
-    *("atelectasis", "consolidation", "infiltration", "lung_opacity", "pneumonia", "scarring"),
-    *("granuloma", "lung_lesion", "mass", "nodule"),
-)
-ONE_SIDED = (
-    *IN_THE_LUNGS,
-    *("blunted_angle", "pleural_effusion", "pleural_other", "pneumothorax", "raised_diaphragm", "fracture"),
-)
-LEFT, RIGHT, BOTH = "left", "right", "both"
-UPPER, MIDDLE, LOWER = "upper zone", "middle zone", "lower zone"
-ZONE_WORDS = {
-    UPPER: re.compile(r"\b(upper(?! limit| normal)|(bi)?apical|apex|apices|suprahilar)\b", re.IGNORECASE),
-    MIDDLE: re.compile(r"\b(mid|middle|midlung|perihilar|lingular?)\b", re.IGNORECASE),
-    LOWER: re.compile(r"\b(lower|bases?|(bi)?bas(al|ilar)|retrocardiac)\b", re.IGNORECASE),
-}
-MIN_PATIENTS_FOR_A_PLACE, MIN_RIGHT = 20, 0.9
 
 
 @dataclass(frozen=True)

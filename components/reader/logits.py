@@ -10,6 +10,8 @@ import numpy as np
 VIEW_WEIGHTS = (2, 1)
 VIEW_SETS = {"frontal and lateral": (True, True), "frontal": (True, False), "lateral": (False, True)}  # the best first
 
+Z_95 = 1.96
+
 
 def across_views(logits: np.ndarray, used: np.ndarray | tuple[bool, bool]) -> np.ndarray:
     """[studies, views, findings] to the weighted mean of the views that are used, by all studies or by each."""
@@ -20,9 +22,6 @@ def across_views(logits: np.ndarray, used: np.ndarray | tuple[bool, bool]) -> np
 def having(present: np.ndarray, view_set: str) -> np.ndarray:
     """Which studies have at least these views."""
     return np.all(present >= np.array(VIEW_SETS[view_set]), axis=1)
-
-
-Z_95 = 1.96
 
 
 def auroc(truth: np.ndarray, scores: np.ndarray) -> float | None:

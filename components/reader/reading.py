@@ -19,14 +19,11 @@ from glve_cedt.models.glve import Extraction
 
 def read(ensemble: Artifact, studies: Sequence[Study], *, context: StepContext) -> None:
     """The step's output is the members' `Outputs`. It is a step of its own, so that new thresholds run no network."""
-    outputs = read_with(Ensemble.load(ensemble.folder), studies, context.workspace, choose_device(context.device))
+    batches = extractions(Ensemble.load(ensemble.folder), studies, context.workspace, choose_device(context.device))
+    outputs = Outputs.of(np.array(views_present(studies)), batches)
     with atomic(context.output) as folder:
         folder.mkdir()
         outputs.save(folder)
-
-
-def read_with(ensemble: Ensemble, studies: Sequence[Study], workspace: Workspace, device: torch.device) -> Outputs:
-    return Outputs.of(np.array(views_present(studies)), extractions(ensemble, studies, workspace, device))
 
 
 @torch.no_grad()

@@ -23,6 +23,15 @@ from glve_cedt.models.backbones import Backbone
 
 HUB_WEIGHTS = "model.safetensors"
 
+HUB = "hf:"
+PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")  # transformers 5 nests the second in the first
+CONFIG_FILE = "config.json"
+FILES = (CONFIG_FILE, *PROCESSOR_FILES, "model*.safetensors", "model.safetensors.index.json")
+TUNABLE_TAG = "tv_in1k"
+CROP_SHARE = 0.875  # of the cached side, which is ImageNet's usual 224 of 256
+WAY_OUT = "pass --set {}=FOLDER"
+FORMS = f"Name `{GLVE}`, a timm model such as convnext_tiny, {HUB}OWNER/NAME, a folder, or a version."
+
 
 def starting_weights_id(settings: ExtractorSettings) -> str:
     return settings.weights if settings.weights in ("imagenet", "random") else sha256(Path(settings.weights))
@@ -43,16 +52,6 @@ def load_starting_weights(backbones: Iterable[Backbone], settings: ExtractorSett
             backbone.network.load_state_dict(weights)
         except RuntimeError:
             raise InputError(f"{settings.weights} doesn't hold the weights of timm's {settings.backbone}.") from None
-
-
-HUB = "hf:"
-PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json")  # transformers 5 nests the second in the first
-CONFIG_FILE = "config.json"
-FILES = (CONFIG_FILE, *PROCESSOR_FILES, "model*.safetensors", "model.safetensors.index.json")
-TUNABLE_TAG = "tv_in1k"
-CROP_SHARE = 0.875  # of the cached side, which is ImageNet's usual 224 of 256
-WAY_OUT = "pass --set {}=FOLDER"
-FORMS = f"Name `{GLVE}`, a timm model such as convnext_tiny, {HUB}OWNER/NAME, a folder, or a version."
 
 
 @dataclass(frozen=True)

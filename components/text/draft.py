@@ -35,15 +35,14 @@ HEADING = re.compile(rf"(?:{'|'.join(LINES)}):")
 
 def findings_lines(text: str, decided: Collection[str]) -> list[str]:
     """`text` has the model's sentences, and `decided` the findings that they state or deny."""
-    written, lines = sentences(text), []
-    for line in LINES:
-        parts = [sentence.text for sentence in written if _line(sentence) == line]
+    by_line: dict[str, list[str]] = {line: [] for line in LINES}
+    for sentence in sentences(text):
+        by_line[_line(sentence)].append(sentence.text)
+    for line, parts in by_line.items():
         pertinent = [finding for region in REGIONS if region.line == line for finding in region.pertinent]
         if undecided := broadest(by_urgency(set(pertinent) - set(decided))):
             parts.append(LEFT_OPEN.format(listed(map(noun, undecided))))
-        if parts:
-            lines.append(f"{line}: {' '.join(parts)}")
-    return lines
+    return [f"{line}: {' '.join(parts)}" for line, parts in by_line.items() if parts]
 
 
 def sentences_alone(findings: str) -> str:

@@ -49,6 +49,16 @@ BATCHES_PER_WORKER = 2  # which it loads ahead
 BATCHES_HELD = 4  # by the process that uses them
 SHARED_MEMORY_USED = 0.75  # of what is free, since a pass's batches differ a little in size
 
+LEAST_CROP = 0.76  # the share of an image's side that `distorted` keeps
+MEAN_CROP = (1 + LEAST_CROP) / 2
+
+Transform = Callable[[Sequence[np.ndarray]], Tensor]
+
+BATCHES_WRITTEN_TOGETHER = 8
+LINE = 65  # bytes: a SHA-256 in hexadecimal, and a line break
+
+Grids = Callable[[Tensor], Sequence[Tensor]]  # from images to each branch's [N, cells, width]
+
 
 class Loader:
     """Runs one pass at a time. The workers start with the first long pass, and last until the batches grow."""
@@ -178,12 +188,6 @@ class _Sampler:
         yield from loads
 
 
-LEAST_CROP = 0.76  # the share of an image's side that `distorted` keeps
-MEAN_CROP = (1 + LEAST_CROP) / 2
-
-Transform = Callable[[Sequence[np.ndarray]], Tensor]
-
-
 class StudyImages:
     """Decodes the studies' images into the workspace at the side `resize`, and loads them at the side `size`."""
 
@@ -232,12 +236,6 @@ def distorted(images: Sequence[np.ndarray], size: int, flip: bool) -> Tensor:
 def _each(images: Sequence[np.ndarray], transform: Callable[[Image.Image], Image.Image]) -> Tensor:
     """Uses Pillow images: tensors are slower here, and their rounding would depend on the number of threads."""
     return stacked([np.asarray(transform(Image.fromarray(image))) for image in images])
-
-
-BATCHES_WRITTEN_TOGETHER = 8
-LINE = 65  # bytes: a SHA-256 in hexadecimal, and a line break
-
-Grids = Callable[[Tensor], Sequence[Tensor]]  # from images to each branch's [N, cells, width]
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,10 @@ STEPS_BETWEEN_CHECKS = 50  # checking that the loss is finite makes the host wai
 
 log = logging.getLogger(__name__)
 
+TIMEOUT = timedelta(hours=6)  # the other processes wait while the first validates
+HOW_TO_RESUME = "The same command goes on from the last checkpoint."
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
 
 def validation_rank(figures: dict[str, float], select_by: str) -> tuple[float, float]:
     """Higher is better. The loss settles a tie, as when BLEU-4 is still 0."""
@@ -196,11 +200,6 @@ class TrainingLoop:
 
 def _rank() -> int:
     return distributed.get_rank() if distributed.is_initialized() else 0
-
-
-TIMEOUT = timedelta(hours=6)  # the other processes wait while the first validates
-HOW_TO_RESUME = "The same command goes on from the last checkpoint."
-LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
 def on_each_device(work: Callable[[StepContext], object], context: StepContext) -> None:

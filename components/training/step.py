@@ -24,6 +24,8 @@ from glve_cedt.models.backbones import Backbone
 
 T = TypeVar("T")
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Epoch:
@@ -147,9 +149,6 @@ def _gains_from_bfloat16(network: nn.Module, device: torch.device) -> bool:
     # Without AMX, Intel's bfloat16 instructions are slower than its float32 ones. AMD's are not.
     cpu = torch.cpu.get_capabilities()
     return bool(cpu.get("amx_bf16") or (cpu.get("avx512_bf16") and cpu["cpu_name"].startswith("AMD")))
-
-
-log = logging.getLogger(__name__)
 
 
 class SplitSteps:

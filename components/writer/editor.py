@@ -17,6 +17,12 @@ from glve_cedt.components.text.sentences import Certainty, Sentence, qualified, 
 from glve_cedt.components.writer.model import PhraseBank
 from glve_cedt.components.writer.statements import Claims, denied_by
 
+WEIGHT_OF_BLEU_1 = 3
+SMOOTHING = 0.005  # added to the expected matches, so that one order without any doesn't make the product 0
+STARTS = 12  # the sampled reports from which the search for the normal report starts
+LENGTH_STEP = 4  # expected lengths are rounded to this many words, so that studies share cached searches
+Report = tuple[Sentence, ...]
+
 
 class Edited(NamedTuple):
     text: str
@@ -59,7 +65,7 @@ class Editor:
                 is_needed = stated <= missing and not missing.isdisjoint(stated | denied) and fits_one_line(sentence)
             else:  # the search has normal sentences of its own
                 is_needed = not (self.search and missing.isdisjoint(stated))
-            is_a_repeat = repeats_itself([one for one in (*kept, sentence) if one.asserts or one.denies])
+            is_a_repeat = repeats_itself([other for other in (*kept, sentence) if other.asserts or other.denies])
             if is_needed and not is_a_repeat:
                 kept.append(sentence)
                 missing -= stated | denied
@@ -87,13 +93,6 @@ def _with_place(sentence: Sentence, claims: Claims, places: Mapping[str, str]) -
     where = str(told.pop())
     preposition = "in" if where.endswith("zone") else "on"
     return f"{sentence.text.removesuffix('.')} {preposition} the {where}."
-
-
-WEIGHT_OF_BLEU_1 = 3
-SMOOTHING = 0.005  # added to the expected matches, so that one order without any doesn't make the product 0
-STARTS = 12  # the sampled reports from which the search for the normal report starts
-LENGTH_STEP = 4  # expected lengths are rounded to this many words, so that studies share cached searches
-Report = tuple[Sentence, ...]
 
 
 class ExpectedOverlap:

@@ -26,7 +26,7 @@ from glve_cedt.infra.steps.provenance import code_version
 from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.tensors import tensors_digest
 from glve_cedt.infra.storage.workspace import Workspace
-from glve_cedt.models.glve import GridLayout, cells_present, join_views
+from glve_cedt.models.glve import cells_present, join_views
 
 FOR_TRAINING = torch.float16
 FOR_SCORING = torch.float32  # so that the scored reports are those that `glve predict` writes
@@ -94,7 +94,7 @@ def cached_shape(writer: Writer) -> tuple[int, int, int]:
 def _identities(writer: Writer, cells: int) -> list[str]:
     """For each branch in use, a hash of all that its features depend on."""
     glve, spec = writer.extractor.network, writer.extractor.spec
-    code = code_version(*(part.__module__ for part in (Ensemble, GridLayout, whole, cache_pixels))).fingerprint
+    code = code_version(*(part.__module__ for part in (Ensemble, whole, cache_pixels))).fingerprint
     sizes = spec.backbone.resize, spec.backbone.image_size, cells
     identities = [digest(code, tensors_digest(glve.global_branch.state_dict()), sizes)]
     if glve.local_branch:

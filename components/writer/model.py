@@ -3,7 +3,6 @@
 Its decoder takes a prompt of findings, and drafts whole reports in the conventional style.
 """
 
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from glve_cedt.components.reader.assessment import Assessment
 from glve_cedt.components.reader.description import READER_FOLDER
 from glve_cedt.components.reader.ensemble import Ensemble, build_extractor
 from glve_cedt.components.reader.old_formats import writer_weights
-from glve_cedt.components.text.overlap import ORDERS, Occurrence, occurrences
+from glve_cedt.components.text.overlap import Occurrence
 from glve_cedt.components.text.sentences import Certainty
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.writer.statements import Claims
@@ -29,7 +28,10 @@ from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors, write_te
 from glve_cedt.models.cedt import Cedt, CedtConfig, beam_search
 from glve_cedt.models.glve import GridLayout
 
-MIN_SHARE = 0.005  # of the training patients, for a phrase to be stored
+FORMAT_VERSION = 5
+DESCRIPTION_FILE = "model.json"
+
+PASSAGE_TOKENS = 20
 
 
 @dataclass(frozen=True)
@@ -61,29 +63,6 @@ class PhraseBank:
             length=stored["length"],
             normal_report=vocabulary.decode(stored["normal"]) if stored["normal"] else "",
         )
-
-
-def count_phrases(patients: Sequence[Sequence[Sequence[str]]]) -> tuple[Counter[Occurrence], Counter[Occurrence]]:
-    """Counts the reports, and the patients, that have each n-gram. `patients` holds the words of their reports."""
-    report_counts: Counter[Occurrence] = Counter()
-    patient_counts: Counter[Occurrence] = Counter()
-    for reports in patients:
-        phrases = [phrase for words in reports for order in ORDERS for phrase in occurrences(words, order)]
-        report_counts.update(phrases)
-        patient_counts.update(set(phrases))
-    return report_counts, patient_counts
-
-
-def common_phrases(patients: Sequence[Sequence[Sequence[str]]], min_patients: int) -> dict[Occurrence, float]:
-    """Returns the common n-grams, each with the share of the reports that have it."""
-    report_counts, patient_counts = count_phrases(patients)
-    least = max(min_patients, MIN_SHARE * len(patients))
-    total = sum(map(len, patients))
-    return {phrase: count / total for phrase, count in report_counts.items() if patient_counts[phrase] >= least}
-
-
-FORMAT_VERSION = 5
-DESCRIPTION_FILE = "model.json"
 
 
 @dataclass(frozen=True)
@@ -196,9 +175,6 @@ class Writer:
         self.extractor.network.to(device)
         self.transformer.to(device)
         return self
-
-
-PASSAGE_TOKENS = 20
 
 
 class Prompt(NamedTuple):

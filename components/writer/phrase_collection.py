@@ -18,7 +18,7 @@ from glve_cedt.components.text.sentences import Sentence, sentences
 from glve_cedt.components.text.tokeniser import detokenise, tokenise, without_dates_and_long_numbers
 from glve_cedt.components.writer.editor import ConsensusSearch
 from glve_cedt.components.writer.features import FOR_TRAINING, Features
-from glve_cedt.components.writer.model import PhraseBank, Prompt, Writer, common_phrases, count_phrases
+from glve_cedt.components.writer.model import PhraseBank, Prompt, Writer
 from glve_cedt.components.writer.site_sentences import MIN_PATIENTS
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.settings import TextSettings
@@ -26,6 +26,7 @@ from glve_cedt.infra.steps.folder import Artifact, StepContext
 from glve_cedt.infra.storage.workspace import Workspace
 from glve_cedt.models.cedt import sample
 
+MIN_SHARE = 0.005  # of the training patients, for a phrase to be stored
 SAMPLED_REPORTS = 256
 NORMAL_SENTENCES = 150  # the candidates in the one search for the normal report
 STORED_NORMAL_SENTENCES = 60  # fewer candidates per study, to keep prediction quick
@@ -46,12 +47,32 @@ def find_phrases(training: Sequence[Study], text: TextSettings) -> ReportPhrases
     patients = reports_by_patient(training)
     patient_counts = _patients_by_sentence(patients).most_common()
     in_words = [[words(without_dates_and_long_numbers(report))[:limit] for report in reports] for reports in patients]
+    common, repeated = count_phrases(in_words, min_patients)
     return ReportPhrases(
         shared=[sentence.text for sentence, count in patient_counts if count >= min_patients],
         rare=[sentence.text for sentence, count in patient_counts if count < min_patients],
-        common=list(common_phrases(in_words, min_patients).items()),
-        repeated=_repeated_for_few(in_words, min_patients),
+        common=list(common.items()),
+        repeated=repeated,
     )
+
+
+def count_phrases(
+    patients: Sequence[Sequence[Sequence[str]]], min_patients: int
+) -> tuple[dict[Occurrence, float], list[Occurrence]]:
+    """From the words of each patient's reports, the common n-grams, each with the share of the reports that have it.
+
+    Also those that recur in the reports of few patients. A decoder learns them, and may put them anywhere.
+    """
+    report_counts: Counter[Occurrence] = Counter()
+    patient_counts: Counter[Occurrence] = Counter()
+    for reports in patients:
+        phrases = [phrase for report in reports for order in ORDERS for phrase in occurrences(report, order)]
+        report_counts.update(phrases)
+        patient_counts.update(set(phrases))
+    least, total = max(min_patients, MIN_SHARE * len(patients)), sum(map(len, patients))
+    common = {phrase: count / total for phrase, count in report_counts.items() if patient_counts[phrase] >= least}
+    repeated = [phrase for phrase, count in report_counts.items() if patient_counts[phrase] < min(min_patients, count)]
+    return common, repeated
 
 
 def collect_phrases(
@@ -105,12 +126,6 @@ def _sampled_reports(model: Writer, training: Sequence[Study], seed: int, worksp
 def _patients_by_sentence(patients: Sequence[Sequence[str]]) -> Counter[Sentence]:
     texts = (" ".join(detokenise(tokenise(report)) for report in reports) for reports in patients)
     return Counter(sentence for text in texts for sentence in dict.fromkeys(sentences(text)))
-
-
-def _repeated_for_few(patients: Sequence[Sequence[Sequence[str]]], min_patients: int) -> list[Occurrence]:
-    """Finds the n-grams that recur in the reports of few patients. A decoder learns them, and may put them anywhere."""
-    report_counts, patient_counts = count_phrases(patients)
-    return [phrase for phrase, count in report_counts.items() if patient_counts[phrase] < min(min_patients, count)]
 
 
 def _without_copies(report: str, shared: Collection[str], private: Sequence[str], repeated: set[Occurrence]) -> str:

@@ -45,11 +45,17 @@ FIXED_ONLY = frozenset(
     {"bone_lesion", "deformity", "foreign_body", "fracture", "spinal_curvature", "support_devices", "surgical_change"}
 )
 
+Passage = tuple[Prompt, str]
+CERTAINTY_SHARES = (0.45, 0.15, 0.15, 0.25)  # in the order of Certainty. Most of what a reader states is possible.
+# Of the sentences for one claim, each is drawn in proportion to its length to this power. Drawn by frequency alone,
+# the decoder's likeliest wording is the clipped one, "Possible opacities.", since full sentences vary more.
+FULLER_WORDING = 3
+
 
 def site_sentences(patients: Sequence[Sequence[str]], min_count: int) -> list[str]:
     """From each patient's reports, the cleaned sentences that enough patients share, the commonest first."""
     counts = Counter(
-        text for reports in patients for text in dict.fromkeys(text for one in reports for text in cleaned(one))
+        text for reports in patients for text in dict.fromkeys(text for report in reports for text in cleaned(report))
     )
     shared = [text for text, count in counts.most_common() if count >= max(MIN_PATIENTS, min_count)]
     return [text for text in shared if _says_only_states(sentences(text)[0])]
@@ -94,13 +100,6 @@ def _says_only_states(sentence: Sentence) -> bool:
     hedged = states(qualified(text, Certainty.POSSIBLE) or "")
     is_flat = set(states(text).values()) == {State.PRESENT}
     return is_flat and has_own_wording(sentence.asserts) and hedged == dict.fromkeys(sentence.asserts, State.UNCERTAIN)
-
-
-Passage = tuple[Prompt, str]
-CERTAINTY_SHARES = (0.45, 0.15, 0.15, 0.25)  # in the order of Certainty. Most of what a reader states is possible.
-# Of the sentences for one claim, each is drawn in proportion to its length to this power. Drawn by frequency alone,
-# the decoder's likeliest wording is the clipped one, "Possible opacities.", since full sentences vary more.
-FULLER_WORDING = 3
 
 
 def deniable_findings(site_sentences: Sequence[str]) -> tuple[str, ...]:

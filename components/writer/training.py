@@ -31,6 +31,9 @@ from glve_cedt.infra.steps.folder import Artifact, History, StepContext
 from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors
 from glve_cedt.models import PAD
 
+BATCHES_SORTED_TOGETHER = 8  # sorting by length saves padding; sorting only a few batches keeps them random
+STUDIES_TO_STANDARDISE_BY = 600
+
 
 @dataclass(frozen=True)
 class Corpus:
@@ -47,10 +50,6 @@ def read_corpus(studies: Sequence[Study], min_count: int, is_grounded: bool) -> 
     also = [] if shared is None else [*HEDGING_WORDS, "is", "are", *tokenise(" ".join(shared))]
     scored = ScoringProtocol.r2gen(study.report for study in training).vocabulary
     return Corpus(Vocabulary.of(reports, min_count, also).words, shared, tuple(sorted(scored or ())))
-
-
-BATCHES_SORTED_TOGETHER = 8  # sorting by length saves padding; sorting only a few batches keeps them random
-STUDIES_TO_STANDARDISE_BY = 600
 
 
 @dataclass(frozen=True)

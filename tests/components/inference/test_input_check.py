@@ -9,8 +9,8 @@ from pydicom.uid import SecondaryCaptureImageStorage
 import glve_cedt
 from glve_cedt.components.data.datasets.demo import PHANTOM_FINDINGS, draw_phantom
 from glve_cedt.components.data.images.loading import to_square
-from glve_cedt.components.reader import input_check_fitting as non_chests
 from glve_cedt.components.reader.input_check import OUTLINES, THUMBNAIL
+from glve_cedt.components.reader.input_check_fitting import limb, noise, pelvis, scene
 from glve_cedt.components.serving.given_studies import read_study_list
 from glve_cedt.components.serving.many_studies import read_each
 from glve_cedt.components.text.labeller.labels import states
@@ -71,9 +71,9 @@ def test_so_does_a_patient_of_another_age_by_a_header_or_a_table(small_model, tm
 @pytest.mark.parametrize(
     ("kind", "words"),
     [
-        (non_chests.scene, "failed the input check"),
-        (non_chests.noise, "failed the input check"),
-        (non_chests.limb, "The first image "),
+        (scene, "failed the input check"),
+        (noise, "failed the input check"),
+        (limb, "The first image "),
     ],
 )
 def test_new_images_that_are_no_chest_fail_the_check_or_are_warned_of(predictor, kind, words):
@@ -113,6 +113,6 @@ def test_real_chest_films_get_through_a_check_that_knows_only_phantoms(predictor
 
 def test_only_a_chest_is_told_to_be_set_upright_or_inverted(predictor):
     random, check = np.random.default_rng(2**40), predictor.model.reader.input_check
-    images = [kind(film, random) for film in phantoms() for kind in (non_chests.limb, non_chests.pelvis)]
+    images = [kind(film, random) for film in phantoms() for kind in (limb, pelvis)]
     judged = check.judge([to_square(image, check.spec.backbone.resize) for image in images])
     assert not any((faults.turned or faults.inverted) and not faults.not_chest for faults in judged)

@@ -7,26 +7,24 @@ import pytest
 import torch
 
 import glve_cedt
-from glve_cedt.components.inference import stored_model as prepared_batch
-from glve_cedt.components.inference import study_images
+from glve_cedt.components.inference import stored_model, study_images
 from glve_cedt.components.inference.probe import CROP_RULE, Probe, _crops
 from glve_cedt.components.inference.stored_model import StoredModel
 from glve_cedt.components.reader.ensemble import build_extractor
 from glve_cedt.components.release.packaging import register_model
 from glve_cedt.components.release.seen import Seen
-from glve_cedt.components.writer import model as drafting
+from glve_cedt.components.writer import model as writer
 from glve_cedt.infra.settings_loading import load_settings
 from glve_cedt.infra.steps.folder import Artifact
 from glve_cedt.models import cedt, glve
-from glve_cedt.models import glve as crops
 
 CHANGES = {  # by the part that is blamed: a module, one of its functions, and what becomes of that function's result
     "global branch": (study_images, "to_square", lambda square: square[:, ::-1].copy()),
-    "crop rule": (crops, "centred_boxes", lambda boxes: boxes * 0.99),
-    "crop": (crops, "finding_heat", lambda heat: heat**2),
+    "crop rule": (glve, "centred_boxes", lambda boxes: boxes * 0.99),
+    "crop": (glve, "finding_heat", lambda heat: heat**2),
     "local branch": (glve, "crop", lambda images: images.flip(-1)),
     "transformer": (cedt, "sinusoids", lambda positions: positions / 2),
-    "decoding": (drafting, "beam_search", lambda tokens: [report[1:] for report in tokens]),
+    "decoding": (writer, "beam_search", lambda tokens: [report[1:] for report in tokens]),
 }
 
 
@@ -41,8 +39,8 @@ def test_a_change_of_code_is_noticed_and_named(small_model, monkeypatch, part):
 
 
 def test_rounding_as_on_another_device_is_no_change(small_model, monkeypatch):
-    whole = prepared_batch.whole
-    monkeypatch.setattr(prepared_batch, "whole", lambda *arguments: whole(*arguments) * (1 + 1e-5))
+    whole = stored_model.whole
+    monkeypatch.setattr(stored_model, "whole", lambda *arguments: whole(*arguments) * (1 + 1e-5))
     assert glve_cedt.load(small_model.exported).synthetic
 
 
@@ -63,8 +61,8 @@ def test_one_study_may_tip_but_no_answer_of_the_crop_rule():
 )
 def test_a_small_change_of_the_papers_rule_shows(monkeypatch, change, cells):
     extractor, cpu = build_extractor(load_settings("tiny", "glve-cedt").extractor), torch.device("cpu")
-    before, hot_boxes = _crops(extractor, cells, cpu), crops.hot_boxes
-    monkeypatch.setattr(crops, "hot_boxes", lambda *arguments: change(hot_boxes, *arguments))
+    before, hot_boxes = _crops(extractor, cells, cpu), glve.hot_boxes
+    monkeypatch.setattr(glve, "hot_boxes", lambda *arguments: change(hot_boxes, *arguments))
     assert not torch.allclose(before, _crops(extractor, cells, cpu), atol=0.01)
 
 
@@ -89,5 +87,5 @@ def test_the_same_weights_are_a_new_version_where_other_code_decodes_them(
             ).number
 
     assert (number_with("first"), number_with("refactored")) == (1, 1)
-    monkeypatch.setattr(drafting, "beam_search", lambda _, features, *__, **___: [[]] * len(features))
+    monkeypatch.setattr(writer, "beam_search", lambda _, features, *__, **___: [[]] * len(features))
     assert (number_with("searching"), number_with("searching")) == (2, 2) and glve_cedt.load(2)

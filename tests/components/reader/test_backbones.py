@@ -14,7 +14,7 @@ from glve_cedt.components.reader.building import join_members
 from glve_cedt.components.reader.ensemble import Ensemble, LocalSpec
 from glve_cedt.components.reader.fine_tuning import MemberDesign, fine_tune
 from glve_cedt.components.reader.outputs import Outputs
-from glve_cedt.components.reader.reading import read_with
+from glve_cedt.components.reader.reading import read
 from glve_cedt.components.reader.starting_point import starting_point
 from glve_cedt.components.reader.targets import left_out_by
 from glve_cedt.infra.errors import InputError
@@ -89,7 +89,9 @@ def test_a_stored_reader_needs_nothing_of_the_backbones_folder(family, tune, pha
     shutil.rmtree(tmp_path / "My Backbone")
 
     ensemble = Ensemble.load(joined.output)
-    outputs = read_with(ensemble, left_out_by(studies, 2)[0], joined.workspace, torch.device("cpu"))
+    reading = context_in(tmp_path / "read")
+    read(Artifact(joined.output, ""), left_out_by(studies, 2)[0], context=reading)
+    outputs = Outputs.load(reading.output)
     assert outputs.mean_logits == pytest.approx(Outputs.load(member.output).mean_logits, abs=2e-3)
     assert outputs.mean_logits[:, 0].std(axis=0).min() > 0
     backbone = ensemble.network.backbones[0]

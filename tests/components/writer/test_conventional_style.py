@@ -10,7 +10,8 @@ from glve_cedt.components.text.protocols import words
 from glve_cedt.components.text.sentences import repeats_itself, sentences
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.writer.editor import ConsensusSearch, Editor
-from glve_cedt.components.writer.model import PhraseBank, common_phrases
+from glve_cedt.components.writer.model import PhraseBank
+from glve_cedt.components.writer.phrase_collection import count_phrases
 from glve_cedt.components.writer.statements import PLAIN, Claims
 
 USUAL = "The heart size is normal. The lungs are clear. There is no pleural effusion or pneumothorax."
@@ -29,7 +30,7 @@ SEEN = ["cardiomegaly", "lung_opacity", "pleural_effusion"]
 @pytest.fixture(scope="module")
 def editor():
     bank = PhraseBank(
-        common_phrases([[*map(words, REPORTS)]], 1), REPORTS, FILLERS, ["Moderate cardiomegaly.", EFFUSION], (18, 4)
+        count_phrases([[*map(words, REPORTS)]], 1)[0], REPORTS, FILLERS, ["Moderate cardiomegaly.", EFFUSION], (18, 4)
     )
     return Editor(bank=replace(bank, normal_report=ConsensusSearch(bank).best_normal_report(19)))
 
@@ -59,7 +60,7 @@ def test_a_sentence_that_no_real_report_has_is_replaced(editor):
 
 
 def test_one_patients_phrase_is_not_stored():
-    assert {gram for gram, _ in common_phrases([[["a", "b"]] * 3, [["a", "c"]]], min_patients=2)} == {("a",)}
+    assert {gram for gram, _ in count_phrases([[["a", "b"]] * 3, [["a", "c"]]], min_patients=2)[0]} == {("a",)}
 
 
 def test_a_finding_that_the_draft_misses_gets_a_sentence_that_needs_no_earlier_study(editor):
