@@ -83,8 +83,9 @@ def as_a_draft(sections: Sections, states: States) -> Sections:
     return sections | {"findings": "\n".join(lines)}
 
 
-def whole_text(sections: Sections, states: States, is_read: bool = True) -> str:
-    findings = "\n" + as_a_draft(sections, states)["findings"] if is_read else " " + sections["findings"]
+def whole_text(sections: Sections, states: States, unread: Sequence[str] = ()) -> str:
+    """A study that was left `unread`, for these reasons, has no draft."""
+    findings = " " + sections["findings"] if unread else "\n" + as_a_draft(sections, states)["findings"]
     return f"Findings:{findings}\nImpression: {sections['impression']}\nLimits: {sections['limits']}"
 
 

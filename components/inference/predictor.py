@@ -256,7 +256,7 @@ def grounded_reports(model: StoredModel, studies: Sequence[Assessed], images: Wr
         else:
             sections = grounded_sections(edited.text, prediction.assessment, places, age_checked)
         drafted = edited.drafted if images else None
-        report = whole_text(sections, prediction.states, is_read=not prediction.unread)
+        report = whole_text(sections, prediction.states, prediction.unread)
         predictions.append(replace(prediction, report=report, sections=sections, drafted=drafted))
     return predictions
 

@@ -202,4 +202,4 @@ def test_a_lung_lesion_is_called_a_nodule_only_if_the_reader_says_so_or_cant_tel
 
 
 def test_the_report_of_an_unread_study_claims_nothing():
-    assert not states(whole_text(unread_sections(list(WHY_UNREAD)), {}, is_read=False))
+    assert not states(whole_text(unread_sections(list(WHY_UNREAD)), {}, list(WHY_UNREAD)))
