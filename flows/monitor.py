@@ -53,11 +53,20 @@ class MonitorOutcome:
         }
 
 
-@pipeline_flow("monitor", "reports", "columns", "config", "overrides", model=A_MODEL, **MONITOR)
+@pipeline_flow("monitor", model=A_MODEL, **MONITOR)
 def monitor(
-    model: str | int = "champion", by: list[str] | str | None = None, *, reset_baseline: bool = False, request: Request
+    model: str | int = "champion",
+    by: list[str] | str | None = None,
+    *,
+    reset_baseline: bool = False,
+    reports: str | None = None,
+    columns: list[str] | None = None,
+    config: str | None = None,
+    overrides: list[str] | None = None,
+    deployed_overrides: list[str] | None = None,
 ) -> State:
     """Test the prediction log for drift, and against the signed reports. An alarm ends the run as Drifted."""
+    request = Request.of(locals())
     session = Session(plan_use(request))
     typed = (by if isinstance(by, str) else ",".join(by or ())) or "month,station"
     groups = [

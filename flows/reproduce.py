@@ -13,7 +13,7 @@ from glve_cedt.components.reporting.paper import claims_markdown, write_tables
 from glve_cedt.components.text.wording import counted
 from glve_cedt.flows.costing.estimate import estimate
 from glve_cedt.flows.runtime.plan import plan_reproduction
-from glve_cedt.flows.runtime.request import SOURCES, VARIANTS, Request
+from glve_cedt.flows.runtime.request import VARIANTS, Request
 from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.runtime.status import duration
 from glve_cedt.flows.runtime.supervision import pipeline_flow, task
@@ -40,29 +40,50 @@ class Reproduction:
     claims: list[ClaimVerdict]
 
 
-@pipeline_flow(
-    "reproduce", *SOURCES, "preset", "seeds", "config", "overrides", "fresh", "name", "tags", variants=VARIANTS
-)
-def reproduce(variants: list[str] | str | None = None, *, request: Request) -> Reproduction:
+@pipeline_flow("reproduce", variants=VARIANTS)
+def reproduce(
+    variants: list[str] | str | None = None,
+    *,
+    iu_xray: str | None = None,
+    chestxray14: str | None = None,
+    studies: str | None = None,
+    split: str | None = None,
+    chestxray14_split: str | None = None,
+    data: list[str] | None = None,
+    columns: list[str] | None = None,
+    reports: str | None = None,
+    numbering: list[str] | None = None,
+    preset: str | None = None,
+    seeds: list[int] | int | str | None = None,
+    config: str | None = None,
+    overrides: list[str] | None = None,
+    fresh: list[str] | None = None,
+    name: str | None = None,
+    tags: list[str] | None = None,
+    deployed_overrides: list[str] | None = None,
+) -> Reproduction:
     """The variants share ingestion, one pretraining, and the features of any frozen extractor they have in common.
 
     They learn from the same studies as in `glve run`, so a writer that one command has trained is reused by the other.
     """
+    request = Request.of(locals())
     plans = plan_reproduction(request, variants)
     costliest = plans.get(PAPER_MODEL) or max(plans.values(), key=lambda settings: settings.extractor.pretrained)
     session = Session(costliest, request.fresh, prefix=REPRODUCE)
-    data = ingest_sources(session, given_or_demo(session, request.sources), image_sides(session))
-    session, data = for_training(session, data.keeping_back(session.settings.gate.reserve))
+    ingested = ingest_sources(session, given_or_demo(session, request.sources), image_sides(session))
+    session, ingested = for_training(session, ingested.keeping_back(session.settings.gate.reserve))
     subset = list(plans) if len(plans) < len(PAPER_VARIANTS) else []  # each subset has a run of its own
-    with session.run("reproduce", data, *subset, request=request) as run:
-        validate(session, run, data)
-        log.info("The variant %s alone takes about %s.", costliest.variant, duration(estimate(session, data).seconds))
-        extractor = pretrain(session, run, data) if costliest.extractor.pretrained else None
+    with session.run("reproduce", ingested, *subset, request=request) as run:
+        validate(session, run, ingested)
+        log.info(
+            "The variant %s alone takes about %s.", costliest.variant, duration(estimate(session, ingested).seconds)
+        )
+        extractor = pretrain(session, run, ingested) if costliest.extractor.pretrained else None
         if extractor:
-            extractor = replace(extractor, version=register_extractor(session, data, extractor))
-        outcomes = train_variants(session, run, data, extractor, plans)
-        claims = judge(session, data, outcomes)
-        tables = tabulate(session, run, data, outcomes, claims)
+            extractor = replace(extractor, version=register_extractor(session, ingested, extractor))
+        outcomes = train_variants(session, run, ingested, extractor, plans)
+        claims = judge(session, ingested, outcomes)
+        tables = tabulate(session, run, ingested, outcomes, claims)
         verdicts = counted(Counter(claim.verdict for claim in claims)) or "none"
         announce(
             session, run, f"The comparisons behind the paper's claims: {verdicts}. The run's files have the tables."

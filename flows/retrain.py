@@ -13,7 +13,7 @@ from glve_cedt.components.release.references import current_aliases
 from glve_cedt.components.release.seen import Seen, manifest_at
 from glve_cedt.flows.costing.estimate import within_hours
 from glve_cedt.flows.runtime.plan import check_releasable, for_sources, plan_settings
-from glve_cedt.flows.runtime.request import PASS_STUDIES, SOURCES, Request
+from glve_cedt.flows.runtime.request import PASS_STUDIES, Request
 from glve_cedt.flows.runtime.resources import check_machine
 from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.runtime.supervision import pipeline_flow
@@ -40,9 +40,27 @@ UNCHANGED = "These data and settings have been through the gate already: nothing
 log = logging.getLogger(__name__)
 
 
-@pipeline_flow("retrain", *SOURCES, "preset", "seeds", "config", "overrides", "hours")
-def retrain(request: Request) -> State:
+@pipeline_flow("retrain")
+def retrain(
+    *,
+    iu_xray: str | None = None,
+    chestxray14: str | None = None,
+    studies: str | None = None,
+    split: str | None = None,
+    chestxray14_split: str | None = None,
+    data: list[str] | None = None,
+    columns: list[str] | None = None,
+    reports: str | None = None,
+    numbering: list[str] | None = None,
+    preset: str | None = None,
+    seeds: list[int] | int | str | None = None,
+    config: str | None = None,
+    overrides: list[str] | None = None,
+    hours: float | None = None,
+    deployed_overrides: list[str] | None = None,
+) -> State:
     """Train on the sources if they or the settings have changed, and promote the result if it passes the gate."""
+    request = Request.of(locals())
     if not request.sources.each():
         raise InputError(
             "Retraining has no sources, and never trains on the demo data. "
@@ -54,27 +72,27 @@ def retrain(request: Request) -> State:
     session = Session(settings)
     with exclusive(session.workspace, "retrain"):  # between workers, the deployment's concurrency limit does this
         sides = image_sides(session, needs_weights=not is_pretrained(settings))  # a registered extractor may do
-        data = keeping_back_for_the_gate(session, ingest_sources(session, request.sources.each(), sides))
-        extractor = registered_extractor(session, data) if pretrains(settings, data) else None
+        ingested = keeping_back_for_the_gate(session, ingest_sources(session, request.sources.each(), sides))
+        extractor = registered_extractor(session, ingested) if pretrains(settings, ingested) else None
         if not extractor:
             session = session.with_settings(for_sources(request, settings))
-        session, data = for_training(session, data)
-        inputs = session.inputs(data)  # before an alias in reader.backbone is resolved, which each release moves
+        session, ingested = for_training(session, ingested)
+        inputs = session.inputs(ingested)  # before an alias in reader.backbone is resolved, which each release moves
         inputs = digest(inputs, request.hours) if request.hours else inputs
         if session.tracker.newest(session.experiment, gate="decided", inputs=inputs):
             log.info(UNCHANGED)
             announce(session, None, UNCHANGED)
             return Completed(name="Skipped", message=UNCHANGED)
-        earlier = last_training(session, data)
-        session, data = knowing_the_parent(session, data)
-        session = within_hours(session, data, request.hours, extractor)
-        with session.run("retrain", data) as run:
+        earlier = last_training(session, ingested)
+        session, ingested = knowing_the_parent(session, ingested)
+        session = within_hours(session, ingested, request.hours, extractor)
+        with session.run("retrain", ingested) as run:
             run.tag(inputs=inputs)
-            validate(session, run, data)
-            report_changes(session, run, data, earlier)
-            fitted = fit(session, run, data, extractor)
+            validate(session, run, ingested)
+            report_changes(session, run, ingested, earlier)
+            fitted = fit(session, run, ingested, extractor)
             adapt = partial(adapted_like_the_champion, session, run, request)
-            decision = release(session, run, data, fitted, promote=True, prepare=adapt).decision
+            decision = release(session, run, ingested, fitted, promote=True, prepare=adapt).decision
     return final_state(decision, decision)
 
 

@@ -27,7 +27,7 @@ from glve_cedt.components.sweep import (
     verdict,
 )
 from glve_cedt.flows.runtime.plan import SweepPlan
-from glve_cedt.flows.runtime.request import SOURCES, SWEEP, Request
+from glve_cedt.flows.runtime.request import SWEEP, Request
 from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.runtime.supervision import pipeline_flow, task
 from glve_cedt.flows.runtime.workers import Assignment, Workers, WorkersDied, dask_workers, when_done
@@ -80,34 +80,53 @@ class SweepOutcome:
         }
 
 
-@pipeline_flow("sweep", *SOURCES, "preset", "variant", "seeds", "config", "overrides", **SWEEP)
+@pipeline_flow("sweep", **SWEEP)
 def sweep(
-    tries: list[str] | str | None = None, trials: int | None = None, metric: str | None = None, *, request: Request
+    tries: list[str] | str | None = None,
+    trials: int | None = None,
+    metric: str | None = None,
+    *,
+    iu_xray: str | None = None,
+    chestxray14: str | None = None,
+    studies: str | None = None,
+    split: str | None = None,
+    chestxray14_split: str | None = None,
+    data: list[str] | None = None,
+    columns: list[str] | None = None,
+    reports: str | None = None,
+    numbering: list[str] | None = None,
+    preset: str | None = None,
+    variant: str | None = None,
+    seeds: list[int] | int | str | None = None,
+    config: str | None = None,
+    overrides: list[str] | None = None,
+    deployed_overrides: list[str] | None = None,
 ) -> SweepOutcome:
     """Try settings on the validation split, and rank them. Without sources, on the demo data."""
+    request = Request.of(locals())
     plan = SweepPlan.of(request, tries, trials, metric)
     session = Session(plan.base)
-    data = ingest_sources(session, given_or_demo(session, request.sources), image_sides(session))
-    data = data.keeping_back(session.settings.gate.reserve)
+    ingested = ingest_sources(session, given_or_demo(session, request.sources), image_sides(session))
+    ingested = ingested.keeping_back(session.settings.gate.reserve)
     if any(names_a_model(value) for tried in plan.tries if tried.key == "reader.backbone" for value in tried.values):
         raise InputError(
             "Stored models have seen different patients, so their trials don't compare. Give one with --set."
         )
-    session, data = for_training(*knowing_the_parent(session, data))
-    if plan.metric in OF_THE_WORDING and not data.with_reports:
+    session, ingested = for_training(*knowing_the_parent(session, ingested))
+    if plan.metric in OF_THE_WORDING and not ingested.with_reports:
         raise InputError(f"{plan.metric} needs reports, and these studies have only labels. Choose another --metric.")
     maximise = plan.metric not in LOWER_IS_BETTER
     search = Search(plan.tries, plan.count, plan.base, maximise, plan.is_valid)
     name = f"sweep of {', '.join(tried.key for tried in plan.tries)} by {plan.metric}"
-    with session.run("sweep", data, name, repr(plan.tries), name=name, params={"metric": plan.metric}) as run:
-        validate(session, run, data)
+    with session.run("sweep", ingested, name, repr(plan.tries), name=name, params={"metric": plan.metric}) as run:
+        validate(session, run, ingested)
         results: list[TrialResult] = []
         with dask_workers(session, plan.count) as workers:
             for trials_of_round in search.rounds():
-                for result in run_trials(workers, session, run, data, plan, trials_of_round):
+                for result in run_trials(workers, session, run, ingested, plan, trials_of_round):
                     search.tell(result.settings, result.value)
                     results.append(result)
-        return conclude(session, run, plan, len(validation_studies(data)), ranked(results, plan.metric))
+        return conclude(session, run, plan, len(validation_studies(ingested)), ranked(results, plan.metric))
 
 
 def conclude(session: Session, run: Run, plan: SweepPlan, studies: int, results: list[TrialResult]) -> SweepOutcome:

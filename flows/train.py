@@ -25,15 +25,38 @@ from glve_cedt.infra.mlflow.tracking import Run
 
 
 @pipeline_flow("train-glve-cedt")
-def train_glve_cedt(request: Request) -> State[Outcome]:
+def train_glve_cedt(
+    *,
+    iu_xray: str | None = None,
+    chestxray14: str | None = None,
+    studies: str | None = None,
+    split: str | None = None,
+    chestxray14_split: str | None = None,
+    data: list[str] | None = None,
+    columns: list[str] | None = None,
+    reports: str | None = None,
+    numbering: list[str] | None = None,
+    preset: str | None = None,
+    variant: str | None = None,
+    seeds: list[int] | int | str | None = None,
+    config: str | None = None,
+    overrides: list[str] | None = None,
+    fresh: list[str] | None = None,
+    promote: bool = False,
+    hours: float | None = None,
+    name: str | None = None,
+    tags: list[str] | None = None,
+    deployed_overrides: list[str] | None = None,
+) -> State[Outcome]:
     """From raw files to a registered candidate, which from labels alone is a reader. Without sources, the demo."""
+    request = Request.of(locals())
     session = Session(plan_training(request), request.fresh)
-    data = ingest_for_training(session, given_or_demo(session, request.sources), request.hours)
-    session, data = for_training(*knowing_the_parent(session, data.keeping_back(session.settings.gate.reserve)))
-    session = within_hours(session, data, request.hours)
-    with session.run("train", data, session.settings.variant, request=request) as run:
-        validate(session, run, data)
-        outcome = release(session, run, data, fit(session, run, data), request.promote)
+    ingested = ingest_for_training(session, given_or_demo(session, request.sources), request.hours)
+    session, ingested = for_training(*knowing_the_parent(session, ingested.keeping_back(session.settings.gate.reserve)))
+    session = within_hours(session, ingested, request.hours)
+    with session.run("train", ingested, session.settings.variant, request=request) as run:
+        validate(session, run, ingested)
+        outcome = release(session, run, ingested, fit(session, run, ingested), request.promote)
     return final_state(outcome, outcome.decision)
 
 

@@ -142,6 +142,13 @@ class Request:
     tags: list[str] | None = None
     deployed_overrides: list[str] | None = None  # Prefect replaces a parameter whole, so a deployment's are kept apart
 
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> "Request":
+        """From flat arguments, such as a flow's `locals()`. Those that are no part of a request are ignored."""
+        sources = Sources(**{name: value for name, value in arguments.items() if name in SOURCES})
+        others = {name: value for name, value in arguments.items() if name in FIELDS and name not in SOURCES}
+        return cls(sources, **others).with_deployed_overrides()
+
     def with_deployed_overrides(self) -> "Request":
         """A run's own settings file and overrides add to its deployment's, and win over them."""
         if not self.deployed_overrides:
@@ -198,42 +205,30 @@ SWEEP = {
 
 
 def takes_request(
-    *names: str, annotations: Mapping[str, Any] | None = None
+    *names: str, annotations: Mapping[str, Any]
 ) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
-    """Show Prefect or Typer the named fields, by default all, in the place of a function's parameter `request`.
+    """Show Typer the named fields, by default all that have `annotations`, in the place of the parameter `request`.
 
-    Both build their interface from a signature, and neither flattens a dataclass. `annotations` replace the fields'
-    types, for Typer's help texts. The fields, and the parameters after them, can be given only by name.
+    It builds a command from a signature, and doesn't flatten a dataclass.
     """
-    shown_fields = [name for name in names or FIELDS if name != "deployed_overrides"]
-    if "overrides" in shown_fields and not annotations:
-        shown_fields.append("deployed_overrides")
     flat = [
-        Parameter(
-            name,
-            Parameter.KEYWORD_ONLY,
-            default=FIELDS[name].default,
-            annotation=annotations[name] if annotations else FIELDS[name].type,
-        )
-        for name in shown_fields
+        Parameter(name, Parameter.KEYWORD_ONLY, default=FIELDS[name].default, annotation=annotations[name])
+        for name in names or FIELDS
+        if name in annotations
     ]
 
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
-        original = inspect.signature(function)
-        parameters = list(original.parameters.values())
-        at = list(original.parameters).index("request")
-        later = [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in parameters[at + 1 :]]
-        shown = [*parameters[:at], *flat, *later]
-        signature = original.replace(parameters=shown)
+        own = inspect.signature(function).parameters
+        shown: list[Parameter] = []
+        for name, parameter in own.items():
+            shown += flat if name == "request" else [parameter.replace(kind=Parameter.KEYWORD_ONLY)]
 
         @wraps(function)
-        def gathering(*arguments: Any, **named: Any) -> Result:
-            given = signature.bind(*arguments, **named).arguments
-            sources = Sources(**{name: given.pop(name) for name in SOURCES if name in given})
-            request = Request(sources, **{name: given.pop(name) for name in FIELDS if name in given})
-            return function(**given, request=request.with_deployed_overrides())
+        def gathering(**given: Any) -> Result:
+            request = Request.of({parameter.name: given.pop(parameter.name) for parameter in flat})
+            return function(**given, request=request)
 
-        gathering.__signature__ = signature  # type: ignore[attr-defined]
+        gathering.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
         gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in shown}
         return gathering
 

@@ -30,7 +30,7 @@ from prefect.runtime import deployment, flow_run
 from prefect.states import Crashed, Failed
 from prefect.utilities.annotations import opaque
 
-from glve_cedt.flows.runtime.request import DESCRIPTIONS, takes_request
+from glve_cedt.flows.runtime.request import DESCRIPTIONS
 from glve_cedt.flows.runtime.status import Status, status_file, status_text
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.privacy import private_log
@@ -38,6 +38,7 @@ from glve_cedt.infra.progress import doing
 from glve_cedt.infra.storage.files import write_json
 from glve_cedt.infra.storage.workspace import Workspace, abandoned, under_way
 
+Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 KILLED = "Its process was killed. The same command goes on from the last checkpoint."
@@ -45,6 +46,14 @@ RECORDING_SECONDS = 15
 STARTED_HERE: list[UUID] = []  # the flow runs that this process has started, and not yet waited for
 STATUSES: dict[str, Status] = {}  # of the flow runs that are under way in this process
 SECONDS_BETWEEN_STATUSES = 2
+OPTION = re.compile(r"(?<![\w-])--([a-z][a-z0-9-]*)")
+PARAMETER_OF = {
+    "set": "overrides",
+    "column": "columns",
+    "try": "tries",
+    "tag": "tags",
+    "no-input-check": "input_check=false",
+}
 
 package_log = logging.getLogger("glve_cedt")
 
@@ -55,26 +64,69 @@ class FlowLog(APILogHandler):
             super().emit(record)
 
 
-def supervised(function: Callable[..., Result]) -> Callable[..., Result]:
-    """Decorate a flow's function. A `@contextmanager` decorator holds a generator, which Dask can't pickle."""
+def pipeline_flow(name: str, **described: str) -> Callable[[Callable[..., Any]], Flow[..., Any]]:
+    """Make a function a supervised flow. `described` has the words for its parameters that DESCRIPTIONS lacks."""
 
-    @wraps(function)
-    def under_supervision(*arguments: Any, **named: Any) -> Result:
-        workspace = Workspace.current()
-        close_abandoned_flow_runs(workspace)
-        STARTED_HERE.append(UUID(flow_run.id))
-        handler = FlowLog()
-        package_log.setLevel(logging.INFO)
-        package_log.addHandler(handler)
-        with under_way(workspace, "prefect", str(flow_run.id)) as marker, doing(f"The flow {flow_run.flow_name}"):
+    def decorate(function: Callable[..., Any]) -> Flow[..., Any]:
+        parameters = list(inspect.signature(function).parameters)
+
+        @wraps(function)
+        def supervised(*arguments: Any, **named: Any) -> Any:
             try:
-                with _published_status(workspace):
+                with _supervision():
                     return function(*arguments, **named)
-            finally:
-                package_log.removeHandler(handler)
-                marker.unlink()
+            except GlveError as error:
+                if not deployment.id:  # a caller in Python gets the error itself
+                    raise
+                return Failed(message=in_terms_of(parameters, str(error)))  # which has no traceback
 
-    return under_supervision
+        lines = [f"    {parameter}: {(DESCRIPTIONS | described)[parameter]}" for parameter in parameters]
+        supervised.__doc__ = "\n".join([name, "", "Args:", *lines])  # Prefect reads the descriptions from here
+        return flow(name=name, description=inspect.getdoc(function), flow_run_name=_first_name)(supervised)
+
+    return decorate
+
+
+def in_terms_of(parameters: Collection[str], message: str) -> str:
+    """A message that names options, with the form's parameters in their place."""
+
+    def renamed(option: re.Match[str]) -> str:
+        parameter = PARAMETER_OF.get(option[1], option[1].replace("-", "_"))
+        return f"`{parameter}`" if parameter.partition("=")[0] in parameters else option[0]
+
+    return OPTION.sub(renamed, message)
+
+
+def _first_name() -> str:
+    """Until the run knows its data and settings, and is named for those."""
+    return f"{flow_run.flow_name} at {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def _is_no_repeat(record: logging.LogRecord) -> bool:
+    """The failed task, and the engine at its exit, would each log the message again, with a traceback."""
+    if record.exc_info and isinstance(record.exc_info[1], FailedRun):
+        return False
+    return record.levelno < logging.ERROR or InputError.__name__ not in record.getMessage()
+
+
+@contextmanager
+def _supervision() -> Iterator[None]:
+    if deployment.id:
+        for logger in ("prefect.task_runs", "prefect.flow_runs"):
+            logging.getLogger(logger).addFilter(_is_no_repeat)
+    workspace = Workspace.current()
+    close_abandoned_flow_runs(workspace)
+    STARTED_HERE.append(UUID(flow_run.id))
+    handler = FlowLog()
+    package_log.setLevel(logging.INFO)
+    package_log.addHandler(handler)
+    with under_way(workspace, "prefect", str(flow_run.id)) as marker, doing(f"The flow {flow_run.flow_name}"):
+        try:
+            with _published_status(workspace):
+                yield
+        finally:
+            package_log.removeHandler(handler)
+            marker.unlink()
 
 
 def flow_status() -> Status:
@@ -182,72 +234,6 @@ def wait_for_task_records() -> None:
                 return
             previous_count = len(runs)
             time.sleep(1.2)
-
-
-OPTION = re.compile(r"(?<![\w-])--([a-z][a-z0-9-]*)")
-PARAMETER_OF = {
-    "set": "overrides",
-    "column": "columns",
-    "try": "tries",
-    "tag": "tags",
-    "no-input-check": "input_check=false",
-}
-
-
-def pipeline_flow(name: str, *fields: str, **described: str) -> Callable[[Callable[..., Any]], Flow[..., Any]]:
-    """Make a function a supervised flow. It takes the request's `fields`, by default all, and its own parameters."""
-
-    def decorate(function: Callable[..., Any]) -> Flow[..., Any]:
-        flat = supervised(takes_request(*fields)(function))
-        parameters = list(inspect.signature(flat).parameters)
-        form = _failing_plainly(flat, parameters)
-        lines = [f"    {parameter}: {(DESCRIPTIONS | described)[parameter]}" for parameter in parameters]
-        form.__doc__ = "\n".join([name, "", "Args:", *lines])  # Prefect reads the descriptions from here
-        return flow(name=name, description=inspect.getdoc(function), flow_run_name=_first_name)(form)
-
-    return decorate
-
-
-def in_terms_of(parameters: Collection[str], message: str) -> str:
-    """A message that names options, with the form's parameters in their place."""
-
-    def renamed(option: re.Match[str]) -> str:
-        parameter = PARAMETER_OF.get(option[1], option[1].replace("-", "_"))
-        return f"`{parameter}`" if parameter.partition("=")[0] in parameters else option[0]
-
-    return OPTION.sub(renamed, message)
-
-
-def _first_name() -> str:
-    """Until the run knows its data and settings, and is named for those."""
-    return f"{flow_run.flow_name} at {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
-
-
-def _failing_plainly(function: Callable[..., Any], parameters: Collection[str]) -> Callable[..., Any]:
-    """A deployment's run ends with the error's message, and no traceback. A caller in Python gets the error itself."""
-
-    @wraps(function)
-    def run(*arguments: Any, **named: Any) -> Any:
-        if not deployment.id:
-            return function(*arguments, **named)
-        for logger in ("prefect.task_runs", "prefect.flow_runs"):
-            logging.getLogger(logger).addFilter(_is_no_repeat)
-        try:
-            return function(*arguments, **named)
-        except GlveError as error:
-            return Failed(message=in_terms_of(parameters, str(error)))
-
-    return run
-
-
-def _is_no_repeat(record: logging.LogRecord) -> bool:
-    """The failed task, and the engine at its exit, would each log the message again, with a traceback."""
-    if record.exc_info and isinstance(record.exc_info[1], FailedRun):
-        return False
-    return record.levelno < logging.ERROR or InputError.__name__ not in record.getMessage()
-
-
-Parameters = ParamSpec("Parameters")
 
 
 class PipelineTask(Task[Parameters, Result]):
