@@ -32,8 +32,7 @@ from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.runtime.supervision import pipeline_flow, task
 from glve_cedt.flows.tasks.data import ingest_for_a_model, validate
 from glve_cedt.flows.tasks.page import announce, examples, publish_page
-from glve_cedt.flows.tasks.reader import log_evaluation, log_reports
-from glve_cedt.flows.tasks.scoring import input_faults, predict
+from glve_cedt.flows.tasks.scoring import input_faults, log_evaluation, log_reports, predict
 from glve_cedt.infra.errors import InputError, one_of
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.progress import doing

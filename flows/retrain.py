@@ -1,5 +1,6 @@
 """`retrain`: the scheduled flow. It trains only when data or settings are new, and releases only through the gate."""
 
+import json
 import logging
 from functools import partial
 from itertools import compress
@@ -7,18 +8,20 @@ from itertools import compress
 from prefect.client.schemas.objects import State
 from prefect.states import Completed
 
+from glve_cedt.components.data.ingest import describe_changes
+from glve_cedt.components.data.manifest import read_manifest
+from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.release.audited import Audited, studies_to_adapt_again
 from glve_cedt.components.release.lineage import ADAPTED, Lineage
 from glve_cedt.components.release.references import current_aliases
 from glve_cedt.components.release.seen import Seen, manifest_at
 from glve_cedt.flows.costing.estimate import within_hours
-from glve_cedt.flows.runtime.plan import check_releasable, for_sources, plan_settings
+from glve_cedt.flows.runtime.plan import check_machine, check_releasable, for_sources, plan_settings
 from glve_cedt.flows.runtime.request import PASS_STUDIES, Request
-from glve_cedt.flows.runtime.resources import check_machine
 from glve_cedt.flows.runtime.session import Data, Session
-from glve_cedt.flows.runtime.supervision import pipeline_flow
+from glve_cedt.flows.runtime.supervision import pipeline_flow, task
 from glve_cedt.flows.tasks.adapting import adapt_to_site, finding_settings, with_page
-from glve_cedt.flows.tasks.data import for_training, ingest_sources, last_training, report_changes, validate
+from glve_cedt.flows.tasks.data import for_training, ingest_sources, validate
 from glve_cedt.flows.tasks.page import announce
 from glve_cedt.flows.tasks.pretraining import (
     image_sides,
@@ -33,6 +36,7 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import MODEL, Version
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.storage.files import digest
+from glve_cedt.infra.storage.s3 import local_copy
 from glve_cedt.infra.storage.workspace import exclusive
 
 UNCHANGED = "These data and settings have been through the gate already: nothing to train."
@@ -127,3 +131,33 @@ def adapted_like_the_champion(session: Session, run: Run, request: Request, trai
 def _champion(session: Session, name: str) -> Version | None:
     number = current_aliases(session.registry, name).get("champion")
     return session.registry.version(name, number) if number else None
+
+
+def last_training(session: Session, data: Data) -> Run | None:
+    """The newest run on this kind of data that reached the gate or, without one, the newest that trained."""
+    kind = "synthetic" if data.synthetic else "real"
+    decided = session.tracker.newest(session.experiment, gate="decided", data=kind)
+    return decided or session.tracker.newest(session.experiment, flow="train", data=kind)
+
+
+@task(name="report changes")
+def report_changes(session: Session, run: Run, data: Data, earlier: Run | None) -> None:
+    """Of the studies with reports or, without any, of each labelled data set."""
+    tags = earlier.tags if earlier else {}
+    if data.with_reports:
+        manifests, before = [data.with_reports], [tags.get("manifest")]
+    else:
+        manifests, before = list(data.with_labels), json.loads(tags.get("label_manifests", "[]"))
+    for number, manifest in enumerate(manifests):
+        old = _manifest_at(before[number], session) if number < len(before) else None
+        changes = describe_changes(old, manifest, session.workspace)
+        log.info(changes.text())
+        run.log_json(f"changes-{number + 1}.json" if number else "changes.json", changes.to_json())
+
+
+def _manifest_at(address: str | None, session: Session) -> Manifest | None:
+    try:
+        return read_manifest(local_copy(address, session.workspace)) if address else None
+    except InputError as error:
+        log.warning("The last training's manifest can't be read, so all studies count as new: %s", error)
+        return None

@@ -4,9 +4,8 @@ from prefect.client.schemas.objects import State
 
 from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.release.references import find_version
-from glve_cedt.flows.runtime.plan import plan_settings
+from glve_cedt.flows.runtime.plan import check_machine, plan_settings
 from glve_cedt.flows.runtime.request import Request
-from glve_cedt.flows.runtime.resources import check_machine
 from glve_cedt.flows.runtime.session import Session
 from glve_cedt.flows.runtime.supervision import name_flow_run, pipeline_flow
 from glve_cedt.flows.tasks.data import given_or_demo, ingest_sources, validate

@@ -7,10 +7,10 @@ from prefect.client.schemas.objects import State
 
 from glve_cedt.components.reporting.account import as_plain_text
 from glve_cedt.flows.costing.estimate import begin, ingest_for_training, within_hours
-from glve_cedt.flows.runtime import stages
 from glve_cedt.flows.runtime.plan import plan_training
 from glve_cedt.flows.runtime.request import Request
 from glve_cedt.flows.runtime.session import Data, Session
+from glve_cedt.flows.runtime.status import CALIBRATE, REGISTER, SCORE_READER, reports_stage
 from glve_cedt.flows.runtime.supervision import pipeline_flow
 from glve_cedt.flows.runtime.workers import dask_workers
 from glve_cedt.flows.tasks.data import for_training, given_or_demo, validate
@@ -71,13 +71,13 @@ def fit(session: Session, run: Run, data: Data, extractor: Extractor | None = No
         recipe = member_recipe(session, data, extractor)
         train_on_workers(session, run, data, recipe, finished)
         trained = train_reader(session, run, recipe)
-        with session.status.stage(stages.CALIBRATE):
+        with session.status.stage(CALIBRATE):
             reader = calibrate_reader(session, data, trained)
-        with session.status.stage(stages.SCORE_READER):
+        with session.status.stage(SCORE_READER):
             scored_reader = score_reader(session, run, data, reader)
     if not data.with_reports:
         return Fitted(None, scored_reader, [])
-    to_do = [seed for seed in session.settings.seeds if stages.reports(session.settings, seed) not in finished]
+    to_do = [seed for seed in session.settings.seeds if reports_stage(session.settings, seed) not in finished]
     with dask_workers(session, len(to_do)) as workers:
         seeds = list(submit_seeds(workers, session, run, data, extractor, reader))
     scored_seeds = [fit_seed(session, run, data, extractor, reader, seed) for seed in seeds]
@@ -96,7 +96,7 @@ def release(
 
     `prepare` may give the gate another version in the candidate's place.
     """
-    session.status.begin(stages.REGISTER)
+    session.status.begin(REGISTER)
     outcome = summarise(session, run, data, fitted, register(session, run, data, fitted, for_release=promote))
     if promote:
         candidate = outcome.versions.best

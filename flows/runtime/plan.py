@@ -14,7 +14,7 @@ from glve_cedt.components.release.lineage import is_incidental
 from glve_cedt.components.sweep import METRICS, OF_THE_WORDING, Trial, Try, parse_tries, trial_count
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.flows.runtime.request import PASS_STUDIES, Request, Sources
-from glve_cedt.infra.errors import InputError, one_of
+from glve_cedt.infra.errors import GlveError, InputError, one_of
 from glve_cedt.infra.mlflow.registry import ALIASES
 from glve_cedt.infra.mlflow.tracking import MAX_NAME, NAMED, RUN_NAME, WRITTEN
 from glve_cedt.infra.own_code import allow, is_own
@@ -113,9 +113,7 @@ def plan_training(request: Request) -> Settings:
     if request.sources and not request.sources.may_have_reports and not settings.findings.enabled:
         raise InputError(f"{settings.variant} has no reader, so it can't learn from labels alone. {PASS_STUDIES}.")
     settings = for_sources(request, settings)
-    from glve_cedt.flows.runtime.resources import check_machine  # last, since it imports PyTorch
-
-    check_machine(settings)
+    check_machine(settings)  # last, since it imports PyTorch
     return settings
 
 
@@ -162,6 +160,40 @@ def check_releasable(settings: Settings) -> None:
         only = " and ".join(RELEASABLE)
         raise InputError(f"The variant {settings.variant} is an ablation. Only {only} can be promoted.")
     settings.gate.require_reason()
+
+
+def check_machine(settings: Settings) -> None:
+    """Refuse a device, workers or a scheduler that training would otherwise miss only after hours."""
+    import torch
+
+    from glve_cedt.infra.devices import check_device_count, training_device
+
+    device = training_device(settings.device)
+    workers, each = settings.cluster.workers, settings.train.devices
+    if settings.cluster.scheduler:
+        _check_scheduler(settings.cluster.scheduler)
+        return
+    check_device_count(settings.device, each)
+    if device.type != "cuda" or workers in (1, "auto"):
+        return
+    if device.index is not None:
+        raise InputError(
+            f"cluster.workers={workers} can't go with device={device}. Choose GPUs with CUDA_VISIBLE_DEVICES."
+        )
+    if int(workers) * each > torch.cuda.device_count():
+        raise InputError(
+            f"cluster.workers={workers} needs {int(workers) * each} GPUs, and this machine has "
+            f"{torch.cuda.device_count()}. Leave cluster.workers out, and it suits the machine."
+        )
+
+
+def _check_scheduler(address: str) -> None:
+    from distributed import Client
+
+    try:
+        Client(address, set_as_default=False).close()
+    except OSError as error:
+        raise GlveError(f"The Dask scheduler at {address} doesn't answer. Check cluster.scheduler.") from error
 
 
 def _check_exist(sources: Sources) -> None:

@@ -6,13 +6,55 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from glve_cedt.infra.steps.folder import History, OnEpoch
 from glve_cedt.infra.storage.workspace import Workspace, alive
 
+if TYPE_CHECKING:  # pydantic is slow to import
+    from glve_cedt.infra.config.settings import Settings
+
+# The stages of a training run, as its estimate and its status name them.
+INGEST = "ingest"
+VALIDATE = "validate"
+PRETRAIN = "pretrain GLVE"
+SCORE_PRETRAINING = "score the pretrained GLVE"
+CALIBRATE = "calibrate the reader"
+SCORE_READER = "score the reader"
+REGISTER = "register"
+
 Note = tuple[str, float, str]  # a stage, the share of it that is done, and words for that, such as "epoch 3 of 6"
 TRUSTED = 0.2  # the estimate's own pace counts for as much as this share of the run, beside the pace so far
+
+
+def reusable_stages(settings: "Settings", pretrains: bool, has_writer: bool) -> list[str]:
+    """Those that a later run can reuse, in their order."""
+    names = [PRETRAIN, SCORE_PRETRAINING] if pretrains else []
+    if settings.findings.enabled:
+        names += [
+            *(member_stage(settings, number) for number in range(settings.reader.members)),
+            CALIBRATE,
+            SCORE_READER,
+        ]
+    return names + [
+        name(settings, seed) for name in (writer_stage, reports_stage) for seed in settings.seeds if has_writer
+    ]
+
+
+def member_stage(settings: "Settings", member: int) -> str:
+    return f"train the reader, member {member + 1} of {settings.reader.members}"
+
+
+def writer_stage(settings: "Settings", seed: int) -> str:
+    return f"train the writer, {_place(settings, seed)}"
+
+
+def reports_stage(settings: "Settings", seed: int) -> str:
+    return f"write and score reports, {_place(settings, seed)}"
+
+
+def _place(settings: "Settings", seed: int) -> str:
+    return f"seed {settings.seeds.index(seed) + 1} of {len(settings.seeds)}"
 
 
 @dataclass

@@ -2,41 +2,46 @@
 
 import json
 import logging
+import math
 import os
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+import psutil
 import torch
 from prefect import task
 from prefect.futures import PrefectFuture
+from prefect.runtime import flow_run
 
 from glve_cedt.components.data.ingest import with_local_images
 from glve_cedt.components.data.manifest import read_manifest, read_studies, write_manifest
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import DataSource, Manifest
 from glve_cedt.components.evaluation.string_metrics import java
-from glve_cedt.flows.runtime.resources import local_worker_count, threads_for
 from glve_cedt.flows.runtime.session import Data, Session
+from glve_cedt.flows.runtime.status import Status
 from glve_cedt.flows.runtime.supervision import close_task_runs, worker_log
 from glve_cedt.infra.devices import choose_device, device_name, training_device
 from glve_cedt.infra.errors import GlveError
-from glve_cedt.infra.machine import LOCAL_WORKERS, release_freed_memory
+from glve_cedt.infra.machine import LOCAL_WORKERS, cores, release_freed_memory
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.own_code import allow
 from glve_cedt.infra.progress import doing
 from glve_cedt.infra.servers import HOST
-from glve_cedt.infra.settings import Settings
+from glve_cedt.infra.settings import EFFICIENTNET, GLVE, Settings
 from glve_cedt.infra.steps.provenance import CodeVersion, own_code_version
+from glve_cedt.infra.stopping import delay_sigterm, save_all, saving_on_sigterm
 from glve_cedt.infra.storage.s3 import local_copy
 from glve_cedt.infra.storage.workspace import Workspace
 
 if TYPE_CHECKING:
-    from distributed import SpecCluster
+    from distributed import Client, SpecCluster
     from prefect_dask import DaskTaskRunner
 
 Result = TypeVar("Result")
@@ -48,8 +53,53 @@ LOCAL_CONFIG = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.limit": "1h",
 }
+SMALL_CNNS = ("small", "resnet18", EFFICIENTNET)
+SMALL_WORKER, LARGE_WORKER = 3 * 10**9, 16 * 10**9  # bytes of memory, for training on a CPU
 
 log = logging.getLogger(__name__)
+
+
+def local_worker_count(settings: Settings, jobs: int) -> int:
+    """The workers for this many trainings. With 1, the flow's own process does the work."""
+    if settings.cluster.workers != "auto":
+        return min(jobs, settings.cluster.workers)
+    device = choose_device(settings.device)
+    if device.type == "cpu":
+        return _cpu_workers(settings, jobs)
+    if device.type == "cuda" and device.index is None:
+        return max(1, min(jobs, torch.cuda.device_count() // settings.train.devices))
+    return 1
+
+
+def usable_threads() -> int:
+    """PyTorch's own choice follows OMP_NUM_THREADS, but not a container's limit."""
+    return min(torch.get_num_threads(), cores())
+
+
+def threads_for(settings: Settings, jobs: int) -> int:
+    """PyTorch's threads in each of this many trainings on this machine."""
+    workers = 1 if settings.cluster.scheduler else local_worker_count(settings, jobs)
+    return usable_threads() if workers == 1 else settings.cluster.threads or max(1, usable_threads() // workers)
+
+
+def memory_limit() -> int:
+    """In bytes. It knows the limit of a container, or of a cluster's job."""
+    from distributed.system import MEMORY_LIMIT
+
+    return int(MEMORY_LIMIT)
+
+
+def _cpu_workers(settings: Settings, jobs: int) -> int:
+    """No job is left to run alone at the end: 3 seeds on 2 cores all run at once, and finish together."""
+    slots = usable_threads() // (settings.train.devices * (settings.cluster.threads or 1))
+    if min(slots, jobs) < 2:
+        return 1
+    backbone = settings.extractor.backbone if settings.reader.backbone == GLVE else settings.reader.backbone
+    is_small = backbone in SMALL_CNNS
+    needed = settings.train.devices * (SMALL_WORKER if is_small else LARGE_WORKER)
+    in_memory = min(memory_limit() - SMALL_WORKER, psutil.virtual_memory().available) // needed
+    rounds = max(1, jobs // slots)
+    return max(1, min(math.ceil(jobs / rounds), in_memory))
 
 
 class WorkersDied(GlveError):
@@ -93,9 +143,7 @@ def dask_workers(session: Session, jobs: int) -> Iterator[Workers | None]:
                 runner.client.scheduler_info()
             except OSError as error:
                 raise GlveError(f"The Dask scheduler at {address} doesn't answer. Check cluster.scheduler.") from error
-            from glve_cedt.flows.runtime.worker_link import linked
-
-            with linked(runner.client, session.status):
+            with _linked(runner.client, session.status):
                 yield Workers(runner, settings.cluster.threads if address else threads_for(settings, jobs))
         after_a_failure.pop_all()
 
@@ -113,6 +161,31 @@ def when_done(subject: str, job: PrefectFuture[Result]) -> Result:
         raise WorkersDied(f"The workers of {subject} kept dying, {cause}. {HOW_TO_RESUME}") from error
     except FutureCancelledError as error:
         raise GlveError(f"The Dask scheduler went away. {HOW_TO_RESUME}") from error
+
+
+@contextmanager
+def _linked(client: "Client", status: Status) -> Iterator[None]:
+    """The flow's status follows the workers, and a SIGTERM makes them write checkpoints."""
+    from distributed import Worker, WorkerPlugin
+
+    class CheckpointOnSigterm(WorkerPlugin):
+        """Tasks run in a thread of their own, which can't set a signal's handler."""
+
+        idempotent = True
+        name = "glve-checkpoint-on-sigterm"
+
+        def setup(self, worker: Worker) -> None:
+            if threading.current_thread() is threading.main_thread():
+                delay_sigterm()
+
+    client.register_plugin(CheckpointOnSigterm())
+    client.subscribe_topic(_status_topic(), lambda event: status.note(event[1]))
+    with saving_on_sigterm(partial(client.run, save_all, on_error="ignore")):
+        yield
+
+
+def _status_topic() -> str:
+    return f"glve-status-{flow_run.id}"
 
 
 @contextmanager
@@ -196,14 +269,14 @@ class Assignment:
     @contextmanager
     def taken_up(self) -> Iterator[tuple[Session, Run]]:
         """On the worker: a session like the flow's, and the flow's MLflow run."""
-        from glve_cedt.flows.runtime.worker_link import forwarding_status  # Dask is slow to import
+        from distributed import get_worker
 
         with ONE_AT_A_TIME, worker_log(self.settings.variant):
             torch.set_num_threads(self.threads or torch.get_num_threads())
             log.info("A worker's device is %s.", device_name(training_device(self.settings.device)))
             allow(*self.settings.own_code)
             session = Session(self.settings, self.fresh, self.prefix)
-            session.status = forwarding_status()
+            session.status = Status(forward=partial(get_worker().log_event, _status_topic()))
             if difference := session.code.difference_from(self.code):
                 raise GlveError(f"A Dask worker has {difference} than the flow. Install the same on both.")
             if own_code_version(self.settings.extractor.crop) != self.own_code:

@@ -40,8 +40,7 @@ from glve_cedt.flows.runtime.request import Request
 from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.runtime.supervision import task
 from glve_cedt.flows.tasks.page import store_page
-from glve_cedt.flows.tasks.reader import log_evaluation
-from glve_cedt.flows.tasks.scoring import input_faults, predict, reader_outputs
+from glve_cedt.flows.tasks.scoring import input_faults, log_evaluation, predict, reader_outputs
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL, READER, Ledger, Version, is_kind, registered_name
 from glve_cedt.infra.mlflow.tracking import Run

@@ -1,4 +1,4 @@
-"""From sources to validated manifests, and what is new in them since the last training."""
+"""From sources to validated manifests, and the data that a training takes from them."""
 
 import json
 import logging
@@ -13,8 +13,8 @@ from prefect.runtime import flow_run
 
 from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.components.data.datasets.parsed import length_warning, whole_length
-from glve_cedt.components.data.ingest import counts_note, describe_changes, ingest_source, required_splits
-from glve_cedt.components.data.manifest import excluded_path, read_manifest
+from glve_cedt.components.data.ingest import counts_note, ingest_source, required_splits
+from glve_cedt.components.data.manifest import excluded_path
 from glve_cedt.components.data.mixture import dataset_names, mix
 from glve_cedt.components.data.parallel import WORTH_A_GLANCE, Glance
 from glve_cedt.components.data.records import WITH_OWN_TABLE, DataSource, Manifest
@@ -31,7 +31,6 @@ from glve_cedt.infra.progress import doing
 from glve_cedt.infra.settings import Settings
 from glve_cedt.infra.steps.runner import Unfinished
 from glve_cedt.infra.storage.files import sha256
-from glve_cedt.infra.storage.s3 import local_copy
 from glve_cedt.infra.storage.workspace import exclusive
 
 DEMO_STUDIES, DEMO_GATE_STUDIES = 400, 100
@@ -193,33 +192,3 @@ def validate(session: Session, run: Run, data: Data, needs_splits: bool = True) 
 
 def _shared(session: Session, manifest: Manifest) -> str:
     return session.steps.share(excluded_path(manifest.path), manifest.path)
-
-
-def last_training(session: Session, data: Data) -> Run | None:
-    """The newest run on this kind of data that reached the gate or, without one, the newest that trained."""
-    kind = "synthetic" if data.synthetic else "real"
-    decided = session.tracker.newest(session.experiment, gate="decided", data=kind)
-    return decided or session.tracker.newest(session.experiment, flow="train", data=kind)
-
-
-@task(name="report changes")
-def report_changes(session: Session, run: Run, data: Data, earlier: Run | None) -> None:
-    """Of the studies with reports or, without any, of each labelled data set."""
-    tags = earlier.tags if earlier else {}
-    if data.with_reports:
-        manifests, before = [data.with_reports], [tags.get("manifest")]
-    else:
-        manifests, before = list(data.with_labels), json.loads(tags.get("label_manifests", "[]"))
-    for number, manifest in enumerate(manifests):
-        old = _manifest_at(before[number], session) if number < len(before) else None
-        changes = describe_changes(old, manifest, session.workspace)
-        log.info(changes.text())
-        run.log_json(f"changes-{number + 1}.json" if number else "changes.json", changes.to_json())
-
-
-def _manifest_at(address: str | None, session: Session) -> Manifest | None:
-    try:
-        return read_manifest(local_copy(address, session.workspace)) if address else None
-    except InputError as error:
-        log.warning("The last training's manifest can't be read, so all studies count as new: %s", error)
-        return None

@@ -28,9 +28,9 @@ from glve_cedt.components.release.seen import GATE, TRAIN, VAL
 from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.components.writer import pretraining
 from glve_cedt.components.writer.pretraining_scores import ExtractorScores, score_extractor
-from glve_cedt.flows.runtime import stages
 from glve_cedt.flows.runtime.plan import NOT_PRETRAINED
 from glve_cedt.flows.runtime.session import LEARNING_SPLITS, Data, Session
+from glve_cedt.flows.runtime.status import PRETRAIN, SCORE_PRETRAINING
 from glve_cedt.flows.runtime.supervision import task
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import ALIASES, EXTRACTOR, Version, is_ours
@@ -185,7 +185,7 @@ def pretraining_studies(settings: Settings, data: Data) -> list[Study]:
 def pretrain(session: Session, parent: Run, data: Data) -> Extractor:
     with parent.child("pretraining") as run:
         step = pretrained_weights(session, run, data)
-        with session.status.stage(stages.SCORE_PRETRAINING):
+        with session.status.stage(SCORE_PRETRAINING):
             for split in session.splits:
                 scoring = partial(score_extractor, step.output, data.labelled(split, kind="chestxray14"))
                 scores = session.steps.run("score", f"Scoring GLVE on the {split} split", scoring)
@@ -208,8 +208,8 @@ def pretrained_weights(session: Session, run: Run, data: Data) -> FinishedStep[H
         environment = starting_weights_id(architecture), own_code_version(architecture.crop)
         select_by = "loss"
     run.log_params(flatten(parameters))
-    with session.status.stage(stages.PRETRAIN):
-        on_epoch = session.status.following(stages.PRETRAIN, settings.pretrain.epochs, run.log_curves)
+    with session.status.stage(PRETRAIN):
+        on_epoch = session.status.following(PRETRAIN, settings.pretrain.epochs, run.log_curves)
         step = session.steps.run("pretrain", "Pretraining GLVE", call, environment=environment, on_epoch=on_epoch)
     run.log_curves(step.result)
     run.log_metrics({"best_epoch": best_epoch(step.result, select_by)})

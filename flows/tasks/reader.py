@@ -1,23 +1,18 @@
 """Training, calibrating and scoring the reader, which all of a run's seeds share."""
 
 import logging
-import shutil
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from itertools import chain
-from pathlib import Path
 from statistics import fmean
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.table_io import reports_csv
 from glve_cedt.components.evaluation import summary as reader_scores
-from glve_cedt.components.evaluation.bootstrap import values_and_intervals
-from glve_cedt.components.evaluation.finding_scores import FindingScorer, FindingTable, Tally, report_shares
-from glve_cedt.components.evaluation.report_scores import Evaluation, evaluate
-from glve_cedt.components.evaluation.scorer import CHEXBERT, Method
+from glve_cedt.components.evaluation.finding_scores import FindingTable, Tally
+from glve_cedt.components.evaluation.report_scores import Evaluation
 from glve_cedt.components.evaluation.summary import DatasetScores
-from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED, Prediction, reports_by_id
+from glve_cedt.components.inference.prediction import GROUNDED, Prediction
 from glve_cedt.components.reader.assessment import Calibration, as_assessment
 from glve_cedt.components.reader.building import assemble_reader, calibrate_members, join_members
 from glve_cedt.components.reader.description import ReaderDescription
@@ -37,20 +32,18 @@ from glve_cedt.components.reader.targets import (
 from glve_cedt.components.release.lineage import READER_SCORES, predictions_tag
 from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.components.writer.model import Prompt
-from glve_cedt.flows.runtime import stages
-from glve_cedt.flows.runtime.session import LEARNING_SPLITS, Data, Session
+from glve_cedt.flows.runtime.session import Data, Session
+from glve_cedt.flows.runtime.status import member_stage
 from glve_cedt.flows.runtime.supervision import named_for_its_work, task
 from glve_cedt.flows.runtime.workers import Assignment, dask_workers, when_done
 from glve_cedt.flows.tasks.pretraining import Extractor, local_extractor, reader_design
-from glve_cedt.flows.tasks.scoring import ensemble_outputs, input_faults, predict, reader_outputs
+from glve_cedt.flows.tasks.scoring import ensemble_outputs, input_faults, predict, reader_outputs, score_grounded, tally
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.settings import FindingSettings, Settings
 from glve_cedt.infra.settings_loading import flatten
 from glve_cedt.infra.steps.folder import Artifact, History
-from glve_cedt.infra.steps.provenance import own_code_version
 from glve_cedt.infra.steps.runner import FinishedStep
-from glve_cedt.infra.storage.files import sha256
 
 STEP, RUN_NAME = "finetune", "reader"
 
@@ -83,7 +76,7 @@ class MemberRecipe:
 
     def train(self, session: Session, run: Run, member: int) -> FinishedStep[History]:
         activity = f"Training the reader, member {member + 1} of {self.settings.reader.members}"
-        stage, log_curves = stages.member(self.settings, member), partial(_log_curves, run, member)
+        stage, log_curves = member_stage(self.settings, member), partial(_log_curves, run, member)
         with session.status.stage(stage):
             on_epoch = session.status.following(stage, self.settings.finetune.epochs, log_curves)
             step = session.steps.run(STEP, activity, self.call(member), on_epoch=on_epoch)
@@ -119,7 +112,7 @@ def train_on_workers(
     This is no task: Prefect would send a task's arguments along to them.
     """
     members = range(session.settings.reader.members)
-    untrained = [member for member in members if stages.member(session.settings, member) not in finished]
+    untrained = [member for member in members if member_stage(session.settings, member) not in finished]
     with dask_workers(session, len(untrained)) as workers:
         if not workers:
             return
@@ -243,13 +236,6 @@ class ScoredReader:
     tallies: dict[str, Tally]  # by split, of the studies with reports or, without any, of the labelled ones
 
 
-@task(name="score reports", task_run_name="score reports, {split}, conventional")
-def score(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
-    evaluation = evaluation_of(session, data, predictions, split, CONVENTIONAL)
-    log_evaluation(run, evaluation, split)
-    return evaluation
-
-
 @task(name="score reader")
 def score_reader(session: Session, parent: Run, data: Data, reader: CalibratedReader) -> ScoredReader:
     scores, grounded, tallies = {}, {}, {}
@@ -306,50 +292,3 @@ def _log_findings(run: Run, parent: Run, by_dataset: dict[str, DatasetScores], s
         metrics = scores.metrics()
         run.log_metrics({f"{prefix}_{name}": value for name, value in metrics.items()})
         parent.log_metrics({f"{prefix}_{name}": metrics[name] for name in READER_SCORES if name in metrics})
-
-
-def tally(session: Session, studies: list[Study], predictions: list[Prediction]) -> Tally:
-    return Tally.of(FindingScorer.of(studies, predictions, session.lexicon, session.settings.evaluate.resamples))
-
-
-@task(name="score grounded reports", task_run_name="score reports, {split}, grounded")
-def score_grounded(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
-    evaluation = evaluation_of(session, data, predictions, split, GROUNDED)
-    scorer = FindingScorer.of(data.studies(split), predictions, session.lexicon, session.settings.evaluate.resamples)
-    estimates = scorer.of_the_states(scorer.all_rows) | scorer.false_alarms(scorer.all_rows)
-    values, intervals = values_and_intervals(estimates)
-    metrics = evaluation.metrics | values | report_shares(predictions)
-    evaluation = replace(evaluation, metrics=metrics, intervals=evaluation.intervals | intervals)
-    log_evaluation(run, evaluation, f"{split}_grounded")
-    log_reports(session, run, reports_by_id(predictions), f"{split}-grounded")
-    return evaluation
-
-
-def evaluation_of(session: Session, data: Data, predictions: list[Prediction], split: str, style: str) -> Evaluation:
-    settings = session.settings.evaluate
-    # The test split's constant baseline is chosen on the whole validation split, as `glve score` chooses it.
-    studies = data.studies(*LEARNING_SPLITS) if split == "val" else [*data.studies(), *data.unused_validation]
-    call = partial(evaluate, reports_by_id(predictions), studies, split, Method.of(settings, session.lexicon))
-    has_java = bool(shutil.which("java"))  # so that METEOR appears once Java is installed
-    chexbert = sha256(Path(settings.chexbert or "").expanduser()) if CHEXBERT in settings.metrics else None
-    environment = has_java, chexbert, own_code_version(*settings.metrics)
-    activity = f"Scoring the {split} split's {style} reports"
-    return session.steps.run("score", activity, call, environment=environment).result
-
-
-def log_reports(session: Session, run: Run, reports: dict[str, str], name: str) -> None:
-    if session.may_log_patient_data:
-        run.log_text(f"reports-{name}.csv", reports_csv(reports))
-
-
-def log_evaluation(run: Run, evaluation: Evaluation, prefix: str) -> None:
-    run.log_json(f"evaluation-{prefix.replace('_', '-')}.json", evaluation.to_json())
-    run.log_metrics({f"{prefix}_{name}": value for name, value in evaluation.metrics.items()})
-    group = "served baselines/" if prefix.endswith(("_grounded", "_parent")) else ""
-    run.log_metrics(
-        {f"{group}{prefix}_{name}": value for name, value in baseline_metrics(evaluation.baselines).items()}
-    )
-
-
-def baseline_metrics(baselines: dict[str, dict[str, float]]) -> dict[str, float]:
-    return {f"{baseline}_{name}": value for baseline, scores in baselines.items() for name, value in scores.items()}

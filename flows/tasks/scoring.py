@@ -1,18 +1,37 @@
-"""Predictions for a run's or an audit's studies. A run's seeds, styles and thresholds share the reader's outputs."""
+"""Predicting for a run's or an audit's studies, and scoring the reports.
 
+A run's seeds, styles and thresholds share the reader's outputs.
+"""
+
+import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from glve_cedt.components.data.records import Study
+from glve_cedt.components.data.table_io import reports_csv
+from glve_cedt.components.evaluation.bootstrap import values_and_intervals
+from glve_cedt.components.evaluation.finding_scores import FindingScorer, Tally, report_shares
+from glve_cedt.components.evaluation.report_scores import Evaluation, evaluate
+from glve_cedt.components.evaluation.scorer import CHEXBERT, Method
 from glve_cedt.components.inference import cached_studies as ingested
 from glve_cedt.components.inference.cached_studies import Faults, check_inputs
-from glve_cedt.components.inference.prediction import Prediction, read_predictions
+from glve_cedt.components.inference.prediction import (
+    CONVENTIONAL,
+    GROUNDED,
+    Prediction,
+    read_predictions,
+    reports_by_id,
+)
 from glve_cedt.components.reader.description import ReaderDescription, reader_folder
 from glve_cedt.components.reader.input_check import WEIGHTS_FILE as CHECK_WEIGHTS
 from glve_cedt.components.reader.reading import read
-from glve_cedt.flows.runtime.session import Session
+from glve_cedt.flows.runtime.session import LEARNING_SPLITS, Data, Session
+from glve_cedt.flows.runtime.supervision import task
+from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.steps.folder import Artifact
+from glve_cedt.infra.steps.provenance import own_code_version
 from glve_cedt.infra.storage.files import digest, sha256
 
 
@@ -58,3 +77,57 @@ def predict(
 
 def _called(studies: Sequence[Study]) -> str:
     return f"{len(studies):,} {'studies' if studies[0].report else 'labelled studies'} ({studies[0].split})"
+
+
+@task(name="score reports", task_run_name="score reports, {split}, conventional")
+def score(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
+    evaluation = evaluation_of(session, data, predictions, split, CONVENTIONAL)
+    log_evaluation(run, evaluation, split)
+    return evaluation
+
+
+@task(name="score grounded reports", task_run_name="score reports, {split}, grounded")
+def score_grounded(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
+    evaluation = evaluation_of(session, data, predictions, split, GROUNDED)
+    scorer = FindingScorer.of(data.studies(split), predictions, session.lexicon, session.settings.evaluate.resamples)
+    estimates = scorer.of_the_states(scorer.all_rows) | scorer.false_alarms(scorer.all_rows)
+    values, intervals = values_and_intervals(estimates)
+    metrics = evaluation.metrics | values | report_shares(predictions)
+    evaluation = replace(evaluation, metrics=metrics, intervals=evaluation.intervals | intervals)
+    log_evaluation(run, evaluation, f"{split}_grounded")
+    log_reports(session, run, reports_by_id(predictions), f"{split}-grounded")
+    return evaluation
+
+
+def evaluation_of(session: Session, data: Data, predictions: list[Prediction], split: str, style: str) -> Evaluation:
+    settings = session.settings.evaluate
+    # The test split's constant baseline is chosen on the whole validation split, as `glve score` chooses it.
+    studies = data.studies(*LEARNING_SPLITS) if split == "val" else [*data.studies(), *data.unused_validation]
+    call = partial(evaluate, reports_by_id(predictions), studies, split, Method.of(settings, session.lexicon))
+    has_java = bool(shutil.which("java"))  # so that METEOR appears once Java is installed
+    chexbert = sha256(Path(settings.chexbert or "").expanduser()) if CHEXBERT in settings.metrics else None
+    environment = has_java, chexbert, own_code_version(*settings.metrics)
+    activity = f"Scoring the {split} split's {style} reports"
+    return session.steps.run("score", activity, call, environment=environment).result
+
+
+def tally(session: Session, studies: list[Study], predictions: list[Prediction]) -> Tally:
+    return Tally.of(FindingScorer.of(studies, predictions, session.lexicon, session.settings.evaluate.resamples))
+
+
+def log_reports(session: Session, run: Run, reports: dict[str, str], name: str) -> None:
+    if session.may_log_patient_data:
+        run.log_text(f"reports-{name}.csv", reports_csv(reports))
+
+
+def log_evaluation(run: Run, evaluation: Evaluation, prefix: str) -> None:
+    run.log_json(f"evaluation-{prefix.replace('_', '-')}.json", evaluation.to_json())
+    run.log_metrics({f"{prefix}_{name}": value for name, value in evaluation.metrics.items()})
+    group = "served baselines/" if prefix.endswith(("_grounded", "_parent")) else ""
+    run.log_metrics(
+        {f"{group}{prefix}_{name}": value for name, value in baseline_metrics(evaluation.baselines).items()}
+    )
+
+
+def baseline_metrics(baselines: dict[str, dict[str, float]]) -> dict[str, float]:
+    return {f"{baseline}_{name}": value for baseline, scores in baselines.items() for name, value in scores.items()}

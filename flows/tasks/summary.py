@@ -22,8 +22,8 @@ from glve_cedt.components.reporting.run_account import ReaderResult, run_account
 from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.runtime.supervision import task
 from glve_cedt.flows.tasks.page import Example, examples, publish_page
-from glve_cedt.flows.tasks.reader import baseline_metrics, tally
 from glve_cedt.flows.tasks.release import Fitted, Versions
+from glve_cedt.flows.tasks.scoring import baseline_metrics, tally
 from glve_cedt.flows.tasks.writer import ScoredSeed
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.servers import mlflow_link, runs_page

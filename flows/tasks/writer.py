@@ -16,13 +16,13 @@ from glve_cedt.components.training.loop import validation_rank
 from glve_cedt.components.writer.model import assemble
 from glve_cedt.components.writer.phrase_collection import collect_phrases, find_phrases
 from glve_cedt.components.writer.training import TrainingResult, read_corpus, train
-from glve_cedt.flows.runtime import stages
 from glve_cedt.flows.runtime.session import Data, Session
+from glve_cedt.flows.runtime.status import reports_stage, writer_stage
 from glve_cedt.flows.runtime.supervision import named_for_its_work, task
 from glve_cedt.flows.runtime.workers import Assignment, Workers, when_done
 from glve_cedt.flows.tasks.pretraining import Extractor, local_extractor
-from glve_cedt.flows.tasks.reader import CalibratedReader, log_reports, score, score_grounded
-from glve_cedt.flows.tasks.scoring import input_faults, predict
+from glve_cedt.flows.tasks.reader import CalibratedReader
+from glve_cedt.flows.tasks.scoring import input_faults, log_reports, predict, score, score_grounded
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.settings import FindingSettings, ModelSettings, Settings
 from glve_cedt.infra.settings_loading import flatten, load_settings
@@ -57,7 +57,7 @@ def fit_seed(
     predictions, evaluations, grounded = {}, {}, {}
     with parent.seed(seed) as run:
         model, training = train_writer(session, run, data, extractor, reader, seed)
-        session.status.begin(stages.reports(session.settings, seed))
+        session.status.begin(reports_stage(session.settings, seed))
         rank: tuple[float, ...] = validation_rank(training.best, session.settings.train.select_by)
         for split in session.splits:
             predictions[split] = generate(session, run, data, model, split)
@@ -66,7 +66,7 @@ def fit_seed(
                 grounded[split] = score_grounded(session, run, data, served, split)
                 if split == "val":
                     rank = (_served_bleu(data, reports_by_id(served)), *rank)
-    session.status.finish(stages.reports(session.settings, seed))
+    session.status.finish(reports_stage(session.settings, seed))
     return ScoredSeed(seed, run, model, training, UserDict(predictions), evaluations, grounded, rank)
 
 
@@ -102,7 +102,7 @@ def train_writer(
     )
     starting_weights = None if glve else starting_weights_id(settings.extractor)
     activity = f"Training the writer of {settings.variant}, seed {seed}"
-    on_epoch = session.status.following(stages.writer(settings, seed), recipe.epochs, run.log_curves)
+    on_epoch = session.status.following(writer_stage(settings, seed), recipe.epochs, run.log_curves)
     environment = starting_weights, own_code_version(settings.extractor.crop)
     trained = session.steps.run("train", activity, call, environment=environment, on_epoch=on_epoch)
     run.tag(reused=run.tags.get("reused", trained.reused))  # keep what a Dask worker has recorded
@@ -117,7 +117,7 @@ def train_writer(
     if reader or final != in_training:
         assembly = partial(assemble, stored, reader.stored if reader else None, phrase_bank, final)
         stored = session.steps.run("assemble", "Putting the model together", assembly).output
-    session.status.finish(stages.writer(settings, seed))
+    session.status.finish(writer_stage(settings, seed))
     return stored, trained.result
 
 
@@ -175,7 +175,7 @@ class SeedJob:
                 reader = replace(reader, stored=stored, ensemble=ensemble)
             with parent.seed(self.seed) as run:
                 model, _ = train_writer.fn(session, run, data, extractor, reader, self.seed)
-                session.status.begin(stages.reports(session.settings, self.seed))
+                session.status.begin(reports_stage(session.settings, self.seed))
                 for split in session.splits:
                     generate.fn(session, run, data, model, split)
         return self.seed

@@ -15,7 +15,8 @@ from glve_cedt.components.data.manifest import read_studies, write_manifest
 from glve_cedt.flows.runtime.request import Sources
 from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.tasks.pretraining import pretrain
-from glve_cedt.flows.tasks.reader import calibrate_reader, member_recipe, score, train_reader
+from glve_cedt.flows.tasks.reader import calibrate_reader, member_recipe, train_reader
+from glve_cedt.flows.tasks.scoring import score
 from glve_cedt.flows.tasks.writer import generate, settings_in_training, train_writer
 from glve_cedt.infra.settings_loading import load_settings
 from glve_cedt.infra.steps.folder import StepContext

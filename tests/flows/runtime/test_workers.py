@@ -9,7 +9,7 @@ import dask
 import pytest
 import torch
 
-from glve_cedt.flows.runtime.resources import local_worker_count
+from glve_cedt.flows.runtime.workers import local_worker_count
 from glve_cedt.infra import devices
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.machine import SHORT_SPINS
@@ -20,7 +20,7 @@ from glve_cedt.infra.settings_loading import load_settings
 @pytest.fixture
 def machine(monkeypatch):
     def with_hardware(cores=2, gigabytes=24, gpus=0, kernel_fault=None):
-        monkeypatch.setattr("glve_cedt.flows.runtime.resources.usable_threads", lambda: cores)
+        monkeypatch.setattr("glve_cedt.flows.runtime.workers.usable_threads", lambda: cores)
         monkeypatch.setattr("distributed.system.MEMORY_LIMIT", gigabytes * 10**9)
         monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=gigabytes * 10**9))
         monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
