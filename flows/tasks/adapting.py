@@ -147,11 +147,11 @@ def fit_to_site(
     cache_at_sizes(all_images, parent.predictor.model.image_sides, session.workspace)
     outputs = reader_outputs(session, reader.folder, site.fitted)
     fitting = partial(adapt_description, reader.description, outputs, site.fitted, settings)
-    adapted = run_step("calibrate", "Fitting each finding to the site", fitting).result
+    adapted = run_step("adapt", "Fitting each finding to the site", fitting).result
     images = [image for study in site.fitted for image in study.images]
     stored_reader = Artifact(reader.folder, parent.stored.fingerprint)
     refitting = partial(refit_input_check, stored_reader, images, session.settings.adapt.check_films)
-    check = run_step("calibrate", "Fitting the input check to the site", refitting).output
+    check = run_step("check", "Fitting the input check to the site", refitting).output
     assembly = partial(assemble_adapted, parent.stored, check, adapted.description)
     return run_step("assemble", "Putting the model together", assembly).output, adapted
 

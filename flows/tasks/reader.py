@@ -190,10 +190,10 @@ def train_reader(session: Session, parent: Run, recipe: MemberRecipe) -> Trained
     with parent.child(RUN_NAME) as run:
         run.log_params(flatten(settings.model_dump(include={"extractor", "reader", "finetune", "findings"})))
         members = train_members(session, run, recipe)
-        joined = session.steps.run("calibrate", "Joining the members", partial(join_members, members, start))
+        joined = session.steps.run("join", "Joining the members", partial(join_members, members, start))
         images = [image for study in recipe.training for image in study.images]
         fitting = partial(fit_input_check, images, recipe.check_cnn, settings.reader.check_films)
-        check = session.steps.run("calibrate", "Fitting the input check", fitting)
+        check = session.steps.run("check", "Fitting the input check", fitting)
     return TrainedReader(members, joined.output, check.output, recipe)
 
 
@@ -206,11 +206,11 @@ def calibrate_reader(session: Session, data: Data, reader: TrainedReader) -> Cal
     def calibrated(settings: FindingSettings) -> ReaderDescription:
         inputs = reader.members, reader.ensemble, recipe.training, recipe.findings, data.synthetic, settings
         call = partial(calibrate_members, *inputs, validation, outputs, recipe.seen_before)
-        return session.steps.run("calibrate", "Calibrating the reader", call).result
+        return session.steps.run("thresholds", "Calibrating the reader", call).result
 
     description = calibrated(session.settings.findings)
     assembly = partial(assemble_reader, reader.ensemble, reader.input_check, description)
-    stored = session.steps.run("calibrate", "Putting the reader together", assembly).output
+    stored = session.steps.run("bundle", "Putting the reader together", assembly).output
     worded = report_findings(data.studies("train"))
     prompts = []
     if worded:

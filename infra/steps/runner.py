@@ -21,7 +21,12 @@ from glve_cedt.infra.storage import s3
 from glve_cedt.infra.storage.files import PARTIAL, remove
 from glve_cedt.infra.storage.workspace import Workspace, exclusive
 
-STEPS = ("label", "plan", "pretrain", "finetune", "calibrate", "read", "text", "train", "assemble", "generate", "score")
+# `--fresh calibrate` stands for these kinds of step. In older workspaces, their folders all have that name.
+CALIBRATION = ("join", "check", "thresholds", "bundle")
+STEPS = (
+    *("label", "plan", "pretrain", "finetune", "calibrate", *CALIBRATION),
+    *("read", "text", "train", "assemble", "generate", "score", "adapt"),
+)
 
 Result = TypeVar("Result")
 
@@ -75,7 +80,7 @@ class Steps:
         is_first_request = name not in self.requested
         self.requested.add(name)
         with doing(activity), exclusive(self.workspace, name):
-            if kind in self.fresh and is_first_request:
+            if self._is_fresh(kind) and is_first_request:
                 self._discard(kind, folder)
             folder = self._checked.get(name, folder)
             reused = name in self._checked or folder.load() or folder.fetch()
@@ -110,12 +115,15 @@ class Steps:
         """Copy files of the workspace to S3, if it is in use. Return the address of the last file."""
         return [s3.share(path, self.storage_uri, self.workspace) for path in files][-1]
 
+    def _is_fresh(self, kind: str) -> bool:
+        return kind in self.fresh or (kind in CALIBRATION and "calibrate" in self.fresh)
+
     def _found(self, kind: str, name: str) -> StepFolder:
         """It waits for no lock of an unfinished step, which another run may hold for hours."""
         folder = self._folder(name)
         if name in self._checked:
             return self._checked[name]
-        if kind in self.fresh or not ((folder.path / RECORD).exists() or folder.is_published()):
+        if self._is_fresh(kind) or not ((folder.path / RECORD).exists() or folder.is_published()):
             raise Unfinished(name)
         with exclusive(self.workspace, name):
             if not (folder.load() or folder.fetch()):

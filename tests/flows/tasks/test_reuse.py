@@ -20,8 +20,10 @@ from glve_cedt.flows.tasks.scoring import score
 from glve_cedt.flows.tasks.writer import generate, settings_in_training, train_writer
 from glve_cedt.infra.settings_loading import load_settings
 from glve_cedt.infra.steps.folder import StepContext
+from glve_cedt.infra.steps.runner import CALIBRATION
 from glve_cedt.infra.storage.workspace import Workspace
 
+FROM_MEMBERS = ("join", "thresholds", "bundle")
 QUICK = [f"{section}.epochs=1" for section in ("pretrain", "finetune", "train")]
 QUICK += [
     "reader.members=1",
@@ -70,7 +72,7 @@ def computed(workspace, data):
     assert set(computed()) == {
         "pretrain",
         "finetune",
-        "calibrate",
+        *CALIBRATION,
         "read",
         "text",
         "train",
@@ -91,14 +93,14 @@ def with_studies(data, workspace, change):
     [
         ("guided", "gate.max_commonest_share=0.5", set()),
         ("guided", "train.devices=2", set()),
-        ("guided", "findings.max_miss=0.2", {"calibrate", "assemble", "generate"}),
+        ("guided", "findings.max_miss=0.2", {"thresholds", "bundle", "assemble", "generate"}),
         ("guided", "decode.beams=1", {"assemble", "generate"}),
         ("glve-cedt", "decode.beams=1", {"assemble", "generate"}),
         ("glve-cedt", "findings.rate=2", set()),
         ("glve-cedt", "finetune.epochs=2", set()),
         ("guided", "train.learning_rate=0.01", {"train", "assemble", "generate"}),
-        ("guided", "finetune.seed=1", {"finetune", "calibrate", "read", "train", "assemble", "generate"}),
-        ("guided", "pretrain.seed=1", {"pretrain", "finetune", "calibrate", "read", "train", "assemble", "generate"}),
+        ("guided", "finetune.seed=1", {"finetune", *FROM_MEMBERS, "read", "train", "assemble", "generate"}),
+        ("guided", "pretrain.seed=1", {"pretrain", "finetune", *FROM_MEMBERS, "read", "train", "assemble", "generate"}),
         ("guided", "transformer.max_grid=2", {"train", "assemble", "generate"}),
         ("glve-cedt", "pretrain.seed=1", {"pretrain", "train", "generate"}),
     ],
@@ -137,7 +139,16 @@ def test_a_study_in_another_split_trains_the_reader_and_the_writer_again(compute
         return [replace(study, split="test") if study == moved else study for study in studies]
 
     rerun = computed(data=with_studies(data, workspace, held_out))
-    assert set(rerun) == {"finetune", "calibrate", "read", "text", "train", "assemble", "generate", "score"}
+    assert set(rerun) - {"check"} == {
+        "finetune",
+        *FROM_MEMBERS,
+        "read",
+        "text",
+        "train",
+        "assemble",
+        "generate",
+        "score",
+    }
 
 
 def test_a_step_gets_the_number_of_devices_and_a_checkpoint_hook_that_can_be_pickled(bucket, tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.steps.folder import Artifact
-from glve_cedt.infra.steps.runner import Steps
+from glve_cedt.infra.steps.runner import CALIBRATION, Steps
 
 UPGRADED = "computed again: glve-cedt, or a library"
 
@@ -64,3 +64,13 @@ def test_a_workspace_of_a_later_release_is_refused(run, workspace):
     (workspace.root / "workspace.json").write_text('{"format_version": 2}')
     with pytest.raises(InputError, match="later release"):
         run()
+
+
+def choose(steps, kind):
+    return steps.run(kind, "Choosing", partial(best_epoch, [{"val_loss": 1}], "loss"))
+
+
+@pytest.mark.parametrize("kind", [*CALIBRATION, "train"])
+def test_fresh_calibrate_stands_for_each_step_of_the_calibration(workspace, kind):
+    choose(Steps(workspace, None), kind)
+    assert choose(Steps(workspace, None, ["calibrate"]), kind).reused == (kind == "train")
