@@ -18,7 +18,7 @@ from glve_cedt.components.data.splits import ALL
 from glve_cedt.components.evaluation.audit import Audit, Auditor
 from glve_cedt.components.evaluation.finding_scores import SCORES
 from glve_cedt.components.evaluation.subgroups import ATTRIBUTES, can_be_grouped, groups_of, usual_attributes
-from glve_cedt.components.inference.prediction import GROUNDED, Prediction, reports_by_id
+from glve_cedt.components.inference.prediction import Prediction
 from glve_cedt.components.release.audited import Audited, Selection, select
 from glve_cedt.components.release.card import annotate
 from glve_cedt.components.release.lineage import AUDIT, RECORD_VERSION, Lineage, predictions_tag
@@ -32,7 +32,7 @@ from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.runtime.supervision import pipeline_flow, task
 from glve_cedt.flows.tasks.data import ingest_for_a_model, validate
 from glve_cedt.flows.tasks.page import announce, examples, publish_page
-from glve_cedt.flows.tasks.scoring import input_faults, log_evaluation, log_reports, predict
+from glve_cedt.flows.tasks.scoring import input_faults, log_evaluation, log_reports, metric_prefix, predict
 from glve_cedt.infra.errors import InputError, one_of
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.progress import doing
@@ -109,7 +109,7 @@ def check(session: Session, model: Audited, chosen: Selection, refuse: bool) -> 
 def answer(session: Session, run: Run, data: Data, model: Audited, chosen: Selection, style: str) -> list[Prediction]:
     """It also leaves the tags by which `glve compare` finds a run's reports and references."""
     predictions, address = predict(session, model.stored, chosen.studies, style, chosen.faults)
-    log_reports(session, run, reports_by_id(predictions), f"{chosen.on}-grounded" if style == GROUNDED else chosen.on)
+    log_reports(session, run, predictions, chosen.on, style)
     kinds = "+".join(manifest.dataset for manifest in data.manifests)
     manifest = write_manifest(kinds, [*chosen.others, *chosen.studies], (), session.workspace)
     run.tag(manifest=session.steps.share(manifest.path), **{predictions_tag(chosen.on, style): address})
@@ -159,7 +159,7 @@ def record(
         page=str(path),
         account=account,
     )
-    prefix = f"{chosen.on}_grounded" if style == GROUNDED else chosen.on
+    prefix = metric_prefix(chosen.on, style)
     subject = f"{called} ({chosen.on}), {style} style"
     if audit.slices:
         subject += f", by {', '.join(audit.slices)}"

@@ -23,7 +23,7 @@ from glve_cedt.flows.tasks.page import announce
 from glve_cedt.flows.tasks.pretraining import Extractor, image_sides, pretrain
 from glve_cedt.flows.tasks.release import Fitted, register, register_extractor
 from glve_cedt.flows.tasks.summary import Outcome, summarise
-from glve_cedt.flows.tasks.writer import fit_seed, submit_seeds
+from glve_cedt.flows.tasks.writer import score_seed, write_seeds
 from glve_cedt.infra.mlflow.registry import REPRODUCE
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.settings import PAPER_MODEL, PAPER_VARIANTS, Settings
@@ -102,11 +102,11 @@ def train_variants(
             run = ends_run.enter_context(parent.child(variant))
             session = shared.with_settings(settings.model_copy(update={"evaluate": shared.settings.evaluate}))
             extractor = pretrained if settings.extractor.pretrained else None
-            seeds = submit_seeds(workers, session, run, data, extractor, reader=None)
+            seeds = write_seeds(workers, session, run, data, extractor, reader=None)
             started[variant] = ends_run, run, session, extractor, seeds
         for variant, (ends_run, run, session, extractor, seeds) in started.items():
             with ends_run:
-                scored = [fit_seed(session, run, data, extractor, reader=None, seed=seed) for seed in seeds]
+                scored = [score_seed(session, run, data, seed) for seed in seeds]
                 fitted = Fitted(extractor, None, scored)
                 outcomes[variant] = summarise(session, run, data, fitted, register(session, run, data, fitted))
     return outcomes

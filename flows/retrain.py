@@ -31,7 +31,7 @@ from glve_cedt.flows.tasks.pretraining import (
     registered_extractor,
 )
 from glve_cedt.flows.tasks.release import final_state
-from glve_cedt.flows.train import fit, release
+from glve_cedt.flows.train import fit_and_score, release
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import MODEL, Version
 from glve_cedt.infra.mlflow.tracking import Run
@@ -94,7 +94,7 @@ def retrain(
             run.tag(inputs=inputs)
             validate(session, run, ingested)
             report_changes(session, run, ingested, earlier)
-            fitted = fit(session, run, ingested, extractor)
+            fitted = fit_and_score(session, run, ingested, extractor)
             adapt = partial(adapted_like_the_champion, session, run, request)
             decision = release(session, run, ingested, fitted, promote=True, prepare=adapt).decision
     return final_state(decision, decision)

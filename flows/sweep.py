@@ -1,9 +1,10 @@
 """`sweep`: try settings on the validation split, and rank them. It registers nothing."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,20 +30,31 @@ from glve_cedt.components.sweep import (
 from glve_cedt.flows.runtime.plan import SweepPlan
 from glve_cedt.flows.runtime.request import SWEEP, Request
 from glve_cedt.flows.runtime.session import Data, Session
+from glve_cedt.flows.runtime.status import reports_stage
 from glve_cedt.flows.runtime.supervision import pipeline_flow, task
-from glve_cedt.flows.runtime.workers import Assignment, Workers, WorkersDied, dask_workers, when_done
-from glve_cedt.flows.tasks.data import for_training, given_or_demo, ingest_sources, validate, with_own_length
+from glve_cedt.flows.runtime.workers import Workers, WorkersDied, dask_workers, local_data
+from glve_cedt.flows.tasks.data import (
+    ONLY_A_READER,
+    for_training,
+    given_or_demo,
+    ingest_sources,
+    validate,
+    with_own_length,
+)
 from glve_cedt.flows.tasks.page import announce
-from glve_cedt.flows.tasks.pretraining import image_sides, knowing_the_parent, names_a_model, pretrain, pretrains
-from glve_cedt.flows.tasks.reader import calibrate_reader, member_recipe, train_reader
+from glve_cedt.flows.tasks.pretraining import image_sides, knowing_the_parent, names_a_model
 from glve_cedt.flows.tasks.scoring import input_faults, predict
-from glve_cedt.flows.tasks.writer import train_writer
+from glve_cedt.flows.train import fit
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.mlflow.tracking import Run, TrackingError
 from glve_cedt.infra.settings_loading import flatten
 from glve_cedt.infra.storage.files import DISK_FULL, atomic
 
 CONFIG = "best-settings.yaml"
+
+BySeed = list[list[Prediction]]
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -143,78 +155,60 @@ def conclude(session: Session, run: Run, plan: SweepPlan, studies: int, results:
     return outcome
 
 
-log = logging.getLogger(__name__)
-
-
 class TrialFailed(GlveError):
     """One trial's fault, which doesn't end the sweep."""
-
-
-@dataclass(frozen=True)
-class TrialJob:
-    assignment: Assignment
-    name: str
-    with_writer: bool
-
-    def run(self) -> str | None:
-        """Returns the cause of a failure."""
-        with self.assignment.taken_up() as (session, parent):
-            data = self.assignment.local_data(session, parent, with_labels=True)
-            try:
-                with _trial_run(parent, self.name) as run:
-                    _validation_predictions(session, run, data, self.with_writer)
-            except TrialFailed as failure:
-                return str(failure)
-        return None
 
 
 def run_trials(
     workers: Workers | None, session: Session, parent: Run, data: Data, plan: SweepPlan, trials: Sequence[Trial]
 ) -> list[TrialResult]:
-    """Any workers get all the trials at once. The flow then finds their steps finished, and scores them in order."""
+    """Any workers get all the trials at once, and the flow scores their predictions in order."""
     jobs = {}
-    for trial in trials if workers else ():
-        try:
-            settings = with_own_length(plan.settings(trial), data)
-        except InputError:
-            continue  # it is recorded as failed below
-        assert workers
-        assignment = Assignment.of(session.with_settings(settings), parent, data, workers, steps=())
-        job = TrialJob(assignment, trial_name(trial), plan.needs_a_writer(settings))
-        jobs[job.name] = workers.submit(f"train and predict, trial {job.name}", job.run)
-    results = []
-    for trial in trials:
-        name = trial_name(trial)
-        try:
-            failure = when_done(name, jobs[name]) if name in jobs else None
-        except WorkersDied as error:
-            failure = str(error)
-        results.append(score_trial(session, parent, data, plan, trial, name, failure))
-    return results
+    if workers:
+        for trial in filter(plan.is_valid, trials):  # the others are recorded as failed below
+            name, settings = trial_name(trial), with_own_length(plan.settings(trial), data)
+            work = partial(_trial_on_a_worker, data, name, plan.needs_a_writer(settings))
+            jobs[name] = workers.submit(
+                "train and predict", f"trial {name}", session.with_settings(settings), parent, work
+            )
+    return [run_trial(session, parent, data, plan, trial, jobs.get(trial_name(trial))) for trial in trials]
 
 
-@task(name="trial", task_run_name="score trial {name}")
-def score_trial(
-    base: Session, parent: Run, data: Data, plan: SweepPlan, trial: Trial, name: str, failure: str | None
+def _trial_on_a_worker(data: Data, name: str, with_writer: bool, session: Session, parent: Run) -> BySeed | str:
+    """Returns the predictions, or the cause of a failure."""
+    data = local_data(session, parent, data, with_labels=True)
+    try:
+        with _trial_run(parent, name) as run:
+            return _validation_predictions(session, run, data, with_writer)
+    except TrialFailed as failure:
+        return str(failure)
+
+
+@task(name="trial", task_run_name=lambda parameters: f"score trial {trial_name(parameters['trial'])}")
+def run_trial(
+    base: Session, parent: Run, data: Data, plan: SweepPlan, trial: Trial, job: Callable[[], BySeed | str] | None
 ) -> TrialResult:
+    """It is trained here, unless it is a worker's `job`."""
+    name = trial_name(trial)
+    try:
+        by_seed = job() if job else None
+    except WorkersDied as error:
+        by_seed = str(error)
     log.info("Trial %s", name)
     try:
         with _trial_run(parent, name) as run:
-            if failure:
-                raise TrialFailed(failure)
+            if isinstance(by_seed, str):
+                raise TrialFailed(by_seed)
             session = base.with_settings(with_own_length(plan.settings(trial), data))
             run.log_params(flatten(session.recipe))
-            by_seed = _validation_predictions(session, run, data, plan.needs_a_writer(session.settings))
+            by_seed = by_seed or _validation_predictions(session, run, data, plan.needs_a_writer(session.settings))
             method, studies = Method.of(session.settings.evaluate, session.lexicon), validation_studies(data)
             draws = [metric_draws(plan.metric, studies, data.studies("train"), seed, method) for seed in by_seed]
             result = TrialResult(run.id, trial, np.array(draws))
             assert result.value is not None
-            bounds = (
-                {f"val_{plan.metric}_{end}": bound for end, bound in vars(result.interval).items()}
-                if result.interval
-                else {}
-            )
-            run.log_metrics({f"val_{plan.metric}": result.value, **bounds})
+            run.log_metrics({f"val_{plan.metric}": result.value})
+            if result.interval:
+                run.log_metrics({f"val_{plan.metric}_{end}": bound for end, bound in vars(result.interval).items()})
     except TrialFailed as error:
         log.warning("Trial %s failed, and the sweep goes on: %s", name, error)
         run.tag(error=str(error)[:1000])
@@ -240,26 +234,22 @@ def _trial_run(parent: Run, name: str) -> Iterator[Run]:
         raise TrialFailed(str(error) if isinstance(error, GlveError) else repr(error)) from error
 
 
-def _validation_predictions(session: Session, run: Run, data: Data, with_writer: bool) -> list[list[Prediction]]:
+def _validation_predictions(session: Session, run: Run, data: Data, with_writer: bool) -> BySeed:
     """In the style that is served: of each seed or, without a writer, of the reader."""
-    settings, studies = session.settings, validation_studies(data)
-    extractor = pretrain.fn(session, run, data) if pretrains(settings, data) else None
-    reader = None
-    if settings.findings.enabled:
-        recipe = member_recipe(session, data, extractor)
-        reader = calibrate_reader.fn(session, data, train_reader.fn(session, run, recipe))
-    models = [(run, reader.stored)] if reader and not with_writer else []
-    for seed in () if models else settings.seeds:
-        with run.seed(seed) as seed_run:
-            models.append((seed_run, train_writer.fn(session, seed_run, data, extractor, reader, seed)[0]))
-    style = GROUNDED if reader else CONVENTIONAL
-    by_seed: list[list[Prediction]] = []
-    for its_run, model in models:
+    trained = fit(session, run, data, served_only=True)
+    style = GROUNDED if trained.reader else CONVENTIONAL
+    tag, by_seed = predictions_tag("val", style), []
+    if trained.reader and not with_writer:
+        model, studies = trained.reader.stored, validation_studies(data)
         faults = input_faults(session, model, studies)
-        predictions, address = predict(session, model, studies, style, faults, settings.train.freeze_extractor)
-        tag = {predictions_tag("val", style): address}
-        its_run.tag(**tag)
-        if not by_seed and its_run is not run:  # the trial's own run has its first seed's
-            run.tag(**tag)
-        by_seed.append(predictions)
+        predictions, address = predict(session, model, studies, style, faults, session.settings.train.freeze_extractor)
+        run.tag(**{tag: address})
+        return [predictions]
+    for written in trained.seeds:
+        by_seed.append(written.predictions["val"][style])
+        session.status.finish(reports_stage(session.settings, written.seed))
+    if not by_seed:
+        raise InputError(f"{ONLY_A_READER}.")
+    with run.seed(session.settings.seeds[0]) as first:
+        run.tag(**{tag: first.tags[tag]})
     return by_seed

@@ -1,13 +1,14 @@
 """`train-glve-cedt`: the whole pipeline."""
 
-from collections.abc import Callable
-from dataclasses import replace
+import logging
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
 
 from prefect.client.schemas.objects import State
 
 from glve_cedt.components.reporting.account import as_plain_text
 from glve_cedt.flows.costing.estimate import begin, ingest_for_training, within_hours
-from glve_cedt.flows.runtime.plan import plan_training
+from glve_cedt.flows.runtime.plan import NOT_PRETRAINED, plan_training
 from glve_cedt.flows.runtime.request import Request
 from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.runtime.status import CALIBRATE, REGISTER, SCORE_READER, reports_stage
@@ -15,13 +16,22 @@ from glve_cedt.flows.runtime.supervision import pipeline_flow
 from glve_cedt.flows.runtime.workers import dask_workers
 from glve_cedt.flows.tasks.data import for_training, given_or_demo, validate
 from glve_cedt.flows.tasks.page import announce
-from glve_cedt.flows.tasks.pretraining import Extractor, knowing_the_parent, pretrain_if_wanted
-from glve_cedt.flows.tasks.reader import calibrate_reader, member_recipe, score_reader, train_on_workers, train_reader
+from glve_cedt.flows.tasks.pretraining import Extractor, knowing_the_parent, pretrain, pretrains
+from glve_cedt.flows.tasks.reader import (
+    CalibratedReader,
+    calibrate_reader,
+    member_recipe,
+    score_reader,
+    train_on_workers,
+    train_reader,
+)
 from glve_cedt.flows.tasks.release import Fitted, final_state, gate, register, warn_if_too_small_for_the_gate
 from glve_cedt.flows.tasks.summary import Outcome, summarise
-from glve_cedt.flows.tasks.writer import fit_seed, submit_seeds
+from glve_cedt.flows.tasks.writer import WrittenSeed, score_seed, write_seeds
 from glve_cedt.infra.mlflow.registry import Version
 from glve_cedt.infra.mlflow.tracking import Run
+
+log = logging.getLogger(__name__)
 
 
 @pipeline_flow("train-glve-cedt")
@@ -56,32 +66,59 @@ def train_glve_cedt(
     session = within_hours(session, ingested, request.hours)
     with session.run("train", ingested, session.settings.variant, request=request) as run:
         validate(session, run, ingested)
-        outcome = release(session, run, ingested, fit(session, run, ingested), request.promote)
+        outcome = release(session, run, ingested, fit_and_score(session, run, ingested), request.promote)
     return final_state(outcome, outcome.decision)
 
 
-def fit(session: Session, run: Run, data: Data, extractor: Extractor | None = None) -> Fitted:
-    """Pretrain unless an `extractor` is given, then train and score the reader and each seed's writer."""
-    finished = begin(session, data, extractor)
-    warn_if_too_small_for_the_gate(session, data)
-    if data.with_reports and not extractor:
-        extractor = pretrain_if_wanted(session, run, data)
-    reader = scored_reader = None
-    if session.settings.findings.enabled:
+@dataclass(frozen=True)
+class Trained:
+    extractor: Extractor | None
+    reader: CalibratedReader | None
+    seeds: Iterator[WrittenSeed]  # no writer is trained until the first of them is taken
+
+
+def fit(
+    session: Session,
+    run: Run,
+    data: Data,
+    extractor: Extractor | None = None,
+    for_workers: Collection[str] = (),
+    served_only: bool = False,
+) -> Trained:
+    """Pretrain unless an `extractor` is given, then train the reader and each seed's writer.
+
+    Dask workers may take the stages `for_workers`. With `served_only`, reports are written in just that style.
+    """
+    settings, reader = session.settings, None
+    if pretrains(settings, data) and not extractor:
+        extractor = pretrain(session, run, data)
+    if settings.findings.enabled:
         recipe = member_recipe(session, data, extractor)
-        train_on_workers(session, run, data, recipe, finished)
-        trained = train_reader(session, run, recipe)
+        members = train_reader(session, run, recipe, train_on_workers(session, run, recipe, for_workers))
         with session.status.stage(CALIBRATE):
-            reader = calibrate_reader(session, data, trained)
+            reader = calibrate_reader(session, data, members)
+
+    def seeds() -> Iterator[WrittenSeed]:
+        jobs = sum(reports_stage(settings, seed) in for_workers for seed in settings.seeds)
+        with dask_workers(session, jobs) as workers:
+            written = write_seeds(workers, session, run, data, extractor, reader, served_only)
+            if workers:  # they end before any scoring, which needs their memory
+                written = iter(list(written))
+        yield from written
+
+    return Trained(extractor, reader, seeds() if data.with_reports else iter(()))
+
+
+def fit_and_score(session: Session, run: Run, data: Data, extractor: Extractor | None = None) -> Fitted:
+    to_do = begin(session, data, extractor)
+    warn_if_too_small_for_the_gate(session, data)
+    if data.with_reports and not (extractor or data.chestxray14):
+        log.info(NOT_PRETRAINED)
+    trained, reader = fit(session, run, data, extractor, for_workers=to_do), None
+    if trained.reader:
         with session.status.stage(SCORE_READER):
-            scored_reader = score_reader(session, run, data, reader)
-    if not data.with_reports:
-        return Fitted(None, scored_reader, [])
-    to_do = [seed for seed in session.settings.seeds if reports_stage(session.settings, seed) not in finished]
-    with dask_workers(session, len(to_do)) as workers:
-        seeds = list(submit_seeds(workers, session, run, data, extractor, reader))
-    scored_seeds = [fit_seed(session, run, data, extractor, reader, seed) for seed in seeds]
-    return Fitted(extractor, scored_reader, scored_seeds)
+            reader = score_reader(session, run, data, trained.reader)
+    return Fitted(trained.extractor, reader, [score_seed(session, run, data, seed) for seed in trained.seeds])
 
 
 def release(

@@ -194,13 +194,13 @@ def estimate(
 
 
 def begin(session: Session, data: Data, extractor: Extractor | None = None) -> set[str]:
-    """Say what the run will cost, and decode the images that workers would each decode. Returns the reused stages."""
+    """Say what the run will cost, and decode the images that workers would each decode. Returns the stages to do."""
     cost = estimate(session, data, extractor)
     log.info(cost.summary)
     session.status.expect({step.name: step.seconds for step in cost.steps} | {VALIDATE: 0})
     if RESIZED in cost.disk:
         cache_at_sizes(data.images(session.splits), image_sides(session, needs_weights=False), session.workspace)
-    return {step.name for step in cost.steps if step.reused}
+    return {step.name for step in cost.steps if not step.reused}
 
 
 def within_hours(session: Session, data: Data, hours: float | None, extractor: Extractor | None = None) -> Session:

@@ -26,7 +26,7 @@ from prefect.client.schemas.sorting import TaskRunSort
 from prefect.events.worker import EventsWorker
 from prefect.exceptions import FailedRun, ObjectNotFound
 from prefect.logging.handlers import APILogHandler, APILogWorker
-from prefect.runtime import deployment, flow_run
+from prefect.runtime import deployment, flow_run, task_run
 from prefect.states import Crashed, Failed
 from prefect.utilities.annotations import opaque
 
@@ -238,7 +238,10 @@ def wait_for_task_records() -> None:
 
 class PipelineTask(Task[Parameters, Result]):
     def __call__(self, *arguments: Parameters.args, **named: Parameters.kwargs) -> Result:  # type: ignore[override]
-        """Prefect would search every study and prediction in the arguments for futures, which takes seconds."""
+        """Outside a flow, and inside another task such as a worker's, it is a plain call."""
+        if task_run.id or not flow_run.id:
+            return self.fn(*arguments, **named)
+        # Prefect would search every study and prediction in the arguments for futures, which takes seconds.
         call: Callable[..., Result] = super().__call__
         return call(*map(opaque, arguments), **{name: opaque(value) for name, value in named.items()})
 
@@ -246,10 +249,3 @@ class PipelineTask(Task[Parameters, Result]):
 def task(**names: Any) -> Callable[[Callable[Parameters, Result]], PipelineTask[Parameters, Result]]:
     """It takes Prefect's `name` and `task_run_name`. Prefect stores no result, since steps do."""
     return lambda function: PipelineTask(function, persist_result=False, **names)
-
-
-def named_for_its_work(step: str, doing: str, collecting: str) -> Callable[[dict[str, Any]], str]:
-    """A `task_run_name`. Where workers have done this kind of `step`, the task only collects their results."""
-    return lambda parameters: (collecting if step in parameters["session"].steps.delegated else doing).format(
-        **parameters
-    )

@@ -1,4 +1,8 @@
-"""The Dask workers that train side by side: a team's, or local ones that last for one stage of the flow."""
+"""The Dask workers that train side by side: a team's, or local ones that last for one stage of the flow.
+
+A worker calls the function that the flow would call, with a session like the flow's, and sends back its result. The
+flow takes the results in order, so they and the version numbers are the same with and without workers.
+"""
 
 import json
 import logging
@@ -6,17 +10,16 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import psutil
 import torch
 from prefect import task
-from prefect.futures import PrefectFuture
 from prefect.runtime import flow_run
 
 from glve_cedt.components.data.ingest import with_local_images
@@ -47,6 +50,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 HOW_TO_RESUME = "The same command goes on from the last checkpoints."
+ONE_AT_A_TIME = threading.Lock()  # a process has one random state, and one GPU
 LOCAL_CONFIG = {
     "distributed.nanny.pre-spawn-environ": {},  # Dask's default gives PyTorch one thread and a slow allocator
     "distributed.worker.daemon": False,
@@ -106,13 +110,80 @@ class WorkersDied(GlveError):
     pass
 
 
+@dataclass(frozen=True)
+class Assignment(Generic[Result]):
+    """What a worker needs to take the flow's place, on this machine or another."""
+
+    work: Callable[[Session, Run], Result]  # the paths in its other arguments are the flow's
+    settings: Settings
+    run_id: str
+    code: CodeVersion
+    own_code: str  # the version of a user's crop rule
+    fresh: list[str]
+    requested: frozenset[str]  # the steps that the flow has done already, which stay even if they are to be `fresh`
+    threads: int | None
+    prefix: str | None
+
+    def carry_out(self) -> tuple[Result, set[str]]:
+        """On the worker. Also returns the steps that it has asked for."""
+        from distributed import get_worker
+
+        with ONE_AT_A_TIME, worker_log(self.settings.variant):
+            torch.set_num_threads(self.threads or torch.get_num_threads())
+            log.info("A worker's device is %s.", device_name(training_device(self.settings.device)))
+            allow(*self.settings.own_code)
+            session, crop = Session(self.settings, self.fresh, self.prefix), self.settings.extractor.crop
+            session.status = Status(forward=partial(get_worker().log_event, _status_topic()))
+            session.steps.requested |= self.requested
+            if difference := session.code.difference_from(self.code):
+                raise GlveError(f"A Dask worker has {difference} than the flow. Install the same on both.")
+            if own_code_version(crop) != self.own_code:
+                raise GlveError(f"A Dask worker has another {crop} than the flow. Copy it there.")
+            run = session.tracker.get(self.run_id)
+            if not run:
+                raise GlveError("A Dask worker can't see the flow's MLflow run. Give it the same MLFLOW_TRACKING_URI.")
+            return self.work(session, run), session.steps.requested
+
+
 class Workers(NamedTuple):
     runner: "DaskTaskRunner"
     threads: int | None  # PyTorch's in each. None leaves a scheduler's workers as they were started.
 
-    def submit(self, name: str, work: Callable[[], Result]) -> PrefectFuture[Result]:
-        """Give a job's method, not the job: Prefect would spend seconds on searching a dataclass for futures."""
-        return self.runner.submit(on_a_worker, {"name": name, "work": work})
+    def submit(
+        self, activity: str, subject: str, session: Session, run: Run, work: Callable[[Session, Run], Result]
+    ) -> Callable[[], Result]:
+        """Start the `work` on a `subject` such as "seed 2", and return a function that waits for its result."""
+        from distributed import KilledWorker
+        from distributed.client import FutureCancelledError
+
+        evaluate = session.settings.evaluate.model_copy(update={"lexicon": None})  # a file that only the flow needs
+        assignment = Assignment(
+            work,
+            session.settings.model_copy(update={"evaluate": evaluate}),
+            run.id,
+            session.code,
+            own_code_version(session.settings.extractor.crop),
+            list(session.steps.fresh),
+            frozenset(session.steps.requested),
+            self.threads,
+            session.prefix,
+        )
+        # Its method, since Prefect would spend seconds on searching a dataclass for futures.
+        job = self.runner.submit(on_a_worker, {"name": f"{activity}, {subject}", "work": assignment.carry_out})
+
+        def wait() -> Result:
+            try:
+                with doing(f"The worker of {subject}"):
+                    result, steps = job.result()
+            except KilledWorker as error:
+                cause = "perhaps short of memory: lower cluster.workers"
+                raise WorkersDied(f"The workers of {subject} kept dying, {cause}. {HOW_TO_RESUME}") from error
+            except FutureCancelledError as error:
+                raise GlveError(f"The Dask scheduler went away. {HOW_TO_RESUME}") from error
+            session.steps.adopt(steps)
+            return result
+
+        return wait
 
 
 @task(name="work on a worker", task_run_name="{name}", persist_result=False)
@@ -148,19 +219,20 @@ def dask_workers(session: Session, jobs: int) -> Iterator[Workers | None]:
         after_a_failure.pop_all()
 
 
-def when_done(subject: str, job: PrefectFuture[Result]) -> Result:
-    """Wait for the job that trains `subject`, such as "seed 2"."""
-    from distributed import KilledWorker
-    from distributed.client import FutureCancelledError
+def local_data(session: Session, run: Run, data: Data, with_labels: bool) -> Data:
+    """On a worker: the flow's data, pointing at this machine's copies of the images."""
+    if not session.settings.cluster.scheduler:
+        return data
+    if data.with_reports:
+        data = replace(data, with_reports=_local_manifest(session, run.tags["manifest"], data.report_sources))
+    addresses = json.loads(run.tags["label_manifests"]) if with_labels else []
+    return replace(data, with_labels=tuple(_local_manifest(session, at, data.sources) for at in addresses))
 
-    try:
-        with doing(f"The worker of {subject}"):
-            return job.result()
-    except KilledWorker as error:
-        cause = "perhaps short of memory: lower cluster.workers"
-        raise WorkersDied(f"The workers of {subject} kept dying, {cause}. {HOW_TO_RESUME}") from error
-    except FutureCancelledError as error:
-        raise GlveError(f"The Dask scheduler went away. {HOW_TO_RESUME}") from error
+
+def _local_manifest(session: Session, address: str, sources: Sequence[DataSource]) -> Manifest:
+    shared = read_manifest(local_copy(address, session.workspace))
+    studies = with_local_images(read_studies(shared), sources, session.workspace)
+    return write_manifest(shared.dataset, studies, (), session.workspace, shared.published_split, shared.synthetic)
 
 
 @contextmanager
@@ -231,75 +303,3 @@ def _gpu_shares(settings: Settings, workers: int) -> list[dict[str, str]]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(torch.cuda.device_count())))
     shares = in_batches(visible.split(","), settings.train.devices)
     return [{"CUDA_VISIBLE_DEVICES": ",".join(gpus)} for gpus in shares[:workers]]
-
-
-ONE_AT_A_TIME = threading.Lock()  # a process has one random state, and one GPU
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """Its paths are the flow's: the worker finds its own copies."""
-
-    settings: Settings
-    data: Data
-    run_id: str
-    code: CodeVersion
-    own_code: str  # the version of a user's crop rule
-    fresh: list[str]
-    threads: int | None
-    prefix: str | None
-
-    @classmethod
-    def of(cls, session: Session, run: Run, data: Data, workers: Workers, steps: Collection[str]) -> "Assignment":
-        """`steps` are the kinds of step that the worker is to finish."""
-        evaluate = session.settings.evaluate.model_copy(update={"lexicon": None})  # a file that only the flow needs
-        settings = session.settings.model_copy(update={"evaluate": evaluate})
-        fresh = [kind for kind in session.steps.fresh if kind in steps]
-        return cls(
-            settings,
-            data,
-            run.id,
-            session.code,
-            own_code_version(settings.extractor.crop),
-            fresh,
-            workers.threads,
-            session.prefix,
-        )
-
-    @contextmanager
-    def taken_up(self) -> Iterator[tuple[Session, Run]]:
-        """On the worker: a session like the flow's, and the flow's MLflow run."""
-        from distributed import get_worker
-
-        with ONE_AT_A_TIME, worker_log(self.settings.variant):
-            torch.set_num_threads(self.threads or torch.get_num_threads())
-            log.info("A worker's device is %s.", device_name(training_device(self.settings.device)))
-            allow(*self.settings.own_code)
-            session = Session(self.settings, self.fresh, self.prefix)
-            session.status = Status(forward=partial(get_worker().log_event, _status_topic()))
-            if difference := session.code.difference_from(self.code):
-                raise GlveError(f"A Dask worker has {difference} than the flow. Install the same on both.")
-            if own_code_version(self.settings.extractor.crop) != self.own_code:
-                raise GlveError(
-                    f"A Dask worker has another {self.settings.extractor.crop} than the flow. Copy it there."
-                )
-            run = session.tracker.get(self.run_id)
-            if not run:
-                raise GlveError("A Dask worker can't see the flow's MLflow run. Give it the same MLFLOW_TRACKING_URI.")
-            yield session, run
-
-    def local_data(self, session: Session, run: Run, with_labels: bool) -> Data:
-        """The flow's data, pointing at this machine's copies of the images."""
-        data = self.data
-        if not self.settings.cluster.scheduler:
-            return data
-        if data.with_reports:
-            data = replace(data, with_reports=_local_manifest(session, run.tags["manifest"], data.report_sources))
-        addresses = json.loads(run.tags["label_manifests"]) if with_labels else []
-        return replace(data, with_labels=tuple(_local_manifest(session, at, data.sources) for at in addresses))
-
-
-def _local_manifest(session: Session, address: str, sources: Sequence[DataSource]) -> Manifest:
-    shared = read_manifest(local_copy(address, session.workspace))
-    studies = with_local_images(read_studies(shared), sources, session.workspace)
-    return write_manifest(shared.dataset, studies, (), session.workspace, shared.published_split, shared.synthetic)

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 
 from prefect.artifacts import create_markdown_artifact
-from prefect.runtime import flow_run
 
 from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.components.data.datasets.parsed import length_warning, whole_length
@@ -52,8 +51,7 @@ def ingest_sources(
     session: Session, sources: Sequence[DataSource], sides: Collection[int] | None = (), glance: Glance | None = None
 ) -> Data:
     """`sides` are as for `scan_images`. If a `glance` leaves files unread, the data are only a sketch."""
-    ingest = ingest_one if flow_run.id else ingest_one.fn
-    manifests = tuple(ingest(session, source, sides, glance) for source in sources)
+    manifests = tuple(ingest_one(session, source, sides, glance) for source in sources)
     workspace = session.workspace.for_sketches() if glance and glance.unread else session.workspace
     mixture = mix(manifests, session.settings.text.section, workspace)
     return Data(tuple(sources), manifests, mixture.with_reports, mixture.with_labels)

@@ -28,7 +28,6 @@ from glve_cedt.components.release.seen import GATE, TRAIN, VAL
 from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.components.writer import pretraining
 from glve_cedt.components.writer.pretraining_scores import ExtractorScores, score_extractor
-from glve_cedt.flows.runtime.plan import NOT_PRETRAINED
 from glve_cedt.flows.runtime.session import LEARNING_SPLITS, Data, Session
 from glve_cedt.flows.runtime.status import PRETRAIN, SCORE_PRETRAINING
 from glve_cedt.flows.runtime.supervision import task
@@ -147,9 +146,6 @@ class Extractor:
     history: History | None = None
     scores: ExtractorScores | None = None
 
-    def for_a_worker(self) -> "Extractor":
-        return Extractor(self.weights, self.version)
-
 
 def can_be_pretrained(reader: ReaderSettings) -> bool:
     """A frozen backbone has nothing to pretrain, and a warm start has its parent's weights."""
@@ -163,14 +159,6 @@ def is_pretrained(settings: Settings) -> bool:
 def pretrains(settings: Settings, data: Data) -> bool:
     """A run on labels alone has nothing to pretrain for."""
     return bool(data.with_reports) and is_pretrained(settings)
-
-
-def pretrain_if_wanted(session: Session, parent: Run, data: Data) -> Extractor | None:
-    if is_pretrained(session.settings):
-        return pretrain(session, parent, data)
-    if not data.chestxray14:
-        log.info(NOT_PRETRAINED)
-    return None
 
 
 def pretraining_studies(settings: Settings, data: Data) -> list[Study]:
@@ -233,8 +221,14 @@ def from_registry(session: Session, version: Version) -> Extractor:
     return Extractor(Artifact(session.registry.download(version), version.tags["identity"]), version)
 
 
-def local_extractor(session: Session, extractor: Extractor) -> Extractor:
+def for_a_worker(extractor: Extractor | None) -> Extractor | None:
+    return Extractor(extractor.weights, extractor.version) if extractor else None
+
+
+def local_extractor(session: Session, extractor: Extractor | None) -> Extractor | None:
     """On a worker: the flow's extractor, with this machine's copy of its weights."""
+    if not extractor:
+        return None
     if extractor.version:
         return from_registry(session, extractor.version)
     return Extractor(session.steps.local_copy(extractor.weights))

@@ -18,7 +18,6 @@ from glve_cedt.components.evaluation.scorer import CHEXBERT, Method
 from glve_cedt.components.inference import cached_studies as ingested
 from glve_cedt.components.inference.cached_studies import Faults, check_inputs
 from glve_cedt.components.inference.prediction import (
-    CONVENTIONAL,
     GROUNDED,
     Prediction,
     read_predictions,
@@ -79,23 +78,20 @@ def _called(studies: Sequence[Study]) -> str:
     return f"{len(studies):,} {'studies' if studies[0].report else 'labelled studies'} ({studies[0].split})"
 
 
-@task(name="score reports", task_run_name="score reports, {split}, conventional")
-def score(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
-    evaluation = evaluation_of(session, data, predictions, split, CONVENTIONAL)
-    log_evaluation(run, evaluation, split)
-    return evaluation
-
-
-@task(name="score grounded reports", task_run_name="score reports, {split}, grounded")
-def score_grounded(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
-    evaluation = evaluation_of(session, data, predictions, split, GROUNDED)
-    scorer = FindingScorer.of(data.studies(split), predictions, session.lexicon, session.settings.evaluate.resamples)
-    estimates = scorer.of_the_states(scorer.all_rows) | scorer.false_alarms(scorer.all_rows)
-    values, intervals = values_and_intervals(estimates)
-    metrics = evaluation.metrics | values | report_shares(predictions)
-    evaluation = replace(evaluation, metrics=metrics, intervals=evaluation.intervals | intervals)
-    log_evaluation(run, evaluation, f"{split}_grounded")
-    log_reports(session, run, reports_by_id(predictions), f"{split}-grounded")
+@task(name="score reports", task_run_name="score reports, {split}, {style}")
+def score_reports(
+    session: Session, run: Run, data: Data, predictions: list[Prediction], split: str, style: str
+) -> Evaluation:
+    evaluation = evaluation_of(session, data, predictions, split, style)
+    if style == GROUNDED:
+        resamples = session.settings.evaluate.resamples
+        scorer = FindingScorer.of(data.studies(split), predictions, session.lexicon, resamples)
+        estimates = scorer.of_the_states(scorer.all_rows) | scorer.false_alarms(scorer.all_rows)
+        values, intervals = values_and_intervals(estimates)
+        metrics = evaluation.metrics | values | report_shares(predictions)
+        evaluation = replace(evaluation, metrics=metrics, intervals=evaluation.intervals | intervals)
+    log_evaluation(run, evaluation, metric_prefix(split, style))
+    log_reports(session, run, predictions, split, style)
     return evaluation
 
 
@@ -115,9 +111,14 @@ def tally(session: Session, studies: list[Study], predictions: list[Prediction])
     return Tally.of(FindingScorer.of(studies, predictions, session.lexicon, session.settings.evaluate.resamples))
 
 
-def log_reports(session: Session, run: Run, reports: dict[str, str], name: str) -> None:
+def metric_prefix(split: str, style: str) -> str:
+    return f"{split}_grounded" if style == GROUNDED else split
+
+
+def log_reports(session: Session, run: Run, predictions: list[Prediction], split: str, style: str) -> None:
     if session.may_log_patient_data:
-        run.log_text(f"reports-{name}.csv", reports_csv(reports))
+        name = metric_prefix(split, style).replace("_", "-")
+        run.log_text(f"reports-{name}.csv", reports_csv(reports_by_id(predictions)))
 
 
 def log_evaluation(run: Run, evaluation: Evaluation, prefix: str) -> None:

@@ -18,11 +18,11 @@ from glve_cedt.components.writer.phrase_collection import collect_phrases, find_
 from glve_cedt.components.writer.training import TrainingResult, read_corpus, train
 from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.runtime.status import reports_stage, writer_stage
-from glve_cedt.flows.runtime.supervision import named_for_its_work, task
-from glve_cedt.flows.runtime.workers import Assignment, Workers, when_done
-from glve_cedt.flows.tasks.pretraining import Extractor, local_extractor
+from glve_cedt.flows.runtime.supervision import task
+from glve_cedt.flows.runtime.workers import Workers, local_data
+from glve_cedt.flows.tasks.pretraining import Extractor, for_a_worker, local_extractor
 from glve_cedt.flows.tasks.reader import CalibratedReader
-from glve_cedt.flows.tasks.scoring import input_faults, log_reports, predict, score, score_grounded
+from glve_cedt.flows.tasks.scoring import input_faults, predict, score_reports
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.settings import FindingSettings, ModelSettings, Settings
 from glve_cedt.infra.settings_loading import flatten, load_settings
@@ -31,12 +31,16 @@ from glve_cedt.infra.steps.provenance import own_code_version
 
 
 @dataclass(frozen=True)
-class ScoredSeed:
+class WrittenSeed:
     seed: int
-    run: Run
     model: Artifact
     training: TrainingResult
     predictions: UserDict[str, dict[str, list[Prediction]]]  # by split and style. Prefect would search a plain dict.
+
+
+@dataclass(frozen=True)
+class ScoredSeed(WrittenSeed):
+    run: Run
     evaluations: dict[str, Evaluation]  # by split, of the conventional style
     grounded: dict[str, Evaluation]  # empty for a model without a reader
     rank: tuple[float, ...]  # the highest is the best seed
@@ -51,23 +55,70 @@ class ScoredSeed:
         return self.grounded or self.evaluations
 
 
-def fit_seed(
-    session: Session, parent: Run, data: Data, extractor: Extractor | None, reader: CalibratedReader | None, seed: int
-) -> ScoredSeed:
-    predictions, evaluations, grounded = {}, {}, {}
+def write_seeds(
+    workers: Workers | None,
+    session: Session,
+    parent: Run,
+    data: Data,
+    extractor: Extractor | None,
+    reader: CalibratedReader | None,
+    served_only: bool = False,
+) -> Iterator[WrittenSeed]:
+    """The seeds in order. Any workers get them all now, and without workers each is trained when it is taken."""
+    seeds = session.settings.seeds
+    if not workers:
+        return (_write_seed(session, parent, data, extractor, reader, seed, served_only) for seed in seeds)
+    work = partial(_seed_on_a_worker, data, for_a_worker(extractor), reader, served_only)
+    activity = "train writer and write reports"
+    jobs = [workers.submit(activity, f"seed {seed}", session, parent, partial(work, seed)) for seed in seeds]
+    results = (wait() for wait in jobs)
+    return (replace(written, model=session.steps.local_copy(written.model)) for written in results)
+
+
+def _seed_on_a_worker(
+    data: Data,
+    extractor: Extractor | None,
+    reader: CalibratedReader | None,
+    served_only: bool,
+    seed: int,
+    session: Session,
+    parent: Run,
+) -> WrittenSeed:
+    data, extractor = local_data(session, parent, data, with_labels=False), local_extractor(session, extractor)
+    if reader:
+        stored, ensemble = map(session.steps.local_copy, (reader.stored, reader.ensemble))
+        reader = replace(reader, stored=stored, ensemble=ensemble)
+    return _write_seed(session, parent, data, extractor, reader, seed, served_only)
+
+
+def _write_seed(
+    session: Session,
+    parent: Run,
+    data: Data,
+    extractor: Extractor | None,
+    reader: CalibratedReader | None,
+    seed: int,
+    served_only: bool,
+) -> WrittenSeed:
     with parent.seed(seed) as run:
         model, training = train_writer(session, run, data, extractor, reader, seed)
         session.status.begin(reports_stage(session.settings, seed))
-        rank: tuple[float, ...] = validation_rank(training.best, session.settings.train.select_by)
-        for split in session.splits:
-            predictions[split] = generate(session, run, data, model, split)
-            evaluations[split] = score(session, run, data, predictions[split][CONVENTIONAL], split)
-            if served := predictions[split].get(GROUNDED):
-                grounded[split] = score_grounded(session, run, data, served, split)
-                if split == "val":
-                    rank = (_served_bleu(data, reports_by_id(served)), *rank)
-    session.status.finish(reports_stage(session.settings, seed))
-    return ScoredSeed(seed, run, model, training, UserDict(predictions), evaluations, grounded, rank)
+        predictions = {split: generate(session, run, data, model, split, served_only) for split in session.splits}
+    return WrittenSeed(seed, model, training, UserDict(predictions))
+
+
+def score_seed(session: Session, parent: Run, data: Data, written: WrittenSeed) -> ScoredSeed:
+    evaluations, grounded = {}, {}
+    with parent.seed(written.seed) as run:
+        for split, by_style in written.predictions.items():
+            evaluations[split] = score_reports(session, run, data, by_style[CONVENTIONAL], split, CONVENTIONAL)
+            if GROUNDED in by_style:
+                grounded[split] = score_reports(session, run, data, by_style[GROUNDED], split, GROUNDED)
+    rank: tuple[float, ...] = validation_rank(written.training.best, session.settings.train.select_by)
+    if grounded:
+        rank = (_served_bleu(data, reports_by_id(written.predictions["val"][GROUNDED])), *rank)
+    session.status.finish(reports_stage(session.settings, written.seed))
+    return ScoredSeed(**vars(written), run=run, evaluations=evaluations, grounded=grounded, rank=rank)
 
 
 def _served_bleu(data: Data, reports: dict[str, str]) -> float:
@@ -77,10 +128,7 @@ def _served_bleu(data: Data, reports: dict[str, str]) -> float:
     return round(corpus_bleu(written, [protocol.reference(study.report) for study in studies])[3], 6)
 
 
-@task(
-    name="train writer",
-    task_run_name=named_for_its_work("train", "train writer, seed {seed}", "collect writer, seed {seed}"),
-)
+@task(name="train writer", task_run_name="train writer, seed {seed}")
 def train_writer(
     session: Session, run: Run, data: Data, extractor: Extractor | None, reader: CalibratedReader | None, seed: int
 ) -> tuple[Artifact, TrainingResult]:
@@ -105,7 +153,7 @@ def train_writer(
     on_epoch = session.status.following(writer_stage(settings, seed), recipe.epochs, run.log_curves)
     environment = starting_weights, own_code_version(settings.extractor.crop)
     trained = session.steps.run("train", activity, call, environment=environment, on_epoch=on_epoch)
-    run.tag(reused=run.tags.get("reused", trained.reused))  # keep what a Dask worker has recorded
+    run.tag(reused=run.tags.get("reused", trained.reused))  # a repeated run keeps what it first recorded
     _log_training(run, trained.result)
 
     stored, phrase_bank = trained.output, None
@@ -121,19 +169,18 @@ def train_writer(
     return stored, trained.result
 
 
-@task(
-    name="write reports",
-    task_run_name=named_for_its_work("generate", "write reports, {split}", "collect reports, {split}"),
-)
-def generate(session: Session, run: Run, data: Data, model: Artifact, split: str) -> dict[str, list[Prediction]]:
-    """By style."""
+@task(name="write reports", task_run_name="write reports, {split}")
+def generate(
+    session: Session, run: Run, data: Data, model: Artifact, split: str, served_only: bool = False
+) -> dict[str, list[Prediction]]:
+    """By style, the served one first."""
     studies, is_frozen = data.studies(split), session.settings.train.freeze_extractor
+    styles = STYLES if reader_folder(model.folder) else (CONVENTIONAL,)
     faults = input_faults(session, model, studies)
     predictions = {}
-    for style in STYLES if reader_folder(model.folder) else [CONVENTIONAL]:
+    for style in styles[:1] if served_only else styles:
         predictions[style], address = predict(session, model, studies, style, faults, is_frozen)
         run.tag(**{predictions_tag(split, style): address})
-    log_reports(session, run, reports_by_id(predictions[CONVENTIONAL]), split)
     return predictions
 
 
@@ -153,53 +200,3 @@ def _log_training(run: Run, training: TrainingResult) -> None:
         for level, weight in enumerate(row, start=1)
     }
     run.log_metrics({"best_epoch": training.best_epoch, **losses, **weights})
-
-
-DELEGATED_STEPS = ("train", "assemble", "generate")
-
-
-@dataclass(frozen=True)
-class SeedJob:
-    assignment: Assignment
-    seed: int
-    extractor: Extractor | None
-    reader: CalibratedReader | None
-
-    def run(self) -> int:
-        with self.assignment.taken_up() as (session, parent):
-            data = self.assignment.local_data(session, parent, with_labels=False)
-            extractor = local_extractor(session, self.extractor) if self.extractor else None
-            reader = self.reader
-            if reader:
-                stored, ensemble = map(session.steps.local_copy, (reader.stored, reader.ensemble))
-                reader = replace(reader, stored=stored, ensemble=ensemble)
-            with parent.seed(self.seed) as run:
-                model, _ = train_writer.fn(session, run, data, extractor, reader, self.seed)
-                session.status.begin(reports_stage(session.settings, self.seed))
-                for split in session.splits:
-                    generate.fn(session, run, data, model, split)
-        return self.seed
-
-
-def submit_seeds(
-    workers: Workers | None,
-    session: Session,
-    parent: Run,
-    data: Data,
-    extractor: Extractor | None,
-    reader: CalibratedReader | None,
-) -> Iterator[int]:
-    """Give any workers all the seeds now. The iterator gives the seeds in order, each when its worker is done."""
-    seeds = session.settings.seeds
-    if not workers:
-        return iter(seeds)
-    session.steps.delegated = DELEGATED_STEPS
-    assignment = Assignment.of(session, parent, data, workers, DELEGATED_STEPS)
-    extractor = extractor.for_a_worker() if extractor else None
-    jobs = {
-        seed: workers.submit(
-            f"train writer and write reports, seed {seed}", SeedJob(assignment, seed, extractor, reader).run
-        )
-        for seed in seeds
-    }
-    return (when_done(f"seed {seed}", job) for seed, job in jobs.items())

@@ -52,11 +52,10 @@ class Steps:
     fresh: Collection[str] = ()  # the kinds of step to compute again even if they have a result
     device: str = "auto"
     devices: int = 1
-    delegated: Collection[str] = ()  # the kinds that Dask workers finish first, with the same `fresh`
     only_looks: bool = False  # then a step without a result raises Unfinished
     on_activity: Callable[[str], object] = lambda activity: None
     _checked: dict[str, StepFolder] = field(default_factory=dict)  # those whose output this run has found whole
-    requested: set[str] = field(default_factory=set)  # the steps that this run has asked for
+    requested: set[str] = field(default_factory=set)  # the steps that this run, or a worker for it, has asked for
     _told_of_upgrade: bool = False
 
     def run(
@@ -81,11 +80,13 @@ class Steps:
         self.requested.add(name)
         with doing(activity), exclusive(self.workspace, name):
             if self._is_fresh(kind) and is_first_request:
-                self._discard(kind, folder)
+                remove(folder.path)
+                if folder.remote:
+                    s3.delete(f"{folder.remote}/")
             folder = self._checked.get(name, folder)
             reused = name in self._checked or folder.load() or folder.fetch()
             if reused:
-                if is_first_request and kind not in self.delegated:
+                if is_first_request:
                     log.info("%s: done in an earlier run", activity)
                 if not folder.is_published():
                     folder.publish()
@@ -101,6 +102,14 @@ class Steps:
                     folder.fetch()
         return _finished(call, folder, reused)
 
+    def adopt(self, names: set[str]) -> None:
+        """Count a worker's steps as this run's. Where it has redone one on S3, the copy in this workspace is stale."""
+        for name in names - self.requested:
+            if self.storage_uri and self._is_fresh(name.partition("-")[0]):
+                with exclusive(self.workspace, name):
+                    remove(self._folder(name).path)
+        self.requested |= names
+
     def local_copy(self, output: Artifact) -> Artifact:
         """Return the output of a step that another process finished, from S3 if this workspace lacks it."""
         name = output.folder.parent.name
@@ -108,7 +117,9 @@ class Steps:
         with exclusive(self.workspace, name):
             is_here = folder.load() and folder.output_digest == output.fingerprint
             if not is_here and not (folder.fetch() and folder.output_digest == output.fingerprint):
-                raise GlveError(f"A worker can't find the result of {name}. Give it the flow's AWS_* variables.")
+                raise GlveError(
+                    f"The result of {name} is missing. Give the flow and its workers the same AWS_* variables."
+                )
         return Artifact(folder.output, output.fingerprint)
 
     def share(self, *files: Path) -> str:
@@ -134,13 +145,6 @@ class Steps:
     def _folder(self, name: str) -> StepFolder:
         remote = f"{self.storage_uri.rstrip('/')}/steps/{name}" if self.storage_uri else None
         return StepFolder(self.workspace.steps / name, remote)
-
-    def _discard(self, kind: str, folder: StepFolder) -> None:
-        """Delete a step's result. A Dask worker has just redone a delegated step, so only a stale local copy goes."""
-        if folder.remote or kind not in self.delegated:
-            remove(folder.path)
-        if folder.remote and kind not in self.delegated:
-            s3.delete(f"{folder.remote}/")
 
     def _compute(self, call: partial[Result], folder: StepFolder, on_epoch: OnEpoch | None) -> Result:
         for leftover in list(folder.path.rglob(f".*{PARTIAL}")):

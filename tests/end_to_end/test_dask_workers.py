@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
-from fixtures.pipeline import with_settings
+from fixtures.pipeline import steps, with_settings
 
 from glve_cedt.flows.runtime.supervision import task_runs
 from glve_cedt.infra.servers import free_port
@@ -57,8 +57,9 @@ def test_two_local_workers_give_the_sequential_result_though_one_is_killed(
     assert not psutil.wait_procs(children, timeout=30)[1]
     flow_run = registry.client.get_run(json.loads(done.stdout)["run_id"]).data.tags["prefect_flow_run"]
     names = {run.name for run in task_runs(prefect, [flow_run])}
-    assert {"train writer and write reports, seed 1", "collect writer, seed 1"} <= names
-    assert "train writer, seed 1" not in names
+    assert "train writer and write reports, seed 1" in names and "train writer, seed 1" not in names
+    used = json.loads(registry.tracker.get(json.loads(done.stdout)["run_id"]).text("steps.json"))
+    assert steps(workspace, "train").keys() <= set(used), "or pruning would take the workers' steps for unused"
 
 
 def test_a_schedulers_worker_needs_only_s3_and_mlflow(

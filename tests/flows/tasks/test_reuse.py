@@ -16,7 +16,7 @@ from glve_cedt.flows.runtime.request import Sources
 from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.tasks.pretraining import pretrain
 from glve_cedt.flows.tasks.reader import calibrate_reader, member_recipe, train_reader
-from glve_cedt.flows.tasks.scoring import score
+from glve_cedt.flows.tasks.scoring import score_reports
 from glve_cedt.flows.tasks.writer import generate, settings_in_training, train_writer
 from glve_cedt.infra.settings_loading import load_settings
 from glve_cedt.infra.steps.folder import StepContext
@@ -58,15 +58,15 @@ def computed(workspace, data):
         before = set(workspace.steps.glob("*"))
         session = Session(load_settings("tiny", variant, overrides=[*QUICK, *overrides]))
         with session.run("train", data) as parent, parent.child("seed 0") as run:
-            extractor = pretrain.fn(session, parent, data)
+            extractor = pretrain(session, parent, data)
             reader = None
             if variant == "guided":
-                reader = calibrate_reader.fn(
-                    session, data, train_reader.fn(session, parent, member_recipe(session, data, extractor))
+                reader = calibrate_reader(
+                    session, data, train_reader(session, parent, member_recipe(session, data, extractor))
                 )
-            model, _ = train_writer.fn(session, run, data, extractor, reader, 0)
-            predictions = generate.fn(session, run, data, model, "val")
-            score.fn(session, run, data, predictions["conventional"], "val")
+            model, _ = train_writer(session, run, data, extractor, reader, 0)
+            predictions = generate(session, run, data, model, "val")
+            score_reports(session, run, data, predictions["conventional"], "val", "conventional")
         return Counter(path.name.partition("-")[0] for path in set(workspace.steps.glob("*")) - before)
 
     assert set(computed()) == {

@@ -8,6 +8,7 @@ from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.steps.folder import Artifact
 from glve_cedt.infra.steps.runner import CALIBRATION, Steps
+from glve_cedt.infra.storage.workspace import Workspace
 
 UPGRADED = "computed again: glve-cedt, or a library"
 
@@ -74,3 +75,12 @@ def choose(steps, kind):
 def test_fresh_calibrate_stands_for_each_step_of_the_calibration(workspace, kind):
     choose(Steps(workspace, None), kind)
     assert choose(Steps(workspace, None, ["calibrate"]), kind).reused == (kind == "train")
+
+
+def test_a_step_that_a_worker_has_redone_replaces_the_flows_copy_and_is_not_redone(workspace, bucket, tmp_path):
+    stale = choose(Steps(workspace, bucket), "train").output.folder.parent
+    flow, worker = (Steps(home, bucket, ["train"]) for home in (workspace, Workspace(tmp_path / "worker")))
+    assert not choose(worker, "train").reused
+    flow.adopt(worker.requested)
+    assert flow.requested == {stale.name} and not stale.exists()
+    assert choose(flow, "train").reused
