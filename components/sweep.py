@@ -33,6 +33,16 @@ NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 RANGE = re.compile(rf"({NUMBER})\s*:\s*({NUMBER})", re.IGNORECASE)
 USAGE = "Write it as KEY=A,B,C or KEY=LOW:HIGH"
 
+OF_THE_FINDINGS = (
+    *("mean_auroc", "macro_f1", "miss_rate", "stated_recall", "decided_share", "false_alarm_share"),
+    *PRECISIONS,
+)
+# Each score of the reports, with the metric that gives it.
+OF_THE_CLAIMS = dict.fromkeys(("clinical_micro_f1", "clinical_macro_f1", "false_denial_rate"), "clinical")
+OF_THE_WORDING = {f"bleu_{order}": "bleu" for order in range(1, 5)}
+OF_THE_WORDING |= {"meteor": "meteor", "rouge_l": "rouge", "cider": "cider", "term_f1": "clinical"}
+METRICS = (*OF_THE_FINDINGS, *OF_THE_CLAIMS, *OF_THE_WORDING)  # a reader alone decides all but the last kind
+
 Trial = dict[str, str]  # by setting, its value as `--set` takes it
 
 log = logging.getLogger(__name__)
@@ -159,17 +169,6 @@ def trial_name(trial: Mapping[str, str]) -> str:
 
 def _as_typed(values: Mapping[str, object]) -> Trial:
     return {key: f"{value:.3g}" if isinstance(value, float) else str(value) for key, value in values.items()}
-
-
-OF_THE_FINDINGS = (
-    *("mean_auroc", "macro_f1", "miss_rate", "stated_recall", "decided_share", "false_alarm_share"),
-    *PRECISIONS,
-)
-# Each score of the reports, with the metric that gives it.
-OF_THE_CLAIMS = dict.fromkeys(("clinical_micro_f1", "clinical_macro_f1", "false_denial_rate"), "clinical")
-OF_THE_WORDING = {f"bleu_{order}": "bleu" for order in range(1, 5)}
-OF_THE_WORDING |= {"meteor": "meteor", "rouge_l": "rouge", "cider": "cider", "term_f1": "clinical"}
-METRICS = (*OF_THE_FINDINGS, *OF_THE_CLAIMS, *OF_THE_WORDING)  # a reader alone decides all but the last kind
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from glve_cedt.components.reporting.audit_account import HEADLINE_SCORES, audit_
 from glve_cedt.components.reporting.page_content import AuditPage, Heading
 from glve_cedt.components.text.wording import counted
 from glve_cedt.flows.runtime.plan import plan_audit
-from glve_cedt.flows.runtime.request import A_MODEL, Request
+from glve_cedt.flows.runtime.request import A_MODEL, Request, listed
 from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.runtime.supervision import pipeline_flow, task
 from glve_cedt.flows.tasks.data import ingest_for_a_model, validate
@@ -38,6 +38,10 @@ from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.progress import doing
 from glve_cedt.infra.settings_loading import flatten
 from glve_cedt.infra.storage.files import digest
+
+SERVED = "served"  # as a style, the model's default
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,71 @@ class AuditOutcome(Audit):
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in super().to_json().items() if name != "account"}
+
+
+@pipeline_flow(
+    "evaluate",
+    model=A_MODEL,
+    on="The split: all, val or test. Default: test where the data has splits, else all.",
+    by="The subgroups: sex, age, projection, site, year or any column. Default: each attribute that varies.",
+    groups="A table of columns to group by, beside the studies' ids.",
+    style="grounded, conventional, or served, which is the model's default.",
+    input_check="Refuse an image that is no chest X-ray.",
+)
+def evaluate(
+    model: str | int = "champion",
+    on: str | None = None,
+    *,
+    iu_xray: str | None = None,
+    chestxray14: str | None = None,
+    studies: str | None = None,
+    split: str | None = None,
+    chestxray14_split: str | None = None,
+    data: list[str] | None = None,
+    columns: list[str] | None = None,
+    reports: str | None = None,
+    numbering: list[str] | None = None,
+    config: str | None = None,
+    overrides: list[str] | None = None,
+    deployed_overrides: list[str] | None = None,
+    by: list[str] | str | None = None,
+    groups: str | None = None,
+    style: str | None = SERVED,
+    input_check: bool = True,
+) -> AuditOutcome:
+    """Score a model on the sources, or else on the data that it was trained with, as a whole and by subgroup."""
+    request = Request.of(locals())
+    session = Session(plan_audit(request))
+    on = one_of(on, (ALL, *session.splits), "split to score") if on else None
+    audited = Audited.named(session.registry, str(model))
+    audited.predictor.load_networks()  # a model that doesn't answer as it should is refused before any work
+    style = audited.predictor.with_options(None if style == SERVED else style).style
+    sources = request.sources.each()
+    hashed_too = not sources
+    if audited.version and not sources:
+        sources = Lineage.of(audited.version).report_sources()
+    if not sources:
+        raise InputError(f"{audited.predictor.name} brings no data. Name some with --data KIND=SRC.")
+    ingested = ingest_for_a_model(session, sources, audited.predictor.model.image_sides)
+    chosen = select(audited, ingested.manifests, on, session.splits, hashed_too, session.workspace)
+    cells = subgroup_cells(session, ingested, chosen.studies, listed(by), groups)
+    subject = [str(audited.version or audited.stored.fingerprint[:6]), chosen.on, style]
+    if not input_check:
+        subject.append("unchecked")
+    if cells:
+        subject.append(f"by {', '.join(cells)} ({digest(cells)[:6]})")
+    name = f"audit on {ingested.called} ({chosen.on}): {', '.join([subject[0], *subject[2:]])}"
+    params = audited.settings(session.tracker) | flatten(session.settings.model_dump(include={"evaluate"}))
+    with session.run("evaluate", ingested, *subject, name=name, params=params) as run:
+        validate(session, run, ingested, needs_splits=False)
+        chosen = check(session, audited, chosen, input_check)
+        predictions = answer(session, run, ingested, audited, chosen, style)
+        audit = score(session, audited, chosen, predictions, cells)
+        outcome = record(session, run, ingested, audited, chosen, predictions, audit, subject)
+    log.info(
+        "Scored %d studies, and left out: %s. The page is %s", audit.n, counted(chosen.left_out) or "none", outcome.page
+    )
+    return outcome
 
 
 def subgroup_cells(
@@ -189,75 +258,3 @@ def _finding_metrics(audit: Audit, prefix: str) -> dict[str, float]:
         for score in (*SCORES, "blind_auroc")
         if scores[score] is not None
     }
-
-
-SERVED = "served"  # as a style, the model's default
-
-log = logging.getLogger(__name__)
-
-
-@pipeline_flow(
-    "evaluate",
-    model=A_MODEL,
-    on="The split: all, val or test. Default: test where the data has splits, else all.",
-    by="The subgroups: sex, age, projection, site, year or any column. Default: each attribute that varies.",
-    groups="A table of columns to group by, beside the studies' ids.",
-    style="grounded, conventional, or served, which is the model's default.",
-    input_check="Refuse an image that is no chest X-ray.",
-)
-def evaluate(
-    model: str | int = "champion",
-    on: str | None = None,
-    *,
-    iu_xray: str | None = None,
-    chestxray14: str | None = None,
-    studies: str | None = None,
-    split: str | None = None,
-    chestxray14_split: str | None = None,
-    data: list[str] | None = None,
-    columns: list[str] | None = None,
-    reports: str | None = None,
-    numbering: list[str] | None = None,
-    config: str | None = None,
-    overrides: list[str] | None = None,
-    deployed_overrides: list[str] | None = None,
-    by: list[str] | str | None = None,
-    groups: str | None = None,
-    style: str | None = SERVED,
-    input_check: bool = True,
-) -> AuditOutcome:
-    """Score a model on the sources, or else on the data that it was trained with, as a whole and by subgroup."""
-    request = Request.of(locals())
-    session = Session(plan_audit(request))
-    on = one_of(on, (ALL, *session.splits), "split to score") if on else None
-    audited = Audited.named(session.registry, str(model))
-    audited.predictor.load_networks()  # a model that doesn't answer as it should is refused before any work
-    style = audited.predictor.with_options(None if style == SERVED else style).style
-    sources = request.sources.each()
-    if not sources:
-        sources = Lineage.of(audited.version).report_sources() if audited.version else []
-    if not sources:
-        raise InputError(f"{audited.predictor.name} brings no data. Name some with --data KIND=SRC.")
-    ingested = ingest_for_a_model(session, sources, audited.predictor.model.image_sides)
-    hashed_too = not request.sources.each()
-    chosen = select(audited, ingested.manifests, on, session.splits, hashed_too, session.workspace)
-    typed = by if isinstance(by, str) else ",".join(by or ())
-    names = [name.strip() for name in typed.split(",") if name.strip()]
-    cells = subgroup_cells(session, ingested, chosen.studies, names, groups)
-    subject = [str(audited.version or audited.stored.fingerprint[:6]), chosen.on, style]
-    if not input_check:
-        subject.append("unchecked")
-    if cells:
-        subject.append(f"by {', '.join(cells)} ({digest(cells)[:6]})")
-    name = f"audit on {ingested.called} ({chosen.on}): {', '.join([subject[0], *subject[2:]])}"
-    params = audited.settings(session.tracker) | flatten(session.settings.model_dump(include={"evaluate"}))
-    with session.run("evaluate", ingested, *subject, name=name, params=params) as run:
-        validate(session, run, ingested, needs_splits=False)
-        chosen = check(session, audited, chosen, input_check)
-        predictions = answer(session, run, ingested, audited, chosen, style)
-        audit = score(session, audited, chosen, predictions, cells)
-        outcome = record(session, run, ingested, audited, chosen, predictions, audit, subject)
-    log.info(
-        "Scored %d studies, and left out: %s. The page is %s", audit.n, counted(chosen.left_out) or "none", outcome.page
-    )
-    return outcome

@@ -20,7 +20,7 @@ from glve_cedt.components.reporting.account import Account
 from glve_cedt.components.reporting.page_content import Heading
 from glve_cedt.components.reporting.review_account import drops_sentence, review_account
 from glve_cedt.flows.runtime.plan import plan_use
-from glve_cedt.flows.runtime.request import A_MODEL, MONITOR, Request
+from glve_cedt.flows.runtime.request import A_MODEL, MONITOR, Request, listed
 from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.runtime.supervision import pipeline_flow, task
 from glve_cedt.flows.tasks.page import announce, store_page
@@ -68,12 +68,8 @@ def monitor(
     """Test the prediction log for drift, and against the signed reports. An alarm ends the run as Drifted."""
     request = Request.of(locals())
     session = Session(plan_use(request))
-    typed = (by if isinstance(by, str) else ",".join(by or ())) or "month,station"
-    groups = [
-        one_of(name.lower().replace("scanner", "station"), GROUPED_BY, "group")
-        for name in typed.split(",")
-        if name.strip()
-    ]
+    names = listed(by or "month,station")
+    groups = [one_of(name.lower().replace("scanner", "station"), GROUPED_BY, "group") for name in names]
     log = PredictionLog(session.workspace, session.settings.storage.uri)
     if not log.files():
         return Completed(name="Skipped", message=f"{NO_LOG} {drops_sentence(recent_drops(log))}".strip())

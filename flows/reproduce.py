@@ -29,6 +29,8 @@ from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.settings import PAPER_MODEL, PAPER_VARIANTS, Settings
 from glve_cedt.infra.storage.files import atomic
 
+CLAIMS = "claims.md"
+
 log = logging.getLogger(__name__)
 
 
@@ -110,9 +112,6 @@ def train_variants(
                 fitted = Fitted(extractor, None, scored)
                 outcomes[variant] = summarise(session, run, data, fitted, register(session, run, data, fitted))
     return outcomes
-
-
-CLAIMS = "claims.md"
 
 
 @task(name="judge the paper's claims")

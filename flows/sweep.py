@@ -167,19 +167,19 @@ def run_trials(
     if workers:
         for trial in filter(plan.is_valid, trials):  # the others are recorded as failed below
             name, settings = trial_name(trial), with_own_length(plan.settings(trial), data)
-            work = partial(_trial_on_a_worker, data, name, plan.needs_a_writer(settings))
+            work = partial(_trial_on_a_worker, data, name, plan.metric)
             jobs[name] = workers.submit(
                 "train and predict", f"trial {name}", session.with_settings(settings), parent, work
             )
     return [run_trial(session, parent, data, plan, trial, jobs.get(trial_name(trial))) for trial in trials]
 
 
-def _trial_on_a_worker(data: Data, name: str, with_writer: bool, session: Session, parent: Run) -> BySeed | str:
+def _trial_on_a_worker(data: Data, name: str, metric: str, session: Session, parent: Run) -> BySeed | str:
     """Returns the predictions, or the cause of a failure."""
     data = local_data(session, parent, data, with_labels=True)
     try:
         with _trial_run(parent, name) as run:
-            return _validation_predictions(session, run, data, with_writer)
+            return _validation_predictions(session, run, data, metric)
     except TrialFailed as failure:
         return str(failure)
 
@@ -201,7 +201,7 @@ def run_trial(
                 raise TrialFailed(by_seed)
             session = base.with_settings(with_own_length(plan.settings(trial), data))
             run.log_params(flatten(session.recipe))
-            by_seed = by_seed or _validation_predictions(session, run, data, plan.needs_a_writer(session.settings))
+            by_seed = by_seed or _validation_predictions(session, run, data, plan.metric)
             method, studies = Method.of(session.settings.evaluate, session.lexicon), validation_studies(data)
             draws = [metric_draws(plan.metric, studies, data.studies("train"), seed, method) for seed in by_seed]
             result = TrialResult(run.id, trial, np.array(draws))
@@ -234,12 +234,12 @@ def _trial_run(parent: Run, name: str) -> Iterator[Run]:
         raise TrialFailed(str(error) if isinstance(error, GlveError) else repr(error)) from error
 
 
-def _validation_predictions(session: Session, run: Run, data: Data, with_writer: bool) -> BySeed:
+def _validation_predictions(session: Session, run: Run, data: Data, metric: str) -> BySeed:
     """In the style that is served: of each seed or, without a writer, of the reader."""
     trained = fit(session, run, data, served_only=True)
     style = GROUNDED if trained.reader else CONVENTIONAL
     tag, by_seed = predictions_tag("val", style), []
-    if trained.reader and not with_writer:
+    if trained.reader and metric not in OF_THE_WORDING:
         model, studies = trained.reader.stored, validation_studies(data)
         faults = input_faults(session, model, studies)
         predictions, address = predict(session, model, studies, style, faults, session.settings.train.freeze_extractor)

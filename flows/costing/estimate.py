@@ -59,65 +59,6 @@ from glve_cedt.infra.settings_loading import as_overrides, flatten
 from glve_cedt.infra.steps.runner import Unfinished
 from glve_cedt.infra.storage.files import require_space
 
-Result = TypeVar("Result")
-
-
-@dataclass
-class _UnloggedRun:
-    """Takes an MLflow run's place, and drops what is logged to it."""
-
-    tags: dict[str, str] = field(default_factory=dict)
-
-    @contextmanager
-    def child(self, name: str) -> Iterator[Self]:
-        yield self
-
-    def __getattr__(self, name: str) -> Callable[..., None]:
-        return lambda *_, **__: None
-
-
-def finished_stages(session: Session, data: Data, extractor: Extractor | None) -> set[str]:
-    """A stage that builds on an unfinished one is unfinished too."""
-    session = copy.copy(session)
-    session.steps, session.status = replace(session.steps, only_looks=True), Status()
-    settings, finished = session.settings, set()
-    run: Any = _UnloggedRun()
-
-    def found(stage: str, work: Callable[[], Result]) -> Result | None:
-        try:
-            result = work()
-        except Unfinished:
-            return None
-        finished.add(stage)
-        return result
-
-    if pretrains(settings, data) and not extractor:
-        if not (weights := found(PRETRAIN, partial(pretrained_weights, session, run, data))):
-            return finished
-        found(SCORE_PRETRAINING, partial(pretrain.fn, session, run, data))
-        extractor = Extractor(weights.output)
-    reader = None
-    if settings.findings.enabled:
-        recipe = member_recipe(session, data, extractor)
-        for member in range(settings.reader.members):
-            found(member_stage(settings, member), partial(recipe.train, session, run, member))
-        reader = found(CALIBRATE, lambda: calibrate_reader.fn(session, data, train_reader.fn(session, run, recipe)))
-        if not reader:
-            return finished
-        found(SCORE_READER, lambda: [reader_predictions(session, data, reader, split) for split in session.splits])
-
-    def reports(model: Any) -> None:
-        for split in session.splits:
-            for style, predictions in generate.fn(session, run, data, model, split).items():
-                evaluation_of(session, data, predictions, split, style)
-
-    for seed in settings.seeds if data.with_reports else ():
-        writer = partial(train_writer.fn, session, run, data, extractor, reader, seed)
-        if trained := found(writer_stage(settings, seed), writer):
-            found(reports_stage(settings, seed), partial(reports, trained[0]))
-    return finished
-
-
 INGESTING_A_STUDY = 4e-4  # seconds, besides reading its files
 LEAST_FACTOR, MOST_FACTOR = 1e-3, 1e6
 
@@ -129,6 +70,8 @@ FLOW_MEMORY, WORKER_MEMORY, PREFECT_MEMORY, METEOR_MEMORY, STUDY_MEMORY = 1.2e9,
 LEFT_BY_INGESTION = 6000  # for each study: freed memory that the flow can't give back
 
 log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
 
 
 class Step(NamedTuple):
@@ -346,3 +289,59 @@ def gpu_needs(settings: Settings, paces: Paces) -> int | None:
 def _workers(settings: Settings, section: str) -> int:
     jobs = {"pretrain": 1, "finetune": settings.reader.members, "train": len(settings.seeds)}
     return local_worker_count(settings, jobs[section])
+
+
+@dataclass
+class _UnloggedRun:
+    """Takes an MLflow run's place, and drops what is logged to it."""
+
+    tags: dict[str, str] = field(default_factory=dict)
+
+    @contextmanager
+    def child(self, name: str) -> Iterator[Self]:
+        yield self
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        return lambda *_, **__: None
+
+
+def finished_stages(session: Session, data: Data, extractor: Extractor | None) -> set[str]:
+    """The stages' own tasks are asked, and compute nothing. A stage that builds on an unfinished one is unfinished."""
+    session = copy.copy(session)
+    session.steps, session.status = replace(session.steps, only_looks=True), Status()
+    settings, finished = session.settings, set()
+    run: Any = _UnloggedRun()
+
+    def found(stage: str, work: Callable[[], Result]) -> Result | None:
+        try:
+            result = work()
+        except Unfinished:
+            return None
+        finished.add(stage)
+        return result
+
+    if pretrains(settings, data) and not extractor:
+        if not (weights := found(PRETRAIN, partial(pretrained_weights, session, run, data))):
+            return finished
+        found(SCORE_PRETRAINING, partial(pretrain.fn, session, run, data))
+        extractor = Extractor(weights.output)
+    reader = None
+    if settings.findings.enabled:
+        recipe = member_recipe(session, data, extractor)
+        for member in range(settings.reader.members):
+            found(member_stage(settings, member), partial(recipe.train, session, run, member))
+        reader = found(CALIBRATE, lambda: calibrate_reader.fn(session, data, train_reader.fn(session, run, recipe)))
+        if not reader:
+            return finished
+        found(SCORE_READER, lambda: [reader_predictions(session, data, reader, split) for split in session.splits])
+
+    def reports(model: Any) -> None:
+        for split in session.splits:
+            for style, predictions in generate.fn(session, run, data, model, split).items():
+                evaluation_of(session, data, predictions, split, style)
+
+    for seed in settings.seeds if data.with_reports else ():
+        writer = partial(train_writer.fn, session, run, data, extractor, reader, seed)
+        if trained := found(writer_stage(settings, seed), writer):
+            found(reports_stage(settings, seed), partial(reports, trained[0]))
+    return finished

@@ -13,6 +13,7 @@ from uuid import UUID
 import yaml
 from httpx import HTTPError
 from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, FlowRun, StateType
@@ -48,10 +49,12 @@ def apply_deployments(pool: str, defaults: Request, cron: str | None = None) -> 
     specifications = yaml.safe_load(files("glve_cedt.flows").joinpath("prefect.yaml").read_bytes())["deployments"]
     deployments = [_deployment(specification, pool, defaults, cron) for specification in specifications]
     try:
-        _ensure_pool(pool)
-        _ensure_watchdog()
-        ids = {deployment.flow_name: deployment.apply() for deployment in deployments}
-        _ensure_response_to_drift(ids[RETRAIN])
+        with get_client(sync_client=True) as client:
+            _ensure_pool(client, pool)
+            ids = {deployment.flow_name: deployment.apply() for deployment in deployments}
+            for automation in (_watchdog(), _response_to_drift(ids[RETRAIN])):
+                if not client.read_automations_by_name(automation.name):  # a user's changes to one are kept
+                    client.create_automation(automation)
     except PrefectHTTPStatusError as error:
         answer = error.response
         advice = " Check PREFECT_API_AUTH_STRING or PREFECT_API_KEY." if answer.status_code == 401 else ""
@@ -81,21 +84,20 @@ def _deployment(specification: Mapping[str, Any], pool: str, defaults: Request, 
     )
 
 
-def _ensure_pool(name: str) -> None:
+def _ensure_pool(client: SyncPrefectClient, name: str) -> None:
     template = ProcessWorker.get_default_base_job_template()
     try:
         pool = WorkPoolCreate(name=name, type="process", base_job_template=template)
     except ValidationError:
         raise InputError(f"--pool '{name}' is not a work pool's name. Give one without / % & < or >.") from None
-    with get_client(sync_client=True) as client:
-        try:
-            client.read_work_pool(name)
-        except ObjectNotFound:
-            client.create_work_pool(pool)
-            log.info("Created the process work pool %s.", name)
+    try:
+        client.read_work_pool(name)
+    except ObjectNotFound:
+        client.create_work_pool(pool)
+        log.info("Created the process work pool %s.", name)
 
 
-def _ensure_watchdog() -> None:
+def _watchdog() -> AutomationCore:
     """Have the server mark a silent run as crashed. If a worker's machine dies, nothing else is left to do that."""
     trigger = EventTrigger(
         after={"prefect.flow-run.heartbeat"},
@@ -110,27 +112,18 @@ def _ensure_watchdog() -> None:
     message = "No heartbeat came from this run's process."
     # Not forced, so that a run which has ended meanwhile keeps its state.
     action = ChangeFlowRunState(name="Crashed", state=StateType.CRASHED, message=message, force=False)
-    with get_client(sync_client=True) as client:
-        if not client.read_automations_by_name(WATCHDOG):
-            client.create_automation(AutomationCore(name=WATCHDOG, trigger=trigger, actions=[action]))
+    return AutomationCore(name=WATCHDOG, trigger=trigger, actions=[action])
 
 
-def _ensure_response_to_drift(retraining: UUID) -> None:
-    """It is off until a user turns it on, and a user's changes to it are kept. What it trains still faces the gate."""
+def _response_to_drift(retraining: UUID) -> AutomationCore:
+    """It is off until a user turns it on. What it trains still faces the gate."""
     trigger = EventTrigger(
         expect={"prefect.flow-run.Drifted"},
         match_related={"prefect.resource.role": "tag", "prefect.resource.id": f"prefect.tag.{TAG}"},
         for_each={"prefect.resource.id"},
     )
-    automation = AutomationCore(
-        name=ON_DRIFT,
-        enabled=False,
-        trigger=trigger,
-        actions=[RunDeployment(source="selected", deployment_id=retraining, parameters=None, job_variables=None)],
-    )
-    with get_client(sync_client=True) as client:
-        if not client.read_automations_by_name(ON_DRIFT):
-            client.create_automation(automation)
+    action = RunDeployment(source="selected", deployment_id=retraining, parameters=None, job_variables=None)
+    return AutomationCore(name=ON_DRIFT, enabled=False, trigger=trigger, actions=[action])
 
 
 class RunWatcher:

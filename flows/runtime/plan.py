@@ -2,26 +2,28 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
 from glve_cedt.components.data.records import table_or_kind
 from glve_cedt.components.release.lineage import is_incidental
-from glve_cedt.components.sweep import METRICS, OF_THE_WORDING, Trial, Try, parse_tries, trial_count
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
-from glve_cedt.flows.runtime.request import PASS_STUDIES, Request, Sources
+from glve_cedt.flows.runtime.request import PASS_STUDIES, Request, Sources, listed
 from glve_cedt.infra.errors import GlveError, InputError, one_of
 from glve_cedt.infra.mlflow.registry import ALIASES
 from glve_cedt.infra.mlflow.tracking import MAX_NAME, NAMED, RUN_NAME, WRITTEN
 from glve_cedt.infra.own_code import allow, is_own
 from glve_cedt.infra.settings import PAPER_MODEL, PAPER_VARIANTS, RELEASABLE, Settings
-from glve_cedt.infra.settings_loading import as_overrides, flatten, load_settings, read_changes
+from glve_cedt.infra.settings_loading import as_overrides, flatten, load_settings
 from glve_cedt.infra.steps.runner import STEPS
 from glve_cedt.infra.storage.files import digest
+
+if TYPE_CHECKING:
+    from glve_cedt.components.sweep import Try
 
 KEY = re.compile(r"\w([\w .-]{0,200}\w)?", re.ASCII)
 MAX_VALUE = 1000
@@ -29,6 +31,11 @@ OUR_TAGS = re.compile(
     rf"identity|flow|inputs|data|code|device|gate|verdict|page|manifest|label_manifests|model_version|best_seed|{NAMED}"
     rf"|prefect_flow_run|{WRITTEN}|(mlflow\.|fingerprint_|validation_).*|.*_(predictions|reports)"
 )
+TEAM_SERVERS = ("MLFLOW_TRACKING_URI", "PREFECT_API_URL")
+MOST_HOURS = 1000
+NOT_PRETRAINED = "There is no ChestX-ray14 (--chestxray14), so the extractor is not pretrained on chest X-rays."
+OF_THE_DATA = ("text.section", "text.labeller", "gate.reserve", "device")  # all trials must have the same studies
+NO_TEST = "evaluate.test=false"
 
 
 def given_tags(request: Request) -> dict[str, str]:
@@ -53,11 +60,6 @@ def given_tags(request: Request) -> dict[str, str]:
     return tags
 
 
-TEAM_SERVERS = ("MLFLOW_TRACKING_URI", "PREFECT_API_URL")
-MOST_HOURS = 1000
-NOT_PRETRAINED = "There is no ChestX-ray14 (--chestxray14), so the extractor is not pretrained on chest X-rays."
-
-
 def settings_of(request: Request) -> Settings:
     """No data file is looked for, since another machine may do the work."""
     settings = load_settings(request.preset, request.variant, request.seeds, request.config, request.overrides or ())
@@ -72,7 +74,7 @@ def plan_settings(request: Request) -> Settings:
     fresh_steps(request.fresh)
     if request.hours is not None and not 0 < request.hours <= MOST_HOURS:
         raise InputError(f"--hours must be above 0 and at most {MOST_HOURS:,}, and is {request.hours:g}.")
-    if not (request.sources or request.preset or "preset" in read_changes(request.config, request.overrides or ())):
+    if not (request.sources or request.preset or "preset" in request.changes()):
         request = replace(request, preset="tiny")
     settings = settings_of(request)
     _check_files(settings)
@@ -124,7 +126,7 @@ def for_sources(request: Request, settings: Settings) -> Settings:
     sources = request.sources
     if sources.has_chestxray14 or not (sources.may_have_reports and settings.extractor.pretrained):
         return settings
-    changes = read_changes(request.config, request.overrides or ())
+    changes = request.changes()
     names_a_paper_variant = (request.variant or "variant" in changes) and settings.variant in PAPER_VARIANTS
     if "extractor.pretrained" in changes or names_a_paper_variant:
         raise InputError(
@@ -136,9 +138,9 @@ def for_sources(request: Request, settings: Settings) -> Settings:
 
 def plan_reproduction(request: Request, variants: Sequence[str] | str | None) -> dict[str, Settings]:
     """Each variant's settings, in the paper's order."""
-    typed = ",".join([variants] if isinstance(variants, str) else variants or ()).replace(",", " ").split()
+    typed = " ".join(listed(variants)).split()
     wanted = {one_of(name, PAPER_VARIANTS, "variant") for name in typed} or set(PAPER_VARIANTS)
-    if clash := set(read_changes(request.config, request.overrides or ())) & set(PAPER_VARIANTS[PAPER_MODEL]):
+    if clash := set(request.changes()) & set(PAPER_VARIANTS[PAPER_MODEL]):
         raise InputError(f"The variants differ in {min(clash)}, so it can't be set for all of them. Leave it out.")
     pretrained = [name for name in PAPER_VARIANTS if name in wanted and PAPER_VARIANTS[name]["extractor.pretrained"]]
     if pretrained and request.sources and not request.sources.has_chestxray14:
@@ -232,15 +234,11 @@ def _check_files(settings: Settings) -> None:
         raise InputError(f"extractor.weights is {settings.extractor.weights}: not a file, `imagenet` or `random`.")
 
 
-OF_THE_DATA = ("text.section", "text.labeller", "gate.reserve", "device")  # all trials must have the same studies
-NO_TEST = "evaluate.test=false"
-
-
 @dataclass(frozen=True)
 class SweepPlan:
     request: Request
     base: Settings
-    tries: list[Try]
+    tries: list["Try"]
     count: int
     metric: str
 
@@ -248,13 +246,15 @@ class SweepPlan:
     def of(
         cls, request: Request, texts: Sequence[str] | str | None, trials: int | None, metric: str | None
     ) -> "SweepPlan":
+        from glve_cedt.components.sweep import METRICS, parse_tries, trial_count  # the scorers are slow to import
+
         tries = parse_tries([texts] if isinstance(texts, str) else texts or ())
         if fixed := [tried.key for tried in tries if is_incidental(tried.key) or tried.key in OF_THE_DATA]:
             raise InputError(
                 f"--try {fixed[0]}: it is the same for all trials, so that they compare. Give it with --set."
             )
         count = trial_count(tries, trials)
-        base = plan_training(replace(request, overrides=[*(request.overrides or ()), NO_TEST]))
+        base = plan_training(request.overriding(NO_TEST))
         metric = one_of(metric, METRICS, "metric") if metric else _default_metric(tries, request, base)
         plan = cls(replace(request, preset=base.preset), base, tries, count, metric)
         for tried in tries:
@@ -262,19 +262,18 @@ class SweepPlan:
                 plan._check_value(tried.key, value)
         return plan
 
-    def settings(self, trial: Trial) -> Settings:
-        request = self._request(trial)
-        request = replace(request, overrides=[*(request.overrides or ()), NO_TEST])
+    def settings(self, trial: Mapping[str, str]) -> Settings:
+        request = self._request(trial).overriding(NO_TEST)
         return for_sources(request, plan_settings(request))
 
-    def is_valid(self, trial: Trial) -> bool:
+    def is_valid(self, trial: Mapping[str, str]) -> bool:
         try:
             self.settings(trial)
         except InputError:
             return False
         return True
 
-    def typed(self, trial: Trial) -> dict[str, Any]:
+    def typed(self, trial: Mapping[str, str]) -> dict[str, Any]:
         """The trial's values in their settings' types, or as they were typed if they don't go together."""
         try:
             values = flatten(self.settings(trial).model_dump())
@@ -282,21 +281,19 @@ class SweepPlan:
             return dict(trial)
         return {key: values[key] for key in trial}
 
-    def config(self, trial: Trial) -> str:
+    def config(self, trial: Mapping[str, str]) -> str:
         """A settings file with the trial's values and the sweep's other settings."""
         request, settings = self._request(trial), self.settings(trial)
         values = flatten(settings.model_dump(mode="json"))
-        changed = [key for key in read_changes(request.config, request.overrides or ()) if key != "evaluate.test"]
+        changed = [key for key in request.changes() if key != "evaluate.test"]
         keys = ["preset", *(["variant"] if request.variant else []), "seeds", *changed]
         return yaml.safe_dump({key: values[key] for key in keys}, sort_keys=False, default_flow_style=False)
 
-    def needs_a_writer(self, settings: Settings) -> bool:
-        return self.metric in OF_THE_WORDING or not settings.findings.enabled
-
-    def _request(self, trial: Trial) -> Request:
-        named = {name: trial.get(name, getattr(self.request, name)) for name in ("preset", "variant")}
-        overrides = [*(self.request.overrides or ()), *as_overrides(trial)]
-        return replace(self.request, overrides=overrides, preset=named["preset"], variant=named["variant"])
+    def _request(self, trial: Mapping[str, str]) -> Request:
+        request = self.request.overriding(*as_overrides(trial))
+        return replace(
+            request, preset=trial.get("preset", request.preset), variant=trial.get("variant", request.variant)
+        )
 
     def _check_value(self, key: str, value: str) -> None:
         """A value is refused only if it fails both alone and beside each other setting's first and last values."""
@@ -311,7 +308,7 @@ class SweepPlan:
         raise errors[0]
 
 
-def _default_metric(tries: Sequence[Try], request: Request, base: Settings) -> str:
+def _default_metric(tries: Sequence["Try"], request: Request, base: Settings) -> str:
     sections = {tried.key.partition(".")[0] for tried in tries}
     of_the_reader = {"reader", "finetune", *(("extractor", "pretrain") if base.findings.enabled else ())}
     if sections <= of_the_reader or (

@@ -14,6 +14,8 @@ from glve_cedt.infra.storage.files import absolute, is_missing
 PASS_STUDIES = "Pass --iu-xray SRC, --studies TABLE or --data KIND=SRC"
 PATHS = ("iu_xray", "chestxray14", "studies", "split", "chestxray14_split", "reports")
 
+Result = TypeVar("Result")
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -124,9 +126,6 @@ def _kind_for(option: str, value: str | None, kinds: Sequence[str], allowed: Seq
     return found[0] if value else None
 
 
-Result = TypeVar("Result")
-
-
 @dataclass(frozen=True)
 class Request:
     sources: Sources = field(default_factory=Sources)
@@ -155,8 +154,17 @@ class Request:
             return self
         from glve_cedt.infra.settings_loading import as_overrides, read_changes  # pydantic is slow to import
 
-        changes = read_changes(None, self.deployed_overrides) | read_changes(self.config, self.overrides or ())
+        changes = read_changes(None, self.deployed_overrides) | self.changes()
         return replace(self, config=None, overrides=as_overrides(changes), deployed_overrides=None)
+
+    def changes(self) -> dict[str, Any]:
+        """The settings that its file and its overrides give."""
+        from glve_cedt.infra.config.loading import read_changes
+
+        return read_changes(self.config, self.overrides or ())
+
+    def overriding(self, *overrides: str) -> "Request":
+        return replace(self, overrides=[*(self.overrides or ()), *overrides])
 
     def arguments_for(self, function: Callable[..., Any]) -> dict[str, Any]:
         """The values of those flat parameters that `function` has."""
@@ -202,6 +210,12 @@ SWEEP = {
     "trials": "How many trials to sample. Default: the whole grid, or 12 with a range.",
     "metric": "What ranks the trials, such as mean_auroc, clinical_micro_f1 or bleu_4. Default: by the settings.",
 }
+
+
+def listed(names: Sequence[str] | str | None) -> list[str]:
+    """Names may come as a list, with commas between them, or both."""
+    typed = names if isinstance(names, str) else ",".join(names or ())
+    return [name.strip() for name in typed.split(",") if name.strip()]
 
 
 def takes_request(

@@ -204,9 +204,9 @@ def task_runs(client: SyncPrefectClient, flow_run_ids: list[UUID]) -> list[TaskR
 def close_task_runs(flow_run_id: UUID | None = None) -> None:
     """Mark the unfinished task runs of a flow run, by default this one, as crashed."""
     with get_client(sync_client=True) as client:
-        for task_run in task_runs(client, [flow_run_id or UUID(flow_run.id)]):
-            if not _has_ended(task_run):
-                client.set_task_run_state(task_run.id, Crashed(message=KILLED), force=True)
+        for run in task_runs(client, [flow_run_id or UUID(flow_run.id)]):
+            if not _has_ended(run):
+                client.set_task_run_state(run.id, Crashed(message=KILLED), force=True)
 
 
 def close_abandoned_flow_runs(workspace: Workspace) -> None:

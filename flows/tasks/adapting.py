@@ -45,7 +45,6 @@ from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL, READER, Ledger, Version, is_kind, registered_name
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.settings import FindingSettings
-from glve_cedt.infra.settings_loading import read_changes
 from glve_cedt.infra.steps.folder import Artifact
 
 
@@ -110,7 +109,7 @@ def finding_settings(parent: Audited, request: Request, given: FindingSettings) 
     calibration = model.reader.description.calibration
     values = model.writer_description.settings.findings.model_dump() if model.writer_description else given.model_dump()
     values |= {name: getattr(calibration, name) for name in ("max_miss", "present_at", "possible_at")}
-    changed = read_changes(request.config, request.overrides or ())
+    changed = request.changes()
     values |= {name: value for name, value in given.model_dump().items() if f"findings.{name}" in changed}
     if values["possible_at"] > values["present_at"]:
         raise InputError(

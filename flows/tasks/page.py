@@ -98,19 +98,22 @@ def announce(
     if decision:
         blocks.append(blocks_markdown([in_the_past(decision.summary), checks_list(decision.to_json())]))
     pages, places = {}, []
+
+    def place(title: str, page: str) -> str:
+        address = mlflow_link(session.workspace, page)
+        return f"[{title}]({address})" if address else title
+
     if run and "page" in run.tags:
-        pages["Report page"] = runs_page(run.experiment_id, run.id, PAGE)
+        report = pages["Report page"] = runs_page(run.experiment_id, run.id, PAGE)
         places.append(f"The report page's file: {as_plain_text(str(page_path(session, run)))}")
+        if address := mlflow_link(session.workspace, report):
+            places.append(f"[Report page]({address})")
     if version:
         pages[f"Model {version}"] = version_page(str(version))
+        places.append(place(f"Model {version}", version_page(str(version))))
     if run:
         links = " · ".join(f"[{title}]({page})" for title, page in pages.items())
         run.describe("\n\n".join(filter(None, [links, *blocks])))
-        pages[f"MLflow run {run.id}"] = runs_page(run.experiment_id, run.id)
-    for title, page in pages.items():
-        if address := mlflow_link(session.workspace, page):
-            places.append(f"[{title}]({address})")
-        elif title != "Report page":
-            places.append(title)
-    markdown = "\n\n".join(filter(None, ["\n".join(f"- {place}" for place in places), *blocks]))
+        places.append(place(f"MLflow run {run.id}", runs_page(run.experiment_id, run.id)))
+    markdown = "\n\n".join(filter(None, ["\n".join(f"- {line}" for line in places), *blocks]))
     create_markdown_artifact(markdown, key=f"{flow_run.flow_name}-summary", description=as_plain_text(text, 200))

@@ -3,13 +3,12 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 
 from prefect.client.schemas.objects import State
 from prefect.states import Completed
 
-from glve_cedt.components.data.records import DataSource, Manifest, Study
+from glve_cedt.components.data.records import Study
 from glve_cedt.components.release import promotion
 from glve_cedt.components.release.card import annotate, of_the_reader, reader_tags
 from glve_cedt.components.release.gate import OUTSIDE_SET, size_checks
@@ -144,13 +143,9 @@ def register_extractor(session: Session, data: Data, extractor: Extractor) -> Ve
 
 def register_reader(session: Session, data: Data, scored: ScoredReader, ancestry: Ancestry) -> Version:
     reader = scored.calibrated
-    manifests = [*filter(None, [data.with_reports]), *data.with_labels]
-    seed = session.settings.finetune.seed
-    lineage = _lineage(session, scored.run, data, manifests, data.sources, seed, ancestry.extractor)
-    lineage = replace(lineage, variant="reader")
     tags = reader_tags(reader.backbone, reader.description, scored.scores, scored.grounded)
-    name = session.registered_name(READER, data)
-    version = _register(session, name, scored.run, reader.stored, lineage, ancestry, tags)
+    own = {"variant": "reader", "seed": str(session.settings.finetune.seed)}
+    version = _register(session, READER, scored.run, data, reader.stored, ancestry, own, tags)
     stated = ", ".join(reader.description.calibration.ever_stated) or "none"
     log.info("The reader is registered as %s. The findings that it can state: %s.", version, stated)
     scored.run.tag(findings=stated)
@@ -160,20 +155,19 @@ def register_reader(session: Session, data: Data, scored: ScoredReader, ancestry
 def _register_seed(
     session: Session, data: Data, seed: ScoredSeed, ancestry: Ancestry, reader: Version | None
 ) -> Version:
-    lineage = _lineage(session, seed.run, data, [data.reports], data.report_sources, seed.seed, ancestry.extractor)
-    lineage = replace(lineage, reader=str(reader or ""))
+    settings = session.settings
     tags: dict[str, object] = {**of_the_reader(reader)} if reader else {}
     for split, evaluation in seed.evaluations.items():
         tags |= score_tags(split, evaluation.metrics, evaluation.intervals, evaluation.n)
         tags |= {f"{split}_run": seed.run.id, "verdict": in_context(seed.style, split, seed.served[split].verdict)}
-        if paper := BesideThePaper.of(lineage.variant, lineage.section, data.reports, evaluation):
+        if paper := BesideThePaper.of(settings.variant, settings.text.section, data.reports, evaluation):
             tags[PAPER_TAG] = json.dumps(asdict(paper))
     for split, evaluation in seed.grounded.items():
         tags |= score_tags(GROUNDED_PREFIX + split, evaluation.metrics, evaluation.intervals, evaluation.n)
-    name = session.registered_name(MODEL, data)
     if not session.prefix:
-        Ledger(session.registry, name)
-    version = _register(session, name, seed.run, seed.model, lineage, ancestry, tags)
+        Ledger(session.registry, session.registered_name(MODEL, data))
+    own = {"variant": settings.variant, "seed": str(seed.seed), "reader": str(reader or "")}
+    version = _register(session, MODEL, seed.run, data, seed.model, ancestry, own, tags)
     log.info("The model of seed %d is registered as %s.", seed.seed, version)
     seed.run.describe(f"{tags['verdict']}\n\nIts model is {version}.")
     return version
@@ -181,37 +175,24 @@ def _register_seed(
 
 def _register(
     session: Session,
-    name: str,
-    run: Run,
-    model: Artifact,
-    lineage: Lineage,
-    ancestry: Ancestry,
-    tags: dict[str, object],
-) -> Version:
-    lineage = replace(lineage, parent=ancestry.parent)
-    version = register_model(session.registry, name, run, model, lineage, ancestry.seen)
-    run.tag(model_version=version)
-    of_the_data = {key: value for key, value in lineage.tags().items() if key in OF_THE_DATA}
-    return annotate(session.registry, version, of_the_data | tags)
-
-
-def _lineage(
-    session: Session,
+    kind: str,
     run: Run,
     data: Data,
-    manifests: Sequence[Manifest],
-    sources: Sequence[DataSource],
-    seed: int,
-    extractor: Version | None,
-) -> Lineage:
-    """The version is known by these `manifests` and `sources`, which may be only some of the run's."""
+    model: Artifact,
+    ancestry: Ancestry,
+    own: dict[str, str],
+    tags: dict[str, object],
+) -> Version:
+    """`own` is the part of the lineage that differs between the run's versions."""
+    if kind == READER:
+        manifests, sources = [*filter(None, [data.with_reports]), *data.with_labels], list(data.sources)
+    else:
+        manifests, sources = [data.reports], data.report_sources
     counts: Counter[str] = Counter()
     for manifest in manifests:
         counts.update(manifest.splits)
-    return Lineage(
-        variant=session.settings.variant,
+    lineage = Lineage(
         preset=session.settings.preset,
-        seed=str(seed),
         data=run.tags["data"],
         dataset="+".join(manifest.dataset for manifest in manifests),
         source=", ".join(source.address for source in sources),
@@ -219,9 +200,16 @@ def _lineage(
         fingerprint="+".join(manifest.fingerprint for manifest in manifests),
         manifest=run.tags.get("manifest", ""),
         studies=", ".join(f"{count} {split}" for split, count in counts.items()),
-        extractor=str(extractor or ""),
+        extractor=str(ancestry.extractor or ""),
+        parent=ancestry.parent,
         code=session.code_tag,
         section=session.settings.text.section,
         sources=json.dumps(list(map(asdict, data.sources))),
         label_manifests=run.tags["label_manifests"],
+        **own,
     )
+    name = session.registered_name(kind, data)
+    version = register_model(session.registry, name, run, model, lineage, ancestry.seen)
+    run.tag(model_version=version)
+    of_the_data = {key: value for key, value in lineage.tags().items() if key in OF_THE_DATA}
+    return annotate(session.registry, version, of_the_data | tags)
