@@ -75,10 +75,8 @@ def monitor(
         return Completed(name="Skipped", message=f"{NO_LOG} {drops_sentence(recent_drops(log))}".strip())
     predictor = open_model(str(model), device="cpu")
     found = review_log(session, log, predictor, request, groups, reset_baseline)
-    name, params = (
-        f"monitor {predictor.name}: {found.n:,} studies",
-        flatten(session.settings.model_dump(include={"monitor"})),
-    )
+    name = f"monitor {predictor.name}: {found.n:,} studies"
+    params = flatten(session.settings.model_dump(include={"monitor"}))
     subject = version_of(predictor), digest(found.to_json())
     with session.run("monitor", Data((), (), None, ()), *subject, name=name, params=params) as run:
         outcome = record(session, run, predictor, found)

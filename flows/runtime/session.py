@@ -38,18 +38,9 @@ from glve_cedt.infra.storage.files import digest
 from glve_cedt.infra.storage.workspace import Workspace
 
 LEARNING_SPLITS = ("train", "val")  # a step that learns or chooses anything is never handed the test split
+TRAINING_CODE = "glve_cedt.flows.train"
 
-
-class _ReadOnce:
-    """Each manifest's studies. Copies of a Data share them."""
-
-    def __init__(self) -> None:
-        self._studies: dict[Path, list[Study]] = {}
-
-    def __call__(self, manifest: Manifest) -> list[Study]:
-        if manifest.path not in self._studies:
-            self._studies[manifest.path] = read_studies(manifest)
-        return self._studies[manifest.path]
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -62,13 +53,12 @@ class Data:
     # The patients that the reader's starting weights have seen. Only their training studies are used.
     seen_before: frozenset[tuple[str, str]] = frozenset()
     spare: frozenset[tuple[str, str]] = frozenset()  # validation patients beyond the sample that the run uses
-    _read: _ReadOnce = field(default_factory=_ReadOnce, compare=False, repr=False)
+    # Each manifest's studies, which copies of a Data share.
+    _by_manifest: dict[Path, list[Study]] = field(default_factory=dict, compare=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker reads the studies for itself."""
-        return {name: value for name, value in vars(self).items() if name in self.__dataclass_fields__} | {
-            "_read": _ReadOnce()
-        }
+        return vars(replace(self, _by_manifest={}))
 
     @property
     def synthetic(self) -> bool:
@@ -158,6 +148,11 @@ class Data:
         people = (self.reserved | self.spare) - self.seen_before
         return [study for study in self._studies if study.person in people]
 
+    def _read(self, manifest: Manifest) -> list[Study]:
+        if manifest.path not in self._by_manifest:
+            self._by_manifest[manifest.path] = read_studies(manifest)
+        return self._by_manifest[manifest.path]
+
     def _is_given(self, study: Study) -> bool:
         person = study.person
         if person in self.reserved:
@@ -175,11 +170,6 @@ class Data:
     @cached_property
     def _labelled(self) -> list[Study]:
         return [study for manifest in self.with_labels for study in self._read(manifest)]
-
-
-TRAINING_CODE = "glve_cedt.flows.train"
-
-log = logging.getLogger(__name__)
 
 
 class Session:

@@ -185,10 +185,8 @@ def register_adapted(
     session: Session, run: Run, data: Data, parent: Audited, parent_version: Version, site: SiteStudies, model: Artifact
 ) -> Version:
     """It becomes the candidate. The site's studies are stored as a manifest, whose validation split is the gate's."""
-    kinds, synthetic = (
-        "+".join(manifest.dataset for manifest in data.manifests),
-        data.synthetic or parent.predictor.synthetic,
-    )
+    kinds = "+".join(manifest.dataset for manifest in data.manifests)
+    synthetic = data.synthetic or parent.predictor.synthetic
     manifest = write_manifest(kinds, [*site.fitted, *site.kept_back], (), session.workspace, synthetic=data.synthetic)
     address = session.steps.share(manifest.path)
     run.tag(manifest=address)
