@@ -56,6 +56,7 @@ from glve_cedt.infra.steps.folder import StepContext
 from glve_cedt.infra.storage.files import digest, write_json
 
 Changes = dict[str, dict[str, Any]]  # by section and setting
+
 # No pace depends on these.
 AMOUNT_SETTINGS = {"epochs", "epoch_steps", "patience", "decay_every", "chestxray14_share", "seed"}
 REPORTS_READ = 1000  # for a vocabulary of about the real size

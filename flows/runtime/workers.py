@@ -43,7 +43,7 @@ from glve_cedt.infra.stopping import delay_sigterm, save_all, saving_on_sigterm
 from glve_cedt.infra.storage.s3 import local_copy
 from glve_cedt.infra.storage.workspace import Workspace
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Dask is slow to import, and most runs do without it
     from distributed import Client, SpecCluster
     from prefect_dask import DaskTaskRunner
 

@@ -31,6 +31,8 @@ from glve_cedt.infra.steps.folder import History
 
 IN_BOTH_STYLES = ("false_denial_rate", "clinical_micro_f1", "bleu_4")
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class WriterSummary:
@@ -141,9 +143,6 @@ class Outcome:
             **{split: evaluation.metrics for split, evaluation in seed.evaluations.items()},
             "outlier": is_outlier,
         }
-
-
-log = logging.getLogger(__name__)
 
 
 @task(name="summarise the run")
