@@ -159,7 +159,7 @@ class Request:
 
     def changes(self) -> dict[str, Any]:
         """The settings that its file and its overrides give."""
-        from glve_cedt.infra.config.loading import read_changes
+        from glve_cedt.infra.settings_loading import read_changes
 
         return read_changes(self.config, self.overrides or ())
 

@@ -12,7 +12,7 @@ from glve_cedt.infra.steps.folder import History, OnEpoch
 from glve_cedt.infra.storage.workspace import Workspace, alive
 
 if TYPE_CHECKING:  # pydantic is slow to import
-    from glve_cedt.infra.config.settings import Settings
+    from glve_cedt.infra.settings import Settings
 
 # The stages of a training run, as its estimate and its status name them.
 INGEST = "ingest"

@@ -8,7 +8,7 @@ from itertools import chain
 from statistics import fmean
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.evaluation import summary as reader_scores
+from glve_cedt.components.evaluation import summary
 from glve_cedt.components.evaluation.finding_scores import FindingTable, Tally
 from glve_cedt.components.evaluation.report_scores import Evaluation
 from glve_cedt.components.evaluation.summary import DatasetScores
@@ -273,7 +273,7 @@ def _score_findings(
             for member in range(outputs.logits.shape[2])
         ]
         maps = score_maps(of_dataset, description.findings, outputs.peaks[rows], description.mean_boxes)
-        scores[dataset] = reader_scores.score_reader(table, members, maps, session.settings.evaluate.resamples)
+        scores[dataset] = summary.score_reader(table, members, maps, session.settings.evaluate.resamples)
     return scores
 
 

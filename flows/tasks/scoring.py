@@ -15,7 +15,7 @@ from glve_cedt.components.evaluation.bootstrap import values_and_intervals
 from glve_cedt.components.evaluation.finding_scores import FindingScorer, Tally, report_shares
 from glve_cedt.components.evaluation.report_scores import Evaluation, evaluate
 from glve_cedt.components.evaluation.scorer import CHEXBERT, Method
-from glve_cedt.components.inference import cached_studies as ingested
+from glve_cedt.components.inference import cached_studies
 from glve_cedt.components.inference.cached_studies import Faults, check_inputs
 from glve_cedt.components.inference.prediction import (
     GROUNDED,
@@ -69,7 +69,7 @@ def predict(
     reader, outputs = reader_folder(model.folder), None
     if reader and (cache_features or reader == model.folder):
         outputs = reader_outputs(session, reader, studies)
-    call = partial(ingested.predict, model, studies, style, outputs, faults, cache_features)
+    call = partial(cached_studies.predict, model, studies, style, outputs, faults, cache_features)
     step = session.steps.run("generate", f"Writing {style} reports for {_called(studies)}", call)
     return read_predictions(step.output.folder), step.output_uri
 

@@ -14,9 +14,9 @@ from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED
 from glve_cedt.components.release.card import account_tag, annotate
 from glve_cedt.components.release.lineage import predictions_tag
 from glve_cedt.components.release.promotion import Decision
-from glve_cedt.components.reporting import page_content as records
 from glve_cedt.components.reporting.account import Account, markdown_table
 from glve_cedt.components.reporting.grading import MEASURES
+from glve_cedt.components.reporting.page_content import Heading, RunPage, SeedResult
 from glve_cedt.components.reporting.paper import BesideThePaper
 from glve_cedt.components.reporting.run_account import ReaderResult, run_account
 from glve_cedt.flows.runtime.session import Data, Session
@@ -207,8 +207,8 @@ def _with_page(
     settings, split, best, extractor = session.settings, session.splits[-1], writers.best, fitted.extractor
     title = f"{settings.variant} at {settings.preset} size, on {data.reports.dataset}"
     warnings = [] if data.synthetic or writers.paper else ["Not comparable with published scores"]
-    page = records.RunPage(
-        heading=records.Heading(title, str(versions.best), run.id, data.synthetic, warnings),
+    page = RunPage(
+        heading=Heading(title, str(versions.best), run.id, data.synthetic, warnings),
         account=account,
         seeds={seed.seed: _seed_result(seed) for seed in fitted.seeds},
         best_seed=best.seed,
@@ -246,9 +246,9 @@ def _log_curves(run: Run, seed: ScoredSeed) -> None:
         )
 
 
-def _seed_result(seed: ScoredSeed) -> records.SeedResult:
+def _seed_result(seed: ScoredSeed) -> SeedResult:
     training = seed.training
-    return records.SeedResult(
+    return SeedResult(
         validation=seed.served["val"].metrics,
         curves=_curves(training.history),
         val_loss=training.best["val_loss"],
