@@ -20,7 +20,7 @@ from glve_cedt.components.reporting.account import Account
 from glve_cedt.components.reporting.page_content import Heading
 from glve_cedt.components.reporting.review_account import drops_sentence, review_account
 from glve_cedt.flows.runtime.plan import plan_use
-from glve_cedt.flows.runtime.request import A_MODEL, MONITOR, Request
+from glve_cedt.flows.runtime.request import A_MODEL, MONITOR, Request, listed
 from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.runtime.supervision import pipeline_flow, task
 from glve_cedt.flows.tasks.page import announce, store_page
@@ -53,27 +53,30 @@ class MonitorOutcome:
         }
 
 
-@pipeline_flow("monitor", "reports", "columns", "config", "overrides", model=A_MODEL, **MONITOR)
+@pipeline_flow("monitor", model=A_MODEL, **MONITOR)
 def monitor(
-    model: str | int = "champion", by: list[str] | str | None = None, *, reset_baseline: bool = False, request: Request
+    model: str | int = "champion",
+    by: list[str] | str | None = None,
+    *,
+    reset_baseline: bool = False,
+    reports: str | None = None,
+    columns: list[str] | None = None,
+    config: str | None = None,
+    overrides: list[str] | None = None,
+    deployed_overrides: list[str] | None = None,
 ) -> State:
     """Test the prediction log for drift, and against the signed reports. An alarm ends the run as Drifted."""
+    request = Request.of(locals())
     session = Session(plan_use(request))
-    typed = (by if isinstance(by, str) else ",".join(by or ())) or "month,station"
-    groups = [
-        one_of(name.lower().replace("scanner", "station"), GROUPED_BY, "group")
-        for name in typed.split(",")
-        if name.strip()
-    ]
+    names = listed(by or "month,station")
+    groups = [one_of(name.lower().replace("scanner", "station"), GROUPED_BY, "group") for name in names]
     log = PredictionLog(session.workspace, session.settings.storage.uri)
     if not log.files():
         return Completed(name="Skipped", message=f"{NO_LOG} {drops_sentence(recent_drops(log))}".strip())
     predictor = open_model(str(model), device="cpu")
     found = review_log(session, log, predictor, request, groups, reset_baseline)
-    name, params = (
-        f"monitor {predictor.name}: {found.n:,} studies",
-        flatten(session.settings.model_dump(include={"monitor"})),
-    )
+    name = f"monitor {predictor.name}: {found.n:,} studies"
+    params = flatten(session.settings.model_dump(include={"monitor"}))
     subject = version_of(predictor), digest(found.to_json())
     with session.run("monitor", Data((), (), None, ()), *subject, name=name, params=params) as run:
         outcome = record(session, run, predictor, found)

@@ -40,13 +40,11 @@ from glve_cedt.flows.runtime.request import Request
 from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.runtime.supervision import task
 from glve_cedt.flows.tasks.page import store_page
-from glve_cedt.flows.tasks.reader import log_evaluation
-from glve_cedt.flows.tasks.scoring import input_faults, predict, reader_outputs
+from glve_cedt.flows.tasks.scoring import input_faults, log_evaluation, predict, reader_outputs
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, MODEL, READER, Ledger, Version, is_kind, registered_name
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.settings import FindingSettings
-from glve_cedt.infra.settings_loading import read_changes
 from glve_cedt.infra.steps.folder import Artifact
 
 
@@ -111,7 +109,7 @@ def finding_settings(parent: Audited, request: Request, given: FindingSettings) 
     calibration = model.reader.description.calibration
     values = model.writer_description.settings.findings.model_dump() if model.writer_description else given.model_dump()
     values |= {name: getattr(calibration, name) for name in ("max_miss", "present_at", "possible_at")}
-    changed = read_changes(request.config, request.overrides or ())
+    changed = request.changes()
     values |= {name: value for name, value in given.model_dump().items() if f"findings.{name}" in changed}
     if values["possible_at"] > values["present_at"]:
         raise InputError(
@@ -148,11 +146,11 @@ def fit_to_site(
     cache_at_sizes(all_images, parent.predictor.model.image_sides, session.workspace)
     outputs = reader_outputs(session, reader.folder, site.fitted)
     fitting = partial(adapt_description, reader.description, outputs, site.fitted, settings)
-    adapted = run_step("calibrate", "Fitting each finding to the site", fitting).result
+    adapted = run_step("adapt", "Fitting each finding to the site", fitting).result
     images = [image for study in site.fitted for image in study.images]
     stored_reader = Artifact(reader.folder, parent.stored.fingerprint)
     refitting = partial(refit_input_check, stored_reader, images, session.settings.adapt.check_films)
-    check = run_step("calibrate", "Fitting the input check to the site", refitting).output
+    check = run_step("check", "Fitting the input check to the site", refitting).output
     assembly = partial(assemble_adapted, parent.stored, check, adapted.description)
     return run_step("assemble", "Putting the model together", assembly).output, adapted
 
@@ -187,10 +185,8 @@ def register_adapted(
     session: Session, run: Run, data: Data, parent: Audited, parent_version: Version, site: SiteStudies, model: Artifact
 ) -> Version:
     """It becomes the candidate. The site's studies are stored as a manifest, whose validation split is the gate's."""
-    kinds, synthetic = (
-        "+".join(manifest.dataset for manifest in data.manifests),
-        data.synthetic or parent.predictor.synthetic,
-    )
+    kinds = "+".join(manifest.dataset for manifest in data.manifests)
+    synthetic = data.synthetic or parent.predictor.synthetic
     manifest = write_manifest(kinds, [*site.fitted, *site.kept_back], (), session.workspace, synthetic=data.synthetic)
     address = session.steps.share(manifest.path)
     run.tag(manifest=address)

@@ -28,9 +28,8 @@ from glve_cedt.components.release.seen import GATE, TRAIN, VAL
 from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.components.writer import pretraining
 from glve_cedt.components.writer.pretraining_scores import ExtractorScores, score_extractor
-from glve_cedt.flows.runtime import stages
-from glve_cedt.flows.runtime.plan import NOT_PRETRAINED
 from glve_cedt.flows.runtime.session import LEARNING_SPLITS, Data, Session
+from glve_cedt.flows.runtime.status import PRETRAIN, SCORE_PRETRAINING
 from glve_cedt.flows.runtime.supervision import task
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import ALIASES, EXTRACTOR, Version, is_ours
@@ -147,9 +146,6 @@ class Extractor:
     history: History | None = None
     scores: ExtractorScores | None = None
 
-    def for_a_worker(self) -> "Extractor":
-        return Extractor(self.weights, self.version)
-
 
 def can_be_pretrained(reader: ReaderSettings) -> bool:
     """A frozen backbone has nothing to pretrain, and a warm start has its parent's weights."""
@@ -165,14 +161,6 @@ def pretrains(settings: Settings, data: Data) -> bool:
     return bool(data.with_reports) and is_pretrained(settings)
 
 
-def pretrain_if_wanted(session: Session, parent: Run, data: Data) -> Extractor | None:
-    if is_pretrained(session.settings):
-        return pretrain(session, parent, data)
-    if not data.chestxray14:
-        log.info(NOT_PRETRAINED)
-    return None
-
-
 def pretraining_studies(settings: Settings, data: Data) -> list[Study]:
     studies = data.labelled(*LEARNING_SPLITS, kind="chestxray14")
     if not settings.findings.enabled:
@@ -185,7 +173,7 @@ def pretraining_studies(settings: Settings, data: Data) -> list[Study]:
 def pretrain(session: Session, parent: Run, data: Data) -> Extractor:
     with parent.child("pretraining") as run:
         step = pretrained_weights(session, run, data)
-        with session.status.stage(stages.SCORE_PRETRAINING):
+        with session.status.stage(SCORE_PRETRAINING):
             for split in session.splits:
                 scoring = partial(score_extractor, step.output, data.labelled(split, kind="chestxray14"))
                 scores = session.steps.run("score", f"Scoring GLVE on the {split} split", scoring)
@@ -208,8 +196,8 @@ def pretrained_weights(session: Session, run: Run, data: Data) -> FinishedStep[H
         environment = starting_weights_id(architecture), own_code_version(architecture.crop)
         select_by = "loss"
     run.log_params(flatten(parameters))
-    with session.status.stage(stages.PRETRAIN):
-        on_epoch = session.status.following(stages.PRETRAIN, settings.pretrain.epochs, run.log_curves)
+    with session.status.stage(PRETRAIN):
+        on_epoch = session.status.following(PRETRAIN, settings.pretrain.epochs, run.log_curves)
         step = session.steps.run("pretrain", "Pretraining GLVE", call, environment=environment, on_epoch=on_epoch)
     run.log_curves(step.result)
     run.log_metrics({"best_epoch": best_epoch(step.result, select_by)})
@@ -233,8 +221,14 @@ def from_registry(session: Session, version: Version) -> Extractor:
     return Extractor(Artifact(session.registry.download(version), version.tags["identity"]), version)
 
 
-def local_extractor(session: Session, extractor: Extractor) -> Extractor:
+def for_a_worker(extractor: Extractor | None) -> Extractor | None:
+    return Extractor(extractor.weights, extractor.version) if extractor else None
+
+
+def local_extractor(session: Session, extractor: Extractor | None) -> Extractor | None:
     """On a worker: the flow's extractor, with this machine's copy of its weights."""
+    if not extractor:
+        return None
     if extractor.version:
         return from_registry(session, extractor.version)
     return Extractor(session.steps.local_copy(extractor.weights))

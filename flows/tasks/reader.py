@@ -1,23 +1,18 @@
 """Training, calibrating and scoring the reader, which all of a run's seeds share."""
 
 import logging
-import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
-from pathlib import Path
 from statistics import fmean
 
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.data.table_io import reports_csv
-from glve_cedt.components.evaluation import summary as reader_scores
-from glve_cedt.components.evaluation.bootstrap import values_and_intervals
-from glve_cedt.components.evaluation.finding_scores import FindingScorer, FindingTable, Tally, report_shares
-from glve_cedt.components.evaluation.report_scores import Evaluation, evaluate
-from glve_cedt.components.evaluation.scorer import CHEXBERT, Method
+from glve_cedt.components.evaluation import summary
+from glve_cedt.components.evaluation.finding_scores import FindingTable, Tally
+from glve_cedt.components.evaluation.report_scores import Evaluation
 from glve_cedt.components.evaluation.summary import DatasetScores
-from glve_cedt.components.inference.prediction import CONVENTIONAL, GROUNDED, Prediction, reports_by_id
+from glve_cedt.components.inference.prediction import GROUNDED, Prediction
 from glve_cedt.components.reader.assessment import Calibration, as_assessment
 from glve_cedt.components.reader.building import assemble_reader, calibrate_members, join_members
 from glve_cedt.components.reader.description import ReaderDescription
@@ -37,22 +32,20 @@ from glve_cedt.components.reader.targets import (
 from glve_cedt.components.release.lineage import READER_SCORES, predictions_tag
 from glve_cedt.components.training.loop import best_epoch
 from glve_cedt.components.writer.model import Prompt
-from glve_cedt.flows.runtime import stages
-from glve_cedt.flows.runtime.session import LEARNING_SPLITS, Data, Session
-from glve_cedt.flows.runtime.supervision import named_for_its_work, task
-from glve_cedt.flows.runtime.workers import Assignment, dask_workers, when_done
-from glve_cedt.flows.tasks.pretraining import Extractor, local_extractor, reader_design
-from glve_cedt.flows.tasks.scoring import ensemble_outputs, input_faults, predict, reader_outputs
+from glve_cedt.flows.runtime.session import Data, Session
+from glve_cedt.flows.runtime.status import member_stage
+from glve_cedt.flows.runtime.supervision import task
+from glve_cedt.flows.runtime.workers import dask_workers, local_data
+from glve_cedt.flows.tasks.pretraining import Extractor, for_a_worker, local_extractor, reader_design
+from glve_cedt.flows.tasks.scoring import ensemble_outputs, input_faults, predict, reader_outputs, score_reports, tally
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.tracking import Run
 from glve_cedt.infra.settings import FindingSettings, Settings
 from glve_cedt.infra.settings_loading import flatten
 from glve_cedt.infra.steps.folder import Artifact, History
-from glve_cedt.infra.steps.provenance import own_code_version
 from glve_cedt.infra.steps.runner import FinishedStep
-from glve_cedt.infra.storage.files import sha256
 
-STEP, RUN_NAME = "finetune", "reader"
+RUN_NAME = "reader"
 
 log = logging.getLogger(__name__)
 
@@ -77,16 +70,15 @@ class MemberRecipe:
     def training(self) -> list[Study]:
         return [study for study in self.studies if study.split == "train"]
 
-    def call(self, member: int) -> partial[History]:
-        inputs = self.studies, self.findings, self.design, self.settings.finetune, self.seen_before
-        return partial(fine_tune, *inputs, member=member, members=self.settings.reader.members)
-
     def train(self, session: Session, run: Run, member: int) -> FinishedStep[History]:
-        activity = f"Training the reader, member {member + 1} of {self.settings.reader.members}"
-        stage, log_curves = stages.member(self.settings, member), partial(_log_curves, run, member)
+        members, loop = self.settings.reader.members, self.settings.finetune
+        inputs = self.studies, self.findings, self.design, loop, self.seen_before
+        call = partial(fine_tune, *inputs, member=member, members=members)
+        activity = f"Training the reader, member {member + 1} of {members}"
+        stage, log_curves = member_stage(self.settings, member), partial(_log_curves, run, member)
         with session.status.stage(stage):
-            on_epoch = session.status.following(stage, self.settings.finetune.epochs, log_curves)
-            step = session.steps.run(STEP, activity, self.call(member), on_epoch=on_epoch)
+            on_epoch = session.status.following(stage, loop.epochs, log_curves)
+            step = session.steps.run("finetune", activity, call, on_epoch=on_epoch)
         log_curves(step.result)
         return step
 
@@ -112,60 +104,41 @@ def member_recipe(session: Session, data: Data, extractor: Extractor | None) -> 
 
 
 def train_on_workers(
-    session: Session, parent: Run, data: Data, recipe: MemberRecipe, finished: Collection[str]
-) -> None:
-    """Have any workers train the members whose stages are not `finished`.
+    session: Session, parent: Run, recipe: MemberRecipe, to_do: Collection[str]
+) -> dict[int, FinishedStep[History]]:
+    """The members that any workers train, of those whose stages are `to_do`.
 
     This is no task: Prefect would send a task's arguments along to them.
     """
-    members = range(session.settings.reader.members)
-    untrained = [member for member in members if stages.member(session.settings, member) not in finished]
+    settings, trained = session.settings, {}
+    untrained = [member for member in range(settings.reader.members) if member_stage(settings, member) in to_do]
     with dask_workers(session, len(untrained)) as workers:
         if not workers:
-            return
+            return {}
         with parent.child(RUN_NAME) as run:
-            assignment = Assignment.of(session, run, data, workers, [STEP])
-            extractor = recipe.extractor.for_a_worker() if recipe.extractor else None
+            work = partial(_member_on_a_worker, recipe.data, for_a_worker(recipe.extractor))
             jobs = {
-                member: workers.submit(
-                    f"train reader, member {member + 1}", MemberJob(assignment, member, extractor).run
-                )
+                member: workers.submit("train reader", f"member {member + 1}", session, run, partial(work, member))
                 for member in untrained
             }
-            done = [when_done(f"member {member + 1}", job) for member, job in jobs.items()]
-    if all(done):
-        session.steps.delegated = [STEP]
+            for member, wait in jobs.items():
+                if step := wait():
+                    trained[member] = replace(step, output=session.steps.local_copy(step.output))
+                    session.status.finish(member_stage(settings, member))
+    return trained
 
 
-def train_members(session: Session, run: Run, recipe: MemberRecipe) -> list[Artifact]:
-    """Those that a worker has trained are found finished."""
-    steps = [recipe.train(session, run, member) for member in range(session.settings.reader.members)]
-    by_epoch = zip(*(step.result for step in steps), strict=False)
-    mean = [{name: fmean(figures[name] for figures in epoch) for name in epoch[0]} for epoch in by_epoch]
-    run.log_curves(mean)
-    run.log_metrics({"best_epoch": best_epoch(mean, "auroc")})
-    run.tag(reused=all(step.reused for step in steps) and STEP not in session.steps.delegated)
-    return [step.output for step in steps]
-
-
-@dataclass(frozen=True)
-class MemberJob:
-    assignment: Assignment
-    member: int
-    extractor: Extractor | None
-
-    def run(self) -> bool:
-        """False if this machine lacks the images or the backbone, which the flow's machine has."""
-        with self.assignment.taken_up() as (session, run):
-            extractor = local_extractor(session, self.extractor) if self.extractor else None
-            try:
-                data = self.assignment.local_data(session, run, self.assignment.data.takes_labels(session.settings))
-                recipe = member_recipe(session, data, extractor)
-            except InputError as error:
-                log.warning("This worker leaves member %d to the flow: %s", self.member + 1, error)
-                return False
-            recipe.train(session, run, self.member)
-        return True
+def _member_on_a_worker(
+    data: Data, extractor: Extractor | None, member: int, session: Session, run: Run
+) -> FinishedStep[History] | None:
+    """None if this machine lacks the images or the backbone, which the flow's machine has."""
+    extractor = local_extractor(session, extractor)
+    try:
+        recipe = member_recipe(session, local_data(session, run, data, data.takes_labels(session.settings)), extractor)
+    except InputError as error:
+        log.warning("This worker leaves member %d to the flow: %s", member + 1, error)
+        return None
+    return recipe.train(session, run, member)
 
 
 def _log_curves(run: Run, member: int, history: History) -> None:
@@ -191,16 +164,28 @@ class CalibratedReader:
     validation_prompts: list[Prompt]  # by the default thresholds, so that other `findings` settings train no writer
 
 
-@task(name="train reader", task_run_name=named_for_its_work(STEP, "train reader", "join members, fit input check"))
-def train_reader(session: Session, parent: Run, recipe: MemberRecipe) -> TrainedReader:
-    settings, start = session.settings, recipe.design.start
+@task(
+    name="train reader",
+    task_run_name=lambda parameters: "join members, fit input check" if parameters["by_workers"] else "train reader",
+)
+def train_reader(
+    session: Session, parent: Run, recipe: MemberRecipe, by_workers: Mapping[int, FinishedStep[History]] | None = None
+) -> TrainedReader:
+    settings, done = session.settings, by_workers or {}
     with parent.child(RUN_NAME) as run:
         run.log_params(flatten(settings.model_dump(include={"extractor", "reader", "finetune", "findings"})))
-        members = train_members(session, run, recipe)
-        joined = session.steps.run("calibrate", "Joining the members", partial(join_members, members, start))
+        steps = [done.get(member) or recipe.train(session, run, member) for member in range(settings.reader.members)]
+        by_epoch = zip(*(step.result for step in steps), strict=False)
+        mean = [{name: fmean(figures[name] for figures in epoch) for name in epoch[0]} for epoch in by_epoch]
+        run.log_curves(mean)
+        run.log_metrics({"best_epoch": best_epoch(mean, "auroc")})
+        run.tag(reused=all(step.reused for step in steps))
+
+        members = [step.output for step in steps]
+        joined = session.steps.run("join", "Joining the members", partial(join_members, members, recipe.design.start))
         images = [image for study in recipe.training for image in study.images]
         fitting = partial(fit_input_check, images, recipe.check_cnn, settings.reader.check_films)
-        check = session.steps.run("calibrate", "Fitting the input check", fitting)
+        check = session.steps.run("check", "Fitting the input check", fitting)
     return TrainedReader(members, joined.output, check.output, recipe)
 
 
@@ -213,11 +198,11 @@ def calibrate_reader(session: Session, data: Data, reader: TrainedReader) -> Cal
     def calibrated(settings: FindingSettings) -> ReaderDescription:
         inputs = reader.members, reader.ensemble, recipe.training, recipe.findings, data.synthetic, settings
         call = partial(calibrate_members, *inputs, validation, outputs, recipe.seen_before)
-        return session.steps.run("calibrate", "Calibrating the reader", call).result
+        return session.steps.run("thresholds", "Calibrating the reader", call).result
 
     description = calibrated(session.settings.findings)
     assembly = partial(assemble_reader, reader.ensemble, reader.input_check, description)
-    stored = session.steps.run("calibrate", "Putting the reader together", assembly).output
+    stored = session.steps.run("bundle", "Putting the reader together", assembly).output
     worded = report_findings(data.studies("train"))
     prompts = []
     if worded:
@@ -243,13 +228,6 @@ class ScoredReader:
     tallies: dict[str, Tally]  # by split, of the studies with reports or, without any, of the labelled ones
 
 
-@task(name="score reports", task_run_name="score reports, {split}, conventional")
-def score(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
-    evaluation = evaluation_of(session, data, predictions, split, CONVENTIONAL)
-    log_evaluation(run, evaluation, split)
-    return evaluation
-
-
 @task(name="score reader")
 def score_reader(session: Session, parent: Run, data: Data, reader: CalibratedReader) -> ScoredReader:
     scores, grounded, tallies = {}, {}, {}
@@ -265,7 +243,7 @@ def score_reader(session: Session, parent: Run, data: Data, reader: CalibratedRe
             scores[split] = _score_findings(session, reader, parts, predictions)
             _log_findings(run, parent, scores[split], split)
             if data.studies(split):
-                grounded[split] = score_grounded.fn(session, run, data, predictions[0], split)
+                grounded[split] = score_reports(session, run, data, predictions[0], split, GROUNDED)
     return ScoredReader(reader, run, scores, grounded, tallies)
 
 
@@ -295,7 +273,7 @@ def _score_findings(
             for member in range(outputs.logits.shape[2])
         ]
         maps = score_maps(of_dataset, description.findings, outputs.peaks[rows], description.mean_boxes)
-        scores[dataset] = reader_scores.score_reader(table, members, maps, session.settings.evaluate.resamples)
+        scores[dataset] = summary.score_reader(table, members, maps, session.settings.evaluate.resamples)
     return scores
 
 
@@ -306,50 +284,3 @@ def _log_findings(run: Run, parent: Run, by_dataset: dict[str, DatasetScores], s
         metrics = scores.metrics()
         run.log_metrics({f"{prefix}_{name}": value for name, value in metrics.items()})
         parent.log_metrics({f"{prefix}_{name}": metrics[name] for name in READER_SCORES if name in metrics})
-
-
-def tally(session: Session, studies: list[Study], predictions: list[Prediction]) -> Tally:
-    return Tally.of(FindingScorer.of(studies, predictions, session.lexicon, session.settings.evaluate.resamples))
-
-
-@task(name="score grounded reports", task_run_name="score reports, {split}, grounded")
-def score_grounded(session: Session, run: Run, data: Data, predictions: list[Prediction], split: str) -> Evaluation:
-    evaluation = evaluation_of(session, data, predictions, split, GROUNDED)
-    scorer = FindingScorer.of(data.studies(split), predictions, session.lexicon, session.settings.evaluate.resamples)
-    estimates = scorer.of_the_states(scorer.all_rows) | scorer.false_alarms(scorer.all_rows)
-    values, intervals = values_and_intervals(estimates)
-    metrics = evaluation.metrics | values | report_shares(predictions)
-    evaluation = replace(evaluation, metrics=metrics, intervals=evaluation.intervals | intervals)
-    log_evaluation(run, evaluation, f"{split}_grounded")
-    log_reports(session, run, reports_by_id(predictions), f"{split}-grounded")
-    return evaluation
-
-
-def evaluation_of(session: Session, data: Data, predictions: list[Prediction], split: str, style: str) -> Evaluation:
-    settings = session.settings.evaluate
-    # The test split's constant baseline is chosen on the whole validation split, as `glve score` chooses it.
-    studies = data.studies(*LEARNING_SPLITS) if split == "val" else [*data.studies(), *data.unused_validation]
-    call = partial(evaluate, reports_by_id(predictions), studies, split, Method.of(settings, session.lexicon))
-    has_java = bool(shutil.which("java"))  # so that METEOR appears once Java is installed
-    chexbert = sha256(Path(settings.chexbert or "").expanduser()) if CHEXBERT in settings.metrics else None
-    environment = has_java, chexbert, own_code_version(*settings.metrics)
-    activity = f"Scoring the {split} split's {style} reports"
-    return session.steps.run("score", activity, call, environment=environment).result
-
-
-def log_reports(session: Session, run: Run, reports: dict[str, str], name: str) -> None:
-    if session.may_log_patient_data:
-        run.log_text(f"reports-{name}.csv", reports_csv(reports))
-
-
-def log_evaluation(run: Run, evaluation: Evaluation, prefix: str) -> None:
-    run.log_json(f"evaluation-{prefix.replace('_', '-')}.json", evaluation.to_json())
-    run.log_metrics({f"{prefix}_{name}": value for name, value in evaluation.metrics.items()})
-    group = "served baselines/" if prefix.endswith(("_grounded", "_parent")) else ""
-    run.log_metrics(
-        {f"{group}{prefix}_{name}": value for name, value in baseline_metrics(evaluation.baselines).items()}
-    )
-
-
-def baseline_metrics(baselines: dict[str, dict[str, float]]) -> dict[str, float]:
-    return {f"{baseline}_{name}": value for baseline, scores in baselines.items() for name, value in scores.items()}

@@ -15,12 +15,15 @@ from glve_cedt.components.data.manifest import read_studies, write_manifest
 from glve_cedt.flows.runtime.request import Sources
 from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.tasks.pretraining import pretrain
-from glve_cedt.flows.tasks.reader import calibrate_reader, member_recipe, score, train_reader
+from glve_cedt.flows.tasks.reader import calibrate_reader, member_recipe, train_reader
+from glve_cedt.flows.tasks.scoring import score_reports
 from glve_cedt.flows.tasks.writer import generate, settings_in_training, train_writer
 from glve_cedt.infra.settings_loading import load_settings
 from glve_cedt.infra.steps.folder import StepContext
+from glve_cedt.infra.steps.runner import CALIBRATION
 from glve_cedt.infra.storage.workspace import Workspace
 
+FROM_MEMBERS = ("join", "thresholds", "bundle")
 QUICK = [f"{section}.epochs=1" for section in ("pretrain", "finetune", "train")]
 QUICK += [
     "reader.members=1",
@@ -55,21 +58,21 @@ def computed(workspace, data):
         before = set(workspace.steps.glob("*"))
         session = Session(load_settings("tiny", variant, overrides=[*QUICK, *overrides]))
         with session.run("train", data) as parent, parent.child("seed 0") as run:
-            extractor = pretrain.fn(session, parent, data)
+            extractor = pretrain(session, parent, data)
             reader = None
             if variant == "guided":
-                reader = calibrate_reader.fn(
-                    session, data, train_reader.fn(session, parent, member_recipe(session, data, extractor))
+                reader = calibrate_reader(
+                    session, data, train_reader(session, parent, member_recipe(session, data, extractor))
                 )
-            model, _ = train_writer.fn(session, run, data, extractor, reader, 0)
-            predictions = generate.fn(session, run, data, model, "val")
-            score.fn(session, run, data, predictions["conventional"], "val")
+            model, _ = train_writer(session, run, data, extractor, reader, 0)
+            predictions = generate(session, run, data, model, "val")
+            score_reports(session, run, data, predictions["conventional"], "val", "conventional")
         return Counter(path.name.partition("-")[0] for path in set(workspace.steps.glob("*")) - before)
 
     assert set(computed()) == {
         "pretrain",
         "finetune",
-        "calibrate",
+        *CALIBRATION,
         "read",
         "text",
         "train",
@@ -90,14 +93,14 @@ def with_studies(data, workspace, change):
     [
         ("guided", "gate.max_commonest_share=0.5", set()),
         ("guided", "train.devices=2", set()),
-        ("guided", "findings.max_miss=0.2", {"calibrate", "assemble", "generate"}),
+        ("guided", "findings.max_miss=0.2", {"thresholds", "bundle", "assemble", "generate"}),
         ("guided", "decode.beams=1", {"assemble", "generate"}),
         ("glve-cedt", "decode.beams=1", {"assemble", "generate"}),
         ("glve-cedt", "findings.rate=2", set()),
         ("glve-cedt", "finetune.epochs=2", set()),
         ("guided", "train.learning_rate=0.01", {"train", "assemble", "generate"}),
-        ("guided", "finetune.seed=1", {"finetune", "calibrate", "read", "train", "assemble", "generate"}),
-        ("guided", "pretrain.seed=1", {"pretrain", "finetune", "calibrate", "read", "train", "assemble", "generate"}),
+        ("guided", "finetune.seed=1", {"finetune", *FROM_MEMBERS, "read", "train", "assemble", "generate"}),
+        ("guided", "pretrain.seed=1", {"pretrain", "finetune", *FROM_MEMBERS, "read", "train", "assemble", "generate"}),
         ("guided", "transformer.max_grid=2", {"train", "assemble", "generate"}),
         ("glve-cedt", "pretrain.seed=1", {"pretrain", "train", "generate"}),
     ],
@@ -136,7 +139,16 @@ def test_a_study_in_another_split_trains_the_reader_and_the_writer_again(compute
         return [replace(study, split="test") if study == moved else study for study in studies]
 
     rerun = computed(data=with_studies(data, workspace, held_out))
-    assert set(rerun) == {"finetune", "calibrate", "read", "text", "train", "assemble", "generate", "score"}
+    assert set(rerun) - {"check"} == {
+        "finetune",
+        *FROM_MEMBERS,
+        "read",
+        "text",
+        "train",
+        "assemble",
+        "generate",
+        "score",
+    }
 
 
 def test_a_step_gets_the_number_of_devices_and_a_checkpoint_hook_that_can_be_pickled(bucket, tmp_path, monkeypatch):
