@@ -76,8 +76,6 @@ def unread_sections(reasons: Sequence[str]) -> Sections:
 
 def as_a_draft(sections: Sections, states: States) -> Sections:
     """For a study that was read: with the template's lines in place of the findings' sentences."""
-    if sections["limits"] == NOTHING_EXCLUDED:
-        return sections
     decided = [finding for finding, state in states.items() if state in (*STATED, ABSENT)]
     lines = findings_lines(sections["findings"] if decided else "", decided)
     return sections | {"findings": "\n".join(lines)}

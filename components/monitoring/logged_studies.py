@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from glve_cedt.components.data.records import ABSENT, PRESENT
 from glve_cedt.components.monitoring.log import FAILED, WITHDRAWN, PredictionLog
-from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, POSSIBLE, denied_in_reports
+from glve_cedt.components.reader.assessment import INDETERMINATE, NOT_ASSESSED, POSSIBLE, as_reported
 from glve_cedt.components.reader.description import COMPACT_WIDTH
 from glve_cedt.infra.storage.workspace import exclusive
 
@@ -118,15 +118,10 @@ def _answers(
         cells = np.ix_(rows, np.flatnonzero(np.isin(findings, known)))
         probabilities[cells] = np.column_stack([_numbers(batch[f"{finding}_probability"]) for finding in known])
         codes = (pc.index_in(batch[f"{finding}_state"], pa.array(STATES)).fill_null(0) for finding in known)
-        states[cells] = _as_reported(known, np.column_stack(list(map(_numbers, codes))))
+        logged = np.column_stack(list(map(_numbers, codes)))  # format 1 has `absent` where no report can deny it
+        states[cells] = as_reported(known, logged, STATES.index(ABSENT), STATES.index(INDETERMINATE))
         features[rows] = _padded(batch["features"])
     return probabilities[:-1], states[:-1], features[:-1]
-
-
-def _as_reported(findings: Sequence[str], states: np.ndarray) -> np.ndarray:
-    """Keep `absent` only where a report can deny it. Format 1 had it elsewhere, and merged files hold its records."""
-    is_absent = states == STATES.index(ABSENT)
-    return np.where(is_absent & ~denied_in_reports(findings, is_absent), STATES.index(INDETERMINATE), states)
 
 
 def _batches(log: PredictionLog, files: Sequence[Path], columns: list[str]) -> Iterator[pa.RecordBatch]:

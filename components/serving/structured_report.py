@@ -226,7 +226,9 @@ def _text(prediction: Prediction, synthetic: bool) -> sr.ContainerContentItem:
     notice = f"{RESEARCH} {SYNTHETIC}" if synthetic else RESEARCH
     sections = [(codes.DCM.Comment, text) for text in (notice, *(f"Warning: {said}" for said in prediction.warnings))]
     written = (
-        as_a_draft(prediction.sections, prediction.states) if prediction.style == GROUNDED else prediction.sections
+        as_a_draft(prediction.sections, prediction.states)
+        if prediction.style == GROUNDED and not prediction.unread
+        else prediction.sections
     )
     sections += [(TEXTS[name], str(text).replace("\n", "\r\n")) for name, text in written.items()]
     if prediction.unverified:
