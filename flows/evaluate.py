@@ -11,8 +11,8 @@ from typing import Any
 
 from glve_cedt.components.data.datasets.own_data import Cells, other_columns, read_columns
 from glve_cedt.components.data.images.scan import cache_at_sizes
+from glve_cedt.components.data.leakage import dataset_names
 from glve_cedt.components.data.manifest import write_manifest
-from glve_cedt.components.data.mixture import dataset_names
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.splits import ALL
 from glve_cedt.components.evaluation.audit import Audit, Auditor

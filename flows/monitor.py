@@ -11,9 +11,8 @@ from prefect.states import Completed
 from glve_cedt.components.data.table_io import write_csv
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.monitoring.agreement import GROUPED_BY, Disagreement, join_reports
-from glve_cedt.components.monitoring.log import PredictionLog, version_of
+from glve_cedt.components.monitoring.log import PredictionLog, baseline_rows, recent_drops, version_of
 from glve_cedt.components.monitoring.logged_studies import read_log
-from glve_cedt.components.monitoring.notes import baseline_rows, recent_drops
 from glve_cedt.components.monitoring.review import Review, review
 from glve_cedt.components.release.references import is_folder, open_model
 from glve_cedt.components.reporting.account import Account

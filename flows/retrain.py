@@ -15,12 +15,12 @@ from glve_cedt.components.release.audited import Audited, studies_to_adapt_again
 from glve_cedt.components.release.lineage import ADAPTED, Lineage
 from glve_cedt.components.release.references import current_aliases
 from glve_cedt.components.release.seen import Seen, manifest_at
+from glve_cedt.flows.adapt import adapt_to_site, finding_settings, with_page
 from glve_cedt.flows.costing.estimate import within_hours
 from glve_cedt.flows.runtime.plan import check_machine, check_releasable, for_sources, plan_settings
 from glve_cedt.flows.runtime.request import PASS_STUDIES, Request
 from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.runtime.supervision import pipeline_flow, task
-from glve_cedt.flows.tasks.adapting import adapt_to_site, finding_settings, with_page
 from glve_cedt.flows.tasks.data import for_training, ingest_sources, validate
 from glve_cedt.flows.tasks.page import announce
 from glve_cedt.flows.tasks.pretraining import (

@@ -37,8 +37,8 @@ from glve_cedt.components.reader.calibration import (
     withholding_broken,
 )
 from glve_cedt.components.reader.description import ReaderDescription, compact, nearest_profile, profiles, reader_folder
+from glve_cedt.components.reader.ensemble import Outputs
 from glve_cedt.components.reader.logits import VIEW_SETS, across_views, auroc, having, standard_error
-from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.targets import learnable_findings
 from glve_cedt.infra.settings import FindingSettings
 from glve_cedt.infra.steps.folder import Artifact, StepContext

@@ -14,7 +14,7 @@ from glve_cedt.components.data.records import Study
 from glve_cedt.components.inference.prediction import Prediction, write_predictions
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.inference.stored_model import Reader, StoredModel, WriterInput
-from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.components.reader.ensemble import Outputs
 from glve_cedt.components.reader.reading import extractions
 from glve_cedt.components.writer.features import FOR_SCORING, LEAST_DECODING_BATCH, Features
 from glve_cedt.infra.devices import choose_device

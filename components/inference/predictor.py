@@ -43,7 +43,7 @@ from glve_cedt.components.inference.stored_model import (
     folder_name,
 )
 from glve_cedt.components.inference.study_images import Decoder, GivenImage, PreparedStudy, prepare_study
-from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.components.reader.ensemble import Outputs
 from glve_cedt.components.text.finding_names import REGIONS, broadest
 from glve_cedt.components.text.labeller.anatomy import RULED_OUT_BY
 from glve_cedt.components.text.sentences import Certainty

@@ -28,11 +28,10 @@ from glve_cedt.components.reader.assessment import (
 )
 from glve_cedt.components.reader.description import READER_FILE, READER_FOLDER, ReaderDescription
 from glve_cedt.components.reader.ensemble import FILES as ENSEMBLE_FILES
-from glve_cedt.components.reader.ensemble import Ensemble, read_spec
+from glve_cedt.components.reader.ensemble import Ensemble, Outputs, first_images, read_spec
 from glve_cedt.components.reader.input_check import InputCheck, InputFaults
 from glve_cedt.components.reader.localisation import Bounds
 from glve_cedt.components.reader.old_formats import WITH_A_LINEAR_READER, LinearReader
-from glve_cedt.components.reader.outputs import Outputs, first_images
 from glve_cedt.components.writer.editor import Editor
 from glve_cedt.components.writer.model import DESCRIPTION_FILE, Writer, WriterDescription
 from glve_cedt.infra.devices import choose_device

@@ -15,9 +15,8 @@ from scipy.special import expit, logit
 
 from glve_cedt.components.data.cells import ADULT
 from glve_cedt.components.data.records import ABSENT
-from glve_cedt.components.monitoring.log import FAILED, REFUSED, UNREAD
+from glve_cedt.components.monitoring.log import FAILED, REFUSED, RESET, UNREAD
 from glve_cedt.components.monitoring.logged_studies import LoggedStudies
-from glve_cedt.components.monitoring.notes import RESET
 from glve_cedt.components.monitoring.two_samples import MIN_SAMPLE, Shift, Tested, mean_bands, share_band, shift
 from glve_cedt.components.reader.assessment import STATED
 from glve_cedt.components.reader.description import MAIN_COMPONENTS, Profile, nearest_profile, principal_axes

@@ -10,9 +10,8 @@ from glve_cedt.components.data.cells import ADULT
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.reader.calibration import calibrate, withholding_broken
 from glve_cedt.components.reader.description import ReaderDescription, profiles
-from glve_cedt.components.reader.ensemble import MEMBERS_FILE, Ensemble, read_spec
+from glve_cedt.components.reader.ensemble import MEMBERS_FILE, Ensemble, Outputs, read_spec
 from glve_cedt.components.reader.localisation import SIDE, ZONE, mean_boxes, score_maps
-from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.starting_point import StartingPoint
 from glve_cedt.components.reader.targets import Patients, left_out_by
 from glve_cedt.infra.settings import FindingSettings

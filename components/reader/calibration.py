@@ -23,7 +23,7 @@ from glve_cedt.components.reader.targets import rows_by_dataset
 from glve_cedt.infra.settings import FindingSettings
 
 if TYPE_CHECKING:
-    from glve_cedt.components.reader.outputs import Outputs
+    from glve_cedt.components.reader.ensemble import Outputs
 
 MIN_POSITIVES = 10  # patients, for a finding to be assessed
 ENOUGH_POSITIVES = 30  # for a data set with reports to be preferred to a larger one with labels

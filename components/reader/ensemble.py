@@ -1,16 +1,19 @@
-"""GLVE with the description from which it is built again, with no download.
+"""GLVE with the description from which it is built again, with no download, and its outputs before any calibration.
 
 A reader's GLVE is an ensemble of members with finding heads, and has files of its own. That of the paper's variants
 has no heads, and is stored with the writer.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
+from safetensors.numpy import load_file
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from glve_cedt.components.reader.old_formats import member_weights
 from glve_cedt.infra.errors import InputError
@@ -20,7 +23,7 @@ from glve_cedt.infra.steps.provenance import own_code_version
 from glve_cedt.infra.storage.descriptions import read_description, write_description
 from glve_cedt.infra.storage.tensors import read_tensors, write_tensors
 from glve_cedt.models.backbones import IMAGENET_MEAN, IMAGENET_STD, Backbone, TimmNetwork, TransformersNetwork, backbone
-from glve_cedt.models.glve import Branch, CropRule, FindingHead, Glve
+from glve_cedt.models.glve import Branch, CropRule, Extraction, FindingHead, Glve
 
 PUBLISHED = {"timm": TimmNetwork, "transformers": TransformersNetwork}
 
@@ -154,3 +157,52 @@ def build_extractor(settings: ExtractorSettings) -> Ensemble:
 def for_pretraining(settings: ExtractorSettings) -> ExtractorSettings:
     """Pretraining trains both branches, so every variant shares one run of it."""
     return settings.model_copy(update={"branches": "both", "pretrained": True, "concatenate": "sequence"})
+
+
+OUTPUTS_FILE = "outputs.safetensors"
+PEAK_STEPS = 4  # to a cell
+
+
+class Outputs(NamedTuple):
+    """The peaks and the features are those of each study's first image, which is its frontal if it has one."""
+
+    logits: np.ndarray  # [studies, views, members, findings], and 0 for a missing view
+    present: np.ndarray  # [studies, views]
+    peaks: np.ndarray  # [studies, findings, 2]: x and y of each map's peak, in fractions of the image
+    features: np.ndarray  # [studies, width]: the mean of the global grid
+
+    @classmethod
+    def of(cls, present: np.ndarray, batches: Iterable[Extraction]) -> "Outputs":
+        """From what GLVE makes of one image for each true entry of `present`, in order."""
+        kept = ((batch.fused_logits, _peaks(batch.maps), batch.grids[0].float().mean(dim=1)) for batch in batches)
+        logits, peaks, features = (torch.cat(parts).cpu().float().numpy() for parts in zip(*kept, strict=True))
+        by_view = np.zeros((*present.shape, *logits.shape[1:]), logits.dtype)
+        by_view[present] = logits
+        first = first_images(present)
+        return cls(by_view, present, peaks[first], features[first])
+
+    @classmethod
+    def load(cls, *folders: Path) -> "Outputs":
+        """The outputs in these folders, joined in order."""
+        parts = [load_file(folder / OUTPUTS_FILE) for folder in folders]
+        return cls(*(np.concatenate([part[name] for part in parts]) for name in cls._fields))
+
+    def save(self, folder: Path) -> None:
+        write_tensors(folder / OUTPUTS_FILE, {name: torch.from_numpy(array) for name, array in self._asdict().items()})
+
+    @property
+    def mean_logits(self) -> np.ndarray:
+        """[studies, views, findings]: the members together."""
+        return self.logits.mean(axis=2)
+
+
+def first_images(present: np.ndarray) -> np.ndarray:
+    """The position of each study's first image among all the studies' images."""
+    counts = present.sum(axis=1)
+    return counts.cumsum() - counts
+
+
+def _peaks(maps: Tensor) -> Tensor:
+    smooth = F.interpolate(maps.float(), scale_factor=PEAK_STEPS, mode="bicubic")
+    side, hottest = smooth.shape[-1], smooth.flatten(2).argmax(dim=2)
+    return (torch.stack([hottest % side, hottest // side], dim=2) + 0.5) / side

@@ -17,9 +17,8 @@ from glve_cedt.components.data.images.scan import cache_pixels
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import NIH_LABELS, Study
 from glve_cedt.components.data.truth import BROADER_FINDING, truth_of
-from glve_cedt.components.reader.ensemble import Ensemble, LocalSpec
+from glve_cedt.components.reader.ensemble import Ensemble, LocalSpec, Outputs
 from glve_cedt.components.reader.logits import across_views, auroc
-from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.starting_point import StartingPoint
 from glve_cedt.components.reader.targets import Patients, left_out_by, rows_by_dataset
 from glve_cedt.components.training.loader import (

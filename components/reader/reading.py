@@ -7,8 +7,7 @@ import torch
 
 from glve_cedt.components.data.images.batches import views_present
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.reader.ensemble import Ensemble
-from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.components.reader.ensemble import Ensemble, Outputs
 from glve_cedt.components.training.loader import StudyImages
 from glve_cedt.infra.devices import choose_device
 from glve_cedt.infra.steps.folder import Artifact, StepContext

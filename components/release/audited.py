@@ -10,9 +10,8 @@ from itertools import compress
 from pathlib import Path
 
 from glve_cedt.components.data.ingest import has_own_splits
-from glve_cedt.components.data.leakage import leaks, with_common_ids
+from glve_cedt.components.data.leakage import dataset_names, leaks, with_common_ids, with_section
 from glve_cedt.components.data.manifest import read_studies
-from glve_cedt.components.data.mixture import dataset_names, with_section
 from glve_cedt.components.data.records import WITH_OWN_TABLE, Manifest, Study
 from glve_cedt.components.data.splits import ALL, reserve_rank
 from glve_cedt.components.data.truth import has_truth

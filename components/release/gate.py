@@ -19,7 +19,7 @@ from scipy.special import bdtr
 
 from glve_cedt.components.data.images.batches import views_present
 from glve_cedt.components.data.ingest import ingest_source, with_local_images
-from glve_cedt.components.data.mixture import with_section
+from glve_cedt.components.data.leakage import with_section
 from glve_cedt.components.data.records import WITH_OWN_TABLE, DataSource, Study, not_absent, table_or_kind
 from glve_cedt.components.data.truth import BROADER_FINDING, NO_FINDING, has_truth, relabelled, truth_of
 from glve_cedt.components.evaluation.bootstrap import Difference

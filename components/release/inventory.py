@@ -25,7 +25,7 @@ from glve_cedt.components.reporting.score_tables import estimate_cell
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import DEMO_SUFFIX, Registry, Version
 from glve_cedt.infra.mlflow.tracking import PARENT, Run, Tracker, has_store
-from glve_cedt.infra.steps.pruning import check_prunable, prune
+from glve_cedt.infra.steps.folder import check_prunable, prune
 from glve_cedt.infra.storage import s3
 from glve_cedt.infra.storage.workspace import Workspace
 

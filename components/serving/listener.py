@@ -34,8 +34,7 @@ from glve_cedt.components.data.parallel import map_in_threads
 from glve_cedt.components.inference.prediction import Prediction
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.inference.study_images import GivenImage, PreparedStudy
-from glve_cedt.components.monitoring.log import LogEntry, PredictionLog, messages_of, version_of
-from glve_cedt.components.monitoring.notes import Drops
+from glve_cedt.components.monitoring.log import Drops, LogEntry, PredictionLog, messages_of, version_of
 from glve_cedt.components.serving.many_studies import BATCH
 from glve_cedt.components.serving.pacs import Destination, Inbox, Outbox, Station, receiving
 from glve_cedt.components.serving.structured_report import (

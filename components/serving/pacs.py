@@ -42,7 +42,7 @@ from glve_cedt.components.data.images.dicom_headers import (
     read_header,
 )
 from glve_cedt.components.data.images.loading import MAX_IMAGE_BYTES
-from glve_cedt.components.monitoring.notes import Drops
+from glve_cedt.components.monitoring.log import Drops
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.settings import ListenSettings
 from glve_cedt.infra.storage.files import PARTIAL, atomic, digest, remove, sync_folders

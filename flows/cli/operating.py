@@ -213,7 +213,7 @@ def prune(
 ) -> None:
     """Delete old checkpoints and caches. Without --unused, models and results stay."""
     from glve_cedt.components.release.inventory import prune_unused
-    from glve_cedt.infra.steps import pruning
+    from glve_cedt.infra.steps import folder as pruning
 
     given = Workspace.current(), days, storage, dry_run
     freed, versions = prune_unused(*given) if unused else (pruning.prune(*given), [])

@@ -154,7 +154,7 @@ def serve(
     request: Request,
 ) -> None:
     """Serve a model: a REST route, and a page to try a study."""
-    from glve_cedt.components.release.following import FollowedModel
+    from glve_cedt.components.release.references import FollowedModel
     from glve_cedt.infra.servers import choose_port
 
     port = choose_port(port, PORT, "--port")  # before the slow imports, so that a busy port is said at once
@@ -222,7 +222,7 @@ def listen(
     settings = plan_use(request)
 
     from glve_cedt.components.monitoring.log import PredictionLog
-    from glve_cedt.components.release.following import FollowedModel
+    from glve_cedt.components.release.references import FollowedModel
     from glve_cedt.components.serving.listener import run_listener
 
     with FollowedModel(model, device=device, for_the_log=True) as followed:

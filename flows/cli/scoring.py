@@ -23,7 +23,7 @@ from glve_cedt.infra.errors import Refused, one_of
 from glve_cedt.infra.storage.workspace import Workspace
 
 if TYPE_CHECKING:
-    from glve_cedt.flows.tasks.adapting import AdaptOutcome
+    from glve_cedt.flows.adapt import AdaptOutcome
 
 app = typer.Typer()
 

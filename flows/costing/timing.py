@@ -27,12 +27,12 @@ from glve_cedt.components.reader.fine_tuning import PRETRAINED_FINDINGS, FineTun
 from glve_cedt.components.reader.input_check_fitting import FOR_EACH_FILM, check_cnn
 from glve_cedt.components.reader.targets import left_out_by, pretraining_patients, report_findings
 from glve_cedt.components.training.loader import StudyImages
-from glve_cedt.components.training.pace import Footprint, Pace, footprint, seconds, training_seconds
 from glve_cedt.components.training.step import TrainingJob
 from glve_cedt.components.writer.features import FOR_TRAINING, LEAST_DECODING_BATCH, Features, cached_shape
 from glve_cedt.components.writer.model import Prompt
 from glve_cedt.components.writer.pretraining import PretrainingJob, build_classifier
 from glve_cedt.components.writer.training import WriterJob, read_corpus, untrained_writer
+from glve_cedt.flows.costing.training_pace import Footprint, Pace, footprint, seconds, training_seconds
 from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.runtime.status import (
     CALIBRATE,

@@ -16,10 +16,10 @@ from glve_cedt.components.inference.prediction import GROUNDED, Prediction
 from glve_cedt.components.reader.assessment import Calibration, as_assessment
 from glve_cedt.components.reader.building import assemble_reader, calibrate_members, join_members
 from glve_cedt.components.reader.description import ReaderDescription
+from glve_cedt.components.reader.ensemble import Outputs
 from glve_cedt.components.reader.fine_tuning import MemberDesign, fine_tune
 from glve_cedt.components.reader.input_check_fitting import check_cnn, fit_input_check
 from glve_cedt.components.reader.localisation import score_maps
-from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.starting_point import StartingPoint
 from glve_cedt.components.reader.targets import (
     Patients,

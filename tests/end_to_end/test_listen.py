@@ -14,9 +14,8 @@ from pynetdicom import AE, evt
 from pynetdicom.sop_class import ComprehensiveSRStorage, Verification
 
 from glve_cedt.components.data.images.dicom_headers import header_of
-from glve_cedt.components.monitoring.log import PredictionLog
+from glve_cedt.components.monitoring.log import PredictionLog, recent_drops
 from glve_cedt.components.monitoring.logged_studies import read_log
-from glve_cedt.components.monitoring.notes import recent_drops
 from glve_cedt.infra.servers import free_port
 
 pytestmark = pytest.mark.server

@@ -10,7 +10,7 @@ from glve_cedt.components.adaptation.recalibration import recalibrated
 from glve_cedt.components.data.records import Study, as_labels
 from glve_cedt.components.reader.assessment import Calibration, Rule
 from glve_cedt.components.reader.description import Profile, ReaderDescription
-from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.components.reader.ensemble import Outputs
 from glve_cedt.infra.settings import FindingSettings
 
 KNOWN = ("edema", "fracture", "pneumonia", "pneumothorax")

@@ -9,8 +9,8 @@ from glve_cedt.components.data.datasets.demo import draw_phantom
 from glve_cedt.components.data.images.loading import load_image
 from glve_cedt.components.data.images.scan import same_picture_groups, signature
 from glve_cedt.components.data.ingest import ingest
+from glve_cedt.components.data.leakage import mix
 from glve_cedt.components.data.manifest import read_excluded, read_studies
-from glve_cedt.components.data.mixture import mix
 
 
 def write_copy(original, path):

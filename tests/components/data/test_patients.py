@@ -7,9 +7,8 @@ import pytest
 from fixtures import layouts
 
 from glve_cedt.components.data.ingest import ingest, ingest_source
-from glve_cedt.components.data.leakage import already_seen
+from glve_cedt.components.data.leakage import already_seen, mix
 from glve_cedt.components.data.manifest import read_studies
-from glve_cedt.components.data.mixture import mix
 from glve_cedt.components.data.records import DataSource
 from glve_cedt.components.release.seen import Seen
 from glve_cedt.infra.errors import InputError

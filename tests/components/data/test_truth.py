@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from glve_cedt.components.data.ingest import ingest
+from glve_cedt.components.data.leakage import mix
 from glve_cedt.components.data.manifest import read_studies
-from glve_cedt.components.data.mixture import mix
 from glve_cedt.components.data.records import NIH_LABELS, Study, as_labels
 from glve_cedt.components.data.truth import truth_of
 from glve_cedt.components.evaluation.finding_scores import FindingTable

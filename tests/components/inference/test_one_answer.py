@@ -11,9 +11,9 @@ import pytest
 from fastapi.testclient import TestClient
 
 from glve_cedt.components.release.audited import Audited, select
-from glve_cedt.components.release.following import FollowedModel
 from glve_cedt.components.release.gate import Gate
 from glve_cedt.components.release.promotion import Judging
+from glve_cedt.components.release.references import FollowedModel
 from glve_cedt.components.serving.server import create_app
 from glve_cedt.flows import evaluate as audit
 from glve_cedt.flows.runtime.session import Session

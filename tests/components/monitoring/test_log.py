@@ -19,9 +19,8 @@ from glve_cedt.components.monitoring import log as log_module
 from glve_cedt.components.monitoring.agreement import join_reports
 from glve_cedt.components.monitoring.log import LogEntry, PredictionLog, version_of
 from glve_cedt.components.monitoring.logged_studies import read_log
-from glve_cedt.components.release.following import FollowedModel
 from glve_cedt.components.release.promotion import promote, rollback
-from glve_cedt.components.release.references import find_version
+from glve_cedt.components.release.references import FollowedModel, find_version
 from glve_cedt.components.serving.server import create_app
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.settings_loading import load_settings

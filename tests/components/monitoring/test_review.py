@@ -10,9 +10,8 @@ from fixtures.ward import seeded
 from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.truth import relabelled
 from glve_cedt.components.monitoring.drift import Subject
-from glve_cedt.components.monitoring.log import PredictionLog
+from glve_cedt.components.monitoring.log import PredictionLog, baseline_rows
 from glve_cedt.components.monitoring.logged_studies import STATES, LoggedVersion
-from glve_cedt.components.monitoring.notes import baseline_rows
 from glve_cedt.components.reader.description import Profile
 from glve_cedt.components.reporting.review_account import review_account
 

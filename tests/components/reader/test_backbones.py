@@ -11,9 +11,8 @@ from safetensors.torch import save_file
 
 from glve_cedt.components.data.datasets.demo import PHANTOM_FINDINGS
 from glve_cedt.components.reader.building import join_members
-from glve_cedt.components.reader.ensemble import Ensemble, LocalSpec
+from glve_cedt.components.reader.ensemble import Ensemble, LocalSpec, Outputs
 from glve_cedt.components.reader.fine_tuning import MemberDesign, fine_tune
-from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.components.reader.reading import read
 from glve_cedt.components.reader.starting_point import starting_point
 from glve_cedt.components.reader.targets import left_out_by

@@ -4,7 +4,7 @@ import pytest
 from glve_cedt.components.data.records import Study, as_labels
 from glve_cedt.components.reader.assessment import Calibration, Rule
 from glve_cedt.components.reader.calibration import ALL_FINDINGS, bound_tests, clearly_broken, withholding_broken
-from glve_cedt.components.reader.outputs import Outputs
+from glve_cedt.components.reader.ensemble import Outputs
 
 BOUNDS = Calibration(0.1, {}).bounds
 

@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 from glve_cedt.components.data.records import Study, as_labels
 from glve_cedt.components.reader.calibration import NEAR_CHANCE, TOO_FEW, calibrate, miss_threshold
+from glve_cedt.components.reader.ensemble import Outputs
 from glve_cedt.components.reader.logits import auroc
-from glve_cedt.components.reader.outputs import Outputs
 from glve_cedt.infra.settings import FindingSettings
 
 FRONTAL, LATERAL, BOTH = (True, False), (False, True), (True, True)

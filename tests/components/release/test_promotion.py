@@ -13,11 +13,10 @@ from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.components.data.splits import is_reserved
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.release.card import LIMITS, annotate, model_card
-from glve_cedt.components.release.following import FollowedModel
 from glve_cedt.components.release.lineage import decisions
 from glve_cedt.components.release.packaging import export
 from glve_cedt.components.release.promotion import Judging, promote, rollback
-from glve_cedt.components.release.references import find_version, name_candidate, usable_version
+from glve_cedt.components.release.references import FollowedModel, find_version, name_candidate, usable_version
 from glve_cedt.components.release.seen import TRAIN, Seen
 from glve_cedt.infra.errors import GlveError, InputError
 from glve_cedt.infra.mlflow.registry import Ledger, Registry

@@ -7,9 +7,8 @@ from fixtures import layouts
 
 import glve_cedt
 from glve_cedt.components.data.images.dicom_headers import read_header
-from glve_cedt.components.monitoring.log import PredictionLog, version_of
+from glve_cedt.components.monitoring.log import Drops, PredictionLog, recent_drops, version_of
 from glve_cedt.components.monitoring.logged_studies import read_log
-from glve_cedt.components.monitoring.notes import Drops, recent_drops
 from glve_cedt.components.serving.listener import Readings, RecentStudies, finish
 from glve_cedt.components.serving.pacs import Inbox, Outbox
 from glve_cedt.infra.settings import ListenSettings

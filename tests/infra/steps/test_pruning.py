@@ -1,7 +1,7 @@
 import pytest
 
 from glve_cedt.infra.errors import GlveError
-from glve_cedt.infra.steps.pruning import prune
+from glve_cedt.infra.steps.folder import prune
 from glve_cedt.infra.storage.workspace import under_way
 
 
