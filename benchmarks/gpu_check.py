@@ -29,7 +29,8 @@ from glve_cedt.components.reader.targets import left_out_by
 from glve_cedt.components.serving.given_studies import GivenStudy
 from glve_cedt.components.serving.many_studies import read_each
 from glve_cedt.components.writer.features import Features
-from glve_cedt.components.writer.model import Prompt, Writer, assemble, draft_reports
+from glve_cedt.components.writer.finishing import assemble
+from glve_cedt.components.writer.model import Prompt, Writer, draft_reports
 from glve_cedt.components.writer.training import WriterJob, read_corpus, train
 from glve_cedt.infra.devices import device_name, training_device
 from glve_cedt.infra.errors import GlveError

@@ -19,9 +19,9 @@ from baseline.mimic_stand_in import STUDIES, write_mimic
 from baseline.nih_stand_in import write_nih
 from PIL import Image
 
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.ingest import ingest_source
 from glve_cedt.components.data.parallel import map_in_processes
-from glve_cedt.components.data.records import DataSource
 from glve_cedt.infra.storage.workspace import Workspace
 
 PNG_FILES, PNG_SIDE = 11_000, 1024

@@ -26,8 +26,8 @@ def test_the_local_prefect_server_is_reached_despite_a_proxy(up, tmp_path):
 
 def test_without_the_readers_starting_weights_a_run_stops(tmp_path):
     code = """
-from glve_cedt.components.reader.training.starting_point import starting_point
-from glve_cedt.infra.config.loading import load_settings
+from glve_cedt.components.reader.starting_point import starting_point
+from glve_cedt.infra.settings_loading import load_settings
 settings = load_settings("cpu")
 starting_point(settings.reader, settings.extractor)
 """

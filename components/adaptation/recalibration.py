@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glve_cedt.components.adaptation.adjustment import (
+from glve_cedt.components.adaptation import (
     KEPT,
     LEARNED,
     NO_LABELS,

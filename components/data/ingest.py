@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from glve_cedt.components.data.data_source import WITH_EVERY_SPLIT, DataSource
 from glve_cedt.components.data.datasets import public_sets
 from glve_cedt.components.data.datasets.iu_xray import read_iu_xray
 from glve_cedt.components.data.datasets.own_data import read_dicom_folder, read_table_of_studies
@@ -16,12 +17,9 @@ from glve_cedt.components.data.images.scan import ImageFacts, scan_images
 from glve_cedt.components.data.images.views import Choice, Clues, choose_views
 from glve_cedt.components.data.leakage import leaks
 from glve_cedt.components.data.manifest import read_studies, write_manifest
-from glve_cedt.components.data.parallel import Glance
 from glve_cedt.components.data.records import (
     SPLITS,
-    WITH_EVERY_SPLIT,
     WITH_OWN_TABLE,
-    DataSource,
     Exclusion,
     ImageRef,
     Manifest,
@@ -29,6 +27,7 @@ from glve_cedt.components.data.records import (
     not_absent,
     reasons,
 )
+from glve_cedt.components.data.result_cache import Glance
 from glve_cedt.components.data.truth import present_findings, whole_report_labels
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.privacy import private_log

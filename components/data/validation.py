@@ -26,10 +26,11 @@ from great_expectations.expectations import Expectation
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 from great_expectations.expectations.metadata_types import FailureSeverity
 
+from glve_cedt.components.data.data_source import KINDS
 from glve_cedt.components.data.file_formats import read_text
 from glve_cedt.components.data.images.scan import scan_images
 from glve_cedt.components.data.manifest import BATCH_ROWS, SCHEMA
-from glve_cedt.components.data.records import KINDS, SPLITS, STATES, VIEWS, Manifest
+from glve_cedt.components.data.records import SPLITS, STATES, VIEWS, Manifest
 from glve_cedt.infra.errors import InputError, one_line, one_of
 from glve_cedt.infra.storage.workspace import Workspace
 

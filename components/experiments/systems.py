@@ -18,7 +18,8 @@ from glve_cedt.components.evaluation.audit import WITHOUT_REFERENCES
 from glve_cedt.components.evaluation.clinical import FalseDenials, FindingF1
 from glve_cedt.components.evaluation.finding_scores import FindingScorer, counted_masks
 from glve_cedt.components.evaluation.scorer import Method, Scorer
-from glve_cedt.components.inference.prediction import CONVENTIONAL, STYLES, Prediction, read_predictions, reports_by_id
+from glve_cedt.components.inference.prediction import CONVENTIONAL, STYLES, Prediction, reports_by_id
+from glve_cedt.components.inference.prediction_files import read_predictions
 from glve_cedt.components.release.lineage import CODE_FILE, differing, flow_of, predictions_tag, run_settings
 from glve_cedt.components.release.references import find_version, open_registry
 from glve_cedt.infra.errors import InputError, one_of

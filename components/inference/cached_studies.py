@@ -11,7 +11,8 @@ from glve_cedt.components.data.images.batches import inference_batch, views_pres
 from glve_cedt.components.data.images.scan import cache_pixels
 from glve_cedt.components.data.parallel import in_batches
 from glve_cedt.components.data.records import Study
-from glve_cedt.components.inference.prediction import Prediction, write_predictions
+from glve_cedt.components.inference.prediction import Prediction
+from glve_cedt.components.inference.prediction_files import write_predictions
 from glve_cedt.components.inference.predictor import Predictor
 from glve_cedt.components.inference.stored_model import Reader, StoredModel, WriterInput
 from glve_cedt.components.reader.ensemble import Outputs

@@ -1,4 +1,4 @@
-"""A model's answer for one study, and a step's answers on disk. Runs, the gate, audits and serving all pass it around.
+"""A model's answer for one study. Runs, the gate, audits and serving all pass it around.
 
 A grounded report has three sections: its findings as a template's lines, an impression, and its limits.
 """
@@ -6,13 +6,11 @@ A grounded report has three sections: its findings as a template's lines, an imp
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, TypedDict
 
 import numpy as np
 
 from glve_cedt.components.data.records import ABSENT, PRESENT, UNCERTAIN
-from glve_cedt.components.data.table_io import write_reports
 from glve_cedt.components.data.truth import NO_FINDING
 from glve_cedt.components.reader.assessment import (
     NOT_ASSESSED,
@@ -47,8 +45,6 @@ WHY_UNREAD = {
 }
 
 GROUNDED, CONVENTIONAL = STYLES = ("grounded", "conventional")
-
-REPORTS_FILE, PREDICTIONS_FILE = "reports.csv", "predictions.parquet"
 
 
 class Sections(TypedDict):
@@ -160,31 +156,3 @@ class Prediction:
 
 def reports_by_id(predictions: list[Prediction]) -> dict[str, str]:
     return {prediction.id: prediction.scored_text for prediction in predictions}
-
-
-def write_predictions(folder: Path, predictions: Sequence[Prediction]) -> None:
-    """As PREDICTIONS_FILE, and as REPORTS_FILE for users."""
-    import pyarrow as pa  # slow to import, and a single study's prediction doesn't need it
-    import pyarrow.parquet as pq
-
-    schema = {
-        **dict.fromkeys(("id", "model", "style", "report"), pa.string()),
-        "probabilities": pa.map_(pa.string(), pa.float64()),
-        "states": pa.map_(pa.string(), pa.string()),
-        "features": pa.list_(pa.float32()),
-        **dict.fromkeys(("unverified", "withheld", "warnings", "unread"), pa.list_(pa.string())),
-        "sections": pa.struct(dict.fromkeys(Sections.__annotations__, pa.string())),
-        "drafted": pa.int32(),
-    }
-    write_reports(folder / REPORTS_FILE, reports_by_id(list(predictions)))
-    pq.write_table(pa.Table.from_pylist(list(map(vars, predictions)), pa.schema(schema)), folder / PREDICTIONS_FILE)
-
-
-def read_predictions(folder: Path) -> list[Prediction]:
-    import pyarrow.parquet as pq
-
-    table = pq.read_table(folder / PREDICTIONS_FILE)
-    rows = table.drop_columns("features").to_pylist()
-    for row, features in zip(rows, table["features"].to_numpy(), strict=True):
-        row.update(probabilities=dict(row["probabilities"]), states=dict(row["states"]), features=features)
-    return [Prediction(**row) for row in rows]

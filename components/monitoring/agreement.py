@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.datasets.deidentification import KnownPatients
 from glve_cedt.components.data.datasets.own_table import identity_in, read_own_table, study_of
 from glve_cedt.components.data.datasets.parsed import Entry, ParsedSource, read_sections
-from glve_cedt.components.data.records import ABSENT, PRESENT, DataSource, Study
+from glve_cedt.components.data.records import ABSENT, PRESENT, Study
 from glve_cedt.components.data.report_versions import UNSIGNED
 from glve_cedt.components.data.table_io import ACCESSION_HEADERS, ID_HEADERS, PATIENT_HEADERS, Row
 from glve_cedt.components.data.truth import BROADER_FINDING, NO_FINDING, relabelled, truth_of, whole_report_labels

@@ -2,7 +2,7 @@
 
 The studies are those that set no weight, threshold or choice of the candidate's. Each model is judged in the style
 that it serves. A candidate must meet each floor. Against the champion there is one rule: clearly better in one score,
-and worse in none by more than its margin. A score that these studies or models lack is not compared.
+and worse in neither clinical F1 nor BLEU-4 by more than its margin. A score that is lacking is not compared.
 """
 
 from collections import Counter
@@ -17,10 +17,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr
 
+from glve_cedt.components.data.data_source import DataSource, table_or_kind
 from glve_cedt.components.data.images.batches import views_present
 from glve_cedt.components.data.ingest import ingest_source, with_local_images
 from glve_cedt.components.data.leakage import with_section
-from glve_cedt.components.data.records import WITH_OWN_TABLE, DataSource, Study, not_absent, table_or_kind
+from glve_cedt.components.data.records import WITH_OWN_TABLE, Study, not_absent
 from glve_cedt.components.data.truth import BROADER_FINDING, NO_FINDING, has_truth, relabelled, truth_of
 from glve_cedt.components.evaluation.bootstrap import Difference
 from glve_cedt.components.evaluation.chexbert import chexbert_states, with_chexbert_labels
@@ -39,6 +40,7 @@ from glve_cedt.components.reporting.grading import lost_text
 from glve_cedt.components.text.finding_names import noun
 from glve_cedt.components.text.labeller.labels import FINDINGS
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
+from glve_cedt.components.text.overlap import f1_score
 from glve_cedt.components.text.wording import percentage
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Version
@@ -217,7 +219,7 @@ def _chance(scorer: FindingScorer) -> float:
     stated, true, known = scorer.stated[rows], scorer.table.truth[rows] == 1, ~np.isnan(scorer.table.truth[rows])
 
     def f1(dealt: np.ndarray) -> float:
-        return 2 * int((dealt & true).sum()) / max(int(true.sum() + (dealt & known).sum()), 1)
+        return float(f1_score((dealt & true).sum(), true.sum() + (dealt & known).sum()))
 
     scores = np.array([f1(stated), *(f1(random.permutation(stated)) for _ in range(SHUFFLES))])
     return float((scores >= scores[0]).mean())

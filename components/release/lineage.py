@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
-from glve_cedt.components.data.records import DataSource, sources_of
+from glve_cedt.components.data.data_source import DataSource, sources_of
 from glve_cedt.components.evaluation.bootstrap import Interval
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.mlflow.registry import Version

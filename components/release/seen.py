@@ -13,9 +13,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.leakage import OwnPatients, already_seen, hashed_patient, is_own, numbering_of
 from glve_cedt.components.data.manifest import read_manifest, read_studies
-from glve_cedt.components.data.records import DataSource, Manifest, Study
+from glve_cedt.components.data.records import Manifest, Study
 from glve_cedt.components.data.splits import is_reserved
 from glve_cedt.components.release.lineage import Lineage
 from glve_cedt.infra.errors import InputError

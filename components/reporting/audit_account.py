@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from glve_cedt.components.adaptation.adjustment import NO_LABELS, NOT_ASSESSED, Adjustment
+from glve_cedt.components.adaptation import NO_LABELS, NOT_ASSESSED, Adjustment
 from glve_cedt.components.data.splits import ALL
 from glve_cedt.components.evaluation.audit import Audit
 from glve_cedt.components.evaluation.bootstrap import Interval

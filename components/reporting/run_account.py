@@ -70,8 +70,7 @@ def run_account(
 
 def reader_score(scores: DatasetScores, name: str) -> str:
     """With its interval."""
-    score = getattr(scores, name)
-    return with_interval(name, getattr(score, "together", score), scores.intervals.get(name))
+    return with_interval(name, scores.value(name), scores.intervals.get(name))
 
 
 def _reader_section(reader: ReaderResult) -> Section:

@@ -11,7 +11,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from glve_cedt.components.text.draft import fits_one_line, in_order
-from glve_cedt.components.text.overlap import ORDERS, ROUGE_BETA, Occurrence, SubsequenceIndex, occurrences
+from glve_cedt.components.text.overlap import ORDERS, Occurrence, SubsequenceIndex, occurrences, rouge_l
 from glve_cedt.components.text.protocols import words
 from glve_cedt.components.text.sentences import Certainty, Sentence, qualified, repeats_itself, sentences
 from glve_cedt.components.writer.model import PhraseBank
@@ -115,7 +115,7 @@ class ExpectedOverlap:
             precisions.append((SMOOTHING + expected_matches) / (len(words) - order + 1))
         brevity = math.exp(min(0, 1 - length / len(words)))
         common = self.subsequences.total_length(words) / self.count
-        rouge = (1 + ROUGE_BETA**2) * common / (len(words) + ROUGE_BETA**2 * self.length)
+        rouge = rouge_l(common, len(words), self.length)
         bleu_1 = brevity * precisions[0]
         bleu_4 = brevity * math.prod(precisions) ** (1 / len(ORDERS))
         return bleu_1**WEIGHT_OF_BLEU_1 * bleu_4 * rouge

@@ -21,9 +21,8 @@ from glve_cedt.components.text.sentences import Certainty
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.writer.statements import Claims
 from glve_cedt.infra.settings import ModelSettings
-from glve_cedt.infra.steps.folder import Artifact, StepContext
 from glve_cedt.infra.storage.descriptions import read_description
-from glve_cedt.infra.storage.files import atomic, copy_folder, write_json
+from glve_cedt.infra.storage.files import atomic, write_json
 from glve_cedt.infra.storage.tensors import WEIGHTS_FILE, read_tensors, write_tensors
 from glve_cedt.models.cedt import Cedt, CedtConfig, beam_search
 from glve_cedt.models.glve import GridLayout
@@ -228,19 +227,3 @@ def decode(
         prompt=torch.tensor(rows, device=features.device) if writer.findings else None,
     )
     return [writer.vocabulary.decode(report) for report in tokens]
-
-
-def assemble(
-    trained: Artifact,
-    reader: Artifact | None,
-    phrase_bank: dict[str, Any] | None,
-    settings: ModelSettings,
-    *,
-    context: StepContext,
-) -> None:
-    """The step's output is the model. `settings` may differ from those of its training in `decode` and `findings`."""
-    writer = Writer.load(trained.folder, Ensemble.load(reader.folder) if reader else None)
-    bank = PhraseBank.from_json(phrase_bank, writer.vocabulary) if phrase_bank else None
-    replace(writer, settings=settings, phrase_bank=bank, has_reader=bool(reader)).save(context.output)
-    if reader:
-        copy_folder(reader.folder, context.output / READER_FOLDER)

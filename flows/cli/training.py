@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
-from glve_cedt.components.data.records import KINDS, WITH_OWN_TABLE, DataSource, Study
+from glve_cedt.components.data.data_source import KINDS, DataSource
+from glve_cedt.components.data.records import WITH_OWN_TABLE, Study
 from glve_cedt.flows.cli.options import JsonOption, emit, prefect_for, takes_request
 from glve_cedt.flows.runtime.request import PASS_STUDIES, SOURCES, SWEEP, VARIANTS, Request
 from glve_cedt.infra.errors import GlveError, InputError, Refused, one_of

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from rich.filesize import decimal
 
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.images.scan import IMAGES, RESIZED, Pixels, cache_at_sizes
-from glve_cedt.components.data.parallel import Glance
-from glve_cedt.components.data.records import DataSource
+from glve_cedt.components.data.result_cache import Glance
 from glve_cedt.components.reader.fine_tuning import CACHED_AS
 from glve_cedt.components.training.checkpoints import KEPT
 from glve_cedt.components.writer.features import FOR_SCORING, FOR_TRAINING, LARGEST_CACHE

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from glve_cedt.components.data.records import table_or_kind
+from glve_cedt.components.data.data_source import table_or_kind
 from glve_cedt.components.release.lineage import is_incidental
 from glve_cedt.components.text.labeller.lexicon import load_lexicon
 from glve_cedt.flows.runtime.request import PASS_STUDIES, Request, Sources, listed

@@ -7,7 +7,8 @@ from functools import wraps
 from inspect import Parameter
 from typing import Any, TypeVar
 
-from glve_cedt.components.data.records import KINDS, WITH_OWN_TABLE, WITH_REPORTS_APART, WITHOUT_REPORTS, DataSource
+from glve_cedt.components.data.data_source import KINDS, WITH_REPORTS_APART, WITHOUT_REPORTS, DataSource
+from glve_cedt.components.data.records import WITH_OWN_TABLE
 from glve_cedt.infra.errors import InputError, one_of
 from glve_cedt.infra.storage.files import absolute, is_missing
 

@@ -12,8 +12,9 @@ from typing import Any
 from prefect.runtime import flow_run
 
 from glve_cedt import __version__
+from glve_cedt.components.data.data_source import DataSource, sources_of
 from glve_cedt.components.data.manifest import read_studies
-from glve_cedt.components.data.records import WITH_OWN_TABLE, DataSource, ImageRef, Manifest, Study, sources_of
+from glve_cedt.components.data.records import WITH_OWN_TABLE, ImageRef, Manifest, Study
 from glve_cedt.components.data.splits import is_reserved, stable_sample
 from glve_cedt.components.release.lineage import CODE_FILE, STEPS_FILE, is_incidental
 from glve_cedt.components.text.labeller.lexicon import load_lexicon

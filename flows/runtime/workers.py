@@ -22,10 +22,11 @@ import torch
 from prefect import task
 from prefect.runtime import flow_run
 
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.ingest import with_local_images
 from glve_cedt.components.data.manifest import read_manifest, read_studies, write_manifest
 from glve_cedt.components.data.parallel import in_batches
-from glve_cedt.components.data.records import DataSource, Manifest
+from glve_cedt.components.data.records import Manifest
 from glve_cedt.components.evaluation.string_metrics import java
 from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.runtime.status import Status

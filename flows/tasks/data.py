@@ -10,13 +10,14 @@ from pathlib import Path
 
 from prefect.artifacts import create_markdown_artifact
 
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.datasets.demo import write_demo_data
 from glve_cedt.components.data.datasets.parsed import length_warning, whole_length
 from glve_cedt.components.data.ingest import counts_note, ingest_source, required_splits
 from glve_cedt.components.data.leakage import dataset_names, mix
 from glve_cedt.components.data.manifest import excluded_path
-from glve_cedt.components.data.parallel import WORTH_A_GLANCE, Glance
-from glve_cedt.components.data.records import WITH_OWN_TABLE, DataSource, Manifest
+from glve_cedt.components.data.records import WITH_OWN_TABLE, Manifest
+from glve_cedt.components.data.result_cache import WORTH_A_GLANCE, Glance
 from glve_cedt.components.evaluation.chexbert import chexbert_states, with_chexbert_labels
 from glve_cedt.components.evaluation.scorer import CHEXBERT
 from glve_cedt.components.reader.targets import learnable_findings

@@ -17,12 +17,8 @@ from glve_cedt.components.evaluation.report_scores import Evaluation, evaluate
 from glve_cedt.components.evaluation.scorer import CHEXBERT, Method
 from glve_cedt.components.inference import cached_studies
 from glve_cedt.components.inference.cached_studies import Faults, check_inputs
-from glve_cedt.components.inference.prediction import (
-    GROUNDED,
-    Prediction,
-    read_predictions,
-    reports_by_id,
-)
+from glve_cedt.components.inference.prediction import GROUNDED, Prediction, reports_by_id
+from glve_cedt.components.inference.prediction_files import read_predictions
 from glve_cedt.components.reader.description import ReaderDescription, reader_folder
 from glve_cedt.components.reader.input_check import WEIGHTS_FILE as CHECK_WEIGHTS
 from glve_cedt.components.reader.reading import read

@@ -13,8 +13,7 @@ from glve_cedt.components.reader.starting_point import starting_weights_id
 from glve_cedt.components.release.lineage import predictions_tag
 from glve_cedt.components.text.overlap import corpus_bleu
 from glve_cedt.components.training.loop import validation_rank
-from glve_cedt.components.writer.model import assemble
-from glve_cedt.components.writer.phrase_collection import collect_phrases, find_phrases
+from glve_cedt.components.writer.finishing import assemble, collect_phrases, find_phrases
 from glve_cedt.components.writer.training import TrainingResult, read_corpus, train
 from glve_cedt.flows.runtime.session import Data, Session
 from glve_cedt.flows.runtime.status import reports_stage, writer_stage

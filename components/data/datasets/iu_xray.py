@@ -17,12 +17,13 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from glve_cedt.components.data.cells import is_empty
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.datasets.listing import Source, best_copy, image_stem, open_source
 from glve_cedt.components.data.datasets.parsed import Entry, ImageFile, ParsedSource
 from glve_cedt.components.data.file_formats import read_json
 from glve_cedt.components.data.images.loading import SUFFIXES
 from glve_cedt.components.data.images.views import view_named
-from glve_cedt.components.data.records import DataSource, Study
+from glve_cedt.components.data.records import Study
 from glve_cedt.components.data.splits import SPLIT_NAMES, hash_split, read_split_table, split_named
 from glve_cedt.components.data.table_io import read_table
 from glve_cedt.infra.errors import InputError

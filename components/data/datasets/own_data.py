@@ -14,6 +14,7 @@ from itertools import chain
 from pathlib import Path
 
 from glve_cedt.components.data.cells import id_key
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.datasets.deidentification import Identity, KnownPatients
 from glve_cedt.components.data.datasets.listing import SYNTHETIC_MARKER, Source, is_archive, open_source
 from glve_cedt.components.data.datasets.own_table import (
@@ -38,7 +39,7 @@ from glve_cedt.components.data.images.dicom_headers import (
 from glve_cedt.components.data.images.views import NO_USABLE_VIEW
 from glve_cedt.components.data.leakage import with_numbering
 from glve_cedt.components.data.parallel import map_in_processes, map_in_threads
-from glve_cedt.components.data.records import WITH_OWN_TABLE, DataSource, Exclusion, Study
+from glve_cedt.components.data.records import WITH_OWN_TABLE, Exclusion, Study
 from glve_cedt.components.data.report_versions import UNSIGNED
 from glve_cedt.components.data.splits import STUDY_HEADERS, patient_ids
 from glve_cedt.components.data.table_io import ACCESSION_HEADERS, ID_HEADERS, PATIENT_HEADERS, Row, plain, read_table

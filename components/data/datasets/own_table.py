@@ -10,20 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from glve_cedt.components.data.cells import age_in_years, id_key, is_empty, iso_dates, sex_named
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.datasets.deidentification import Identity
 from glve_cedt.components.data.datasets.parsed import ImageFile
 from glve_cedt.components.data.images.loading import SUFFIXES
 from glve_cedt.components.data.images.views import is_other_view, preference, projection_named, stated
-from glve_cedt.components.data.records import (
-    ABSENT,
-    NIH_LABELS,
-    PRESENT,
-    UNCERTAIN,
-    VIEWS,
-    DataSource,
-    Study,
-    as_labels,
-)
+from glve_cedt.components.data.records import ABSENT, NIH_LABELS, PRESENT, UNCERTAIN, VIEWS, Study, as_labels
 from glve_cedt.components.data.report_versions import VERSION_COLUMNS, signed_rows
 from glve_cedt.components.data.splits import hash_split, read_split_table, split_named
 from glve_cedt.components.data.table_io import (

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 from glve_cedt.components.data.cells import is_empty
 from glve_cedt.components.data.datasets.deidentification import KnownPatients
 from glve_cedt.components.data.images.views import NO_USABLE_VIEW, is_other_view, preference, stated
-from glve_cedt.components.data.parallel import Glance, ResultCache, map_in_processes
+from glve_cedt.components.data.parallel import map_in_processes
 from glve_cedt.components.data.records import (
     ABSENT,
     MAX_REPORT_CHARACTERS,
@@ -29,6 +29,7 @@ from glve_cedt.components.data.records import (
     joined_labels,
     not_absent,
 )
+from glve_cedt.components.data.result_cache import Glance, ResultCache
 from glve_cedt.components.text.labeller.anatomy import is_left_open
 from glve_cedt.components.text.labeller.labels import states
 from glve_cedt.components.text.protocols import MANY_CUT

@@ -10,6 +10,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from glve_cedt.components.data.cells import age_in_years, iso_date, patient_id, sex_named
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.datasets.listing import Source, best_copy, image_stem, open_source
 from glve_cedt.components.data.datasets.own_table import NOT_A_LABEL, label_columns, state_named
 from glve_cedt.components.data.datasets.parsed import Entry, ImageFile, ImageRow, ParsedSource
@@ -17,17 +18,7 @@ from glve_cedt.components.data.file_formats import json_text, read_json, read_te
 from glve_cedt.components.data.images.loading import SUFFIXES
 from glve_cedt.components.data.images.views import is_other_view, projection_named, view_named
 from glve_cedt.components.data.parallel import map_in_processes
-from glve_cedt.components.data.records import (
-    ABSENT,
-    NIH_LABELS,
-    PRESENT,
-    UNMENTIONED,
-    Box,
-    DataSource,
-    Labels,
-    Study,
-    as_labels,
-)
+from glve_cedt.components.data.records import ABSENT, NIH_LABELS, PRESENT, UNMENTIONED, Box, Labels, Study, as_labels
 from glve_cedt.components.data.splits import SPLIT_NAMES, hash_split, read_split_table, split_named
 from glve_cedt.components.data.table_io import (
     AGE_HEADERS,

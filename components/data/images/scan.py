@@ -23,8 +23,9 @@ from PIL import Image
 
 from glve_cedt.components.data.images.loading import load_image, load_radiograph, read_image_bytes, to_square
 from glve_cedt.components.data.images.views import lateral_odds, thumbnail
-from glve_cedt.components.data.parallel import Glance, ResultCache, map_in_threads
+from glve_cedt.components.data.parallel import map_in_threads
 from glve_cedt.components.data.records import ImageRef
+from glve_cedt.components.data.result_cache import Glance, ResultCache
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.privacy import name_withheld
 from glve_cedt.infra.steps.provenance import code_version

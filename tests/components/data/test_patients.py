@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 from fixtures import layouts
 
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.ingest import ingest, ingest_source
 from glve_cedt.components.data.leakage import already_seen, mix
 from glve_cedt.components.data.manifest import read_studies
-from glve_cedt.components.data.records import DataSource
 from glve_cedt.components.release.seen import Seen
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.workspace import Workspace

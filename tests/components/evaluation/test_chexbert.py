@@ -11,8 +11,8 @@ from sklearn.metrics import f1_score
 from transformers import BertConfig, BertModel
 
 import glve_cedt
+from glve_cedt.components.data.data_source import table_or_kind
 from glve_cedt.components.data.manifest import read_studies
-from glve_cedt.components.data.records import table_or_kind
 from glve_cedt.components.data.truth import truth_of
 from glve_cedt.components.evaluation.chexbert import labeller
 from glve_cedt.components.text.labeller.labels import FINDINGS

@@ -10,7 +10,7 @@ from fixtures.pages import assert_fits, assert_opens_with
 from fixtures.reviews import reviewed
 from fixtures.ward import assess, audit_of, grounded, seeded, ward
 
-from glve_cedt.components.adaptation.adjustment import NO_LABELS, NOT_ASSESSED, RECALIBRATED, Adjustment
+from glve_cedt.components.adaptation import NO_LABELS, NOT_ASSESSED, RECALIBRATED, Adjustment
 from glve_cedt.components.data.records import as_labels
 from glve_cedt.components.evaluation.comparison import clear_changes
 from glve_cedt.components.evaluation.finding_scores import FindingScorer

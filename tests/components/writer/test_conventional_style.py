@@ -10,8 +10,8 @@ from glve_cedt.components.text.protocols import words
 from glve_cedt.components.text.sentences import repeats_itself, sentences
 from glve_cedt.components.text.tokeniser import Vocabulary
 from glve_cedt.components.writer.editor import ConsensusSearch, Editor
+from glve_cedt.components.writer.finishing import count_phrases
 from glve_cedt.components.writer.model import PhraseBank
-from glve_cedt.components.writer.phrase_collection import count_phrases
 from glve_cedt.components.writer.statements import PLAIN, Claims
 
 USUAL = "The heart size is normal. The lungs are clear. There is no pleural effusion or pneumothorax."

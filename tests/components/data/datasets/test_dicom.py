@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 from fixtures.layouts import cases, dicom, read_rows, write_dicom, write_table
 
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.ingest import ingest, ingest_source
 from glve_cedt.components.data.manifest import read_excluded, read_studies
-from glve_cedt.components.data.records import DataSource
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.storage.workspace import Workspace
 

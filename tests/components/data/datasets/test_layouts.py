@@ -10,10 +10,10 @@ from fixtures import layouts
 from fixtures.exports import SURNAMES
 from fixtures.layouts import KINDS, cases, read_rows, write_table
 
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.datasets.public_sets import padchest_labels
 from glve_cedt.components.data.ingest import ingest, ingest_source
 from glve_cedt.components.data.manifest import read_studies
-from glve_cedt.components.data.records import DataSource
 from glve_cedt.components.data.truth import truth_of
 from glve_cedt.infra.errors import InputError
 

@@ -7,9 +7,9 @@ from fixtures import layouts
 from fixtures.exports import export
 from PIL import Image
 
+from glve_cedt.components.data.data_source import DataSource
 from glve_cedt.components.data.ingest import ingest, ingest_source
 from glve_cedt.components.data.manifest import read_excluded, read_studies
-from glve_cedt.components.data.records import DataSource
 from glve_cedt.infra.errors import InputError
 
 

@@ -1,4 +1,4 @@
-"""Collecting a trained model's phrase bank from the training reports and from its own decoder."""
+"""Finishing a trained writer: its phrase bank, from the reports and its own decoder, and the assembled model."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from glve_cedt.components.data.records import Study, reports_by_patient
+from glve_cedt.components.reader.description import READER_FOLDER
 from glve_cedt.components.reader.ensemble import Ensemble
 from glve_cedt.components.text.overlap import ORDERS, Occurrence, occurrences
 from glve_cedt.components.text.protocols import words
@@ -21,8 +22,9 @@ from glve_cedt.components.writer.features import FOR_TRAINING, Features
 from glve_cedt.components.writer.model import PhraseBank, Prompt, Writer
 from glve_cedt.components.writer.site_sentences import MIN_PATIENTS
 from glve_cedt.infra.devices import choose_device
-from glve_cedt.infra.settings import TextSettings
+from glve_cedt.infra.settings import ModelSettings, TextSettings
 from glve_cedt.infra.steps.folder import Artifact, StepContext
+from glve_cedt.infra.storage.files import copy_folder
 from glve_cedt.infra.storage.workspace import Workspace
 from glve_cedt.models.cedt import sample
 
@@ -139,3 +141,19 @@ def _without_copies(report: str, shared: Collection[str], private: Sequence[str]
         if sentence.text in shared or not (is_private or has_repeated):
             kept.append(sentence.text)
     return " ".join(kept)
+
+
+def assemble(
+    trained: Artifact,
+    reader: Artifact | None,
+    phrase_bank: dict[str, Any] | None,
+    settings: ModelSettings,
+    *,
+    context: StepContext,
+) -> None:
+    """The step's output is the model. `settings` may differ from those of its training in `decode` and `findings`."""
+    writer = Writer.load(trained.folder, Ensemble.load(reader.folder) if reader else None)
+    bank = PhraseBank.from_json(phrase_bank, writer.vocabulary) if phrase_bank else None
+    replace(writer, settings=settings, phrase_bank=bank, has_reader=bool(reader)).save(context.output)
+    if reader:
+        copy_folder(reader.folder, context.output / READER_FOLDER)
