@@ -1,15 +1,19 @@
 """What commands share: their options, their Prefect server, and how they print a result. Logs go to stderr."""
 
+import inspect
 import json
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
-from typing import Annotated, Any
+from functools import wraps
+from inspect import Parameter
+from typing import Annotated, Any, TypeVar
 
 from typer import Option, echo
 
-from glve_cedt.flows.runtime import request
-from glve_cedt.flows.runtime.request import A_MODEL, DESCRIPTIONS
+from glve_cedt.flows.runtime.request import A_MODEL, DESCRIPTIONS, FIELDS, Request
 from glve_cedt.infra.storage.files import printable
+
+Result = TypeVar("Result")
 
 ModelRef = Annotated[str, Option("--model", metavar="REF", help=A_MODEL)]
 Chexbert = Annotated[str | None, Option(metavar="FILE", help="CheXbert's checkpoint, for the metric chexbert.")]
@@ -58,7 +62,6 @@ REQUEST_OPTIONS = {
     "hours": Annotated[float | None, Option(metavar="H", help=DESCRIPTIONS["hours"])],
     "promote": Annotated[bool, Option("--promote", help=DESCRIPTIONS["promote"])],
 }
-takes_request = partial(request.takes_request, annotations=REQUEST_OPTIONS)
 
 
 def prefect_for(flow: str) -> AbstractContextManager[None]:
@@ -70,3 +73,32 @@ def prefect_for(flow: str) -> AbstractContextManager[None]:
 
 def emit(as_json: bool, document: Any, text: str) -> None:
     echo(json.dumps(document, indent=2, allow_nan=False) if as_json else printable(text))
+
+
+def takes_request(*names: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+    """Show Typer the named fields, by default all of REQUEST_OPTIONS, in the place of the parameter `request`.
+
+    It builds a command from a signature, and doesn't flatten a dataclass.
+    """
+    flat = [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=FIELDS[name].default, annotation=REQUEST_OPTIONS[name])
+        for name in names or FIELDS
+        if name in REQUEST_OPTIONS
+    ]
+
+    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
+        own = inspect.signature(function).parameters
+        shown: list[Parameter] = []
+        for name, parameter in own.items():
+            shown += flat if name == "request" else [parameter.replace(kind=Parameter.KEYWORD_ONLY)]
+
+        @wraps(function)
+        def gathering(**given: Any) -> Result:
+            request = Request.of({parameter.name: given.pop(parameter.name) for parameter in flat})
+            return function(**given, request=request)
+
+        gathering.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
+        gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in shown}
+        return gathering
+
+    return decorate

@@ -3,9 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
-from functools import wraps
-from inspect import Parameter
-from typing import Any, TypeVar
+from typing import Any
 
 from glve_cedt.components.data.data_source import KINDS, WITH_REPORTS_APART, WITHOUT_REPORTS, DataSource
 from glve_cedt.components.data.records import WITH_OWN_TABLE
@@ -14,8 +12,6 @@ from glve_cedt.infra.storage.files import absolute, is_missing
 
 PASS_STUDIES = "Pass --iu-xray SRC, --studies TABLE or --data KIND=SRC"
 PATHS = ("iu_xray", "chestxray14", "studies", "split", "chestxray14_split", "reports")
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -217,34 +213,3 @@ def listed(names: Sequence[str] | str | None) -> list[str]:
     """Names may come as a list, with commas between them, or both."""
     typed = names if isinstance(names, str) else ",".join(names or ())
     return [name.strip() for name in typed.split(",") if name.strip()]
-
-
-def takes_request(
-    *names: str, annotations: Mapping[str, Any]
-) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
-    """Show Typer the named fields, by default all that have `annotations`, in the place of the parameter `request`.
-
-    It builds a command from a signature, and doesn't flatten a dataclass.
-    """
-    flat = [
-        Parameter(name, Parameter.KEYWORD_ONLY, default=FIELDS[name].default, annotation=annotations[name])
-        for name in names or FIELDS
-        if name in annotations
-    ]
-
-    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
-        own = inspect.signature(function).parameters
-        shown: list[Parameter] = []
-        for name, parameter in own.items():
-            shown += flat if name == "request" else [parameter.replace(kind=Parameter.KEYWORD_ONLY)]
-
-        @wraps(function)
-        def gathering(**given: Any) -> Result:
-            request = Request.of({parameter.name: given.pop(parameter.name) for parameter in flat})
-            return function(**given, request=request)
-
-        gathering.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
-        gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in shown}
-        return gathering
-
-    return decorate
