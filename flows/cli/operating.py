@@ -213,10 +213,10 @@ def prune(
 ) -> None:
     """Delete old checkpoints and caches. Without --unused, models and results stay."""
     from glve_cedt.components.release.inventory import prune_unused
-    from glve_cedt.infra.steps import folder as pruning
+    from glve_cedt.infra.steps import folder
 
     given = Workspace.current(), days, storage, dry_run
-    freed, versions = prune_unused(*given) if unused else (pruning.prune(*given), [])
+    freed, versions = prune_unused(*given) if unused else (folder.prune(*given), [])
     sizes = ", ".join(f"{size / 1e6:,.1f} MB of {kind}" for kind, size in freed.items())
     text = f"{'Would delete' if dry_run else 'Deleted'} {sizes}."
     text += f" The versions: {', '.join(versions)}." if versions else ""

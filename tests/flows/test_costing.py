@@ -4,7 +4,7 @@ import math
 import pytest
 from fixtures.pipeline import steps, train
 
-from glve_cedt.components.data import parallel as result_cache
+from glve_cedt.components.data import result_cache
 from glve_cedt.flows.costing.timing import Amounts, changed
 from glve_cedt.infra.errors import InputError
 from glve_cedt.infra.settings_loading import load_settings
