@@ -59,7 +59,10 @@ def make_agree(findings: Sequence[str], states: np.ndarray, *others: np.ndarray)
 def as_reported(
     findings: Sequence[str], states: np.ndarray, absent: str | int = ABSENT, undecided: str | int = INDETERMINATE
 ) -> np.ndarray:
-    """The states, with `absent` only where a report can deny it. The last two arguments are for states in a code."""
+    """The states, with `absent` only where a report can deny it.
+
+    Where states are stored as numbers, `absent` and `undecided` are the numbers of those two states.
+    """
     is_absent = states == absent
     return np.where(is_absent & ~denied_in_reports(findings, is_absent), undecided, states)
 

@@ -1,4 +1,4 @@
-"""The readers, writers and extractors of earlier releases, converted as they are opened. No other module knows them.
+"""The readers, writers and extractors of earlier releases, converted as they are opened.
 
 - `reader.json`: format 1 has other thresholds. 2 has no unverified rules and no zones, which have defaults.
 - `members.json`: format 1 has only a global branch, and doesn't name it in the weights.

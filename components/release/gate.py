@@ -2,7 +2,7 @@
 
 The studies are those that set no weight, threshold or choice of the candidate's. Each model is judged in the style
 that it serves. A candidate must meet each floor. Against the champion there is one rule: clearly better in one score,
-and worse in neither clinical F1 nor BLEU-4 by more than its margin. A score that is lacking is not compared.
+and no more than a margin worse in clinical F1 or BLEU-4. A score that these studies or models lack is not compared.
 """
 
 from collections import Counter

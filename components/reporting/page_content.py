@@ -34,9 +34,8 @@ FEW_LABELS = 3  # of so few, the absent ones are shown too
 
 Outcomes = Mapping[str, str]  # for each finding that a study has or that is stated, any of GROUPS but the last
 Validated = Mapping[str, Sequence[Sequence[str]]]  # by data set: each expectation, its bound, its value and its outcome
-LearningCurves = Mapping[
-    str, Sequence[float]
-]  # train_loss, val_loss, val_bleu_4, ...: a value for each epoch, from the first
+# By name, such as train_loss or val_bleu_4: a value for each epoch, from the first.
+LearningCurves = Mapping[str, Sequence[float]]
 
 
 class GalleryItem(NamedTuple):

@@ -226,9 +226,9 @@ def prune(
 def _for_workers(request: Request) -> Request:
     """Return a request that means the same on a worker: its paths are absolute, and its settings file is read here."""
     from glve_cedt.flows.runtime.plan import fresh_steps
-    from glve_cedt.infra.settings_loading import PATHS, WORDS, as_overrides, read_changes
+    from glve_cedt.infra.settings_loading import PATHS, WORDS, as_overrides
 
-    changes = read_changes(request.config, request.overrides or ())
+    changes = request.changes()
     for key in PATHS:
         if changes.get(key) is not None and changes[key] not in WORDS.get(key, ()):
             changes[key] = absolute(changes[key])

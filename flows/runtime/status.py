@@ -36,9 +36,10 @@ def reusable_stages(settings: "Settings", pretrains: bool, has_writer: bool) -> 
             CALIBRATE,
             SCORE_READER,
         ]
-    return names + [
-        name(settings, seed) for name in (writer_stage, reports_stage) for seed in settings.seeds if has_writer
-    ]
+    if has_writer:
+        names += [writer_stage(settings, seed) for seed in settings.seeds]
+        names += [reports_stage(settings, seed) for seed in settings.seeds]
+    return names
 
 
 def member_stage(settings: "Settings", member: int) -> str:

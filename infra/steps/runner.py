@@ -24,8 +24,19 @@ from glve_cedt.infra.storage.workspace import Workspace, exclusive
 # `--fresh calibrate` stands for these kinds of step. In older workspaces, their folders all have that name.
 CALIBRATION = ("join", "check", "thresholds", "bundle")
 STEPS = (
-    *("label", "plan", "pretrain", "finetune", "calibrate", *CALIBRATION),
-    *("read", "text", "train", "assemble", "generate", "score", "adapt"),
+    "label",
+    "plan",
+    "pretrain",
+    "finetune",
+    "calibrate",
+    *CALIBRATION,
+    "read",
+    "text",
+    "train",
+    "assemble",
+    "generate",
+    "score",
+    "adapt",
 )
 
 Result = TypeVar("Result")

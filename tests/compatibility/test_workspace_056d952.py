@@ -5,8 +5,6 @@ Its probabilities are what they were then. Its states follow today's bands, and 
 `write_workspace.py` says what the archive holds: the workspaces `workspace` and `readers`, and the folder `exported`.
 """
 
-import json
-
 import pytest
 from fixtures.released import assert_holds, unpack
 
@@ -25,14 +23,6 @@ def recorded(tmp_path, monkeypatch):
     """The release's answers. Its archive is in the current folder."""
     monkeypatch.chdir(tmp_path)
     return unpack("056d952", tmp_path)
-
-
-@pytest.fixture
-def answer(glve_here, tmp_path):
-    def run(command, home="workspace", env=None):
-        return json.loads(glve_here(*command.split(), "--json", home=tmp_path / home, env=env).stdout)
-
-    return run
 
 
 def only(keys, document):

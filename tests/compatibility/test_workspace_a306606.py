@@ -29,14 +29,6 @@ def recorded(tmp_path, monkeypatch):
     return unpack("a306606", tmp_path)
 
 
-@pytest.fixture
-def answer(glve_here, tmp_path):
-    def run(command, home="workspace", env=None):
-        return json.loads(glve_here(*command.split(), "--json", home=tmp_path / home, env=env).stdout)
-
-    return run
-
-
 def test_its_models_give_the_same_probabilities_states_crops_and_findings(recorded, answer):
     assert len(recorded) == 4
     for name, entry in recorded.items():

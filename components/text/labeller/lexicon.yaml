@@ -1,4 +1,4 @@
-# The labeller's vocabulary. docs/evaluation.md explains each section, and how to extend it from a file of your own.
+# The labeller's vocabulary. docs/evaluation.md says how to extend it from a file of your own.
 # Case, hyphens and regular plurals don't matter. (a|b) is a choice, and (a|) is optional. The longest phrase wins.
 version: 1
 
